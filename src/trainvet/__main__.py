@@ -1,0 +1,3 @@
+from trainvet.cli.main import run
+
+run()

@@ -1,0 +1,1 @@
+"""What a checkpoint's parts mean, and the questions that depend on knowing it."""

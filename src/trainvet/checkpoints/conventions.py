@@ -1,0 +1,160 @@
+"""Where training code puts things, and what it calls them.
+
+To teach trainvet another layout, add a row to PLACES. A place is a path from the top of the
+checkpoint, in any case; `*` is any one key and `-1` a list's last item. Earlier rows win.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import Literal
+
+from trainvet.core.tree import Fields, Items, Node, Path
+
+Fact = Literal[
+    "epoch",
+    "step",
+    "weights",
+    "settings",
+    "metric",  # one number, named by its last key
+    "metrics",  # a mapping of them, nested or not
+    "monitor",  # the name of the metric that picks the best checkpoint
+    "higher_is_better",  # a bool, or a word such as "max"
+    "optimizer_name",
+    "scheduler_name",
+    "plumbing",  # state that only the framework reads
+]
+
+# fmt: off
+PLACES: tuple[tuple[str, Fact, str], ...] = (
+    ("hand-rolled", "epoch", "epoch current_epoch cur_epoch epoch_idx epoch_num"),
+    ("hand-rolled", "epoch", "last_epoch start_epoch"),
+    ("hand-rolled", "step", "global_step global_steps step iteration iter iter_num num_updates"),
+    ("hand-rolled", "step", "steps train_step global_iter num_steps iterations"),
+    ("hand-rolled", "weights", "model_state_dict state_dict model model_state model_weights"),
+    ("hand-rolled", "weights", "model_dict net network net_state_dict module weights params"),
+    ("hand-rolled", "settings", "args config cfg conf configs hparams hyperparameters hyperparams"),
+    ("hand-rolled", "settings", "settings opt opts options flags params train_args"),
+    ("hand-rolled", "settings", "model_args model_config"),
+    ("hand-rolled", "metrics", "metrics metric results scores stats extras logs history losses"),
+    ("hand-rolled", "metrics", "val_metrics eval_metrics test_metrics train_metrics"),
+    ("hand-rolled", "metrics", "val valid validation eval train test"),
+    ("hand-rolled", "optimizer_name", "optimizer_type optimizer_name"),
+    ("hand-rolled", "plumbing", "rng_state rng_states random_state"),
+
+    ("Lightning", "settings", "hyper_parameters datamodule_hyper_parameters"),
+    ("Lightning", "plumbing", "loops hparams_name hparams_type datamodule_hparams_name"),
+
+    ("Trainer", "epoch", "trainer_state/epoch"),
+    ("Trainer", "step", "trainer_state/global_step"),
+    ("Trainer", "settings", "training_args"),
+    ("Trainer", "monitor", "training_args/metric_for_best_model"),
+    ("Trainer", "higher_is_better", "training_args/greater_is_better"),
+    ("Trainer", "optimizer_name", "training_args/optim/0"),
+    ("Trainer", "scheduler_name", "training_args/lr_scheduler_type/0"),
+
+    ("timm", "monitor", "args/eval_metric"),
+    ("timm", "optimizer_name", "args/opt"),
+
+    ("mmcv, mmengine", "epoch", "meta/epoch"),
+    ("mmcv, mmengine", "step", "meta/iter"),
+    ("mmcv, mmengine", "settings", "meta/cfg meta/config"),
+    ("mmcv, mmengine", "metric", "meta/hook_msgs/best_score message_hub/runtime_info/best_score"),
+    ("mmcv, mmengine", "plumbing", "message_hub"),
+
+    ("fairseq", "epoch", "extra_state/train_iterator/epoch extra_state/epoch"),
+    ("fairseq", "step", "optimizer_history/-1/num_updates"),
+    ("fairseq", "metric", "extra_state/val_loss extra_state/best"),
+    ("fairseq", "monitor", "cfg/checkpoint/best_checkpoint_metric args/best_checkpoint_metric"),
+    ("fairseq", "higher_is_better", "cfg/checkpoint/maximize_best_checkpoint_metric"),
+    ("fairseq", "higher_is_better", "args/maximize_best_checkpoint_metric"),
+    ("fairseq", "optimizer_name", "optimizer_history/-1/optimizer_name"),
+    ("fairseq", "plumbing", "extra_state/metrics"),
+)
+# fmt: on
+
+
+def _vocabulary(*lines: str) -> frozenset[str]:
+    return frozenset(" ".join(lines).split())
+
+
+# Words in a metric's name. With words of both directions, it is a loss or an error of something.
+LOWER_IS_BETTER = _vocabulary(
+    "loss losses error err mse mae rmse mape smape msle nll ppl perplexity wer cer fid kid lpips",
+    "bpd bpc regret cost eer epe kl crps brier ade fde mpjpe",
+)
+HIGHER_IS_BETTER = _vocabulary(
+    "acc accuracy top precision prec recall f1 fscore auc auroc auprc ap map iou miou dice bleu",
+    "rouge rougel rougelsum meteor cider psnr ssim reward return r2 ndcg mrr correlation pearson",
+    "spearman spearmanr mcc kappa fitness success em",
+)
+UNDIRECTED = _vocabulary("metric score")
+VALIDATION_WORDS = _vocabulary("val valid validation eval dev")
+TRAINING_WORDS = _vocabulary("train training tr")
+BEST_SO_FAR_WORDS = _vocabulary("best min max lowest highest kth worse")
+# With one of these, a name is a setting or a timing and no metric: loss_scale, eval_runtime.
+NOT_METRIC_WORDS = _vocabulary(
+    "scale scaler weight weights coef lambda runtime second seconds time lr count counter",
+    "patience interval freq idx index size epochs steps",
+)
+
+# The settings that people look for first, in that order.
+KEY_SETTINGS = (
+    r"(base_|init_|max_)?(lr|learning_rate)",
+    r"(\w*train_)?batch_?size|max_tokens",
+    r"(num_|n_|max_|num_train_)?epochs|max_(epoch|steps|iters|update)",
+    r"weight_decay|wd",
+    r"opt|optim|optimizer|momentum|sched|scheduler|lr_scheduler(_type)?",
+    r"warmup_(steps|epochs|ratio|updates|iters)|gradient_accumulation_steps|dropout",
+    r"diffusion_timesteps|beta_(start|end)",
+    r"\w*_aug\w*",
+    r"(use_)?early_stop\w*|patience|min_delta",
+    r"model|arch|model_name(_or_path)?|dataset|data_(dir|root|path)|seed",
+)
+
+
+def words(name: str) -> set[str]:
+    """`val/Top1_acc` has val, top1, top and acc. `bestLoss` has best and loss."""
+    spaced = re.sub(r"(?<=[a-z]{2})(?=[A-Z][a-z])", " ", name[-200:]).lower()
+    found = re.findall(r"[a-z0-9]+", spaced)
+    return {*found, *(word.rstrip("0123456789") for word in found)} - {""}
+
+
+def is_metric_name(name: str) -> bool:
+    found = words(name)
+    is_named = found & (LOWER_IS_BETTER | HIGHER_IS_BETTER | UNDIRECTED) or found == {"best"}
+    return bool(is_named) and not is_bookkeeping(name)
+
+
+def is_bookkeeping(name: str) -> bool:
+    """`best_acc_epoch` is a position, but Lightning's `train_loss_epoch` is a loss."""
+    found = words(name)
+    is_position = name.lower().endswith(("epoch", "step", "iter"))
+    is_loss_by_position = (
+        found & (LOWER_IS_BETTER | HIGHER_IS_BETTER) and not found & BEST_SO_FAR_WORDS
+    )
+    return bool(found & NOT_METRIC_WORDS) or (is_position and not is_loss_by_position)
+
+
+def places(fact: Fact) -> Iterator[list[str]]:
+    for _, row_fact, spellings in PLACES:
+        if row_fact == fact:
+            yield from (place.split("/") for place in spellings.split())
+
+
+def find(root: Node, fact: Fact) -> Iterator[tuple[Path, Node]]:
+    """Whatever stands in the places of a fact, the likeliest first."""
+    for place in places(fact):
+        yield from _follow((), root, place)
+
+
+def _follow(path: Path, node: Node, steps: list[str]) -> Iterator[tuple[Path, Node]]:
+    if not steps:
+        yield path, node
+    elif isinstance(node, Items) and steps[0] == "-1" and len(node):
+        yield from _follow((*path, len(node) - 1), node.nodes[-1], steps[1:])
+    elif isinstance(node, Fields):
+        for key, child in node.entries():
+            if steps[0] in ("*", str(key).lower()):
+                yield from _follow((*path, key), child, steps[1:])

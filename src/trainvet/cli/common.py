@@ -1,0 +1,149 @@
+"""What all commands share: options, output, errors and the exit status."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import wraps
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from trainvet.core.errors import TrainvetError
+
+if TYPE_CHECKING:
+    from trainvet.result import Result
+    from trainvet.stats.measure import Progress
+
+_FAILING = {"error": ("error",), "warning": ("error", "warning"), "never": ()}
+_OPTIONS = (
+    click.option("--all", "shows_all", is_flag=True, help="Fold nothing and leave nothing out."),
+    click.option("--json", "as_json", is_flag=True, help="Print one JSON document."),
+    click.option(
+        "--fail-on",
+        type=click.Choice(list(_FAILING)),
+        default="error",
+        show_default=True,
+        help="Exit with status 1 on a finding this grave.",
+    ),
+    click.option(
+        "--ignore",
+        multiple=True,
+        metavar="CODE[:GLOB]",
+        help="Leave out findings with this code, at these paths. Repeatable.",
+    ),
+    click.option("--traceback", is_flag=True, help="Show Python's traceback with an error."),
+)
+only_option = click.option(
+    "--only",
+    multiple=True,
+    metavar="GLOB",
+    help="Take only these paths, such as 'model/*.bias'. Repeatable.",
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Shared:
+    """What a command passes on to its function."""
+
+    ignore: tuple[str, ...]
+    progress: Progress
+
+
+def reporting(compute: Callable[..., Result]) -> Callable[..., int]:
+    """Makes a command of a function that takes `Shared` and its own options, and gives a result."""
+
+    @wraps(compute)
+    def command(
+        *,
+        shows_all: bool,
+        as_json: bool,
+        fail_on: str,
+        ignore: tuple[str, ...],
+        traceback: bool,
+        **options: Any,
+    ) -> int:
+        from trainvet.cli.progress import delayed_progress
+
+        try:
+            with delayed_progress() as progress:
+                result = compute(Shared(ignore, progress), **options)
+            _print_json(result.to_dict()) if as_json else _print_text(result, shows_all)
+        except Exception as error:
+            if traceback:
+                sys.excepthook(type(error), error, error.__traceback__)
+            _report_failure(_as_failure(error), as_json)
+            return 2
+        return int(result._fails(_FAILING[fail_on]))
+
+    for option in reversed(_OPTIONS):
+        command = option(command)
+    return command
+
+
+def _as_failure(error: Exception) -> TrainvetError:
+    if isinstance(error, TrainvetError):
+        return error
+    if isinstance(error, MemoryError):
+        return TrainvetError("memory", "there was not enough memory", "Try again with more.")
+    hint = "This is a bug in trainvet. Please report it, with the output of --traceback."
+    return TrainvetError("internal", f"unexpected {type(error).__name__}: {error}", hint)
+
+
+def _report_failure(error: TrainvetError, as_json: bool) -> None:
+    from trainvet.render.terminal import Terminal
+
+    terminal = Terminal.of(sys.stderr)
+    where = f"{error.file}: " if error.file else ""
+    lines = [[("trainvet: ", "error"), (where + error.message, "")], [(f"  {error.hint}", "")]]
+    sys.stderr.write("".join(terminal.paint(line) + "\n" for line in lines[: 1 + bool(error.hint)]))
+    if as_json:
+        print_json_failure(click.get_current_context().info_name or "", error)
+
+
+def print_json_failure(command: str, error: TrainvetError) -> None:
+    from trainvet.result import SCHEMA_VERSION
+
+    failure = {"code": error.code, "message": str(error)}
+    _print_json(
+        {
+            "schema": SCHEMA_VERSION,
+            "command": command,
+            "findings": [],
+            "skipped": [],
+            "error": failure,
+        }
+    )
+
+
+def _print_json(document: dict[str, Any]) -> None:
+    import json
+
+    from trainvet.core.limits import DEPTH
+
+    # The encoder recurses twice per level of the tree.
+    sys.setrecursionlimit(max(sys.getrecursionlimit(), 2 * DEPTH.default + 500))
+    _write([json.dumps(document, allow_nan=False)])
+
+
+def _print_text(result: Result, shows_all: bool) -> None:
+    from trainvet.render import lines_of
+    from trainvet.render.terminal import Terminal
+
+    _write(lines_of(result, Terminal.of(sys.stdout, shows_all=shows_all)))
+
+
+def _write(lines: Iterable[str]) -> None:
+    try:
+        for line in lines:
+            sys.stdout.write(line + "\n")
+        sys.stdout.flush()
+    except OSError as error:
+        # Or Python's own flush at exit would fail again, aloud.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if not isinstance(error, BrokenPipeError):
+            raise TrainvetError(
+                "io", f"the output could not be written: {error.strerror}"
+            ) from None

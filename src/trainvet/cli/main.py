@@ -1,0 +1,73 @@
+"""The `trainvet` program."""
+
+from __future__ import annotations
+
+import gc
+import importlib
+import os
+import sys
+from typing import NoReturn
+
+import click
+
+import trainvet
+from trainvet.cli.common import print_json_failure
+from trainvet.core.errors import TrainvetError
+
+_COMMANDS = ("show",)
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        command: click.Command = importlib.import_module(f"trainvet.cli.{cmd_name}").command
+        return command
+
+
+def _print_version(context: click.Context, _: click.Parameter, is_asked: bool) -> None:
+    if is_asked and not context.resilient_parsing:
+        from trainvet.stats.kernel import DESCRIPTION
+
+        click.echo(f"trainvet {trainvet.__version__} ({DESCRIPTION})")
+        context.exit()
+
+
+@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.option(
+    "--version",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=_print_version,
+    help="Show the version and which kernel is in use.",
+)
+def program() -> None:
+    """Inspect PyTorch batches and checkpoints, without torch and without running their code.
+
+    \b
+    Example:
+      trainvet show checkpoint.pt
+    """
+
+
+def run() -> NoReturn:
+    # Trees are many small objects that all stay alive, which is the collector's worst case.
+    gc.set_threshold(200_000, 50, 50)
+    # OpenBLAS starts a thread per core when NumPy is imported, and none would have work.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    try:
+        status = program.main(prog_name="trainvet", standalone_mode=False)
+    except click.ClickException as error:
+        error.show()
+        if "--json" in sys.argv[2:] and sys.argv[1] in _COMMANDS:
+            print_json_failure(
+                sys.argv[1], TrainvetError("usage", error.format_message().rstrip("."))
+            )
+        status = 2
+    except click.Abort:  # Ctrl-C
+        status = 130
+    sys.exit(status)

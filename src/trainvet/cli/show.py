@@ -1,0 +1,32 @@
+"""trainvet show"""
+
+from __future__ import annotations
+
+import click
+
+import trainvet
+from trainvet.cli.common import Shared, only_option, reporting
+
+
+@click.command(short_help="List and check every tensor of a file.")
+@click.argument("source", type=click.Path(readable=False))
+@only_option
+@click.option("--no-stats", is_flag=True, help="Read only the index: names, dtypes and shapes.")
+@reporting
+def command(
+    shared: Shared, source: str, only: tuple[str, ...], no_stats: bool
+) -> trainvet.ShowResult:
+    """List everything in a saved batch or checkpoint, with statistics, and check it.
+
+    SOURCE is a torch.save file, a pickle, safetensors, npy, npz, a sharded index, or a Hugging
+    Face model or checkpoint folder.
+
+    \b
+    Examples:
+      trainvet show checkpoint.pt
+      trainvet show checkpoint.pt --only 'model/*.bias' --json
+      trainvet show batch.pt --fail-on warning --ignore 'nan:targets/*'
+    """
+    return trainvet.show(
+        source, only=only, stats=not no_stats, ignore=shared.ignore, progress=shared.progress
+    )

@@ -1,0 +1,32 @@
+"""The lazy tree, for use from Python."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+from trainvet.core.errors import TrainvetError
+from trainvet.core.tree import Blob
+from trainvet.sources import open_source
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """Read a file's index, and give what was saved, with lazy tensors in place of tensors.
+
+    >>> tree = load("examples/checkpoint.pt")
+    >>> tree["epoch"], tree["model"]["fc.weight"].numpy().shape
+    (12, (10, 16))
+
+    Mappings and objects act as read-only mappings, and lists, tuples and sets as sequences.
+    """
+    document = open_source(os.fspath(path))
+    for code, what in document.damage:
+        # The tree would look whole, and has no place to say that it is not.
+        hint = "`trainvet show` lists what is intact."
+        raise TrainvetError(
+            "damaged" if code != "truncated" else code,
+            f"it is damaged: {what}",
+            hint,
+            document.file,
+        )
+    return document.root.read() if isinstance(document.root, Blob) else document.root

@@ -1,0 +1,216 @@
+"""A tree as it is reported: measured, cut to size, and no longer tied to its source."""
+
+from __future__ import annotations
+
+import math
+from array import array
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+from trainvet.core.dtypes import DTYPES
+from trainvet.core.paths import key_json, path_json
+from trainvet.core.tensor import Absent, Tensor
+from trainvet.core.tree import Blob, Group, Items, Node, Path, Scalar, Symbol
+from trainvet.core.walk import Visit, is_flat
+from trainvet.result import json_value
+from trainvet.stats.kernel import Accumulator
+from trainvet.stats.measure import Measurement
+from trainvet.stats.summary import Summary
+
+MOST_TEXT = 1000  # characters of a string, or bytes
+MOST_LIST_VALUES = 100
+
+
+class Stats(NamedTuple):
+    """Counts, then figures over the finite values. A figure that is undefined is None."""
+
+    nan: int
+    inf: int
+    zeros: int
+    min: float | None
+    max: float | None
+    mean: float | None
+    std: float | None
+
+    @classmethod
+    def of(cls, summary: Summary) -> Stats:
+        if not summary.finite:
+            return cls(summary.nan, summary.inf, 0, None, None, None, None)
+        std = summary.std if summary.finite > 1 else None
+        # Adding 0 turns -0.0 into 0.0, whichever of the two the kernel met first.
+        return cls(
+            summary.nan,
+            summary.inf,
+            summary.zeros,
+            summary.min + 0,
+            summary.max + 0,
+            summary.mean,
+            std,
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        return {**self._asdict(), "std": json_value(self.std)}
+
+
+@dataclass(slots=True, eq=False)
+class TensorEntry:
+    """Public are `path`, `dtype`, `shape`, `device`, `stats` and `unreadable`."""
+
+    path: Path
+    dtype: str
+    shape: tuple[int, ...]
+    device: str
+    layout: str = field(repr=False)
+    measured: Measurement = field(repr=False)
+    same_as: Path | None = field(default=None, repr=False)  # the first path with the same data
+    parameter: str | None = field(default=None, repr=False)  # whose optimizer state this is
+
+    @property
+    def stats(self) -> Stats | None:
+        return None if self.measured.summary is None else Stats.of(self.measured.summary)
+
+    @property
+    def unreadable(self) -> str | None:
+        return self.measured.absent.reason if self.measured.absent else None
+
+    def to_dict(self) -> dict[str, Any]:
+        stats, measured = self.stats, self.measured
+        entry: dict[str, Any] = {
+            "path": path_json(self.path),
+            "dtype": self.dtype,
+            "shape": list(self.shape),
+            "device": self.device,
+            "stats": stats and stats.to_dict(),
+        }
+        if measured.absent:
+            entry["unreadable"] = measured.absent.reason
+        if self.layout != "strided":
+            entry["layout"] = self.layout
+        if measured.histogram:
+            entry["histogram"] = {
+                "counts": list(measured.histogram),
+                "sampled": measured.is_sampled,
+            }
+        if measured.values is not None:
+            entry["values"] = json_value(measured.values)
+        if self.same_as is not None:
+            entry["same_as"] = path_json(self.same_as)
+        if self.parameter is not None:
+            entry["parameter"] = self.parameter
+        return entry
+
+
+@dataclass(slots=True, eq=False)
+class Entry:
+    """One node. A `list` holds plain values only; a `sequence` has entries of its own."""
+
+    path: Path
+    kind: Literal["mapping", "object", "sequence", "list", "tensor", "value", "reference"]
+    type_name: str = ""
+    length: int | None = None  # of the whole container or string
+    children: Sequence[Entry] = ()
+    tensor: TensorEntry | None = None
+    values: tuple[Scalar, ...] = ()  # a value alone, or the start of a list
+    numbers: Summary | None = None  # of a list's numbers
+    same_as: Path | None = None
+
+    def preorder(self) -> Iterator[Entry]:
+        stack = [self]
+        while stack:
+            entry = stack.pop()
+            yield entry
+            stack += entry.children[::-1]
+
+    def to_dict(self) -> dict[str, Any]:
+        root: dict[str, Any] = {}
+        stack, tensors = [(self, root)], 0
+        while stack:
+            entry, into = stack.pop()
+            into["kind"] = entry.kind
+            if entry.kind == "tensor":
+                into["index"], tensors = tensors, tensors + 1
+                continue
+            into["type"] = entry.type_name
+            if entry.length is not None:
+                into["length"] = entry.length
+            if entry.same_as is not None:
+                into["path"] = path_json(entry.same_as)
+            elif entry.kind == "value":
+                into["value"] = json_value(entry.values[0])
+            elif entry.kind == "list":
+                into["values"] = json_value(entry.values)
+                into["stats"] = entry.numbers and Stats.of(entry.numbers).to_dict()
+            else:
+                into["entries"] = [{"key": key_json(child.path[-1])} for child in entry.children]
+                stack += zip(entry.children[::-1], into["entries"][::-1], strict=True)
+        return root
+
+
+def outline(visits: Iterable[Visit], tensors: Iterable[TensorEntry]) -> Entry:
+    """`tensors` has an entry for each tensor among the visits, in their order."""
+    upcoming = iter(tensors)
+    ancestors: list[list[Entry]] = [[]]
+    for visit in visits:
+        if isinstance(visit.node, Tensor):
+            entry = Entry(visit.path, "tensor", tensor=next(upcoming))
+        else:
+            entry = _entry(visit.path, visit.node, visit.same_as)
+        del ancestors[len(visit.path) + 1 :]
+        ancestors[-1].append(entry)
+        if entry.kind in ("mapping", "object", "sequence"):
+            ancestors.append([])
+            entry.children = ancestors[-1]
+    return ancestors[0][0]
+
+
+def _entry(path: Path, node: Group | Blob | Scalar, same_as: Path | None) -> Entry:
+    if isinstance(node, Group):
+        entry = Entry(path, node.kind, node.type_name, len(node), same_as=same_as)
+        if same_as is not None:
+            entry.kind = "reference"
+        if (
+            isinstance(node, Items)
+            and (same_as is None or len(node) <= MOST_LIST_VALUES)
+            and is_flat(node)
+        ):
+            entry.values = tuple(map(_shortened, node.nodes[:MOST_LIST_VALUES]))
+            if same_as is None:
+                entry.kind, entry.numbers = "list", summarize_numbers(node.nodes)
+        return entry
+    if isinstance(node, Blob):
+        start = node.read(MOST_TEXT)
+        return Entry(path, "value", type(start).__name__, node.source.size, values=(start,))
+    type_name = (
+        "symbol" if isinstance(node, Symbol) else "None" if node is None else type(node).__name__
+    )
+    length = len(node) if isinstance(node, str | bytes) else None
+    return Entry(path, "value", type_name, length, values=(_shortened(node),))
+
+
+def _shortened(value: Any) -> Scalar:
+    shortened: Scalar = value[:MOST_TEXT] if isinstance(value, str | bytes) else value
+    return shortened
+
+
+def summarize_numbers(nodes: Sequence[Node] | array[float]) -> Summary | None:
+    """Of the integers and floats among `nodes`; None if there are none."""
+    if not isinstance(nodes, array):
+        nodes = array(
+            "d",
+            [n for n in nodes if type(n) is float or (type(n) is int and n.bit_length() < 1024)],
+        )
+    if not nodes:
+        return None
+    accumulator = Accumulator(DTYPES["float64"])
+    accumulator.add_bytes(nodes)
+    return accumulator.summary()._replace(sample=b"")
+
+
+def first_in_list(nodes: Iterable[Node], fault: Literal["nan", "inf"]) -> int:
+    test = math.isnan if fault == "nan" else math.isinf
+    return next(place for place, node in enumerate(nodes) if isinstance(node, float) and test(node))
+
+
+def unmeasured(tensor: Tensor) -> Measurement:
+    return Measurement(absent=tensor.data if isinstance(tensor.data, Absent) else None)

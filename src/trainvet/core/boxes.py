@@ -1,0 +1,71 @@
+"""Rectangular parts of a tensor. Every read and every unit of work is one of them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import product
+
+Box = tuple[range, ...]  # the indices taken along each axis, with step 1
+
+
+def whole(shape: Sequence[int]) -> Box:
+    return tuple(map(range, shape))
+
+
+def shape_of(box: Box) -> tuple[int, ...]:
+    return tuple(map(len, box))
+
+
+def size_of(box: Box) -> int:
+    return math.prod(map(len, box))
+
+
+def corner(box: Box) -> tuple[int, ...]:
+    return tuple(axis.start for axis in box)
+
+
+def slices(box: Box) -> tuple[slice, ...]:
+    return tuple(slice(axis.start, axis.stop) for axis in box)
+
+
+def row_major(shape: Sequence[int], item: int = 1) -> tuple[int, ...]:
+    """The strides of contiguous data."""
+    strides = []
+    for length in reversed(shape):
+        strides.append(item)
+        item *= max(length, 1)
+    return tuple(reversed(strides))
+
+
+def unravel(position: int, shape: Sequence[int]) -> tuple[int, ...]:
+    return tuple(position // stride % n for stride, n in zip(row_major(shape), shape, strict=True))
+
+
+def span(shape: Sequence[int], strides: Sequence[int]) -> int:
+    """The distance from the first element of a non-empty view to its last."""
+    return sum((length - 1) * stride for length, stride in zip(shape, strides, strict=True))
+
+
+def split(box: Box, most: int, strides: Sequence[int] | None = None) -> Iterator[Box]:
+    """Cut a box into parts of at most `most` elements, in the order in which they are stored.
+
+    Parts of contiguous data are themselves contiguous.
+    """
+    if size_of(box) <= most:
+        yield box
+        return
+    order = list(range(len(box)))
+    if strides is not None:
+        order.sort(key=lambda axis: -strides[axis])
+    inner = 1
+    while inner * len(box[order[-1]]) <= most:
+        inner *= len(box[order.pop()])
+    *outer, cut = order
+    step, part = most // inner, list(box)
+    for indices in product(*(box[axis] for axis in outer)):
+        for axis, index in zip(outer, indices, strict=True):
+            part[axis] = range(index, index + 1)
+        for start in range(0, len(box[cut]), step):
+            part[cut] = box[cut][start : start + step]
+            yield tuple(part)

@@ -1,0 +1,48 @@
+"""The one exception that bad input raises."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class TrainvetError(Exception):
+    """A job that could not be done.
+
+    `code` is for programs, `message` says what is wrong, `hint` what to do next, and `file`
+    where, if a file is involved.
+    """
+
+    def __init__(self, code: str, message: str, hint: str = "", file: str | None = None) -> None:
+        super().__init__(code, message, hint, file)
+        self.code = code
+        self.message = message
+        self.hint = hint
+        self.file = file
+
+    def __str__(self) -> str:
+        where = f"{self.file}: " if self.file else ""
+        return f"{where}{self.message}. {self.hint}".rstrip()
+
+
+@contextmanager
+def about(file: str | None) -> Iterator[None]:
+    """Names the file in any error that does not name one yet."""
+    try:
+        yield
+    except TrainvetError as error:
+        error.file = error.file or file
+        raise
+
+
+def damaged(message: str) -> TrainvetError:
+    return TrainvetError("damaged", message, "Copy or download the file again, or save it anew.")
+
+
+def cut_off(message: str) -> TrainvetError:
+    return TrainvetError(
+        "truncated",
+        message,
+        "The save or the copy was interrupted, or is still going on. Use an earlier file, or "
+        "copy this one again.",
+    )

@@ -1,0 +1,52 @@
+"""Bounds on what a file may ask for, checked before the time or memory is spent."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+
+from trainvet.core.errors import TrainvetError
+
+MAX_RANK = 64  # NumPy's own bound
+MAX_ELEMENTS = 2**63 - 1  # torch's own bound
+MAX_INTEGER_BYTES = 1024  # keeps every integer printable: Python refuses 4,300 digits
+
+
+def setting(variable: str, default: int) -> int:
+    """A positive whole number from the environment."""
+    text = os.environ.get(variable)
+    if not text:
+        return default
+    if not (text.isascii() and text.isdecimal() and len(text) < 30 and int(text) > 0):
+        raise TrainvetError("usage", f"{variable} is {text!r}", "Set it to a whole number above 0.")
+    return int(text)
+
+
+@dataclass(frozen=True, slots=True)
+class Limit:
+    variable: str
+    default: int
+    counts: str
+
+    @property
+    def value(self) -> int:
+        return setting(self.variable, self.default)
+
+    def exceeded(self) -> TrainvetError:
+        return TrainvetError(
+            "limit",
+            f"it needs more than {self.value:,} {self.counts}",
+            f"If you trust it, set {self.variable} to a larger number.",
+        )
+
+    def check(self, amount: int) -> None:
+        if amount > self.value:
+            raise self.exceeded()
+
+
+DEPTH = Limit("TRAINVET_MAX_DEPTH", 400, "levels of nesting")
+NODES = Limit("TRAINVET_MAX_NODES", 5_000_000, "containers and objects")
+OPCODES = Limit("TRAINVET_MAX_OPCODES", 50_000_000, "pickle instructions")
+PATH_TEXT = Limit("TRAINVET_MAX_PATH_TEXT", 500_000_000, "characters to name all its entries")
+HEADER = Limit("TRAINVET_MAX_HEADER", 100_000_000, "bytes of header")
+WORK = Limit("TRAINVET_MAX_WORK", 64, "times its own bytes read, through overlapping views")

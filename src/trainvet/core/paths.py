@@ -1,0 +1,59 @@
+"""Paths as text, as JSON and as globs."""
+
+from __future__ import annotations
+
+import fnmatch
+import math
+import re
+from collections.abc import Iterable
+
+from trainvet.core.tree import Key, Path
+
+
+def key_text(key: Key) -> str:
+    return key if isinstance(key, str) else str(key)
+
+
+def path_text(path: Path) -> str:
+    return "/".join(key_text(key).replace("/", "\\/") for key in path)
+
+
+def path_json(path: Path) -> list[str | int | float | None]:
+    return [key_json(key) for key in path]
+
+
+def key_json(key: Key) -> str | int | float | None:
+    if key is None or isinstance(key, str | int) or (isinstance(key, float) and math.isfinite(key)):
+        return key
+    return key_text(key)
+
+
+def glob_for(path: Path) -> str:
+    """A glob that matches this path and what lies below it."""
+    return re.sub(r"([*?[])", r"[\1]", path_text(path))
+
+
+class Globs:
+    """Shell patterns over path text. `*` crosses `/`, and a match takes all that lies below it."""
+
+    def __init__(self, patterns: Iterable[str]) -> None:
+        self.patterns = tuple(patterns)
+        # A key with brackets in it, typed as it is shown, matches too.
+        forms = [f for p in self.patterns for f in (fnmatch.translate(p), re.escape(p) + r"\Z")]
+        self._regex = re.compile("|".join(forms) or "(?!)")
+        self._stems = [re.split(r"[*?[]", pattern)[0] for pattern in self.patterns]
+
+    @classmethod
+    def of(cls, patterns: str | Iterable[str]) -> Globs | None:
+        """From a user's argument. None where it names none, and so takes everything."""
+        listed = [patterns] if isinstance(patterns, str) else list(patterns)
+        return cls(listed) if listed else None
+
+    def matches(self, text: str) -> bool:
+        return self._regex.match(text) is not None
+
+    def covers(self, path: Path) -> bool:
+        return any(self.matches(path_text(path[:end])) for end in range(len(path), -1, -1))
+
+    def names_something_below(self, text: str) -> bool:
+        return any(stem.startswith(text + "/") for stem in self._stems)

@@ -1,0 +1,71 @@
+"""Where bytes come from."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+from trainvet.core.errors import cut_off
+
+
+class ByteSource(ABC):
+    """Bytes that can be read at any offset, from several threads at once."""
+
+    __slots__ = ()
+    size: int
+    # Reading out of order is right but slow, as in compressed data.
+    is_sequential = False
+
+    @abstractmethod
+    def read_into(self, buffer: memoryview, offset: int) -> None:
+        """Fill the whole buffer, or raise TrainvetError."""
+
+    def read(self, offset: int, size: int) -> bytearray:
+        self.require(offset, size)
+        data = bytearray(size)
+        self.read_into(memoryview(data), offset)
+        return data
+
+    def check_unchanged(self) -> None:  # noqa: B027
+        """Raise TrainvetError if the bytes are no longer the ones that were opened."""
+
+    def require(self, offset: int, size: int) -> None:
+        if offset < 0 or size < 0 or offset + size > self.size:
+            raise cut_off(f"{size:,} bytes are wanted at byte {offset:,} of {self.size:,}")
+
+
+class Memory(ByteSource):
+    __slots__ = ("data", "size")
+
+    def __init__(self, data: bytes | bytearray) -> None:
+        self.data = data
+        self.size = len(data)
+
+    def read_into(self, buffer: memoryview, offset: int) -> None:
+        self.require(offset, len(buffer))
+        buffer[:] = memoryview(self.data)[offset : offset + len(buffer)]
+
+
+class Window(ByteSource):
+    """A range of another source, which may end before the range does."""
+
+    __slots__ = ("is_sequential", "size", "source", "start")
+
+    def __init__(self, source: ByteSource, start: int, size: int) -> None:
+        self.source = source
+        self.start = start
+        self.size = size
+        self.is_sequential = source.is_sequential
+
+    def read_into(self, buffer: memoryview, offset: int) -> None:
+        self.require(offset, len(buffer))
+        self.source.read_into(buffer, self.start + offset)
+
+
+@dataclass(slots=True, eq=False)
+class Storage:
+    """The bytes behind one or more tensors. Tensors share data when they share this object."""
+
+    source: ByteSource
+    crc: int | None = None
+    big_endian: bool = False

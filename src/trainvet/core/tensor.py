@@ -1,0 +1,113 @@
+"""The lazy tensor: what is known from the index, and a way to read the rest."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from trainvet.core import boxes
+from trainvet.core.dtypes import DType, for_users
+from trainvet.core.errors import TrainvetError
+from trainvet.core.storage import Storage
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+
+class Data(ABC):
+    """The values of a tensor, wherever they are."""
+
+    __slots__ = ()
+    # False for data that only the caller's thread may touch, such as a tensor on a CUDA stream.
+    is_thread_safe = True
+
+    @abstractmethod
+    def read(self, box: boxes.Box) -> NDArray[Any]:
+        """The values in a box, in the dtype's carrier and in native byte order."""
+
+    @property
+    def order(self) -> tuple[int, ...] | None:
+        """Strides, in any unit, that tell the cheap order of reading. None means row-major."""
+        return None
+
+    @property
+    def storages(self) -> tuple[Storage, ...]:
+        return ()
+
+    @property
+    def identity(self) -> Hashable:
+        """Equal for two views of the same memory in the same way."""
+        return id(self)
+
+
+@dataclass(frozen=True, slots=True)
+class Absent:
+    """Why a tensor has no values. `code` is a finding's, or None where nothing is wrong."""
+
+    reason: str
+    code: str | None = None
+
+
+META = Absent("a meta tensor holds no data")
+UNINITIALIZED = Absent("a lazy module's parameter holds no data before its first forward pass")
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class Tensor:
+    """A tensor or array whose values are read only on request.
+
+    Public are `dtype`, `shape`, `device`, `size` and `numpy()`.
+    """
+
+    element: DType
+    shape: tuple[int, ...]
+    device: str
+    data: Data | Absent
+    layout: str = "strided"
+    # None where the source does not tell parameters from buffers, as in a state dict.
+    is_parameter: bool | None = None
+
+    @property
+    def dtype(self) -> str:
+        return self.element.name
+
+    @property
+    def size(self) -> int:
+        """The number of elements."""
+        return math.prod(self.shape)
+
+    @property
+    def has_data(self) -> bool:
+        return isinstance(self.data, Data)
+
+    @property
+    def identity(self) -> Hashable:
+        if isinstance(self.data, Absent):
+            return id(self)
+        return self.element.name, self.shape, self.data.identity
+
+    def read(self, box: boxes.Box | None = None) -> NDArray[Any]:
+        if isinstance(self.data, Absent):
+            raise TrainvetError(self.data.code or "no-data", self.data.reason)
+        return self.data.read(boxes.whole(self.shape) if box is None else box)
+
+    def numpy(self) -> NDArray[Any]:
+        """Read all the values into a new array.
+
+        Sparse tensors come back dense, quantized ones as float32, and bfloat16 and the 8-bit
+        floats in ml_dtypes' types.
+        """
+        import numpy as np
+
+        return for_users(self.element, np.require(self.read(), requirements=["C", "W"]))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        if copy is False:
+            raise ValueError("a lazy tensor has to be read into a new array")
+        return self.numpy() if dtype is None else self.numpy().astype(dtype)
+
+    def __repr__(self) -> str:
+        return f"Tensor({self.dtype}, shape={self.shape}, device={self.device!r})"

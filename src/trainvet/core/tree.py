@@ -1,0 +1,182 @@
+"""The tree that every source becomes.
+
+Leaves are tensors, plain Python values, symbols and blobs. Containers may be shared and may form
+cycles, so code that covers a whole tree uses `walk`. Keys from a file are never hashed as
+numbers, because it could choose ones that collide.
+"""
+
+from __future__ import annotations
+
+import operator
+from array import array
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeAlias
+
+from trainvet.core.storage import ByteSource, Storage
+from trainvet.core.tensor import Tensor
+
+
+@dataclass(frozen=True, slots=True)
+class Symbol:
+    """Something known only by how it is written: a class, a function, a dtype, a date."""
+
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Blob:
+    """A long string or bytes object that stays in the file until it is asked for."""
+
+    source: ByteSource
+    is_text: bool
+
+    def read(self, most: int | None = None) -> str | bytes:
+        data = self.source.read(0, min(most or self.source.size, self.source.size))
+        return data.decode("utf-8", "replace") if self.is_text else bytes(data)
+
+
+Scalar: TypeAlias = bool | int | float | complex | str | bytes | Symbol | None
+Key: TypeAlias = Scalar | tuple[Scalar, ...]
+Path: TypeAlias = tuple[Key, ...]
+Node: TypeAlias = "Tensor | Group | Blob | Scalar"
+
+
+class Group:
+    """A container or an object. `type_name` is its class, such as `dict` or `models.Net`."""
+
+    __slots__ = ("nodes", "type_name")
+    kind: Literal["mapping", "object", "sequence"]
+    nodes: list[Node] | array[float]
+    type_name: str
+
+    def __len__(self) -> int:
+        return len(self.nodes)
+
+    def entries(self) -> Iterator[tuple[Key, Node]]:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return f"<{self.type_name} with {len(self)} entries>"
+
+
+def _plain(node: Node) -> Any:
+    return node.read() if isinstance(node, Blob) else node
+
+
+class Fields(Group, Mapping[Any, Any]):
+    """A mapping, or an object whose attributes are the keys."""
+
+    __slots__ = ("_index", "kind", "names")
+    nodes: list[Node]
+
+    def __init__(self, type_name: str, kind: Literal["mapping", "object"] = "mapping") -> None:
+        self.type_name = type_name
+        self.kind = kind
+        self.names: list[Key] = []
+        self.nodes = []
+        self._index: dict[str, int] | None = None
+
+    def add(self, key: Key, node: Node) -> None:
+        self.names.append(key)
+        self.nodes.append(node)
+        self._index = None
+
+    def entries(self) -> Iterator[tuple[Key, Node]]:
+        return zip(self.names, self.nodes, strict=True)
+
+    def __iter__(self) -> Iterator[Key]:
+        return iter(self.names)
+
+    def __getitem__(self, key: Any) -> Any:
+        if self._index is None:
+            self._index = {repr(name): place for place, name in enumerate(self.names)}
+        if isinstance(key, str):
+            key = str.__str__(key)
+        elif hasattr(key, "__index__") and not isinstance(key, bool):
+            key = operator.index(key)
+        if repr(key) not in self._index:
+            raise KeyError(key)
+        return _plain(self.nodes[self._index[repr(key)]])
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, dict) and dict(self) == other)
+
+    def __repr__(self) -> str:
+        names = ", ".join(repr(name)[:60] for name in self.names[:8])
+        return f"<{self.type_name} with keys [{names}{', ...' if len(self) > 8 else ''}]>"
+
+
+class Items(Group, Sequence[Any]):
+    """A list, tuple or set. A long run of floats is held packed."""
+
+    __slots__ = ()
+    kind = "sequence"
+
+    def __init__(self, type_name: str, nodes: list[Node] | None = None) -> None:
+        self.type_name = type_name
+        self.nodes = [] if nodes is None else nodes
+
+    def entries(self) -> Iterator[tuple[Key, Node]]:
+        return enumerate(self.nodes)
+
+    @property
+    def is_flat(self) -> bool:
+        """Whether it holds plain values only."""
+        if isinstance(self.nodes, array):
+            return True
+        return not any(issubclass(kind, Tensor | Group | Blob) for kind in {*map(type, self.nodes)})
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return [_plain(node) for node in self.nodes[index]]
+        return _plain(self.nodes[index])
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, list | tuple) and list(self) == list(other))
+
+
+@dataclass(slots=True)
+class Reference:
+    """A class or function that a pickle names, and the first node that uses it."""
+
+    name: str
+    module: str
+    user: Node = None
+
+
+@dataclass(slots=True)
+class PickleFacts:
+    """What decides how torch.load and pickle.load would treat a file."""
+
+    is_torch_file: bool
+    refused: list[Reference] = field(default_factory=list)
+    # Why no allow-list gets it through torch.load(weights_only=True), if none does.
+    obstacle: str | None = None
+    dangerous: list[Reference] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class Document:
+    """A tree, and what is known about where it came from."""
+
+    root: Node
+    format: str
+    file: str | None = None
+    size: int | None = None
+    metadata: dict[str, str] = field(default_factory=dict)
+    pickle: PickleFacts | None = None
+    # Checksummed records that hold structure or values, rather than one tensor's storage.
+    records: list[tuple[str, Storage]] = field(default_factory=list)
+    # Why the data has no checksums, if it has none.
+    no_checksums: str | None = None
+    # Damage that belongs to no single tensor: a finding's code and its message.
+    damage: list[tuple[str, str]] = field(default_factory=list)
+    files: list[ByteSource] = field(default_factory=list)
+
+    def check_unchanged(self) -> None:
+        for file in self.files:
+            file.check_unchanged()

@@ -1,0 +1,76 @@
+"""Covering a tree once, in order, whatever it shares and however it loops."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from trainvet.core import limits
+from trainvet.core.paths import Globs, key_text, path_text
+from trainvet.core.tensor import Tensor
+from trainvet.core.tree import Group, Items, Key, Node, Path
+
+
+class Visit(NamedTuple):
+    path: Path
+    node: Node
+    same_as: Path | None = None  # for a container met again: its first path
+
+
+def is_flat(node: Node) -> bool:
+    return isinstance(node, Items) and node.is_flat
+
+
+def walk(root: Node, only: Globs | None = None) -> Iterator[Visit]:
+    """Every node, parents first. A flat list counts as a leaf.
+
+    With `only`: the nodes that match, all below them, and the containers that lead to them.
+    """
+    most_depth, text_left = limits.DEPTH.value, limits.PATH_TEXT.value
+    first_paths: dict[int, Path] = {}
+    searched: set[int] = set()
+    pending: list[Visit] = []  # containers that are given only if something below them matches
+    # Per open container: its path, its entries, whether it matched, and its path's length as text.
+    stack: list[tuple[Path, Iterator[tuple[Key, Node]], bool, int]] = []
+    path: Path = ()
+    node, is_chosen, length = root, only is None, 0
+    while True:
+        text = ""
+        if only is not None and not is_chosen:
+            text = path_text(path)
+            is_chosen = only.matches(text)
+            del pending[len(pending) - sum(len(v.path) >= len(path) for v in pending) :]
+        enters = False
+        if is_chosen:
+            yield from pending
+            pending.clear()
+            same_as = None
+            if isinstance(node, Group) and len(node):
+                same_as = first_paths.get(id(node))
+                first_paths.setdefault(id(node), path)
+                enters = same_as is None and not is_flat(node)
+            yield Visit(path, node, same_as)
+        elif only is not None and isinstance(node, Group):
+            is_new = id(node) not in searched
+            searched.add(id(node))
+            enters = (is_new and not is_flat(node)) or only.names_something_below(text)
+            pending.append(Visit(path, node))
+        if enters and isinstance(node, Group):
+            if len(stack) >= most_depth:
+                raise limits.DEPTH.exceeded()
+            stack.append((path, node.entries(), is_chosen, length))
+        while stack and (entry := next(stack[-1][1], None)) is None:
+            stack.pop()
+        if not stack or entry is None:
+            return
+        parent, _, is_chosen, length = stack[-1]
+        key, node = entry
+        path = (*parent, key)
+        length += len(key_text(key)) + 1
+        text_left -= length
+        if text_left < 0:
+            raise limits.PATH_TEXT.exceeded()
+
+
+def tensors_in(root: Node) -> Iterator[tuple[Path, Tensor]]:
+    return ((v.path, v.node) for v in walk(root) if isinstance(v.node, Tensor))

@@ -1,0 +1,57 @@
+"""Numbers in words, for messages and for the terminal."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+
+def count(number: int, noun: str, plural: str = "") -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def figure(value: float, digits: int = 3) -> str:
+    """A number with its significant digits, however small: 1e-7 is never 0.000."""
+    if not math.isfinite(value):
+        return "nan" if math.isnan(value) else "inf" if value > 0 else "-inf"
+    if value == 0:
+        return "0"
+    if 10**digits - 0.5 <= abs(value) < 999_999.5:
+        return f"{value:.0f}"
+    mantissa, _, exponent = f"{value:.{digits}g}".partition("e")
+    if not exponent and abs(value) < 0.001:
+        mantissa, _, exponent = f"{value:.{digits - 1}e}".partition("e")
+        mantissa = mantissa.rstrip("0").rstrip(".") if "." in mantissa else mantissa
+    return f"{mantissa}e{int(exponent)}" if exponent else mantissa
+
+
+def percent(part: int, whole: int) -> str:
+    """A share that reads as 0% or 100% only when it is."""
+    share = 100 * part / whole if whole else 0.0
+    digits = 3
+    while part < whole and digits < 17 and float(figure(share, digits)) >= 100:
+        digits += 1
+    return f"{figure(share, digits)}%"
+
+
+def size(number: int) -> str:
+    """Bytes, in powers of 1,000."""
+    scaled = float(number)
+    for unit in ("B", "kB", "MB", "GB", "TB"):
+        if scaled < 999.5 or unit == "TB":
+            break
+        scaled /= 1000
+    return f"{figure(scaled)} {unit}"
+
+
+def listing(items: Sequence[str], most: int = 5) -> str:
+    if len(items) > most:
+        return f"{', '.join(items[:most])} and {len(items) - most:,} more"
+    return ", ".join(items)
+
+
+def shell_word(text: str) -> str:
+    """Text that can be pasted into a command line."""
+    import shlex
+
+    return shlex.quote(text)

@@ -1,0 +1,62 @@
+"""The end of every report: findings, what was not checked, and the verdict."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+
+from trainvet.core.findings import SEVERITIES, Finding
+from trainvet.core.paths import path_text
+from trainvet.core.words import count
+from trainvet.render.terminal import Line, Terminal
+from trainvet.result import Result
+
+_MOST_OF_A_KIND = 12
+
+
+def draw_findings(result: Result, terminal: Terminal) -> Iterator[Line]:
+    kinds: dict[tuple[str, str], list[Finding]] = {}
+    for finding in result.findings:
+        kinds.setdefault((finding.severity, finding.code), []).append(finding)
+    for (severity, code), findings in kinds.items():
+        shown = findings if terminal.shows_all else findings[:_MOST_OF_A_KIND]
+        yield []
+        for finding, following in zip(shown, [*shown[1:], None], strict=True):
+            places = [finding.file, path_text(finding.path or ())]
+            text = ": ".join([*filter(None, places), finding.message])
+            yield from terminal.wrap(
+                text, 4, lead=[(f"{severity} ", severity), (f"{code}  ", "bold")]
+            )
+            if following is None or following.hint != finding.hint:
+                yield from _hint(finding.hint, terminal)
+        if rest := len(findings) - len(shown):
+            yield [
+                (f"{severity} ", severity),
+                (f"{code}  ", "bold"),
+                (f"and {rest:,} more (--all)", ""),
+            ]
+
+
+def _hint(hint: str, terminal: Terminal) -> Iterator[Line]:
+    """Lines after the first are code, which wrapping would break."""
+    prose, *code = hint.split("\n")
+    yield from terminal.wrap(prose, 4, "dim")
+    for line in code:
+        yield [(f"  {line}", "")]
+
+
+def draw_verdict(result: Result, terminal: Terminal, checked: str = "") -> Iterator[Line]:
+    counts = Counter(finding.severity for finding in result.findings)
+    tally = ", ".join(
+        count(counts[severity], severity) for severity in SEVERITIES if counts[severity]
+    )
+    style = next((severity for severity in SEVERITIES[:2] if counts[severity]), "good")
+    ignored = f" ({result.ignored:,} ignored)" if result.ignored else ""
+    yield []
+    yield from terminal.wrap(checked, 2, lead=[(f"{tally or 'No findings'}{ignored}. ", style)])
+    yield from draw_skipped(result, terminal)
+
+
+def draw_skipped(result: Result, terminal: Terminal) -> Iterator[Line]:
+    for entry in result.skipped:
+        yield from terminal.wrap(f"Not checked: {entry.check} ({entry.reason}).", 2, "dim")

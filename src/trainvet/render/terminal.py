@@ -1,0 +1,161 @@
+"""What the terminal can show, and the one place where text is made safe for it.
+
+A line is a list of (text, style) spans, and is escaped as it is measured and as it is painted.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+import textwrap
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TextIO
+
+Span = tuple[str, str]
+Line = list[Span]
+
+_WIDTH_OF_A_PIPE = 160
+_LEAST_WIDTH = 40
+_MOST_PROSE_WIDTH = 100
+_STYLES = {
+    "bold": "1",
+    "dim": "2",
+    "error": "1;31",
+    "warning": "1;33",
+    "note": "36",
+    "good": "32",
+    "chart": "34",
+}
+BARS = "▁▂▃▄▅▆▇█"
+_IN_ASCII = str.maketrans(
+    {"×": "x", "…": "...", "·": "|", "→": "->", **dict(zip(BARS, "_.:-=+*#", strict=True))}
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Terminal:
+    width: int = 80
+    color: bool = False
+    unicode: bool = True
+    shows_all: bool = False
+
+    @classmethod
+    def of(cls, stream: TextIO | None, *, shows_all: bool = False) -> Terminal:
+        is_tty = bool(stream and stream.isatty())
+        width = _WIDTH_OF_A_PIPE
+        if os.environ.get("COLUMNS", "").isdecimal():
+            width = int(os.environ["COLUMNS"])
+        elif stream and is_tty:
+            try:
+                width = os.get_terminal_size(stream.fileno()).columns or 80
+            except OSError:
+                width = 80
+        wants_color = (is_tty and os.environ.get("TERM") != "dumb") or os.environ.get("FORCE_COLOR")
+        color = bool(wants_color) and not os.environ.get("NO_COLOR")
+        return cls(max(width, _LEAST_WIDTH), color, _takes_unicode(stream), shows_all)
+
+    def safe(self, text: str) -> str:
+        """Control characters, and all that the encoding lacks, as visible escapes."""
+        if not text.isprintable():
+            text = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+        if self.unicode or text.isascii():
+            return text
+        return text.translate(_IN_ASCII).encode("ascii", "backslashreplace").decode()
+
+    def measure(self, text: str) -> int:
+        text = self.safe(text)
+        return len(text) if text.isascii() else sum(map(_cells, text))
+
+    def measure_line(self, line: Line) -> int:
+        return sum(self.measure(text) for text, _ in line)
+
+    def left(self, text: str, width: int) -> str:
+        return text + " " * (width - self.measure(text))
+
+    def right(self, text: str, width: int) -> str:
+        return " " * (width - self.measure(text)) + text
+
+    def cut(self, text: str, width: int) -> str:
+        if self.measure(text) <= width:
+            return text
+        text = self.safe(text[: max(width, 0)])
+        while text and self.measure(text + "…") > width:
+            text = text[:-1]
+        return text + "…"
+
+    def pieces(self, text: str, width: int) -> Iterator[str]:
+        """Text that must be shown whole, in pieces that fit."""
+        text = self.safe(text)
+        while self.measure(text[: width + 1]) > width:
+            end = width
+            while self.measure(text[:end]) > width:
+                end -= 1
+            yield text[:end]
+            text = text[end:]
+        yield text
+
+    def wrap(
+        self, text: str, indent: int = 0, style: str = "", lead: Sequence[Span] = ()
+    ) -> Iterator[Line]:
+        """A paragraph after `lead`, with later lines indented."""
+        width = min(self.width, _MOST_PROSE_WIDTH)
+        taken = self.measure_line(list(lead)) if lead else indent
+        parts = textwrap.wrap(
+            self.safe(text),
+            width,
+            initial_indent=" " * taken,
+            subsequent_indent=" " * indent,
+            break_on_hyphens=False,
+        )
+        for number, part in enumerate(parts or [""]):
+            yield [*lead, (part[taken:], style)] if lead and number == 0 else [(part, style)]
+
+    def table(
+        self, rows: Sequence[Sequence[Span]], right: Iterable[int] = (), indent: int = 0
+    ) -> Iterator[Line]:
+        """Aligned columns; those in `right` are flush right."""
+        widths = [
+            max(self.measure(text) for text, _ in column) for column in zip(*rows, strict=True)
+        ]
+        pads = [self.right if column in set(right) else self.left for column in range(len(widths))]
+        for row in rows:
+            cells = zip(row, pads, widths, strict=True)
+            yield [
+                (" " * indent, ""),
+                *((pad(text, n) + "  ", style) for (text, style), pad, n in cells),
+            ]
+
+    def paint(self, line: Line) -> str:
+        spans = [(self.safe(text), style) for text, style in line]
+        while spans and not spans[-1][0].strip():
+            spans.pop()
+        if spans:
+            spans[-1] = (spans[-1][0].rstrip(), spans[-1][1])
+        return "".join(
+            f"\x1b[{_STYLES[style]}m{text}\x1b[0m" if style and self.color else text
+            for text, style in spans
+        )
+
+
+def _cells(character: str) -> int:
+    if unicodedata.combining(character):
+        return 0
+    return 2 if unicodedata.east_asian_width(character) in "WF" else 1
+
+
+def _takes_unicode(stream: TextIO | None) -> bool:
+    if not (getattr(stream, "encoding", None) or "utf-8").lower().startswith("utf"):
+        return False
+    # In the C locale Python switches itself to UTF-8, whatever the terminal can show.
+    is_asked_for = os.environ.get("PYTHONUTF8") or os.environ.get("PYTHONIOENCODING")
+    locale = os.environ.get("LC_ALL") or os.environ.get("LANG")
+    return bool(is_asked_for) or not (sys.flags.utf8_mode and locale in ("C", "POSIX"))
+
+
+def bars(heights: Iterable[float]) -> str:
+    """Counts as a row of bars. Only an empty bin is blank."""
+    counts = list(heights)
+    top = max(counts)
+    return "".join(BARS[min(int(n / top * len(BARS)), len(BARS) - 1)] if n else " " for n in counts)

@@ -1,0 +1,33 @@
+"""Single values and shapes as short text."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from trainvet.core.words import figure
+
+
+def value_text(value: object, digits: int = 6) -> str:
+    if isinstance(value, float):
+        text = figure(value, digits)
+        return text + ".0" if text.lstrip("-").isdecimal() and value.is_integer() else text
+    if isinstance(value, complex):
+        sign = "-" if value.imag < 0 else "+"
+        return f"{figure(value.real, digits)}{sign}{figure(abs(value.imag), digits)}j"
+    if isinstance(value, list | tuple):
+        return f"[{values_text(value, digits)}]"
+    if isinstance(value, dict):
+        return (
+            "{"
+            + ", ".join(f"{key}: {value_text(item, digits)}" for key, item in value.items())
+            + "}"
+        )
+    return repr(value) if isinstance(value, str | bytes) else str(value)
+
+
+def values_text(values: Iterable[object], digits: int = 6) -> str:
+    return ", ".join(value_text(value, digits) for value in values)
+
+
+def shape_text(shape: Sequence[int]) -> str:
+    return "×".join(map(str, shape)) or "()"

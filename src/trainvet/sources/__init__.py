@@ -1,0 +1,18 @@
+"""Anything to a tree. Nothing outside this package knows a file format."""
+
+from __future__ import annotations
+
+import os
+
+from trainvet.core.tree import Document
+
+
+def open_source(source: object) -> Document:
+    """The document for a path, or for a live object."""
+    if isinstance(source, str | os.PathLike):
+        from trainvet.sources.formats import open_path
+
+        return open_path(os.fsdecode(source))
+    from trainvet.sources.live import open_live
+
+    return open_live(source)

@@ -1,0 +1,115 @@
+"""NumPy's dtypes and arrays, from their descriptions. NumPy never gets one unchecked."""
+
+from __future__ import annotations
+
+import math
+import re
+import sys
+from dataclasses import dataclass
+
+from trainvet.core import boxes
+from trainvet.core.dtypes import DTYPES, DType
+from trainvet.core.errors import damaged
+from trainvet.core.storage import ByteSource, Storage
+from trainvet.core.strided import view
+from trainvet.core.tensor import Absent, Data, Tensor
+from trainvet.core.tree import Fields
+from trainvet.sources.shapes import as_shape
+
+MOST_RECORD_DEPTH = 16
+_UNITS = "Y|M|W|D|h|m|s|ms|us|ns|ps|fs|as"
+_TYPE = re.compile(
+    rf"([<>|=]?)([biufcSUVOMm])([0-9]{{0,9}})(\[(?:[1-9][0-9]{{0,8}})?(?:{_UNITS})\])?"
+)
+_FAMILIES = {"i": "int", "u": "uint", "f": "float", "c": "complex"}
+
+
+@dataclass(frozen=True, slots=True)
+class ArrayType:
+    """One element: a number or string, a record of `fields`, or with neither, a Python object."""
+
+    size: int
+    dtype: DType | None = None
+    big_endian: bool = False
+    fields: tuple[tuple[str, int, ArrayType], ...] = ()  # name, offset, type
+    shape: tuple[int, ...] = ()  # of a field that is itself an array
+
+    @property
+    def holds_objects(self) -> bool:
+        if self.fields:
+            return any(field.holds_objects for _, _, field in self.fields)
+        return self.dtype is None
+
+    def repeated(self, shape: object) -> ArrayType:
+        checked = as_shape(shape)
+        if checked is None or self.shape:
+            raise damaged("a NumPy field has no valid shape")
+        return ArrayType(self.size, self.dtype, self.big_endian, self.fields, checked)
+
+
+def array_type(code: str) -> ArrayType:
+    """The type for a code such as `<f4`."""
+    match = _TYPE.fullmatch(code)
+    if match is None:
+        raise damaged(f"{code[:40]!r} is not a NumPy dtype")
+    order, kind, digits, unit = match.groups("")
+    size = int(digits or 0) * (4 if kind == "U" else 1)
+    if kind == "O":
+        return ArrayType(8)
+    is_big = order == ">" or (order != "<" and sys.byteorder == "big")
+    name = "bool" if (kind, size) == ("b", 1) else f"{_FAMILIES.get(kind)}{8 * size}"
+    if name in DTYPES and name != "complex32":
+        dtype = DTYPES[name]
+    elif kind in "Mm" and size == 8:
+        name = "datetime64" if kind == "M" else "timedelta64"
+        dtype = DType(name + unit, "opaque", 8, f"{kind}8{unit}" if unit else "i8")
+    elif kind in "SUV" and size < 2**31:
+        name = {"S": "bytes", "U": "str", "V": "void"}[kind]
+        dtype = DType(name + digits, "opaque", size, f"{kind}{digits}")
+    elif kind in "fc" and size in (12, 16, 24, 32):
+        # A long double means something else on each kind of processor, and the file does not say.
+        dtype = DType(name, "opaque", size, f"V{size}")
+    else:
+        raise damaged(f"{code!r} is not a NumPy dtype")
+    return ArrayType(size, dtype, is_big)
+
+
+def array_node(
+    source: ByteSource | Absent, element: ArrayType, shape: tuple[int, ...], is_fortran: bool
+) -> Tensor | Fields:
+    """An array over stored bytes. A structured one becomes an array per field."""
+    strides = boxes.row_major(shape[::-1] if is_fortran else shape, element.size)
+    if isinstance(source, ByteSource) and source.size < math.prod(shape) * element.size:
+        source = Absent("the file ends before its data does", "truncated")
+    storages = (
+        source if isinstance(source, Absent) else (Storage(source), Storage(source, None, True))
+    )
+    return _node(storages, element, shape, strides[::-1] if is_fortran else strides, 0)
+
+
+def _node(
+    storages: tuple[Storage, Storage] | Absent,
+    element: ArrayType,
+    outer: tuple[int, ...],
+    strides: tuple[int, ...],
+    offset: int,
+) -> Tensor | Fields:
+    shape = as_shape(outer + element.shape)
+    if shape is None:
+        raise damaged("a NumPy array has no valid shape")
+    strides += boxes.row_major(element.shape, element.size)
+    if element.dtype is None:
+        record = Fields("numpy.ndarray", "object")
+        for name, start, field in element.fields:
+            record.add(name, _node(storages, field, shape, strides, offset + start))
+        return record
+    data: Data | Absent
+    if isinstance(storages, Absent):
+        data = storages
+    elif element.size == 0:
+        data = Absent("its elements have no size")
+    else:
+        data = view(
+            storages[element.big_endian], element.dtype, shape, offset=offset, strides=strides
+        )
+    return Tensor(element.dtype, shape, "cpu", data)

@@ -1,0 +1,101 @@
+"""Sources that must be decoded from their start: deflated data, and bytes written as text."""
+
+from __future__ import annotations
+
+import bisect
+import threading
+from abc import abstractmethod
+from typing import Any
+
+from zlib_ng import zlib_ng
+
+from trainvet.core.errors import damaged
+from trainvet.core.storage import ByteSource
+
+_CHUNK = 1 << 18
+_MOST_MARKS = 64
+_LEAST_BYTES_BETWEEN_MARKS = 4 << 20
+
+
+class _Decoded(ByteSource):
+    """Reads on from where the last read ended, or else from the nearest remembered mark."""
+
+    is_sequential = True
+
+    def __init__(self, encoded: ByteSource, size: int) -> None:
+        self.size = size
+        self._encoded = encoded
+        self._lock = threading.Lock()
+        # A place is (decoded position, encoded position, the decoder's state there).
+        self._marks: list[tuple[int, int, Any]] = [(0, 0, None)]
+        self._cursor = self._marks[0]
+
+    @abstractmethod
+    def _step(self, consumed: int, state: Any, most: int) -> tuple[bytes, int, Any]:
+        """Decode up to `most` bytes. Gives them, the new encoded position and the new state."""
+
+    def read_into(self, buffer: memoryview, offset: int) -> None:
+        self.require(offset, len(buffer))
+        end = offset + len(buffer)
+        spacing = max(_LEAST_BYTES_BETWEEN_MARKS, self.size // _MOST_MARKS)
+        with self._lock:
+            mark = self._marks[bisect.bisect_right(self._marks, offset, key=lambda m: m[0]) - 1]
+            if mark[0] <= self._cursor[0] <= offset:
+                position, consumed, state = self._cursor
+            else:
+                position, consumed, state = mark[0], mark[1], mark[2] and mark[2].copy()
+            self._cursor = self._marks[0]
+            while position < end:
+                wanted = min(_CHUNK, (offset if position < offset else end) - position)
+                data, now_consumed, state = self._step(consumed, state, wanted)
+                if not data and now_consumed == consumed:
+                    raise damaged(f"its data ends after {position:,} of {self.size:,} bytes")
+                if position >= offset:
+                    buffer[position - offset : position - offset + len(data)] = data
+                position, consumed = position + len(data), now_consumed
+                if position >= self._marks[-1][0] + spacing:
+                    self._marks.append((position, consumed, state and state.copy()))
+            if position < self.size:  # a finished decoder would only hold memory
+                self._cursor = (position, consumed, state)
+            else:
+                del self._marks[1:]
+
+    def _take(self, consumed: int, most: int) -> bytearray:
+        return self._encoded.read(consumed, min(most, self._encoded.size - consumed))
+
+
+class Inflated(_Decoded):
+    """A raw deflate stream, never inflated past its declared size."""
+
+    def _step(self, consumed: int, state: Any, most: int) -> tuple[bytes, int, Any]:
+        inflater = state or zlib_ng.decompressobj(-15)
+        if inflater.eof:
+            return b"", consumed, inflater
+        compressed = self._take(consumed, max(most // 2, 1024))
+        try:
+            data = inflater.decompress(compressed, most)
+        except zlib_ng.error as error:  # type: ignore[misc]
+            raise damaged(f"its compressed data is corrupt ({error})") from None
+        return data, consumed + len(compressed) - len(inflater.unconsumed_tail), inflater
+
+
+class Latin1(_Decoded):
+    """Bytes that pickle protocol 2 wrote as text: a character each, stored as UTF-8."""
+
+    def _step(self, consumed: int, state: Any, most: int) -> tuple[bytes, int, Any]:
+        text = self._take(consumed, most + 1)
+        if len(text) > most and text[most] & 0xC0 != 0x80:
+            del text[most:]
+        try:
+            data = text.decode("utf-8").encode("latin-1")
+        except UnicodeError:
+            raise damaged("its bytes are not stored as Latin-1 text") from None
+        return data, consumed + len(text), None
+
+    @classmethod
+    def counted(cls, encoded: ByteSource) -> Latin1:
+        """For bytes whose length nothing else gives."""
+        continuations = bytes(range(0x80, 0xC0))
+        starts = range(0, encoded.size, _CHUNK)
+        parts = (encoded.read(start, min(_CHUNK, encoded.size - start)) for start in starts)
+        return cls(encoded, sum(len(part.translate(None, continuations)) for part in parts))

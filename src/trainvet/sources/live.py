@@ -1,0 +1,139 @@
+"""Objects in memory as a tree. Libraries are recognised through sys.modules, never imported."""
+
+from __future__ import annotations
+
+import dataclasses
+import datetime
+import enum
+import os
+import sys
+import types
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, Set
+from typing import Any
+
+from trainvet.core import limits
+from trainvet.core.tree import Document, Fields, Group, Items, Key, Node, Scalar, Symbol
+from trainvet.sources import live_arrays
+
+_PLAIN: tuple[Any, ...] = (bool, int, float, complex, str, bytes)
+_WRITTEN_AS_TEXT = (range, slice, datetime.date, datetime.time, datetime.timedelta)
+_NAMED = (type, types.FunctionType, types.BuiltinFunctionType, types.MethodType, types.ModuleType)
+_SEQUENCES = (list, tuple, deque, Set)
+
+
+def open_live(value: object) -> Document:
+    return Document(_Converter().tree(value), f"live {class_name(type(value))}")
+
+
+def class_name(kind: type) -> str:
+    if kind.__module__ in ("builtins", "collections"):
+        return kind.__qualname__
+    return f"{kind.__module__}.{kind.__qualname__}"
+
+
+class _Converter:
+    def __init__(self) -> None:
+        self._done: dict[int, tuple[object, Node]] = {}
+        self._unfilled: deque[tuple[Group, Iterable[Any], int]] = deque()
+        self._depth = 0
+
+    def tree(self, value: object) -> Node:
+        root = self._node(value)
+        most_depth, most_nodes = limits.DEPTH.value, limits.NODES.value
+        while self._unfilled:
+            group, contents, self._depth = self._unfilled.popleft()
+            if self._depth > most_depth:
+                raise limits.DEPTH.exceeded()
+            if len(self._done) > most_nodes:
+                raise limits.NODES.exceeded()
+            if isinstance(group, Fields):
+                for key, item in contents:
+                    group.add(_key(key), self._node(item))
+            else:
+                group.nodes = [self._node(item) for item in contents]
+        return root
+
+    def _node(self, value: object) -> Node:
+        scalar = _scalar(value)
+        if scalar is not None or value is None:
+            return scalar
+        if id(value) not in self._done:
+            self._done[id(value)] = (value, self._convert(value))
+        return self._done[id(value)][1]
+
+    def _later(self, group: Group, contents: Iterable[Any]) -> Group:
+        self._unfilled.append((group, contents, self._depth + 1))
+        return group
+
+    def _convert(self, value: Any) -> Node:
+        if isinstance(value, Group):  # part of a tree from trainvet.load
+            return value
+        if (tensor := live_arrays.as_tensor(value)) is not None:
+            return tensor
+        name = class_name(type(value))
+        if (parts := live_arrays.parts_of(value)) is not None:
+            group = Fields(name, "object") if isinstance(parts, dict) else Items(name)
+            return self._later(group, parts.items() if isinstance(parts, dict) else parts)
+        if isinstance(value, Mapping):
+            return self._later(Fields(name), value.items())
+        if isinstance(value, tuple) and hasattr(value, "_fields"):
+            return self._later(Fields(name, "object"), zip(value._fields, value, strict=False))
+        if isinstance(value, _SEQUENCES):
+            return self._later(Items(name), value)
+        return self._later(Fields(name, "object"), _attributes(value))
+
+
+def _scalar(value: Any) -> Scalar:
+    """The plain value that `value` is, or None if it is something else."""
+    if type(value) in _PLAIN:
+        is_huge = isinstance(value, int) and value.bit_length() > 8 * limits.MAX_INTEGER_BYTES
+        return Symbol(f"<an integer of {value.bit_length():,} bits>") if is_huge else value
+    if isinstance(value, enum.Enum):
+        return Symbol(f"{type(value).__name__}.{value.name}")
+    if (known := live_arrays.as_scalar(value)) is not None:
+        return known
+    for kind in _PLAIN:
+        if isinstance(value, kind):
+            plain: Scalar = str.__str__(value) if kind is str else kind(value)
+            return plain
+    if isinstance(value, bytearray):
+        return bytes(value)
+    if isinstance(value, os.PathLike):
+        return os.fsdecode(value)
+    if isinstance(value, _WRITTEN_AS_TEXT):
+        return Symbol(str(value))
+    if isinstance(value, _NAMED):
+        return Symbol(getattr(value, "__qualname__", value.__name__))
+    return None
+
+
+def _key(key: object) -> Key:
+    if isinstance(key, tuple):
+        return tuple(_key_part(part) for part in key)
+    return _key_part(key)
+
+
+def _key_part(key: object) -> Scalar:
+    scalar = _scalar(key)
+    return Symbol(f"<{class_name(type(key))}>") if scalar is None and key is not None else scalar
+
+
+def _attributes(value: Any) -> Iterator[tuple[str, object]]:
+    """Stored attributes only: a property could compute anything."""
+    torch = sys.modules.get("torch")
+    if torch and isinstance(value, torch.nn.Module):
+        yield from value.named_parameters(remove_duplicate=False)
+        yield from value.named_buffers(remove_duplicate=False)
+        return
+    if dataclasses.is_dataclass(value):
+        names = [field.name for field in dataclasses.fields(value)]
+    else:
+        names = [
+            name
+            for kind in type(value).__mro__[::-1]
+            for name, member in vars(kind).items()
+            if isinstance(member, types.MemberDescriptorType) and "__slots__" in vars(kind)
+        ]
+    stored = {name: getattr(value, name) for name in names if hasattr(value, name)}
+    yield from {**stored, **getattr(value, "__dict__", {})}.items()

@@ -1,0 +1,277 @@
+"""From inert records to the tree.
+
+Names in the rule tables become tensors and plain values. Any other call becomes an object with
+its class name, arguments and state. Containers are filled from a queue, so that a deep or cyclic
+pickle costs no recursion.
+"""
+
+from __future__ import annotations
+
+from array import array
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+
+from trainvet.core import limits
+from trainvet.core.errors import TrainvetError
+from trainvet.core.storage import ByteSource, Memory
+from trainvet.core.tensor import Tensor
+from trainvet.core.tree import Blob, Fields, Group, Items, Key, Node, PickleFacts, Scalar, Symbol
+from trainvet.sources.pickles import numpy_rules, python_rules, safety, torch_rules
+from trainvet.sources.pickles.machine import Session
+from trainvet.sources.pickles.records import (
+    Call,
+    Dict,
+    Global,
+    Persistent,
+    Python2String,
+    Set,
+    malformed,
+    unpacked,
+)
+from trainvet.sources.pickles.storages import Finder
+
+_SCALARS = frozenset((type(None), bool, int, float, str, bytes))
+_MOST_RULE_DEPTH = 32  # a tensor inside a parameter inside a subclass is three
+_MOST_KEY_PARTS = 16
+_MAPPINGS = (
+    "builtins.dict",
+    "collections.OrderedDict",
+    "collections.defaultdict",
+    "collections.Counter",
+)
+_SEQUENCES = (
+    "builtins.list",
+    "builtins.tuple",
+    "builtins.set",
+    "builtins.frozenset",
+    "collections.deque",
+)
+# Functions whose first argument is the class of the object that they make.
+_CONSTRUCTORS = ("copyreg._reconstructor", "copyreg.__newobj__", "copyreg.__newobj_ex__")
+
+Rule = Callable[["Converter", Call], Node]
+_RULES: dict[str, Rule] = {**python_rules.RULES, **numpy_rules.RULES, **torch_rules.RULES}
+
+
+class Converter:
+    def __init__(self, session: Session, find: Finder | None = None) -> None:
+        self.session = session
+        self.find = find
+        # By the record's id. The record is kept too, so that its id is not used again.
+        self._done: dict[int, tuple[object, Node]] = {}
+        self._unfilled: deque[tuple[Group, Callable[[], None], int]] = deque()
+        self._depth = 0
+        self._rule_depth = 0
+        self._container: Node = None
+        self._users: dict[str, Node] = {}
+        self.implied: dict[str, None] = {}  # classes that are built although no opcode names them
+
+    def tree(self, record: object) -> Node:
+        root = self.node(record)
+        most = limits.DEPTH.value
+        while self._unfilled:
+            self._container, fill, self._depth = self._unfilled.popleft()
+            if self._depth > most:
+                raise limits.DEPTH.exceeded()
+            fill()
+        return root
+
+    def facts(self, *, is_torch_file: bool) -> PickleFacts:
+        return safety.assess(self.session, self._users, self.implied, is_torch_file)
+
+    def node(self, record: object) -> Node:
+        if type(record) in _SCALARS:
+            return record  # type: ignore[return-value]
+        known = self._done.get(id(record))
+        if known is None:
+            known = self._done[id(record)] = (record, self._convert(record))
+        return known[1]
+
+    def _convert(self, record: object) -> Node:
+        match record:
+            case Call():
+                return self._call(record)
+            case Dict():
+                return self.mapping(Fields("dict"), lambda: _pairs(record.items))
+            case list() | tuple():
+                return self.sequence(type(record).__name__, record)
+            case Set():
+                return self.sequence(record.type_name, record.items)
+            case Global():
+                self._users.setdefault(record.name, self._container)
+                return Symbol(record.name.removeprefix("builtins."))
+            case Persistent():
+                return torch_rules.persistent(self, record)
+            case Python2String():
+                with suppress(UnicodeError):
+                    return record.encode("latin-1").decode("utf-8")
+                return record.encode("latin-1")
+            case Blob():
+                return record
+        raise malformed("a value")
+
+    def _call(self, call: Call) -> Node:
+        node: Node
+        rule = _RULES.get(call.name)
+        if self._rule_depth > _MOST_RULE_DEPTH:
+            raise TrainvetError(
+                "limit", "a value in its pickle is built from itself", "Do not trust it."
+            )
+        self._rule_depth += 1
+        try:
+            node = rule(self, call) if rule else self.instance(call)
+        except TrainvetError as error:
+            if error.code != "damaged":
+                raise
+            # Shown as it is pickled, with a tensor that has no data to say why.
+            node = self.instance(call, problem=error.message)
+        finally:
+            self._rule_depth -= 1
+        if call.name not in self._users:
+            self._users[call.name] = node if isinstance(node, Group | Tensor) else self._container
+        return node
+
+    def later(self, group: Group, fill: Callable[[], None]) -> None:
+        self._unfilled.append((group, fill, self._depth + 1))
+
+    def sequence(self, type_name: str, records: Iterable[object]) -> Items:
+        items = Items(type_name)
+
+        def fill() -> None:
+            parts = list(records)
+            self.session.spend_opcodes(len(parts))
+            kinds = {*map(type, parts)}
+            if array in kinds and kinds <= {array, float}:
+                items.nodes = packed = array("d")
+                for part in parts:
+                    packed.extend(part if isinstance(part, array) else [part])  # type: ignore[list-item]
+            elif kinds <= _SCALARS:
+                items.nodes = parts  # type: ignore[assignment]
+            else:
+                items.nodes = [self.node(part) for part in unpacked(parts)]
+
+        self.later(items, fill)
+        return items
+
+    def mapping(
+        self, fields: Fields, pairs: Callable[[], Iterable[tuple[object, object]]]
+    ) -> Fields:
+        def fill() -> None:
+            for key, record in pairs():
+                fields.add(self._key(key), self.node(record))
+            self.session.spend_opcodes(len(fields))
+
+        self.later(fields, fill)
+        return fields
+
+    def _key(self, record: object) -> Key:
+        if type(record) is str:
+            return record
+        if isinstance(record, tuple) and len(record) <= _MOST_KEY_PARTS:
+            return tuple(self._key_part(part) for part in record)
+        return self._key_part(record)
+
+    def _key_part(self, record: object) -> Scalar:
+        node = self.node(record)
+        if isinstance(node, Blob):
+            return node.read(most=8192)
+        if isinstance(node, Tensor):
+            return Symbol(f"<{node.dtype} tensor>")
+        if isinstance(node, Group):
+            # An enum member is a call with one plain argument.
+            args = record.args if isinstance(record, Call) else ()
+            plain = len(args) == 1 and isinstance(args[0], str | int)
+            return Symbol(f"{node.type_name}({args[0]!r})" if plain else f"<{node.type_name}>")
+        return node
+
+    def instance(self, call: Call, *, problem: str | None = None) -> Group:
+        name, args = self._class_of(call)
+        if name in _SEQUENCES:
+            given = args[0] if args and isinstance(args[0], list | tuple) else ()
+            return self.sequence(name.rpartition(".")[2], [*given, *(call.appended or ())])
+        if name in _MAPPINGS:
+            return self.mapping(Fields(name.rpartition(".")[2]), lambda: _mapping_pairs(call, args))
+        if call.appended and not args and call.state is None:
+            return self.sequence(name, call.appended)
+        fields = Fields(name, "object")
+        if problem:
+            fields.add("problem", torch_rules.unreadable(problem))
+        return self.mapping(fields, lambda: _object_pairs(call, args))
+
+    def _class_of(self, call: Call) -> tuple[str, tuple[object, ...]]:
+        function, args = call.function, call.args
+        if call.name in _CONSTRUCTORS and args and isinstance(args[0], Global):
+            function, args = args[0], args[1:]
+            if call.name == "copyreg._reconstructor":  # a base class, and that base's contents
+                contents = args[1] if len(args) > 1 else None
+                args = (
+                    contents
+                    if isinstance(contents, tuple)
+                    else (contents,) * (contents is not None)
+                )
+        if isinstance(function, Global):
+            return function.name, args
+        made = self.node(function)
+        return str(made) if isinstance(made, Symbol) else "<result of a call>", (function, *args)
+
+    def bytes_of(self, record: object, size: int | None = None) -> ByteSource:
+        """The bytes that a record stands for. Knowing their `size` saves counting them."""
+        if isinstance(record, Python2String):
+            return Memory(record.encode("latin-1"))
+        if isinstance(record, Call) and (lazy := python_rules.text_as_bytes(record, size)):
+            return lazy
+        node = self.node(record)
+        if isinstance(node, bytes):
+            return Memory(node)
+        if isinstance(node, Blob) and not node.is_text:
+            return node.source
+        raise malformed("an array's data")
+
+
+def _pairs(flat: list[object] | None) -> Iterator[tuple[object, object]]:
+    items = iter(flat or ())
+    return zip(items, items, strict=True)
+
+
+def _attributes(state: object) -> Iterator[tuple[object, object]]:
+    """State is a dict, or a dict and a dict of slots, or whatever __getstate__ returned."""
+    parts = state if isinstance(state, tuple) and len(state) == 2 else (state,)
+    if not all(part is None or _as_pairs(part) is not None for part in parts):
+        yield "state", state
+        return
+    for part in parts:
+        yield from _as_pairs(part) or ()
+
+
+def _as_pairs(record: object) -> Iterator[tuple[object, object]] | None:
+    if isinstance(record, Dict):
+        return _pairs(record.items)
+    if isinstance(record, Call) and record.name in _MAPPINGS and not record.args:
+        return _pairs(record.assigned)
+    return None
+
+
+def _mapping_pairs(call: Call, args: tuple[object, ...]) -> Iterator[tuple[object, object]]:
+    given = args[0] if args else None
+    yield from _as_pairs(given) or ()
+    # Python 2 built an OrderedDict from a list of pairs.
+    for pair in given if isinstance(given, list) else ():
+        match pair:
+            case [key, value]:
+                yield key, value
+    yield from _pairs(call.assigned)
+    for key, value in _attributes(call.state):
+        if not (isinstance(key, str) and key == "_metadata"):  # a state dict's module versions
+            yield key, value
+
+
+def _object_pairs(call: Call, args: tuple[object, ...]) -> Iterator[tuple[object, object]]:
+    yield from enumerate([*args, *unpacked(call.appended or ())])
+    yield from _as_pairs(call.keywords) or ()
+    yield from _pairs(call.assigned)
+    # Dicts with attribute access often save each item twice, once as an attribute.
+    assigned = {key for key, _ in _pairs(call.assigned) if isinstance(key, str)}
+    for key, value in _attributes(call.state):
+        if not (isinstance(key, str) and key in assigned):
+            yield key, value

@@ -1,0 +1,369 @@
+"""The pickle machine, protocols 0 to 5, building inert records.
+
+Python's own unpickler cannot be made safe from outside: it sizes its memo by the largest index
+that a file names, hashes the keys that a file builds, and lets cached extension codes bypass
+`find_class`.
+"""
+
+from __future__ import annotations
+
+import codecs
+import re
+import struct
+import sys
+import warnings
+from _compat_pickle import IMPORT_MAPPING, NAME_MAPPING
+from array import array
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from trainvet.core import limits
+from trainvet.core.errors import TrainvetError, cut_off, damaged
+from trainvet.core.storage import ByteSource, Window
+from trainvet.core.tree import Blob
+from trainvet.sources.files import stream
+from trainvet.sources.pickles.records import Call, Dict, Global, Persistent, Python2String, Set
+
+_MOST_INLINE_BYTES = 4096  # longer strings stay in the file
+_MOST_NAME_BYTES = 1024
+_FLOAT = struct.Struct(">d")
+# The pickler appends to a list in batches of 1,000. This is the rest of a batch of floats.
+_FLOAT_BATCH = re.compile(rb".{8}(?:G.{8}){15,999}+e", re.DOTALL)
+
+
+class Loaded(NamedTuple):
+    value: object
+    end: int
+    persistent_ids: list[object]
+
+
+class Session:
+    """One file's pickles, nested ones too. They share the limits."""
+
+    def __init__(self) -> None:
+        self.opcodes_left = limits.OPCODES.value
+        self.nodes_left = limits.NODES.value
+        self.names: dict[str, Global] = {}
+        self.opcodes_seen: set[bytes] = set()
+        self.protocol = 0
+        self.filled: dict[str, None] = {}  # classes, other than list and dict, given items
+
+    def load(self, source: ByteSource, start: int = 0) -> Loaded:
+        return _Machine(self, source, start).run()
+
+    def spend_opcodes(self, count: int) -> None:
+        """For work beyond the opcodes: one shared list can fill any number of objects."""
+        self.opcodes_left -= count
+        if self.opcodes_left < 0:
+            raise limits.OPCODES.exceeded()
+
+    def spend_nodes(self, count: int = 1) -> None:
+        self.nodes_left -= count
+        if self.nodes_left < 0:
+            raise limits.NODES.exceeded()
+
+
+class _Machine:
+    def __init__(self, session: Session, source: ByteSource, start: int) -> None:
+        self.session = session
+        self.source = source
+        self.file = stream(source)
+        self.file.seek(start)
+        self.stack: list[Any] = []
+        self.marks: list[list[Any]] = []
+        self.memo: dict[int, Any] = {}
+        self.persistent_ids: list[object] = []
+
+    def run(self) -> Loaded:
+        read, session = self.file.read, self.session
+        # An opcode's first use costs a detour, which notes that the file uses it.
+        actions: dict[bytes, Callable[[_Machine], None]] = {}
+        try:
+            for spent in range(session.opcodes_left):
+                opcode = read(1)
+                action = actions.get(opcode)
+                if action is None:
+                    if opcode == b".":
+                        session.opcodes_left -= spent + 1
+                        return Loaded(self.stack.pop(), self.file.tell(), self.persistent_ids)
+                    action = actions[opcode] = self._action_for(opcode)
+                action(self)
+        except (IndexError, KeyError, ValueError, TypeError, struct.error) as error:
+            if self.file.tell() >= self.source.size and opcode != b".":
+                raise self._ended() from None
+            raise self._invalid(f"opcode {opcode!r}: {type(error).__name__}") from None
+        raise limits.OPCODES.exceeded()
+
+    def _action_for(self, opcode: bytes) -> Callable[[_Machine], None]:
+        if not opcode:
+            raise self._ended()
+        if opcode in _REFUSED:
+            message = f"its pickle uses {_REFUSED[opcode]}"
+            raise TrainvetError("unsupported", message, "Save it again with torch.save.")
+        if opcode not in _ACTIONS:
+            raise self._invalid(f"{opcode!r} is no opcode")
+        self.session.opcodes_seen.add(opcode)
+        return _ACTIONS[opcode]
+
+    def _ended(self) -> TrainvetError:
+        return cut_off("it ends in the middle of a pickle")
+
+    def _invalid(self, detail: str) -> TrainvetError:
+        return damaged(f"its pickle is not valid near byte {self.file.tell():,} ({detail})")
+
+    # Operands. A short read at the end of the file fails at the next opcode at the latest.
+
+    def unsigned(self, size: int) -> int:
+        return int.from_bytes(self.file.read(size), "little")
+
+    def line(self, most: int = _MOST_NAME_BYTES) -> bytes:
+        line = self.file.readline(most)
+        if not line.endswith(b"\n"):
+            raise ValueError
+        return line[:-1]
+
+    def long_line(self) -> bytes:
+        return self.line(limits.HEADER.value)
+
+    def counted(self, length_bytes: int, is_text: bool) -> bytes | Blob:
+        size = int.from_bytes(self.file.read(length_bytes), "little")
+        if size <= _MOST_INLINE_BYTES:
+            return self.file.read(size)
+        start = self.file.tell()
+        if start + size > self.source.size:
+            raise self._ended()
+        self.file.seek(size, 1)
+        return Blob(Window(self.source, start, size), is_text)
+
+    def since_mark(self) -> list[Any]:
+        items, self.stack = self.stack, self.marks.pop()
+        return items
+
+    def top(self, count: int) -> tuple[Any, ...]:
+        items = tuple(self.stack[-count:])
+        if len(items) < count:
+            raise IndexError
+        del self.stack[-count:]
+        return items
+
+    # Actions.
+
+    def push_new(self, record: object) -> None:
+        self.session.spend_nodes()
+        self.stack.append(record)
+
+    def mark(self) -> None:
+        if len(self.marks) > 100_000:
+            raise limits.DEPTH.exceeded()
+        self.marks.append(self.stack)
+        self.stack = []
+
+    def pop(self) -> None:
+        if self.stack:
+            self.stack.pop()
+        else:
+            self.since_mark()
+
+    def drop_marked(self) -> None:
+        self.since_mark()
+
+    def skip_frame(self) -> None:
+        self.file.read(8)
+
+    def protocol(self) -> None:
+        self.session.protocol = self.unsigned(1)
+        if self.session.protocol > 5:
+            raise self._invalid(f"protocol {self.session.protocol}")
+
+    def text(self, length_bytes: int) -> None:
+        data = self.counted(length_bytes, True)
+        self.stack.append(data if isinstance(data, Blob) else data.decode("utf-8", "surrogatepass"))
+
+    def python2_string(self, length_bytes: int) -> None:
+        data = self.counted(length_bytes, False)
+        self.stack.append(data if isinstance(data, Blob) else Python2String(data, "latin-1"))
+
+    def quoted_string(self) -> None:
+        with warnings.catch_warnings(action="ignore"):
+            data: Any = codecs.escape_decode(self.long_line()[1:-1])[0]
+        self.stack.append(Python2String(data, "latin-1"))
+
+    def decimal(self) -> None:
+        digits = self.line(2 * limits.MAX_INTEGER_BYTES).removesuffix(b"L")
+        self.stack.append(digits == b"01" if digits in (b"00", b"01") else int(digits))
+
+    def long(self, length_bytes: int) -> None:
+        size = self.unsigned(length_bytes)
+        if size > limits.MAX_INTEGER_BYTES:
+            raise self._invalid(f"an integer of {size:,} bytes")
+        self.stack.append(int.from_bytes(self.file.read(size), "little", signed=True))
+
+    def binary_float(self) -> None:
+        below = self.marks[-1] if self.marks and not self.stack else None
+        if below and type(below[-1]) is list:
+            ahead = self.file.read(9000)
+            batch = _FLOAT_BATCH.match(ahead)
+            self.file.seek((batch.end() if batch else 0) - len(ahead), 1)
+            if batch:
+                self.since_mark()
+                self.stack[-1].append(_unpack_floats(batch[0]))
+                return
+        self.stack.append(_FLOAT.unpack(self.file.read(8))[0])
+
+    def put(self, index: int) -> None:
+        # Python's integers hash to themselves only below 2**61; above, they could collide.
+        if not 0 <= index < 2**32:
+            raise ValueError
+        self.memo[index] = self.stack[-1]
+
+    def name(self, module: object, name: object) -> Global:
+        if not (isinstance(module, str) and isinstance(name, str)):
+            raise TypeError
+        if self.session.protocol < 3:
+            module, name = NAME_MAPPING.get(
+                (module, name), (IMPORT_MAPPING.get(module, module), name)
+            )
+        full = f"{module}.{name}"
+        if full not in self.session.names:
+            self.session.spend_nodes()
+            self.session.names[full] = Global(str(module), full)
+        return self.session.names[full]
+
+    def name_from_lines(self) -> Global:
+        return self.name(self.line().decode(), self.line().decode())
+
+    def call(self, function: object, args: object, keywords: object = None) -> None:
+        if not isinstance(args, tuple):
+            raise TypeError
+        record = Call(function, args)
+        if isinstance(keywords, Dict):
+            record.keywords = keywords
+        self.push_new(record)
+
+    def call_marked(self) -> None:
+        function, *args = self.since_mark()
+        self.call(function, tuple(args))
+
+    def build(self) -> None:
+        state = self.stack.pop()
+        # On anything else, such as a class, real pickle would change it for the whole process.
+        if isinstance(self.stack[-1], Call):
+            self.stack[-1].state = state
+
+    def append(self, items: list[Any] | tuple[Any, ...]) -> None:
+        target = self.stack[-1]
+        if isinstance(target, list):
+            target += items
+        elif isinstance(target, Set):
+            target.items += items
+        elif isinstance(target, Call):
+            self.session.filled[target.name] = None
+            target.appended = target.appended or []
+            target.appended += items
+        else:
+            raise TypeError
+
+    def assign(self, items: list[Any] | tuple[Any, ...]) -> None:
+        target = self.stack[-1]
+        if isinstance(target, Dict):
+            target.items += _paired(items)
+        elif isinstance(target, Call):
+            self.session.filled[target.name] = None
+            target.assigned = target.assigned or []
+            target.assigned += _paired(items)
+        else:
+            raise TypeError
+
+    def persistent(self, identifier: object) -> None:
+        self.persistent_ids.append(identifier)
+        self.push_new(Persistent(identifier))
+
+
+def _paired(items: list[Any] | tuple[Any, ...]) -> list[Any]:
+    if len(items) % 2:
+        raise ValueError
+    return list(items)
+
+
+def _unpack_floats(batch: bytes) -> array[float]:
+    packed = bytearray(batch)
+    del packed[8::9]
+    floats = array("d", packed)
+    if sys.byteorder == "little":
+        floats.byteswap()
+    return floats
+
+
+_REFUSED = {
+    b"\x82": "an extension code, whose meaning is not in the file",
+    b"\x83": "an extension code, whose meaning is not in the file",
+    b"\x84": "an extension code, whose meaning is not in the file",
+    b"\x97": "out-of-band buffers, whose data is not in the file",
+}
+
+# The comments give each opcode's name in pickletools.
+_ACTIONS: dict[bytes, Callable[[_Machine], None]] = {
+    b"\x80": _Machine.protocol,  # PROTO
+    b"\x95": _Machine.skip_frame,  # FRAME
+    b"(": _Machine.mark,  # MARK
+    b"0": _Machine.pop,  # POP
+    b"1": _Machine.drop_marked,  # POP_MARK
+    b"2": lambda m: m.stack.append(m.stack[-1]),  # DUP
+    b"N": lambda m: m.stack.append(None),  # NONE
+    b"\x88": lambda m: m.stack.append(True),  # NEWTRUE
+    b"\x89": lambda m: m.stack.append(False),  # NEWFALSE
+    b"I": _Machine.decimal,  # INT
+    b"L": _Machine.decimal,  # LONG
+    b"K": lambda m: m.stack.append(m.file.read(1)[0]),  # BININT1
+    b"M": lambda m: m.stack.append(m.unsigned(2)),  # BININT2
+    b"J": lambda m: m.stack.append(int.from_bytes(m.file.read(4), "little", signed=True)),  # BININT
+    b"\x8a": lambda m: m.long(1),  # LONG1
+    b"\x8b": lambda m: m.long(4),  # LONG4
+    b"F": lambda m: m.stack.append(float(m.line())),  # FLOAT
+    b"G": _Machine.binary_float,  # BINFLOAT
+    b"S": _Machine.quoted_string,  # STRING
+    b"U": lambda m: m.python2_string(1),  # SHORT_BINSTRING
+    b"T": lambda m: m.python2_string(4),  # BINSTRING
+    b"V": lambda m: m.stack.append(m.long_line().decode("raw-unicode-escape")),  # UNICODE
+    b"\x8c": lambda m: m.text(1),  # SHORT_BINUNICODE
+    b"X": lambda m: m.text(4),  # BINUNICODE
+    b"\x8d": lambda m: m.text(8),  # BINUNICODE8
+    b"C": lambda m: m.stack.append(m.counted(1, False)),  # SHORT_BINBYTES
+    b"B": lambda m: m.stack.append(m.counted(4, False)),  # BINBYTES
+    b"\x8e": lambda m: m.stack.append(m.counted(8, False)),  # BINBYTES8
+    b"\x96": lambda m: m.stack.append(m.counted(8, False)),  # BYTEARRAY8
+    b"\x98": lambda m: None,  # READONLY_BUFFER
+    b")": lambda m: m.stack.append(()),  # EMPTY_TUPLE
+    b"\x85": lambda m: m.push_new((m.stack.pop(),)),  # TUPLE1
+    b"\x86": lambda m: m.push_new(m.top(2)),  # TUPLE2
+    b"\x87": lambda m: m.push_new(m.top(3)),  # TUPLE3
+    b"t": lambda m: m.push_new(tuple(m.since_mark())),  # TUPLE
+    b"]": lambda m: m.push_new([]),  # EMPTY_LIST
+    b"l": lambda m: m.push_new(m.since_mark()),  # LIST
+    b"}": lambda m: m.push_new(Dict([])),  # EMPTY_DICT
+    b"d": lambda m: m.push_new(Dict(_paired(m.since_mark()))),  # DICT
+    b"\x8f": lambda m: m.push_new(Set("set", [])),  # EMPTY_SET
+    b"\x91": lambda m: m.push_new(Set("frozenset", m.since_mark())),  # FROZENSET
+    b"a": lambda m: m.append(m.top(1)),  # APPEND
+    b"e": lambda m: m.append(m.since_mark()),  # APPENDS
+    b"\x90": lambda m: m.append(m.since_mark()),  # ADDITEMS
+    b"s": lambda m: m.assign(m.top(2)),  # SETITEM
+    b"u": lambda m: m.assign(m.since_mark()),  # SETITEMS
+    b"p": lambda m: m.put(int(m.line())),  # PUT
+    b"q": lambda m: m.put(m.file.read(1)[0]),  # BINPUT
+    b"r": lambda m: m.put(int.from_bytes(m.file.read(4), "little")),  # LONG_BINPUT
+    b"\x94": lambda m: m.put(len(m.memo)),  # MEMOIZE
+    b"g": lambda m: m.stack.append(m.memo[int(m.line())]),  # GET
+    b"h": lambda m: m.stack.append(m.memo[m.file.read(1)[0]]),  # BINGET
+    b"j": lambda m: m.stack.append(m.memo[m.unsigned(4)]),  # LONG_BINGET
+    b"c": lambda m: m.push_new(m.name_from_lines()),  # GLOBAL
+    b"\x93": lambda m: m.push_new(m.name(*m.top(2))),  # STACK_GLOBAL
+    b"R": lambda m: m.call(*m.top(2)),  # REDUCE
+    b"\x81": lambda m: m.call(*m.top(2)),  # NEWOBJ
+    b"\x92": lambda m: m.call(*m.top(3)),  # NEWOBJ_EX
+    b"i": lambda m: m.call(m.name_from_lines(), tuple(m.since_mark())),  # INST
+    b"o": _Machine.call_marked,  # OBJ
+    b"b": _Machine.build,  # BUILD
+    b"P": lambda m: m.persistent(m.line().decode()),  # PERSID
+    b"Q": lambda m: m.persistent(m.stack.pop()),  # BINPERSID
+}

@@ -1,0 +1,102 @@
+"""Values of the standard library that pickle writes as calls."""
+
+from __future__ import annotations
+
+import struct
+from typing import TYPE_CHECKING
+
+from trainvet.core.storage import ByteSource
+from trainvet.core.tree import Blob, Node, Symbol
+from trainvet.sources.decoded import Latin1
+from trainvet.sources.pickles.records import Call, Global
+
+if TYPE_CHECKING:
+    from trainvet.sources.pickles.convert import Converter, Rule
+
+
+def text_as_bytes(call: Call, size: int | None = None) -> ByteSource | None:
+    """Protocol 2 has no bytes, and writes them as `_codecs.encode(text, "latin1")`."""
+    match call.name, call.args:
+        case "_codecs.encode", (Blob(is_text=True) as text, "latin1" | "latin-1"):
+            return Latin1.counted(text.source) if size is None else Latin1(text.source, size)
+    return None
+
+
+def _encoded(converter: Converter, call: Call) -> Node:
+    if (source := text_as_bytes(call)) is not None:
+        return Blob(source, is_text=False)
+    match call.args:
+        case (str(text), "latin1" | "latin-1") if max(text, default="") <= "\xff":
+            converter.session.spend_opcodes(len(text) // 64)
+            return text.encode("latin-1")
+    return converter.instance(call)
+
+
+def _bytes(converter: Converter, call: Call) -> Node:
+    match call.args:
+        case ():
+            return b""
+        case (data,) if isinstance(node := converter.node(data), bytes | Blob):
+            return node
+    return _encoded(converter, call)
+
+
+def _complex(converter: Converter, call: Call) -> Node:
+    match call.args:
+        case (float(real), float(imaginary)):
+            return complex(real, imaginary)
+    return converter.instance(call)
+
+
+def _written_as_call(converter: Converter, call: Call) -> Node:
+    if len(call.args) <= 3 and all(arg is None or type(arg) is int for arg in call.args):
+        return Symbol(f"{call.name.rpartition('.')[2]}({', '.join(map(str, call.args))})")
+    return converter.instance(call)
+
+
+def _attribute(converter: Converter, call: Call) -> Node:
+    """A nested class, or an enum member by name."""
+    match call.args:
+        case (Global(name=owner), str(name)):
+            return Symbol(f"{owner}.{name}")
+    return converter.instance(call)
+
+
+def _path(converter: Converter, call: Call) -> Node:
+    parts = [part for part in call.args[:256] if isinstance(part, str)]
+    if len(parts) < len(call.args):
+        return converter.instance(call)
+    if parts and parts[0].endswith(("/", "\\")):
+        parts[:2] = ["".join(parts[:2])]
+    return ("\\" if "Windows" in call.name else "/").join(parts) or "."
+
+
+def _moment(converter: Converter, call: Call) -> Node:
+    packed = converter.node(call.args[0]) if len(call.args) == 1 else None
+    if not isinstance(packed, bytes) or len(packed) not in (4, 10):
+        return converter.instance(call)
+    year, month, day = struct.unpack_from(">HBB", packed)
+    time = " {:02}:{:02}:{:02}".format(*packed[4:7]) if len(packed) == 10 else ""
+    if microseconds := int.from_bytes(packed[7:]):
+        time += f".{microseconds:06}"
+    return Symbol(f"{year:04}-{month & 127:02}-{day:02}{time}")
+
+
+RULES: dict[str, Rule] = {
+    "_codecs.encode": _encoded,
+    "builtins.bytes": _bytes,
+    "builtins.bytearray": _bytes,
+    "builtins.complex": _complex,
+    "builtins.range": _written_as_call,
+    "builtins.slice": _written_as_call,
+    "builtins.getattr": _attribute,
+    "datetime.timedelta": _written_as_call,
+    "datetime.datetime": _moment,
+    "datetime.date": _moment,
+    **{
+        f"{module}.{purity}{system}Path": _path
+        for module in ("pathlib", "pathlib._local")
+        for purity in ("", "Pure")
+        for system in ("Posix", "Windows")
+    },
+}

@@ -1,0 +1,84 @@
+"""What a pickle's opcodes build.
+
+Besides these there are plain scalars, blobs, tuples, and lists, in which a batch of floats is
+one `array`. None of them may be hashed, compared or
+printed as a whole: a few bytes can describe a tuple too deep or too wide for any of the three.
+"""
+
+from __future__ import annotations
+
+from array import array
+from collections.abc import Iterable, Iterator
+
+from trainvet.core.errors import TrainvetError, damaged
+
+
+class Global:
+    """A name, in Python 3's spelling. It is never looked up."""
+
+    __slots__ = ("module", "name")
+
+    def __init__(self, module: str, name: str) -> None:
+        self.module = module
+        self.name = name  # with its module: `torch.nn.Linear`
+
+
+class Dict:
+    __slots__ = ("items",)
+
+    def __init__(self, items: list[object]) -> None:
+        self.items = items  # key, value, key, value
+
+
+class Set:
+    __slots__ = ("items", "type_name")
+
+    def __init__(self, type_name: str, items: list[object]) -> None:
+        self.type_name = type_name
+        self.items = items
+
+
+class Call:
+    """The result of calling something, and all that was then done to it."""
+
+    __slots__ = ("appended", "args", "assigned", "function", "keywords", "state")
+
+    def __init__(self, function: object, args: tuple[object, ...]) -> None:
+        self.function = function
+        self.args = args
+        self.keywords: Dict | None = None
+        self.state: object = None
+        self.appended: list[object] | None = None
+        self.assigned: list[object] | None = None
+
+    @property
+    def name(self) -> str:
+        return self.function.name if isinstance(self.function, Global) else ""
+
+
+class Persistent:
+    """A reference to something outside the pickle, such as a torch storage."""
+
+    __slots__ = ("id",)
+
+    def __init__(self, id: object) -> None:
+        self.id = id
+
+
+class Python2String(str):
+    """Python 2's `str`, which is text or bytes. Held as Latin-1, which keeps every byte."""
+
+    __slots__ = ()
+
+
+def malformed(what: str) -> TrainvetError:
+    return damaged(f"{what} is not pickled in a form that trainvet knows")
+
+
+def unpacked(records: Iterable[object]) -> Iterator[object]:
+    """A list's items, with its packed batches of floats spread out."""
+    for record in records:
+        if isinstance(record, array):
+            yield from record
+        else:
+            yield record

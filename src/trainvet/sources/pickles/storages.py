@@ -1,0 +1,67 @@
+"""torch's persistent ids, by which a pickle refers to a storage."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from trainvet.core.dtypes import DTYPES, DType
+from trainvet.core.storage import Storage
+from trainvet.core.tensor import Absent
+from trainvet.sources.pickles.records import Global
+from trainvet.sources.shapes import as_counts
+
+# The stem of each class name, as in torch.FloatStorage and torch.cuda.FloatTensor.
+CLASS_DTYPES = {
+    "Double": "float64",
+    "Float": "float32",
+    "Half": "float16",
+    "BFloat16": "bfloat16",
+    "Long": "int64",
+    "Int": "int32",
+    "Short": "int16",
+    "Char": "int8",
+    "Byte": "uint8",
+    "Bool": "bool",
+    "ComplexDouble": "complex128",
+    "ComplexFloat": "complex64",
+    "QInt8": "qint8",
+    "QUInt8": "quint8",
+    "QInt32": "qint32",
+    "QUInt4x2": "quint4x2",
+    "QUInt2x4": "quint2x4",
+}
+_STORAGE_DTYPES = {
+    f"{module}.{stem}Storage": DTYPES[name]
+    for stem, name in {**CLASS_DTYPES, "Untyped": "uint8", "_Untyped": "uint8"}.items()
+    for module in ("torch", "torch.cuda", "torch.storage")
+}
+
+
+class StorageId(NamedTuple):
+    key: str
+    dtype: DType
+    device: str
+    elements: int
+    window: tuple[int, ...] | None  # a legacy view of it: first element, and how many
+
+    @property
+    def size(self) -> int:
+        return self.elements * self.dtype.size
+
+
+Finder = Callable[[StorageId], Storage | Absent]
+
+
+def storage_id(identifier: object) -> StorageId | None:
+    match identifier:
+        case ("storage", Global(name=name), str(key), str(device), int(elements), *view):
+            if name not in _STORAGE_DTYPES or elements < 0:
+                return None
+            window = None
+            if view and view[0] is not None:
+                window = as_counts(view[0][1:]) if isinstance(view[0], tuple) else None
+                if window is None or len(window) != 2:
+                    return None
+            return StorageId(str(key), _STORAGE_DTYPES[name], str(device), elements, window)
+    return None

@@ -1,0 +1,320 @@
+"""torch's rebuild functions, whose arguments describe tensors."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from typing import TYPE_CHECKING, NamedTuple
+
+from trainvet.core.dtypes import DTYPES, DType
+from trainvet.core.errors import TrainvetError, damaged
+from trainvet.core.quantized import INTEGERS, Packed, Parameter, Quantized
+from trainvet.core.sparse import LAYOUTS, sparse_tensor
+from trainvet.core.storage import Storage
+from trainvet.core.strided import Strided, view
+from trainvet.core.tensor import META, UNINITIALIZED, Absent, Data, Tensor
+from trainvet.core.tree import Fields, Node, Symbol
+from trainvet.sources import torch_legacy
+from trainvet.sources.pickles.records import Call, Dict, Global, Persistent, malformed, unpacked
+from trainvet.sources.pickles.storages import CLASS_DTYPES, Finder, storage_id
+from trainvet.sources.shapes import as_counts, as_shape
+
+if TYPE_CHECKING:
+    from trainvet.sources.pickles.convert import Converter, Rule
+
+_UNKNOWN = DType("unknown", "opaque", 1, "u1")
+
+
+class _Stored(NamedTuple):
+    """A storage as a rebuild function gets it. `start` counts bytes."""
+
+    storage: Storage | Absent
+    dtype: DType
+    device: str
+    start: int
+    elements: int
+
+
+def unreadable(reason: str) -> Tensor:
+    return Tensor(_UNKNOWN, (), "cpu", Absent(reason, "unreadable"))
+
+
+def _stored(converter: Converter, record: object) -> _Stored:
+    find: Finder | None = converter.find
+    if isinstance(record, Call) and record.name == "torch.storage._load_from_bytes" and record.args:
+        # A plain pickle holds each storage as a whole legacy file.
+        try:
+            record, find = torch_legacy.parse(converter.bytes_of(record.args[0]), converter.session)
+        except TrainvetError as error:
+            raise (damaged(error.message) if error.code == "truncated" else error) from None
+    wanted = storage_id(record.id) if isinstance(record, Persistent) else None
+    if wanted is None or find is None:
+        raise malformed("a tensor's storage")
+    first, elements = wanted.window or (0, wanted.elements)
+    return _Stored(find(wanted), wanted.dtype, wanted.device, first * wanted.dtype.size, elements)
+
+
+def _view(
+    stored: _Stored,
+    dtype: DType,
+    offset: object,
+    size: object,
+    stride: object,
+    flags: object = None,
+) -> Tensor:
+    shape, steps = as_shape(size), as_counts(stride)
+    if shape is None or steps is None or type(offset) is not int or offset < 0:
+        raise malformed("a tensor's shape, stride or offset")
+    data: Data | Absent
+    if isinstance(stored.storage, Absent):
+        data = stored.storage
+    else:
+        data = view(
+            stored.storage,
+            dtype,
+            shape,
+            offset=stored.start + offset * dtype.size,
+            strides=tuple(step * dtype.size for step in steps),
+            conj=flags is not None and _is_set(flags, "conj"),
+            neg=flags is not None and _is_set(flags, "neg"),
+        )
+    return Tensor(dtype, shape, stored.device, data)
+
+
+def _is_set(flags: object, name: str) -> bool:
+    items = flags.items[:16] if isinstance(flags, Dict) else []
+    pairs = zip(items[::2], items[1::2], strict=True)
+    return any(isinstance(key, str) and key == name and value is True for key, value in pairs)
+
+
+def _dtype(record: object) -> DType:
+    name = record.name.removeprefix("torch.") if isinstance(record, Global) else ""
+    if name not in DTYPES:
+        raise malformed(f"the dtype {name}".rstrip())
+    return DTYPES[name]
+
+
+def _plain_dtype(dtype: DType) -> DType:
+    return INTEGERS[dtype.name][0] if dtype.kind == "quantized" else dtype
+
+
+def _tensor(converter: Converter, record: object) -> Tensor:
+    node = converter.node(record)
+    if not isinstance(node, Tensor):
+        raise malformed("a tensor's part")
+    return node
+
+
+def _size(record: object) -> tuple[int, ...]:
+    if isinstance(record, Call) and record.name == "torch.Size" and record.args:
+        record = record.args[0]
+    shape = as_shape(record)
+    if shape is None:
+        raise malformed("a tensor's shape")
+    return shape
+
+
+def _bare_storage(converter: Converter, record: object) -> Tensor:
+    stored = _stored(converter, record)
+    return _view(stored, _plain_dtype(stored.dtype), 0, (stored.elements,), (1,))
+
+
+def persistent(converter: Converter, record: Persistent) -> Node:
+    match record.id:
+        case ("module", Global() as module_class, *_):  # legacy files keep each class's source
+            return converter.node(module_class)
+        case ("storage", *_):
+            try:
+                return _bare_storage(converter, record)
+            except TrainvetError as error:
+                if error.code != "damaged":
+                    raise
+                return unreadable(error.message)
+    return converter.mapping(Fields("persistent id", "object"), lambda: [("id", record.id)])
+
+
+def _rebuild(converter: Converter, call: Call) -> Node:
+    args = call.args
+    if len(args) < 4:
+        raise malformed("a tensor")
+    stored = _stored(converter, args[0])
+    dtype, rest = stored.dtype, args[6:]
+    if call.name.endswith("v3"):
+        dtype, rest = _dtype(rest[0] if rest else None), rest[1:]
+    return _view(stored, _plain_dtype(dtype), args[1], args[2], args[3], rest[0] if rest else None)
+
+
+def _parameter(converter: Converter, call: Call) -> Node:
+    # Before torch 0.4, parameters and variables got their tensor through BUILD.
+    args = call.args or (call.state if isinstance(call.state, tuple) else ())
+    if not args:
+        raise malformed("a parameter")
+    node = converter.node(args[0])
+    return replace(node, is_parameter=True) if isinstance(node, Tensor) else node
+
+
+def _built_tensor(converter: Converter, call: Call) -> Node:
+    """The oldest form: an empty torch.FloatTensor, then BUILD."""
+    match call.state:
+        case (storage, offset, size, stride):
+            stored = _stored(converter, storage)
+            return _view(stored, _plain_dtype(stored.dtype), offset, size, stride)
+    return _parameter(converter, call)
+
+
+def _uninitialized(converter: Converter, call: Call) -> Node:
+    return Tensor(DTYPES["float32"], (0,), "cpu", UNINITIALIZED)
+
+
+def _quantized(converter: Converter, call: Call) -> Node:
+    match call.args:
+        case (storage, offset, size, stride, (Global(), scale, zero_point, *per_channel), *_):
+            stored = _stored(converter, storage)
+        case _:
+            raise malformed("a quantized tensor")
+    shape, axis = _size(size), per_channel[0] if per_channel else None
+    if stored.dtype.kind != "quantized" or not (
+        axis is None or (type(axis) is int and 0 <= axis < len(shape))
+    ):
+        raise malformed("a quantized tensor")
+    integer, bits = INTEGERS[stored.dtype.name]
+    if bits < 8:
+        integers = _view(stored, integer, offset, (-(-math.prod(shape) * bits // 8),), (1,)).data
+        integers = Packed(integers, shape, bits) if isinstance(integers, Data) else integers
+    else:
+        integers = _view(stored, integer, offset, size, stride).data
+    channels = 1 if axis is None else shape[axis]
+    scales, zero_points = (_numbers(converter, part, channels) for part in (scale, zero_point))
+    data = (
+        Quantized(integers, scales, zero_points, axis) if isinstance(integers, Data) else integers
+    )
+    for part in (scales, zero_points):
+        if isinstance(part, Tensor) and isinstance(part.data, Absent):
+            data = part.data
+    return Tensor(stored.dtype, shape, stored.device, data)
+
+
+def _numbers(converter: Converter, record: object, count: int) -> Parameter:
+    if isinstance(record, Call):
+        tensor = _tensor(converter, record)
+        if (
+            tensor.shape == (count,)
+            and tensor.element.kind in ("float", "int")
+            and tensor.element.values_per_element == 1
+        ):
+            return tensor
+    else:
+        listed = list(unpacked(record)) if isinstance(record, list) else [record]
+        converter.session.spend_opcodes(len(listed))
+        numbers = [
+            n for n in listed if isinstance(n, float) or (isinstance(n, int) and abs(n) < 2**63)
+        ]
+        if len(numbers) == len(listed) == count:
+            return tuple(map(float, numbers))
+    raise malformed("a quantized tensor's scale or zero point")
+
+
+def _sparse(converter: Converter, call: Call) -> Node:
+    match call.args:
+        case (Call(args=(str(name),)), tuple(parts)) if name.removeprefix("torch.") in LAYOUTS:
+            layout = name.removeprefix("torch.")
+        case _:
+            raise malformed("a sparse tensor")
+    count = 2 if layout == "sparse_coo" else 3
+    if len(parts) <= count:
+        raise malformed("a sparse tensor")
+    *indices, values = (_tensor(converter, part) for part in parts[:count])
+    return sparse_tensor(layout, _size(parts[count]), tuple(indices), values)
+
+
+def _meta(converter: Converter, call: Call) -> Node:
+    if len(call.args) < 2:
+        raise malformed("a meta tensor")
+    return Tensor(_dtype(call.args[0]), _size(call.args[1]), "meta", META)
+
+
+def _device_tensor(converter: Converter, call: Call) -> Node:
+    """Saved from a device with no storages of its own, such as XLA, by way of the CPU."""
+    match call.args:
+        case (data, dtype, str(device), *_):
+            tensor, wanted = _tensor(converter, data), _dtype(dtype)
+        case _:
+            raise malformed("a device tensor")
+    if wanted is tensor.element or isinstance(tensor.data, Absent):
+        return replace(tensor, element=wanted, device=str(device))
+    # NumPy has no bfloat16, so those values were widened to float32: the upper halves are them.
+    if (wanted.name, tensor.dtype) == ("bfloat16", "float32") and isinstance(tensor.data, Strided):
+        upper = tensor.data.offset + (0 if tensor.data.storage.big_endian else 2)
+        return Tensor(
+            wanted, tensor.shape, str(device), replace(tensor.data, dtype=wanted, offset=upper)
+        )
+    return replace(tensor, device=str(device))
+
+
+def _from_type(converter: Converter, call: Call) -> Node:
+    """A subclass, or a tensor with attributes. Attributes that hold data must not be lost."""
+    match call.args:
+        case (Global() as function, Global(name=name), tuple(args), state):
+            pass
+        case _:
+            raise malformed("a tensor subclass")
+    holder = Call(call.args[1], ())
+    holder.state = state
+    if function.name.endswith("_rebuild_wrapper_subclass"):  # its data is in its attributes
+        return converter.instance(holder)
+    inner = Call(function, args)
+    if name.startswith("torch.") or not _may_hold_tensors(state):
+        return converter.node(inner)
+    holder.assigned = ["data", inner]
+    return converter.instance(holder)
+
+
+def _may_hold_tensors(state: object) -> bool:
+    values = state.items[1::2] if isinstance(state, Dict) else [state]
+    return any(isinstance(value, Call) and "_rebuild" in value.name for value in values)
+
+
+def _device(converter: Converter, call: Call) -> Node:
+    match call.args:
+        case (str(kind),):
+            return Symbol(f"torch.device({kind})")
+        case (str(kind), int(index)):
+            return Symbol(f"torch.device({kind}:{index})")
+    return converter.instance(call)
+
+
+def _torch_size(converter: Converter, call: Call) -> Node:
+    match call.args:
+        case (tuple(lengths),):
+            return converter.sequence("torch.Size", lengths)
+    return converter.instance(call)
+
+
+RULES: dict[str, Rule] = {
+    "torch._utils._rebuild_tensor": _rebuild,
+    "torch._utils._rebuild_tensor_v2": _rebuild,
+    "torch._utils._rebuild_tensor_v3": _rebuild,
+    "torch._utils._rebuild_parameter": _parameter,
+    "torch._utils._rebuild_parameter_with_state": _parameter,
+    "torch._utils._rebuild_qtensor": _quantized,
+    "torch._utils._rebuild_sparse_tensor": _sparse,
+    "torch._utils._rebuild_meta_tensor_no_storage": _meta,
+    "torch._utils._rebuild_device_tensor_from_cpu_tensor": _device_tensor,
+    "torch._utils._rebuild_device_tensor_from_numpy": _device_tensor,
+    "torch.storage._load_from_bytes": _bare_storage,
+    "torch.nn.parameter.Parameter": _parameter,
+    "torch.autograd.variable.Variable": _parameter,
+    "torch.nn.parameter.UninitializedParameter": _uninitialized,
+    "torch.nn.parameter.UninitializedBuffer": _uninitialized,
+    "torch.device": _device,
+    "torch.Size": _torch_size,
+    "torch.Tensor": _built_tensor,
+    **{
+        f"{m}.{stem}Tensor": _built_tensor for stem in CLASS_DTYPES for m in ("torch", "torch.cuda")
+    },
+    **{
+        f"torch.{module}._rebuild_from_type{version}": _from_type
+        for module in ("_tensor", "tensor")
+        for version in ("", "_v2")
+    },
+}

@@ -1,0 +1,64 @@
+"""What torch.save wrote before torch 1.6, and what a plain pickle still wraps each storage in.
+
+Five pickles (magic, version, system, the object, storage keys), then for each key an element
+count and the bytes, always little-endian. Only the object's pickle gives the element sizes.
+"""
+
+from __future__ import annotations
+
+from trainvet.core.errors import damaged
+from trainvet.core.storage import ByteSource, Storage, Window
+from trainvet.core.tensor import Absent
+from trainvet.core.tree import Document
+from trainvet.sources.pickles.machine import Session
+from trainvet.sources.pickles.storages import Finder, StorageId, storage_id
+
+_COUNT_BYTES = 8
+
+
+def read(file: ByteSource) -> Document:
+    from trainvet.sources.pickles.convert import Converter
+
+    session = Session()
+    value, find = parse(file, session)
+    converter = Converter(session, find)
+    return Document(
+        converter.tree(value),
+        "torch legacy",
+        pickle=converter.facts(is_torch_file=True),
+        no_checksums="the legacy torch format has none",
+    )
+
+
+def parse(file: ByteSource, session: Session) -> tuple[object, Finder]:
+    """The object as inert records, and the way to its storages."""
+    position = 0
+    for _ in range(3):
+        position = session.load(file, position).end
+    main = session.load(file, position)
+    keys = session.load(file, main.end)
+    if not isinstance(keys.value, list) or not all(isinstance(key, str) for key in keys.value):
+        raise damaged("its list of storages is not a list of names")
+    declared = {wanted.key: wanted for wanted in map(storage_id, main.persistent_ids) if wanted}
+    storages: dict[str, Storage | Absent] = {}
+    position = keys.end
+    for key in keys.value:
+        if key not in declared:
+            raise damaged(f"it stores {key!r}, which no tensor uses")
+        storages[key] = _storage_at(file, position, declared[key])
+        position += _COUNT_BYTES + declared[key].size
+
+    def find(wanted: StorageId) -> Storage | Absent:
+        return storages.get(wanted.key, Absent("its storage is not in the file", "truncated"))
+
+    return main.value, find
+
+
+def _storage_at(file: ByteSource, position: int, wanted: StorageId) -> Storage | Absent:
+    start = position + _COUNT_BYTES
+    if start + wanted.size > file.size:
+        return Absent("the file ends before its data does", "truncated")
+    count = int.from_bytes(file.read(position, _COUNT_BYTES), "little")
+    if count != wanted.elements:
+        return Absent(f"its storage has {count:,} elements, not {wanted.elements:,}", "unreadable")
+    return Storage(Window(file, start, wanted.size))

@@ -1,0 +1,1 @@
+"""One-pass statistics over tensors, with their checksums verified in the same pass."""

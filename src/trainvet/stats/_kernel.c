@@ -1,0 +1,311 @@
+/* One-pass statistics over a buffer of numbers. reference.py is the same thing in NumPy.
+ *
+ * The buffer is taken in blocks that fit the first-level cache. A block's least and greatest
+ * bit patterns show whether it holds NaN or Inf; only then are its finite values copied out.
+ * Sums are taken in float64 around the block's minimum, so cancellation is bounded by the
+ * block's length whatever the data. Blocks are merged as in summary.py, which has the formulas.
+ *
+ * Build without -ffast-math. Sums are kept in explicit lanes, so that the compiler may
+ * vectorise them without reordering anything.
+ */
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+#include <math.h>
+#include <stdint.h>
+#include <string.h>
+
+#define BLOCK 8192  /* elements; below 2^16, so that 16-bit counters cannot wrap */
+#define LANES 32
+#define GROUP 64    /* elements tested together for NaN and Inf */
+#define SAMPLE 2048 /* as SAMPLE_SIZE in summary.py */
+#define MAX_BINS 256
+
+typedef struct {
+    int64_t count;
+    double min, max;
+    double origin;     /* one of the values */
+    double offset, m2; /* mean - origin, and squared deviations, in units of 2^exponent_of() */
+} Moments;
+
+typedef struct {
+    Moments finite;
+    int64_t nan, inf, negative_inf, zeros;
+    int64_t level; /* the sample keeps one in 2^level finite values */
+    int64_t next;  /* the finite value that it takes next */
+    int64_t sampled;
+    double sample[SAMPLE];
+} State;
+
+static int exponent_of(double min, double max) {
+    double largest = -min > max ? -min : max;
+    int exponent = -1000;
+    if (largest != 0) frexp(largest, &exponent);
+    return exponent < -1000 ? -1000 : exponent;
+}
+
+static void merge(Moments *a, const Moments *b) {
+    if (a->count == 0) {
+        *a = *b;
+        return;
+    }
+    double min = a->min < b->min ? a->min : b->min, max = a->max > b->max ? a->max : b->max;
+    int exponent = exponent_of(min, max);
+    double unit = ldexp(1, -exponent);
+    double from_a = ldexp(1, exponent_of(a->min, a->max) - exponent);
+    double from_b = ldexp(1, exponent_of(b->min, b->max) - exponent);
+    double delta = (b->origin * unit - a->origin * unit) + (b->offset * from_b - a->offset * from_a);
+    double share = (double)b->count / (double)(a->count + b->count);
+    a->m2 = a->m2 * from_a * from_a + b->m2 * from_b * from_b + delta * delta * a->count * share;
+    a->offset = a->offset * from_a + delta * share;
+    a->count += b->count;
+    a->min = min;
+    a->max = max;
+}
+
+/* `sum` and `squares` are of (x - origin), already in the block's units. */
+static void add_block(State *state, int n, double min, double max, double origin, double sum,
+                      double squares) {
+    double m2 = (squares * n - sum * sum) / n;
+    Moments block = {n, min, max, origin, sum / n, m2 > 0 ? m2 : 0};
+    merge(&state->finite, &block);
+}
+
+/* Each slot of 2^level values gives one, from a scrambled place: a fixed place would see only
+ * one channel of an interleaved image. */
+static void keep_sample(State *state, double value) {
+    state->sample[state->sampled++] = value;
+    if (state->sampled == SAMPLE) {
+        for (int i = 0; i < SAMPLE / 2; i++)
+            state->sample[i] = state->sample[2 * i + ((uint32_t)i * 2654435761u >> 31)];
+        state->sampled = SAMPLE / 2;
+        state->level++;
+    }
+    uint64_t scrambled = (uint64_t)state->sampled * 0x9E3779B97F4A7C15u;
+    state->next = (state->sampled << state->level) + (int64_t)(scrambled >> 1 >> (63 - state->level));
+}
+
+static inline float float_from_bits(uint32_t bits) {
+    float value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+static inline double double_from_bits(uint64_t bits) {
+    double value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+/* For finite values. Goes through an integer rather than a subnormal float, which a process
+ * that flushes subnormals would read as zero. */
+static inline float half_from_bits(uint16_t bits) {
+    uint32_t exponent = bits >> 10 & 31, normal = exponent != 0;
+    uint32_t scale = (uint32_t)(bits & 0x8000) << 16 | (exponent - normal + 103) << 23;
+    return (float)(int32_t)((bits & 1023) | normal << 10) * float_from_bits(scale);
+}
+
+typedef void (*Scan)(State *state, const void *block, int n);
+enum { F64, F32, F16, BF16, I8, I16, I32, I64, U8, U16, U32, U64, TRUTH, KINDS };
+static const char *const KIND_NAMES[KINDS] = {
+    "float64", "float32", "float16", "bfloat16", "int8",   "int16", "int32",
+    "int64",   "uint8",   "uint16",  "uint32",   "uint64", "bool"};
+static const int KIND_SIZES[KINDS] = {8, 4, 2, 2, 1, 2, 4, 8, 1, 2, 4, 8, 1};
+
+#define NAME(name) name##_baseline
+#define TARGET
+#include "_loops.h"
+
+#if defined(__x86_64__) && defined(__GNUC__)
+#define HAS_X86_LOOPS
+#include <immintrin.h>
+
+#define NAME(name) name##_avx2
+#define TARGET __attribute__((target("avx2,fma,f16c")))
+#define VECTOR_BITS 256
+#include "_loops.h"
+
+#define NAME(name) name##_avx512
+#define TARGET __attribute__((target("avx512f,avx512bw,avx512dq,avx512vl,fma,f16c")))
+#define VECTOR_BITS 512
+#include "_loops.h"
+#endif
+
+static struct {
+    const char *name;
+    const Scan *scans;
+} instruction_sets[3] = {{"baseline", scans_baseline}};
+static int instruction_set_count = 1;
+
+static void find_instruction_sets(void) {
+#ifdef HAS_X86_LOOPS
+    __builtin_cpu_init();
+    /* Every processor with AVX2 and FMA has F16C, which older compilers cannot ask about. */
+    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return;
+    instruction_sets[1].name = "avx2";
+    instruction_sets[1].scans = scans_avx2;
+    instruction_set_count = 2;
+    if (!__builtin_cpu_supports("avx512bw") || !__builtin_cpu_supports("avx512dq") ||
+        !__builtin_cpu_supports("avx512vl"))
+        return;
+    instruction_sets[2].name = "avx512";
+    instruction_sets[2].scans = scans_avx512;
+    instruction_set_count = 3;
+#endif
+}
+
+static void scan_buffer(State *state, const char *data, Py_ssize_t count, int kind,
+                        const Scan *scans) {
+    uint64_t aligned[BLOCK];
+    int size = KIND_SIZES[kind];
+    for (Py_ssize_t done = 0; done < count; done += BLOCK) {
+        int n = count - done < BLOCK ? (int)(count - done) : BLOCK;
+        const void *block = data + done * size;
+        if ((uintptr_t)block % size) block = memcpy(aligned, block, (size_t)n * size);
+        scans[kind](state, block, n);
+    }
+}
+
+static void scan_coded_bytes(State *state, const uint8_t *data, Py_ssize_t count,
+                             const char *table_bytes, const Scan *scans) {
+    uint32_t table[256], decoded[BLOCK];
+    memcpy(table, table_bytes, sizeof table);
+    for (Py_ssize_t done = 0; done < count; done += BLOCK) {
+        int n = count - done < BLOCK ? (int)(count - done) : BLOCK;
+        for (int i = 0; i < n; i++) decoded[i] = table[data[done + i]];
+        scans[F32](state, decoded, n);
+    }
+}
+
+/* ---- Python interface ---- */
+
+typedef struct {
+    PyObject_HEAD
+    const Scan *scans;
+    int kind;
+    int has_table, busy;
+    char table[256 * sizeof(float)];
+    State state;
+} Accumulator;
+
+static int accumulator_init(PyObject *object, PyObject *args, PyObject *keywords) {
+    Accumulator *self = (Accumulator *)object;
+    const char *kind, *table, *wanted = NULL;
+    Py_ssize_t table_size;
+    (void)keywords;
+    if (!PyArg_ParseTuple(args, "sy#|z", &kind, &table, &table_size, &wanted)) return -1;
+    int set = instruction_set_count - 1, index = 0;
+    while (wanted && set >= 0 && strcmp(wanted, instruction_sets[set].name)) set--;
+    while (index < KINDS && strcmp(kind, KIND_NAMES[index])) index++;
+    int coded = table_size == sizeof self->table;
+    if (self->scans || set < 0 || (!coded && (index == KINDS || table_size))) {
+        PyErr_Format(PyExc_ValueError, "no loop for %s with this table and instruction set", kind);
+        return -1;
+    }
+    memcpy(self->table, table, (size_t)table_size);
+    self->has_table = coded;
+    self->kind = coded ? U8 : index;
+    self->scans = instruction_sets[set].scans;
+    return 0;
+}
+
+static int is_ready(const Accumulator *self) {
+    if (self->scans && !self->busy) return 1;
+    PyErr_SetString(PyExc_RuntimeError, "the accumulator is not set up, or another thread has it");
+    return 0;
+}
+
+static PyObject *accumulator_update(PyObject *object, PyObject *buffer) {
+    Accumulator *self = (Accumulator *)object;
+    Py_buffer view;
+    if (!is_ready(self) || PyObject_GetBuffer(buffer, &view, PyBUF_SIMPLE) < 0) return NULL;
+    if (view.len % KIND_SIZES[self->kind]) {
+        PyBuffer_Release(&view);
+        PyErr_SetString(PyExc_ValueError, "the buffer does not hold a whole number of elements");
+        return NULL;
+    }
+    self->busy = 1;
+    Py_BEGIN_ALLOW_THREADS
+    if (self->has_table)
+        scan_coded_bytes(&self->state, view.buf, view.len, self->table, self->scans);
+    else
+        scan_buffer(&self->state, view.buf, view.len / KIND_SIZES[self->kind], self->kind,
+                    self->scans);
+    Py_END_ALLOW_THREADS
+    self->busy = 0;
+    PyBuffer_Release(&view);
+    Py_RETURN_NONE;
+}
+
+static PyObject *accumulator_result(PyObject *object, PyObject *unused) {
+    Accumulator *self = (Accumulator *)object;
+    const State *s = &self->state;
+    const Moments *m = &s->finite;
+    (void)unused;
+    if (!is_ready(self)) return NULL;
+    return Py_BuildValue("LLLLLdddddy#L", (long long)m->count, (long long)s->nan, (long long)s->inf,
+                         (long long)s->negative_inf, (long long)s->zeros, m->min, m->max, m->origin,
+                         m->offset, m->m2, (const char *)s->sample,
+                         (Py_ssize_t)(s->sampled * sizeof(double)), (long long)s->level);
+}
+
+static PyObject *histogram(PyObject *module, PyObject *args) {
+    const char *sample;
+    Py_ssize_t size;
+    double min, max;
+    int bins;
+    long counts[MAX_BINS] = {0};
+    (void)module;
+    if (!PyArg_ParseTuple(args, "y#ddi", &sample, &size, &min, &max, &bins)) return NULL;
+    if (bins < 1 || bins > MAX_BINS || !(min < max)) {
+        PyErr_SetString(PyExc_ValueError, "a histogram needs 1 to 256 bins and min < max");
+        return NULL;
+    }
+    double unit = ldexp(1, -exponent_of(min, max)), width = max * unit - min * unit;
+    for (Py_ssize_t i = 0; i < size / (Py_ssize_t)sizeof(double); i++) {
+        double value;
+        memcpy(&value, sample + i * sizeof value, sizeof value);
+        double place = (value * unit - min * unit) / width * bins;
+        counts[place >= bins ? bins - 1 : place > 0 ? (int)place : 0]++;
+    }
+    PyObject *result = PyTuple_New(bins);
+    for (int i = 0; result && i < bins; i++) {
+        PyObject *count = PyLong_FromLong(counts[i]);
+        if (!count || PyTuple_SetItem(result, i, count) < 0) Py_CLEAR(result);
+    }
+    return result;
+}
+
+static PyObject *supported(PyObject *module, PyObject *unused) {
+    PyObject *names = PyTuple_New(instruction_set_count);
+    (void)module, (void)unused;
+    for (int i = 0; names && i < instruction_set_count; i++) {
+        PyObject *name = PyUnicode_FromString(instruction_sets[i].name);
+        if (!name || PyTuple_SetItem(names, i, name) < 0) Py_CLEAR(names);
+    }
+    return names;
+}
+
+static PyMethodDef accumulator_methods[] = {
+    {"update", accumulator_update, METH_O, "Add the numbers in a contiguous buffer."},
+    {"result", accumulator_result, METH_NOARGS, "The fields of a Summary."},
+    {NULL, NULL, 0, NULL}};
+static PyType_Slot accumulator_slots[] = {
+    {Py_tp_init, accumulator_init}, {Py_tp_methods, accumulator_methods}, {0, NULL}};
+static PyType_Spec accumulator_spec = {"trainvet.stats._kernel.Accumulator", sizeof(Accumulator), 0,
+                                       Py_TPFLAGS_DEFAULT, accumulator_slots};
+
+static PyMethodDef functions[] = {
+    {"histogram", histogram, METH_VARARGS, "Count packed float64 values into equal bins."},
+    {"instruction_sets", supported, METH_NOARGS, "Those that this processor runs, best last."},
+    {NULL, NULL, 0, NULL}};
+static PyModuleDef definition = {
+    .m_base = PyModuleDef_HEAD_INIT, .m_name = "_kernel", .m_size = -1, .m_methods = functions};
+
+PyMODINIT_FUNC PyInit__kernel(void) {
+    find_instruction_sets();
+    PyObject *module = PyModule_Create(&definition);
+    PyObject *type = module ? PyType_FromSpec(&accumulator_spec) : NULL;
+    if (!type || PyModule_AddObjectRef(module, "Accumulator", type) < 0) Py_CLEAR(module);
+    Py_XDECREF(type);
+    return module;
+}

@@ -1,0 +1,74 @@
+"""The choice between the C kernel and its NumPy twin, and the way in for NumPy arrays."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from typing import TYPE_CHECKING, Any
+
+from trainvet.core.dtypes import DTYPES, DType, byte_table, widen
+from trainvet.stats.summary import Summary
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+    from typing_extensions import Buffer
+
+try:
+    _backend = importlib.import_module("trainvet.stats._kernel")
+    DESCRIPTION = f"C kernel, {_backend.instruction_sets()[-1]}"
+except ImportError:
+    _backend = importlib.import_module("trainvet.stats.reference")
+    DESCRIPTION = "NumPy kernel: the faster C kernel was not built"
+
+_DIRECT = frozenset(
+    name
+    for name, dtype in DTYPES.items()
+    if dtype.kind in ("float", "int", "bool") and dtype.values_per_element == 1
+)
+
+
+def reads_directly(dtype: DType) -> bool:
+    """Whether the kernel takes this dtype's stored bytes as they are."""
+    return dtype.name in _DIRECT
+
+
+class Accumulator:
+    """Takes the values of one dtype, in as many parts as there are."""
+
+    __slots__ = ("_dtype", "_inner")
+
+    def __init__(self, dtype: DType) -> None:
+        self._dtype = dtype
+        kind = dtype.name if reads_directly(dtype) else "float64"
+        self._inner = _backend.Accumulator(kind, byte_table(kind))
+
+    def add_bytes(self, buffer: Buffer) -> None:
+        self._inner.update(buffer)
+
+    def add_array(self, carrier: NDArray[Any]) -> None:
+        flat = carrier.ravel("K")
+        if not reads_directly(self._dtype):
+            flat = magnitudes(widen(self._dtype, flat)).reshape(-1)
+        self._inner.update(flat.view("u1"))
+
+    def summary(self) -> Summary:
+        return Summary(*self._inner.result())
+
+
+def magnitudes(values: NDArray[Any]) -> NDArray[Any]:
+    """Real values as they are. A complex value is NaN or Inf only if one of its parts is."""
+    import numpy as np
+
+    if values.dtype.kind != "c":
+        return values
+    with np.errstate(over="ignore", invalid="ignore"):
+        finite = np.minimum(np.abs(values), sys.float_info.max)
+    return np.where(np.isnan(values), np.nan, np.where(np.isinf(values), np.inf, finite))
+
+
+def histogram(summary: Summary, bins: int) -> tuple[int, ...] | None:
+    """Counts of the sample in equal bins from min to max; None where all values are the same."""
+    if not summary.min < summary.max:
+        return None
+    counts: tuple[int, ...] = _backend.histogram(summary.sample, summary.min, summary.max, bins)
+    return counts

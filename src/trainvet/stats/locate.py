@@ -1,0 +1,73 @@
+"""A second look at the few values that a report names: the first NaN, a tiny tensor's all."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Literal
+
+from trainvet.core import boxes
+from trainvet.core.dtypes import decode
+from trainvet.core.sparse import Sparse
+from trainvet.core.tensor import Tensor
+from trainvet.core.tree import Scalar, Symbol
+from trainvet.stats.kernel import magnitudes
+from trainvet.stats.pieces import ELEMENTS_PER_ARRAY, Plan
+from trainvet.stats.summary import Summary
+
+TINY = 8  # elements
+_MOST_BYTES_PER_SHOWN_ELEMENT = 1024
+
+
+def first_index(
+    plan: Plan, suspects: Iterable[boxes.Box], what: Literal["nan", "inf"]
+) -> tuple[int, ...] | None:
+    """The first NaN or Inf in row-major order, whatever the order of storage."""
+    import numpy as np
+
+    test = np.isnan if what == "nan" else np.isinf
+    if isinstance(plan.data, Sparse):
+        hits = (positions[test(magnitudes(values))] for positions, values in plan.data.entries())
+        position = min((int(hit.min()) for hit in hits if hit.size), default=None)
+        return None if position is None else boxes.unravel(position, plan.tensor.shape)
+    best: tuple[int, ...] | None = None
+    for suspect in sorted(suspects, key=boxes.corner):
+        for box in boxes.split(suspect, ELEMENTS_PER_ARRAY, plan.data.order):
+            # Nothing in a box comes before its corner, and later corners only rise.
+            if best is not None and boxes.corner(box) >= best:
+                break
+            hit = test(magnitudes(decode(plan.tensor.element, plan.data.read(box))))
+            if hit.any():
+                inside = boxes.unravel(int(hit.argmax()), hit.shape)
+                index = tuple(axis[step] for axis, step in zip(box, inside, strict=True))
+                best = index if best is None else min(best, index)
+    return best
+
+
+def tiny_values(tensor: Tensor, summary: Summary | None) -> tuple[Scalar, ...] | None:
+    """All the values of a tiny tensor, in row-major order."""
+    dtype = tensor.element
+    if tensor.size > TINY or dtype.size > _MOST_BYTES_PER_SHOWN_ELEMENT:
+        return None
+    if summary is not None and _sample_is_the_tensor(tensor, summary):
+        kind = bool if dtype.kind == "bool" else int if dtype.kind == "int" else float
+        return tuple(map(kind, memoryview(summary.sample).cast("d")))
+    values = decode(dtype, tensor.read()).reshape(-1)
+    if values.dtype.kind == "U":
+        codes = values.view("u4")  # Python has no text for a code point out of range
+        return tuple(values.tolist()) if codes.max(initial=0) <= 0x10FFFF else None
+    if values.dtype.kind in "biufcS":
+        return tuple(values.tolist())
+    return tuple(Symbol(str(value)) for value in values)
+
+
+def _sample_is_the_tensor(tensor: Tensor, summary: Summary) -> bool:
+    """True for most tiny tensors, which then need neither NumPy nor a second read."""
+    order = getattr(tensor.data, "order", None) or ()
+    return (
+        len(summary.sample) == 8 * tensor.size
+        and tensor.layout == "strided"
+        and tensor.element.kind != "complex"
+        and tensor.element.values_per_element == 1
+        and list(order) == sorted(order, reverse=True)
+        and (tensor.element.kind != "int" or max(-summary.min, summary.max) < 2**53)
+    )

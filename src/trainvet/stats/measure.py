@@ -1,0 +1,161 @@
+"""Measuring a set of tensors: each distinct one is read once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import chain
+
+from trainvet.core import boxes, limits
+from trainvet.core.errors import TrainvetError
+from trainvet.core.storage import Storage
+from trainvet.core.strided import Strided
+from trainvet.core.tensor import Absent, Data, Tensor
+from trainvet.core.tree import Scalar
+from trainvet.stats import executor, kernel, locate
+from trainvet.stats.checksums import Checksums
+from trainvet.stats.pieces import Outcome, Piece, Plan, as_absent, checksum_pieces, pieces_of
+from trainvet.stats.summary import Summary
+
+BINS = 8
+_WORK_ALWAYS_ALLOWED = 1 << 30  # bytes
+_SKIPPED_BYTES_PER_BYTE_OF_WORK = 64
+
+Progress = Callable[[int, int], None]  # bytes done, bytes in all
+
+
+@dataclass(slots=True)
+class Measurement:
+    """What is known of one tensor's values: a summary, or why there is none."""
+
+    summary: Summary | None = None
+    absent: Absent | None = None
+    histogram: tuple[int, ...] | None = None
+    is_sampled: bool = False
+    values: tuple[Scalar, ...] | None = None
+    first_nan: tuple[int, ...] | None = None
+    first_inf: tuple[int, ...] | None = None
+
+
+@dataclass(slots=True)
+class Measurements:
+    of_tensors: list[Measurement]  # in the order given; shared data shares its measurement
+    checksums: dict[Storage, bool] = field(default_factory=dict)
+
+
+def measure(
+    tensors: Sequence[Tensor], records: Iterable[Storage] = (), progress: Progress | None = None
+) -> Measurements:
+    """Statistics of `tensors`, and the checksums of their storages and of `records`."""
+    distinct: dict[Hashable, Measurement] = {}
+    in_order = []
+    plans: dict[Plan, Measurement] = {}
+    storages = dict.fromkeys(records)
+    for tensor in tensors:
+        fresh = Measurement()
+        in_order.append(distinct.setdefault(tensor.identity, fresh))
+        if in_order[-1] is not fresh:
+            continue
+        if isinstance(tensor.data, Absent):
+            fresh.absent = tensor.data
+            continue
+        storages.update(dict.fromkeys(tensor.data.storages))
+        if plan := _plan(tensor, tensor.data, fresh):
+            plans[plan] = fresh
+    _check_work(plans, storages)
+
+    checksums = Checksums(storages, plans)
+    total = sum(plan.cost for plan in plans) + sum(gap.size for gap in checksums.gaps)
+    pieces = chain(chain.from_iterable(map(pieces_of, plans)), checksum_pieces(checksums.gaps))
+    done = 0
+    current: _Tally | None = None
+    for piece, outcome in executor.run(pieces, total):
+        if piece.run:
+            checksums.record(piece.run, outcome)
+        if current and current.plan is not piece.plan:
+            current.finish(plans[current.plan])
+            current = None
+        if piece.plan:
+            current = current or _Tally(piece.plan)
+            current.add(piece, outcome)
+        done += piece.cost
+        if progress:
+            progress(done, total)
+    if current:
+        current.finish(plans[current.plan])
+    return Measurements(in_order, checksums.verdicts())
+
+
+def _plan(tensor: Tensor, data: Data, measurement: Measurement) -> Plan | None:
+    """A plan to read the tensor, or None after settling one that has no numbers to read."""
+    if not tensor.element.is_numeric:
+        measurement.absent = Absent(f"{tensor.dtype} has no numeric meaning")
+        try:
+            measurement.values = locate.tiny_values(tensor, None)
+        except TrainvetError as error:
+            measurement.absent = as_absent(error)
+    elif tensor.size == 0:
+        measurement.summary, measurement.values = Summary(), ()
+    else:
+        return Plan.of(tensor, data)
+    return None
+
+
+def _check_work(plans: Iterable[Plan], storages: Iterable[Storage]) -> None:
+    """Overlapping views let a few stored bytes stand for any amount of work."""
+    work = 0
+    for plan in plans:
+        if plan.data.storages:
+            work += plan.cost
+        if plan.run is None and isinstance(plan.data, Strided):
+            work += plan.data.extent_of(plan.box) // _SKIPPED_BYTES_PER_BYTE_OF_WORK
+    stored = sum(storage.source.size for storage in storages)
+    allowed = limits.WORK.value * (stored + _WORK_ALWAYS_ALLOWED // limits.WORK.default)
+    if work > allowed:
+        raise limits.WORK.exceeded()
+
+
+class _Tally:
+    """The outcomes of one tensor's pieces, which arrive together and in order."""
+
+    __slots__ = ("failure", "plan", "summary", "with_inf", "with_nan")
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self.summary: Summary | None = None
+        self.failure: Absent | None = None
+        self.with_nan: list[boxes.Box] = []
+        self.with_inf: list[boxes.Box] = []
+
+    def add(self, piece: Piece, outcome: Outcome) -> None:
+        part = outcome.summary
+        if part is None:
+            self.failure = self.failure or outcome.failure
+            return
+        self.summary = self.summary.merge(part) if self.summary else part
+        if part.nan:
+            self.with_nan.append(piece.box)
+        if part.inf:
+            self.with_inf.append(piece.box)
+
+    def finish(self, into: Measurement) -> None:
+        summary, plan = self.summary, self.plan
+        if self.failure or summary is None:
+            into.absent = self.failure
+            return
+        try:
+            into.values = locate.tiny_values(plan.tensor, summary)
+            if summary.nan:
+                into.first_nan = locate.first_index(plan, self.with_nan, "nan")
+            if summary.inf:
+                into.first_inf = locate.first_index(plan, self.with_inf, "inf")
+        except TrainvetError as error:
+            into.absent = as_absent(error)
+            return
+        into.histogram = kernel.histogram(summary, BINS)
+        into.is_sampled = summary.level > 0
+        if into.histogram and plan.repeats > 1:
+            into.histogram = tuple(count * plan.repeats for count in into.histogram)
+        # A sample for each of many tensors would be most of the memory.
+        summary = summary._replace(sample=b"")
+        into.summary = summary if plan.repeats == 1 else summary.repeated(plan.repeats)

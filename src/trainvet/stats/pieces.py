@@ -1,0 +1,160 @@
+"""Cutting the work into pieces, and doing one.
+
+The cuts depend on the tensors alone, so the results are the same on any number of threads.
+"""
+
+from __future__ import annotations
+
+import mmap
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from zlib_ng import zlib_ng
+
+from trainvet.core import boxes
+from trainvet.core.dtypes import DTYPES
+from trainvet.core.errors import TrainvetError
+from trainvet.core.sparse import Sparse
+from trainvet.core.storage import Storage
+from trainvet.core.strided import Strided
+from trainvet.core.tensor import Absent, Data, Tensor
+from trainvet.stats.kernel import Accumulator, reads_directly
+from trainvet.stats.summary import Summary
+
+BYTES_PER_PIECE = 16 << 20
+ELEMENTS_PER_ARRAY = 1 << 18
+_ELEMENTS_PER_DEVICE_COPY = 1 << 21
+_BYTES_PER_READ = 1 << 20  # read, checksummed and summarised while it is still in the cache
+
+_thread = threading.local()
+
+
+class Run(NamedTuple):
+    """A range of stored bytes."""
+
+    storage: Storage
+    start: int
+    size: int
+
+
+@dataclass(slots=True, eq=False)
+class Plan:
+    """How one tensor is read. `box` leaves out its repeats: stride 0 gives `repeats` copies."""
+
+    tensor: Tensor
+    data: Data
+    box: boxes.Box
+    repeats: int
+    run: Run | None  # where the kernel can take the stored bytes as they are
+    takes_checksum: bool = False
+
+    @classmethod
+    def of(cls, tensor: Tensor, data: Data) -> Plan:
+        box, repeats, order = boxes.whole(tensor.shape), 1, data.order
+        if order is not None and 0 in order:
+            box = tuple(
+                axis if stride else axis[:1] for axis, stride in zip(box, order, strict=True)
+            )
+            repeats = tensor.size // boxes.size_of(box)
+        run = None
+        is_direct = isinstance(data, Strided) and data.is_verbatim and data.is_dense(box)
+        if isinstance(data, Strided) and is_direct and reads_directly(tensor.element):
+            run = Run(data.storage, data.offset, boxes.size_of(box) * data.dtype.size)
+        return cls(tensor, data, box, repeats, run)
+
+    @property
+    def cost(self) -> int:
+        """The bytes that it handles."""
+        if isinstance(self.data, Sparse):
+            return sum(t.size * t.element.size for t in (*self.data.indices, self.data.values))
+        return boxes.size_of(self.box) * self.tensor.element.size
+
+
+class Piece(NamedTuple):
+    """Part of a tensor, or with no plan, bytes that are read for their checksum alone."""
+
+    plan: Plan | None
+    box: boxes.Box
+    run: Run | None
+    cost: int
+
+
+class Outcome(NamedTuple):
+    summary: Summary | None = None
+    crc: int | None = None
+    failure: Absent | None = None
+
+
+def pieces_of(plan: Plan) -> Iterator[Piece]:
+    data, item = plan.data, plan.tensor.element.size
+    if isinstance(data, Sparse) or (plan.run and plan.run.size <= BYTES_PER_PIECE):
+        yield Piece(plan, plan.box, plan.run, plan.run.size if plan.run else plan.cost)
+    elif plan.run and isinstance(data, Strided):
+        for box in boxes.split(plan.box, BYTES_PER_PIECE // item, data.order):
+            size = boxes.size_of(box) * item
+            yield Piece(plan, box, Run(data.storage, data.start_of(box), size), size)
+    else:
+        most = ELEMENTS_PER_ARRAY if data.is_thread_safe else _ELEMENTS_PER_DEVICE_COPY
+        for box in boxes.split(plan.box, most, data.order):
+            yield Piece(plan, box, None, boxes.size_of(box) * item)
+
+
+def checksum_pieces(runs: Iterable[Run]) -> Iterator[Piece]:
+    for storage, start, size in runs:
+        for offset in range(start, start + size, BYTES_PER_PIECE):
+            part = min(BYTES_PER_PIECE, start + size - offset)
+            yield Piece(None, (), Run(storage, offset, part), part)
+
+
+def do_all(pieces: Sequence[Piece]) -> list[Outcome]:
+    return [_do(piece) for piece in pieces]
+
+
+def _do(piece: Piece) -> Outcome:
+    try:
+        if piece.run is not None:
+            return _read_run(piece.run, piece.plan)
+        return Outcome(_summarize(piece.plan, piece.box) if piece.plan else None)
+    except TrainvetError as error:
+        return Outcome(failure=as_absent(error))
+
+
+def as_absent(error: TrainvetError) -> Absent:
+    """One tensor's failure spares the rest, unless it puts the whole result in doubt."""
+    if error.code in ("changed", "limit", "usage"):
+        raise error
+    return Absent(error.message, "truncated" if error.code == "truncated" else "unreadable")
+
+
+def _read_run(run: Run, plan: Plan | None) -> Outcome:
+    if not hasattr(_thread, "buffer"):
+        # A mapping is page-aligned, which vector loads like; a bytearray is not.
+        _thread.buffer = memoryview(mmap.mmap(-1, _BYTES_PER_READ, access=mmap.ACCESS_COPY))
+    accumulator = plan and Accumulator(plan.tensor.element)
+    crc = 0 if plan is None or plan.takes_checksum else None
+    end = run.start + run.size
+    for offset in range(run.start, end, _BYTES_PER_READ):
+        block = _thread.buffer[: min(_BYTES_PER_READ, end - offset)]
+        run.storage.source.read_into(block, offset)
+        if crc is not None:
+            crc = zlib_ng.crc32(block, crc)
+        if accumulator:
+            accumulator.add_bytes(block)
+    return Outcome(accumulator.summary() if accumulator else None, crc)
+
+
+def _summarize(plan: Plan, box: boxes.Box) -> Summary:
+    if not isinstance(plan.data, Sparse):
+        accumulator = Accumulator(plan.tensor.element)
+        accumulator.add_array(plan.data.read(box))
+        return accumulator.summary()
+    accumulator = Accumulator(
+        DTYPES["complex128" if plan.tensor.element.kind == "complex" else "float64"]
+    )
+    implicit = plan.tensor.size
+    for positions, values in plan.data.entries():
+        accumulator.add_array(values)
+        implicit -= len(positions)
+    return accumulator.summary().merge(Summary.of_zeros(implicit))

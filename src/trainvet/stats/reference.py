@@ -1,0 +1,77 @@
+"""The kernel in NumPy. It runs where the C was not built, and the C is tested against it."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from trainvet.core.dtypes import DTYPES, widen
+from trainvet.stats.summary import SAMPLE_SIZE, Summary, exponent_of
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+    from typing_extensions import Buffer
+
+_BLOCK = 1 << 15  # elements; their float64 copies stay in the cache
+
+
+class Accumulator:
+    def __init__(self, kind: str, table: bytes = b"") -> None:
+        self._dtype = DTYPES[kind]
+        self._summary = Summary()
+
+    def update(self, buffer: Buffer) -> None:
+        is_bool = self._dtype.kind == "bool"
+        carrier = np.frombuffer(memoryview(buffer), "u1" if is_bool else self._dtype.carrier)
+        for start in range(0, len(carrier), _BLOCK):
+            block = carrier[start : start + _BLOCK]
+            values = widen(self._dtype, block != 0 if is_bool else block)
+            self._summary = self._summary.merge(_summarize(values))
+
+    def result(self) -> Summary:
+        return self._summary
+
+
+def _summarize(values: NDArray[np.float64]) -> Summary:
+    is_finite = np.isfinite(values)
+    nan = inf = negative = 0
+    if not is_finite.all():
+        nan = int(np.count_nonzero(np.isnan(values)))
+        inf = len(values) - int(np.count_nonzero(is_finite)) - nan
+        negative = int(np.count_nonzero(values == -np.inf))
+        values = values[is_finite]
+    count = len(values)
+    if count == 0:
+        return Summary(nan=nan, inf=inf, negative_inf=negative)
+    least, greatest = float(values.min()), float(values.max())
+    unit = 2.0 ** -exponent_of(least, greatest)
+    with np.errstate(under="ignore"):
+        deviations = values * unit - least * unit
+        offset = float(deviations.mean())
+        deviations -= offset
+        m2 = float(np.square(deviations, out=deviations).sum())
+    level = (count // SAMPLE_SIZE).bit_length()
+    slots = np.arange(count >> level)
+    sample = values[(slots << level) + (slots * 0.6180339887 % 1 * (1 << level)).astype(int)]
+    zeros = count - int(np.count_nonzero(values))
+    return Summary(
+        count,
+        nan,
+        inf,
+        negative,
+        zeros,
+        least,
+        greatest,
+        least,
+        offset,
+        m2,
+        sample.tobytes(),
+        level,
+    )
+
+
+def histogram(sample: bytes, least: float, greatest: float, bins: int) -> tuple[int, ...]:
+    unit = 2.0 ** -exponent_of(least, greatest)
+    places = (np.frombuffer(sample) * unit - least * unit) / (greatest * unit - least * unit) * bins
+    return tuple(np.bincount(places.astype(int).clip(0, bins - 1), minlength=bins).tolist())

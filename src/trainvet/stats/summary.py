@@ -1,0 +1,109 @@
+"""Statistics of a run of values, in a form that merges without losing digits.
+
+The mean is kept as one of the values (`origin`) plus a small `offset`, so that 1e6 ± 0.1 keeps
+the digits of the 0.1. `offset` and `m2`, the sum of squared deviations, are in units of the power
+of two just above the largest magnitude, so that nothing overflows or underflows near the limits
+of float64. Two summaries a and b merge by the formula of Chan, Golub and LeVeque:
+
+    delta = mean_b - mean_a,  m2 = m2_a + m2_b + delta² · n_a · n_b / (n_a + n_b)
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+SAMPLE_SIZE = 2048  # as SAMPLE in _kernel.c
+_LEAST_EXPONENT = -1000  # keeps 2 ** -exponent finite
+
+
+def exponent_of(least: float, greatest: float) -> int:
+    largest = max(-least, greatest)
+    return max(math.frexp(largest)[1], _LEAST_EXPONENT) if largest else _LEAST_EXPONENT
+
+
+class Summary(NamedTuple):
+    finite: int = 0
+    nan: int = 0
+    inf: int = 0  # of both signs
+    negative_inf: int = 0
+    zeros: int = 0
+    min: float = 0.0
+    max: float = 0.0
+    origin: float = 0.0
+    offset: float = 0.0
+    m2: float = 0.0
+    sample: bytes = b""  # packed float64: one in 2 ** level of the finite values
+    level: int = 0
+
+    @classmethod
+    def of_zeros(cls, count: int) -> Summary:
+        level = (count // SAMPLE_SIZE).bit_length()
+        return cls(finite=count, zeros=count, sample=bytes(8 * (count >> level)), level=level)
+
+    @property
+    def mean(self) -> float:
+        exponent = exponent_of(self.min, self.max)
+        low, origin, high = (math.ldexp(v, -exponent) for v in (self.min, self.origin, self.max))
+        return math.ldexp(min(max(origin + self.offset, low), high), exponent)
+
+    @property
+    def std(self) -> float:
+        """With n - 1. It can exceed the range of float64 although every value is finite."""
+        try:
+            scaled = math.sqrt(self.m2 / (self.finite - 1))
+            return math.ldexp(scaled, exponent_of(self.min, self.max))
+        except OverflowError:
+            return math.inf
+
+    def repeated(self, times: int) -> Summary:
+        """The summary of these values, each taken `times` times."""
+        return self._replace(
+            finite=self.finite * times,
+            nan=self.nan * times,
+            inf=self.inf * times,
+            negative_inf=self.negative_inf * times,
+            zeros=self.zeros * times,
+            m2=self.m2 * times,
+        )
+
+    def merge(self, other: Summary) -> Summary:
+        nan, inf = self.nan + other.nan, self.inf + other.inf
+        negative_inf = self.negative_inf + other.negative_inf
+        if not (self.finite and other.finite):
+            return (self if self.finite else other)._replace(
+                nan=nan, inf=inf, negative_inf=negative_inf
+            )
+        least, greatest = min(self.min, other.min), max(self.max, other.max)
+        exponent = exponent_of(least, greatest)
+        mine = math.ldexp(1, exponent_of(self.min, self.max) - exponent)
+        theirs = math.ldexp(1, exponent_of(other.min, other.max) - exponent)
+        delta = math.ldexp(other.origin, -exponent) - math.ldexp(self.origin, -exponent)
+        delta += other.offset * theirs - self.offset * mine
+        finite = self.finite + other.finite
+        share = other.finite / finite
+        return Summary(
+            finite,
+            nan,
+            inf,
+            negative_inf,
+            self.zeros + other.zeros,
+            least,
+            greatest,
+            self.origin,
+            self.offset * mine + delta * share,
+            self.m2 * mine**2 + other.m2 * theirs**2 + delta**2 * self.finite * share,
+            *self._joint_sample(other),
+        )
+
+    def _joint_sample(self, other: Summary) -> tuple[bytes, int]:
+        level = max(
+            self.level, other.level, ((self.finite + other.finite) // SAMPLE_SIZE).bit_length()
+        )
+        return self._sample_at(level) + other._sample_at(level), level
+
+    def _sample_at(self, level: int) -> bytes:
+        if level == self.level or not self.sample:
+            return self.sample
+        step = 1 << level - self.level
+        return memoryview(self.sample).cast("d")[step // 2 :: step].tobytes()
