@@ -8,9 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from trainvet.checkpoints import checks, soundness
-from trainvet.checkpoints.anatomy import dissect
-from trainvet.checkpoints.roles import Fault, Roles
+from trainvet.contents import soundness
 from trainvet.contents.outline import (
     Entry,
     TensorEntry,
@@ -22,10 +20,13 @@ from trainvet.contents.outline import (
 from trainvet.core.errors import TrainvetError, about
 from trainvet.core.findings import Finding, Ignore, Skipped
 from trainvet.core.paths import Globs, path_text
-from trainvet.core.tensor import Data, Tensor
+from trainvet.core.tensor import Tensor
 from trainvet.core.tree import Document, Items, Path
 from trainvet.core.walk import Visit, walk
 from trainvet.core.words import count, listing
+from trainvet.meaning import checks
+from trainvet.meaning.anatomy import dissect
+from trainvet.meaning.roles import Fault, Roles
 from trainvet.result import Result
 from trainvet.sources import open_source
 from trainvet.stats.measure import Measurements, Progress, measure
@@ -174,11 +175,7 @@ def _checksum_failures(
             yield soundness.damage("checksum", f"fails its checksum: {name}")
     for (path, tensor), measurement in zip(tensors, measured.of_tensors, strict=True):
         is_reported = measurement.absent and measurement.absent.code
-        if (
-            isinstance(tensor.data, Data)
-            and failed.intersection(tensor.data.storages)
-            and not is_reported
-        ):
+        if failed.intersection(tensor.storages) and not is_reported:
             yield soundness.damage("checksum", "its storage fails its checksum", path)
 
 

@@ -45,8 +45,8 @@ class Quantized(Data):
 
     @property
     def storages(self) -> tuple[Storage, ...]:
-        parts = [p.data for p in (self.scale, self.zero_point) if isinstance(p, Tensor)]
-        return tuple(s for d in (self.integers, *parts) if isinstance(d, Data) for s in d.storages)
+        parts = [part for part in (self.scale, self.zero_point) if isinstance(part, Tensor)]
+        return (*self.integers.storages, *(storage for part in parts for storage in part.storages))
 
     @property
     def identity(self) -> Hashable:

@@ -39,8 +39,7 @@ class Sparse(Data):
 
     @property
     def storages(self) -> tuple[Storage, ...]:
-        parts = [part.data for part in (*self.indices, self.values)]
-        return tuple(s for data in parts if isinstance(data, Data) for s in data.storages)
+        return tuple(storage for part in (*self.indices, self.values) for storage in part.storages)
 
     def entries(self) -> Iterator[Entries]:
         """Every stored position once, with its value in float64. Repeated ones are summed."""

@@ -61,6 +61,9 @@ class Window(ByteSource):
         self.require(offset, len(buffer))
         self.source.read_into(buffer, self.start + offset)
 
+    def check_unchanged(self) -> None:
+        self.source.check_unchanged()
+
 
 @dataclass(slots=True, eq=False)
 class Storage:

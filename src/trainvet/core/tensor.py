@@ -80,6 +80,10 @@ class Tensor:
         return math.prod(self.shape)
 
     @property
+    def storages(self) -> tuple[Storage, ...]:
+        return self.data.storages if isinstance(self.data, Data) else ()
+
+    @property
     def has_data(self) -> bool:
         return isinstance(self.data, Data)
 
@@ -102,7 +106,10 @@ class Tensor:
         """
         import numpy as np
 
-        return for_users(self.element, np.require(self.read(), requirements=["C", "W"]))
+        values = np.require(self.read(), requirements=["C", "W"])
+        for storage in self.storages:
+            storage.source.check_unchanged()
+        return for_users(self.element, values)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:

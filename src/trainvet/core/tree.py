@@ -59,6 +59,9 @@ class Group:
     def entries(self) -> Iterator[tuple[Key, Node]]:
         raise NotImplementedError
 
+    def key_at(self, position: int) -> Key:
+        return self.names[position] if isinstance(self, Fields) else position
+
     def __repr__(self) -> str:
         return f"<{self.type_name} with {len(self)} entries>"
 
@@ -141,11 +144,11 @@ class Items(Group, Sequence[Any]):
 
 @dataclass(slots=True)
 class Reference:
-    """A class or function that a pickle names, and the first node that uses it."""
+    """A class or function that a pickle names."""
 
     name: str
     module: str
-    user: Node = None
+    place: tuple[Group, int] | None = None  # the first entry that uses it
 
 
 @dataclass(slots=True)

@@ -36,7 +36,7 @@ def rows_of(root: Entry, flagged: Collection[int], shows_all: bool) -> Iterator[
     stack = [Row(-1, "", [root])]
     while stack:
         row = stack.pop()
-        if row.depth >= 0 or not root.children:
+        if row.depth >= 0 or not root.children or root.kind == "object":
             yield row
         if row.members and row.members[0].children:
             stack += _child_rows(row, forms)[::-1]
@@ -132,6 +132,8 @@ def _numbers(texts: Sequence[str]) -> str:
         else:
             runs.append([text])
     spans = [f"{run[0]}..{run[-1]}" if len(run) > 2 else ",".join(run) for run in runs]
-    if len(spans) > 3:
+    if len(ordered) > 2 and len(ordered[-1]) > 8:  # such as the memory addresses of old optimizers
+        spans = [ordered[0], "…"]
+    elif len(spans) > 3:
         spans[2:-1] = ["…"]
     return ordered[0] if len(ordered) == 1 else "{" + ",".join(spans) + "}"

@@ -108,7 +108,13 @@ def _fit(rows: list[Row], cells: list[TensorCells], terminal: Terminal) -> _Layo
     ):
         dtype = widest([_short(name) if short_dtypes else name for name in dtypes], "dtype")
         device = widest(devices, "device") if shows_device or len(devices) > 1 else 0
-        layout = _Layout(wanted, (dtype, shape, device, *figures), histogram, gap, short_dtypes)
+        layout = _Layout(
+            wanted,
+            (dtype, shape, device, *figures),
+            histogram and histogram + gap - 1,
+            gap,
+            short_dtypes,
+        )
         if wanted + layout.cells <= terminal.width:
             return layout
     if terminal.width - layout.cells < _LEAST_LABEL_WIDTH:
@@ -164,6 +170,9 @@ def _draw_row(
     if start > layout.label and (cells or start > terminal.width - 24):
         yield from ([(piece, label_style)] for piece in terminal.pieces(label, terminal.width))
         label, start = "", layout.label
+    if row.depth < 0 and not cells:  # the whole source is one value, or an object of this class
+        yield _cut(description(row.members, terminal.width, terminal, style), terminal)
+        return
     line = [(terminal.left(label, start), label_style)]
     if cells:
         yield from _with_extras(line, cells, layout, terminal)
@@ -200,7 +209,7 @@ def _tensor_line(cells: TensorCells, layout: _Layout, terminal: Terminal) -> Lin
     figures = zip(cells.figures, layout.columns[3:], strict=False)
     line += [(gap + terminal.right(text, width), "") for text, width in figures if width]
     return (
-        [*line, (cells.histogram.ljust(layout.histogram), "chart")]
+        [*line, (cells.histogram.rjust(layout.histogram), "chart")]
         if layout.histogram and cells.figures
         else line
     )

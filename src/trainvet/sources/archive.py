@@ -41,6 +41,9 @@ class _Stored(ByteSource):
             self._start = self._header + _LOCAL_HEADER.size + name + extra
         self._file.read_into(buffer, self._start + offset)
 
+    def check_unchanged(self) -> None:
+        self._file.check_unchanged()
+
 
 def members_of(file: ByteSource) -> dict[str, Storage]:
     """The files in the archive, by name, in the order of the directory."""

@@ -60,6 +60,9 @@ class _Decoded(ByteSource):
             else:
                 del self._marks[1:]
 
+    def check_unchanged(self) -> None:
+        self._encoded.check_unchanged()
+
     def _take(self, consumed: int, most: int) -> bytearray:
         return self._encoded.read(consumed, min(most, self._encoded.size - consumed))
 

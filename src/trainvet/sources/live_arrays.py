@@ -33,7 +33,7 @@ class _Array(Data):
         import numpy as np
 
         index: Any = (*boxes.slices(box), ...)  # the ellipsis keeps a 0-d array an array
-        part = self.array[index]
+        part: NDArray[Any] = self.array[index]
         if self.dtype.kind == "float" and self.dtype.carrier.startswith("u"):  # from ml_dtypes
             part = part.view(self.dtype.carrier)
         with np.errstate(over="ignore"):

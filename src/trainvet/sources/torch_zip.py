@@ -35,8 +35,8 @@ def read(members: dict[str, Storage]) -> Document:
         if storage.source.size < wanted.size:
             reason = f"its storage has {storage.source.size:,} of {wanted.size:,} bytes"
             return Absent(reason, "truncated")
-        if storage.crc is None and pickled.crc is not None and wanted.size > 64:
-            # With fewer bytes, a checksum of 0 is something that real data might have.
+        if storage.crc is None and pickled.crc is not None and wanted.size:
+            # Real data has a checksum of 0 once in four billion times.
             return Absent("it was saved under torch.serialization.skip_data", "no-data")
         storage.big_endian = big_endian
         return storage

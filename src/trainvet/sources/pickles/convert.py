@@ -63,8 +63,8 @@ class Converter:
         self._unfilled: deque[tuple[Group, Callable[[], None], int]] = deque()
         self._depth = 0
         self._rule_depth = 0
-        self._container: Node = None
-        self._users: dict[str, Node] = {}
+        self._container: Group | None = None
+        self._places: dict[str, tuple[Group, int]] = {}
         self.implied: dict[str, None] = {}  # classes that are built although no opcode names them
 
     def tree(self, record: object) -> Node:
@@ -78,7 +78,7 @@ class Converter:
         return root
 
     def facts(self, *, is_torch_file: bool) -> PickleFacts:
-        return safety.assess(self.session, self._users, self.implied, is_torch_file)
+        return safety.assess(self.session, self._places, self.implied, is_torch_file)
 
     def node(self, record: object) -> Node:
         if type(record) in _SCALARS:
@@ -99,7 +99,7 @@ class Converter:
             case Set():
                 return self.sequence(record.type_name, record.items)
             case Global():
-                self._users.setdefault(record.name, self._container)
+                self._note_use(record.name)
                 return Symbol(record.name.removeprefix("builtins."))
             case Persistent():
                 return torch_rules.persistent(self, record)
@@ -128,9 +128,12 @@ class Converter:
             node = self.instance(call, problem=error.message)
         finally:
             self._rule_depth -= 1
-        if call.name not in self._users:
-            self._users[call.name] = node if isinstance(node, Group | Tensor) else self._container
+        self._note_use(call.name)
         return node
+
+    def _note_use(self, name: str) -> None:
+        if name not in self._places and self._container is not None:
+            self._places[name] = (self._container, len(self._container))
 
     def later(self, group: Group, fill: Callable[[], None]) -> None:
         self._unfilled.append((group, fill, self._depth + 1))
@@ -149,7 +152,9 @@ class Converter:
             elif kinds <= _SCALARS:
                 items.nodes = parts  # type: ignore[assignment]
             else:
-                items.nodes = [self.node(part) for part in unpacked(parts)]
+                items.nodes = nodes = []
+                for part in unpacked(parts):  # one by one, so that _note_use knows the position
+                    nodes.append(self.node(part))
 
         self.later(items, fill)
         return items

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 
 from trainvet.core.dtypes import DTYPES
-from trainvet.core.tree import Node, PickleFacts, Reference
+from trainvet.core.tree import Group, PickleFacts, Reference
 from trainvet.sources.pickles.machine import Session
 
 _ALLOWED = re.compile(
@@ -46,9 +46,12 @@ def is_allowed_by_torch(name: str) -> bool:
 
 
 def assess(
-    session: Session, users: dict[str, Node], implied: Iterable[str], is_torch_file: bool
+    session: Session,
+    places: dict[str, tuple[Group, int]],
+    implied: Iterable[str],
+    is_torch_file: bool,
 ) -> PickleFacts:
-    named = [Reference(g.name, g.module, users.get(g.name)) for g in session.names.values()]
+    named = [Reference(g.name, g.module, places.get(g.name)) for g in session.names.values()]
     facts = PickleFacts(is_torch_file)
     facts.dangerous = [r for r in named if _DANGEROUS.fullmatch(r.name) and r.name not in _HARMLESS]
     if not is_torch_file:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
-from trainvet.checkpoints.anatomy import Anatomy, path_words
 from trainvet.core import boxes
 from trainvet.core.dtypes import widen
 from trainvet.core.findings import Finding
 from trainvet.core.paths import path_text
 from trainvet.core.tensor import Tensor
 from trainvet.core.words import percent
+from trainvet.meaning.anatomy import Anatomy, path_words
 from trainvet.stats.pieces import ELEMENTS_PER_ARRAY
 from trainvet.stats.summary import Summary
 

@@ -6,11 +6,11 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from trainvet.checkpoints import conventions
 from trainvet.core import limits
 from trainvet.core.tensor import Tensor
 from trainvet.core.tree import Fields, Items, Key, Node, Path
 from trainvet.core.walk import Visit
+from trainvet.meaning import conventions
 
 _LEAF = (
     r"(\w+_)?(weight|bias)(_\w+)?|running_(mean|var)|num_batches_tracked|gamma|beta|kernel|lora_\w+"

@@ -9,7 +9,7 @@ from trainvet.core.paths import path_text
 from trainvet.core.storage import Storage
 from trainvet.core.strided import Strided
 from trainvet.core.tensor import Absent, Tensor
-from trainvet.core.tree import Document, Path, PickleFacts, Reference
+from trainvet.core.tree import Document, Group, Path, PickleFacts, Reference
 from trainvet.core.walk import Visit
 from trainvet.core.words import listing, size
 
@@ -67,12 +67,17 @@ def oversized_views(tensors: Iterable[tuple[Path, Tensor]]) -> Iterator[Finding]
 def pickle_findings(facts: PickleFacts | None, visits: Sequence[Visit]) -> Iterator[Finding]:
     if facts is None or not (facts.dangerous or facts.refused or facts.obstacle):
         return
-    wanted = {id(r.user) for r in (*facts.dangerous, *facts.refused) if r.user is not None}
-    places = {id(visit.node): visit.path for visit in reversed(visits) if id(visit.node) in wanted}
+    paths = {id(v.node): v.path for v in reversed(visits) if isinstance(v.node, Group)}
+
+    def with_place(reference: Reference) -> str:
+        if reference.place is None or id(reference.place[0]) not in paths:
+            return reference.name
+        container, position = reference.place
+        path = (*paths[id(container)], container.key_at(position))
+        return f"{reference.name} (at {path_text(path)})"
 
     def described(references: list[Reference]) -> str:
-        where = {r.name: places.get(id(r.user)) for r in references}
-        return listing([f"{n} (at {path_text(p)})" if p else n for n, p in where.items()], 6)
+        return listing(list({r.name: with_place(r) for r in references}.values()), 6)
 
     if facts.dangerous:
         yield Finding(

@@ -5,13 +5,13 @@ from __future__ import annotations
 import re
 from typing import Literal
 
-from trainvet.checkpoints import conventions
-from trainvet.checkpoints.anatomy import RUNNING_STATISTIC, Anatomy, path_words
 from trainvet.core.findings import Finding, Severity
 from trainvet.core.paths import glob_for, key_text
 from trainvet.core.tensor import Tensor
 from trainvet.core.tree import Node, Path
 from trainvet.core.words import percent, shell_word
+from trainvet.meaning import conventions
+from trainvet.meaning.anatomy import RUNNING_STATISTIC, Anatomy, path_words
 from trainvet.stats.summary import Summary
 
 Role = Literal["weight", "statistic", "optimizer", "mask", "observer", "sentinel", "data"]

@@ -1,0 +1,1 @@
+"""What the parts of a tree are for: weights, optimizer state, settings, metrics."""
