@@ -31,6 +31,63 @@ def make_tiny_tensors(path: str, count: str) -> None:
     torch.save({f"layers.{n}.weight": torch.randn(16) for n in range(int(count))}, path)
 
 
+def make_run(folder: str, count: str) -> None:
+    """Files of 90 MB: 218 tensors as in a narrow ResNet-34, AdamW's state, and 40 settings."""
+    import torch
+    from torch import nn
+
+    layers = [nn.Conv2d(3, 32, 7, bias=False), nn.BatchNorm2d(32)]
+    for width, convolutions in ((32, 7), (64, 9), (128, 13), (302, 6)):
+        for _ in range(convolutions):
+            layers += [nn.Conv2d(width, width, 3, bias=False), nn.BatchNorm2d(width)]
+    model = nn.Sequential(*layers, nn.Linear(302, 1000))
+    optimizer = torch.optim.AdamW(model.parameters())
+    for epoch in range(int(count)):
+        for parameter in model.parameters():
+            parameter.grad = torch.randn_like(parameter)
+        optimizer.step()
+        checkpoint = {
+            "epoch": epoch,
+            "model_state_dict": model.state_dict(),
+            "optimizer_state_dict": optimizer.state_dict(),
+            "val_loss": torch.rand(()).item(),
+            "args": {f"setting_{n}": n / 7 for n in range(40)},
+        }
+        torch.save(checkpoint, os.path.join(folder, f"model_epoch_{epoch}.pth"))
+
+
+def load_each(folder: str) -> None:
+    import torch
+
+    for name in os.listdir(folder):
+        checkpoint = torch.load(os.path.join(folder, name), map_location="cpu")
+        print(name, checkpoint["epoch"], checkpoint["val_loss"])
+
+
+def torch_diff(first: str, second: str) -> None:
+    import torch
+
+    others = torch.load(second, mmap=True)
+    for name, tensor in torch.load(first, mmap=True).items():
+        a, b = tensor.float().flatten(), others[name].float().flatten()
+        gap = a - b
+        print(name, gap.abs().max(), gap.norm() / a.norm(), a.dot(b) / (a.norm() * b.norm()))
+
+
+def bytes_that_compare_reads(folder: str) -> None:
+    """By the kernel's count, after a first call has done the importing."""
+    import trainvet
+
+    def read_so_far() -> int:
+        with open("/proc/self/io") as counters:
+            return int(counters.readline().split()[1])
+
+    trainvet.compare(folder)
+    before = read_so_far()
+    result = trainvet.compare(folder)
+    print((read_so_far() - before) / sum(row.size for row in result.checkpoints))
+
+
 def best_torch(path: str) -> None:
     import torch
 

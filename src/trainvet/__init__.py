@@ -9,6 +9,9 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from trainvet.checkpoints.compare import CompareResult, compare
+    from trainvet.checkpoints.diff import DiffResult, diff
+    from trainvet.checkpoints.info import InfoResult, info
     from trainvet.contents.load import load
     from trainvet.contents.show import ShowResult, show
     from trainvet.core.errors import TrainvetError
@@ -16,14 +19,33 @@ if TYPE_CHECKING:
     from trainvet.core.tensor import Tensor
 
 __version__ = "0.1.0"
-__all__ = ["Finding", "ShowResult", "Tensor", "TrainvetError", "load", "show"]
+__all__ = [
+    "CompareResult",
+    "DiffResult",
+    "Finding",
+    "InfoResult",
+    "ShowResult",
+    "Tensor",
+    "TrainvetError",
+    "compare",
+    "diff",
+    "info",
+    "load",
+    "show",
+]
 
 # Imported on first use, so that each command pays only for itself at start-up.
 _HOMES = {
+    "CompareResult": "checkpoints.compare",
+    "DiffResult": "checkpoints.diff",
     "Finding": "core.findings",
+    "InfoResult": "checkpoints.info",
     "ShowResult": "contents.show",
     "Tensor": "core.tensor",
     "TrainvetError": "core.errors",
+    "compare": "checkpoints.compare",
+    "diff": "checkpoints.diff",
+    "info": "checkpoints.info",
     "load": "contents.load",
     "show": "contents.show",
 }

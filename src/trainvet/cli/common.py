@@ -15,7 +15,7 @@ from trainvet.core.errors import TrainvetError
 
 if TYPE_CHECKING:
     from trainvet.result import Result
-    from trainvet.stats.measure import Progress
+    from trainvet.stats.executor import Progress
 
 _FAILING = {"error": ("error",), "warning": ("error", "warning"), "never": ()}
 _OPTIONS = (
@@ -41,6 +41,15 @@ only_option = click.option(
     multiple=True,
     metavar="GLOB",
     help="Take only these paths, such as 'model/*.bias'. Repeatable.",
+)
+
+metric_option = click.option(
+    "--metric", metavar="NAME", help="Choose the best checkpoint by this metric."
+)
+mode_option = click.option(
+    "--mode",
+    type=click.Choice(["min", "max"]),
+    help="Whether the least or the greatest value is best.",
 )
 
 

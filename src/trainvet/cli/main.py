@@ -14,7 +14,7 @@ import trainvet
 from trainvet.cli.common import print_json_failure
 from trainvet.core.errors import TrainvetError
 
-_COMMANDS = ("show",)
+_COMMANDS = ("show", "info", "compare", "diff")
 
 
 class _LazyGroup(click.Group):
@@ -49,8 +49,9 @@ def program() -> None:
     """Inspect PyTorch batches and checkpoints, without torch and without running their code.
 
     \b
-    Example:
+    Examples:
       trainvet show checkpoint.pt
+      trainvet compare runs/baseline
     """
 
 

@@ -29,7 +29,8 @@ from trainvet.meaning.anatomy import dissect
 from trainvet.meaning.roles import Fault, Roles
 from trainvet.result import Result
 from trainvet.sources import open_source
-from trainvet.stats.measure import Measurements, Progress, measure
+from trainvet.stats.executor import Progress
+from trainvet.stats.measure import Measurements, measure
 
 _FAULTS: tuple[Fault, ...] = ("nan", "inf")
 
@@ -76,10 +77,15 @@ def show(
     tensor data is read. `progress` is called with the bytes done and the bytes in all.
     """
     rules, globs = Ignore(ignore), Globs.of(only)
-    document = open_source(source)
+    return examine(open_source(source), globs, stats, rules, progress)
+
+
+def examine(
+    document: Document, globs: Globs | None, stats: bool, rules: Ignore, progress: Progress | None
+) -> ShowResult:
     with about(document.file):
         everything = list(walk(document.root))
-        visits = everything if globs is None else chosen(document, globs, everything)
+        visits = everything if globs is None else _chosen(document, globs, everything)
         anatomy = dissect(document.root, everything)
         roles = Roles(document.root, anatomy)
         tensors = _tensors(visits)
@@ -122,7 +128,7 @@ def show(
     )
 
 
-def chosen(document: Document, globs: Globs, everything: Sequence[Visit]) -> list[Visit]:
+def _chosen(document: Document, globs: Globs, everything: Sequence[Visit]) -> list[Visit]:
     visits = list(walk(document.root, globs))
     if not visits:
         examples = [path_text(path) for path, _ in _tensors(everything)] or [

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from trainvet.core.findings import Finding
 from trainvet.core.paths import path_text
@@ -11,7 +12,7 @@ from trainvet.core.strided import Strided
 from trainvet.core.tensor import Absent, Tensor
 from trainvet.core.tree import Document, Group, Path, PickleFacts, Reference
 from trainvet.core.walk import Visit
-from trainvet.core.words import listing, size
+from trainvet.core.words import count, listing, size
 
 _LEAST_WASTE = 64 << 10  # bytes
 _COPY_AGAIN = "Copy or download the file again, or use an earlier one."
@@ -40,6 +41,17 @@ def absent_data(tensors: Iterable[tuple[Path, object]]) -> Iterator[Finding]:
     for path, data in tensors:
         if isinstance(data, Absent) and data.code:
             yield damage(data.code, data.reason, path)
+
+
+def one_per_code(findings: Iterable[Finding]) -> Iterator[Finding]:
+    """For reports that list no tensors: the first error of each code, with a count of the rest."""
+    groups: dict[object, list[Finding]] = {}
+    for number, finding in enumerate(findings):
+        is_per_tensor = finding.severity == "error" and finding.path is not None
+        groups.setdefault(finding.code if is_per_tensor else number, []).append(finding)
+    for first, *rest in groups.values():
+        more = f"; likewise in {count(len(rest), 'more tensor')}" if rest else ""
+        yield replace(first, message=first.message + more)
 
 
 def oversized_views(tensors: Iterable[tuple[Path, Tensor]]) -> Iterator[Finding]:

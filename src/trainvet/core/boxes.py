@@ -69,3 +69,21 @@ def split(box: Box, most: int, strides: Sequence[int] | None = None) -> Iterator
         for start in range(0, len(box[cut]), step):
             part[cut] = box[cut][start : start + step]
             yield tuple(part)
+
+
+def tiles(box: Box, most: int, orders: Sequence[Sequence[int]]) -> Iterator[Box]:
+    """Cut a box for reading from data stored in different orders: each tile is compact in all."""
+    scaled = [
+        [stride / min(filter(None, order), default=1) for stride in order] for order in orders
+    ]
+    stack = [box]
+    while stack:
+        part = stack.pop()
+        if size_of(part) <= most:
+            yield part
+            continue
+        reach = [(len(axis) - 1) * (max(o[n] for o in scaled) or 1) for n, axis in enumerate(part)]
+        cut = reach.index(max(reach))
+        middle = len(part[cut]) // 2
+        for half in (part[cut][middle:], part[cut][:middle]):
+            stack.append((*part[:cut], half, *part[cut + 1 :]))

@@ -20,6 +20,11 @@ class TrainvetError(Exception):
         self.hint = hint
         self.file = file
 
+    @property
+    def spoils_everything(self) -> bool:
+        """Whether it puts a whole file's result in doubt, and not only one part of it."""
+        return self.code in ("changed", "limit", "usage")
+
     def __str__(self) -> str:
         where = f"{self.file}: " if self.file else ""
         return f"{where}{self.message}. {self.hint}".rstrip()

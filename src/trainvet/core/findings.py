@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from trainvet.core.errors import TrainvetError
-from trainvet.core.paths import Globs, path_json
+from trainvet.core.paths import Globs, path_json, path_text
 from trainvet.core.tree import Path
 
 Severity = Literal["error", "warning", "note"]
@@ -26,6 +26,7 @@ CODES = (
     "oversized-view",
     "best-is-last",
     "dead-moments",
+    "settings-changed",
 )
 
 
@@ -40,6 +41,11 @@ class Finding:
     path: Path | None = None
     file: str | None = None
     index: tuple[int, ...] | None = None  # of the first element concerned
+
+    @property
+    def text(self) -> str:
+        """The message, after the path if there is one."""
+        return f"{path_text(self.path)}: {self.message}" if self.path else self.message
 
     def to_dict(self) -> dict[str, Any]:
         entry: dict[str, Any] = {

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Sequence
 
 
@@ -55,3 +56,9 @@ def shell_word(text: str) -> str:
     import shlex
 
     return shlex.quote(text)
+
+
+def natural(name: str) -> tuple[str, ...]:
+    """A sort key under which layer2 comes before layer10."""
+    parts = re.split(r"([0-9]+)", name)
+    return tuple(part.zfill(24) if place % 2 else part for place, part in enumerate(parts))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from trainvet.core import limits
 from trainvet.core.tensor import Tensor
@@ -12,6 +13,7 @@ from trainvet.core.tree import Fields, Items, Key, Node, Path
 from trainvet.core.walk import Visit
 from trainvet.meaning import conventions
 
+_MOST_NAMED_OPTIMIZERS = 32
 _LEAF = (
     r"(\w+_)?(weight|bias)(_\w+)?|running_(mean|var)|num_batches_tracked|gamma|beta|kernel|lora_\w+"
 )
@@ -56,10 +58,25 @@ class Optimizer:
         return ((key, node) for key, node in self.state.entries() if isinstance(node, Fields))
 
 
-@dataclass(slots=True)
+@dataclass
 class Anatomy:
     weights: list[Weights]  # the model itself first, then copies such as an average or the best
     optimizers: list[Optimizer]
+
+    @cached_property
+    def models(self) -> list[Weights]:
+        """The weights being trained: one set, or several as in a GAN, but no copies."""
+        originals = [weights for weights in self.weights if not is_copy(weights)] or self.weights[
+            :1
+        ]
+        # Lightning keeps whole modules among its settings, and some files one set under two keys.
+        depth = min((len(weights.path) for weights in originals), default=0)
+        distinct = {
+            tuple(t.identity for t in w.tensors.values()): w
+            for w in originals[::-1]
+            if len(w.path) == depth
+        }
+        return [weights for weights in originals if weights in distinct.values()]
 
 
 def dissect(root: Node, visits: Iterable[Visit]) -> Anatomy:
@@ -89,9 +106,6 @@ def dissect(root: Node, visits: Iterable[Visit]) -> Anatomy:
     for optimizer in anatomy.optimizers[:_MOST_NAMED_OPTIMIZERS]:
         optimizer.owners = _owners(optimizer, anatomy.weights[:_MOST_NAMED_OPTIMIZERS])
     return anatomy
-
-
-_MOST_NAMED_OPTIMIZERS = 32
 
 
 def path_words(path: Path) -> set[str]:

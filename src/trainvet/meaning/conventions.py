@@ -1,7 +1,7 @@
 """Where training code puts things, and what it calls them.
 
 To teach trainvet another layout, add a row to PLACES. A place is a path from the top of the
-checkpoint, in any case; `*` is any one key and `-1` a list's last item. Earlier rows win.
+checkpoint, in any case; `-1` is a list's last item. Earlier rows win.
 """
 
 from __future__ import annotations
@@ -10,8 +10,9 @@ import re
 from collections.abc import Iterator
 from typing import Literal
 
-from trainvet.core.tree import Fields, Items, Node, Path
+from trainvet.core.tree import Fields, Items, Key, Node, Path
 
+Mode = Literal["min", "max"]
 Fact = Literal[
     "epoch",
     "step",
@@ -20,9 +21,10 @@ Fact = Literal[
     "metric",  # one number, named by its last key
     "metrics",  # a mapping of them, nested or not
     "monitor",  # the name of the metric that picks the best checkpoint
-    "higher_is_better",  # a bool, or a word such as "max"
+    "higher_is_better",
     "optimizer_name",
     "scheduler_name",
+    "best_file",  # the path of the best checkpoint so far
     "plumbing",  # state that only the framework reads
 ]
 
@@ -49,10 +51,11 @@ PLACES: tuple[tuple[str, Fact, str], ...] = (
     ("Trainer", "epoch", "trainer_state/epoch"),
     ("Trainer", "step", "trainer_state/global_step"),
     ("Trainer", "settings", "training_args"),
+    ("Trainer", "plumbing", "trainer_state/log_history trainer_state/stateful_callbacks"),
     ("Trainer", "monitor", "training_args/metric_for_best_model"),
     ("Trainer", "higher_is_better", "training_args/greater_is_better"),
-    ("Trainer", "optimizer_name", "training_args/optim/0"),
-    ("Trainer", "scheduler_name", "training_args/lr_scheduler_type/0"),
+    ("Trainer", "optimizer_name", "training_args/optim"),
+    ("Trainer", "scheduler_name", "training_args/lr_scheduler_type"),
 
     ("timm", "monitor", "args/eval_metric"),
     ("timm", "optimizer_name", "args/opt"),
@@ -61,6 +64,7 @@ PLACES: tuple[tuple[str, Fact, str], ...] = (
     ("mmcv, mmengine", "step", "meta/iter"),
     ("mmcv, mmengine", "settings", "meta/cfg meta/config"),
     ("mmcv, mmengine", "metric", "meta/hook_msgs/best_score message_hub/runtime_info/best_score"),
+    ("mmcv, mmengine", "best_file", "meta/hook_msgs/best_ckpt message_hub/runtime_info/best_ckpt"),
     ("mmcv, mmengine", "plumbing", "message_hub"),
 
     ("fairseq", "epoch", "extra_state/train_iterator/epoch extra_state/epoch"),
@@ -96,7 +100,7 @@ BEST_SO_FAR_WORDS = _vocabulary("best min max lowest highest kth worse")
 # With one of these, a name is a setting or a timing and no metric: loss_scale, eval_runtime.
 NOT_METRIC_WORDS = _vocabulary(
     "scale scaler weight weights coef lambda runtime second seconds time lr count counter",
-    "patience interval freq idx index size epochs steps",
+    "patience interval freq idx index size epochs steps split ratio fraction",
 )
 
 # The settings that people look for first, in that order.
@@ -123,8 +127,19 @@ def words(name: str) -> set[str]:
 
 def is_metric_name(name: str) -> bool:
     found = words(name)
-    is_named = found & (LOWER_IS_BETTER | HIGHER_IS_BETTER | UNDIRECTED) or found == {"best"}
+    is_named = found & (
+        LOWER_IS_BETTER | HIGHER_IS_BETTER | UNDIRECTED | VALIDATION_WORDS
+    ) or found == {"best"}
     return bool(is_named) and not is_bookkeeping(name)
+
+
+def direction(name: str) -> Mode | None:
+    """Whether a metric is best at its least or its greatest, if its name tells."""
+    found = words(name)
+    if found & LOWER_IS_BETTER:
+        # scikit-learn negates its losses; a negative log-likelihood is a loss already.
+        return "max" if "neg" in found else "min"
+    return "max" if found & HIGHER_IS_BETTER else None
 
 
 def is_bookkeeping(name: str) -> bool:
@@ -137,24 +152,21 @@ def is_bookkeeping(name: str) -> bool:
     return bool(found & NOT_METRIC_WORDS) or (is_position and not is_loss_by_position)
 
 
-def places(fact: Fact) -> Iterator[list[str]]:
-    for _, row_fact, spellings in PLACES:
-        if row_fact == fact:
-            yield from (place.split("/") for place in spellings.split())
-
-
 def find(root: Node, fact: Fact) -> Iterator[tuple[Path, Node]]:
     """Whatever stands in the places of a fact, the likeliest first."""
-    for place in places(fact):
-        yield from _follow((), root, place)
+    places = [
+        place.split("/") for _, of, spellings in PLACES if of == fact for place in spellings.split()
+    ]
+    return _follow((), root, places)
 
 
-def _follow(path: Path, node: Node, steps: list[str]) -> Iterator[tuple[Path, Node]]:
-    if not steps:
-        yield path, node
-    elif isinstance(node, Items) and steps[0] == "-1" and len(node):
-        yield from _follow((*path, len(node) - 1), node.nodes[-1], steps[1:])
-    elif isinstance(node, Fields):
-        for key, child in node.entries():
-            if steps[0] in ("*", str(key).lower()):
-                yield from _follow((*path, key), child, steps[1:])
+def _follow(path: Path, node: Node, places: list[list[str]]) -> Iterator[tuple[Path, Node]]:
+    children: dict[str, tuple[Key, Node]] = {}
+    if isinstance(node, Fields):
+        children = {str(key).lower(): (key, child) for key, child in node.entries()}
+    elif isinstance(node, Items) and len(node):
+        children["-1"] = (len(node) - 1, node.nodes[-1])
+    for step, *rest in places:
+        if step in children:
+            key, child = children[step]
+            yield from _follow((*path, key), child, [rest]) if rest else [((*path, key), child)]

@@ -15,6 +15,7 @@ from trainvet.stats.measure import BINS
 from trainvet.stats.summary import Summary
 
 SAMPLED = "~"
+_MOST_HISTOGRAMS_JOINED = 1000
 _BRACKETS = {"list": ("[", "]"), "tuple": ("(", ")"), "set": ("{", "}")}
 
 
@@ -91,7 +92,7 @@ def _histogram(tensors: Sequence[TensorEntry], whole: Summary) -> str:
         return (SAMPLED if measured.is_sampled else " ") + bars(measured.histogram or [0])
     # Each member's bins are spread over the joint range, by their overlap.
     heights, width = [0.0] * BINS, (whole.max / 2 - whole.min / 2) / BINS
-    for tensor in tensors:
+    for tensor in tensors[:: 1 + len(tensors) // _MOST_HISTOGRAMS_JOINED]:
         part, counts = tensor.measured.summary, tensor.measured.histogram or (1,)
         if not (part and part.finite and width):
             continue

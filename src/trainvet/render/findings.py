@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Iterator
 
 from trainvet.core.findings import SEVERITIES, Finding
-from trainvet.core.paths import path_text
 from trainvet.core.words import count
 from trainvet.render.terminal import Line, Terminal
 from trainvet.result import Result
@@ -22,8 +21,7 @@ def draw_findings(result: Result, terminal: Terminal) -> Iterator[Line]:
         shown = findings if terminal.shows_all else findings[:_MOST_OF_A_KIND]
         yield []
         for finding, following in zip(shown, [*shown[1:], None], strict=True):
-            places = [finding.file, path_text(finding.path or ())]
-            text = ": ".join([*filter(None, places), finding.message])
+            text = f"{finding.file}: {finding.text}" if finding.file else finding.text
             yield from terminal.wrap(
                 text, 4, lead=[(f"{severity} ", severity), (f"{code}  ", "bold")]
             )

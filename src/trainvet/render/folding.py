@@ -15,7 +15,7 @@ _LEAST_REPEATS = 3
 _LEAST_REPEATED_VALUES = 12  # top1, top3 and top5 are each worth their line
 _MOST_ROWS_PER_CONTAINER = 400
 _LEAST_EMPTY_FIELDS = 4
-_LAYER_NUMBER = re.compile(r"(?<![^.])([0-9]{1,18})(?![^.])")
+_LAYER_NUMBER = re.compile(r"(?<![^./])([0-9]{1,18})(?![^./])")
 _ANY_NUMBER = re.compile(r"([0-9]{1,18})")
 
 
@@ -93,6 +93,20 @@ def _child_rows(parent: Row, forms: dict[int, int] | None) -> list[Row]:
     if hooks:
         shown.append(Row(depth, "", (), remark=f"… {len(hooks)} empty private fields (--all)"))
     return shown
+
+
+def folded_names(names: Sequence[str]) -> list[str]:
+    """A list of paths, with those that differ only by a number as one."""
+    alike: dict[tuple[str, ...], list[str]] = {}
+    for name in names:
+        alike.setdefault(tuple(_parts(name)[::2]), []).append(name)
+    return [
+        line
+        for group in alike.values()
+        for line in (
+            [f"{_joined(group)} ×{len(group):,}"] if len(group) >= _LEAST_REPEATS else group
+        )
+    ]
 
 
 def _is_idle(column: Sequence[Entry]) -> bool:

@@ -28,7 +28,7 @@ def draw(result: ShowResult, terminal: Terminal) -> Iterator[Line]:
 
 def _header(result: ShowResult, terminal: Terminal) -> Iterator[Line]:
     if result.file:
-        yield from ([(piece, "bold")] for piece in terminal.pieces(result.file, terminal.width))
+        yield from terminal.whole(result.file, "bold")
     tensors, elements = Counter[str](), Counter[str]()
     for tensor in result.tensors:
         tensors[tensor.dtype] += 1

@@ -6,6 +6,7 @@ A line is a list of (text, style) spans, and is escaped as it is measured and as
 from __future__ import annotations
 
 import os
+import re
 import sys
 import textwrap
 import unicodedata
@@ -28,6 +29,7 @@ _STYLES = {
     "good": "32",
     "chart": "34",
 }
+_INDEX = re.compile(r"\[[0-9, ]{1,40}\]")  # kept on one line
 BARS = "▁▂▃▄▅▆▇█"
 _IN_ASCII = str.maketrans(
     {"×": "x", "…": "...", "·": "|", "→": "->", **dict(zip(BARS, "_.:-=+*#", strict=True))}
@@ -85,16 +87,25 @@ class Terminal:
             text = text[:-1]
         return text + "…"
 
-    def pieces(self, text: str, width: int) -> Iterator[str]:
-        """Text that must be shown whole, in pieces that fit."""
+    def fit(self, line: Line) -> Line:
+        room = self.width
+        for place, (text, style) in enumerate(line):
+            width = self.measure(text)
+            if width > room:
+                return [*line[:place], (self.cut(text.rstrip(), room) if room > 3 else "", style)]
+            room -= width
+        return line
+
+    def whole(self, text: str, style: str = "") -> Iterator[Line]:
+        """Text that must not be cut, on as many lines as it takes."""
         text = self.safe(text)
-        while self.measure(text[: width + 1]) > width:
-            end = width
-            while self.measure(text[:end]) > width:
+        while self.measure(text[: self.width + 1]) > self.width:
+            end = self.width
+            while self.measure(text[:end]) > self.width:
                 end -= 1
-            yield text[:end]
+            yield [(text[:end], style)]
             text = text[end:]
-        yield text
+        yield [(text, style)]
 
     def wrap(
         self, text: str, indent: int = 0, style: str = "", lead: Sequence[Span] = ()
@@ -103,13 +114,13 @@ class Terminal:
         width = min(self.width, _MOST_PROSE_WIDTH)
         taken = self.measure_line(list(lead)) if lead else indent
         parts = textwrap.wrap(
-            self.safe(text),
+            _INDEX.sub(lambda index: index[0].replace(" ", "\0"), self.safe(text)),
             width,
             initial_indent=" " * taken,
             subsequent_indent=" " * indent,
             break_on_hyphens=False,
         )
-        for number, part in enumerate(parts or [""]):
+        for number, part in enumerate(part.replace("\0", " ") for part in parts or [""]):
             yield [*lead, (part[taken:], style)] if lead and number == 0 else [(part, style)]
 
     def table(

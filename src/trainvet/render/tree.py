@@ -161,17 +161,16 @@ def _draw_row(
     is_container = bool(row.members and row.members[0].children)
     label_style = style or ("bold" if is_container else "")
     if not row.members:
-        yield from (
-            [(piece, "dim" if row.remark else "")]
-            for piece in terminal.pieces(label + row.remark, terminal.width)
-        )
+        yield from terminal.whole(label + row.remark, "dim" if row.remark else "")
         return
     start = max(terminal.measure(label), layout.label)
-    if start > layout.label and (cells or start > terminal.width - 24):
-        yield from ([(piece, label_style)] for piece in terminal.pieces(label, terminal.width))
+    # A long name pushes its line along if there is room, and otherwise gets a line to itself.
+    needed = terminal.measure_line(_tensor_line(cells, layout, terminal)) if cells else 24
+    if start > layout.label and start + needed > terminal.width:
+        yield from terminal.whole(label, label_style)
         label, start = "", layout.label
     if row.depth < 0 and not cells:  # the whole source is one value, or an object of this class
-        yield _cut(description(row.members, terminal.width, terminal, style), terminal)
+        yield terminal.fit(description(row.members, terminal.width, terminal, style))
         return
     line = [(terminal.left(label, start), label_style)]
     if cells:
@@ -181,7 +180,7 @@ def _draw_row(
     rest = description(row.members, room, terminal, style)
     if owner := _owner(row):
         rest = [(f"state of {owner}", "dim")]
-    yield _cut([*line, (" " * layout.gap, ""), *rest], terminal)
+    yield terminal.fit([*line, (" " * layout.gap, ""), *rest])
 
 
 def _owner(row: Row) -> str | None:
@@ -226,18 +225,8 @@ def _with_extras(
     ]
     line = [*label, *_tensor_line(cells, layout, terminal)]
     if not extras or terminal.measure_line([*line, *extras]) <= terminal.width:
-        yield _cut([*line, *extras], terminal)
+        yield terminal.fit([*line, *extras])
         return
-    yield _cut(line, terminal)
+    yield terminal.fit(line)
     indent = max(0, min(layout.label, terminal.width - terminal.measure_line(extras)))
-    yield _cut([(" " * indent, ""), *extras], terminal)
-
-
-def _cut(line: Line, terminal: Terminal) -> Line:
-    room = terminal.width
-    for place, (text, style) in enumerate(line):
-        width = terminal.measure(text)
-        if width > room:
-            return [*line[:place], (terminal.cut(text, room) if room > 3 else "", style)]
-        room -= width
-    return line
+    yield terminal.fit([(" " * indent, ""), *extras])

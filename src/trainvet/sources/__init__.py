@@ -16,3 +16,10 @@ def open_source(source: object) -> Document:
     from trainvet.sources.live import open_live
 
     return open_live(source)
+
+
+def find_checkpoints(path: str) -> list[str]:
+    """The checkpoints that a run's folder holds or a glob matches; any other path as it is."""
+    from trainvet.sources.runs import find
+
+    return find(path)

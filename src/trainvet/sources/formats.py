@@ -12,6 +12,7 @@ from trainvet.core.storage import ByteSource
 from trainvet.core.tree import Document
 from trainvet.sources.files import LocalFile
 
+TRAINER_STATE = "trainer_state.json"
 _HEAD = 512
 _LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
 _PICKLE_START = re.compile(rb"\x80[\x02-\x05]|[(\]})]|c[\w.]+\n[\w.]+\n")
@@ -51,10 +52,12 @@ FORMAT_HINT = "trainvet reads torch.save files, pickles, safetensors, sharded in
 
 
 def open_path(path: str) -> Document:
+    if os.path.basename(path) == TRAINER_STATE and os.path.isfile(path):
+        path = os.path.dirname(path) or "."  # it means nothing without its folder
     if os.path.isdir(path):
-        from trainvet.sources.sharded import entry_point
+        from trainvet.sources.folders import open_folder
 
-        path = entry_point(path)
+        return open_folder(path)
     return open_file(path)
 
 
@@ -71,12 +74,21 @@ def open_file(path: str, *, is_shard: bool = False) -> Document:
     return document
 
 
+def head_of(file: ByteSource) -> bytes:
+    return bytes(file.read(0, min(_HEAD, file.size)))
+
+
+def sniff(head: bytes) -> str | None:
+    """The module that reads a file which starts like this."""
+    return next((module for module, recognises in _FORMATS if recognises(head)), None)
+
+
 def _open(file: ByteSource, is_shard: bool) -> Document:
-    head = bytes(file.read(0, min(_HEAD, file.size)))
-    for module, recognises in _FORMATS:
-        if recognises(head) and not (is_shard and module == "sharded"):
-            opened: Document = importlib.import_module(f"trainvet.sources.{module}").read(file)
-            return opened
+    head = head_of(file)
+    module = sniff(head)
+    if module and not (is_shard and module == "sharded"):
+        opened: Document = importlib.import_module(f"trainvet.sources.{module}").read(file)
+        return opened
     for start, what, hint in _MISTAKES:
         if re.match(start, head):
             raise TrainvetError("not-data", what, hint)

@@ -13,6 +13,7 @@ from trainvet.core.storage import ByteSource, Storage, Window
 from trainvet.core.strided import view
 from trainvet.core.tensor import Absent, Data, Tensor
 from trainvet.core.tree import Document, Fields
+from trainvet.core.words import natural
 from trainvet.sources.shapes import as_counts, as_shape
 
 _NAMES = {
@@ -48,8 +49,9 @@ def read(file: ByteSource) -> Document:
     if isinstance(metadata, dict):
         document.metadata = {k: v for k, v in metadata.items() if isinstance(v, str)}
     spans = []
-    for name, entry in header.items():
-        tensor, span = _tensor(file, 8 + length, name, entry)
+    # The library groups tensors by dtype, which scatters each layer's.
+    for name in sorted(header, key=natural):
+        tensor, span = _tensor(file, 8 + length, name, header[name])
         root.add(name, tensor)
         spans.append((span, name))
     end = 0

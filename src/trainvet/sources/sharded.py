@@ -2,43 +2,18 @@
 
 from __future__ import annotations
 
-import json
 import ntpath
 import os
 import re
+from functools import partial
 
-from trainvet.core import limits
 from trainvet.core.errors import TrainvetError, damaged
 from trainvet.core.storage import ByteSource
-from trainvet.core.tree import Document, Fields, PickleFacts
-from trainvet.core.words import count, listing
-from trainvet.sources.files import LocalFile, explain
+from trainvet.core.tree import Document, Fields, Key, Node
+from trainvet.core.words import count, listing, natural
+from trainvet.sources.files import LocalFile
 from trainvet.sources.formats import FORMAT_HINT, open_file
-
-# Where a folder has both, the libraries that write them load the first.
-_USUAL = (
-    "model.safetensors.index.json",
-    "model.safetensors",
-    "pytorch_model.bin.index.json",
-    "pytorch_model.bin",
-)
-
-
-def entry_point(folder: str) -> str:
-    """The file that stands for a model's folder."""
-    try:
-        names = sorted(name for name in os.listdir(folder) if not name.startswith("."))
-    except OSError as error:
-        raise explain(error, folder) from None
-    candidates = (
-        [name for name in _USUAL if name in names][:1]
-        or [name for name in names if name.endswith(".index.json")]
-        or [name for name in names if name.endswith(".safetensors")]
-    )
-    if len(candidates) == 1:
-        return os.path.join(folder, candidates[0])
-    hint = f"Name one of its files: {listing(candidates or names)}." if names else "It is empty."
-    raise TrainvetError("folder", "it is a folder, and not that of one model", hint, folder)
+from trainvet.sources.parts import add_part, read_json
 
 
 def read(file: ByteSource) -> Document:
@@ -47,33 +22,27 @@ def read(file: ByteSource) -> Document:
     root = Fields("dict")
     document = Document(root, "", size=0)
     formats: dict[str, None] = {}
+    entries: list[tuple[Key, Node]] = []
     for shard, names in shards.items():
-        try:
-            part = open_file(os.path.join(folder, shard), is_shard=True)
-        except TrainvetError as error:
-            if error.code in ("changed", "limit", "usage"):
-                raise
-            code = "truncated" if error.code in ("not-found", "truncated") else "unreadable"
-            lost = f"{count(len(names), 'tensor')}: {listing(names)}"
-            document.damage.append((code, f"the shard {shard} ({error.message}), with {lost}"))
-            continue
-        formats[part.format] = None
-        held = part.root if isinstance(part.root, Fields) else Fields("dict")
-        if missing := [name for name in names if name not in held]:
-            document.damage.append(("truncated", f"{listing(missing)}, not found in {shard}"))
-        for name, node in held.entries():
-            root.add(name, node)
-        _absorb(document, part, shard)
+        holding = f", with {count(len(names), 'tensor')}: {listing(names)}"
+        if part := add_part(
+            document, shard, partial(open_file, os.path.join(folder, shard), is_shard=True), holding
+        ):
+            formats[part.format] = None
+            held = part.root if isinstance(part.root, Fields) else Fields("dict")
+            if missing := [name for name in names if name not in held]:
+                document.damage.append(("truncated", f"{listing(missing)}, not found in {shard}"))
+            entries += held.entries()
+    if list(formats) == ["safetensors"]:  # which keeps no order of its own
+        entries.sort(key=lambda entry: natural(str(entry[0])))
+    for name, node in entries:
+        root.add(name, node)
     document.format = f"{' and '.join(formats) or 'index'} in {count(len(shards), 'shard')}"
     return document
 
 
 def _names_by_shard(file: ByteSource) -> dict[str, list[str]]:
-    limits.HEADER.check(file.size)
-    try:
-        weight_map = json.loads(file.read(0, file.size)).get("weight_map")
-    except (ValueError, RecursionError) as error:
-        raise damaged(f"it starts like JSON, but is not valid JSON ({error})") from None
+    weight_map = read_json(file).get("weight_map")
     if not isinstance(weight_map, dict):
         message = "it is JSON, but not a sharded index: it has no weight_map"
         raise TrainvetError("unknown-format", message, FORMAT_HINT)
@@ -92,17 +61,3 @@ def _names_by_shard(file: ByteSource) -> dict[str, list[str]]:
             message = f"its weight_map names {shard!r}, which is outside its folder"
             raise TrainvetError("damaged", message, "Do not trust this index.")
     return dict(sorted(shards.items()))
-
-
-def _absorb(whole: Document, part: Document, shard: str) -> None:
-    whole.size = (whole.size or 0) + (part.size or 0)
-    whole.files += part.files
-    whole.metadata |= part.metadata
-    whole.records += [(f"{name} of {shard}", storage) for name, storage in part.records]
-    whole.damage += [(code, f"in {shard}, {what}") for code, what in part.damage]
-    whole.no_checksums = whole.no_checksums or part.no_checksums
-    if part.pickle:
-        facts = whole.pickle = whole.pickle or PickleFacts(part.pickle.is_torch_file)
-        facts.refused += part.pickle.refused
-        facts.dangerous += part.pickle.dangerous
-        facts.obstacle = facts.obstacle or part.pickle.obstacle

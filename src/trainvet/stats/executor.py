@@ -4,32 +4,66 @@ from __future__ import annotations
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from typing import TYPE_CHECKING
+from itertools import chain
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
-from trainvet.core.limits import setting
-from trainvet.stats.pieces import BYTES_PER_PIECE, Outcome, Piece, do_all
+from trainvet.core import limits
+from trainvet.core.storage import Storage
+from trainvet.core.tensor import Data
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
 
+BYTES_PER_JOB = 16 << 20
 _MOST_THREADS = 8  # more seldom reads faster, and each has buffers
 _PIECES_PER_JOB = 64
 # Below this, threads lose more in handing the interpreter lock around than they gain.
 _LEAST_BYTES_PER_PARALLEL_PIECE = 128 << 10
+_WORK_ALWAYS_ALLOWED = 1 << 30  # bytes
+
+Progress = Callable[[int, int], None]  # bytes done, bytes in all
+
+
+class Work(Protocol):
+    @property
+    def cost(self) -> int:
+        """The bytes that it handles."""
+
+    @property
+    def can_move(self) -> bool:
+        """Whether another thread may take it."""
+
+
+Piece = TypeVar("Piece", bound=Work)
+Outcome = TypeVar("Outcome")
 
 
 def thread_count() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return setting("TRAINVET_THREADS", min(cores or 1, _MOST_THREADS))
+    return limits.setting("TRAINVET_THREADS", min(cores or 1, _MOST_THREADS))
+
+
+def is_for_any_thread(source: Data | Storage) -> bool:
+    """Not so a tensor on a device, or a long compressed stream, which must be read in order."""
+    if isinstance(source, Storage):
+        return not (source.source.is_sequential and source.source.size > BYTES_PER_JOB)
+    return source.is_thread_safe and all(map(is_for_any_thread, source.storages))
+
+
+def check_work(work: int, storages: Iterable[Storage]) -> None:
+    """Overlapping views let a few stored bytes stand for any amount of work."""
+    stored = sum(storage.source.size for storage in storages)
+    if work > limits.WORK.value * (stored + _WORK_ALWAYS_ALLOWED // limits.WORK.default):
+        raise limits.WORK.exceeded()
 
 
 def _jobs(pieces: Iterable[Piece]) -> Iterator[list[Piece]]:
     job: list[Piece] = []
     cost = 0
     for piece in pieces:
-        if job and (cost + piece.cost > BYTES_PER_PIECE or len(job) == _PIECES_PER_JOB):
+        if job and (cost + piece.cost > BYTES_PER_JOB or len(job) == _PIECES_PER_JOB):
             yield job
             job, cost = [], 0
         job.append(piece)
@@ -38,38 +72,39 @@ def _jobs(pieces: Iterable[Piece]) -> Iterator[list[Piece]]:
         yield job
 
 
-def _can_move(piece: Piece) -> bool:
-    """Whether another thread may take it. A long compressed stream has to be read in order."""
-    if piece.plan and not piece.plan.data.is_thread_safe:
-        return False
-    storages = (piece.run.storage,) if piece.run else piece.plan.data.storages if piece.plan else ()
-    return not any(s.source.is_sequential and s.source.size > BYTES_PER_PIECE for s in storages)
-
-
-def _is_worth_a_thread(job: list[Piece]) -> bool:
+def _is_worth_a_thread(job: Sequence[Work]) -> bool:
     cost = sum(piece.cost for piece in job)
-    return cost >= _LEAST_BYTES_PER_PARALLEL_PIECE * len(job) and all(map(_can_move, job))
+    return cost >= _LEAST_BYTES_PER_PARALLEL_PIECE * len(job) and all(p.can_move for p in job)
 
 
-def run(pieces: Iterable[Piece], total_cost: int) -> Iterator[tuple[Piece, Outcome]]:
+def _do_all(do: Callable[[Piece], Outcome], job: list[Piece]) -> list[Outcome]:
+    return [do(piece) for piece in job]
+
+
+def run(
+    do: Callable[[Piece], Outcome], pieces: Iterable[Piece], total: int, progress: Progress | None
+) -> Iterator[tuple[Piece, Outcome]]:
+    """`total` is the cost of all the pieces."""
     threads = thread_count()
     pool: Executor | None = None
-    if threads > 1 and total_cost > BYTES_PER_PIECE:
+    if threads > 1 and total > BYTES_PER_JOB:
         from concurrent.futures import ThreadPoolExecutor
 
         pool = ThreadPoolExecutor(threads, "trainvet")
     waiting: deque[tuple[list[Piece], Callable[[], list[Outcome]]]] = deque()
+    done = 0
     try:
-        for job in _jobs(pieces):
-            if pool and _is_worth_a_thread(job):
-                waiting.append((job, pool.submit(do_all, job).result))
-            else:
-                waiting.append((job, partial(do_all, job)))
-            if len(waiting) > 3 * threads:
-                done, outcomes = waiting.popleft()
-                yield from zip(done, outcomes(), strict=True)
-        for done, outcomes in waiting:
-            yield from zip(done, outcomes(), strict=True)
+        for job in chain(_jobs(pieces), [None]):
+            if job and pool and _is_worth_a_thread(job):
+                waiting.append((job, pool.submit(_do_all, do, job).result))
+            elif job:
+                waiting.append((job, partial(_do_all, do, job)))
+            while len(waiting) > (3 * threads if job else 0):
+                finished, outcomes = waiting.popleft()
+                yield from zip(finished, outcomes(), strict=True)
+                done += sum(piece.cost for piece in finished)
+                if progress:
+                    progress(done, total)
     finally:
         if pool:
             pool.shutdown(cancel_futures=True)

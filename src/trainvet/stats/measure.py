@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 
-from trainvet.core import boxes, limits
+from trainvet.core import boxes
 from trainvet.core.errors import TrainvetError
 from trainvet.core.storage import Storage
 from trainvet.core.strided import Strided
@@ -14,14 +14,12 @@ from trainvet.core.tensor import Absent, Data, Tensor
 from trainvet.core.tree import Scalar
 from trainvet.stats import executor, kernel, locate
 from trainvet.stats.checksums import Checksums
-from trainvet.stats.pieces import Outcome, Piece, Plan, as_absent, checksum_pieces, pieces_of
+from trainvet.stats.executor import Progress
+from trainvet.stats.pieces import Outcome, Piece, Plan, as_absent, checksum_pieces, do, pieces_of
 from trainvet.stats.summary import Summary
 
 BINS = 8
-_WORK_ALWAYS_ALLOWED = 1 << 30  # bytes
 _SKIPPED_BYTES_PER_BYTE_OF_WORK = 64
-
-Progress = Callable[[int, int], None]  # bytes done, bytes in all
 
 
 @dataclass(slots=True)
@@ -44,7 +42,11 @@ class Measurements:
 
 
 def measure(
-    tensors: Sequence[Tensor], records: Iterable[Storage] = (), progress: Progress | None = None
+    tensors: Sequence[Tensor],
+    records: Iterable[Storage] = (),
+    progress: Progress | None = None,
+    *,
+    verifies: bool = True,
 ) -> Measurements:
     """Statistics of `tensors`, and the checksums of their storages and of `records`."""
     distinct: dict[Hashable, Measurement] = {}
@@ -62,14 +64,13 @@ def measure(
         storages.update(dict.fromkeys(tensor.data.storages))
         if plan := _plan(tensor, tensor.data, fresh):
             plans[plan] = fresh
-    _check_work(plans, storages)
+    executor.check_work(_work_of(plans), storages)
 
-    checksums = Checksums(storages, plans)
+    checksums = Checksums(storages if verifies else (), plans)
     total = sum(plan.cost for plan in plans) + sum(gap.size for gap in checksums.gaps)
     pieces = chain(chain.from_iterable(map(pieces_of, plans)), checksum_pieces(checksums.gaps))
-    done = 0
     current: _Tally | None = None
-    for piece, outcome in executor.run(pieces, total):
+    for piece, outcome in executor.run(do, pieces, total, progress):
         if piece.run:
             checksums.record(piece.run, outcome)
         if current and current.plan is not piece.plan:
@@ -78,9 +79,6 @@ def measure(
         if piece.plan:
             current = current or _Tally(piece.plan)
             current.add(piece, outcome)
-        done += piece.cost
-        if progress:
-            progress(done, total)
     if current:
         current.finish(plans[current.plan])
     return Measurements(in_order, checksums.verdicts())
@@ -101,18 +99,14 @@ def _plan(tensor: Tensor, data: Data, measurement: Measurement) -> Plan | None:
     return None
 
 
-def _check_work(plans: Iterable[Plan], storages: Iterable[Storage]) -> None:
-    """Overlapping views let a few stored bytes stand for any amount of work."""
+def _work_of(plans: Iterable[Plan]) -> int:
     work = 0
     for plan in plans:
         if plan.data.storages:
             work += plan.cost
         if plan.run is None and isinstance(plan.data, Strided):
             work += plan.data.extent_of(plan.box) // _SKIPPED_BYTES_PER_BYTE_OF_WORK
-    stored = sum(storage.source.size for storage in storages)
-    allowed = limits.WORK.value * (stored + _WORK_ALWAYS_ALLOWED // limits.WORK.default)
-    if work > allowed:
-        raise limits.WORK.exceeded()
+    return work
 
 
 class _Tally:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import mmap
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -20,10 +20,11 @@ from trainvet.core.sparse import Sparse
 from trainvet.core.storage import Storage
 from trainvet.core.strided import Strided
 from trainvet.core.tensor import Absent, Data, Tensor
+from trainvet.stats.executor import BYTES_PER_JOB, is_for_any_thread
 from trainvet.stats.kernel import Accumulator, reads_directly
 from trainvet.stats.summary import Summary
 
-BYTES_PER_PIECE = 16 << 20
+BYTES_PER_PIECE = BYTES_PER_JOB
 ELEMENTS_PER_ARRAY = 1 << 18
 _ELEMENTS_PER_DEVICE_COPY = 1 << 21
 _BYTES_PER_READ = 1 << 20  # read, checksummed and summarised while it is still in the cache
@@ -80,6 +81,11 @@ class Piece(NamedTuple):
     run: Run | None
     cost: int
 
+    @property
+    def can_move(self) -> bool:
+        source = self.plan.data if self.plan else self.run and self.run.storage
+        return not source or is_for_any_thread(source)
+
 
 class Outcome(NamedTuple):
     summary: Summary | None = None
@@ -108,11 +114,7 @@ def checksum_pieces(runs: Iterable[Run]) -> Iterator[Piece]:
             yield Piece(None, (), Run(storage, offset, part), part)
 
 
-def do_all(pieces: Sequence[Piece]) -> list[Outcome]:
-    return [_do(piece) for piece in pieces]
-
-
-def _do(piece: Piece) -> Outcome:
+def do(piece: Piece) -> Outcome:
     try:
         if piece.run is not None:
             return _read_run(piece.run, piece.plan)
@@ -122,8 +124,8 @@ def _do(piece: Piece) -> Outcome:
 
 
 def as_absent(error: TrainvetError) -> Absent:
-    """One tensor's failure spares the rest, unless it puts the whole result in doubt."""
-    if error.code in ("changed", "limit", "usage"):
+    """One tensor's failure spares the rest."""
+    if error.spoils_everything:
         raise error
     return Absent(error.message, "truncated" if error.code == "truncated" else "unreadable")
 

@@ -56,6 +56,14 @@ class Summary(NamedTuple):
         except OverflowError:
             return math.inf
 
+    @property
+    def norm(self) -> float:
+        """The L2 norm of all the values."""
+        if self.nan or self.inf:
+            return math.nan if self.nan else math.inf
+        spread = self.std * math.sqrt(self.finite - 1) if self.finite > 1 else 0.0
+        return math.hypot(self.mean * math.sqrt(self.finite), spread)
+
     def repeated(self, times: int) -> Summary:
         """The summary of these values, each taken `times` times."""
         return self._replace(

@@ -1,0 +1,164 @@
+"""One checkpoint's facts, from its index and its name. No weights are read."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from trainvet.checkpoints.file_names import NameFacts, read_name
+from trainvet.checkpoints.flatten import config_of, flatten, number, unwrap
+from trainvet.checkpoints.metrics import Metrics, read_metrics
+from trainvet.checkpoints.optimizers import describe_optimizer, describe_scheduler, find_schedulers
+from trainvet.contents import soundness
+from trainvet.core.findings import Finding
+from trainvet.core.paths import key_text
+from trainvet.core.tensor import Tensor
+from trainvet.core.tree import Document, Fields, Group, Path
+from trainvet.core.walk import walk
+from trainvet.core.words import count
+from trainvet.meaning import checks, conventions
+from trainvet.meaning.anatomy import Weights, dissect
+
+_BAD_METRIC = "Training diverged, or there were no samples. `trainvet show` checks the weights."
+
+
+@dataclass(frozen=True, slots=True)
+class Position:
+    value: float | None = None
+    path: Path | None = None  # None where the value is from the file's name
+
+
+class Checkpoint:
+    """Each part is worked out when it is first asked for."""
+
+    def __init__(self, document: Document) -> None:
+        self.document = document
+        self.root = document.root
+        self.visits = list(walk(self.root))
+        self.anatomy = dissect(self.root, self.visits)
+        self.schedulers = find_schedulers(self.visits)
+        self.named = read_name(document.file) if document.file else NameFacts(None, None, {})
+        self.epoch = self._position("epoch", self.named.epoch)
+        self.step = self._position("step", self.named.step)
+
+    def _position(self, fact: conventions.Fact, named: int | None) -> Position:
+        is_scheduler = any(path == () for path, _ in self.schedulers)
+        for path, node in () if is_scheduler else conventions.find(self.root, fact):
+            value = number(node)
+            if value is not None and math.isfinite(value):
+                return Position(int(value) if value == int(value) else value, path)
+        return Position(named)
+
+    @cached_property
+    def metrics(self) -> Metrics:
+        is_weights_or_scheduler = any(path == () for path, _ in self.schedulers) or self.is_bare
+        root = None if is_weights_or_scheduler else self.root
+        return read_metrics(root, self.document.file, self.epoch.value, self.step.value)
+
+    @cached_property
+    def metrics_from_name(self) -> dict[str, float]:
+        return {k: v for k, v in self.named.metrics.items() if k not in self.metrics.values}
+
+    @property
+    def all_metrics(self) -> dict[str, float]:
+        return self.metrics.values | self.metrics_from_name
+
+    @cached_property
+    def is_bare(self) -> bool:
+        """Whether it is weights and nothing else."""
+        return isinstance(self.root, Fields) and any(
+            weights.path == ()
+            and (self.root.kind == "object" or len(weights.tensors) == len(self.root))
+            for weights in self.anatomy.weights
+        )
+
+    @cached_property
+    def summaries(self) -> dict[int, str | None]:
+        """A line in place of each set of weights and each optimizer, by the container's id."""
+        lines = {weights.path: describe_weights(weights) for weights in self.anatomy.weights}
+        lines |= {
+            o.path: f"optimizer state for {count(len(o.state), 'parameter')}"
+            for o in self.anatomy.optimizers
+        }
+        lines.pop((), None)
+        return {
+            id(v.node): lines[v.path]
+            for v in self.visits
+            if isinstance(v.node, Group) and v.path in lines
+        }
+
+    @cached_property
+    def settings_by_place(self) -> dict[Path, dict[str, Any]]:
+        found = {}
+        for path, node in conventions.find(self.root, "settings"):
+            inner = unwrap(node)
+            if isinstance(inner, Fields) and id(node) not in self.summaries and not _is_data(inner):
+                found[path] = flatten(node, self.summaries) if len(inner) else {}
+            elif parsed := config_of(node):
+                found[path] = parsed
+        return found
+
+    @cached_property
+    def settings(self) -> dict[str, Any]:
+        """The first set under its own names, and any further one under its key too."""
+        settings: dict[str, Any] = {}
+        for path, values in self.settings_by_place.items():
+            prefix = f"{key_text(path[-1])}." if settings else ""
+            settings |= {prefix + name: value for name, value in values.items()}
+        return settings
+
+    def _stated(self, fact: conventions.Fact) -> str | None:
+        for _, node in conventions.find(self.root, fact):
+            if not isinstance(name := unwrap(node), Group | Tensor | None):
+                return str(name).rpartition(".")[2]
+        return None
+
+    @cached_property
+    def optimizers(self) -> list[dict[str, Any]]:
+        stated = self._stated("optimizer_name")
+        return [describe_optimizer(optimizer, stated) for optimizer in self.anatomy.optimizers]
+
+    def scheduler_descriptions(self) -> list[dict[str, Any]]:
+        stated = self._stated("scheduler_name")
+        return [describe_scheduler(path, state, stated) for path, state in self.schedulers]
+
+    @property
+    def rate(self) -> float | None:
+        """The first group's learning rate."""
+        described = self.optimizers or self.scheduler_descriptions()
+        return next((rate for entry in described[:1] for rate in entry["rates"]), None)
+
+    def findings(self) -> Iterator[Finding]:
+        """What is wrong, as far as the index shows."""
+        yield from soundness.file_damage(self.document)
+        yield from soundness.absent_data(
+            (v.path, v.node.data) for v in self.visits if isinstance(v.node, Tensor)
+        )
+        for name, value in self.all_metrics.items():
+            is_unset = math.isinf(value) and conventions.words(name) & conventions.BEST_SO_FAR_WORDS
+            if not (math.isfinite(value) or is_unset):
+                code = "nan" if math.isnan(value) else "inf"
+                yield Finding(code, "warning", f"this metric is {value}", _BAD_METRIC, (name,))
+        yield from checks.best_is_last(self.anatomy)
+        if self.document.pickle and self.document.pickle.dangerous:
+            facts = replace(self.document.pickle, refused=[], obstacle=None)
+            yield from soundness.pickle_findings(facts, self.visits)
+
+
+def _is_data(node: Fields) -> bool:
+    return 2 * sum(isinstance(child, Tensor) for child in node.nodes) > len(node)
+
+
+def parameter_count(weights: Weights) -> int:
+    return sum(tensor.size for tensor in weights.parameters().values())
+
+
+def describe_weights(weights: Weights) -> str:
+    dtypes = ", ".join(dict.fromkeys(tensor.dtype for tensor in weights.parameters().values()))
+    line = (
+        f"{count(parameter_count(weights), 'parameter')} in {count(len(weights.tensors), 'tensor')}"
+    )
+    return f"{line} ({dtypes})" if dtypes else line

@@ -1,0 +1,227 @@
+"""`diff`: what differs between two sources, and by how much."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from trainvet.checkpoints.alignment import Place, align
+from trainvet.checkpoints.checkpoint import Checkpoint
+from trainvet.checkpoints.renames import Rename
+from trainvet.checkpoints.values import differing_values
+from trainvet.contents import soundness
+from trainvet.core.errors import TrainvetError, about
+from trainvet.core.findings import Finding, Ignore, Skipped
+from trainvet.core.paths import Globs, path_json, path_text
+from trainvet.core.tensor import Tensor
+from trainvet.core.tree import Path
+from trainvet.core.words import count, listing
+from trainvet.result import Result, json_value
+from trainvet.sources import open_source
+from trainvet.stats.differences import Difference, Tolerance, differences
+from trainvet.stats.executor import Progress
+
+
+class Change(NamedTuple):
+    """Figures over the places where both are finite; None where undefined."""
+
+    path: Path
+    max_abs: float | None
+    rel_l2: float | None
+    cosine: float | None
+    non_finite: int
+
+
+class Unequal(NamedTuple):
+    """Two values, or two tensors' dtypes and shapes."""
+
+    path: Path
+    a: Any
+    b: Any
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class DiffResult(Result):
+    """Its public fields are those of the JSON document."""
+
+    command = "diff"
+    a: str | None
+    b: str | None
+    unchanged: tuple[Path, ...]
+    changed: tuple[Change, ...]
+    only_a: tuple[Path, ...]
+    only_b: tuple[Path, ...]
+    mismatched: tuple[Unequal, ...]
+    values: tuple[Unequal, ...]
+    rename: Rename | None
+    weights: tuple[Path, Path] | None
+    tolerance: Tolerance
+
+    @property
+    def identical(self) -> int:
+        return len(self.unchanged)
+
+    @property
+    def differs(self) -> bool:
+        return any((self.changed, self.only_a, self.only_b, self.mismatched, self.values))
+
+    def _fails(self, severities: Collection[str]) -> bool:
+        return (self.differs and bool(severities)) or super()._fails(severities)
+
+    def _own_fields(self) -> dict[str, Any]:
+        def entries(listed: Iterable[Change | Unequal]) -> list[dict[str, Any]]:
+            return [json_value(e._asdict()) | {"path": path_json(e.path)} for e in listed]
+
+        return {
+            "a": self.a,
+            "b": self.b,
+            "differs": self.differs,
+            "identical": self.identical,
+            "changed": entries(self.changed),
+            "only_a": [path_json(path) for path in self.only_a],
+            "only_b": [path_json(path) for path in self.only_b],
+            "mismatched": entries(self.mismatched),
+            "values": entries(self.values),
+            "rename": self.rename and self.rename.to_dict(),
+            "weights": self.weights and dict(zip("ab", map(path_json, self.weights), strict=True)),
+        }
+
+
+def diff(
+    a: object,
+    b: object,
+    *,
+    rtol: float = 0.0,
+    atol: float = 0.0,
+    only: str | Iterable[str] = (),
+    ignore: str | Iterable[str] = (),
+    progress: Progress | None = None,
+) -> DiffResult:
+    """Compare two sources, each a path or a live object.
+
+    >>> diff({"w": [1, 2], "lr": 0.1}, {"w": [1, 2], "lr": 0.2}).values
+    (Unequal(path=('lr',), a=0.1, b=0.2),)
+
+    Two numbers count as equal where |a - b| <= atol + rtol * |b|, and NaN equals NaN.
+    """
+    rules, globs = Ignore(ignore), Globs.of(only)
+    tolerance = Tolerance(rtol, atol)
+    if not all(0 <= bound < math.inf for bound in tolerance):
+        raise TrainvetError(
+            "usage", f"rtol is {rtol} and atol {atol}", "Each must be finite, and 0 or more."
+        )
+    sides = [_open(source) for source in (a, b)]
+    aligned = align(*sides)
+    pairs, (only_a, only_b) = aligned.pairs, aligned.only
+    if globs:
+        pairs = [pair for pair in pairs if any(globs.covers(path) for path, _ in pair)]
+        only_a, only_b = ([path for path in side if globs.covers(path)] for side in aligned.only)
+        if not (pairs or only_a or only_b):
+            examples = listing([path_text(left[0]) for left, _ in aligned.pairs], 3)
+            raise TrainvetError(
+                "no-match",
+                f"no path matches {listing(globs.patterns)}",
+                f"Paths here look like {examples}.",
+            )
+    tensors = [
+        (p, x, y) for (p, x), (_, y) in pairs if isinstance(x, Tensor) and isinstance(y, Tensor)
+    ]
+    comparable = [(path, x, y) for path, x, y in tensors if x.shape == y.shape]
+    measured = differences([(x, y) for _, x, y in comparable], tolerance, progress)
+    compared = [(*entry, d) for entry, d in zip(comparable, measured, strict=True)]
+    values = tuple(Unequal(*entry) for entry in differing_values(pairs, tolerance))
+    for side in sides:
+        side.document.check_unchanged()
+    findings = [
+        f
+        for number, side in enumerate(sides)
+        for f in _damage(side, [pair[number] for pair in pairs])
+    ]
+    findings += [
+        soundness.damage(d.failure.code, d.failure.reason, path)
+        for path, x, y, d in compared
+        if d.failure and d.failure.code and x.has_data and y.has_data
+    ]
+    kept, ignored = rules.apply(findings)
+    return DiffResult(
+        findings=kept,
+        ignored=ignored,
+        skipped=tuple(
+            _skipped(measured, aligned.weights if aligned.is_weights_only else None, sides, globs)
+        ),
+        a=sides[0].document.file,
+        b=sides[1].document.file,
+        unchanged=tuple(
+            path
+            for path, x, y, d in compared
+            if not (d.differs or d.failure) and x.dtype == y.dtype
+        ),
+        changed=tuple(
+            sorted(
+                (_change(path, d) for path, _, _, d in compared if d.differs and not d.failure),
+                key=_size,
+                reverse=True,
+            )
+        ),
+        only_a=tuple(only_a),
+        only_b=tuple(only_b),
+        mismatched=tuple(
+            Unequal(path, _form(x), _form(y)) for path, x, y in tensors if _form(x) != _form(y)
+        ),
+        values=values,
+        rename=aligned.rename,
+        weights=aligned.weights,
+        tolerance=tolerance,
+    )
+
+
+def _open(source: object) -> Checkpoint:
+    document = open_source(source)
+    with about(document.file):
+        return Checkpoint(document)
+
+
+def _form(tensor: Tensor) -> dict[str, Any]:
+    return {"dtype": tensor.dtype, "shape": list(tensor.shape)}
+
+
+def _change(path: Path, difference: Difference) -> Change:
+    max_abs = difference.max_abs if difference.finite else None
+    return Change(path, max_abs, difference.rel_l2, difference.cosine, difference.non_finite)
+
+
+def _size(change: Change) -> tuple[bool, float, float]:
+    return change.non_finite > 0, change.rel_l2 or 0.0, change.max_abs or 0.0
+
+
+def _damage(side: Checkpoint, places: list[Place]) -> Iterator[Finding]:
+    absent = soundness.absent_data(
+        (path, node.data) for path, node in places if isinstance(node, Tensor)
+    )
+    return (
+        replace(f, file=side.document.file)
+        for f in (*soundness.file_damage(side.document), *absent)
+    )
+
+
+def _skipped(
+    measured: list[Difference],
+    weights: tuple[Path, Path] | None,
+    sides: list[Checkpoint],
+    globs: Globs | None,
+) -> Iterator[Skipped]:
+    if globs:
+        yield Skipped("values", f"nothing outside {listing(globs.patterns)} was compared")
+    for name, path in zip("AB", weights or (), strict=False):
+        if path:
+            yield Skipped(
+                "values",
+                f"of {name} only {path_text(path)} was compared: the other side has nothing else",
+            )
+    for reason, number in Counter(d.failure.reason for d in measured if d.failure).items():
+        yield Skipped("values", f"{count(number, 'tensor')}: {reason}")
+    if any(side.document.file for side in sides):
+        yield Skipped("checksum", "`trainvet show` verifies them")

@@ -1,0 +1,144 @@
+"""Settings and other small sections as plain values under dotted names."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from trainvet.checkpoints.config_text import parse_config
+from trainvet.core.paths import key_text
+from trainvet.core.tensor import Tensor
+from trainvet.core.tree import Blob, Fields, Group, Items, Node, Scalar, Symbol
+from trainvet.stats.locate import TINY
+from trainvet.stats.measure import measure
+
+_MOST_ENTRIES = 20_000
+_MOST_LIST_VALUES = 100
+_MOST_TEXT = 1000
+_MOST_CONFIG_TEXT = 1 << 20
+# Config objects that keep their contents under one attribute: a class's name, and the attribute.
+_WRAPPERS = (
+    ("omegaconf.", "_content"),
+    ("omegaconf.", "_val"),
+    ("FrozenConfigDict", "_configdict"),
+    ("ConfigDict", "_fields"),
+    ("FieldReference", "_value"),
+    ("Config", "_cfg_dict"),
+    ("", "__dict__"),  # pydantic
+)
+
+
+def unwrap(node: Node) -> Node:
+    """What a config object or an enum member stands for."""
+    for _ in range(len(_WRAPPERS)):
+        if not isinstance(node, Fields):
+            break
+        wrapper = node
+        held = [key for name, key in _WRAPPERS if name in wrapper.type_name and key in wrapper]
+        if held:
+            node = wrapper.nodes[wrapper.names.index(held[0])]
+        elif wrapper.names == [0] and wrapper.kind == "object":
+            node = wrapper.nodes[0]
+        elif wrapper.names == ["state"] and wrapper.type_name.endswith("config.Config"):
+            state = wrapper.nodes[0]  # mmengine and mmcv: the dict, its file and its text
+            node = state.nodes[0] if isinstance(state, Items) and len(state) else state
+        else:
+            break
+    return node
+
+
+def number(node: Node) -> int | float | None:
+    """A plain number, or the one in a tensor of one element."""
+    if isinstance(node, Tensor) and node.size == 1:
+        node = (_values(node) or (None,))[0]
+    if isinstance(node, bool) or not isinstance(node, int | float):
+        return None
+    return node if isinstance(node, float) or node.bit_length() < 1024 else None
+
+
+def config_of(node: Node) -> dict[str, Any] | None:
+    """The settings in a config that was saved as Python text, if that is what `node` is."""
+    text = node.read(_MOST_CONFIG_TEXT) if isinstance(node, Blob) else node
+    return parse_config(text) if isinstance(text, str) else None
+
+
+def flatten(node: Node, summaries: Mapping[int, str | None]) -> dict[str, Any]:
+    """`summaries` has, by a container's id, a line to stand for it, or None to leave it out.
+
+    A value that is not a container gets the name "".
+    """
+    flat: dict[str, Any] = {}
+    stack: list[tuple[str, Node, tuple[int, ...]]] = [("", node, ())]
+    for _ in range(_MOST_ENTRIES):
+        if not stack:
+            return flat
+        name, raw, above = stack.pop()
+        inner = unwrap(raw)
+        if id(inner) in summaries:
+            if summaries[id(inner)] is not None:
+                flat[name] = summaries[id(inner)]
+        elif (value := leaf_value(inner)) is not ...:
+            flat[name] = value
+        elif isinstance(inner, Group) and id(inner) not in above:
+            is_object = inner.kind == "object"
+            children = [
+                (
+                    f"{name}.{key_text(key)[:200]}" if name else key_text(key)[:200],
+                    child,
+                    (*above, id(inner)),
+                )
+                for key, child in inner.entries()
+                if not (is_object and key_text(key).startswith("_"))
+            ]
+            if not children:
+                flat[name] = inner.type_name
+            stack += children[:_MOST_ENTRIES][::-1]
+    return flat | {"...": f"more than {_MOST_ENTRIES:,} entries"}
+
+
+def leaf_value(node: Node) -> Any:
+    """The node as one plain value, or Ellipsis if it has to be taken apart."""
+    if isinstance(node, Tensor):
+        return _tensor(node)
+    if isinstance(node, Items):
+        if len(node) > _MOST_LIST_VALUES:
+            last = node.nodes[-1]
+            return f"{node.type_name} of {len(node):,} items" + (
+                f", the last {last:.6g}" if isinstance(last, float) else ""
+            )
+        items = [unwrap(item) for item in node.nodes]
+        return (
+            ...
+            if any(isinstance(item, Group) for item in items)
+            else [leaf_value(item) for item in items]
+        )
+    if isinstance(node, Group):
+        return ... if len(node) else {} if node.kind == "mapping" else node.type_name
+    if isinstance(node, Blob):
+        node = node.read(_MOST_TEXT + 1)
+    if isinstance(node, str | bytes | Symbol | complex):
+        text = str(node[: _MOST_TEXT + 1] if isinstance(node, bytes) else node)
+        return text if len(text) <= _MOST_TEXT else text[:_MOST_TEXT] + "..."
+    return node
+
+
+def _values(tensor: Tensor) -> tuple[Scalar, ...] | None:
+    return measure([tensor], verifies=False).of_tensors[0].values if tensor.size <= TINY else None
+
+
+def _tensor(tensor: Tensor) -> Any:
+    values = _values(tensor)
+    if values is None:
+        return f"{tensor.dtype} tensor of shape {tensor.shape}"
+    plain = [leaf_value(value) for value in values]
+    return plain[0] if tensor.shape == () and len(plain) == 1 else plain
+
+
+def same(a: Any, b: Any) -> bool:
+    """Equality of plain values, under which NaN is NaN."""
+    if isinstance(a, list) and isinstance(b, list):
+        return len(a) == len(b) and all(map(same, a, b))
+    return bool(a == b) or (
+        isinstance(a, float) and isinstance(b, float) and math.isnan(a) and math.isnan(b)
+    )

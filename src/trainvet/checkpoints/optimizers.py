@@ -1,0 +1,127 @@
+"""What an optimizer's or a scheduler's state dict says of itself. Neither names its class."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from trainvet.checkpoints.flatten import flatten, number
+from trainvet.core.paths import path_json
+from trainvet.core.tree import Fields, Items, Node, Path
+from trainvet.core.walk import Visit
+from trainvet.meaning.anatomy import Optimizer, members
+
+# A kind, and keys that only it has, in a group or in a parameter's state. The first match wins.
+_OPTIMIZERS = (
+    ("NAdam", "betas momentum_decay"),
+    ("Adamax", "betas exp_inf"),
+    ("AdamW", "betas correct_bias"),
+    ("Adam or AdamW", "betas amsgrad"),
+    ("RAdam", "betas decoupled_weight_decay"),
+    ("Muon", "ns_steps"),
+    ("SGD", "dampening nesterov"),
+    ("RMSprop", "alpha centered"),
+    ("Adagrad", "lr_decay"),
+    ("Adadelta", "rho"),
+    ("Rprop", "etas"),
+    ("ASGD", "lambd t0"),
+    ("LBFGS", "history_size"),
+    ("Adafactor", "beta2_decay"),
+    ("Adafactor", "relative_step"),
+)
+_SCHEDULERS = (
+    ("ReduceLROnPlateau", "num_bad_epochs"),
+    ("OneCycleLR", "total_steps _schedule_phases"),
+    ("CosineAnnealingWarmRestarts", "T_0"),
+    ("CosineAnnealingLR", "T_max"),
+    ("SequentialLR", "_schedulers _milestones"),
+    ("ChainedScheduler", "_schedulers"),
+    ("CyclicLR", "step_ratio"),
+    ("MultiStepLR", "milestones gamma"),
+    ("StepLR", "step_size gamma"),
+    ("LinearLR", "start_factor"),
+    ("PolynomialLR", "power total_iters"),
+    ("ConstantLR", "factor total_iters"),
+    ("LambdaLR", "lr_lambdas"),
+    ("ExponentialLR", "gamma"),
+)
+_POSITIONS = ("last_epoch", "last_step")
+_SCHEDULER_MARKS = ("base_lrs", "_last_lr", "_step_count", "num_bad_epochs", "base_values")
+_LENGTHS = ("total_steps", "T_max", "total_iters")
+_MOST_SCHEDULER_DEPTH = 3
+
+
+def _kind(table: Iterable[tuple[str, str]], *holders: Node) -> str | None:
+    keys = {
+        key
+        for holder in holders
+        if isinstance(holder, Fields)
+        for key in holder.names
+        if isinstance(key, str)
+    }
+    return next((kind for kind, marks in table if keys.issuperset(marks.split())), None)
+
+
+def describe_optimizer(optimizer: Optimizer, stated_kind: str | None) -> dict[str, Any]:
+    first = optimizer.groups[0] if optimizer.groups else None
+    state = next((state for _, state in optimizer.states()), None)
+    kind = _kind(_OPTIMIZERS, first, state)
+    if first and kind == "Adam or AdamW":
+        decoupled = first.get("decoupled_weight_decay")  # saved since torch 2.6
+        stated = (stated_kind or "").lower()
+        if decoupled is None and "adam" in stated:
+            decoupled = "adamw" in stated
+        kind = kind if decoupled is None else "AdamW" if decoupled else "Adam"
+    groups = []
+    for group in optimizer.groups:
+        listed = {
+            id(node): None for key, node in group.entries() if key in ("params", "param_names")
+        }
+        rates = {key: number(group.get(key)) for key in ("lr", "weight_decay")}
+        groups.append(
+            {
+                **rates,
+                "params": len(members(group)),
+                "options": {k: v for k, v in flatten(group, listed).items() if k not in rates},
+            }
+        )
+    return {
+        "path": path_json(optimizer.path),
+        "kind": kind or stated_kind,
+        "groups": groups,
+        "rates": [group["lr"] for group in groups],
+        "states": len(optimizer.state),
+    }
+
+
+def find_schedulers(visits: Iterable[Visit]) -> list[tuple[Path, Fields]]:
+    found: list[tuple[Path, Fields]] = []
+    for path, node, _ in visits:
+        if len(path) > _MOST_SCHEDULER_DEPTH or not isinstance(node, Fields):
+            continue
+        has_position = any(key in node.names for key in _POSITIONS) or "_schedulers" in node.names
+        is_inner = bool(found) and path[: len(found[-1][0])] == found[-1][0]
+        # Under its own name, a position is enough; elsewhere it could be the run's last epoch.
+        is_named = any("sched" in str(key).lower() for key in path)
+        if (
+            has_position
+            and not is_inner
+            and (is_named or any(key in node.names for key in _SCHEDULER_MARKS))
+        ):
+            found.append((path, node))
+    return found
+
+
+def describe_scheduler(path: Path, state: Fields, stated_kind: str | None) -> dict[str, Any]:
+    def first_number(keys: Iterable[str]) -> float | None:
+        return next((value for key in keys if (value := number(state.get(key))) is not None), None)
+
+    rates = state.get("_last_lr") or state.get("_last_value")
+    return {
+        "path": path_json(path),
+        "kind": stated_kind
+        or (state.type_name if state.kind == "object" else _kind(_SCHEDULERS, state)),
+        "position": first_number(_POSITIONS),
+        "length": first_number(_LENGTHS),
+        "rates": [number(rate) for rate in rates.nodes] if isinstance(rates, Items) else [],
+    }

@@ -1,0 +1,198 @@
+"""The order of a run's checkpoints, and the best of them."""
+
+from __future__ import annotations
+
+import math
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import Any
+
+from trainvet.core.errors import TrainvetError
+from trainvet.core.words import listing, natural
+from trainvet.meaning import conventions
+from trainvet.meaning.conventions import Mode
+from trainvet.result import json_value
+
+
+@dataclass(slots=True, eq=False)
+class Row:
+    """One checkpoint of a run. Public are the fields that `to_dict` gives."""
+
+    file: str
+    epoch: float | None = None
+    step: float | None = None
+    metrics: dict[str, float] = field(default_factory=dict)
+    lr: float | None = None
+    size: int | None = None
+    error: str | None = None
+    weight_norm: float | None = None
+    change: float | None = None
+    non_finite: int | None = None  # tensors of weights and optimizer state with NaN or Inf
+    has_weights: bool = field(default=False, repr=False)
+    settings: dict[str, Any] = field(default_factory=dict, repr=False)
+    monitor: tuple[str, Mode | None, str] | None = field(
+        default=None, repr=False
+    )  # and who says so
+
+    @property
+    def is_sound(self) -> bool:
+        return self.error is None and not self.non_finite
+
+    def to_dict(self) -> dict[str, Any]:
+        names = (
+            "file",
+            "epoch",
+            "step",
+            "metrics",
+            "lr",
+            "size",
+            "error",
+            "weight_norm",
+            "change",
+            "non_finite",
+        )
+        return {name: json_value(getattr(self, name)) for name in names}
+
+
+@dataclass(frozen=True, slots=True)
+class Best:
+    file: str
+    metric: str
+    value: float
+    mode: Mode
+    reason: str  # for the metric and its direction
+    mode_assumed: bool
+
+    def to_dict(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.__slots__}
+
+
+def in_training_order(rows: Sequence[Row]) -> list[Row]:
+    """By epoch and step. A file with only one of them goes by that, and one with neither last."""
+    rows = sorted(rows, key=lambda row: natural(row.file))
+    with_epoch = [row for row in rows if row.epoch is not None]
+    with_step = [row for row in rows if row.step is not None]
+    if len(with_epoch) >= len(with_step):
+        ordered, other = sorted(with_epoch, key=lambda r: (r.epoch, r.step or 0)), "step"
+    else:
+        ordered, other = sorted(with_step, key=lambda r: (r.step, r.epoch or 0)), "epoch"
+    placed, last = set(ordered), []
+    for row in rows:
+        value = getattr(row, other)
+        if row in placed:
+            continue
+        if value is None:
+            last.append(row)
+            continue
+        later = (
+            n
+            for n, r in enumerate(ordered)
+            if getattr(r, other) is not None and getattr(r, other) > value
+        )
+        ordered.insert(next(later, len(ordered)), row)
+    return ordered + last
+
+
+def metric_names(rows: Sequence[Row]) -> list[str]:
+    """All of them, the fittest to choose a checkpoint by first."""
+    names = list(dict.fromkeys(name for row in rows for name in row.metrics))
+    monitor = next((row.monitor[0] for row in reversed(rows) if row.monitor), None)
+
+    def unfitness(name: str) -> tuple[object, ...]:
+        found = conventions.words(name)
+        is_loss = bool(found & {"loss", "losses"})
+        if monitor and name in (monitor, f"best_{monitor}"):
+            tier = 0
+        elif found & conventions.VALIDATION_WORDS:
+            tier = 1
+        elif found & conventions.TRAINING_WORDS:
+            tier = 5
+        elif "test" in found:
+            tier = 3
+        else:  # a plain `loss` is nearly always the training loss, and a plain `acc` not
+            tier = 4 if is_loss and not _is_best_so_far(name) else 2
+        coverage = sum(name in row.metrics for row in rows)
+        return (
+            tier,
+            _is_best_so_far(name),
+            -coverage,
+            not is_loss,
+            conventions.direction(name) is None,
+        )
+
+    return sorted(names, key=unfitness)
+
+
+def _is_best_so_far(name: str) -> bool:
+    return "best" in conventions.words(name)
+
+
+def choose_best(rows: Sequence[Row], metric: str | None, mode: Mode | None) -> Best | None:
+    """`rows` are in training order. Only a sound file with a finite value can be the best."""
+
+    def candidates(name: str) -> list[Row]:
+        return [
+            row for row in rows if row.is_sound and math.isfinite(row.metrics.get(name, math.nan))
+        ]
+
+    names = metric_names(rows)
+    name = _resolve(metric, names) if metric else next(filter(candidates, names), None)
+    if name is None or not candidates(name):
+        return None
+    values = [row.metrics[name] for row in candidates(name)]
+    found, why = (mode, "as you asked") if mode else mode_of(name, rows)
+    value = max(values) if found == "max" else min(values)
+    tied = [row for row in candidates(name) if row.metrics[name] == value]
+    # The earliest, because a best so far is copied into every later file.
+    peers = [
+        row
+        for row in tied
+        if (row.epoch, row.step) in ((tied[0].epoch, tied[0].step), (None, None))
+    ]
+    best = next((row for row in peers if "best" in os.path.basename(row.file).lower()), tied[0])
+    reason = f"{'higher' if found == 'max' else 'lower'} is better, {why}"
+    if _is_best_so_far(name):
+        reason += "; this is the first file to record that best"
+    return Best(best.file, name, value, found or "min", reason, found is None)
+
+
+def mode_of(name: str, rows: Sequence[Row]) -> tuple[Mode | None, str]:
+    for row in reversed(rows):
+        if row.monitor and row.monitor[1] and name in (row.monitor[0], f"best_{row.monitor[0]}"):
+            return row.monitor[1], f"according to {row.monitor[2]}"
+    if named := conventions.direction(name):
+        return named, "going by its name"
+    record = name if _is_best_so_far(name) else f"best_{name}"
+    series = [
+        row.metrics[record] for row in rows if math.isfinite(row.metrics.get(record, math.nan))
+    ]
+    moves = {after > before for before, after in pairwise(series) if after != before}
+    if len(moves) == 1:
+        return (
+            ("max", f"since {record} only rises")
+            if True in moves
+            else ("min", f"since {record} only falls")
+        )
+    return None, "which is only assumed: --mode max reverses it"
+
+
+def _resolve(asked: str, names: list[str]) -> str:
+    def plain(name: str) -> str:
+        return re.sub(r"[./ -]", "_", name.lower())
+
+    exact = [name for name in names if name == asked] or [
+        n for n in names if plain(n) == plain(asked)
+    ]
+    endings = [name for name in names if plain(name).endswith("_" + plain(asked))]
+    matches = exact or [name for name in endings if not _is_best_so_far(name)] or endings
+    if len(matches) == 1:
+        return matches[0]
+    if matches:
+        raise TrainvetError(
+            "usage", f"the metric {asked!r} is ambiguous", f"Choose one of {listing(matches, 20)}."
+        )
+    hint = f"These files have {listing(names, 20)}." if names else "These files have no metrics."
+    raise TrainvetError("usage", f"no checkpoint has the metric {asked!r}", hint)

@@ -1,0 +1,88 @@
+"""Seeing through the prefixes that wrappers put on a model's names."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+# These can stand anywhere in a name, since a single block can be compiled or sharded.
+_INNER_WRAPPERS = ("_orig_mod.", "_fsdp_wrapped_module.", "_checkpoint_wrapped_module.")
+_WRAPPERS = frozenset(
+    (
+        *_INNER_WRAPPERS,
+        "module.",
+        "model.",
+        "net.",
+        "network.",
+        "base_model.",
+        "backbone.",
+        "_forward_module.",
+    )
+)
+_MOST_PREFIX_PARTS = 4
+_MOST_CANDIDATES = 12
+
+
+@dataclass(frozen=True, slots=True)
+class Rename:
+    """Taking `strip` off A's names and putting `add` before them gives B's."""
+
+    strip: str = ""
+    add: str = ""
+    inner: tuple[str, ...] = ()  # wrappers within names, disregarded on both sides
+
+    def common_name(self, name: str, *, is_a: bool) -> str:
+        name = name.removeprefix(self.strip if is_a else self.add)
+        for wrapper in self.inner:
+            name = name.replace("." + wrapper, ".")
+        return name
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"strip": self.strip, "add": self.add, "inner": list(self.inner)}
+
+
+def find_rename(a: Collection[str], b: Collection[str]) -> Rename | None:
+    """The simplest rename under which the most names match, if it beats having none."""
+    plain = len(set(a) & set(b))
+    if plain == min(len(a), len(b)):
+        return None
+    within = tuple(
+        wrapper for wrapper in _INNER_WRAPPERS if any("." + wrapper in name for name in (*a, *b))
+    )
+    best, most = None, max(plain, (min(len(a), len(b)) - 1) // 2)
+    for inner in dict.fromkeys([(), within]):
+        sides = [
+            {
+                prefix: {Rename(prefix, "", inner).common_name(name, is_a=True) for name in names}
+                for prefix in _prefixes(names)
+            }
+            for names in (a, b)
+        ]
+        for strip, left in sides[0].items():
+            for add, right in sides[1].items():
+                # encoder.* and decoder.* may have the same layers, and are still not one model.
+                is_plausible = not (strip and add) or (_is_wrapping(strip) and _is_wrapping(add))
+                if (
+                    is_plausible
+                    and (len(left), len(right)) == (len(a), len(b))
+                    and len(left & right) > most
+                ):
+                    best, most = Rename(strip, add, inner), len(left & right)
+    return best
+
+
+def _prefixes(names: Collection[str]) -> list[str]:
+    counts: Counter[str] = Counter()
+    for name in names:
+        parts = name.split(".", _MOST_PREFIX_PARTS)[:-1]
+        for end, part in enumerate(parts, 1):
+            if part.isdecimal():  # a layer's number is no wrapper
+                break
+            counts[".".join(parts[:end]) + "."] += 1
+    return ["", *sorted((prefix for prefix, _ in counts.most_common(_MOST_CANDIDATES)), key=len)]
+
+
+def _is_wrapping(prefix: str) -> bool:
+    return all(part + "." in _WRAPPERS for part in prefix[:-1].split("."))

@@ -1,0 +1,51 @@
+"""trainvet compare"""
+
+from __future__ import annotations
+
+from typing import Literal
+
+import click
+
+import trainvet
+from trainvet.cli.common import Shared, metric_option, mode_option, reporting
+
+
+@click.command(short_help="Put a run's checkpoints in one table, and name the best.")
+@click.argument(
+    "sources", nargs=-1, required=True, metavar="RUN|FILE...", type=click.Path(readable=False)
+)
+@metric_option
+@mode_option
+@click.option("--deep", is_flag=True, help="Read the tensors too, and find the first NaN or Inf.")
+@click.option(
+    "--csv",
+    metavar="FILE",
+    type=click.Path(readable=False),
+    help="Also write the table to this file.",
+)
+@reporting
+def command(
+    shared: Shared,
+    sources: tuple[str, ...],
+    metric: str | None,
+    mode: Literal["min", "max"] | None,
+    deep: bool,
+    csv: str | None,
+) -> trainvet.CompareResult:
+    """Show a run's checkpoints in training order, with their metrics, and name the best.
+
+    \b
+    Examples:
+      trainvet compare runs/baseline
+      trainvet compare 'runs/*/best.pt' --metric val_acc --csv table.csv
+      trainvet compare runs/diverged --deep
+    """
+    result = trainvet.compare(
+        sources, metric=metric, mode=mode, deep=deep, ignore=shared.ignore, progress=shared.progress
+    )
+    if csv:
+        from trainvet.core.atomic import write_atomically
+        from trainvet.render.spreadsheet import to_csv
+
+        write_atomically(csv, to_csv(result), inputs=[row.file for row in result.checkpoints])
+    return result

@@ -1,0 +1,148 @@
+"""`diff` in the terminal."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from trainvet.checkpoints.diff import Change, DiffResult, Unequal
+from trainvet.core.paths import path_text
+from trainvet.core.tree import Path
+from trainvet.core.words import count, figure, listing
+from trainvet.render.findings import draw_findings, draw_skipped
+from trainvet.render.folding import folded_names
+from trainvet.render.terminal import Line, Span, Terminal
+from trainvet.render.values import shape_text, value_text
+
+_MOST_ROWS = 25
+_MOST_UNCHANGED_ROWS = 8
+
+
+def draw(result: DiffResult, terminal: Terminal) -> Iterator[Line]:
+    for side, file in (("A", result.a), ("B", result.b)):
+        yield from terminal.whole(f"{side}  {file or 'a live object'}", "bold")
+    yield from _how_matched(result, terminal)
+    changes = [[(_name(c.path), ""), *_figures(c)] for c in result.changed]
+    titles = [
+        "max abs",
+        "rel L2",
+        "cosine",
+        *["NaN/Inf"] * any(c.non_finite for c in result.changed),
+    ]
+    changes = [row[: len(titles) + 1] for row in changes]
+    yield from _section(
+        f"{count(len(changes), 'tensor')} changed, the most first", changes, terminal, titles
+    )
+    yield from _section("other dtype or shape", _unequal(result.mismatched, _form), terminal)
+    yield from _section(
+        "other values",
+        _unequal(
+            result.values,
+            lambda v: terminal.cut(
+                value_text(v, 17 if isinstance(v, list) else 10), max(terminal.width // 3 - 4, 12)
+            ),
+        ),
+        terminal,
+    )
+    for side, paths in (("A", result.only_a), ("B", result.only_b)):
+        yield from _section(f"{len(paths):,} only in {side}", _paths(paths, terminal), terminal)
+    same = "equal within the tolerance" if any(result.tolerance) else "identical"
+    if result.differs:
+        rows = _paths(result.unchanged, terminal)
+        yield from _section(
+            f"{count(result.identical, 'tensor')} {same}", rows, terminal, most=_MOST_UNCHANGED_ROWS
+        )
+    yield from draw_findings(result, terminal)
+    yield []
+    counts = (
+        (len(result.changed), "changed"),
+        (len(result.mismatched), "of other dtype or shape"),
+        (len(result.values), "other value" + "s" * (len(result.values) != 1)),
+        (len(result.only_a), "only in A"),
+        (len(result.only_b), "only in B"),
+    )
+    tally = [f"{number:,} {what}" for number, what in counts if number]
+    lead = ("They differ: ", "warning") if result.differs else ("No differences found: ", "good")
+    yield from terminal.wrap(
+        ", ".join([*tally, f"{count(result.identical, 'tensor')} {same}"]) + ".", 2, lead=[lead]
+    )
+    yield from draw_skipped(result, terminal)
+
+
+def _how_matched(result: DiffResult, terminal: Terminal) -> Iterator[Line]:
+    if result.weights:
+        a, b = (f"at {path_text(path)}" if path else "at the top" for path in result.weights)
+        yield from terminal.wrap(f"The weights are {a} in A, and {b} in B.")
+    if rename := result.rename:
+        parts = [
+            f"the prefix {p!r} in {side}"
+            for p, side in ((rename.strip, "A"), (rename.add, "B"))
+            if p
+        ]
+        parts += [f"{listing([repr(wrapper) for wrapper in rename.inner])} within them"] * bool(
+            rename.inner
+        )
+        yield from terminal.wrap(f"Names were matched without {' and '.join(parts)}.")
+
+
+def _name(path: Path) -> str:
+    return path_text(path) or "(the whole)"
+
+
+def _figures(change: Change) -> list[Span]:
+    texts = [
+        figure(v, digits) if v is not None else ""
+        for v, digits in ((change.max_abs, 3), (change.rel_l2, 3), (change.cosine, 6))
+    ]
+    return [
+        *((text, "") for text in texts),
+        (f"{change.non_finite:,}" if change.non_finite else "", "error"),
+    ]
+
+
+def _form(form: dict[str, Any]) -> str:
+    return f"{form['dtype']} {shape_text(form['shape'])}"
+
+
+def _unequal(entries: Sequence[Unequal], text_of: Callable[[Any], str]) -> list[list[Span]]:
+    return [
+        [(_name(entry.path), ""), (f"{text_of(entry.a)} → {text_of(entry.b)}", "")]
+        for entry in entries
+    ]
+
+
+def _paths(paths: Sequence[Path], terminal: Terminal) -> list[list[Span]]:
+    names = [_name(path) for path in paths]
+    return [[(name, "")] for name in (names if terminal.shows_all else folded_names(names))]
+
+
+def _section(
+    title: str,
+    rows: list[list[Span]],
+    terminal: Terminal,
+    titles: Sequence[str] = (),
+    most: int = _MOST_ROWS,
+) -> Iterator[Line]:
+    """A name that is too long for its line gets one to itself."""
+    if not rows:
+        return
+    yield []
+    yield [(title, "bold")]
+    shown = rows if terminal.shows_all or len(rows) <= most + 1 else rows[:most]
+    if titles:
+        shown = [[("", ""), *((text, "dim") for text in titles)], *shown]
+    others = sum(
+        2 + max(terminal.measure(text) for text, _ in column)
+        for column in list(zip(*shown, strict=True))[1:]
+    )
+    room = terminal.width - 2 - others
+    fitted = [row if terminal.measure(row[0][0]) <= room else [("", ""), *row[1:]] for row in shown]
+    for row, kept, line in zip(
+        shown, fitted, terminal.table(fitted, range(1, len(titles) + 1), 2), strict=True
+    ):
+        if kept is not row:
+            yield from terminal.whole(f"  {row[0][0]}")
+        if kept is row or len(row) > 1:
+            yield line
+    if (rest := len(rows) - len(shown) + bool(titles)) > 0:
+        yield [(f"  … {rest:,} more (--all)", "dim")]
