@@ -1,6 +1,7 @@
 """Times whole processes side by side: in turns, on a warm cache, by the median."""
 
 import argparse
+import compileall
 import os
 import platform
 import statistics
@@ -86,6 +87,8 @@ def main(description: str | None, parts: Sequence[Callable[[Path, int], None]]) 
     options = parser.parse_args()
     if unknown := set(options.parts) - set(names):
         parser.error(f"there is no part called {unknown.pop()}")
+    # pip compiles what it installs, but not an editable checkout.
+    compileall.compile_dir(Path(__file__).parent.parent / "src", quiet=1)
     subprocess.run(trainvet("--version"), check=True)
     print(f"Python {platform.python_version()}, {os.cpu_count()} cores, {options.runs} runs")
     for name in options.parts or names:

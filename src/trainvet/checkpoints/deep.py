@@ -10,7 +10,8 @@ from trainvet.contents.show import examine
 from trainvet.core.findings import Finding, Ignore, Skipped
 from trainvet.core.tensor import Tensor
 from trainvet.core.tree import Path
-from trainvet.stats.differences import Difference, Tolerance, differences
+from trainvet.stats.differences import differences
+from trainvet.stats.distance import Difference, Tolerance
 from trainvet.stats.executor import Progress
 
 
@@ -50,11 +51,8 @@ class Deep:
             for name, tensor in model.parameters().items()
         }
         if parameters and row.error is None:
-            # Against weights that hold NaN, a change would be that of the other values alone.
-            change = _change(self._previous, parameters)
-            row.change = (
-                change if change is None or math.isfinite(row.weight_norm or 0) else math.nan
-            )
+            is_spoilt = bool(self._previous) and not math.isfinite(row.weight_norm or 0)
+            row.change = math.nan if is_spoilt else _change(self._previous, parameters)
             self._previous = parameters
         return findings
 

@@ -21,7 +21,8 @@ from trainvet.core.tree import Path
 from trainvet.core.words import count, listing
 from trainvet.result import Result, json_value
 from trainvet.sources import open_source
-from trainvet.stats.differences import Difference, Tolerance, differences
+from trainvet.stats.differences import differences
+from trainvet.stats.distance import Difference, Tolerance
 from trainvet.stats.executor import Progress
 
 

@@ -12,7 +12,7 @@ from trainvet.core.storage import ByteSource
 from trainvet.core.tensor import Tensor
 from trainvet.core.tree import Blob, Group, Items, Node, Path
 from trainvet.core.words import count
-from trainvet.stats.differences import Tolerance
+from trainvet.stats.distance import Tolerance
 
 _CHUNK = 1 << 20
 _MOST_LIST_SHOWN_WHOLE = 16

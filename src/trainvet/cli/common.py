@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import wraps
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -146,8 +147,9 @@ def _print_text(result: Result, shows_all: bool) -> None:
 
 def _write(lines: Iterable[str]) -> None:
     try:
-        for line in lines:
-            sys.stdout.write(line + "\n")
+        remaining = iter(lines)
+        while batch := list(islice(remaining, 256)):  # stdout may be unbuffered
+            sys.stdout.write("\n".join(batch) + "\n")
         sys.stdout.flush()
     except OSError as error:
         # Or Python's own flush at exit would fail again, aloud.

@@ -8,6 +8,7 @@ import click
 
 import trainvet
 from trainvet.cli.common import Shared, metric_option, mode_option, reporting
+from trainvet.sources import holds_tensors
 
 
 @click.command(short_help="Put a run's checkpoints in one table, and name the best.")
@@ -40,6 +41,10 @@ def command(
       trainvet compare 'runs/*/best.pt' --metric val_acc --csv table.csv
       trainvet compare runs/diverged --deep
     """
+    # In `--csv run/*.pt`, the shell would make the first checkpoint the output.
+    if csv and holds_tensors(csv):
+        hint = "Give --csv the name of the table to write, such as table.csv."
+        raise trainvet.TrainvetError("usage", "--csv would overwrite this checkpoint", hint, csv)
     result = trainvet.compare(
         sources, metric=metric, mode=mode, deep=deep, ignore=shared.ignore, progress=shared.progress
     )
@@ -47,5 +52,5 @@ def command(
         from trainvet.core.atomic import write_atomically
         from trainvet.render.spreadsheet import to_csv
 
-        write_atomically(csv, to_csv(result), inputs=[row.file for row in result.checkpoints])
+        write_atomically(csv, to_csv(result))
     return result

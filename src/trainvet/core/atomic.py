@@ -3,19 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
 from contextlib import suppress
 
 from trainvet.core.errors import TrainvetError
 
 
-def write_atomically(path: str, data: bytes, *, inputs: Iterable[str] = ()) -> None:
-    """`inputs` are files that must not be the target."""
+def write_atomically(path: str, data: bytes) -> None:
     target = os.path.realpath(path)
-    if any(os.path.realpath(source) == target for source in inputs):
-        raise TrainvetError(
-            "usage", "it is one of the inputs", "Choose another name to write to.", path
-        )
     if os.path.exists(target) and not os.path.isfile(target):
         raise TrainvetError("usage", "it is not a regular file", "Name a file to write to.", path)
     temporary = os.path.join(os.path.dirname(target), f".trainvet-{os.urandom(6).hex()}.tmp")

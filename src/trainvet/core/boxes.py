@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from itertools import product
+from operator import mul
 
 Box = tuple[range, ...]  # the indices taken along each axis, with step 1
 
@@ -44,7 +45,7 @@ def unravel(position: int, shape: Sequence[int]) -> tuple[int, ...]:
 
 def span(shape: Sequence[int], strides: Sequence[int]) -> int:
     """The distance from the first element of a non-empty view to its last."""
-    return sum((length - 1) * stride for length, stride in zip(shape, strides, strict=True))
+    return sum(map(mul, shape, strides)) - sum(strides)
 
 
 def split(box: Box, most: int, strides: Sequence[int] | None = None) -> Iterator[Box]:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 _MOST_BYTES_PER_GATHER = 2 << 20
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(slots=True, eq=False)  # not frozen, which would triple the cost of making one
 class Strided(Data):
     """Offset and strides count bytes. Make one with `view`, which checks the bounds."""
 

@@ -162,11 +162,8 @@ def _conclusions(
         scope = f" Only {having} of {len(result.checkpoints)} files record it." * (
             having < len(result.checkpoints)
         )
-        yield from say(
-            "Best",
-            "good",
-            f"{short(best.file)}, with {best.metric} {figure(best.value, 6)} ({best.reason}).{scope}",
-        )
+        score = f"{best.metric} {figure(best.value, 6)}"
+        yield from say("Best", "good", f"{short(best.file)}, with {score} ({best.reason}).{scope}")
     else:
         yield from say(
             "Best", "bold", "none can be named, since no sound file has a usable metric."

@@ -23,3 +23,11 @@ def find_checkpoints(path: str) -> list[str]:
     from trainvet.sources.runs import find
 
     return find(path)
+
+
+def holds_tensors(path: str) -> bool:
+    """Whether there is a file here that is, or is named like, a checkpoint."""
+    from trainvet.sources.runs import is_checkpoint
+
+    name = os.path.basename(path)
+    return os.path.isfile(path) and any(is_checkpoint(name, path, loose) for loose in (False, True))

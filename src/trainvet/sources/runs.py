@@ -68,13 +68,13 @@ def _search(folder: str, depth: int, takes_pickles: bool) -> Iterator[str]:
     else:
         for name, path in zip(names, paths, strict=True):
             if not os.path.isdir(path):
-                if _is_checkpoint(name, path, takes_pickles):
+                if is_checkpoint(name, path, takes_pickles):
                     yield path
             elif depth < _MOST_DEPTH and name not in _NOT_ENTERED:
                 yield from _search(path, depth + 1, takes_pickles)
 
 
-def _is_checkpoint(name: str, path: str, takes_pickles: bool) -> bool:
+def is_checkpoint(name: str, path: str, takes_pickles: bool) -> bool:
     if _CHECKPOINT_NAME.fullmatch(name):
         return True
     if _OTHER_NAME.fullmatch(name) and not (takes_pickles and name.endswith(".npz")):

@@ -19,6 +19,8 @@
 #define GROUP 64    /* elements tested together for NaN and Inf */
 #define SAMPLE 2048 /* as SAMPLE_SIZE in summary.py */
 #define MAX_BINS 256
+#define PAIR_BLOCK 1024
+#define PAIR_LANES 16
 
 typedef struct {
     int64_t count;
@@ -104,6 +106,16 @@ static inline float half_from_bits(uint16_t bits) {
     return (float)(int32_t)((bits & 1023) | normal << 10) * float_from_bits(scale);
 }
 
+typedef struct {
+    double sums[4];      /* of a * a, b * b, a * b and (a - b) squared */
+    int64_t largest_gap; /* the bits of a double */
+} Distance;
+
+typedef struct {
+    void (*widen[4])(const void *block, int n, double *wide); /* F64 to BF16 */
+    void (*add)(Distance *total, const double *a, const double *b, int n);
+} PairLoops;
+
 typedef void (*Scan)(State *state, const void *block, int n);
 enum { F64, F32, F16, BF16, I8, I16, I32, I64, U8, U16, U32, U64, TRUTH, KINDS };
 static const char *const KIND_NAMES[KINDS] = {
@@ -114,6 +126,7 @@ static const int KIND_SIZES[KINDS] = {8, 4, 2, 2, 1, 2, 4, 8, 1, 2, 4, 8, 1};
 #define NAME(name) name##_baseline
 #define TARGET
 #include "_loops.h"
+#include "_distance.h"
 
 #if defined(__x86_64__) && defined(__GNUC__)
 #define HAS_X86_LOOPS
@@ -123,17 +136,26 @@ static const int KIND_SIZES[KINDS] = {8, 4, 2, 2, 1, 2, 4, 8, 1, 2, 4, 8, 1};
 #define TARGET __attribute__((target("avx2,fma,f16c")))
 #define VECTOR_BITS 256
 #include "_loops.h"
+#include "_distance.h"
 
 #define NAME(name) name##_avx512
 #define TARGET __attribute__((target("avx512f,avx512bw,avx512dq,avx512vl,fma,f16c")))
 #define VECTOR_BITS 512
 #include "_loops.h"
+#include "_distance.h"
 #endif
 
 static struct {
     const char *name;
     const Scan *scans;
-} instruction_sets[3] = {{"baseline", scans_baseline}};
+    const PairLoops *pairs;
+} instruction_sets[] = {
+    {"baseline", scans_baseline, &pair_loops_baseline},
+#ifdef HAS_X86_LOOPS
+    {"avx2", scans_avx2, &pair_loops_avx2},
+    {"avx512", scans_avx512, &pair_loops_avx512},
+#endif
+};
 static int instruction_set_count = 1;
 
 static void find_instruction_sets(void) {
@@ -141,14 +163,10 @@ static void find_instruction_sets(void) {
     __builtin_cpu_init();
     /* Every processor with AVX2 and FMA has F16C, which older compilers cannot ask about. */
     if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return;
-    instruction_sets[1].name = "avx2";
-    instruction_sets[1].scans = scans_avx2;
     instruction_set_count = 2;
     if (!__builtin_cpu_supports("avx512bw") || !__builtin_cpu_supports("avx512dq") ||
         !__builtin_cpu_supports("avx512vl"))
         return;
-    instruction_sets[2].name = "avx512";
-    instruction_sets[2].scans = scans_avx512;
     instruction_set_count = 3;
 #endif
 }
@@ -176,7 +194,39 @@ static void scan_coded_bytes(State *state, const uint8_t *data, Py_ssize_t count
     }
 }
 
+/* Gives whether any pair is further apart than the tolerance. */
+static int scan_pair(Distance *total, const char *data[2], const int kinds[2], Py_ssize_t count,
+                     double rtol, double atol, const PairLoops *loops) {
+    double room[2 * PAIR_BLOCK + 8];
+    double *a = room + (64 - (uintptr_t)room % 64) / sizeof(double) % 8, *b = a + PAIR_BLOCK;
+    int exceeds = 0;
+    for (Py_ssize_t done = 0; done < count; done += PAIR_BLOCK) {
+        int n = count - done < PAIR_BLOCK ? (int)(count - done) : PAIR_BLOCK;
+        loops->widen[kinds[0]](data[0] + done * KIND_SIZES[kinds[0]], n, a);
+        loops->widen[kinds[1]](data[1] + done * KIND_SIZES[kinds[1]], n, b);
+        for (; n % PAIR_LANES; n++) a[n] = b[n] = 0;
+        loops->add(total, a, b, n);
+        if (!exceeds && double_from_bits((uint64_t)total->largest_gap) > atol)
+            for (int i = 0; i < n; i++) exceeds |= fabs(a[i] - b[i]) > atol + rtol * fabs(b[i]);
+    }
+    return exceeds;
+}
+
 /* ---- Python interface ---- */
+
+/* KINDS if there is none of that name. */
+static int kind_named(const char *name) {
+    int kind = 0;
+    while (kind < KINDS && strcmp(name, KIND_NAMES[kind])) kind++;
+    return kind;
+}
+
+/* The best for NULL, and -1 if this processor has none of that name. */
+static int instruction_set_named(const char *name) {
+    int set = instruction_set_count - 1;
+    while (name && set >= 0 && strcmp(name, instruction_sets[set].name)) set--;
+    return set;
+}
 
 typedef struct {
     PyObject_HEAD
@@ -193,9 +243,7 @@ static int accumulator_init(PyObject *object, PyObject *args, PyObject *keywords
     Py_ssize_t table_size;
     (void)keywords;
     if (!PyArg_ParseTuple(args, "sy#|z", &kind, &table, &table_size, &wanted)) return -1;
-    int set = instruction_set_count - 1, index = 0;
-    while (wanted && set >= 0 && strcmp(wanted, instruction_sets[set].name)) set--;
-    while (index < KINDS && strcmp(kind, KIND_NAMES[index])) index++;
+    int set = instruction_set_named(wanted), index = kind_named(kind);
     int coded = table_size == sizeof self->table;
     if (self->scans || set < 0 || (!coded && (index == KINDS || table_size))) {
         PyErr_Format(PyExc_ValueError, "no loop for %s with this table and instruction set", kind);
@@ -275,6 +323,36 @@ static PyObject *histogram(PyObject *module, PyObject *args) {
     return result;
 }
 
+static PyObject *distance(PyObject *module, PyObject *args) {
+    Py_buffer a, b;
+    const char *names[2], *wanted = NULL;
+    double rtol, atol;
+    PyObject *result = NULL;
+    (void)module;
+    if (!PyArg_ParseTuple(args, "y*sy*sdd|z", &a, &names[0], &b, &names[1], &rtol, &atol, &wanted))
+        return NULL;
+    int kinds[2] = {kind_named(names[0]), kind_named(names[1])}, set = instruction_set_named(wanted);
+    if (set < 0 || kinds[0] > BF16 || kinds[1] > BF16 ||
+        a.len * KIND_SIZES[kinds[1]] != b.len * KIND_SIZES[kinds[0]] ||
+        (uintptr_t)a.buf % KIND_SIZES[kinds[0]] || (uintptr_t)b.buf % KIND_SIZES[kinds[1]]) {
+        PyErr_SetString(PyExc_ValueError, "a distance needs two aligned buffers of as many floats");
+    } else {
+        const char *data[2] = {a.buf, b.buf};
+        Distance total = {{0}, 0};
+        int exceeds;
+        Py_BEGIN_ALLOW_THREADS
+        exceeds = scan_pair(&total, data, kinds, a.len / KIND_SIZES[kinds[0]], rtol, atol,
+                            instruction_sets[set].pairs);
+        Py_END_ALLOW_THREADS
+        result = Py_BuildValue("(dddd)dO", total.sums[0], total.sums[1], total.sums[2],
+                               total.sums[3], double_from_bits((uint64_t)total.largest_gap),
+                               exceeds ? Py_True : Py_False);
+    }
+    PyBuffer_Release(&a);
+    PyBuffer_Release(&b);
+    return result;
+}
+
 static PyObject *supported(PyObject *module, PyObject *unused) {
     PyObject *names = PyTuple_New(instruction_set_count);
     (void)module, (void)unused;
@@ -295,6 +373,7 @@ static PyType_Spec accumulator_spec = {"trainvet.stats._kernel.Accumulator", siz
                                        Py_TPFLAGS_DEFAULT, accumulator_slots};
 
 static PyMethodDef functions[] = {
+    {"distance", distance, METH_VARARGS, "How far apart two buffers of floats are."},
     {"histogram", histogram, METH_VARARGS, "Count packed float64 values into equal bins."},
     {"instruction_sets", supported, METH_NOARGS, "Those that this processor runs, best last."},
     {NULL, NULL, 0, NULL}};

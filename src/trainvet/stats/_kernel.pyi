@@ -9,3 +9,13 @@ class Accumulator:
 
 def histogram(sample: bytes, least: float, greatest: float, bins: int, /) -> tuple[int, ...]: ...
 def instruction_sets() -> tuple[str, ...]: ...
+def distance(
+    a: Buffer,
+    a_kind: str,
+    b: Buffer,
+    b_kind: str,
+    rtol: float,
+    atol: float,
+    instruction_set: str | None = None,
+    /,
+) -> tuple[tuple[float, ...], float, bool]: ...

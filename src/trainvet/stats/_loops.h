@@ -93,11 +93,6 @@ DEFINE_SUMS(bf16, uint16_t, VALUE_bf16)
 DEFINE_VECTOR_SUMS(f32, uint32_t, TERM_f32)
 DEFINE_VECTOR_SUMS(f16, uint16_t, VALUE_f16)
 DEFINE_VECTOR_SUMS(bf16, uint16_t, VALUE_bf16)
-#undef VECTOR
-#undef PAIRS
-#undef WIDEN_f32
-#undef WIDEN_f16
-#undef WIDEN_bf16
 #endif
 
 /* Adds a block of n > 0 finite values, whose range is known. */
@@ -225,7 +220,3 @@ static const Scan NAME(scans)[KINDS] = {
     NAME(scan_f64), NAME(scan_f32), NAME(scan_f16), NAME(scan_bf16), NAME(scan_i8),
     NAME(scan_i16), NAME(scan_i32), NAME(scan_i64), NAME(scan_u8),   NAME(scan_u16),
     NAME(scan_u32), NAME(scan_u64), NAME(scan_truth)};
-
-#undef NAME
-#undef TARGET
-#undef VECTOR_BITS

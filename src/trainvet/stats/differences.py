@@ -2,79 +2,20 @@
 
 from __future__ import annotations
 
-import decimal
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from decimal import Decimal
-from typing import TYPE_CHECKING, Any, NamedTuple
-
-import numpy as np
+from typing import NamedTuple
 
 from trainvet.core import boxes
-from trainvet.core.dtypes import widen
 from trainvet.core.errors import TrainvetError
 from trainvet.core.sparse import Sparse
+from trainvet.core.strided import Strided
 from trainvet.core.tensor import Absent, Data, Tensor
-from trainvet.stats import executor
-from trainvet.stats.pieces import as_absent
+from trainvet.stats import executor, kernel
+from trainvet.stats.distance import Difference, Tolerance, are_in_range, exact
+from trainvet.stats.pieces import as_absent, thread_buffer
 
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
-_BYTES_PER_PIECE = 2 << 20  # of each side
-_BLOCK = 1 << 15  # elements; their float64 copies stay in the cache
-_SAFE_SQUARES = (1e-200, 1e200)
-_CONTEXT = decimal.Context()  # the caller's own may round coarsely
-_ZERO = Decimal(0)
-
-
-class Tolerance(NamedTuple):
-    relative: float = 0.0
-    absolute: float = 0.0
-
-
-@dataclass(slots=True)
-class Difference:
-    """Sums over the places where both are finite, as decimals, which no square can overflow."""
-
-    differs: bool = False
-    finite: int = 0
-    non_finite: int = 0  # places where one has NaN or Inf, and the other not the same
-    max_abs: float = 0.0
-    sums: tuple[Decimal, ...] = (_ZERO,) * 4  # of a², b², ab and (a - b)²
-    failure: Absent | None = None
-
-    def add(self, other: Difference, times: int = 1) -> None:
-        self.differs |= other.differs
-        self.finite += other.finite * times
-        self.non_finite += other.non_finite * times
-        self.max_abs = max(self.max_abs, other.max_abs)
-        self.sums = tuple(
-            _CONTEXT.fma(b, times, a) for a, b in zip(self.sums, other.sums, strict=True)
-        )
-        self.failure = self.failure or other.failure
-
-    @property
-    def rel_l2(self) -> float | None:
-        """|a - b| / |a|"""
-        first, _, _, gap = self.sums
-        if not first:
-            return math.inf if gap else None
-        return float(_CONTEXT.sqrt(_CONTEXT.divide(gap, first)))
-
-    @property
-    def cosine(self) -> float | None:
-        first, second, product, _ = self.sums
-        if not (first and second):
-            return None
-        return max(
-            -1.0,
-            min(
-                1.0,
-                float(_CONTEXT.divide(product, _CONTEXT.sqrt(_CONTEXT.multiply(first, second)))),
-            ),
-        )
+_BYTES_PER_PIECE = 4 << 20  # of each side
 
 
 class _Pair(NamedTuple):
@@ -129,9 +70,8 @@ def differences(
 
 
 def _order(tensor: Tensor) -> tuple[int, ...]:
-    return (tensor.data.order if isinstance(tensor.data, Data) else None) or boxes.row_major(
-        tensor.shape
-    )
+    order = tensor.data.order if isinstance(tensor.data, Data) else None
+    return order or boxes.row_major(tensor.shape)
 
 
 def _pieces(pair: _Pair) -> Iterator[_Piece]:
@@ -147,85 +87,44 @@ def _pieces(pair: _Pair) -> Iterator[_Piece]:
 
 def _do(piece: _Piece) -> Difference:
     try:
-        with np.errstate(all="ignore"):
-            return _compare(piece.pair, piece.box)
+        return _in_the_kernel(piece.pair, piece.box) or _in_numpy(piece.pair, piece.box)
     except TrainvetError as error:
         return Difference(failure=as_absent(error))
 
 
-def _compare(pair: _Pair, box: boxes.Box) -> Difference:
-    first, second = pair.data
-    if isinstance(first, Sparse) and isinstance(second, Sparse):
-        a, b = _aligned(first, second)
-        return _of_values(a, b, pair.tolerance)
-    types = (pair.a.element, pair.b.element)
-    a, b = first.read(box).reshape(-1), second.read(box).reshape(-1)
-    if (
-        not all(dtype.is_numeric for dtype in types)
-        or len({t.values_per_element for t in types}) > 1
-    ):
-        is_text = a.dtype.kind == b.dtype.kind in "SU"
-        return Difference(
-            differs=not (np.array_equal(a, b) if is_text else a.tobytes() == b.tobytes())
+def _in_the_kernel(pair: _Pair, box: boxes.Box) -> Difference | None:
+    """The usual case: finite floats, stored in the same order. None for any other."""
+    a, b = pair.data
+    if not (isinstance(a, Strided) and isinstance(b, Strided) and kernel.distance):
+        return None
+    if not all(s.dtype.name in kernel.PAIRED and s.is_verbatim and s.is_dense(box) for s in (a, b)):
+        return None
+    steps = zip(box, a.strides, b.strides, strict=True)
+    if any(len(axis) > 1 and x * b.dtype.size != y * a.dtype.size for axis, x, y in steps):
+        return None
+    buffer, count, total = thread_buffer(), boxes.size_of(box), Difference()
+    half = len(buffer) // 2
+    most = half // max(a.dtype.size, b.dtype.size)
+    for done in range(0, count, most):
+        length = min(most, count - done)
+        ours, theirs = buffer[: length * a.dtype.size], buffer[half:][: length * b.dtype.size]
+        a.storage.source.read_into(ours, a.start_of(box) + done * a.dtype.size)
+        b.storage.source.read_into(theirs, b.start_of(box) + done * b.dtype.size)
+        sums, max_abs, exceeds = kernel.distance(
+            ours, a.dtype.name, theirs, b.dtype.name, *pair.tolerance
         )
-    total = Difference()
-    for start in range(0, len(a), _BLOCK):
-        x, y = (
-            widen(t, v[start : start + _BLOCK]).reshape(-1)
-            for t, v in zip(types, (a, b), strict=True)
-        )
-        total.add(_of_values(x, y, pair.tolerance))
-    # Beyond 2**53, integers that differ can be the same float.
-    if (
-        not total.differs
-        and not any(pair.tolerance)
-        and types[0] is types[1]
-        and types[0].kind == "int"
-        and (a != b).any()
-    ):
-        total.differs = True
-        total.max_abs = float((np.maximum(a, b) - np.minimum(a, b)).max())
+        can_underflow = "float64" in (a.dtype.name, b.dtype.name)
+        if not all(map(math.isfinite, sums)) or (can_underflow and not are_in_range(sums)):
+            return None
+        total.add(Difference(exceeds, length, 0, max_abs, exact(sums)))
     return total
 
 
-def _aligned(first: Sparse, second: Sparse) -> list[NDArray[Any]]:
-    """The values of two sparse tensors at each position that either of them stores."""
-    sides = [list(side.entries()) for side in (first, second)]
-    union = np.unique(
-        np.concatenate([np.empty(0, np.int64), *(p for side in sides for p, _ in side)])
-    )
-    kind = np.result_type(np.float64, *(values.dtype for side in sides for _, values in side[:1]))
-    aligned = [np.zeros(len(union), kind) for _ in sides]
-    for side, into in zip(sides, aligned, strict=True):
-        for positions, values in side:
-            into[np.searchsorted(union, positions)] = values
-    return aligned
+def _in_numpy(pair: _Pair, box: boxes.Box) -> Difference:
+    from trainvet.stats import array_distance
 
-
-def _of_values(a: NDArray[Any], b: NDArray[Any], tolerance: Tolerance) -> Difference:
-    result, gap = Difference(), a - b
-    sums = _sums(a, b, gap)
-    if not all(map(math.isfinite, sums)):
-        is_finite = np.isfinite(a) & np.isfinite(b)
-        is_same = (a == b) | (np.isnan(a) & np.isnan(b))
-        result.non_finite = int(np.count_nonzero(~(is_finite | is_same)))
-        a, b, gap = a[is_finite], b[is_finite], gap[is_finite]
-        sums = _sums(a, b, gap)
-    distance = np.abs(gap)
-    result.finite = len(gap)
-    result.max_abs = float(distance.max(initial=0))
-    scale = _ZERO + 1
-    is_safe = _SAFE_SQUARES[0] < max(sums[:2]) < _SAFE_SQUARES[1]
-    if not is_safe and (largest := float(max(np.abs(a).max(initial=0), np.abs(b).max(initial=0)))):
-        sums = _sums(a / largest, b / largest, a / largest - b / largest)
-        scale = _CONTEXT.power(Decimal.from_float(largest), 2)
-    result.sums = tuple(_CONTEXT.multiply(Decimal.from_float(value), scale) for value in sums)
-    exceeds = result.max_abs > tolerance.absolute
-    if exceeds and tolerance.relative:
-        exceeds = bool((distance > tolerance.absolute + tolerance.relative * np.abs(b)).any())
-    result.differs = exceeds or result.non_finite > 0
-    return result
-
-
-def _sums(a: NDArray[Any], b: NDArray[Any], gap: NDArray[Any]) -> tuple[float, ...]:
-    return tuple(float(np.vdot(x, y).real) for x, y in ((a, a), (b, b), (a, b), (gap, gap)))
+    a, b = pair.data
+    if isinstance(a, Sparse) and isinstance(b, Sparse):
+        return array_distance.of_sparse(a, b, pair.tolerance)
+    types = (pair.a.element, pair.b.element)
+    return array_distance.of_carriers(types, a.read(box), b.read(box), pair.tolerance)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import sys
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from trainvet.core.dtypes import DTYPES, DType, byte_table, widen
@@ -19,6 +20,13 @@ try:
 except ImportError:
     _backend = importlib.import_module("trainvet.stats.reference")
     DESCRIPTION = "NumPy kernel: the faster C kernel was not built"
+
+# For two buffers of PAIRED dtypes, their names, rtol and atol: the sums of a Difference, the
+# largest gap, and whether any exceeds the tolerance. None where the C was not built.
+distance: Callable[..., tuple[tuple[float, ...], float, bool]] | None = getattr(
+    _backend, "distance", None
+)
+PAIRED = ("float64", "float32", "float16", "bfloat16")
 
 _DIRECT = frozenset(
     name

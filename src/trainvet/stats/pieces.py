@@ -130,15 +130,21 @@ def as_absent(error: TrainvetError) -> Absent:
     return Absent(error.message, "truncated" if error.code == "truncated" else "unreadable")
 
 
-def _read_run(run: Run, plan: Plan | None) -> Outcome:
+def thread_buffer() -> memoryview:
     if not hasattr(_thread, "buffer"):
         # A mapping is page-aligned, which vector loads like; a bytearray is not.
         _thread.buffer = memoryview(mmap.mmap(-1, _BYTES_PER_READ, access=mmap.ACCESS_COPY))
+    buffer: memoryview = _thread.buffer
+    return buffer
+
+
+def _read_run(run: Run, plan: Plan | None) -> Outcome:
+    buffer = thread_buffer()
     accumulator = plan and Accumulator(plan.tensor.element)
     crc = 0 if plan is None or plan.takes_checksum else None
     end = run.start + run.size
     for offset in range(run.start, end, _BYTES_PER_READ):
-        block = _thread.buffer[: min(_BYTES_PER_READ, end - offset)]
+        block = buffer[: min(_BYTES_PER_READ, end - offset)]
         run.storage.source.read_into(block, offset)
         if crc is not None:
             crc = zlib_ng.crc32(block, crc)

@@ -26,6 +26,7 @@ from trainvet.sources.pickles.records import Call, Dict, Global, Persistent, Pyt
 
 _MOST_INLINE_BYTES = 4096  # longer strings stay in the file
 _MOST_NAME_BYTES = 1024
+_MOST_MARKS = 100_000
 _FLOAT = struct.Struct(">d")
 # The pickler appends to a list in batches of 1,000. This is the rest of a batch of floats.
 _FLOAT_BATCH = re.compile(rb".{8}(?:G.{8}){15,999}+e", re.DOTALL)
@@ -75,19 +76,46 @@ class _Machine:
         self.persistent_ids: list[object] = []
 
     def run(self) -> Loaded:
-        read, session = self.file.read, self.session
-        # An opcode's first use costs a detour, which notes that the file uses it.
+        """The opcodes that make up most of a checkpoint are inline, which saves a call for each."""
+        read, session, memo, marks = self.file.read, self.session, self.memo, self.marks
+        stack, from_bytes, made = self.stack, int.from_bytes, 0
+        most_made = session.nodes_left
+        # Any other opcode's first use costs a detour, which notes that the file uses it.
         actions: dict[bytes, Callable[[_Machine], None]] = {}
         try:
             for spent in range(session.opcodes_left):
                 opcode = read(1)
-                action = actions.get(opcode)
-                if action is None:
-                    if opcode == b".":
-                        session.opcodes_left -= spent + 1
-                        return Loaded(self.stack.pop(), self.file.tell(), self.persistent_ids)
-                    action = actions[opcode] = self._action_for(opcode)
-                action(self)
+                if opcode == b"r":  # LONG_BINPUT
+                    memo[from_bytes(read(4), "little")] = stack[-1]
+                elif opcode == b"K":  # BININT1
+                    stack.append(read(1)[0])
+                elif opcode == b"h":  # BINGET
+                    stack.append(memo[read(1)[0]])
+                elif opcode == b"(":  # MARK
+                    marks.append(stack)
+                    stack = self.stack = []
+                    if len(marks) > _MOST_MARKS:
+                        raise limits.DEPTH.exceeded()
+                elif opcode in (b"t", b"R"):
+                    if opcode == b"t":  # TUPLE
+                        record: object = tuple(stack)
+                        stack = self.stack = marks.pop()
+                    else:  # REDUCE
+                        args = stack.pop()
+                        record = Call(stack.pop(), args)
+                    stack.append(record)
+                    made += 1
+                    if made > most_made:
+                        raise limits.NODES.exceeded()
+                elif opcode == b".":  # STOP
+                    session.opcodes_left -= spent + 1
+                    session.spend_nodes(made)
+                    return Loaded(stack.pop(), self.file.tell(), self.persistent_ids)
+                else:
+                    if opcode not in actions:
+                        actions[opcode] = self._action_for(opcode)
+                    actions[opcode](self)
+                    stack = self.stack
         except (IndexError, KeyError, ValueError, TypeError, struct.error) as error:
             if self.file.tell() >= self.source.size and opcode != b".":
                 raise self._ended() from None
@@ -152,12 +180,6 @@ class _Machine:
         self.session.spend_nodes()
         self.stack.append(record)
 
-    def mark(self) -> None:
-        if len(self.marks) > 100_000:
-            raise limits.DEPTH.exceeded()
-        self.marks.append(self.stack)
-        self.stack = []
-
     def pop(self) -> None:
         if self.stack:
             self.stack.pop()
@@ -177,7 +199,7 @@ class _Machine:
 
     def text(self, length_bytes: int) -> None:
         data = self.counted(length_bytes, True)
-        self.stack.append(data if isinstance(data, Blob) else data.decode("utf-8", "surrogatepass"))
+        self.stack.append(data.decode("utf-8", "surrogatepass") if type(data) is bytes else data)
 
     def python2_string(self, length_bytes: int) -> None:
         data = self.counted(length_bytes, False)
@@ -232,9 +254,7 @@ class _Machine:
     def name_from_lines(self) -> Global:
         return self.name(self.line().decode(), self.line().decode())
 
-    def call(self, function: object, args: object, keywords: object = None) -> None:
-        if not isinstance(args, tuple):
-            raise TypeError
+    def call(self, function: object, args: Any, keywords: object = None) -> None:
         record = Call(function, args)
         if isinstance(keywords, Dict):
             record.keywords = keywords
@@ -301,11 +321,10 @@ _REFUSED = {
     b"\x97": "out-of-band buffers, whose data is not in the file",
 }
 
-# The comments give each opcode's name in pickletools.
+# All but those in `run`. The comments give each opcode's name in pickletools.
 _ACTIONS: dict[bytes, Callable[[_Machine], None]] = {
     b"\x80": _Machine.protocol,  # PROTO
     b"\x95": _Machine.skip_frame,  # FRAME
-    b"(": _Machine.mark,  # MARK
     b"0": _Machine.pop,  # POP
     b"1": _Machine.drop_marked,  # POP_MARK
     b"2": lambda m: m.stack.append(m.stack[-1]),  # DUP
@@ -314,7 +333,6 @@ _ACTIONS: dict[bytes, Callable[[_Machine], None]] = {
     b"\x89": lambda m: m.stack.append(False),  # NEWFALSE
     b"I": _Machine.decimal,  # INT
     b"L": _Machine.decimal,  # LONG
-    b"K": lambda m: m.stack.append(m.file.read(1)[0]),  # BININT1
     b"M": lambda m: m.stack.append(m.unsigned(2)),  # BININT2
     b"J": lambda m: m.stack.append(int.from_bytes(m.file.read(4), "little", signed=True)),  # BININT
     b"\x8a": lambda m: m.long(1),  # LONG1
@@ -337,7 +355,6 @@ _ACTIONS: dict[bytes, Callable[[_Machine], None]] = {
     b"\x85": lambda m: m.push_new((m.stack.pop(),)),  # TUPLE1
     b"\x86": lambda m: m.push_new(m.top(2)),  # TUPLE2
     b"\x87": lambda m: m.push_new(m.top(3)),  # TUPLE3
-    b"t": lambda m: m.push_new(tuple(m.since_mark())),  # TUPLE
     b"]": lambda m: m.push_new([]),  # EMPTY_LIST
     b"l": lambda m: m.push_new(m.since_mark()),  # LIST
     b"}": lambda m: m.push_new(Dict([])),  # EMPTY_DICT
@@ -351,14 +368,11 @@ _ACTIONS: dict[bytes, Callable[[_Machine], None]] = {
     b"u": lambda m: m.assign(m.since_mark()),  # SETITEMS
     b"p": lambda m: m.put(int(m.line())),  # PUT
     b"q": lambda m: m.put(m.file.read(1)[0]),  # BINPUT
-    b"r": lambda m: m.put(int.from_bytes(m.file.read(4), "little")),  # LONG_BINPUT
     b"\x94": lambda m: m.put(len(m.memo)),  # MEMOIZE
     b"g": lambda m: m.stack.append(m.memo[int(m.line())]),  # GET
-    b"h": lambda m: m.stack.append(m.memo[m.file.read(1)[0]]),  # BINGET
     b"j": lambda m: m.stack.append(m.memo[m.unsigned(4)]),  # LONG_BINGET
     b"c": lambda m: m.push_new(m.name_from_lines()),  # GLOBAL
     b"\x93": lambda m: m.push_new(m.name(*m.top(2))),  # STACK_GLOBAL
-    b"R": lambda m: m.call(*m.top(2)),  # REDUCE
     b"\x81": lambda m: m.call(*m.top(2)),  # NEWOBJ
     b"\x92": lambda m: m.call(*m.top(3)),  # NEWOBJ_EX
     b"i": lambda m: m.call(m.name_from_lines(), tuple(m.since_mark())),  # INST

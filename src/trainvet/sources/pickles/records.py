@@ -41,19 +41,18 @@ class Set:
 class Call:
     """The result of calling something, and all that was then done to it."""
 
-    __slots__ = ("appended", "args", "assigned", "function", "keywords", "state")
+    __slots__ = ("appended", "args", "assigned", "function", "keywords", "name", "state")
 
     def __init__(self, function: object, args: tuple[object, ...]) -> None:
+        if not isinstance(args, tuple):
+            raise TypeError
         self.function = function
+        self.name = function.name if isinstance(function, Global) else ""
         self.args = args
         self.keywords: Dict | None = None
         self.state: object = None
         self.appended: list[object] | None = None
         self.assigned: list[object] | None = None
-
-    @property
-    def name(self) -> str:
-        return self.function.name if isinstance(self.function, Global) else ""
 
 
 class Persistent:

@@ -54,14 +54,19 @@ Finder = Callable[[StorageId], Storage | Absent]
 
 
 def storage_id(identifier: object) -> StorageId | None:
-    match identifier:
-        case ("storage", Global(name=name), str(key), str(device), int(elements), *view):
-            if name not in _STORAGE_DTYPES or elements < 0:
-                return None
-            window = None
-            if view and view[0] is not None:
-                window = as_counts(view[0][1:]) if isinstance(view[0], tuple) else None
-                if window is None or len(window) != 2:
-                    return None
-            return StorageId(str(key), _STORAGE_DTYPES[name], str(device), elements, window)
-    return None
+    if not (
+        isinstance(identifier, tuple) and len(identifier) > 4 and isinstance(identifier[0], str)
+    ):
+        return None
+    tag, kind, key, device, elements, *view = identifier
+    dtype = _STORAGE_DTYPES.get(kind.name) if isinstance(kind, Global) else None
+    if not (tag == "storage" and dtype and isinstance(key, str) and isinstance(device, str)):
+        return None
+    if type(elements) is not int or elements < 0:
+        return None
+    window = None
+    if view and view[0] is not None:
+        window = as_counts(view[0][1:]) if isinstance(view[0], tuple) else None
+        if window is None or len(window) != 2:
+            return None
+    return StorageId(str(key), dtype, str(device), elements, window)

@@ -74,7 +74,7 @@ def _view(
             dtype,
             shape,
             offset=stored.start + offset * dtype.size,
-            strides=tuple(step * dtype.size for step in steps),
+            strides=tuple([step * dtype.size for step in steps]),
             conj=flags is not None and _is_set(flags, "conj"),
             neg=flags is not None and _is_set(flags, "neg"),
         )

@@ -1,0 +1,277 @@
+"""`diff`, against figures that torch computes."""
+
+import argparse
+import math
+
+import numpy as np
+import pytest
+import torch
+from helpers import document_of, linux_only, peak_megabytes, run, run_json
+from hypothesis import given
+from hypothesis import strategies as st
+from safetensors.torch import save_file
+from torch import nn
+
+import trainvet
+from trainvet.stats import differences
+
+NAN, INF = math.nan, math.inf
+FLOATS = [torch.float64, torch.float32, torch.float16, torch.bfloat16]
+
+
+def weights():
+    torch.manual_seed(0)
+    return nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4), nn.Linear(4, 2)).state_dict()
+
+
+def expected(a, b):
+    a, b = a.double().flatten(), b.double().flatten()
+    both = a.isfinite() & b.isfinite()
+    non_finite = int((~both & (a != b) & ~(a.isnan() & b.isnan())).sum())
+    a, b = a[both], b[both]
+    return (
+        (a - b).abs().max(),
+        (a - b).norm() / a.norm(),
+        a.dot(b) / a.norm() / b.norm(),
+        non_finite,
+    )
+
+
+@given(
+    dtypes=st.tuples(*[st.sampled_from([*FLOATS, torch.int32, torch.float8_e5m2])] * 2),
+    shape=st.sampled_from([(3, 5), (40, 77)]),
+    layouts=st.tuples(*[st.sampled_from(["plain", "transposed", "sliced", "live"])] * 2),
+    faults=st.lists(
+        st.tuples(st.integers(0, 1), st.integers(0, 3), st.sampled_from([NAN, INF, -INF])),
+        max_size=3,
+    ),
+    piece=st.sampled_from([200, 1 << 20]),
+)
+def test_figures_in_any_dtype_and_layout(dtypes, shape, layouts, faults, piece, tmp_path_factory):
+    torch.manual_seed(0)
+    pair, folder = [torch.randn(shape) * 9, torch.randn(shape) * 9], tmp_path_factory.mktemp("diff")
+    for side, place, fault in faults:
+        if dtypes[side].is_floating_point:
+            pair[side].view(-1)[place] = fault
+    pair, sources = [t.to(dtype) for t, dtype in zip(pair, dtypes, strict=True)], []
+    for name, tensor, layout in zip("ab", pair, layouts, strict=True):
+        views = {
+            "transposed": tensor.t().contiguous().t(),
+            "sliced": torch.cat([tensor, tensor], 1)[:, : shape[1]],
+        }
+        torch.save(views.get(layout, tensor), folder / name)
+        sources.append(tensor if layout == "live" else folder / name)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(differences, "_BYTES_PER_PIECE", piece)
+        result = trainvet.diff(*sources)
+    assert result.changed[0][1:] == pytest.approx(
+        [float(x) for x in expected(*pair)], rel=1e-9, abs=1e-12
+    )
+    assert bool(result.mismatched) == (dtypes[0] != dtypes[1])
+
+
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+def test_the_kernel_on_every_instruction_set(dtype):
+    kernel = pytest.importorskip("trainvet.stats._kernel")
+    a, b = torch.randn(5003).to(dtype), torch.randn(5003)
+    name = str(dtype).removeprefix("torch.")
+    x, y = a.double(), b.double()
+    for instructions in kernel.instruction_sets():
+
+        def distance(rtol, atol, instructions=instructions):
+            return kernel.distance(
+                a.view(torch.uint8).numpy(), name, b.numpy(), "float32", rtol, atol, instructions
+            )
+
+        sums, largest, exceeds = distance(0, 0)
+        assert sums == pytest.approx(
+            [float(v) for v in (x @ x, y @ y, x @ y, (x - y) @ (x - y))], rel=1e-11
+        )
+        assert (largest, exceeds) == ((x - y).abs().max(), True)
+        assert [distance(0, largest * f)[2] for f in (1, 0.999)] == [False, True]
+        worst = float(((x - y) / y).abs().max())
+        assert [distance(worst * f, 0)[2] for f in (1.001, 0.999)] == [False, True]
+        for place in (0, 5002):
+            kept, a[place] = a[place].clone(), INF
+            assert not math.isfinite(distance(0, 0)[0][0])
+            a[place] = kept
+
+
+@pytest.mark.parametrize("scale", [1e300, 1e-300])
+def test_float64_near_its_limits(scale, save):
+    a, b = (
+        torch.tensor([3.0, 4.0], dtype=torch.float64),
+        torch.tensor([3.0, 0.0], dtype=torch.float64),
+    )
+    (change,) = trainvet.diff(save(a * scale, "a"), save(b * scale, "b")).changed
+    assert (change.max_abs / scale, change.rel_l2, change.cosine) == pytest.approx((4, 0.8, 0.6))
+
+
+def test_everything_that_can_differ(save):
+    a = {
+        "model": weights(),
+        "args": argparse.Namespace(lr=0.1, fill=NAN, old=1),
+        "epoch": 1,
+        "list": [0.5] * 50,
+    }
+    b = {
+        "model": weights(),
+        "args": {"lr": 0.2, "fill": NAN},
+        "epoch": torch.tensor(1),
+        "list": [0.5] * 49 + [1.0],
+    }
+    b["model"]["0.bias"] *= 2
+    b["model"]["0.weight"] *= 1.001
+    b["model"]["2.weight"] = torch.ones(6, 4)
+    b["model"]["1.weight"] = b["model"]["1.weight"].half()
+    b["model"]["extra.weight"] = b["model"].pop("2.bias")
+    files = save(a, "a.pt"), save(b, "b.pt")
+    status, document = run_json("diff", *files)
+    assert (status, document["identical"], document["rename"]) == (1, 4, None)
+    assert [c["path"][1] for c in document["changed"]] == ["0.bias", "0.weight"]
+    assert sorted(document["only_a"]) == [["args", "old"], ["model", "2.bias"]]
+    assert document["only_b"] == [["model", "extra.weight"]]
+    assert [(m["path"][1], m["b"]) for m in document["mismatched"]] == [
+        ("1.weight", {"dtype": "float16", "shape": [4]}),
+        ("2.weight", {"dtype": "float32", "shape": [6, 4]}),
+    ]
+    assert [v["path"] for v in document["values"]] == [["args", "lr"], ["epoch"], ["list", 49]]
+    text = run("diff", *files, env={"COLUMNS": "80"}).stdout
+    assert (
+        "0.1 → 0.2" in text
+        and "4 tensors identical" in text
+        and max(map(len, text.splitlines())) <= 80
+    )
+    assert run("diff", *files, "--fail-on", "never").returncode == 0
+    assert run("diff", *files, "--only", "*running*").returncode == 0
+    assert run("diff", *files, "--only", "nothing").returncode == 2
+
+
+def test_nan_equals_nan_in_the_same_place(save):
+    value = {
+        "x": torch.tensor([NAN, INF, 1.0]),
+        "list": [NAN],
+        "text": "x" * 9000,
+        "names": np.array(["a"]),
+        "empty": torch.ones(0),
+    }
+    status, document = run_json("diff", save(value, "a"), save(value, "b"))
+    assert (status, document["identical"], document["differs"]) == (0, 3, False)
+    assert not trainvet.diff(value, save(value)).differs
+    assert trainvet.diff(torch.tensor([NAN]), torch.tensor([1.0])).changed[0][1:] == (
+        None,
+        None,
+        None,
+        1,
+    )
+
+
+def test_tolerances(save):
+    a, b = (
+        save({"x": torch.tensor([100.0, 0.0]), "n": 1000}, "a"),
+        save({"x": torch.tensor([101.0, 0.01]), "n": 1000}, "b"),
+    )
+    cases = ({}, {"rtol": 0.02}, {"atol": 0.02}, {"rtol": 0.02, "atol": 0.02})
+    assert [trainvet.diff(a, b, **tolerance).differs for tolerance in cases] == [
+        True,
+        True,
+        True,
+        False,
+    ]
+    assert run_json("diff", a, b, "--atol", "-1")[0] == 2
+
+
+def test_integers_beyond_float64():
+    assert trainvet.diff(torch.tensor([2**62]), torch.tensor([2**62 + 1])).changed[0].max_abs == 1
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [
+        ("module.", ""),
+        ("", "_orig_mod."),
+        ("module._orig_mod.", "model."),
+        ("", "student.encoder."),
+    ],
+)
+def test_weights_inside_a_checkpoint_under_a_prefix_in_another_format(ours, theirs, save, tmp_path):
+    checkpoint = save({"epoch": 3, "state_dict": {ours + name: t for name, t in weights().items()}})
+    save_file({theirs + name: t for name, t in weights().items()}, tmp_path / "bare")
+    status, document = run_json("diff", checkpoint, tmp_path / "bare")
+    assert (status, document["identical"]) == (0, 9)
+    assert (document["rename"]["strip"], document["rename"]["add"]) == (ours, theirs)
+    assert (
+        document["weights"] == {"a": ["state_dict"], "b": []}
+        and "only state_dict" in document["skipped"][0]["reason"]
+    )
+    reverse = trainvet.diff(tmp_path / "bare", checkpoint)
+    assert not reverse.differs and repr(ours or theirs) in reverse.to_text(width=200)
+
+
+def test_wrappers_within_names_and_weights_under_other_keys():
+    compiled = {name.replace("0.", "0._orig_mod."): t for name, t in weights().items()}
+    result = trainvet.diff({"model": compiled, "epoch": 1}, {"state_dict": weights(), "epoch": 2})
+    assert (result.identical, result.rename.inner, [v.path for v in result.values]) == (
+        9,
+        ("_orig_mod.",),
+        [("epoch",)],
+    )
+    assert not (result.only_a or result.only_b)
+
+
+def test_two_parts_of_one_shape_are_not_taken_for_a_rename():
+    result = trainvet.diff(
+        *({f"{part}.{n}": t for n, t in weights().items()} for part in ("encoder", "decoder"))
+    )
+    assert (result.rename, len(result.only_a), len(result.only_b)) == (None, 9, 9)
+
+
+def test_a_whole_model_against_its_state_dict(save):
+    model = nn.Sequential(nn.Linear(2, 2), nn.BatchNorm1d(2))
+    assert trainvet.diff(save(model, "whole"), save(model.state_dict(), "bare")).identical == 7
+    assert not trainvet.diff(model, save(model, "whole")).differs
+
+
+def test_sharing_and_cycles_are_no_difference():
+    shared, copied = {"x": torch.ones(2)}, {"a": {"x": torch.ones(2)}, "b": {"x": torch.ones(2)}}
+    linked = {"a": shared, "b": shared}
+    linked["self"], copied["self"] = linked, copied
+    assert not trainvet.diff(linked, copied).differs
+    copied["b"]["x"][0] = 5
+    assert [change.path for change in trainvet.diff(linked, copied).changed] == [("b", "x")]
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_sparse_and_expanded_tensors_of_any_size(save):
+    def sparse(index, value):
+        return torch.sparse_coo_tensor([[index, 7]], [value, 4.0], (10**15,))
+
+    assert trainvet.diff(save(sparse(1, 3.0), "a"), save(sparse(2, 0.0), "b")).changed[0][1:3] == (
+        3,
+        0.6,
+    )
+    assert not trainvet.diff(torch.eye(4).to_sparse(), torch.eye(4)).differs
+    ones = torch.ones(1).expand(10**12)
+    assert (
+        trainvet.diff(save(ones, "a"), save((ones[:1] * 2).expand(10**12), "b")).changed[0].rel_l2
+        == 1
+    )
+
+
+def test_what_cannot_be_read_is_not_called_identical(save, tmp_path):
+    save_file(weights(), tmp_path / "whole")
+    (tmp_path / "cut").write_bytes((tmp_path / "whole").read_bytes()[:-4])
+    status, document = run_json("diff", tmp_path / "whole", tmp_path / "cut")
+    assert (status, document["identical"], [f["code"] for f in document["findings"]]) == (
+        1,
+        8,
+        ["truncated"],
+    )
+    meta = document_of(trainvet.diff(*[torch.ones(2, device="meta")] * 2))
+    assert meta["identical"] == 0 and "meta" in meta["skipped"][0]["reason"]
+
+
+@linux_only
+def test_both_files_are_streamed(save):
+    tensor = torch.rand(6000, 6000)
+    assert peak_megabytes("diff", save(tensor, "a"), save(tensor.t(), "b")) < 120
