@@ -244,3 +244,12 @@ def test_csv_never_overwrites_a_checkpoint(make_run):
         "a.pt",
         "b.pt",
     ]
+
+
+def test_processes_give_the_same_table(make_run):
+    folder = make_run(
+        {f"epoch_{n}.pt": {"val_loss": n % 5 + 0.5, "args": {"n": n // 9}} for n in range(14)}
+    )
+    os.truncate(folder / "epoch_3.pt", 10)
+    documents = [run_json("compare", folder, env={"TRAINVET_THREADS": n})[1] for n in "12"]
+    assert documents[0] == documents[1] and len(documents[0]["checkpoints"]) == 14

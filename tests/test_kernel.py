@@ -153,7 +153,8 @@ def test_misuse_is_an_error_and_no_crash():
 
 
 def test_the_program_works_where_the_kernel_was_not_built():
-    program = "import sys; sys.modules['trainvet.stats._kernel'] = None; import trainvet.__main__"
+    program = "import sys; sys.modules['trainvet.stats._kernel'] = None;"
+    program += "from trainvet.cli.main import run; run()"
 
     def output(*arguments):
         command = [sys.executable, "-c", program, *arguments]

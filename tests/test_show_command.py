@@ -158,7 +158,9 @@ def test_colour_only_on_a_terminal_that_wants_it(model):
 
 @linux_only
 def test_a_long_scan_shows_progress(model):
-    script = "import trainvet.cli.progress as p; p._DELAY = 0; import trainvet.__main__"
+    script = (
+        "import trainvet.cli.progress as p; p._DELAY = 0; from trainvet.cli.main import run; run()"
+    )
     command = [sys.executable, "-c", script, "show", model]
     assert "reading" in on_a_terminal(command)
     assert subprocess.run(command, capture_output=True).stderr == b""

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 
 import trainvet
 from trainvet.core.dtypes import DTYPES
+from trainvet.sources.pickles import shortcuts
 from trainvet.stats import measure, pieces
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -322,3 +323,28 @@ def test_results_do_not_depend_on_the_thread_count(save, monkeypatch):
     assert documents[0] == documents[1] == documents[2]
     assert [(f.code, f.index) for f in result.findings] == [("nan", (4, 2998))]
     assert_stats(result.tensors[0].stats, value["huge"])
+
+
+@pytest.mark.parametrize("device", ["cpu", "mps", "cuda:3"])
+def test_the_shortcut_for_tensors_reads_what_the_opcodes_say(device, tmp_path, monkeypatch):
+    monkeypatch.setattr(
+        torch.serialization,
+        "location_tag",
+        lambda storage: device if device == "cpu" else "".join(device),
+    )
+    shapes = [(), (75,), (77, 74), (1, 70_000, 1), (2, 3, 41, 2), (1,) * 9, (0, 300)]
+    value = [random(shape, torch.float32, n) for n in range(12) for shape in shapes]
+    value += [
+        value[-5].t()[9:],
+        value[-4][0, 66_000:],
+        torch.nn.Parameter(value[-6]),
+        value[-3].clone().requires_grad_(),
+    ]
+    path, taken = written(value, "zip", tmp_path), []
+    arguments = shortcuts.tensor_arguments
+    monkeypatch.setattr(shortcuts, "tensor_arguments", lambda *a: taken.append(a) or arguments(*a))
+    quick = trainvet.show(path)
+    monkeypatch.setattr(shortcuts, "tensor_arguments", lambda *a: None)
+    assert len(taken) > 40 and quick.to_dict() == trainvet.show(path).to_dict()
+    for entry, tensor in zip(quick.tensors, value, strict=True):
+        assert_stats(entry.stats, tensor.detach())

@@ -1,3 +1,4 @@
 from trainvet.cli.main import run
 
-run()
+if __name__ == "__main__":  # a spawned worker imports this too
+    run()

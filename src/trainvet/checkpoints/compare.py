@@ -22,7 +22,7 @@ from trainvet.core.words import listing
 from trainvet.meaning.conventions import Mode
 from trainvet.result import Result, json_value
 from trainvet.sources import find_checkpoints, open_source
-from trainvet.stats.executor import Progress
+from trainvet.stats.executor import Progress, in_processes
 
 
 class FirstBad(NamedTuple):
@@ -66,6 +66,7 @@ def compare(
     metric: str | None = None,
     mode: Mode | None = None,
     deep: bool = False,
+    processes: int = 1,
     ignore: str | Iterable[str] = (),
     progress: Progress | None = None,
 ) -> CompareResult:
@@ -75,16 +76,17 @@ def compare(
     ('model', '0.weight')
 
     Each source is a run's folder, a file, a glob or a live checkpoint, or a list of these.
-    `deep` reads the tensors too.
+    `deep` reads the tensors too. Up to `processes` processes share the files' indexes, under
+    multiprocessing's usual rules.
     """
     rules = Ignore(ignore)
     if mode not in (None, "min", "max"):
         raise TrainvetError("usage", f"the mode is {mode!r}", "It has to be 'min' or 'max'.")
     by_name = _expand(sources)
-    findings: dict[str, list[Finding]] = {name: [] for name in by_name}
-    rows = in_training_order(
-        [_row(name, source, findings[name]) for name, source in by_name.items()]
-    )
+    are_files = all(isinstance(source, str) for source in by_name.values())
+    read = in_processes(_row, list(by_name.items()), processes if are_files else 1)
+    findings = {row.file: own for row, own in read}
+    rows = in_training_order([row for row, _ in read])
     skipped = [Skipped("values", "no tensor data was read; --deep looks for NaN and Inf")]
     first_bad, last_good = None, None
     if deep:
@@ -143,12 +145,14 @@ def _expand(sources: Sequence[object]) -> dict[str, object]:
     return by_name
 
 
-def _row(name: str, source: object, findings: list[Finding]) -> Row:
+def _row(named_source: tuple[str, object]) -> tuple[Row, list[Finding]]:
+    name, source = named_source
+    findings: list[Finding] = []
     try:
         checkpoint = Checkpoint(open_source(source))
         metrics = checkpoint.metrics
         findings += checkpoint.findings()
-        return Row(
+        row = Row(
             name,
             checkpoint.epoch.value,
             checkpoint.step.value,
@@ -169,7 +173,7 @@ def _row(name: str, source: object, findings: list[Finding]) -> Row:
             size=os.path.getsize(name) if os.path.isfile(name) else None,
         )
         _fail(row, error, findings)
-        return row
+    return row, findings
 
 
 def _fail(row: Row, error: TrainvetError, findings: list[Finding]) -> None:

@@ -45,8 +45,16 @@ def command(
     if csv and holds_tensors(csv):
         hint = "Give --csv the name of the table to write, such as table.csv."
         raise trainvet.TrainvetError("usage", "--csv would overwrite this checkpoint", hint, csv)
+    from trainvet.stats.executor import thread_count
+
     result = trainvet.compare(
-        sources, metric=metric, mode=mode, deep=deep, ignore=shared.ignore, progress=shared.progress
+        sources,
+        metric=metric,
+        mode=mode,
+        deep=deep,
+        processes=thread_count(),
+        ignore=shared.ignore,
+        progress=shared.progress,
     )
     if csv:
         from trainvet.core.atomic import write_atomically

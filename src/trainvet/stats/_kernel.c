@@ -38,11 +38,29 @@ typedef struct {
     double sample[SAMPLE];
 } State;
 
-static int exponent_of(double min, double max) {
+static inline float float_from_bits(uint32_t bits) {
+    float value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+static inline double double_from_bits(uint64_t bits) {
+    double value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+/* frexp and ldexp by hand: calling them took a tenth of each block's time. */
+static inline int exponent_of(double min, double max) {
     double largest = -min > max ? -min : max;
-    int exponent = -1000;
-    if (largest != 0) frexp(largest, &exponent);
+    uint64_t bits;
+    memcpy(&bits, &largest, sizeof bits);
+    int exponent = (int)(bits >> 52 & 0x7FF) - 1022;
     return exponent < -1000 ? -1000 : exponent;
+}
+
+static inline double power_of_two(int exponent) {
+    return exponent < -1022 ? ldexp(1, exponent) : double_from_bits((uint64_t)(exponent + 1023) << 52);
 }
 
 static void merge(Moments *a, const Moments *b) {
@@ -52,9 +70,9 @@ static void merge(Moments *a, const Moments *b) {
     }
     double min = a->min < b->min ? a->min : b->min, max = a->max > b->max ? a->max : b->max;
     int exponent = exponent_of(min, max);
-    double unit = ldexp(1, -exponent);
-    double from_a = ldexp(1, exponent_of(a->min, a->max) - exponent);
-    double from_b = ldexp(1, exponent_of(b->min, b->max) - exponent);
+    double unit = power_of_two(-exponent);
+    double from_a = power_of_two(exponent_of(a->min, a->max) - exponent);
+    double from_b = power_of_two(exponent_of(b->min, b->max) - exponent);
     double delta = (b->origin * unit - a->origin * unit) + (b->offset * from_b - a->offset * from_a);
     double share = (double)b->count / (double)(a->count + b->count);
     a->m2 = a->m2 * from_a * from_a + b->m2 * from_b * from_b + delta * delta * a->count * share;
@@ -84,18 +102,6 @@ static void keep_sample(State *state, double value) {
     }
     uint64_t scrambled = (uint64_t)state->sampled * 0x9E3779B97F4A7C15u;
     state->next = (state->sampled << state->level) + (int64_t)(scrambled >> 1 >> (63 - state->level));
-}
-
-static inline float float_from_bits(uint32_t bits) {
-    float value;
-    memcpy(&value, &bits, sizeof value);
-    return value;
-}
-
-static inline double double_from_bits(uint64_t bits) {
-    double value;
-    memcpy(&value, &bits, sizeof value);
-    return value;
 }
 
 /* For finite values. Goes through an integer rather than a subnormal float, which a process
@@ -308,7 +314,7 @@ static PyObject *histogram(PyObject *module, PyObject *args) {
         PyErr_SetString(PyExc_ValueError, "a histogram needs 1 to 256 bins and min < max");
         return NULL;
     }
-    double unit = ldexp(1, -exponent_of(min, max)), width = max * unit - min * unit;
+    double unit = power_of_two(-exponent_of(min, max)), width = max * unit - min * unit;
     for (Py_ssize_t i = 0; i < size / (Py_ssize_t)sizeof(double); i++) {
         double value;
         memcpy(&value, sample + i * sizeof value, sizeof value);

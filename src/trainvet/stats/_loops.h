@@ -100,7 +100,7 @@ DEFINE_VECTOR_SUMS(bf16, uint16_t, VALUE_bf16)
     TARGET static void NAME(add_##dtype)(State *state, const T *x, int n, double min,            \
                                          double max) {                                           \
         double sums[2] = {0, 0}, origin = HAS_ORIGIN || min == max ? min : 0;                    \
-        double unit = ldexp(1, -exponent_of(min, max)), rest = IS_SCALED ? 1 : unit;             \
+        double unit = power_of_two(-exponent_of(min, max)), rest = IS_SCALED ? 1 : unit;         \
         if (min < max) NAME(sums_##dtype)(x, n, origin, unit, sums);                             \
         int64_t before = state->finite.count;                                                    \
         while (state->next < before + n) {                                                       \

@@ -16,9 +16,10 @@ from trainvet.core.tensor import Data
 if TYPE_CHECKING:
     from concurrent.futures import Executor
 
-BYTES_PER_JOB = 16 << 20
+BYTES_PER_JOB = 32 << 20
 _MOST_THREADS = 8  # more seldom reads faster, and each has buffers
 _PIECES_PER_JOB = 64
+_LEAST_ITEMS_PER_PROCESS = 6
 # Below this, threads lose more in handing the interpreter lock around than they gain.
 _LEAST_BYTES_PER_PARALLEL_PIECE = 128 << 10
 _WORK_ALWAYS_ALLOWED = 1 << 30  # bytes
@@ -37,6 +38,7 @@ class Work(Protocol):
 
 
 Piece = TypeVar("Piece", bound=Work)
+Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
 
 
@@ -108,3 +110,22 @@ def run(
     finally:
         if pool:
             pool.shutdown(cancel_futures=True)
+
+
+def in_processes(do: Callable[[Item], Outcome], items: Sequence[Item], most: int) -> list[Outcome]:
+    """For work that is all Python, such as parsing indexes, which threads cannot share."""
+    processes = min(most, len(items) // _LEAST_ITEMS_PER_PROCESS)
+    if processes < 2:
+        return [do(item) for item in items]
+    import signal
+    from concurrent.futures import ProcessPoolExecutor
+
+    try:
+        # Ctrl-C reaches the workers too, and only the parent should answer it.
+        pool = ProcessPoolExecutor(processes, None, signal.signal, (signal.SIGINT, signal.SIG_IGN))
+    except (OSError, NotImplementedError):  # no shared semaphores, as in some sandboxes
+        return [do(item) for item in items]
+    try:
+        return list(pool.map(do, items))
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -27,7 +27,9 @@ from trainvet.stats.summary import Summary
 BYTES_PER_PIECE = BYTES_PER_JOB
 ELEMENTS_PER_ARRAY = 1 << 18
 _ELEMENTS_PER_DEVICE_COPY = 1 << 21
-_BYTES_PER_READ = 1 << 20  # read, checksummed and summarised while it is still in the cache
+# Read, checksummed and summarised while it is still in the cache. Each of the three hands the
+# interpreter lock over, which makes smaller blocks slower.
+_BYTES_PER_READ = 2 << 20
 
 _thread = threading.local()
 

@@ -10,10 +10,8 @@ from __future__ import annotations
 import codecs
 import re
 import struct
-import sys
 import warnings
 from _compat_pickle import IMPORT_MAPPING, NAME_MAPPING
-from array import array
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -22,14 +20,13 @@ from trainvet.core.errors import TrainvetError, cut_off, damaged
 from trainvet.core.storage import ByteSource, Window
 from trainvet.core.tree import Blob
 from trainvet.sources.files import stream
+from trainvet.sources.pickles import shortcuts
 from trainvet.sources.pickles.records import Call, Dict, Global, Persistent, Python2String, Set
 
 _MOST_INLINE_BYTES = 4096  # longer strings stay in the file
 _MOST_NAME_BYTES = 1024
 _MOST_MARKS = 100_000
 _FLOAT = struct.Struct(">d")
-# The pickler appends to a list in batches of 1,000. This is the rest of a batch of floats.
-_FLOAT_BATCH = re.compile(rb".{8}(?:G.{8}){15,999}+e", re.DOTALL)
 
 
 class Loaded(NamedTuple):
@@ -92,6 +89,8 @@ class _Machine:
                 elif opcode == b"h":  # BINGET
                     stack.append(memo[read(1)[0]])
                 elif opcode == b"(":  # MARK
+                    if stack and type(stack[-1]) is Global and self.took_tensor():
+                        continue
                     marks.append(stack)
                     stack = self.stack = []
                     if len(marks) > _MOST_MARKS:
@@ -220,17 +219,34 @@ class _Machine:
             raise self._invalid(f"an integer of {size:,} bytes")
         self.stack.append(int.from_bytes(self.file.read(size), "little", signed=True))
 
+    def ahead(self, run: re.Pattern[bytes], most: int) -> re.Match[bytes] | None:
+        """Reads past `run` if it comes next."""
+        data = self.file.read(most)
+        match = run.match(data)
+        self.file.seek((match.end() if match else 0) - len(data), 1)
+        return match
+
+    def took_tensor(self) -> bool:
+        run = self.ahead(shortcuts.TENSOR_ARGUMENTS, shortcuts.MOST_TENSOR_BYTES)
+        arguments = run and shortcuts.tensor_arguments(run, self.memo)
+        if arguments:
+            self.stack.append(arguments)
+            self.persistent_ids.append(arguments[0].id)
+            self.session.spend_nodes(shortcuts.TENSOR_NODES)
+        elif run:
+            self.file.seek(-run.end(), 1)
+        return bool(arguments)
+
     def binary_float(self) -> None:
         below = self.marks[-1] if self.marks and not self.stack else None
-        if below and type(below[-1]) is list:
-            ahead = self.file.read(9000)
-            batch = _FLOAT_BATCH.match(ahead)
-            self.file.seek((batch.end() if batch else 0) - len(ahead), 1)
-            if batch:
-                self.since_mark()
-                self.stack[-1].append(_unpack_floats(batch[0]))
-                return
-        self.stack.append(_FLOAT.unpack(self.file.read(8))[0])
+        is_first_of_list = below and type(below[-1]) is list
+        if is_first_of_list and (
+            batch := self.ahead(shortcuts.FLOAT_BATCH, shortcuts.MOST_FLOAT_BATCH_BYTES)
+        ):
+            self.since_mark()
+            self.stack[-1].append(shortcuts.floats_of(batch))
+        else:
+            self.stack.append(_FLOAT.unpack(self.file.read(8))[0])
 
     def put(self, index: int) -> None:
         # Python's integers hash to themselves only below 2**61; above, they could collide.
@@ -303,15 +319,6 @@ def _paired(items: list[Any] | tuple[Any, ...]) -> list[Any]:
     if len(items) % 2:
         raise ValueError
     return list(items)
-
-
-def _unpack_floats(batch: bytes) -> array[float]:
-    packed = bytearray(batch)
-    del packed[8::9]
-    floats = array("d", packed)
-    if sys.byteorder == "little":
-        floats.byteswap()
-    return floats
 
 
 _REFUSED = {
