@@ -13,6 +13,7 @@ settings.load_profile("quick")
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="count a skipped test as a failure")
+    parser.addoption("--update-docs", action="store_true", help="renew the output in the docs")
 
 
 def pytest_sessionfinish(session):

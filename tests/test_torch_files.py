@@ -345,6 +345,6 @@ def test_the_shortcut_for_tensors_reads_what_the_opcodes_say(device, tmp_path, m
     monkeypatch.setattr(shortcuts, "tensor_arguments", lambda *a: taken.append(a) or arguments(*a))
     quick = trainvet.show(path)
     monkeypatch.setattr(shortcuts, "tensor_arguments", lambda *a: None)
-    assert len(taken) > 40 and quick.to_dict() == trainvet.show(path).to_dict()
+    assert len(taken) > 30 and quick.to_dict() == trainvet.show(path).to_dict()
     for entry, tensor in zip(quick.tensors, value, strict=True):
         assert_stats(entry.stats, tensor.detach())

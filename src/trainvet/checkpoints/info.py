@@ -211,5 +211,6 @@ def _sections(checkpoint: Checkpoint) -> dict[str, Any]:
             sections["..."] = f"{len(root):,} entries in all"
             break
         if repr((key,)) not in names and (flat := flatten(node, lines)):
-            sections[key_text(key)] = flat.get("", flat)
+            rest = {k: v for k, v in flat.items() if repr((key, k)) not in names}
+            sections |= {key_text(key): rest.get("", rest)} if rest else {}
     return sections

@@ -1,0 +1,62 @@
+"""What the manual shows is what the product does."""
+
+import doctest
+import re
+import shlex
+
+import pytest
+from helpers import ROOT, run
+
+import trainvet
+from trainvet.core import limits
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+OUTPUT = re.compile(r"(<!-- output of: trainvet (.*) -->\n```text\n)((?s:.*?))(?=```)")
+
+
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if OUTPUT.search(p.read_text())], ids=lambda p: p.name
+)
+def test_shown_output_is_real(page, request):
+    def real(match):
+        return match[1] + run(*shlex.split(match[2]), cwd=ROOT, env={"COLUMNS": "100"}).stdout
+
+    renewed = OUTPUT.sub(real, page.read_text())
+    if request.config.getoption("--update-docs"):
+        page.write_text(renewed)
+    assert page.read_text() == renewed
+
+
+def test_python_examples(monkeypatch):
+    monkeypatch.chdir(ROOT)
+    failed, attempted = doctest.testfile(str(ROOT / "docs/python.md"), module_relative=False)
+    assert attempted and not failed
+    for name in ("show", "load", "info", "compare", "diff"):
+        function = getattr(trainvet, name)
+        (test,) = doctest.DocTestFinder().find(function, globs={name: function})
+        failed, attempted = doctest.DocTestRunner().run(test)
+        assert attempted and not failed, name
+
+
+def test_links_lead_somewhere():
+    for page in PAGES:
+        for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+            text = (page.parent / target if target else page).read_text()
+            headings = [
+                title.lower().replace(" ", "-")
+                for title in re.findall(r"^#+ (.*)", text, re.MULTILINE)
+            ]
+            assert not anchor or anchor in headings, (page.name, target, anchor)
+
+
+def test_limits_are_as_stated():
+    stated = dict(
+        re.findall(r"`(TRAINVET_MAX_\w+)` \| ([\d,]+)", (ROOT / "docs/formats.md").read_text())
+    )
+    real = [limit for limit in vars(limits).values() if isinstance(limit, limits.Limit)]
+    assert stated == {limit.variable: f"{limit.default:,}" for limit in real}
+
+
+@pytest.mark.parametrize("command", ["show", "info", "compare", "diff"])
+def test_help_has_an_example(command):
+    assert f"  trainvet {command} " in run(command, "--help").stdout
