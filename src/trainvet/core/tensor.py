@@ -55,7 +55,7 @@ META = Absent("a meta tensor holds no data")
 UNINITIALIZED = Absent("a lazy module's parameter holds no data before its first forward pass")
 
 
-@dataclass(frozen=True, slots=True, eq=False, repr=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Tensor:
     """A tensor or array whose values are read only on request.
 

@@ -46,13 +46,17 @@ class Weights:
         return {name: tensor for name, tensor in self.tensors.items() if name in kept}
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(eq=False)
 class Optimizer:
     path: Path
     groups: list[Fields]
     state: Fields
-    # The parameter that each state belongs to, by the state's key as text, where that is certain.
-    owners: dict[str, str] = field(default_factory=dict)
+    models: list[Weights] = field(default_factory=list)  # those that it may belong to
+
+    @cached_property
+    def owners(self) -> dict[str, str]:
+        """The parameter of each state, by the state's key as text, where that is certain."""
+        return _owners(self, self.models)
 
     def states(self) -> Iterator[tuple[Key, Fields]]:
         return ((key, node) for key, node in self.state.entries() if isinstance(node, Fields))
@@ -104,7 +108,7 @@ def dissect(root: Node, visits: Iterable[Visit]) -> Anatomy:
         key=lambda w: (is_copy(w), named.index(w.path) if w.path in named else len(named))
     )
     for optimizer in anatomy.optimizers[:_MOST_NAMED_OPTIMIZERS]:
-        optimizer.owners = _owners(optimizer, anatomy.weights[:_MOST_NAMED_OPTIMIZERS])
+        optimizer.models = anatomy.weights[:_MOST_NAMED_OPTIMIZERS]
     return anatomy
 
 

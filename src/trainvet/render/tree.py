@@ -100,11 +100,13 @@ def _fit(rows: list[Row], cells: list[TensorCells], terminal: Terminal) -> _Layo
     devices = list({entry.device for entry in cells})
     dtypes = list({entry.dtype for entry in cells})
     histogram = max(len(entry.histogram) for entry in cells)
-    for gap, short_dtypes, shows_device in (
-        (2, False, True),
-        (1, False, True),
-        (1, False, False),
-        (1, True, False),
+    faults = max(terminal.measure_line(entry.faults) for entry in cells)
+    for gap, short_dtypes, shows_device, spare in (
+        (2, False, True, faults and faults + 2),
+        (1, False, True, faults and faults + 1),
+        (1, False, True, 0),
+        (1, False, False, 0),
+        (1, True, False, 0),
     ):
         dtype = widest([_short(name) if short_dtypes else name for name in dtypes], "dtype")
         device = widest(devices, "device") if shows_device or len(devices) > 1 else 0
@@ -115,7 +117,7 @@ def _fit(rows: list[Row], cells: list[TensorCells], terminal: Terminal) -> _Layo
             gap,
             short_dtypes,
         )
-        if wanted + layout.cells <= terminal.width:
+        if wanted + layout.cells + spare <= terminal.width:
             return layout
     if terminal.width - layout.cells < _LEAST_LABEL_WIDTH:
         layout = replace(layout, histogram=0)
@@ -224,9 +226,11 @@ def _with_extras(
         if text
     ]
     line = [*label, *_tensor_line(cells, layout, terminal)]
-    if not extras or terminal.measure_line([*line, *extras]) <= terminal.width:
-        yield terminal.fit([*line, *extras])
-        return
+    # A count of NaN is worth more than the histogram, and takes its place if that is enough.
+    for kept in (line, line[:-1] if cells.faults and line[-1][1] == "chart" else line):
+        if not extras or terminal.measure_line([*kept, *extras]) <= terminal.width:
+            yield terminal.fit([*kept, *extras])
+            return
     yield terminal.fit(line)
     indent = max(0, min(layout.label, terminal.width - terminal.measure_line(extras)))
     yield terminal.fit([(" " * indent, ""), *extras])

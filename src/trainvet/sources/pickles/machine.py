@@ -227,15 +227,15 @@ class _Machine:
         return match
 
     def took_tensor(self) -> bool:
-        run = self.ahead(shortcuts.TENSOR_ARGUMENTS, shortcuts.MOST_TENSOR_BYTES)
-        arguments = run and shortcuts.tensor_arguments(run, self.memo)
-        if arguments:
-            self.stack.append(arguments)
-            self.persistent_ids.append(arguments[0].id)
+        run = self.ahead(shortcuts.TENSOR_CALL, shortcuts.MOST_TENSOR_BYTES)
+        call: Any = run and shortcuts.tensor_call(self.stack[-1], run, self.memo)
+        if call:
+            self.stack[-1] = call
+            self.persistent_ids.append(call.args[0].id)
             self.session.spend_nodes(shortcuts.TENSOR_NODES)
         elif run:
             self.file.seek(-run.end(), 1)
-        return bool(arguments)
+        return bool(call)
 
     def binary_float(self) -> None:
         below = self.marks[-1] if self.marks and not self.stack else None

@@ -22,17 +22,17 @@ MOST_FLOAT_BATCH_BYTES = 9000
 _INT = rb"(?:K.|M..|J....)"
 _INTS = rb"(?:(\)|%s\x85|%s{2}\x86|%s{3}\x87|\(%s{4,8}t)(?:r(....))?)" % ((_INT,) * 4)
 _PUT = rb"r(....)"
-# After a MARK, the arguments of _rebuild_tensor_v2 as protocol 2 writes them, once the names in
-# them are in the memo: ((tag, class, key, device, count) as a persistent id, offset, size, stride,
-# requires_grad, OrderedDict()).
-TENSOR_ARGUMENTS = re.compile(
-    rb"\(h(.)h(.)X(.)\0\0\0([0-9]{1,20})%s(?:h(.)|X(.)\0\0\0([a-z:0-9]{3,12}?)%s)(%s)t%sQ"
-    % (_PUT, _PUT, _INT, _PUT)
-    + rb"(%s)%s%s([\x88\x89])h(.)\)R%st" % (_INT, _INTS, _INTS, _PUT),
+# After a MARK, the call of _rebuild_tensor_v2 as protocol 2 writes it once its names are in the
+# memo: (tag, class, key, device, count) as a persistent id, offset, size, stride, requires_grad,
+# OrderedDict().
+_DEVICE = rb"(?:h(.)|X(.)\0\0\0([a-z:0-9]{3,12}?)%s)" % _PUT
+TENSOR_CALL = re.compile(
+    rb"\(h(.)h(.)X(.)\0\0\0([0-9]{1,20})%s%s(%s)t%sQ" % (_PUT, _DEVICE, _INT, _PUT)
+    + rb"(%s)%s%s([\x88\x89])h(.)\)R%st%sR%s" % (_INT, _INTS, _INTS, _PUT, _PUT, _PUT),
     re.DOTALL,
 )
 MOST_TENSOR_BYTES = 256
-TENSOR_NODES = 6
+TENSOR_NODES = 7
 _ONE_INT = re.compile(_INT, re.DOTALL)
 _index = struct.Struct("<I").unpack
 
@@ -53,14 +53,12 @@ def _integers(opcodes: bytes) -> tuple[int, ...]:
     )
 
 
-def tensor_arguments(run: re.Match[bytes], memo: dict[int, Any]) -> tuple[Any, ...] | None:
+def tensor_call(function: object, run: re.Match[bytes], memo: dict[int, Any]) -> Call | None:
     """None where a string's length is not what the match took it for."""
-    tag, kind, key_length, key, key_put, device_get, device_length, device, device_put = (
-        run.groups()[:9]
-    )
-    count, id_put, offset, size, size_put, stride, stride_put, grad, hooks_class, hooks_put = (
-        run.groups()[9:]
-    )
+    groups = run.groups()
+    tag, kind, key_length, key, key_put, device_get, device_length, device, device_put = groups[:9]
+    count, id_put, offset, size, size_put, stride, stride_put = groups[9:16]
+    grad, hooks_class, hooks_put, arguments_put, call_put = groups[16:]
     if key_length[0] != len(key) or (device and device_length[0] != len(device)):
         return None
     tag, kind = memo[tag[0]], memo[kind[0]]
@@ -69,11 +67,14 @@ def tensor_arguments(run: re.Match[bytes], memo: dict[int, Any]) -> tuple[Any, .
         device = memo[_index(device_put)[0]] = device.decode()
     else:
         device = memo[device_get[0]]
-    identifier = memo[_index(id_put)[0]] = (tag, kind, key, device, *_integers(count))
+    identifier = memo[_index(id_put)[0]] = (tag, kind, key, device, _integers(count)[0])
     size, stride = _integers(size), _integers(stride)
     if size_put:
         memo[_index(size_put)[0]] = size
     if stride_put:
         memo[_index(stride_put)[0]] = stride
     hooks = memo[_index(hooks_put)[0]] = Call(memo[hooks_class[0]], ())
-    return Persistent(identifier), *_integers(offset), size, stride, grad == b"\x88", hooks
+    arguments = (Persistent(identifier), _integers(offset)[0], size, stride, grad == b"\x88", hooks)
+    memo[_index(arguments_put)[0]] = arguments
+    call = memo[_index(call_put)[0]] = Call(function, arguments)
+    return call
