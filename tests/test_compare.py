@@ -64,6 +64,13 @@ def test_periodic_files_and_a_best_one_with_other_metrics(make_run):
         ({"val_loss": [NAN] * 3, "loss": [2, 1, 3]}, {}, (1, "loss", "min")),
         ({"val_loss": [NAN] * 3, "loss": [2, 1, 3]}, {"metric": "val_loss"}, None),
         ({"val_loss": [None, 5, None], "loss": [0, 9, 0]}, {}, (1, "val_loss", "min")),
+        ({"val_jaccard_index": [1, 5, 2], "loss": [3, 2, 1]}, {}, (1, "val_jaccard_index", "max")),
+        ({"valacc": [1, 5, 2], "loss": [3, 2, 1]}, {}, (1, "valacc", "max")),
+        (
+            {"eval_iters": [200] * 3, "val_share": [0.1] * 3, "acc": [1, 5, 2]},
+            {},
+            (1, "acc", "max"),
+        ),
         ({"best_acc": [1, 5, 5]}, {}, (1, "best_acc", "max")),
         ({"score": [1, 5, 2], "best_score": [1, 5, 5]}, {}, (1, "score", "max")),
         ({"score": [1, 5, 2]}, {}, (0, "score", "min")),
@@ -253,3 +260,47 @@ def test_processes_give_the_same_table(make_run):
     os.truncate(folder / "epoch_3.pt", 10)
     documents = [run_json("compare", folder, env={"TRAINVET_THREADS": n})[1] for n in "12"]
     assert documents[0] == documents[1] and len(documents[0]["checkpoints"]) == 14
+
+
+def test_deep_counts_any_nan_where_weights_cannot_be_told(save, tmp_path):
+    for epoch, value in enumerate((1, NAN)):
+        save(
+            {"policy": {"embed": torch.tensor([value, 1.0])}, "val_loss": 1 - epoch},
+            f"epoch_{epoch}.pt",
+        )
+    result = trainvet.compare(tmp_path, deep=True)
+    assert result.first_bad.path == ("policy", "embed") and alarms(result)
+    assert result.best.file == result.last_good == str(tmp_path / "epoch_0.pt")
+
+
+def test_deep_with_a_file_per_network(save, tmp_path):
+    for epoch, value in enumerate((1.0, 2.0, NAN)):
+        save({"d.weight": torch.ones(2)}, f"epoch_{epoch}_D.pt")
+        save({"g.weight": torch.full((2,), value)}, f"epoch_{epoch}_G.pt")
+    result = trainvet.compare(tmp_path, deep=True)
+    assert [row.change for row in result.checkpoints[:5]] == [None, None, 0, 1, 0]
+    assert result.last_good.endswith("epoch_1_G.pt")
+
+
+def test_a_validation_callback_outranks_a_training_one(make_run):
+    def callbacks(train, val):
+        scores = {"train_loss": train, "val/quality": val}
+        return {
+            f"ModelCheckpoint{{'monitor': '{k}', 'mode': 'max'}}": {
+                "monitor": k,
+                "current_score": v,
+            }
+            for k, v in scores.items()
+        }
+
+    folder = make_run({f"epoch={n}.ckpt": {"callbacks": callbacks(n, 1 - n)} for n in range(2)})
+    assert best_of(folder) == ("epoch=0.ckpt", "val/quality", "max")
+    assert (
+        trainvet.info(folder).sections["callbacks"]["ModelCheckpoint(val/quality).current_score"]
+        == 1
+    )
+
+
+def test_a_best_so_far_that_never_moves_may_be_inherited(make_run):
+    folder = make_run({f"epoch_{n}.pt": {"best_acc": 0.9} for n in (3, 4)})
+    assert "an earlier, deleted checkpoint" in trainvet.compare(folder).best.reason

@@ -275,3 +275,60 @@ def test_what_cannot_be_read_is_not_called_identical(save, tmp_path):
 def test_both_files_are_streamed(save):
     tensor = torch.rand(6000, 6000)
     assert peak_megabytes("diff", save(tensor, "a"), save(tensor.t(), "b")) < 120
+
+
+def test_whole_models_differ_in_classes_and_attributes_too(save):
+    def model(activation, eps):
+        return nn.Sequential(nn.BatchNorm1d(2, eps), activation())
+
+    base = save(model(nn.Tanh, 1e-5), "base")
+    assert not trainvet.diff(base, save(model(nn.Tanh, 1e-5))).differs
+    result = trainvet.diff(base, save(model(nn.Sigmoid, 0.1)))
+    assert [v.path for v in result.values] == [("_modules", "0", "eps"), ("_modules", "1")]
+    assert "only parameters and buffers" in str(trainvet.diff(base, model(nn.Sigmoid, 0.1)).skipped)
+
+
+def test_settings_beside_weights_at_the_top_are_compared():
+    result = trainvet.diff(
+        {**weights(), "args": {"lr": 1}}, {"model": weights(), "args": {"lr": 2}}
+    )
+    assert (result.identical, [v.path for v in result.values]) == (9, [("args", "lr")])
+    assert not (result.only_a or result.only_b)
+
+
+def test_only_chooses_among_sets_of_weights():
+    average = {name: t * 2 for name, t in weights().items()}
+    checkpoint = {"model": weights(), "ema": average}
+    assert "--only can choose ema" in trainvet.diff(checkpoint, average).skipped[0].reason
+    assert trainvet.diff(checkpoint, average, only="ema").identical == 9
+
+
+def test_a_config_object_equals_its_plain_form(save):
+    from omegaconf import OmegaConf
+
+    plain = {"opt": {"lr": 0.1, "betas": [0.9, 0.99]}}
+    assert not trainvet.diff(save({"cfg": OmegaConf.create(plain)}), {"cfg": plain}).differs
+    result = trainvet.diff(save({"cfg": OmegaConf.create(plain)}), {"cfg": {}})
+    assert result.only_a[0] == ("cfg", "opt", "lr") and len(result.only_a) == 3
+
+
+def test_each_change_in_a_long_list_or_string_can_be_seen():
+    changed = [9 if n in (3, 30) else 0 for n in range(40)]
+    result = trainvet.diff(
+        {"l": [0] * 40, "s": "a" * 90 + "x"}, {"l": changed, "s": "a" * 90 + "y"}
+    )
+    assert [v.path for v in result.values] == [("l", 3), ("l", 30), ("s",)]
+    assert "ax' → …" in result.to_text(width=80)
+    assert trainvet.diff(torch.ones(2), torch.ones(2, device="meta")).differs
+
+
+def test_weights_are_listed_before_optimizer_state():
+    def checkpoint(scale):
+        state = {
+            "state": {0: {"exp_avg": torch.ones(3) * scale**9}},
+            "param_groups": [{"params": [0]}],
+        }
+        return {"optimizer": state, "model": {"fc.bias": torch.ones(3) * scale}}
+
+    text = str(trainvet.diff(checkpoint(1), checkpoint(2)))
+    assert text.index("model/fc.bias") < text.index("exp_avg of fc.bias")

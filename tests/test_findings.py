@@ -268,6 +268,7 @@ def test_best_is_last(save):
     assert found(trainvet.show(save(checkpoint), stats=False)) == expected
     checkpoint["early_stopping"]["best_model_state"] = checkpoint["model_state_dict"]
     assert found(trainvet.show(save(checkpoint))) == expected
+    assert not alarms(trainvet.show(save({**checkpoint, "epoch": 5, "best_epoch": 5})))
     checkpoint["early_stopping"]["best_model_state"] = copy.deepcopy(model.state_dict())
     assert not trainvet.show(save(checkpoint)).findings
 

@@ -161,8 +161,40 @@ def test_a_hand_rolled_checkpoint(save):
             900,
             {"val_bleu": 27.5, "best_val_bleu": 28},
         ),
+        (
+            {"class_map": [1, 5], "val_indices": [112], "metrics": {"per_class": [0.3]}},
+            None,
+            None,
+            {},
+        ),
+        (
+            {"val_losses": np.array([0.5, 0.25]), "loss": torch.ones(4)},
+            None,
+            None,
+            {"val_losses": 0.25},
+        ),
+        ({"train_state": {"epoch": 2, "step": 9, "val_loss": 0.5}}, 2, 9, {"val_loss": 0.5}),
+        (
+            {"criterion": nn.Linear(2, 2).state_dict(), "shadow": network().state_dict()},
+            None,
+            None,
+            {},
+        ),
     ],
-    ids=["spellings", "nested", "splits", "histories", "not metrics", "timm", "mmcv", "fairseq"],
+    ids=[
+        "spellings",
+        "nested",
+        "splits",
+        "histories",
+        "not metrics",
+        "timm",
+        "mmcv",
+        "fairseq",
+        "lists",
+        "arrays",
+        "train state",
+        "other weights",
+    ],
 )
 def test_layouts(extra, epoch, step, metrics, save):
     result = trainvet.info(save({"state_dict": network().state_dict(), **extra}))
@@ -194,6 +226,11 @@ def test_a_config_saved_as_python_text_is_parsed_and_not_run(save):
         ("best-loss-0.5.pt", (None, None, {"loss": 0.5})),
         ("3000_steps_2_epochs.pt", (2, 3000, {})),
         ("resnet50_epoch_5.pt", (5, None, {})),
+        ("resnet18_epoch_12_best.pt", (12, None, {})),
+        ("vit_b16_epoch_12_acc_91.20.pt", (12, None, {"acc": 91.2})),
+        ("run_2_epoch_5_step_100_best.pt", (5, 100, {})),
+        ("resnet50_epoch_last.pt", (None, None, {})),
+        ("epoch_0.pt", (0, None, {})),
         ("iter_160k.pth", (None, 160_000, {})),
         ("checkpoint-500/model.safetensors", (None, 500, {})),
         ("checkpoint-12.pth.tar", (None, None, {})),
@@ -326,3 +363,14 @@ def test_an_empty_folder_is_an_error(tmp_path):
     os.mkdir(tmp_path / "run")
     status, document = run_json("info", tmp_path / "run")
     assert (status, document["error"]["code"]) == (2, "no-checkpoints")
+
+
+def test_values_beside_weights_and_optimizer_state_are_kept(save):
+    optimizer = torch.optim.SGD([torch.ones(1)]).state_dict() | {"loss_scale": 128}
+    ema = network().state_dict() | {"decay": 0.99}
+    path = save({"model": network().state_dict(), "ema": ema, "optimizer": optimizer})
+    assert trainvet.info(path).sections == {
+        "ema": {"decay": 0.99},
+        "optimizer": {"loss_scale": 128},
+    }
+    assert run_json("info", path, "--metric", "acc")[0] == 2

@@ -6,13 +6,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from trainvet.checkpoints.checkpoint import Checkpoint
+from trainvet.checkpoints.flatten import unwrap
 from trainvet.checkpoints.renames import Rename, find_rename
 from trainvet.core import limits
-from trainvet.core.paths import key_text
+from trainvet.core.findings import Skipped
+from trainvet.core.paths import Globs, key_text, path_text
 from trainvet.core.tensor import Tensor
-from trainvet.core.tree import Fields, Group, Items, Node, Path
-from trainvet.core.walk import is_flat, walk
-from trainvet.meaning.anatomy import Weights
+from trainvet.core.tree import Fields, Group, Items, Node, Path, Symbol
+from trainvet.core.walk import is_flat
+from trainvet.core.words import listing
+from trainvet.meaning.anatomy import Weights, is_pickled_module
 
 Place = tuple[Path, Node]
 _MOST_CANDIDATES = 16
@@ -21,54 +24,69 @@ _MOST_CANDIDATES = 16
 @dataclass(slots=True)
 class Alignment:
     pairs: list[tuple[Place, Place]] = field(default_factory=list)
-    only: tuple[list[Path], list[Path]] = field(default_factory=lambda: ([], []))
-    rename: Rename | None = None
+    only_a: list[Path] = field(default_factory=list)
+    only_b: list[Path] = field(default_factory=list)
+    renames: list[Rename] = field(default_factory=list)
     weights: tuple[Path, Path] | None = None  # where each side's are, if not in the same place
-    is_weights_only: bool = False
+    skipped: list[Skipped] = field(default_factory=list)
 
 
-def align(a: Checkpoint, b: Checkpoint) -> Alignment:
-    return _Aligner(a, b).run()
+class _Side:
+    def __init__(self, name: str, checkpoint: Checkpoint) -> None:
+        self.name = name
+        self.root = checkpoint.root
+        self.has_model = bool(checkpoint.anatomy.weights)
+        self.is_bare = checkpoint.is_bare
+        self.weights = {repr(weights.path): weights for weights in checkpoint.anatomy.weights}
+        self.taken: set[str] = set()  # paths that are paired already, wherever they stand
+        # A mapping of nothing but tensors may be weights, whatever their names.
+        if not self.has_model and isinstance(self.root, Fields) and len(self.root):
+            entries = self.root.entries()
+            tensors = {k: v for k, v in entries if isinstance(k, str) and isinstance(v, Tensor)}
+            if len(tensors) == len(self.root):
+                paths: dict[str, Path] = {name: (name,) for name in tensors}
+                self.weights["()"] = Weights((), self.root, tensors, paths, set())
+                self.is_bare = True
+
+    def candidates(self, globs: Globs | None) -> list[Weights]:
+        """Its sets of weights, the model first. `--only` can name another."""
+        every = list(self.weights.values())[:_MOST_CANDIDATES]
+        named = [w for w in every if globs and any(map(globs.covers, w.paths.values()))]
+        return named or every
+
+    def children(self, place: Place) -> Iterator[Place]:
+        path, node = place
+        for key, child in node.entries() if isinstance(node, Group) else ():
+            if not self.taken or repr((*path, key)) not in self.taken:
+                yield (*path, key), unwrap(child)
+
+    def leaf_paths(self, place: Place) -> Iterator[Path]:
+        stack, seen = [place], set()
+        while stack:
+            path, node = stack.pop()
+            if isinstance(node, Group) and len(node) and id(node) not in seen and not is_flat(node):
+                seen.add(id(node))
+                stack += list(self.children((path, node)))[::-1]
+            else:
+                yield path
 
 
-def _weights_of(side: Checkpoint) -> list[Weights]:
-    """A mapping of nothing but tensors may be weights, whatever their names."""
-    root = side.root
-    if side.anatomy.weights or not (isinstance(root, Fields) and len(root)):
-        return side.anatomy.weights
-    tensors = {k: v for k, v in root.entries() if isinstance(k, str) and isinstance(v, Tensor)}
-    return [Weights((), tensors, {name: (name,) for name in tensors}, set())] * (
-        len(tensors) == len(root)
-    )
-
-
-def _overlap(a: Weights, b: Weights) -> int:
-    rename = find_rename(a.tensors, b.tensors) or Rename()
-    return len(
-        {rename.common_name(n, is_a=True) for n in a.tensors}
-        & {rename.common_name(n, is_a=False) for n in b.tensors}
-    )
+def align(a: Checkpoint, b: Checkpoint, globs: Globs | None) -> Alignment:
+    return _Aligner(_Side("A", a), _Side("B", b)).run(globs)
 
 
 class _Aligner:
-    def __init__(self, a: Checkpoint, b: Checkpoint) -> None:
-        self.sides = (a, b)
-        self.weights = [{repr(w.path): w for w in _weights_of(side)} for side in self.sides]
+    def __init__(self, a: _Side, b: _Side) -> None:
+        self.a, self.b = a, b
         self.result = Alignment()
         self.stack: list[tuple[Place, Place]] = []
-        self.moved: list[Path | None] = [None, None]  # paired already, wherever they stand
 
-    def run(self) -> Alignment:
-        a, b = self.sides
-        moved = self._moved_weights()
+    def run(self, globs: Globs | None) -> Alignment:
+        moved = self._moved_weights(globs)
+        if not (moved and (self.a.is_bare or self.b.is_bare)):
+            self.stack.append((((), unwrap(self.a.root)), ((), unwrap(self.b.root))))
         if moved:
-            self.moved = [weights.path for weights in moved]
-            self.result.weights = (moved[0].path, moved[1].path)
-            self.result.is_weights_only = () in self.moved
-        if not self.result.is_weights_only:
-            self.stack.append((((), a.root), ((), b.root)))
-        if moved:
-            self._pair_weights(*moved)
+            self._take(*moved)
         seen: set[tuple[int, int]] = set()
         most_pairs, most_depth = limits.NODES.value, limits.DEPTH.value
         while self.stack:
@@ -84,72 +102,78 @@ class _Aligner:
                 self._pair_children(left, right)
         return self.result
 
-    def _moved_weights(self) -> tuple[Weights, Weights] | None:
+    def _moved_weights(self, globs: Globs | None) -> tuple[Weights, Weights] | None:
         """The two sets of weights that answer to each other, if they stand in different places."""
-        ours, theirs = (list(side.values())[:_MOST_CANDIDATES] for side in self.weights)
-        if not (ours and theirs) or self.weights[0].keys() & self.weights[1].keys() & {
-            repr(ours[0].path),
-            repr(theirs[0].path),
-        }:
+        ours, theirs = self.a.candidates(globs), self.b.candidates(globs)
+        if not (ours and theirs):
             return None
-        candidates = (
-            [(ours[0], w) for w in theirs] if ours[0].path == () else [(w, theirs[0]) for w in ours]
-        )
-        best = max(candidates, key=lambda pair: _overlap(*pair))
-        return best if _overlap(*best) or all(side.anatomy.weights for side in self.sides) else None
+        if repr(ours[0].path) in self.b.weights or repr(theirs[0].path) in self.a.weights:
+            return None
+        pairs = [(w, theirs[0]) for w in ours] if ours[0].path else [(ours[0], w) for w in theirs]
+        best = max(pairs, key=lambda pair: _overlap(*pair))
+        return best if _overlap(*best) or (self.a.has_model and self.b.has_model) else None
+
+    def _take(self, a: Weights, b: Weights) -> None:
+        self.result.weights = (a.path, b.path)
+        self._pair_weights(a, b, with_extras=bool(a.path and b.path))
+        for side, other, weights in ((self.a, self.b, a), (self.b, self.a, b)):
+            side.taken = set(map(repr, [weights.path] if weights.path else weights.paths.values()))
+            if other.is_bare:
+                where = path_text(weights.path)
+                reason = (
+                    f"{other.name} is weights alone, so of {side.name} only {where} was compared"
+                )
+                others = [path_text(w.path) for w in side.weights.values() if w is not weights]
+                reason += f"; --only can choose {listing(others)}" if others else ""
+                self.result.skipped.append(Skipped("values", reason))
 
     def _pair_children(self, left: Place, right: Place) -> None:
-        weights = [
-            side.get(repr(place[0]))
-            for side, place in zip(self.weights, (left, right), strict=True)
-        ]
-        if weights[0] and weights[1]:
-            self._pair_weights(weights[0], weights[1], (left[1], right[1]))
-        else:
-            self._match(
-                *(
-                    {
-                        repr(path[-1]): (path, node)
-                        for path, node in _children(place)
-                        if path != moved
-                    }
-                    for place, moved in zip((left, right), self.moved, strict=True)
-                )
+        a, b = self.a.weights.get(repr(left[0])), self.b.weights.get(repr(right[0]))
+        x, y = left[1], right[1]
+        are_modules = is_pickled_module(x) and is_pickled_module(y)
+        if a and b and not (are_modules and find_rename(a.tensors, b.tensors) is None):
+            self._pair_weights(a, b, with_extras=True)
+            return
+        if are_modules and isinstance(x, Group) and isinstance(y, Group):  # a ReLU is not a Tanh
+            self.result.pairs.append(
+                ((left[0], Symbol(x.type_name)), (right[0], Symbol(y.type_name)))
             )
+        self._match(
+            {repr(place[0][-1]): place for place in self.a.children(left)},
+            {repr(place[0][-1]): place for place in self.b.children(right)},
+        )
 
-    def _pair_weights(
-        self, a: Weights, b: Weights, nodes: tuple[Node, Node] = (None, None)
-    ) -> None:
+    def _pair_weights(self, a: Weights, b: Weights, *, with_extras: bool) -> None:
         rename = find_rename(a.tensors, b.tensors)
-        self.result.rename = self.result.rename or rename
+        if rename and rename not in self.result.renames:
+            self.result.renames.append(rename)
         sides = []
-        for weights, node in zip((a, b), nodes, strict=True):
-            named: dict[str, Place] = {
-                name: (weights.paths[name], t) for name, t in weights.tensors.items()
-            }
-            if isinstance(node, Fields) and node.kind == "mapping":  # a state dict's extra state
-                named |= {
-                    key_text(path[-1]): (path, child)
-                    for path, child in _children((weights.path, node))
-                }
+        for side, weights in ((self.a, a), (self.b, b)):
+            named: dict[str, Place] = {n: (weights.paths[n], t) for n, t in weights.tensors.items()}
+            if weights.node.kind == "object":
+                reason = f"of the module in {side.name}, only parameters and buffers were compared"
+                self.result.skipped.append(Skipped("values", reason))
+            elif with_extras:
+                places = side.children((weights.path, weights.node))
+                named |= {key_text(place[0][-1]): place for place in places}
+            common = (rename or Rename()).common_name
             sides.append(
-                {
-                    (rename or Rename()).common_name(name, is_a=weights is a): place
-                    for name, place in named.items()
-                }
+                {common(name, is_a=side is self.a): place for name, place in named.items()}
             )
         self._match(*sides)
 
     def _match(self, left: dict[str, Place], right: dict[str, Place]) -> None:
         self.stack += [(place, right[name]) for name, place in left.items() if name in right][::-1]
-        for ours, theirs, only, moved in zip(
-            (left, right), (right, left), self.result.only, self.moved, strict=True
-        ):
-            for name, place in ours.items():
-                if name not in theirs:
-                    only += (
-                        p for p in _leaf_paths(place) if not (moved and p[: len(moved)] == moved)
-                    )
+        for name, place in left.items():
+            self.result.only_a += () if name in right else self.a.leaf_paths(place)
+        for name, place in right.items():
+            self.result.only_b += () if name in left else self.b.leaf_paths(place)
+
+
+def _overlap(a: Weights, b: Weights) -> int:
+    common = (find_rename(a.tensors, b.tensors) or Rename()).common_name
+    ours = {common(name, is_a=True) for name in a.tensors}
+    return sum(common(name, is_a=False) in ours for name in b.tensors)
 
 
 def _are_containers(a: Node, b: Node) -> bool:
@@ -157,16 +181,3 @@ def _are_containers(a: Node, b: Node) -> bool:
     if isinstance(a, Items) and isinstance(b, Items):
         return not (a.is_flat and b.is_flat)
     return isinstance(a, Group) and isinstance(b, Group)
-
-
-def _children(place: Place) -> Iterator[Place]:
-    path, node = place
-    return (
-        ((*path, key), child) for key, child in (node.entries() if isinstance(node, Group) else ())
-    )
-
-
-def _leaf_paths(place: Place) -> Iterator[Path]:
-    for path, node, same_as in walk(place[1]):
-        if not (isinstance(node, Group) and len(node)) or same_as is not None or is_flat(node):
-            yield place[0] + path

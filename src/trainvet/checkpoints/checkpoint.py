@@ -60,7 +60,9 @@ class Checkpoint:
 
     @cached_property
     def metrics_from_name(self) -> dict[str, float]:
-        return {k: v for k, v in self.named.metrics.items() if k not in self.metrics.values}
+        # A name like `val/loss=0.3.ckpt` is a folder and a file, and shows only the metric's end.
+        held = {name.rpartition("/")[2] for name in self.metrics.values}
+        return {name: value for name, value in self.named.metrics.items() if name not in held}
 
     @property
     def all_metrics(self) -> dict[str, float]:
@@ -74,6 +76,11 @@ class Checkpoint:
             and (self.root.kind == "object" or len(weights.tensors) == len(self.root))
             for weights in self.anatomy.weights
         )
+
+    @property
+    def listed_weights(self) -> list[Weights]:
+        """Those deeper down, such as early stopping's copy, belong to their section."""
+        return [w for w in self.anatomy.weights if len(w.path) <= 1 or w in self.anatomy.models]
 
     @cached_property
     def summaries(self) -> dict[int, str | None]:
@@ -142,7 +149,7 @@ class Checkpoint:
             if not (math.isfinite(value) or is_unset):
                 code = "nan" if math.isnan(value) else "inf"
                 yield Finding(code, "warning", f"this metric is {value}", _BAD_METRIC, (name,))
-        yield from checks.best_is_last(self.anatomy)
+        yield from checks.best_is_last(self.root, self.anatomy)
         if self.document.pickle and self.document.pickle.dangerous:
             facts = replace(self.document.pickle, refused=[], obstacle=None)
             yield from soundness.pickle_findings(facts, self.visits)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from trainvet.checkpoints.checkpoint import Checkpoint
 from trainvet.checkpoints.file_names import read_name
 from trainvet.checkpoints.flatten import same
-from trainvet.checkpoints.ranking import Best, Row, choose_best, in_training_order
+from trainvet.checkpoints.ranking import Best, Row, choose_best, in_training_order, rows_before
 from trainvet.contents.soundness import one_per_code
 from trainvet.core.errors import TrainvetError, about
 from trainvet.core.findings import Finding, Ignore, Skipped
@@ -91,9 +91,14 @@ def compare(
     first_bad, last_good = None, None
     if deep:
         first_bad, skipped = _go_deep(rows, by_name, findings, rules, progress)
-        before = rows[: [row.file for row in rows].index(first_bad.file)] if first_bad else rows
+        before = rows_before(rows, first_bad.file) if first_bad else rows
         last_good = next(
-            (row.file for row in reversed(before) if row.is_sound and row.has_weights), None
+            (
+                row.file
+                for row in reversed(before)
+                if row.is_sound and row.has_weights == any(r.has_weights for r in rows)
+            ),
+            None,
         )
     changes = tuple(_setting_changes(rows))
     per_file = [rules.apply(findings[row.file]) for row in rows]
@@ -150,7 +155,6 @@ def _row(named_source: tuple[str, object]) -> tuple[Row, list[Finding]]:
     findings: list[Finding] = []
     try:
         checkpoint = Checkpoint(open_source(source))
-        metrics = checkpoint.metrics
         findings += checkpoint.findings()
         row = Row(
             name,
@@ -162,7 +166,7 @@ def _row(named_source: tuple[str, object]) -> tuple[Row, list[Finding]]:
             error=next((f.text for f in findings if f.severity == "error"), None),
             has_weights=bool(checkpoint.anatomy.weights),
             settings=checkpoint.settings,
-            monitor=(metrics.monitor, metrics.mode, metrics.told_by) if metrics.monitor else None,
+            monitors=checkpoint.metrics.monitors,
         )
     except TrainvetError as error:
         named = read_name(name)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 from trainvet.checkpoints.checkpoint import Checkpoint
 from trainvet.checkpoints.ranking import Row
@@ -10,9 +11,13 @@ from trainvet.contents.show import examine
 from trainvet.core.findings import Finding, Ignore, Skipped
 from trainvet.core.tensor import Tensor
 from trainvet.core.tree import Path
+from trainvet.meaning.anatomy import Weights
 from trainvet.stats.differences import differences
 from trainvet.stats.distance import Difference, Tolerance
 from trainvet.stats.executor import Progress
+from trainvet.stats.summary import Summary
+
+_MOST_BUILDS = 8
 
 
 class Deep:
@@ -20,7 +25,8 @@ class Deep:
 
     def __init__(self, rules: Ignore) -> None:
         self._rules = rules
-        self._previous: dict[str, Tensor] = {}
+        # The latest parameters of each build of model, for runs that save several networks.
+        self._previous: dict[str, dict[str, Tensor]] = {}
         self.first_bad: tuple[str, Path] | None = None
         self.skipped: dict[Skipped, None] = {}
 
@@ -30,40 +36,55 @@ class Deep:
         self.skipped |= dict.fromkeys(shown.skipped)
         models = checkpoint.anatomy.models
         paths = {repr(model.paths[name]) for model in models for name in model.parameters()}
-        findings = [f for f in shown.findings if f.severity == "error" or f.code == "dead-moments"]
+        tensors = {repr(tensor.path) for tensor in shown.tensors}
+        findings = [
+            f
+            for f in shown.findings
+            if f.severity == "error" or (f.severity == "warning" and repr(f.path) in tensors)
+        ]
         findings.sort(key=lambda finding: repr(finding.path) not in paths)  # the weights first
-        errors = [f for f in self._rules.apply(findings)[0] if f.severity == "error"]
-        faults = [finding.path or () for finding in errors if finding.code in ("nan", "inf")]
+        self._judge(row, self._rules.apply(findings)[0], knows_the_weights=bool(models))
+        if models:
+            self._measure(
+                row, models, [t.measured.summary for t in shown.tensors if repr(t.path) in paths]
+            )
+        elif tensors:
+            self.skipped[Skipped("change", "in some files no tensors are named like weights")] = (
+                None
+            )
+        return findings
+
+    def _judge(self, row: Row, findings: Sequence[Finding], *, knows_the_weights: bool) -> None:
+        """Where the weights cannot be told from other data, a NaN in any tensor counts."""
+        grave = [f for f in findings if f.severity == "error" or not knows_the_weights]
+        faults = [finding.path or () for finding in grave if finding.code in ("nan", "inf")]
+        damage = (f.text for f in grave if f.severity == "error" and f.code not in ("nan", "inf"))
         row.non_finite = len(set(map(repr, faults)))
-        row.error = row.error or next(
-            (f.text for f in errors if f.code not in ("nan", "inf")), None
-        )
+        row.error = row.error or next(damage, None)
         if faults and self.first_bad is None:
             self.first_bad = (row.file, faults[0])
 
-        summaries = [t.measured.summary for t in shown.tensors if repr(t.path) in paths]
-        if summaries and None not in summaries:
-            norms = [summary.norm for summary in summaries if summary]
-            row.weight_norm = math.nan if any(map(math.isnan, norms)) else math.hypot(*norms)
+    def _measure(self, row: Row, models: list[Weights], summaries: list[Summary | None]) -> None:
+        if row.error or not summaries or None in summaries:
+            return
+        norms = [summary.norm for summary in summaries if summary]
+        row.weight_norm = math.nan if any(map(math.isnan, norms)) else math.hypot(*norms)
         parameters = {
-            f"{number}:{name}": tensor
-            for number, model in enumerate(models)
-            for name, tensor in model.parameters().items()
+            f"{n}:{name}": t
+            for n, model in enumerate(models)
+            for name, t in model.parameters().items()
         }
-        if parameters and row.error is None:
-            is_spoilt = bool(self._previous) and not math.isfinite(row.weight_norm or 0)
-            row.change = math.nan if is_spoilt else _change(self._previous, parameters)
-            self._previous = parameters
-        return findings
+        build = repr(sorted((name, tensor.shape) for name, tensor in parameters.items()))
+        if before := self._previous.pop(build, None):
+            row.change = _change(before, parameters) if math.isfinite(row.weight_norm) else math.nan
+        self._previous[build] = parameters
+        if len(self._previous) > _MOST_BUILDS:  # each keeps a file open
+            del self._previous[next(iter(self._previous))]
 
 
 def _change(before: dict[str, Tensor], after: dict[str, Tensor]) -> float | None:
-    """|after - before| / |before|, over the parameters that both have."""
-    pairs = [
-        (before[name], t)
-        for name, t in after.items()
-        if name in before and before[name].shape == t.shape
-    ]
+    """|after - before| / |before|"""
+    pairs = [(before[name], tensor) for name, tensor in after.items()]
     total = Difference()
     for difference in differences(pairs, Tolerance()):
         total.add(difference)

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from trainvet.checkpoints.alignment import Place, align
+from trainvet.checkpoints.alignment import Alignment, align
 from trainvet.checkpoints.checkpoint import Checkpoint
 from trainvet.checkpoints.renames import Rename
 from trainvet.checkpoints.values import differing_values
@@ -19,6 +19,7 @@ from trainvet.core.paths import Globs, path_json, path_text
 from trainvet.core.tensor import Tensor
 from trainvet.core.tree import Path
 from trainvet.core.words import count, listing
+from trainvet.meaning.roles import Roles
 from trainvet.result import Result, json_value
 from trainvet.sources import open_source
 from trainvet.stats.differences import differences
@@ -44,6 +45,13 @@ class Unequal(NamedTuple):
     b: Any
 
 
+class _Compared(NamedTuple):
+    path: Path
+    a: Tensor
+    b: Tensor
+    difference: Difference
+
+
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class DiffResult(Result):
     """Its public fields are those of the JSON document."""
@@ -57,9 +65,15 @@ class DiffResult(Result):
     only_b: tuple[Path, ...]
     mismatched: tuple[Unequal, ...]
     values: tuple[Unequal, ...]
-    rename: Rename | None
+    renames: tuple[Rename, ...]
+    unread: int
+    states: dict[str, str | None]  # changed optimizer states, with their parameters
     weights: tuple[Path, Path] | None
     tolerance: Tolerance
+
+    @property
+    def rename(self) -> Rename | None:
+        return self.renames[0] if self.renames else None
 
     @property
     def identical(self) -> int:
@@ -115,68 +129,58 @@ def diff(
             "usage", f"rtol is {rtol} and atol {atol}", "Each must be finite, and 0 or more."
         )
     sides = [_open(source) for source in (a, b)]
-    aligned = align(*sides)
-    pairs, (only_a, only_b) = aligned.pairs, aligned.only
+    aligned = align(sides[0], sides[1], globs)
     if globs:
-        pairs = [pair for pair in pairs if any(globs.covers(path) for path, _ in pair)]
-        only_a, only_b = ([path for path in side if globs.covers(path)] for side in aligned.only)
-        if not (pairs or only_a or only_b):
-            examples = listing([path_text(left[0]) for left, _ in aligned.pairs], 3)
-            raise TrainvetError(
-                "no-match",
-                f"no path matches {listing(globs.patterns)}",
-                f"Paths here look like {examples}.",
-            )
+        _narrow(aligned, globs)
     tensors = [
-        (p, x, y) for (p, x), (_, y) in pairs if isinstance(x, Tensor) and isinstance(y, Tensor)
+        (p, x, y)
+        for (p, x), (_, y) in aligned.pairs
+        if isinstance(x, Tensor) and isinstance(y, Tensor)
     ]
     comparable = [(path, x, y) for path, x, y in tensors if x.shape == y.shape]
     measured = differences([(x, y) for _, x, y in comparable], tolerance, progress)
-    compared = [(*entry, d) for entry, d in zip(comparable, measured, strict=True)]
-    values = tuple(Unequal(*entry) for entry in differing_values(pairs, tolerance))
+    compared = [_Compared(*entry, d) for entry, d in zip(comparable, measured, strict=True)]
+    read = [entry for entry in compared if not entry.difference.failure]
+    changed = [_change(entry.path, entry.difference) for entry in read if entry.difference.differs]
+    values = tuple(Unequal(*entry) for entry in differing_values(aligned.pairs, tolerance))
     for side in sides:
         side.document.check_unchanged()
-    findings = [
-        f
-        for number, side in enumerate(sides)
-        for f in _damage(side, [pair[number] for pair in pairs])
-    ]
-    findings += [
-        soundness.damage(d.failure.code, d.failure.reason, path)
-        for path, x, y, d in compared
-        if d.failure and d.failure.code and x.has_data and y.has_data
-    ]
-    kept, ignored = rules.apply(findings)
+    kept, ignored = rules.apply(_damage(sides, aligned, compared))
+    roles = Roles(sides[0].root, sides[0].anatomy)
     return DiffResult(
         findings=kept,
         ignored=ignored,
-        skipped=tuple(
-            _skipped(measured, aligned.weights if aligned.is_weights_only else None, sides, globs)
-        ),
+        skipped=tuple(dict.fromkeys([*aligned.skipped, *_skipped(measured, sides, globs)])),
         a=sides[0].document.file,
         b=sides[1].document.file,
         unchanged=tuple(
-            path
-            for path, x, y, d in compared
-            if not (d.differs or d.failure) and x.dtype == y.dtype
+            e.path for e in read if not e.difference.differs and e.a.dtype == e.b.dtype
         ),
-        changed=tuple(
-            sorted(
-                (_change(path, d) for path, _, _, d in compared if d.differs and not d.failure),
-                key=_size,
-                reverse=True,
-            )
-        ),
-        only_a=tuple(only_a),
-        only_b=tuple(only_b),
+        unread=len(compared) - len(read),
+        changed=tuple(sorted(changed, key=_size, reverse=True)),
+        states={
+            repr(c.path): roles.owner(c.path) for c in changed if roles.is_optimizer_state(c.path)
+        },
+        only_a=tuple(aligned.only_a),
+        only_b=tuple(aligned.only_b),
         mismatched=tuple(
             Unequal(path, _form(x), _form(y)) for path, x, y in tensors if _form(x) != _form(y)
         ),
         values=values,
-        rename=aligned.rename,
+        renames=tuple(aligned.renames),
         weights=aligned.weights,
         tolerance=tolerance,
     )
+
+
+def _narrow(aligned: Alignment, globs: Globs) -> None:
+    examples = listing([path_text(left[0]) for left, _ in aligned.pairs], 3)
+    aligned.pairs = [pair for pair in aligned.pairs if any(globs.covers(path) for path, _ in pair)]
+    aligned.only_a = list(filter(globs.covers, aligned.only_a))
+    aligned.only_b = list(filter(globs.covers, aligned.only_b))
+    if not (aligned.pairs or aligned.only_a or aligned.only_b):
+        message = f"no path matches {listing(globs.patterns)}"
+        raise TrainvetError("no-match", message, f"Paths here look like {examples}.")
 
 
 def _open(source: object) -> Checkpoint:
@@ -198,30 +202,26 @@ def _size(change: Change) -> tuple[bool, float, float]:
     return change.non_finite > 0, change.rel_l2 or 0.0, change.max_abs or 0.0
 
 
-def _damage(side: Checkpoint, places: list[Place]) -> Iterator[Finding]:
-    absent = soundness.absent_data(
-        (path, node.data) for path, node in places if isinstance(node, Tensor)
-    )
-    return (
-        replace(f, file=side.document.file)
-        for f in (*soundness.file_damage(side.document), *absent)
+def _damage(
+    sides: list[Checkpoint], aligned: Alignment, compared: list[_Compared]
+) -> Iterator[Finding]:
+    for number, side in enumerate(sides):
+        places = (pair[number] for pair in aligned.pairs)
+        absent = soundness.absent_data(
+            (p, node.data) for p, node in places if isinstance(node, Tensor)
+        )
+        for finding in (*soundness.file_damage(side.document), *absent):
+            yield replace(finding, file=side.document.file)
+    yield from soundness.absent_data(
+        (e.path, e.difference.failure) for e in compared if e.a.has_data and e.b.has_data
     )
 
 
 def _skipped(
-    measured: list[Difference],
-    weights: tuple[Path, Path] | None,
-    sides: list[Checkpoint],
-    globs: Globs | None,
+    measured: list[Difference], sides: list[Checkpoint], globs: Globs | None
 ) -> Iterator[Skipped]:
     if globs:
         yield Skipped("values", f"nothing outside {listing(globs.patterns)} was compared")
-    for name, path in zip("AB", weights or (), strict=False):
-        if path:
-            yield Skipped(
-                "values",
-                f"of {name} only {path_text(path)} was compared: the other side has nothing else",
-            )
     for reason, number in Counter(d.failure.reason for d in measured if d.failure).items():
         yield Skipped("values", f"{count(number, 'tensor')}: {reason}")
     if any(side.document.file for side in sides):

@@ -8,12 +8,10 @@ from typing import NamedTuple
 
 from trainvet.meaning.conventions import is_metric_name
 
-_COUNT = r"([0-9]{1,15})"
-_EPOCH = (rf"(?<![a-z])(?:epochs?|ep)[=_-]?{_COUNT}", rf"(?<![0-9.]){_COUNT}[_-]?epochs?(?![a-z])")
-_STEP = (
-    rf"(?<![a-z])(?:(?:global)?steps?|iter(?:ation)?s?)[=_-]?{_COUNT}(k(?![a-z]))?",
-    rf"(?<![0-9.]){_COUNT}(k)?[_-]?(?:steps?|iter(?:ation)?s?)(?![a-z])",
-)
+_WORDS = (r"epochs?|ep", r"(?:global)?steps?|iter(?:ation)?s?")  # for epoch, and for step
+_COUNT = r"([0-9]{1,15})(k(?![a-z]))?"
+_WORD_FIRST = [re.compile(rf"(?<![a-z])(?:{w})[=_-]?{_COUNT}(?!\.?[0-9])") for w in _WORDS]
+_NUMBER_FIRST = [re.compile(rf"(?<![a-z0-9.]){_COUNT}[_-]?(?:{w})(?![a-z])") for w in _WORDS]
 # A minus sign is one only after `=`: in `loss-0.25` it separates.
 _METRIC = re.compile(
     r"""(?P<name>[A-Za-z][A-Za-z0-9_@]*?)
@@ -49,24 +47,15 @@ def read_name(path: str) -> NameFacts:
 
 
 def _position(name: str) -> tuple[int | None, int | None]:
-    # `3000_steps_2_epochs` has the numbers first, and `step_3000_epoch_2` last.
-    first = re.search(r"([0-9]k?[_-]?)?(epoch|step|iter)", name.lower())
-    has_numbers_first = bool(
-        first
-        and first[1]
-        and not re.search(r"(epoch|step|iter)[a-z]*[=_-]?[0-9]+k?(\.|$)", name.lower())
-    )
-    epoch, step = (
-        next(
-            filter(
-                None,
-                (re.search(p, name.lower()) for p in patterns[:: -1 if has_numbers_first else 1]),
-            ),
-            None,
-        )
-        for patterns in (_EPOCH, _STEP)
-    )
-    return (
-        int(epoch[1]) if epoch else None,
-        int(step[1]) * (1000 if step[2] else 1) if step else None,
-    )
+    """`3000_steps_2_epochs` reads both ways, and the way that explains more of it is right."""
+    readings = []
+    for patterns in (_WORD_FIRST, _NUMBER_FIRST):
+        matches = (pattern.search(name.lower()) for pattern in patterns)
+        epoch, step = (m and int(m[1]) * (1000 if m[2] else 1) for m in matches)
+        readings.append((epoch, step))
+    return min(readings, key=lambda reading: reading.count(None))
+
+
+def base_name(path: object) -> str:
+    """Of a path that a checkpoint recorded, perhaps on another system."""
+    return re.split(r"[/\\]", path)[-1] if isinstance(path, str) else ""

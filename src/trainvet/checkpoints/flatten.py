@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Mapping
 from typing import Any
 
 from trainvet.checkpoints.config_text import parse_config
+from trainvet.core.dtypes import widen
 from trainvet.core.paths import key_text
 from trainvet.core.tensor import Tensor
 from trainvet.core.tree import Blob, Fields, Group, Items, Node, Scalar, Symbol
@@ -16,6 +18,8 @@ from trainvet.stats.measure import measure
 _MOST_ENTRIES = 20_000
 _MOST_LIST_VALUES = 100
 _MOST_TEXT = 1000
+# Lightning keys a callback's state by its class and a dict of its arguments.
+_CALLBACK_KEY = re.compile(r"(\w+)\{'monitor': '?([^',]*)'?, .*\}")
 _MOST_CONFIG_TEXT = 1 << 20
 # Config objects that keep their contents under one attribute: a class's name, and the attribute.
 _WRAPPERS = (
@@ -57,6 +61,14 @@ def number(node: Node) -> int | float | None:
     return node if isinstance(node, float) or node.bit_length() < 1024 else None
 
 
+def last_number(history: Tensor) -> float | None:
+    """Of a tensor with one axis."""
+    if not history.has_data or history.element.kind != "float":
+        return None
+    last = history.read((range(history.size - 1, history.size),))
+    return float(widen(history.element, last).reshape(-1)[-1])
+
+
 def config_of(node: Node) -> dict[str, Any] | None:
     """The settings in a config that was saved as Python text, if that is what `node` is."""
     text = node.read(_MOST_CONFIG_TEXT) if isinstance(node, Blob) else node
@@ -81,20 +93,22 @@ def flatten(node: Node, summaries: Mapping[int, str | None]) -> dict[str, Any]:
         elif (value := leaf_value(inner)) is not ...:
             flat[name] = value
         elif isinstance(inner, Group) and id(inner) not in above:
-            is_object = inner.kind == "object"
-            children = [
-                (
-                    f"{name}.{key_text(key)[:200]}" if name else key_text(key)[:200],
-                    child,
-                    (*above, id(inner)),
-                )
-                for key, child in inner.entries()
-                if not (is_object and key_text(key).startswith("_"))
-            ]
+            prefix, lineage = f"{name}." if name else "", (*above, id(inner))
+            children = [(prefix + key, child, lineage) for key, child in _named(inner).items()]
             if not children:
                 flat[name] = inner.type_name
             stack += children[:_MOST_ENTRIES][::-1]
     return flat | {"...": f"more than {_MOST_ENTRIES:,} entries"}
+
+
+def _named(group: Group) -> dict[str, Node]:
+    named: dict[str, Node] = {}
+    for key, child in group.entries():
+        text = key_text(key)[:300]
+        if not (group.kind == "object" and text.startswith("_")):
+            short = _CALLBACK_KEY.sub(r"\1(\2)", text)
+            named[short if short not in named else text] = child
+    return named
 
 
 def leaf_value(node: Node) -> Any:

@@ -9,20 +9,17 @@ from typing import Any
 
 from trainvet.checkpoints.checkpoint import Checkpoint, describe_weights, parameter_count
 from trainvet.checkpoints.compare import compare
-from trainvet.checkpoints.flatten import flatten, unwrap
+from trainvet.checkpoints.sections import sections_of
 from trainvet.contents.soundness import one_per_code
 from trainvet.core.errors import TrainvetError, about
 from trainvet.core.findings import Ignore, Skipped
-from trainvet.core.paths import key_text, path_json
+from trainvet.core.paths import path_json
 from trainvet.core.tensor import Tensor
-from trainvet.core.tree import Fields, Group, Path
+from trainvet.core.tree import Fields
 from trainvet.core.words import count, figure
-from trainvet.meaning import conventions
 from trainvet.meaning.conventions import Mode
 from trainvet.result import Result, json_value
 from trainvet.sources import find_checkpoints, open_source
-
-_MOST_SECTIONS = 1000
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -80,6 +77,9 @@ def info(
         files = find_checkpoints(os.fsdecode(source))
         if files != [os.fsdecode(source)]:
             source, chosen = _choose(files, metric, mode)
+    if chosen is None and (metric or mode):
+        message = "--metric and --mode choose among a run's checkpoints, and this is only one"
+        raise TrainvetError("usage", message, "Name the run's folder, or leave them out.")
     document = open_source(source)
     with about(document.file):
         checkpoint = Checkpoint(document)
@@ -110,13 +110,12 @@ def info(
                     "tensors": len(w.tensors),
                     "summary": describe_weights(w),
                 }
-                for w in checkpoint.anatomy.weights
-                if w in models or len(w.path) <= 1
+                for w in checkpoint.listed_weights
             ],
             optimizers=checkpoint.optimizers,
             schedulers=checkpoint.scheduler_descriptions(),
             settings=checkpoint.settings,
-            sections=_sections(checkpoint),
+            sections=sections_of(checkpoint),
         )
         document.check_unchanged()
     return result
@@ -167,50 +166,3 @@ def _kind(checkpoint: Checkpoint) -> str:
         if tensors
         else "plain values, with no tensors"
     )
-
-
-def _sections(checkpoint: Checkpoint) -> dict[str, Any]:
-    """All that is not shown under another heading, by its top-level key."""
-    root, anatomy = unwrap(checkpoint.root), checkpoint.anatomy
-    is_one_part = any(
-        path == ()
-        for path in [*(o.path for o in anatomy.optimizers), *(p for p, _ in checkpoint.schedulers)]
-    )
-    if checkpoint.is_bare or is_one_part:
-        return {}
-    if not isinstance(root, Group):
-        return {"value": flatten(root, {})[""]}
-    shown: list[Path | None] = [
-        checkpoint.epoch.path,
-        checkpoint.step.path,
-        *checkpoint.metrics.used,
-        *checkpoint.settings_by_place,
-        *(w.path for w in anatomy.weights if w in anatomy.models or len(w.path) == 1),
-        *(path for w in anatomy.weights if w.path == () for path in w.paths.values()),
-        *(optimizer.path for optimizer in anatomy.optimizers),
-        *(path for path, _ in checkpoint.schedulers),
-    ]
-    names = set(map(repr, shown))
-    lines = dict(checkpoint.summaries)
-    for _, node in conventions.find(root, "plumbing"):
-        if isinstance(node, Group):
-            lines[id(node)] = f"{node.type_name} with {count(len(node), 'entry', 'entries')}"
-    # A part that stands under a second path too is shown there.
-    hidden = {
-        id(v.node): v.same_as
-        for v in checkpoint.visits
-        if isinstance(v.node, Group) and repr(v.path) in names
-    }
-    elsewhere = {
-        id(v.node) for v in checkpoint.visits if id(v.node) in hidden and repr(v.path) not in names
-    }
-    lines |= dict.fromkeys(hidden.keys() - elsewhere)
-    sections: dict[str, Any] = {}
-    for key, node in root.entries():
-        if len(sections) == _MOST_SECTIONS:
-            sections["..."] = f"{len(root):,} entries in all"
-            break
-        if repr((key,)) not in names and (flat := flatten(node, lines)):
-            rest = {k: v for k, v in flat.items() if repr((key, k)) not in names}
-            sections |= {key_text(key): rest.get("", rest)} if rest else {}
-    return sections

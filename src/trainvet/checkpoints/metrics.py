@@ -5,10 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import islice
 
-from trainvet.checkpoints.file_names import read_name
-from trainvet.checkpoints.flatten import number, unwrap
+from trainvet.checkpoints import lightning
+from trainvet.checkpoints.file_names import base_name
+from trainvet.checkpoints.flatten import last_number, number, unwrap
 from trainvet.core.paths import key_text
+from trainvet.core.tensor import Tensor
 from trainvet.core.tree import Fields, Items, Node, Path
 from trainvet.meaning import conventions
 from trainvet.meaning.conventions import Mode
@@ -16,14 +19,16 @@ from trainvet.meaning.conventions import Mode
 _MOST_DEPTH = 4
 _MOST_METRICS = 1000
 _NOT_METRICS = ("grad_norm", "learning_rate", "total_flos")
+# An array under such a name is a value per epoch. Under `loss` alone it may be one per sample.
+_HISTORY_WORDS = conventions.VALIDATION_WORDS | conventions.TRAINING_WORDS | {"losses", "history"}
+_MMENGINE_BEST = re.compile(r"best_(.+)_(epoch|iter)_[0-9]+\.pth")
 
 
 @dataclass(slots=True)
 class Metrics:
     values: dict[str, float] = field(default_factory=dict)
-    monitor: str | None = None
-    mode: Mode | None = None  # of the monitored one
-    told_by: str = "the settings"
+    # Those that the trainer chose checkpoints by: the direction if it is told, and who tells it.
+    monitors: dict[str, tuple[Mode | None, str]] = field(default_factory=dict)
     used: list[Path] = field(default_factory=list)  # what needs no showing besides
 
 
@@ -31,58 +36,53 @@ def read_metrics(root: Node, file: str | None, epoch: float | None, step: float 
     metrics = Metrics()
     if not isinstance(root, Fields):
         return metrics
-    monitors = (unwrap(node) for _, node in conventions.find(root, "monitor"))
-    metrics.monitor = next((name for name in monitors if isinstance(name, str)), None)
-    for _, node in conventions.find(root, "higher_is_better"):
-        if isinstance(flag := unwrap(node), bool):
-            metrics.mode = metrics.mode or ("max" if flag else "min")
     for key, node in root.entries():
-        if (
-            isinstance(key, str)
-            and conventions.is_metric_name(key)
-            and (value := _latest(node)) is not None
-        ):
+        if isinstance(key, str) and (value := _as_metric(key, node)) is not None:
             metrics.values[key] = value
-            metrics.used += [(key,)] * (not isinstance(node, Items))
+            metrics.used += [(key,)] * (number(node) is not None)
     for path, node in conventions.find(root, "metrics"):
         _add_group(metrics, path, node)
     for path, node in conventions.find(root, "metric"):
         if (value := number(node)) is not None:
             metrics.values[key_text(path[-1])] = value
-    _add_lightning(metrics, root.get("callbacks"), file, epoch, step)
     _add_trainer(metrics, root.get("trainer_state"), step)
-    _add_mmengine(metrics, root, file)
-    _name_the_monitored(metrics, is_fairseq="extra_state" in root)
+    _add_monitor(metrics, root, file)
+    for name, mode, score, best in lightning.watched(root.get("callbacks"), file, epoch, step):
+        scores = {name: score, f"best_{name}": best}
+        metrics.values |= {key: value for key, value in scores.items() if value is not None}
+        metrics.monitors.setdefault(name, (mode, "the ModelCheckpoint callback"))
     return metrics
 
 
-def _latest(node: Node) -> float | None:
-    """A number, or the last of a history of them."""
+def _as_metric(name: str, node: Node, *, among_metrics: bool = False) -> float | None:
+    """A number, or the last of a history, if its name and its kind suit a metric."""
+    found = conventions.words(name)
+    is_named = conventions.is_metric_name(name)
+    if (value := number(node)) is not None:
+        # `val_hd95` is a metric that nobody listed, and `eval_batches` is a count.
+        is_measured = isinstance(value, float) and bool(found & conventions.VALIDATION_WORDS)
+        is_unlisted = (among_metrics or is_measured) and not conventions.is_bookkeeping(name)
+        return value if is_named or is_unlisted else None
+    if not is_named or found & {"per", "class", "classes"}:
+        return None
     if isinstance(node, Items) and len(node) and node.type_name == "list":
-        node = node.nodes[-1]
-    return number(node)
+        value = number(node.nodes[-1])
+    elif isinstance(node, Tensor) and found & _HISTORY_WORDS and len(node.shape) == 1 and node.size:
+        value = last_number(node)
+    return value if isinstance(value, float) else None
 
 
 def _add_group(metrics: Metrics, path: Path, node: Node) -> None:
     group = key_text(path[-1])
-    group_words = {word.removesuffix("s") for word in conventions.words(group)}
+    found = conventions.words(group)
     # In `metrics` any number is one. In `extras` or `train` it has to be named like one.
-    takes_all = bool(group_words & {"metric", "score", "result", "losse"})
-    split = conventions.VALIDATION_WORDS | conventions.TRAINING_WORDS | {"test", "losse"}
-    prefix = group if group_words & split else ""
-    is_all_taken = True
-    for count, (name, leaf) in enumerate(_leaves(node, "", 0)):
-        value = _latest(leaf)
-        is_named = conventions.is_metric_name(name) or (
-            takes_all and not conventions.is_bookkeeping(name)
-        )
-        if count > _MOST_METRICS:
-            return
-        if name and value is not None and is_named:
-            metrics.values.setdefault(f"{prefix}.{name}".lstrip("."), value)
-        else:
-            is_all_taken = False
-    metrics.used += [path] * is_all_taken
+    takes_all = bool(found & {"metric", "metrics", "scores", "results", "losses"})
+    is_split = found & (_HISTORY_WORDS - {"history"} | {"test"}) and "state" not in found
+    prefix = f"{group}." if is_split else ""
+    for name, leaf in islice(_leaves(node, "", 0), _MOST_METRICS):
+        if name and (value := _as_metric(name, leaf, among_metrics=takes_all)) is not None:
+            metrics.values.setdefault(prefix + name, value)
+            metrics.used += [(*path, name)] * (number(leaf) is not None)
 
 
 def _leaves(node: Node, name: str, depth: int) -> Iterator[tuple[str, Node]]:
@@ -93,56 +93,6 @@ def _leaves(node: Node, name: str, depth: int) -> Iterator[tuple[str, Node]]:
             yield from _leaves(child, f"{name}.{key_text(key)[:200]}".lstrip("."), depth + 1)
     else:
         yield name, node
-
-
-def _base_name(path: object) -> str:
-    return re.split(r"[/\\]", path)[-1] if isinstance(path, str) else ""
-
-
-def _add_lightning(
-    metrics: Metrics, callbacks: Node, file: str | None, epoch: float | None, step: float | None
-) -> None:
-    """Each ModelCheckpoint keeps the score of the last file that it chose, which may be another."""
-    states = (
-        [node for node in callbacks.nodes if isinstance(node, Fields)]
-        if isinstance(callbacks, Fields)
-        else []
-    )
-    kept = {id(state): _kept_files(state) for state in states}
-    own = _base_name(file)
-    may_be_stale = own.startswith("last") or any(own in files for files in kept.values())
-    for key, state in callbacks.entries() if isinstance(callbacks, Fields) else ():
-        monitor = state.get("monitor") if isinstance(state, Fields) else None
-        if not (isinstance(state, Fields) and isinstance(monitor, str)):
-            continue
-        files = kept[id(state)]
-        places = [(facts.epoch, facts.step) for facts in map(read_name, files)]
-        is_known_stale = bool(places) and not any(
-            (at_step == step if at_step is not None else at_epoch == epoch)
-            for at_epoch, at_step in places
-        )
-        score = number(state.get("current_score"))
-        if own in files:
-            score = score if files[own] is None else files[own]
-        elif may_be_stale and is_known_stale:
-            score = None
-        if score is not None:
-            metrics.values[monitor] = score
-        if (best := number(state.get("best_model_score"))) is not None:
-            metrics.values[f"best_{monitor}"] = best
-        if metrics.monitor is None and monitor not in ("step", "epoch", "global_step"):
-            stated = re.search(r"'mode': '(min|max)'", key_text(key))
-            mode = stated[1] if stated else state.get("mode")
-            metrics.monitor, metrics.told_by = monitor, "the ModelCheckpoint callback"
-            metrics.mode = "max" if mode == "max" else "min" if mode == "min" else None
-
-
-def _kept_files(state: Fields) -> dict[str, float | None]:
-    top = state.get("best_k_models")
-    files = {_base_name(k): number(v) for k, v in top.entries()} if isinstance(top, Fields) else {}
-    if best := _base_name(state.get("best_model_path")):
-        files.setdefault(best, None)
-    return files
 
 
 def _add_trainer(metrics: Metrics, state: Node, step: float | None) -> None:
@@ -163,29 +113,32 @@ def _add_trainer(metrics: Metrics, state: Node, step: float | None) -> None:
                 and not conventions.is_bookkeeping(name)
             ):
                 metrics.values["train_loss" if name == "loss" else name] = value
-    if metrics.monitor:
-        metrics.monitor = "eval_" + metrics.monitor.removeprefix("eval_")
     if (best := number(state.get("best_metric"))) is not None:
         metrics.values["best_metric"] = best
 
 
-def _add_mmengine(metrics: Metrics, root: Fields, file: str | None) -> None:
-    """Only the name of the best file says which metric `best_score` is."""
-    for path, node in conventions.find(root, "best_file"):
-        match = re.fullmatch(r"best_(.+)_(epoch|iter)_[0-9]+\.pth", _base_name(node))
-        if match and not metrics.monitor:
-            metrics.monitor, metrics.told_by = match[1], f"the name in {key_text(path[-1])}"
-            if _base_name(node) == _base_name(file) and "best_score" in metrics.values:
-                metrics.values[match[1]] = metrics.values["best_score"]
-
-
-def _name_the_monitored(metrics: Metrics, *, is_fairseq: bool) -> None:
-    """`metric` and `best` get the name that the settings give them."""
-    monitor = metrics.monitor
+def _add_monitor(metrics: Metrics, root: Fields, file: str | None) -> None:
+    """`metric` and `best` get the name that the settings, or the best file's name, give them."""
+    stated = (unwrap(node) for _, node in conventions.find(root, "monitor"))
+    monitor = next((name for name in stated if isinstance(name, str)), None)
+    for _, node in conventions.find(root, "best_file"):
+        if not monitor and (match := _MMENGINE_BEST.fullmatch(base_name(node))):
+            monitor = match[1]
+            if base_name(node) == base_name(file) and "best_score" in metrics.values:
+                metrics.values[monitor] = metrics.values["best_score"]
     if not monitor:
         return
-    own = f"val_{monitor}" if is_fairseq else monitor  # its `val_loss` may well be BLEU
-    names = {"metric": own, **({"val_loss": own} if is_fairseq else {})}
-    names |= dict.fromkeys(("best", "best_metric", "best_score"), f"best_{own}")
+    names = {}
+    if "trainer_state" in root:
+        monitor = "eval_" + monitor.removeprefix("eval_")
+    elif "extra_state" in root:  # fairseq, whose `val_loss` may well be BLEU
+        names["val_loss"] = monitor = f"val_{monitor}"
+    names["metric"] = monitor
+    names |= dict.fromkeys(("best", "best_metric", "best_score"), f"best_{monitor}")
     metrics.values = {names.get(name, name): value for name, value in metrics.values.items()}
-    metrics.monitor = own
+    flags = (unwrap(node) for _, node in conventions.find(root, "higher_is_better"))
+    is_max = next((flag for flag in flags if isinstance(flag, bool)), None)
+    metrics.monitors[monitor] = (
+        None if is_max is None else "max" if is_max else "min",
+        "the settings",
+    )

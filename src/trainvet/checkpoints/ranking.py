@@ -33,9 +33,7 @@ class Row:
     non_finite: int | None = None  # tensors of weights and optimizer state with NaN or Inf
     has_weights: bool = field(default=False, repr=False)
     settings: dict[str, Any] = field(default_factory=dict, repr=False)
-    monitor: tuple[str, Mode | None, str] | None = field(
-        default=None, repr=False
-    )  # and who says so
+    monitors: dict[str, tuple[Mode | None, str]] = field(default_factory=dict, repr=False)
 
     @property
     def is_sound(self) -> bool:
@@ -96,17 +94,27 @@ def in_training_order(rows: Sequence[Row]) -> list[Row]:
     return ordered + last
 
 
+def rows_before(rows: Sequence[Row], file: str) -> list[Row]:
+    """Without those of the same moment, as where each network has a file of its own."""
+    place = [row.file for row in rows].index(file)
+    moment = (rows[place].epoch, rows[place].step)
+    return [
+        row for row in rows[:place] if moment == (None, None) or (row.epoch, row.step) != moment
+    ]
+
+
 def metric_names(rows: Sequence[Row]) -> list[str]:
     """All of them, the fittest to choose a checkpoint by first."""
     names = list(dict.fromkeys(name for row in rows for name in row.metrics))
-    monitor = next((row.monitor[0] for row in reversed(rows) if row.monitor), None)
+    monitored = {prefix + name for row in rows for name in row.monitors for prefix in ("", "best_")}
 
     def unfitness(name: str) -> tuple[object, ...]:
         found = conventions.words(name)
-        is_loss = bool(found & {"loss", "losses"})
-        if monitor and name in (monitor, f"best_{monitor}"):
-            tier = 0
-        elif found & conventions.VALIDATION_WORDS:
+        is_loss, is_undirected = (
+            bool(found & {"loss", "losses"}),
+            conventions.direction(name) is None,
+        )
+        if found & conventions.VALIDATION_WORDS:
             tier = 1
         elif found & conventions.TRAINING_WORDS:
             tier = 5
@@ -114,13 +122,22 @@ def metric_names(rows: Sequence[Row]) -> list[str]:
             tier = 3
         else:  # a plain `loss` is nearly always the training loss, and a plain `acc` not
             tier = 4 if is_loss and not _is_best_so_far(name) else 2
-        coverage = sum(name in row.metrics for row in rows)
+        values = [row.metrics[name] for row in rows if name in row.metrics]
+        is_a_setting = (
+            is_undirected
+            and len(values) > 1
+            and min(values) == max(values)
+            and not conventions.is_metric_name(name)
+        )
+        is_watched = name in monitored and tier < 4
         return (
+            is_a_setting,
+            not is_watched,
             tier,
             _is_best_so_far(name),
-            -coverage,
+            -len(values),
             not is_loss,
-            conventions.direction(name) is None,
+            is_undirected,
         )
 
     return sorted(names, key=unfitness)
@@ -155,14 +172,21 @@ def choose_best(rows: Sequence[Row], metric: str | None, mode: Mode | None) -> B
     best = next((row for row in peers if "best" in os.path.basename(row.file).lower()), tied[0])
     reason = f"{'higher' if found == 'max' else 'lower'} is better, {why}"
     if _is_best_so_far(name):
+        is_inherited = (
+            best is candidates(name)[0] and "best" not in os.path.basename(best.file).lower()
+        )
         reason += "; this is the first file to record that best"
+        reason += ", which an earlier, deleted checkpoint may have set" if is_inherited else ""
     return Best(best.file, name, value, found or "min", reason, found is None)
 
 
 def mode_of(name: str, rows: Sequence[Row]) -> tuple[Mode | None, str]:
     for row in reversed(rows):
-        if row.monitor and row.monitor[1] and name in (row.monitor[0], f"best_{row.monitor[0]}"):
-            return row.monitor[1], f"according to {row.monitor[2]}"
+        mode, told_by = row.monitors.get(name) or row.monitors.get(
+            name.removeprefix("best_"), (None, "")
+        )
+        if mode:
+            return mode, f"according to {told_by}"
     if named := conventions.direction(name):
         return named, "going by its name"
     record = name if _is_best_so_far(name) else f"best_{name}"

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import Any
 
 from trainvet.checkpoints.alignment import Place
 from trainvet.checkpoints.flatten import leaf_value
 from trainvet.core.storage import ByteSource
-from trainvet.core.tensor import Tensor
+from trainvet.core.tensor import Absent, Tensor
 from trainvet.core.tree import Blob, Group, Items, Node, Path
 from trainvet.core.words import count
 from trainvet.stats.distance import Tolerance
@@ -23,23 +24,40 @@ def differing_values(
 ) -> Iterator[tuple[Path, Any, Any]]:
     for (path, a), (_, b) in pairs:
         if isinstance(a, Items) and isinstance(b, Items):
-            places = (
-                n
-                for n, both in enumerate(zip(a.nodes, b.nodes, strict=False))
-                if not _equal(*both, tolerance)
-            )
-            first = next(places, None)
-            if first is not None and len(a) == len(b) > _MOST_LIST_SHOWN_WHOLE:
-                yield (*path, first), _shown(a.nodes[first]), _shown(b.nodes[first])
-            elif first is not None or len(a) != len(b):
+            yield from _differing_items(path, a, b, tolerance)
+        elif isinstance(a, Tensor) and isinstance(b, Tensor):
+            if _is_hollow(a) != _is_hollow(b):
                 yield path, _shown(a), _shown(b)
-        elif not (isinstance(a, Tensor) and isinstance(b, Tensor)) and not _equal(a, b, tolerance):
+        elif not _equal(a, b, tolerance):
             yield path, _shown(a), _shown(b)
+
+
+def _differing_items(
+    path: Path, a: Items, b: Items, tolerance: Tolerance
+) -> Iterator[tuple[Path, Any, Any]]:
+    """A few changes in a long list stand each by its index, and otherwise the list as a whole."""
+    items = enumerate(zip(a.nodes, b.nodes, strict=False))
+    places = list(
+        islice(
+            (n for n, (x, y) in items if not _equal(x, y, tolerance)), _MOST_LIST_SHOWN_WHOLE + 1
+        )
+    )
+    if len(a) == len(b) > _MOST_LIST_SHOWN_WHOLE >= len(places):
+        yield from (((*path, n), _shown(a.nodes[n]), _shown(b.nodes[n])) for n in places)
+    elif places or len(a) != len(b):
+        yield path, _shown(a), _shown(b)
+
+
+def _is_hollow(tensor: Tensor) -> bool:
+    """Such as a meta tensor. Damage is a finding, and no difference."""
+    return isinstance(tensor.data, Absent) and tensor.data.code is None
 
 
 def _shown(node: Node) -> Any:
     if isinstance(node, Tensor):
-        return f"{node.dtype} tensor of shape {node.shape}"
+        return (
+            f"{'no values' if _is_hollow(node) else node.dtype + ' tensor'} of shape {node.shape}"
+        )
     value = leaf_value(node)
     return (
         f"{node.type_name} with {count(len(node), 'entry', 'entries')}"

@@ -105,7 +105,7 @@ def examine(
             *soundness.absent_data((entry.path, entry.measured.absent) for entry in entries),
             *_non_finite(visits, tree, roles),
             *checks.dead_moments(anatomy, lambda tensor: summaries.get(id(tensor))),
-            *checks.best_is_last(anatomy),
+            *checks.best_is_last(document.root, anatomy),
             *soundness.pickle_findings(document.pickle, everything),
             *soundness.oversized_views(tensors if globs is None else _tensors(everything)),
         ]

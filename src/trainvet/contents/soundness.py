@@ -44,11 +44,15 @@ def absent_data(tensors: Iterable[tuple[Path, object]]) -> Iterator[Finding]:
 
 
 def one_per_code(findings: Iterable[Finding]) -> Iterator[Finding]:
-    """For reports that list no tensors: the first error of each code, with a count of the rest."""
+    """For reports that list no tensors: the first of each kind, with a count of the rest."""
     groups: dict[object, list[Finding]] = {}
     for number, finding in enumerate(findings):
-        is_per_tensor = finding.severity == "error" and finding.path is not None
-        groups.setdefault(finding.code if is_per_tensor else number, []).append(finding)
+        is_per_tensor = finding.path is not None and (
+            finding.severity == "error" or finding.index or finding.code == "dead-moments"
+        )
+        groups.setdefault((finding.code, finding.severity) if is_per_tensor else number, []).append(
+            finding
+        )
     for first, *rest in groups.values():
         more = f"; likewise in {count(len(rest), 'more tensor')}" if rest else ""
         yield replace(first, message=first.message + more)

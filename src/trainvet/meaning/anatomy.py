@@ -35,6 +35,7 @@ class Weights:
     """A state dict, or a whole module under the names that its state dict would have."""
 
     path: Path
+    node: Fields
     tensors: dict[str, Tensor]
     paths: dict[str, Path]
     buffers: set[str]
@@ -49,6 +50,7 @@ class Weights:
 @dataclass(eq=False)
 class Optimizer:
     path: Path
+    node: Fields
     groups: list[Fields]
     state: Fields
     models: list[Weights] = field(default_factory=list)  # those that it may belong to
@@ -70,9 +72,11 @@ class Anatomy:
     @cached_property
     def models(self) -> list[Weights]:
         """The weights being trained: one set, or several as in a GAN, but no copies."""
-        originals = [weights for weights in self.weights if not is_copy(weights)] or self.weights[
-            :1
-        ]
+        originals = [
+            w
+            for w in self.weights
+            if not (is_copy(w) or path_words(w.path) & {"criterion", "loss"})
+        ] or self.weights[:1]
         # Lightning keeps whole modules among its settings, and some files one set under two keys.
         depth = min((len(weights.path) for weights in originals), default=0)
         distinct = {
@@ -96,14 +100,14 @@ def dissect(root: Node, visits: Iterable[Visit]) -> Anatomy:
         if same_as is not None:
             if first := by_container.get(id(node)):
                 moved = {name: path + p[len(first.path) :] for name, p in first.paths.items()}
-                anatomy.weights.append(Weights(path, first.tensors, moved, first.buffers))
+                anatomy.weights.append(Weights(path, node, first.tensors, moved, first.buffers))
         elif optimizer := _as_optimizer(path, node):
             anatomy.optimizers.append(optimizer)
             claimed = path
         elif weights := _as_module(path, node) or _as_state_dict(path, node, path in named):
             anatomy.weights.append(by_container.setdefault(id(node), weights))
             # Weights at the top may have an optimizer beside them.
-            claimed = path if path or "_modules" in node.names else None
+            claimed = path if path or is_pickled_module(node) else None
     anatomy.weights.sort(
         key=lambda w: (is_copy(w), named.index(w.path) if w.path in named else len(named))
     )
@@ -118,7 +122,8 @@ def path_words(path: Path) -> set[str]:
 
 def is_copy(weights: Weights) -> bool:
     return bool(
-        path_words(weights.path) & {"best", "ema", "swa", "avg", "averaged", "teacher", "target"}
+        path_words(weights.path)
+        & {"best", "ema", "swa", "avg", "averaged", "shadow", "teacher", "target"}
     )
 
 
@@ -139,13 +144,17 @@ def _as_state_dict(path: Path, node: Fields, is_named: bool) -> Weights | None:
         buffers = {name for name, tensor in tensors.items() if not tensor.is_parameter}
     else:
         buffers = {name for name in tensors if _BUFFER_NAME.fullmatch(name[-200:])}
-    return Weights(path, tensors, {name: (*path, name) for name in tensors}, buffers)
+    return Weights(path, node, tensors, {name: (*path, name) for name in tensors}, buffers)
+
+
+def is_pickled_module(node: Node) -> bool:
+    return isinstance(node, Fields) and node.kind == "object" and "_modules" in node.names
 
 
 def _as_module(path: Path, node: Fields) -> Weights | None:
-    if node.kind != "object" or "_modules" not in node.names:
+    if not is_pickled_module(node):
         return None
-    weights = Weights(path, {}, {}, set())
+    weights = Weights(path, node, {}, {}, set())
     seen: set[int] = set()
     stack: list[tuple[Path, str, Node]] = [(path, "", node)]
     while stack:
@@ -178,7 +187,9 @@ def _as_optimizer(path: Path, node: Fields) -> Optimizer | None:
     state, groups = node.get("state"), node["param_groups"]
     if not (isinstance(state, Fields) and isinstance(groups, Items)):
         return None
-    return Optimizer(path, [group for group in groups.nodes if isinstance(group, Fields)], state)
+    return Optimizer(
+        path, node, [group for group in groups.nodes if isinstance(group, Fields)], state
+    )
 
 
 def members(group: Fields, key: str = "params") -> list[Node]:

@@ -9,7 +9,8 @@ from trainvet.core.dtypes import widen
 from trainvet.core.findings import Finding
 from trainvet.core.paths import path_text
 from trainvet.core.tensor import Tensor
-from trainvet.core.words import percent
+from trainvet.core.tree import Fields, Node
+from trainvet.core.words import count, percent
 from trainvet.meaning.anatomy import Anatomy, path_words
 from trainvet.stats.pieces import ELEMENTS_PER_ARRAY
 from trainvet.stats.summary import Summary
@@ -18,7 +19,7 @@ from trainvet.stats.summary import Summary
 _LEAST_LIVE_MOMENT = 1e-15
 
 
-def best_is_last(anatomy: Anatomy) -> Iterator[Finding]:
+def best_is_last(root: Node, anatomy: Anatomy) -> Iterator[Finding]:
     kept = [weights for weights in anatomy.weights if "best" in path_words(weights.path)]
     current = {
         tensor.identity: weights.path
@@ -32,13 +33,19 @@ def best_is_last(anatomy: Anatomy) -> Iterator[Finding]:
         if twins and twins[0] is not None and None not in twins:
             yield Finding(
                 "best-is-last",
-                "warning",
+                "note" if _is_at_its_best(root) else "warning",
                 f"shares its storage with {path_text(twins[0]) or 'the current weights'}, so it "
-                "holds the latest weights and not the best",
+                "holds the latest weights, whether or not they are the best",
                 "state_dict() gives references, which training goes on changing. Keep "
                 "copy.deepcopy(model.state_dict()) instead.",
                 best.path,
             )
+
+
+def _is_at_its_best(root: Node) -> bool:
+    """Then this file is right, and only the code that wrote it is suspect."""
+    epoch = root.get("epoch") if isinstance(root, Fields) else None
+    return isinstance(root, Fields) and isinstance(epoch, int) and root.get("best_epoch") == epoch
 
 
 def dead_moments(
@@ -62,8 +69,8 @@ def dead_moments(
                 yield Finding(
                     "dead-moments",
                     "warning",
-                    f"is 0 in {dead:,} places ({percent(dead, square.size)}) where exp_avg is not"
-                    + (f", in the state of {owner}" if owner else ""),
+                    f"is 0 in {count(dead, 'place')} ({percent(dead, square.size)}) "
+                    "where exp_avg is not" + (f", in the state of {owner}" if owner else ""),
                     "Adam will divide by almost nothing there, and the loss can explode on resume. "
                     "Save optimizer state as float32, and resume this one with a new optimizer.",
                     (*optimizer.path, "state", key, "exp_avg_sq"),

@@ -32,8 +32,11 @@ Fact = Literal[
 PLACES: tuple[tuple[str, Fact, str], ...] = (
     ("hand-rolled", "epoch", "epoch current_epoch cur_epoch epoch_idx epoch_num"),
     ("hand-rolled", "epoch", "last_epoch start_epoch"),
+    ("hand-rolled", "epoch", "train_state/epoch training_state/epoch state/epoch"),
     ("hand-rolled", "step", "global_step global_steps step iteration iter iter_num num_updates"),
     ("hand-rolled", "step", "steps train_step global_iter num_steps iterations"),
+    ("hand-rolled", "step", "train_state/global_step train_state/step training_state/step"),
+    ("hand-rolled", "step", "training_state/global_step state/global_step state/step"),
     ("hand-rolled", "weights", "model_state_dict state_dict model model_state model_weights"),
     ("hand-rolled", "weights", "model_dict net network net_state_dict module weights params"),
     ("hand-rolled", "settings", "args config cfg conf configs hparams hyperparameters hyperparams"),
@@ -41,7 +44,7 @@ PLACES: tuple[tuple[str, Fact, str], ...] = (
     ("hand-rolled", "settings", "model_args model_config"),
     ("hand-rolled", "metrics", "metrics metric results scores stats extras logs history losses"),
     ("hand-rolled", "metrics", "val_metrics eval_metrics test_metrics train_metrics"),
-    ("hand-rolled", "metrics", "val valid validation eval train test"),
+    ("hand-rolled", "metrics", "val valid validation eval train test train_state training_state"),
     ("hand-rolled", "optimizer_name", "optimizer_type optimizer_name"),
     ("hand-rolled", "plumbing", "rng_state rng_states random_state"),
 
@@ -91,17 +94,20 @@ LOWER_IS_BETTER = _vocabulary(
 HIGHER_IS_BETTER = _vocabulary(
     "acc accuracy top precision prec recall f1 fscore auc auroc auprc ap map iou miou dice bleu",
     "rouge rougel rougelsum meteor cider psnr ssim reward return r2 ndcg mrr correlation pearson",
-    "spearman spearmanr mcc kappa fitness success em",
+    "spearman spearmanr mcc kappa fitness success em jaccard accs accuracies",
 )
 UNDIRECTED = _vocabulary("metric score")
 VALIDATION_WORDS = _vocabulary("val valid validation eval dev")
 TRAINING_WORDS = _vocabulary("train training tr")
 BEST_SO_FAR_WORDS = _vocabulary("best min max lowest highest kth worse")
-# With one of these, a name is a setting or a timing and no metric: loss_scale, eval_runtime.
-NOT_METRIC_WORDS = _vocabulary(
+# A name that ends in one of these is a setting or a timing: loss_scale, eval_runtime.
+_NOT_METRIC_ENDINGS = _vocabulary(
     "scale scaler weight weights coef lambda runtime second seconds time lr count counter",
-    "patience interval freq idx index size epochs steps split ratio fraction",
+    "patience interval freq idx size epochs steps iters split ratio fraction frac pct",
 )
+_NOT_METRIC_BEGINNINGS = _vocabulary("lambda weight w coef num n")
+_METRIC_WORDS = LOWER_IS_BETTER | HIGHER_IS_BETTER | UNDIRECTED
+_RUN_TOGETHER = re.compile(r"(valid|val|train|test|eval|best)(.+)")
 
 # The settings that people look for first, in that order.
 KEY_SETTINGS = (
@@ -118,19 +124,24 @@ KEY_SETTINGS = (
 )
 
 
-def words(name: str) -> set[str]:
-    """`val/Top1_acc` has val, top1, top and acc. `bestLoss` has best and loss."""
+def _words_in_order(name: str) -> list[str]:
     spaced = re.sub(r"(?<=[a-z]{2})(?=[A-Z][a-z])", " ", name[-200:]).lower()
-    found = re.findall(r"[a-z0-9]+", spaced)
+    found: list[str] = []
+    for word in re.findall(r"[a-z0-9]+", spaced):
+        parts = _RUN_TOGETHER.fullmatch(word)
+        found += parts.groups() if parts and parts[2] in _METRIC_WORDS else [word]
+    return found
+
+
+def words(name: str) -> set[str]:
+    """`val/Top1_acc` has val, top1, top and acc. `bestLoss` and `bestloss` have best and loss."""
+    found = _words_in_order(name)
     return {*found, *(word.rstrip("0123456789") for word in found)} - {""}
 
 
 def is_metric_name(name: str) -> bool:
     found = words(name)
-    is_named = found & (
-        LOWER_IS_BETTER | HIGHER_IS_BETTER | UNDIRECTED | VALIDATION_WORDS
-    ) or found == {"best"}
-    return bool(is_named) and not is_bookkeeping(name)
+    return (bool(found & _METRIC_WORDS) or found == {"best"}) and not is_bookkeeping(name)
 
 
 def direction(name: str) -> Mode | None:
@@ -144,12 +155,10 @@ def direction(name: str) -> Mode | None:
 
 def is_bookkeeping(name: str) -> bool:
     """`best_acc_epoch` is a position, but Lightning's `train_loss_epoch` is a loss."""
-    found = words(name)
-    is_position = name.lower().endswith(("epoch", "step", "iter"))
-    is_loss_by_position = (
-        found & (LOWER_IS_BETTER | HIGHER_IS_BETTER) and not found & BEST_SO_FAR_WORDS
-    )
-    return bool(found & NOT_METRIC_WORDS) or (is_position and not is_loss_by_position)
+    ordered, found = _words_in_order(name) or [""], words(name)
+    if ordered[-1] in ("epoch", "step", "iter"):
+        return direction(name) is None or bool(found & BEST_SO_FAR_WORDS)
+    return ordered[-1] in _NOT_METRIC_ENDINGS or ordered[0] in _NOT_METRIC_BEGINNINGS
 
 
 def find(root: Node, fact: Fact) -> Iterator[tuple[Path, Node]]:

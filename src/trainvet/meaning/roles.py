@@ -11,7 +11,7 @@ from trainvet.core.tensor import Tensor
 from trainvet.core.tree import Node, Path
 from trainvet.core.words import percent, shell_word
 from trainvet.meaning import conventions
-from trainvet.meaning.anatomy import RUNNING_STATISTIC, Anatomy, path_words
+from trainvet.meaning.anatomy import RUNNING_STATISTIC, Anatomy, Optimizer, path_words
 from trainvet.stats.summary import Summary
 
 Role = Literal["weight", "statistic", "optimizer", "mask", "observer", "sentinel", "data"]
@@ -55,13 +55,19 @@ class Roles:
                 elif RUNNING_STATISTIC.fullmatch(name):
                     self._held[id(tensor)] = "statistic"
 
+    def _optimizer_of(self, path: Path) -> Optimizer | None:
+        return next(
+            (o for o in self._optimizers if path[: len(o.path) + 1] == (*o.path, "state")), None
+        )
+
+    def is_optimizer_state(self, path: Path) -> bool:
+        return self._optimizer_of(path) is not None
+
     def owner(self, path: Path) -> str | None:
         """The parameter that the optimizer state at `path` belongs to, where that is certain."""
-        for optimizer in self._optimizers:
-            depth = len(optimizer.path)
-            if len(path) > depth + 1 and path[: depth + 1] == (*optimizer.path, "state"):
-                return optimizer.owners.get(repr(path[depth + 1]))
-        return None
+        optimizer = self._optimizer_of(path)
+        key = path[len(optimizer.path) + 1 :][:1] if optimizer else ()
+        return optimizer.owners.get(repr(key[0])) if optimizer and key else None
 
     def finding(
         self, fault: Fault, path: Path, node: Node, summary: Summary, first: tuple[int, ...] | None

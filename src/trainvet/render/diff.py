@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from trainvet.checkpoints.diff import Change, DiffResult, Unequal
@@ -15,6 +15,7 @@ from trainvet.render.terminal import Line, Span, Terminal
 from trainvet.render.values import shape_text, value_text
 
 _MOST_ROWS = 25
+_MOST_STATE_ROWS = 4
 _MOST_UNCHANGED_ROWS = 8
 
 
@@ -22,28 +23,20 @@ def draw(result: DiffResult, terminal: Terminal) -> Iterator[Line]:
     for side, file in (("A", result.a), ("B", result.b)):
         yield from terminal.whole(f"{side}  {file or 'a live object'}", "bold")
     yield from _how_matched(result, terminal)
-    changes = [[(_name(c.path), ""), *_figures(c)] for c in result.changed]
-    titles = [
-        "max abs",
-        "rel L2",
-        "cosine",
-        *["NaN/Inf"] * any(c.non_finite for c in result.changed),
-    ]
-    changes = [row[: len(titles) + 1] for row in changes]
-    yield from _section(
-        f"{count(len(changes), 'tensor')} changed, the most first", changes, terminal, titles
-    )
-    yield from _section("other dtype or shape", _unequal(result.mismatched, _form), terminal)
-    yield from _section(
-        "other values",
-        _unequal(
-            result.values,
-            lambda v: terminal.cut(
-                value_text(v, 17 if isinstance(v, list) else 10), max(terminal.width // 3 - 4, 12)
-            ),
-        ),
+    weights = [change for change in result.changed if repr(change.path) not in result.states]
+    states = [change for change in result.changed if repr(change.path) in result.states]
+    yield from _changes("changed", weights, result, terminal, _MOST_ROWS)
+    yield from _changes(
+        "of optimizer state changed",
+        states,
+        result,
         terminal,
+        _MOST_STATE_ROWS if weights else _MOST_ROWS,
     )
+    forms = [[(_name(m.path), ""), (f"{_form(m.a)} → {_form(m.b)}", "")] for m in result.mismatched]
+    yield from _section("other dtype or shape", forms, terminal)
+    values = [[(_name(v.path), ""), (_two_values(v, terminal), "")] for v in result.values]
+    yield from _section("other values", values, terminal)
     for side, paths in (("A", result.only_a), ("B", result.only_b)):
         yield from _section(f"{len(paths):,} only in {side}", _paths(paths, terminal), terminal)
     same = "equal within the tolerance" if any(result.tolerance) else "identical"
@@ -60,9 +53,16 @@ def draw(result: DiffResult, terminal: Terminal) -> Iterator[Line]:
         (len(result.values), "other value" + "s" * (len(result.values) != 1)),
         (len(result.only_a), "only in A"),
         (len(result.only_b), "only in B"),
+        (result.unread, "not read"),
     )
     tally = [f"{number:,} {what}" for number, what in counts if number]
-    lead = ("They differ: ", "warning") if result.differs else ("No differences found: ", "good")
+    lead = (
+        ("They differ: ", "warning")
+        if result.differs
+        else ("No differences in what could be read: ", "warning")
+        if result.unread
+        else ("No differences found: ", "good")
+    )
     yield from terminal.wrap(
         ", ".join([*tally, f"{count(result.identical, 'tensor')} {same}"]) + ".", 2, lead=[lead]
     )
@@ -73,7 +73,7 @@ def _how_matched(result: DiffResult, terminal: Terminal) -> Iterator[Line]:
     if result.weights:
         a, b = (f"at {path_text(path)}" if path else "at the top" for path in result.weights)
         yield from terminal.wrap(f"The weights are {a} in A, and {b} in B.")
-    if rename := result.rename:
+    for rename in result.renames:
         parts = [
             f"the prefix {p!r} in {side}"
             for p, side in ((rename.strip, "A"), (rename.add, "B"))
@@ -104,11 +104,33 @@ def _form(form: dict[str, Any]) -> str:
     return f"{form['dtype']} {shape_text(form['shape'])}"
 
 
-def _unequal(entries: Sequence[Unequal], text_of: Callable[[Any], str]) -> list[list[Span]]:
-    return [
-        [(_name(entry.path), ""), (f"{text_of(entry.a)} → {text_of(entry.b)}", "")]
-        for entry in entries
-    ]
+def _changes(
+    what: str, changes: list[Change], result: DiffResult, terminal: Terminal, most: int
+) -> Iterator[Line]:
+    titles = ["max abs", "rel L2", "cosine", *["NaN/Inf"] * any(c.non_finite for c in changes)]
+    rows = []
+    for change in changes:
+        owner = result.states.get(repr(change.path))
+        name = f"{change.path[-1]} of {owner}" if owner else _name(change.path)
+        rows.append([(name, ""), *_figures(change)[: len(titles)]])
+    return _section(
+        f"{count(len(rows), 'tensor')} {what}, the most first", rows, terminal, titles, most
+    )
+
+
+def _two_values(entry: Unequal, terminal: Terminal) -> str:
+    """With digits enough to tell them apart, and if they are long, from where they part."""
+    room = terminal.width if terminal.shows_all else max(terminal.width // 3 - 4, 12)
+    for digits in (6, 17):
+        texts = [value_text(value, digits) for value in (entry.a, entry.b)]
+        if texts[0] != texts[1]:
+            break
+    shared = next(
+        (n for n, (x, y) in enumerate(zip(*texts, strict=False)) if x != y), min(map(len, texts))
+    )
+    if max(map(len, texts)) > room and shared > room // 2:
+        texts = ["…" + text[shared - room // 3 :] for text in texts]
+    return " → ".join(terminal.cut(text, room) for text in texts)
 
 
 def _paths(paths: Sequence[Path], terminal: Terminal) -> list[list[Span]]:

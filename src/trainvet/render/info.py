@@ -16,7 +16,7 @@ from trainvet.render.values import value_text
 
 _MOST_PER_SECTION = 14
 _MOST_KEY_SETTINGS = 24
-_MOST_LABEL_WIDTH = 36
+_MOST_LABEL_WIDTH = 60
 _FROM_NAME = " (from the file's name)"
 
 Entry = tuple[str, str, str]  # label, text, and a remark
@@ -47,7 +47,8 @@ def draw(result: InfoResult, terminal: Terminal) -> Iterator[Line]:
     loose = []
     for name, section in result.sections.items():
         if isinstance(section, dict) and section:
-            yield from _block(name, [(k, _text(v), "") for k, v in section.items()], terminal)
+            title = f"{name}, the rest" if name in ("metrics", "settings") else name
+            yield from _block(title, [(k, _text(v), "") for k, v in section.items()], terminal)
         else:
             loose.append((name, _text(section), ""))
     yield from _block(
@@ -124,9 +125,11 @@ def _block(
         entries if terminal.shows_all or not title or len(entries) <= most + 1 else entries[:most]
     )
     indent = "  " if title else ""
-    widths = [terminal.measure(label) for label, _, _ in shown]
-    width = max((w for w in widths if w <= min(_MOST_LABEL_WIDTH, terminal.width // 2)), default=0)
+    most_width = min(_MOST_LABEL_WIDTH, terminal.width * 3 // 5)
+    width = min(max(terminal.measure(label) for label, _, _ in shown), most_width)
     for label, text, remark in shown:
+        if len(label) > width and not terminal.shows_all:
+            label = "…" + label[terminal.measure("…") - width :]  # a dotted name ends in what it is
         line = [
             (f"{indent}{terminal.left(label, width)}  ", "" if title else "bold"),
             (text, ""),
