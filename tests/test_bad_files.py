@@ -68,7 +68,7 @@ HOSTILE = {
     "overflowing stride": (tensor_file(0, (3,), (2**62,)), 1, None),
     "negative stride": (tensor_file(3, (3,), (-1,)), 1, None),
     "too many axes": (tensor_file(0, (1,) * 100, (1,) * 100), 1, None),
-    "overlapping view": (tensor_file(0, (1000,) * 5, (1,) * 5, 5000), 2, "limit"),
+    "overlapping view": (tensor_file(0, (1000,) * 5, (1,) * 5, 5000), 0, None),
     "huge safetensors header": (struct.pack("<Q", 2**31) + b"{}", 2, "limit"),
     "deep safetensors header": (
         struct.pack("<Q", 200_005) + b'{"a":' + b"[" * 200_000,

@@ -40,7 +40,7 @@ def test_a_healthy_checkpoint_is_quiet(save):
         "best_metric": INF,
         "best_model_state": copy.deepcopy(checkpoint["model"]),
     }
-    checkpoint["args"] = argparse.Namespace(max_norm=INF, missing=NAN)
+    checkpoint["args"] = argparse.Namespace(max_norm=INF)
     checkpoint["clip_bounds"] = (-INF, INF)
     checkpoint["callbacks"] = {
         "ModelCheckpoint": {"kth_value": torch.tensor(INF), "best_score": torch.tensor(-INF)}
@@ -105,6 +105,11 @@ def test_state_is_not_named_where_the_file_cannot_tell(save):
             "note",
         ),
         ({"x.weight": torch.ones(1), "x.bias": torch.tensor([0, -INF])}, "error"),
+        ({"mask_head.bias": torch.tensor([1, -INF])}, "error"),
+        ({"masked_image": torch.tensor([-INF, -INF])}, "warning"),
+        ({"args": {"lr": NAN}}, "warning"),
+        ({"z": complex(NAN, 0)}, "warning"),
+        ({"z": [1j, complex(1, INF), 2j]}, "warning"),
         ({"mask_head.weight": torch.tensor([1, -INF])}, "error"),
         ({"x.weight": torch.ones(1), "x.observer.min_val": torch.tensor(INF)}, "note"),
     ],
@@ -290,3 +295,9 @@ def test_every_code_has_its_entry_in_the_docs():
         r"^\| `([a-z-]+)` \|", (ROOT / "docs/findings.md").read_text(), re.MULTILINE
     )
     assert sorted(documented) == sorted(CODES)
+
+
+def test_a_table_of_lists_gets_one_finding():
+    result = trainvet.show({"boxes": [[n, NAN if n > 6 else 0.5] for n in range(2000)]})
+    assert [(f.path, f.index) for f in result.findings] == [(("boxes",), (7, 1))]
+    assert "1,993 NaN" in result.findings[0].message and len(str(result).splitlines()) < 20

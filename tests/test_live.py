@@ -98,3 +98,20 @@ def test_a_truncated_image_is_a_finding(tmp_path):
     (tmp_path / "cut.png").write_bytes((tmp_path / "cut.png").read_bytes()[:500])
     with Image.open(tmp_path / "cut.png") as image:
         assert found(trainvet.show([image])) == [("error", "unreadable", (0,))]
+
+
+def test_views_are_looked_into_and_iterators_are_said_not_to_be():
+    assert found(trainvet.show({"a": torch.tensor([np.nan])}.values())) == [
+        ("warning", "nan", (0,))
+    ]
+    assert "generator" in trainvet.show(nn.Linear(1, 1).parameters()).skipped[0].reason
+    assert trainvet.show([types.SimpleNamespace(a=1), nn.ReLU()]).skipped == ()
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_modules_packed_weights_and_plain_attributes():
+    model = torch.ao.quantization.quantize_dynamic(nn.Sequential(nn.Linear(4, 3)))
+    model.cache = torch.tensor([np.nan])
+    result = trainvet.show(model)
+    assert ("qint8", (3, 4)) in [(t.dtype, t.shape) for t in result.tensors]
+    assert found(result) == [("warning", "nan", ("cache",))]

@@ -150,7 +150,8 @@ def test_cycles_and_shared_containers_are_back_references(save):
     a, b = document_of(trainvet.show(path))["tree"]["entries"]
     assert (a["entries"][1]["path"], b["kind"], b["path"]) == ([], "reference", ["a"])
     assert trainvet.load(path)["b"]["up"]["a"]["w"].shape == (2,)
-    assert [t.path for t in trainvet.show(path, only="b/w").tensors] == [("b", "w")]
+    assert [t.path for t in trainvet.show(path, only="*b/w").tensors] == [("b", "w")]
+    assert "no path matches typo" in str(trainvet.show(path, only=["a", "typo"]).skipped)
 
 
 def test_keys_one_and_quote_one_stay_apart(save):
@@ -331,3 +332,39 @@ def test_shard_names_cannot_leave_their_folder(shard, tmp_path):
     (tmp_path / "index.json").write_text(json.dumps({"weight_map": {"w": shard}}))
     with pytest.raises(trainvet.TrainvetError, match="outside its folder"):
         trainvet.show(tmp_path / "index.json")
+
+
+def test_what_is_left_unread_is_said(sharded, tmp_path):
+    def unread(source):
+        return [entry.reason for entry in trainvet.show(source).skipped if entry.check == "values"]
+
+    writers = (
+        lambda f: np.save(f, np.ones(2)),
+        lambda f: torch.save(1, f, _use_new_zipfile_serialization=False),
+    )
+    for write in writers:
+        for times in (1, 2):
+            with open(tmp_path / "file", "wb") as file:
+                for _ in range(times):
+                    write(file)
+            assert ["bytes follow" in reason for reason in unread(tmp_path / "file")] == [True] * (
+                times - 1
+            )
+    assert unread(sharded.parent) == []
+    save_file({"x": torch.ones(1)}, sharded.parent / "value_head.safetensors")
+    assert unread(sharded.parent) == ["the folder also holds value_head.safetensors"]
+
+
+def test_record_arrays_and_variable_length_strings(tmp_path):
+    value = [np.rec.array([(1.5, 1)], names="a,b"), np.array(["ab"], np.dtypes.StringDType())]
+    path = dumped(value, tmp_path)
+    assert not trainvet.show(path).findings
+    assert (trainvet.load(path)[0]["a"].numpy(), trainvet.load(path)[1]) == (1.5, ["ab"])
+
+
+def test_composite_keys_stay_apart(save):
+    value = {("a", (1, 2)): 1, ("a", (3, 4)): 2, torch.ones(1): 3, torch.ones(2): 4}
+    for source in (value, save(value)):
+        keys = [entry["key"] for entry in document_of(trainvet.show(source))["tree"]["entries"]]
+        assert keys == ["('a', (1, 2))", "('a', (3, 4))", "<Tensor 2>", "<Tensor 3>"]
+    assert trainvet.load(save(value))["a", (3, 4)] == 2

@@ -101,6 +101,13 @@ def test_figures_keep_their_digits():
         "0",
     ]
     assert (percent(99_999, 100_000), percent(1, 10**9)) == ("99.999%", "1e-7%")
+    assert percent(6, 10**6) == "0.0006%"
+    assert "[1000000.0, 1000000.125]" in str(trainvet.show(torch.tensor([1e6, 1e6 + 0.125])))
+    assert "1234567.0" in str(trainvet.show(torch.tensor(1234567.0)))
+    assert "list of 151 items" in str(trainvet.show([0.5] * 150 + [None]))
+    assert "1000000.1" in str(
+        trainvet.show(torch.linspace(1e6, 1_000_000.1, 50, dtype=torch.float64))
+    )
     assert "999999.9" in str(
         trainvet.show(torch.linspace(999_999.9, 1_000_000.1, 50, dtype=torch.float64))
     )

@@ -348,3 +348,20 @@ def test_the_shortcut_for_tensors_reads_what_the_opcodes_say(device, tmp_path, m
     assert len(taken) > 30 and quick.to_dict() == trainvet.show(path).to_dict()
     for entry, tensor in zip(quick.tensors, value, strict=True):
         assert_stats(entry.stats, tensor.detach())
+
+
+@pytest.mark.parametrize("make", [torch.clone, torch.nn.Parameter, lambda t: t.as_subclass(Tagged)])
+def test_arrays_among_a_tensors_attributes_are_checked(make, save):
+    tensor = make(torch.ones(3))
+    tensor.extra = {"deep": [torch.tensor([np.nan])]}
+    result = trainvet.show(save({"t": tensor}))
+    assert found(result)[0] == ("warning", "nan", ("t", "extra", "deep", 0))
+    assert (result.tensors[0].path, result.tensors[0].stats.mean) == (("t", "data"), 1)
+
+
+def test_a_view_that_is_too_much_work_is_skipped_alone(save):
+    result = trainvet.show(
+        save({"windows": torch.ones(10**6).unfold(0, 10**4, 1), "ok": torch.ones(2)})
+    )
+    assert [bool(t.stats) for t in result.tensors] == [False, True]
+    assert "TRAINVET_MAX_WORK" in result.skipped[0].reason

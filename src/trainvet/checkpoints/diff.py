@@ -222,6 +222,7 @@ def _skipped(
 ) -> Iterator[Skipped]:
     if globs:
         yield Skipped("values", f"nothing outside {listing(globs.patterns)} was compared")
+    yield from (Skipped("values", what) for side in sides for what in side.document.unread)
     for reason, number in Counter(d.failure.reason for d in measured if d.failure).items():
         yield Skipped("values", f"{count(number, 'tensor')}: {reason}")
     if any(side.document.file for side in sides):

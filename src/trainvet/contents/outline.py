@@ -113,6 +113,7 @@ class Entry:
     tensor: TensorEntry | None = None
     values: tuple[Scalar, ...] = ()  # a value alone, or the start of a list
     numbers: Summary | None = None  # of a list's numbers
+    item_type: str = ""  # of a list whose items are all of one
     same_as: Path | None = None
 
     def preorder(self) -> Iterator[Entry]:
@@ -177,6 +178,8 @@ def _entry(path: Path, node: Group | Blob | Scalar, same_as: Path | None) -> Ent
             entry.values = tuple(map(_shortened, node.nodes[:MOST_LIST_VALUES]))
             if same_as is None:
                 entry.kind, entry.numbers = "list", summarize_numbers(node.nodes)
+                kinds = {float} if isinstance(node.nodes, array) else {*map(type, node.nodes)}
+                entry.item_type = kinds.pop().__name__ if len(kinds) == 1 else ""
         return entry
     if isinstance(node, Blob):
         start = node.read(MOST_TEXT)
@@ -194,12 +197,9 @@ def _shortened(value: Any) -> Scalar:
 
 
 def summarize_numbers(nodes: Sequence[Node] | array[float]) -> Summary | None:
-    """Of the integers and floats among `nodes`; None if there are none."""
+    """Of the numbers among `nodes`, complex ones by magnitude; None if there are none."""
     if not isinstance(nodes, array):
-        nodes = array(
-            "d",
-            [n for n in nodes if type(n) is float or (type(n) is int and n.bit_length() < 1024)],
-        )
+        nodes = array("d", [number for number in map(_as_float, nodes) if number is not None])
     if not nodes:
         return None
     accumulator = Accumulator(DTYPES["float64"])
@@ -207,9 +207,17 @@ def summarize_numbers(nodes: Sequence[Node] | array[float]) -> Summary | None:
     return accumulator.summary()._replace(sample=b"")
 
 
+def _as_float(node: Node) -> float | None:
+    if type(node) is complex:
+        return math.nan if node != node else math.hypot(node.real, node.imag)
+    if type(node) is float or (type(node) is int and node.bit_length() < 1024):
+        return node
+    return None
+
+
 def first_in_list(nodes: Iterable[Node], fault: Literal["nan", "inf"]) -> int:
     test = math.isnan if fault == "nan" else math.isinf
-    return next(place for place, node in enumerate(nodes) if isinstance(node, float) and test(node))
+    return next(place for place, node in enumerate(nodes) if test(_as_float(node) or 0))
 
 
 def unmeasured(tensor: Tensor) -> Measurement:

@@ -2,37 +2,33 @@
 
 from __future__ import annotations
 
-import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from trainvet.contents import soundness
+from trainvet.contents.non_finite import non_finite
 from trainvet.contents.outline import (
     Entry,
     TensorEntry,
-    first_in_list,
     outline,
-    summarize_numbers,
     unmeasured,
 )
 from trainvet.core.errors import TrainvetError, about
 from trainvet.core.findings import Finding, Ignore, Skipped
 from trainvet.core.paths import Globs, path_text
 from trainvet.core.tensor import Tensor
-from trainvet.core.tree import Document, Items, Path
+from trainvet.core.tree import Document, Path
 from trainvet.core.walk import Visit, walk
 from trainvet.core.words import count, listing
 from trainvet.meaning import checks
 from trainvet.meaning.anatomy import dissect
-from trainvet.meaning.roles import Fault, Roles
+from trainvet.meaning.roles import Roles
 from trainvet.result import Result
 from trainvet.sources import open_source
 from trainvet.stats.executor import Progress
 from trainvet.stats.measure import Measurements, measure
-
-_FAULTS: tuple[Fault, ...] = ("nan", "inf")
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -103,7 +99,7 @@ def examine(
             *soundness.file_damage(document),
             *_checksum_failures(document, tensors, measured),
             *soundness.absent_data((entry.path, entry.measured.absent) for entry in entries),
-            *_non_finite(visits, tree, roles),
+            *non_finite(visits, tree, roles),
             *checks.dead_moments(anatomy, lambda tensor: summaries.get(id(tensor))),
             *checks.best_is_last(document.root, anatomy),
             *soundness.pickle_findings(document.pickle, everything),
@@ -185,26 +181,14 @@ def _checksum_failures(
             yield soundness.damage("checksum", "its storage fails its checksum", path)
 
 
-def _non_finite(visits: Sequence[Visit], tree: Entry, roles: Roles) -> Iterator[Finding]:
-    for (path, node, _), entry in zip(visits, tree.preorder(), strict=True):
-        summary = entry.tensor.measured.summary if entry.tensor else entry.numbers
-        if isinstance(node, float) and not math.isfinite(node):
-            summary = summarize_numbers([node])
-        if summary is None or not (summary.nan or summary.inf):
-            continue
-        for fault in _FAULTS:
-            if getattr(summary, fault):
-                first = (first_in_list(node.nodes, fault),) if isinstance(node, Items) else None
-                if entry.tensor:
-                    first = getattr(entry.tensor.measured, f"first_{fault}")
-                yield roles.finding(fault, path, node, summary, first)
-
-
 def _skipped(
     document: Document, entries: list[TensorEntry], stats: bool, globs: Globs | None
 ) -> Iterator[Skipped]:
     if globs:
         yield Skipped("values", f"nothing outside {listing(globs.patterns)} was read")
+        for pattern in globs.patterns if len(globs.patterns) > 1 else ():
+            if next(walk(document.root, Globs([pattern])), None) is None:
+                yield Skipped("values", f"no path matches {pattern}")
     if not stats:
         yield Skipped("values", "no tensor data was read (--no-stats)")
     absences = (entry.measured.absent for entry in entries)
@@ -213,6 +197,7 @@ def _skipped(
     )
     for reason, number in reasons.items():
         yield Skipped("values", f"{count(number, 'tensor')}: {reason}")
+    yield from (Skipped("values", what) for what in document.unread)
     if document.no_checksums:
         yield Skipped("checksum", document.no_checksums)
     elif document.file and not stats:

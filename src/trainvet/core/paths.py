@@ -41,7 +41,6 @@ class Globs:
         # A key with brackets in it, typed as it is shown, matches too.
         forms = [f for p in self.patterns for f in (fnmatch.translate(p), re.escape(p) + r"\Z")]
         self._regex = re.compile("|".join(forms) or "(?!)")
-        self._stems = [re.split(r"[*?[]", pattern)[0] for pattern in self.patterns]
 
     @classmethod
     def of(cls, patterns: str | Iterable[str]) -> Globs | None:
@@ -54,6 +53,3 @@ class Globs:
 
     def covers(self, path: Path) -> bool:
         return any(self.matches(path_text(path[:end])) for end in range(len(path), -1, -1))
-
-    def names_something_below(self, text: str) -> bool:
-        return any(stem.startswith(text + "/") for stem in self._stems)

@@ -17,13 +17,13 @@ from trainvet.core.storage import ByteSource, Storage
 from trainvet.core.tensor import Tensor
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, repr=False)
 class Symbol:
     """Something known only by how it is written: a class, a function, a dtype, a date."""
 
     text: str
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         return self.text
 
 
@@ -178,6 +178,8 @@ class Document:
     no_checksums: str | None = None
     # Damage that belongs to no single tensor: a finding's code and its message.
     damage: list[tuple[str, str]] = field(default_factory=list)
+    # Parts of the source that the tree does not hold, although nothing is wrong with them.
+    unread: list[str] = field(default_factory=list)
     files: list[ByteSource] = field(default_factory=list)
 
     def check_unchanged(self) -> None:

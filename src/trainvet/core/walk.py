@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from trainvet.core import limits
 from trainvet.core.paths import Globs, key_text, path_text
-from trainvet.core.tensor import Tensor
 from trainvet.core.tree import Group, Items, Key, Node, Path
+
+_MOST_ENTRIES_SEARCHED_AGAIN = 200_000
 
 
 class Visit(NamedTuple):
@@ -29,16 +30,15 @@ def walk(root: Node, only: Globs | None = None) -> Iterator[Visit]:
     most_depth, text_left = limits.DEPTH.value, limits.PATH_TEXT.value
     first_paths: dict[int, Path] = {}
     searched: set[int] = set()
+    revisits_left = _MOST_ENTRIES_SEARCHED_AGAIN
     pending: list[Visit] = []  # containers that are given only if something below them matches
-    # Per open container: its path, its entries, whether it matched, and its path's length as text.
-    stack: list[tuple[Path, Iterator[tuple[Key, Node]], bool, int]] = []
+    # Per open container: itself, its path, its entries, whether it matched, its path's length.
+    stack: list[tuple[Group, Path, Iterator[tuple[Key, Node]], bool, int]] = []
     path: Path = ()
     node, is_chosen, length = root, only is None, 0
     while True:
-        text = ""
         if only is not None and not is_chosen:
-            text = path_text(path)
-            is_chosen = only.matches(text)
+            is_chosen = only.matches(path_text(path))
             del pending[len(pending) - sum(len(v.path) >= len(path) for v in pending) :]
         enters = False
         if is_chosen:
@@ -51,26 +51,24 @@ def walk(root: Node, only: Globs | None = None) -> Iterator[Visit]:
                 enters = same_as is None and not is_flat(node)
             yield Visit(path, node, same_as)
         elif only is not None and isinstance(node, Group):
-            is_new = id(node) not in searched
+            # A glob may name a shared container by any of its paths, so it is searched under each.
+            revisits_left -= len(node) * (id(node) in searched)
+            is_due = id(node) not in searched or revisits_left > 0
+            enters = is_due and not is_flat(node) and all(node is not frame[0] for frame in stack)
             searched.add(id(node))
-            enters = (is_new and not is_flat(node)) or only.names_something_below(text)
             pending.append(Visit(path, node))
         if enters and isinstance(node, Group):
             if len(stack) >= most_depth:
                 raise limits.DEPTH.exceeded()
-            stack.append((path, node.entries(), is_chosen, length))
-        while stack and (entry := next(stack[-1][1], None)) is None:
+            stack.append((node, path, node.entries(), is_chosen, length))
+        while stack and (entry := next(stack[-1][2], None)) is None:
             stack.pop()
         if not stack or entry is None:
             return
-        parent, _, is_chosen, length = stack[-1]
+        _, parent, _, is_chosen, length = stack[-1]
         key, node = entry
         path = (*parent, key)
         length += len(key_text(key)) + 1
         text_left -= length
         if text_left < 0:
             raise limits.PATH_TEXT.exceeded()
-
-
-def tensors_in(root: Node) -> Iterator[tuple[Path, Tensor]]:
-    return ((v.path, v.node) for v in walk(root) if isinstance(v.node, Tensor))

@@ -26,12 +26,20 @@ def figure(value: float, digits: int = 3) -> str:
     return f"{mantissa}e{int(exponent)}" if exponent else mantissa
 
 
+def digits_for(least: float, greatest: float, usual: int) -> int:
+    """Enough significant digits to show how values between these two differ, as in 1e6 ± 0.1."""
+    spread, scale = greatest / 2 - least / 2, max(-least, greatest) / 2
+    return min(usual + max(0, int(math.log10(scale / spread))), 12) if spread > 0 else usual
+
+
 def percent(part: int, whole: int) -> str:
     """A share that reads as 0% or 100% only when it is."""
     share = 100 * part / whole if whole else 0.0
     digits = 3
     while part < whole and digits < 17 and float(figure(share, digits)) >= 100:
         digits += 1
+    if 1e-6 <= share < 1e-3:
+        return f"{share:.{1 - math.floor(math.log10(share))}f}".rstrip("0") + "%"
     return f"{figure(share, digits)}%"
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from trainvet.core import limits
+from trainvet.core.paths import key_text
 from trainvet.core.tensor import Tensor
 from trainvet.core.tree import Fields, Items, Key, Node, Path
 from trainvet.core.walk import Visit
@@ -167,12 +168,15 @@ def _as_module(path: Path, node: Fields) -> Weights | None:
         for part in ("_parameters", "_buffers"):
             for key, tensor in _entries(module, part):
                 if isinstance(tensor, Tensor):
-                    name = f"{prefix}{key}"
+                    name = prefix + key_text(key)
                     weights.tensors[name], weights.paths[name] = tensor, (*place, part, key)
                     if part == "_buffers":
                         weights.buffers.add(name)
         children = _entries(module, "_modules")[::-1]
-        stack += [((*place, "_modules", key), f"{prefix}{key}.", child) for key, child in children]
+        stack += [
+            ((*place, "_modules", key), f"{prefix}{key_text(key)}.", child)
+            for key, child in children
+        ]
     return weights if weights.tensors else None
 
 

@@ -17,7 +17,8 @@ from trainvet.stats.summary import Summary
 Role = Literal["weight", "statistic", "optimizer", "mask", "observer", "sentinel", "data"]
 Fault = Literal["nan", "inf"]
 
-_MASK_NAME = re.compile(r"mask|causal|att(n|ention)[._]bias|alibi")
+_MASK_NAME = re.compile(r"(masks?|masked_bias)$")
+_ATTENTION_BIAS_NAME = re.compile(r"((att(n|ention)|causal)[._]bias|alibi(_bias)?)$")
 _OBSERVER_NAME = re.compile(r"(.*\.)?(min|max)_vals?", re.DOTALL)
 _VERDICTS: dict[Role, tuple[Severity, str]] = {
     "weight": (
@@ -106,7 +107,11 @@ class Roles:
             return "sentinel"
         if held or (isinstance(node, Tensor) and node.is_parameter):
             return held or "weight"
-        if not is_tensor and any(path[: len(place)] == place for place in self._settings):
+        if (
+            fault == "inf"
+            and not is_tensor
+            and any(path[: len(place)] == place for place in self._settings)
+        ):
             return "sentinel"
         # Arithmetic seldom gives a plain Python float of inf; a person who writes a bound does.
         is_measured = conventions.is_metric_name("_".join(map(key_text, path[-2:])))
@@ -121,9 +126,10 @@ class Roles:
 def _is_mask(tensor: Tensor, name: str, summary: Summary) -> bool:
     if summary.negative_inf < summary.inf or summary.nan:
         return False
-    is_additive = len(tensor.shape) > 1 and summary.zeros == summary.finite > 0
-    is_learnt = tensor.is_parameter or name.endswith(("weight", "mask_token"))
-    return not is_learnt and (is_additive or _MASK_NAME.search(name.lower()) is not None)
+    if tensor.is_parameter or name.endswith("weight"):
+        return False
+    is_additive = summary.zeros == summary.finite > 0 or _ATTENTION_BIAS_NAME.search(name.lower())
+    return bool(_MASK_NAME.search(name.lower()) or (is_additive and len(tensor.shape) > 1))
 
 
 def _describe(fault: Fault, summary: Summary, first: tuple[int, ...] | None) -> str:

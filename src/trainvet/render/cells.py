@@ -8,7 +8,7 @@ from functools import reduce
 
 from trainvet.contents.outline import Entry, Stats, TensorEntry
 from trainvet.core.paths import path_text
-from trainvet.core.words import count, figure, percent, size
+from trainvet.core.words import count, digits_for, figure, percent, size
 from trainvet.render.terminal import Line, Span, Terminal, bars
 from trainvet.render.values import shape_text, value_text, values_text
 from trainvet.stats.measure import BINS
@@ -41,7 +41,8 @@ def tensor_cells(tensors: Sequence[TensorEntry], fault_style: str) -> TensorCell
     cells.remark = ", ".join(remarks)
     values = first.measured.values
     if values is not None and all(tensor.measured.values == values for tensor in tensors):
-        text = values_text(values, 4)
+        spread = first.measured.summary
+        text = values_text(values, digits_for(spread.min, spread.max, 4) if spread else 4)
         cells.instead = (
             text if first.shape == () and len(values) == 1 else f"[{text}]" if values else "empty",
             "",
@@ -62,14 +63,7 @@ def tensor_cells(tensors: Sequence[TensorEntry], fault_style: str) -> TensorCell
 
 def figures_of(summary: Summary, *, is_whole: bool = False) -> tuple[str, ...]:
     stats = Stats.of(summary)
-    digits = 3
-    # 1e6 ± 0.1 needs more digits, or its min and max would read the same.
-    while (
-        digits < 9
-        and summary.min < summary.max
-        and figure(summary.min, digits) == figure(summary.max, digits)
-    ):
-        digits += 1
+    digits = digits_for(summary.min, summary.max, 3)
     ends = [
         f"{v:.0f}" if is_whole and abs(v) < 1e8 else figure(v, digits)
         for v in (summary.min, summary.max)
@@ -77,8 +71,8 @@ def figures_of(summary: Summary, *, is_whole: bool = False) -> tuple[str, ...]:
     return (*ends, figure(summary.mean, digits), "" if stats.std is None else figure(stats.std))
 
 
-def fault_spans(summary: Summary, style: str) -> Line:
-    total = summary.finite + summary.nan + summary.inf
+def fault_spans(summary: Summary, style: str, total: int = 0) -> Line:
+    total = total or summary.finite + summary.nan + summary.inf
     faults = ((summary.nan, "NaN"), (summary.inf, "Inf"))
     text = ", ".join(f"{n:,} {name} ({percent(n, total)})" for n, name in faults if n)
     return [(text, style)] if text else []
@@ -89,7 +83,7 @@ def _histogram(tensors: Sequence[TensorEntry], whole: Summary) -> str:
         return ""
     if len(tensors) == 1:
         measured = tensors[0].measured
-        return (SAMPLED if measured.is_sampled else " ") + bars(measured.histogram or [0])
+        return " " + bars(measured.histogram or [0]) + SAMPLED * measured.is_sampled
     # Each member's bins are spread over the joint range, by their overlap.
     heights, width = [0.0] * BINS, (whole.max / 2 - whole.min / 2) / BINS
     for tensor in tensors[:: 1 + len(tensors) // _MOST_HISTOGRAMS_JOINED]:
@@ -104,7 +98,7 @@ def _histogram(tensors: Sequence[TensorEntry], whole: Summary) -> str:
             inside = min((place + 1 - start) / step, 1) if step else 1
             heights[place] += amount * weight * inside
             heights[min(place + 1, BINS - 1)] += amount * weight * (1 - inside)
-    return SAMPLED + bars(heights)
+    return " " + bars(heights) + SAMPLED
 
 
 def description(members: Sequence[Entry], room: int, terminal: Terminal, fault_style: str) -> Line:
@@ -118,7 +112,8 @@ def description(members: Sequence[Entry], room: int, terminal: Terminal, fault_s
     contents = (first.values, first.length, first.same_as, first.numbers)
     if all((e.values, e.length, e.same_as, e.numbers) == contents for e in members[1:]):
         return lines[0]
-    if first.kind == "list" and (first.length or 0) > 4:
+    has_faults = any(e.numbers and (e.numbers.nan or e.numbers.inf) for e in members)
+    if first.kind == "list" and ((first.length or 0) > 4 or has_faults):
         return _long_list(members, fault_style)
     texts = ["".join(text for text, _ in line) for line in lines]
     return [(", ".join([*texts[:2], *["…"] * (len(members) > 3), *texts[2:]]), "")]
@@ -156,14 +151,13 @@ def _leaf(entry: Entry, room: int, terminal: Terminal, fault_style: str) -> Line
 
 def _long_list(members: Sequence[Entry], fault_style: str) -> Line:
     first = members[0]
-    kinds = {type(value).__name__ for value in first.values}
-    noun = kinds.pop() if len(kinds) == 1 and kinds <= {"int", "float", "str"} else "item"
+    noun = first.item_type if first.item_type in ("int", "float", "str") else "item"
     lengths = [entry.length or 0 for entry in members]
     least = f"{min(lengths):,} to " if min(lengths) < max(lengths) else ""
     line = [(f"{first.type_name} of {least}{count(max(lengths), noun)}", "dim")]
     if summaries := [entry.numbers for entry in members if entry.numbers]:
         summary = reduce(Summary.merge, summaries)
-        for span in fault_spans(summary, fault_style):
+        for span in fault_spans(summary, fault_style, sum(lengths)):
             line += [(", ", "dim"), span]
         if summary.finite:
             low, high, mean, _ = figures_of(summary, is_whole=noun == "int")

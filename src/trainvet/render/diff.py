@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from trainvet.checkpoints.diff import Change, DiffResult, Unequal
-from trainvet.core.paths import path_text
+from trainvet.core.paths import key_text, path_text
 from trainvet.core.tree import Path
 from trainvet.core.words import count, figure, listing
 from trainvet.render.findings import draw_findings, draw_skipped
@@ -111,7 +111,7 @@ def _changes(
     rows = []
     for change in changes:
         owner = result.states.get(repr(change.path))
-        name = f"{change.path[-1]} of {owner}" if owner else _name(change.path)
+        name = f"{key_text(change.path[-1])} of {owner}" if owner else _name(change.path)
         rows.append([(name, ""), *_figures(change)[: len(titles)]])
     return _section(
         f"{count(len(rows), 'tensor')} {what}, the most first", rows, terminal, titles, most

@@ -65,7 +65,7 @@ def draw_tree(root: Entry, findings: Sequence[Finding], terminal: Terminal) -> I
         notes.append(
             "×N: that many entries alike, with their figures taken together; --all unfolds."
         )
-    if any(entry.histogram.startswith(SAMPLED) for entry in cells.values()):
+    if any(entry.histogram.endswith(SAMPLED) for entry in cells.values()):
         notes.append(f"{SAMPLED} marks a histogram from a sample; the figures cover every value.")
     if notes:
         yield []
@@ -210,7 +210,7 @@ def _tensor_line(cells: TensorCells, layout: _Layout, terminal: Terminal) -> Lin
     figures = zip(cells.figures, layout.columns[3:], strict=False)
     line += [(gap + terminal.right(text, width), "") for text, width in figures if width]
     return (
-        [*line, (cells.histogram.rjust(layout.histogram), "chart")]
+        [*line, ((" " * (layout.gap - 1) + cells.histogram).ljust(layout.histogram), "chart")]
         if layout.histogram and cells.figures
         else line
     )

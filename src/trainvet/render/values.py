@@ -10,6 +10,8 @@ from trainvet.core.words import figure
 def value_text(value: object, digits: int = 6) -> str:
     if isinstance(value, float):
         text = figure(value, digits)
+        if value.is_integer() and abs(value) < 2**53 and float(text) != value:
+            return repr(value)  # such as a step count
         return text + ".0" if text.lstrip("-").isdecimal() and value.is_integer() else text
     if isinstance(value, complex):
         sign = "-" if value.imag < 0 else "+"

@@ -25,6 +25,7 @@ _USUAL_WEIGHTS = (
 _TRAINER_PART = re.compile(
     r"(optimizer|scheduler|scaler|training_args|rng_state(?:_[0-9]+)?)\.(?:pt|pth|bin)"
 )
+_TENSOR_SUFFIXES = (".safetensors", ".bin", ".pt", ".pth", ".ckpt")
 TRAINER_FOLDER = re.compile(r"checkpoint-[0-9]+")
 
 
@@ -52,10 +53,21 @@ def weights_in(names: list[str]) -> list[str]:
 def open_folder(folder: str) -> Document:
     names = names_in(folder)
     candidates = weights_in(names)
-    if is_from_trainer(folder, names):
-        return _open_trainer(folder, names, candidates)
-    if len(candidates) == 1:
-        return open_file(os.path.join(folder, candidates[0]))
+    is_trainer = is_from_trainer(folder, names)
+    if is_trainer or len(candidates) == 1:
+        document = (
+            _open_trainer(folder, names, candidates)
+            if is_trainer
+            else open_file(os.path.join(folder, candidates[0]))
+        )
+        opened = {
+            os.path.basename(file.path) for file in document.files if isinstance(file, LocalFile)
+        }
+        if others := [
+            name for name in names if name.endswith(_TENSOR_SUFFIXES) and name not in opened
+        ]:
+            document.unread.append(f"the folder also holds {listing(others)}")
+        return document
     hint = (
         f"Name one of its files: {listing(candidates or names)}. For a run, try `trainvet compare`."
     )

@@ -8,22 +8,28 @@ import enum
 import os
 import sys
 import types
+from array import array
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Set
+from collections.abc import Iterable, Iterator, Mapping, Set, ValuesView
 from typing import Any
 
 from trainvet.core import limits
 from trainvet.core.tree import Document, Fields, Group, Items, Key, Node, Scalar, Symbol
+from trainvet.core.words import listing
 from trainvet.sources import live_arrays
 
 _PLAIN: tuple[Any, ...] = (bool, int, float, complex, str, bytes)
 _WRITTEN_AS_TEXT = (range, slice, datetime.date, datetime.time, datetime.timedelta)
 _NAMED = (type, types.FunctionType, types.BuiltinFunctionType, types.MethodType, types.ModuleType)
-_SEQUENCES = (list, tuple, deque, Set)
+_SEQUENCES = (list, tuple, deque, Set, ValuesView, array)
 
 
 def open_live(value: object) -> Document:
-    return Document(_Converter().tree(value), f"live {class_name(type(value))}")
+    converter = _Converter()
+    document = Document(converter.tree(value), f"live {class_name(type(value))}")
+    if converter.closed:
+        document.unread.append(f"what is inside {listing(sorted(converter.closed))}")
+    return document
 
 
 def class_name(kind: type) -> str:
@@ -37,6 +43,7 @@ class _Converter:
         self._done: dict[int, tuple[object, Node]] = {}
         self._unfilled: deque[tuple[Group, Iterable[Any], int]] = deque()
         self._depth = 0
+        self.closed: set[str] = set()  # classes that show nothing of their contents
 
     def tree(self, value: object) -> Node:
         root = self._node(value)
@@ -49,7 +56,7 @@ class _Converter:
                 raise limits.NODES.exceeded()
             if isinstance(group, Fields):
                 for key, item in contents:
-                    group.add(_key(key), self._node(item))
+                    group.add(_key(key, len(group)), self._node(item))
             else:
                 group.nodes = [self._node(item) for item in contents]
         return root
@@ -81,7 +88,12 @@ class _Converter:
             return self._later(Fields(name, "object"), zip(value._fields, value, strict=False))
         if isinstance(value, _SEQUENCES):
             return self._later(Items(name), value)
-        return self._later(Fields(name, "object"), _attributes(value))
+        attributes = list(_attributes(value))
+        # Looking into an iterator would use it up. An object written in C has no attributes.
+        is_native = not (attributes or type(value) is object or "__module__" in vars(type(value)))
+        if is_native or isinstance(value, Iterator):
+            self.closed.add(name)
+        return self._later(Fields(name, "object"), attributes)
 
 
 def _scalar(value: Any) -> Scalar:
@@ -108,23 +120,35 @@ def _scalar(value: Any) -> Scalar:
     return None
 
 
-def _key(key: object) -> Key:
+def _key(key: object, position: int) -> Key:
     if isinstance(key, tuple):
-        return tuple(_key_part(part) for part in key)
-    return _key_part(key)
-
-
-def _key_part(key: object) -> Scalar:
+        parts = (_key(part, position) for part in key)
+        return tuple(Symbol(repr(part)) if isinstance(part, tuple) else part for part in parts)
     scalar = _scalar(key)
-    return Symbol(f"<{class_name(type(key))}>") if scalar is None and key is not None else scalar
+    return (
+        Symbol(f"<{type(key).__name__} {position}>")
+        if scalar is None and key is not None
+        else scalar
+    )
+
+
+def _module_tensors(torch: Any, model: Any) -> dict[str, object]:
+    found = dict(model.named_parameters(remove_duplicate=False))
+    found |= model.named_buffers(remove_duplicate=False)
+    for path, module in model.named_modules():
+        prefix = f"{path}." if path else ""
+        found |= {prefix + k: v for k, v in vars(module).items() if isinstance(v, torch.Tensor)}
+        # Quantized layers pack their weights, and show them only in a state dict.
+        if type(module).__module__.startswith("torch.ao.nn"):
+            found |= {k: v for k, v in module.state_dict(prefix=prefix).items() if k not in found}
+    return found
 
 
 def _attributes(value: Any) -> Iterator[tuple[str, object]]:
     """Stored attributes only: a property could compute anything."""
     torch = sys.modules.get("torch")
     if torch and isinstance(value, torch.nn.Module):
-        yield from value.named_parameters(remove_duplicate=False)
-        yield from value.named_buffers(remove_duplicate=False)
+        yield from _module_tensors(torch, value).items()
         return
     if dataclasses.is_dataclass(value):
         names = [field.name for field in dataclasses.fields(value)]

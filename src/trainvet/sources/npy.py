@@ -23,6 +23,10 @@ _PYTHON2_LONG = re.compile(r"(?<=[0-9])L(?=\s*[,)])")
 def read(file: ByteSource) -> Document:
     document = Document(None, "npy", no_checksums="npy has none")
     document.root = _array(Storage(file), document, Session())
+    element, shape, _, start = _header(file)
+    rest = 0 if element.holds_objects else file.size - start - math.prod(shape) * element.size
+    if rest > 0:
+        document.unread.append(f"{rest:,} bytes follow the first array")
     return document
 
 
@@ -54,7 +58,11 @@ def _array(member: Storage, document: Document, session: Session) -> Node:
         from trainvet.sources.pickles.convert import Converter
 
         converter = Converter(session)
-        node = converter.tree(session.load(source, start).value)
+        value, end, _ = session.load(source, start)
+        node = converter.tree(value)
+        document.unread += [f"{source.size - end:,} bytes follow the first array"] * (
+            end < source.size
+        )
         document.pickle = document.pickle or PickleFacts(is_torch_file=False)
         document.pickle.dangerous += converter.facts(is_torch_file=False).dangerous
         session.names.clear()

@@ -36,6 +36,7 @@ def add_part(
         whole.damage.append((code, f"{name} ({error.message}){holding}"))
         return None
     whole.size = (whole.size or 0) + (part.size or 0)
+    whole.unread += [f"in {name}, {what}" for what in part.unread]
     whole.files += part.files
     whole.metadata |= part.metadata
     whole.records += [(f"{record} of {name}", storage) for record, storage in part.records]

@@ -20,18 +20,19 @@ def read(file: ByteSource) -> Document:
     from trainvet.sources.pickles.convert import Converter
 
     session = Session()
-    value, find = parse(file, session)
+    value, find, end = parse(file, session)
     converter = Converter(session, find)
     return Document(
         converter.tree(value),
         "torch legacy",
         pickle=converter.facts(is_torch_file=True),
         no_checksums="the legacy torch format has none",
+        unread=[f"{file.size - end:,} bytes follow the first saved object"] * (end < file.size),
     )
 
 
-def parse(file: ByteSource, session: Session) -> tuple[object, Finder]:
-    """The object as inert records, and the way to its storages."""
+def parse(file: ByteSource, session: Session) -> tuple[object, Finder, int]:
+    """The object as inert records, the way to its storages, and where it ends."""
     position = 0
     for _ in range(3):
         position = session.load(file, position).end
@@ -51,7 +52,7 @@ def parse(file: ByteSource, session: Session) -> tuple[object, Finder]:
     def find(wanted: StorageId) -> Storage | Absent:
         return storages.get(wanted.key, Absent("its storage is not in the file", "truncated"))
 
-    return main.value, find
+    return main.value, find, position
 
 
 def _storage_at(file: ByteSource, position: int, wanted: StorageId) -> Storage | Absent:

@@ -8,6 +8,7 @@ from trainvet.core.errors import TrainvetError, damaged
 from trainvet.core.storage import ByteSource, Memory, Storage
 from trainvet.core.tensor import Absent
 from trainvet.core.tree import Document
+from trainvet.core.words import listing
 from trainvet.sources.pickles.convert import Converter
 from trainvet.sources.pickles.machine import Session
 from trainvet.sources.pickles.storages import StorageId
@@ -28,8 +29,11 @@ def read(members: dict[str, Storage]) -> Document:
         document.no_checksums = "it was saved with torch's checksums switched off"
     big_endian = _is_big_endian(members.get("byteorder"))
 
+    unused = {name for name in members if name.startswith("data/")}
+
     def find(wanted: StorageId) -> Storage | Absent:
         storage = members.get(f"data/{wanted.key}")
+        unused.discard(f"data/{wanted.key}")
         if storage is None:
             return Absent(f"its storage, data/{wanted.key}, is not in the file", "truncated")
         if storage.source.size < wanted.size:
@@ -49,6 +53,9 @@ def read(members: dict[str, Storage]) -> Document:
         if is_intact or error.code == "changed":
             raise
         raise damaged(f"data.pkl fails its checksum, and {error.message}") from None
+    if unused:
+        document.records += [(name, members[name]) for name in sorted(unused)]
+        document.unread.append(f"no tensor was found for {listing(sorted(unused))}")
     document.pickle = converter.facts(is_torch_file=True)
     return document
 

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from trainvet.core import boxes
+from trainvet.core import boxes, limits
 from trainvet.core.errors import TrainvetError
 from trainvet.core.sparse import Sparse
 from trainvet.core.strided import Strided
@@ -62,7 +62,8 @@ def differences(
             pairs.append(_Pair(a, b, (a.data, b.data), box, tolerance, result))
     stored = [pair for pair in pairs if pair.a.storages and pair.b.storages]
     storages = {storage for pair in stored for data in pair.data for storage in data.storages}
-    executor.check_work(sum(pair.cost(pair.box) for pair in stored), storages)
+    if sum(pair.cost(pair.box) for pair in stored) > executor.allowed_work(storages):
+        raise limits.WORK.exceeded()
     pieces = (piece for pair in pairs for piece in _pieces(pair))
     for piece, outcome in executor.run(_do, pieces, sum(p.cost(p.box) for p in pairs), progress):
         piece.pair.result.add(outcome, piece.pair.a.size // boxes.size_of(piece.pair.box))

@@ -54,11 +54,10 @@ def is_for_any_thread(source: Data | Storage) -> bool:
     return source.is_thread_safe and all(map(is_for_any_thread, source.storages))
 
 
-def check_work(work: int, storages: Iterable[Storage]) -> None:
-    """Overlapping views let a few stored bytes stand for any amount of work."""
+def allowed_work(storages: Iterable[Storage]) -> int:
+    """In bytes. Overlapping views let a few stored bytes stand for any amount of work."""
     stored = sum(storage.source.size for storage in storages)
-    if work > limits.WORK.value * (stored + _WORK_ALWAYS_ALLOWED // limits.WORK.default):
-        raise limits.WORK.exceeded()
+    return limits.WORK.value * (stored + _WORK_ALWAYS_ALLOWED // limits.WORK.default)
 
 
 def _jobs(pieces: Iterable[Piece]) -> Iterator[list[Piece]]:

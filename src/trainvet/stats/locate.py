@@ -46,7 +46,7 @@ def first_index(
 def tiny_values(tensor: Tensor, summary: Summary | None) -> tuple[Scalar, ...] | None:
     """All the values of a tiny tensor, in row-major order."""
     dtype = tensor.element
-    if tensor.size > TINY or dtype.size > _MOST_BYTES_PER_SHOWN_ELEMENT:
+    if tensor.size > TINY or dtype.size > _MOST_BYTES_PER_SHOWN_ELEMENT or dtype.carrier[0] == "V":
         return None
     if summary is not None and _sample_is_the_tensor(tensor, summary):
         kind = bool if dtype.kind == "bool" else int if dtype.kind == "int" else float

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 
-from trainvet.core import boxes
+from trainvet.core import boxes, limits
 from trainvet.core.errors import TrainvetError
 from trainvet.core.storage import Storage
 from trainvet.core.strided import Strided
@@ -20,6 +20,7 @@ from trainvet.stats.summary import Summary
 
 BINS = 8
 _SKIPPED_BYTES_PER_BYTE_OF_WORK = 64
+_TOO_MUCH_WORK = Absent(f"views that repeat their storage too often; raise {limits.WORK.variable}")
 
 
 @dataclass(slots=True)
@@ -64,7 +65,7 @@ def measure(
         storages.update(dict.fromkeys(tensor.data.storages))
         if plan := _plan(tensor, tensor.data, fresh):
             plans[plan] = fresh
-    executor.check_work(_work_of(plans), storages)
+    _leave_out_excess(plans, executor.allowed_work(storages))
 
     checksums = Checksums(storages if verifies else (), plans)
     total = sum(plan.cost for plan in plans) + sum(gap.size for gap in checksums.gaps)
@@ -87,7 +88,7 @@ def measure(
 def _plan(tensor: Tensor, data: Data, measurement: Measurement) -> Plan | None:
     """A plan to read the tensor, or None after settling one that has no numbers to read."""
     if not tensor.element.is_numeric:
-        measurement.absent = Absent(f"{tensor.dtype} has no numeric meaning")
+        measurement.absent = Absent(f"trainvet takes no statistics of {tensor.dtype}")
         try:
             measurement.values = locate.tiny_values(tensor, None)
         except TrainvetError as error:
@@ -99,14 +100,21 @@ def _plan(tensor: Tensor, data: Data, measurement: Measurement) -> Plan | None:
     return None
 
 
-def _work_of(plans: Iterable[Plan]) -> int:
-    work = 0
-    for plan in plans:
-        if plan.data.storages:
-            work += plan.cost
-        if plan.run is None and isinstance(plan.data, Strided):
-            work += plan.data.extent_of(plan.box) // _SKIPPED_BYTES_PER_BYTE_OF_WORK
+def _work_of(plan: Plan) -> int:
+    work = plan.cost if plan.data.storages else 0
+    if plan.run is None and isinstance(plan.data, Strided):
+        work += plan.data.extent_of(plan.box) // _SKIPPED_BYTES_PER_BYTE_OF_WORK
     return work
+
+
+def _leave_out_excess(plans: dict[Plan, Measurement], allowed: int) -> None:
+    """The cheapest tensors are read, as many as the limit allows."""
+    if sum(map(_work_of, plans)) <= allowed:
+        return
+    for plan in sorted(plans, key=_work_of):
+        allowed -= _work_of(plan)
+        if allowed < 0:
+            plans.pop(plan).absent = _TOO_MUCH_WORK
 
 
 class _Tally:

@@ -34,6 +34,7 @@ from trainvet.sources.pickles.storages import Finder
 _SCALARS = frozenset((type(None), bool, int, float, str, bytes))
 _MOST_RULE_DEPTH = 32  # a tensor inside a parameter inside a subclass is three
 _MOST_KEY_PARTS = 16
+_MOST_KEY_DEPTH = 3
 _MAPPINGS = (
     "builtins.dict",
     "collections.OrderedDict",
@@ -170,24 +171,28 @@ class Converter:
         self.later(fields, fill)
         return fields
 
-    def _key(self, record: object) -> Key:
+    def _key(self, record: object, depth: int = 0) -> Key:
         if type(record) is str:
             return record
-        if isinstance(record, tuple) and len(record) <= _MOST_KEY_PARTS:
-            return tuple(self._key_part(part) for part in record)
-        return self._key_part(record)
+        if isinstance(record, tuple) and len(record) <= _MOST_KEY_PARTS and depth < _MOST_KEY_DEPTH:
+            self.session.spend_opcodes(len(record))
+            parts = (self._key(part, depth + 1) for part in record)
+            return tuple(Symbol(repr(part)) if isinstance(part, tuple) else part for part in parts)
+        return self._key_part(record, len(self._container or ()))
 
-    def _key_part(self, record: object) -> Scalar:
+    def _key_part(self, record: object, position: int) -> Scalar:
         node = self.node(record)
         if isinstance(node, Blob):
             return node.read(most=8192)
         if isinstance(node, Tensor):
-            return Symbol(f"<{node.dtype} tensor>")
+            return Symbol(f"<Tensor {position}>")
         if isinstance(node, Group):
             # An enum member is a call with one plain argument.
             args = record.args if isinstance(record, Call) else ()
             plain = len(args) == 1 and isinstance(args[0], str | int)
-            return Symbol(f"{node.type_name}({args[0]!r})" if plain else f"<{node.type_name}>")
+            return Symbol(
+                f"{node.type_name}({args[0]!r})" if plain else f"<{node.type_name} {position}>"
+            )
         return node
 
     def instance(self, call: Call, *, problem: str | None = None) -> Group:

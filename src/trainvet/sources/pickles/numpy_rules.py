@@ -43,6 +43,8 @@ def _element(converter: Converter, record: object, depth: int = 0) -> ArrayType:
     code, state = record.args[0], record.state
     if isinstance(code, Global) and (dtype := DTYPES.get(code.name.removeprefix("ml_dtypes."))):
         return ArrayType(dtype.size, dtype)
+    if isinstance(code, Global) and code.name == "numpy.record":
+        code = "V"
     if not (isinstance(code, str) and isinstance(state, tuple) and depth <= MOST_RECORD_DEPTH):
         raise malformed("a NumPy dtype")
     match state:
@@ -54,6 +56,8 @@ def _element(converter: Converter, record: object, depth: int = 0) -> ArrayType:
         case (_, str(order), *_):
             element = array_type(order + code + _time_unit(converter, state))
             plain = element.dtype.name.title().replace("Uint", "UInt") if element.dtype else ""
+            if element.dtype and code[0] in "fc" and not element.dtype.is_numeric:
+                plain = "LongDouble" if code[0] == "f" else "CLongDouble"
             converter.implied[f"numpy.dtypes.{_DTYPE_CLASSES.get(code[0], plain)}DType"] = None
             return element
     raise malformed("a NumPy dtype")
@@ -87,13 +91,16 @@ def _time_unit(converter: Converter, state: tuple[object, ...]) -> str:
 def _array(
     converter: Converter, dtype: object, shape: object, is_fortran: bool, data: object
 ) -> Node:
-    element, checked = _element(converter, dtype), as_shape(shape)
+    checked = as_shape(shape)
     if checked is None:
         raise malformed("a NumPy array's shape")
     if isinstance(data, list):  # Python objects, or NumPy 2's variable-length strings
+        if isinstance(dtype, Call) and dtype.name == "numpy.dtype":
+            _element(converter, dtype)  # for the class that it implies
         items = converter.sequence("numpy.ndarray", data)
         # np.save wraps a dict, or any other single object, in an array with no axes.
         return converter.node(data[0]) if checked == () and len(data) == 1 else items
+    element = _element(converter, dtype)
     if element.holds_objects:
         raise malformed("an array of objects")
     size = math.prod(checked) * element.size

@@ -72,14 +72,24 @@ def _path(converter: Converter, call: Call) -> Node:
 
 
 def _moment(converter: Converter, call: Call) -> Node:
-    packed = converter.node(call.args[0]) if len(call.args) == 1 else None
-    if not isinstance(packed, bytes) or len(packed) not in (4, 10):
+    """A date is 4 bytes and a time 6. One with a time zone stays an object, to show the zone."""
+    packed = converter.node(call.args[0]) if call.args else None
+    if not isinstance(packed, bytes) or len(packed) not in (4, 6, 10):
         return converter.instance(call)
-    year, month, day = struct.unpack_from(">HBB", packed)
-    time = " {:02}:{:02}:{:02}".format(*packed[4:7]) if len(packed) == 10 else ""
-    if microseconds := int.from_bytes(packed[7:]):
-        time += f".{microseconds:06}"
-    return Symbol(f"{year:04}-{month & 127:02}-{day:02}{time}")
+    parts = []
+    if len(packed) != 6:
+        year, month, day = struct.unpack_from(">HBB", packed)
+        parts.append(f"{year:04}-{month & 127:02}-{day:02}")
+    if len(packed) != 4:
+        hour, minute, second = packed[-6:-3]
+        fraction = f".{int.from_bytes(packed[-3:]):06}" if any(packed[-3:]) else ""
+        parts.append(f"{hour & 127:02}:{minute:02}:{second:02}{fraction}")
+    text = " ".join(parts)
+    return (
+        converter.instance(Call(call.function, (text, *call.args[1:])))
+        if call.args[1:]
+        else Symbol(text)
+    )
 
 
 RULES: dict[str, Rule] = {
@@ -93,6 +103,7 @@ RULES: dict[str, Rule] = {
     "datetime.timedelta": _written_as_call,
     "datetime.datetime": _moment,
     "datetime.date": _moment,
+    "datetime.time": _moment,
     **{
         f"{module}.{purity}{system}Path": _path
         for module in ("pathlib", "pathlib._local")

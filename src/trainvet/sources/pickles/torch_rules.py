@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -22,6 +23,7 @@ from trainvet.sources.shapes import as_counts, as_shape
 if TYPE_CHECKING:
     from trainvet.sources.pickles.convert import Converter, Rule
 
+_ARRAY_MAKERS = ("._reconstruct", "._frombuffer", "._load_from_bytes")
 _UNKNOWN = DType("unknown", "opaque", 1, "u1")
 
 
@@ -44,7 +46,9 @@ def _stored(converter: Converter, record: object) -> _Stored:
     if isinstance(record, Call) and record.name == "torch.storage._load_from_bytes" and record.args:
         # A plain pickle holds each storage as a whole legacy file.
         try:
-            record, find = torch_legacy.parse(converter.bytes_of(record.args[0]), converter.session)
+            record, find, _ = torch_legacy.parse(
+                converter.bytes_of(record.args[0]), converter.session
+            )
         except TrainvetError as error:
             raise (damaged(error.message) if error.code == "truncated" else error) from None
     wanted = storage_id(record.id) if isinstance(record, Persistent) else None
@@ -150,7 +154,13 @@ def _parameter(converter: Converter, call: Call) -> Node:
     if not args:
         raise malformed("a parameter")
     node = converter.node(args[0])
-    return replace(node, is_parameter=True) if isinstance(node, Tensor) else node
+    if not isinstance(node, Tensor):
+        return node
+    parameter = replace(node, is_parameter=True)
+    state = args[3] if call.name.endswith("with_state") and len(args) > 3 else None
+    if not _holds_arrays(converter, state):
+        return parameter
+    return _with_attributes(converter, Global("torch.nn", "torch.nn.Parameter"), parameter, state)
 
 
 def _built_tensor(converter: Converter, call: Call) -> Node:
@@ -252,26 +262,50 @@ def _device_tensor(converter: Converter, call: Call) -> Node:
 
 
 def _from_type(converter: Converter, call: Call) -> Node:
-    """A subclass, or a tensor with attributes. Attributes that hold data must not be lost."""
+    """A subclass, or a tensor with attributes. It stays a plain tensor unless they hold arrays."""
     match call.args:
-        case (Global() as function, Global(name=name), tuple(args), state):
+        case (Global() as function, Global() as kind, tuple(args), state):
             pass
         case _:
             raise malformed("a tensor subclass")
-    holder = Call(call.args[1], ())
-    holder.state = state
     if function.name.endswith("_rebuild_wrapper_subclass"):  # its data is in its attributes
-        return converter.instance(holder)
-    inner = Call(function, args)
-    if name.startswith("torch.") or not _may_hold_tensors(state):
-        return converter.node(inner)
-    holder.assigned = ["data", inner]
-    return converter.instance(holder)
+        return _with_attributes(converter, kind, None, state)
+    inner = converter.node(Call(function, args))
+    return (
+        _with_attributes(converter, kind, inner, state)
+        if _holds_arrays(converter, state)
+        else inner
+    )
 
 
-def _may_hold_tensors(state: object) -> bool:
-    values = state.items[1::2] if isinstance(state, Dict) else [state]
-    return any(isinstance(value, Call) and "_rebuild" in value.name for value in values)
+def _with_attributes(converter: Converter, kind: Global, data: Node, state: object) -> Node:
+    holder = Call(kind, ())
+    holder.state = state
+    fields = converter.instance(holder)
+    if data is not None and isinstance(fields, Fields):
+        fields.add("data", data)
+    return fields
+
+
+def _holds_arrays(converter: Converter, state: object) -> bool:
+    stack, seen = [state], set()
+    while stack:
+        record = stack.pop()
+        if isinstance(record, Persistent) or (
+            isinstance(record, Call) and record.name.endswith(_ARRAY_MAKERS)
+        ):
+            return True
+        if id(record) in seen:
+            continue
+        seen.add(id(record))
+        parts: Sequence[object] = ()
+        if isinstance(record, Call):
+            parts = (record.args, record.state, record.assigned, record.appended)
+        elif isinstance(record, list | tuple | Dict):
+            parts = record.items if isinstance(record, Dict) else record
+        converter.session.spend_opcodes(len(parts))
+        stack += parts
+    return False
 
 
 def _device(converter: Converter, call: Call) -> Node:
