@@ -160,11 +160,11 @@ def _is_data(node: Fields) -> bool:
 
 
 def parameter_count(weights: Weights) -> int:
-    return sum(tensor.size for tensor in weights.parameters().values())
+    return sum(tensor.size for tensor in weights.parameters.values())
 
 
 def describe_weights(weights: Weights) -> str:
-    dtypes = ", ".join(dict.fromkeys(tensor.dtype for tensor in weights.parameters().values()))
+    dtypes = ", ".join(dict.fromkeys(tensor.dtype for tensor in weights.parameters.values()))
     line = (
         f"{count(parameter_count(weights), 'parameter')} in {count(len(weights.tensors), 'tensor')}"
     )

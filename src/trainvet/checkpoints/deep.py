@@ -35,7 +35,7 @@ class Deep:
         shown = examine(checkpoint.document, None, True, Ignore(()), progress)
         self.skipped |= dict.fromkeys(shown.skipped)
         models = checkpoint.anatomy.models
-        paths = {repr(model.paths[name]) for model in models for name in model.parameters()}
+        paths = {repr(model.paths[name]) for model in models for name in model.parameters}
         tensors = {repr(tensor.path) for tensor in shown.tensors}
         findings = [
             f
@@ -72,7 +72,7 @@ class Deep:
         parameters = {
             f"{n}:{name}": t
             for n, model in enumerate(models)
-            for name, t in model.parameters().items()
+            for name, t in model.parameters.items()
         }
         build = repr(sorted((name, tensor.shape) for name, tensor in parameters.items()))
         if before := self._previous.pop(build, None):

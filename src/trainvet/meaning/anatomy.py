@@ -31,7 +31,7 @@ _BUFFER_NAME = re.compile(
 )
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(eq=False)
 class Weights:
     """A state dict, or a whole module under the names that its state dict would have."""
 
@@ -41,6 +41,7 @@ class Weights:
     paths: dict[str, Path]
     buffers: set[str]
 
+    @cached_property
     def parameters(self) -> dict[str, Tensor]:
         """In order, without buffers, and with tied ones once: what an optimizer is given."""
         distinct = {t.identity: name for name, t in reversed(self.tensors.items())}
@@ -217,7 +218,7 @@ def _owners(optimizer: Optimizer, models: list[Weights]) -> dict[str, str]:
     # One group with every parameter of a model, each of the right shape, is model.parameters().
     orders = {
         tuple(parameters)
-        for parameters in (model.parameters() for model in models)
+        for parameters in (model.parameters for model in models)
         if len(optimizer.groups) == 1
         and len(parameters) == len(keys)
         and all(
@@ -234,7 +235,7 @@ def _owners_by_shape(shapes: dict[str, tuple[int, ...]], models: list[Weights]) 
     """Where one state and one parameter alone have a shape."""
     holders: dict[str, list[str]] = {}
     for model in models:
-        for name, tensor in model.parameters().items():
+        for name, tensor in model.parameters.items():
             holders.setdefault(str(tensor.shape), []).append(name)
     states: dict[str, list[str]] = {}
     for key, shape in shapes.items():

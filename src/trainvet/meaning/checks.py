@@ -29,7 +29,7 @@ def best_is_last(root: Node, anatomy: Anatomy) -> Iterator[Finding]:
     }
     for best in kept:
         # A frozen backbone may well be shared; with every parameter shared, nothing was copied.
-        twins = [current.get(tensor.identity) for tensor in best.parameters().values()]
+        twins = [current.get(tensor.identity) for tensor in best.parameters.values()]
         if twins and twins[0] is not None and None not in twins:
             yield Finding(
                 "best-is-last",

@@ -125,6 +125,6 @@ def in_processes(do: Callable[[Item], Outcome], items: Sequence[Item], most: int
     except (OSError, NotImplementedError):  # no shared semaphores, as in some sandboxes
         return [do(item) for item in items]
     try:
-        return list(pool.map(do, items))
+        return list(pool.map(do, items, chunksize=2))
     finally:
         pool.shutdown(cancel_futures=True)

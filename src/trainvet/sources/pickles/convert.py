@@ -61,6 +61,7 @@ class Converter:
         self.find = find
         # By the record's id. The record is kept too, so that its id is not used again.
         self._done: dict[int, tuple[object, Node]] = {}
+        self.geometries: dict[tuple[int, int, int], tuple[torch_rules.Geometry, object]] = {}
         self._unfilled: deque[tuple[Group, Callable[[], None], int]] = deque()
         self._depth = 0
         self._rule_depth = 0

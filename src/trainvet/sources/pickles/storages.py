@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from trainvet.core.dtypes import DTYPES, DType
+from trainvet.core.limits import MAX_ELEMENTS
 from trainvet.core.storage import Storage
 from trainvet.core.tensor import Absent
 from trainvet.sources.pickles.records import Global
@@ -62,7 +63,7 @@ def storage_id(identifier: object) -> StorageId | None:
     dtype = _STORAGE_DTYPES.get(kind.name) if isinstance(kind, Global) else None
     if not (tag == "storage" and dtype and isinstance(key, str) and isinstance(device, str)):
         return None
-    if type(elements) is not int or elements < 0:
+    if type(elements) is not int or not 0 <= elements <= MAX_ELEMENTS:
         return None
     window = None
     if view and view[0] is not None:

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from trainvet.sources.pickles.convert import Converter, Rule
 
 _ARRAY_MAKERS = ("._reconstruct", "._frombuffer", "._load_from_bytes")
+Geometry = tuple[tuple[int, ...], tuple[int, ...]]
 _UNKNOWN = DType("unknown", "opaque", 1, "u1")
 
 
@@ -58,17 +59,23 @@ def _stored(converter: Converter, record: object) -> _Stored:
     return _Stored(find(wanted), wanted.dtype, wanted.device, first * wanted.dtype.size, elements)
 
 
+def _geometry(converter: Converter, size: object, stride: object, item: int) -> Geometry:
+    """The shape, and strides in bytes. Layers repeat these, and the reader shares equal ones."""
+    key = (id(size), id(stride), item)
+    if key not in converter.geometries:
+        shape, steps = as_shape(size), as_counts(stride)
+        if shape is None or steps is None:
+            raise malformed("a tensor's shape or stride")
+        converter.geometries[key] = (shape, tuple(step * item for step in steps)), (size, stride)
+    return converter.geometries[key][0]
+
+
 def _view(
-    stored: _Stored,
-    dtype: DType,
-    offset: object,
-    size: object,
-    stride: object,
-    flags: object = None,
+    stored: _Stored, dtype: DType, offset: object, geometry: Geometry, flags: object = None
 ) -> Tensor:
-    shape, steps = as_shape(size), as_counts(stride)
-    if shape is None or steps is None or type(offset) is not int or offset < 0:
-        raise malformed("a tensor's shape, stride or offset")
+    shape, strides = geometry
+    if type(offset) is not int or offset < 0:
+        raise malformed("a tensor's offset")
     data: Data | Absent
     if isinstance(stored.storage, Absent):
         data = stored.storage
@@ -78,7 +85,7 @@ def _view(
             dtype,
             shape,
             offset=stored.start + offset * dtype.size,
-            strides=tuple([step * dtype.size for step in steps]),
+            strides=strides,
             conj=flags is not None and _is_set(flags, "conj"),
             neg=flags is not None and _is_set(flags, "neg"),
         )
@@ -120,7 +127,7 @@ def _size(record: object) -> tuple[int, ...]:
 
 def _bare_storage(converter: Converter, record: object) -> Tensor:
     stored = _stored(converter, record)
-    return _view(stored, _plain_dtype(stored.dtype), 0, (stored.elements,), (1,))
+    return _view(stored, _plain_dtype(stored.dtype), 0, ((stored.elements,), (stored.dtype.size,)))
 
 
 def persistent(converter: Converter, record: Persistent) -> Node:
@@ -145,7 +152,8 @@ def _rebuild(converter: Converter, call: Call) -> Node:
     dtype, rest = stored.dtype, args[6:]
     if call.name.endswith("v3"):
         dtype, rest = _dtype(rest[0] if rest else None), rest[1:]
-    return _view(stored, _plain_dtype(dtype), args[1], args[2], args[3], rest[0] if rest else None)
+    geometry = _geometry(converter, args[2], args[3], dtype.size)
+    return _view(stored, _plain_dtype(dtype), args[1], geometry, rest[0] if rest else None)
 
 
 def _parameter(converter: Converter, call: Call) -> Node:
@@ -168,7 +176,8 @@ def _built_tensor(converter: Converter, call: Call) -> Node:
     match call.state:
         case (storage, offset, size, stride):
             stored = _stored(converter, storage)
-            return _view(stored, _plain_dtype(stored.dtype), offset, size, stride)
+            geometry = _geometry(converter, size, stride, stored.dtype.size)
+            return _view(stored, _plain_dtype(stored.dtype), offset, geometry)
     return _parameter(converter, call)
 
 
@@ -189,10 +198,12 @@ def _quantized(converter: Converter, call: Call) -> Node:
         raise malformed("a quantized tensor")
     integer, bits = INTEGERS[stored.dtype.name]
     if bits < 8:
-        integers = _view(stored, integer, offset, (-(-math.prod(shape) * bits // 8),), (1,)).data
+        integers = _view(stored, integer, offset, ((-(-math.prod(shape) * bits // 8),), (1,))).data
         integers = Packed(integers, shape, bits) if isinstance(integers, Data) else integers
     else:
-        integers = _view(stored, integer, offset, size, stride).data
+        integers = _view(
+            stored, integer, offset, _geometry(converter, size, stride, integer.size)
+        ).data
     channels = 1 if axis is None else shape[axis]
     scales, zero_points = (_numbers(converter, part, channels) for part in (scale, zero_point))
     data = (
