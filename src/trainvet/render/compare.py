@@ -36,8 +36,8 @@ def draw(result: CompareResult, terminal: Terminal) -> Iterator[Line]:
     yield from terminal.wrap(f"{count(len(rows), 'checkpoint')}, {order}")
     yield []
     names = metric_names(rows)
-    if result.best:
-        names.sort(key=lambda name: result.best is None or name != result.best.metric)
+    chosen = result.best and result.best.metric
+    names.sort(key=lambda name: (name != chosen, name.startswith("best_")))
     yield from _table(result, names, short, terminal)
     yield from _trends(rows, names, terminal)
     yield []
