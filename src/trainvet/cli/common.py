@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import wraps
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TextIO
 
 import click
 
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from trainvet.stats.executor import Progress
 
 _FAILING = {"error": ("error",), "warning": ("error", "warning"), "never": ()}
+_UNITS = {"audit": "samples", "trace": "batches", "view": "batches"}  # of progress, if not bytes
 _OPTIONS = (
     click.option("--all", "shows_all", is_flag=True, help="Fold nothing and leave nothing out."),
     click.option("--json", "as_json", is_flag=True, help="Print one JSON document."),
@@ -54,6 +55,24 @@ mode_option = click.option(
 )
 
 
+_reserved: TextIO | None = None
+
+
+def reserve_stdout() -> None:
+    """Keeps stdout for results. All else that is written to it from now on goes to stderr.
+
+    It is done to the descriptor, and for good, to cover C code, workers and exit handlers.
+    """
+    global _reserved
+    _reserved = open(os.dup(1), "w", encoding=sys.stdout.encoding, errors=sys.stdout.errors)  # noqa: SIM115
+    os.dup2(2, 1)
+    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+
+
+def _results() -> TextIO:
+    return _reserved or sys.stdout
+
+
 @dataclass(frozen=True, slots=True)
 class Shared:
     """What a command passes on to its function."""
@@ -78,7 +97,9 @@ def reporting(compute: Callable[..., Result]) -> Callable[..., int]:
         from trainvet.cli.progress import delayed_progress
 
         try:
-            with delayed_progress() as progress:
+            with delayed_progress(
+                _UNITS.get(click.get_current_context().info_name or "")
+            ) as progress:
                 result = compute(Shared(ignore, progress), **options)
             _print_json(result.to_dict()) if as_json else _print_text(result, shows_all)
         except Exception as error:
@@ -107,8 +128,11 @@ def _report_failure(error: TrainvetError, as_json: bool) -> None:
 
     terminal = Terminal.of(sys.stderr)
     where = f"{error.file}: " if error.file else ""
-    lines = [[("trainvet: ", "error"), (where + error.message, "")], [(f"  {error.hint}", "")]]
-    sys.stderr.write("".join(terminal.paint(line) + "\n" for line in lines[: 1 + bool(error.hint)]))
+    # Only the frames of the user's own code are lines; elsewhere a newline is part of a name.
+    hints = error.hint.split("\n") if error.code == "user-code" else [error.hint]
+    lines = [[("trainvet: ", "error"), (where + error.message, "")]]
+    lines += [[(f"  {hint}", "")] for hint in hints if hint]
+    sys.stderr.write("".join(terminal.paint(line) + "\n" for line in lines))
     if as_json:
         print_json_failure(click.get_current_context().info_name or "", error)
 
@@ -142,18 +166,18 @@ def _print_text(result: Result, shows_all: bool) -> None:
     from trainvet.render import lines_of
     from trainvet.render.terminal import Terminal
 
-    _write(lines_of(result, Terminal.of(sys.stdout, shows_all=shows_all)))
+    _write(lines_of(result, Terminal.of(_results(), shows_all=shows_all)))
 
 
 def _write(lines: Iterable[str]) -> None:
     try:
         remaining = iter(lines)
         while batch := list(islice(remaining, 256)):  # stdout may be unbuffered
-            sys.stdout.write("\n".join(batch) + "\n")
-        sys.stdout.flush()
+            _results().write("\n".join(batch) + "\n")
+        _results().flush()
     except OSError as error:
         # Or Python's own flush at exit would fail again, aloud.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        os.dup2(os.open(os.devnull, os.O_WRONLY), _results().fileno())
         if not isinstance(error, BrokenPipeError):
             raise TrainvetError(
                 "io", f"the output could not be written: {error.strerror}"

@@ -11,10 +11,22 @@ from typing import NoReturn
 import click
 
 import trainvet
-from trainvet.cli.common import print_json_failure
+from trainvet.cli.common import print_json_failure, reserve_stdout
 from trainvet.core.errors import TrainvetError
 
-_COMMANDS = ("show", "info", "compare", "diff")
+_COMMANDS = (
+    "show",
+    "extract",
+    "info",
+    "compare",
+    "diff",
+    "trace",
+    "audit",
+    "view",
+    "plan",
+    "dryload",
+)
+_RUN_USER_CODE = {"trace", "audit", "view", "plan", "dryload"}
 
 
 class _LazyGroup(click.Group):
@@ -56,10 +68,14 @@ def program() -> None:
 
 
 def run() -> NoReturn:
-    # Trees are many small objects that all stay alive, which is the collector's worst case.
-    gc.set_threshold(200_000, 50, 50)
-    # OpenBLAS starts a thread per core when NumPy is imported, and none would have work.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if _RUN_USER_CODE.intersection(sys.argv[1:2]):
+        if not {"-h", "--help"}.intersection(sys.argv):
+            reserve_stdout()
+    else:
+        # Trees are many small objects that all stay alive, which is the collector's worst case.
+        gc.set_threshold(200_000, 50, 50)
+        # OpenBLAS starts a thread per core when NumPy is imported, and none would have work.
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     try:
         status = program.main(prog_name="trainvet", standalone_mode=False)
     except click.ClickException as error:

@@ -12,10 +12,11 @@ if TYPE_CHECKING:
     from trainvet.stats.executor import Progress
 
 _DELAY = 1.0  # seconds; importing rich would cost a quick run more than its work
+_REFRESH = 0.1
 
 
 @contextmanager
-def delayed_progress() -> Iterator[Progress]:
+def delayed_progress(unit: str | None) -> Iterator[Progress]:
     due = time.monotonic() + _DELAY
     is_watched = sys.stderr.isatty()
     bar: Progress | None = None
@@ -24,7 +25,7 @@ def delayed_progress() -> Iterator[Progress]:
         def report(done: int, total: int) -> None:
             nonlocal bar
             if bar is None and is_watched and time.monotonic() >= due:
-                bar = cleanup.enter_context(_bar())
+                bar = cleanup.enter_context(_bar(unit))
             if bar:
                 bar(done, total)
 
@@ -32,17 +33,34 @@ def delayed_progress() -> Iterator[Progress]:
 
 
 @contextmanager
-def _bar() -> Iterator[Progress]:
+def _bar(unit: str | None) -> Iterator[Progress]:
     from rich import progress
     from rich.console import Console
 
-    columns = (
+    amounts = (
+        (progress.MofNCompleteColumn(), progress.TextColumn(unit))
+        if unit
+        else (progress.DownloadColumn(), progress.TransferSpeedColumn())
+    )
+    # No thread of its own, and the streams left alone: workers are forked while it is shown.
+    display = progress.Progress(
         progress.TextColumn("reading"),
         progress.BarColumn(),
-        progress.DownloadColumn(),
-        progress.TransferSpeedColumn(),
+        *amounts,
         progress.TimeRemainingColumn(),
+        console=Console(stderr=True),
+        transient=True,
+        auto_refresh=False,
+        redirect_stdout=False,
+        redirect_stderr=False,
     )
-    with progress.Progress(*columns, console=Console(stderr=True), transient=True) as display:
-        task = display.add_task("")
-        yield lambda done, total: display.update(task, completed=done, total=total)
+    with display:
+        task, due = display.add_task("", total=None), 0.0
+
+        def update(done: int, total: int) -> None:
+            nonlocal due
+            if time.monotonic() >= due:
+                due = time.monotonic() + _REFRESH
+                display.update(task, completed=done, total=total or None, refresh=True)
+
+        yield update

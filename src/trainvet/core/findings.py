@@ -27,6 +27,29 @@ CODES = (
     "best-is-last",
     "dead-moments",
     "settings-changed",
+    "sample-error",
+    "collate-error",
+    "worker-crash",
+    "timeout",
+    "label-range",
+    "value-range",
+    "worker-duplicates",
+    "worker-rng",
+    "epoch-repeats",
+    "leak",
+    "duplicates",
+    "dropped-samples",
+    "slow-start",
+    "not-optimized",
+    "stale-parameter",
+    "decay-on-norm",
+    "schedule-length",
+    "missing-keys",
+    "unexpected-keys",
+    "shape-mismatch",
+    "group-mismatch",
+    "state-order",
+    "lr-mismatch",
 )
 
 
@@ -41,6 +64,7 @@ class Finding:
     path: Path | None = None
     file: str | None = None
     index: tuple[int, ...] | None = None  # of the first element concerned
+    samples: tuple[Any, ...] | None = None  # dataset indices, or positions in a stream
 
     @property
     def text(self) -> str:
@@ -60,6 +84,8 @@ class Finding:
             entry["file"] = self.file
         if self.index is not None:
             entry["index"] = list(self.index)
+        if self.samples is not None:
+            entry["samples"] = [list(s) if isinstance(s, tuple) else s for s in self.samples]
         return entry
 
 

@@ -1,0 +1,87 @@
+"""Showing an exception in the user's code as theirs: their frames, and none of ours."""
+
+from __future__ import annotations
+
+import os
+import re
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from trainvet.core.errors import TrainvetError
+
+_OURS = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
+_PLUMBING = re.compile(
+    r"<frozen |[/\\](importlib[/\\]\w+|contextlib)\.py$"
+    r"|torch[/\\](_utils|utils[/\\]data[/\\](dataloader|_utils[/\\]\w+))\.py$"
+)
+# torch raises a worker's exception again in the main process, with its traceback as the message.
+_FROM_A_WORKER = re.compile(r"Caught \w+ in .*?\nOriginal (Traceback .*)", re.DOTALL)
+_FRAME = re.compile(r'^  File "(.*)", line (\d+), in (.*)\n(?:    (.*)\n)?(?:    .*\n)*', re.M)
+_MOST_FRAMES = 12
+_MOST_TEXT = 2000
+
+
+class Failure(NamedTuple):
+    """An exception as text, which can leave its process."""
+
+    text: str  # such as "KeyError: 'image'"
+    frames: tuple[str, ...]  # lines, as Python prints them
+
+    @classmethod
+    def of(cls, error: BaseException) -> Failure:
+        frames = [
+            (frame.filename, str(frame.lineno), frame.name, frame.line or "")
+            for frame in traceback.extract_tb(error.__traceback__)
+        ]
+        text = _described(error)
+        if isinstance(error, SyntaxError) and error.filename:
+            frames.append((error.filename, str(error.lineno), "<module>", error.text or ""))
+            text = f"{type(error).__name__}: {error.msg}"
+        elif (remote := _FROM_A_WORKER.search(text)) and (
+            found := list(_FRAME.finditer(remote[1].rpartition("Traceback (most")[2]))
+        ):
+            frames += [(frame[1], frame[2], frame[3], frame[4] or "") for frame in found]
+            text = found[-1].string[found[-1].end() :]
+        theirs = [f for f in frames if not (f[0].startswith(_OURS) or _PLUMBING.search(f[0]))]
+        if len(theirs) > _MOST_FRAMES:
+            theirs = theirs[: _MOST_FRAMES // 2] + theirs[-_MOST_FRAMES // 2 :]
+        lines = [
+            line
+            for file, number, name, code in theirs
+            for line in (f'File "{file}", line {number}, in {name}', f"  {code.strip()}")
+            if line.strip()
+        ]
+        return cls(" ".join(text[:_MOST_TEXT].split()).rstrip("."), tuple(lines))
+
+    def hint(self, advice: str) -> str:
+        """Prose, then the frames on lines of their own."""
+        return "\n".join([advice, *self.frames])
+
+
+def _described(error: BaseException) -> str:
+    # Not str(error), which is the user's code too, and can fail.
+    return traceback.format_exception_only(error)[0].strip()
+
+
+@contextmanager
+def their_code(what: str) -> Iterator[None]:
+    """`what` completes "... raised ValueError", such as "importing train.py"."""
+    try:
+        yield
+    except TrainvetError:
+        raise
+    except (Exception, SystemExit) as error:
+        failure = Failure.of(error)
+        raise TrainvetError(
+            "user-code", f"{what} raised {failure.text}", failure.hint(_advice(error, failure))
+        ) from error
+
+
+def _advice(error: BaseException, failure: Failure) -> str:
+    if isinstance(error, ModuleNotFoundError):
+        return "Install it beside trainvet or, if it is yours, name its folder with --python-path."
+    if isinstance(error, SystemExit):
+        return 'Put what runs the script under `if __name__ == "__main__":`.'
+    return "It came from your code, here:" if failure.frames else ""

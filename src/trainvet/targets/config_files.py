@@ -1,0 +1,105 @@
+"""YAML, JSON and TOML configs, as people save them."""
+
+from __future__ import annotations
+
+import codecs
+import json
+import os
+import re
+import tomllib
+from collections.abc import Callable
+from typing import Any
+
+from trainvet.core.errors import TrainvetError, about
+
+# UTF-32's little-endian mark begins with UTF-16's.
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+# YAML 1.1 wants a dot and a signed exponent, so PyYAML alone reads 1e-4 as text.
+_EXPONENT = re.compile(r"[-+]?(\d[\d_]*\.?[\d_]*|\.\d[\d_]*)[eE][-+]?\d+$")
+
+
+class Settings(dict[Any, Any]):
+    """A dict whose keys are attributes too, since a file does not say which its reader wants."""
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return self[name]
+        except KeyError:
+            raise AttributeError(f"the config has no field {name!r}") from None
+
+    __setattr__ = dict.__setitem__
+
+
+def _read_yaml(text: str) -> Any:
+    import yaml
+
+    class Loader(yaml.SafeLoader):
+        pass
+
+    Loader.add_implicit_resolver("tag:yaml.org,2002:float", _EXPONENT, list("-+.0123456789"))
+    Loader.add_constructor(  # what yaml.dump writes for a tuple
+        "tag:yaml.org,2002:python/tuple",
+        lambda loader, node: tuple(loader.construct_sequence(node, deep=True)),  # type: ignore[arg-type]
+    )
+    try:
+        return yaml.load(text, Loader)
+    except yaml.MarkedYAMLError as error:
+        line = f" (line {error.problem_mark.line + 1})" if error.problem_mark else ""
+        raise ValueError(f"{error.context or ''} {error.problem}{line}".strip()) from None
+    except yaml.YAMLError as error:
+        raise ValueError(str(error).partition("\n")[0]) from None
+
+
+_READERS: dict[str, tuple[str, Callable[[str], Any]]] = {
+    ".yaml": ("YAML", _read_yaml),
+    ".yml": ("YAML", _read_yaml),
+    ".json": ("JSON", json.loads),
+    ".toml": ("TOML", tomllib.loads),
+}
+
+
+def is_data_file(path: str) -> bool:
+    return os.path.splitext(path)[1].lower() in _READERS
+
+
+def read_file(path: str) -> Settings:
+    language, read = _READERS[os.path.splitext(path)[1].lower()]
+    with about(path):
+        try:
+            config = _with_attributes(read(_text(path)))
+        except (ValueError, RecursionError) as error:
+            problem = "it nests without end" if isinstance(error, RecursionError) else error
+            message = f"it is not valid {language}: {problem}"
+            raise TrainvetError("config", message, "Mend the file there.") from None
+        if not isinstance(config, Settings):
+            held = "nothing" if config is None else f"a {type(config).__name__}"
+            raise TrainvetError("config", f"it holds {held}", "A config maps names to values.")
+    return config
+
+
+def _text(path: str) -> str:
+    try:
+        with open(os.path.expanduser(path), "rb") as file:
+            data = file.read()
+        encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8-sig")
+        return re.sub(r"\r\n?", "\n", data.decode(encoding))
+    except OSError as error:
+        code = "not-found" if isinstance(error, FileNotFoundError) else "io"
+        raise TrainvetError(
+            code, f"it cannot be read: {error.strerror}", "Check the path."
+        ) from None
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise TrainvetError("config", f"line {line} is not UTF-8", "Save it as UTF-8.") from None
+
+
+def _with_attributes(value: Any) -> Any:
+    """Also undoes YAML's aliases, so that overriding one place leaves the others."""
+    if isinstance(value, dict):
+        return Settings({key: _with_attributes(item) for key, item in value.items()})
+    return [_with_attributes(item) for item in value] if isinstance(value, list) else value
