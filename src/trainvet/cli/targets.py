@@ -42,6 +42,10 @@ _FOR_ANY_TARGET = (
     ),
 )
 
+names_option = click.option(
+    "--names", default="", metavar="A,B", help="Name the slots of a batch that is a tuple."
+)
+
 
 def target_options(command: _Command) -> _Command:
     """The command takes them as `**options`, and passes them on as they are."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from trainvet.contents import soundness
 from trainvet.contents.non_finite import non_finite
@@ -19,7 +19,7 @@ from trainvet.core.errors import TrainvetError, about
 from trainvet.core.findings import Finding, Ignore, Skipped
 from trainvet.core.paths import Globs, path_text
 from trainvet.core.tensor import Tensor
-from trainvet.core.tree import Document, Path
+from trainvet.core.tree import Document, Items, Path
 from trainvet.core.walk import Visit, walk
 from trainvet.core.words import count, listing
 from trainvet.meaning import checks
@@ -74,6 +74,13 @@ def show(
     """
     rules, globs = Ignore(ignore), Globs.of(only)
     return examine(open_source(source), globs, stats, rules, progress)
+
+
+def show_live(value: object) -> ShowResult:
+    """As `show`, except that a string is itself, and not a path."""
+    document = open_source([value])
+    (document.root,) = cast(Items, document.root).nodes
+    return examine(document, None, True, Ignore(()), None)
 
 
 def examine(

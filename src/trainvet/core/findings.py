@@ -65,11 +65,16 @@ class Finding:
     file: str | None = None
     index: tuple[int, ...] | None = None  # of the first element concerned
     samples: tuple[Any, ...] | None = None  # dataset indices, or positions in a stream
+    batch: int | None = None  # for `trace`: which one, from 0, and after which stage
+    stage: str | None = None
 
     @property
     def text(self) -> str:
-        """The message, after the path if there is one."""
-        return f"{path_text(self.path)}: {self.message}" if self.path else self.message
+        """The message, after its place if it has one."""
+        places = [f"batch {self.batch}"] * (self.batch is not None)
+        places += [f"after {self.stage}"] * (self.stage is not None)
+        where = ", ".join(filter(None, [" ".join(places), path_text(self.path or ())]))
+        return f"{where}: {self.message}" if where else self.message
 
     def to_dict(self) -> dict[str, Any]:
         entry: dict[str, Any] = {
@@ -80,8 +85,9 @@ class Finding:
         }
         if self.path is not None:
             entry["path"] = path_json(self.path)
-        if self.file is not None:
-            entry["file"] = self.file
+        for name in ("file", "batch", "stage"):
+            if getattr(self, name) is not None:
+                entry[name] = getattr(self, name)
         if self.index is not None:
             entry["index"] = list(self.index)
         if self.samples is not None:

@@ -1,0 +1,1 @@
+"""`trace` and `audit`: what a live loader yields."""

@@ -1,0 +1,88 @@
+"""What the reports on a loader begin with: where it came from and how it is set."""
+
+from __future__ import annotations
+
+import enum
+import os
+from dataclasses import dataclass
+from typing import Any
+
+from trainvet.loaders.feed import Feed, is_map, length
+from trainvet.result import json_value
+from trainvet.targets import Recipe
+from trainvet.targets.config_fields import flat_fields
+from trainvet.targets.configs import name_of
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Description:
+    target: str
+    config_source: str | None
+    config: dict[str, Any] | None  # by dotted name
+    split: str | None
+    dataset: str | None  # the class
+    dataset_len: int | None
+    offered_count: tuple[str, int] | None
+    loader: dict[str, Any]
+    remarks: tuple[str, ...]
+
+    @classmethod
+    def of(cls, feed: Feed, recipe: Recipe) -> Description:
+        config = feed.built.config
+        return cls(
+            target=feed.built.name,
+            config_source=name_of(recipe.config),
+            config=None if config is None else {n: _plain(v) for n, v in flat_fields(config)},
+            split=feed.split,
+            dataset=None if feed.dataset is None else type(feed.dataset).__name__,
+            dataset_len=feed.dataset_len,
+            offered_count=feed.offered_count,
+            loader=_settings(feed),
+            remarks=feed.remarks,
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "target": self.target,
+            "config": json_value(self.config),
+            "config_source": self.config_source,
+            "split": self.split or "train",
+            "dataset": self.dataset,
+            "dataset_len": self.dataset_len,
+            "dataset_count": self.offered_count[1] if self.offered_count else self.dataset_len,
+            "loader": self.loader,
+            "remarks": list(self.remarks),
+        }
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, enum.Enum):
+        return value.name
+    if value is None or isinstance(value, int | float | str):
+        return value
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, dict):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, os.PathLike):
+        return os.fsdecode(value)
+    return getattr(value, "__qualname__", None) or str(value)[:200]
+
+
+def _settings(feed: Feed) -> dict[str, Any]:
+    loader = feed.loader
+    settings = {"type": type(feed.batches).__name__, "batches": length(feed.batches)}
+    if loader is None:
+        return settings
+    batcher = loader.batch_sampler
+    sampler = loader.sampler if batcher is None else batcher
+    sampler = sampler.sampler if type(sampler).__name__ == "BatchSampler" else sampler
+    size, collate = getattr(batcher, "batch_size", None), loader.collate_fn
+    return settings | {
+        "wrapped": feed.is_wrapped,
+        "batch_size": size if type(size) is int else None,
+        "workers": loader.num_workers,
+        "sampler": type(sampler).__name__ if is_map(loader) else None,
+        "collate": getattr(collate, "__name__", type(collate).__name__),
+        "drop_last": bool(getattr(batcher, "drop_last", False)),
+    }

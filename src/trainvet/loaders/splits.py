@@ -1,0 +1,131 @@
+"""Finding the splits in what a target gives, and choosing one."""
+
+from __future__ import annotations
+
+import dataclasses
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from typing import Any
+
+from trainvet.core.errors import TrainvetError
+from trainvet.core.words import listing
+from trainvet.targets import their_code
+
+Splits = dict[str, Callable[[], Any]]  # lazy, since setting one up can take minutes
+
+_SPELLINGS = {
+    "train": ("train", "training", "trn", "fit"),
+    "val": ("val", "valid", "validation", "validate", "dev", "eval", "evaluation"),
+    "test": ("test", "testing", "tst"),
+    "predict": ("predict",),
+}
+_LIGHTNING_STAGES = {"train": "fit", "val": "fit", "test": "test", "predict": "predict"}
+
+
+def usual_name(split: str) -> str | None:
+    """Such as "val" for "valid_loader"."""
+    word = split.lower().replace("-", "_").replace("/", "_").partition("_")[0]
+    return next((name for name, words in _SPELLINGS.items() if word in words), None)
+
+
+def is_array(value: object) -> bool:
+    return hasattr(value, "dtype") and hasattr(value, "ndim") and not is_torch_data(value)
+
+
+def is_torch_data(value: object) -> bool:
+    data = sys.modules.get("torch.utils.data")
+    return bool(data) and isinstance(value, (data.Dataset, data.DataLoader))  # type: ignore[union-attr]
+
+
+def is_dataset(value: object) -> bool:
+    if is_torch_data(value):
+        return not isinstance(value, sys.modules["torch.utils.data"].DataLoader)
+    is_indexed = hasattr(type(value), "__getitem__") and hasattr(type(value), "__len__")
+    is_plain = isinstance(value, str | bytes | list | tuple | range | Mapping) or is_array(value)
+    return is_indexed and not is_plain
+
+
+def _is_data(value: object) -> bool:
+    """Whether it can only be a source of batches, and not a batch or a part of one."""
+    if is_torch_data(value) or hasattr(value, "__next__"):
+        return True
+    data = sys.modules.get("torch.utils.data")
+    is_plain = isinstance(value, str | bytes | list | tuple | range | set | Mapping)
+    if is_plain or is_array(value) or (data and isinstance(value, data.Sampler)):
+        return False
+    # What has a length and items may be a batch of a class of its own, unless it is Hugging Face's.
+    return hasattr(value, "column_names") or (
+        hasattr(type(value), "__iter__") != hasattr(type(value), "__getitem__")
+    )
+
+
+def splits_of(value: Any, name: str) -> Splits | None:
+    """None where `value` is one dataset, loader or iterable."""
+    if hasattr(value, "train_dataloader"):
+        return _of_data_module(value, name)
+    if is_torch_data(value):
+        return None
+    if isinstance(value, Mapping):
+        parts = dict(value)
+    elif isinstance(value, tuple) and hasattr(value, "_asdict"):
+        parts = value._asdict()
+    elif dataclasses.is_dataclass(value) and not (is_dataset(value) or _is_data(value)):
+        parts = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    elif isinstance(value, tuple | list) and any(map(_is_data, value[:3])):
+        # Samplers, class counts and the like often come with the loaders.
+        places = [part for part in value if part is None or _is_data(part)]
+        parts = dict(zip(("train", "val", "test"), places, strict=False))
+    else:
+        return None
+    return {key: partial(_same, part) for key, part in _named_data(parts, "")} or None
+
+
+def _same(value: Any) -> Any:
+    return value
+
+
+def _named_data(parts: Mapping[Any, Any], prefix: str) -> Iterable[tuple[str, Any]]:
+    for key, part in parts.items():
+        is_split = str(key).lower() in _SPELLINGS.get(usual_name(str(key)) or "", ())
+        if isinstance(part, Mapping) and is_split and not prefix:
+            yield from _named_data(part, f"{key}/")
+        elif _is_data(part) or (is_split and (isinstance(part, list) or is_dataset(part))):
+            yield f"{prefix}{key}", part
+
+
+def _of_data_module(module: Any, name: str) -> Splits:
+    prepared: set[str] = set()
+
+    def loader(split: str) -> Any:
+        with their_code(f"setting up the {split} split of {name}"):
+            if not prepared and hasattr(module, "prepare_data"):
+                module.prepare_data()
+            if _LIGHTNING_STAGES[split] not in prepared and hasattr(module, "setup"):
+                module.setup(_LIGHTNING_STAGES[split])
+            prepared.add(_LIGHTNING_STAGES[split])
+            return getattr(module, f"{split}_dataloader")()
+
+    def is_written(split: str) -> bool:
+        method = getattr(module, f"{split}_dataloader", None)
+        return callable(method) and not str(method.__module__).endswith("core.hooks")
+
+    return {split: partial(loader, split) for split in _LIGHTNING_STAGES if is_written(split)}
+
+
+def choose(splits: Splits, wanted: str | None, name: str) -> str:
+    if wanted in splits:
+        return str(wanted)
+    if wanted is None and len(splits) == 1:
+        return next(iter(splits))
+    asked = wanted or "train"
+    is_usual = asked.lower() in _SPELLINGS.get(usual_name(asked) or "", ())
+    alike = [
+        split
+        for split in splits
+        if split.endswith(f"/{asked}") or (is_usual and usual_name(split) == usual_name(asked))
+    ]
+    if len(alike) == 1:
+        return alike[0]
+    hint = f"Choose one with --split: {listing(list(splits), 20) or 'it has none'}."
+    raise TrainvetError("target", f"{name} has no split {asked!r}", hint)

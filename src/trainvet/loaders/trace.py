@@ -1,0 +1,172 @@
+"""`trace`: a loader's first batches, and what further stages make of them."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Any, Unpack
+
+from trainvet.contents.outline import TensorEntry
+from trainvet.contents.show import ShowResult, show_live
+from trainvet.core.errors import TrainvetError
+from trainvet.core.findings import Ignore, Skipped
+from trainvet.core.words import count
+from trainvet.loaders.description import Description
+from trainvet.loaders.feed import import_torch, open_feed
+from trainvet.loaders.naming import named
+from trainvet.result import Result
+from trainvet.stats.executor import Progress
+from trainvet.targets import Options, Recipe
+from trainvet.targets.calling import Stage
+from trainvet.targets.recipe import whole_number
+from trainvet.targets.seeding import own_randomness
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    """A batch as the loader gave it, or as a stage did. Public are `name`, `seconds`, `tensors`."""
+
+    name: str | None  # the stage's
+    seconds: float
+    shown: ShowResult
+    stages: tuple[Step, ...] = ()
+
+    @property
+    def tensors(self) -> tuple[TensorEntry, ...]:
+        return self.shown.tensors
+
+    def to_dict(self) -> dict[str, Any]:
+        fields = {
+            "seconds": self.seconds,
+            "tensors": [tensor.to_dict() for tensor in self.tensors],
+            "tree": self.shown.outline.to_dict(),
+        }
+        if self.name is not None:
+            return {"name": self.name, **fields}
+        return {**fields, "stages": [stage.to_dict() for stage in self.stages]}
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class TraceResult(Result):
+    """Adds `config`, `split`, `dataset_len`, `batches`, and the first's `tensors` and `stages`."""
+
+    command = "trace"
+    about: Description
+    setup_seconds: float
+    batches: tuple[Step, ...]
+    saved: str | None
+
+    @property
+    def config(self) -> dict[str, Any] | None:
+        return self.about.config
+
+    @property
+    def split(self) -> str:
+        return self.about.split or "train"
+
+    @property
+    def dataset_len(self) -> int | None:
+        return self.about.dataset_len
+
+    @property
+    def tensors(self) -> tuple[TensorEntry, ...]:
+        return self.batches[0].tensors
+
+    @property
+    def stages(self) -> tuple[Step, ...]:
+        return self.batches[0].stages
+
+    def _own_fields(self) -> dict[str, Any]:
+        batches = [batch.to_dict() for batch in self.batches]
+        return {
+            **self.about.to_dict(),
+            "setup_seconds": self.setup_seconds,
+            **batches[0],
+            "batches": batches,
+            "saved": self.saved,
+        }
+
+
+def trace(
+    target: Any,
+    *,
+    batches: int = 1,
+    names: str | Sequence[str] = (),
+    then: Any = (),
+    save: str | os.PathLike[str] | None = None,
+    ignore: str | Iterable[str] = (),
+    progress: Progress | None = None,
+    **options: Unpack[Options],
+) -> TraceResult:
+    """Pull batches from a dataset, a loader, a factory of either, or "file.py:name".
+
+    >>> import torch
+    >>> data = torch.utils.data.TensorDataset(torch.zeros(10, 3), torch.arange(10))
+    >>> [(t.path, t.shape) for t in trace(data, batch_size=2, names="x,y").tensors]
+    [(('x',), (2, 3)), (('y',), (2,))]
+
+    `then` takes a stage or a list of stages. `options` are the command's, such as `split`.
+    """
+    recipe, rules = Recipe.of(options), Ignore(ignore)
+    whole_number("batches", batches, 1)
+    import_torch()
+    with own_randomness(recipe.seed):
+        start = time.perf_counter()
+        stages = [Stage.of(t, recipe) for t in (then if isinstance(then, list | tuple) else [then])]
+        feed = open_feed(target, recipe, {name for stage in stages for name in stage.declared})
+        calls = [(stage.name, stage.prepared(recipe, feed.built.config)) for stage in stages]
+        setup_seconds = time.perf_counter() - start
+        steps: list[Step] = []
+        with closing(iter(feed)) as pulled:
+            for batch, seconds in _timed(islice(pulled, batches)):
+                labelled = named(batch, names)
+                shown, outputs = show_live(labelled), []
+                if save is not None and not steps:  # before a stage can change it, or fail
+                    from trainvet.loaders.saving import save_batch
+
+                    save_batch(labelled, os.fspath(save))
+                for name, call in calls:
+                    start = time.perf_counter()
+                    batch = call(batch)
+                    if batch is None:
+                        hint = "A stage must return its output."
+                        raise TrainvetError("target", f"{name} returned None", hint)
+                    outputs.append(Step(name, time.perf_counter() - start, show_live(batch)))
+                steps.append(Step(None, seconds, shown, tuple(outputs)))
+                if progress:
+                    progress(len(steps), batches)
+    findings, ignored = rules.apply(
+        replace(finding, batch=number, stage=step.name)
+        for number, first in enumerate(steps)
+        for step in (first, *first.stages)
+        for finding in step.shown.findings
+    )
+    return TraceResult(
+        findings=findings,
+        ignored=ignored,
+        skipped=tuple(dict.fromkeys(_skipped(steps, batches))),
+        about=Description.of(feed, recipe),
+        setup_seconds=setup_seconds,
+        batches=tuple(steps),
+        saved=None if save is None else os.fspath(save),
+    )
+
+
+def _timed(batches: Iterable[Any]) -> Iterator[tuple[Any, float]]:
+    start = time.perf_counter()
+    for batch in batches:
+        yield batch, time.perf_counter() - start
+        start = time.perf_counter()
+
+
+def _skipped(steps: list[Step], wanted: int) -> Iterator[Skipped]:
+    for first in steps:
+        for step in (first, *first.stages):
+            yield from step.shown.skipped
+    if len(steps) < wanted:
+        ended = f"the loader ended after {count(len(steps), 'batch', 'batches')}"
+        yield Skipped("batches", f"{wanted:,} were asked for, but {ended}")
