@@ -48,6 +48,9 @@ PLACES: tuple[tuple[str, Fact, str], ...] = (
     ("hand-rolled", "optimizer_name", "optimizer_type optimizer_name"),
     ("hand-rolled", "plumbing", "rng_state rng_states random_state"),
 
+    ("trainvet.training", "optimizer_name", "trainvet/optimizer"),
+    ("trainvet.training", "scheduler_name", "trainvet/scheduler"),
+
     ("Lightning", "settings", "hyper_parameters datamodule_hyper_parameters"),
     ("Lightning", "plumbing", "loops hparams_name hparams_type datamodule_hparams_name"),
 

@@ -1,0 +1,63 @@
+"""Checking what the caller passed, and warning the caller."""
+
+from __future__ import annotations
+
+import importlib.util
+import inspect
+import math
+import numbers
+import os
+import warnings
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+from trainvet.core.errors import TrainvetError
+
+
+def need_torch(what: str) -> None:
+    if importlib.util.find_spec("torch") is None:
+        hint = "Run it where your model runs, or: pip install 'trainvet[torch]'"
+        raise TrainvetError("missing-package", f"{what} needs torch, which is not installed", hint)
+
+
+def choose(what: str, name: object, choices: Collection[str]) -> str:
+    """The choice that `name` is, in any case."""
+    for choice in choices:
+        if choice.lower() == str(name).lower():
+            return choice
+    hint = f"The choices are: {', '.join(choices)}." if choices else "It takes none."
+    raise TrainvetError("usage", f"there is no {what} called {name!r}", hint)
+
+
+def known_options(
+    owner: str, options: Mapping[str, Any], choices: Collection[str]
+) -> dict[str, Any]:
+    return {choose(f"option of {owner}", name, choices): value for name, value in options.items()}
+
+
+def keywords_of(function: Callable[..., Any], *leaving_out: str) -> list[str]:
+    return [name for name in inspect.signature(function).parameters if name not in leaving_out]
+
+
+def whole_number(name: str, value: Any, least: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
+        message = f"{name} must be a whole number of at least {least}, and is {value!r}"
+        raise TrainvetError("usage", message)
+    return int(value)
+
+
+def amount(name: str, value: Any) -> float:
+    """A finite number that is not negative."""
+    if not isinstance(value, numbers.Real) or not 0 <= float(value) < math.inf:
+        hint = "YAML reads 1e-3 as text; write 1.0e-3 there." if isinstance(value, str) else ""
+        message = f"{name} must be a finite number of at least 0, and is {value!r}"
+        raise TrainvetError("usage", message, hint)
+    return float(value)
+
+
+def warn(message: str) -> None:
+    """A warning that points at the user's line, however deep in this package it arises."""
+    frame, level = inspect.currentframe(), 1
+    while frame and os.path.dirname(frame.f_code.co_filename) == os.path.dirname(__file__):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)

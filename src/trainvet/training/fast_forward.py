@@ -1,0 +1,81 @@
+"""Bringing a scheduler to a run's position, for a file that has no scheduler state."""
+
+from __future__ import annotations
+
+from collections import deque
+from typing import Any
+
+from torch.optim.lr_scheduler import CyclicLR, OneCycleLR
+
+from trainvet.core.words import count
+from trainvet.training.rate_fit import is_same_rate, rates_text
+from trainvet.training.rehearsal import Rehearsal, needs_argument, nested, quietly, rates_of
+from trainvet.training.setups import Setup
+
+_RATE_KEYS = ("initial_lr", "max_lr", "min_lr")
+
+
+def fast_forward(
+    setup: Setup, saved: list[dict[str, Any]] | None, epoch: float | None, step: float | None
+) -> str:
+    """Steps the scheduler and says what was done. `saved`, the groups yet to load, is adapted."""
+    scheduler = setup.scheduler
+    unit = getattr(
+        scheduler, "unit", "step" if isinstance(scheduler, OneCycleLR | CyclicLR) else ""
+    )
+    # A saved epoch may be the last one finished, or the next one to run.
+    positions = (
+        [] if epoch is None or unit == "step" else [(int(epoch) + n, "epoch") for n in (0, 1)]
+    )
+    positions += [] if step is None or unit == "epoch" else [(int(step), "step")]
+    if needs_argument(scheduler):
+        if positions and hasattr(scheduler, "last_epoch"):
+            scheduler.last_epoch = positions[0][0]
+        return "the schedule starts with no history"
+    told = f"it names no {unit or 'epoch or step'}, so the schedule starts anew"
+    if positions:
+        with quietly():
+            likely = (p for p in positions if saved and _gives_saved_rates(setup, p[0], saved))
+            target, counted = next(likely, positions[0]) if len(positions) > 1 else positions[0]
+            for _ in range(target - getattr(scheduler, "last_epoch", 0)):
+                scheduler.step()
+        told = f"the schedule was fast-forwarded by {count(target, counted)}"
+        if not unit:
+            told += " (set scheduler.unit to 'step' or 'epoch' if it counts the other)"
+    return told + (_meet_saved_rates(setup, saved) if saved else "")
+
+
+def _base_ratio(saved: dict[str, Any], live: dict[str, Any]) -> float:
+    for key in ("max_lr", "initial_lr"):
+        if saved.get(key) and live.get(key):
+            return float(saved[key]) / float(live[key])
+    return 1.0
+
+
+def _gives_saved_rates(setup: Setup, position: int, saved: list[dict[str, Any]]) -> bool:
+    rehearsal = Rehearsal(setup)
+    deque(rehearsal.run(position - getattr(setup.scheduler, "last_epoch", 0)), 0)
+    ratios = map(_base_ratio, saved, rehearsal.groups)
+    reached = [rate * ratio for rate, ratio in zip(rates_of(rehearsal.groups), ratios, strict=True)]
+    return all(map(is_same_rate, reached, rates_of(saved)))
+
+
+def _meet_saved_rates(setup: Setup, saved: list[dict[str, Any]]) -> str:
+    """Scales the whole curve, or its next step would undo the saved rate."""
+    held, reached = rates_of(saved), rates_of(setup.groups)
+    for number, (old, new) in enumerate(zip(saved, setup.groups, strict=True)):
+        scale = held[number] / reached[number] if held[number] and reached[number] else None
+        scale = _base_ratio(old, new) if scale is None else scale
+        scale = 1.0 if is_same_rate(scale, 1.0) else scale
+        old.update({key: new[key] * scale for key in _RATE_KEYS if key in new})
+        for scheduler in nested(setup.scheduler):
+            for name in ("base_lrs", "max_lrs"):
+                if rates := getattr(scheduler, name, None):
+                    rates[number] = rates[number] * scale
+            scheduler._last_lr = list(held)
+    if all(map(is_same_rate, held, reached)):
+        return ""
+    return (
+        f". That gives rate {rates_text(reached)}, and the saved {rates_text(held)} wins: the "
+        "schedule is scaled to go on from it"
+    )

@@ -1,0 +1,97 @@
+"""Sorting a model's parameters into groups by decay and by rate."""
+
+from __future__ import annotations
+
+import logging
+import re
+from typing import Any
+
+from torch import nn
+
+from trainvet.core.errors import TrainvetError
+from trainvet.core.words import listing
+from trainvet.training.arguments import amount, warn
+from trainvet.training.wrappers import named_parameters, unwrap
+
+_log = logging.getLogger("trainvet.training")
+
+
+def count_parameters(model: nn.Module) -> int:
+    """The elements that need gradients, tied ones once.
+
+    >>> count_parameters(torch.nn.Linear(3, 2))
+    8
+    """
+    return sum(parameter.numel() for parameter in _trainable(model).values())
+
+
+def param_groups(
+    model: nn.Module,
+    lr: float,
+    weight_decay: float | None = None,
+    lr_mult: tuple[str, float] | None = None,
+) -> list[dict[str, Any]]:
+    """Groups for any optimizer: one of all parameters, or with either option always four.
+
+    >>> groups = param_groups(torch.nn.Linear(3, 2), 0.1, weight_decay=0.05)
+    >>> [(len(group["params"]), group["weight_decay"]) for group in groups]
+    [(1, 0.0), (1, 0.05), (0, 0.0), (0, 0.05)]
+
+    They are: no decay; decay; and the same two at `lr` × factor, for the names that start with a
+    match of the regex in `lr_mult=(regex, factor)`.
+    """
+    lr = amount("lr", lr)
+    if weight_decay is None and lr_mult is None:
+        return [{"params": list(named_parameters(model).values()), "lr": lr}]
+    decay = {} if weight_decay is None else {"weight_decay": amount("weight_decay", weight_decay)}
+    trainable = _trainable(model)
+    exempt = set(getattr(unwrap(model), "no_weight_decay", tuple)())
+    undecayed = {
+        name
+        for name, parameter in trainable.items()
+        if parameter.ndim == 1 or name.endswith(".bias") or name in exempt
+    }
+    _log.info("No weight decay on: %s", ", ".join(n for n in trainable if n in undecayed))
+    multiplied: set[str] = set()
+    faster = {"lr": lr}
+    if lr_mult is not None:
+        pattern, factor = _pattern_and_factor(lr_mult)
+        multiplied = set(filter(pattern.match, trainable))
+        faster = {"lr": lr * factor, "lr_mult": factor}  # by which a schedule knows these groups
+        _log.info("Rate × %g on: %s", factor, ", ".join(n for n in trainable if n in multiplied))
+        if not multiplied:
+            starts = listing(list(dict.fromkeys(name.partition(".")[0] for name in trainable)), 8)
+            warn(f"lr_mult's {pattern.pattern!r} matches nothing. The names start with: {starts}.")
+    return [
+        {
+            "params": [
+                parameter
+                for name, parameter in trainable.items()
+                if (name in multiplied, name not in undecayed) == (is_multiplied, decays)
+            ],
+            **(faster if is_multiplied else {"lr": lr}),
+            **(decay if decays else {"weight_decay": 0.0}),
+        }
+        for is_multiplied in (False, True)
+        for decays in (False, True)
+    ]
+
+
+def _trainable(model: nn.Module) -> dict[str, nn.Parameter]:
+    trainable = {name: p for name, p in named_parameters(model).items() if p.requires_grad}
+    if lazy := [name for name, p in trainable.items() if isinstance(p, nn.UninitializedParameter)]:
+        hint = "Pass one batch through the model first."
+        raise TrainvetError("usage", f"lazy parameters have no shape yet: {listing(lazy)}", hint)
+    return trainable
+
+
+def _pattern_and_factor(lr_mult: Any) -> tuple[re.Pattern[str], float]:
+    try:
+        pattern, factor = lr_mult
+        return re.compile(pattern), amount("lr_mult's factor", factor)
+    except (TypeError, ValueError, re.error) as error:
+        raise TrainvetError(
+            "usage",
+            f"lr_mult is {lr_mult!r}, which is not (regex, factor): {error}",
+            "An example is ('head', 10).",
+        ) from None

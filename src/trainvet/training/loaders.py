@@ -1,0 +1,128 @@
+"""Loaders for train, val and test."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from torch.utils.data import (
+    ChainDataset,
+    ConcatDataset,
+    DataLoader,
+    Dataset,
+    IterableDataset,
+    Subset,
+)
+
+from trainvet.core.errors import TrainvetError
+from trainvet.core.words import count
+from trainvet.training.arguments import choose, whole_number
+from trainvet.training.seeded_loader import Order, SeededLoader
+
+
+class Loaders(NamedTuple):
+    train: DataLoader[Any]
+    val: DataLoader[Any] | None
+    test: dict[str, DataLoader[Any]]
+
+
+def make_loaders(
+    train: Any,
+    val: Any = None,
+    test: Mapping[str, Any] | None = None,
+    *,
+    batch_size: int,
+    workers: int = 0,
+    collate: Callable[[list[Any]], Any] | None = None,
+    shuffle: bool = True,
+    seed: int = 0,
+    limits: Mapping[str, int | None] | None = None,
+) -> Loaders:
+    """Loaders whose order and augmentation depend only on `seed`, the epoch and the index.
+
+    >>> loaders = make_loaders(range(10), range(3), batch_size=4, shuffle=False)
+    >>> [batch.tolist() for batch in loaders.train], len(loaders.val)
+    ([[0, 1, 2, 3], [4, 5, 6, 7]], 1)
+
+    A split is a dataset, a list of Datasets to join, or a list of samples. `limits` keeps the
+    first samples of "train", "val" or each set of "test".
+    """
+    if test is not None and not isinstance(test, Mapping):
+        hint = "Pass test={'name': dataset}."
+        raise TrainvetError("usage", "test must be a mapping from name to dataset", hint)
+    maker = _Maker(
+        whole_number("batch_size", batch_size, 1),
+        whole_number("workers", workers, 0),
+        collate,
+        bool(shuffle),
+        whole_number("seed", seed, 0),
+        {
+            choose("split to limit", split, Loaders._fields): whole_number("a limit", most, 0)
+            for split, most in (limits or {}).items()
+            if most is not None
+        },
+    )
+    return Loaders(
+        maker.loader("train", train),
+        None if val is None else maker.loader("val", val),
+        {name: maker.loader("test", split) for name, split in (test or {}).items()},
+    )
+
+
+@dataclass
+class _Maker:
+    batch_size: int
+    workers: int
+    collate: Callable[[list[Any]], Any] | None
+    shuffle: bool
+    seed: int
+    limits: dict[str, int]
+
+    def loader(self, split: str, given: Any) -> DataLoader[Any]:
+        dataset, is_train = _dataset(split, given, self.limits.get(split)), split == "train"
+        workers: dict[str, Any] = {
+            "num_workers": self.workers,
+            "persistent_workers": self.workers > 0,
+            "pin_memory": torch.cuda.is_available() or torch.xpu.is_available(),
+        }
+        if isinstance(dataset, IterableDataset):  # which keeps its own order
+            return DataLoader(
+                dataset,
+                self.batch_size,
+                collate_fn=self.collate,
+                drop_last=is_train,
+                generator=torch.Generator().manual_seed(self.seed),
+                **workers,
+            )
+        order = Order(len(dataset), self.seed, self.shuffle and is_train, is_train)
+        if is_train and len(order) < self.batch_size:
+            each = " for each rank" if order.share[1] > 1 else ""
+            raise TrainvetError(
+                "usage",
+                f"train has {count(len(order), 'sample')}{each}, which fill no batch of "
+                f"{self.batch_size:,}",
+                "Train drops a partial batch. Use a smaller batch_size, or more samples.",
+            )
+        return SeededLoader(
+            dataset, order, batch_size=self.batch_size, collate=self.collate, **workers
+        )
+
+
+def _dataset(split: str, given: Any, limit: int | None) -> Any:
+    if isinstance(given, list) and given and all(isinstance(part, Dataset) for part in given):
+        streams = {isinstance(part, IterableDataset) for part in given}
+        if len(streams) > 1:
+            message = f"{split} mixes IterableDatasets with indexed ones, which cannot be joined"
+            raise TrainvetError("usage", message)
+        given = ChainDataset(given) if True in streams else ConcatDataset(given)
+    if isinstance(given, IterableDataset):
+        if limit is not None:
+            message = f"{split} is an IterableDataset, which has no indices to limit"
+            raise TrainvetError("usage", message, "End the stream in its __iter__ instead.")
+        return given
+    if isinstance(given, str) or not (hasattr(given, "__getitem__") and hasattr(given, "__len__")):
+        hint = "Pass a dataset with __len__ and __getitem__, a list of those, or a list of samples."
+        raise TrainvetError("usage", f"{split} is of type {type(given).__name__}", hint)
+    return given if limit is None or limit >= len(given) else Subset(given, range(limit))

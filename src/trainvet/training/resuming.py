@@ -1,0 +1,224 @@
+"""Putting a run back as it was saved: read and check everything, and only then change anything."""
+
+from __future__ import annotations
+
+import copy
+import os
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import nn
+
+from trainvet.checkpoints.checkpoint import Checkpoint
+from trainvet.core.errors import TrainvetError, about
+from trainvet.core.findings import Finding
+from trainvet.core.tree import Fields, Path
+from trainvet.core.words import listing
+from trainvet.training.arguments import warn
+from trainvet.training.fast_forward import fast_forward
+from trainvet.training.optimizer_fit import check_optimizer, saved_optimizer
+from trainvet.training.randomness import random_state, rank_and_count, set_random_state
+from trainvet.training.rate_fit import SavedRates, check_rates
+from trainvet.training.saving import FORMAT, check_stateful
+from trainvet.training.setups import Setup
+from trainvet.training.stored import Restorer
+from trainvet.training.weight_fit import WeightFit, entries_of, fit_weights, format_of, slots_of
+from trainvet.training.weights import put_weights, read_weights, reading, require_whole
+from trainvet.training.wrappers import unwrap
+
+
+@dataclass(frozen=True, slots=True)
+class Resumed:
+    """As they were given to `save`. `epoch` and `step` are None where the file does not tell."""
+
+    epoch: Any
+    step: Any
+    metrics: dict[str, Any]
+    settings: Any
+
+
+def resume(
+    path: str | os.PathLike[str],
+    *,
+    model: nn.Module,
+    optimizer: Any = None,
+    scheduler: Any = None,
+    loader: Any = None,
+    extra: Mapping[str, Any] | None = None,
+) -> Resumed:
+    """Load a checkpoint into objects that are all built already, and restore the random states.
+
+    It takes other code's checkpoints too, and runs no code from the file. If it raises, nothing
+    has changed. Whatever keeps the run from going on exactly is a warning.
+    """
+    setup = Setup(unwrap(model), optimizer, scheduler, extra or {})
+    parts = {"optimizer": optimizer, "scheduler": scheduler, "loader": loader}
+    for name, part in (*parts.items(), *setup.others.items()):
+        if part is not None:
+            check_stateful(name, part)
+    with reading(path) as (checkpoint, restorer):
+        resumption = _Resumption(checkpoint, restorer, setup)
+        resumption.read(loader)
+    with about(os.fspath(path)):
+        resumption.apply(os.fspath(path))
+    return resumption.facts
+
+
+@dataclass
+class _Resumption:
+    checkpoint: Checkpoint
+    restorer: Restorer
+    setup: Setup
+    weights: list[tuple[nn.Module, dict[str, Any]]] = field(default_factory=list)
+    states: list[tuple[str, Any, Any]] = field(default_factory=list)  # name, object, its state
+    optimizer: dict[str, Any] | None = None
+    scheduler: dict[str, Any] | None = None
+    randomness: dict[str, Any] | None = None
+    absent: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    def read(self, loader: Any) -> None:
+        root, setup = self.checkpoint.root, self.setup
+        version = format_of(self.checkpoint)
+        if version is not None and version != FORMAT:
+            message = f"it is in format {version!r}, and this release reads format {FORMAT}"
+            raise TrainvetError("unsupported", message, "Upgrade trainvet.")
+        self.root: Mapping[Any, Any] = root if isinstance(root, Fields) else {}
+        fit = fit_weights(self.checkpoint, slots_of(setup.model)).without_wrappers()
+        require_whole(fit, "the model")
+        if setup.optimizer is not None:
+            self._read_optimizer(fit)
+        self.weights.append((setup.model, read_weights(fit, self.restorer)))
+        if loader is not None:
+            self._read_part("loader", loader, ())
+        for name, part in setup.others.items():
+            self._read_part(name, part, ("extra",) if version else ())
+        if version is None:
+            saved = self.checkpoint
+            self.facts = Resumed(
+                saved.epoch.value, saved.step.value, saved.all_metrics, saved.settings
+            )
+        else:
+            self._read_own_parts(loader)
+
+    def _read_optimizer(self, fit: WeightFit) -> None:
+        setup = self.setup
+        saved = saved_optimizer(self.checkpoint, setup)
+        rates = SavedRates.read(self.checkpoint, saved)
+        checks = check_optimizer(self.checkpoint, saved, setup, fit) if saved else ()
+        for found in (*checks, *check_rates(rates, setup)):
+            if isinstance(found, Finding) and found.severity == "error":
+                raise TrainvetError("mismatch", found.message, found.hint)
+            if isinstance(found, Finding):
+                self.warnings.append(f"{found.message}. {found.hint}")
+        if saved is None:
+            self.absent.append("optimizer")
+        else:
+            others = {k: v for k, v in saved.node.items() if k != "param_groups"}
+            self.optimizer = {
+                k: self.restorer.value(v, (*saved.path, k)) for k, v in others.items()
+            }
+            self.optimizer["param_groups"] = rates.groups
+        self.scheduler = rates.scheduler
+        if self.scheduler is not None and setup.scheduler is None:
+            self.warnings.append("its scheduler was not passed, so the rate stays where it was.")
+
+    def _read_part(self, name: str, part: Any, within: Path) -> None:
+        holder = self.root.get(within[0], {}) if within else self.root
+        key = next((k for k in (name, f"{name}_state_dict", f"{name}_state") if k in holder), None)
+        if key is None:
+            self.absent.append(name)
+        elif isinstance(part, nn.Module) and isinstance(holder[key], Fields):
+            slots = slots_of(part)
+            fit = WeightFit(slots, entries_of(holder[key], slots), (*within, key))
+            require_whole(fit := fit.without_wrappers(), name)
+            self.weights.append((part, read_weights(fit, self.restorer)))
+        else:
+            self.states.append((name, part, self.restorer.value(holder[key], (*within, key))))
+
+    def _read_own_parts(self, loader: Any) -> None:
+        epoch, step, metrics, settings = (
+            self.restorer.value(self.root.get(key), (key,))
+            for key in ("epoch", "step", "metrics", "settings")
+        )
+        self.facts = Resumed(
+            self.checkpoint.named.epoch if epoch is None else epoch,
+            self.checkpoint.named.step if step is None else step,
+            {} if metrics is None else metrics,
+            {} if settings is None else settings,
+        )
+        (rank, ranks), states = rank_and_count(), self.root.get("rng_states", ())
+        if rank < len(states):
+            self.randomness = self.restorer.value(states[rank], ("rng_states", rank))
+        if len(states) != ranks:
+            self.warnings.append(
+                f"it has the random states of {len(states)} ranks, and there are {ranks}, so the "
+                "run will not repeat an unbroken one."
+            )
+        unused = [name for name in self.root.get("extra", ()) if name not in self.setup.others]
+        unused += ["loader"] if "loader" in self.root and loader is None else []
+        if unused and self.setup.optimizer is not None:
+            self.warnings.append(f"it also has state for {listing(unused)}, which was not passed.")
+
+    def apply(self, file: str) -> None:
+        """Only an object can tell whether a state suits it, so each load can be undone."""
+        with ExitStack() as undo:
+            name = "the optimizer and the scheduler"
+            try:
+                if self.setup.optimizer is not None:
+                    self._apply_optimizer(undo)
+                for name, part, state in self.states:  # noqa: B007
+                    undo.callback(part.load_state_dict, copy.deepcopy(part.state_dict()))
+                    part.load_state_dict(state)
+                name = "the random generators"
+                if self.randomness is not None:
+                    undo.callback(set_random_state, random_state())
+                    set_random_state(self.randomness)
+            except (TrainvetError, Warning):
+                raise
+            except Exception as error:
+                message = f"the saved state does not suit {name}: {type(error).__name__}: {error}"
+                raise TrainvetError("mismatch", message, "Nothing was changed.") from error
+            if self.absent:
+                alone = "only weights were loaded: " * ("optimizer" in self.absent)
+                self.warnings.insert(0, f"{alone}it has no state for {listing(self.absent)}.")
+            for text in self.warnings:  # which the user may have made errors
+                warn(f"{file}: {text}")
+            for module, state in self.weights:
+                put_weights(module, state)
+            undo.pop_all()
+
+    def _apply_optimizer(self, undo: ExitStack) -> None:
+        optimizer, scheduler = self.setup.optimizer, self.setup.scheduler
+        undo.callback(optimizer.load_state_dict, optimizer.state_dict())
+        groups = self.optimizer["param_groups"] if self.optimizer else None
+        if scheduler is not None:
+            undo.callback(scheduler.load_state_dict, copy.deepcopy(scheduler.state_dict()))
+            if self.scheduler is None:
+                told = fast_forward(self.setup, groups, self.facts.epoch, self.facts.step)
+                self.warnings.append(f"it has no scheduler state: {told}.")
+            else:
+                scheduler.load_state_dict(self.scheduler)
+                rates = self.scheduler.get("_last_lr", ()) if groups is None else ()
+                for group, rate in zip(optimizer.param_groups, rates, strict=False):
+                    group["lr"] = rate
+        if self.optimizer and groups:
+            # Options that the file lacks stay. Its names go, or add_param_group would want some.
+            merged = [
+                live | {key: value for key, value in saved.items() if key != "param_names"}
+                for live, saved in zip(optimizer.param_groups, groups, strict=True)
+            ]
+            optimizer.load_state_dict(self.optimizer | {"param_groups": merged})
+            _match_memory_layout(optimizer)
+
+
+def _match_memory_layout(optimizer: Any) -> None:
+    """Fused optimizers take a state to be laid out like its parameter, channels-last or not."""
+    for parameter, state in optimizer.state.items():
+        if isinstance(parameter, torch.Tensor) and not parameter.is_contiguous():
+            for key, value in state.items():
+                if isinstance(value, torch.Tensor) and value.shape == parameter.shape:
+                    state[key] = torch.empty_like(parameter, dtype=value.dtype).copy_(value)

@@ -1,0 +1,117 @@
+"""Writing a checkpoint. Its layout is stored user data, and docs/training.md describes it."""
+
+from __future__ import annotations
+
+import os
+from collections import OrderedDict
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+import torch
+from torch import distributed, nn
+
+from trainvet.core.atomic import replacing
+from trainvet.core.errors import TrainvetError, about
+from trainvet.training.randomness import random_state, rank_and_count
+from trainvet.training.setups import UNKNOWN, Setup
+from trainvet.training.stored import described, storable
+from trainvet.training.wrappers import plain_names, unwrap
+
+FORMAT = 1
+
+
+def save(
+    path: str | os.PathLike[str],
+    *,
+    model: nn.Module,
+    optimizer: Any = None,
+    scheduler: Any = None,
+    loader: Any = None,
+    extra: Mapping[str, Any] | None = None,
+    epoch: int | None = None,
+    step: int | None = None,
+    metrics: Mapping[str, Any] | None = None,
+    settings: Any = None,
+) -> None:
+    """Write all that `resume` needs. If it fails, whatever was at `path` is still whole.
+
+    `extra` maps names to anything else with a state dict. Under torch.distributed every rank
+    calls this, and all return, or fail, once rank 0 has written the file.
+    """
+    rank, ranks = rank_and_count()
+    states: list[Any] = [random_state()] * ranks
+    if ranks > 1:
+        distributed.all_gather_object(states, states[rank])
+    failure: list[Any] = [None]
+    try:
+        if rank == 0:
+            parts = {"optimizer": optimizer, "scheduler": scheduler, "loader": loader}
+            facts = {"epoch": epoch, "step": step, "metrics": metrics, "settings": settings}
+            with about(os.fspath(path)):
+                contents = _contents(model, parts, extra or {}, facts)
+                _write(os.fspath(path), contents | {"rng_states": states})
+    except Exception as error:
+        failure = [(getattr(error, "code", "io"), f"rank 0 could not save: {error}".rstrip("."))]
+        raise
+    finally:
+        if ranks > 1:
+            distributed.broadcast_object_list(failure, src=0)
+    if failure[0]:
+        raise TrainvetError(*failure[0])
+
+
+def check_stateful(name: str, thing: object) -> None:
+    if not (hasattr(thing, "state_dict") and hasattr(thing, "load_state_dict")):
+        hint = (
+            "Pass the train loader of make_loaders, over a dataset with indices."
+            if name == "loader"
+            else "It needs state_dict() and load_state_dict()."
+        )
+        raise TrainvetError("usage", f"{name} is a {type(thing).__name__}, with no state", hint)
+
+
+def _contents(
+    model: nn.Module, parts: dict[str, Any], extra: Mapping[str, Any], facts: dict[str, Any]
+) -> dict[str, Any]:
+    header: dict[str, Any] = {"format": FORMAT}
+    contents = {"trainvet": header}
+    contents |= {name: described(value) for name, value in facts.items() if value is not None}
+    contents["model"] = _state_of(unwrap(model), "model")
+    contents |= {name: _state_of(part, name) for name, part in parts.items() if part is not None}
+    if extra:
+        contents["extra"] = {str(k): _state_of(part, "extra", str(k)) for k, part in extra.items()}
+    if (optimizer := parts["optimizer"]) is not None:
+        header["optimizer"] = type(optimizer).__name__
+        names = Setup(model, others=extra).names
+        saved_groups = contents["optimizer"].get("param_groups", ())
+        for saved, group in zip(saved_groups, optimizer.param_groups, strict=False):
+            saved["param_names"] = [names.get(id(p), UNKNOWN) for p in group["params"]]
+    if (scheduler := parts["scheduler"]) is not None:
+        header["scheduler"] = str(getattr(scheduler, "name", type(scheduler).__name__))
+    return contents
+
+
+def _state_of(thing: Any, *path: str) -> Any:
+    check_stateful("/".join(path), thing)
+    if not isinstance(thing, nn.Module):
+        return storable(thing.state_dict(), path)
+    plain, state = plain_names(thing), thing.state_dict()
+    kept: Any = OrderedDict((plain(k), storable(v, (*path, k))) for k, v in state.items())
+    # Layers record their versions here, and load_state_dict migrates by them.
+    versions = {plain(name): version for name, version in getattr(state, "_metadata", {}).items()}
+    kept._metadata = OrderedDict(storable(versions, path))
+    return kept
+
+
+def _write(path: str, contents: dict[str, Any]) -> None:
+    with suppress(OSError):  # opening the file gives the reason
+        os.makedirs(os.path.dirname(os.path.abspath(path)), exist_ok=True)
+    with replacing(path) as file:
+        try:
+            torch.save(contents, file)
+        except RuntimeError as error:
+            # After a failed write, closing torch's archive fails too, and hides the cause.
+            if isinstance(error.__context__, OSError):
+                raise error.__context__ from None
+            raise

@@ -1,0 +1,192 @@
+"""Learning-rate schedules by name. Each knows the length of its run, and its unit."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler, MultiStepLR, OneCycleLR, ReduceLROnPlateau
+
+from trainvet.core.errors import TrainvetError
+from trainvet.core.words import count
+from trainvet.training.arguments import (
+    amount,
+    choose,
+    keywords_of,
+    known_options,
+    warn,
+    whole_number,
+)
+
+_LEAST_FACTOR = 0.001
+
+
+class Run(NamedTuple):
+    name: str
+    unit: str
+    length: int
+    warmup: int
+
+
+class Schedule(LRScheduler):
+    """Holds its last rate past the end. Its attributes are its saved state, so all are plain."""
+
+    def __init__(self, optimizer: Optimizer, run: Run, **options: Any) -> None:
+        self.name, self.unit, self.total_steps = run.name, run.unit, run.length
+        super().__init__(optimizer, **options)
+
+    def step(self, *arguments: Any, **keywords: Any) -> None:
+        if self.last_epoch + 1 < self.total_steps:
+            super().step(*arguments, **keywords)
+            return
+        self.last_epoch += 1
+        # A loop steps once more after its last batch or epoch.
+        if self.last_epoch == self.total_steps + 1:
+            warn(
+                f"The schedule {self.name} is for {count(self.total_steps, self.unit)}, and was "
+                f"stepped more often: it holds its last rate. Step it once per {self.unit}."
+            )
+
+
+class Steps(Schedule, MultiStepLR):
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        run: Run,
+        milestones: Iterable[int] | int = (10,),
+        gamma: float = 0.2,
+    ) -> None:
+        listed = milestones if isinstance(milestones, Iterable) else [milestones]
+        epochs = [whole_number("a milestone", epoch, 0) for epoch in listed]
+        if not any(epoch < run.length for epoch in epochs):
+            warn(
+                f"No milestone of {epochs} falls inside a run of {count(run.length, 'epoch')}, "
+                "so the rate never drops."
+            )
+        super().__init__(optimizer, run, milestones=epochs, gamma=amount("gamma", gamma))
+
+
+class FlatThenDecay(Schedule):
+    def __init__(self, optimizer: Optimizer, run: Run, decay: str = "all") -> None:
+        is_for_all = choose("decay", decay, ("all", "multiplied")) == "all"
+        self.decays = [is_for_all or "lr_mult" in group for group in optimizer.param_groups]
+        if not any(self.decays):
+            hint = "Pass lr_mult to make_optimizer, or leave decay out."
+            raise TrainvetError("usage", "decay='multiplied', but no group is multiplied", hint)
+        super().__init__(optimizer, run)
+
+    def get_lr(self) -> list[Any]:
+        falling = max(1, 3 * self.total_steps // 10)
+        done = max(0, self.last_epoch - (self.total_steps - falling) + 1)
+        factor = 0.01 ** (done / falling)
+        pairs = zip(self.base_lrs, self.decays, strict=True)
+        return [rate * factor if decays else rate for rate, decays in pairs]
+
+
+class FlatThenAnneal(Schedule):
+    def __init__(self, optimizer: Optimizer, run: Run) -> None:
+        self.warmup_steps = run.warmup
+        self.flat_until = (7 * run.length - 10) / 10  # 0.7 × 90 is 62.99999999999999
+        if run.warmup > max(self.flat_until, 0):
+            raise TrainvetError(
+                "usage",
+                f"a warm-up of {count(run.warmup, 'step')} outlasts the flat part of {run.name}, "
+                f"in a run of {run.length:,}",
+                f"Use at most {max(int(self.flat_until), 0):,} warm-up steps.",
+            )
+        super().__init__(optimizer, run)
+
+    def get_lr(self) -> list[Any]:
+        step = self.last_epoch
+        if step < self.warmup_steps:
+            factor = step / self.warmup_steps
+        else:
+            done = max(0, step - self.flat_until) / (self.total_steps - self.flat_until)
+            left = (1 + math.cos(math.pi * done)) / 2 if self.name == "flat+cos" else 1 - done
+            factor = max(_LEAST_FACTOR, left)
+        return [rate * factor for rate in self.base_lrs]
+
+
+class OneCycle(Schedule, OneCycleLR):
+    def __init__(self, optimizer: Optimizer, run: Run, **options: Any) -> None:
+        # An earlier schedule on this optimizer has moved `lr` off the group's own rate.
+        peaks = [g.get("max_lr", g.get("initial_lr", g["lr"])) for g in optimizer.param_groups]
+        if options.get("pct_start", 0) * run.length == 1:
+            raise ValueError("pct_start leaves one step for the rise, and torch divides by zero")
+        super().__init__(optimizer, run, max_lr=peaks, total_steps=run.length, **options)
+
+
+class Plateau(Schedule, ReduceLROnPlateau):
+    def __init__(self, optimizer: Optimizer, run: Run, **options: Any) -> None:
+        super().__init__(optimizer, run, **{"patience": 2, "threshold": 0.01, **options})
+
+
+class _Kind(NamedTuple):
+    build: Callable[..., Schedule] | None
+    unit: str
+    options: list[str]
+
+
+_SET_BY_THE_RUN = ("optimizer", "max_lr", "total_steps", "epochs", "steps_per_epoch", "last_epoch")
+_SCHEDULES = {
+    "none": _Kind(None, "epoch", []),
+    "steps": _Kind(Steps, "epoch", ["milestones", "gamma"]),
+    "flat+decay": _Kind(FlatThenDecay, "epoch", ["decay"]),
+    "flat+linear": _Kind(FlatThenAnneal, "step", []),
+    "flat+cos": _Kind(FlatThenAnneal, "step", []),
+    "one-cycle": _Kind(OneCycle, "step", keywords_of(OneCycleLR, *_SET_BY_THE_RUN)),
+    "reduceplateau": _Kind(Plateau, "epoch", keywords_of(ReduceLROnPlateau, *_SET_BY_THE_RUN)),
+}
+
+
+def schedule_options(name: str) -> list[str]:
+    return _SCHEDULES[choose("schedule", name, _SCHEDULES)].options
+
+
+def make_schedule(
+    optimizer: Optimizer,
+    name: str,
+    *,
+    epochs: int,
+    steps_per_epoch: int | None = None,
+    warmup_steps: int = 0,
+    **options: Any,
+) -> Schedule | None:
+    """A torch scheduler, to be stepped once per its `.unit`: "step" or "epoch".
+
+    >>> optimizer = torch.optim.SGD(torch.nn.Linear(3, 2).parameters(), lr=0.1)
+    >>> scheduler = make_schedule(optimizer, "flat+cos", epochs=9, steps_per_epoch=5)
+    >>> scheduler.unit, scheduler.get_last_lr()
+    ('step', [0.1])
+
+    The names are `steps`, `flat+decay`, `flat+linear`, `flat+cos`, `one-cycle`, `reduceplateau`
+    (whose `step` takes the metric) and `none`, which gives None.
+    """
+    name = choose("schedule", name, _SCHEDULES)
+    kind = _SCHEDULES[name]
+    options = known_options(name, options, kind.options)
+    length = whole_number("epochs", epochs, 1)
+    if kind.unit == "step":
+        if steps_per_epoch is None:
+            message = f"{name} moves with every step, so it needs steps_per_epoch"
+            raise TrainvetError("usage", message, "That is the length of the train loader.")
+        length *= whole_number("steps_per_epoch", steps_per_epoch, 1)
+    warmup = whole_number("warmup_steps", warmup_steps, 0)
+    if warmup and kind.build is not FlatThenAnneal:
+        warn(f"{name} ignores warmup_steps={warmup}. Only flat+linear and flat+cos have a warm-up.")
+    if kind.build is None:
+        return None
+    if not isinstance(optimizer, Optimizer):
+        message = f"a schedule needs a torch optimizer, and got a {type(optimizer).__name__}"
+        raise TrainvetError("usage", message)
+    if optimizer.state and "initial_lr" in optimizer.param_groups[0]:
+        warn(
+            "This optimizer is part-way through a schedule, and the new one starts from step 0. "
+            "To resume a run, build the schedule first and load afterwards."
+        )
+    try:
+        return kind.build(optimizer, Run(name, kind.unit, length, warmup), **options)
+    except (TypeError, ValueError, ZeroDivisionError) as error:
+        raise TrainvetError("usage", f"{name} refuses {options}: {error}") from error

@@ -1,0 +1,125 @@
+"""Putting a file's weights into a model."""
+
+from __future__ import annotations
+
+import os
+from collections import OrderedDict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import torch
+from torch import nn
+
+from trainvet import targets
+from trainvet.checkpoints.checkpoint import Checkpoint
+from trainvet.core.errors import TrainvetError, about, damaged
+from trainvet.core.words import count, listing, percent
+from trainvet.sources import open_source
+from trainvet.stats.measure import measure
+from trainvet.training.arguments import warn
+from trainvet.training.stored import Restorer
+from trainvet.training.weight_fit import WeightFit, fit_weights, slots_of
+from trainvet.training.wrappers import unwrap
+
+
+class LoadedWeights(NamedTuple):
+    """The keys that did not load."""
+
+    missing: list[str]
+    unexpected: list[str]
+    mismatched: list[str]
+
+
+def load_weights(
+    model: nn.Module, path: str | os.PathLike[str], *, strict: bool = True
+) -> LoadedWeights:
+    """Load the state dict in any file that `trainvet.load` reads, running none of its code.
+
+    With `strict`, a missing, unexpected or mismatched key is an error, and the model is left as
+    it was. Without, what fits is loaded, and a warning and the result name the rest.
+    """
+    model = unwrap(model)
+    with reading(path) as (checkpoint, restorer):
+        fit = fit_weights(checkpoint, slots_of(model)).without_wrappers()
+        if strict:
+            require_whole(fit, "the model", " strict=False loads the part that fits.")
+        state = read_weights(fit, restorer)
+    if not fit.is_whole:
+        warn(f"{os.fspath(path)} has {percent(*fit.values)} of the model's values: {_faults(fit)}.")
+    put_weights(model, state)
+    return LoadedWeights(fit.missing, fit.unexpected, list(fit.mismatched))
+
+
+def load_model(
+    target: Any, *, weights: str | os.PathLike[str] | None = None, **kwargs: Any
+) -> nn.Module:
+    """Call `file.py:name`, `module:name` or a file's `get_model`, then load `weights` strictly."""
+    if isinstance(target, str | os.PathLike):
+        target = targets.find(os.fspath(target), targets.Recipe(), default_name="get_model")
+    if isinstance(target, nn.Module) and kwargs:
+        message = f"the target is a model already, and cannot take {listing(list(kwargs))}"
+        raise TrainvetError("usage", message, "Name the class or function that builds it.")
+    model = target(**kwargs) if callable(target) and not isinstance(target, nn.Module) else target
+    if not isinstance(model, nn.Module):
+        message = f"the target gave a {type(model).__name__}, and not a torch.nn.Module"
+        raise TrainvetError("usage", message)
+    if weights is not None:
+        load_weights(model, weights)
+    return model
+
+
+@contextmanager
+def reading(path: str | os.PathLike[str]) -> Iterator[tuple[Checkpoint, Restorer]]:
+    """A checkpoint to read from. At the end, what was read is held against its checksums."""
+    document = open_source(os.fspath(path))
+    with about(document.file):
+        for _, what in document.damage:
+            raise damaged(f"it is damaged: {what}")
+        restorer = Restorer()
+        yield Checkpoint(document), restorer
+        storages = [storage for _, storage in document.records]
+        storages += [storage for tensor in restorer.read for storage in tensor.storages]
+        if not all(measure([], storages).checksums.values()):
+            raise damaged("it fails its checksums, so bytes changed after the save")
+        document.check_unchanged()
+
+
+def require_whole(fit: WeightFit, what: str, advice: str = "") -> None:
+    if not fit.is_whole:
+        hint = f"`trainvet dryload` shows every key, and the rename if there is one.{advice}"
+        if rename := fit.prefix:
+            hint = f"The file has {rename.strip!r} where the model has {rename.add!r}. {hint}"
+        raise TrainvetError("mismatch", f"its weights do not fit {what}: {_faults(fit)}", hint)
+
+
+def _faults(fit: WeightFit) -> str:
+    shapes = [f"{name} (saved {a}, live {b})" for name, (a, b) in fit.mismatched.items()]
+    kinds = {"missing": fit.missing, "unexpected": fit.unexpected, "mismatched": shapes}
+    return "; ".join(
+        f"{count(len(names), f'{kind} key')}: {listing(names, 8)}"
+        for kind, names in kinds.items()
+        if names
+    )
+
+
+def read_weights(fit: WeightFit, restorer: Restorer) -> dict[str, Any]:
+    """What fits, under the model's own keys."""
+    state = {}
+    for name in fit.matched:
+        slot = fit.slots[name]
+        if getattr(slot.value, "is_meta", False):
+            hint = "Call model.to_empty(device=...) first."
+            raise TrainvetError("usage", f"{name} is on the meta device, and holds nothing", hint)
+        value = restorer.value(fit.saved[name], (*fit.path, name))
+        if getattr(slot.value, "layout", torch.strided) != torch.strided:
+            value = value.to_sparse(layout=slot.value.layout)
+        state[slot.key] = value
+    return state
+
+
+def put_weights(model: nn.Module, state: dict[str, Any]) -> None:
+    versioned: Any = OrderedDict(state)
+    # The keys are the model's own, so no layer should take them for an older version's.
+    versioned._metadata = getattr(model.state_dict(keep_vars=True), "_metadata", None)
+    model.load_state_dict(versioned, strict=False)

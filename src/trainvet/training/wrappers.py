@@ -1,0 +1,47 @@
+"""Looking through DataParallel, DistributedDataParallel and compiled wrappers, at any depth."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from torch import nn
+
+from trainvet.core.errors import TrainvetError
+
+
+def _held_as(module: nn.Module) -> str | None:
+    """The name under which a wrapper holds the real module."""
+    if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
+        return "module"
+    return "_orig_mod" if "_orig_mod" in module._modules else None
+
+
+def unwrap(model: object) -> nn.Module:
+    if not isinstance(model, nn.Module):
+        message = f"the model must be a torch.nn.Module, and is of type {type(model).__name__}"
+        raise TrainvetError("usage", message)
+    while name := _held_as(model):
+        model = model.get_submodule(name)
+    return model
+
+
+def plain_names(model: nn.Module) -> Callable[[str], str]:
+    """A function from a name within `model` to what it would be with no wrappers."""
+    hidden = {
+        f"{path}.{name}".lstrip(".")
+        for path, module in model.named_modules(remove_duplicate=False)
+        if (name := _held_as(module))
+    }
+
+    def plain(name: str) -> str:
+        parts = name.split(".")
+        return ".".join(p for n, p in enumerate(parts, 1) if ".".join(parts[:n]) not in hidden)
+
+    return plain if hidden else str
+
+
+def named_parameters(model: nn.Module) -> dict[str, nn.Parameter]:
+    """Tied ones once."""
+    model = unwrap(model)
+    plain = plain_names(model)
+    return {plain(name): parameter for name, parameter in model.named_parameters()}

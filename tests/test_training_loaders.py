@@ -1,0 +1,151 @@
+"""Loaders: what they yield, and that it depends on nothing but seed, epoch and index."""
+
+import random
+
+import numpy as np
+import pytest
+import torch
+from torch.utils.data import DataLoader, Dataset, IterableDataset, TensorDataset
+
+from trainvet import TrainvetError
+from trainvet.training import make_loaders
+
+
+class Noisy(Dataset):
+    def __len__(self):
+        return 14
+
+    def __getitem__(self, index):
+        return index, random.random(), np.random.rand(), torch.rand(()).item()
+
+
+class Stream(IterableDataset):
+    def __iter__(self):
+        return iter(range(5))
+
+
+def mixing(samples):
+    return [*samples, ("mix", random.random())]
+
+
+def noisy(**options):
+    return make_loaders(Noisy(), Noisy(), **{"batch_size": 4, "collate": mixing, **options})
+
+
+def values(loader):
+    return [batch.tolist() for batch in loader]
+
+
+def test_splits():
+    part = TensorDataset(torch.arange(3))
+    test = {"pairs": [(0, 1), (2, 3), (4, 5)], "long": range(9)}
+    loaders = make_loaders(
+        range(7), [part, part], test, batch_size=2, shuffle=False, limits={"Test": 5, "train": 99}
+    )
+    assert values(loaders.train) == [[0, 1], [2, 3], [4, 5]]
+    assert [batch.tolist() for (batch,) in loaders.val] == [[0, 1], [2, 0], [1, 2]]
+    assert [first.tolist() for first, _ in loaders.test["pairs"]] == [[0, 2], [4]]
+    assert values(loaders.test["long"]) == [[0, 1], [2, 3], [4]]
+    assert [len(loaders.train), len(loaders.val), len(loaders.test["long"])] == [3, 3, 3]
+
+
+def test_it_is_a_dataloader_over_the_users_dataset():
+    dataset = Noisy()
+    train, val, test = make_loaders(dataset, batch_size=4, workers=1)
+    assert isinstance(train, DataLoader)
+    assert (train.dataset, train.batch_size, train.drop_last) == (dataset, 4, True)
+    assert train.persistent_workers and not train.pin_memory
+    assert (val, test) == (None, {})
+
+
+def test_order_moves_on_with_each_pass_and_follows_the_seed():
+    def passes(seed):
+        loader = make_loaders(range(100), batch_size=40, seed=seed, limits={"train": 40}).train
+        return [values(loader)[0] for _ in range(3)]
+
+    orders = passes(0)
+    assert all(sorted(order) == list(range(40)) for order in orders)
+    assert orders == passes(0)
+    assert len({tuple(order) for order in orders + passes(1)}) == 6
+
+
+def test_a_pass_that_is_left_early_counts():
+    whole, peeked = noisy().train, noisy().train
+    list(whole), next(iter(peeked))
+    assert list(whole) == list(peeked)
+
+
+def test_randomness_is_by_seed_epoch_and_index():
+    def draws(loader):
+        return {sample[0]: sample[1:] for batch in loader for sample in batch[:-1]}
+
+    loaders = noisy(batch_size=2)
+    first, second = draws(loaders.train), draws(loaders.train)
+    assert first == draws(noisy(batch_size=7, shuffle=False).train)
+    numbers = [round(n, 6) for epoch in (first, second) for drawn in epoch.values() for n in drawn]
+    assert len(set(numbers)) == 2 * 14 * 3
+    assert list(loaders.val) == list(loaders.val)
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_workers_change_nothing_and_global_state_is_left_alone(workers):
+    def states():
+        return random.getstate(), np.random.get_state()[1].tolist(), torch.get_rng_state().tolist()
+
+    before, ours, plain = states(), noisy(workers=workers), noisy()
+    for _ in range(2):
+        assert list(ours.train) == list(plain.train)
+        assert list(ours.val) == list(plain.val)
+    assert states() == before
+
+
+@pytest.mark.parametrize("taken", [0, 1, 3, 4])
+def test_position(taken):
+    loader, again = noisy().train, noisy().train
+    list(loader)
+    batches = iter(loader)
+    for _ in range(taken):  # the fourth finds the pass at its end
+        next(batches, None)
+    again.load_state_dict(loader.state_dict())
+    if taken < 4:
+        assert list(again) == list(batches)
+    assert list(again) == list(loader) != []
+
+
+def test_position_under_other_settings():
+    loader = make_loaders(range(12), batch_size=4, seed=1).train
+    first, *rest = values(make_loaders(range(12), batch_size=4, seed=1).train)
+    assert next(iter(loader)).tolist() == first
+    other = make_loaders(range(12), batch_size=8).train
+    with pytest.warns(UserWarning) as caught:
+        other.load_state_dict(loader.state_dict())
+    assert ["seed=1" in str(caught[0].message), "batch_size=4" in str(caught[1].message)] == [1, 1]
+    assert values(other) == [rest[0] + rest[1]]
+    with pytest.raises(TrainvetError, match="had 12 samples, and has 13"):
+        make_loaders(range(13), batch_size=4).train.load_state_dict(loader.state_dict())
+
+
+def test_streams_keep_their_own_order():
+    loaders = make_loaders([Stream(), Stream()], Stream(), batch_size=4)
+    assert values(loaders.train) == [[0, 1, 2, 3], [4, 0, 1, 2]]
+    assert values(loaders.val) == [[0, 1, 2, 3], [4]]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        ({"train": range(3)}, "3 samples, which fill no batch of 4"),
+        ({"train": []}, "0 samples"),
+        ({"train": "data/train"}, "train is of type str"),
+        ({"train": [Stream(), Noisy()]}, "cannot be joined"),
+        ({"train": Stream(), "limits": {"train": 2}}, "no indices"),
+        ({"test": Noisy()}, "mapping from name to dataset"),
+        ({"limits": {"valid": 3}}, "train, val, test"),
+        ({"limits": {"train": -1}}, "a limit must be"),
+        ({"batch_size": 0}, "batch_size must be"),
+        ({"workers": 1.5}, "workers must be"),
+    ],
+)
+def test_bad_arguments(arguments, said):
+    with pytest.raises(TrainvetError, match=said):
+        make_loaders(**{"train": Noisy(), "batch_size": 4, **arguments})
