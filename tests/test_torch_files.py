@@ -308,7 +308,7 @@ def test_a_missing_storage_is_named_and_the_rest_is_read(save):
     result = trainvet.show(
         rezipped(path, change=lambda name, data: None if name == "data/1" else data)
     )
-    assert found(result) == [("error", "truncated", ("b",))]
+    assert found(result) == [("error", "truncated", None), ("error", "truncated", ("b",))]
     assert [(t.shape, bool(t.stats)) for t in result.tensors] == [((3,), True), ((4,), False)]
 
 

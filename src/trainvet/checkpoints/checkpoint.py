@@ -140,10 +140,8 @@ class Checkpoint:
 
     def findings(self) -> Iterator[Finding]:
         """What is wrong, as far as the index shows."""
-        yield from soundness.file_damage(self.document)
-        yield from soundness.absent_data(
-            (v.path, v.node.data) for v in self.visits if isinstance(v.node, Tensor)
-        )
+        tensors = ((v.path, v.node.data) for v in self.visits if isinstance(v.node, Tensor))
+        yield from soundness.damage_in_brief(self.document, tensors)
         for name, value in self.all_metrics.items():
             is_unset = math.isinf(value) and conventions.words(name) & conventions.BEST_SO_FAR_WORDS
             if not (math.isfinite(value) or is_unset):

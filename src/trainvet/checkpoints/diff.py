@@ -207,10 +207,8 @@ def _damage(
 ) -> Iterator[Finding]:
     for number, side in enumerate(sides):
         places = (pair[number] for pair in aligned.pairs)
-        absent = soundness.absent_data(
-            (p, node.data) for p, node in places if isinstance(node, Tensor)
-        )
-        for finding in (*soundness.file_damage(side.document), *absent):
+        tensors = ((p, node.data) for p, node in places if isinstance(node, Tensor))
+        for finding in soundness.damage_in_brief(side.document, tensors):
             yield replace(finding, file=side.document.file)
     yield from soundness.absent_data(
         (e.path, e.difference.failure) for e in compared if e.a.has_data and e.b.has_data

@@ -18,8 +18,9 @@ def command(
 ) -> trainvet.ShowResult:
     """List everything in a saved batch or checkpoint, with statistics, and check it.
 
-    SOURCE is a torch.save file, a pickle, safetensors, npy, npz, a sharded index, or a Hugging
-    Face model or checkpoint folder.
+    SOURCE is a torch.save file, a pickle, safetensors, npy, npz, HDF5, TorchScript, a
+    torch.export archive, a sharded index, or a Hugging Face or distributed checkpoint folder. It
+    may be zipped or compressed, or cut off.
 
     \b
     Examples:

@@ -11,8 +11,8 @@ from trainvet.core.storage import Storage
 from trainvet.core.strided import Strided
 from trainvet.core.tensor import Absent, Tensor
 from trainvet.core.tree import Document, Group, Path, PickleFacts, Reference
-from trainvet.core.walk import Visit
-from trainvet.core.words import count, listing, size
+from trainvet.core.walk import Visit, walk
+from trainvet.core.words import count, listing, shell_word, size
 
 _LEAST_WASTE = 64 << 10  # bytes
 _COPY_AGAIN = "Copy or download the file again, or use an earlier one."
@@ -33,14 +33,40 @@ def damage(code: str, message: str, path: Path | None = None) -> Finding:
     return Finding(code, "warning" if code == "no-data" else "error", message, _HINTS[code], path)
 
 
-def file_damage(document: Document) -> Iterator[Finding]:
-    return (damage(code, _DAMAGE[code].format(what)) for code, what in document.damage)
+def file_damage(document: Document, *, is_rescued: bool = False) -> Iterator[Finding]:
+    if document.missing:
+        yield _what_survives(document, is_rescued)
+    yield from (damage(code, _DAMAGE[code].format(what)) for code, what in document.damage)
+
+
+def _what_survives(document: Document, is_rescued: bool) -> Finding:
+    tensors = [(path, node) for path, node, _ in walk(document.root) if isinstance(node, Tensor)]
+    lost = [path for path, t in tensors if isinstance(t.data, Absent) and t.data.code]
+    left = len(tensors) - len(lost)
+    message = f"missing: {listing(document.missing)}"
+    if tensors:
+        message += f"; {left:,} of {count(len(tensors), 'tensor')} left whole"
+    if any(lost):
+        message += f"; lost: {listing([path_text(path) for path in lost])}"
+    finding = damage("truncated", message)
+    if is_rescued or not (left and document.file):
+        return finding
+    command = f"trainvet extract {shell_word(document.file)} -o rescued.safetensors"
+    return replace(finding, hint=f"{finding.hint} To save what is left:\n    {command}")
 
 
 def absent_data(tensors: Iterable[tuple[Path, object]]) -> Iterator[Finding]:
     for path, data in tensors:
         if isinstance(data, Absent) and data.code:
             yield damage(data.code, data.reason, path)
+
+
+def damage_in_brief(
+    document: Document, tensors: Iterable[tuple[Path, object]], *, is_rescued: bool = False
+) -> Iterator[Finding]:
+    """For reports that list no tensors: what a cut has lost is one finding."""
+    yield from file_damage(document, is_rescued=is_rescued)
+    yield from (f for f in absent_data(tensors) if not (document.missing and f.code == "truncated"))
 
 
 def one_per_code(findings: Iterable[Finding]) -> Iterator[Finding]:

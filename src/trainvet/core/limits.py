@@ -10,6 +10,7 @@ from trainvet.core.errors import TrainvetError
 MAX_RANK = 64  # NumPy's own bound
 MAX_ELEMENTS = 2**63 - 1  # torch's own bound
 MAX_INTEGER_BYTES = 1024  # keeps every integer printable: Python refuses 4,300 digits
+MAX_WRAPPERS = 8  # archives and compression inside one another
 
 
 def setting(variable: str, default: int) -> int:
@@ -49,4 +50,6 @@ NODES = Limit("TRAINVET_MAX_NODES", 5_000_000, "containers and objects")
 OPCODES = Limit("TRAINVET_MAX_OPCODES", 50_000_000, "pickle instructions")
 PATH_TEXT = Limit("TRAINVET_MAX_PATH_TEXT", 500_000_000, "characters to name all its entries")
 HEADER = Limit("TRAINVET_MAX_HEADER", 100_000_000, "bytes of header")
+HELD = Limit("TRAINVET_MAX_HELD", 1_000_000_000, "bytes of memory for its plain values")
+EXPANSION = Limit("TRAINVET_MAX_EXPANSION", 500, "times its own size when it is unpacked")
 WORK = Limit("TRAINVET_MAX_WORK", 64, "times its own bytes read, through overlapping views")

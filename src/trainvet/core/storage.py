@@ -29,6 +29,10 @@ class ByteSource(ABC):
     def check_unchanged(self) -> None:  # noqa: B027
         """Raise TrainvetError if the bytes are no longer the ones that were opened."""
 
+    def is_stored_at(self, path: str) -> bool:
+        """Whether this is the local file at `path`, under whatever name."""
+        return False
+
     def require(self, offset: int, size: int) -> None:
         if offset < 0 or size < 0 or offset + size > self.size:
             raise cut_off(f"{size:,} bytes are wanted at byte {offset:,} of {self.size:,}")

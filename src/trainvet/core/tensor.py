@@ -51,6 +51,7 @@ class Absent:
     code: str | None = None
 
 
+_UNKNOWN = DType("unknown", "opaque", 1, "u1")
 META = Absent("a meta tensor holds no data")
 UNINITIALIZED = Absent("a lazy module's parameter holds no data before its first forward pass")
 
@@ -118,3 +119,8 @@ class Tensor:
 
     def __repr__(self) -> str:
         return f"Tensor({self.dtype}, shape={self.shape}, device={self.device!r})"
+
+
+def unreadable(reason: str, code: str | None = "unreadable") -> Tensor:
+    """Stands for a value of which not even the dtype and shape are known."""
+    return Tensor(_UNKNOWN, (), "cpu", Absent(reason, code))

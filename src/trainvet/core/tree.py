@@ -161,6 +161,15 @@ class PickleFacts:
     obstacle: str | None = None
     dangerous: list[Reference] = field(default_factory=list)
 
+    def add(self, other: PickleFacts) -> None:
+        self.refused += other.refused
+        self.dangerous += other.dangerous
+        self.obstacle = self.obstacle or other.obstacle
+
+    def keep_only_dangers(self) -> None:
+        """For a format that is not opened with torch.load."""
+        self.refused, self.obstacle = [], None
+
 
 @dataclass(slots=True)
 class Document:
@@ -178,6 +187,8 @@ class Document:
     no_checksums: str | None = None
     # Damage that belongs to no single tensor: a finding's code and its message.
     damage: list[tuple[str, str]] = field(default_factory=list)
+    # Parts of the source that are gone, while the tree still names all that they held.
+    missing: list[str] = field(default_factory=list)
     # Parts of the source that the tree does not hold, although nothing is wrong with them.
     unread: list[str] = field(default_factory=list)
     files: list[ByteSource] = field(default_factory=list)

@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable
 
+from trainvet.core.dtypes import DType
 from trainvet.core.tree import Document
+
+RESERVED_NAME = "__metadata__"  # no tensor that is written may have it
 
 
 def open_source(source: object) -> Document:
@@ -31,3 +35,17 @@ def holds_tensors(path: str) -> bool:
 
     name = os.path.basename(path)
     return os.path.isfile(path) and any(is_checkpoint(name, path, loose) for loose in (False, True))
+
+
+def can_be_written(dtype: DType, shape: tuple[int, ...]) -> bool:
+    """Whether safetensors, the one format that is written, has a place for such a tensor."""
+    from trainvet.sources.safetensors import CODES
+
+    return dtype.name in CODES and (bool(shape) or dtype.values_per_element == 1)
+
+
+def header_for(tensors: Iterable[tuple[str, DType, tuple[int, ...]]]) -> bytes:
+    """What comes before the row-major, little-endian data of these tensors, in this order."""
+    from trainvet.sources import safetensors
+
+    return safetensors.header_for(tensors)

@@ -8,15 +8,19 @@ from __future__ import annotations
 
 import struct
 import zipfile
+from dataclasses import dataclass
 from itertools import pairwise
 
-from trainvet.core.errors import TrainvetError, cut_off, damaged
+from trainvet.core import limits
+from trainvet.core.errors import TrainvetError, damaged
 from trainvet.core.storage import ByteSource, Storage
+from trainvet.core.tree import Document
+from trainvet.core.words import listing
 from trainvet.sources.decoded import Inflated
 from trainvet.sources.files import stream
+from trainvet.sources.scope import Scope
 
 MAGIC = b"PK\x03\x04"
-EMPTY_MAGIC = b"PK\x05\x06"
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 
 
@@ -45,11 +49,41 @@ class _Stored(ByteSource):
         self._file.check_unchanged()
 
 
-def members_of(file: ByteSource) -> dict[str, Storage]:
-    """The files in the archive, by name, in the order of the directory."""
+@dataclass(slots=True)
+class Archive:
+    members: dict[str, Storage]  # the files, by name, in order
+    is_cut: bool = False  # then its last member may be incomplete
+    unchecked: str | None = None  # a whole member whose checksum was cut off
+    rest: int = 0  # bytes after its end
+
+    def below(self, folder: str) -> Archive:
+        prefix = f"{folder}/"
+        members = {n[len(prefix) :]: m for n, m in self.members.items() if n.startswith(prefix)}
+        return Archive(members, self.is_cut, self.unchecked and self.unchecked[len(prefix) :])
+
+    def note_extra_files(self, document: Document) -> None:
+        """Those that a user gave to torch.jit.save or torch.export.save."""
+        if extra := [name for name in self.members if name.startswith("extra/")]:
+            document.unread.append(f"it also holds {listing(extra)}")
+
+
+class _BoundedReads:
+    """For zipfile, which reads a directory of any size at once."""
+
+    def __init__(self, file: ByteSource) -> None:
+        self._stream = stream(file)
+        self.seek, self.tell = self._stream.seek, self._stream.tell
+
+    def read(self, size: int = -1, /) -> bytes:
+        limits.HEADER.check(size)
+        return self._stream.read(size)
+
+
+def directory_of(file: ByteSource, scope: Scope) -> Archive | None:
+    """None for a file that has no directory of its own at its end."""
     try:
-        with zipfile.ZipFile(stream(file)) as archive:
-            listing = archive.infolist()
+        with zipfile.ZipFile(_BoundedReads(file)) as archive:
+            entries = archive.infolist()
     except (
         zipfile.BadZipFile,
         NotImplementedError,
@@ -58,32 +92,40 @@ def members_of(file: ByteSource) -> dict[str, Storage]:
         struct.error,
         OverflowError,
     ):
-        listing = None
-    places = sorted(listing or (), key=lambda entry: entry.header_offset)
+        return None
+    scope.spend_nodes(len(entries))
+    places = sorted(entries, key=lambda entry: entry.header_offset)
     # In a file that was cut off, zipfile may find the directory of a zip inside a tensor.
-    if listing is None or (places[0].header_offset if places else file.read(0, 4) == MAGIC):
-        raise cut_off("this zip file is cut off or damaged: it has no directory at its end")
+    if places[0].header_offset if places else file.read(0, 4) == MAGIC:
+        return None
     for entry, following in pairwise([*places, None]):
         end = following.header_offset if following else file.size
         if entry and entry.header_offset + _LOCAL_HEADER.size + entry.compress_size > end:
             raise damaged(f"its zip member {entry.filename!r} runs into what follows it")
     members = {}
-    for entry in listing:
-        if entry.filename in members:
-            raise damaged(f"it has two zip members named {entry.filename!r}")
-        if not entry.filename.endswith("/"):
+    for entry in entries:
+        name = entry.filename
+        if name in members:
+            raise damaged(f"it has two zip members named {name!r}")
+        if not (name.endswith(("/", ".DS_Store")) or name.startswith("__MACOSX/")):
+            stored = _Stored(file, entry.header_offset, entry.compress_size)
+            source = decoded(
+                stored, name, entry.flag_bits, entry.compress_type, entry.file_size, scope
+            )
             # torch writes 0 where it was told to compute no checksum.
-            members[entry.filename] = Storage(_source_of(file, entry), entry.CRC or None)
-    return members
+            members[name] = Storage(source, entry.CRC or None)
+    return Archive(members)
 
 
-def _source_of(file: ByteSource, entry: zipfile.ZipInfo) -> ByteSource:
-    if entry.flag_bits & 1:
+def decoded(
+    stored: ByteSource, name: str, flags: int, method: int, size: int, scope: Scope
+) -> ByteSource:
+    if flags & 1:
         raise TrainvetError("unsupported", "this zip file is encrypted", "Unpack it first.")
-    stored = _Stored(file, entry.header_offset, entry.compress_size)
-    if entry.compress_type == zipfile.ZIP_STORED:
+    if method == zipfile.ZIP_STORED:
         return stored
-    if entry.compress_type == zipfile.ZIP_DEFLATED:
-        return Inflated(stored, entry.file_size)
-    message = f"its member {entry.filename!r} uses zip compression method {entry.compress_type}"
+    if method == zipfile.ZIP_DEFLATED:
+        scope.expand(size)
+        return Inflated(stored, size)
+    message = f"its member {name!r} uses zip compression method {method}"
     raise TrainvetError("unsupported", message, "Zip it again with deflate, or with none.")

@@ -6,15 +6,19 @@ file that shrinks kills the process.
 
 from __future__ import annotations
 
+import errno
 import io
 import os
 import stat
+import sys
 import threading
 import weakref
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
 from trainvet.core.errors import TrainvetError
-from trainvet.core.storage import ByteSource
+from trainvet.core.storage import ByteSource, Window
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer
@@ -33,27 +37,12 @@ def explain(error: OSError, path: str) -> TrainvetError:
     return TrainvetError("io", message, "Check the disk or the mount, then try again.", path)
 
 
-class LocalFile(ByteSource):
-    """Stays open as long as a tensor refers to it, so replacing it by rename does no harm."""
-
-    def __init__(self, path: str) -> None:
+class _Descriptor(ByteSource):
+    def __init__(self, descriptor: int, path: str) -> None:
         self.path = path
-        # Without O_NONBLOCK, opening a named pipe would wait for a writer.
-        flags = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
-        try:
-            self._descriptor = os.open(path, flags)
-        except OSError as error:
-            raise explain(error, path) from None
-        except ValueError as error:
-            raise TrainvetError("not-found", str(error), "Check the path.", path) from None
-        weakref.finalize(self, os.close, self._descriptor)
-        status = os.fstat(self._descriptor)
-        if not stat.S_ISREG(status.st_mode):
-            hint = "Write the data to a file first."
-            raise TrainvetError("not-a-file", "it is not a regular file", hint, path)
-        self.size = status.st_size
-        self._modified = status.st_mtime_ns
+        self._descriptor = descriptor
         self._lock = threading.Lock()
+        weakref.finalize(self, os.close, descriptor)
 
     def read_into(self, buffer: memoryview, offset: int) -> None:
         self.require(offset, len(buffer))
@@ -73,14 +62,87 @@ class LocalFile(ByteSource):
             file.seek(offset)
             return file.readinto(buffer) or 0
 
-    def check_unchanged(self) -> None:
-        status = os.fstat(self._descriptor)
-        if (status.st_size, status.st_mtime_ns) != (self.size, self._modified):
-            raise self._changed()
-
     def _changed(self) -> TrainvetError:
         hint = "Wait until it has been written, then try again."
         return TrainvetError("changed", "it changed while it was being read", hint, self.path)
+
+
+class LocalFile(_Descriptor):
+    """Stays open as long as a tensor refers to it, so replacing it by rename does no harm."""
+
+    def __init__(self, path: str) -> None:
+        try:
+            super().__init__(_open(path), path)
+        except OSError as error:
+            raise explain(error, path) from None
+        except ValueError as error:
+            raise TrainvetError("not-found", str(error), "Check the path.", path) from None
+        self._status = os.fstat(self._descriptor)
+        if not stat.S_ISREG(self._status.st_mode):
+            hint = "Write the data to a file first."
+            raise TrainvetError("not-a-file", "it is not a regular file", hint, path)
+        self.size = self._status.st_size
+
+    def check_unchanged(self) -> None:
+        status = os.fstat(self._descriptor)
+        if (status.st_size, status.st_mtime_ns) != (self.size, self._status.st_mtime_ns):
+            raise self._changed()
+
+    def is_stored_at(self, path: str) -> bool:
+        try:
+            return os.path.samestat(self._status, os.stat(path))
+        except (OSError, ValueError):
+            return False
+
+
+def _open(path: str) -> int:
+    # Without O_NONBLOCK, opening a named pipe would wait for a writer.
+    flags = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
+    try:
+        return os.open(path, flags)
+    except OSError as error:
+        if error.errno != errno.EMFILE or sys.platform == "win32":
+            raise
+    import resource
+
+    # A checkpoint can have more shards than the usual soft limit of 1,024 files.
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        wanted = 2 * soft if hard == resource.RLIM_INFINITY else min(2 * soft, hard)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+    return os.open(path, flags)
+
+
+class Spool(_Descriptor):
+    """Unpacked data, in a temporary file that has no name and so cannot be left behind."""
+
+    def __init__(self) -> None:
+        import tempfile
+
+        self.size = 0
+        with _spooling(), tempfile.TemporaryFile(prefix="trainvet-") as file:
+            super().__init__(os.dup(file.fileno()), tempfile.gettempdir())
+
+    def add(self, blocks: Iterable[bytes | bytearray]) -> ByteSource:
+        start = self.size
+        with _spooling(), open(self._descriptor, "r+b", closefd=False) as file:
+            for block in blocks:  # which may itself be reading this file
+                if block != bytes(len(block)):  # zeros are left as a hole
+                    file.seek(self.size)
+                    file.write(block)
+                    file.flush()
+                self.size += len(block)
+            file.truncate(self.size)
+        return Window(self, start, self.size - start)
+
+
+@contextmanager
+def _spooling() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        message = f"it could not be unpacked into a temporary file: {error.strerror or error}"
+        raise TrainvetError("limit", message, "Set TMPDIR to a folder with room.") from None
 
 
 class _RawStream(io.RawIOBase):

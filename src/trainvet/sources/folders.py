@@ -1,9 +1,10 @@
-"""Folders that are one thing: a Hugging Face model, or a checkpoint of its Trainer."""
+"""Folders that are one thing: a Hugging Face model, or a Trainer or distributed checkpoint."""
 
 from __future__ import annotations
 
 import os
 import re
+from dataclasses import replace
 from functools import partial
 
 from trainvet.core.errors import TrainvetError, about
@@ -11,7 +12,9 @@ from trainvet.core.tree import Document, Fields
 from trainvet.core.words import listing
 from trainvet.sources.files import LocalFile, explain
 from trainvet.sources.formats import TRAINER_STATE, open_file
-from trainvet.sources.parts import add_part, read_json
+from trainvet.sources.mistakes import tensorflow
+from trainvet.sources.parts import add_part, json_document
+from trainvet.sources.scope import Scope
 
 # Where a folder has several, the libraries that write them load the first.
 _USUAL_WEIGHTS = (
@@ -50,16 +53,41 @@ def weights_in(names: list[str]) -> list[str]:
     )
 
 
+def is_distributed(names: list[str]) -> bool:
+    return any(name.endswith(".distcp") for name in names)
+
+
+def _open_distributed(folder: str, names: list[str]) -> Document | None:
+    indexes = [name for name in names if re.fullmatch(r"__[0-9]+\.metadata", name)]
+    if os.path.isfile(os.path.join(folder, ".metadata")):
+        indexes = [".metadata"]
+    if indexes:
+        from trainvet.sources.distributed import read_folder
+
+        return read_folder(folder, indexes)
+    if is_distributed(names):
+        raise TrainvetError(
+            "truncated",
+            "this distributed checkpoint has no .metadata, which alone names its tensors",
+            "It is written last, and copying with * leaves it out. Copy it, or use an earlier "
+            "checkpoint.",
+            folder,
+        )
+    return None
+
+
+def _open_model(folder: str, names: list[str]) -> Document | None:
+    candidates = weights_in(names)
+    if is_from_trainer(folder, names):
+        return _open_trainer(folder, names, candidates)
+    if len(candidates) == 1 and not is_distributed(names):
+        return open_file(os.path.join(folder, candidates[0]))
+    return _open_distributed(folder, names)
+
+
 def open_folder(folder: str) -> Document:
     names = names_in(folder)
-    candidates = weights_in(names)
-    is_trainer = is_from_trainer(folder, names)
-    if is_trainer or len(candidates) == 1:
-        document = (
-            _open_trainer(folder, names, candidates)
-            if is_trainer
-            else open_file(os.path.join(folder, candidates[0]))
-        )
+    if document := _open_model(folder, names):
         opened = {
             os.path.basename(file.path) for file in document.files if isinstance(file, LocalFile)
         }
@@ -68,9 +96,11 @@ def open_folder(folder: str) -> Document:
         ]:
             document.unread.append(f"the folder also holds {listing(others)}")
         return document
-    hint = (
-        f"Name one of its files: {listing(candidates or names)}. For a run, try `trainvet compare`."
-    )
+    if "saved_model.pb" in names:
+        with about(folder):
+            raise tensorflow("SavedModel")
+    files = listing(weights_in(names) or names)
+    hint = f"Name one of its files: {files}. For a run, try `trainvet compare`."
     message = "it is a folder, and not that of one model"
     raise TrainvetError("folder", message, hint if names else "It is empty.", folder)
 
@@ -89,8 +119,6 @@ def _open_trainer(folder: str, names: list[str], weights: list[str]) -> Document
 
 
 def _open_json(path: str) -> Document:
-    from trainvet.sources.live import open_live
-
     with about(path):
         file = LocalFile(path)
-        return Document(open_live(read_json(file)).root, "JSON", path, file.size, files=[file])
+        return replace(json_document(file, Scope()), size=file.size, files=[file])

@@ -7,13 +7,17 @@ import os
 import re
 from collections.abc import Callable
 
-from trainvet.core.errors import TrainvetError, about
+from trainvet.core.errors import about
 from trainvet.core.storage import ByteSource
+from trainvet.core.tensor import Absent
 from trainvet.core.tree import Document
 from trainvet.sources.files import LocalFile
+from trainvet.sources.scope import Scope
 
 TRAINER_STATE = "trainer_state.json"
-_HEAD = 512
+_PART_OF_A_FOLDER = re.compile(r"trainer_state\.json|(__[0-9]+)?\.metadata|__[0-9_]+\.distcp")
+_HEAD = 520
+_HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
 _LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
 _PICKLE_START = re.compile(rb"\x80[\x02-\x05]|[(\]})]|c[\w.]+\n[\w.]+\n")
 
@@ -22,6 +26,7 @@ _PICKLE_START = re.compile(rb"\x80[\x02-\x05]|[(\]})]|c[\w.]+\n[\w.]+\n")
 _FORMATS: tuple[tuple[str, Callable[[bytes], object]], ...] = (
     ("safetensors", lambda head: head[4:8] == bytes(4) and head[8:].lstrip()[:1] == b"{"),
     ("zips", lambda head: head[:4] in (b"PK\x03\x04", b"PK\x05\x06")),
+    ("unpacking", re.compile(rb"\x1f\x8b\x08|\xfd7zXZ\0|BZh[1-9]").match),
     ("npy", lambda head: head.startswith(b"\x93NUMPY")),
     (
         "torch_legacy",
@@ -32,27 +37,15 @@ _FORMATS: tuple[tuple[str, Callable[[bytes], object]], ...] = (
     ),
     ("sharded", lambda head: head.removeprefix(b"\xef\xbb\xbf").lstrip()[:1] == b"{"),
     ("plain_pickle", _PICKLE_START.match),
+    ("hdf5", lambda head: _HDF5_MAGIC in (head[:8], head[512:])),  # MATLAB puts a block first
 )
 
-# Files that people mistake for data: how they start, what they are, and what to do.
-_MISTAKES = (
-    (rb"\Z", "it is empty", "The save or the download failed. Do it again."),
-    (
-        rb"version https://git-lfs",
-        "it is a Git LFS pointer, not the data",
-        "Run `git lfs pull` in its repository.",
-    ),
-    (
-        rb"(?i)\s*<(!doctype html|html)",
-        "it is an HTML page, not the data",
-        "The download gave an error or a login page. Check the address and download it again.",
-    ),
-)
-FORMAT_HINT = "trainvet reads torch.save files, pickles, safetensors, sharded indexes, npy and npz."
+END = "the end of the file"
+CUT = Absent("the file ends before its data does", "truncated")
 
 
 def open_path(path: str) -> Document:
-    if os.path.basename(path) == TRAINER_STATE and os.path.isfile(path):
+    if _PART_OF_A_FOLDER.fullmatch(os.path.basename(path)) and os.path.isfile(path):
         path = os.path.dirname(path) or "."  # it means nothing without its folder
     if os.path.isdir(path):
         from trainvet.sources.folders import open_folder
@@ -61,11 +54,14 @@ def open_path(path: str) -> Document:
     return open_file(path)
 
 
-def open_file(path: str, *, is_shard: bool = False) -> Document:
+def open_file(path: str, index: Scope | None = None) -> Document:
+    """A shard is opened in the scope of its `index`."""
     with about(path):
-        file = LocalFile(path)
+        scope, file = index or Scope(), LocalFile(path)
+        scope.folder = None if index else os.path.dirname(path)
+        scope.add_stored(file.size)
         try:
-            document = _open(file, is_shard)
+            document = open_bytes(file, scope)
         finally:
             file.check_unchanged()
     document.file = path
@@ -83,19 +79,11 @@ def sniff(head: bytes) -> str | None:
     return next((module for module, recognises in _FORMATS if recognises(head)), None)
 
 
-def _open(file: ByteSource, is_shard: bool) -> Document:
-    head = head_of(file)
-    module = sniff(head)
-    if module and not (is_shard and module == "sharded"):
-        opened: Document = importlib.import_module(f"trainvet.sources.{module}").read(file)
-        return opened
-    for start, what, hint in _MISTAKES:
-        if re.match(start, head):
-            raise TrainvetError("not-data", what, hint)
-    raise unknown_format(file)
+def open_bytes(file: ByteSource, scope: Scope) -> Document:
+    module = sniff(head_of(file))
+    if module is None or (module == "sharded" and scope.folder is None):
+        from trainvet.sources.mistakes import unknown_format
 
-
-def unknown_format(file: ByteSource) -> TrainvetError:
-    start = bytes(file.read(0, min(file.size, 16)))
-    message = f"it has no header of a known format: it starts with {start!r}"
-    return TrainvetError("unknown-format", message, FORMAT_HINT)
+        raise unknown_format(file)
+    opened: Document = importlib.import_module(f"trainvet.sources.{module}").read(file, scope)
+    return opened

@@ -11,18 +11,19 @@ from trainvet.core.errors import TrainvetError, cut_off, damaged
 from trainvet.core.storage import ByteSource, Storage, Window
 from trainvet.core.strided import view
 from trainvet.core.tensor import Data, Tensor
-from trainvet.core.tree import Document, Fields, Node, PickleFacts
+from trainvet.core.tree import Document, Fields, Node
 from trainvet.sources.arrays import MOST_RECORD_DEPTH, ArrayType, array_node, array_type
 from trainvet.sources.pickles.machine import Session
+from trainvet.sources.scope import Scope
 from trainvet.sources.shapes import as_shape
 
 _MOST_HEADER_BYTES = 65_536  # NumPy refuses over 10,000 unless told otherwise
 _PYTHON2_LONG = re.compile(r"(?<=[0-9])L(?=\s*[,)])")
 
 
-def read(file: ByteSource) -> Document:
+def read(file: ByteSource, scope: Scope) -> Document:
     document = Document(None, "npy", no_checksums="npy has none")
-    document.root = _array(Storage(file), document, Session())
+    document.root = _array(Storage(file), document, Session(scope))
     element, shape, _, start = _header(file)
     rest = 0 if element.holds_objects else file.size - start - math.prod(shape) * element.size
     if rest > 0:
@@ -30,9 +31,9 @@ def read(file: ByteSource) -> Document:
     return document
 
 
-def read_npz(members: dict[str, Storage]) -> Document:
+def read_npz(members: dict[str, Storage], scope: Scope) -> Document:
     root = Fields("dict")
-    document, session = Document(root, "npz"), Session()
+    document, session = Document(root, "npz"), Session(scope)
     for name, member in members.items():
         try:
             node = _array(member, document, session)
@@ -63,8 +64,7 @@ def _array(member: Storage, document: Document, session: Session) -> Node:
         document.unread += [f"{source.size - end:,} bytes follow the first array"] * (
             end < source.size
         )
-        document.pickle = document.pickle or PickleFacts(is_torch_file=False)
-        document.pickle.dangerous += converter.facts(is_torch_file=False).dangerous
+        converter.describe(document, is_torch_file=False)
         session.names.clear()
         return node
     node = array_node(Window(source, start, source.size - start), element, shape, is_fortran)

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import json
+import ntpath
+import os
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -10,17 +13,45 @@ from trainvet.core import limits
 from trainvet.core.errors import TrainvetError, damaged
 from trainvet.core.storage import ByteSource
 from trainvet.core.tree import Document, PickleFacts
+from trainvet.sources.scope import Scope
 
 
-def read_json(file: ByteSource) -> dict[str, Any]:
+def json_text(file: ByteSource, scope: Scope) -> bytearray:
+    """JSON that is within the limits, as far as counting its brackets and commas can tell."""
     limits.HEADER.check(file.size)
+    scope.hold(file.size)
+    text = file.read(0, file.size)
+    scope.spend_nodes(text.count(b"[") + text.count(b"{"))
+    scope.spend_opcodes(text.count(b","))
+    return text
+
+
+def read_json(file: ByteSource, scope: Scope) -> dict[str, Any]:
     try:
-        value = json.loads(file.read(0, file.size))
+        value = json.loads(json_text(file, scope))
     except (ValueError, RecursionError) as error:
         raise damaged(f"it is not valid JSON ({error})") from None
     if not isinstance(value, dict):
         raise damaged("it is not a JSON object")
     return value
+
+
+def json_document(file: ByteSource, scope: Scope) -> Document:
+    from trainvet.sources.live import open_live
+
+    return Document(open_live(read_json(file, scope)).root, "JSON")
+
+
+def shard_path(folder: str, name: str) -> str:
+    """Symbolic links are followed: the Hugging Face cache is made of them."""
+    if (
+        name.startswith(("/", "\\"))
+        or ntpath.splitdrive(name)[0]
+        or ".." in re.split(r"[/\\]", name)
+    ):
+        message = f"it names the shard {name!r}, which is outside its folder"
+        raise TrainvetError("damaged", message, "Do not trust this checkpoint.")
+    return os.path.join(folder, name)
 
 
 def add_part(
@@ -35,16 +66,19 @@ def add_part(
         code = "truncated" if error.code in ("not-found", "truncated") else "unreadable"
         whole.damage.append((code, f"{name} ({error.message}){holding}"))
         return None
+    merge(whole, name, part)
+    return part
+
+
+def merge(whole: Document, name: str, part: Document) -> None:
     whole.size = (whole.size or 0) + (part.size or 0)
     whole.unread += [f"in {name}, {what}" for what in part.unread]
     whole.files += part.files
     whole.metadata |= part.metadata
     whole.records += [(f"{record} of {name}", storage) for record, storage in part.records]
     whole.damage += [(code, f"in {name}, {what}") for code, what in part.damage]
+    whole.missing += [f"{what.removesuffix(' of the file')} of {name}" for what in part.missing]
     whole.no_checksums = whole.no_checksums or part.no_checksums
     if part.pickle:
-        facts = whole.pickle = whole.pickle or PickleFacts(part.pickle.is_torch_file)
-        facts.refused += part.pickle.refused
-        facts.dangerous += part.pickle.dangerous
-        facts.obstacle = facts.obstacle or part.pickle.obstacle
-    return part
+        whole.pickle = whole.pickle or PickleFacts(part.pickle.is_torch_file)
+        whole.pickle.add(part.pickle)

@@ -5,19 +5,20 @@ from __future__ import annotations
 from trainvet.core.errors import TrainvetError
 from trainvet.core.storage import ByteSource
 from trainvet.core.tree import Document
-from trainvet.sources.formats import unknown_format
+from trainvet.sources.mistakes import unknown_format
 from trainvet.sources.pickles.convert import Converter
 from trainvet.sources.pickles.machine import Session
+from trainvet.sources.scope import Scope
 
 
-def read(file: ByteSource) -> Document:
+def read(file: ByteSource, scope: Scope) -> Document:
     document = Document(None, "pickle", no_checksums="a pickle has none")
-    session = Session()
+    session = Session(scope)
     try:
         value, position, _ = session.load(file)
     except TrainvetError as error:
         # Protocols 0 and 1 have no mark of their own, so anything may begin as they do.
-        if error.code == "damaged" and file.read(0, 1) != b"\x80":
+        if error.code in ("damaged", "unsupported") and file.read(0, 1) != b"\x80":
             raise unknown_format(file) from None
         raise
     values = [value]
@@ -34,7 +35,7 @@ def read(file: ByteSource) -> Document:
         values.append(value)
     converter = Converter(session)
     document.root = converter.tree(values if len(values) > 1 else values[0])
-    document.pickle = converter.facts(is_torch_file=False)
+    converter.describe(document, is_torch_file=False)
     if len(values) > 1:
         document.format = f"{len(values):,} pickles in a row"
     return document

@@ -9,17 +9,24 @@ from collections.abc import Iterator
 
 from trainvet.core.errors import TrainvetError
 from trainvet.sources.files import LocalFile
-from trainvet.sources.folders import TRAINER_FOLDER, is_from_trainer, names_in, weights_in
+from trainvet.sources.folders import (
+    TRAINER_FOLDER,
+    is_distributed,
+    is_from_trainer,
+    names_in,
+    weights_in,
+)
 from trainvet.sources.formats import head_of, sniff
 
 _MOST_DEPTH = 4  # as in outputs/lightning_logs/version_0/checkpoints
 _NOT_ENTERED = ("wandb", "__pycache__", "site-packages", "node_modules")
 # A file so named counts whatever is in it, so that a broken one is reported and not passed over.
 _CHECKPOINT_NAME = re.compile(
-    r".*\.(pt|pth|ckpt|safetensors|pth\.tar|pt\.tar)", re.DOTALL | re.IGNORECASE
+    r".*\.(pt|pth|ckpt|safetensors|pth\.tar|pt\.tar)(\.gz|\.xz|\.bz2)?", re.DOTALL | re.IGNORECASE
 )
-_OTHER_NAME = re.compile(r"training_args\.bin|.*\.(tmp|part|npz|zip|json)", re.DOTALL)
+_OTHER_NAME = re.compile(r"training_args\.bin|.*\.(tmp|part|npz|json)", re.DOTALL)
 _TORCH_RECORD = re.compile(rb"/(data\.pkl|byteorder|version)")
+_AGENT_START = re.compile(rb"PK.{24}\x04\0\0\0data", re.DOTALL)  # from stable-baselines3
 
 
 def find(path: str) -> list[str]:
@@ -63,7 +70,9 @@ def _search(folder: str, depth: int, takes_pickles: bool) -> Iterator[str]:
     )
     if steps:  # beside them, a Trainer leaves only a copy of the final weights
         yield from steps
-    elif is_from_trainer(folder, names) or (is_model and not has_own_files):
+    elif (
+        is_from_trainer(folder, names) or is_distributed(names) or (is_model and not has_own_files)
+    ):
         yield folder
     else:
         for name, path in zip(names, paths, strict=True):
@@ -84,8 +93,10 @@ def is_checkpoint(name: str, path: str, takes_pickles: bool) -> bool:
     except TrainvetError:
         return False
     kind = sniff(head)
+    if name.endswith(".zip"):  # most are source code or data
+        return bool(_AGENT_START.match(head))
     if takes_pickles:
-        return kind == "zips" or (kind == "plain_pickle" and head.startswith(b"\x80"))
+        return kind in ("zips", "hdf5") or (kind == "plain_pickle" and head.startswith(b"\x80"))
     return kind in ("torch_legacy", "safetensors") or (
         kind == "zips" and bool(_TORCH_RECORD.search(head))
     )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+from collections.abc import Iterable
 from typing import Any
 
 from trainvet.core import limits
@@ -14,6 +15,10 @@ from trainvet.core.strided import view
 from trainvet.core.tensor import Absent, Data, Tensor
 from trainvet.core.tree import Document, Fields
 from trainvet.core.words import natural
+from trainvet.sources import RESERVED_NAME
+from trainvet.sources.formats import CUT, END
+from trainvet.sources.parts import json_text
+from trainvet.sources.scope import Scope
 from trainvet.sources.shapes import as_counts, as_shape
 
 _NAMES = {
@@ -32,20 +37,24 @@ _NAMES = {
     **{f"I{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
     **{f"U{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
 }
+CODES = {name: code for code, name in _NAMES.items()}
 
 
-def read(file: ByteSource) -> Document:
+def read(file: ByteSource, scope: Scope) -> Document:
     length = int.from_bytes(file.read(0, 8), "little")
     limits.HEADER.check(length)
     if 8 + length > file.size:
         raise cut_off(f"it ends inside its safetensors header of {length:,} bytes")
     try:
-        header = json.loads(file.read(8, length).decode(), object_pairs_hook=_without_repeats)
+        text = json_text(Window(file, 8, length), scope).decode()
+        header = json.loads(text, object_pairs_hook=_without_repeats)
     except (ValueError, RecursionError) as error:
         raise damaged(f"its safetensors header is not valid JSON ({error})") from None
+    if not isinstance(header, dict):
+        raise damaged("its safetensors header is not a JSON object")
     root = Fields("dict")
     document = Document(root, "safetensors", no_checksums="safetensors has none")
-    metadata = header.pop("__metadata__", None)
+    metadata = header.pop(RESERVED_NAME, None)
     if isinstance(metadata, dict):
         document.metadata = {k: v for k, v in metadata.items() if isinstance(v, str)}
     spans = []
@@ -62,7 +71,23 @@ def read(file: ByteSource) -> Document:
     if (extra := file.size - 8 - length - end) > 0:
         what = f"{extra:,} bytes after the last tensor, for which safetensors will refuse the file"
         document.damage.append(("unreadable", what))
+    elif extra < 0:
+        document.missing.append(END)
     return document
+
+
+def header_for(tensors: Iterable[tuple[str, DType, tuple[int, ...]]]) -> bytes:
+    header: dict[str, Any] = {RESERVED_NAME: {"format": "pt"}}  # transformers asks for this
+    end = 0
+    for name, dtype, shape in tensors:
+        start, end = end, end + math.prod(shape) * dtype.size
+        if dtype.values_per_element == 2:
+            shape = (*shape[:-1], 2 * shape[-1])
+        header[name] = {"dtype": CODES[dtype.name], "shape": shape, "data_offsets": (start, end)}
+    text = json.dumps(header, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    limits.HEADER.check(len(text))
+    return len(text).to_bytes(8, "little") + text
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -93,5 +118,5 @@ def _tensor(file: ByteSource, base: int, name: str, entry: Any) -> tuple[Tensor,
     else:
         data = view(Storage(Window(file, base + start, size)), dtype, shape)
     if base + stop > file.size and stop > start:
-        data = Absent("the file ends before its data does", "truncated")
+        data = CUT
     return Tensor(dtype, shape, "cpu", data), (start, stop)

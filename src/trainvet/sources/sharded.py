@@ -2,32 +2,28 @@
 
 from __future__ import annotations
 
-import ntpath
-import os
-import re
 from functools import partial
 
 from trainvet.core.errors import TrainvetError, damaged
 from trainvet.core.storage import ByteSource
 from trainvet.core.tree import Document, Fields, Key, Node
 from trainvet.core.words import count, listing, natural
-from trainvet.sources.files import LocalFile
-from trainvet.sources.formats import FORMAT_HINT, open_file
-from trainvet.sources.parts import add_part, read_json
+from trainvet.sources.formats import open_file
+from trainvet.sources.mistakes import FORMAT_HINT
+from trainvet.sources.parts import add_part, read_json, shard_path
+from trainvet.sources.scope import Scope
 
 
-def read(file: ByteSource) -> Document:
-    shards = _names_by_shard(file)
-    folder = os.path.dirname(file.path) if isinstance(file, LocalFile) else ""
+def read(file: ByteSource, scope: Scope) -> Document:
+    shards = _names_by_shard(file, scope)
+    paths = {shard: shard_path(scope.folder or "", shard) for shard in shards}
     root = Fields("dict")
     document = Document(root, "", size=0)
     formats: dict[str, None] = {}
     entries: list[tuple[Key, Node]] = []
     for shard, names in shards.items():
         holding = f", with {count(len(names), 'tensor')}: {listing(names)}"
-        if part := add_part(
-            document, shard, partial(open_file, os.path.join(folder, shard), is_shard=True), holding
-        ):
+        if part := add_part(document, shard, partial(open_file, paths[shard], scope), holding):
             formats[part.format] = None
             held = part.root if isinstance(part.root, Fields) else Fields("dict")
             if missing := [name for name in names if name not in held]:
@@ -41,8 +37,8 @@ def read(file: ByteSource) -> Document:
     return document
 
 
-def _names_by_shard(file: ByteSource) -> dict[str, list[str]]:
-    weight_map = read_json(file).get("weight_map")
+def _names_by_shard(file: ByteSource, scope: Scope) -> dict[str, list[str]]:
+    weight_map = read_json(file, scope).get("weight_map")
     if not isinstance(weight_map, dict):
         message = "it is JSON, but not a sharded index: it has no weight_map"
         raise TrainvetError("unknown-format", message, FORMAT_HINT)
@@ -51,13 +47,4 @@ def _names_by_shard(file: ByteSource) -> dict[str, list[str]]:
         if not isinstance(shard, str):
             raise damaged(f"its weight_map gives no file name for {name!r}")
         shards.setdefault(shard, []).append(name)
-    for shard in shards:
-        # Links are followed: the hub's cache is made of them.
-        if (
-            shard.startswith(("/", "\\"))
-            or ntpath.splitdrive(shard)[0]
-            or ".." in re.split(r"[/\\]", shard)
-        ):
-            message = f"its weight_map names {shard!r}, which is outside its folder"
-            raise TrainvetError("damaged", message, "Do not trust this index.")
     return dict(sorted(shards.items()))

@@ -6,29 +6,33 @@ count and the bytes, always little-endian. Only the object's pickle gives the el
 
 from __future__ import annotations
 
-from trainvet.core.errors import damaged
+from trainvet.core.errors import TrainvetError, damaged
 from trainvet.core.storage import ByteSource, Storage, Window
 from trainvet.core.tensor import Absent
 from trainvet.core.tree import Document
+from trainvet.sources.formats import CUT, END
 from trainvet.sources.pickles.machine import Session
 from trainvet.sources.pickles.storages import Finder, StorageId, storage_id
+from trainvet.sources.scope import Scope
 
 _COUNT_BYTES = 8
 
 
-def read(file: ByteSource) -> Document:
+def read(file: ByteSource, scope: Scope) -> Document:
     from trainvet.sources.pickles.convert import Converter
 
-    session = Session()
+    session = Session(scope)
     value, find, end = parse(file, session)
     converter = Converter(session, find)
-    return Document(
+    document = Document(
         converter.tree(value),
         "torch legacy",
-        pickle=converter.facts(is_torch_file=True),
         no_checksums="the legacy torch format has none",
         unread=[f"{file.size - end:,} bytes follow the first saved object"] * (end < file.size),
+        missing=[END] * (end > file.size),
     )
+    converter.describe(document, is_torch_file=True)
+    return document
 
 
 def parse(file: ByteSource, session: Session) -> tuple[object, Finder, int]:
@@ -37,7 +41,12 @@ def parse(file: ByteSource, session: Session) -> tuple[object, Finder, int]:
     for _ in range(3):
         position = session.load(file, position).end
     main = session.load(file, position)
-    keys = session.load(file, main.end)
+    try:
+        keys = session.load(file, main.end)
+    except TrainvetError as error:
+        if error.code != "truncated":
+            raise
+        return main.value, lambda wanted: CUT, file.size + 1
     if not isinstance(keys.value, list) or not all(isinstance(key, str) for key in keys.value):
         raise damaged("its list of storages is not a list of names")
     declared = {wanted.key: wanted for wanted in map(storage_id, main.persistent_ids) if wanted}
@@ -58,7 +67,7 @@ def parse(file: ByteSource, session: Session) -> tuple[object, Finder, int]:
 def _storage_at(file: ByteSource, position: int, wanted: StorageId) -> Storage | Absent:
     start = position + _COUNT_BYTES
     if start + wanted.size > file.size:
-        return Absent("the file ends before its data does", "truncated")
+        return CUT
     count = int.from_bytes(file.read(position, _COUNT_BYTES), "little")
     if count != wanted.elements:
         return Absent(f"its storage has {count:,} elements, not {wanted.elements:,}", "unreadable")

@@ -2,33 +2,57 @@
 
 from __future__ import annotations
 
-from trainvet.core.errors import TrainvetError, cut_off
+from trainvet.core.errors import cut_off
 from trainvet.core.storage import ByteSource
 from trainvet.core.tree import Document
-from trainvet.core.words import listing
-from trainvet.sources.archive import members_of
-from trainvet.sources.formats import FORMAT_HINT
+from trainvet.sources.archive import Archive, directory_of
+from trainvet.sources.formats import END
+from trainvet.sources.scope import Scope
 
-_NOT_READ = {"constants.pkl": "a TorchScript archive", "archive_format": "a torch.export archive"}
+_TORCH_RECORDS = ("version", ".data/version", ".format_version", "byteorder", "data/0")
 
 
-def read(file: ByteSource) -> Document:
-    members = members_of(file)
-    # torch puts everything under one folder, whose name is arbitrary.
-    root = next(iter(members), "").partition("/")[0] + "/"
-    for marker, name in _NOT_READ.items():
-        if root + marker in members:
-            hint = "Load it with torch and save its state_dict()."
-            raise TrainvetError("unsupported", f"it is {name}, which trainvet does not read", hint)
-    if root + "data.pkl" in members:
+def read(file: ByteSource, scope: Scope) -> Document:
+    archive = directory_of(file, scope)
+    if archive is None:
+        from trainvet.sources.salvage import salvage
+
+        archive = salvage(file, scope)
+        if not archive.members:
+            raise cut_off("this zip file is cut off or damaged, and none of its members is whole")
+    document = _read(archive, scope)
+    if archive.rest:
+        document.unread.append(f"{archive.rest:,} bytes follow the first zip file")
+    if archive.is_cut and not document.missing:
+        # Only torch's index says what the file should hold.
+        document.damage.append(("truncated", f"{END}, with any members that came later"))
+    return document
+
+
+def _read(archive: Archive, scope: Scope) -> Document:
+    # torch puts everything under one folder, whose name is arbitrary. Zipping it again can lose it.
+    first = next(iter(archive.members), "")
+    own = archive if "data.pkl" in archive.members else archive.below(first.partition("/")[0])
+    names = own.members
+    if "archive_format" in names:
+        from trainvet.sources import exported
+
+        return exported.read(own, scope)
+    if "data.pkl" in names and "constants.pkl" in names:
+        from trainvet.sources import torchscript
+
+        return torchscript.read(own, scope)
+    is_from_torch = any(name in names for name in _TORCH_RECORDS)
+    if "data.pkl" in names and (is_from_torch or len(archive.members) == 1):
         from trainvet.sources import torch_zip
 
-        return torch_zip.read({name.removeprefix(root): m for name, m in members.items()})
-    if all(name.endswith(".npy") for name in members):
+        return torch_zip.read(own, scope)
+    if all(name.endswith(".npy") for name in archive.members):
         from trainvet.sources import npy
 
-        return npy.read_npz(members)
-    if root + "version" in members:
+        return npy.read_npz(archive.members, scope)
+    if "version" in names and all(n.startswith((".", *_TORCH_RECORDS)) for n in names):
         raise cut_off("torch.save failed before it wrote data.pkl, so this file holds nothing")
-    message = f"it is a zip of other files: {listing(list(members))}"
-    raise TrainvetError("unknown-format", message, f"Unpack it first. {FORMAT_HINT}")
+    from trainvet.sources import bundles
+
+    return bundles.read(archive, scope)

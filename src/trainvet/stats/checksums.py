@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from zlib_ng import zlib_ng
 
@@ -14,13 +14,14 @@ from trainvet.stats.pieces import Outcome, Plan, Run
 class Checksums:
     """Tiles each storage with tensors that fill a run of it, and with `gaps` for the rest."""
 
-    def __init__(self, storages: Iterable[Storage], plans: Iterable[Plan]) -> None:
+    def __init__(self, storages: Iterable[Storage], plans: Collection[Plan]) -> None:
         self._parts: dict[Storage, list[tuple[int, int, int]]] = {
             storage: [] for storage in storages if storage.crc is not None
         }
         self.failures: dict[Storage, Absent] = {}
         self.gaps: list[Run] = []
         covered = dict.fromkeys(self._parts, 0)
+        plans = [*plans, *(part for plan in plans for _, part in plan.parts)]
         runs = [(plan.run, plan) for plan in plans if plan.run and plan.run.storage in covered]
         for run, plan in sorted(runs, key=lambda pair: (pair[0].start, -pair[0].size)):
             if run.start >= covered[run.storage]:

@@ -7,6 +7,7 @@ from typing import Literal
 
 from trainvet.core import boxes
 from trainvet.core.dtypes import decode
+from trainvet.core.joined import Joined
 from trainvet.core.sparse import Sparse
 from trainvet.core.tensor import Tensor
 from trainvet.core.tree import Scalar, Symbol
@@ -65,7 +66,8 @@ def _sample_is_the_tensor(tensor: Tensor, summary: Summary) -> bool:
     order = getattr(tensor.data, "order", None) or ()
     return (
         len(summary.sample) == 8 * tensor.size
-        and tensor.layout == "strided"
+        and not isinstance(tensor.data, Sparse)
+        and (not isinstance(tensor.data, Joined) or tensor.data.is_row_major)
         and tensor.element.kind != "complex"
         and tensor.element.values_per_element == 1
         and list(order) == sorted(order, reverse=True)

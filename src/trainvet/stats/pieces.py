@@ -16,6 +16,7 @@ from zlib_ng import zlib_ng
 from trainvet.core import boxes
 from trainvet.core.dtypes import DTYPES
 from trainvet.core.errors import TrainvetError
+from trainvet.core.joined import Joined
 from trainvet.core.sparse import Sparse
 from trainvet.core.storage import Storage
 from trainvet.core.strided import Strided
@@ -52,6 +53,8 @@ class Plan:
     repeats: int
     run: Run | None  # where the kernel can take the stored bytes as they are
     takes_checksum: bool = False
+    # Of a joined tensor whose chunks are all runs: the corner and the plan of each.
+    parts: tuple[tuple[tuple[int, ...], Plan], ...] = ()
 
     @classmethod
     def of(cls, tensor: Tensor, data: Data) -> Plan:
@@ -65,7 +68,16 @@ class Plan:
         is_direct = isinstance(data, Strided) and data.is_verbatim and data.is_dense(box)
         if isinstance(data, Strided) and is_direct and reads_directly(tensor.element):
             run = Run(data.storage, data.offset, boxes.size_of(box) * data.dtype.size)
-        return cls(tensor, data, box, repeats, run)
+        plan = cls(tensor, data, box, repeats, run)
+        if isinstance(data, Joined):
+            parts = tuple(
+                (boxes.corner(place), cls.of(chunk, chunk.data))
+                for place, chunk in data.chunks
+                if isinstance(chunk.data, Data)
+            )
+            if all(part.run and part.repeats == 1 for _, part in parts):
+                plan.parts = parts
+        return plan
 
     @property
     def cost(self) -> int:
@@ -82,10 +94,12 @@ class Piece(NamedTuple):
     box: boxes.Box
     run: Run | None
     cost: int
+    part: Plan | None = None  # the chunk of a joined tensor that it lies in
 
     @property
     def can_move(self) -> bool:
-        source = self.plan.data if self.plan else self.run and self.run.storage
+        plan = self.part or self.plan
+        source = plan.data if plan else self.run and self.run.storage
         return not source or is_for_any_thread(source)
 
 
@@ -97,7 +111,11 @@ class Outcome(NamedTuple):
 
 def pieces_of(plan: Plan) -> Iterator[Piece]:
     data, item = plan.data, plan.tensor.element.size
-    if isinstance(data, Sparse) or (plan.run and plan.run.size <= BYTES_PER_PIECE):
+    if plan.parts:
+        for corner, part in plan.parts:
+            for piece in pieces_of(part):
+                yield Piece(plan, boxes.moved(piece.box, corner), piece.run, piece.cost, part)
+    elif isinstance(data, Sparse) or (plan.run and plan.run.size <= BYTES_PER_PIECE):
         yield Piece(plan, plan.box, plan.run, plan.run.size if plan.run else plan.cost)
     elif plan.run and isinstance(data, Strided):
         for box in boxes.split(plan.box, BYTES_PER_PIECE // item, data.order):
@@ -119,7 +137,7 @@ def checksum_pieces(runs: Iterable[Run]) -> Iterator[Piece]:
 def do(piece: Piece) -> Outcome:
     try:
         if piece.run is not None:
-            return _read_run(piece.run, piece.plan)
+            return _read_run(piece.run, piece.part or piece.plan)
         return Outcome(_summarize(piece.plan, piece.box) if piece.plan else None)
     except TrainvetError as error:
         return Outcome(failure=as_absent(error))

@@ -15,9 +15,20 @@ from contextlib import suppress
 from trainvet.core import limits
 from trainvet.core.errors import TrainvetError
 from trainvet.core.storage import ByteSource, Memory
-from trainvet.core.tensor import Tensor
-from trainvet.core.tree import Blob, Fields, Group, Items, Key, Node, PickleFacts, Scalar, Symbol
-from trainvet.sources.pickles import numpy_rules, python_rules, safety, torch_rules
+from trainvet.core.tensor import Tensor, unreadable
+from trainvet.core.tree import (
+    Blob,
+    Document,
+    Fields,
+    Group,
+    Items,
+    Key,
+    Node,
+    PickleFacts,
+    Scalar,
+    Symbol,
+)
+from trainvet.sources.pickles import composite_rules, numpy_rules, python_rules, safety, torch_rules
 from trainvet.sources.pickles.machine import Session
 from trainvet.sources.pickles.records import (
     Call,
@@ -52,7 +63,12 @@ _SEQUENCES = (
 _CONSTRUCTORS = ("copyreg._reconstructor", "copyreg.__newobj__", "copyreg.__newobj_ex__")
 
 Rule = Callable[["Converter", Call], Node]
-_RULES: dict[str, Rule] = {**python_rules.RULES, **numpy_rules.RULES, **torch_rules.RULES}
+_RULES: dict[str, Rule] = {
+    **python_rules.RULES,
+    **numpy_rules.RULES,
+    **torch_rules.RULES,
+    **composite_rules.RULES,
+}
 
 
 class Converter:
@@ -68,6 +84,7 @@ class Converter:
         self._container: Group | None = None
         self._places: dict[str, tuple[Group, int]] = {}
         self.implied: dict[str, None] = {}  # classes that are built although no opcode names them
+        self.holds_parts = False  # of distributed tensors
 
     def tree(self, record: object) -> Node:
         root = self.node(record)
@@ -79,8 +96,13 @@ class Converter:
             fill()
         return root
 
-    def facts(self, *, is_torch_file: bool) -> PickleFacts:
-        return safety.assess(self.session, self._places, self.implied, is_torch_file)
+    def describe(self, document: Document, *, is_torch_file: bool) -> None:
+        """Adds what the pickle showed besides its tree."""
+        document.pickle = document.pickle or PickleFacts(is_torch_file)
+        document.pickle.add(safety.assess(self.session, self._places, self.implied, is_torch_file))
+        if self.holds_parts:
+            document.format += ", one rank's part"
+            document.unread.append("the other ranks' parts of its tensors are in other files")
 
     def node(self, record: object) -> Node:
         if type(record) in _SCALARS:
@@ -207,7 +229,7 @@ class Converter:
             return self.sequence(name, call.appended)
         fields = Fields(name, "object")
         if problem:
-            fields.add("problem", torch_rules.unreadable(problem))
+            fields.add("problem", unreadable(problem))
         return self.mapping(fields, lambda: _object_pairs(call, args))
 
     def _class_of(self, call: Call) -> tuple[str, tuple[object, ...]]:

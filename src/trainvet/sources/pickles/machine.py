@@ -22,8 +22,10 @@ from trainvet.core.tree import Blob
 from trainvet.sources.files import stream
 from trainvet.sources.pickles import shortcuts
 from trainvet.sources.pickles.records import Call, Dict, Global, Persistent, Python2String, Set
+from trainvet.sources.scope import Scope
 
 _MOST_INLINE_BYTES = 4096  # longer strings stay in the file
+_BYTES_PER_VALUE = 56  # what Python adds to a string
 _MOST_NAME_BYTES = 1024
 _MOST_MARKS = 100_000
 _FLOAT = struct.Struct(">d")
@@ -36,11 +38,11 @@ class Loaded(NamedTuple):
 
 
 class Session:
-    """One file's pickles, nested ones too. They share the limits."""
+    """One file's pickles, nested ones too."""
 
-    def __init__(self) -> None:
-        self.opcodes_left = limits.OPCODES.value
-        self.nodes_left = limits.NODES.value
+    def __init__(self, scope: Scope) -> None:
+        self.scope = scope
+        self.spend_opcodes, self.spend_nodes = scope.spend_opcodes, scope.spend_nodes
         self.names: dict[str, Global] = {}
         self.opcodes_seen: set[bytes] = set()
         self.protocol = 0
@@ -48,17 +50,6 @@ class Session:
 
     def load(self, source: ByteSource, start: int = 0) -> Loaded:
         return _Machine(self, source, start).run()
-
-    def spend_opcodes(self, count: int) -> None:
-        """For work beyond the opcodes: one shared list can fill any number of objects."""
-        self.opcodes_left -= count
-        if self.opcodes_left < 0:
-            raise limits.OPCODES.exceeded()
-
-    def spend_nodes(self, count: int = 1) -> None:
-        self.nodes_left -= count
-        if self.nodes_left < 0:
-            raise limits.NODES.exceeded()
 
 
 class _Machine:
@@ -74,13 +65,14 @@ class _Machine:
 
     def run(self) -> Loaded:
         """The opcodes that make up most of a checkpoint are inline, which saves a call for each."""
-        read, session, memo, marks = self.file.read, self.session, self.memo, self.marks
+        read, scope, memo, marks = self.file.read, self.session.scope, self.memo, self.marks
         stack, from_bytes, made = self.stack, int.from_bytes, 0
-        most_made = session.nodes_left
+        most_made = scope.nodes_left
         # Any other opcode's first use costs a detour, which notes that the file uses it.
         actions: dict[bytes, Callable[[_Machine], None]] = {}
+        spent = 0
         try:
-            for spent in range(session.opcodes_left):
+            for spent in range(scope.opcodes_left):  # noqa: B007
                 opcode = read(1)
                 if opcode == b"r":  # LONG_BINPUT
                     memo[from_bytes(read(4), "little")] = stack[-1]
@@ -107,8 +99,7 @@ class _Machine:
                     if made > most_made:
                         raise limits.NODES.exceeded()
                 elif opcode == b".":  # STOP
-                    session.opcodes_left -= spent + 1
-                    session.spend_nodes(made)
+                    scope.spend_nodes(made)
                     return Loaded(stack.pop(), self.file.tell(), self.persistent_ids)
                 else:
                     if opcode not in actions:
@@ -119,6 +110,8 @@ class _Machine:
             if self.file.tell() >= self.source.size and opcode != b".":
                 raise self._ended() from None
             raise self._invalid(f"opcode {opcode!r}: {type(error).__name__}") from None
+        finally:  # a pickle that fails was work too, and an archive can hold many
+            scope.opcodes_left -= spent + 1
         raise limits.OPCODES.exceeded()
 
     def _action_for(self, opcode: bytes) -> Callable[[_Machine], None]:
@@ -150,11 +143,14 @@ class _Machine:
         return line[:-1]
 
     def long_line(self) -> bytes:
-        return self.line(limits.HEADER.value)
+        line = self.line(limits.HEADER.value)
+        self.session.scope.hold(len(line) + _BYTES_PER_VALUE)
+        return line
 
     def counted(self, length_bytes: int, is_text: bool) -> bytes | Blob:
         size = int.from_bytes(self.file.read(length_bytes), "little")
         if size <= _MOST_INLINE_BYTES:
+            self.session.scope.hold(size + _BYTES_PER_VALUE)
             return self.file.read(size)
         start = self.file.tell()
         if start + size > self.source.size:
@@ -211,12 +207,14 @@ class _Machine:
 
     def decimal(self) -> None:
         digits = self.line(2 * limits.MAX_INTEGER_BYTES).removesuffix(b"L")
+        self.session.scope.hold(len(digits))
         self.stack.append(digits == b"01" if digits in (b"00", b"01") else int(digits))
 
     def long(self, length_bytes: int) -> None:
         size = self.unsigned(length_bytes)
         if size > limits.MAX_INTEGER_BYTES:
             raise self._invalid(f"an integer of {size:,} bytes")
+        self.session.scope.hold(size + _BYTES_PER_VALUE)
         self.stack.append(int.from_bytes(self.file.read(size), "little", signed=True))
 
     def ahead(self, run: re.Pattern[bytes], most: int) -> re.Match[bytes] | None:
@@ -244,6 +242,7 @@ class _Machine:
             batch := self.ahead(shortcuts.FLOAT_BATCH, shortcuts.MOST_FLOAT_BATCH_BYTES)
         ):
             self.since_mark()
+            self.session.scope.hold(batch.end())
             self.stack[-1].append(shortcuts.floats_of(batch))
         else:
             self.stack.append(_FLOAT.unpack(self.file.read(8))[0])
@@ -263,7 +262,12 @@ class _Machine:
             )
         full = f"{module}.{name}"
         if full not in self.session.names:
+            if name == "NumpyArrayWrapper" and "joblib" in module:  # raw bytes follow the object
+                from trainvet.sources.mistakes import joblib
+
+                raise joblib()
             self.session.spend_nodes()
+            self.session.scope.hold(len(full))
             self.session.names[full] = Global(str(module), full)
         return self.session.names[full]
 

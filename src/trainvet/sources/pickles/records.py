@@ -11,6 +11,8 @@ from array import array
 from collections.abc import Iterable, Iterator
 
 from trainvet.core.errors import TrainvetError, damaged
+from trainvet.sources.scope import Scope
+from trainvet.sources.shapes import as_shape
 
 
 class Global:
@@ -81,3 +83,29 @@ def unpacked(records: Iterable[object]) -> Iterator[object]:
             yield from record
         else:
             yield record
+
+
+def state_of(record: object) -> object:
+    return record.state if isinstance(record, Call) else None
+
+
+def pairs_of(record: object, scope: Scope) -> Iterator[tuple[object, object]]:
+    """The items of a dict, or the attributes of an object; none for anything else."""
+    if isinstance(record, Call):
+        record = Dict(record.assigned) if record.assigned else record.state
+    # An object with slots has two dicts.
+    parts = record if isinstance(record, tuple) and len(record) == 2 else (record,)
+    items = [item for part in parts if isinstance(part, Dict) for item in part.items]
+    scope.spend_opcodes(len(items) + 1)
+    return zip(items[::2], items[1::2], strict=True)
+
+
+def attributes_of(record: object, scope: Scope) -> dict[str, object]:
+    return {key: value for key, value in pairs_of(record, scope) if isinstance(key, str)}
+
+
+def size_in(record: object) -> tuple[int, ...] | None:
+    """The shape that a torch.Size, a tuple or a list stands for."""
+    if isinstance(record, Call) and record.name == "torch.Size" and record.args:
+        record = record.args[0]
+    return as_shape(record)

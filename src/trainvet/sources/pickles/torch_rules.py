@@ -13,10 +13,19 @@ from trainvet.core.quantized import INTEGERS, Packed, Parameter, Quantized
 from trainvet.core.sparse import LAYOUTS, sparse_tensor
 from trainvet.core.storage import Storage
 from trainvet.core.strided import Strided, view
-from trainvet.core.tensor import META, UNINITIALIZED, Absent, Data, Tensor
+from trainvet.core.tensor import META, UNINITIALIZED, Absent, Data, Tensor, unreadable
 from trainvet.core.tree import Fields, Node, Symbol
 from trainvet.sources import torch_legacy
-from trainvet.sources.pickles.records import Call, Dict, Global, Persistent, malformed, unpacked
+from trainvet.sources.pickles.composite_rules import JAGGED, distributed_tensor
+from trainvet.sources.pickles.records import (
+    Call,
+    Dict,
+    Global,
+    Persistent,
+    malformed,
+    size_in,
+    unpacked,
+)
 from trainvet.sources.pickles.storages import CLASS_DTYPES, Finder, storage_id
 from trainvet.sources.shapes import as_counts, as_shape
 
@@ -25,7 +34,6 @@ if TYPE_CHECKING:
 
 _ARRAY_MAKERS = ("._reconstruct", "._frombuffer", "._load_from_bytes")
 Geometry = tuple[tuple[int, ...], tuple[int, ...]]
-_UNKNOWN = DType("unknown", "opaque", 1, "u1")
 
 
 class _Stored(NamedTuple):
@@ -36,10 +44,6 @@ class _Stored(NamedTuple):
     device: str
     start: int
     elements: int
-
-
-def unreadable(reason: str) -> Tensor:
-    return Tensor(_UNKNOWN, (), "cpu", Absent(reason, "unreadable"))
 
 
 def _stored(converter: Converter, record: object) -> _Stored:
@@ -117,9 +121,7 @@ def _tensor(converter: Converter, record: object) -> Tensor:
 
 
 def _size(record: object) -> tuple[int, ...]:
-    if isinstance(record, Call) and record.name == "torch.Size" and record.args:
-        record = record.args[0]
-    shape = as_shape(record)
+    shape = size_in(record)
     if shape is None:
         raise malformed("a tensor's shape")
     return shape
@@ -279,6 +281,10 @@ def _from_type(converter: Converter, call: Call) -> Node:
             pass
         case _:
             raise malformed("a tensor subclass")
+    if (part := distributed_tensor(converter, kind.name, args, state)) is not None:
+        return part
+    if function.name == JAGGED:  # its attributes repeat its arguments
+        return converter.node(Call(function, args))
     if function.name.endswith("_rebuild_wrapper_subclass"):  # its data is in its attributes
         return _with_attributes(converter, kind, None, state)
     inner = converter.node(Call(function, args))

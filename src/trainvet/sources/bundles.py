@@ -1,0 +1,92 @@
+"""A zip of other files, such as a zipped checkpoint or what stable-baselines3 saves."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+
+from zlib_ng import zlib_ng
+
+from trainvet.core.errors import TrainvetError
+from trainvet.core.storage import ByteSource, Storage
+from trainvet.core.tree import Document, Fields
+from trainvet.core.words import listing
+from trainvet.sources import stable_baselines
+from trainvet.sources.archive import Archive
+from trainvet.sources.formats import head_of, open_bytes, sniff
+from trainvet.sources.mistakes import FORMAT_HINT
+from trainvet.sources.parts import add_part, json_document
+from trainvet.sources.scope import Scope
+
+_BLOCK = 1 << 20
+
+
+def read(archive: Archive, scope: Scope) -> Document:
+    root = Fields("archive")
+    document = Document(root, "zip")
+    formats: dict[str, None] = {}
+    others = []
+    for name, member in archive.members.items():
+        kind = _kind_of(name, member)
+        if kind is None:
+            others.append(name)
+        elif part := add_part(document, name, partial(open_member, member, scope, kind)):
+            root.add(name, part.root)
+            formats[part.format] = None
+    if not (formats.keys() - {"JSON"} or document.damage or stable_baselines.wrote(root)):
+        if archive.is_cut:
+            raise TrainvetError("truncated", "this zip file is cut off", "Copy it again.")
+        message = f"it is a zip of other files: {listing(list(archive.members))}"
+        raise TrainvetError("unknown-format", message, FORMAT_HINT)
+    if stable_baselines.wrote(root):
+        stable_baselines.arrange(document, root, scope)
+    elif len(root) == 1:
+        document.root, document.format = root.nodes[0], f"{next(iter(formats))} in a zip"
+    if others:
+        document.unread.append(f"the zip also holds {listing(others)}")
+    return document
+
+
+def _kind_of(name: str, member: Storage) -> str | None:
+    if name.endswith(".distcp"):
+        message = "it is a zip of a distributed checkpoint's folder"
+        raise TrainvetError("unsupported", message, "Unpack it first.")
+    try:
+        head = head_of(member.source)
+    except TrainvetError as error:
+        if error.spoils_everything:
+            raise
+        return "damaged"  # opening it will give the reason
+    kind = sniff(head)
+    # Plain text can begin as a pickle of protocol 0 does.
+    is_doubtful = kind == "plain_pickle" and head[0] != 0x80 and not name.endswith(".pkl")
+    is_doubtful |= kind == "sharded" and not (name.endswith(".json") or "." not in name)
+    is_named = name.endswith((".pt", ".pth", ".ckpt", ".safetensors"))
+    return (kind or "damaged") if is_named else None if is_doubtful else kind
+
+
+def open_member(member: Storage, scope: Scope, kind: str | None = None) -> Document:
+    """A file inside a zip. A deflated one is unpacked first, so that it reads in any order."""
+    source = member.source
+    if source.is_sequential:
+        source = scope.spool.add(_blocks(source))
+    with scope.inside():
+        part = json_document(source, scope) if kind == "sharded" else open_bytes(source, scope)
+    # A member with no checksums of its own has the zip's.
+    if member.crc is not None and (part.no_checksums or part.format == "JSON"):
+        part.no_checksums = None
+        if _crc_of(source) != member.crc:
+            part.damage.append(("checksum", "its bytes, so any value may be wrong"))
+    return part
+
+
+def _blocks(source: ByteSource) -> Iterator[bytearray]:
+    for start in range(0, source.size, _BLOCK):
+        yield source.read(start, min(_BLOCK, source.size - start))
+
+
+def _crc_of(source: ByteSource) -> int:
+    crc = 0
+    for block in _blocks(source):
+        crc = zlib_ng.crc32(block, crc)
+    return crc

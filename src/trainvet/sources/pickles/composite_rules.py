@@ -1,0 +1,178 @@
+"""Tensors that are made of others: nested tensors, and one rank's part of a distributed one."""
+
+from __future__ import annotations
+
+from array import array
+from dataclasses import replace
+from itertools import pairwise
+from typing import TYPE_CHECKING
+
+from zlib_ng import zlib_ng
+
+from trainvet.core import boxes
+from trainvet.core.storage import Memory, Storage
+from trainvet.core.strided import Strided, view
+from trainvet.core.tensor import Tensor
+from trainvet.core.tree import Items, Node
+from trainvet.sources.pickles.records import Call, attributes_of, malformed, size_in
+from trainvet.sources.shapes import as_counts, as_shape
+
+if TYPE_CHECKING:
+    from trainvet.sources.pickles.convert import Converter, Rule
+
+_NODES_PER_TENSOR = 8
+
+
+def _integers(converter: Converter, tensor: Node) -> list[int] | None:
+    """Values that are structure. None unless they are there and pass their checksum."""
+    if not (isinstance(tensor, Tensor) and isinstance(tensor.data, Strided)):
+        return None
+    data, source = tensor.data, tensor.data.storage.source
+    if tensor.dtype not in ("int32", "int64"):
+        return None
+    converter.session.spend_opcodes(tensor.size)
+    converter.session.scope.hold(source.size)
+    raw = source.read(0, source.size)
+    if data.storage.crc not in (None, zlib_ng.crc32(raw)):
+        return None
+    if data.is_verbatim and data.strides == boxes.row_major(tensor.shape, data.dtype.size):
+        own = raw[data.offset : data.offset + tensor.size * data.dtype.size]
+        return array("q" if tensor.dtype == "int64" else "i", own).tolist()
+    held = replace(data, storage=Storage(Memory(raw), None, data.storage.big_endian))
+    return list(held.read(boxes.whole(tensor.shape)).reshape(-1).tolist())
+
+
+def _component(whole: Tensor, data: Strided, shape: object, steps: object, start: int) -> Tensor:
+    """`steps` and `start` count bytes."""
+    checked, strides = as_shape(shape), as_counts(steps)
+    if checked is None or strides is None or start < 0:
+        raise malformed("a nested tensor")
+    part = view(
+        data.storage,
+        data.dtype,
+        checked,
+        offset=data.offset + start,
+        strides=strides,
+        conj=data.conj,
+        neg=data.neg,
+    )
+    return Tensor(whole.element, checked, whole.device, part)
+
+
+def _strided_nested(converter: Converter, call: Call) -> Node:
+    """A buffer, and tables of each component's sizes, strides and offset."""
+    if len(call.args) != 4:
+        raise malformed("a nested tensor")
+    buffer, *tables = map(converter.node, call.args)
+    sizes, strides, offsets = (_integers(converter, table) for table in tables)
+    if not (isinstance(buffer, Tensor) and isinstance(buffer.data, Strided)):
+        return converter.instance(call)
+    if sizes is None or strides is None or not offsets:
+        return converter.instance(call)  # its parts show what is wrong
+    rank, item = len(sizes) // len(offsets), buffer.element.size
+    if not len(sizes) == len(strides) == rank * len(offsets):
+        raise malformed("a nested tensor")
+    converter.session.spend_nodes(_NODES_PER_TENSOR * len(offsets))
+    components: list[Node] = []
+    for number, offset in enumerate(offsets):
+        row = slice(number * rank, (number + 1) * rank)
+        steps = [step * item for step in strides[row]]
+        components.append(_component(buffer, buffer.data, sizes[row], steps, offset * item))
+    return Items("nested tensor", components)
+
+
+def _jagged(converter: Converter, call: Call) -> Node:
+    """Values that are joined along one axis, and where each component starts on it."""
+    if len(call.args) != 1:
+        raise malformed("a nested tensor")
+    converter.node(call.args[0])  # or its other storages would seem to belong to no tensor
+    fields = attributes_of(call.args[0], converter.session.scope)
+    values = converter.node(fields.get("values"))
+    offsets = _integers(converter, converter.node(fields.get("offsets")))
+    if not (isinstance(values, Tensor) and isinstance(values.data, Strided) and offsets):
+        return converter.instance(call)
+    lengths: list[int] | None = [end - start for start, end in pairwise(offsets)]
+    if fields.get("lengths") is not None:
+        lengths = _integers(converter, converter.node(fields["lengths"]))
+    if lengths is None:
+        return converter.instance(call)
+    ragged = fields.get("_ragged_idx", 1)
+    if not (type(ragged) is int and 0 < ragged <= len(values.shape)):
+        raise malformed("a nested tensor")
+    converter.session.spend_nodes(_NODES_PER_TENSOR * len(offsets))
+    axis, steps = ragged - 1, values.data.strides
+    components: list[Node] = []
+    for start, length in zip(offsets[:-1], lengths, strict=False):
+        if start + length > values.shape[axis]:
+            raise malformed("a nested tensor")
+        shape = (*values.shape[:axis], length, *values.shape[ragged:])
+        components.append(_component(values, values.data, shape, steps, start * steps[axis]))
+    return Items("nested tensor", components)
+
+
+def _as_part(converter: Converter, local: Node, whole: tuple[int, ...]) -> Node:
+    converter.holds_parts = True
+    return replace(local, layout=f"part of {list(whole)}") if isinstance(local, Tensor) else local
+
+
+def _dtensor(converter: Converter, wrapper: tuple[object, ...], state: object) -> Node | None:
+    scope = converter.session.scope
+    fields = attributes_of(state, scope)
+    whole = size_in(wrapper[2]) if len(wrapper) > 2 else None
+    local = converter.node(fields.get("_local_tensor"))
+    if whole is None or not isinstance(local, Tensor):
+        return None
+    spec = attributes_of(fields.get("_spec"), scope)
+    converter.node(spec.get("mesh"))  # its table of ranks is a tensor, but no weight
+    placements = spec.get("placements")
+    is_summed = not isinstance(placements, tuple) or any(
+        isinstance(placement, Call) and "Partial" in placement.name for placement in placements[:64]
+    )
+    local = replace(local, is_parameter=True) if fields.get("_is_param") is True else local
+    return local if local.shape == whole and not is_summed else _as_part(converter, local, whole)
+
+
+def _sharded(converter: Converter, wrapper: tuple[object, ...], state: object) -> Node | None:
+    scope = converter.session.scope
+    match state:
+        case (list(shards), metadata, *_) if whole := size_in(
+            attributes_of(metadata, scope).get("size")
+        ):
+            tensors = [converter.node(attributes_of(s, scope).get("tensor")) for s in shards]
+            parts = [_as_part(converter, tensor, whole) for tensor in tensors]
+            converter.holds_parts = True
+            return parts[0] if len(parts) == 1 else Items("local shards", parts)
+    return None
+
+
+def distributed_tensor(
+    converter: Converter, kind: str, wrapper: tuple[object, ...], state: object
+) -> Node | None:
+    """The local part of a DTensor or a ShardedTensor; None for any other class."""
+    read = {"DTensor": _dtensor, "ShardedTensor": _sharded}.get(kind.rpartition(".")[2])
+    return (
+        read(converter, wrapper, state) if read and kind.startswith("torch.distributed.") else None
+    )
+
+
+def _sharded_object(converter: Converter, call: Call) -> Node:
+    part = _sharded(converter, (), call.state)
+    return converter.instance(call) if part is None else part
+
+
+def _first_argument(converter: Converter, call: Call) -> Node:
+    return converter.node(call.args[0]) if call.args else converter.instance(call)
+
+
+JAGGED = "torch.nested._internal.nested_tensor._rebuild_njt"
+RULES: dict[str, Rule] = {
+    "torch._utils._rebuild_nested_tensor": _strided_nested,
+    JAGGED: _jagged,
+    "torch.distributed._shard.sharded_tensor.api.ShardedTensor": _sharded_object,
+    # TorchScript wraps its lists and dicts, to keep their static types.
+    "torch.jit._pickle.restore_type_tag": _first_argument,
+    **{
+        f"torch.jit._pickle.build_{kind}list": _first_argument
+        for kind in ("int", "double", "bool", "tensor")
+    },
+}
