@@ -1,0 +1,204 @@
+"""One event, and many joined without padding."""
+
+from __future__ import annotations
+
+import dataclasses
+import operator
+from collections.abc import Iterable, Iterator, KeysView, Mapping
+from itertools import accumulate
+from typing import Any, Self, overload
+
+import torch
+from torch import Tensor
+
+from trainvet.core.errors import TrainvetError
+from trainvet.core.words import count
+from trainvet.events import inputs
+from trainvet.events.collection import Collection, Movable, Move
+from trainvet.events.labels import Labels, assign_labels
+from trainvet.events.preset import DEFAULT_PRESET, Preset, column_names
+
+Roles = tuple[str, str]  # the default points and centers
+_USUAL_ROLES = (DEFAULT_PRESET.points, DEFAULT_PRESET.centers)
+
+
+class Event(Mapping[str, Collection]):
+    """One sample: its collections, by name."""
+
+    def __init__(self, collections: dict[str, Collection], roles: Roles) -> None:
+        self._collections = collections
+        self._roles = roles
+
+    def __getitem__(self, name: str) -> Collection:
+        if name not in self._collections:
+            raise inputs.missing("collection", name, self._collections)
+        return self._collections[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._collections)
+
+    def __len__(self) -> int:
+        return len(self._collections)
+
+    def __repr__(self) -> str:
+        return f"Event({_sizes(self._collections)})"
+
+
+class EventBatch(Movable):
+    """What `collate` gives. `len()` is the number of events.
+
+    `batch["pfcands"]` is that collection over all events, and `batch[3]` is one event.
+    """
+
+    # Not a Mapping, whose length would have to count collections. They are stored as attributes,
+    # so that `trainvet.show` gives a batch's tensors the paths that they have in an event.
+    _roles = _USUAL_ROLES
+
+    def __init__(self, collections: dict[str, Collection], roles: Roles) -> None:
+        for name in collections:
+            if hasattr(EventBatch, name):
+                message = f"a collection cannot be called {name!r}, which is a method of a batch"
+                raise inputs.bad(message, "Rename it.")
+        vars(self).update(collections)
+        if roles != self._roles:
+            self._roles = roles
+
+    @property
+    def _collections(self) -> dict[str, Collection]:
+        return {name: value for name, value in vars(self).items() if isinstance(value, Collection)}
+
+    def labels(
+        self, points: str | None = None, centers: str | None = None, *, radius: float = 0.8
+    ) -> Labels:
+        """`assign_labels` for two collections, by default the preset's points and centers."""
+        rows, true = self[points or self._roles[0]], self[centers or self._roles[1]]
+        found = assign_labels(rows.eta_phi, rows.offsets, true.eta_phi, true.offsets, radius=radius)
+        if "pt" in true and "mass" in true:
+            return dataclasses.replace(found, center_four_momenta=true.four_momenta)
+        return found
+
+    def keys(self) -> KeysView[str]:
+        return self._collections.keys()
+
+    def to_dict(self) -> dict[str, Tensor]:
+        """Every tensor, under names such as `pfcands/pt` and `pfcands/offsets`."""
+        return {
+            f"{name}/{column}": values
+            for name, collection in self._collections.items()
+            for column, values in collection.to_dict().items()
+        }
+
+    @overload
+    def __getitem__(self, key: str) -> Collection: ...
+    @overload
+    def __getitem__(self, key: int) -> Event: ...
+    def __getitem__(self, key: str | int) -> Collection | Event:
+        if isinstance(key, str):
+            return Event(self._collections, self._roles)[key]
+        place = position(key, len(self))
+        parts = {}
+        for name, whole in self._collections.items():
+            rows = slice(*whole.offsets[place : place + 2].tolist())
+            parts[name] = Collection._of({k: values[rows] for k, values in whole.columns.items()})
+        return Event(parts, self._roles)
+
+    def __len__(self) -> int:
+        return next(iter(self._collections.values())).n_events
+
+    def __iter__(self) -> Iterator[Event]:
+        return (self[place] for place in range(len(self)))
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._collections
+
+    def __repr__(self) -> str:
+        return f"EventBatch({count(len(self), 'event')}; {_sizes(self._collections)})"
+
+    def _moved(self, move: Move) -> Self:
+        moved = {name: collection._moved(move) for name, collection in self._collections.items()}
+        return type(self)(moved, self._roles)
+
+
+def collate(events: Iterable[Mapping[str, Any]]) -> EventBatch:
+    """Join each collection's rows over the events, with no padding.
+
+    An event maps names to Collections, to mappings of columns, or to 2-D arrays with the default
+    preset's columns.
+
+    >>> batch = collate([{"jets": {"pt": [90.0, 40.0]}}, {"jets": {"pt": [75.0]}}])
+    >>> len(batch), batch["jets"].pt, batch["jets"].offsets
+    (2, tensor([90., 40., 75.]), tensor([0, 2, 3]))
+    """
+    given = list(events)
+    parts = list(read_events(given, DEFAULT_PRESET))
+    if not parts:
+        raise inputs.bad("there are no events to collate", "Pass at least one.")
+    joined = {name: _join(name, [event[name] for event in parts]) for name in parts[0]}
+    return EventBatch(joined, getattr(given[0], "_roles", _USUAL_ROLES))
+
+
+def read_events(events: Iterable[Any], preset: Preset) -> Iterator[dict[str, Collection]]:
+    """Events in any accepted form, checked to have the same collections."""
+    names = None
+    for place, event in enumerate(events):
+        if not isinstance(event, Mapping) or not event:
+            what = "empty" if isinstance(event, Mapping) else f"a {type(event).__name__}"
+            hint = "Pass a list of events, each a mapping from a collection's name to its rows."
+            raise inputs.bad(f"event {place} is {what}", hint)
+        names = names or set(event)
+        if odd := names ^ set(event):
+            name = min(odd, key=str)
+            has, lacks = (0, place) if name in names else (place, 0)
+            raise inputs.bad(
+                f"the collection {name!r} is missing from event {lacks}, but event {has} has it",
+                "Give every event the same collections; one may have no rows.",
+            )
+        try:
+            collections = {name: _collection(name, event[name], preset) for name in event}
+        except TrainvetError as error:
+            raise inputs.bad(f"in event {place}, {error.message}", error.hint) from None
+        yield collections
+
+
+def position(index: int, length: int) -> int:
+    if not -length <= operator.index(index) < length:
+        raise IndexError(f"there is no event {index} among {count(length, 'event')}")
+    return operator.index(index) % length
+
+
+def _collection(name: object, value: Any, preset: Preset) -> Collection:
+    if not isinstance(name, str):
+        raise inputs.bad(f"a collection is called {name!r}", "Name it with a string.")
+    if isinstance(value, Mapping):
+        value = Collection(**value)
+    if isinstance(value, Collection):
+        if value.n_events != 1:
+            raise inputs.bad(f"{name} holds {value.n_events:,} events", "Pass them one by one.")
+        return value
+    rows = inputs.floats(name, value)
+    if rows.shape == (0,):
+        rows = rows.reshape(0, len(column_names(preset, name, None)))
+    if rows.dim() != 2 or not rows.shape[1]:
+        raise inputs.bad(f"{name} has shape {tuple(rows.shape)}", "Pass (rows, columns).")
+    names = column_names(preset, name, rows.shape[1])
+    return Collection._of(dict(zip(names, rows.T, strict=True)))
+
+
+def _join(name: str, parts: list[Collection]) -> Collection:
+    sizes = [len(part) for part in parts]
+    # An empty collection may not know of an optional column, or of the others' precision.
+    places = [place for place, size in enumerate(sizes) if size] or [0]
+    tables = [parts[place].columns for place in places]
+    for place, table in zip(places, tables, strict=True):
+        if table.keys() != tables[0].keys():
+            raise inputs.bad(
+                f"{name} has the columns {', '.join(table)} in event {place}, but "
+                f"{', '.join(tables[0])} in event {places[0]}",
+                "Give every event the same columns.",
+            )
+    columns = {key: torch.cat([table[key] for table in tables]) for key in tables[0]}
+    return Collection(offsets=[0, *accumulate(sizes)], **columns)
+
+
+def _sizes(collections: Mapping[str, Collection]) -> str:
+    return ", ".join(f"{name}: {count(len(rows), 'row')}" for name, rows in collections.items())

@@ -1,0 +1,133 @@
+"""Turning what callers pass into tensors, with an error that names the argument where it cannot."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from trainvet.core.errors import TrainvetError
+from trainvet.core.words import count, listing
+
+
+class BadInput(TrainvetError, ValueError):
+    pass
+
+
+class Missing(TrainvetError, KeyError):
+    """Also a KeyError, which is what `Mapping.get` and `in` rely on."""
+
+
+def bad(message: str, hint: str = "") -> BadInput:
+    return BadInput("usage", message, hint)
+
+
+def missing(kind: str, name: object, present: Iterable[str]) -> Missing:
+    hint = f"There are: {listing(list(present), 20) or 'none'}."
+    return Missing("missing", f"there is no {kind} {name!r}", hint)
+
+
+def choice(name: str, value: object, choices: Sequence[str | None]) -> None:
+    if value not in choices:
+        raise bad(f"{name} {value!r} is unknown", f"Choose from {', '.join(map(repr, choices))}.")
+
+
+def tensor(name: str, value: Any, device: torch.device | None = None) -> Tensor:
+    if isinstance(value, np.ndarray):
+        # torch takes no negative strides or foreign byte order, and warns of read-only memory.
+        value = np.require(value, value.dtype.newbyteorder("="), ["C", "W"])
+    try:
+        return torch.as_tensor(value, device=device)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise bad(f"{name} is not an array of numbers ({error})", "Pass a tensor.") from None
+
+
+def floats(name: str, value: Any, device: torch.device | None = None) -> Tensor:
+    """In 32 bits or more: in 16, 1 - 1e-4 is 1 and a sum over an event overflows."""
+    values = tensor(name, value, device)
+    return values.to(torch.promote_types(values.dtype, torch.float32))
+
+
+def table(
+    name: str, value: Any, columns: Sequence[str], device: torch.device | None = None
+) -> Tensor:
+    values = floats(name, value, device)
+    if values.shape == (0,):
+        return values.reshape(0, len(columns))
+    if values.dim() != 2 or values.shape[1] != len(columns):
+        raise bad(
+            f"{name} has shape {tuple(values.shape)}, and needs {len(columns)} columns",
+            f"Pass shape (N, {len(columns)}): {', '.join(columns)}.",
+        )
+    return values
+
+
+def one_each(name: str, values: Tensor, length: int | None, noun: str = "row") -> Tensor:
+    """A vector of that length. The single column that a linear layer gives counts as one."""
+    if values.dim() == 2 and values.shape[1] == 1:
+        values = values[:, 0]
+    if values.dim() != 1:
+        raise bad(f"{name} has shape {tuple(values.shape)}", "Pass one dimension.")
+    if length is not None and len(values) != length:
+        raise bad(
+            f"{name} has {count(len(values), 'value')} for {count(length, noun)}",
+            f"Pass one value per {noun}.",
+        )
+    return values
+
+
+def integers(
+    name: str,
+    value: Any,
+    length: int | None = None,
+    device: torch.device | None = None,
+    noun: str = "row",
+) -> Tensor:
+    values = one_each(name, tensor(name, value, device), length, noun)
+    if values.is_floating_point() and (wrong := values.frac() != 0).any():
+        place = first(wrong)
+        raise bad(f"{name}[{place}] is {float(values[place])}", "Pass whole numbers.")
+    return values.long()
+
+
+def event_indices(
+    name: str, value: Any, length: int, device: torch.device, noun: str = "row"
+) -> Tensor:
+    event = integers(name, value, length, device, noun)
+    if length and event.min() < 0:
+        place = first(event < 0)
+        raise bad(f"{name}[{place}] is {int(event[place])}", "Events count from 0.")
+    return event
+
+
+def zeros_and_ones(name: str, value: Any, length: int, device: torch.device, noun: str) -> Tensor:
+    """As a mask of the ones."""
+    values = one_each(name, tensor(name, value, device), length, noun)
+    if (wrong := (values != 0) & (values != 1)).any():
+        place = first(wrong)
+        raise bad(f"{name}[{place}] is {values[place].item():g}", "Pass 0 or 1.")
+    return values == 1
+
+
+def offsets(name: str, value: Any, rows: int, device: torch.device | None = None) -> Tensor:
+    bounds = integers(name, value, device=device)
+    hint = "Event i owns rows offsets[i] to offsets[i+1], so offsets rise from 0 to the row count."
+    if not len(bounds):
+        raise bad(f"{name} are empty, and must start at 0", hint)
+    if bounds[0] != 0:
+        raise bad(f"{name} start at {int(bounds[0]):,}, not at 0", hint)
+    if (falls := bounds[1:] < bounds[:-1]).any():
+        event = first(falls)
+        start, end = bounds[event : event + 2].tolist()
+        raise bad(f"{name} fall from {start:,} to {end:,} at event {event}", hint)
+    if (end := int(bounds[-1])) != rows:
+        fault = "overrun" if end > rows else "stop short of"
+        raise bad(f"{name} {fault} the {count(rows, 'row')}: they end at {end:,}", hint)
+    return bounds
+
+
+def first(mask: Tensor) -> int:
+    return int(mask.nonzero()[0, 0])

@@ -1,0 +1,119 @@
+"""The direction and objectness losses, and what they share with the condensation loss."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+import torch
+from torch import Tensor
+
+from trainvet.core.words import count
+from trainvet.events import inputs, ragged
+
+BetaType: TypeAlias = Literal["default", "pt", "pt+bc"]
+_LOWEST_LOG = -100
+_LARGEST_LOGIT = 10
+
+
+@dataclass(frozen=True, eq=False)
+class Loss:
+    """`total` is what to train on. `parts` holds the terms that went into it, unweighted."""
+
+    total: Tensor
+    parts: dict[str, Tensor]
+
+
+def direction_loss(
+    output: Tensor, center: Tensor, four_momenta: Tensor, *, beta_type: BetaType = "default"
+) -> Loss:
+    """The mean of 1 - cos(x, the momentum of its center), over the points that are not noise.
+
+    x is the last three position columns of `output`. `center` indexes `four_momenta`, whose rows
+    are (E, px, py, pz). `pt+bc` adds `noise_classification`.
+
+    >>> output = torch.tensor([[1.0, 0, 0], [0, 1, 0], [0, 0, 1]])
+    >>> direction_loss(output, [0, 0, -1], [[5.0, 5, 0, 0]], beta_type="pt").total
+    tensor(0.5000)
+    """
+    x, last = split_output(output, beta_type, 3, "direction_loss")
+    center = inputs.integers("center", center, len(x), x.device, "point")
+    momenta = inputs.table("four_momenta", four_momenta, ("E", "px", "py", "pz"), x.device)
+    if (beyond := center >= len(momenta)).any():
+        row = inputs.first(beyond)
+        raise inputs.bad(
+            f"center[{row}] is {int(center[row])}, but four_momenta has "
+            f"{count(len(momenta), 'row')}",
+            "Pass the `center` and `center_four_momenta` of the same labels.",
+        )
+    rows = (center >= 0).nonzero()[:, 0]
+    truth = ragged.take(unit(momenta[:, 1:]).to(x.dtype), center[rows])
+    cosine = (unit(ragged.take(x[:, -3:], rows)) * truth).sum(dim=1)
+    parts = {"direction": mean(1 - cosine)}
+    if beta_type == "pt+bc":
+        parts["noise_classification"] = noise_classification(last, center >= 0)
+    return Loss(torch.stack(list(parts.values())).sum(), parts)
+
+
+def objectness_loss(logits: Tensor, targets: Tensor) -> Tensor:
+    """The mean cross-entropy of the targets that are 1, plus that of those that are 0.
+
+    An absent class adds 0. Logits are clamped to -10..10.
+
+    >>> objectness_loss(torch.zeros(4), torch.tensor([1.0, 0, 0, 0]))  # 2 ln 2
+    tensor(1.3863)
+    """
+    logits = inputs.one_each("logits", inputs.floats("logits", logits), None)
+    is_object = inputs.zeros_and_ones("targets", targets, len(logits), logits.device, "logit")
+    logits = logits.clamp(-_LARGEST_LOGIT, _LARGEST_LOGIT)
+    return _balanced(-torch.nn.functional.logsigmoid(logits.where(is_object, -logits)), is_object)
+
+
+def split_output(output: Tensor, beta_type: str, least: int, user: str) -> tuple[Tensor, Tensor]:
+    """The position, of which `user` needs `least` columns, and the last column."""
+    inputs.choice("beta_type", beta_type, ("default", "pt", "pt+bc"))
+    output = inputs.floats("output", output)
+    extra = {"default": " and the logit of beta", "pt+bc": " and a probability"}.get(beta_type, "")
+    if output.dim() != 2 or output.shape[1] < least + bool(extra):
+        raise inputs.bad(
+            f"output has shape {tuple(output.shape)}, and {user} needs a row per point with at "
+            f"least {count(least + bool(extra), 'column')}",
+            f"With beta_type={beta_type!r}, a row holds the position{extra}.",
+        )
+    if not extra:
+        return output, output[:, -1]
+    # Through the transpose, so that the two gradients are joined by whole columns.
+    x, last = torch.split(output.T, [output.shape[1] - 1, 1])
+    return x.T, last.squeeze(0).contiguous()
+
+
+def noise_classification(p: Tensor, is_signal: Tensor) -> Tensor:
+    if (wrong := ~((p >= 0) & (p <= 1))).any():
+        row = inputs.first(wrong)
+        raise inputs.bad(
+            f"beta_type='pt+bc' needs a probability in 0..1 as the last column of output, and row "
+            f"{row} has {p[row].item():.7g}",
+            "Apply a sigmoid to that column." if p[row].isfinite() else "The model has diverged.",
+        )
+    right = p.where(is_signal, 1 - p)
+    # Below this the log is held, or its gradient would overflow: only the value counts there.
+    is_live = right > max(math.exp(_LOWEST_LOG), torch.finfo(p.dtype).tiny)
+    held = right.detach().log().clamp_min(_LOWEST_LOG)
+    return _balanced(-right.where(is_live, 1).log().where(is_live, held), is_signal)
+
+
+def unit(vectors: Tensor) -> Tensor:
+    """A zero vector stays zero. Dividing by an epsilon would give it a gradient of 1/epsilon."""
+    length: Tensor = torch.linalg.vector_norm(vectors, dim=1, keepdim=True)
+    return vectors / length.masked_fill(length == 0, 1)
+
+
+def mean(values: Tensor) -> Tensor:
+    """0 for no values, and still part of the graph, so that `backward` works on any batch."""
+    return values.sum() / max(len(values), 1)
+
+
+def _balanced(losses: Tensor, is_positive: Tensor) -> Tensor:
+    positives = is_positive.sum()
+    return (losses / positives.where(is_positive, len(losses) - positives)).sum()

@@ -1,0 +1,87 @@
+"""What a folder's collections and columns are called, and which rows are kept."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from torch import Tensor
+
+from trainvet.core.words import count
+from trainvet.events import inputs
+from trainvet.events.collection import Collection, check_column_name
+
+
+@dataclass(frozen=True, kw_only=True)
+class Preset:
+    """Names and cuts for event folders, which store neither.
+
+    `columns` names each collection's columns; a last one that is in `optional` may be absent.
+    `cuts` maps a collection to a function that gives the mask of an event's rows to keep. `points`
+    is the collection that is augmented, and with `centers` the default for labels.
+
+    >>> Preset(columns={"hits": ["pt", "eta", "phi"]}, points="hits").cuts
+    {}
+    """
+
+    columns: Mapping[str, Sequence[str]]
+    optional: Sequence[str] = ()
+    cuts: Mapping[str, Callable[[Collection], Tensor]] = field(default_factory=dict)
+    points: str = "pfcands"
+    centers: str = "matrix_element_gen_particles"
+
+    def __post_init__(self) -> None:
+        for collection, names in self.columns.items():
+            if isinstance(names, str) or not names or len(set(names)) < len(names):
+                raise inputs.bad(
+                    f"the columns of {collection} are {names!r}", "Pass a list of distinct names."
+                )
+            for name in names:
+                check_column_name(name)
+        for collection in self.cuts:
+            if collection not in self.columns:  # or a misspelt cut would do nothing, unseen
+                raise inputs.missing("collection to cut called", collection, self.columns)
+
+
+def column_names(preset: Preset, collection: str, width: int | None) -> list[str]:
+    """The names for a table of this width, or the required ones where the width is not known."""
+    if collection not in preset.columns:
+        return [f"column_{place}" for place in range(width or 1)]
+    names = list(preset.columns[collection])
+    least = len(names)
+    while least > 1 and names[least - 1] in preset.optional:
+        least -= 1
+    if width is None or least <= width <= len(names):
+        return names[: width or least]
+    listed = ", ".join([*names[:least], *(f"optionally {name}" for name in names[least:])])
+    needed = f"{least} to {len(names)}" if least < len(names) else least
+    raise inputs.bad(
+        f"{collection} has {count(width, 'column')}, and needs {needed}: {listed}",
+        "For other columns, pass a Preset that names them.",
+    )
+
+
+def _is_visible(particles: Collection) -> Tensor:
+    pid = particles.pid.abs()
+    is_known = (pid < 10_000) & ((pid < 50) | (pid > 60))
+    return (particles.pt > 0.5) & (particles.eta.abs() < 2.4) & is_known
+
+
+def _is_hard(jets: Collection) -> Tensor:
+    return jets.pt >= 100
+
+
+_JET = ("pt", "eta", "phi", "mass")
+_PARTICLE = (*_JET, "charge", "pid", "jet_index", "status")
+_CUT = ("pfcands", "final_parton_level_particles", "final_gen_particles")
+_UNCUT = ("matrix_element_gen_particles", "special_pfcands", "offline_pfcands")
+
+DEFAULT_PRESET = Preset(
+    columns={
+        **dict.fromkeys((*_CUT, *_UNCUT), _PARTICLE),
+        **dict.fromkeys(("jets", "fatjets", "genjets"), _JET),
+        "MET": ("pt", "phi", "scouting_trig", "offline_trig", "veto_trig"),
+    },
+    optional=("status",),
+    cuts={**dict.fromkeys(_CUT, _is_visible), "genjets": _is_hard},
+)
