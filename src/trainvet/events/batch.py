@@ -134,7 +134,8 @@ def collate(events: Iterable[Mapping[str, Any]]) -> EventBatch:
     if not parts:
         raise inputs.bad("there are no events to collate", "Pass at least one.")
     joined = {name: _join(name, [event[name] for event in parts]) for name in parts[0]}
-    return EventBatch(joined, getattr(given[0], "_roles", _USUAL_ROLES))
+    batch = EventBatch(joined, getattr(given[0], "_roles", _USUAL_ROLES))
+    return _packed(batch) if torch.utils.data.get_worker_info() else batch
 
 
 def read_events(events: Iterable[Any], preset: Preset) -> Iterator[dict[str, Collection]]:
@@ -198,6 +199,22 @@ def _join(name: str, parts: list[Collection]) -> Collection:
             )
     columns = {key: torch.cat([table[key] for table in tables]) for key in tables[0]}
     return Collection(offsets=[0, *accumulate(sizes)], **columns)
+
+
+def _packed(batch: EventBatch) -> EventBatch:
+    """With one storage per dtype.
+
+    A worker sends each storage as a file descriptor. At a hundred tensors a batch that is slow, and
+    a few prefetched batches pass the usual limit of 1,024 open files.
+    """
+    kinds: dict[tuple[torch.dtype, torch.device], list[Tensor]] = {}
+    for values in batch.to_dict().values():
+        kinds.setdefault((values.dtype, values.device), []).append(values)
+    views: dict[int, Tensor] = {}
+    for tensors in kinds.values():
+        pieces = torch.split(torch.cat(tensors), [len(values) for values in tensors])
+        views.update(zip(map(id, tensors), pieces, strict=True))
+    return batch._moved(lambda values: views[id(values)])
 
 
 def _sizes(collections: Mapping[str, Collection]) -> str:

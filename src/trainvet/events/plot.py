@@ -23,6 +23,10 @@ if TYPE_CHECKING:
 _CLUSTER_COLOURS = ("#1f77b4", "#ff9f1c", "#9467bd", "#17becf", "#e377c2", "#8c564b", "#d4c400")
 _NOISE_COLOUR = "#c8c8c8"
 _PANEL_INCHES = (3.9, 4.6)
+# About what the layout will give, which is known only when the figure is drawn.
+_AXES_POINTS = np.array([235, 285])
+_HALF_LABEL = np.array([23, 10])
+_SIDES = np.array([[1, 0], [-1, 0], [0, -1], [0, 1]])
 
 
 class _Rows(NamedTuple):
@@ -67,15 +71,15 @@ def plot_objectness(
     scores = inputs.one_each("scores", inputs.floats("scores", scores), len(clusters), "cluster")
 
     figure, panels = _figure(points.n_events)
-    reach = max(2.5, *(np.abs(rows.eta).max(initial=0) for rows in (dots, rings, crosses))) + 0.2
+    reach = max(2.5, *(np.abs(rows.eta).max(initial=0) for rows in (dots, rings, crosses))) + 0.3
     for event, panel in enumerate(panels):
         rows = dots.of(event)
         panel.scatter(dots.eta[rows], dots.phi[rows], dots.area[rows], colours[rows].tolist(), lw=0)
-        _draw_clusters(panel, rings, rings.of(event), is_object, scores)
         rows = crosses.of(event)
         panel.scatter(crosses.eta[rows], crosses.phi[rows], 70, "red", marker="x", lw=1.8, zorder=4)
         panel.set(title=f"event {event}", xlabel="eta", ylabel="phi")
-        panel.set(xlim=(-reach, reach), ylim=(-math.pi - 0.2, math.pi + 0.2))
+        panel.set(xlim=(-reach, reach), ylim=(-math.pi - 0.4, math.pi + 0.4))
+        _draw_clusters(panel, rings, rings.of(event), is_object, scores)
     _draw_legend(figure, len(panels))
     return figure
 
@@ -116,22 +120,39 @@ def _draw_clusters(
     edges = ["green" if is_real else "grey" for is_real in is_object[rows]]
     faces = [to_rgba(edge, 0.2) for edge in edges]
     panel.scatter(eta, phi, area, facecolors=faces, edgecolors=edges, lw=1.8, zorder=3)
-    for x, y, size, pt, score in zip(
-        eta, phi, area, rings.pt[rows].tolist(), scores[rows].tolist(), strict=True
+    (left, right), (bottom, top) = panel.get_xlim(), panel.get_ylim()
+    spots = np.stack([(eta - left) / (right - left), (phi - bottom) / (top - bottom)], axis=1)
+    shifts = _label_shifts(spots * _AXES_POINTS, np.sqrt(area) / 2)
+    for x, y, shift, pt, score in zip(
+        eta, phi, shifts, rings.pt[rows].tolist(), scores[rows].tolist(), strict=True
     ):
-        side = -1 if x > 0 else 1  # towards the middle, where there is room
         panel.annotate(
             f"pt {number(pt)}\nscore {score:.2f}",
             (x, y),
-            xytext=(side * (math.sqrt(size) / 2 + 5), 0),
+            xytext=shift,
             textcoords="offset points",
-            ha="right" if side < 0 else "left",
+            ha="center",
             va="center",
             fontsize=8,
             zorder=5,
             in_layout=False,
             bbox={"boxstyle": "round,pad=0.15", "facecolor": "white", "alpha": 0.7, "lw": 0},
         )
+
+
+def _label_shifts(spots: NDArray[Any], radii: NDArray[Any]) -> list[tuple[float, float]]:
+    """Each label goes to the side of its ring where it covers least. Lengths are in points."""
+    taken = np.concatenate([spots - radii[:, None], spots + radii[:, None]], axis=1)
+    shifts = []
+    for spot, radius in zip(spots, radii, strict=True):
+        options = _SIDES * (_HALF_LABEL + radius + 4)
+        low, high = spot + options - _HALF_LABEL, spot + options + _HALF_LABEL
+        shared = np.minimum(high[:, None], taken[:, 2:]) - np.maximum(low[:, None], taken[:, :2])
+        outside = (low < 0).any(axis=1) | (high > _AXES_POINTS).any(axis=1)
+        side = (shared.clip(min=0).prod(axis=2).sum(axis=1) + 1e6 * outside).argmin()
+        taken = np.vstack([taken, [*low[side], *high[side]]])
+        shifts.append((options[side, 0], options[side, 1]))
+    return shifts
 
 
 def _draw_legend(figure: Figure, n_panels: int) -> None:
