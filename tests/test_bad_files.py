@@ -2,17 +2,23 @@
 
 import contextlib
 import copyreg
+import gzip
 import io
 import json
+import lzma
 import os
 import pickle
 import struct
 import zipfile
+import zlib
+from functools import partial, reduce
 
 import numpy as np
 import pytest
 import torch
-from helpers import found, linux_only, run_json
+from helpers import alarms, found, linux_only, run_json
+from hypothesis import given
+from hypothesis import strategies as st
 from safetensors.torch import save as safetensors_bytes
 
 import trainvet
@@ -42,6 +48,53 @@ def tensor_file(offset, shape, stride, elements=4):
     )
 
 
+def zip_of(files, method=zipfile.ZIP_DEFLATED):
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w", method) as archive:
+        for name, content in files.items():
+            archive.writestr(name, content)
+    return buffer.getvalue()
+
+
+def with_directory_field(data, offset, value):
+    """Sets four bytes of the last member's entry in the directory."""
+    place = data.rindex(b"PK\1\2") + offset
+    return data[:place] + struct.pack("<I", value) + data[place + 4 :]
+
+
+def repeated(block, times, start=b""):
+    return gzip.compress(gzip.compress(start) + gzip.compress(block) * times)
+
+
+def xz_that_asks_for_4_gib():
+    data = bytearray(lzma.compress(b"a"))
+    data[16] = 40  # the size of its dictionary
+    data[20:24] = struct.pack("<I", zlib.crc32(data[12:20]))
+    return bytes(data)
+
+
+class Payload:
+    def __init__(self, *reduced):
+        self.reduced = reduced
+
+    def __reduce__(self):
+        return self.reduced
+
+
+def array_with_state(shape, dtype, data):
+    function, arguments, _ = np.ones(2).__reduce__()
+    return pickle.dumps(Payload(function, arguments, (1, shape, dtype, False, data)))
+
+
+def nested_object_arrays(depth):
+    """Each is made by the same few opcodes, with the one before it as its only element."""
+    start = b"\x80\x02cnumpy.core.multiarray\n_reconstruct\nq\0cnumpy\nndarray\nq\1"
+    start += pickle.dumps(np.dtype("O"), 0)[:-1].replace(b"\np", b"\np9").replace(b"tp", b"tp9")
+    start += b"q\2Nq\3"
+    return start + b"h\0h\1K\0\x85U\1b\x87R(K\1K\1\x85h\2\x89]h\3atbq\3" * depth + b"."
+
+
+OBJECTS_AS_BYTES = Payload(np.dtype, ("O8", False, True), (3, "|", None, None, None, -1, -1, 0))
+TWO_MEMBERS = zip_of({"a.npy": b"1", "b.npy": b"2"})
 COLLIDING = b"".join(pickle.dumps(n * (2**61 - 1), 2)[2:-1] + b"N" for n in range(50_000))
 HOSTILE = {
     "large memo index": (b"\x80\x02Nr\xff\xff\xff\xff.", 0, None),
@@ -75,6 +128,32 @@ HOSTILE = {
         2,
         "damaged",
     ),
+    "BUILD on a function": (b"\x80\x02cjson\ndumps\nN}Vtouched\nI1\ns\x86b.", 0, None),
+    "a list inside itself": (b"\x80\x02]2a.", 0, None),
+    "nested object arrays": (nested_object_arrays(20_000), 2, "limit"),
+    "too few objects for an array": (array_with_state((10**6,), np.dtype("O"), [1]), 1, None),
+    "pointers as bytes": (array_with_state((1,), OBJECTS_AS_BYTES, b"AAAAAAAA"), 1, None),
+    "an empty buffer": (array_with_state((4,), np.dtype("f4"), b""), 1, None),
+    "a trillion repeats": (tensor_file(0, (2**40,), (0,)), 0, None),
+    "more elements than torch allows": (tensor_file(0, (2**40, 2**40), (0, 0)), 1, None),
+    "gzip bomb": (repeated(bytes(1 << 24), 100), 2, "limit"),
+    "zip bomb": (with_directory_field(TWO_MEMBERS, 24, 2**32 - 2), 2, "limit"),
+    "bomb of strings": (
+        repeated((b"B\0\x10\0\0" + bytes(4096) + b"0") * 1024, 250, b"\x80\x04"),
+        2,
+        "limit",
+    ),
+    "bomb of JSON": (repeated(b"[]," * 10**5, 300, b'{"a":['), 2, "limit"),
+    "xz with a huge dictionary": (xz_that_asks_for_4_gib(), 2, "limit"),
+    "gzip in gzip, and so on": (reduce(lambda d, _: gzip.compress(d), range(9), b"N."), 2, "limit"),
+    "zip in zip, and so on": (
+        reduce(lambda d, _: zip_of({"a": d}), range(9), b"\x80\x02]."),
+        2,
+        "limit",
+    ),
+    "overlapping members": (with_directory_field(TWO_MEMBERS, 42, 0), 2, "damaged"),
+    "repeated members": (TWO_MEMBERS.replace(b"b.npy", b"a.npy"), 2, "damaged"),
+    "encrypted member": (with_directory_field(TWO_MEMBERS, 8, 1), 2, "unsupported"),
     "npy header with code": (b"\x93NUMPY\x01\x00\x0b\x00exit(7)    ", 2, "damaged"),
 }
 
@@ -94,12 +173,29 @@ def test_hostile_files_under_a_cap_on_memory_and_time(case, tmp_path):
         assert str(trainvet.show(tmp_path / "file"))
 
 
-class Payload:
-    def __init__(self, *reduced):
-        self.reduced = reduced
+def test_the_files_in_an_archive_share_the_limits(tmp_path, monkeypatch):
+    monkeypatch.setenv("TRAINVET_MAX_OPCODES", "1000")
+    for last in (b".", b"?"):
+        pickles = {str(n): b"\x80\x02" + b"N" * 600 + last for n in range(2)}
+        (tmp_path / "one").write_bytes(zip_of({"0": pickles["0"]}))
+        (tmp_path / "two").write_bytes(zip_of(pickles))
+        assert trainvet.show(tmp_path / "one").file
+        with pytest.raises(trainvet.TrainvetError, match="TRAINVET_MAX_OPCODES"):
+            trainvet.show(tmp_path / "two")
 
-    def __reduce__(self):
-        return self.reduced
+
+def test_extract_refuses_more_names_than_a_header_holds(save, tmp_path, monkeypatch):
+    monkeypatch.setenv("TRAINVET_MAX_HEADER", "100000")
+    path = save(reduce(lambda inner, _: [inner, inner], range(60), torch.ones(1)))
+    with pytest.raises(trainvet.TrainvetError, match="TRAINVET_MAX_HEADER"):
+        trainvet.extract(path, tmp_path / "out.safetensors")
+
+
+def test_text_from_a_file_cannot_steer_the_terminal(save, tmp_path):
+    path = save({"\x1b[2J": torch.ones(100), "\x1b]0;title\x07": torch.ones(10_000)})
+    os.truncate(path, 5000)
+    for result in (trainvet.show(path), trainvet.extract(path, tmp_path / "a.safetensors")):
+        assert "[2J" in str(result) and "\x1b" not in str(result)
 
 
 @pytest.mark.parametrize("container", ["pickle", "torch", "npy"])
@@ -150,6 +246,8 @@ def test_a_numpy_array_with_too_little_data(tmp_path):
         ("TRAINVET_MAX_NODES", "2"),
         ("TRAINVET_MAX_OPCODES", "5"),
         ("TRAINVET_MAX_PATH_TEXT", "3"),
+        ("TRAINVET_MAX_HEADER", "30"),
+        ("TRAINVET_MAX_HELD", "30"),
     ],
 )
 def test_limits_are_adjustable_and_name_their_setting(variable, value, save, monkeypatch):
@@ -160,6 +258,14 @@ def test_limits_are_adjustable_and_name_their_setting(variable, value, save, mon
     monkeypatch.setenv(variable, "lots")
     with pytest.raises(trainvet.TrainvetError, match="whole number"):
         trainvet.show(path)
+
+
+def test_the_limit_on_expansion_is_adjustable(tmp_path, monkeypatch):
+    np.savez_compressed(tmp_path / "zeros.npz", np.zeros(10**6))
+    assert trainvet.show(tmp_path / "zeros.npz").tensors[0].stats.zeros == 10**6
+    monkeypatch.setenv("TRAINVET_MAX_EXPANSION", "2")
+    with pytest.raises(trainvet.TrainvetError, match="TRAINVET_MAX_EXPANSION"):
+        trainvet.show(tmp_path / "zeros.npz")
 
 
 def samples():
@@ -180,13 +286,19 @@ def samples():
         ),
         "npy": lambda f: np.save(f, np.zeros(3, [("a", "f4", (2,))])),
         "npz": lambda f: np.savez_compressed(f, a=np.arange(20.0), b=np.ones(2)),
+        "gzip": lambda f: f.write(gzip.compress(pickle.dumps(np.arange(9.0)), mtime=0)),
+        "xz": lambda f: f.write(lzma.compress(pickle.dumps(np.arange(9.0)))),
     }
     for name, write in writers.items():
         write(buffer := io.BytesIO())
         yield pytest.param(buffer.getvalue(), id=name)
 
 
-@pytest.mark.parametrize("data", samples())
+SAMPLES = list(samples())
+CHECKSUMMED = ("torch zip", "pickle in gzip", "pickle in xz")
+
+
+@pytest.mark.parametrize("data", SAMPLES)
 def test_a_file_cut_at_any_byte_is_never_called_sound(data, tmp_path):
     for end in range(len(data)):
         (tmp_path / "file").write_bytes(data[:end])
@@ -194,7 +306,7 @@ def test_a_file_cut_at_any_byte_is_never_called_sound(data, tmp_path):
             assert "error" in [f.severity for f in trainvet.show(tmp_path / "file").findings], end
 
 
-@pytest.mark.parametrize("data", samples())
+@pytest.mark.parametrize("data", SAMPLES)
 def test_any_changed_byte_gives_a_result_or_an_error(data, tmp_path):
     (tmp_path / "file").write_bytes(data)
     right = [t.to_dict() for t in trainvet.show(tmp_path / "file").tensors]
@@ -206,7 +318,7 @@ def test_any_changed_byte_gives_a_result_or_an_error(data, tmp_path):
         with contextlib.suppress(trainvet.TrainvetError):
             result = trainvet.show(tmp_path / "file")
             assert str(result) and json.dumps(result.to_dict(), allow_nan=False)
-            if result.format == "torch zip" and all(f.severity == "note" for f in result.findings):
+            if result.format in CHECKSUMMED and not alarms(result):
                 assert [t.to_dict() for t in result.tensors] == right, place
 
 
@@ -218,6 +330,12 @@ def test_any_changed_byte_gives_a_result_or_an_error(data, tmp_path):
         (b"\n<!DOCTYPE html>", "HTML page"),
         (np.arange(93, 200, dtype="u2").tobytes(), "no header"),
         (b'{"a": 1}', "no weight_map"),
+        (b"../../blobs/9f86d081", "link to ../../blobs/9f86d081 .*core.symlinks"),
+        (b"checkpoint_epoch_12.pt", "checked out as text"),
+        (b"/annex/objects/SHA256E-s9--0a.pt\n", "git annex get"),
+        (b'<?xml version="1.0"?><Error><Code>AccessDenied', "server's error"),
+        (b"Entry not found", "text.*Entry not found"),
+        (bytes(4096), "only zeros"),
     ],
 )
 def test_files_that_are_not_data(data, message, tmp_path):
@@ -225,6 +343,40 @@ def test_files_that_are_not_data(data, message, tmp_path):
     with pytest.raises(trainvet.TrainvetError, match=message) as caught:
         trainvet.show(tmp_path / "model.pt")
     assert caught.value.file == str(tmp_path / "model.pt") and caught.value.hint
+
+
+def test_a_folder_that_is_no_checkpoint(tmp_path):
+    (tmp_path / "notes.txt").touch()
+    with pytest.raises(trainvet.TrainvetError, match=r"it is a folder.*notes\.txt"):
+        trainvet.show(tmp_path)
+    (tmp_path / "saved_model.pb").touch()
+    with pytest.raises(trainvet.TrainvetError, match="TensorFlow SavedModel"):
+        trainvet.show(tmp_path)
+
+
+@linux_only
+def test_a_file_without_permission(save):
+    path, user = save(1), os.geteuid()
+    trainvet.show(path)  # so that nothing is imported as another user
+    path.chmod(0)
+    os.seteuid(user or 65534)  # root may read anything
+    try:
+        with pytest.raises(trainvet.TrainvetError, match=r"no permission.*Ask its owner"):
+            trainvet.show(path)
+    finally:
+        os.seteuid(user)
+
+
+@linux_only
+def test_more_shards_than_the_soft_limit_on_open_files(tmp_path):
+    import resource
+
+    for n in range(200):
+        (tmp_path / str(n)).write_bytes(safetensors_bytes({str(n): torch.ones(1)}))
+    (tmp_path / "index").write_text(json.dumps({"weight_map": {n: str(n) for n in range(200)}}))
+    limit = partial(resource.setrlimit, resource.RLIMIT_NOFILE, (160, 400))
+    status, document = run_json("show", tmp_path / "index", preexec_fn=limit)
+    assert (status, len(document["tensors"])) == (0, 200)
 
 
 @linux_only
@@ -245,3 +397,18 @@ def test_a_lazy_tensor_never_reads_from_a_file_that_was_overwritten(save):
     os.utime(save(torch.ones(10)), ns=(1, 1))
     with pytest.raises(trainvet.TrainvetError, match="changed while"):
         tensor.numpy()
+
+
+@given(st.sampled_from(SAMPLES), st.data())
+def test_pieces_moved_about_give_a_result_or_an_error(tmp_path_factory, sample, choices):
+    data, path = bytearray(*sample.values), tmp_path_factory.getbasetemp() / "spliced"
+    places = st.integers(0, len(data))
+    edits = st.lists(st.tuples(places, places, st.integers(0, 40), st.integers(0, 40)), max_size=3)
+    for to, origin, dropped, taken in choices.draw(edits):
+        data[to : to + dropped] = data[origin : origin + taken]
+    path.write_bytes(data)
+    for command in (trainvet.show, trainvet.info):
+        try:
+            assert str(command(path))
+        except trainvet.TrainvetError as error:
+            assert error.file and error.hint

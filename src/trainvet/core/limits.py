@@ -52,4 +52,5 @@ PATH_TEXT = Limit("TRAINVET_MAX_PATH_TEXT", 500_000_000, "characters to name all
 HEADER = Limit("TRAINVET_MAX_HEADER", 100_000_000, "bytes of header")
 HELD = Limit("TRAINVET_MAX_HELD", 1_000_000_000, "bytes of memory for its plain values")
 EXPANSION = Limit("TRAINVET_MAX_EXPANSION", 500, "times its own size when it is unpacked")
+STALL = Limit("TRAINVET_MAX_STALL", 5, "seconds of processor time for one HDF5 object")
 WORK = Limit("TRAINVET_MAX_WORK", 64, "times its own bytes read, through overlapping views")

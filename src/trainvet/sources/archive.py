@@ -21,32 +21,37 @@ from trainvet.sources.files import stream
 from trainvet.sources.scope import Scope
 
 MAGIC = b"PK\x03\x04"
+DESCRIPTOR = b"PK\x07\x08"  # follows the data of a member whose header has no size or checksum
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 
 
-class _Stored(ByteSource):
+class Stored(ByteSource):
     """A member's bytes. Only its local header tells where they start, so that is read late."""
 
-    __slots__ = ("_file", "_header", "_start", "size")
+    __slots__ = ("_header", "_start", "file", "size")
 
     def __init__(self, file: ByteSource, header: int, size: int) -> None:
-        self._file = file
+        self.file = file
         self._header = header
         self._start: int | None = None
         self.size = size
 
-    def read_into(self, buffer: memoryview, offset: int) -> None:
-        self.require(offset, len(buffer))
+    @property
+    def start(self) -> int:
         if self._start is None:
-            header = self._file.read(self._header, _LOCAL_HEADER.size)
+            header = self.file.read(self._header, _LOCAL_HEADER.size)
             magic, name, extra = _LOCAL_HEADER.unpack(header)
             if magic != MAGIC:
                 raise damaged(f"the zip header at byte {self._header:,} is corrupt")
             self._start = self._header + _LOCAL_HEADER.size + name + extra
-        self._file.read_into(buffer, self._start + offset)
+        return self._start
+
+    def read_into(self, buffer: memoryview, offset: int) -> None:
+        self.require(offset, len(buffer))
+        self.file.read_into(buffer, self.start + offset)
 
     def check_unchanged(self) -> None:
-        self._file.check_unchanged()
+        self.file.check_unchanged()
 
 
 @dataclass(slots=True)
@@ -108,7 +113,7 @@ def directory_of(file: ByteSource, scope: Scope) -> Archive | None:
         if name in members:
             raise damaged(f"it has two zip members named {name!r}")
         if not (name.endswith(("/", ".DS_Store")) or name.startswith("__MACOSX/")):
-            stored = _Stored(file, entry.header_offset, entry.compress_size)
+            stored = Stored(file, entry.header_offset, entry.compress_size)
             source = decoded(
                 stored, name, entry.flag_bits, entry.compress_type, entry.file_size, scope
             )

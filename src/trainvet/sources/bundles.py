@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from functools import partial
 
-from zlib_ng import zlib_ng
-
 from trainvet.core.errors import TrainvetError
-from trainvet.core.storage import ByteSource, Storage
+from trainvet.core.storage import Storage
 from trainvet.core.tree import Document, Fields
 from trainvet.core.words import listing
 from trainvet.sources import stable_baselines
@@ -17,8 +14,6 @@ from trainvet.sources.formats import head_of, open_bytes, sniff
 from trainvet.sources.mistakes import FORMAT_HINT
 from trainvet.sources.parts import add_part, json_document
 from trainvet.sources.scope import Scope
-
-_BLOCK = 1 << 20
 
 
 def read(archive: Archive, scope: Scope) -> Document:
@@ -67,26 +62,11 @@ def _kind_of(name: str, member: Storage) -> str | None:
 
 def open_member(member: Storage, scope: Scope, kind: str | None = None) -> Document:
     """A file inside a zip. A deflated one is unpacked first, so that it reads in any order."""
-    source = member.source
-    if source.is_sequential:
-        source = scope.spool.add(_blocks(source))
+    source = scope.spool.copy(member.source) if member.source.is_sequential else member.source
     with scope.inside():
         part = json_document(source, scope) if kind == "sharded" else open_bytes(source, scope)
     # A member with no checksums of its own has the zip's.
-    if member.crc is not None and (part.no_checksums or part.format == "JSON"):
+    if member.crc is not None and (part.no_checksums or kind == "sharded"):
         part.no_checksums = None
-        if _crc_of(source) != member.crc:
-            part.damage.append(("checksum", "its bytes, so any value may be wrong"))
+        part.records.append(("the whole", Storage(source, member.crc)))
     return part
-
-
-def _blocks(source: ByteSource) -> Iterator[bytearray]:
-    for start in range(0, source.size, _BLOCK):
-        yield source.read(start, min(_BLOCK, source.size - start))
-
-
-def _crc_of(source: ByteSource) -> int:
-    crc = 0
-    for block in _blocks(source):
-        crc = zlib_ng.crc32(block, crc)
-    return crc

@@ -7,49 +7,36 @@ in which each chunk lies. Every such range, even for one number, is a whole torc
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass, field
+from collections import Counter
 
-from trainvet.core import limits
-from trainvet.core.boxes import Box, shape_of, size_of
-from trainvet.core.dtypes import DTYPES, DType
+from trainvet.core.boxes import shape_of
 from trainvet.core.errors import TrainvetError, about, damaged
 from trainvet.core.joined import joined
 from trainvet.core.storage import Window
 from trainvet.core.tensor import Absent, Tensor, unreadable
 from trainvet.core.tree import Document, Fields, Items, Node
 from trainvet.core.words import count
+from trainvet.sources.distributed_index import Entry, Place, read_index
 from trainvet.sources.files import LocalFile
 from trainvet.sources.formats import open_bytes
-from trainvet.sources.parts import merge, shard_path
+from trainvet.sources.parts import merge, shard_name
 from trainvet.sources.pickles.convert import Converter
 from trainvet.sources.pickles.machine import Session
-from trainvet.sources.pickles.records import Global, attributes_of, pairs_of, size_in, state_of
 from trainvet.sources.scope import Scope
-
-_Place = tuple[str, int, int, bool]  # file, offset, length, and whether an extension transformed it
-
-
-@dataclass(slots=True)
-class _Entry:
-    path: tuple[str | int, ...]
-    dtype: DType | None = None  # None for any value but a tensor
-    shape: tuple[int, ...] = ()
-    # Both by a chunk's offsets as text.
-    chunks: dict[str, Box] = field(default_factory=dict)
-    places: dict[str, _Place] = field(default_factory=dict)
+from trainvet.sources.templates import Templates
 
 
 def read_folder(folder: str, indexes: list[str]) -> Document:
     """Ranks that save without talking to each other write an index each."""
     scope = Scope()
     document = Document(None, "", folder, size=0)
-    entries: dict[str, _Entry] = {}
+    entries: dict[str, Entry] = {}
     for name in indexes:
         with about(os.path.join(folder, name)):
             file = LocalFile(os.path.join(folder, name))
             document.files.append(file)
             converter = Converter(Session(scope))
-            _read_index(converter.session.load(file).value, entries, scope)
+            read_index(converter.session.load(file).value, entries, scope)
             converter.describe(document, is_torch_file=False)
     shards = _Shards(folder, document, scope)
     with about(folder):
@@ -66,63 +53,15 @@ def read_folder(folder: str, indexes: list[str]) -> Document:
     return document
 
 
-def _read_index(record: object, entries: dict[str, _Entry], scope: Scope) -> None:
-    index = attributes_of(record, scope)
-    if "state_dict_metadata" not in index:
-        raise damaged("it is not the metadata of a distributed checkpoint")
-    paths = attributes_of(index.get("planner_data"), scope)
-    for name, described in attributes_of(index["state_dict_metadata"], scope).items():
-        entry = entries.setdefault(name, _Entry(_path(paths.get(name), scope) or (name,)))
-        if "chunks" in (fields := attributes_of(described, scope)):
-            _describe_tensor(entry, name, fields, scope)
-    for key, value in pairs_of(index.get("storage_data"), scope):
-        chunk = attributes_of(key, scope)
-        match chunk.get("fqn"), attributes_of(value, scope):
-            case (
-                str(name),
-                {"relative_path": str(file), "offset": int(start), "length": int(length)} as place,
-            ) if name in entries and min(start, length) >= 0:
-                is_transformed = bool(place.get("transform_descriptors"))
-                corner = str(size_in(chunk.get("offset")) or ())
-                entries[name].places[corner] = (file, start, length, is_transformed)
-            case _:
-                raise damaged("it does not say where one of its chunks is")
-
-
-def _path(record: object, scope: Scope) -> tuple[str | int, ...]:
-    if not isinstance(record, tuple):
-        return ()
-    limits.DEPTH.check(len(record))
-    scope.spend_nodes(len(record))
-    return record if all(isinstance(key, str | int) for key in record) else ()
-
-
-def _describe_tensor(entry: _Entry, name: str, fields: dict[str, object], scope: Scope) -> None:
-    state = state_of(fields.get("properties"))  # a tuple, or before torch 2.3 a dict
-    kind = (
-        state[0] if isinstance(state, tuple) and state else attributes_of(state, scope).get("dtype")
-    )
-    dtype = DTYPES.get(kind.name.removeprefix("torch.")) if isinstance(kind, Global) else None
-    shape, chunks = size_in(fields.get("size")), fields["chunks"]
-    if dtype is None or shape is None or not isinstance(chunks, list):
-        raise damaged(f"it has no valid dtype, size and chunks for {name!r}")
-    entry.dtype, entry.shape = dtype, shape
-    for chunk in (attributes_of(chunk, scope) for chunk in chunks):
-        offsets, sizes = size_in(chunk.get("offsets")), size_in(chunk.get("sizes"))
-        if offsets is None or sizes is None or len(offsets) != len(sizes):
-            raise damaged(f"it has no valid offsets and sizes for a chunk of {name!r}")
-        box = tuple(range(start, start + n) for start, n in zip(offsets, sizes, strict=True))
-        if size_of(box):  # a rank may get none of a small tensor
-            entry.chunks[str(offsets)] = box
-
-
 class _Shards:
     def __init__(self, folder: str, document: Document, scope: Scope) -> None:
         self._folder, self._document, self._scope = folder, document, scope
         self.files: dict[str, LocalFile | Absent] = {}
         self._items: dict[str, Node | Absent] = {}
+        self._spans = Counter[str]()
+        self._templates = Templates()
 
-    def node(self, name: str, entry: _Entry) -> Node:
+    def node(self, name: str, entry: Entry) -> Node:
         if entry.dtype is None:
             value = self._item(entry.places.get("()"))
             return unreadable(value.reason, value.code) if isinstance(value, Absent) else value
@@ -140,11 +79,11 @@ class _Shards:
             chunks.append((box, item))
         return joined(entry.dtype, entry.shape, chunks)
 
-    def _item(self, place: _Place | None) -> Node | Absent:
+    def _item(self, place: Place | None) -> Node | Absent:
         if place is None:
             return Absent("the metadata does not say where it is", "unreadable")
         name, start, length, is_transformed = place
-        file = self._file(name)
+        file = self._file(name := shard_name(name))
         if isinstance(file, Absent):
             return file
         if is_transformed:
@@ -166,14 +105,21 @@ class _Shards:
             if (what := f"the end of {name}") not in self._document.missing:
                 self._document.missing.append(what)
             return Absent(f"its shard {name} is cut off", "truncated")
+        item = Window(file, start, length)
+        self._spans[name] += length
+        if self._spans[name] > file.size:  # or a small file could stand for any amount of reading
+            raise damaged("the metadata gives it bytes that belong to other chunks")
+        if tensor := self._templates.match(item):
+            return tensor
         with self._scope.inside():
-            part = open_bytes(Window(file, start, length), self._scope)
+            part = open_bytes(item, self._scope)
+        self._templates.learn(item, part)
         merge(self._document, name, part)
         return part.root
 
     def _file(self, name: str) -> LocalFile | Absent:
         if name not in self.files:
-            path = shard_path(self._folder, name)
+            path = os.path.join(self._folder, name)
             try:
                 file = self.files[name] = LocalFile(path)
                 self._document.files.append(file)

@@ -28,86 +28,90 @@ _DTYPES = {
 }
 _STRIDED = 7
 _SECTIONS = {"weights": "state_dict", "constants": "constants", "sample_inputs": "example_inputs"}
-# Before torch 2.9 each section was one torch.save file, as the example inputs still are.
+# In older archives each section was one torch.save file, as the example inputs still are.
 _SECTION = re.compile(r"data/(weights|constants|sample_inputs)/([^/]+?)(_\1_config\.json|\.pt)")
 
 
 def read(archive: Archive, scope: Scope) -> Document:
     document = Document(None, "torch.export", unread=["its graph"])
-    unused = {name: None for name in archive.members if name.startswith("data/")}
+    reader = _Reader(archive, document, scope)
     models: dict[str, Fields] = {}
-    for name, member in archive.members.items():
-        if not (match := _SECTION.fullmatch(name)):
-            continue
-        del unused[name]
-        node: Node
-        if match[3] == ".pt":
-            node = _pickled(name, archive, document, scope) if member.source.size else None
-        else:
-            document.records.append((name, member))
-            config = read_json(member.source, scope).get("config")
-            if not isinstance(config, dict):
-                raise damaged(f"{name} has no config")
-            node = Fields("dict")
-            for key, entry in config.items():
-                match entry:
-                    case {"path_name": str(record)}:
-                        record = f"data/{match[1]}/{record}"
-                        unused.pop(record, None)
-                        node.add(key, _entry(record, entry, archive, document, scope))
-                    case _:
-                        raise damaged(f"{name} names no record for {key!r}")
-        if node is not None and not (isinstance(node, Fields) and not len(node)):
-            models.setdefault(match[2], Fields("archive")).add(_SECTIONS[match[1]], node)
+    for name in archive.members:
+        if match := _SECTION.fullmatch(name):
+            node = reader.pickled(name) if match[3] == ".pt" else reader.listed(name, match[1])
+            if node is not None and not (isinstance(node, Fields) and not len(node)):
+                models.setdefault(match[2], Fields("archive")).add(_SECTIONS[match[1]], node)
     document.root = root = next(iter(models.values())) if len(models) == 1 else Fields("archive")
     for name, model in models.items() if len(models) > 1 else ():
         root.add(name, model)
-    if unused:
-        document.records += [(name, archive.members[name]) for name in unused]
-        document.unread.append(f"no tensor was found for {listing(list(unused))}")
+    if reader.unused:
+        document.records += reader.unused.items()
+        document.unread.append(f"no tensor was found for {listing(list(reader.unused))}")
     if document.pickle:
         document.pickle.keep_only_dangers()
     archive.note_extra_files(document)
     return document
 
 
-def _pickled(name: str, archive: Archive, document: Document, scope: Scope) -> Node:
-    part = add_part(document, name, partial(open_member, archive.members[name], scope))
-    return part.root if part else unreadable(f"{name} cannot be read")
+class _Reader:
+    def __init__(self, archive: Archive, document: Document, scope: Scope) -> None:
+        self._members, self._document, self._scope = archive.members, document, scope
+        self._is_big_endian = is_big_endian(archive)
+        self._opened: dict[str, Node] = {}
+        self.unused = {name: m for name, m in archive.members.items() if name.startswith("data/")}
 
+    def pickled(self, name: str) -> Node:
+        member = self._members[name]
+        self.unused.pop(name, None)
+        if name not in self._opened and member.source.size:
+            part = add_part(self._document, name, partial(open_member, member, self._scope))
+            self._opened[name] = part.root if part else unreadable(f"{name} cannot be read")
+        return self._opened.get(name)
 
-def _entry(
-    record: str, entry: dict[str, Any], archive: Archive, document: Document, scope: Scope
-) -> Node:
-    storage = archive.members.get(record)
-    if storage and entry.get("use_pickle"):
-        return _pickled(record, archive, document, scope)
-    match entry.get("tensor_meta"):
-        case {
-            "dtype": int(number),
-            "sizes": list(sizes),
-            "strides": list(strides),
-            "storage_offset": {"as_int": int(offset)},
-            "device": {"type": str(device)} as place,
-            "layout": layout,
-        } if layout == _STRIDED and number in _DTYPES:
-            dtype = DTYPES[_DTYPES[number]]
-            shape, steps = as_shape(_numbers(sizes)), as_counts(_numbers(strides))
-        case _:
-            shape = steps = None
-    if shape is None or steps is None:
-        return unreadable("it is not described in a form that trainvet knows")
-    data: Data | Absent
-    if storage is None:
-        data = Absent(f"its storage, {record}, is not in the file", "truncated")
-    elif not storage.source.size and 0 not in shape:  # a fake tensor's record is empty
-        data = META
-    else:
-        storage.big_endian = is_big_endian(archive)
-        in_bytes = tuple(step * dtype.size for step in steps)
-        data = view(storage, dtype, shape, offset=offset * dtype.size, strides=in_bytes)
-    device += f":{place['index']}" if type(place.get("index")) is int else ""
-    return Tensor(dtype, shape, device, data, is_parameter=entry.get("is_param") is True)
+    def listed(self, name: str, section: str) -> Fields:
+        self.unused.pop(name, None)
+        self._document.records.append((name, self._members[name]))
+        config = read_json(self._members[name].source, self._scope).get("config")
+        if not isinstance(config, dict):
+            raise damaged(f"{name} has no config")
+        fields = Fields("dict")
+        for key, entry in config.items():
+            if not (isinstance(entry, dict) and isinstance(entry.get("path_name"), str)):
+                raise damaged(f"{name} names no record for {key!r}")
+            record = f"data/{section}/{entry['path_name']}"
+            is_pickled = entry.get("use_pickle") and record in self._members
+            fields.add(key, self.pickled(record) if is_pickled else self._tensor(record, entry))
+        return fields
+
+    def _tensor(self, record: str, entry: dict[str, Any]) -> Tensor:
+        match entry.get("tensor_meta"):
+            case {
+                "dtype": int(number),
+                "sizes": list(sizes),
+                "strides": list(strides),
+                "storage_offset": {"as_int": int(offset)},
+                "device": {"type": str(device)} as place,
+                "layout": layout,
+            } if layout == _STRIDED and number in _DTYPES and abs(offset) < 2**63:
+                dtype = DTYPES[_DTYPES[number]]
+                shape, steps = as_shape(_numbers(sizes)), as_counts(_numbers(strides))
+            case _:
+                shape = steps = None
+        if shape is None or steps is None:
+            return unreadable("it is not described in a form that trainvet knows")
+        storage = self._members.get(record)
+        self.unused.pop(record, None)
+        data: Data | Absent
+        if storage is None:
+            data = Absent(f"its storage, {record}, is not in the file", "truncated")
+        elif not storage.source.size and 0 not in shape:  # a fake tensor's record is empty
+            data = META
+        else:
+            storage.big_endian = self._is_big_endian
+            in_bytes = tuple(step * dtype.size for step in steps)
+            data = view(storage, dtype, shape, offset=offset * dtype.size, strides=in_bytes)
+        device += f":{place['index']}" if type(place.get("index")) is int else ""
+        return Tensor(dtype, shape, device, data, is_parameter=entry.get("is_param") is True)
 
 
 def _numbers(entries: list[Any]) -> list[Any]:

@@ -6,7 +6,6 @@ file that shrinks kills the process.
 
 from __future__ import annotations
 
-import errno
 import io
 import os
 import stat
@@ -22,6 +21,9 @@ from trainvet.core.storage import ByteSource, Window
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer
+
+_BLOCK = 1 << 20
+_MANY_OPEN_FILES = 128
 
 
 def explain(error: OSError, path: str) -> TrainvetError:
@@ -98,19 +100,17 @@ class LocalFile(_Descriptor):
 def _open(path: str) -> int:
     # Without O_NONBLOCK, opening a named pipe would wait for a writer.
     flags = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
-    try:
-        return os.open(path, flags)
-    except OSError as error:
-        if error.errno != errno.EMFILE or sys.platform == "win32":
-            raise
-    import resource
+    descriptor = os.open(path, flags)
+    if descriptor >= _MANY_OPEN_FILES and sys.platform != "win32":
+        import resource
 
-    # A checkpoint can have more shards than the usual soft limit of 1,024 files.
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with suppress(ValueError, OSError):
-        wanted = 2 * soft if hard == resource.RLIM_INFINITY else min(2 * soft, hard)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
-    return os.open(path, flags)
+        # A checkpoint can have more shards than the usual soft limit of 256 or 1,024 files.
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if 0 < soft < 2 * descriptor:
+            wanted = 2 * soft if hard == resource.RLIM_INFINITY else min(2 * soft, hard)
+            with suppress(ValueError, OSError):
+                resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+    return descriptor
 
 
 class Spool(_Descriptor):
@@ -134,6 +134,10 @@ class Spool(_Descriptor):
                 self.size += len(block)
             file.truncate(self.size)
         return Window(self, start, self.size - start)
+
+    def copy(self, source: ByteSource) -> ByteSource:
+        starts = range(0, source.size, _BLOCK)
+        return self.add(source.read(start, min(_BLOCK, source.size - start)) for start in starts)
 
 
 @contextmanager

@@ -25,6 +25,7 @@ from trainvet.core.words import listing
 from trainvet.sources.arrays import array_node, array_type
 from trainvet.sources.files import stream
 from trainvet.sources.scope import Scope
+from trainvet.sources.trial import Heartbeat, try_in_child
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -43,8 +44,14 @@ def read(file: ByteSource, scope: Scope) -> Document:
     except ImportError:
         hint = "Install it with `pip install 'trainvet[hdf5]'`."
         raise TrainvetError("unsupported", "it is HDF5, which needs h5py", hint) from None
-    with _translated():
-        return _Reader(h5py, file, scope).document()
+
+    def listed(heartbeat: Heartbeat) -> Document:
+        with _translated():
+            return _Reader(h5py, file, scope, heartbeat).document()
+
+    # One changed byte in a heap of strings is enough to send the library into an endless loop.
+    try_in_child("HDF5", listed)
+    return listed(lambda: None)
 
 
 @contextmanager
@@ -99,8 +106,8 @@ class _Dataset(Data):
 
 
 class _Reader:
-    def __init__(self, h5py: Any, source: ByteSource, scope: Scope) -> None:
-        self._h5py, self._scope = h5py, scope
+    def __init__(self, h5py: Any, source: ByteSource, scope: Scope, heartbeat: Heartbeat) -> None:
+        self._h5py, self._scope, self._heartbeat = h5py, scope, heartbeat
         self._file = _File(h5py, source)
         self._made: dict[str, Node] = {}  # by address: hard links can share objects, and loop
         self._unfilled: deque[tuple[bytes, Fields, int]] = deque()
@@ -132,9 +139,11 @@ class _Reader:
         names = [name if isinstance(name, bytes) else name.encode() for name in group]
         self._scope.spend_nodes(_NODES_PER_OBJECT * len(names))
         keys = [name.decode("utf-8", "replace") for name in names]
+        taken = set(keys)
         for key, value in self._attributes(group):
-            fields.add(f"@{key}" if key in keys else key, value)
+            fields.add(f"@{key}" if key in taken else key, value)
         for name, key in zip(names, keys, strict=True):
+            self._heartbeat()
             if b"/" in name:  # the library would take it as a path, and follow any link on it
                 raise damaged(f"it has a link named {key!r}")
             kind = group.id.links.get_info(name).type
@@ -155,6 +164,7 @@ class _Reader:
 
     def _attributes(self, item: Any) -> Iterator[tuple[str, Node]]:
         for name in item.attrs:
+            self._heartbeat()
             described = item.attrs.get_id(name)
             self._scope.spend_nodes(_NODES_PER_OBJECT + math.prod(described.shape or ()))
             if described.dtype.hasobject and not self._h5py.check_string_dtype(described.dtype):
@@ -197,6 +207,7 @@ class _Reader:
     def _obstacle(self, dataset: Any, layout: Any) -> Absent | None:
         """Chunks that were never written take no room, so a small file can declare any size."""
         item = dataset.dtype.itemsize
+        dataset.id.get_storage_size()  # walks the index of chunks, so that the trial covers it
         if math.prod(dataset.chunks or ()) * item > limits.HELD.value:
             return Absent(f"its chunks are too large to unpack; raise {limits.HELD.variable}")
         for code, *_ in map(layout.get_filter, range(layout.get_nfilters())):

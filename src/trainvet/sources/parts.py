@@ -7,12 +7,15 @@ import ntpath
 import os
 import re
 from collections.abc import Callable
+from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 from trainvet.core import limits
 from trainvet.core.errors import TrainvetError, damaged
 from trainvet.core.storage import ByteSource
 from trainvet.core.tree import Document, PickleFacts
+from trainvet.sources.files import LocalFile
 from trainvet.sources.scope import Scope
 
 
@@ -42,8 +45,9 @@ def json_document(file: ByteSource, scope: Scope) -> Document:
     return Document(open_live(read_json(file, scope)).root, "JSON")
 
 
-def shard_path(folder: str, name: str) -> str:
-    """Symbolic links are followed: the Hugging Face cache is made of them."""
+@lru_cache(maxsize=4096)
+def shard_name(name: str) -> str:
+    """In one spelling. Symbolic links are followed: the Hugging Face cache is made of them."""
     if (
         name.startswith(("/", "\\"))
         or ntpath.splitdrive(name)[0]
@@ -51,7 +55,7 @@ def shard_path(folder: str, name: str) -> str:
     ):
         message = f"it names the shard {name!r}, which is outside its folder"
         raise TrainvetError("damaged", message, "Do not trust this checkpoint.")
-    return os.path.join(folder, name)
+    return os.path.normpath(name)
 
 
 def add_part(
@@ -65,6 +69,8 @@ def add_part(
             raise
         code = "truncated" if error.code in ("not-found", "truncated") else "unreadable"
         whole.damage.append((code, f"{name} ({error.message}){holding}"))
+        with suppress(TrainvetError):  # it is still part of the input, which is never written over
+            whole.files += [LocalFile(error.file)] if error.file else []
         return None
     merge(whole, name, part)
     return part

@@ -13,13 +13,12 @@ from typing import NamedTuple
 
 from trainvet.core.errors import TrainvetError, cut_off
 from trainvet.core.storage import ByteSource, Storage, Window
-from trainvet.sources.archive import MAGIC, Archive, decoded, directory_of
+from trainvet.sources.archive import DESCRIPTOR, MAGIC, Archive, decoded, directory_of
 from trainvet.sources.pickles.machine import Session
 from trainvet.sources.pickles.storages import storage_id
 from trainvet.sources.scope import Scope
 
 _HEADER = struct.Struct("<4s2xHH4xIIIHH")
-_DESCRIPTOR = b"PK\x07\x08"
 _HAS_DESCRIPTOR = 8
 _ZIP64 = 0xFFFFFFFF
 _MOST_SMALL_RECORD_BYTES = 256
@@ -99,16 +98,16 @@ def _add_described(
             raise cut_off(f"this {kind} archive is cut off or damaged, and its names come last")
         size = sizes.get(record, -1)
     else:
-        size = _upto(file, entry.start, _MOST_SMALL_RECORD_BYTES).find(_DESCRIPTOR)
+        size = _upto(file, entry.start, _MOST_SMALL_RECORD_BYTES).find(DESCRIPTOR)
     if size < 0:
         return None
     there = Window(file, entry.start, min(size, file.size - entry.start))
     after = _upto(file, entry.start + size, 28)
-    if len(after) < 8 and _DESCRIPTOR.startswith(after[:4]):
+    if len(after) < 8 and DESCRIPTOR.startswith(after[:4]):
         archive.members[entry.name] = Storage(there)
         archive.unchecked = entry.name if there.size == size else None
         return None
-    if not after.startswith(_DESCRIPTOR):  # as where a crash has left zeros
+    if not after.startswith(DESCRIPTOR):  # as where a crash has left zeros
         return None
     archive.members[entry.name] = Storage(there, int.from_bytes(after[4:8], "little") or None)
     # Sizes take 8 bytes each from 4 GiB on. The upper half of one is never a header's start.

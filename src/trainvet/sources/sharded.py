@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from functools import partial
 
 from trainvet.core.errors import TrainvetError, damaged
@@ -10,20 +11,22 @@ from trainvet.core.tree import Document, Fields, Key, Node
 from trainvet.core.words import count, listing, natural
 from trainvet.sources.formats import open_file
 from trainvet.sources.mistakes import FORMAT_HINT
-from trainvet.sources.parts import add_part, read_json, shard_path
+from trainvet.sources.parts import add_part, read_json, shard_name
 from trainvet.sources.scope import Scope
 
 
 def read(file: ByteSource, scope: Scope) -> Document:
     shards = _names_by_shard(file, scope)
-    paths = {shard: shard_path(scope.folder or "", shard) for shard in shards}
+    folder = scope.folder or ""
     root = Fields("dict")
     document = Document(root, "", size=0)
     formats: dict[str, None] = {}
     entries: list[tuple[Key, Node]] = []
     for shard, names in shards.items():
         holding = f", with {count(len(names), 'tensor')}: {listing(names)}"
-        if part := add_part(document, shard, partial(open_file, paths[shard], scope), holding):
+        if part := add_part(
+            document, shard, partial(open_file, os.path.join(folder, shard), scope), holding
+        ):
             formats[part.format] = None
             held = part.root if isinstance(part.root, Fields) else Fields("dict")
             if missing := [name for name in names if name not in held]:
@@ -46,5 +49,5 @@ def _names_by_shard(file: ByteSource, scope: Scope) -> dict[str, list[str]]:
     for name, shard in weight_map.items():
         if not isinstance(shard, str):
             raise damaged(f"its weight_map gives no file name for {name!r}")
-        shards.setdefault(shard, []).append(name)
+        shards.setdefault(shard_name(shard), []).append(name)
     return dict(sorted(shards.items()))

@@ -38,11 +38,11 @@ def read_pickle(
     """The tree of `stem`.pkl, whose storages are in the folder `stem`."""
     members, index = archive.members, f"{stem}.pkl"
     pickled = members[index]
-    source, is_intact = _index(pickled)
-    if not is_intact:
+    source, is_intact = _index(pickled, scope)
+    if is_intact is False:
         document.damage.append(("checksum", f"{index}, which holds every name and value"))
-    elif source is pickled.source:
-        document.records.append((index, pickled))
+    elif is_intact is None:
+        document.records.append((index, Storage(source, pickled.crc)))
     big_endian = is_big_endian(archive)
     unused = {name for name in members if name.startswith(f"{stem}/")}
     lost = set()
@@ -71,7 +71,7 @@ def read_pickle(
         converter = Converter(Session(scope), find)
         root = converter.tree(converter.session.load(source).value)
     except TrainvetError as error:
-        if is_intact or error.code == "changed":
+        if is_intact is not False or error.code == "changed":
             raise
         raise damaged(f"{index} fails its checksum, and {error.message}") from None
     if unused:
@@ -83,10 +83,13 @@ def read_pickle(
     return root
 
 
-def _index(pickled: Storage) -> tuple[ByteSource, bool]:
-    if pickled.source.size > _MOST_BYTES_READ_AT_ONCE:
-        return pickled.source, True
-    data = pickled.source.read(0, pickled.source.size)
+def _index(pickled: Storage, scope: Scope) -> tuple[ByteSource, bool | None]:
+    """The pickle's bytes, and whether they pass their checksum, if they have been read yet."""
+    source = pickled.source
+    if source.size > _MOST_BYTES_READ_AT_ONCE:
+        return scope.spool.copy(source) if source.is_sequential else source, None
+    scope.hold(source.size)
+    data = source.read(0, source.size)
     return Memory(data), pickled.crc in (None, zlib_ng.crc32(data))
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import struct
+from array import array
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -97,6 +98,11 @@ def _array(
     if isinstance(data, list):  # Python objects, or NumPy 2's variable-length strings
         if isinstance(dtype, Call) and dtype.name == "numpy.dtype":
             _element(converter, dtype)  # for the class that it implies
+        converter.session.spend_opcodes(len(data))
+        if (length := sum(len(x) if isinstance(x, array) else 1 for x in data)) != math.prod(
+            checked
+        ):
+            raise damaged(f"a NumPy array needs {math.prod(checked):,} objects, but has {length:,}")
         items = converter.sequence("numpy.ndarray", data)
         # np.save wraps a dict, or any other single object, in an array with no axes.
         return converter.node(data[0]) if checked == () and len(data) == 1 else items

@@ -1,0 +1,75 @@
+"""The metadata of a distributed checkpoint: each value's path, chunks and places."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from trainvet.core import limits
+from trainvet.core.boxes import Box, size_of
+from trainvet.core.dtypes import DTYPES, DType
+from trainvet.core.errors import damaged
+from trainvet.sources.pickles.records import Global, attributes_of, pairs_of, size_in, state_of
+from trainvet.sources.scope import Scope
+
+Place = tuple[str, int, int, bool]  # file, offset, length, and whether an extension transformed it
+
+
+@dataclass(slots=True)
+class Entry:
+    path: tuple[str | int, ...]
+    dtype: DType | None = None  # None for any value but a tensor
+    shape: tuple[int, ...] = ()
+    # Both by a chunk's offsets as text.
+    chunks: dict[str, Box] = field(default_factory=dict)
+    places: dict[str, Place] = field(default_factory=dict)
+
+
+def read_index(record: object, entries: dict[str, Entry], scope: Scope) -> None:
+    index = attributes_of(record, scope)
+    if "state_dict_metadata" not in index:
+        raise damaged("it is not the metadata of a distributed checkpoint")
+    paths = attributes_of(index.get("planner_data"), scope)
+    for name, described in attributes_of(index["state_dict_metadata"], scope).items():
+        entry = entries.setdefault(name, Entry(_path(paths.get(name), scope) or (name,)))
+        if "chunks" in (fields := attributes_of(described, scope)):
+            _describe_tensor(entry, name, fields, scope)
+    for key, value in pairs_of(index.get("storage_data"), scope):
+        chunk = attributes_of(key, scope)
+        match chunk.get("fqn"), attributes_of(value, scope):
+            case (
+                str(name),
+                {"relative_path": str(file), "offset": int(start), "length": int(length)} as place,
+            ) if name in entries and min(start, length) >= 0:
+                is_transformed = bool(place.get("transform_descriptors"))
+                corner = str(size_in(chunk.get("offset")) or ())
+                entries[name].places[corner] = (file, start, length, is_transformed)
+            case _:
+                raise damaged("it does not say where one of its chunks is")
+
+
+def _path(record: object, scope: Scope) -> tuple[str | int, ...]:
+    if not isinstance(record, tuple):
+        return ()
+    limits.DEPTH.check(len(record))
+    scope.spend_nodes(len(record))
+    return record if all(isinstance(key, str | int) for key in record) else ()
+
+
+def _describe_tensor(entry: Entry, name: str, fields: dict[str, object], scope: Scope) -> None:
+    state = state_of(fields.get("properties"))  # a tuple, or in older files a dict
+    kind = (
+        state[0] if isinstance(state, tuple) and state else attributes_of(state, scope).get("dtype")
+    )
+    dtype = DTYPES.get(kind.name.removeprefix("torch.")) if isinstance(kind, Global) else None
+    shape, chunks = size_in(fields.get("size")), fields["chunks"]
+    if dtype is None or shape is None or not isinstance(chunks, list):
+        raise damaged(f"it has no valid dtype, size and chunks for {name!r}")
+    entry.dtype, entry.shape = dtype, shape
+    scope.spend_nodes(len(chunks) * (1 + len(shape)))  # many tensors could share one list
+    for chunk in (attributes_of(chunk, scope) for chunk in chunks):
+        offsets, sizes = size_in(chunk.get("offsets")), size_in(chunk.get("sizes"))
+        if offsets is None or sizes is None or len(offsets) != len(sizes):
+            raise damaged(f"it has no valid offsets and sizes for a chunk of {name!r}")
+        box = tuple(range(start, start + n) for start, n in zip(offsets, sizes, strict=True))
+        if size_of(box):  # a rank may get none of a small tensor
+            entry.chunks[str(offsets)] = box

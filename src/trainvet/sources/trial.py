@@ -1,0 +1,74 @@
+"""Trying a C library on a file in a child process first, where it can crash or spin harmlessly."""
+
+from __future__ import annotations
+
+import json
+import os
+import signal
+import sys
+import warnings
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NoReturn
+
+from trainvet.core import limits
+from trainvet.core.errors import TrainvetError, damaged
+
+Heartbeat = Callable[[], object]  # to be called after each step of the work
+
+
+def try_in_child(library: str, work: Callable[[Heartbeat], object]) -> None:
+    """Raises what `work` raises, and an error if it dies. Does nothing where there is no fork."""
+    if sys.platform == "win32":
+        return
+    seconds, memory = limits.STALL.value, 2 * limits.HELD.value
+    reading, writing = os.pipe()
+    with open(reading, "rb") as report:
+        try:
+            with warnings.catch_warnings(action="ignore"):  # about threads, which it never uses
+                child = os.fork()
+            if child == 0:
+                _run(work, writing, seconds, memory)
+        except OSError as error:
+            message = f"no process could be started to read it: {error.strerror}"
+            raise TrainvetError("io", message, "Try again with fewer programs running.") from None
+        finally:
+            os.close(writing)
+        try:
+            outcome = report.read()
+        finally:
+            with suppress(ProcessLookupError, ChildProcessError):
+                os.kill(child, signal.SIGKILL)  # it still runs after Ctrl-C
+                os.waitpid(child, 0)
+    if not outcome:
+        raise damaged(
+            f"it crashes the {library} library, or stalls it for over {seconds} s "
+            f"({limits.STALL.variable})"
+        )
+    if failure := json.loads(outcome):
+        raise TrainvetError(*failure)
+
+
+def _run(work: Callable[[Heartbeat], object], report: int, seconds: int, memory: int) -> NoReturn:
+    try:
+        import faulthandler
+        import resource
+
+        faulthandler.disable()
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        with suppress(OSError, ValueError, OverflowError), open("/proc/self/statm") as sizes:
+            memory += int(sizes.read().split()[0]) * resource.getpagesize()
+            resource.setrlimit(resource.RLIMIT_AS, (memory, memory))
+        signal.signal(signal.SIGPROF, signal.SIG_DFL)  # which ends even a loop in C
+
+        def heartbeat() -> None:
+            signal.setitimer(signal.ITIMER_PROF, min(seconds, 1 << 30))
+
+        heartbeat()
+        try:
+            work(heartbeat)
+            os.write(report, b"[]")
+        except TrainvetError as error:
+            os.write(report, json.dumps([error.code, error.message, error.hint]).encode())
+    finally:
+        os._exit(0)
