@@ -1,3 +1,7 @@
+import sys
+import textwrap
+from pathlib import Path
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -9,6 +13,7 @@ settings.register_profile(
     "deep", settings.get_profile("quick"), derandomize=False, max_examples=3000
 )
 settings.load_profile("quick")
+EXAMPLES = Path(__file__).parent.parent / "examples"
 
 
 def pytest_addoption(parser):
@@ -42,3 +47,25 @@ def save(tmp_path):
         return path
 
     return save
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    """Writes files into a new current folder, and afterwards forgets what was imported from it."""
+    folder = tmp_path / "project"
+    folder.mkdir()
+    monkeypatch.chdir(folder)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+
+    def write(files):
+        for name, text in files.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_text(textwrap.dedent(text))
+
+    before = set(sys.modules)
+    yield write
+    for name in set(sys.modules) - before:
+        spec = vars(sys.modules[name]).get("__spec__")
+        places = [spec.origin, *(spec.submodule_search_locations or ())] if spec else []
+        if any(str(place).startswith((str(tmp_path), str(EXAMPLES))) for place in places):
+            del sys.modules[name]

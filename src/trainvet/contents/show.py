@@ -76,11 +76,15 @@ def show(
     return examine(open_source(source), globs, stats, rules, progress)
 
 
-def show_live(value: object) -> ShowResult:
-    """As `show`, except that a string is itself, and not a path."""
+def live_document(value: object) -> Document:
+    """Here a string is itself, and not a path."""
     document = open_source([value])
     (document.root,) = cast(Items, document.root).nodes
-    return examine(document, None, True, Ignore(()), None)
+    return document
+
+
+def show_live(value: object) -> ShowResult:
+    return examine(live_document(value), None, True, Ignore(()), None)
 
 
 def examine(

@@ -50,7 +50,7 @@ class Feed:
 
     def __iter__(self) -> Generator[Any, None, None]:
         """The batches. An exception in making one is the user's, and so is having none."""
-        number = 1
+        number = 0
         with their_code(f"starting {self.built.name}"):
             iterator = iter(self.batches)
         try:
@@ -66,7 +66,7 @@ class Feed:
             is_kept = self.loader is None or self.loader.persistent_workers
             if not is_kept and hasattr(iterator, "_shutdown_workers"):
                 iterator._shutdown_workers()  # now, and not when a traceback lets go of it
-        if number == 1:
+        if not number:
             raise self.emptiness()
 
     def emptiness(self) -> TrainvetError:
@@ -114,12 +114,17 @@ def import_torch() -> None:
         importlib.import_module("torch")
 
 
-def open_feed(target: Any, recipe: Recipe, spare: Collection[str] = ()) -> Feed:
-    built = build(target, recipe, spare=spare)
+def open_feed(
+    target: Any, recipe: Recipe, spare: Collection[str] = (), usual_split: str = "train"
+) -> Feed:
+    """`usual_split` is taken where there are splits and the recipe names none."""
+    built = build(target, replace(recipe, split=recipe.split or usual_split), spare=spare)
     found = splits.splits_of(built.value, built.name)
     if found is not None:
-        return feed_of_split(built, found, recipe)
-    split = (recipe.split or "train") if "split" in built.given else None
+        is_only = len(found) == 1 and not recipe.split
+        chosen = next(iter(found)) if is_only else recipe.split or usual_split
+        return feed_of_split(built, found, replace(recipe, split=chosen))
+    split = (recipe.split or usual_split) if "split" in built.given else None
     feed = _feed(built.value, built, split or recipe.split, recipe)
     if recipe.split and not split:
         remark = f"{built.name} has no splits and takes no `split`, so --split only names it"
@@ -128,7 +133,7 @@ def open_feed(target: Any, recipe: Recipe, spare: Collection[str] = ()) -> Feed:
 
 
 def feed_of_split(built: Built, found: splits.Splits, recipe: Recipe) -> Feed:
-    split = splits.choose(found, recipe.split, built.name)
+    split = splits.choose(found, recipe.split or "train", built.name)
     value, remarks = found[split](), []
     if inner := splits.splits_of(value, built.name):  # Lightning allows several loaders a split
         value = next(iter(inner.values()))()

@@ -113,12 +113,9 @@ def _of_data_module(module: Any, name: str) -> Splits:
     return {split: partial(loader, split) for split in _LIGHTNING_STAGES if is_written(split)}
 
 
-def choose(splits: Splits, wanted: str | None, name: str) -> str:
-    if wanted in splits:
-        return str(wanted)
-    if wanted is None and len(splits) == 1:
-        return next(iter(splits))
-    asked = wanted or "train"
+def choose(splits: Splits, asked: str, name: str) -> str:
+    if asked in splits:
+        return asked
     is_usual = asked.lower() in _SPELLINGS.get(usual_name(asked) or "", ())
     alike = [
         split

@@ -56,5 +56,13 @@ def draw_verdict(result: Result, terminal: Terminal, checked: str = "") -> Itera
 
 
 def draw_skipped(result: Result, terminal: Terminal) -> Iterator[Line]:
+    for text in skipped_texts(result):
+        yield from terminal.wrap(f"Not checked: {text}.", 2, "dim")
+
+
+def skipped_texts(result: Result) -> list[str]:
+    """Checks that were left out for one reason share a line."""
+    checks: dict[str, dict[str, None]] = {}
     for entry in result.skipped:
-        yield from terminal.wrap(f"Not checked: {entry.check} ({entry.reason}).", 2, "dim")
+        checks.setdefault(entry.reason, {})[entry.check] = None
+    return [f"{', '.join(names)} ({reason})" for reason, names in checks.items()]

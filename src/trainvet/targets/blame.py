@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import linecache
 import os
 import re
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -18,7 +19,7 @@ _PLUMBING = re.compile(
 )
 # torch raises a worker's exception again in the main process, with its traceback as the message.
 _FROM_A_WORKER = re.compile(r"Caught \w+ in .*?\nOriginal (Traceback .*)", re.DOTALL)
-_FRAME = re.compile(r'^  File "(.*)", line (\d+), in (.*)\n(?:    (.*)\n)?(?:    .*\n)*', re.M)
+_FRAME = re.compile(r'^  File "(.*)", line (\d+), in (.*)\n(?:    .*\n)*', re.M)
 _MOST_FRAMES = 12
 _MOST_TEXT = 2000
 
@@ -32,25 +33,33 @@ class Failure(NamedTuple):
     @classmethod
     def of(cls, error: BaseException) -> Failure:
         frames = [
-            (frame.filename, str(frame.lineno), frame.name, frame.line or "")
+            (frame.filename, str(frame.lineno or 0), frame.name)
             for frame in traceback.extract_tb(error.__traceback__)
         ]
         text = _described(error)
         if isinstance(error, SyntaxError) and error.filename:
-            frames.append((error.filename, str(error.lineno), "<module>", error.text or ""))
+            frames.append((error.filename, str(error.lineno or 0), "<module>"))
             text = f"{type(error).__name__}: {error.msg}"
         elif (remote := _FROM_A_WORKER.search(text)) and (
             found := list(_FRAME.finditer(remote[1].rpartition("Traceback (most")[2]))
         ):
-            frames += [(frame[1], frame[2], frame[3], frame[4] or "") for frame in found]
+            frames += [(frame[1], frame[2], frame[3]) for frame in found]
             text = found[-1].string[found[-1].end() :]
+        return cls.at(text, frames)
+
+    @classmethod
+    def at(cls, text: str, frames: Iterable[Sequence[str]]) -> Failure:
+        """Each frame has a file, a line number and a function, the outermost first."""
         theirs = [f for f in frames if not (f[0].startswith(_OURS) or _PLUMBING.search(f[0]))]
         if len(theirs) > _MOST_FRAMES:
             theirs = theirs[: _MOST_FRAMES // 2] + theirs[-_MOST_FRAMES // 2 :]
         lines = [
             line
-            for file, number, name, code in theirs
-            for line in (f'File "{file}", line {number}, in {name}', f"  {code.strip()}")
+            for file, number, name in theirs
+            for line in (
+                f'File "{file}", line {number}, in {name}',
+                f"  {linecache.getline(file, int(number)).strip()}",
+            )
             if line.strip()
         ]
         return cls(" ".join(text[:_MOST_TEXT].split()).rstrip("."), tuple(lines))

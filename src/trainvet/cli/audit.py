@@ -1,0 +1,61 @@
+"""trainvet audit"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+import trainvet
+from trainvet.cli.common import Shared, reporting
+from trainvet.cli.targets import CountOrAll, names_option, target_options
+
+
+@click.command(short_help="Check a loader's samples, workers and splits.")
+@click.argument("target")
+@click.option(
+    "--samples",
+    type=CountOrAll(),
+    metavar="N|all",
+    default=1000,
+    show_default=True,
+    help="How many to read.",
+)
+@click.option("--classes", type=click.IntRange(1), metavar="N", help="Labels must be 0 to N-1.")
+@click.option("--label", multiple=True, metavar="PATH", help="The field with labels. Repeatable.")
+@click.option(
+    "--ignore-index",
+    type=int,
+    multiple=True,
+    metavar="N",
+    help="A label that the loss ignores, as -100 is.",
+)
+@click.option(
+    "--input", multiple=True, metavar="PATH", help="The field that tells copies apart. Repeatable."
+)
+@names_option
+@click.option("--against", metavar="TARGET", help="Look for its samples in this data too.")
+@click.option("--against-split", metavar="NAME", help="The split to look for its samples in.")
+@click.option(
+    "--timeout",
+    type=float,
+    default=60,
+    show_default=True,
+    metavar="SECONDS",
+    help="How long a sample may take.",
+)
+@target_options
+@reporting
+def command(shared: Shared, target: str, **options: Any) -> trainvet.AuditResult:
+    """Find the samples that fail, hang or hold NaN, and test workers, epochs and splits.
+
+    TARGET is file.py:name or module:name: a dataset, a loader, a mapping of them by split, or a
+    class or function that makes one.
+
+    \b
+    Examples:
+      trainvet audit data.py:get_loaders --config config.yaml
+      trainvet audit data.py:Photos --arg root=photos --classes 10 --samples all --workers 8
+      trainvet audit data.py:train_set --against data.py:val_set
+    """
+    return trainvet.audit(target, ignore=shared.ignore, progress=shared.progress, **options)

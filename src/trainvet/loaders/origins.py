@@ -1,0 +1,101 @@
+"""Telling which file a sample came from."""
+
+from __future__ import annotations
+
+import os
+import sys
+from bisect import bisect_right
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from trainvet.loaders.leaves import Leaf, is_file_name
+
+_LISTS_OF_FILES = (
+    "samples",
+    "imgs",
+    "files",
+    "paths",
+    "filenames",
+    "file_list",
+    "images",
+    "image_paths",
+    "img_paths",
+    "image_files",
+    "file_paths",
+)
+_CODE = (".py", ".pyc", ".so", ".pyd", ".dll")
+_MOST_FILES = 16
+_MOST_FILE_BYTES = 1 << 24
+
+
+class Opened:
+    """The files that Python has opened for the current sample. C libraries go unseen."""
+
+    def __init__(self) -> None:
+        self.files: list[str] = []
+
+    def watch(self, tell: Callable[[str], None]) -> None:
+        """Only for a process of our own: an audit hook can never be removed."""
+        elsewhere = ("/proc/", "/sys/", "/dev/", "/etc/", os.path.dirname(os.__file__))
+
+        def hook(event: str, arguments: tuple[Any, ...]) -> None:
+            if event == "open" and isinstance(arguments[0], str | bytes | os.PathLike):
+                file = os.fsdecode(arguments[0])
+                is_ours = file.startswith(elsewhere) or "-packages" + os.sep in file
+                is_read = not arguments[2] & (os.O_WRONLY | os.O_RDWR)
+                if is_read and not (is_ours or file.endswith(_CODE) or "__pycache__" in file):
+                    self.files[:] = [*self.files[1 - _MOST_FILES :], file]
+                    tell(file)
+
+        sys.addaudithook(hook)
+
+
+def file_behind(leaf: Leaf | None, leaves: Sequence[Leaf], opened: Sequence[str]) -> str | None:
+    """Among several files, only one that is named after the leaf's field is taken."""
+    named = [x.node for x in leaves if isinstance(x.node, str) and is_file_name(x.node)]
+    files = list(dict.fromkeys(opened or named))
+    if len(files) > 1 and leaf and leaf.path and isinstance(leaf.path[-1], str):
+        shared = len(os.path.commonpath(map(os.path.abspath, files)))
+        files = [
+            file
+            for file in files
+            if leaf.path[-1].lower() in os.path.abspath(file)[shared:].lower()
+        ]
+    return files[0] if len(files) == 1 else None
+
+
+def file_prints(files: Sequence[str]) -> tuple[int, int]:
+    """Fingerprints of the largest file's content and of its path; zeros for none, or a shard."""
+    from xxhash import xxh3_64_intdigest as digest
+
+    try:
+        size, file = max((os.path.getsize(file), file) for file in files)
+        if 0 < size <= _MOST_FILE_BYTES:
+            with open(file, "rb", buffering=0) as stream:
+                return digest(stream.read()), digest(os.fsencode(os.path.abspath(file)))
+    except (OSError, ValueError):
+        pass
+    return 0, 0
+
+
+def listed_file(dataset: Any, index: Any) -> str | None:
+    """From the list of files that many datasets keep."""
+    from torch.utils.data import ConcatDataset, Subset
+
+    try:
+        while isinstance(dataset, Subset | ConcatDataset):
+            if isinstance(dataset, Subset):
+                dataset, index = dataset.dataset, int(dataset.indices[index])
+            else:
+                part = bisect_right(dataset.cumulative_sizes, index)
+                index -= dataset.cumulative_sizes[part - 1] if part else 0
+                dataset = dataset.datasets[part]
+        for name in _LISTS_OF_FILES:
+            files = vars(dataset).get(name)
+            if isinstance(files, list | tuple) and len(files) == len(dataset):
+                entry = files[index][0] if isinstance(files[index], tuple | list) else files[index]
+                if isinstance(entry, str | os.PathLike) and is_file_name(os.fsdecode(entry)):
+                    return os.fsdecode(entry)
+    except (TypeError, LookupError):  # an index or a dataset of another kind
+        pass
+    return None

@@ -1,0 +1,128 @@
+"""Which samples of an indexed dataset are read, and in which batches."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any, NamedTuple
+
+from torch.utils import data
+
+from trainvet.loaders.feed import length
+from trainvet.loaders.readers import plain_index
+from trainvet.targets import their_code
+
+_GOLDEN = 0.6180339887
+_INDICES_COMPARED = 1000
+_MOST_FROM_AN_ENDLESS_SAMPLER = 100_000
+
+
+class Choice(NamedTuple):
+    batches: Iterator[list[Any]]
+    population: int | None  # how many samples an epoch has
+    how: str  # completes "1,000 of 50,000 samples, ..."
+    most: int | None
+
+
+def _own_copy(loader: Any) -> Any:
+    """Drawing from a sampler moves its generator on, and may count an epoch."""
+    sampler = loader.sampler if loader.batch_sampler is None else loader.batch_sampler
+    try:
+        return copy.deepcopy(sampler, {id(loader.dataset): loader.dataset})
+    except Exception:
+        return sampler
+
+
+def _batches(loader: Any, sampler: Any) -> Iterator[list[Any]]:
+    with their_code("the sampler"):
+        for drawn in sampler:
+            yield [drawn] if loader.batch_sampler is None else list(drawn)
+
+
+def index_sampler(loader: Any) -> Any:
+    return getattr(loader.batch_sampler, "sampler", loader.sampler)
+
+
+def choose(loader: Any, most: int | None) -> Choice:
+    batcher, sampler = loader.batch_sampler, index_sampler(loader)
+    is_plain = batcher is None or type(batcher) is data.BatchSampler
+    is_distributed = type(sampler) is data.DistributedSampler
+    if is_plain and (
+        is_distributed or type(sampler) in (data.SequentialSampler, data.RandomSampler)
+    ):
+        every = len(sampler.dataset if is_distributed else sampler.data_source)
+        size = 1 if batcher is None else batcher.batch_size
+        batches = _spread(every, size, most, is_shuffled(sampler))
+        return Choice(batches, every, "spread over the dataset", most)
+    total = length(sampler) if is_plain else _sampled_count(loader)
+    if most is None and length(batcher or sampler) is None:  # it may never end
+        most = max(length(loader.dataset) or 0, _MOST_FROM_AN_ENDLESS_SAMPLER)
+    return Choice(
+        _first(_batches(loader, _own_copy(loader)), most),
+        total,
+        "the first that the sampler draws",
+        most,
+    )
+
+
+def _sampled_count(loader: Any) -> int | None:
+    batches, size = length(loader.batch_sampler), getattr(loader.batch_sampler, "batch_size", None)
+    return batches * size if batches is not None and type(size) is int else None
+
+
+def is_shuffled(sampler: Any) -> bool:
+    return not isinstance(sampler, data.SequentialSampler | list | range) and bool(
+        getattr(sampler, "shuffle", True)
+    )
+
+
+def _stride(total: int) -> int:
+    """Stepping by it visits all of range(total), and any run of steps is spread evenly."""
+    stride = max(1, round(total * _GOLDEN))
+    while math.gcd(stride, total) > 1:
+        stride += 1
+    return stride
+
+
+def _spread(total: int, size: int, most: int | None, mixes: bool) -> Iterator[list[int]]:
+    """Without shuffling, batches stay as the loader makes them: they may be sorted by shape."""
+    wanted, batches = min(total, most or total), -(-total // size)
+    if mixes:
+        stride = _stride(total)
+        for start in range(0, wanted, size):
+            yield [n * stride % total for n in range(start, min(start + size, wanted))]
+        return
+    stride = 1 if wanted == total else _stride(batches)
+    starts = (n * stride % batches * size for n in range(batches))
+    yield from _first((list(range(s, min(s + size, total))) for s in starts), wanted)
+
+
+def _first(batches: Iterator[list[Any]], most: int | None) -> Iterator[list[Any]]:
+    for batch in batches:
+        yield batch[:most]
+        if most is not None and (most := most - len(batch)) <= 0:
+            return
+
+
+def repeats_its_order(loader: Any) -> bool:
+    """Whether it shuffles, and yet begins two epochs in the same order."""
+    sampler = _own_copy(loader)
+    if isinstance(getattr(sampler, "sampler", None), data.SequentialSampler):
+        return False
+    first, second = (
+        list(
+            islice(
+                (plain_index(i) for batch in _batches(loader, sampler) for i in batch),
+                _INDICES_COMPARED,
+            )
+        )
+        for _ in range(2)
+    )
+    is_long = len(set(first)) >= 8  # or it could be chance
+    return is_long and first == second and first != sorted(first, key=_sortable)
+
+
+def _sortable(index: Any) -> Any:
+    return (type(index).__name__, index)

@@ -1,0 +1,253 @@
+"""`audit`: each fault of a loader as a whole, beside its healthy twin."""
+
+import random
+import time
+
+import numpy as np
+import pytest
+import torch
+from helpers import found
+from loading import Made, noise, picture
+from PIL import Image
+from test_audit import audit, blamed, reasons
+from torch.utils import data
+from torch.utils.data import DataLoader, get_worker_info
+
+from trainvet import TrainvetError, training
+
+pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
+PLAIN = Made(22, lambda index: (noise(index, 3), index % 2))
+
+
+def codes(result):
+    return sorted((severity, code) for severity, code, _ in found(result))
+
+
+def flipped(draw):
+    return Made(16, lambda i: {"x": noise(i, 4).flip(0) if draw() < 0.5 else noise(i, 4), "y": 1})
+
+
+def own_generator():
+    dataset = flipped(lambda: dataset.rng.random())
+    dataset.rng = np.random.default_rng(0)
+    return dataset
+
+
+def reseed_own(_):
+    get_worker_info().dataset.rng = np.random.default_rng(torch.initial_seed())
+
+
+BOTH = [("warning", "epoch-repeats"), ("warning", "worker-rng")]
+
+
+@pytest.mark.parametrize(
+    ("dataset", "options", "expected"),
+    [
+        (own_generator(), {}, BOTH),
+        (own_generator(), {"persistent_workers": True}, BOTH[1:]),
+        (flipped(np.random.rand), {"worker_init_fn": lambda _: np.random.seed(0)}, BOTH),
+        (flipped(np.random.rand), {"worker_init_fn": np.random.seed}, BOTH[:1]),
+        (own_generator(), {"worker_init_fn": reseed_own}, []),
+        (flipped(np.random.rand), {}, []),
+        (flipped(random.random), {"persistent_workers": True}, []),
+        (flipped(lambda: torch.rand(())), {"generator": torch.Generator().manual_seed(0)}, []),
+        (flipped(lambda: 25 * random.random()), {}, []),
+        (PLAIN, {"worker_init_fn": lambda _: np.random.seed(0)}, []),
+    ],
+)
+def test_the_same_augmentation_everywhere(dataset, options, expected):
+    result = audit(
+        DataLoader(dataset, 4, shuffle=True, num_workers=2, **options), seed=0, ignore="slow-start"
+    )
+    assert codes(result) == expected
+    assert all(finding.path == ("x",) for finding in result.findings)
+
+
+def test_one_frozen_field_beside_a_sound_one():
+    rng = random.Random(0)
+    dataset = Made(8, lambda _: {"sound": torch.rand(2), "frozen": torch.tensor([rng.random(), 0])})
+    result = audit(DataLoader(dataset, 2, num_workers=2))
+    assert {path for _, path, _ in blamed(result)} == {("frozen",)}
+    assert result.random_fields == (("sound",), ("frozen",))
+
+
+def test_without_workers_it_says_what_it_cannot_know():
+    result = audit(DataLoader(own_generator(), 4))
+    assert not result.findings and "--workers 2" in reasons(result, "worker-rng")
+    assert codes(audit(DataLoader(own_generator(), 4), workers=2, ignore="slow-start")) == BOTH
+    assert codes(audit(own_generator())) == [("note", "epoch-repeats"), ("note", "worker-rng")]
+
+
+def test_our_own_loaders_are_quiet_and_keep_their_place():
+    loaders = training.make_loaders(flipped(random.random), PLAIN, batch_size=5, workers=2)
+    list(loaders.train)
+    place = loaders.train.state_dict()
+    assert not blamed(audit(loaders, timeout=20))
+    assert loaders.train.state_dict() == place and len(list(loaders.train)) == 3
+
+
+class Stream(data.IterableDataset):
+    def __init__(self, size, make, is_sharded):
+        self.size, self.make, self.is_sharded = size, make, is_sharded
+
+    def __iter__(self):
+        info = get_worker_info() if self.is_sharded else None
+        return map(
+            self.make, range(info.id, self.size, info.num_workers) if info else range(self.size)
+        )
+
+
+@pytest.mark.parametrize(
+    ("size", "make", "said"),
+    [
+        (3, lambda index: index, "6 yielded, 3 distinct: each worker reads everything"),
+        (10**9, lambda index: noise(index, 2), "200 yielded, 100 distinct"),
+        (40, lambda index: {"x": torch.rand(2), "id": index}, "the same ids"),
+    ],
+)
+def test_a_stream_that_is_not_sharded(size, make, said):
+    (finding,) = audit(
+        DataLoader(Stream(size, make, False), 2, num_workers=2), samples=200, ignore="slow-start"
+    ).findings
+    assert (finding.code, finding.severity, said in finding.message) == (
+        "worker-duplicates",
+        "error",
+        True,
+    )
+    assert not blamed(audit(DataLoader(Stream(size, make, True), 2, num_workers=2), samples=200))
+    assert codes(audit(Stream(size, make, False), samples=200)) == [("note", "worker-duplicates")]
+
+
+def test_positions_in_a_stream_are_the_loaders():
+    loader = DataLoader(Stream(21, lambda i: noise(i, 2) / (i != 13), True), 3, num_workers=2)
+    position = int(torch.cat(list(loader)).isinf().any(1).nonzero())
+    result = audit(loader)
+    assert blamed(result) == [("inf", (), (position,))] and (result.checked, result.complete) == (
+        21,
+        True,
+    )
+
+
+def test_a_distributed_sampler_is_only_a_note():
+    sampler = data.DistributedSampler(PLAIN, 2, 0)
+    (finding,) = audit(DataLoader(PLAIN, 2, sampler=sampler)).findings
+    assert (finding.code, finding.severity, "set_epoch" in finding.message) == (
+        "epoch-repeats",
+        "note",
+        True,
+    )
+    assert not audit(DataLoader(PLAIN, 2, shuffle=True)).findings
+
+
+def test_samples_that_validation_drops():
+    def splits(**options):
+        val = data.Subset(PLAIN, range(12, 22))
+        train = DataLoader(data.Subset(PLAIN, range(11)), 4, shuffle=True, drop_last=True)
+        return {"train": train, "val": DataLoader(val, **options)}
+
+    assert blamed(audit(splits(batch_size=4, drop_last=True), split="val")) == [
+        ("dropped-samples", None, (8, 9))
+    ]
+    assert blamed(audit(splits(batch_size=4, drop_last=True)["val"]))
+    assert not audit(splits(batch_size=5, drop_last=True), split="val").findings
+    assert not audit(splits(batch_size=4)).findings
+
+
+def keyed(seeds):
+    """Only the image says whether two samples are the same."""
+    return Made(
+        len(seeds),
+        lambda i: {"image": noise(seeds[i], 3, 4, 4), "label": i, "path": f"{id(seeds)}/{i}.png"},
+    )
+
+
+def test_splits_that_overlap():
+    train, leaky, clean = keyed(range(10)), keyed([5, 20, 7, 8, 9]), keyed(range(20, 25))
+    (finding,) = audit({"train": train, "val": leaky}).findings
+    assert finding.message.startswith(
+        "val[0] equals train[5], val[2] equals train[7], val[3] equals train[8], and 1 more"
+    )
+    assert finding.samples == (5, 7, 8, 9)
+    assert blamed(audit(leaky, against=train)) == [("leak", None, (0, 2, 3, 4))]
+    assert blamed(audit(lambda split: train if split == "train" else leaky, against_split="dev"))
+    quiet = audit({"train": train, "val": clean})
+    assert not quiet.findings and not reasons(quiet, "leak") and quiet.against == {"val": 5}
+    assert "--against" in reasons(audit(train), "leak")
+    assert "only the samples read" in reasons(audit(train, against=clean, samples=6), "leak")
+    with pytest.raises(TrainvetError, match="no other split"):
+        audit(train, against_split="val")
+
+
+def test_splits_made_by_samplers_of_one_dataset():
+    def splits(start):
+        parts = (range(12), range(start, 22))
+        return [DataLoader(PLAIN, 4, sampler=data.SubsetRandomSampler(part)) for part in parts]
+
+    assert blamed(audit(splits(11))) == [("leak", None, (11,))]
+    assert not audit(splits(12)).findings
+
+
+def test_duplicates_are_by_input_and_not_by_label():
+    (finding,) = audit(keyed([1, 2, 1, 3, 2, 1])).findings
+    assert (
+        finding.message == "3 of 6 samples (50%) have the same input as another: 0 = 2 = 5; 1 = 4"
+    )
+    assert not audit(Made(9, lambda i: (noise(i, 3, 4, 4), torch.zeros(4, 4).long()))).findings
+    assert not audit(Made(9, lambda i: torch.eye(9)[i])).findings
+    assert not audit(DataLoader(PLAIN, 4, sampler=data.RandomSampler(PLAIN, True, 99))).findings
+    rows = Made(4, lambda i: {"age": 30.0 + i % 3, "height": 1.5, "id": i, "label": i})
+    assert blamed(audit(rows)) == [("duplicates", None, (0, 3))]
+
+
+def test_under_augmentation_files_tell_or_it_says_that_it_cannot(tmp_path):
+    def photos(name, seeds):
+        for index, seed in enumerate(seeds):
+            picture(seed).save(tmp_path / f"{name}{index}.png")
+        return Made(
+            len(seeds),
+            lambda i: np.array(Image.open(tmp_path / f"{name}{i}.png")) * np.random.rand(),
+        )
+
+    result = audit({"train": photos("a", [1, 2, 3, 2]), "val": photos("b", [9, 3])})
+    assert blamed(result) == [("duplicates", None, (1, 3)), ("leak", None, (2,))]
+    assert not audit({"train": photos("c", [1, 2, 3]), "val": photos("d", [8, 9])}).findings
+    np.save(tmp_path / "shard.npy", np.arange(40.0).reshape(20, 2))
+    shard = Made(20, lambda i: np.load(tmp_path / "shard.npy")[i] + np.random.rand())
+    hidden = audit(data.Subset(shard, range(10)), against=data.Subset(shard, range(10, 20)))
+    assert not hidden.findings
+    assert "random" in reasons(hidden, "leak") and "random" in reasons(hidden, "duplicates")
+
+
+def test_slow_worker_start():
+    def loader(**options):
+        return DataLoader(
+            PLAIN, 4, num_workers=1, worker_init_fn=lambda _: time.sleep(0.7), **options
+        )
+
+    result = audit(loader())
+    (finding,) = result.findings
+    assert (finding.code, "persistent_workers=True" in finding.hint) == ("slow-start", True)
+    assert result.timing.first_batch_seconds > 0.7 < result.timing.next_epoch_seconds
+    assert not audit(loader(persistent_workers=True)).findings
+
+
+def test_the_slowest_sample():
+    result = audit(Made(12, lambda i: time.sleep(0.4 * (i == 7)) or noise(i, 2)))
+    assert result.timing.slowest[0].sample == 7 and result.timing.samples_per_second < 12 / 0.4
+
+
+def test_workers_that_cannot_start():
+    with pytest.raises(TrainvetError, match="worker_init_fn raised ZeroDivisionError"):
+        audit(DataLoader(PLAIN, num_workers=1, worker_init_fn=lambda number: 1 / number))
+    with pytest.raises(TrainvetError, match=r"starting a worker raised .*(pickle|local object)"):
+        audit(DataLoader(PLAIN, num_workers=1, multiprocessing_context="spawn"))
+
+
+def test_spawned_workers():
+    dataset = data.TensorDataset(torch.tensor([[1.0, 2], [3, torch.nan], [5, 6], [7, 8]]))
+    result = audit(
+        DataLoader(
+            dataset, 2, num_workers=1, persistent_workers=True, multiprocessing_context="spawn"
+        )
+    )
+    assert blamed(result) == [("nan", (0,), (1,))] and not reasons(result, "worker-rng")
