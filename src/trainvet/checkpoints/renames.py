@@ -1,11 +1,14 @@
-"""Seeing through the prefixes that wrappers put on a model's names."""
+"""Seeing through the prefixes that wrappers put on a model's names, and layers that moved."""
 
 from __future__ import annotations
 
+import re
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
+
+from trainvet.core.words import natural
 
 # These can stand anywhere in a name, since a single block can be compiled or sharded.
 _INNER_WRAPPERS = ("_orig_mod.", "_fsdp_wrapped_module.", "_checkpoint_wrapped_module.")
@@ -64,12 +67,11 @@ def find_rename(a: Collection[str], b: Collection[str]) -> Rename | None:
             for add, right in sides[1].items():
                 # encoder.* and decoder.* may have the same layers, and are still not one model.
                 is_plausible = not (strip and add) or (_is_wrapping(strip) and _is_wrapping(add))
-                if (
-                    is_plausible
-                    and (len(left), len(right)) == (len(a), len(b))
-                    and len(left & right) > most
-                ):
-                    best, most = Rename(strip, add, inner), len(left & right)
+                if not is_plausible or (len(left), len(right)) != (len(a), len(b)):
+                    continue
+                matches = len(left & right)
+                if matches > most or (best and matches == most and not (strip or add)):
+                    best, most = Rename(strip, add, inner), matches
     return best
 
 
@@ -86,3 +88,41 @@ def _prefixes(names: Collection[str]) -> list[str]:
 
 def _is_wrapping(prefix: str) -> bool:
     return all(part + "." in _WRAPPERS for part in prefix[:-1].split("."))
+
+
+def find_moved_layers(a: Mapping[str, object], b: Mapping[str, object]) -> dict[str, str]:
+    """From A's layers to B's that hold the same shapes under another name. Both map to shapes."""
+    left, right = _layers(a), _layers(b)
+    moved: dict[str, str] = {}
+    # A layer without weights shifts the numbers after it, perhaps onto those of other layers.
+    ours, theirs = _families(left), _families(right)
+    for family, old in ours.items():
+        new = theirs.get(family, [])
+        if [left[name] for name in old] == [right[name] for name in new]:
+            moved |= zip(old, new, strict=True)
+    taken = set(moved.values())
+    lone: dict[str, tuple[list[str], list[str]]] = {}
+    for name, shapes in left.items():
+        if name not in right and name not in moved:
+            lone.setdefault(shapes, ([], []))[0].append(name)
+    for name, shapes in right.items():
+        if name not in left and name not in taken:
+            lone.setdefault(shapes, ([], []))[1].append(name)
+    moved |= {old[0]: new[0] for old, new in lone.values() if len(old) == len(new) == 1}
+    return {old: new for old, new in moved.items() if old != new}
+
+
+def _layers(shapes: Mapping[str, object]) -> dict[str, str]:
+    held: dict[str, list[str]] = {}
+    for name, shape in shapes.items():
+        layer, _, leaf = name.rpartition(".")
+        if layer and leaf != "num_batches_tracked":
+            held.setdefault(layer, []).append(f"{leaf}{shape}")
+    return {layer: str(sorted(leaves)) for layer, leaves in held.items()}
+
+
+def _families(layers: Collection[str]) -> dict[str, list[str]]:
+    families: dict[str, list[str]] = {}
+    for name in sorted(layers, key=natural):
+        families.setdefault(re.sub(r"(?<![^.])[0-9]+(?![^.])", "*", name), []).append(name)
+    return families

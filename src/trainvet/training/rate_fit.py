@@ -7,6 +7,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from torch.optim.lr_scheduler import LambdaLR
+
 from trainvet.checkpoints.checkpoint import Checkpoint
 from trainvet.checkpoints.optimizers import describe_scheduler
 from trainvet.core.findings import Finding
@@ -14,7 +16,7 @@ from trainvet.core.tree import Fields, Path
 from trainvet.core.words import figure, listing
 from trainvet.meaning.anatomy import Optimizer
 from trainvet.sources import open_source
-from trainvet.training.rehearsal import rates_of
+from trainvet.training.rehearsal import base_rate, rates_of
 from trainvet.training.setups import Setup
 from trainvet.training.stored import Restorer
 
@@ -79,6 +81,8 @@ def check_rates(saved: SavedRates, setup: Setup) -> Iterator[Finding]:
         if changes := list(_changed_settings(saved.scheduler, live)):
             message = f"the schedule was saved with {listing(changes)}"
             yield Finding("lr-mismatch", "warning", message, _SAVED_WINS, saved.path)
+        if isinstance(setup.scheduler, LambdaLR):
+            yield from _other_function(saved.scheduler, setup.scheduler, saved.path)
     if saved.groups is not None and len(saved.groups) == len(setup.groups):
         yield from _against_each_other(saved.groups, saved.scheduler or {}, saved.path)
         yield from _against_live(saved.groups, saved, setup)
@@ -94,6 +98,23 @@ def _changed_settings(saved: Mapping[str, Any], live: Mapping[str, Any]) -> Iter
         yield "phases of other lengths"
     for pair in zip(saved.get("_schedulers", ()), live.get("_schedulers", ()), strict=False):
         yield from _changed_settings(*pair)
+
+
+def _other_function(saved: Mapping[str, Any], live: LambdaLR, path: Path) -> Iterator[Finding]:
+    if any(saved["lr_lambdas"]) or not {"base_lrs", "last_epoch", "_last_lr"} <= saved.keys():
+        return  # callable objects, whose own state is loaded too
+    pairs = zip(saved["base_lrs"], live.lr_lambdas, strict=False)
+    now = [float(base * function(saved["last_epoch"])) for base, function in pairs]
+    was = [float(rate) for rate in saved["_last_lr"]]
+    if not all(map(is_same_rate, was, now)):
+        yield Finding(
+            "lr-mismatch",
+            "warning",
+            f"the saved rate is {rates_text(was)}, and the live function gives {rates_text(now)} "
+            f"at that step, {saved['last_epoch']:,}",
+            "LambdaLR does not save its function, so the rate will jump. Build the same one.",
+            path,
+        )
 
 
 def _against_each_other(
@@ -115,11 +136,8 @@ def _against_each_other(
 def _against_live(
     groups: list[dict[str, Any]], saved: SavedRates, setup: Setup
 ) -> Iterator[Finding]:
-    def start(group: Mapping[str, Any]) -> float:
-        return float(group.get("max_lr", group.get("initial_lr", group.get("lr"))) or 0.0)
-
     pairs = [pair for pair in zip(groups, setup.groups, strict=True) if pair[1]["params"]]
-    starts = [(start(old), start(new)) for old, new in pairs]
+    starts = [(base_rate(old), base_rate(new)) for old, new in pairs]
     if differing := [pair for pair in starts if not _leads_to(*pair, saved.scheduler or {})]:
         was, now = (rates_text(list(side)) for side in zip(*differing, strict=True))
         has_start = "initial_lr" in groups[0]

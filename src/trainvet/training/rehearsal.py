@@ -29,6 +29,11 @@ def rates_of(groups: Sequence[Mapping[str, Any]]) -> list[float]:
     return [float(group.get("lr") or 0.0) for group in groups]
 
 
+def base_rate(group: Mapping[str, Any]) -> float:
+    """The group's own rate, wherever a schedule has moved `lr` to."""
+    return float(group.get("max_lr", group.get("initial_lr", group.get("lr"))) or 0.0)
+
+
 def needs_argument(scheduler: Any) -> bool:
     """Whether `step` takes a metric, as on a plateau, or an epoch, as in timm."""
     if isinstance(scheduler, torch.optim.lr_scheduler.ReduceLROnPlateau):
@@ -49,7 +54,8 @@ class Rehearsal:
 
     def __init__(self, setup: Setup) -> None:
         memo: dict[int, Any] = {id(module): module for module in setup.model.modules()}
-        self.groups = _stand_in(setup.optimizer, memo).param_groups
+        self.optimizer = _stand_in(setup.optimizer, memo)
+        self.groups = self.optimizer.param_groups
         for scheduler in nested(setup.scheduler):
             driven = getattr(scheduler, "optimizer", None)
             if hasattr(driven, "param_groups") and id(driven) not in memo:

@@ -213,6 +213,7 @@ class _Resumption:
             ]
             optimizer.load_state_dict(self.optimizer | {"param_groups": merged})
             _match_memory_layout(optimizer)
+            optimizer._opt_called = True  # or a scheduler that steps next warns that it came first
 
 
 def _match_memory_layout(optimizer: Any) -> None:

@@ -19,6 +19,7 @@ from trainvet.training.arguments import (
     warn,
     whole_number,
 )
+from trainvet.training.rehearsal import base_rate
 
 _LEAST_FACTOR = 0.001
 
@@ -111,8 +112,7 @@ class FlatThenAnneal(Schedule):
 
 class OneCycle(Schedule, OneCycleLR):
     def __init__(self, optimizer: Optimizer, run: Run, **options: Any) -> None:
-        # An earlier schedule on this optimizer has moved `lr` off the group's own rate.
-        peaks = [g.get("max_lr", g.get("initial_lr", g["lr"])) for g in optimizer.param_groups]
+        peaks = [base_rate(group) for group in optimizer.param_groups]
         if options.get("pct_start", 0) * run.length == 1:
             raise ValueError("pct_start leaves one step for the rise, and torch divides by zero")
         super().__init__(optimizer, run, max_lr=peaks, total_steps=run.length, **options)
@@ -141,8 +141,8 @@ _SCHEDULES = {
 }
 
 
-def schedule_options(name: str) -> list[str]:
-    return _SCHEDULES[choose("schedule", name, _SCHEDULES)].options
+def kind_of(name: str) -> _Kind:
+    return _SCHEDULES[choose("schedule", name, _SCHEDULES)]
 
 
 def make_schedule(

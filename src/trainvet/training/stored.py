@@ -104,7 +104,7 @@ class Restorer:
         return found
 
     def value(self, node: Any, path: Path) -> Any:
-        if isinstance(node, Fields) and node.kind == "object":
+        if isinstance(node, Fields) and node.type_name.startswith("omegaconf."):
             node = unwrap(node)  # Hydra leaves its own lists in an optimizer's groups
         if len(path) > _MOST_DEPTH:
             raise TrainvetError("limit", f"{path_text(path[:8])} holds itself, or nests too deep")
