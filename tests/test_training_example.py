@@ -4,9 +4,7 @@ import runpy
 import signal
 import subprocess
 import sys
-from functools import partial
 
-import torch
 from helpers import ROOT
 
 import trainvet
@@ -14,8 +12,7 @@ import trainvet
 EXAMPLE = ROOT / "examples/resume_training.py"
 
 
-def test_an_interrupted_run_ends_with_the_same_weights(tmp_path, request):
-    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+def test_an_interrupted_run_ends_with_the_same_weights(tmp_path):
     example = runpy.run_path(str(EXAMPLE))
     unbroken, broken = tmp_path / "unbroken", tmp_path / "broken"
     example["train"](unbroken)

@@ -28,6 +28,10 @@ def mixing(samples):
     return [*samples, ("mix", random.random())]
 
 
+def reciprocal(samples):
+    return 1 / samples[0]
+
+
 def noisy(**options):
     return make_loaders(Noisy(), Noisy(), **{"batch_size": 4, "collate": mixing, **options})
 
@@ -69,10 +73,29 @@ def test_order_moves_on_with_each_pass_and_follows_the_seed():
     assert len({tuple(order) for order in orders + passes(1)}) == 6
 
 
+def test_a_loader_rebuilt_from_the_sampler_moves_on_too():
+    ours, source = (make_loaders(range(20), batch_size=4).train for _ in range(2))
+    rebuilt = DataLoader(source.dataset, batch_sampler=source.batch_sampler)
+    assert [values(rebuilt), values(rebuilt)] == [values(ours), values(ours)]
+
+
 def test_a_pass_that_is_left_early_counts():
     whole, peeked = noisy().train, noisy().train
     list(whole), next(iter(peeked))
     assert list(whole) == list(peeked)
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_pass_goes_on_after_a_batch_that_fails(workers):
+    options = {"batch_size": 1, "shuffle": False, "collate": reciprocal, "workers": workers}
+    loader = make_loaders([1, 0, 4], **options).train
+    iter(loader)  # which is no pass yet
+    batches = iter(loader)
+    assert (len(batches), next(batches)) == (3, 1)
+    with pytest.raises(ZeroDivisionError):
+        next(batches)
+    assert next(batches) == 0.25
+    assert (loader.state_dict()["epoch"], loader.state_dict()["used"]) == (0, 3)
 
 
 def test_randomness_is_by_seed_epoch_and_index():

@@ -16,6 +16,7 @@ from trainvet import TrainvetError
 from trainvet.training import load_model, load_weights, make_optimizer, make_schedule, resume, save
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+torch.set_num_threads(1)  # on a busy machine, threads spin for longer than these steps take
 
 
 def net(classes=2):
@@ -171,6 +172,8 @@ def test_weights_alone(tmp_path):
     assert "only weights were loaded" in str(caught[0].message)
     assert values(new.model) == values(old.model)
     assert new.train(1) == [0.05]
+    with pytest.warns(UserWarning, match="only weights were loaded"):
+        resume(tmp_path / "step_5.pt", model=new.model)
 
 
 def test_no_code_of_the_file_runs(tmp_path):

@@ -91,6 +91,8 @@ class _Resumption:
         require_whole(fit, "the model")
         if setup.optimizer is not None:
             self._read_optimizer(fit)
+        elif self.checkpoint.is_bare:
+            self.absent.append("optimizer")
         self.weights.append((setup.model, read_weights(fit, self.restorer)))
         if loader is not None:
             self._read_part("loader", loader, ())

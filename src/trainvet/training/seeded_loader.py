@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import DataLoader, Dataset, Sampler, get_worker_info
+from torch.utils.data import BatchSampler, DataLoader, Dataset, Sampler, get_worker_info
 
 from trainvet.core.errors import TrainvetError
 from trainvet.targets.seeding import own_randomness
@@ -23,9 +23,9 @@ from trainvet.training.randomness import rank_and_count, seed_cpu, seeds_for
 Request = tuple[int, int, list[int]]  # seed, epoch, indices
 
 
-@dataclass
+@dataclass(eq=False)
 class Order(Sampler[int]):
-    """This rank's indices for the rest of the epoch."""
+    """Which indices this rank gets in each epoch, and how far the run has come."""
 
     size: int
     seed: int
@@ -42,6 +42,16 @@ class Order(Sampler[int]):
         return self.size // self.share[1]
 
     def __iter__(self) -> Iterator[int]:
+        """For code that builds its own DataLoader from this sampler: each pass moves on."""
+        indices = self.remaining()
+        self.next_epoch()
+        yield from indices
+
+    def next_epoch(self) -> None:
+        self.epoch += self.is_train  # validation is the same on every pass
+        self.used = 0
+
+    def remaining(self) -> Iterator[int]:
         rank, ranks = self.share
         # NumPy promises that RandomState's stream never changes; torch.randperm does not.
         generator = np.random.RandomState(seeds_for("order", self.seed, self.epoch))
@@ -51,7 +61,7 @@ class Order(Sampler[int]):
         return map(int, left[: len(left) // ranks * ranks][rank::ranks])
 
 
-@dataclass
+@dataclass(eq=False)
 class _Batches(Dataset[Any]):
     dataset: Any
     collate: Callable[[list[Any]], Any]
@@ -67,14 +77,15 @@ class _Batches(Dataset[Any]):
             return self.collate(samples)
 
 
-@dataclass
+@dataclass(eq=False)
 class _Requests:
     order: Order
-    batches: Any
+    batch_size: int
 
     def __iter__(self) -> Iterator[Request]:
         seed, epoch = self.order.seed, self.order.epoch
-        return ((seed, epoch, indices) for indices in self.batches)
+        batches = BatchSampler(self.order.remaining(), self.batch_size, self.order.is_train)
+        return ((seed, epoch, indices) for indices in batches)
 
 
 def _as_it_is(batch: Any) -> Any:
@@ -101,28 +112,18 @@ class SeededLoader(DataLoader[Any]):
         self._pass: object = None  # the pass that moves the position
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
-        order = self._order
-        if self._pass is not None:  # the one before was left early
-            self._next_epoch()
-        self._pass = this_pass = object()
-        stride = (self.batch_size or 1) * order.share[1]
-        for batch in self._fetcher():
-            if self._pass is this_pass and order.is_train:
-                order.used += stride
-            yield batch
-        if self._pass is this_pass:
-            self._next_epoch()
+        return _Pass(self)
 
     def _next_epoch(self) -> None:
-        self._order.epoch += self._order.is_train  # validation is the same on every pass
-        self._order.used, self._pass = 0, None
+        self._order.next_epoch()
+        self._pass = None
 
     def _fetcher(self) -> DataLoader[Any]:
         if self._inner is None or not self.persistent_workers:
             self._inner = DataLoader(
                 _Batches(self.dataset, self.collate_fn),
                 batch_size=None,
-                sampler=_Requests(self._order, self.batch_sampler),
+                sampler=_Requests(self._order, self.batch_size or 1),
                 collate_fn=_as_it_is,
                 num_workers=self.num_workers,
                 persistent_workers=self.persistent_workers,
@@ -166,3 +167,38 @@ class SeededLoader(DataLoader[Any]):
         order.epoch, order.used = state["epoch"], state["used"]
         order.seed, order.shuffle = state["seed"], state["shuffle"]
         self._pass = None
+
+
+class _Pass(Iterator[Any]):
+    """Not a generator, which could not go on after a sample that fails, as torch's iterators do."""
+
+    def __init__(self, loader: SeededLoader) -> None:
+        self._loader, self._token = loader, object()
+        self._batches: Iterator[Any] | None = None
+
+    def __len__(self) -> int:
+        return len(self._loader)
+
+    def __next__(self) -> Any:
+        loader = self._loader
+        if self._batches is None:  # not sooner: frameworks call iter() only to see if they can
+            if loader._pass is not None:  # the one before was left early
+                loader._next_epoch()
+            loader._pass, self._batches = self._token, iter(loader._fetcher())
+        try:
+            batch = next(self._batches)
+        except StopIteration:
+            self._batches = iter(())
+            if loader._pass is self._token:
+                loader._next_epoch()
+            raise
+        except Exception:
+            self._move_on()
+            raise
+        self._move_on()
+        return batch
+
+    def _move_on(self) -> None:
+        order = self._loader._order
+        if self._loader._pass is self._token and order.is_train:
+            order.used += (self._loader.batch_size or 1) * order.share[1]
