@@ -5,6 +5,7 @@ import errno
 import json
 import os
 import pickle
+import resource
 import shutil
 import tracemalloc
 
@@ -16,6 +17,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from trainvet import TrainvetError
+from trainvet.core import atomic
 from trainvet.events import (
     DEFAULT_PRESET,
     Collection,
@@ -106,7 +108,7 @@ def test_what_is_written_reads_back_and_is_plain_npy_and_pickle(sizes, is_double
 
 
 def test_a_dataset_can_be_written_again(tmp_path):
-    write_events(tmp_path, EventDataset(STORED, preset=None))
+    write_events(tmp_path, EventDataset(STORED, preset=None), preset=None)
     for name in ("pfcands", CENTERS, "jets", "MET"):
         assert (tmp_path / f"{name}.pkl").read_bytes() == (STORED / f"{name}.pkl").read_bytes()
 
@@ -115,6 +117,23 @@ def test_named_columns_are_stored_in_the_presets_order_and_unrounded(tmp_path):
     columns = {name: [value] for name, value in reversed(PARTICLE.items())} | {"pid": [1000020040]}
     event = dataset_of(tmp_path, [{"special_pfcands": columns}])[0]["special_pfcands"]
     assert (event.pt.item(), event.phi.item(), event.pid.item()) == (5, 1, 1000020040)
+
+
+@pytest.mark.parametrize(("pid", "dtype"), [(211, torch.float32), (1000020040, torch.float64)])
+def test_a_table_of_integers_is_not_rounded(pid, dtype, tmp_path):
+    events = [{CENTERS: np.array([[5, 0, 1, 0, 1, pid, 0]])}]
+    for batch in (collate(events), collate(dataset_of(tmp_path, events))):
+        assert (batch[CENTERS].pid.item(), batch[CENTERS].pid.dtype) == (pid, dtype)
+
+
+def test_a_column_called_origin_is_never_lost_unseen(tmp_path):
+    columns = {"tracks": ["pt", "origin"]}
+    with pytest.raises(TrainvetError, match="tracks cannot be called 'origin'"):
+        Preset(columns=columns, points="tracks")
+    with pytest.raises(TrainvetError, match="jets has 5 columns"):
+        write_events(tmp_path, [{"jets": {k: [1] for k in ("pt", "eta", "phi", "mass", "origin")}}])
+    write_events(tmp_path, [{"tracks": [[1, 7]]}], preset=Preset(columns=columns))
+    assert EventDataset(tmp_path, preset=Preset(columns=columns))[0]["tracks"].origin == 7
 
 
 @pytest.mark.parametrize("dtype", ["<f2", ">f4", ">f8"])
@@ -149,6 +168,16 @@ def test_tables_are_neither_loaded_nor_pickled(tmp_path):
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak < (tmp_path / "jets.pkl").stat().st_size / 8
+
+
+def test_more_tables_than_a_process_may_have_open_files():
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (len(os.listdir("/dev/fd")) + 200, limits[1]))
+    try:
+        datasets = [EventDataset(STORED) for _ in range(60)]  # of four tables each
+        assert all(dataset[0]["jets"].pt.tolist() == [210, 120] for dataset in datasets)
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
 
 
 def test_a_dataset_outlasts_changes_to_its_samples_and_the_working_directory(folder, monkeypatch):
@@ -233,7 +262,9 @@ def test_bad_table(folder, contents, message):
         (STORED / "absent", {}, "no such folder"),
         (STORED / "jets.pkl", {}, "not a folder"),
         (STORED.parent, {}, "no metadata.pkl"),
-        ([STORED], {}, "a list, not a path"),
+        ([STORED], {}, "folder is of type list, not a path"),
+        ("events", {"root": 3}, "root is of type int"),
+        (STORED, {"seed": None}, "seed is None"),
         (STORED, {"augment": "hard"}, "'hard' is unknown. Choose from None, 'soft', 'collinear'"),
         (STORED, {"preset": "jets"}, "Pass a Preset"),
         (STORED, {"augment": "soft", "preset": Preset(columns={}, points="hits")}, "'hits'"),
@@ -270,8 +301,8 @@ def test_bad_events_are_neither_collated_nor_written(events, message, tmp_path):
     assert not os.listdir(tmp_path)
 
 
-@pytest.mark.parametrize("name", ["metadata", "a/b", ""])
-def test_a_collection_needs_a_name_for_its_file(name, tmp_path):
+@pytest.mark.parametrize("name", ["metadata", "a/b", "", "labels"])
+def test_a_collection_needs_a_name_that_a_file_and_a_batch_can_have(name, tmp_path):
     with pytest.raises(TrainvetError, match="cannot be called"):
         write_events(tmp_path, [{name: [[1.0]]}])
 
@@ -301,6 +332,26 @@ def test_a_full_disk_leaves_nothing_behind(failing, tmp_path, monkeypatch):
     with pytest.raises(TrainvetError, match="No space left"):
         write_events(tmp_path / "new", [{"jets": np.ones((1, 4)), "MET": np.ones((1, 5))}])
     assert not os.listdir(tmp_path)
+
+
+@pytest.mark.parametrize("after", ["jets.pkl", "metadata.pkl"])
+def test_an_interrupt_leaves_nothing_behind(after, tmp_path, monkeypatch):
+    def interrupt(folder):
+        if after in os.listdir(folder):
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(atomic, "_sync_folder", interrupt)  # the slow step after a rename
+    with pytest.raises(KeyboardInterrupt):
+        write_events(tmp_path / "data" / "train", [{"jets": np.ones((1, 4))}])
+    assert not os.listdir(tmp_path)
+
+
+def test_bad_arguments_for_writing(tmp_path):
+    events = [{"jets": np.ones((1, 4))}]
+    with pytest.raises(TrainvetError, match="Pass the folder first"):
+        write_events(events, tmp_path)
+    with pytest.raises(TrainvetError, match="Pass a Preset"):
+        write_events(tmp_path, events, preset="jets")
 
 
 def test_the_callers_own_error_passes_through(tmp_path):
@@ -359,6 +410,10 @@ def test_a_preset_of_ones_own(tmp_path):
         EventDataset(tmp_path, preset=dataclasses.replace(preset, cuts={"hits": lambda h: h.pt}))[0]
     with pytest.raises(TrainvetError, match="no collection to cut called 'pfcand'"):
         dataclasses.replace(DEFAULT_PRESET, cuts={"pfcand": len})
+    with pytest.raises(TrainvetError, match="the cut on jets is 'pt > 1'"):
+        dataclasses.replace(DEFAULT_PRESET, cuts={"jets": "pt > 1"})
+    with pytest.raises(TrainvetError, match="optional is 'status'"):
+        dataclasses.replace(DEFAULT_PRESET, optional="status")
     for columns in (["pt", "pt"], "pt", ["event"]):
         with pytest.raises(TrainvetError, match=r"distinct names|cannot be called 'event'"):
             Preset(columns={"hits": columns})

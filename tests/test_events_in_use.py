@@ -1,6 +1,7 @@
 """trainvet.events with the rest of trainvet, its example, and what its manual shows."""
 
 import doctest
+import inspect
 import runpy
 import subprocess
 import sys
@@ -49,6 +50,44 @@ def test_a_worker_sends_one_storage_per_dtype():
     (batch,) = DataLoader(events.EventDataset(STORED), 3, num_workers=1, collate_fn=events.collate)
     assert len({values.untyped_storage().data_ptr() for values in batch.to_dict().values()}) == 3
     assert batch.labels().labels.tolist() == [0, 0, 1, -1, -1, -1]
+
+
+def test_a_spawned_worker_gives_the_same_batch():
+    dataset = events.EventDataset(STORED, augment="collinear")
+    expected = events.collate(dataset).to_dict()
+    (batch,) = DataLoader(
+        dataset, 3, num_workers=1, collate_fn=events.collate, multiprocessing_context="spawn"
+    )
+    torch.testing.assert_close(batch.to_dict(), expected, rtol=0, atol=0)
+
+
+def test_tensors_are_made_on_the_inputs_device_and_not_on_the_default_one():
+    """Without a GPU, this is how to have two devices: a tensor made on `meta` has no values."""
+
+    def step():
+        batch = events.collate(events.EventDataset(STORED, augment="collinear"))
+        points, truth = batch["pfcands"], batch.labels()
+        x = points.four_momenta.tanh().requires_grad_()
+        options = {"pt": points.pt, "inputs": x.detach() + 1, "coord_weight": 1, "scalars_oc": True}
+        centers = truth.center_eta_phi, truth.center_event
+        clusters = events.eta_phi(x[:, 1:])
+        targets = events.objectness_targets(clusters, points.event, *centers, mode="closest_only")
+        total = events.objectness_loss(x[:, 0], targets)
+        total += events.direction_loss(x, truth.center, truth.center_four_momenta).total
+        for beta_type in ("default", "pt+bc"):
+            total += events.condensation_loss(
+                x.abs(), truth.labels, points.event.flip(0), beta_type=beta_type, **options
+            ).total
+        total.backward()
+        return batch.to_dict(), batch[0]["jets"].to_dict(), events.renumber(truth.center), x.grad
+
+    with torch.device("meta"):
+        elsewhere = step()
+    torch.testing.assert_close(elsewhere, step(), rtol=0, atol=0)
+
+
+def test_an_editor_can_find_the_source_of_the_public_classes():
+    assert "class Collection(" in inspect.getsource(events.Collection)
 
 
 def test_show_opens_the_files_and_the_batches():

@@ -67,7 +67,10 @@ def flat(events):
 
 def assert_same_with_gradients(found, expected, *leaves):
     def gradients(total):
-        return torch.autograd.grad(total + 0 * sum(leaf.sum() for leaf in leaves), leaves)
+        """The first derivatives, and the second ones in one direction."""
+        zero = 0 * sum(leaf.square().sum() for leaf in leaves)  # so that every leaf is used
+        first = torch.autograd.grad(total + zero, leaves, create_graph=True)
+        return first, torch.autograd.grad(sum(part.square().sum() for part in first), leaves)
 
     torch.testing.assert_close(found, expected, rtol=1e-9, atol=1e-12)
     torch.testing.assert_close(gradients(found), gradients(expected), rtol=1e-8, atol=1e-11)
@@ -178,6 +181,17 @@ def test_values_and_gradients_are_finite_at_the_edges(events, beta_type, dtype):
             assert output.grad.isfinite().all() and output.grad[:, :4].abs().le(100).all()
 
 
+@pytest.mark.parametrize("x", [0.0, 1.0], ids=["no direction", "the right direction"])
+def test_second_derivatives_are_finite_where_a_length_is_zero(x):
+    output, labels = torch.full((3, 4), x, requires_grad=True), [0, 0, -1]
+    total = condensation_loss(
+        output, labels, [0] * 3, inputs=torch.ones(3, 3), coord_weight=1
+    ).total
+    total = total + direction_loss(output, labels, torch.ones(1, 4)).total
+    (gradient,) = torch.autograd.grad(total, output, create_graph=True)
+    assert torch.autograd.grad(gradient.sum(), output)[0].isfinite().all()
+
+
 def test_logs_are_held_above_minus_100():
     output = torch.tensor([[1.0, 0, 0, 0], [1, 0, 0, 1]])
     loss = direction_loss(output, [0, -1], [[1.0, 1, 0, 0]], beta_type="pt+bc")
@@ -266,6 +280,7 @@ def test_objectness_loss_weighs_the_classes_equally():
         ({"beta_type": "pt+bc", "output": torch.full((3, 4), 1.5)}, r"0\.\.1 .* row 0 has 1.5"),
         ({"beta_type": "pt+bc", "output": torch.full((3, 4), -0.25)}, "-0.25. Apply a sigmoid"),
         ({"beta_type": "pt+bc", "output": torch.full((3, 4), math.nan)}, "row 0 has nan"),
+        ({"beta_type": "pt", "pt": [0, -0.5, 1]}, r"pt\[1\] is -0.5.*not its logarithm"),
         ({"output": torch.zeros(3)}, r"output has shape \(3,\)"),
         ({"output": torch.zeros(3, 1)}, "at least 2 columns"),
         ({"spatial_part_only": True}, "spatial_part_only needs .* at least 5 columns"),

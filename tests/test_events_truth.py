@@ -183,6 +183,7 @@ def test_inputs_may_be_arrays_and_are_left_as_they_were():
         ({"points": [[0, 0], [0, NAN], [0, 0], [0, 0]]}, "event 2 has a NaN position, in row 1 of"),
         ({"centers": [[0, 0], [NAN, 0]]}, "event 1 has a NaN position, in row 1 of centers"),
         ({"centers": [[math.inf, 0], [0, 0]]}, "event 0 has an infinite position"),
+        ({"radius": "0.8"}, "radius is '0.8'"),
         ({"radius": -1}, "radius is -1"),
         ({"radius": NAN}, "radius is nan"),
     ],

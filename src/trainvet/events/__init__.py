@@ -46,7 +46,3 @@ __all__ = [
     "renumber",
     "write_events",
 ]
-
-# So that pickles and `trainvet.show` name the public home, which will not move.
-for _public in (Collection, Event, EventBatch, EventDataset, Labels, Loss, Preset):
-    _public.__module__ = __name__

@@ -15,7 +15,7 @@ _SOFT_VALUES = {"pt": 0.01, "jet_index": -1, "origin": -1}  # other columns get 
 
 
 def augmented(points: dict[str, Tensor], kind: str, index: int, seed: int) -> dict[str, Tensor]:
-    """An event's columns with new rows last. `points` has an `origin`, and is not changed."""
+    """An event's columns with new rows last. `points` is not changed; its `origin` counts rows."""
     random = np.random.RandomState((index + seed) % 2**32)
     return _split(points, random) if kind == "collinear" and index % 2 else _soft(points, random)
 
@@ -41,7 +41,7 @@ def _split(points: dict[str, Tensor], random: np.random.RandomState) -> dict[str
         pieces = random.randint(2, 5)
         pt[row] /= pieces
         copied += [row] * (pieces - 1)
-    rows = torch.cat([torch.arange(size), torch.tensor(copied, dtype=torch.int64)])
+    rows = torch.cat([points["origin"], points["origin"][copied]])
     split = {name: column[rows] for name, column in {**points, "pt": pt}.items()}
     if "mass" in split:
         split["mass"][size:] = 0

@@ -55,10 +55,6 @@ class EventBatch(Movable):
     _roles = _USUAL_ROLES
 
     def __init__(self, collections: dict[str, Collection], roles: Roles) -> None:
-        for name in collections:
-            if hasattr(EventBatch, name):
-                message = f"a collection cannot be called {name!r}, which is a method of a batch"
-                raise inputs.bad(message, "Rename it.")
         vars(self).update(collections)
         if roles != self._roles:
             self._roles = roles
@@ -170,13 +166,17 @@ def position(index: int, length: int) -> int:
 def _collection(name: object, value: Any, preset: Preset) -> Collection:
     if not isinstance(name, str):
         raise inputs.bad(f"a collection is called {name!r}", "Name it with a string.")
+    if hasattr(EventBatch, name):
+        message = f"a collection cannot be called {name!r}, which is a method of a batch"
+        raise inputs.bad(message, "Rename it.")
     if isinstance(value, Mapping):
         value = Collection(**value)
     if isinstance(value, Collection):
         if value.n_events != 1:
             raise inputs.bad(f"{name} holds {value.n_events:,} events", "Pass them one by one.")
         return value
-    rows = inputs.floats(name, value)
+    rows = inputs.tensor(name, value)
+    rows = rows.float() if inputs.fits_float32(rows) else rows.double()
     if rows.shape == (0,):
         rows = rows.reshape(0, len(column_names(preset, name, None)))
     if rows.dim() != 2 or not rows.shape[1]:

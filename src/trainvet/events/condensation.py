@@ -8,7 +8,15 @@ from torch import Tensor
 from trainvet.core.words import count
 from trainvet.events import inputs as checked
 from trainvet.events import ragged
-from trainvet.events.losses import BetaType, Loss, mean, noise_classification, split_output, unit
+from trainvet.events.losses import (
+    BetaType,
+    Loss,
+    lengths,
+    mean,
+    noise_classification,
+    split_output,
+    unit,
+)
 from trainvet.events.potentials import potentials
 
 _HIGHEST_BETA = 1 - 1e-4
@@ -102,7 +110,14 @@ def _beta_terms(
 def _pt(pt: Tensor | None, x: Tensor, beta_type: str) -> Tensor:
     if pt is None:
         raise checked.bad(f"beta_type={beta_type!r} needs pt", "Pass pt=, one value per point.")
-    return checked.one_each("pt", checked.floats("pt", pt, x.device), len(x), "point").to(x.dtype)
+    pt = checked.one_each("pt", checked.floats("pt", pt, x.device), len(x), "point")
+    if (is_negative := pt < 0).any():
+        row = checked.first(is_negative)
+        raise checked.bad(
+            f"pt[{row}] is {pt[row].item():.7g}, and a negative charge would push its object apart",
+            "Pass pt itself, not its logarithm or a standardised copy.",
+        )
+    return pt.to(x.dtype)
 
 
 def _coord(x: Tensor, inputs: Tensor | None, scalars_oc: bool) -> Tensor:
@@ -117,4 +132,4 @@ def _coord(x: Tensor, inputs: Tensor | None, scalars_oc: bool) -> Tensor:
             "and scalars_oc=True leaves out its first column.",
         )
     difference = unit(vectors[:, 1:] if scalars_oc else vectors) - unit(x)
-    return mean(torch.linalg.vector_norm(difference, dim=1))
+    return mean(lengths(difference))

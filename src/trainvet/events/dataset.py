@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import dataclasses
-import operator
 import os
 from typing import Any, Literal
+from weakref import WeakValueDictionary
 
 import numpy as np
 import torch
@@ -20,7 +19,12 @@ from trainvet.events.augment import NEEDED_COLUMNS, augmented
 from trainvet.events.batch import Event, collate, position
 from trainvet.events.collection import Collection
 from trainvet.events.folder import map_table, read_folder, table_file
-from trainvet.events.preset import DEFAULT_PRESET, Preset, column_names
+from trainvet.events.preset import DEFAULT_PRESET, Preset, chosen, column_names
+
+# A map holds its file open, and a process may have as few as 256 open files. Datasets keep this
+# many maps between them, and map any further table anew for each read.
+_MOST_KEPT_MAPS = 128
+_kept_maps: WeakValueDictionary[int, NDArray[Any]] = WeakValueDictionary()
 
 
 class EventDataset(Dataset[Event]):
@@ -45,21 +49,19 @@ class EventDataset(Dataset[Event]):
         seed: int = 0,
     ) -> None:
         inputs.choice("augment", augment, (None, "soft", "collinear"))
-        if not isinstance(folder, str | os.PathLike):
-            hint = "Make a dataset per folder; make_loaders and ConcatDataset join them."
-            raise inputs.bad(f"folder is a {type(folder).__name__}, not a path", hint)
-        if preset is not None and not isinstance(preset, Preset):
-            raise inputs.bad(f"preset is {preset!r}", "Pass a Preset, or None for no cuts.")
+        if not isinstance(seed, int | np.integer):
+            raise inputs.bad(f"seed is {seed!r}", "Pass an integer.")
+        hint = "Make a dataset per folder; make_loaders and ConcatDataset join them."
+        parts = inputs.path("root", root or "", hint), inputs.path("folder", folder, hint)
         # Absolute, so that workers find it whatever the working directory has become.
-        parts = map(os.path.expanduser, (root or "", folder))
         self.folder = os.path.join(os.getcwd(), *parts)
-        self.preset = preset or dataclasses.replace(DEFAULT_PRESET, cuts={})
+        self.preset = chosen(preset)
         self.augment = augment
-        self.seed = operator.index(seed)
+        self.seed = int(seed)
         self._length, stored = read_folder(self.folder)
-        self._tables = {name: table for name, (table, _) in stored.items()}
+        self._tables: dict[str, NDArray[Any]] = {}
         self._offsets = {name: offsets for name, (_, offsets) in stored.items()}
-        self._shapes = {name: table.shape for name, table in self._tables.items()}
+        self._shapes = {name: shape for name, (shape, _) in stored.items()}
         self._columns = {}
         for name, (_, width) in self._shapes.items():
             with about(os.path.join(self.folder, table_file(name))):
@@ -78,7 +80,7 @@ class EventDataset(Dataset[Event]):
             columns = self._read(name, index)
             if name == self.preset.points:
                 # Also without augmentation, so that datasets with and without can share a batch.
-                columns["origin"] = torch.arange(len(Collection._of(columns)))
+                columns["origin"] = torch.arange(len(Collection._of(columns)), device=inputs.CPU)
                 if self.augment:
                     columns = augmented(columns, self.augment, index, self.seed)
             collections[name] = Collection._of(columns)
@@ -100,13 +102,15 @@ class EventDataset(Dataset[Event]):
                 raise inputs.missing(f"column of {points} called", column, self._columns[points])
 
     def _table(self, name: str) -> NDArray[Any]:
-        if name not in self._tables:
-            table = map_table(self.folder, name)
-            if table.shape != self._shapes[name]:
-                message = f"{table_file(name)} has changed since the dataset was made"
-                raise TrainvetError("changed", message, "Make the dataset again.", self.folder)
-            self._tables[name] = table
-        return self._tables[name]
+        if name in self._tables:
+            return self._tables[name]
+        table = map_table(self.folder, name)
+        if table.shape != self._shapes[name]:
+            message = f"{table_file(name)} has changed since the dataset was made"
+            raise TrainvetError("changed", message, "Make the dataset again.", self.folder)
+        if len(_kept_maps) < _MOST_KEPT_MAPS:
+            self._tables[name] = _kept_maps[id(table)] = table
+        return table
 
     def _read(self, name: str, index: int) -> dict[str, Tensor]:
         table, names = self._table(name), self._columns[name]
@@ -114,7 +118,8 @@ class EventDataset(Dataset[Event]):
         dtype = np.float64 if table.itemsize == 8 else np.float32
         block = np.array(table[start:end].T, dtype, order="C").reshape(len(names), end - start)
         if cut := self.preset.cuts.get(name):
-            keep = inputs.tensor(f"the cut on {name}", cut(Collection._of(_named(names, block))))
+            verdict = cut(Collection._of(_named(names, block)))
+            keep = inputs.tensor(f"the cut on {name}", verdict, inputs.CPU)
             if keep.dtype != torch.bool or keep.shape != block.shape[1:]:
                 raise inputs.bad(
                     f"the cut on {name} gave {keep.dtype} of shape {tuple(keep.shape)} for the "

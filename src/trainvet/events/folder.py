@@ -37,8 +37,8 @@ def check_name(name: object) -> None:
         raise inputs.bad(f"a collection cannot be called {name!r}", "Its name is that of its file.")
 
 
-def read_folder(folder: str) -> tuple[int, dict[str, tuple[NDArray[Any], NDArray[np.int64]]]]:
-    """The number of events, and each collection's table and offsets, checked against each other."""
+def read_folder(folder: str) -> tuple[int, dict[str, tuple[tuple[int, ...], NDArray[np.int64]]]]:
+    """The number of events, and each collection's shape and offsets, checked against each other."""
     path = os.path.join(folder, METADATA)
     if not os.path.isdir(folder):
         what = "it is not a folder" if os.path.exists(folder) else "there is no such folder"
@@ -58,27 +58,34 @@ def read_folder(folder: str) -> tuple[int, dict[str, tuple[NDArray[Any], NDArray
         collections = {}
         for name in names:
             check_name(name)
-            table = map_table(folder, name)
-            collections[name] = table, _offsets(metadata, name, n_events, len(table))
+            _check_whole(folder, name)
+            shape = map_table(folder, name).shape
+            collections[name] = shape, _offsets(metadata, name, n_events, shape[0])
     return n_events, collections
 
 
-def map_table(folder: str, name: str) -> NDArray[Any]:
+def _check_whole(folder: str, name: str) -> None:
+    """With our own reader, which unlike NumPy's can say what is wrong with a file."""
     path = os.path.join(folder, table_file(name))
     with about(path):
         if not os.path.exists(path):
             message = f"the collection {name!r} is missing, although {METADATA} lists it"
             raise TrainvetError("not-found", message, _REWRITE)
-        # Our reader goes first because it can say what is wrong with a file.
         stored = load(path)
         if isinstance(stored, Tensor) and isinstance(stored.data, Absent):
             raise cut_off(f"its table is incomplete: {stored.data.reason}")
+
+
+def map_table(folder: str, name: str) -> NDArray[Any]:
+    path = os.path.join(folder, table_file(name))
+    with about(path):
         try:
             table: NDArray[Any] = np.lib.format.open_memmap(path, mode="r")
         except ValueError:
-            raise _invalid("it is not an array of numbers in npy format") from None
+            raise _invalid("it is not an array of numbers in npy format, or is cut off") from None
         except OSError as error:
-            raise TrainvetError("io", f"it could not be mapped: {error.strerror}") from None
+            hint = "Check that it is still there and can be read."
+            raise TrainvetError("io", f"it could not be mapped: {error.strerror}", hint) from None
         if table.shape == (0,):
             table = table.reshape(0, 0)
         if table.ndim != 2 or table.dtype.kind != "f" or table.itemsize > 8:
@@ -100,7 +107,7 @@ def _offsets(metadata: Any, name: str, n_events: int, rows: int) -> NDArray[np.i
         raise _invalid(f"{key} holds {found}, and {count(n_events, 'event')} need {n_events + 1:,}")
     values = stored.numpy() if isinstance(stored, Tensor) else stored
     try:
-        return inputs.offsets(f"the offsets of {name}", values, rows).numpy()
+        return inputs.offsets(f"the offsets of {name}", values, rows, inputs.CPU).numpy()
     except TrainvetError as error:
         raise _invalid(error.message) from None
 

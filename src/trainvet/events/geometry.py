@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from typing import SupportsFloat
 
 import torch
 from torch import Tensor
@@ -38,8 +39,8 @@ def squared_distance(eta: Tensor, phi: Tensor, other_eta: Tensor, other_phi: Ten
 
 
 def check_radius(radius: float) -> None:
-    if not radius >= 0:
-        raise inputs.bad(f"radius is {radius}", "Pass a distance of 0 or more.")
+    if not isinstance(radius, SupportsFloat) or not radius >= 0:
+        raise inputs.bad(f"radius is {radius!r}", "Pass a distance of 0 or more.")
 
 
 def check_finite(name: str, positions: Tensor, event_of: Callable[[int], object]) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -11,6 +12,8 @@ from torch import Tensor
 
 from trainvet.core.errors import TrainvetError
 from trainvet.core.words import count, listing
+
+CPU = torch.device("cpu")
 
 
 class BadInput(TrainvetError, ValueError):
@@ -35,7 +38,15 @@ def choice(name: str, value: object, choices: Sequence[str | None]) -> None:
         raise bad(f"{name} {value!r} is unknown", f"Choose from {', '.join(map(repr, choices))}.")
 
 
+def path(name: str, value: object, hint: str) -> str:
+    if not isinstance(value, str | os.PathLike):
+        raise bad(f"{name} is of type {type(value).__name__}, not a path", hint)
+    return os.path.expanduser(value)
+
+
 def tensor(name: str, value: Any, device: torch.device | None = None) -> Tensor:
+    if isinstance(value, Tensor):
+        return value.to(device)  # as_tensor would take it to torch's default device
     if isinstance(value, np.ndarray):
         # torch takes no negative strides or foreign byte order, and warns of read-only memory.
         value = np.require(value, value.dtype.newbyteorder("="), ["C", "W"])
@@ -49,6 +60,13 @@ def floats(name: str, value: Any, device: torch.device | None = None) -> Tensor:
     """In 32 bits or more: in 16, 1 - 1e-4 is 1 and a sum over an event overflows."""
     values = tensor(name, value, device)
     return values.to(torch.promote_types(values.dtype, torch.float32))
+
+
+def fits_float32(values: Tensor) -> bool:
+    """By the dtype for floats, and by the values for integers, such as a nucleus's pid."""
+    if values.is_floating_point():
+        return values.dtype != torch.float64
+    return torch.equal(values.float().to(values.dtype), values)
 
 
 def table(

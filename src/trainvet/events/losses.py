@@ -105,8 +105,15 @@ def noise_classification(p: Tensor, is_signal: Tensor) -> Tensor:
 
 def unit(vectors: Tensor) -> Tensor:
     """A zero vector stays zero. Dividing by an epsilon would give it a gradient of 1/epsilon."""
-    length: Tensor = torch.linalg.vector_norm(vectors, dim=1, keepdim=True)
+    length = lengths(vectors)[:, None]
     return vectors / length.masked_fill(length == 0, 1)
+
+
+def lengths(vectors: Tensor) -> Tensor:
+    """Zero vectors are kept from torch's norm, whose second derivative is NaN there."""
+    is_zero = torch.linalg.vector_norm(vectors.detach(), dim=1) == 0
+    length: Tensor = torch.linalg.vector_norm(vectors.masked_fill(is_zero[:, None], 1), dim=1)
+    return length.masked_fill(is_zero, 0)
 
 
 def mean(values: Tensor) -> Tensor:

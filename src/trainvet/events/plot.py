@@ -6,7 +6,6 @@ import math
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -63,11 +62,10 @@ def plot_objectness(
             f"{centers.n_events:,} events",
             "Give all three the offsets of the same events, one or more.",
         )
-    cpu = torch.device("cpu")
-    assignment = inputs.integers("assignment", assignment, len(points), cpu, "point")
+    assignment = inputs.integers("assignment", assignment, len(points), inputs.CPU, "point")
     cluster = renumber(assignment, points.event).numpy()
     colours = np.where(cluster < 0, _NOISE_COLOUR, np.take(_CLUSTER_COLOURS, cluster, mode="wrap"))
-    is_object = inputs.zeros_and_ones("targets", targets, len(clusters), cpu, "cluster").numpy()
+    is_object = inputs.zeros_and_ones("targets", targets, len(clusters), inputs.CPU, "cluster")
     scores = inputs.one_each("scores", inputs.floats("scores", scores), len(clusters), "cluster")
 
     figure, panels = _figure(points.n_events)
@@ -79,7 +77,7 @@ def plot_objectness(
         panel.scatter(crosses.eta[rows], crosses.phi[rows], 70, "red", marker="x", lw=1.8, zorder=4)
         panel.set(title=f"event {event}", xlabel="eta", ylabel="phi")
         panel.set(xlim=(-reach, reach), ylim=(-math.pi - 0.4, math.pi + 0.4))
-        _draw_clusters(panel, rings, rings.of(event), is_object, scores)
+        _draw_clusters(panel, rings, rings.of(event), is_object.numpy(), scores)
     _draw_legend(figure, len(panels))
     return figure
 

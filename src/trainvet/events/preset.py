@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from torch import Tensor
 
@@ -38,9 +38,29 @@ class Preset:
                 )
             for name in names:
                 check_column_name(name)
-        for collection in self.cuts:
+        if "origin" in self.columns.get(self.points, ()):
+            raise inputs.bad(
+                f"a column of {self.points} cannot be called 'origin', which a dataset adds to "
+                "its points",
+                "Give the stored column another name.",
+            )
+        if isinstance(self.optional, str):
+            raise inputs.bad(f"optional is {self.optional!r}", "Pass a list of names.")
+        for collection, cut in self.cuts.items():
+            if not callable(cut):
+                hint = "Pass a function that takes a Collection and gives one bool per row."
+                raise inputs.bad(f"the cut on {collection} is {cut!r}", hint)
             if collection not in self.columns:  # or a misspelt cut would do nothing, unseen
                 raise inputs.missing("collection to cut called", collection, self.columns)
+
+
+def chosen(preset: Preset | None) -> Preset:
+    """None stands for the default names without their cuts."""
+    if preset is None:
+        return replace(DEFAULT_PRESET, cuts={})
+    if not isinstance(preset, Preset):
+        raise inputs.bad(f"preset is {preset!r}", "Pass a Preset, or None for no cuts.")
+    return preset
 
 
 def column_names(preset: Preset, collection: str, width: int | None) -> list[str]:

@@ -9,8 +9,9 @@ import os
 import pickle
 import tempfile
 from array import array
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
@@ -22,7 +23,7 @@ from trainvet.events import inputs
 from trainvet.events.batch import read_events
 from trainvet.events.collection import Collection
 from trainvet.events.folder import METADATA, check_name, offsets_key, table_file
-from trainvet.events.preset import DEFAULT_PRESET, Preset, column_names
+from trainvet.events.preset import DEFAULT_PRESET, Preset, chosen, column_names
 
 _BLOCK_ROWS = 1 << 16
 
@@ -31,20 +32,22 @@ def write_events(
     folder: str | os.PathLike[str],
     events: Iterable[Mapping[str, Any]],
     *,
-    preset: Preset = DEFAULT_PRESET,
+    preset: Preset | None = DEFAULT_PRESET,
 ) -> None:
     """Write events, which may come from a generator, as a folder that `EventDataset` reads.
 
     An event maps names to 2-D arrays in the preset's column order, to mappings of columns, or to
     Collections. No file is ever replaced, and a call that fails leaves none behind.
     """
-    folder = os.path.expanduser(folder)
-    metadata_path = _free_path(folder, METADATA)
+    folder = inputs.path("folder", folder, "Pass the folder first, and then the events.")
+    preset = chosen(preset)
+    _free_path(folder, METADATA)  # now, and not only after hours of events
     with ExitStack() as undo, ExitStack() as spools:
-        if not os.path.isdir(folder):
-            with _writing(folder):
-                os.makedirs(folder)
-            undo.callback(_remove, folder)
+        for level in reversed([Path(folder), *Path(folder).parents]):
+            if not os.path.lexists(level):
+                undo.callback(_quietly, os.rmdir, level)
+        with _writing(folder):
+            os.makedirs(folder, exist_ok=True)
         tables: dict[str, _Table] = {}
         for event in read_events(events, preset):
             # Not around the loop: an OSError from the caller's generator is not about this folder.
@@ -62,10 +65,13 @@ def write_events(
         metadata: dict[str, object] = {"attrs": list(tables)}
         for name, table in tables.items():
             # Again, for names that differ only in case, where the file system ignores that.
-            undo.callback(_remove, _free_path(folder, table_file(name)))
+            undo.callback(_quietly, os.unlink, _free_path(folder, table_file(name)))
             table.write()
             metadata["n_events"] = len(table.offsets) - 1
             metadata[offsets_key(name)] = torch.from_numpy(np.array(table.offsets))
+        metadata_path = _free_path(folder, METADATA)
+        # An interrupt can come just after the rename, and must not leave the metadata alone.
+        undo.callback(_quietly, os.unlink, metadata_path)
         write_atomically(metadata_path, pickle.dumps(metadata, protocol=4))
         undo.pop_all()
 
@@ -83,7 +89,7 @@ class _Table:
         if len(collection):
             columns = self._in_order(collection)
             rows = torch.stack([values.detach().cpu().double() for values in columns], dim=1)
-            if not all(map(_fits_float32, columns)):
+            if not all(map(inputs.fits_float32, columns)):
                 self._dtype = "<f8"
             self._spool.write(rows.numpy().data)
         self.offsets.append(self.offsets[-1] + len(collection))
@@ -103,7 +109,7 @@ class _Table:
 
     def _in_order(self, collection: Collection) -> list[torch.Tensor]:
         given = collection.columns
-        if "origin" not in self._preset.columns.get(self._name, ()):
+        if self._name == self._preset.points:
             given.pop("origin", None)  # a dataset adds it
         where = f"in event {len(self.offsets) - 1}"
         if not self.offsets[-1]:
@@ -120,12 +126,6 @@ class _Table:
         return [given[name] for name in self._columns]
 
 
-def _fits_float32(values: torch.Tensor) -> bool:
-    if values.is_floating_point():
-        return values.dtype != torch.float64
-    return torch.equal(values.float().to(values.dtype), values)
-
-
 def _free_path(folder: str, name: str) -> str:
     path = os.path.join(folder, name)
     if os.path.lexists(path):
@@ -134,9 +134,9 @@ def _free_path(folder: str, name: str) -> str:
     return path
 
 
-def _remove(path: str) -> None:
+def _quietly(remove: Callable[[Any], None], path: str | Path) -> None:
     with suppress(OSError):
-        (os.rmdir if os.path.isdir(path) else os.unlink)(path)
+        remove(path)
 
 
 @contextmanager
