@@ -1,3 +1,4 @@
+import os
 import sys
 import textwrap
 from pathlib import Path
@@ -13,6 +14,8 @@ settings.register_profile(
     "deep", settings.get_profile("quick"), derandomize=False, max_examples=3000
 )
 settings.load_profile("quick")
+# Tests run side by side on tiny tensors, where threads only spin.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 EXAMPLES = Path(__file__).parent.parent / "examples"
 
 

@@ -41,7 +41,7 @@ def test_python_examples(monkeypatch):
 def test_links_lead_somewhere():
     for page in PAGES:
         for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
-            text = (page.parent / target if target else page).read_text()
+            text = (page.parent / target if target else page).read_text(errors="replace")
             headings = [
                 title.lower().replace(" ", "-")
                 for title in re.findall(r"^#+ (.*)", text, re.MULTILINE)

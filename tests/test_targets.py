@@ -210,7 +210,7 @@ def test_python_configs(project):
 
 
 def test_a_configs_folder_hides_no_library(project):
-    project({"cfg/c.py": "get_config = dict", "cfg/colorsys.py": "raise ImportError"})
+    project({"cfg/c.py": "get_config = lambda: {}", "cfg/colorsys.py": "raise ImportError"})
     assert config("cfg/c.py") == {}
     assert "cfg" not in PathFinder.find_spec("colorsys").origin
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import math
+import os
 from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -54,6 +55,18 @@ class Result:
         # By name: rendering depends on results, and must not be loaded unless it is used.
         text: str = importlib.import_module("trainvet.render").to_text(self, width, all)
         return text
+
+    def to_html(self) -> str:
+        """The page that `--html` writes, which needs no other file and no network."""
+        page: str = importlib.import_module("trainvet.render.html").to_html(self)
+        return page
+
+    def save_html(self, path: str | os.PathLike[str]) -> None:
+        importlib.import_module("trainvet.render.html").save(self, os.fspath(path))
+
+    def _repr_html_(self) -> str:
+        frame: str = importlib.import_module("trainvet.render.html").for_notebook(self)
+        return frame
 
     def __repr__(self) -> str:
         return self.to_text()

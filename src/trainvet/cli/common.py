@@ -15,6 +15,7 @@ import click
 from trainvet.core.errors import TrainvetError
 
 if TYPE_CHECKING:
+    from trainvet.render.terminal import Line, Terminal
     from trainvet.result import Result
     from trainvet.stats.executor import Progress
 
@@ -23,6 +24,7 @@ _UNITS = {"audit": "samples", "trace": "batches", "view": "batches"}  # of progr
 _OPTIONS = (
     click.option("--all", "shows_all", is_flag=True, help="Fold nothing and leave nothing out."),
     click.option("--json", "as_json", is_flag=True, help="Print one JSON document."),
+    click.option("--html", metavar="FILE", help="Also write the report as one web page."),
     click.option(
         "--fail-on",
         type=click.Choice(list(_FAILING)),
@@ -79,6 +81,7 @@ class Shared:
 
     ignore: tuple[str, ...]
     progress: Progress
+    prints_text: bool
 
 
 def reporting(compute: Callable[..., Result]) -> Callable[..., int]:
@@ -89,6 +92,7 @@ def reporting(compute: Callable[..., Result]) -> Callable[..., int]:
         *,
         shows_all: bool,
         as_json: bool,
+        html: str | None,
         fail_on: str,
         ignore: tuple[str, ...],
         traceback: bool,
@@ -97,10 +101,16 @@ def reporting(compute: Callable[..., Result]) -> Callable[..., int]:
         from trainvet.cli.progress import delayed_progress
 
         try:
+            if html is not None:  # before work that may take an hour
+                from trainvet.render.html import check_place
+
+                check_place(html)
             with delayed_progress(
                 _UNITS.get(click.get_current_context().info_name or "")
             ) as progress:
-                result = compute(Shared(ignore, progress), **options)
+                result = compute(Shared(ignore, progress, not as_json), **options)
+            if html is not None:
+                result.save_html(html)
             _print_json(result.to_dict()) if as_json else _print_text(result, shows_all)
         except Exception as error:
             if traceback:
@@ -169,7 +179,15 @@ def _print_text(result: Result, shows_all: bool) -> None:
     _write(lines_of(result, Terminal.of(_results(), shows_all=shows_all)))
 
 
-def _write(lines: Iterable[str]) -> None:
+def print_drawn(draw: Callable[[Terminal], Iterable[Line]]) -> bool:
+    """For output that cannot wait for the result. Whether anyone still reads it."""
+    from trainvet.render.terminal import Terminal
+
+    terminal = Terminal.of(_results())
+    return _write(map(terminal.paint, draw(terminal)))
+
+
+def _write(lines: Iterable[str]) -> bool:
     try:
         remaining = iter(lines)
         while batch := list(islice(remaining, 256)):  # stdout may be unbuffered
@@ -182,3 +200,5 @@ def _write(lines: Iterable[str]) -> None:
             raise TrainvetError(
                 "io", f"the output could not be written: {error.strerror}"
             ) from None
+        return False
+    return True

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, cast
 
 from trainvet.contents import soundness
+from trainvet.contents.glimpse import Glimpse, glimpse
 from trainvet.contents.non_finite import non_finite
 from trainvet.contents.outline import (
     Entry,
@@ -44,6 +45,7 @@ class ShowResult(Result):
     outline: Entry
     only: tuple[str, ...]
     checksums: int  # how many were verified
+    glimpse: Glimpse | None = None
 
     def _own_fields(self) -> dict[str, Any]:
         return {
@@ -132,6 +134,7 @@ def examine(
         outline=tree,
         only=globs.patterns if globs else (),
         checksums=sum(measured.checksums.values()),
+        glimpse=glimpse(document, visits, anatomy, globs),
     )
 
 

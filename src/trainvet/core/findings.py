@@ -50,6 +50,7 @@ CODES = (
     "group-mismatch",
     "state-order",
     "lr-mismatch",
+    "idle-option",
 )
 
 

@@ -46,7 +46,7 @@ def is_dataset(value: object) -> bool:
     return is_indexed and not is_plain
 
 
-def _is_data(value: object) -> bool:
+def is_data(value: object) -> bool:
     """Whether it can only be a source of batches, and not a batch or a part of one."""
     if is_torch_data(value) or hasattr(value, "__next__"):
         return True
@@ -70,11 +70,11 @@ def splits_of(value: Any, name: str) -> Splits | None:
         parts = dict(value)
     elif isinstance(value, tuple) and hasattr(value, "_asdict"):
         parts = value._asdict()
-    elif dataclasses.is_dataclass(value) and not (is_dataset(value) or _is_data(value)):
+    elif dataclasses.is_dataclass(value) and not (is_dataset(value) or is_data(value)):
         parts = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    elif isinstance(value, tuple | list) and any(map(_is_data, value[:3])):
+    elif isinstance(value, tuple | list) and any(map(is_data, value[:3])):
         # Samplers, class counts and the like often come with the loaders.
-        places = [part for part in value if part is None or _is_data(part)]
+        places = [part for part in value if part is None or is_data(part)]
         parts = dict(zip(("train", "val", "test"), places, strict=False))
     else:
         return None
@@ -90,7 +90,7 @@ def _named_data(parts: Mapping[Any, Any], prefix: str) -> Iterable[tuple[str, An
         is_split = str(key).lower() in _SPELLINGS.get(usual_name(str(key)) or "", ())
         if isinstance(part, Mapping) and is_split and not prefix:
             yield from _named_data(part, f"{key}/")
-        elif _is_data(part) or (is_split and (isinstance(part, list) or is_dataset(part))):
+        elif is_data(part) or (is_split and (isinstance(part, list) or is_dataset(part))):
             yield f"{prefix}{key}", part
 
 

@@ -24,7 +24,7 @@ Column = tuple[str, list[Span]]
 
 def draw(result: CompareResult, terminal: Terminal) -> Iterator[Line]:
     rows = result.checkpoints
-    folder = _common_folder([row.file for row in rows])
+    folder = common_folder([row.file for row in rows])
 
     def short(file: str) -> str:
         return file.removeprefix(folder)
@@ -35,19 +35,26 @@ def draw(result: CompareResult, terminal: Terminal) -> Iterator[Line]:
     order = "in training order" if is_placed else "by name, since none has an epoch or a step"
     yield from terminal.wrap(f"{count(len(rows), 'checkpoint')}, {order}")
     yield []
-    names = metric_names(rows)
-    chosen = result.best and result.best.metric
-    names.sort(key=lambda name: (name != chosen, name.startswith("best_")))
+    names = ordered_metrics(result)
     yield from _table(result, names, short, terminal)
     yield from _trends(rows, names, terminal)
     yield []
-    yield from _conclusions(result, short, terminal)
+    for lead, style, text in conclusions(result, short):
+        yield from terminal.wrap(text, 2 * bool(lead), lead=[(f"{lead}: ", style)] * bool(lead))
     shortened = tuple(replace(f, file=f.file and short(f.file)) for f in result.findings)
     yield from draw_findings(replace(result, findings=shortened), terminal)
     yield from draw_verdict(result, terminal)
 
 
-def _common_folder(files: Sequence[str]) -> str:
+def ordered_metrics(result: CompareResult) -> list[str]:
+    chosen = result.best and result.best.metric
+    return sorted(
+        metric_names(result.checkpoints),
+        key=lambda name: (name != chosen, name.startswith("best_")),
+    )
+
+
+def common_folder(files: Sequence[str]) -> str:
     folders = (file.rstrip(os.sep).split(os.sep)[:-1] for file in files)
     shared = takewhile(lambda parts: len(set(parts)) == 1, zip(*folders, strict=False))
     return "".join(parts[0] + os.sep for parts in shared)
@@ -151,29 +158,25 @@ def _sparkline(values: list[float]) -> str:
     return "".join("!" if level is None else BARS[level] for level in levels)
 
 
-def _conclusions(
-    result: CompareResult, short: Callable[[str], str], terminal: Terminal
-) -> Iterator[Line]:
-    def say(lead: str, style: str, text: str) -> Iterator[Line]:
-        return terminal.wrap(text, 2, lead=[(f"{lead}: ", style)])
-
+def conclusions(
+    result: CompareResult, short: Callable[[str], str]
+) -> Iterator[tuple[str, str, str]]:
+    """Each has a lead, its style, and the text."""
     if best := result.best:
         having = sum(best.metric in row.metrics for row in result.checkpoints)
         scope = f" Only {having} of {len(result.checkpoints)} files record it." * (
             having < len(result.checkpoints)
         )
         score = f"{best.metric} {figure(best.value, 6)}"
-        yield from say("Best", "good", f"{short(best.file)}, with {score} ({best.reason}).{scope}")
+        yield ("Best", "good", f"{short(best.file)}, with {score} ({best.reason}).{scope}")
     else:
-        yield from say(
-            "Best", "bold", "none can be named, since no sound file has a usable metric."
-        )
+        yield ("Best", "bold", "none can be named, since no sound file has a usable metric.")
     if bad := result.first_bad:
-        yield from say("First bad", "error", f"{short(bad.file)}, at {path_text(bad.path)}.")
-        yield from say("Last good", "good", _advice(result, short))
+        yield ("First bad", "error", f"{short(bad.file)}, at {path_text(bad.path)}.")
+        yield ("Last good", "good", _advice(result, short))
     elif result.deep:
         read = count(sum(row.non_finite is not None for row in result.checkpoints), "file")
-        yield from terminal.wrap(f"No NaN or Inf in the weights or optimizer state of {read}.")
+        yield ("", "", f"No NaN or Inf in the weights or optimizer state of {read}.")
 
 
 def _advice(result: CompareResult, short: Callable[[str], str]) -> str:

@@ -22,7 +22,8 @@ _MOST_UNCHANGED_ROWS = 8
 def draw(result: DiffResult, terminal: Terminal) -> Iterator[Line]:
     for side, file in (("A", result.a), ("B", result.b)):
         yield from terminal.whole(f"{side}  {file or 'a live object'}", "bold")
-    yield from _how_matched(result, terminal)
+    for text in how_matched(result):
+        yield from terminal.wrap(text)
     weights = [change for change in result.changed if repr(change.path) not in result.states]
     states = [change for change in result.changed if repr(change.path) in result.states]
     yield from _changes("changed", weights, result, terminal, _MOST_ROWS)
@@ -33,13 +34,13 @@ def draw(result: DiffResult, terminal: Terminal) -> Iterator[Line]:
         terminal,
         _MOST_STATE_ROWS if weights else _MOST_ROWS,
     )
-    forms = [[(_name(m.path), ""), (f"{_form(m.a)} → {_form(m.b)}", "")] for m in result.mismatched]
+    forms = [[(_name(m.path), ""), (f"{form(m.a)} → {form(m.b)}", "")] for m in result.mismatched]
     yield from _section("other dtype or shape", forms, terminal)
-    values = [[(_name(v.path), ""), (_two_values(v, terminal), "")] for v in result.values]
+    values = [[(_name(v.path), ""), (two_values(v, terminal), "")] for v in result.values]
     yield from _section("other values", values, terminal)
     for side, paths in (("A", result.only_a), ("B", result.only_b)):
         yield from _section(f"{len(paths):,} only in {side}", _paths(paths, terminal), terminal)
-    same = "equal within the tolerance" if any(result.tolerance) else "identical"
+    same = _sameness(result)
     if result.differs:
         rows = _paths(result.unchanged, terminal)
         yield from _section(
@@ -47,6 +48,16 @@ def draw(result: DiffResult, terminal: Terminal) -> Iterator[Line]:
         )
     yield from draw_findings(result, terminal)
     yield []
+    lead, tally = verdict(result)
+    yield from terminal.wrap(tally, 2, lead=[lead])
+    yield from draw_skipped(result, terminal)
+
+
+def _sameness(result: DiffResult) -> str:
+    return "equal within the tolerance" if any(result.tolerance) else "identical"
+
+
+def verdict(result: DiffResult) -> tuple[Span, str]:
     counts = (
         (len(result.changed), "changed"),
         (len(result.mismatched), "of other dtype or shape"),
@@ -63,16 +74,13 @@ def draw(result: DiffResult, terminal: Terminal) -> Iterator[Line]:
         if result.unread
         else ("No differences found: ", "good")
     )
-    yield from terminal.wrap(
-        ", ".join([*tally, f"{count(result.identical, 'tensor')} {same}"]) + ".", 2, lead=[lead]
-    )
-    yield from draw_skipped(result, terminal)
+    return lead, ", ".join([*tally, f"{count(result.identical, 'tensor')} {_sameness(result)}."])
 
 
-def _how_matched(result: DiffResult, terminal: Terminal) -> Iterator[Line]:
+def how_matched(result: DiffResult) -> Iterator[str]:
     if result.weights:
         a, b = (f"at {path_text(path)}" if path else "at the top" for path in result.weights)
-        yield from terminal.wrap(f"The weights are {a} in A, and {b} in B.")
+        yield (f"The weights are {a} in A, and {b} in B.")
     for rename in result.renames:
         parts = [
             f"the prefix {p!r} in {side}"
@@ -82,11 +90,16 @@ def _how_matched(result: DiffResult, terminal: Terminal) -> Iterator[Line]:
         parts += [f"{listing([repr(wrapper) for wrapper in rename.inner])} within them"] * bool(
             rename.inner
         )
-        yield from terminal.wrap(f"Names were matched without {' and '.join(parts)}.")
+        yield (f"Names were matched without {' and '.join(parts)}.")
 
 
 def _name(path: Path) -> str:
     return path_text(path) or "(the whole)"
+
+
+def change_name(change: Change, result: DiffResult) -> str:
+    owner = result.states.get(repr(change.path))
+    return f"{key_text(change.path[-1])} of {owner}" if owner else _name(change.path)
 
 
 def _figures(change: Change) -> list[Span]:
@@ -100,7 +113,7 @@ def _figures(change: Change) -> list[Span]:
     ]
 
 
-def _form(form: dict[str, Any]) -> str:
+def form(form: dict[str, Any]) -> str:
     return f"{form['dtype']} {shape_text(form['shape'])}"
 
 
@@ -108,17 +121,13 @@ def _changes(
     what: str, changes: list[Change], result: DiffResult, terminal: Terminal, most: int
 ) -> Iterator[Line]:
     titles = ["max abs", "rel L2", "cosine", *["NaN/Inf"] * any(c.non_finite for c in changes)]
-    rows = []
-    for change in changes:
-        owner = result.states.get(repr(change.path))
-        name = f"{key_text(change.path[-1])} of {owner}" if owner else _name(change.path)
-        rows.append([(name, ""), *_figures(change)[: len(titles)]])
+    rows = [[(change_name(c, result), ""), *_figures(c)[: len(titles)]] for c in changes]
     return _section(
         f"{count(len(rows), 'tensor')} {what}, the most first", rows, terminal, titles, most
     )
 
 
-def _two_values(entry: Unequal, terminal: Terminal) -> str:
+def two_values(entry: Unequal, terminal: Terminal) -> str:
     """With digits enough to tell them apart, and if they are long, from where they part."""
     room = terminal.width if terminal.shows_all else max(terminal.width // 3 - 4, 12)
     for digits in (6, 17):

@@ -25,37 +25,42 @@ Entry = tuple[str, str, str]  # label, text, and a remark
 def draw(result: InfoResult, terminal: Terminal) -> Iterator[Line]:
     if result.file:
         yield from terminal.whole(result.file, "bold")
-    facts = [result.kind, result.format, *([] if result.size is None else [size(result.size)])]
-    yield from terminal.wrap(" · ".join(facts))
+    yield from terminal.wrap(" · ".join(facts(result)))
     if result.chosen:
         yield from terminal.wrap(f"This is {result.chosen}.")
-    yield from _block("", list(_overview(result, terminal)), terminal)
+    yield from _block("", list(overview(result, terminal)), terminal)
+    for title, entries, most in blocks(result):
+        yield from _block(title, entries, terminal, most)
+    yield from draw_findings(result, terminal)
+    yield from draw_verdict(result, terminal)
+
+
+def facts(result: InfoResult) -> list[str]:
+    return [result.kind, result.format, *([] if result.size is None else [size(result.size)])]
+
+
+def blocks(result: InfoResult) -> Iterator[tuple[str, list[Entry], int]]:
+    """Each has a title, its entries, and how many of them a terminal shows."""
     metrics = [
         (name, figure(v, 6), _FROM_NAME * (name in result.from_name))
         for name, v in result.metrics.items()
     ]
-    yield from _block("metrics", metrics, terminal, 2 * _MOST_PER_SECTION)
+    yield "metrics", metrics, 2 * _MOST_PER_SECTION
     ranks = {name: _rank(name) for name in result.settings}
     settings = [
         (name, value_text(result.settings[name]), "")
         for name in sorted(ranks, key=ranks.__getitem__)
     ]
     key_ones = sum(rank[0] < len(KEY_SETTINGS) for rank in ranks.values())
-    yield from _block(
-        "settings", settings, terminal, max(min(key_ones, _MOST_KEY_SETTINGS), _MOST_PER_SECTION)
-    )
+    yield "settings", settings, max(min(key_ones, _MOST_KEY_SETTINGS), _MOST_PER_SECTION)
     loose = []
     for name, section in result.sections.items():
         if isinstance(section, dict) and section:
             title = f"{name}, the rest" if name in ("metrics", "settings") else name
-            yield from _block(title, [(k, _text(v), "") for k, v in section.items()], terminal)
+            yield title, [(k, _text(v), "") for k, v in section.items()], _MOST_PER_SECTION
         else:
             loose.append((name, _text(section), ""))
-    yield from _block(
-        "other entries" if result.weights else "contents", loose, terminal, 3 * _MOST_PER_SECTION
-    )
-    yield from draw_findings(result, terminal)
-    yield from draw_verdict(result, terminal)
+    yield "other entries" if result.weights else "contents", loose, 3 * _MOST_PER_SECTION
 
 
 def _text(value: Any) -> str:
@@ -70,7 +75,7 @@ def _rank(name: str) -> tuple[int, int]:
     return rank, name.count(".") if rank < len(KEY_SETTINGS) else 0
 
 
-def _overview(result: InfoResult, terminal: Terminal) -> Iterator[Entry]:
+def overview(result: InfoResult, terminal: Terminal) -> Iterator[Entry]:
     for name, value in (("epoch", result.epoch), ("step", result.step)):
         if value is not None:
             yield (

@@ -140,14 +140,19 @@ class Terminal:
 
     def paint(self, line: Line) -> str:
         spans = [(self.safe(text), style) for text, style in line]
-        while spans and not spans[-1][0].strip():
+        while spans and not (spans[-1][0].strip() or _is_pixels(spans[-1][1])):
             spans.pop()
-        if spans:
+        if spans and not _is_pixels(spans[-1][1]):
             spans[-1] = (spans[-1][0].rstrip(), spans[-1][1])
         return "".join(
-            f"\x1b[{_STYLES[style]}m{text}\x1b[0m" if style and self.color else text
+            f"\x1b[{_STYLES.get(style, style)}m{text}\x1b[0m" if style and self.color else text
             for text, style in spans
         )
+
+
+def _is_pixels(style: str) -> bool:
+    """Such a style is the terminal's own code for two colours, and shows on a space too."""
+    return style[:1].isdecimal()
 
 
 def _cells(character: str) -> int:

@@ -1,0 +1,85 @@
+"""What a result keeps of its source so that a page can show pictures of it later.
+
+A file is opened again. Of a live object the first items are copied, since it may change, and a
+result must not hold on to a GPU's memory.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from trainvet.core import boxes
+from trainvet.core.dtypes import decode
+from trainvet.core.errors import TrainvetError
+from trainvet.core.paths import Globs
+from trainvet.core.tensor import Tensor
+from trainvet.core.tree import Document, Fields, Group, Items, Node
+from trainvet.core.walk import Visit, is_flat, walk
+from trainvet.meaning.anatomy import Anatomy
+from trainvet.sources import open_source
+
+_MOST_VALUES = 8_000_000
+_MOST_TENSORS = 256
+
+
+@dataclass(frozen=True, slots=True)
+class Glimpse:
+    file: str | None
+    only: Globs | None
+    copy: Node
+
+    def tree(self) -> Node:
+        if self.file is None:
+            return self.copy
+        return _rebuilt(list(walk(open_source(self.file).root, self.only)), lambda tensor: tensor)
+
+
+def glimpse(
+    document: Document, visits: Sequence[Visit], anatomy: Anatomy, only: Globs | None
+) -> Glimpse | None:
+    """None for a checkpoint, whose weights are no pictures unless `view` is asked for them."""
+    tensors = [visit.node for visit in visits if isinstance(visit.node, Tensor)]
+    large = sum(len(tensor.shape) > 1 for tensor in tensors)
+    if anatomy.weights or anatomy.optimizers or not large:
+        return None
+    if document.file:
+        return Glimpse(document.file, only, None)
+    kept = {id(tensor) for tensor in tensors[:_MOST_TENSORS]}
+    share = _MOST_VALUES // min(large, _MOST_TENSORS)
+    return Glimpse(
+        None, None, _rebuilt(visits, lambda t: _start_of(t, share) if id(t) in kept else None)
+    )
+
+
+def _start_of(tensor: Tensor, most: int) -> Node:
+    box = list(boxes.whole(tensor.shape))
+    for axis in range(len(box) - 3):  # whole images only
+        box[axis] = box[axis][: max(1, most * len(box[axis]) // (boxes.size_of(tuple(box)) or 1))]
+    if boxes.size_of(tuple(box)) > _MOST_VALUES or not tensor.element.is_numeric:
+        return None
+    try:
+        copy = open_source(decode(tensor.element, tensor.read(tuple(box)))).root
+    except TrainvetError:
+        return None
+    return replace(copy, layout=tensor.layout) if isinstance(copy, Tensor) else None
+
+
+def _rebuilt(visits: Sequence[Visit], change: Callable[[Tensor], Node]) -> Node:
+    top = Items("list")
+    parents: list[Group] = [top]
+    for path, node, same_as in visits:
+        del parents[len(path) + 1 :]
+        parent = parents[-1]
+        if isinstance(node, Tensor):
+            node = change(node)
+        elif same_as is not None:
+            node = None
+        elif isinstance(node, Group) and not is_flat(node):
+            node = Fields(node.type_name) if isinstance(node, Fields) else Items(node.type_name)
+            parents.append(node)
+        if isinstance(parent, Fields):
+            parent.add(path[-1], node)
+        else:
+            parent.nodes.append(node)  # type: ignore[arg-type]
+    return top.nodes[0]

@@ -1,0 +1,99 @@
+"""What `view` is given, as batches: a file, a live batch, or a loader."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Generator, Mapping
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+from trainvet.contents.show import live_document
+from trainvet.core.errors import TrainvetError
+from trainvet.core.tree import Document
+from trainvet.sources import open_source
+
+if TYPE_CHECKING:
+    from trainvet.loaders.description import Description
+
+
+@dataclass(frozen=True, slots=True)
+class Batches:
+    name: str
+    documents: Generator[Document, None, None]
+    about: Description | None = None  # for a loader
+    class_names: tuple[str, ...] = ()
+
+
+def _is_code(source: object) -> bool:
+    if isinstance(source, str | os.PathLike):
+        text = os.fsdecode(source)
+        if text.endswith(".py"):
+            return True
+        if os.path.exists(text) or ":" not in text or "://" in text:
+            return False
+        from trainvet.targets.importing import split_spec
+
+        return split_spec(text)[1] is not None
+    from trainvet.loaders import splits
+
+    is_factory = callable(source) and not hasattr(source, "state_dict")
+    return is_factory or splits.is_data(source) or splits.splits_of(source, "") is not None
+
+
+def open_batches(source: Any, options: Mapping[str, Any], names: Any, stack: ExitStack) -> Batches:
+    if _is_code(source):
+        return _of_target(source, options, names, stack)
+    if used := [name for name, value in options.items() if value not in (None, False, ())]:
+        option = {"args": "arg"}.get(used[0], used[0]).replace("_", "-")
+        message = f"--{option} is for a loader, and this is one batch"
+        raise TrainvetError("usage", message, "Name your code as file.py:name, or leave it out.")
+    if isinstance(source, str | os.PathLike):
+        document = open_source(source)
+    else:
+        from trainvet.loaders.naming import named
+
+        document = live_document(named(source, names))
+    return Batches(document.file or "", (found for found in [document]))
+
+
+def _of_target(target: Any, options: Mapping[str, Any], names: Any, stack: ExitStack) -> Batches:
+    from trainvet.loaders.description import Description
+    from trainvet.loaders.feed import import_torch, open_feed
+    from trainvet.loaders.naming import named
+    from trainvet.targets import Recipe
+    from trainvet.targets.seeding import own_randomness
+
+    recipe = Recipe.of(options)
+    import_torch()
+    stack.enter_context(own_randomness(recipe.seed))
+    feed = open_feed(target, recipe)
+    about, classes = Description.of(feed, recipe), ()
+    if feed.loader is not None:
+        from trainvet.loaders.adjusting import changed, inner_dataset
+
+        listed = getattr(inner_dataset(feed.dataset), "classes", None)
+        classes = tuple(map(str, listed)) if isinstance(listed, list | tuple) else ()  # type: ignore[assignment]
+        if feed.is_wrapped and about.loader["collate"] == "default_collate":
+            feed = replace(
+                feed, batches=changed(feed.loader, collate_fn=_Forgiving(feed.loader.collate_fn))
+            )
+    pulled = stack.enter_context(closing(iter(feed)))
+    documents = (live_document(named(batch, names)) for batch in pulled)
+    return Batches(about.target, documents, about, classes)
+
+
+@dataclass(frozen=True, slots=True)
+class _Forgiving:
+    """PIL images, and images of several sizes, do not collate, but can be drawn."""
+
+    collate: Callable[[list[Any]], Any]
+
+    def __call__(self, samples: list[Any]) -> Any:
+        try:
+            return self.collate(samples)
+        except (TypeError, RuntimeError, KeyError):
+            are_records = all(isinstance(sample, tuple | list) for sample in samples)
+            if are_records and len({len(sample) for sample in samples}) == 1:
+                return tuple(map(list, zip(*samples, strict=True)))
+            return samples

@@ -1,0 +1,167 @@
+"""A sheet as one picture, with its captions."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cache, partial
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from trainvet.pictures.colouring import heat_colours
+from trainvet.pictures.sheets import Grid, Panel, Sheet, Tile
+
+_PAPER, _INK, _FAINT = (255, 255, 255), (28, 30, 36), (100, 106, 118)
+_MARGIN, _GAP, _LINE = 16, 6, 17
+_LEAST_TILE = 112
+_LEAST_WIDTH, _MOST_WIDTH = 560, 1900
+_BAR_WIDTH = 160
+_CAPTION_LINES = 2
+
+
+@cache
+def _font(size: int, is_bold: bool = False) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
+    """matplotlib brings DejaVu, which has far more letters than Pillow's own font."""
+    spec = importlib.util.find_spec("matplotlib")
+    folder = os.path.dirname(spec.origin or "") if spec else ""
+    try:
+        name = "DejaVuSans-Bold.ttf" if is_bold else "DejaVuSans.ttf"
+        return ImageFont.truetype(os.path.join(folder, "mpl-data", "fonts", "ttf", name), size)
+    except OSError:
+        return ImageFont.load_default(size)
+
+
+def _wrapped(text: str, size: int, width: int, most_lines: int) -> list[str]:
+    text = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text[:2000])
+    lines: list[str] = []
+    while text and len(lines) < most_lines:
+        is_last, end = len(lines) == most_lines - 1, len(text)
+        while (
+            end > 1
+            and (length := _font(size).getlength(text[:end] + "…" * (is_last and end < len(text))))
+            > width
+        ):
+            end = min(end - 1, max(1, int(end * width / length) + 1))
+        if end < len(text) and not is_last and " " in text[end // 2 : end + 1]:
+            end = text.rindex(" ", 0, end + 1)
+        lines.append(text[:end].rstrip(" ·") + "…" * (is_last and end < len(text)))
+        text = text[end:].lstrip(" ·")
+    return lines
+
+
+def zoom_of(tiles: Sequence[Tile]) -> int:
+    """Small tiles grow by a whole number, so that each pixel stays a sharp square."""
+    return max(1, -(-_LEAST_TILE // max(max(tile.pixels.shape[:2]) for tile in tiles)))
+
+
+class _Canvas:
+    """Places everything first, since the picture's size is known only then."""
+
+    def __init__(self, width: int) -> None:
+        self.width, self.y = width, _MARGIN
+        self.steps: list[Callable[[Image.Image], object]] = []
+
+    def write(
+        self, x: int, y: int, text: str, size: int, colour: tuple[int, ...], is_bold: bool = False
+    ) -> int:
+        font = _font(size, is_bold)
+        self.steps.append(lambda image: ImageDraw.Draw(image).text((x, y), text, colour, font))
+        return round(font.getlength(text))
+
+    def paragraph(
+        self, text: str, size: int, colour: tuple[int, ...], is_bold: bool = False
+    ) -> None:
+        for line in _wrapped(text, size + 2 * is_bold, self.width - 2 * _MARGIN, 4):
+            self.write(_MARGIN, self.y, line, size, colour, is_bold)
+            self.y += size + 6
+
+    def paste(self, x: int, y: int, pixels: np.ndarray, zoom: int = 1) -> None:
+        def step(image: Image.Image) -> None:
+            image.paste(Image.fromarray(pixels.repeat(zoom, 0).repeat(zoom, 1)), (x, y))
+
+        self.steps.append(step)
+
+
+def _cell(panel: Panel) -> tuple[int, int]:
+    """The zoom of its tiles, and the width of their cells."""
+    tiles = [tile for grid in panel.grids for tile in grid.tiles]
+    zoom = zoom_of(tiles)
+    return zoom, max(_LEAST_TILE // 2, zoom * max(tile.pixels.shape[1] for tile in tiles))
+
+
+def _columns(grid: Grid, cell: int) -> int:
+    room = grid.columns if grid.is_set else max(5, _MOST_WIDTH // (cell + _GAP))
+    return min(grid.columns, len(grid.tiles), room)
+
+
+def compose(sheet: Sheet) -> Image.Image:
+    widths = (
+        _columns(grid, _cell(panel)[1]) * (_cell(panel)[1] + _GAP) - _GAP
+        for panel in sheet.panels
+        for grid in panel.grids
+    )
+    canvas = _Canvas(max(_LEAST_WIDTH, *widths) + 2 * _MARGIN)
+    canvas.paragraph(sheet.title, 13, _FAINT)
+    for panel in sheet.panels:
+        canvas.y += _GAP
+        canvas.paragraph(panel.name, 15, _INK, True)
+        canvas.paragraph(panel.caption, 12, _FAINT)
+        _legend(canvas, panel)
+        for grid in panel.grids:
+            canvas.y += _GAP
+            canvas.paragraph(grid.title, 13, _INK)
+            _grid(canvas, grid, *_cell(panel))
+    image = Image.new("RGB", (canvas.width, canvas.y + _MARGIN - _GAP), _PAPER)
+    for step in canvas.steps:
+        step(image)
+    return image
+
+
+def _legend(canvas: _Canvas, panel: Panel) -> None:
+    x, write = _MARGIN, partial(canvas.write, size=11, colour=_INK)
+    if panel.colour_bar:
+        x += write(x, canvas.y, panel.colour_bar[0]) + _GAP
+        canvas.paste(x, canvas.y + 1, heat_colours(np.tile(np.linspace(0, 1, _BAR_WIDTH), (12, 1))))
+        x += _BAR_WIDTH + _GAP
+        x += write(x, canvas.y, panel.colour_bar[1]) + 3 * _GAP
+    for text, colour in panel.legend:
+        if x + 64 > canvas.width - _MARGIN:
+            x, canvas.y = _MARGIN, canvas.y + _LINE
+        canvas.paste(x, canvas.y + 1, np.full((12, 12, 3), colour, np.uint8))
+        x += 16 + write(x + 16, canvas.y, text) + 2 * _GAP
+    canvas.y += _LINE * (x > _MARGIN)
+
+
+def _grid(canvas: _Canvas, grid: Grid, zoom: int, cell: int) -> None:
+    columns = _columns(grid, cell)
+    for start in range(0, len(grid.tiles), columns):
+        row = grid.tiles[start : start + columns]
+        height = zoom * max(tile.pixels.shape[0] for tile in row)
+        captions = [_wrapped(tile.caption, 11, cell, _CAPTION_LINES) for tile in row]
+        for column, (tile, lines) in enumerate(zip(row, captions, strict=True)):
+            x = _MARGIN + column * (cell + _GAP)
+            canvas.paste(x, canvas.y + height - zoom * tile.pixels.shape[0], tile.pixels, zoom)
+            for number, line in enumerate(lines):
+                canvas.write(x, canvas.y + height + 3 + 14 * number, line, 11, _FAINT)
+        canvas.y += height + 14 * max(map(len, captions)) + 3 + _GAP
+
+
+def moments(sheet: Sheet) -> list[Sheet]:
+    """For an animation: a sheet for each frame, with the videos side by side."""
+
+    def plays(panel: Panel) -> bool:
+        return "T" in panel.layout and "channel" not in panel.grids[0].tiles[0].caption
+
+    def at(panel: Panel, moment: int) -> Panel:
+        tiles = [(grid.title, grid.tiles[min(moment, len(grid.tiles) - 1)]) for grid in panel.grids]
+        shown = [Tile(tile.pixels, f"{tile.caption} · {title}") for title, tile in tiles]
+        return replace(panel, grids=[Grid("", shown, panel.grids[0].columns)])
+
+    length = max((len(g.tiles) for p in sheet.panels if plays(p) for g in p.grids), default=1)
+    return [
+        replace(sheet, panels=[at(p, moment) if plays(p) else p for p in sheet.panels])
+        for moment in range(length)
+    ]

@@ -1,0 +1,92 @@
+"""What is drawn of one batch, in a form that a terminal, a picture and a page can all show."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from trainvet.core.paths import Globs, path_json, path_text
+from trainvet.core.tree import Path
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+Colour = tuple[int, int, int]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Wishes:
+    only: Globs | None = None
+    layout: str | None = None
+    range: tuple[float, ...] | None = None
+    mean: tuple[float, ...] | None = None
+    std: tuple[float, ...] | None = None
+    raw: bool = False
+    context: int = 1
+    columns: int | None = None
+    items: int | None = None
+    class_names: tuple[str, ...] = ()
+    most_values: int = 16_000_000  # of all tiles together, which are shrunk to fit
+    most_frames: int = 100
+    most_items: int = 32
+    is_brief: bool = False  # for another command's page, where options of `view` are no help
+
+
+@dataclass(slots=True)
+class Tile:
+    pixels: NDArray[Any]  # RGB
+    caption: str
+
+
+@dataclass(slots=True)
+class Grid:
+    """The items of a batch, or the frames or channels of one item."""
+
+    title: str
+    tiles: list[Tile]
+    columns: int
+    is_set: bool = False  # whether the user chose the columns
+
+
+@dataclass(slots=True)
+class Panel:
+    """One field. Public are `path`, `layout`, `range`, `kind` and `tiles`."""
+
+    path: Path
+    layout: str
+    range: str
+    kind: str  # image, mask or heat
+    tiles: int
+    items: int
+    batch: int
+    form: str = field(repr=False)  # such as "float32 4×3×32×32"
+    nan: int = 0
+    inf: int = 0
+    remarks: list[str] = field(default_factory=list, repr=False)
+    grids: list[Grid] = field(default_factory=list, repr=False)
+    legend: list[tuple[str, Colour]] = field(default_factory=list, repr=False)
+    colour_bar: tuple[str, str] | None = field(default=None, repr=False)  # its two ends
+
+    @property
+    def name(self) -> str:
+        return path_text(self.path) or "(the whole)"
+
+    @property
+    def caption(self) -> str:
+        how = {"image": self.range, "mask": "classes", "heat": f"a heat map of {self.range}"}
+        marked = [f"{n:,} {what}" for n, what in ((self.nan, "NaN"), (self.inf, "Inf")) if n]
+        parts = [f"{self.form}, read as {self.layout}, {how[self.kind]}"]
+        return "; ".join(
+            [*parts, *[f"{' and '.join(marked)} marked"] * bool(marked), *self.remarks]
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        names = ("layout", "range", "kind", "tiles", "batch", "nan", "inf", "caption")
+        return {"path": path_json(self.path), **{name: getattr(self, name) for name in names}}
+
+
+@dataclass(slots=True)
+class Sheet:
+    title: str
+    panels: list[Panel]
+    left_out: list[str] = field(default_factory=list)  # fields for which there was no room

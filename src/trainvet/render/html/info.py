@@ -1,0 +1,21 @@
+"""`info` as a page."""
+
+from __future__ import annotations
+
+from trainvet.checkpoints.info import InfoResult
+from trainvet.render import info
+from trainvet.render.html.blocks import Column, Page, Section, Table
+from trainvet.render.terminal import Terminal
+
+
+def page(result: InfoResult) -> Page:
+    overview = info.overview(result, Terminal(shows_all=True))
+    facts = [("is", " · ".join(info.facts(result))), ("chosen as", result.chosen or "")]
+    facts += [(label.strip(), text + remark) for label, text, remark in overview]
+    sections = []
+    for title, entries, _ in info.blocks(result):
+        table = Table([Column("name"), Column("value")])
+        for label, text, remark in entries:
+            table.add(label, note=text + remark)
+        sections.append(Section(title, [table] if entries else []))
+    return Page(result.file or "a live checkpoint", facts, sections)

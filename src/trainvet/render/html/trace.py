@@ -1,0 +1,37 @@
+"""`trace` as a page."""
+
+from __future__ import annotations
+
+from trainvet.loaders.description import Description
+from trainvet.loaders.trace import TraceResult
+from trainvet.render import loader, trace
+from trainvet.render.html.blocks import Column, Page, Section, Table
+from trainvet.render.html.pictures import glimpsed
+from trainvet.render.html.tree import tree_table
+from trainvet.render.values import value_text
+
+
+def config_section(about: Description | None) -> Section:
+    table = Table([Column("field"), Column("value")])
+    for name, value in ((about and about.config) or {}).items():
+        table.add(name, note=value_text(value))
+    return Section("Config", [table] if table.rows else [])
+
+
+def page(result: TraceResult) -> Page:
+    sections, numbers = [], trace.shown_batches(result, False)
+    for number in numbers:
+        for step in (result.batches[number], *result.batches[number].stages):
+            findings = [f for f in result.findings if (f.batch, f.stage) == (number, step.name)]
+            table = tree_table(step.shown.outline, findings, number, step.name)
+            title = trace.step_title(step, number)
+            blocks = [table, *glimpsed(step.shown.glimpse, is_batch=True)]
+            sections.append(
+                Section(title[0].upper() + title[1:], blocks, loader.duration(step.seconds))
+            )
+    facts = [*loader.facts(result.about), ("set-up", loader.duration(result.setup_seconds))]
+    if len(numbers) < len(result.batches):
+        facts.append(("shown", f"{len(numbers)} of {len(result.batches):,} batches"))
+    return Page(
+        result.about.target, facts, [*sections, config_section(result.about)], trace.checked(result)
+    )

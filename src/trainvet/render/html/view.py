@@ -1,0 +1,30 @@
+"""`view` as a page."""
+
+from __future__ import annotations
+
+from trainvet.pictures.view import ViewResult
+from trainvet.render import loader, view
+from trainvet.render.html.blocks import Page, Section, path_key
+from trainvet.render.html.pictures import Pictures
+from trainvet.render.html.trace import config_section
+
+
+def page(result: ViewResult) -> Page:
+    sections = []
+    for number, sheet in enumerate(result.sheets):
+        keys = [path_key(panel.path, number if result.about else None) for panel in sheet.panels]
+        title, note = (
+            (f"Batch {number}", sheet.title.rpartition(" · ")[2])
+            if result.about
+            else ("Pictures", "")
+        )
+        sections.append(Section(title, [Pictures(sheet.panels, keys)], note))
+    facts = loader.facts(result.about) if result.about else []
+    if len(result.sheets) < result.batches:
+        facts.append(("shown", f"the first {len(result.sheets):,} of {result.batches:,} batches"))
+    return Page(
+        result.source or "a live batch",
+        facts,
+        [*sections, config_section(result.about)],
+        view.checked(result),
+    )
