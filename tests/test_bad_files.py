@@ -138,11 +138,6 @@ HOSTILE = {
     "more elements than torch allows": (tensor_file(0, (2**40, 2**40), (0, 0)), 1, None),
     "gzip bomb": (repeated(bytes(1 << 24), 100), 2, "limit"),
     "zip bomb": (with_directory_field(TWO_MEMBERS, 24, 2**32 - 2), 2, "limit"),
-    "bomb of strings": (
-        repeated((b"B\0\x10\0\0" + bytes(4096) + b"0") * 1024, 250, b"\x80\x04"),
-        2,
-        "limit",
-    ),
     "bomb of JSON": (repeated(b"[]," * 10**5, 300, b'{"a":['), 2, "limit"),
     "xz with a huge dictionary": (xz_that_asks_for_4_gib(), 2, "limit"),
     "gzip in gzip, and so on": (reduce(lambda d, _: gzip.compress(d), range(9), b"N."), 2, "limit"),
@@ -171,6 +166,23 @@ def test_hostile_files_under_a_cap_on_memory_and_time(case, tmp_path):
     assert (got, document.get("error", {}).get("code")) == (status, code)
     if status == 0:
         assert str(trainvet.show(tmp_path / "file"))
+
+
+@pytest.mark.parametrize(
+    ("unit", "variable"),
+    [
+        (b"C\3abc0", "HELD"),
+        (b"\x94", "HELD"),
+        (b"](" + (b"G" + bytes(8)) * 20 + b"e0", "HELD"),
+        (b"N.", "OPCODES"),
+    ],
+    ids=["strings", "memo entries", "floats", "whole pickles"],
+)
+def test_cheap_opcodes_pay_for_what_they_cost(unit, variable, tmp_path, monkeypatch):
+    (tmp_path / "file").write_bytes(repeated(unit, 1000, b"\x80\x04N"))
+    monkeypatch.setenv(f"TRAINVET_MAX_{variable}", "10000")
+    with pytest.raises(trainvet.TrainvetError, match=variable):
+        trainvet.show(tmp_path / "file")
 
 
 def test_the_files_in_an_archive_share_the_limits(tmp_path, monkeypatch):

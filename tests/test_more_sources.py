@@ -260,6 +260,7 @@ def test_a_stable_baselines_agent(write, tmp_path):
     assert (described.file, described.step, described.parameters) == (str(path), 2048, 15)
     assert described.settings["gamma"] == 0.99 and "serialized" not in str(described.settings)
     assert found(trainvet.show(path)) == []
+    assert "members that came later" in str(trainvet.show(write(agent(0.0003)[:-900])))
     assert found(trainvet.show(write(agent(os.system)))) == [("warning", "runs-code", None)]
 
 

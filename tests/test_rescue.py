@@ -206,6 +206,8 @@ def test_root_gives_a_state_dict_that_loads(save, out):
         trainvet.extract(path, out, root=root)
         other.load_state_dict(load_file(out))
         assert bits(other.state_dict()) == bits(state)
+    trainvet.extract(save(model, "whole.pt"), out, root="/")
+    assert bits(load_file(out)) == bits(state)
     chosen = trainvet.extract(path, out, only=["model/*.bias", "rng"])
     assert chosen.names == ("model/0.bias", "model/1.bias", "rng")
     assert trainvet.extract(path, out, root="rng").names == ("tensor",)

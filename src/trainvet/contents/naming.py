@@ -31,7 +31,8 @@ def named_tensors(
             hint = f"Paths here look like {listing([path_text(path) for path, _ in tensors], 3)}."
             raise TrainvetError("no-match", f"no tensor's path matches {pattern}", hint)
     taken = {RESERVED_NAME: 1}
-    return [(path, _unique(_name(path[len(start) :]), taken), tensor) for path, tensor in chosen]
+    name = _name if root is None else _name_in_state_dict
+    return [(path, _unique(name(path[len(start) :]), taken), tensor) for path, tensor in chosen]
 
 
 def _descend(node: Node, wanted: str) -> tuple[Path, Node]:
@@ -77,6 +78,18 @@ def _name(path: Path) -> str:
     """A state dict's keys stay as they are, so that it loads."""
     name = path_text(path) if len(path) > 1 else key_text(path[0]) if path else "tensor"
     return name.encode("utf-8", "backslashreplace").decode()
+
+
+def _name_in_state_dict(path: Path) -> str:
+    """A whole pickled module keeps `fc.weight` at `_modules/fc/_parameters/weight`."""
+    *outer, last = path[::2] or [None]
+    if (
+        len(path) % 2
+        or last not in ("_parameters", "_buffers")
+        or outer.count("_modules") < len(outer)
+    ):
+        return _name(path)
+    return _name((".".join(map(key_text, path[1::2])),))
 
 
 def _unique(name: str, taken: dict[str, int]) -> str:

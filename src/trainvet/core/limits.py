@@ -47,7 +47,7 @@ class Limit:
 
 DEPTH = Limit("TRAINVET_MAX_DEPTH", 400, "levels of nesting")
 NODES = Limit("TRAINVET_MAX_NODES", 5_000_000, "containers and objects")
-OPCODES = Limit("TRAINVET_MAX_OPCODES", 50_000_000, "pickle instructions")
+OPCODES = Limit("TRAINVET_MAX_OPCODES", 20_000_000, "pickle instructions")
 PATH_TEXT = Limit("TRAINVET_MAX_PATH_TEXT", 500_000_000, "characters to name all its entries")
 HEADER = Limit("TRAINVET_MAX_HEADER", 100_000_000, "bytes of header")
 HELD = Limit("TRAINVET_MAX_HELD", 1_000_000_000, "bytes of memory for its plain values")

@@ -23,7 +23,7 @@ def read(file: ByteSource, scope: Scope) -> Document:
     document = _read(archive, scope)
     if archive.rest:
         document.unread.append(f"{archive.rest:,} bytes follow the first zip file")
-    if archive.is_cut and not document.missing:
+    if archive.is_cut and END not in document.missing:
         # Only torch's index says what the file should hold.
         document.damage.append(("truncated", f"{END}, with any members that came later"))
     return document

@@ -26,6 +26,8 @@ from trainvet.sources.scope import Scope
 
 _MOST_INLINE_BYTES = 4096  # longer strings stay in the file
 _BYTES_PER_VALUE = 56  # what Python adds to a string
+_BYTES_PER_MEMO_ENTRY = 96
+_OPCODES_PER_PICKLE = 50  # what starting one costs: a file can hold millions
 _MOST_NAME_BYTES = 1024
 _MOST_MARKS = 100_000
 _FLOAT = struct.Struct(">d")
@@ -49,6 +51,7 @@ class Session:
         self.filled: dict[str, None] = {}  # classes, other than list and dict, given items
 
     def load(self, source: ByteSource, start: int = 0) -> Loaded:
+        self.spend_opcodes(_OPCODES_PER_PICKLE)
         return _Machine(self, source, start).run()
 
 
@@ -251,6 +254,7 @@ class _Machine:
         # Python's integers hash to themselves only below 2**61; above, they could collide.
         if not 0 <= index < 2**32:
             raise ValueError
+        self.session.scope.hold(_BYTES_PER_MEMO_ENTRY)
         self.memo[index] = self.stack[-1]
 
     def name(self, module: object, name: object) -> Global:
