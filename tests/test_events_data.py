@@ -163,11 +163,19 @@ def test_tables_are_neither_loaded_nor_pickled(tmp_path):
     EventDataset(STORED)  # so that imports are not counted
     tracemalloc.start()
     dataset = EventDataset(tmp_path)
-    copy = pickle.loads(pickle.dumps(dataset))
-    assert len(dataset[-1]["jets"]) == len(copy[499]["jets"]) == 1000
+    assert len(dataset[-1]["jets"]) == 1000  # first, so that there is a map to leave out
+    assert len(pickle.loads(pickle.dumps(dataset))[499]["jets"]) == 1000
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak < (tmp_path / "jets.pkl").stat().st_size / 8
+
+
+def test_a_table_is_mapped_once(folder, monkeypatch):
+    monkeypatch.setattr("trainvet.events.dataset._kept_maps", {})  # whatever other tests hold
+    dataset = EventDataset(folder)
+    assert len(dataset[1]["jets"]) == 0
+    (folder / "jets.pkl").unlink()
+    assert dataset[0]["jets"].pt.tolist() == [210, 120]
 
 
 def test_more_tables_than_a_process_may_have_open_files():
@@ -459,6 +467,11 @@ def test_splits_keep_momentum_and_take_the_hardest(tmp_path):
         numbers.add(len(sources))
         pieces.update((copies + 1).tolist())
     assert (numbers, pieces) == ({0, 1, 2, 3, 4}, {2, 3, 4})
+
+
+def test_of_equally_hard_points_the_first_are_split(tmp_path):
+    dataset = dataset_of(tmp_path, [{"pfcands": particles(pt=[5] * 300)}] * 2, augment="collinear")
+    assert dataset[1]["pfcands"].origin[300:].unique_consecutive().tolist() == [0, 1, 2]
 
 
 def test_augmentation_depends_on_index_plus_seed_alone():

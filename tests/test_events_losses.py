@@ -192,6 +192,14 @@ def test_second_derivatives_are_finite_where_a_length_is_zero(x):
     assert torch.autograd.grad(gradient.sum(), output)[0].isfinite().all()
 
 
+def test_the_charge_is_held_and_the_first_of_the_held_is_the_anchor():
+    output = torch.tensor([[0, 10], [1, 30], [3, 20]], dtype=torch.float64)
+    charge = (math.atanh(1 - 1e-4) / 1.01) ** 2 + 3
+    expected = charge**2 * sum(math.log(1 + math.e * d / 2) for d in (1, 9)) / 3.001
+    found = condensation_loss(output, [0, 0, 0], [0, 0, 0]).parts["attractive"]
+    assert found.item() == pytest.approx(expected)
+
+
 def test_logs_are_held_above_minus_100():
     output = torch.tensor([[1.0, 0, 0, 0], [1, 0, 0, 1]])
     loss = direction_loss(output, [0, -1], [[1.0, 1, 0, 0]], beta_type="pt+bc")

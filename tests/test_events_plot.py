@@ -60,6 +60,11 @@ def test_what_is_drawn():
     assert all(panel.contains(*corner) for corner in last.texts[0].get_window_extent().corners())
 
 
+def test_clusters_that_are_numbered_far_apart_get_different_colours():
+    figure = plot_objectness(**arguments(assignment=[0, 7, 14, -1, 15]))
+    assert len(np.unique(figure.axes[0].collections[0].get_facecolors(), axis=0)) == 4
+
+
 @pytest.mark.parametrize("n_events", [1, 5])
 def test_events_with_nothing_in_them(n_events):
     nothing = Collection(pt=[], eta=[], phi=[], offsets=[0] * (n_events + 1))
