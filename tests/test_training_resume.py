@@ -137,6 +137,7 @@ def test_the_file_is_plain(tmp_path):
     assert trainvet.show(path).findings == ()
     described = trainvet.info(path)
     assert (described.epoch, described.parameters) == (1, 43)
+    assert described.optimizer["kind"] == "Ranger"
     assert (described.scheduler["kind"], described.scheduler["length"]) == ("flat+cos", 16)
 
 

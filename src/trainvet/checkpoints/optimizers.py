@@ -13,6 +13,7 @@ from trainvet.meaning.anatomy import Optimizer, members
 
 # A kind, and keys that only it has, in a group or in a parameter's state. The first match wins.
 _OPTIMIZERS = (
+    ("Ranger", "betas lookahead_step"),
     ("NAdam", "betas momentum_decay"),
     ("Adamax", "betas exp_inf"),
     ("AdamW", "betas correct_bias"),

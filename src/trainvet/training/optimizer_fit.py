@@ -140,8 +140,6 @@ def _other_kind(saved: Optimizer, setup: Setup) -> Iterator[Finding]:
 
 
 def _kind(optimizer: Optimizer) -> str | None:
-    if optimizer.groups and "lookahead_step" in optimizer.groups[0]:
-        return "Ranger"
     # From the groups alone, since the live one has no state yet.
     stateless = Optimizer(optimizer.path, optimizer.node, optimizer.groups[:1], Fields("dict"))
     kind: str | None = describe_optimizer(stateless, None)["kind"]
