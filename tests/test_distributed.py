@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 import torch
 import torch.distributed.checkpoint
-from helpers import alarms, found, linux_only
+from helpers import alarms, assert_stats, found, linux_only
 from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.torch import load_file
@@ -59,6 +59,14 @@ def test_shards_are_joined_into_whole_tensors(name, saves):
         for field in ("shape", "dtype", "values"):
             assert ours[tensor.path].get(field) == expected.get(field)
     assert not trainvet.diff(saves / name, saves / "whole.pt").differs
+
+
+def test_chunks_that_are_read_in_several_pieces(saves, monkeypatch):
+    monkeypatch.setattr("trainvet.stats.pieces.BYTES_PER_PIECE", 16)
+    result = trainvet.show(saves / "usual")
+    assert found(result) == [NAN] and result.findings[0].index == (2, 5)
+    (columns,) = (tensor for tensor in result.tensors if tensor.path == NAN[2])
+    assert_stats(columns.stats, torch.load(saves / "whole.pt")["data"]["columns"])
 
 
 def test_the_other_commands(saves, tmp_path):

@@ -127,6 +127,12 @@ def test_descriptors_with_the_wide_sizes_of_a_file_past_4_gib(tmp_path):
     assert trainvet.show(tmp_path / "file").checksums == 2
 
 
+def test_a_small_record_may_come_before_the_index(tmp_path):
+    members = saved(torch.ones(3)).split(b"PK\3\4")[1:-1]
+    (tmp_path / "file").write_bytes(b"PK\3\4".join([b"", members[-1], *members[:-1]]))
+    assert b"/version" in members[-1] and trainvet.show(tmp_path / "file").checksums == 1
+
+
 KILLED = """
 import io, os, signal, sys, torch
 

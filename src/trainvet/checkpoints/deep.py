@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from trainvet.checkpoints.checkpoint import Checkpoint
 from trainvet.checkpoints.ranking import Row
 from trainvet.contents.show import examine
+from trainvet.contents.soundness import without_each_loss
 from trainvet.core.findings import Finding, Ignore, Skipped
 from trainvet.core.tensor import Tensor
 from trainvet.core.tree import Path
@@ -39,7 +40,7 @@ class Deep:
         tensors = {repr(tensor.path) for tensor in shown.tensors}
         findings = [
             f
-            for f in shown.findings
+            for f in without_each_loss(checkpoint.document, shown.findings)
             if f.severity == "error" or (f.severity == "warning" and repr(f.path) in tensors)
         ]
         findings.sort(key=lambda finding: repr(finding.path) not in paths)  # the weights first

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from trainvet.core import limits
 from trainvet.core.errors import TrainvetError
 from trainvet.core.paths import Globs, key_text, path_text
@@ -82,12 +84,8 @@ def _name(path: Path) -> str:
 
 def _name_in_state_dict(path: Path) -> str:
     """A whole pickled module keeps `fc.weight` at `_modules/fc/_parameters/weight`."""
-    *outer, last = path[::2] or [None]
-    if (
-        len(path) % 2
-        or last not in ("_parameters", "_buffers")
-        or outer.count("_modules") < len(outer)
-    ):
+    steps = path_text(path[::2])
+    if len(path) % 2 or not re.fullmatch("(_modules/)*_(parameters|buffers)", steps):
         return _name(path)
     return _name((".".join(map(key_text, path[1::2])),))
 

@@ -66,7 +66,15 @@ def damage_in_brief(
 ) -> Iterator[Finding]:
     """For reports that list no tensors: what a cut has lost is one finding."""
     yield from file_damage(document, is_rescued=is_rescued)
-    yield from (f for f in absent_data(tensors) if not (document.missing and f.code == "truncated"))
+    yield from without_each_loss(document, absent_data(tensors))
+
+
+def without_each_loss(document: Document, findings: Iterable[Finding]) -> Iterator[Finding]:
+    """Leaves out the tensors that the finding about the whole file has counted."""
+    is_counted = bool(document.missing)
+    return (
+        f for f in findings if not (is_counted and f.code == "truncated" and f.path is not None)
+    )
 
 
 def one_per_code(findings: Iterable[Finding]) -> Iterator[Finding]:

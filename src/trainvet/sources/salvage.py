@@ -1,8 +1,8 @@
 """The members of a zip file whose directory is missing, found by walking it from its start.
 
 torch gives a member's size only in a descriptor after its data. A tensor's bytes can look like
-anything, so no descriptor is searched for among them: data.pkl, which comes first, ends itself and
-gives the size of each storage.
+anything, so no descriptor is searched for among them: data.pkl, which precedes them, ends itself
+and gives the size of each storage.
 """
 
 from __future__ import annotations
@@ -89,11 +89,11 @@ def _add_described(
     """Adds a member as torch writes it, and gives where the next one starts, if that is known."""
     if entry.method or entry.flags & 1:
         return None
-    record = entry.name.partition("/")[2]
-    if record == "data.pkl" and not archive.members:
+    folder, _, record = entry.name.partition("/")
+    if record == "data.pkl":
         size = _read_index(Window(file, entry.start, file.size - entry.start), sizes, scope)
     elif record.startswith("data/"):
-        if not archive.members:
+        if f"{folder}/data.pkl" not in archive.members:
             kind = "torch.export" if record.count("/") > 1 else "TorchScript"
             raise cut_off(f"this {kind} archive is cut off or damaged, and its names come last")
         size = sizes.get(record, -1)

@@ -36,9 +36,11 @@ def try_in_child(library: str, work: Callable[[Heartbeat], object]) -> None:
             os.close(writing)
         try:
             outcome = report.read()
+        except BaseException:  # such as Ctrl-C, which a loop in C would not notice
+            os.kill(child, signal.SIGKILL)
+            raise
         finally:
-            with suppress(ProcessLookupError, ChildProcessError):
-                os.kill(child, signal.SIGKILL)  # it still runs after Ctrl-C
+            with suppress(ChildProcessError):
                 os.waitpid(child, 0)
     if not outcome:
         raise damaged(
