@@ -383,3 +383,26 @@ def test_the_command():
     arguments = ("examples/checkpoint.pt", "examples/resume_training.py", "--meta")
     status, document = run_json("dryload", *arguments, "--arg", "classes=2", cwd=ROOT)
     assert (status, document["loaded_fraction"], document["values"]) == (1, 0, 2466)
+
+
+def test_the_parts_of_a_sequential_schedule(save):
+    def build(second):
+        model = Net()
+        optimizer = torch.optim.SGD(model.parameters(), 0.1)
+        parts = [schedulers.LinearLR(optimizer, 0.1, 1, 2), second(optimizer)]
+        scheduler = schedulers.SequentialLR(optimizer, parts, [2])
+        return {"model": model, "optimizer": optimizer, "scheduler": scheduler}
+
+    def falling(factor):
+        return lambda optimizer: schedulers.LambdaLR(optimizer, lambda step: factor**step)
+
+    run = build(falling(0.9))
+    for _ in range(5):
+        run["optimizer"].step(), run["scheduler"].step()
+        path = save({name: part.state_dict() for name, part in run.items()})
+        assert dryload(path, build(falling(0.9))).findings == ()
+    (jump,) = dryload(path, build(falling(0.5))).findings
+    assert "saved rate is 0.0729, and the live function gives 0.0125" in jump.message
+    (other,) = dryload(path, build(lambda o: schedulers.ExponentialLR(o, 0.9))).findings
+    assert other.severity == "error"
+    assert "live one is SequentialLR(LinearLR, ExponentialLR)" in other.message

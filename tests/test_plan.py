@@ -294,3 +294,43 @@ def test_docstring_examples(name, monkeypatch):
     (test,) = doctest.DocTestFinder().find(function, globs={name: function})
     failed, attempted = doctest.DocTestRunner().run(test)
     assert attempted and not failed
+
+
+@pytest.mark.parametrize(("floor", "length"), [(0.1, 100), (0, 100.5), (0.1, 100.3), (0, 4)])
+def test_a_cosine_function_that_rises_again_from_a_floor(floor, length):
+    wave = function(lambda s: floor + (1 - floor) * (1 + math.cos(math.pi * s / length)) / 2)
+    (finding,) = plan(setup(wave), steps=300).findings
+    assert "of 300 and rises again" in finding.message
+    assert plan(setup(wave), steps=int(length)).findings == ()
+
+
+def test_triangles_are_meant():
+    assert plan(setup(function(lambda s: abs(s % 20 - 10) / 10)), steps=100).findings == ()
+
+
+def test_a_second_optimizer_in_the_mapping_counts():
+    model = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2))
+    first, second = (torch.optim.SGD(layer.parameters(), 0.1) for layer in model)
+    parts = {"model": model, "optimizer": first}
+    assert [finding.code for finding in plan(parts).findings] == ["not-optimized"]
+    assert plan(parts | {"head_optimizer": second}).findings == ()
+
+
+def test_a_scheduler_that_drives_its_optimizer_and_draws_random_numbers():
+    class Noam:
+        def __init__(self, optimizer):
+            self.inner, self.count = optimizer, 1
+
+        def step(self):
+            self.inner.zero_grad()
+            self.count += 1
+            self.inner.param_groups[0]["lr"] = 0.1 / self.count + 0 * torch.rand(()).item()
+            self.inner.step()
+
+    parts = setup(Noam)
+    head = parts["model"].head.weight
+    head.grad, before = torch.ones_like(head), (head.tolist(), torch.get_rng_state().tolist())
+    planned = plan(parts, steps=3)
+    assert (planned.rates, planned.findings) == ([[0.1, 0.05, 0.1 / 3]], ())
+    assert head.grad is not None
+    assert (head.tolist(), torch.get_rng_state().tolist()) == before

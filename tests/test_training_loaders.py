@@ -1,5 +1,6 @@
 """Loaders: what they yield, and that it depends on nothing but seed, epoch and index."""
 
+import copy
 import random
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 import torch
 from torch.utils.data import DataLoader, Dataset, IterableDataset, TensorDataset
 
+import trainvet
 from trainvet import TrainvetError
 from trainvet.training import make_loaders
 
@@ -160,6 +162,7 @@ def test_streams_keep_their_own_order():
         ({"train": range(3)}, "3 samples, which fill no batch of 4"),
         ({"train": []}, "0 samples"),
         ({"train": "data/train"}, "train is of type str"),
+        ({"val": {"a": Noisy()}}, "val is of type dict"),
         ({"train": [Stream(), Noisy()]}, "cannot be joined"),
         ({"train": Stream(), "limits": {"train": 2}}, "no indices"),
         ({"test": Noisy()}, "mapping from name to dataset"),
@@ -172,3 +175,61 @@ def test_streams_keep_their_own_order():
 def test_bad_arguments(arguments, said):
     with pytest.raises(TrainvetError, match=said):
         make_loaders(**{"train": Noisy(), "batch_size": 4, **arguments})
+
+
+class Ragged(Dataset):
+    collate_fn = staticmethod(len)
+
+    def __len__(self):
+        return 4
+
+    def __getitem__(self, index):
+        return [0] * index
+
+
+def test_a_datasets_own_collate_function():
+    splits = [Ragged(), Ragged()], Ragged(), {"plain": range(3)}
+    loaders = make_loaders(*splits, batch_size=3, limits={"train": 6})
+    assert (list(loaders.train), list(loaders.val)) == ([3, 3], [3, 1])
+    assert values(loaders.test["plain"]) == [[0, 1, 2]]
+    assert list(make_loaders(Ragged(), batch_size=1, collate=list, shuffle=False).train)[1] == [[0]]
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_copy_shares_no_position_and_no_workers(workers):
+    loader, whole = noisy(workers=workers).train, list(noisy().train)
+    batches = iter(loader)
+    first, position = next(batches), loader.state_dict()
+    twin = copy.copy(loader)
+    assert list(twin) == whole
+    assert len(list(twin.batch_sampler)) == 3
+    assert loader.state_dict() == position
+    assert [first, *batches] == whole
+
+
+def test_trace_and_audit_take_changed_copies():
+    seen = []
+
+    def recording(samples):
+        seen.append(samples)
+        return torch.tensor(samples)
+
+    loaders = make_loaders(range(20), batch_size=4, collate=recording)
+    position = loaders.train.state_dict()
+    trainvet.trace(loaders, debug=True, batch_size=2)
+    assert seen[0] == [0, 1]
+    assert trainvet.audit(loaders).findings == ()
+    assert loaders.train.state_dict() == position
+
+
+def test_set_epoch():
+    loader, plain = noisy().train, noisy().train
+    epochs = [list(plain) for _ in range(3)]
+    next(iter(loader))
+    for epoch in (0, 2, 2, 1):
+        loader.sampler.set_epoch(epoch)
+        assert list(loader) == epochs[epoch]
+    next(iter(loader))
+    plain.load_state_dict(loader.state_dict())
+    plain.sampler.set_epoch(2)
+    assert list(plain) == epochs[2][1:]

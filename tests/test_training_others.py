@@ -255,7 +255,7 @@ def test_keys_that_do_not_fit(tmp_path):
 
 def test_what_load_weights_refuses(tmp_path):
     torch.save({f"model.{k}": v for k, v in net().state_dict().items()}, tmp_path / "a.pt")
-    with pytest.raises(TrainvetError, match=r"file has 'model\.' where the model has ''"):
+    with pytest.raises(TrainvetError, match=r"file has 'model\.' where the model has no prefix"):
         load_weights(net(), tmp_path / "a.pt")
     torch.save(net().state_dict(), tmp_path / "a.pt")
     with pytest.raises(TrainvetError, match=r"meta device.*to_empty"):
@@ -278,3 +278,95 @@ def test_load_model(tmp_path, monkeypatch):
     assert load_model("torch.nn:Linear", in_features=2, out_features=7).weight.shape == (7, 2)
     with pytest.raises(TrainvetError, match="gave a int"):
         load_model(f"{code}:head")
+
+
+def test_of_several_optimizers_the_one_that_fits_is_taken(tmp_path):
+    def gan(classes):
+        first, second = Loop(cosine), Loop(cosine, lr=0.2)
+        second.model = net(classes)
+        second.optimizer = make_optimizer(second.model, "adam", 0.2)
+        second.scheduler = lr_scheduler.StepLR(second.optimizer, 1) if classes != 2 else None
+        return first, second
+
+    def write(first, second):
+        first.train(2), second.train(3)
+        loops = {"g": first, "d": second}
+        states = {f"{k}_{n}": v for n, loop in loops.items() for k, v in vars(loop).items() if v}
+        torch.save({name: part.state_dict() for name, part in states.items()}, path)
+
+    path, saved = tmp_path / "gan.pt", gan(5)
+    write(*saved)
+    for old, new in zip(saved, gan(5), strict=True):
+        resume(path, **vars(new))
+        assert (new.train(2), values(new.model)) == (old.train(2), values(old.model))
+    write(*gan(2))
+    with pytest.warns(UserWarning) as caught:
+        resume(path, **vars(Loop(cosine)))
+    assert "model_g, model_d fit equally well" in str(caught[0].message)
+    assert "optimizer_g, optimizer_d fit equally well" in str(caught[1].message)
+    with pytest.warns(UserWarning, match="model_g was taken"):
+        load_weights(net(), path)
+    trained, live = net(), net()
+    torch.save({"ema": net().state_dict(), "model": trained.state_dict()}, path)
+    load_weights(live, path)
+    assert values(live) == values(trained)
+
+
+def test_an_optimizer_in_extra_is_not_taken_for_the_main_one(tmp_path):
+    other, live = Loop(), Loop()
+    other.train(1)
+    save(tmp_path / "last.pt", model=live.model, extra={"critic": other.optimizer})
+    with pytest.warns(UserWarning, match="no state for optimizer"):
+        resume(tmp_path / "last.pt", **vars(live), extra={"critic": Loop().optimizer})
+    assert not live.optimizer.state
+
+
+def test_a_scheduler_with_a_state_of_its_own_making(tmp_path):
+    class Noam:
+        def __init__(self, optimizer):
+            self.optimizer, self.count = optimizer, 0
+
+        def step(self):
+            self.count += 1
+            self.optimizer.param_groups[0]["lr"] = 0.1 / self.count
+
+        def state_dict(self):
+            return {"count": self.count}
+
+        def load_state_dict(self, state):
+            self.count = state["count"]
+
+    saved, live = Loop(Noam), Loop(Noam)
+    saved.train(3)
+    save(tmp_path / "last.pt", **vars(saved), step=3)
+    resume(tmp_path / "last.pt", **vars(live))
+    assert live.train(3) == saved.train(3)
+
+
+@pytest.mark.parametrize("load", [lambda m, p: resume(p, model=m), load_weights])
+def test_extra_state_that_the_model_refuses(tmp_path, load):
+    class Versioned(nn.Linear):
+        version = 1
+
+        def get_extra_state(self):
+            return {"version": self.version}
+
+        def set_extra_state(self, state):
+            if state["version"] != self.version:
+                raise ValueError("another version")
+
+    saved, live = Versioned(2, 2), Versioned(2, 2)
+    save(tmp_path / "last.pt", model=saved)
+    live.version, before = 2, live.weight.tolist()
+    with pytest.raises(TrainvetError, match="set_extra_state: ValueError: another version"):
+        load(live, tmp_path / "last.pt")
+    assert live.weight.tolist() == before
+    live.version = 1
+    load(live, tmp_path / "last.pt")
+    assert live.weight.tolist() == saved.weight.tolist()
+
+
+def test_extra_is_a_mapping(tmp_path):
+    for function in (save, resume):
+        with pytest.raises(TrainvetError, match="extra must be a mapping"):
+            function(tmp_path / "last.pt", model=net(), extra=[net()])

@@ -111,7 +111,7 @@ class Holder:
 
 def test_the_file_is_plain(tmp_path):
     run, path = Run(), tmp_path / "new" / "folder" / "last.pt"
-    run.train(until=2)
+    run.train(until=6)
     settings = Namespace(
         lr=np.float64(0.1),
         data=Data(Path("a/b"), Mode.FAST),
@@ -295,3 +295,18 @@ def test_what_is_not_passed_or_not_saved_is_a_warning(path):
     assert "scheduler was not passed" in said
     assert "state for average, loader, which was not passed" in said
     assert {warning.filename for warning in caught} == {__file__}
+
+
+def test_a_refused_file_leaves_a_pass_under_way_and_the_groups_themselves(path):
+    class Fussy(Holder):
+        def load_state_dict(self, state):
+            assert state == self.state
+
+    run, untouched = Run(), Run()
+    training.save(path, **run.parts | {"extra": {"fussy": Fussy(1)}})
+    group = run.optimizer.param_groups[0]
+    next(iter(run.loaders.train)), next(iter(untouched.loaders.train))
+    with pytest.raises(TrainvetError, match="does not suit fussy"):
+        training.resume(path, **run.parts | {"extra": {"fussy": Fussy(2)}})
+    assert run.optimizer.param_groups[0] is group
+    assert repr(list(run.loaders.train)) == repr(list(untouched.loaders.train))

@@ -319,3 +319,9 @@ def test_docstring_examples(name):
     (test,) = doctest.DocTestFinder().find(function, globs={name: function, "torch": torch})
     failed, attempted = doctest.DocTestRunner().run(test)
     assert attempted and not failed
+
+
+def test_a_group_added_later_gets_the_weight_decay():
+    optimizer = make_optimizer(nn.Linear(2, 2), "adamw", 0.1, weight_decay=0.3)
+    optimizer.add_param_group({"params": nn.Linear(2, 2).parameters()})
+    assert [group["weight_decay"] for group in optimizer.param_groups] == [0, 0.3, 0, 0.3, 0.3]

@@ -56,7 +56,9 @@ def check(setup: Setup) -> Iterator[Finding | Skipped]:
         yield Skipped("groups and rates", "the target has no optimizer; --optimizer builds one")
         return
     held = {id(p): p for group in setup.groups for p in group["params"]}
-    left_out = {name: p for name, p in parameters.items() if p.requires_grad and id(p) not in held}
+    others = (getattr(other, "param_groups", ()) for other in setup.others.values())
+    trained = held.keys() | {id(p) for groups in others for g in groups for p in g["params"]}
+    left_out = {n: p for n, p in parameters.items() if p.requires_grad and id(p) not in trained}
     stale = [p for key, p in held.items() if key not in setup.names]
     # Either alone can be meant: a second optimizer, or a loss with parameters of its own.
     severity: Severity = "error" if left_out and stale else "warning"

@@ -15,7 +15,6 @@ from trainvet.training.schedules import Schedule
 from trainvet.training.setups import Setup
 
 _STEPS_OF_A_SAMPLE = 1000
-_NEARLY_ZERO = 1e-3  # of the peak
 _IDLE_SHARE = 0.02  # of the run, that it may spend at a rate of 0
 _PERIODIC = (torchs.CyclicLR, torchs.CosineAnnealingWarmRestarts)
 _USUALLY_BY_EPOCH = (torchs.StepLR, torchs.MultiStepLR, torchs.ExponentialLR)
@@ -140,9 +139,16 @@ class Curve:
         last_part = max(getattr(self._scheduler, "_milestones", ()), default=0)
         for step in range(last_part + 1, run - 1):
             before, rate, after = rates[step - 1 : step + 2]
-            is_bottom = before >= rate < after and (has_cosine or rate <= _NEARLY_ZERO * peak)
+            if not before > rate <= after:
+                continue
             # A restart jumps, or warms up in a line. A cosine comes up the way that it went down.
-            is_mirrored = abs(after - before) <= 1e-3 * (after - rate)
-            if is_bottom and is_mirrored and before > rate:
+            is_mirrored = has_cosine and abs(after - before) <= 1e-3 * (after - rate)
+            if is_mirrored or _is_round(rates[max(step - 2, 0) : step + 3]):
                 low = "0" if rate <= 1e-12 * peak else figure(rate)
                 yield "warning", f"the rate reaches {low} {at(step)} and rises again"
+
+
+def _is_round(rates: list[float]) -> bool:
+    """Whether five rates bend upwards evenly, as they do at the bottom of a cosine."""
+    bends = [a - 2 * b + c for a, b, c in zip(rates, rates[1:], rates[2:], strict=False)]
+    return len(bends) == 3 and min(bends) > 0.7 * max(bends) > 0

@@ -19,7 +19,8 @@ from torch.utils.data import (
 from trainvet.core.errors import TrainvetError
 from trainvet.core.words import count
 from trainvet.training.arguments import choose, whole_number
-from trainvet.training.seeded_loader import Order, SeededLoader
+from trainvet.training.seeded_loader import SeededLoader
+from trainvet.training.seeded_sampler import SeededSampler
 
 
 class Loaders(NamedTuple):
@@ -47,7 +48,8 @@ def make_loaders(
     ([[0, 1, 2, 3], [4, 5, 6, 7]], 1)
 
     A split is a dataset, a list of Datasets to join, or a list of samples. `limits` keeps the
-    first samples of "train", "val" or each set of "test".
+    first samples of "train", "val" or each set of "test". Without `collate`, a dataset's own
+    `collate_fn` is used if it has one.
     """
     if test is not None and not isinstance(test, Mapping):
         hint = "Pass test={'name': dataset}."
@@ -82,6 +84,7 @@ class _Maker:
 
     def loader(self, split: str, given: Any) -> DataLoader[Any]:
         dataset, is_train = _dataset(split, given, self.limits.get(split)), split == "train"
+        collate = self.collate or _own_collate(dataset)
         workers: dict[str, Any] = {
             "num_workers": self.workers,
             "persistent_workers": self.workers > 0,
@@ -91,12 +94,12 @@ class _Maker:
             return DataLoader(
                 dataset,
                 self.batch_size,
-                collate_fn=self.collate,
+                collate_fn=collate,
                 drop_last=is_train,
                 generator=torch.Generator().manual_seed(self.seed),
                 **workers,
             )
-        order = Order(len(dataset), self.seed, self.shuffle and is_train, is_train)
+        order = SeededSampler(len(dataset), self.seed, self.shuffle and is_train, is_train)
         if is_train and len(order) < self.batch_size:
             each = " for each rank" if order.share[1] > 1 else ""
             raise TrainvetError(
@@ -105,9 +108,16 @@ class _Maker:
                 f"{self.batch_size:,}",
                 "Train drops a partial batch. Use a smaller batch_size, or more samples.",
             )
-        return SeededLoader(
-            dataset, order, batch_size=self.batch_size, collate=self.collate, **workers
-        )
+        return SeededLoader(dataset, order, batch_size=self.batch_size, collate=collate, **workers)
+
+
+def _own_collate(dataset: Any) -> Callable[[list[Any]], Any] | None:
+    own: Callable[[list[Any]], Any] | None = getattr(dataset, "collate_fn", None)
+    if callable(own):
+        return own
+    if isinstance(dataset, ConcatDataset | ChainDataset):
+        return _own_collate(next(iter(dataset.datasets)))
+    return _own_collate(dataset.dataset) if isinstance(dataset, Subset) else None
 
 
 def _dataset(split: str, given: Any, limit: int | None) -> Any:
@@ -122,7 +132,8 @@ def _dataset(split: str, given: Any, limit: int | None) -> Any:
             message = f"{split} is an IterableDataset, which has no indices to limit"
             raise TrainvetError("usage", message, "End the stream in its __iter__ instead.")
         return given
-    if isinstance(given, str) or not (hasattr(given, "__getitem__") and hasattr(given, "__len__")):
+    is_indexed = hasattr(given, "__getitem__") and hasattr(given, "__len__")
+    if not is_indexed or isinstance(given, str) or (isinstance(given, dict) and 0 not in given):
         hint = "Pass a dataset with __len__ and __getitem__, a list of those, or a list of samples."
         raise TrainvetError("usage", f"{split} is of type {type(given).__name__}", hint)
     return given if limit is None or limit >= len(given) else Subset(given, range(limit))

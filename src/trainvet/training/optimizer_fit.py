@@ -9,19 +9,21 @@ import os
 from collections import Counter
 from collections.abc import Iterator
 from difflib import SequenceMatcher
+from itertools import chain
 from typing import NamedTuple
 
 from trainvet.checkpoints.checkpoint import Checkpoint
 from trainvet.checkpoints.optimizers import describe_optimizer
 from trainvet.checkpoints.renames import Rename, find_rename
 from trainvet.core.findings import Finding, Skipped
+from trainvet.core.paths import path_text
 from trainvet.core.tensor import Tensor
 from trainvet.core.tree import Fields
 from trainvet.core.words import count, listing
 from trainvet.meaning.anatomy import Optimizer, members
 from trainvet.sources import open_source
 from trainvet.training.setups import UNKNOWN, Setup
-from trainvet.training.weight_fit import Shape, WeightFit, shape_of
+from trainvet.training.weight_fit import Shape, WeightFit, format_of, shape_of
 from trainvet.training.wrappers import named_parameters
 
 # States with a value for each of the parameter's. Others may be factored, packed or flat.
@@ -39,21 +41,43 @@ class Member(NamedTuple):
 
 
 def saved_optimizer(checkpoint: Checkpoint, setup: Setup) -> Optimizer | None:
-    """Of several, as a GAN has, the first whose groups have the live sizes."""
+    return next(iter(_likeliest(checkpoint, setup)), None)
+
+
+def _likeliest(checkpoint: Checkpoint, setup: Setup) -> list[Optimizer]:
+    """Of several, as a GAN has, those that are most like the live one."""
     found = [o for o in checkpoint.anatomy.optimizers if o.node.kind == "mapping"]
-    sizes = [len(group["params"]) for group in setup.groups]
-    fitting = [o for o in found if [len(members(group)) for group in o.groups] == sizes]
-    return next(iter(fitting or found), None)
+    if format_of(checkpoint):  # any other is one of `extra`
+        return [o for o in found if o.path == ("optimizer",)]
+    if len(found) < 2:
+        return found
+    live, names = _live_members(setup), set(setup.names.values())
+
+    def likeness(optimizer: Optimizer) -> tuple[bool, int]:
+        kept = _saved_members(optimizer, names)
+        pairs = zip(chain(*kept), chain(*live), strict=False)
+        alike = sum((a.shape in (None, b.shape)) + (a.name == b.name) for a, b in pairs)
+        return list(map(len, kept)) == list(map(len, live)), alike
+
+    scores = list(map(likeness, found))
+    return [o for o, score in zip(found, scores, strict=True) if score == max(scores)]
+
+
+def _live_members(setup: Setup) -> list[list[Member]]:
+    return [
+        [Member(setup.names.get(id(p)), shape_of(p)) for p in group["params"]]
+        for group in setup.groups
+    ]
 
 
 def check_optimizer(
     checkpoint: Checkpoint, saved: Optimizer, setup: Setup, weights: WeightFit
 ) -> Iterator[Finding | Skipped]:
-    live = [
-        [Member(setup.names.get(id(p)), shape_of(p)) for p in group["params"]]
-        for group in setup.groups
-    ]
-    kept = _saved_members(saved, set(setup.names.values()))
+    live, kept = _live_members(setup), _saved_members(saved, set(setup.names.values()))
+    if len(places := [path_text(o.path) for o in _likeliest(checkpoint, setup)]) > 1:
+        message = f"{listing(places)} fit equally well, and the first is taken"
+        hint = "If another is meant, save it and its model's weights to a file of their own."
+        yield Finding("state-order", "warning", message, hint, saved.path)
     yield from _other_kind(saved, setup)
     if list(map(len, kept)) != list(map(len, live)):
         yield from _other_sizes(saved, kept, live, setup)
@@ -124,19 +148,11 @@ def _other_kind(saved: Optimizer, setup: Setup) -> Iterator[Finding]:
     if was and now and not set(was.split(" or ")) & set(now.split(" or ")):
         message = f"the state is of {was}, and the optimizer is {now}"
         yield Finding("group-mismatch", "error", message, _SAME_GROUPS, saved.path)
-    elif (
-        (was is None) != (now is None)
-        and saved.groups
-        and (
-            lacking := [
-                key
-                for key in getattr(setup.optimizer, "defaults", ())
-                if key not in saved.groups[0]
-            ]
-        )
-    ):
-        message = f"the state may be another kind of optimizer's: it has no {listing(lacking)}"
-        yield Finding("group-mismatch", "warning", message, _SAME_GROUPS, saved.path)
+    elif (was is None) != (now is None) and saved.groups:
+        defaults = getattr(setup.optimizer, "defaults", ())
+        if lacking := [key for key in defaults if key not in saved.groups[0]]:
+            message = f"the state may be another kind of optimizer's: it has no {listing(lacking)}"
+            yield Finding("group-mismatch", "warning", message, _SAME_GROUPS, saved.path)
 
 
 def _kind(optimizer: Optimizer) -> str | None:

@@ -100,7 +100,9 @@ def make_optimizer(model: nn.Module, name: str, lr: float, **options: Any) -> op
     groups = param_groups(model, lr, weight_decay, lr_mult)
     if not any(group["params"] for group in groups):
         raise TrainvetError("usage", "the model has no parameters to optimize")
+    # Also as the default, which a group that is added later gets.
+    decay = {} if weight_decay is None else {"weight_decay": float(weight_decay)}
     try:
-        return _OPTIMIZERS[name](groups, lr=float(lr), **options)
+        return _OPTIMIZERS[name](groups, lr=float(lr), **decay, **options)
     except (TypeError, ValueError, IndexError, RuntimeError) as error:
         raise TrainvetError("usage", f"{name} refuses {options}: {error}") from error

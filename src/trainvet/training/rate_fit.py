@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
+from bisect import bisect_right
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from torch.optim.lr_scheduler import LambdaLR
+from torch.optim.lr_scheduler import LambdaLR, SequentialLR
 
 from trainvet.checkpoints.checkpoint import Checkpoint
 from trainvet.checkpoints.optimizers import describe_scheduler
@@ -19,6 +20,7 @@ from trainvet.sources import open_source
 from trainvet.training.rehearsal import base_rate, rates_of
 from trainvet.training.setups import Setup
 from trainvet.training.stored import Restorer
+from trainvet.training.weight_fit import format_of
 
 # What a scheduler is built with, as against what it counts.
 _SETTINGS = (
@@ -44,10 +46,15 @@ class SavedRates:
         groups, scheduler, path = None, None, optimizer.path if optimizer else ()
         if optimizer:
             groups = [restorer.entries(group, path) for group in optimizer.groups]
-        found = [entry for entry in checkpoint.schedulers if entry[0][:1] != ("extra",)]
+        root, found = checkpoint.root, checkpoint.schedulers
+        if format_of(checkpoint) and isinstance(root, Fields):  # whatever its state looks like
+            own = root.get("scheduler")
+            found = [(("scheduler",), own)] if isinstance(own, Fields) else []
         if found:
-            # Frameworks keep optimizers and schedulers in lists of the same order.
-            place, state = next((e for e in found if e[0][-1:] == path[-1:]), found[0])
+            # Several optimizers and their schedulers are kept in the same order.
+            places = [o.path for o in checkpoint.anatomy.optimizers]
+            is_paired = path in places and len(places) == len(found)
+            place, state = found[places.index(path) if is_paired else 0]
             scheduler, path = restorer.entries(state, place), path or place
         return cls(groups, scheduler, path)
 
@@ -65,6 +72,8 @@ def schedule_kind(state: Mapping[str, Any]) -> str:
         return str(state["name"])
     keys = open_source(dict.fromkeys(state)).root
     kind = describe_scheduler((), keys, None)["kind"] if isinstance(keys, Fields) else None
+    if parts := [schedule_kind(part) for part in state.get("_schedulers", ())]:
+        return f"{kind}({', '.join(parts)})"
     return kind or "of no kind that torch has"
 
 
@@ -81,8 +90,7 @@ def check_rates(saved: SavedRates, setup: Setup) -> Iterator[Finding]:
         if changes := list(_changed_settings(saved.scheduler, live)):
             message = f"the schedule was saved with {listing(changes)}"
             yield Finding("lr-mismatch", "warning", message, _SAVED_WINS, saved.path)
-        if isinstance(setup.scheduler, LambdaLR):
-            yield from _other_function(saved.scheduler, setup.scheduler, saved.path)
+        yield from _other_function(saved.scheduler, setup.scheduler, saved.path)
     if saved.groups is not None and len(saved.groups) == len(setup.groups):
         yield from _against_each_other(saved.groups, saved.scheduler or {}, saved.path)
         yield from _against_live(saved.groups, saved, setup)
@@ -100,7 +108,12 @@ def _changed_settings(saved: Mapping[str, Any], live: Mapping[str, Any]) -> Iter
         yield from _changed_settings(*pair)
 
 
-def _other_function(saved: Mapping[str, Any], live: LambdaLR, path: Path) -> Iterator[Finding]:
+def _other_function(saved: Mapping[str, Any], live: Any, path: Path) -> Iterator[Finding]:
+    if isinstance(live, SequentialLR):
+        running = bisect_right(saved["_milestones"], saved["last_epoch"])
+        yield from _other_function(saved["_schedulers"][running], live._schedulers[running], path)
+    if not isinstance(live, LambdaLR):
+        return
     if any(saved["lr_lambdas"]) or not {"base_lrs", "last_epoch", "_last_lr"} <= saved.keys():
         return  # callable objects, whose own state is loaded too
     pairs = zip(saved["base_lrs"], live.lr_lambdas, strict=False)
@@ -138,9 +151,11 @@ def _against_live(
 ) -> Iterator[Finding]:
     pairs = [pair for pair in zip(groups, setup.groups, strict=True) if pair[1]["params"]]
     starts = [(base_rate(old), base_rate(new)) for old, new in pairs]
-    if differing := [pair for pair in starts if not _leads_to(*pair, saved.scheduler or {})]:
+    state, has_start = saved.scheduler or {}, "initial_lr" in groups[0]
+    differing = [pair for pair in starts if not _leads_to(*pair, state)]
+    # A home-made scheduler moves the rate, and leaves no trace of where it started.
+    if differing and (has_start or not state or "num_bad_epochs" in state):
         was, now = (rates_text(list(side)) for side in zip(*differing, strict=True))
-        has_start = "initial_lr" in groups[0]
         # With no scheduler anywhere, the loop may well set the rate itself at every step.
         is_scheduled = has_start or saved.scheduler is not None or setup.scheduler is not None
         message = f"the saved {'base ' * has_start}rate is {was}, and the live one is {now}"

@@ -13,13 +13,14 @@ from typing import Any
 import torch
 from torch.optim import Optimizer
 
+from trainvet.targets.seeding import own_randomness
 from trainvet.training.setups import Setup
 
 
 @contextmanager
 def quietly() -> Iterator[None]:
-    """Schedulers warn when no optimizer has stepped, and here none is meant to."""
-    with warnings.catch_warnings():
+    """Schedulers warn when no optimizer has stepped, and the user's may draw random numbers."""
+    with warnings.catch_warnings(), own_randomness(None):
         warnings.simplefilter("ignore")
         yield
 
@@ -70,8 +71,17 @@ class Rehearsal:
                 self.scheduler.step()
 
 
+class _Idle(Optimizer):
+    """For a home-made scheduler that also drives its optimizer. The weights are the user's."""
+
+    def step(self, *arguments: Any, **keywords: Any) -> Any:
+        return None
+
+    zero_grad = step
+
+
 def _stand_in(optimizer: Any, memo: dict[int, Any]) -> Optimizer:
-    twin: Any = Optimizer.__new__(Optimizer)
+    twin: Any = _Idle.__new__(_Idle)
     for group in optimizer.param_groups:
         memo[id(group["params"])] = group["params"]
     twin.param_groups = copy.deepcopy(optimizer.param_groups, memo)

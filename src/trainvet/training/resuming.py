@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import copy
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import torch
@@ -22,11 +23,19 @@ from trainvet.training.fast_forward import fast_forward
 from trainvet.training.optimizer_fit import check_optimizer, saved_optimizer
 from trainvet.training.randomness import random_state, rank_and_count, set_random_state
 from trainvet.training.rate_fit import SavedRates, check_rates
-from trainvet.training.saving import FORMAT, check_stateful
+from trainvet.training.saving import FORMAT, check_stateful, extras_of
+from trainvet.training.seeded_loader import SeededLoader
 from trainvet.training.setups import Setup
 from trainvet.training.stored import Restorer
 from trainvet.training.weight_fit import WeightFit, entries_of, fit_weights, format_of, slots_of
-from trainvet.training.weights import put_weights, read_weights, reading, require_whole
+from trainvet.training.weights import (
+    doubts_about,
+    put_weights,
+    read_weights,
+    reading,
+    refusing,
+    require_whole,
+)
 from trainvet.training.wrappers import unwrap
 
 
@@ -54,7 +63,7 @@ def resume(
     It takes other code's checkpoints too, and runs no code from the file. If it raises, nothing
     has changed. Whatever keeps the run from going on exactly is a warning.
     """
-    setup = Setup(unwrap(model), optimizer, scheduler, extra or {})
+    setup = Setup(unwrap(model), optimizer, scheduler, extras_of(extra))
     parts = {"optimizer": optimizer, "scheduler": scheduler, "loader": loader}
     for name, part in (*parts.items(), *setup.others.items()):
         if part is not None:
@@ -77,18 +86,23 @@ class _Resumption:
     optimizer: dict[str, Any] | None = None
     scheduler: dict[str, Any] | None = None
     randomness: dict[str, Any] | None = None
+    facts: Resumed = field(init=False)
     absent: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
+    @property
+    def root(self) -> Mapping[Any, Any]:
+        return root if isinstance(root := self.checkpoint.root, Fields) else {}
+
     def read(self, loader: Any) -> None:
-        root, setup = self.checkpoint.root, self.setup
+        setup = self.setup
         version = format_of(self.checkpoint)
         if version is not None and version != FORMAT:
             message = f"it is in format {version!r}, and this release reads format {FORMAT}"
             raise TrainvetError("unsupported", message, "Upgrade trainvet.")
-        self.root: Mapping[Any, Any] = root if isinstance(root, Fields) else {}
         fit = fit_weights(self.checkpoint, slots_of(setup.model)).without_wrappers()
         require_whole(fit, "the model")
+        self.warnings += doubts_about(fit, self.checkpoint)
         if setup.optimizer is not None:
             self._read_optimizer(fit)
         elif self.checkpoint.is_bare:
@@ -168,29 +182,23 @@ class _Resumption:
     def apply(self, file: str) -> None:
         """Only an object can tell whether a state suits it, so each load can be undone."""
         with ExitStack() as undo:
-            name = "the optimizer and the scheduler"
-            try:
-                if self.setup.optimizer is not None:
-                    self._apply_optimizer(undo)
-                for name, part, state in self.states:  # noqa: B007
-                    undo.callback(part.load_state_dict, copy.deepcopy(part.state_dict()))
+            for name, part, state in self.states:
+                with refusing(name):
+                    undo.callback(_undoing(part))
                     part.load_state_dict(state)
-                name = "the random generators"
-                if self.randomness is not None:
+            if self.setup.optimizer is not None:
+                with refusing("the optimizer and the scheduler"):
+                    self._apply_optimizer(undo)
+            if self.randomness is not None:
+                with refusing("the random generators"):
                     undo.callback(set_random_state, random_state())
                     set_random_state(self.randomness)
-            except (TrainvetError, Warning):
-                raise
-            except Exception as error:
-                message = f"the saved state does not suit {name}: {type(error).__name__}: {error}"
-                raise TrainvetError("mismatch", message, "Nothing was changed.") from error
             if self.absent:
                 alone = "only weights were loaded: " * ("optimizer" in self.absent)
                 self.warnings.insert(0, f"{alone}it has no state for {listing(self.absent)}.")
             for text in self.warnings:  # which the user may have made errors
                 warn(f"{file}: {text}")
-            for module, state in self.weights:
-                put_weights(module, state)
+            put_weights(self.weights)
             undo.pop_all()
 
     def _apply_optimizer(self, undo: ExitStack) -> None:
@@ -198,7 +206,7 @@ class _Resumption:
         undo.callback(optimizer.load_state_dict, optimizer.state_dict())
         groups = self.optimizer["param_groups"] if self.optimizer else None
         if scheduler is not None:
-            undo.callback(scheduler.load_state_dict, copy.deepcopy(scheduler.state_dict()))
+            undo.callback(_undoing(scheduler))
             if self.scheduler is None:
                 told = fast_forward(self.setup, groups, self.facts.epoch, self.facts.step)
                 self.warnings.append(f"it has no scheduler state: {told}.")
@@ -216,6 +224,12 @@ class _Resumption:
             optimizer.load_state_dict(self.optimizer | {"param_groups": merged})
             _match_memory_layout(optimizer)
             optimizer._opt_called = True  # or a scheduler that steps next warns that it came first
+
+
+def _undoing(part: Any) -> Callable[[], object]:
+    if isinstance(part, SeededLoader):  # whose state leaves out a pass that is under way
+        return partial(vars(part.sampler).update, dict(vars(part.sampler)))
+    return partial(part.load_state_dict, copy.deepcopy(part.state_dict()))
 
 
 def _match_memory_layout(optimizer: Any) -> None:

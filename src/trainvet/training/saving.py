@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import OrderedDict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -13,7 +13,10 @@ from torch import distributed, nn
 
 from trainvet.core.atomic import replacing
 from trainvet.core.errors import TrainvetError, about
+from trainvet.training.arguments import warn
 from trainvet.training.randomness import random_state, rank_and_count
+from trainvet.training.schedules import Schedule
+from trainvet.training.seeded_sampler import SeededSampler
 from trainvet.training.setups import UNKNOWN, Setup
 from trainvet.training.stored import described, storable
 from trainvet.training.wrappers import plain_names, unwrap
@@ -49,7 +52,7 @@ def save(
             parts = {"optimizer": optimizer, "scheduler": scheduler, "loader": loader}
             facts = {"epoch": epoch, "step": step, "metrics": metrics, "settings": settings}
             with about(os.fspath(path)):
-                contents = _contents(model, parts, extra or {}, facts)
+                contents = _contents(model, parts, extras_of(extra), facts)
                 _write(os.fspath(path), contents | {"rng_states": states})
     except Exception as error:
         failure = [(getattr(error, "code", "io"), f"rank 0 could not save: {error}".rstrip("."))]
@@ -59,6 +62,36 @@ def save(
             distributed.broadcast_object_list(failure, src=0)
     if failure[0]:
         raise TrainvetError(*failure[0])
+    if rank == 0:
+        for text in _bad_timing(scheduler, loader, described(epoch), described(step)):
+            warn(text)
+
+
+def _bad_timing(scheduler: Any, loader: Any, epoch: Any, step: Any) -> Iterator[str]:
+    """Where the loop's own count is ahead of an object's, a resumed run would not catch up."""
+    order = getattr(loader, "sampler", None)
+    order = order if isinstance(order, SeededSampler) else None
+    if order and order.is_abandoned and not order.is_told_epochs and epoch == order.epoch + 1:
+        yield (
+            "The loader's pass was left early, and a resumed run goes on with the rest of it. If "
+            "the loop ends its epochs that way, start each with loader.sampler.set_epoch(epoch)."
+        )
+    if isinstance(scheduler, Schedule):
+        is_mid_epoch = order and order.used  # where `epoch` may count from 1
+        done = step if scheduler.unit == "step" else None if is_mid_epoch else epoch
+        if done == scheduler.last_epoch + 1:
+            yield (
+                f"The schedule is one {scheduler.unit} behind the {scheduler.unit} that was saved. "
+                "If scheduler.step() is yet to come, a resumed run misses it: save after it."
+            )
+
+
+def extras_of(extra: Mapping[str, Any] | None) -> dict[str, Any]:
+    """Without those that are None, as a scaler is in a run with no mixed precision."""
+    if not isinstance(extra, Mapping | None):
+        hint = "Pass extra={'scaler': scaler}."
+        raise TrainvetError("usage", "extra must be a mapping from name to object", hint)
+    return {str(name): part for name, part in (extra or {}).items() if part is not None}
 
 
 def check_stateful(name: str, thing: object) -> None:
@@ -66,7 +99,7 @@ def check_stateful(name: str, thing: object) -> None:
         hint = (
             "Pass the train loader of make_loaders, over a dataset with indices."
             if name == "loader"
-            else "It needs state_dict() and load_state_dict()."
+            else "It needs state_dict() and load_state_dict(). Plain values go in metrics."
         )
         raise TrainvetError("usage", f"{name} is a {type(thing).__name__}, with no state", hint)
 
@@ -80,7 +113,7 @@ def _contents(
     contents["model"] = _state_of(unwrap(model), "model")
     contents |= {name: _state_of(part, name) for name, part in parts.items() if part is not None}
     if extra:
-        contents["extra"] = {str(k): _state_of(part, "extra", str(k)) for k, part in extra.items()}
+        contents["extra"] = {name: _state_of(part, "extra", name) for name, part in extra.items()}
     if (optimizer := parts["optimizer"]) is not None:
         header["optimizer"] = type(optimizer).__name__
         names = Setup(model, others=extra).names

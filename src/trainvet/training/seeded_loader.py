@@ -6,59 +6,22 @@ numbers, and nothing is replayed to get back to it.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+import copy
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
 import torch
-from torch.utils.data import BatchSampler, DataLoader, Dataset, Sampler, get_worker_info
+from torch.utils.data import BatchSampler, DataLoader, Dataset, get_worker_info
 
 from trainvet.core.errors import TrainvetError
 from trainvet.targets.seeding import own_randomness
 from trainvet.training.arguments import warn
-from trainvet.training.randomness import rank_and_count, seed_cpu, seeds_for
+from trainvet.training.randomness import seed_cpu
+from trainvet.training.seeded_sampler import SeededSampler
 
 Request = tuple[int, int, list[int]]  # seed, epoch, indices
-
-
-@dataclass(eq=False)
-class Order(Sampler[int]):
-    """Which indices this rank gets in each epoch, and how far the run has come."""
-
-    size: int
-    seed: int
-    shuffle: bool
-    is_train: bool
-    epoch: int = 0
-    used: int = 0  # samples of this epoch, over all ranks
-
-    @property
-    def share(self) -> tuple[int, int]:
-        return rank_and_count() if self.is_train else (0, 1)
-
-    def __len__(self) -> int:
-        return self.size // self.share[1]
-
-    def __iter__(self) -> Iterator[int]:
-        """For code that builds its own DataLoader from this sampler: each pass moves on."""
-        indices = self.remaining()
-        self.next_epoch()
-        yield from indices
-
-    def next_epoch(self) -> None:
-        self.epoch += self.is_train  # validation is the same on every pass
-        self.used = 0
-
-    def remaining(self) -> Iterator[int]:
-        rank, ranks = self.share
-        # NumPy promises that RandomState's stream never changes; torch.randperm does not.
-        generator = np.random.RandomState(seeds_for("order", self.seed, self.epoch))
-        order = generator.permutation(self.size) if self.shuffle else np.arange(self.size)
-        left = order[self.used :]
-        # Equal shares, or one rank would wait for ever for another's last step.
-        return map(int, left[: len(left) // ranks * ranks][rank::ranks])
 
 
 @dataclass(eq=False)
@@ -79,13 +42,12 @@ class _Batches(Dataset[Any]):
 
 @dataclass(eq=False)
 class _Requests:
-    order: Order
-    batch_size: int
+    """The inner loader's sampler. It is filled anew for each pass, since workers may persist."""
+
+    of_this_pass: Iterable[Request] = ()
 
     def __iter__(self) -> Iterator[Request]:
-        seed, epoch = self.order.seed, self.order.epoch
-        batches = BatchSampler(self.order.remaining(), self.batch_size, self.order.is_train)
-        return ((seed, epoch, indices) for indices in batches)
+        return iter(self.of_this_pass)
 
 
 def _as_it_is(batch: Any) -> Any:
@@ -96,7 +58,7 @@ class SeededLoader(DataLoader[Any]):
     """Its own attributes describe it as any DataLoader's do. An inner loader does the work."""
 
     def __init__(
-        self, dataset: Any, order: Order, *, batch_size: int, collate: Any, **workers: Any
+        self, dataset: Any, order: SeededSampler, *, batch_size: int, collate: Any, **workers: Any
     ) -> None:
         super().__init__(
             dataset,
@@ -108,22 +70,45 @@ class SeededLoader(DataLoader[Any]):
             **workers,
         )
         self._order = order
+        self._requests = _Requests()
         self._inner: DataLoader[Any] | None = None
-        self._pass: object = None  # the pass that moves the position
+
+    def __copy__(self) -> SeededLoader:
+        """It starts the same epoch from its beginning, with a position and workers of its own."""
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), _order=replace(self._order), _inner=None)
+        twin._requests = _Requests()
+        twin._order.move_to(self._order.epoch)
+        if isinstance(given := self._given_sampler, SeededSampler):
+            twin._order.shuffle = given.shuffle
+            batcher: Any = copy.copy(self.batch_sampler)
+            batcher.sampler = twin._order
+            vars(twin).update(sampler=twin._order, batch_sampler=batcher)
+        return twin
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
         return _Pass(self)
 
-    def _next_epoch(self) -> None:
-        self._order.next_epoch()
-        self._pass = None
+    @property
+    def _given_sampler(self) -> object:
+        return getattr(self.batch_sampler, "sampler", None)
 
-    def _fetcher(self) -> DataLoader[Any]:
+    def _index_batches(self) -> Iterable[list[int]]:
+        """A copy may have been handed another batch sampler. The position is still its own."""
+        batcher: Any = self.batch_sampler
+        if isinstance(given := self._given_sampler, SeededSampler):
+            indices = replace(self._order, shuffle=given.shuffle).remaining()
+            return BatchSampler(indices, batcher.batch_size, batcher.drop_last)
+        return map(list, batcher)
+
+    def _fetch(self) -> Iterator[Any]:
+        seed, epoch = self._order.seed, self._order.epoch
+        self._requests.of_this_pass = ((seed, epoch, batch) for batch in self._index_batches())
         if self._inner is None or not self.persistent_workers:
             self._inner = DataLoader(
                 _Batches(self.dataset, self.collate_fn),
                 batch_size=None,
-                sampler=_Requests(self._order, self.batch_size or 1),
+                sampler=self._requests,
                 collate_fn=_as_it_is,
                 num_workers=self.num_workers,
                 persistent_workers=self.persistent_workers,
@@ -134,7 +119,7 @@ class SeededLoader(DataLoader[Any]):
                 multiprocessing_context=self.multiprocessing_context,
                 generator=self.generator,
             )
-        return self._inner
+        return iter(self._inner)
 
     def state_dict(self) -> dict[str, Any]:
         order = self._order
@@ -164,33 +149,30 @@ class SeededLoader(DataLoader[Any]):
         ):
             if state[name] != own[name]:
                 warn(f"The loader had {name}={state[name]}, and now {own[name]}: {outcome}.")
-        order.epoch, order.used = state["epoch"], state["used"]
+        order.move_to(state["epoch"], state["used"])
         order.seed, order.shuffle = state["seed"], state["shuffle"]
-        self._pass = None
 
 
 class _Pass(Iterator[Any]):
     """Not a generator, which could not go on after a sample that fails, as torch's iterators do."""
 
     def __init__(self, loader: SeededLoader) -> None:
-        self._loader, self._token = loader, object()
+        self._loader, self._order, self._token = loader, loader._order, object()
         self._batches: Iterator[Any] | None = None
 
     def __len__(self) -> int:
         return len(self._loader)
 
     def __next__(self) -> Any:
-        loader = self._loader
         if self._batches is None:  # not sooner: frameworks call iter() only to see if they can
-            if loader._pass is not None:  # the one before was left early
-                loader._next_epoch()
-            loader._pass, self._batches = self._token, iter(loader._fetcher())
+            self._token = self._order.begin_pass()
+            self._batches = self._loader._fetch()
         try:
             batch = next(self._batches)
         except StopIteration:
             self._batches = iter(())
-            if loader._pass is self._token:
-                loader._next_epoch()
+            if self._is_open:
+                self._order.next_epoch()
             raise
         except Exception:
             self._move_on()
@@ -198,7 +180,14 @@ class _Pass(Iterator[Any]):
         self._move_on()
         return batch
 
+    def __del__(self) -> None:
+        if self._is_open:
+            self._order.is_abandoned = True
+
+    @property
+    def _is_open(self) -> bool:
+        return self._order.open_pass is self._token
+
     def _move_on(self) -> None:
-        order = self._loader._order
-        if self._loader._pass is self._token and order.is_train:
-            order.used += (self._loader.batch_size or 1) * order.share[1]
+        if self._is_open and self._order.is_train:
+            self._order.used += (self._loader.batch_size or 1) * self._order.share[1]

@@ -19,6 +19,7 @@ from trainvet.core.tree import Fields, Path
 from trainvet.training.wrappers import plain_names
 
 Shape = tuple[int, ...]
+EXTRA_STATE = "_extra_state"  # ends the key of what a module's get_extra_state gives
 _MOST_CANDIDATES = 32
 _TORCH_WRAPPERS = {"module", "_orig_mod"}
 
@@ -176,7 +177,7 @@ def entries_of(node: Fields, slots: dict[str, Slot]) -> dict[str, Any]:
         name: child
         for name, child in node.items()
         if isinstance(name, str)
-        and (isinstance(child, Tensor) or name in slots or name.endswith("_extra_state"))
+        and (isinstance(child, Tensor) or name in slots or name.endswith(EXTRA_STATE))
     }
 
 

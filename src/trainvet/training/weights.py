@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 import os
 from collections import OrderedDict
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
 import torch
@@ -14,12 +15,13 @@ from torch import nn
 from trainvet import targets
 from trainvet.checkpoints.checkpoint import Checkpoint
 from trainvet.core.errors import TrainvetError, about, damaged
+from trainvet.core.paths import path_text
 from trainvet.core.words import count, listing, percent
 from trainvet.sources import open_source
 from trainvet.stats.measure import measure
 from trainvet.training.arguments import warn
 from trainvet.training.stored import Restorer
-from trainvet.training.weight_fit import WeightFit, fit_weights, slots_of
+from trainvet.training.weight_fit import EXTRA_STATE, WeightFit, fit_weights, format_of, slots_of
 from trainvet.training.wrappers import unwrap
 
 
@@ -45,9 +47,12 @@ def load_weights(
         if strict:
             require_whole(fit, "the model", " strict=False loads the part that fits.")
         state = read_weights(fit, restorer)
+        for doubt in doubts_about(fit, checkpoint):
+            warn(f"{os.fspath(path)}: {doubt}")
     if not fit.is_whole:
         warn(f"{os.fspath(path)} has {percent(*fit.values)} of the model's values: {_faults(fit)}.")
-    put_weights(model, state)
+    with about(os.fspath(path)):
+        put_weights([(model, state)])
     return LoadedWeights(fit.missing, fit.unexpected, list(fit.mismatched))
 
 
@@ -85,11 +90,35 @@ def reading(path: str | os.PathLike[str]) -> Iterator[tuple[Checkpoint, Restorer
         document.check_unchanged()
 
 
+@contextmanager
+def refusing(name: str) -> Iterator[None]:
+    """Around a load that the caller undoes if it fails."""
+    try:
+        yield
+    except (TrainvetError, Warning):
+        raise
+    except Exception as error:
+        message = f"the saved state does not suit {name}: {type(error).__name__}: {error}"
+        raise TrainvetError("mismatch", message, "Nothing was changed.") from error
+
+
+def doubts_about(fit: WeightFit, checkpoint: Checkpoint) -> Iterator[str]:
+    """Copies, such as an average, are no rivals of the weights that are being trained."""
+    shapes = {
+        weights.path: {name: tensor.shape for name, tensor in weights.tensors.items()}
+        for weights in (() if format_of(checkpoint) else checkpoint.anatomy.models)
+    }
+    alike = [path_text(path) for path in shapes if shapes[path] == shapes.get(fit.path)]
+    if len(alike) > 1:
+        yield f"the weights at {listing(alike)} fit equally well; {path_text(fit.path)} was taken."
+
+
 def require_whole(fit: WeightFit, what: str, advice: str = "") -> None:
     if not fit.is_whole:
         hint = f"`trainvet dryload` shows every key, and the rename if there is one.{advice}"
         if rename := fit.prefix:
-            hint = f"The file has {rename.strip!r} where the model has {rename.add!r}. {hint}"
+            was, now = (repr(side) if side else "no prefix" for side in (rename.strip, rename.add))
+            hint = f"The file has {was} where the model has {now}. {hint}" if was != now else hint
         raise TrainvetError("mismatch", f"its weights do not fit {what}: {_faults(fit)}", hint)
 
 
@@ -118,7 +147,21 @@ def read_weights(fit: WeightFit, restorer: Restorer) -> dict[str, Any]:
     return state
 
 
-def put_weights(model: nn.Module, state: dict[str, Any]) -> None:
+def put_weights(loads: Sequence[tuple[nn.Module, dict[str, Any]]]) -> None:
+    """Shapes have been checked, but a module may refuse its extra state. So that goes first."""
+    with ExitStack() as undo:
+        for model, state in loads:
+            if extra := {key: value for key, value in state.items() if key.endswith(EXTRA_STATE)}:
+                before = model.state_dict()
+                undo.callback(_put, model, {key: copy.deepcopy(before[key]) for key in extra})
+                with refusing("the model's set_extra_state"):
+                    _put(model, extra)
+        undo.pop_all()
+    for model, state in loads:
+        _put(model, state)
+
+
+def _put(model: nn.Module, state: dict[str, Any]) -> None:
     versioned: Any = OrderedDict(state)
     # The keys are the model's own, so no layer should take them for an older version's.
     versioned._metadata = getattr(model.state_dict(keep_vars=True), "_metadata", None)

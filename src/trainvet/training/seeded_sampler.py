@@ -1,0 +1,66 @@
+"""Which indices a rank gets in each epoch, and how far the run has come."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from torch.utils.data import Sampler
+
+from trainvet.training.arguments import whole_number
+from trainvet.training.randomness import rank_and_count, seeds_for
+
+
+@dataclass(eq=False)
+class SeededSampler(Sampler[int]):
+    size: int
+    seed: int
+    shuffle: bool
+    is_train: bool
+    epoch: int = 0
+    used: int = 0  # samples of this epoch, over all ranks
+    open_pass: object = None  # a token of the pass that moves the position
+    is_abandoned: bool = False  # the open pass's iterator is gone, as after a `break`
+    is_told_epochs: bool = False
+
+    @property
+    def share(self) -> tuple[int, int]:
+        return rank_and_count() if self.is_train else (0, 1)
+
+    def __len__(self) -> int:
+        return self.size // self.share[1]
+
+    def __iter__(self) -> Iterator[int]:
+        """For code that builds its own DataLoader from this sampler: each pass moves on."""
+        self.begin_pass()
+        indices = self.remaining()
+        self.next_epoch()
+        yield from indices
+
+    def set_epoch(self, epoch: int) -> None:
+        """The next pass is this epoch: the rest of it, if a run was resumed in its middle."""
+        epoch, self.is_told_epochs = whole_number("epoch", epoch, 0), True
+        if self.is_train and (epoch != self.epoch or self.open_pass is not None):
+            self.move_to(epoch)
+
+    def move_to(self, epoch: int, used: int = 0) -> None:
+        self.epoch, self.used, self.open_pass, self.is_abandoned = epoch, used, None, False
+
+    def next_epoch(self) -> None:
+        self.move_to(self.epoch + self.is_train)  # validation is the same on every pass
+
+    def begin_pass(self) -> object:
+        if self.open_pass is not None:  # the one before was left early
+            self.next_epoch()
+        self.open_pass = object()
+        return self.open_pass
+
+    def remaining(self) -> Iterator[int]:
+        rank, ranks = self.share
+        # NumPy promises that RandomState's stream never changes; torch.randperm does not.
+        generator = np.random.RandomState(seeds_for("order", self.seed, self.epoch))
+        order = generator.permutation(self.size) if self.shuffle else np.arange(self.size)
+        left = order[self.used :]
+        # Equal shares, or one rank would wait for ever for another's last step.
+        return map(int, left[: len(left) // ranks * ranks][rank::ranks])
