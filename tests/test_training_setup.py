@@ -325,3 +325,10 @@ def test_a_group_added_later_gets_the_weight_decay():
     optimizer = make_optimizer(nn.Linear(2, 2), "adamw", 0.1, weight_decay=0.3)
     optimizer.add_param_group({"params": nn.Linear(2, 2).parameters()})
     assert [group["weight_decay"] for group in optimizer.param_groups] == [0, 0.3, 0, 0.3, 0.3]
+
+
+@pytest.mark.parametrize(("text", "blames_yaml"), [("3e-4", True), ("abc", False)])
+def test_a_rate_that_is_text(text, blames_yaml):
+    with pytest.raises(TrainvetError, match="lr must be a finite number") as caught:
+        make_optimizer(nn.Linear(2, 2), "adam", text)
+    assert ("YAML" in str(caught.value)) == blames_yaml

@@ -7,6 +7,7 @@ import inspect
 import math
 import numbers
 import os
+import re
 import warnings
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
@@ -49,7 +50,8 @@ def whole_number(name: str, value: Any, least: int) -> int:
 def amount(name: str, value: Any) -> float:
     """A finite number that is not negative."""
     if not isinstance(value, numbers.Real) or not 0 <= float(value) < math.inf:
-        hint = "YAML reads 1e-3 as text; write 1.0e-3 there." if isinstance(value, str) else ""
+        is_spelt = isinstance(value, str) and re.fullmatch(r"\d+[eE]-?\d+", value)
+        hint = "YAML reads 1e-3 as text; write 1.0e-3 there." if is_spelt else ""
         message = f"{name} must be a finite number of at least 0, and is {value!r}"
         raise TrainvetError("usage", message, hint)
     return float(value)
