@@ -149,7 +149,7 @@ def test_padding_is_no_fault_and_hides_none():
 
     assert not audit(loader(None)).findings
     assert blamed(audit(loader(4))) == [("collate-error", (1,), (4,))]
-    (unpadded,) = audit(Made(60, lambda i: {"tokens": torch.arange(i + 2)})).findings
+    (unpadded,) = audit(DataLoader(Made(60, lambda i: {"tokens": torch.arange(i + 2)}), 4)).findings
     assert (unpadded.code, unpadded.path) == ("collate-error", ("tokens",))
 
 
@@ -181,7 +181,7 @@ def test_a_mask_of_0_and_255():
     assert finding.text == "mask: sample 3 has {0, 255}; 2 classes expected, 0 to 1"
     assert (finding.code, finding.severity) == ("label-range", "error")
     assert len(audit(masks((0, 255), (0, 255)), classes=2).findings) == 6
-    assert blamed(audit(masks((0, 255), dtype=torch.float32), classes=2, label="mask"))
+    assert blamed(audit(masks((0, 255), dtype=torch.float32), classes=2))
     assert "--classes" in reasons(audit(masks((0, 255))), "label-range")
 
 
@@ -329,22 +329,23 @@ def test_crashes_and_hangs_name_their_sample_and_leave_no_process(tmp_path, work
 
 
 @linux_only
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGKILL])
 def test_workers_end_with_the_command(project, stop):
     code = """
-        import os, time
+        import os, subprocess, time
         def batches():
-            open(f"{os.getpid()}.pid", "w").close()
+            helper = subprocess.Popen(["sleep", "600"]) if os.environ["HELPER"] else None
+            open(f"{helper.pid if helper else os.getpid()}.pid", "w").close()
             yield time.sleep(600)
     """
     project({"d.py": code})
     with subprocess.Popen(
         [sys.executable, "-m", "trainvet", "audit", "d.py:batches"],
-        env=os.environ | {"TMPDIR": "."},
+        env=os.environ | {"TMPDIR": ".", "HELPER": "yes" * (stop == signal.SIGTERM)},
     ) as process:
         wait_until(lambda: list(Path().glob("*.pid")))
         process.send_signal(stop)
-    assert process.returncode == (130 if stop == signal.SIGINT else -stop)
+    assert process.returncode == (130 if stop == signal.SIGTERM else -stop)
     wait_until(lambda: not is_running(next(Path().glob("*.pid")).stem))
 
 

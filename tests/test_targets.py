@@ -245,7 +245,7 @@ def test_set(kind):
         return repr((lr, name, on, tuple(sizes)))
 
     original = KINDS[kind]()
-    changed = config(original, set=["run.lr=1", "run.name=007", "run.on=false", "run.sizes=[1, 5]"])
+    changed = config(original, set=["run.lr=1", "run.name=007", "run.on=false", "run.sizes=(1, 5)"])
     assert read(changed) == "(1.0, '007', False, (1, 5))"
     assert read(original) == "(0.1, 'a', True, (1, 2))"
     assert failure(config, original, set="run.lrr=1").hint.startswith("Did you mean lr? run has")

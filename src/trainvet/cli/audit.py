@@ -42,7 +42,7 @@ from trainvet.cli.targets import CountOrAll, names_option, target_options
     default=60,
     show_default=True,
     metavar="SECONDS",
-    help="How long a sample may take.",
+    help="How long a sample may take; 0 reads in this process.",
 )
 @target_options
 @reporting

@@ -71,6 +71,10 @@ def run() -> NoReturn:
     if _RUN_USER_CODE.intersection(sys.argv[1:2]):
         if not {"-h", "--help"}.intersection(sys.argv):
             reserve_stdout()
+        if sys.argv[1] == "audit":  # so that it ends what its workers started, as on Ctrl-C
+            import signal
+
+            signal.signal(signal.SIGTERM, signal.default_int_handler)
     else:
         # Trees are many small objects that all stay alive, which is the collector's worst case.
         gc.set_threshold(200_000, 50, 50)

@@ -21,6 +21,7 @@ from trainvet.sources import open_source
 
 _MOST_VALUES = 8_000_000
 _MOST_TENSORS = 256
+_MOST_CLASSES = 32
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,7 +53,18 @@ def glimpse(
     )
 
 
+def in_rgb(tensor: Tensor) -> Tensor:
+    """A PIL image whose numbers are not its colours, converted. Few palette entries mean a mask."""
+    image = getattr(tensor.data, "image", None)
+    is_coded = image is not None and image.mode in ("CMYK", "YCbCr", "HSV", "PA", "P")
+    if not (image and is_coded) or (image.mode == "P" and image.getcolors(_MOST_CLASSES)):
+        return tensor
+    converted = open_source(image.convert("RGB")).root
+    return converted if isinstance(converted, Tensor) else tensor
+
+
 def _start_of(tensor: Tensor, most: int) -> Node:
+    tensor = in_rgb(tensor)
     box = list(boxes.whole(tensor.shape))
     for axis in range(len(box) - 3):  # whole images only
         box[axis] = box[axis][: max(1, most * len(box[axis]) // (boxes.size_of(tuple(box)) or 1))]

@@ -8,7 +8,9 @@ from typing import Any
 from torch.utils import data
 
 from trainvet.core.errors import TrainvetError
+from trainvet.loaders.naming import Uncollated
 from trainvet.targets import Recipe
+from trainvet.targets.blame import Failure
 
 _COLLATE_NAMES = ("collate_fn", "collate", "collater")
 _PREFETCH = 2  # DataLoader's default
@@ -33,10 +35,37 @@ def wrapped(dataset: Any, batch_size: int, workers: int) -> data.DataLoader[Any]
 
 def changed(loader: Any, **attributes: Any) -> Any:
     """A copy, and not a new DataLoader, so that a subclass keeps its ways and its arguments."""
-    twin = copy.copy(loader)
+    twin = copy.copy(loader) if hasattr(type(loader), "__copy__") else _shallow(loader)
     # DataLoader forbids setting these once it is built.
     vars(twin).update(attributes, _iterator=None)
+    for name, inner in vars(loader).items():  # Accelerate's loaders leave the work to another
+        if isinstance(inner, data.DataLoader) and inner.dataset is loader.dataset:
+            vars(twin)[name] = changed(inner, **attributes)
     return twin
+
+
+def _shallow(loader: Any) -> Any:
+    """Not by copy.copy, which some subclasses answer by building a new loader."""
+    twin = object.__new__(type(loader))
+    vars(twin).update(vars(loader))
+    return twin
+
+
+def plain(loader: Any, **changes: Any) -> Any:
+    """A DataLoader of the same parts, which does what it is told whatever a subclass would."""
+    names = ["collate_fn", "num_workers", "worker_init_fn", "generator"]
+    if loader.num_workers:
+        names += ["multiprocessing_context", "prefetch_factor", "persistent_workers"]
+    return data.DataLoader(loader.dataset, **{n: getattr(loader, n) for n in names} | changes)
+
+
+def collate_or_list(samples: list[Any]) -> Any:
+    try:
+        return data.default_collate(samples)
+    except (TypeError, RuntimeError, KeyError) as error:
+        batch = Uncollated(samples)
+        batch.reason = Failure.of(error).text
+        return batch
 
 
 def with_workers(loader: Any, workers: int) -> Any:
@@ -48,7 +77,7 @@ def with_workers(loader: Any, workers: int) -> Any:
 
 def adjusted(loader: Any, recipe: Recipe) -> tuple[Any, tuple[str, ...]]:
     """The loader as the options want it, and remarks on what they could not change."""
-    remarks = []
+    remarks, original = [], loader
     if recipe.batch_size:
         loader = _with_batch_size(loader, recipe.batch_size)
     workers = 0 if recipe.debug else recipe.workers
@@ -63,6 +92,11 @@ def adjusted(loader: Any, recipe: Recipe) -> tuple[Any, tuple[str, ...]]:
         else:
             name = type(getattr(sampler, "sampler", sampler)).__name__
             remarks.append(f"--debug leaves the order to {name}, which has no `shuffle` to unset")
+    running = (v for n, v in vars(original).items() if n != "_iterator" and hasattr(v, "__next__"))
+    if loader is not original and next(running, None) is not None:
+        hint = "Change it with --set or --arg, or give its dataset as the target."
+        message = f"{type(original).__name__} starts as it is built, so options cannot change it"
+        raise TrainvetError("usage", message, hint)
     return loader, tuple(remarks)
 
 

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple, Unpack
 
 from trainvet.core.errors import TrainvetError
-from trainvet.core.findings import Finding, Ignore, Skipped
+from trainvet.core.findings import Ignore
 from trainvet.core.paths import Globs, path_json
 from trainvet.core.tree import Path
 from trainvet.loaders import leaks, values, verdicts
 from trainvet.loaders.description import Description
 from trainvet.loaders.examiner import Rules
-from trainvet.loaders.feed import Feed, import_torch, open_feed
+from trainvet.loaders.feed import Feed, import_torch, length, open_feed
 from trainvet.loaders.fields import Field
 from trainvet.loaders.naming import slot_names
+from trainvet.loaders.outcomes import Outcomes
 from trainvet.loaders.survey import Survey, Surveyor
 from trainvet.result import Result, json_value
 from trainvet.stats.executor import Progress
@@ -113,10 +114,8 @@ def audit(
     most = None if samples == "all" else whole_number("samples", samples, 1)
     if classes is not None:
         whole_number("classes", classes, 1)
-    if not 0 < timeout < math.inf:
-        raise TrainvetError(
-            "usage", f"timeout is {timeout!r}", "Give a positive number of seconds."
-        )
+    if not 0 <= timeout < math.inf:
+        raise TrainvetError("usage", f"timeout is {timeout!r}", "Give seconds, or 0 for none.")
     import_torch()
     with own_randomness(recipe.seed):
         feed = open_feed(target, recipe)
@@ -126,19 +125,30 @@ def audit(
             _classes(feed, classes, ignored), slot_names(names), Globs.of(label), Globs.of(input)
         )
         surveyor = Surveyor(feed, rules, timeout, recipe.workers is None and not recipe.debug)
-        if feed.loader is not None and Description.of(feed, recipe).loader["batches"] == 0:
+        if feed.loader is not None and length(feed.loader) == 0:
             raise feed.emptiness()
         survey = surveyor.run(most, progress)
         if not (survey.checked or survey.cut_short):
             raise feed.emptiness()
         verdicts.require_matches(rules, survey)
-        return _result(
-            surveyor,
-            survey,
-            recipe,
-            ignoring,
-            leaks.leaks(surveyor, survey, recipe, rival, most, progress),
-        )
+        found = Outcomes()
+        verdicts.judge(surveyor, survey, found)
+        _observe(surveyor, survey, found)
+        leaks.within(surveyor, survey, found)
+        for name, other in leaks.rivals(feed, recipe, rival, found):
+            read = replace(surveyor, feed=other).run(most, progress)
+            leaks.across(surveyor, survey, name, other, read, found)
+        return _result(surveyor, survey, found, Description.of(feed, recipe), ignoring)
+
+
+def _observe(surveyor: Surveyor, survey: Survey, found: Outcomes) -> None:
+    if surveyor.feed.loader is None:
+        checks = "collate-error worker-rng epoch-repeats worker-duplicates dropped-samples"
+        found.skip("it yields batches, but is no DataLoader", *checks.split())
+    else:
+        from trainvet.loaders.behaviour import observe
+
+        observe(surveyor, survey, found)
 
 
 def _classes(feed: Feed, given: int | None, ignored: list[int]) -> values.Classes:
@@ -151,48 +161,12 @@ def _classes(feed: Feed, given: int | None, ignored: list[int]) -> values.Classe
 
 
 def _result(
-    surveyor: Surveyor,
-    survey: Survey,
-    recipe: Recipe,
-    ignoring: Ignore,
-    of_other_splits: Iterator[Finding | Skipped | tuple[str, int]],
+    surveyor: Surveyor, survey: Survey, found: Outcomes, about: Description, ignoring: Ignore
 ) -> AuditResult:
-    from trainvet.loaders import overlap
-
-    outcomes: list[Finding | Skipped | tuple[str, int]] = [*verdicts.of_survey(surveyor, survey)]
-    starts: list[float] = []
-    random_fields = None
-    if surveyor.feed.loader is None:
-        checks = (
-            "collate-error",
-            "worker-rng",
-            "epoch-repeats",
-            "worker-duplicates",
-            "dropped-samples",
-        )
-        outcomes += [Skipped(check, "it yields batches, but is no DataLoader") for check in checks]
-    else:
-        from trainvet.loaders.behaviour import observe
-
-        seen = observe(surveyor, survey)
-        outcomes += [*seen.findings, *seen.skipped]
-        starts, random_fields = seen.first_batch_seconds, seen.random_fields
-        survey.is_random |= seen.stream_varies
-    files = overlap.file_prints(survey) if survey.is_random else None
-    copies, twins = overlap.duplicates(survey, files)
-    explained = (o for o in outcomes if isinstance(o, Finding) and o.code == "worker-duplicates")
-    if copies and all(finding.severity == "note" for finding in explained):
-        outcomes.append(copies)
-    outcomes += of_other_splits
-    compared = dict(outcome for outcome in outcomes if isinstance(outcome, tuple))
-    if not any(survey.inputs):
-        reason = "no field was taken for an input; name one with --input"
-        outcomes += [Skipped("duplicates", reason), Skipped("leak", reason)]
-    elif survey.is_random and files is None:
-        outcomes.append(Skipped("duplicates", leaks.hidden("the data")))
-    findings, ignored = ignoring.apply(o for o in outcomes if isinstance(o, Finding))
+    findings, ignored = ignoring.apply(found.findings)
+    starts, random_fields = found.first_batch_seconds, found.random_fields
     guilty = [s for f in findings if f.code in _PICTURED for s in (f.samples or ())[:4]]
-    guilty += twins if copies in findings else []
+    guilty += found.twins * any(finding.code == "duplicates" for finding in findings)
     pictured = list(dict.fromkeys(guilty))[:_MOST_PORTRAITS]
     has_arrays = any(axes > 1 for field in survey.fields.values() for axes in field.extents)
     portraits = (
@@ -204,8 +178,8 @@ def _result(
     return AuditResult(
         findings=findings,
         ignored=ignored,
-        skipped=tuple(dict.fromkeys(o for o in outcomes if isinstance(o, Skipped))),
-        about=Description.of(surveyor.feed, recipe),
+        skipped=tuple(dict.fromkeys(found.skipped)),
+        about=about,
         checked=survey.checked,
         total=survey.population,
         complete=survey.is_complete,
@@ -213,7 +187,7 @@ def _result(
         fields=tuple(survey.fields.values()),
         batch_fields=tuple(field for field in survey.batch_fields.values() if field.summary),
         random_fields=None if random_fields is None else tuple(random_fields),
-        against=compared,
+        against=found.against,
         timing=Timing(
             rate,
             starts[0] if starts else None,

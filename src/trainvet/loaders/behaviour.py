@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
-from trainvet.core.findings import Finding, Severity, Skipped
+from trainvet.core.findings import Finding, Severity
 from trainvet.core.paths import path_text
 from trainvet.core.tree import Path
 from trainvet.core.words import count, figure, listing
 from trainvet.loaders import overlap, sampling
 from trainvet.loaders.adjusting import with_workers
 from trainvet.loaders.feed import Feed, is_map, length
+from trainvet.loaders.outcomes import Outcomes
 from trainvet.loaders.survey import Survey, Surveyor
 from trainvet.loaders.trials import Trial, trial
 
@@ -21,21 +22,9 @@ _SUPPOSED_SAMPLES = 200
 _WOULD = f"with {_SUPPOSED_WORKERS} workers, "
 
 
-@dataclass(slots=True)
-class Behaviour:
-    findings: list[Finding] = field(default_factory=list)
-    skipped: list[Skipped] = field(default_factory=list)
-    first_batch_seconds: list[float] = field(default_factory=list)
-    random_fields: list[Path] | None = None  # None where it is not known
-    stream_varies: bool = False
-
-    def skip(self, reason: str, *checks: str) -> None:
-        self.skipped += [Skipped(check, reason) for check in checks]
-
-
-def observe(surveyor: Surveyor, survey: Survey) -> Behaviour:
-    found, feed = Behaviour(), surveyor.feed
-    if not surveyor.workers and not (feed.is_wrapped and surveyor.supposes_workers):
+def observe(surveyor: Surveyor, survey: Survey, found: Outcomes) -> None:
+    feed = surveyor.feed
+    if not surveyor.workers and not surveyor.supposes_workers:
         check = "worker-rng" if surveyor.is_indexed else "worker-duplicates"
         found.skip("the loader has no workers; try --workers 2", check)
     if surveyor.is_indexed:
@@ -43,22 +32,16 @@ def observe(surveyor: Surveyor, survey: Survey) -> Behaviour:
     else:
         _of_stream(surveyor, survey, found)
     found.findings += dropped_samples(feed, survey)
-    return found
 
 
-def _run(surveyor: Surveyor, survey: Survey, loader: object) -> Trial:
-    per_sample = survey.seconds / max(len(survey.inputs), 1)
-    return trial(loader, surveyor.rules, survey.sound_batch, per_sample, surveyor.timeout)
-
-
-def _of_indexed(surveyor: Surveyor, survey: Survey, found: Behaviour) -> None:
+def _of_indexed(surveyor: Surveyor, survey: Survey, found: Outcomes) -> None:
     feed = surveyor.feed
     if not feed.is_evaluation and sampling.repeats_its_order(feed.loader):
         found.findings.append(_same_order(feed))
     if survey.sound_batch is None:
         found.skip("no batch loaded whole", "worker-rng", "epoch-repeats", "slow-start")
         return
-    real = _run(surveyor, survey, feed.loader)
+    real = trial(surveyor, survey, feed.loader)
     found.first_batch_seconds = real.first_batch_seconds
     if real.failure:
         _failed(real, found)
@@ -66,15 +49,15 @@ def _of_indexed(surveyor: Surveyor, survey: Survey, found: Behaviour) -> None:
     found.random_fields = real.random_fields
     found.findings += _randomness(real, "note" if feed.is_evaluation else "warning", "")
     found.findings += _slow_start(feed, survey, real)
-    if feed.is_wrapped and surveyor.supposes_workers and real.random_fields:
-        supposed = _run(surveyor, survey, with_workers(feed.loader, _SUPPOSED_WORKERS))
+    if surveyor.supposes_workers and real.random_fields:
+        supposed = trial(surveyor, survey, with_workers(feed.loader, _SUPPOSED_WORKERS))
         if supposed.failure:
             found.skip(f"{_WOULD}it fails: {supposed.failure.text}", "worker-rng")
         else:
             found.findings += _randomness(supposed, "note", _WOULD)
 
 
-def _failed(real: Trial, found: Behaviour) -> None:
+def _failed(real: Trial, found: Outcomes) -> None:
     if real.failure and not real.first_batch_seconds:
         verb = "raised " * (real.code == "sample-error")
         message = f"its samples load one by one, but the loader itself {verb}{real.failure.text}"
@@ -85,34 +68,36 @@ def _failed(real: Trial, found: Behaviour) -> None:
     )
 
 
-def _of_stream(surveyor: Surveyor, survey: Survey, found: Behaviour) -> None:
+def _of_stream(surveyor: Surveyor, survey: Survey, found: Outcomes) -> None:
     feed, would = surveyor.feed, ""
     found.skip("a stream cannot be asked for one sample twice", "worker-rng", "epoch-repeats")
-    with_several = survey
-    if feed.is_wrapped and surveyor.supposes_workers and not survey.cut_short:
+    if survey.cut_short or survey.ledger.stops_training:
+        found.skip("the stream fails", "slow-start")
+    else:
+        real = trial(surveyor, survey, feed.loader)
+        found.first_batch_seconds = real.first_batch_seconds
+        if real.failure:
+            _failed(real, found)
+        else:
+            found.findings += _slow_start(feed, survey, real)
+            found.stream_varies = real.epochs[0] != real.epochs[1]
+    if surveyor.supposes_workers and not survey.cut_short:
         supposed = replace(feed, batches=with_workers(feed.loader, _SUPPOSED_WORKERS))
-        with_several, would = replace(surveyor, feed=supposed).run(_SUPPOSED_SAMPLES, None), _WOULD
-    evidence = next(overlap.worker_duplicates(with_several, feed.dataset_len), None)
-    if evidence:
+        survey, would = replace(surveyor, feed=supposed).run(_SUPPOSED_SAMPLES, None), _WOULD
+    if evidence := next(
+        overlap.worker_duplicates(survey, feed.dataset_len, found.stream_varies), None
+    ):
         message = f"{would}{evidence}: each worker reads everything"
         hint = "In __iter__, take a share by torch.utils.data.get_worker_info()."
         found.findings.append(
             Finding("worker-duplicates", "note" if would else "error", message, hint)
         )
-    if survey.cut_short or survey.ledger.stops_training:
-        found.skip("the stream fails", "slow-start")
-        return
-    real = _run(surveyor, survey, feed.loader)
-    found.first_batch_seconds = real.first_batch_seconds
-    if real.failure:
-        _failed(real, found)
-        return
-    found.findings += _slow_start(feed, survey, real)
-    found.stream_varies = real.epochs[0] != real.epochs[1]
-    if found.stream_varies and len(with_several.tags) > 1 and not evidence:
+    elif found.stream_varies and len(survey.tags) > 1:
         found.skip(
             "none were seen, but the stream is random, which can hide them", "worker-duplicates"
         )
+    elif surveyor.workers > surveyor.processes:
+        found.skip("--timeout 0 reads without workers", "worker-duplicates")
 
 
 def _randomness(found: Trial, severity: Severity, would: str) -> Iterator[Finding]:

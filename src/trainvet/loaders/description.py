@@ -29,6 +29,7 @@ class Description:
     @classmethod
     def of(cls, feed: Feed, recipe: Recipe) -> Description:
         config = feed.built.config
+        unused = "it takes no `config`, so it got none; --arg NAME=@ passes it by another name"
         return cls(
             target=feed.built.name,
             config_source=name_of(recipe.config),
@@ -38,7 +39,10 @@ class Description:
             dataset_len=feed.dataset_len,
             offered_count=feed.offered_count,
             loader=_settings(feed),
-            remarks=feed.remarks,
+            remarks=(
+                *feed.remarks,
+                *[unused] * (config is not None and not feed.built.uses_config),
+            ),
         )
 
     def to_dict(self) -> dict[str, Any]:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from trainvet.core.errors import TrainvetError
@@ -120,6 +122,17 @@ class Examiner:
         self._seen.append((sample, leaves, opened))
         return report.inputs[-1]
 
+    def accompany(self, sample: Any, get: Callable[[], Any]) -> None:
+        """A sample that only fills the batch."""
+        try:
+            item = get()
+            self._seen.append((sample, self._rules.leaves(item)[0], ()))
+        except Exception:
+            self._codes.add("sample-error")
+            return
+        self._items.append(item)
+        self._codes |= {"nan", "inf"}  # any in the batch may be its own
+
     def _faults(self, leaf: Leaf, tally: Tally, *, checks_labels: bool) -> list[Fault]:
         faults = list(values.non_finite_faults(leaf)) if tally.add(leaf) else []
         if leaf.unread and leaf.unread.code:
@@ -143,6 +156,7 @@ class Examiner:
         is_whole = "sample-error" not in codes
         if collate is None or not items:
             return is_whole and bool(items)
+        collate = partial(_on_copies, collate) if is_custom else collate
         start = time.perf_counter()
         try:
             batch = collate(list(items))
@@ -192,6 +206,17 @@ class Examiner:
         self.report.fields = self._tally.fields()
         self.report.batch_fields = self._batch_tally.fields()
         return self.report
+
+
+def _on_copies(collate: Callable[[list[Any]], Any], items: list[Any]) -> Any:
+    """A collate function may pop keys, and the samples are needed again if it fails."""
+
+    def copied(item: Any) -> Any:
+        if type(item) is tuple:
+            return tuple(map(copied, item))
+        return copy.copy(item) if isinstance(item, dict | list) else item
+
+    return collate(list(map(copied, items)))
 
 
 def sample_error(samples: tuple[Any, ...], failure: Failure, file: str | None) -> Fault:

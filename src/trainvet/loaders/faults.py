@@ -80,11 +80,19 @@ class Ledger:
     def stops_training(self) -> bool:
         return any(key[0] in (*_MOST_TOLD_APART, "collate-error") for key in self._groups)
 
-    def fields_with(self, kind: str) -> set[Path | None]:
-        return {key[2] for key in self._groups if key[3] == kind}
+    def count(self, code: str, field: Path | None, kind: str) -> int:
+        """How many samples have this fault."""
+        return sum(
+            g.total for k, g in self._groups.items() if (k[0], *k[2:]) == (code, field, kind)
+        )
 
-    def forget(self, field: object, kind: str) -> None:
-        self._groups = {k: group for k, group in self._groups.items() if k[2:] != (field, kind)}
+    def forget(self, code: str, field: Path | None, kind: str) -> int:
+        """Returns how many samples had it."""
+        total = self.count(code, field, kind)
+        self._groups = {
+            k: g for k, g in self._groups.items() if (k[0], *k[2:]) != (code, field, kind)
+        }
+        return total
 
     def findings(self, checked: int) -> Iterator[Finding]:
         for group in sorted(self._groups.values(), key=lambda g: repr(g.faults[0].field)):

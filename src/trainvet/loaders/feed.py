@@ -48,6 +48,21 @@ class Feed:
                 return name, value
         return None
 
+    @property
+    def has_our_collate(self) -> bool:
+        """Whether nothing says how the samples are meant to be joined."""
+        return self.is_wrapped and getattr(self.loader.collate_fn, "__module__", "").startswith(
+            "torch."
+        )
+
+    def forgiving(self) -> Feed:
+        """PIL images and ragged samples do not collate, but are still worth looking at."""
+        if not self.has_our_collate:
+            return self
+        from trainvet.loaders.adjusting import changed, collate_or_list
+
+        return replace(self, batches=changed(self.loader, collate_fn=collate_or_list))
+
     def __iter__(self) -> Generator[Any, None, None]:
         """The batches. An exception in making one is the user's, and so is having none."""
         number = 0
@@ -154,6 +169,9 @@ def _feed(value: Any, built: Built, split: str | None, recipe: Recipe) -> Feed:
     if splits.is_dataset(value):
         size = recipe.batch_size or DEFAULT_BATCH_SIZE
         loader = adjusting.wrapped(value, size, 0 if recipe.debug else recipe.workers or 0)
+        if is_map(loader) and length(value) is None:
+            hint = "Give the loader instead, whose sampler knows the indices."
+            raise TrainvetError("target", f"{built.name} is a dataset without a length", hint)
         return Feed(loader, built, split, value, is_wrapped=True, original=loader)
     if "batch_size" in built.given:
         recipe = replace(recipe, batch_size=None)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from trainvet.core.findings import Finding
+from trainvet.core.paths import path_text
 from trainvet.core.words import count, listing, percent
 from trainvet.loaders.faults import MOST_SAMPLES_LISTED, in_order
 from trainvet.loaders.survey import Survey
@@ -23,12 +24,7 @@ def _prints(survey: Survey) -> Any:
 def file_prints(survey: Survey) -> Any:
     """Augmentation hides copies, but not in the files behind them. None unless each has its own."""
     contents, paths = np.frombuffer(survey.files, np.uint64).reshape(-1, 2).T
-    drawn = (
-        len(set(survey.samples))
-        if isinstance(survey.samples, list)
-        else len(np.unique(survey.samples))
-    )
-    is_one_each = len(_distinct(paths)[0]) >= _LEAST_SHARED * drawn > 0
+    is_one_each = len(_distinct(paths)[0]) >= _LEAST_SHARED * survey.distinct > 0
     return contents if is_one_each else None
 
 
@@ -37,6 +33,18 @@ def _distinct(prints: Any) -> tuple[Any, Any, Any]:
     found, first, counts = np.unique(prints, return_index=True, return_counts=True)
     start = int(len(found) > 0 and found[0] == 0)
     return found[start:], first[start:], counts[start:]
+
+
+def _compared(survey: Survey, files: Any) -> str:
+    names = [path_text(f.path) for f in survey.fields.values() if f.role == "input" and f.path]
+    return f" Compared: {listing(names)}; --input names others." if names and files is None else ""
+
+
+def has_few_values(survey: Survey) -> bool:
+    """A row of a few categories equals others by nature."""
+    inputs = [field for field in survey.fields.values() if field.role == "input"]
+    are_plain = all(set(field.extents) <= {0} for field in inputs)
+    return are_plain and len(_distinct(_prints(survey))[0]) < survey.distinct / 4
 
 
 def duplicates(survey: Survey, files: Any = None) -> tuple[Finding | None, list[Any]]:
@@ -60,7 +68,7 @@ def duplicates(survey: Survey, files: Any = None) -> tuple[Finding | None, list[
         f"{copies:,} of {count(survey.checked, 'sample')} ({percent(copies, survey.checked)}) "
         f"{'has' if copies == 1 else 'have'} the same {what} as another: {'; '.join(examples)}"
     )
-    hint = "Copies count twice, and may have other labels. If meant, pass --ignore duplicates."
+    hint = f"Copies count twice, and may have other labels.{_compared(survey, files)}"
     samples = in_order(sample for group in twins for sample in group)[:MOST_SAMPLES_LISTED]
     shown = [sample for group in twins[:_EXAMPLES] for sample in group[:2]]
     return Finding("duplicates", "warning", message, hint, samples=samples), shown
@@ -84,12 +92,12 @@ def leak(
     more = f", and {len(pairs) - _EXAMPLES:,} more" if len(pairs) > _EXAMPLES else ""
     share = f"{leaked:,} of the {other.checked:,} read from {other_name}"
     share += f" ({percent(leaked, other.checked)})" + ", by their files" * bool(files)
-    hint = "The score is then too good. Split by source or by group, after removing copies."
+    hint = f"The score is then too good. Split by source or by group.{_compared(survey, files)}"
     samples = in_order(a for _, a in pairs)[:MOST_SAMPLES_LISTED]
     return Finding("leak", "warning", f"{listing(examples)}{more}: {share}", hint, samples=samples)
 
 
-def worker_duplicates(survey: Survey, declared: int | None) -> Iterator[str]:
+def worker_duplicates(survey: Survey, declared: int | None, is_random: bool) -> Iterator[str]:
     """Evidence that a stream's workers read the same data. `declared` is its length."""
     prints, readers = _prints(survey), np.frombuffer(survey.readers, np.uint16)
     workers = np.unique(readers)
@@ -106,7 +114,11 @@ def worker_duplicates(survey: Survey, declared: int | None) -> Iterator[str]:
         len(t) == len(survey.tags[int(w)]) > 2 for t, w in zip(tags, workers, strict=False)
     )
     # Under augmentation only ids and paths tell; a few distinct labels could agree by chance.
-    if are_names and len(tags[0] & tags[1]) >= max(8, _LEAST_SHARED * min(map(len, tags))):
+    if (
+        is_random
+        and are_names
+        and len(tags[0] & tags[1]) >= max(8, _LEAST_SHARED * min(map(len, tags)))
+    ):
         yield f"{survey.checked:,} yielded, and each worker gives the same ids"
     if survey.is_complete and declared and survey.checked == declared * len(workers):
         yield f"{survey.checked:,} yielded by a dataset of length {declared:,}"

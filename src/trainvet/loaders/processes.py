@@ -7,16 +7,23 @@ from __future__ import annotations
 
 import ctypes
 import faulthandler
+import gc
 import multiprocessing
 import os
 import re
 import signal
 import sys
 import tempfile
+import threading
 import time
+from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from logging import Logger
 from multiprocessing.connection import wait
+from multiprocessing.process import BaseProcess
+from queue import Queue
+from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from trainvet.core.errors import TrainvetError
@@ -24,6 +31,7 @@ from trainvet.targets.blame import Failure, their_code
 
 STARTING, COLLATING = -1, -2  # places that are no sample
 _LEAST_SECONDS_TO_START = 120  # a spawned process imports torch first
+_MOST_OBJECTS_SEARCHED = 2000
 _POLL = 0.1
 _MOST_PATH = 1024
 _PR_SET_PDEATHSIG = 1
@@ -90,6 +98,27 @@ def context_for(loader: Any) -> Any:
     return (
         multiprocessing.get_context("fork") if can_fork and not (uses_cuda or is_daemon) else None
     )
+
+
+def is_tied_here(data: object) -> bool:
+    """Whether it holds threads or processes, which a fork would leave behind."""
+    seen, queue = {id(data)}, deque([data])
+    for _ in range(_MOST_OBJECTS_SEARCHED):
+        if not queue:
+            break
+        if isinstance(found := queue.popleft(), threading.Thread | BaseProcess):
+            return True
+        if isinstance(found, Queue) and threading.active_count() > 1:
+            return True
+        if not isinstance(found, type | ModuleType | FunctionType | Logger):
+            inside = [
+                x
+                for x in gc.get_referents(found)[: _MOST_OBJECTS_SEARCHED // 20]
+                if id(x) not in seen
+            ]
+            seen.update(map(id, inside))
+            queue += inside
+    return False
 
 
 class Child:
@@ -190,6 +219,7 @@ def _serve(pipe: Any, state: Any, dump: str, job: Job) -> None:
         os.setsid()
     if sys.platform == "linux":  # so that it ends even if its parent is killed
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
     descriptor = os.open(dump, os.O_WRONLY | os.O_APPEND)
     faulthandler.enable(descriptor)
     if hasattr(signal, "SIGUSR1"):

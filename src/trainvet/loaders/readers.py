@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
+from trainvet.core.dtypes import decode
 from trainvet.loaders.examiner import Examiner, Report, Rules
 from trainvet.loaders.leaves import Leaf, fingerprint
 from trainvet.loaders.origins import Opened, listed_file
@@ -19,11 +20,17 @@ from trainvet.targets.seeding import seed_all
 
 _SAMPLES_DRAWN_AGAIN = 12
 _MOST_ERRORS_IN_A_ROW = 100
+_ABSTRACT = "torch.utils.data.dataset"  # where a __getitem__ only raises, or passes the call on
 _END = object()
 
 
+class Batch(NamedTuple):
+    indices: list[Any]
+    counted: int  # how many are examined; the rest are there to be collated with
+
+
 class Task(NamedTuple):
-    batches: list[list[Any]]  # of indices
+    batches: list[Batch]
     left_out: Collection[tuple[int, int]] = ()  # batch and place of what killed a worker
     tests_randomness: bool = False
 
@@ -99,17 +106,18 @@ class _Reader:
 class IndexReader(_Reader):
     _is_cold = True
 
-    def __call__(self, task: Task | list[Any]) -> Report | list[Any]:
-        if not isinstance(task, Task):
-            return [self._portrait(index) for index in task]
+    def __call__(self, task: Task) -> Report:
         source = self._source
         examiner = Examiner(source.rules, partial(listed_file, source.data))
         retries = _SAMPLES_DRAWN_AGAIN if task.tests_randomness else 0
-        for number, indices in enumerate(task.batches):
+        for number, (indices, counted) in enumerate(task.batches):
             for place, index in enumerate(indices):
                 if (number, place) in task.left_out:
                     continue
                 self._pulse.begin(number, place)
+                if place >= counted:
+                    examiner.accompany(plain_index(index), partial(self._get, index))
+                    continue
                 found = self._load(examiner, plain_index(index), partial(self._get, index))
                 # A dataset of few samples draws each of them more often.
                 for _ in range(-(-retries // len(indices)) if found and not number else 0):
@@ -127,12 +135,11 @@ class IndexReader(_Reader):
 
     def _get(self, index: Any) -> Any:
         dataset = self._source.data
-        try:
+        home = getattr(getattr(type(dataset), "__getitem__", None), "__module__", _ABSTRACT)
+        if home != _ABSTRACT or not hasattr(dataset, "__getitems__"):
             return dataset[index]
-        except NotImplementedError:
-            if not hasattr(dataset, "__getitems__"):
-                raise
-            return dataset.__getitems__([index])[0]
+        batch = dataset.__getitems__([index])
+        return batch[0] if isinstance(batch, list) and len(batch) == 1 else _samples_in(batch)[0]
 
     def _collate(self, indices: list[Any], items: list[Any]) -> Any:
         source = self._source
@@ -157,10 +164,14 @@ class IndexReader(_Reader):
     def _differs(self, index: Any, before: int) -> bool:
         return fingerprint([x for x in self._leaves(index) or () if x.role == "input"]) != before
 
-    def _portrait(self, index: Any) -> dict[Any, Any]:
-        """The arrays of a sample that might be drawn."""
-        from trainvet.core.dtypes import decode
 
+class PortraitReader(IndexReader):
+    """Gives the arrays of a sample that might be drawn."""
+
+    def __call__(self, indices: Any) -> Any:
+        return [self._portrait(index) for index in indices]
+
+    def _portrait(self, index: Any) -> dict[Any, Any]:
         self._pulse.begin(0, 0)
         return {
             leaf.path: decode(leaf.element, leaf.values)
@@ -209,6 +220,8 @@ class BatchReader(StreamReader):
             batch = self._next()
         except (Exception, SystemExit) as error:
             examiner.failed(0, error, self._opened.files)
+            (fault,) = examiner.report.faults
+            examiner.report.faults = [fault._replace(text=f"begins a batch that {fault.text}")]
             batch = _END
         examiner.report.has_ended = batch is _END
         if batch is not _END:

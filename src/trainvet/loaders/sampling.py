@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
 from torch.utils import data
 
 from trainvet.loaders.feed import length
-from trainvet.loaders.readers import plain_index
+from trainvet.loaders.readers import Batch, plain_index
 from trainvet.targets import their_code
 
 _GOLDEN = 0.6180339887
@@ -20,9 +20,9 @@ _MOST_FROM_AN_ENDLESS_SAMPLER = 100_000
 
 
 class Choice(NamedTuple):
-    batches: Iterator[list[Any]]
+    batches: Iterator[Batch]
     population: int | None  # how many samples an epoch has
-    how: str  # completes "1,000 of 50,000 samples, ..."
+    is_drawn: bool  # as a sampler draws them, which may miss some and repeat others
     most: int | None
 
 
@@ -45,26 +45,36 @@ def index_sampler(loader: Any) -> Any:
     return getattr(loader.batch_sampler, "sampler", loader.sampler)
 
 
+def _support(sampler: Any) -> Sequence[Any] | None:
+    """All that one of torch's own samplers can ever draw."""
+    kind = type(sampler)
+    if kind in (data.SequentialSampler, data.RandomSampler):
+        return range(len(sampler.data_source))
+    if kind is data.DistributedSampler:
+        return range(len(sampler.dataset))
+    if kind is data.WeightedRandomSampler:
+        return memoryview(sampler.weights.nonzero().flatten().numpy())
+    return sampler.indices if kind is data.SubsetRandomSampler else None
+
+
 def choose(loader: Any, most: int | None) -> Choice:
     batcher, sampler = loader.batch_sampler, index_sampler(loader)
     is_plain = batcher is None or type(batcher) is data.BatchSampler
-    is_distributed = type(sampler) is data.DistributedSampler
-    if is_plain and (
-        is_distributed or type(sampler) in (data.SequentialSampler, data.RandomSampler)
-    ):
-        every = len(sampler.dataset if is_distributed else sampler.data_source)
+    if is_plain and (support := _support(sampler)) is not None:
         size = 1 if batcher is None else batcher.batch_size
-        batches = _spread(every, size, most, is_shuffled(sampler))
-        return Choice(batches, every, "spread over the dataset", most)
+        places = _mixed if is_shuffled(sampler) else _in_order
+        batches = (
+            Batch([support[place] for place in batch], counted)
+            for batch, counted in places(
+                len(support), size, min(len(support), most or len(support))
+            )
+        )
+        return Choice(batches, len(support), False, most)
     total = length(sampler) if is_plain else _sampled_count(loader)
-    if most is None and length(batcher or sampler) is None:  # it may never end
+    if most is None and length(loader) is None:  # it may never end
         most = max(length(loader.dataset) or 0, _MOST_FROM_AN_ENDLESS_SAMPLER)
-    return Choice(
-        _first(_batches(loader, _own_copy(loader)), most),
-        total,
-        "the first that the sampler draws",
-        most,
-    )
+    epoch = islice(_batches(loader, _own_copy(loader)), length(loader))
+    return Choice(_first(epoch, most), total, True, most)
 
 
 def _sampled_count(loader: Any) -> int | None:
@@ -86,22 +96,25 @@ def _stride(total: int) -> int:
     return stride
 
 
-def _spread(total: int, size: int, most: int | None, mixes: bool) -> Iterator[list[int]]:
-    """Without shuffling, batches stay as the loader makes them: they may be sorted by shape."""
-    wanted, batches = min(total, most or total), -(-total // size)
-    if mixes:
-        stride = _stride(total)
-        for start in range(0, wanted, size):
-            yield [n * stride % total for n in range(start, min(start + size, wanted))]
-        return
+def _mixed(total: int, size: int, wanted: int) -> Iterator[Batch]:
+    """Under shuffling any sample may meet any other, so the last batch is filled up too."""
+    stride = _stride(total)
+    for start in range(0, wanted, size):
+        places = [n * stride % total for n in range(start, start + min(size, total))]
+        yield Batch(places, min(len(places), wanted - start))
+
+
+def _in_order(total: int, size: int, wanted: int) -> Iterator[Batch]:
+    """Batches stay as the loader makes them, since the data may be sorted by shape."""
+    batches = -(-total // size)
     stride = 1 if wanted == total else _stride(batches)
     starts = (n * stride % batches * size for n in range(batches))
-    yield from _first((list(range(s, min(s + size, total))) for s in starts), wanted)
+    return _first((list(range(start, min(start + size, total))) for start in starts), wanted)
 
 
-def _first(batches: Iterator[list[Any]], most: int | None) -> Iterator[list[Any]]:
+def _first(batches: Iterator[list[Any]], most: int | None) -> Iterator[Batch]:
     for batch in batches:
-        yield batch[:most]
+        yield Batch(batch, len(batch[:most]))
         if most is not None and (most := most - len(batch)) <= 0:
             return
 

@@ -41,7 +41,9 @@ def is_torch_data(value: object) -> bool:
 def is_dataset(value: object) -> bool:
     if is_torch_data(value):
         return not isinstance(value, sys.modules["torch.utils.data"].DataLoader)
-    is_indexed = hasattr(type(value), "__getitem__") and hasattr(type(value), "__len__")
+    is_indexed = hasattr(type(value), "__len__") and any(
+        hasattr(type(value), name) for name in ("__getitem__", "__getitems__")
+    )
     is_plain = isinstance(value, str | bytes | list | tuple | range | Mapping) or is_array(value)
     return is_indexed and not is_plain
 

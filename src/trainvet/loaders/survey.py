@@ -6,7 +6,7 @@ import random
 from array import array
 from collections.abc import Iterator, MutableSequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -24,9 +24,10 @@ from trainvet.loaders.processes import (
     Job,
     Lost,
     context_for,
+    is_tied_here,
     next_answer,
 )
-from trainvet.loaders.readers import Source, Task, plain_index
+from trainvet.loaders.readers import Batch, Source, Task, plain_index
 from trainvet.stats.executor import Progress
 
 _MOST_CRASHES, _MOST_TIMEOUTS = 50, 10
@@ -46,6 +47,7 @@ class Survey:
     checked: int = 0
     population: int | None = None
     how: str = "the first of the stream"
+    is_drawn: bool = False  # by a sampler that may miss some of the dataset
     is_complete: bool = False
     samples: MutableSequence[Any] = field(default_factory=lambda: array("q"))
     inputs: array[int] = field(default_factory=lambda: array("Q"))
@@ -91,6 +93,13 @@ class Survey:
         self.sound_batch = self.sound_batch or report.sound_batch
         self.is_random |= report.is_random
 
+    @property
+    def distinct(self) -> int:
+        """How many different samples loaded."""
+        import numpy as np
+
+        return len(set(self.samples) if isinstance(self.samples, list) else np.unique(self.samples))
+
     def settle_clashes(self) -> None:
         """As late as can be, when most is known of which shapes are usual."""
         for clash in self.clashes:
@@ -111,7 +120,7 @@ class Surveyor:
     feed: Feed
     rules: Rules
     timeout: float
-    supposes_workers: bool = False  # whether a bare dataset is also tried with workers
+    may_add_workers: bool = False  # whether the user has left their number open
 
     @property
     def is_indexed(self) -> bool:
@@ -121,16 +130,36 @@ class Surveyor:
     def workers(self) -> int:
         return int(getattr(self.feed.loader, "num_workers", 0))
 
-    def _child(self, stack: ExitStack, number: int) -> Child:
+    @property
+    def context(self) -> Any:
+        """How its workers start; None to read in this process."""
+        if not self.timeout or (
+            not self.workers
+            and is_tied_here(self.feed.batches if self.feed.loader is None else self.feed.dataset)
+        ):
+            return None
+        return context_for(self.feed.loader)
+
+    @property
+    def processes(self) -> int:
+        return max(self.workers, 1) if self.timeout else 1
+
+    @property
+    def supposes_workers(self) -> bool:
+        """A bare dataset is also tried with workers, which it will probably be given."""
+        return self.may_add_workers and self.feed.is_wrapped and self.context is not None
+
+    def _child(self, stack: ExitStack, number: int, reader: Any = None) -> Child:
         loader = self.feed.loader
         job: Job
         if loader is None:
             job = partial(readers.BatchReader, Source(self.feed.batches, self.rules), number)
         else:
             source = readers.source_of(loader, self.rules, random.getrandbits(62))
-            reader: Any = readers.IndexReader if self.is_indexed else readers.StreamReader
+            source = source if self.timeout else replace(source, workers=0)
+            reader = reader or (readers.IndexReader if self.is_indexed else readers.StreamReader)
             job = partial(reader, source, number)
-        return stack.enter_context(closing(Child(context_for(loader), job, self.timeout)))
+        return stack.enter_context(closing(Child(self.context, job, self.timeout)))
 
     def run(self, most: int | None, progress: Progress | None) -> Survey:
         survey = Survey()
@@ -146,7 +175,7 @@ class Surveyor:
 
     def portraits(self, indices: list[Any]) -> list[dict[Path, Any]]:
         with ExitStack() as stack:
-            child = self._child(stack, 0)
+            child = self._child(stack, 0, readers.PortraitReader)
             child.ask(indices)
             answer = next_answer([child])[1]
         return [] if isinstance(answer, Lost) else list(answer)
@@ -154,8 +183,11 @@ class Surveyor:
     def _by_index(self, stack: ExitStack, survey: Survey, most: int | None) -> Iterator[None]:
         from trainvet.loaders.sampling import choose
 
-        batches, survey.population, survey.how, most = choose(self.feed.loader, most)
-        processes = max(self.workers, 1)
+        batches, survey.population, survey.is_drawn, most = choose(self.feed.loader, most)
+        survey.how = (
+            "the first that the sampler draws" if survey.is_drawn else "spread over the dataset"
+        )
+        processes = self.processes
         due = min(filter(None, (most, survey.population)), default=1 << 30)
         tasks = _tasks(batches, max(1, min(_SAMPLES_PER_TASK, due // (8 * processes))))
         busy: dict[Child, tuple[int, Task]] = {}
@@ -182,12 +214,11 @@ class Surveyor:
             if not isinstance(answer, Lost):
                 survey.take(answer)
             yield
-        survey.is_complete = survey.checked >= (survey.population or 1 << 62)
-        if not survey.is_complete and survey.checked < (most or 1 << 62):
+        if most is None or survey.checked < most or survey.checked == survey.population:
             survey.is_complete, survey.population = True, survey.checked
 
     def _blame(self, survey: Survey, lost: Lost, task: Task) -> None:
-        indices = [] if lost.place == STARTING else task.batches[lost.batch]
+        indices = [] if lost.place == STARTING else task.batches[lost.batch].indices
         indices = [indices[lost.place]] if lost.place >= 0 else indices
         samples = tuple(map(plain_index, indices))
         survey.lose(
@@ -197,7 +228,7 @@ class Surveyor:
     def _by_stream(self, stack: ExitStack, survey: Survey, most: int | None) -> Iterator[None]:
         """Workers take turns, as a DataLoader's do, so that a position means the same."""
         survey.population = self.feed.dataset_len
-        turns = {number: self._child(stack, number) for number in range(max(self.workers, 1))}
+        turns = {number: self._child(stack, number) for number in range(self.processes)}
         for child in turns.values():
             child.ask(True)
         batcher = getattr(self.feed.loader, "batch_sampler", None)
@@ -227,12 +258,12 @@ class Surveyor:
             survey.is_complete, survey.population = True, survey.checked
 
 
-def _tasks(batches: Iterator[list[Any]], size: int) -> Iterator[Task]:
-    group: list[list[Any]] = []
+def _tasks(batches: Iterator[Batch], size: int) -> Iterator[Task]:
+    group: list[Batch] = []
     is_first, held = True, 0
     for batch in batches:
         group.append(batch)
-        if (held := held + len(batch)) >= size:
+        if (held := held + batch.counted) >= size:
             yield Task(group, tests_randomness=is_first)
             group, is_first, held = [], False, 0
     if group:

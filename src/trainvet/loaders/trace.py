@@ -13,11 +13,11 @@ from typing import Any, Unpack
 from trainvet.contents.outline import TensorEntry
 from trainvet.contents.show import ShowResult, show_live
 from trainvet.core.errors import TrainvetError
-from trainvet.core.findings import Ignore, Skipped
+from trainvet.core.findings import Finding, Ignore, Skipped
 from trainvet.core.words import count
 from trainvet.loaders.description import Description
 from trainvet.loaders.feed import import_torch, open_feed
-from trainvet.loaders.naming import named
+from trainvet.loaders.naming import Uncollated, by_slot, named
 from trainvet.result import Result
 from trainvet.stats.executor import Progress
 from trainvet.targets import Options, Recipe
@@ -121,8 +121,12 @@ def trace(
         calls = [(stage.name, stage.prepared(recipe, feed.built.config)) for stage in stages]
         setup_seconds = time.perf_counter() - start
         steps: list[Step] = []
-        with closing(iter(feed)) as pulled:
+        notes: list[Finding] = []
+        with closing(iter(feed.forgiving())) as pulled:
             for batch, seconds in _timed(islice(pulled, batches)):
+                if isinstance(batch, Uncollated):
+                    notes.append(_uncollated(batch.reason, len(steps)))
+                    batch = by_slot(batch)
                 labelled = named(batch, names)
                 shown, outputs = show_live(labelled), []
                 if save is not None and not steps:  # before a stage can change it, or fail
@@ -139,12 +143,13 @@ def trace(
                 steps.append(Step(None, seconds, shown, tuple(outputs)))
                 if progress:
                     progress(len(steps), batches)
-    findings, ignored = rules.apply(
+    found = (
         replace(finding, batch=number, stage=step.name)
         for number, first in enumerate(steps)
         for step in (first, *first.stages)
         for finding in step.shown.findings
     )
+    findings, ignored = rules.apply([*found, *notes[:1]])
     return TraceResult(
         findings=findings,
         ignored=ignored,
@@ -154,6 +159,12 @@ def trace(
         batches=tuple(steps),
         saved=None if save is None else os.fspath(save),
     )
+
+
+def _uncollated(reason: str, batch: int) -> Finding:
+    message = f"torch's default collate function cannot join its samples ({reason})"
+    hint = "They are shown as lists. To see them as you train on them, give your DataLoader."
+    return Finding("collate-error", "note", message, hint, batch=batch)
 
 
 def _timed(batches: Iterable[Any]) -> Iterator[tuple[Any, float]]:

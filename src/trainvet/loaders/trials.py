@@ -12,10 +12,11 @@ from itertools import islice
 from typing import Any
 
 from trainvet.core.tree import Path
-from trainvet.loaders.adjusting import changed
+from trainvet.loaders.adjusting import plain
 from trainvet.loaders.examiner import Rules
 from trainvet.loaders.leaves import fingerprint
 from trainvet.loaders.processes import Child, Lost, Pulse, context_for, next_answer
+from trainvet.loaders.survey import Survey, Surveyor
 from trainvet.targets.blame import Failure
 
 Draw = dict[Path, int]  # the fingerprint of each field of a batch
@@ -56,37 +57,40 @@ def _is_random(run: list[int | None]) -> bool:
     return len(run) - max(Counter(run).values()) >= _LEAST_SURPRISES
 
 
-def trial(
-    loader: Any, rules: Rules, batch: list[Any] | None, seconds_per_sample: float, timeout: float
-) -> Trial:
-    """`batch` has the indices of a batch that is known to load; None for a stream."""
-    workers = loader.num_workers
-    lead, draws = 0, _STREAM_BATCHES * max(workers, 1)
-    if batch is not None:
-        probe = batch[:_PROBE_SAMPLES]
-        affordable = int(_SECONDS_PER_EPOCH / (len(probe) * seconds_per_sample + 1e-9))
+def trial(surveyor: Surveyor, survey: Survey, loader: Any) -> Trial:
+    batch, shares = survey.sound_batch, max(loader.num_workers, 1)
+    if batch is None:  # a stream
+        copy = plain(loader, batch_size=getattr(loader.batch_sampler, "batch_size", None))
+        return _run(surveyor, copy, 0, _STREAM_BATCHES * shares, copy.batch_size or 1)
+    for size in dict.fromkeys(
+        (min(_PROBE_SAMPLES, len(batch)), len(batch))
+    ):  # a collate may need all
+        seconds = size * survey.seconds / max(len(survey.inputs), 1)
+        draws = shares * max(
+            _LEAST_DRAWS, min(_MOST_DRAWS, int(_SECONDS_PER_EPOCH / (seconds + 1e-9)))
+        )
         # Batches go to the workers in turn: first a whole one each, which is timed.
-        lead = max(workers, 1)
-        draws = lead * max(_LEAST_DRAWS, min(_MOST_DRAWS, affordable))
-        plan = [batch] * lead + [probe] * draws
+        plan = [batch] * shares + [batch[:size]] * draws
         if loader.batch_sampler is None:
-            loader = changed(loader, sampler=[indices[0] for indices in plan])
+            copy = plain(loader, batch_size=None, sampler=[indices[0] for indices in plan])
         else:
-            loader = changed(loader, batch_sampler=plan)
-    loader = changed(loader, pin_memory=False, in_order=True, timeout=0)
-    job = partial(_Runner, loader, rules, lead, draws, len(batch or [0]))
-    context = context_for(loader if _cannot_fork() else None)
-    with closing(Child(context, job, timeout)) as child:
+            copy = plain(loader, batch_sampler=plan)
+        found = _run(surveyor, copy, shares, draws, len(batch))
+        if not (found.failure and found.first_batch_seconds):
+            break
+    return found
+
+
+def _run(surveyor: Surveyor, loader: Any, lead: int, draws: int, size: int) -> Trial:
+    job = partial(_Runner, loader, surveyor.rules, lead, draws, size)
+    # The runner only starts workers, in the loader's own way, so it is forked where it can be.
+    context = surveyor.context and (context_for(None) or context_for(loader))
+    with closing(Child(context, job, surveyor.timeout)) as child:
         child.ask(True)
         answer: Trial | Lost = next_answer([child])[1]
     if isinstance(answer, Lost):
-        return Trial(workers, failure=answer.failure, code=answer.code)
+        return Trial(loader.num_workers, failure=answer.failure, code=answer.code)
     return answer
-
-
-def _cannot_fork() -> bool:
-    """The runner only starts workers, in the loader's own way, so it is forked where it can be."""
-    return context_for(None) is None
 
 
 @dataclass(slots=True)

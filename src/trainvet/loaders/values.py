@@ -84,7 +84,7 @@ def label_fault(leaf: Leaf, counts: dict[int, int], classes: Classes) -> Fault |
     elif wrong == {number}:
         advice += " Do the labels count from 1?"
     is_doubtful = classes.source is not None or wrong == {-1}
-    hint = f"{advice} If your loss ignores the value, pass it as --ignore-index."
+    hint = f"{advice} See --ignore-index if the loss ignores it, and --label if it is no label."
     return fault._replace(severity="warning" if is_doubtful else "error", hint=hint)
 
 

@@ -5,15 +5,18 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 from trainvet.core.errors import TrainvetError
-from trainvet.core.findings import Finding, Skipped
+from trainvet.core.findings import Finding
 from trainvet.core.paths import path_text
 from trainvet.core.words import count, figure, listing
 from trainvet.loaders import values
 from trainvet.loaders.examiner import Rules
 from trainvet.loaders.fields import Field
-from trainvet.loaders.processes import context_for
+from trainvet.loaders.leaves import ANY_ITEM
+from trainvet.loaders.outcomes import Outcomes
 from trainvet.loaders.survey import Survey, Surveyor
 from trainvet.meaning.images import mistake_in
+
+_LEAST_USUAL = 0.75  # the share of one shape, below which a field is ragged by design
 
 
 def require_matches(rules: Rules, survey: Survey) -> None:
@@ -29,39 +32,72 @@ def require_matches(rules: Rules, survey: Survey) -> None:
         raise TrainvetError("usage", message, f"The fields are: {names}.")
 
 
-def of_survey(surveyor: Surveyor, survey: Survey) -> Iterator[Finding | Skipped]:
+def judge(surveyor: Surveyor, survey: Survey, found: Outcomes) -> None:
+    size = surveyor.feed.dataset_len
     if not survey.is_complete:
         total = f" of {survey.population:,}" if survey.population else ""
         why = survey.cut_short or "--samples all reads the rest"
-        yield Skipped("samples", f"{survey.checked:,}{total} were read; {why}")
-    if context_for(surveyor.feed.loader) is None:
-        for check in ("worker-crash", "timeout"):
-            yield Skipped(
-                check, "here samples are read in this process, unless there are --workers"
-            )
-    yield from (Skipped("values", what) for what in sorted(survey.unread))
-    yield from _labels(surveyor.rules, survey)
-    yield from survey.ledger.findings(survey.checked)
+        found.skip(f"{survey.checked:,}{total} were read; {why}", "samples")
+    elif (
+        survey.is_drawn
+        and size
+        and (drawn := survey.distinct + survey.checked - len(survey.inputs)) < size
+    ):
+        found.skip(f"in this epoch the sampler drew {drawn:,} of the dataset's {size:,}", "samples")
+    if surveyor.context is None:
+        found.skip("samples were read in this process", "worker-crash", "timeout")
+    for what in sorted(survey.unread):
+        found.skip(what, "values")
+    _labels(surveyor.rules, survey, found)
+    if surveyor.feed.has_our_collate:
+        _ragged(survey, found)
+    found.findings += survey.ledger.findings(survey.checked)
     faulty = list(_value_ranges(survey.fields.values(), ""))
-    yield from faulty or _value_ranges(survey.batch_fields.values(), " after collating")
+    found.findings += faulty or _value_ranges(survey.batch_fields.values(), " after collating")
 
 
-def _labels(rules: Rules, survey: Survey) -> Iterator[Skipped]:
-    for path in survey.ledger.fields_with(values.SURELY_VOID):
-        survey.ledger.forget(path, values.SURELY_VOID)
-        survey.ledger.forget(path, values.MAYBE_VOID)
-        yield Skipped(
-            "label-range", f"{values.VOID} in {path_text(path or ())} was taken for an ignore_index"
-        )
+def _ragged(survey: Survey, found: Outcomes) -> None:
+    """Samples that mostly differ, or that torch cannot stack at all, are meant for a collate_fn."""
+    ragged = [
+        (field.path, "")
+        for field in survey.fields.values()
+        if max(field.forms.values()) < _LEAST_USUAL * field.count or ANY_ITEM in field.path
+    ]
+    ledger = survey.ledger
+    kinds = [*ragged, *[(None, "batch")] * bool(ragged)]
+    kinds += [(None, "alone")] * (ledger.count("collate-error", None, "alone") > survey.checked / 2)
+    if sum(ledger.forget("collate-error", *kind) for kind in kinds):
+        found.skip("the samples need a collate_fn, so give your DataLoader", "collate-error")
+
+
+def _labels(rules: Rules, survey: Survey, found: Outcomes) -> None:
+    ledger = survey.ledger
     labels = [
         f for f in (*survey.fields.values(), *survey.batch_fields.values()) if f.role == "label"
     ]
+    for field in labels:
+        name, seen = path_text(field.path), list(field.classes or ())
+        if ledger.forget("label-range", field.path, values.SURELY_VOID):
+            ledger.forget("label-range", field.path, values.MAYBE_VOID)
+            found.skip(f"{values.VOID} in {name} was taken for an ignore_index", "label-range")
+        # Detection counts from 1, and keeps 0 for the background.
+        is_from_one = rules.classes.source and 0 not in field.extents and min(seen, default=0) > 0
+        if is_from_one and max(seen) == rules.classes.number:
+            ledger.forget("label-range", field.path, "")
+    misfits = [f for f in labels if ledger.count("label-range", f.path, "") > f.count / 2]
+    for field in misfits if not rules.labels and len(misfits) < len(labels) else ():
+        ledger.forget("label-range", field.path, "")
+        field.role, field.classes = "target", None
+        found.skip(
+            f"{path_text(field.path)} seems to hold something else; --label checks it",
+            "label-range",
+        )
     if not labels:
-        yield Skipped("label-range", "no field was taken for a label; name one with --label")
+        found.skip("no field was taken for a label; name one with --label", "label-range")
     elif rules.classes.number is None:
-        yield Skipped("label-range", "the number of classes is not known; pass --classes")
+        found.skip("the number of classes is not known; pass --classes", "label-range")
     elif all(field.classes is None for field in labels):
-        yield Skipped("label-range", "the labels are not whole numbers, or too many to count")
+        found.skip("the labels are not whole numbers, or too many to count", "label-range")
 
 
 def _value_ranges(fields: Iterable[Field], when: str) -> Iterator[Finding]:

@@ -82,17 +82,20 @@ def mistake_in(channels: Sequence[Summary]) -> Mistake | None:
         return None
     for mistake in _MISTAKES:
         is_possible = len(mistake.mean) <= len(channels)
-        if is_possible and all(_explains(mistake, n, c) for n, c in enumerate(channels)):
+        if is_possible and all(
+            _explains(mistake, n, c, len(channels)) for n, c in enumerate(channels)
+        ):
             return mistake
     return None
 
 
-def _explains(mistake: Mistake, number: int, channel: Summary) -> bool:
+def _explains(mistake: Mistake, number: int, channel: Summary, channels: int) -> bool:
     low, high = mistake.bounds(number)
     start, end = ((value - low) / (high - low) for value in (channel.min, channel.max))
     if start < -_OVERSHOOT or end > 1 + _OVERSHOOT or end - start < mistake.least_coverage:
         return False
-    if high > 255:  # raw counts from a sensor can have this range too, but end anywhere
+    # A sensor's counts, or a map of small amounts, can have this range too, but end anywhere.
+    if high > 255 or (low == 0 and channels == 1):
         levels = [255 * start, 255 * end]
         return channel.min < 0 or all(abs(level - round(level)) < 0.01 for level in levels)
     reaches_an_end = min(abs(start), abs(end - 1)) < 1e-3

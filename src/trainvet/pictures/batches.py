@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Generator, Mapping
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from trainvet.contents.show import live_document
@@ -60,7 +60,7 @@ def open_batches(source: Any, options: Mapping[str, Any], names: Any, stack: Exi
 def _of_target(target: Any, options: Mapping[str, Any], names: Any, stack: ExitStack) -> Batches:
     from trainvet.loaders.description import Description
     from trainvet.loaders.feed import import_torch, open_feed
-    from trainvet.loaders.naming import named
+    from trainvet.loaders.naming import by_slot, named
     from trainvet.targets import Recipe
     from trainvet.targets.seeding import own_randomness
 
@@ -70,30 +70,10 @@ def _of_target(target: Any, options: Mapping[str, Any], names: Any, stack: ExitS
     feed = open_feed(target, recipe)
     about, classes = Description.of(feed, recipe), ()
     if feed.loader is not None:
-        from trainvet.loaders.adjusting import changed, inner_dataset
+        from trainvet.loaders.adjusting import inner_dataset
 
         listed = getattr(inner_dataset(feed.dataset), "classes", None)
         classes = tuple(map(str, listed)) if isinstance(listed, list | tuple) else ()  # type: ignore[assignment]
-        if feed.is_wrapped and about.loader["collate"] == "default_collate":
-            feed = replace(
-                feed, batches=changed(feed.loader, collate_fn=_Forgiving(feed.loader.collate_fn))
-            )
-    pulled = stack.enter_context(closing(iter(feed)))
-    documents = (live_document(named(batch, names)) for batch in pulled)
+    pulled = stack.enter_context(closing(iter(feed.forgiving())))
+    documents = (live_document(named(by_slot(batch), names)) for batch in pulled)
     return Batches(about.target, documents, about, classes)
-
-
-@dataclass(frozen=True, slots=True)
-class _Forgiving:
-    """PIL images, and images of several sizes, do not collate, but can be drawn."""
-
-    collate: Callable[[list[Any]], Any]
-
-    def __call__(self, samples: list[Any]) -> Any:
-        try:
-            return self.collate(samples)
-        except (TypeError, RuntimeError, KeyError):
-            are_records = all(isinstance(sample, tuple | list) for sample in samples)
-            if are_records and len({len(sample) for sample in samples}) == 1:
-                return tuple(map(list, zip(*samples, strict=True)))
-            return samples

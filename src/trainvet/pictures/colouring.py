@@ -20,8 +20,9 @@ from trainvet.pictures.sheets import Colour, Wishes
 NAN_COLOUR, INF_COLOUR = (255, 0, 255), (0, 255, 255)
 BACKGROUND_CLASS, IGNORED_CLASS = (24, 24, 28), (224, 224, 224)
 _CHECKERS, _CHECKER_SIDE = (204, 153), 8  # behind transparent pixels
-# Viridis, at nine even steps.
-HEAT = ("440154", "472d7b", "3b528b", "2c728e", "21918c", "28ae80", "5ec962", "addc30", "fde725")
+# Viridis, at even steps.
+_VIRIDIS = "440154 48186a 472d7b 424086 3b528b 33638d 2c728e 26828e 21918c "
+HEAT = (_VIRIDIS + "1fa088 28ae80 3fbc73 5ec962 84d44b addc30 d8e219 fde725").split()
 _FIRST_CLASSES = (
     "3987e5",
     "f08c1e",
@@ -39,6 +40,7 @@ _MOST_CLASSES = 256
 _MOST_CLASSES_UNNAMED = 24
 _SLACK = 0.05  # of a range, for the overshoot of resizing
 _TOO_DIM = 0.02  # an image below this would be black in any usual range
+_IMAGE_WORDS = {"image", "images", "img", "imgs", "pixel", "pixels", "frames", "video", "photo"}
 _MAP_WORDS = {"depth", "disparity", "heatmap", "heat", "flow", "map", "latent", "latents", "logits"}
 
 
@@ -94,7 +96,9 @@ def scale_of(series: Series, cutouts: Sequence[Cutout], channels: int, wishes: W
         slack = _SLACK * (np.array(scale.high) - scale.low)
         if (lows >= scale.low - slack).all() and (highs <= scale.high + slack).all():
             return scale
-    return Scale("image", f"stretched from {heat.name}", (low,), (high,)) if channels == 3 else heat
+    if channels == 3 or (channels == 1 and series.words & _IMAGE_WORDS):
+        return Scale("image", f"stretched from {heat.name}", (low,), (high,))
+    return heat
 
 
 def _candidates(channels: int, low: float, high: float, is_whole: bool, kind: str) -> list[Scale]:

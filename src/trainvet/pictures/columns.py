@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from trainvet.contents.glimpse import in_rgb
 from trainvet.core.paths import Globs
 from trainvet.core.tensor import Tensor
 from trainvet.core.tree import Group, Items, Node, Path
@@ -60,7 +61,7 @@ def columns_of(root: Node, only: Globs | None, is_batch: bool) -> list[Column]:
             column = found.setdefault(
                 repr((name, len(place))), Column(shown, is_chosen=only is None)
             )
-            column.members[place] = node
+            column.members[place] = in_rgb(node) if isinstance(node, Tensor) else node
             column.is_chosen |= bool(only and (only.covers(path) or only.covers(shown)))
     return list(found.values())
 

@@ -24,6 +24,7 @@ _INTEGERS_BY_SIZE = {1: "uint8", 2: "int16", 4: "int32", 8: "int64"}
 class _Array(Data):
     array: NDArray[Any]
     dtype: DType
+    image: Any = None  # from PIL, which alone knows the colours of a palette or of CMYK
 
     @property
     def order(self) -> tuple[int, ...]:
@@ -100,7 +101,7 @@ def as_tensor(value: Any) -> Tensor | None:
 
         layout = f"PIL {value.mode}"
         try:
-            return _from_numpy(np.asarray(value), layout)
+            return _from_numpy(np.asarray(value), layout, value)
         except (OSError, ValueError) as error:  # PIL reads a file only now
             absent = Absent(f"PIL could not decode it: {error}", "unreadable")
             return Tensor(DTYPES["uint8"], (value.height, value.width), "cpu", absent, layout)
@@ -141,7 +142,7 @@ def as_scalar(value: Any) -> Scalar:
     return None
 
 
-def _from_numpy(array: NDArray[Any], layout: str) -> Tensor:
+def _from_numpy(array: NDArray[Any], layout: str, image: Any = None) -> Tensor:
     kind, name = array.dtype.kind, array.dtype.name
     if name in DTYPES:
         dtype = DTYPES[name]
@@ -154,7 +155,7 @@ def _from_numpy(array: NDArray[Any], layout: str) -> Tensor:
         if kind in "SU":
             name = f"{'str' if kind == 'U' else 'bytes'}{array.dtype.str[2:]}"
         dtype = DType(name, "opaque", array.itemsize, array.dtype.str[1:])
-    return Tensor(dtype, array.shape, "cpu", _Array(array, dtype), layout)
+    return Tensor(dtype, array.shape, "cpu", _Array(array, dtype, image), layout)
 
 
 def _from_torch(torch: Any, tensor: Any) -> Tensor:

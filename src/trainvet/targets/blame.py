@@ -93,4 +93,14 @@ def _advice(error: BaseException, failure: Failure) -> str:
         return "Install it beside trainvet or, if it is yours, name its folder with --python-path."
     if isinstance(error, SystemExit):
         return 'Put what runs the script under `if __name__ == "__main__":`.'
-    return "It came from your code, here:" if failure.frames else ""
+    libraries = (os.path.dirname(os.__file__), f"-packages{os.sep}")
+    is_theirs = any(
+        not any(part in line for part in libraries)
+        for line in failure.frames
+        if line.startswith("File")
+    )
+    return (
+        "It came from your code, here:"
+        if is_theirs
+        else "It came from here:" * bool(failure.frames)
+    )

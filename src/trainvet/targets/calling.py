@@ -17,6 +17,7 @@ from trainvet.targets.importing import did_you_mean, find
 from trainvet.targets.recipe import Recipe, Typed, assignments
 
 DEFAULT_BATCH_SIZE = 4
+_CONFIG_NAMES = ("cfg", "conf", "args", "opt", "opts", "hparams")
 _Parameters = Mapping[str, inspect.Parameter]
 _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 
@@ -27,6 +28,7 @@ class Built:
     config: Any
     name: str  # for messages
     given: frozenset[str] = frozenset()  # the arguments that its call got
+    uses_config: bool = True
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,15 +92,19 @@ def build(
     args = {n: v for n, v in _args(recipe, config).items() if n in declared or n not in spare}
     if not takes_any:
         _refuse_unknown(name, args, declared)
+    typed = assignments(recipe.args, "--arg").values()
+    uses_config = "config" in {*declared, *spare} or any(
+        isinstance(v, Typed) and v.startswith("@") for v in typed
+    )
     if not is_factory:
-        return Built(found, config, name)
+        return Built(found, config, name, uses_config=uses_config)
     keywords = _keywords(name, declared, recipe, config, args)
     given = frozenset(keywords)
     by_position = [
         keywords.pop(n, p.default) for n, p in declared.items() if p.kind is p.POSITIONAL_ONLY
     ]
     with their_code(name):
-        return Built(found(*by_position, **keywords), config, name, given)
+        return Built(found(*by_position, **keywords), config, name, given, uses_config)
 
 
 def _located(target: Any, recipe: Recipe, default_name: str | None) -> tuple[str, Any]:
@@ -149,7 +155,12 @@ def _keywords(
     }
     keywords = {n: v for n, v in options.items() if n in declared and v is not None} | args
     if missing := [n for n in required if n not in keywords]:
-        ways = ["--config FILE" if n == "config" else f"--arg {n}=VALUE" for n in missing]
+        ways = [
+            "--config FILE"
+            if n == "config"
+            else f"--arg {n}={'@' if n in _CONFIG_NAMES else 'VALUE'}"
+            for n in missing
+        ]
         hint = f"Pass {' '.join(ways)}."
         if missing != ["config"]:
             hint += " A VALUE of @a.b is that field of the config, and @ the whole of it."

@@ -110,8 +110,9 @@ def _like(old: Any, value: Any, name: str) -> Any:
         return bool(new)
     if type(old) in (list, tuple) and isinstance(new, list | tuple):
         return type(old)(new)
-    is_number = isinstance(old, int | float)
-    if new == value and (is_number or isinstance(old, list | tuple) or keys_of(old) is not None):
+    is_section = keys_of(old) is not None and not isinstance(new, dict)
+    is_mistyped = new == value and isinstance(old, int | float | list | tuple)
+    if new is not None and (is_section or is_mistyped or isinstance(old, bool)):
         hint = f"It is now {old!r:.200}. Write a Python literal, in quotes if text is meant."
         raise TrainvetError("config", f"--set {name}: {new!r} is no {type(old).__name__}", hint)
     return new

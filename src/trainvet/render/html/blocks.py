@@ -106,6 +106,7 @@ class Page:
     sections: list[Section]
     checked: str = ""
     headline: tuple[str, str] | None = None  # the answer in a few words, and its style
+    folder: str = ""  # which the findings' files need not repeat
     _places: dict[Hashable, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:

@@ -50,7 +50,7 @@ def page(result: CompareResult) -> Page:
         Section("Curves", [Charts(drawn)] if drawn else []),
         Section("Checkpoints", [table]),
     ]
-    return Page(folder or count(len(rows), "checkpoint"), facts, sections)
+    return Page(folder or count(len(rows), "checkpoint"), facts, sections, folder=folder)
 
 
 def _charts(

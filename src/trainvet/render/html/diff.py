@@ -42,7 +42,7 @@ def page(result: DiffResult) -> Page:
     sides = [(side, file or "a live object") for side, file in (("A", result.a), ("B", result.b))]
     (lead, style), tally = diff.verdict(result)
     facts = [*sides, *(("", text) for text in diff.how_matched(result))]
-    title = " and ".join(file.rstrip("/").rpartition("/")[2] for _, file in sides)
+    title = " → ".join(file.rstrip("/").rpartition("/")[2] for _, file in sides)
     return Page(title, facts, sections, tally, (lead.rstrip(": "), style))
 
 

@@ -1,0 +1,35 @@
+"""Draws the pictures in docs/images that show `view` and a page. Run it after scripts/test."""
+
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+import trainvet
+
+ROOT = Path(__file__).resolve().parent.parent
+IMAGES = ROOT / "docs/images"
+sys.path.append(str(ROOT / "tests"))
+
+
+def video():
+    os.chdir(ROOT / "examples/video")
+    options = {"config": "configs/pretrain.py", "set": "data.batch_size=2", "debug": True}
+    trainvet.view("data.py:get_loaders", context=2, output=IMAGES / "view.png", **options)
+
+
+def page():
+    from browsing import chromium
+
+    os.chdir(ROOT)
+    with tempfile.TemporaryDirectory() as folder, chromium() as browser:
+        path = Path(folder, "page.html")
+        trainvet.show("examples/checkpoint.pt").save_html(path)
+        tab = browser.new_page(viewport={"width": 900, "height": 400}, device_scale_factor=1.5)
+        tab.goto(path.as_uri())
+        tab.screenshot(path=IMAGES / "page.png", full_page=True)
+
+
+if __name__ == "__main__":
+    video()
+    page()

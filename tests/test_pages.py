@@ -1,0 +1,247 @@
+"""The pages, in a real browser. Each is checked for console errors and for requests."""
+
+import io
+
+import numpy as np
+import pytest
+import torch
+from browsing import chromium
+from helpers import ROOT, run
+from loading import Made, noise
+from PIL import Image
+
+import trainvet
+
+EVIL = "</script><script>window.hacked=1</script><img src=//x.invalid onerror=window.hacked=1>"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as started:
+        yield started
+
+
+@pytest.fixture
+def visit(browser, tmp_path):
+    problems, pages = [], []
+
+    def visit(content, width=1200, **options):
+        path = tmp_path / f"{len(pages)}.html"
+        path.write_text(content if isinstance(content, str) else content.to_html(), "utf-8")
+        page = browser.new_page(viewport={"width": width, "height": 800}, offline=True, **options)
+        pages.append(page)
+        page.on("console", lambda message: problems.append(message.text))
+        page.on("pageerror", lambda error: problems.append(str(error)))
+        own = (path.as_uri(), "data:")
+        page.on("request", lambda sent: sent.url.startswith(own) or problems.append(sent.url))
+        page.goto(path.as_uri())
+        return page
+
+    yield visit
+    for page in pages:
+        assert page.evaluate("window.hacked") is None
+        page.close()
+    assert not problems
+
+
+def names(page, table=0):
+    return page.locator(".table").nth(table).locator("tbody tr td:first-child").all_text_contents()
+
+
+def focused(page):
+    return page.evaluate("document.activeElement.firstChild.textContent")
+
+
+SMALL = {
+    "inputs": {"wide": torch.tensor([[9.0, 1], [2, 3]]), "narrow": torch.tensor([10.0, 0, 1])},
+    "label": torch.tensor([-3, 2]),
+    "note": "text",
+}
+
+
+def test_folding_filtering_and_sorting(visit):
+    page = visit(trainvet.show(SMALL))
+    assert names(page) == ["inputs", "wide", "narrow", "label", "note"]
+    page.get_by_role("row").filter(has_text="inputs").click()
+    assert names(page) == ["inputs", "label", "note"]
+    page.get_by_role("searchbox").fill("NARR")
+    assert names(page) == ["inputs", "narrow"]
+    page.get_by_role("searchbox").fill("int64")
+    assert names(page) == ["label"]
+    page.get_by_role("searchbox").fill("")
+    page.get_by_role("button", name="max").click()
+    assert names(page) == ["inputs/narrow", "inputs/wide", "label", "note"]
+    page.get_by_role("button", name="max").click()
+    assert names(page) == ["label", "inputs/wide", "inputs/narrow", "note"]
+    page.get_by_role("button", name="max").click()
+    page.get_by_role("button", name="Unfold all").click()
+    assert len(names(page)) == 5 and page.locator("td svg").count() == 3
+
+
+def test_by_keyboard_alone(visit):
+    page = visit(trainvet.show(SMALL))
+    for keys, at, rows in (
+        ("/ ArrowDown", "inputs", 5),
+        ("ArrowDown ArrowDown", "narrow", 5),
+        ("ArrowLeft ArrowLeft", "inputs", 3),
+        ("ArrowRight End", "note", 5),
+        ("Shift+Tab Tab", "note", 5),
+        ("/ l a b Enter", "label", 1),
+    ):
+        for key in keys.split():
+            page.keyboard.press(key)
+        assert (focused(page), len(names(page))) == (at, rows)
+
+
+def test_ten_thousand_tensors_are_drawn_only_as_they_are_needed(visit):
+    tensors = {f"t{n}": np.array([n, np.nan if n % 1000 == 999 else 0]) for n in range(10_000)}
+    page = visit(trainvet.show(tensors))
+    assert page.locator("main > *").first.get_attribute("id") == "findings"
+    page.get_by_text("2 more").click()
+    page.get_by_role("link", name="t8999").click()
+    assert focused(page) == "t8999" and len(names(page)) < 500
+    assert 0 < page.locator("tr.target").bounding_box()["y"] < 800
+    page.keyboard.press("End")
+    assert focused(page) == "t9999"
+    page.get_by_label("with findings").check()
+    assert len(names(page)) == 10
+    page.get_by_label("with findings").uncheck()
+    before = len(names(page))
+    page.locator(".scroller").evaluate("box => box.scrollTop = box.scrollHeight")
+    page.wait_for_function(f"() => document.querySelectorAll('tbody tr').length > {before}")
+
+
+def test_dotted_names_fold_and_a_finding_is_in_sight(visit):
+    state = {f"blocks.{n}.{part}.weight": torch.ones(2) for n in range(99) for part in "ab"}
+    state["blocks.70.b.weight"][0] = torch.nan
+    shown = names(visit(trainvet.show(state)))
+    assert shown[0] == "blocks" and shown[71:75] == ["70", "a.weight", "b.weight", "71"]
+
+
+def evil_results(folder):
+    image = torch.rand(2, 3, 8, 8)
+    image[0, 0, 0, 0] = torch.nan
+    batch = {EVIL: image, "prompt": [EVIL, "\x1b[2J\u202e\ud800"]}
+    model = torch.nn.ModuleDict({EVIL.replace(".", ""): torch.nn.Linear(2, 2)})
+    saved = {"model": model.state_dict(), "args": {EVIL: EVIL}, "metrics": {f"loss{EVIL}": 1.0}}
+    files = [folder / f"<img src=x onerror=window.hacked=1>_epoch_{n}.pt" for n in (1, 2)]
+    for file in files:
+        torch.save(saved, file)
+    yield trainvet.show(batch)
+    yield trainvet.view(batch)
+    yield trainvet.trace([batch], config={EVIL: EVIL})
+    yield trainvet.audit(Made(2, lambda i: {EVIL: image[i], "label": i}))
+    yield trainvet.info(files[0])
+    yield trainvet.compare(files)
+    yield trainvet.diff(batch, {EVIL: image + 1, "other": EVIL})
+    yield trainvet.extract(files[0], folder / "out.safetensors")
+    yield trainvet.plan(model, optimizer="sgd", lr=0.1, schedule="flat+decay", epochs=5)
+    yield trainvet.dryload({EVIL + ".weight": image}, model)
+
+
+def test_every_command_keeps_text_as_text_and_fits_a_phone(visit, tmp_path):
+    commands = set()
+    for result in evil_results(tmp_path):
+        page = visit(result, width=360)
+        text = page.locator("body").inner_text()
+        assert "<script>window" in text and not {"\x1b", "\u202e"} & {*text}, result.command
+        assert page.evaluate("document.documentElement.scrollWidth") <= 360, result.command
+        assert page.locator("img:not([src^='data:']), script:not([type])").count() == 1
+        assert "\x1b" not in result.to_text()
+        commands.add(result.command)
+    assert commands == {name for name in trainvet.__all__ if name.islower()} - {"load"}
+
+
+def test_light_and_dark(visit):
+    def paper(page):
+        return Image.open(io.BytesIO(page.screenshot())).convert("L").getpixel((2, 2))
+
+    result = trainvet.show(SMALL)
+    light, dark = visit(result, color_scheme="light"), visit(result, color_scheme="dark")
+    assert paper(light) > 200 > 50 > paper(dark)
+    dark.get_by_role("button", name="light and dark").click()
+    assert paper(dark) > 200
+
+
+def test_in_a_notebook(visit):
+    result = trainvet.show({"model": {"fc.weight": torch.tensor([torch.nan])}, EVIL: 1})
+    page = visit(f"<!doctype html><p>cell</p>{result._repr_html_() * 2}")
+    frame = page.frames[2]
+    frame.get_by_role("link", name="fc.weight").click()
+    assert focused(frame) == "fc.weight" and page.frames[1].locator("tr.target").count() == 0
+    assert frame.evaluate("document.documentElement.scrollHeight - innerHeight") == 0
+
+
+def test_compare_marks_the_best_and_the_first_bad(visit):
+    page = visit(trainvet.compare(ROOT / "examples/diverging_run", deep=True))
+    assert page.locator(".chart figcaption").all_text_contents()[:2] == [
+        "val_loss",
+        "learning rate",
+    ]
+    chart = page.locator(".chart").nth(1)
+    dots = {
+        dot.text_content().partition(":")[0]: dot.get_attribute("cx")
+        for dot in chart.locator("circle").all()
+    }
+    for style, file in (("good", "epoch_4.pt"), ("error", "epoch_5.pt")):
+        assert chart.locator(f".mark.{style} path").get_attribute("d").startswith(f"M{dots[file]} ")
+    page.get_by_role("link", name="epoch_6.pt").first.click()
+    assert focused(page) == "epoch_6.pt"
+
+
+@pytest.mark.parametrize(
+    "values", [(1e308, -1e308), (1e-320, 2e-320), (1, 1), (1e-6, 1e6), (np.nan, np.inf)]
+)
+def test_curves_of_awkward_values(visit, values):
+    run = [{"epoch": epoch, "loss": float(value)} for epoch, value in enumerate(values)]
+    chart = visit(trainvet.compare(run)).locator(".chart")
+    assert chart.locator("circle, .gap").count() == 2
+
+
+def test_diff_shows_change_by_layer(visit):
+    a = {
+        f"{layer}.{part}": torch.ones(4)
+        for layer in ("l1", "l2", "l10")
+        for part in ("weight", "bias")
+    }
+    page = visit(
+        trainvet.diff(a, a | {"l2.bias": torch.ones(4) * 1.5, "l10.weight": torch.ones(4) * 3})
+    )
+    rows = page.locator(".table").first.locator("tbody tr").all_inner_texts()
+    assert [row.split() for row in rows] == [["l1", "0"], ["l2", "0.5"], ["l10", "2"]]
+
+
+def test_audit_shows_the_guilty_sample(visit):
+    def make(index):
+        image = noise(index, 3, 8, 8)
+        image[:, 2, 5] *= torch.nan if index == 6 else 1
+        return image, index % 2
+
+    page = visit(trainvet.audit(Made(9, make)))
+    page.get_by_role("link", name="sample 6").click()
+    assert page.locator(".panel:focus h3").inner_text() == "sample 6, 0: nan"
+    drawn = (
+        Image.open(io.BytesIO(page.locator(".panel img").screenshot()))
+        .convert("RGB")
+        .resize((8, 8), Image.NEAREST)
+    )
+    assert drawn.getpixel((5, 2)) == (255, 0, 255) and page.locator(".chart").count() == 2
+
+
+def test_pictures_are_of_the_batch_as_it_was(visit):
+    result = trainvet.trace([torch.zeros(2, 3, 8, 8)], then=lambda batch: batch.add_(1))
+    images = visit(result).locator("img")
+    shades = [
+        Image.open(io.BytesIO(i.screenshot())).convert("L").getpixel((9, 9)) for i in images.all()
+    ]
+    assert shades == [0, 0, 255, 255]
+
+
+def test_the_option(visit, save, tmp_path):
+    file, page = save({"image": torch.rand(2, 3, 8, 8)}), tmp_path / "out.html"
+    done = run("show", file, "--html", page)
+    assert (done.returncode, "No findings" in done.stdout) == (0, True)
+    assert visit(page.read_text("utf-8")).locator("img").count() == 2
+    before = file.read_bytes()
+    assert run("show", file, "--html", file).returncode == 2 and file.read_bytes() == before
+    assert "folder does not exist" in run("show", file, "--html", tmp_path / "no/out.html").stderr
