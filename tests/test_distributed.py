@@ -86,7 +86,10 @@ def test_a_healthy_checkpoint_needs_no_numpy(saves):
 
 @pytest.mark.parametrize(
     ("harm", "message"),
-    [(os.remove, "missing: __1_0.distcp"), (lambda path: os.truncate(path, 5000), "end of __1_0")],
+    [
+        (os.remove, "1_0.distcp is missing"),
+        (lambda path: os.truncate(path, 5000), "1_0.distcp is cut off"),
+    ],
 )
 def test_a_missing_or_cut_shard_is_named(harm, message, copy):
     harm(copy / "__1_0.distcp")

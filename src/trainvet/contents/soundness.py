@@ -43,7 +43,7 @@ def _what_survives(document: Document, is_rescued: bool) -> Finding:
     tensors = [(path, node) for path, node, _ in walk(document.root) if isinstance(node, Tensor)]
     lost = [path for path, t in tensors if isinstance(t.data, Absent) and t.data.code]
     left = len(tensors) - len(lost)
-    message = f"missing: {listing(document.missing)}"
+    message = listing(document.missing, 3)
     if tensors:
         message += f"; {left:,} of {count(len(tensors), 'tensor')} left whole"
     if any(lost):

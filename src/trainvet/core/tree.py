@@ -187,7 +187,7 @@ class Document:
     no_checksums: str | None = None
     # Damage that belongs to no single tensor: a finding's code and its message.
     damage: list[tuple[str, str]] = field(default_factory=list)
-    # Parts of the source that are gone, while the tree still names all that they held.
+    # What is gone, while the tree still names all that it held: "the file is cut off".
     missing: list[str] = field(default_factory=list)
     # Parts of the source that the tree does not hold, although nothing is wrong with them.
     unread: list[str] = field(default_factory=list)

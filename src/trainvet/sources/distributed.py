@@ -102,9 +102,9 @@ class _Shards:
         if start + max(length, 4) <= file.size and file.read(start, 4) != b"PK\x03\x04":
             length = file.size - start  # safetensors, whose length is given as one tensor's
         if start + length > file.size:
-            if (what := f"the end of {name}") not in self._document.missing:
+            if (what := f"its shard {name} is cut off") not in self._document.missing:
                 self._document.missing.append(what)
-            return Absent(f"its shard {name} is cut off", "truncated")
+            return Absent(what, "truncated")
         item = Window(file, start, length)
         self._spans[name] += length
         if self._spans[name] > file.size:  # or a small file could stand for any amount of reading
@@ -125,8 +125,8 @@ class _Shards:
                 self._document.files.append(file)
             except TrainvetError as error:
                 if error.code == "not-found":
-                    self._document.missing.append(name)
-                    self.files[name] = Absent(f"its shard {name} is missing", "truncated")
+                    self._document.missing.append(what := f"its shard {name} is missing")
+                    self.files[name] = Absent(what, "truncated")
                 else:
                     self.files[name] = Absent(f"of its shard {name}, {error.message}", "unreadable")
         return self.files[name]

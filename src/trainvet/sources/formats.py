@@ -40,7 +40,7 @@ _FORMATS: tuple[tuple[str, Callable[[bytes], object]], ...] = (
     ("hdf5", lambda head: _HDF5_MAGIC in (head[:8], head[512:])),  # MATLAB puts a block first
 )
 
-END = "the end of the file"
+IS_CUT = "the file is cut off"
 CUT = Absent("the file ends before its data does", "truncated")
 
 

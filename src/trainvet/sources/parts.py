@@ -83,7 +83,7 @@ def merge(whole: Document, name: str, part: Document) -> None:
     whole.metadata |= part.metadata
     whole.records += [(f"{record} of {name}", storage) for record, storage in part.records]
     whole.damage += [(code, f"in {name}, {what}") for code, what in part.damage]
-    whole.missing += [f"{what.removesuffix(' of the file')} of {name}" for what in part.missing]
+    whole.missing += [what.replace("the file", name, 1) for what in part.missing]
     whole.no_checksums = whole.no_checksums or part.no_checksums
     if part.pickle:
         whole.pickle = whole.pickle or PickleFacts(part.pickle.is_torch_file)

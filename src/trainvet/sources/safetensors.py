@@ -16,7 +16,7 @@ from trainvet.core.tensor import Absent, Data, Tensor
 from trainvet.core.tree import Document, Fields
 from trainvet.core.words import natural
 from trainvet.sources import RESERVED_NAME
-from trainvet.sources.formats import CUT, END
+from trainvet.sources.formats import CUT, IS_CUT
 from trainvet.sources.parts import json_text
 from trainvet.sources.scope import Scope
 from trainvet.sources.shapes import as_counts, as_shape
@@ -72,7 +72,7 @@ def read(file: ByteSource, scope: Scope) -> Document:
         what = f"{extra:,} bytes after the last tensor, for which safetensors will refuse the file"
         document.damage.append(("unreadable", what))
     elif extra < 0:
-        document.missing.append(END)
+        document.missing.append(IS_CUT)
     return document
 
 

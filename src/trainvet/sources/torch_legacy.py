@@ -10,7 +10,7 @@ from trainvet.core.errors import TrainvetError, damaged
 from trainvet.core.storage import ByteSource, Storage, Window
 from trainvet.core.tensor import Absent
 from trainvet.core.tree import Document
-from trainvet.sources.formats import CUT, END
+from trainvet.sources.formats import CUT, IS_CUT
 from trainvet.sources.pickles.machine import Session
 from trainvet.sources.pickles.storages import Finder, StorageId, storage_id
 from trainvet.sources.scope import Scope
@@ -29,7 +29,7 @@ def read(file: ByteSource, scope: Scope) -> Document:
         "torch legacy",
         no_checksums="the legacy torch format has none",
         unread=[f"{file.size - end:,} bytes follow the first saved object"] * (end < file.size),
-        missing=[END] * (end > file.size),
+        missing=[IS_CUT] * (end > file.size),
     )
     converter.describe(document, is_torch_file=True)
     return document

@@ -10,7 +10,7 @@ from trainvet.core.tensor import Absent
 from trainvet.core.tree import Document, Node
 from trainvet.core.words import count, listing
 from trainvet.sources.archive import Archive
-from trainvet.sources.formats import CUT, END
+from trainvet.sources.formats import CUT, IS_CUT
 from trainvet.sources.pickles.convert import Converter
 from trainvet.sources.pickles.machine import Session
 from trainvet.sources.pickles.storages import StorageId
@@ -28,7 +28,7 @@ def read(archive: Archive, scope: Scope) -> Document:
     elif archive.members["data.pkl"].crc is None:
         document.no_checksums = "it was saved with torch's checksums switched off"
     if archive.is_cut:
-        document.missing = [END]
+        document.missing = [IS_CUT]
     return document
 
 
@@ -78,7 +78,7 @@ def read_pickle(
         document.records += [(name, members[name]) for name in sorted(unused)]
         document.unread.append(f"no tensor was found for {listing(sorted(unused))}")
     if lost:
-        document.missing.append(count(len(lost), "storage"))
+        document.missing.append(f"the file lacks {count(len(lost), 'storage')}")
     converter.describe(document, is_torch_file=is_torch_file)
     return root
 

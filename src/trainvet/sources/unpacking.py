@@ -17,7 +17,7 @@ from trainvet.core import limits
 from trainvet.core.errors import TrainvetError, cut_off, damaged
 from trainvet.core.storage import ByteSource
 from trainvet.core.tree import Document
-from trainvet.sources.formats import open_bytes
+from trainvet.sources.formats import IS_CUT, open_bytes
 from trainvet.sources.scope import Scope
 
 _BYTES_IN = 1 << 16
@@ -44,7 +44,7 @@ def read(file: ByteSource, scope: Scope) -> Document:
         what = f"its {stream.name} data, so any value may be wrong ({stream.corruption})"
         document.damage.append(("checksum", what))
     elif stream.is_cut:
-        document.missing = document.missing or [f"the end of its {stream.name} data"]
+        document.missing = document.missing or [IS_CUT]
     elif stream.has_checksum:
         document.no_checksums = None
     if stream.rest:

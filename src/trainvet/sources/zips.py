@@ -6,7 +6,7 @@ from trainvet.core.errors import cut_off
 from trainvet.core.storage import ByteSource
 from trainvet.core.tree import Document
 from trainvet.sources.archive import Archive, directory_of
-from trainvet.sources.formats import END
+from trainvet.sources.formats import IS_CUT
 from trainvet.sources.scope import Scope
 
 _TORCH_RECORDS = ("version", ".data/version", ".format_version", "byteorder", "data/0")
@@ -23,9 +23,9 @@ def read(file: ByteSource, scope: Scope) -> Document:
     document = _read(archive, scope)
     if archive.rest:
         document.unread.append(f"{archive.rest:,} bytes follow the first zip file")
-    if archive.is_cut and END not in document.missing:
+    if archive.is_cut and IS_CUT not in document.missing:
         # Only torch's index says what the file should hold.
-        document.damage.append(("truncated", f"{END}, with any members that came later"))
+        document.damage.append(("truncated", "the end of the zip, and any members that came later"))
     return document
 
 
