@@ -237,6 +237,25 @@ def test_pictures_are_of_the_batch_as_it_was(visit):
     assert shades == [0, 0, 255, 255]
 
 
+def test_pictures_of_a_large_live_batch_keep_its_shape_and_labels(visit):
+    batch = {"image": torch.zeros(64, 3, 224, 224), "label": torch.arange(64)}
+    page = visit(trainvet.show(batch | {"prompt": ["many words " * 30] * 64}))
+    assert "64×3×224×224, read as BCHW, 0..1; 8 of 64" in page.locator(".panel p").inner_text()
+    caption = page.locator(".tiles figcaption").last
+    assert (
+        caption.text_content().startswith("#7 · label 7") and caption.bounding_box()["height"] < 60
+    )
+
+
+def test_findings_about_a_metric_or_a_batch_have_links(visit):
+    page = visit(trainvet.info({"epoch": 1, "val_loss": float("nan")}))
+    page.get_by_role("link", name="val_loss").click()
+    assert focused(page) == "val_loss"
+    page = visit(trainvet.trace(Made(2, lambda index: torch.zeros(index + 1)), batch_size=2))
+    page.get_by_role("link", name="collate").click()
+    assert page.locator("section:focus h2").inner_text().startswith("Batch 0")
+
+
 def test_the_option(visit, save, tmp_path):
     file, page = save({"image": torch.rand(2, 3, 8, 8)}), tmp_path / "out.html"
     done = run("show", file, "--html", page)

@@ -221,6 +221,7 @@ def test_layout_overrides():
         ({"output": "out.jpg"}, ".png, .gif or .html"),
         ({"split": "val"}, "is for a loader"),
         ({"only": "y"}, "under y"),
+        ({"output": "no/such/out.gif"}, "folder does not exist"),
     ],
 )
 def test_options_are_never_passed_over(options, said):
@@ -235,6 +236,146 @@ def test_nothing_to_draw():
     }
     assert "input_ids (int64 8×16), attention_mask (int64 8×16), text (list of 8" in failure(batch)
     assert trainvet.view(batch, layout="HW", only="attention_mask").images[0].kind == "mask"
+
+
+def read_as(source, **options):
+    return {image.name: image.layout for image in trainvet.view(source, **options).images}
+
+
+def test_options_that_fit_no_field_are_refused():
+    assert "--range fits no image" in failure({"mask": np.eye(8, dtype=int)}, range="0,9")
+    assert "--raw is for images" in failure(np.ones((2, 6, 8, 8)), raw=True)
+    assert trainvet.view(np.eye(8, dtype=int), range="0,9").images[0].range == "0..9"
+
+
+def test_options_on_a_file(save, tmp_path):
+    file = save((torch.from_numpy(pixels(40)), torch.arange(40)))
+    assert tiles(trainvet.view(file, names="image,age"))[1].caption == "#1 · age 1"
+    assert "--names is for a tuple" in failure(save({"x": torch.ones(8, 8)}), names="a")
+    file = save(torch.from_numpy(pixels(40)))
+    result = trainvet.view(file, batches=3, output=tmp_path / "out.png")
+    assert result.written == (str(tmp_path / "out.png"),) and result.skipped[-1].check == "batches"
+    assert (result.images[0].tiles, run_json("view", file, "--all")[1]["images"][0]["tiles"]) == (
+        32,
+        40,
+    )
+
+
+def test_views_of_a_batch_are_not_videos():
+    image = torch.rand(3, 8, 8)
+    crops = DataLoader(Made(4, lambda n: ([image, image, image[:, :4, :4], image], n)), 4)
+    assert read_as(crops) == {f"0/{n}": "BCHW" for n in range(4)}
+    clips = [torch.rand(5, 3, 8, 8), torch.rand(5, 3, 8, 8)]
+    assert read_as({"video": clips}) == {"video": "BTCHW"}
+    assert read_as((clips, [0, 1])) == {"0": "BTCHW"}
+
+
+def test_one_video_with_its_channels_first():
+    result = trainvet.view((arranged(pixels(6), "THWC", "CTHW"), 7))
+    assert result.images[0].layout == "CTHW"
+    assert_drawn(result, pixels(6))
+
+
+@pytest.mark.parametrize("objects", [(1, 2), (3, 4), (4, 6)])
+def test_detection_batches(objects):
+    targets = [
+        {"boxes": torch.rand(n, 4), "masks": torch.eye(8).repeat(n, 1, 1).byte()} for n in objects
+    ]
+    result = trainvet.view(([torch.rand(3, 8, 8)] * 2, targets))
+    assert [(i.name, i.kind, i.tiles) for i in result.images] == [
+        ("0", "image", 2),
+        ("1/*/masks", "mask", sum(objects)),
+    ]
+    assert tiles(result, 1)[-1].caption == f"mask {objects[1] - 1}"
+
+
+@pytest.mark.parametrize("convert", [np.asarray, Image.fromarray])
+def test_one_sample_with_its_mask(convert):
+    result = trainvet.view((convert(pixels()), convert(pixels()[..., 0] % 3)))
+    assert [image.kind for image in result.images] == ["image", "mask"]
+
+
+@pytest.mark.parametrize("gap", [None, []])
+def test_gaps_in_a_list_do_not_shift_the_captions(gap):
+    image = pixels() if gap is None else [pixels()]
+    result = trainvet.view({"images": [gap, image, gap], "prompt": ["a", "b", "c"]})
+    assert [tile.caption for tile in tiles(result)] == ["#1 · b"]
+
+
+def test_a_grey_array_among_colour_ones():
+    assert read_as({"images": [pixels(), pixels()[..., 0], pixels()]}) == {"images": "BHWC"}
+
+
+@pytest.mark.parametrize(
+    "batch",
+    [
+        (torch.rand(16, 10), torch.arange(16)),
+        {"input_ids": torch.ones(8, 16).long(), "labels": torch.ones(8, 16).long()},
+        {"boxes": torch.rand(2, 20, 4), "prompt_embeds": torch.rand(2, 7, 64)},
+        torch.rand(5000, 8),
+    ],
+)
+def test_rows_of_numbers_are_no_pictures(batch):
+    assert "there is no image" in failure(batch)
+
+
+def test_a_grid_beside_its_coordinates_is_a_map():
+    assert read_as({"t2m": torch.rand(16, 10), "lat": torch.rand(16)}) == {"t2m": "HW"}
+
+
+def test_what_is_a_photograph():
+    grey = pixels(2, channels=1)
+    assert_drawn(trainvet.view({"image": grey[..., 0] / 255, "label": [0, 1]}), grey)
+    assert_drawn(trainvet.view({"y": grey.astype("float32")}), grey)
+    for name, values in {
+        "z": pixels(2) * 200.0 + 1000,  # pressure levels
+        "x": pixels(2, channels=4) / 255 - 0.5,  # small latents
+        "obs": pixels(2, channels=4),  # stacked frames
+    }.items():
+        (image,) = trainvet.view({name: values}).images
+        assert (image.kind, image.tiles) == ("heat", 2 * values.shape[-1])
+
+
+def test_a_dull_picture_gets_its_own_range():
+    dull = pixels(2) // 4 + 85
+    assert_drawn(trainvet.view((dull / 255 - MEAN) / STD), dull)
+
+
+@pytest.mark.parametrize("stray", [200, 1000])
+def test_one_stray_value_does_not_blacken_the_rest(stray):
+    values, expected = pixels(2) / 255, pixels(2)
+    values[0, 0, 0, 0], expected[0, 0, 0, 0] = stray, 255
+    result = trainvet.view(values)
+    assert_drawn(result, expected)
+    assert result.images[0].caption.endswith(f"0..1; a few values are cut off: all span 0..{stray}")
+
+
+def test_an_item_in_another_range_is_told():
+    values = pixels(3) * np.array([1, 1, 1 / 255]).reshape(3, 1, 1, 1)
+    assert "0..255; 1 tile within 0..1" in trainvet.view(values).images[0].caption
+
+
+def test_observations_among_nan_stay_in_sight():
+    grid = np.full((1100, 1100), np.nan, "float32")
+    grid[501, 301], grid[9, 9] = 7, 1
+    result = trainvet.view({"species": grid})
+    drawn = tiles(result)[0].pixels
+    assert np.argwhere((drawn != 190).any(-1)).tolist() == [[4, 4], [250, 150]]
+    assert "marked in grey" in result.findings[0].message
+    rows = [
+        line
+        for line in result.to_text(width=60).splitlines()
+        if line.startswith(("##", "+#", "=#"))
+    ]
+    assert rows[0].count("#") == 59
+    assert "no finite value" in trainvet.view(grid[20:40, 20:40]).images[0].caption
+
+
+def test_long_captions():
+    batch = {"x": pixels(4), "file": ["/data/sets/cats/train/tabby/7.jpg"] * 4}
+    assert tiles(trainvet.view(batch))[0].caption == "#0 · tabby/7.jpg"
+    batch = {"x": pixels(4), "prompt": ["a photograph of a cat that wears a hat"] * 4}
+    assert trainvet.view(batch).to_text(width=100).count("wears") == 4
 
 
 def places_of(tile, picture):
@@ -268,6 +409,21 @@ def test_a_gif_plays_the_frames(tmp_path):
     assert all(
         places_of(video[moment], frame) for moment, frame in enumerate(frames) for video in source
     )
+
+
+def test_a_gif_keeps_one_nan_among_many_colours(tmp_path):
+    values = np.random.default_rng(0).random((120, 120, 3))
+    values[5, 5] = np.nan
+    trainvet.view(values, output=tmp_path / "out.gif")
+    with Image.open(tmp_path / "out.gif") as animation:
+        is_marked = (np.array(animation.convert("RGB")) == MAGENTA).all(-1)
+    assert is_marked.sum() == 1 + 12 * 12  # and the legend's square
+
+
+def test_a_full_gif_says_so(tmp_path, monkeypatch):
+    monkeypatch.setattr("trainvet.pictures.outputs._MOST_GIF_PIXELS", 1)
+    result = trainvet.view(iter(pixels(3, 2)), batches="all", output=tmp_path / "out.gif")
+    assert (result.batches, result.skipped[-1].check) == (1, "batches")
 
 
 def test_batches_of_a_dataset_that_does_not_collate(tmp_path):

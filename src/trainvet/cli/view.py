@@ -46,15 +46,19 @@ def command(shared: Shared, source: str, **options: Any) -> trainvet.ViewResult:
       trainvet view batch.pt --only depth -o depth.png
       trainvet view data.py:get_loaders --config config.py --debug --batches all
     """
-    from trainvet.render.view import draw_sheet
+    from trainvet.pictures.outputs import Output
+    from trainvet.render.view import Preview
 
+    flags = click.get_current_context().params
     is_preview = shared.prints_text and not (options["output"] or options["window"])
+    if is_preview:
+        options["output"] = Preview(print_drawn)
+    elif not (options["output"] or flags["html"]):
+        options["output"] = Output()  # JSON has room for any number of batches
     return trainvet.view(
         source,
+        all=flags["shows_all"],
         ignore=shared.ignore,
         progress=None if is_preview or options["window"] else shared.progress,
-        _show=(lambda sheet: print_drawn(lambda terminal: draw_sheet(sheet, terminal)))
-        if is_preview
-        else None,
         **options,
     )

@@ -8,20 +8,47 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
 
 from trainvet.core import boxes
-from trainvet.core.dtypes import decode
 from trainvet.core.errors import TrainvetError
 from trainvet.core.paths import Globs
-from trainvet.core.tensor import Tensor
+from trainvet.core.tensor import Data, Tensor
 from trainvet.core.tree import Document, Fields, Group, Items, Node
 from trainvet.core.walk import Visit, is_flat, walk
 from trainvet.meaning.anatomy import Anatomy
+from trainvet.meaning.images import COLOUR_CHANNELS
 from trainvet.sources import open_source
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 _MOST_VALUES = 8_000_000
 _MOST_TENSORS = 256
+_MOST_ITEMS = 10
 _MOST_CLASSES = 32
+
+
+class Start(Data):
+    """The first items of a tensor, which keeps its true shape so that it is read the same way."""
+
+    __slots__ = ("_values",)
+
+    def __init__(self, values: NDArray[Any]) -> None:
+        self._values = values
+
+    @property
+    def length(self) -> int:
+        return len(self._values)
+
+    def read(self, box: boxes.Box) -> NDArray[Any]:
+        if box and box[0].stop > self.length:
+            raise TrainvetError("no-data", "only its first items were kept")
+        return (
+            self._values[tuple(slice(span.start, span.stop) for span in box)]
+            if box
+            else self._values
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,15 +93,19 @@ def in_rgb(tensor: Tensor) -> Tensor:
 def _start_of(tensor: Tensor, most: int) -> Node:
     tensor = in_rgb(tensor)
     box = list(boxes.whole(tensor.shape))
-    for axis in range(len(box) - 3):  # whole images only
-        box[axis] = box[axis][: max(1, most * len(box[axis]) // (boxes.size_of(tuple(box)) or 1))]
+    # Only whole images are cut off: the first axis of three may be one image's rows or channels.
+    is_stack = len(box) > 2 and (len(box) > 3 or tensor.shape[1] != tensor.shape[0])
+    is_image = len(box) == 3 and {tensor.shape[0], tensor.shape[2]} & {*COLOUR_CHANNELS}
+    if is_stack and not is_image and tensor.size:
+        length = min(_MOST_ITEMS, most * tensor.shape[0] // tensor.size)
+        box[0] = box[0][: 3 if tensor.shape[0] == 3 else max(1, length)]
     if boxes.size_of(tuple(box)) > _MOST_VALUES or not tensor.element.is_numeric:
         return None
     try:
-        copy = open_source(decode(tensor.element, tensor.read(tuple(box)))).root
+        values = tensor.read(tuple(box)).copy()
     except TrainvetError:
         return None
-    return replace(copy, layout=tensor.layout) if isinstance(copy, Tensor) else None
+    return replace(tensor, data=Start(values))
 
 
 def _rebuilt(visits: Sequence[Visit], change: Callable[[Tensor], Node]) -> Node:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from trainvet.contents.show import live_document
 from trainvet.core.errors import TrainvetError
-from trainvet.core.tree import Document
+from trainvet.core.tree import Document, Fields, Items, Node
 from trainvet.sources import open_source
 
 if TYPE_CHECKING:
@@ -50,11 +50,25 @@ def open_batches(source: Any, options: Mapping[str, Any], names: Any, stack: Exi
         raise TrainvetError("usage", message, "Name your code as file.py:name, or leave it out.")
     if isinstance(source, str | os.PathLike):
         document = open_source(source)
+        if names:
+            document.root = _named_slots(document.root, names)
     else:
         from trainvet.loaders.naming import named
 
         document = live_document(named(source, names))
     return Batches(document.file or "", (found for found in [document]))
+
+
+def _named_slots(root: Node, names: Any) -> Fields:
+    from trainvet.loaders.naming import named
+
+    if not isinstance(root, Items):
+        message = "--names is for a tuple or a list, and the file holds neither"
+        raise TrainvetError("usage", message, "Leave it out.")
+    fields = Fields("dict")
+    for name, node in named(list(root.nodes), names).items():
+        fields.add(name, node)
+    return fields
 
 
 def _of_target(target: Any, options: Mapping[str, Any], names: Any, stack: ExitStack) -> Batches:

@@ -14,12 +14,12 @@ from PIL import Image, ImageDraw, ImageFont
 from trainvet.pictures.colouring import heat_colours
 from trainvet.pictures.sheets import Grid, Panel, Sheet, Tile
 
-_PAPER, _INK, _FAINT = (255, 255, 255), (28, 30, 36), (100, 106, 118)
+PAPER, _INK, _FAINT = (255, 255, 255), (28, 30, 36), (100, 106, 118)
 _MARGIN, _GAP, _LINE = 16, 6, 17
 _LEAST_TILE = 112
 _LEAST_WIDTH, _MOST_WIDTH = 560, 1900
 _BAR_WIDTH = 160
-_CAPTION_LINES = 2
+_CAPTION_LINES = 3
 
 
 @cache
@@ -114,7 +114,7 @@ def compose(sheet: Sheet) -> Image.Image:
             canvas.y += _GAP
             canvas.paragraph(grid.title, 13, _INK)
             _grid(canvas, grid, *_cell(panel))
-    image = Image.new("RGB", (canvas.width, canvas.y + _MARGIN - _GAP), _PAPER)
+    image = Image.new("RGB", (canvas.width, canvas.y + _MARGIN - _GAP), PAPER)
     for step in canvas.steps:
         step(image)
     return image
@@ -153,11 +153,11 @@ def moments(sheet: Sheet) -> list[Sheet]:
     """For an animation: a sheet for each frame, with the videos side by side."""
 
     def plays(panel: Panel) -> bool:
-        return "T" in panel.layout and "channel" not in panel.grids[0].tiles[0].caption
+        return panel.grids[0].plays
 
     def at(panel: Panel, moment: int) -> Panel:
         tiles = [(grid.title, grid.tiles[min(moment, len(grid.tiles) - 1)]) for grid in panel.grids]
-        shown = [Tile(tile.pixels, f"{tile.caption} · {title}") for title, tile in tiles]
+        shown = [Tile(t.pixels, f"{t.caption} · {title}".rstrip(" ·")) for title, t in tiles]
         return replace(panel, grids=[Grid("", shown, panel.grids[0].columns)])
 
     length = max((len(g.tiles) for p in sheet.panels if plays(p) for g in p.grids), default=1)

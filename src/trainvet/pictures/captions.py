@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,21 +10,16 @@ from trainvet.core.dtypes import decode
 from trainvet.core.errors import TrainvetError
 from trainvet.core.paths import key_text
 from trainvet.core.tensor import Tensor
-from trainvet.core.tree import Blob, Items, Node
+from trainvet.core.tree import Blob, Items, Node, Path
 from trainvet.core.words import figure
-from trainvet.meaning.conventions import words
-from trainvet.pictures.columns import ANY_ITEM, Column
+from trainvet.pictures import names
+from trainvet.pictures.columns import Column
 
 _MOST_FIELDS = 3
 _MOST_TEXT = 200
 _MOST_VALUES = 100_000
-_LABEL_WORDS = {"label", "labels", "target", "class", "y", "category"}
-_FIRST_WORDS = {*_LABEL_WORDS, "prompt", "prompts", "caption", "captions", "text", "name"}
-_FRAME_WORDS = {"frame", "frames", "idx", "idxs", "index", "indices", "t", "time", "timestamps"}
-
-
-def _name(column: Column) -> str:
-    return next((k for k in column.path[::-1] if isinstance(k, str) and k != ANY_ITEM), "")
+_ABOUT_A_SAMPLE = names.DESCRIPTION | names.FRAME_NUMBER
+_FILE = re.compile(r"\S*[/\\]([^\s/\\]+[/\\][^\s/\\]+\.\w{2,4})")
 
 
 def _values(node: Node, item: int | None) -> list[Any]:
@@ -44,16 +40,19 @@ def _values(node: Node, item: int | None) -> list[Any]:
 
 class Captions:
     def __init__(
-        self, columns: Sequence[Column], items: int | None, class_names: Sequence[str]
+        self, columns: Sequence[Column], path: Path, items: int | None, class_names: Sequence[str]
     ) -> None:
-        """`items` is None for one image or video, whose fields are single values."""
+        """For the field at `path`. `items` is None for one image or video."""
+
+        def fits(column: Column) -> bool:
+            if items is not None:
+                return column.depth < 2 and column.length == items
+            is_near = column.path[:-1] == path[:-1] or column.words & _ABOUT_A_SAMPLE
+            return not column.depth and bool(is_near)
+
         self._is_single, self._class_names = items is None, class_names
-        fitting = [
-            c
-            for c in columns
-            if c.depth < 2 and (not c.depth if items is None else c.length == items)
-        ]
-        self._columns = sorted(fitting, key=lambda c: not words(_name(c)) & _FIRST_WORDS)[:50]
+        fitting = filter(fits, columns)
+        self._columns = sorted(fitting, key=lambda c: not c.words & names.DESCRIPTION)[:50]
 
     def _of(self, column: Column, item: int) -> list[Any]:
         if column.depth:
@@ -63,17 +62,21 @@ class Captions:
     def of_item(self, item: int) -> list[str]:
         texts = []
         for column in self._columns:
-            values, name = self._of(column, item), _name(column)
+            values = self._of(column, item)
             if len(values) == 1 and values[0] not in (None, ""):
-                texts.append(self._text(name, values[0]))
+                texts.append(self._text(column, values[0]))
             if len(texts) == _MOST_FIELDS:
                 break
         return texts
 
-    def _text(self, name: str, value: Any) -> str:
+    def _text(self, column: Column, value: Any) -> str:
         if isinstance(value, str):
-            return value[:_MOST_TEXT]
-        is_label = not name or words(name) & _LABEL_WORDS
+            if len(value) > _MOST_TEXT:
+                return f"{value[:_MOST_TEXT]}…"
+            # There is room for few letters, and files differ at the end of their paths.
+            return file[1] if (file := _FILE.fullmatch(value)) else value
+        name = names.name_of(column.path)
+        is_label = not name or column.words & names.LABEL
         if is_label and type(value) is int and 0 <= value < len(self._class_names):
             return f"{self._class_names[value]} ({value})"
         text = figure(value, 4) if isinstance(value, float) else key_text(value)[:_MOST_TEXT]
@@ -82,9 +85,9 @@ class Captions:
     def frame_numbers(self, item: int) -> tuple[str, list[str]]:
         """The field that numbers an item's frames, and its values."""
         for column in self._columns:
-            values = self._of(column, item) if words(_name(column)) & _FRAME_WORDS else []
+            values = self._of(column, item) if column.words & names.FRAME_NUMBER else []
             if len(values) > 1 and all(isinstance(value, int | float) for value in values):
-                return _name(column), [
+                return names.name_of(column.path), [
                     figure(v, 4) if isinstance(v, float) else str(v) for v in values
                 ]
         return "", []

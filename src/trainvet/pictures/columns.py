@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from itertools import islice
+from typing import NamedTuple
 
 from trainvet.contents.glimpse import in_rgb
 from trainvet.core.paths import Globs
@@ -10,16 +12,22 @@ from trainvet.core.tensor import Tensor
 from trainvet.core.tree import Group, Items, Node, Path
 from trainvet.core.walk import is_flat, walk
 from trainvet.meaning.images import channel_axis
+from trainvet.pictures import names
+from trainvet.pictures.names import ANY_ITEM
 
-ANY_ITEM = "*"
 Place = tuple[int, ...]  # in the lists that lead to a leaf
 
 
 @dataclass(slots=True)
 class Column:
     path: Path  # with ANY_ITEM for each list on the way, except at the end
+    listed: int | None  # the length of the outermost list, in which it may have gaps
     members: dict[Place, Node] = field(default_factory=dict)
     is_chosen: bool = True
+
+    @property
+    def words(self) -> frozenset[str]:
+        return names.words_of(self.path)
 
     @property
     def first(self) -> Node:
@@ -32,59 +40,86 @@ class Column:
     @property
     def length(self) -> int | None:
         """The number of items, if it is a field of a batch."""
-        if self.depth:
-            return 1 + max(place[0] for place in self.members)
-        if isinstance(self.first, Tensor):
-            return self.first.shape[0] if self.first.shape else None
-        return len(self.first) if isinstance(self.first, Items) else None
+        return self.listed if self.depth else _length(self.first)
+
+
+def _length(node: Node) -> int | None:
+    if isinstance(node, Tensor):
+        return node.shape[0] if node.shape else None
+    return len(node) if isinstance(node, Items) else None
+
+
+class _Parent(NamedTuple):
+    node: Group
+    name: Path
+    place: Place
+    is_list: bool
 
 
 def columns_of(root: Node, only: Globs | None, is_batch: bool) -> list[Column]:
     """`is_batch` says that it came from a loader, so that a list at the top has slots."""
     found: dict[str, Column] = {}
-    parents: list[tuple[Path, Place, bool]] = []
+    parents: list[_Parent] = []
     for path, node, same_as in walk(root):
         del parents[len(path) :]
         name: Path = ()
         place: Place = ()
         if parents:
-            name, place, is_list = parents[-1]
+            _, name, place, is_list = parents[-1]
             name = (*name, ANY_ITEM if is_list else path[-1])
             place = (*place, int(str(path[-1]))) if is_list else place
         if isinstance(node, Group) and not is_flat(node):
             if same_as is None:
-                parents.append((name, place, _is_list(node, path, is_batch)))
+                parent = parents[-1].node if parents else None
+                parents.append(_Parent(node, name, place, _is_list(node, parent, name, is_batch)))
         elif not (isinstance(node, Group) and not len(node)):
             shown = name
             while shown[-1:] == (ANY_ITEM,) and place:
                 shown = shown[:-1]
+            listed = next((len(above.node) for above in parents if above.is_list), None)
             column = found.setdefault(
-                repr((name, len(place))), Column(shown, is_chosen=only is None)
+                repr((name, len(place))), Column(shown, listed, is_chosen=only is None)
             )
             column.members[place] = in_rgb(node) if isinstance(node, Tensor) else node
             column.is_chosen |= bool(only and (only.covers(path) or only.covers(shown)))
     return list(found.values())
 
 
-def _is_list(node: Group, path: Path, is_batch: bool) -> bool:
+def _is_list(node: Group, parent: Group | None, name: Path, is_batch: bool) -> bool:
     """Whether its entries are items alike, and not the slots of a record."""
     if not isinstance(node, Items):
         return False
-    tensors = [item for item in node.nodes if isinstance(item, Tensor)]
-    if len(tensors) < len(node):
-        groups = [item for item in node.nodes if isinstance(item, Group)]
+    entries = [entry for entry in node.nodes if entry is not None]
+    tensors = [entry for entry in entries if isinstance(entry, Tensor)]
+    if len(tensors) < len(entries):
+        groups = [entry for entry in entries if isinstance(entry, Group)]
         kinds = {_kind_of(group) for group in groups if len(group)}
-        return not tensors and len(kinds) == 1 and (bool(path) or len(groups) == len(node))
+        return not tensors and len(kinds) == 1 and (bool(name) or len(groups) == len(entries))
+    is_pair = len(tensors) == 2 and node.type_name == "tuple"
     if all(tensor.layout.startswith("PIL") for tensor in tensors):
-        return True
-    if len({(tensor.dtype, len(tensor.shape)) for tensor in tensors}) > 1:
+        return not (is_pair and tensors[0].layout != tensors[1].layout)  # an image and its mask
+    ranks = {len(tensor.shape) for tensor in tensors}
+    is_grey_and_colour = ranks == {2, 3} and bool(names.name_of(name))
+    if len({tensor.dtype for tensor in tensors}) > 1 or (len(ranks) > 1 and not is_grey_and_colour):
         return False
+    if min(ranks) > 3:
+        return _are_videos(tensors, parent, name)
+    if name:
+        return True
     are_images = all(len(t.shape) == 3 and channel_axis(t.shape) for t in tensors)
-    is_pair = len(tensors) == 2 and (node.type_name == "tuple" or len(tensors[0].shape) > 3)
-    if path:  # two views of one batch, or two videos of their own lengths
-        return not (is_pair and len(tensors[0].shape) > 3 and tensors[0].shape == tensors[1].shape)
-    differ = len({tensor.shape[-2:] for tensor in tensors}) > 1
-    return (are_images and differ) if is_batch else not is_pair
+    if is_batch:
+        return are_images and len({tensor.shape[-2:] for tensor in tensors}) > 1
+    return not is_pair and (are_images or len(tensors) > 1)
+
+
+def _are_videos(tensors: list[Tensor], parent: Group | None, name: Path) -> bool:
+    """Or else they are views of one batch, such as the crops of self-supervised training."""
+    if names.words_of(name) & names.VIDEO:
+        return True
+    beside = [_length(entry) for _, entry in islice(parent.entries(), 50)] if parent else []
+    if len({tensor.shape[:2] for tensor in tensors}) > 1:
+        return bool(name) or len(tensors) > 2
+    return beside.count(len(tensors)) > 1 and tensors[0].shape[0] not in beside
 
 
 def _kind_of(group: Group) -> object:

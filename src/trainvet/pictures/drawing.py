@@ -4,22 +4,34 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from functools import partial
+from itertools import groupby, islice
 from typing import NamedTuple
+
+import numpy as np
 
 from trainvet.core.errors import TrainvetError
 from trainvet.core.paths import path_text
 from trainvet.core.tensor import Tensor
 from trainvet.core.tree import Node
 from trainvet.core.words import count, figure
-from trainvet.pictures import colouring
+from trainvet.meaning.images import COLOUR_CHANNELS
+from trainvet.pictures import colouring, scales
 from trainvet.pictures.captions import Captions
 from trainvet.pictures.columns import Column, columns_of
-from trainvet.pictures.layouts import Series, axis_length, series_of
-from trainvet.pictures.reading import MOST_CHANNELS, Cutout, read_tile
-from trainvet.pictures.sheets import Grid, Panel, Sheet, Tile, Wishes
+from trainvet.pictures.layouts import Series, axis_length, held_length, series_of
+from trainvet.pictures.reading import Cutout, read_tile
+from trainvet.pictures.sheets import (
+    INF_COLOUR,
+    NO_DATA_COLOUR,
+    Colour,
+    Grid,
+    Panel,
+    Sheet,
+    Tile,
+    Wishes,
+)
 
-_MOST_PANELS = 12
 _IMAGE_COLUMNS, _FRAME_COLUMNS = 8, 5
 _MOST_SIDE, _LEAST_SIDE = 1024, 16
 _MOST_LEGEND = 24
@@ -45,11 +57,11 @@ def sheet_of(
     columns = columns_of(root, wishes.only, is_batch)
     found = list(series_of(columns, wishes.layout, is_batch))
     # Where there is no room for all, photographs and videos come first.
-    kept = sorted(found, key=lambda series: "C" not in series.layout)[:_MOST_PANELS]
-    sheet = Sheet(title, [])
+    kept = sorted(found, key=lambda series: "C" not in series.layout)[: wishes.most_fields]
+    sheet, chosen = Sheet(title, []), set(map(id, kept))
     for series in found:
         name = path_text(series.path)
-        if not any(series is chosen for chosen in kept):
+        if id(series) not in chosen:
             sheet.left_out.append(name)
             continue
         try:
@@ -68,14 +80,15 @@ class _Painter:
     ) -> None:
         self._series, self._wishes, self._first_item = series, wishes, first_item
         self._is_video = "T" in series.layout
-        self._captions = Captions(
-            columns, len(series) if "B" in series.layout else None, wishes.class_names
-        )
+        items = series.length if "B" in series.layout else None
+        self._captions = Captions(columns, series.path, items, wishes.class_names)
+        # A list of masks for each item has one for each object, and --context is not about those.
+        self._are_objects = series.is_named_mask and not series.stacked and "masks" in series.words
         self._remarks: list[str] = []
 
     def _frames(self, item: int) -> Iterator[_Frame]:
-        runs, context = self._series.frames(item), self._wishes.context if self._is_video else 1
-        total = sum(len(run) for _, _, run in runs)
+        context = self._wishes.context if self._is_video and not self._are_objects else 1
+        total = self._series.frame_count(item)
         if total % context:
             name = path_text(self._series.path) or "the video"
             message = f"--context {context} does not divide the {count(total, 'frame')} of {name}"
@@ -83,98 +96,110 @@ class _Painter:
         if total // context > self._wishes.most_frames:
             self._remarks.append(f"the first {self._wishes.most_frames} frames of each")
         start = 0
-        for tensor, layout, run in runs:
-            for place in run[(-start - 1) % context :: context]:
+        for tensor, layout in self._series.of_item(item):
+            for place in range((-start - 1) % context, held_length(tensor, layout, "T"), context):
                 yield _Frame(item, start + place, tensor, layout, place)
-            start += len(run)
+            start += axis_length(tensor, layout, "T")
 
-    def panel(self, batch: int, most_values: int) -> Panel:
+    def _choose(self, channels: int, is_multiband: bool) -> tuple[list[_Frame], int]:
+        """The frames that there is room for, and how many channels of each."""
         series, wishes = self._series, self._wishes
-        tensor = series.tensor
-        channels = max(axis_length(*parts[0], "C") for parts in series.items)
-        is_multiband = channels not in (1, 3, 4) and not tensor.layout.startswith("PIL")
         most = wishes.most_items // (8 if is_multiband else 4 if self._is_video else 1)
-        items = min(len(series), wishes.items or most)
-        if items < len(series):
-            self._remarks.append(
-                f"{items:,} of {len(series):,} items" + " (--items)" * (not wishes.is_brief)
-            )
-        bands = min(channels, MOST_CHANNELS // 4 if self._is_video else MOST_CHANNELS)
+        items = series.items[: wishes.items or most]
+        if len(items) < (series.length if series.stacked else len(series.items)):
+            option = " (--items)" * (not wishes.is_brief)
+            self._remarks.append(f"{len(items):,} of {series.length:,} items{option}")
+        held = max(held_length(*part, "C") for part in series.parts)
+        bands = min(held, max(4, wishes.most_channels // (8 if self._is_video else 1)))
         if bands < channels:
-            self._remarks.append(f"{bands} of {channels:,} channels")
-        frames = [
-            f for item in range(items) for f in islice(self._frames(item), wishes.most_frames)
-        ]
+            option = " (--all)" * (not wishes.is_brief)
+            self._remarks.append(f"{bands} of {channels:,} channels{option}")
+        return [f for item in items for f in islice(self._frames(item), wishes.most_frames)], bands
+
+    def _read(self, frames: list[_Frame], bands: int, most_values: int) -> list[Cutout]:
         side = math.isqrt(most_values // (len(frames) * max(bands, 3)))
         side = max(_LEAST_SIDE, min(side, _MOST_SIDE))
         cutouts = [
-            read_tile(
-                f.tensor, f.layout, {"B": f.item * series.is_stacked, "T": f.place}, side, bands
-            )
-            for f in frames
+            read_tile(f.tensor, f.layout, {"B": f.item, "T": f.place}, side, bands) for f in frames
         ]
         if (shrink := max(cutout.shrink for cutout in cutouts)) > 1:
             is_sampled = any(cutout.is_sampled for cutout in cutouts)
             self._remarks.append(
                 f"one pixel in {shrink}×{shrink} read" if is_sampled else f"shrunk {shrink}×"
             )
-        scale = colouring.scale_of(
-            series, cutouts, channels if is_multiband or channels != 2 else 1, wishes
-        )
-        shape = "×".join(map(str, tensor.shape))
-        if series.is_stacked:
-            form = f"{tensor.dtype} {shape}"
-        else:
-            is_uniform = all(t.shape == tensor.shape for parts in series.items for t, _ in parts)
-            form = f"a list of {tensor.dtype} {shape if is_uniform else 'in several sizes'}"
+        return cutouts
+
+    def panel(self, batch: int, most_values: int) -> Panel:
+        series = self._series
+        channels = max(axis_length(*part, "C") for part in series.parts)
+        is_grey_and_alpha = channels == 2 and series.tensor.layout.startswith("PIL")
+        bands_meant = 1 if is_grey_and_alpha else channels
+        frames, bands = self._choose(channels, bands_meant not in COLOUR_CHANNELS)
+        cutouts = self._read(frames, bands, most_values)
+        scale = scales.scale_of(series, cutouts, bands_meant, self._wishes)
         panel = Panel(
-            series.path, series.layout, scale.name, scale.kind, 0, len(series), batch, form
+            series.path,
+            series.layout,
+            scale.name,
+            scale.kind,
+            0,
+            series.length,
+            batch,
+            self._form(),
         )
         panel.nan, panel.inf = sum(c.nan for c in cutouts), sum(c.inf for c in cutouts)
+        panel.is_scale_given = scale.is_given
+        if scale.kind != "image" and 2 * panel.nan > sum(cutout.size for cutout in cutouts):
+            panel.nan_colour = NO_DATA_COLOUR
         self._add_legend(panel, scale, cutouts)
-        panel.grids = self._grids(frames, cutouts, scale)
+        panel.grids = self._grids(frames, cutouts, scale, panel.nan_colour)
         panel.tiles = sum(len(grid.tiles) for grid in panel.grids)
-        panel.remarks = list(dict.fromkeys(self._remarks))
+        panel.remarks = list(dict.fromkeys(filter(None, [scale.remark, *self._remarks])))
         return panel
 
-    def _add_legend(self, panel: Panel, scale: colouring.Scale, cutouts: list[Cutout]) -> None:
+    def _form(self) -> str:
+        tensor = self._series.tensor
+        is_uniform = all(other.shape == tensor.shape for other, _ in self._series.parts)
+        shape = "×".join(map(str, tensor.shape)) if is_uniform else "in several sizes"
+        return "a list of " * (not self._series.stacked) + f"{tensor.dtype} {shape}"
+
+    def _add_legend(self, panel: Panel, scale: scales.Scale, cutouts: list[Cutout]) -> None:
         if scale.kind == "mask":
-            labels = colouring.classes_in(cutouts)
+            labels = scales.classes_in(cutouts)
             shown = labels if len(labels) <= _MOST_LEGEND else []
             panel.legend = [(str(label), colouring.class_colour(label)) for label in shown]
             self._remarks += [] if shown else [f"{len(labels):,} values"]
-        elif scale.kind == "heat":
+        elif scale.kind == "heat" and any(np.isfinite(cutout.low).any() for cutout in cutouts):
             panel.colour_bar = figure(scale.low[0], 4), figure(scale.high[0], 4)
-        panel.legend += [("NaN", colouring.NAN_COLOUR)] * bool(panel.nan)
-        panel.legend += [("Inf", colouring.INF_COLOUR)] * bool(panel.inf)
+        panel.legend += [("NaN", panel.nan_colour)] * bool(panel.nan)
+        panel.legend += [("Inf", INF_COLOUR)] * bool(panel.inf)
 
     def _grids(
-        self, frames: list[_Frame], cutouts: list[Cutout], scale: colouring.Scale
+        self, frames: list[_Frame], cutouts: list[Cutout], scale: scales.Scale, nan_colour: Colour
     ) -> list[Grid]:
-        splits = scale.kind != "image" and cutouts[0].values.shape[2] > 1
-        columns = self._wishes.columns or (
-            _FRAME_COLUMNS if self._is_video and not splits else _IMAGE_COLUMNS
-        )
-        grids: dict[int, Grid] = {}
-        is_set = self._wishes.columns is not None
+        splits = scale.kind != "image" and any(cutout.values.shape[2] > 1 for cutout in cutouts)
+        plays = self._is_video and not (splits or self._are_objects)
+        columns = self._wishes.columns or (_FRAME_COLUMNS if plays else _IMAGE_COLUMNS)
+        grid = partial(Grid, columns=columns, is_set=self._wishes.columns is not None, plays=plays)
+        paint = partial(colouring.paint, scale=scale, nan_colour=nan_colour)
         cutouts.reverse()  # each is let go as it is painted
-        for frame in frames:
-            values = cutouts.pop().values
-            if not (self._is_video or splits):
-                grid = grids.setdefault(0, Grid("", [], columns, is_set))
-                grid.tiles.append(
-                    Tile(colouring.paint(values, scale), self._item_text(frame.item, "#"))
-                )
-                continue
-            if frame.item not in grids:
-                grids[frame.item] = Grid(self._item_text(frame.item, "item "), [], columns, is_set)
-                numbers = self._frame_numbers(frame.item)
-            moment = [f"frame {numbers.get(frame.number, frame.number)}"] * self._is_video
-            for channel in range(values.shape[2] if splits else 1):
-                plane = values[..., channel : channel + 1] if splits else values
-                caption = ", ".join([*moment, *[f"channel {channel}"] * splits])
-                grids[frame.item].tiles.append(Tile(colouring.paint(plane, scale), caption))
-        return list(grids.values())
+        if not (self._is_video or splits):
+            tiles = [
+                Tile(paint(cutouts.pop().values), self._item_text(f.item, "#")) for f in frames
+            ]
+            return [grid("", tiles)]
+        grids, noun = [], "mask" if self._are_objects else "frame"
+        for item, own in groupby(frames, lambda frame: frame.item):
+            tiles, numbers = [], self._frame_numbers(item)
+            for frame in own:
+                values = cutouts.pop().values
+                moment = [f"{noun} {numbers.get(frame.number, frame.number)}"] * self._is_video
+                planes = np.split(values, values.shape[2], 2) if splits else [values]
+                for channel, plane in enumerate(planes):
+                    caption = ", ".join([*moment, *[f"channel {channel}"] * splits])
+                    tiles.append(Tile(paint(plane), caption))
+            grids.append(grid(self._item_text(item, "item "), tiles))
+        return grids
 
     def _item_text(self, item: int, lead: str) -> str:
         number = [f"{lead}{self._first_item + item}"] * ("B" in self._series.layout)
@@ -183,7 +208,7 @@ class _Painter:
     def _frame_numbers(self, item: int) -> dict[int, str]:
         """By the frames' places. A field may number all, or the last of each context."""
         name, numbers = self._captions.frame_numbers(item) if self._is_video else ("", [])
-        total = sum(len(run) for _, _, run in self._series.frames(item))
+        total = self._series.frame_count(item)
         if not numbers or total % len(numbers):
             return {}
         step = total // len(numbers)

@@ -3,25 +3,27 @@
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import numpy as np
+from PIL import Image
 
 from trainvet.core.atomic import replacing
 from trainvet.core.errors import TrainvetError
-from trainvet.pictures.canvas import compose, moments
-from trainvet.pictures.sheets import Sheet
-
-if TYPE_CHECKING:
-    from PIL import Image
+from trainvet.pictures.canvas import PAPER, compose, moments
+from trainvet.pictures.sheets import INF_COLOUR, NAN_COLOUR, Sheet
 
 _MOST_GIF_PIXELS = 200_000_000  # a byte each, all held until the file is written
+_MOST_GIF_SIDE = 65_535
 _FRAME_MS, _STILL_MS = 160, 1200
 
 
 class Output:
-    """Takes a sheet for each batch."""
+    """Takes a sheet for each batch. This one does nothing with them."""
 
     def __init__(self) -> None:
         self.written: list[str] = []
+        self.is_full = False
 
     def add(self, sheet: Sheet) -> bool:
         """Whether it wants more."""
@@ -45,6 +47,24 @@ class Pngs(Output):
         return True
 
 
+def _with_palette(picture: Image.Image) -> Image.Image:
+    """The markers get entries of their own, or a single pixel of one would be rounded away."""
+    if max(picture.size) > _MOST_GIF_SIDE:
+        raise TrainvetError("usage", "the picture is too large for a GIF", "Give fewer --items.")
+    markers, pixels = (NAN_COLOUR, INF_COLOUR, PAPER), np.array(picture)
+    places = [np.logical_and.reduce(np.moveaxis(pixels == colour, 2, 0)) for colour in markers]
+    pixels[places[0] | places[1]] = PAPER  # so that no other colour is rounded to a marker
+    first = 256 - len(markers)
+    reduced = Image.fromarray(pixels).quantize(first, dither=Image.Dither.NONE)
+    entries = np.array(reduced)
+    for number, place in enumerate(places, first):
+        entries[place] = number
+    palette = bytes(reduced.getpalette() or []).ljust(3 * first, b"\0")[: 3 * first]
+    frame = Image.fromarray(entries)
+    frame.putpalette(palette + b"".join(map(bytes, markers)))
+    return frame
+
+
 class Gif(Output):
     def __init__(self, path: str) -> None:
         super().__init__()
@@ -53,21 +73,16 @@ class Gif(Output):
         self._durations: list[int] = []
 
     def add(self, sheet: Sheet) -> bool:
-        from PIL import Image
-
         steps = moments(sheet)
         for step in steps:
-            self._frames.append(
-                compose(step).quantize(256, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE)
-            )
+            self._frames.append(_with_palette(compose(step)))
             self._durations.append(_FRAME_MS if len(steps) > 1 else _STILL_MS)
-        return sum(frame.width * frame.height for frame in self._frames) < _MOST_GIF_PIXELS
+        self.is_full = sum(frame.width * frame.height for frame in self._frames) > _MOST_GIF_PIXELS
+        return True
 
     def close(self) -> None:
         if not self._frames:
             return
-        from PIL import Image
-
         size = max(f.width for f in self._frames), max(f.height for f in self._frames)
         for number, frame in enumerate(self._frames):
             if frame.size != size:

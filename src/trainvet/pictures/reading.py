@@ -14,7 +14,6 @@ from trainvet.core.tensor import Tensor
 from trainvet.pictures.layouts import axis_length
 from trainvet.stats.kernel import magnitudes
 
-MOST_CHANNELS = 16
 _MOST_READ_WHOLE = 1 << 23  # values of one tile; of a larger one only some rows are read
 
 
@@ -23,6 +22,7 @@ class Cutout:
     values: NDArray[Any]  # rows, columns and channels
     low: NDArray[Any]  # of each channel's finite values, before any shrinking
     high: NDArray[Any]
+    size: int  # how many values were read
     nan: int
     inf: int
     is_whole: bool  # all its values are whole numbers
@@ -63,7 +63,7 @@ def _is_transposed(tensor: Tensor, layout: str) -> bool:
 
 
 def _measured(values: NDArray[Any], shrink: int, is_sampled: bool) -> Cutout:
-    nan = inf = 0
+    size, nan, inf = values.size, 0, 0
     planes = [values[..., channel] for channel in range(values.shape[2])]
     if values.dtype.kind == "f" and not np.isfinite(values).all():
         nan, inf = int(np.isnan(values).sum()), int(np.isinf(values).sum())
@@ -78,22 +78,29 @@ def _measured(values: NDArray[Any], shrink: int, is_sampled: bool) -> Cutout:
             shrink,
             averages=not is_whole or values.shape[2] == 3,
             has_faults=bool(nan or inf),
+            is_mostly_nan=2 * nan > size,
         )
-    return Cutout(values, low, high, nan, inf, is_whole, shrink, is_sampled)
+    return Cutout(values, low, high, size, nan, inf, is_whole, shrink, is_sampled)
 
 
-def _shrunk(values: NDArray[Any], shrink: int, *, averages: bool, has_faults: bool) -> NDArray[Any]:
-    """A block with one NaN or Inf becomes one, so that it stays in sight."""
+def _shrunk(
+    values: NDArray[Any], shrink: int, *, averages: bool, has_faults: bool, is_mostly_nan: bool
+) -> NDArray[Any]:
+    """What is rare stays in sight: a block with one NaN or Inf, or one number among NaN."""
     if not (averages or has_faults):
         return values[::shrink, ::shrink].copy()
-    sums, sizes = values, []
-    with np.errstate(all="ignore"):
+
+    def blocks(join: np.ufunc, array: NDArray[Any]) -> NDArray[Any]:
         for axis in (0, 1):
-            starts = np.arange(0, values.shape[axis], shrink)
-            sums = np.add.reduceat(sums, starts, axis, np.float64)
-            sizes.append(np.diff(starts, append=values.shape[axis]))
-        means = sums / np.outer(*sizes)[..., None]
-        if not averages:
-            means = np.where(np.isfinite(means), values[::shrink, ::shrink], means)
+            array = join.reduceat(array, np.arange(0, array.shape[axis], shrink), axis, np.float64)
+        return array
+
+    with np.errstate(all="ignore"):
+        if is_mostly_nan:
+            means = blocks(np.fmax, values)
+        else:
+            means = blocks(np.add, values) / blocks(np.add, np.ones_like(values[..., :1], bool))
+            if not averages:
+                means = np.where(np.isfinite(means), values[::shrink, ::shrink], means)
         shrunk: NDArray[Any] = means.astype(np.float64 if values.itemsize == 8 else np.float32)
     return shrunk

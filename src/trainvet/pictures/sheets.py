@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 Colour = tuple[int, int, int]
+NAN_COLOUR, INF_COLOUR = (255, 0, 255), (0, 255, 255)
+NO_DATA_COLOUR = (190, 190, 190)  # for NaN in a map that has little else
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -27,8 +29,10 @@ class Wishes:
     items: int | None = None
     class_names: tuple[str, ...] = ()
     most_values: int = 16_000_000  # of all tiles together, which are shrunk to fit
-    most_frames: int = 100
+    most_fields: int = 12
     most_items: int = 32
+    most_frames: int = 100
+    most_channels: int = 32
     is_brief: bool = False  # for another command's page, where options of `view` are no help
 
 
@@ -46,6 +50,7 @@ class Grid:
     tiles: list[Tile]
     columns: int
     is_set: bool = False  # whether the user chose the columns
+    plays: bool = False  # whether the tiles are moments, which a GIF shows in turn
 
 
 @dataclass(slots=True)
@@ -62,6 +67,8 @@ class Panel:
     form: str = field(repr=False)  # such as "float32 4×3×32×32"
     nan: int = 0
     inf: int = 0
+    nan_colour: Colour = field(default=NAN_COLOUR, repr=False)
+    is_scale_given: bool = field(default=False, repr=False)
     remarks: list[str] = field(default_factory=list, repr=False)
     grids: list[Grid] = field(default_factory=list, repr=False)
     legend: list[tuple[str, Colour]] = field(default_factory=list, repr=False)
@@ -74,6 +81,8 @@ class Panel:
     @property
     def caption(self) -> str:
         how = {"image": self.range, "mask": "classes", "heat": f"a heat map of {self.range}"}
+        if self.kind == "heat" and not self.colour_bar:
+            how["heat"] = self.range
         marked = [f"{n:,} {what}" for n, what in ((self.nan, "NaN"), (self.inf, "Inf")) if n]
         parts = [f"{self.form}, read as {self.layout}, {how[self.kind]}"]
         return "; ".join(

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+import textwrap
+from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby, zip_longest
 from typing import Any
 
@@ -11,16 +12,37 @@ import numpy as np
 from PIL import Image
 
 from trainvet.core.words import count, listing
-from trainvet.pictures.colouring import INF_COLOUR, NAN_COLOUR, heat_colours
-from trainvet.pictures.sheets import Colour, Grid, Panel, Sheet
+from trainvet.pictures.colouring import heat_colours
+from trainvet.pictures.outputs import Output
+from trainvet.pictures.sheets import (
+    INF_COLOUR,
+    NAN_COLOUR,
+    NO_DATA_COLOUR,
+    Colour,
+    Grid,
+    Panel,
+    Sheet,
+)
 from trainvet.pictures.view import ViewResult
 from trainvet.render.findings import draw_findings, draw_verdict
 from trainvet.render.terminal import Line, Terminal
 
 _LEAST_TILE, _USUAL_TILE, _MOST_TILE = 10, 22, 64  # characters
+_CAPTION_LINES = 3
 _SHADES = " .:-=+*#%@"
 _MARKS = {NAN_COLOUR: "N", INF_COLOUR: "I"}
 _CUBE = (0, 95, 135, 175, 215, 255)  # the levels of a 256-colour terminal
+
+
+class Preview(Output):
+    """Prints each batch as it comes, for as long as anyone reads."""
+
+    def __init__(self, write: Callable[[Callable[[Terminal], Iterable[Line]]], bool]) -> None:
+        super().__init__()
+        self._write = write
+
+    def add(self, sheet: Sheet) -> bool:
+        return self._write(lambda terminal: draw_sheet(sheet, terminal))
 
 
 def draw(result: ViewResult, terminal: Terminal) -> Iterator[Line]:
@@ -90,8 +112,17 @@ def _grid(grid: Grid, panel: Panel, terminal: Terminal) -> Iterator[Line]:
                 for part in parts
                 for span in (*part, (" " * (cell + 1 - terminal.measure_line(part)), ""))
             ]
-        if any(tile.caption for tile in tiles):
-            yield [(terminal.left(terminal.cut(t.caption, cell), cell + 1), "dim") for t in tiles]
+        captions = [_caption(tile.caption, cell, terminal) for tile in tiles]
+        for texts in zip_longest(*captions, fillvalue=""):
+            yield [(terminal.left(text, cell + 1), "dim") for text in texts]
+
+
+def _caption(text: str, cell: int, terminal: Terminal) -> list[str]:
+    """Up to three lines, since a prompt does not fit one."""
+    lines = textwrap.wrap(terminal.safe(text), cell)
+    if len(lines) > _CAPTION_LINES:
+        lines[_CAPTION_LINES - 1 :] = [" ".join(lines[_CAPTION_LINES - 1 :])]
+    return [terminal.cut(line, cell) for line in lines]
 
 
 def _fitted(pixels: Any, cell: int, panel: Panel) -> Any:
@@ -104,10 +135,11 @@ def _fitted(pixels: Any, cell: int, panel: Panel) -> Any:
             size, Image.Resampling.NEAREST if is_sharp else Image.Resampling.BOX
         )
     )
-    for colour, number in ((INF_COLOUR, panel.inf), (NAN_COLOUR, panel.nan)):
-        if number and zoom < 1:  # one bad pixel must not be averaged away
-            rows, columns = (pixels == colour).all(-1).nonzero()
-            resized[rows * size[1] // height, columns * size[0] // width] = colour
+    if zoom < 1 and (panel.nan or panel.inf):  # what is rare must not be averaged away
+        is_nan = (pixels == panel.nan_colour).all(-1)
+        is_rare = ~is_nan if panel.nan_colour == NO_DATA_COLOUR else is_nan
+        rows, columns = (is_rare | (pixels == INF_COLOUR).all(-1)).nonzero()
+        resized[rows * size[1] // height, columns * size[0] // width] = pixels[rows, columns]
     return resized
 
 

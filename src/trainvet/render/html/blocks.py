@@ -122,7 +122,7 @@ class Page:
         self._places.pop(None, None)
 
     def place_of(self, finding: Finding) -> str | None:
-        """The id of what a finding is about: its sample, its file, its path, or its code."""
+        """The id of what a finding is about: its sample, file, path, code or batch."""
         path = repr(finding.path)
         keys = (
             *(("sample", sample) for sample in (finding.samples or ())[:1]),
@@ -130,6 +130,7 @@ class Page:
             ("path", finding.batch, finding.stage, path),
             ("path", None, None, path),
             ("code", finding.code),
+            ("batch", finding.batch, finding.stage),
             "any",
         )
         return next((self._places[key] for key in keys if key in self._places), None)

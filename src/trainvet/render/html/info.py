@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from trainvet.checkpoints.info import InfoResult
 from trainvet.render import info
-from trainvet.render.html.blocks import Column, Page, Section, Table
+from trainvet.render.html.blocks import Column, Page, Section, Table, path_key
 from trainvet.render.terminal import Terminal
 
 
@@ -16,6 +16,6 @@ def page(result: InfoResult) -> Page:
     for title, entries, _ in info.blocks(result):
         table = Table([Column("name"), Column("value")])
         for label, text, remark in entries:
-            table.add(label, note=text + remark)
+            table.add(label, note=text + remark, key=path_key((label,)))
         sections.append(Section(title, [table] if entries else []))
     return Page(result.file or "a live checkpoint", facts, sections)

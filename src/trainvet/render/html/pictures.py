@@ -50,7 +50,9 @@ def thumbnails(root: Node, *, is_batch: bool) -> list[Panel]:
     from trainvet.pictures.drawing import sheet_of
     from trainvet.pictures.sheets import Wishes
 
-    small = Wishes(most_values=1_500_000, most_frames=10, most_items=8, is_brief=True)
+    small = Wishes(
+        most_values=1_500_000, most_frames=10, most_items=8, most_channels=8, is_brief=True
+    )
     return sheet_of(root, "", small, is_batch=is_batch).panels
 
 

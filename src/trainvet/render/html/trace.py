@@ -26,9 +26,8 @@ def page(result: TraceResult) -> Page:
             table = tree_table(step.shown.outline, findings, number, step.name)
             title = trace.step_title(step, number)
             blocks = [table, *glimpsed(step.shown.glimpse, is_batch=True)]
-            sections.append(
-                Section(title[0].upper() + title[1:], blocks, loader.duration(step.seconds))
-            )
+            seconds, key = loader.duration(step.seconds), ("batch", number, step.name)
+            sections.append(Section(title[0].upper() + title[1:], blocks, seconds, key))
     facts = [*loader.facts(result.about), ("set-up", loader.duration(result.setup_seconds))]
     if len(numbers) < len(result.batches):
         facts.append(("shown", f"{len(numbers)} of {len(result.batches):,} batches"))
