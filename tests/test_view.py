@@ -268,6 +268,9 @@ def test_views_of_a_batch_are_not_videos():
     clips = [torch.rand(5, 3, 8, 8), torch.rand(5, 3, 8, 8)]
     assert read_as({"video": clips}) == {"video": "BTCHW"}
     assert read_as((clips, [0, 1])) == {"0": "BTCHW"}
+    pathways = [torch.rand(2, 3, 6, 8, 8), torch.rand(2, 3, 12, 8, 8)]
+    assert read_as({"video": pathways}) == {"video/0": "BCTHW", "video/1": "BCTHW"}
+    assert read_as({"video": [torch.rand(5, 2, 8, 8)] * 2}) == {"video": "BTCHW"}
 
 
 def test_one_video_with_its_channels_first():

@@ -103,7 +103,7 @@ def _is_list(node: Group, parent: Group | None, name: Path, is_batch: bool) -> b
     if len({tensor.dtype for tensor in tensors}) > 1 or (len(ranks) > 1 and not is_grey_and_colour):
         return False
     if min(ranks) > 3:
-        return _are_videos(tensors, parent, name)
+        return ranks == {4} and _are_videos(tensors, parent, name)
     if name:
         return True
     are_images = all(len(t.shape) == 3 and channel_axis(t.shape) for t in tensors)

@@ -136,8 +136,10 @@ def _of_list(
     for place, tensor in tensors.items():
         # An item's masks, one for each object, may number three.
         is_stack = len(tensor.shape) == 3 and "masks" in found and tensor.shape[2] > _LEAST_SIDE
-        if layout := _layout(tensor, own, found, is_stack):
-            items.setdefault(place[0], []).append((tensor, layout.replace("B", "T")))
+        if len(tensor.shape) < 5 and (layout := _layout(tensor, own, found, is_stack)):
+            # The list counts the items, so a tensor's leading axes are frames and then channels.
+            layout = "TCHW" if layout == "BTHW" else layout.replace("B", "T")
+            items.setdefault(place[0], []).append((tensor, layout))
     if not items:
         return
     layout = max((parts[0][1] for parts in items.values()), key=len)
