@@ -119,5 +119,51 @@ def read_bytes(path: str, threads: str) -> None:
         threading.Thread(target=read, args=(number * share,)).start()
 
 
+def climate_batches(folder: str, count: str, small: str = "") -> None:
+    """Gridded batches of 48 MB: 40 tensors of three dtypes, one of them nearly all NaN."""
+    import torch
+
+    grid = (6, 8) if small else (153, 321)
+    seen = torch.full((2, *grid, 22), torch.nan, dtype=torch.float64)
+    seen.view(-1)[::10_000] = 1
+    batch = {
+        "surface": {f"v{n}": torch.randn(2, *grid) for n in range(8)},
+        "atmosphere": {f"v{n}": torch.randn(2, 3, *grid) for n in range(16)},
+        "land": {f"v{n}": torch.randn(2, 3, *grid).half() for n in range(15)},
+        "species": {"seen": seen},
+        "metadata": {"latitudes": [n / 4 for n in range(grid[0])], "time": ["2020-01-01"]},
+    }
+    for number in range(int(count)):
+        torch.save(batch, os.path.join(folder, f"batch_{number}.pt"))
+
+
+def torch_scan(folder: str) -> None:
+    """It maps each file, and masks only a tensor that has NaN."""
+    import torch
+
+    for name in os.listdir(folder):
+        batch = torch.load(os.path.join(folder, name), mmap=True)
+        for group in (batch[key] for key in batch if key != "metadata"):
+            for key, tensor in group.items():
+                if (extremes := torch.aminmax(tensor)).min.isnan():
+                    extremes = torch.aminmax(tensor := tensor[~tensor.isnan()])
+                print(name, key, extremes, tensor.mean(), tensor.std())
+
+
+def read_files(folder: str) -> None:
+    import threading
+
+    def read(names: list[str]) -> None:
+        buffer = bytearray(1 << 20)
+        for name in names:
+            with open(os.path.join(folder, name), "rb", buffering=0) as file:
+                while file.readinto(buffer):
+                    pass
+
+    names, count = os.listdir(folder), os.cpu_count() or 1
+    for number in range(count):
+        threading.Thread(target=read, args=(names[number::count],)).start()
+
+
 if __name__ == "__main__":
     globals()[sys.argv[1]](*sys.argv[2:])

@@ -1,6 +1,7 @@
 """What the manual shows is what the product does."""
 
 import doctest
+import os
 import re
 import shlex
 
@@ -31,16 +32,16 @@ def test_python_examples(monkeypatch):
     monkeypatch.chdir(ROOT)
     failed, attempted = doctest.testfile(str(ROOT / "docs/python.md"), module_relative=False)
     assert attempted and not failed
-    for name in ("show", "load", "info", "compare", "diff"):
+    for name in filter(str.islower, trainvet.__all__):
         function = getattr(trainvet, name)
-        (test,) = doctest.DocTestFinder().find(function, globs={name: function})
+        (test,) = doctest.DocTestFinder().find(function, globs={name: function, "os": os})
         failed, attempted = doctest.DocTestRunner().run(test)
         assert attempted and not failed, name
 
 
 def test_links_lead_somewhere():
     for page in PAGES:
-        for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+        for target, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
             text = (page.parent / target if target else page).read_text(errors="replace")
             headings = [
                 title.lower().replace(" ", "-")
@@ -57,6 +58,22 @@ def test_limits_are_as_stated():
     assert stated == {limit.variable: f"{limit.default:,}" for limit in real}
 
 
-@pytest.mark.parametrize("command", ["show", "info", "compare", "diff"])
+@pytest.mark.parametrize("command", sorted(set(filter(str.islower, trainvet.__all__)) - {"load"}))
 def test_help_has_an_example(command):
     assert f"  trainvet {command} " in run(command, "--help").stdout
+
+
+@pytest.mark.parametrize(
+    ("typed", "offered"),
+    [
+        ("trainvet sc", "plain,scan"),
+        ("trainvet audit --against-", "plain,--against-split"),
+        ("trainvet show --fail-on w", "plain,warning"),
+        ("trainvet view ex", "file,ex"),
+        ("trainvet trace --config c", "file,c"),
+        ("trainvet dryload last.pt tr", "file,tr"),
+    ],
+)
+def test_completion(typed, offered):
+    words = {"COMP_WORDS": typed, "COMP_CWORD": str(typed.count(" "))}
+    assert run(env={"_TRAINVET_COMPLETE": "bash_complete", **words}).stdout.split() == [offered]

@@ -133,6 +133,7 @@ def evil_results(folder):
     yield trainvet.audit(Made(2, lambda i: {EVIL: image[i], "label": i}))
     yield trainvet.info(files[0])
     yield trainvet.compare(files)
+    yield trainvet.scan(files, per_channel=True)
     yield trainvet.diff(batch, {EVIL: image + 1, "other": EVIL})
     yield trainvet.extract(files[0], folder / "out.safetensors")
     yield trainvet.plan(model, optimizer="sgd", lr=0.1, schedule="flat+decay", epochs=5)

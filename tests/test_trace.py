@@ -14,7 +14,7 @@ from torch.utils import data
 from torch.utils.data import DataLoader, TensorDataset
 
 import trainvet
-from trainvet import TrainvetError
+from trainvet import TrainvetError, training
 
 NUMBERS = TensorDataset(torch.arange(20.0))
 
@@ -242,6 +242,16 @@ def test_every_leaf_is_examined():
     result = trainvet.trace([batch])
     assert [(f.code, f.path) for f in result.findings] == [("inf", (431, "x"))]
     assert len(result.to_text().splitlines()) < 30
+
+
+def test_many_batches_keep_few_pictures():
+    result = trainvet.trace([torch.zeros(2, 3, 8, 8) / (n != 20) for n in range(30)], batches=30)
+    assert [n for n, step in enumerate(result.batches) if step.shown.glimpse] == [0, 1, 2, 3, 20]
+
+
+def test_our_own_loader_keeps_its_epoch():
+    loader = training.make_loaders(NUMBERS, batch_size=4).train
+    assert first_values(loader) == first_values(loader) == next(iter(loader))[0].tolist()
 
 
 def test_names_must_fit():

@@ -1,6 +1,6 @@
 """What is in this batch or checkpoint, and is it sound? Files are read without torch.
 
-The names in `__all__` are the public interface. Every submodule is private.
+Public are the names in `__all__`, `trainvet.training` and `trainvet.events`. All else is private.
 """
 
 from __future__ import annotations
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from trainvet.loaders.audit import AuditResult, audit
     from trainvet.loaders.trace import TraceResult, trace
     from trainvet.pictures.view import ViewResult, view
+    from trainvet.scanning.scan import ScanResult, scan
     from trainvet.training.dryload import DryloadResult, dryload
     from trainvet.training.plan import PlanResult, plan
 
@@ -34,6 +35,7 @@ __all__ = [
     "Finding",
     "InfoResult",
     "PlanResult",
+    "ScanResult",
     "ShowResult",
     "Tensor",
     "TraceResult",
@@ -47,6 +49,7 @@ __all__ = [
     "info",
     "load",
     "plan",
+    "scan",
     "show",
     "trace",
     "view",
@@ -62,6 +65,7 @@ _HOMES = {
     "Finding": "core.findings",
     "InfoResult": "checkpoints.info",
     "PlanResult": "training.plan",
+    "ScanResult": "scanning.scan",
     "ShowResult": "contents.show",
     "Tensor": "core.tensor",
     "TraceResult": "loaders.trace",
@@ -75,6 +79,7 @@ _HOMES = {
     "info": "checkpoints.info",
     "load": "contents.load",
     "plan": "training.plan",
+    "scan": "scanning.scan",
     "show": "contents.show",
     "trace": "loaders.trace",
     "view": "pictures.view",

@@ -18,11 +18,12 @@ from trainvet.core.errors import TrainvetError, about
 from trainvet.core.findings import Finding, Ignore, Skipped
 from trainvet.core.paths import path_json
 from trainvet.core.tree import Path
+from trainvet.core.urls import REQUESTS_AT_ONCE, is_url, without_secrets
 from trainvet.core.words import listing
 from trainvet.meaning.conventions import Mode
 from trainvet.result import Result, json_value
 from trainvet.sources import find_checkpoints, open_source
-from trainvet.stats.executor import Progress, in_processes
+from trainvet.stats.executor import Progress, in_processes, on_cluster
 
 
 class FirstBad(NamedTuple):
@@ -66,6 +67,7 @@ def compare(
     metric: str | None = None,
     mode: Mode | None = None,
     deep: bool = False,
+    cluster: Any = None,
     processes: int = 1,
     ignore: str | Iterable[str] = (),
     progress: Progress | None = None,
@@ -84,13 +86,23 @@ def compare(
         raise TrainvetError("usage", f"the mode is {mode!r}", "It has to be 'min' or 'max'.")
     by_name = _expand(sources)
     are_files = all(isinstance(source, str) for source in by_name.values())
-    read = in_processes(_row, list(by_name.items()), processes if are_files else 1)
+    if cluster is not None and not (deep and are_files):
+        message = "a cluster is for reading the tensors of files"
+        raise TrainvetError("usage", message, "Add --deep, or leave out --cluster.")
+    if any(map(is_url, by_name)):  # the time goes into waiting
+        from concurrent.futures import ThreadPoolExecutor
+
+        with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
+            read = list(pool.map(_row, by_name.items()))
+    else:
+        read = in_processes(_row, list(by_name.items()), processes if are_files else 1)
     findings = {row.file: own for row, own in read}
     rows = in_training_order([row for row, _ in read])
     skipped = [Skipped("values", "no tensor data was read; --deep looks for NaN and Inf")]
     first_bad, last_good = None, None
     if deep:
-        first_bad, skipped = _go_deep(rows, by_name, findings, rules, progress)
+        with on_cluster(cluster):
+            first_bad, skipped = _go_deep(rows, by_name, findings, rules, progress)
         before = rows_before(rows, first_bad.file) if first_bad else rows
         last_good = next(
             (
@@ -131,7 +143,9 @@ def _expand(sources: Sequence[object]) -> dict[str, object]:
     by_name: dict[str, object] = {}
     for number, source in enumerate(listed):
         if isinstance(source, str | os.PathLike):
-            by_name |= {path: path for path in find_checkpoints(os.fsdecode(source))}
+            by_name |= {
+                without_secrets(path): path for path in find_checkpoints(os.fsdecode(source))
+            }
         else:
             by_name[f"#{number}"] = source
     if not by_name:
@@ -139,7 +153,8 @@ def _expand(sources: Sequence[object]) -> dict[str, object]:
             "no-checkpoints", "there is nothing to compare", "Name a run's folder, or files."
         )
     if not any(
-        os.path.lexists(source) if isinstance(source, str) else True for source in by_name.values()
+        not isinstance(source, str) or is_url(source) or os.path.lexists(source)
+        for source in by_name.values()
     ):
         raise TrainvetError(
             "not-found",
@@ -181,7 +196,7 @@ def _row(named_source: tuple[str, object]) -> tuple[Row, list[Finding]]:
 
 
 def _fail(row: Row, error: TrainvetError, findings: list[Finding]) -> None:
-    if error.code == "usage":
+    if error.code in ("usage", "missing-package", "network"):  # no fault of the file
         raise error
     row.error = error.message
     code = "truncated" if error.code == "truncated" else "unreadable"

@@ -6,6 +6,7 @@ import os
 import re
 from typing import NamedTuple
 
+from trainvet.core.urls import is_url
 from trainvet.meaning.conventions import is_metric_name
 
 _WORDS = (r"epochs?|ep", r"(?:global)?steps?|iter(?:ation)?s?")  # for epoch, and for step
@@ -33,7 +34,8 @@ class NameFacts(NamedTuple):
 
 def read_name(path: str) -> NameFacts:
     parent, name = os.path.split(os.path.abspath(path))
-    folder = name if os.path.isdir(path) else os.path.basename(parent)
+    is_folder = os.path.isdir(path) or (is_url(path) and _NUMBERED_FOLDER.fullmatch(name))
+    folder = name if is_folder else os.path.basename(parent)
     epoch, step = _position(name)
     if _NUMBERED_FOLDER.fullmatch(folder) and epoch is None and step is None:
         # A Trainer numbers its folders by step. A file of that name, as timm's, counts epochs.

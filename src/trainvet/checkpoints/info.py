@@ -16,6 +16,7 @@ from trainvet.core.findings import Ignore, Skipped
 from trainvet.core.paths import path_json
 from trainvet.core.tensor import Tensor
 from trainvet.core.tree import Fields
+from trainvet.core.urls import without_secrets
 from trainvet.core.words import count, figure
 from trainvet.meaning.conventions import Mode
 from trainvet.result import Result, json_value
@@ -76,7 +77,8 @@ def info(
     if isinstance(source, str | os.PathLike):
         files = find_checkpoints(os.fsdecode(source))
         if files != [os.fsdecode(source)]:
-            source, chosen = _choose(files, metric, mode)
+            name, chosen = _choose(files, metric, mode)
+            source = next(file for file in files if name in (file, without_secrets(file)))
     if chosen is None and (metric or mode):
         message = "--metric and --mode choose among a run's checkpoints, and this is only one"
         raise TrainvetError("usage", message, "Name the run's folder, or leave them out.")

@@ -47,6 +47,9 @@ only_option = click.option(
     help="Take only these paths, such as 'model/*.bias'. Repeatable.",
 )
 
+cluster_option = click.option(
+    "--cluster", metavar="ADDRESS", help="Read on the workers of this dask.distributed scheduler."
+)
 metric_option = click.option(
     "--metric", metavar="NAME", help="Choose the best checkpoint by this metric."
 )

@@ -7,7 +7,7 @@ from typing import Literal
 import click
 
 import trainvet
-from trainvet.cli.common import Shared, metric_option, mode_option, reporting
+from trainvet.cli.common import Shared, cluster_option, metric_option, mode_option, reporting
 from trainvet.sources import holds_tensors
 
 
@@ -24,6 +24,7 @@ from trainvet.sources import holds_tensors
     type=click.Path(readable=False),
     help="Also write the table to this file.",
 )
+@cluster_option
 @reporting
 def command(
     shared: Shared,
@@ -32,6 +33,7 @@ def command(
     mode: Literal["min", "max"] | None,
     deep: bool,
     csv: str | None,
+    cluster: str | None,
 ) -> trainvet.CompareResult:
     """Show a run's checkpoints in training order, with their metrics, and name the best.
 
@@ -52,6 +54,7 @@ def command(
         metric=metric,
         mode=mode,
         deep=deep,
+        cluster=cluster,
         processes=thread_count(),
         ignore=shared.ignore,
         progress=shared.progress,

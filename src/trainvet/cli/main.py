@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import importlib
+import io
 import os
 import sys
 from typing import NoReturn
@@ -13,9 +14,11 @@ import click
 import trainvet
 from trainvet.cli.common import print_json_failure, reserve_stdout
 from trainvet.core.errors import TrainvetError
+from trainvet.core.urls import without_secrets
 
 _COMMANDS = (
     "show",
+    "scan",
     "extract",
     "info",
     "compare",
@@ -26,6 +29,7 @@ _COMMANDS = (
     "plan",
     "dryload",
 )
+_FILE_LIKE = ("FILE", "DIR", "TARGET")
 _RUN_USER_CODE = {"trace", "audit", "view", "plan", "dryload"}
 
 
@@ -37,6 +41,10 @@ class _LazyGroup(click.Group):
         if cmd_name not in _COMMANDS:
             return None
         command: click.Command = importlib.import_module(f"trainvet.cli.{cmd_name}").command
+        for parameter in command.params:
+            is_argument = isinstance(parameter, click.Argument)
+            if is_argument or str(getattr(parameter, "metavar", "")).startswith(_FILE_LIKE):
+                parameter.type = click.Path(readable=False)  # so that the shell offers files
         return command
 
 
@@ -83,7 +91,8 @@ def run() -> NoReturn:
     try:
         status = program.main(prog_name="trainvet", standalone_mode=False)
     except click.ClickException as error:
-        error.show()
+        error.show(said := io.StringIO())
+        sys.stderr.write(without_secrets(said.getvalue()))
         if "--json" in sys.argv[2:] and sys.argv[1] in _COMMANDS:
             print_json_failure(
                 sys.argv[1], TrainvetError("usage", error.format_message().rstrip("."))

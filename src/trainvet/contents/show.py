@@ -28,7 +28,7 @@ from trainvet.meaning.anatomy import dissect
 from trainvet.meaning.roles import Roles
 from trainvet.result import Result
 from trainvet.sources import open_source
-from trainvet.stats.executor import Progress
+from trainvet.stats.executor import Progress, on_cluster
 from trainvet.stats.measure import Measurements, measure
 
 
@@ -63,6 +63,7 @@ def show(
     *,
     only: str | Iterable[str] = (),
     stats: bool = True,
+    cluster: Any = None,
     ignore: str | Iterable[str] = (),
     progress: Progress | None = None,
 ) -> ShowResult:
@@ -75,7 +76,13 @@ def show(
     tensor data is read. `progress` is called with the bytes done and the bytes in all.
     """
     rules, globs = Ignore(ignore), Globs.of(only)
-    return examine(open_source(source), globs, stats, rules, progress)
+    document = open_source(source)
+    if cluster is not None and not document.file:
+        raise TrainvetError(
+            "usage", "a cluster reads files, and this is a live object", "Save it first."
+        )
+    with on_cluster(cluster):
+        return examine(document, globs, stats, rules, progress)
 
 
 def live_document(value: object) -> Document:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from trainvet.core.urls import without_secrets
+
 
 class TrainvetError(Exception):
     """A job that could not be done.
@@ -14,6 +16,8 @@ class TrainvetError(Exception):
     """
 
     def __init__(self, code: str, message: str, hint: str = "", file: str | None = None) -> None:
+        message, hint = without_secrets(message), without_secrets(hint)
+        file = file and without_secrets(file)
         super().__init__(code, message, hint, file)
         self.code = code
         self.message = message
@@ -23,7 +27,7 @@ class TrainvetError(Exception):
     @property
     def spoils_everything(self) -> bool:
         """Whether it puts a whole file's result in doubt, and not only one part of it."""
-        return self.code in ("changed", "limit", "usage")
+        return self.code in ("changed", "limit", "network", "usage")
 
     def __str__(self) -> str:
         where = f"{self.file}: " if self.file else ""
@@ -36,7 +40,7 @@ def about(file: str | None) -> Iterator[None]:
     try:
         yield
     except TrainvetError as error:
-        error.file = error.file or file
+        error.file = error.file or (file and without_secrets(file))
         raise
 
 

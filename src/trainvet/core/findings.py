@@ -51,6 +51,10 @@ CODES = (
     "state-order",
     "lr-mismatch",
     "idle-option",
+    "not-saved",
+    "converted",
+    "schema-differs",
+    "outlier",
 )
 
 

@@ -4,8 +4,17 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from trainvet.core.errors import cut_off
+
+
+class Listed(NamedTuple):
+    """A file, as its folder tells of it."""
+
+    path: str
+    size: int
+    version: str  # changes when the file does; empty where that cannot be told
 
 
 class ByteSource(ABC):

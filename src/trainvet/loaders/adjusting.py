@@ -78,6 +78,8 @@ def with_workers(loader: Any, workers: int) -> Any:
 def adjusted(loader: Any, recipe: Recipe) -> tuple[Any, tuple[str, ...]]:
     """The loader as the options want it, and remarks on what they could not change."""
     remarks, original = [], loader
+    if hasattr(type(loader), "__copy__"):  # it counts epochs, and ours must not be among them
+        loader = original = changed(loader)
     if recipe.batch_size:
         loader = _with_batch_size(loader, recipe.batch_size)
     workers = 0 if recipe.debug else recipe.workers

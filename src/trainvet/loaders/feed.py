@@ -163,7 +163,7 @@ def _feed(value: Any, built: Built, split: str | None, recipe: Recipe) -> Feed:
         return _plain_feed(value, built, split, recipe)
     if not importlib.util.find_spec("torch"):
         hint = "Install your build of torch beside trainvet."
-        raise TrainvetError("missing-extra", "batching a dataset needs torch", hint)
+        raise TrainvetError("missing-package", "batching a dataset needs torch", hint)
     from trainvet.loaders import adjusting
 
     if splits.is_dataset(value):

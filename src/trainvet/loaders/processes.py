@@ -27,6 +27,7 @@ from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from trainvet.core.errors import TrainvetError
+from trainvet.stats.executor import end_with_parent
 from trainvet.targets.blame import Failure, their_code
 
 STARTING, COLLATING = -1, -2  # places that are no sample
@@ -34,7 +35,6 @@ _LEAST_SECONDS_TO_START = 120  # a spawned process imports torch first
 _MOST_OBJECTS_SEARCHED = 2000
 _POLL = 0.1
 _MOST_PATH = 1024
-_PR_SET_PDEATHSIG = 1
 _DUMPED_FRAME = re.compile(r'File "(.*)", line (\d+) in (.*)')
 
 
@@ -217,8 +217,7 @@ def _cause_of_death(status: int | None) -> str:
 def _serve(pipe: Any, state: Any, dump: str, job: Job) -> None:
     with suppress(AttributeError):
         os.setsid()
-    if sys.platform == "linux":  # so that it ends even if its parent is killed
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    end_with_parent()
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     descriptor = os.open(dump, os.O_WRONLY | os.O_APPEND)
     faulthandler.enable(descriptor)

@@ -34,7 +34,7 @@ def save_batch(batch: Any, path: str) -> None:
         import torch
     except ImportError:
         hint = "Install your build of torch beside trainvet."
-        raise TrainvetError("missing-extra", "--save needs torch", hint) from None
+        raise TrainvetError("missing-package", "--save needs torch", hint) from None
     with replacing(path) as file:
         try:
             torch.save(batch, file, SimpleNamespace(Pickler=_Pickler, __name__="pickle"))

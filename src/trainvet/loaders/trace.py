@@ -25,6 +25,8 @@ from trainvet.targets.calling import Stage
 from trainvet.targets.recipe import whole_number
 from trainvet.targets.seeding import own_randomness
 
+MOST_SHOWN = 4  # of the first batches, and of those with findings
+
 
 @dataclass(frozen=True, slots=True)
 class Step:
@@ -38,6 +40,14 @@ class Step:
     @property
     def tensors(self) -> tuple[TensorEntry, ...]:
         return self.shown.tensors
+
+    @property
+    def has_faults(self) -> bool:
+        return any(f.severity != "note" for s in (self, *self.stages) for f in s.shown.findings)
+
+    def without_pictures(self) -> Step:
+        stages = tuple(stage.without_pictures() for stage in self.stages)
+        return replace(self, shown=replace(self.shown, glimpse=None), stages=stages)
 
     def to_dict(self) -> dict[str, Any]:
         fields = {
@@ -122,6 +132,7 @@ def trace(
         setup_seconds = time.perf_counter() - start
         steps: list[Step] = []
         notes: list[Finding] = []
+        guilty = 0
         with closing(iter(feed.forgiving())) as pulled:
             for batch, seconds in _timed(islice(pulled, batches)):
                 if isinstance(batch, Uncollated):
@@ -140,7 +151,10 @@ def trace(
                         hint = "A stage must return its output."
                         raise TrainvetError("target", f"{name} returned None", hint)
                     outputs.append(Step(name, time.perf_counter() - start, show_live(batch)))
-                steps.append(Step(None, seconds, shown, tuple(outputs)))
+                step = Step(None, seconds, shown, tuple(outputs))
+                guilty += step.has_faults
+                is_shown = len(steps) < MOST_SHOWN or (step.has_faults and guilty <= MOST_SHOWN)
+                steps.append(step if is_shown else step.without_pictures())
                 if progress:
                     progress(len(steps), batches)
     found = (

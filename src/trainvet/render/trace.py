@@ -5,22 +5,18 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from trainvet.core.words import count
-from trainvet.loaders.trace import Step, TraceResult
+from trainvet.loaders.trace import MOST_SHOWN, Step, TraceResult
 from trainvet.render.findings import draw_findings, draw_verdict
 from trainvet.render.loader import draw_about, duration
 from trainvet.render.terminal import Line, Terminal
 from trainvet.render.tree import draw_tree
-
-_MOST_BATCHES = 4
 
 
 def shown_batches(result: TraceResult, shows_all: bool) -> list[int]:
     """The first few, and the first few with findings."""
     numbers = range(len(result.batches))
     guilty = sorted({f.batch or 0 for f in result.findings if f.severity != "note"})
-    return (
-        list(numbers) if shows_all else sorted({*numbers[:_MOST_BATCHES], *guilty[:_MOST_BATCHES]})
-    )
+    return list(numbers) if shows_all else sorted({*numbers[:MOST_SHOWN], *guilty[:MOST_SHOWN]})
 
 
 def step_title(step: Step, number: int) -> str:

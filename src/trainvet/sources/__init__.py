@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from trainvet.core.dtypes import DType
+from trainvet.core.storage import Listed
 from trainvet.core.tree import Document
 
 RESERVED_NAME = "__metadata__"  # no tensor that is written may have it
@@ -27,6 +28,18 @@ def find_checkpoints(path: str) -> list[str]:
     from trainvet.sources.runs import find
 
     return find(path)
+
+
+def list_files(path: str) -> Iterator[Listed]:
+    """The files in a folder at any depth, those that a glob matches, or the one that is named."""
+    from trainvet.sources import places
+
+    is_pattern = places.is_pattern(path)
+    for match in places.matches(path) if is_pattern else [path]:
+        if places.is_folder(match):
+            yield from places.files_under(match)
+        else:
+            yield places.listed(match, may_fail=is_pattern)
 
 
 def holds_tensors(path: str) -> bool:

@@ -12,16 +12,17 @@ from collections import Counter
 from trainvet.core.boxes import shape_of
 from trainvet.core.errors import TrainvetError, about, damaged
 from trainvet.core.joined import joined
-from trainvet.core.storage import Window
+from trainvet.core.storage import ByteSource, Window
 from trainvet.core.tensor import Absent, Tensor, unreadable
 from trainvet.core.tree import Document, Fields, Items, Node
+from trainvet.core.urls import without_secrets
 from trainvet.core.words import count
 from trainvet.sources.distributed_index import Entry, Place, read_index
-from trainvet.sources.files import LocalFile
 from trainvet.sources.formats import open_bytes
 from trainvet.sources.parts import merge, shard_name
 from trainvet.sources.pickles.convert import Converter
 from trainvet.sources.pickles.machine import Session
+from trainvet.sources.places import open_place
 from trainvet.sources.scope import Scope
 from trainvet.sources.templates import Templates
 
@@ -29,11 +30,11 @@ from trainvet.sources.templates import Templates
 def read_folder(folder: str, indexes: list[str]) -> Document:
     """Ranks that save without talking to each other write an index each."""
     scope = Scope()
-    document = Document(None, "", folder, size=0)
+    document = Document(None, "", without_secrets(folder), size=0)
     entries: dict[str, Entry] = {}
     for name in indexes:
         with about(os.path.join(folder, name)):
-            file = LocalFile(os.path.join(folder, name))
+            file = open_place(os.path.join(folder, name))
             document.files.append(file)
             converter = Converter(Session(scope))
             read_index(converter.session.load(file).value, entries, scope)
@@ -56,7 +57,7 @@ def read_folder(folder: str, indexes: list[str]) -> Document:
 class _Shards:
     def __init__(self, folder: str, document: Document, scope: Scope) -> None:
         self._folder, self._document, self._scope = folder, document, scope
-        self.files: dict[str, LocalFile | Absent] = {}
+        self.files: dict[str, ByteSource | Absent] = {}
         self._items: dict[str, Node | Absent] = {}
         self._spans = Counter[str]()
         self._templates = Templates()
@@ -98,7 +99,7 @@ class _Shards:
                 self._items[key] = Absent(reason, "unreadable")
         return self._items[key]
 
-    def _open(self, file: LocalFile, name: str, start: int, length: int) -> Node | Absent:
+    def _open(self, file: ByteSource, name: str, start: int, length: int) -> Node | Absent:
         if start + max(length, 4) <= file.size and file.read(start, 4) != b"PK\x03\x04":
             length = file.size - start  # safetensors, whose length is given as one tensor's
         if start + length > file.size:
@@ -117,11 +118,11 @@ class _Shards:
         merge(self._document, name, part)
         return part.root
 
-    def _file(self, name: str) -> LocalFile | Absent:
+    def _file(self, name: str) -> ByteSource | Absent:
         if name not in self.files:
             path = os.path.join(self._folder, name)
             try:
-                file = self.files[name] = LocalFile(path)
+                file = self.files[name] = open_place(path)
                 self._document.files.append(file)
             except TrainvetError as error:
                 if error.code == "not-found":

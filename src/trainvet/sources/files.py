@@ -14,7 +14,7 @@ import threading
 import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from trainvet.core.errors import TrainvetError
 from trainvet.core.storage import ByteSource, Window
@@ -39,6 +39,11 @@ def explain(error: OSError, path: str) -> TrainvetError:
     return TrainvetError("io", message, "Check the disk or the mount, then try again.", path)
 
 
+def changed(path: str) -> TrainvetError:
+    hint = "Wait until it has been written, then try again."
+    return TrainvetError("changed", "it changed while it was being read", hint, path)
+
+
 class _Descriptor(ByteSource):
     def __init__(self, descriptor: int, path: str) -> None:
         self.path = path
@@ -54,7 +59,7 @@ class _Descriptor(ByteSource):
             except OSError as error:
                 raise explain(error, self.path) from None
             if count == 0:
-                raise self._changed()
+                raise changed(self.path)
             buffer, offset = buffer[count:], offset + count
 
     def _read_some(self, buffer: memoryview, offset: int) -> int:
@@ -63,10 +68,6 @@ class _Descriptor(ByteSource):
         with self._lock, io.FileIO(self._descriptor, closefd=False) as file:
             file.seek(offset)
             return file.readinto(buffer) or 0
-
-    def _changed(self) -> TrainvetError:
-        hint = "Wait until it has been written, then try again."
-        return TrainvetError("changed", "it changed while it was being read", hint, self.path)
 
 
 class LocalFile(_Descriptor):
@@ -88,13 +89,38 @@ class LocalFile(_Descriptor):
     def check_unchanged(self) -> None:
         status = os.fstat(self._descriptor)
         if (status.st_size, status.st_mtime_ns) != (self.size, self._status.st_mtime_ns):
-            raise self._changed()
+            raise changed(self.path)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _reopened, (os.path.abspath(self.path), self.size, self._status.st_mtime)
 
     def is_stored_at(self, path: str) -> bool:
         try:
             return os.path.samestat(self._status, os.stat(path))
         except (OSError, ValueError):
             return False
+
+
+def _reopened(path: str, size: int, modified: float) -> ByteSource:
+    """On a cluster's worker. A failure waits for the first read, where it can be reported."""
+    try:
+        file = LocalFile(path)
+    except TrainvetError as error:
+        hint = "Workers must see the files at the same paths, or be given URLs."
+        return _Unreachable(
+            size, TrainvetError("network", f"on a worker, {error.message}", hint, path)
+        )
+    # Network file systems keep times to different precisions.
+    is_same = file.size == size and abs(file._status.st_mtime - modified) < 2
+    return file if is_same else _Unreachable(size, changed(path))
+
+
+class _Unreachable(ByteSource):
+    def __init__(self, size: int, error: TrainvetError) -> None:
+        self.size, self._error = size, error
+
+    def read_into(self, buffer: memoryview, offset: int) -> None:
+        raise self._error
 
 
 def _open(path: str) -> int:

@@ -9,11 +9,12 @@ from functools import partial
 
 from trainvet.core.errors import TrainvetError, about
 from trainvet.core.tree import Document, Fields
+from trainvet.core.urls import without_secrets
 from trainvet.core.words import listing
-from trainvet.sources.files import LocalFile, explain
 from trainvet.sources.formats import TRAINER_STATE, open_file
 from trainvet.sources.mistakes import tensorflow
 from trainvet.sources.parts import add_part, json_document
+from trainvet.sources.places import contents, open_place
 from trainvet.sources.scope import Scope
 
 # Where a folder has several, the libraries that write them load the first.
@@ -33,10 +34,7 @@ TRAINER_FOLDER = re.compile(r"checkpoint-[0-9]+")
 
 
 def names_in(folder: str) -> list[str]:
-    try:
-        return sorted(name for name in os.listdir(folder) if not name.startswith("."))
-    except OSError as error:
-        raise explain(error, folder) from None
+    return [name for name in contents(folder) if not name.startswith(".")]
 
 
 def is_from_trainer(folder: str, names: list[str]) -> bool:
@@ -59,7 +57,7 @@ def is_distributed(names: list[str]) -> bool:
 
 def _open_distributed(folder: str, names: list[str]) -> Document | None:
     indexes = [name for name in names if re.fullmatch(r"__[0-9]+\.metadata", name)]
-    if os.path.isfile(os.path.join(folder, ".metadata")):
+    if contents(folder).get(".metadata") is False:
         indexes = [".metadata"]
     if indexes:
         from trainvet.sources.distributed import read_folder
@@ -88,9 +86,7 @@ def _open_model(folder: str, names: list[str]) -> Document | None:
 def open_folder(folder: str) -> Document:
     names = names_in(folder)
     if document := _open_model(folder, names):
-        opened = {
-            os.path.basename(file.path) for file in document.files if isinstance(file, LocalFile)
-        }
+        opened = {os.path.basename(getattr(file, "path", "")) for file in document.files}
         if others := [
             name for name in names if name.endswith(_TENSOR_SUFFIXES) and name not in opened
         ]:
@@ -107,7 +103,7 @@ def open_folder(folder: str) -> Document:
 
 def _open_trainer(folder: str, names: list[str], weights: list[str]) -> Document:
     root = Fields("folder")
-    document = Document(root, "Hugging Face Trainer folder", folder, size=0)
+    document = Document(root, "Hugging Face Trainer folder", without_secrets(folder), size=0)
     parts = {"model": weights[0]} if len(weights) == 1 else {}
     parts |= {match[1]: name for name in names if (match := _TRAINER_PART.fullmatch(name))}
     parts["trainer_state"] = TRAINER_STATE
@@ -120,5 +116,5 @@ def _open_trainer(folder: str, names: list[str], weights: list[str]) -> Document
 
 def _open_json(path: str) -> Document:
     with about(path):
-        file = LocalFile(path)
+        file = open_place(path)
         return replace(json_document(file, Scope()), size=file.size, files=[file])

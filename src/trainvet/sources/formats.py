@@ -11,7 +11,8 @@ from trainvet.core.errors import about
 from trainvet.core.storage import ByteSource
 from trainvet.core.tensor import Absent
 from trainvet.core.tree import Document
-from trainvet.sources.files import LocalFile
+from trainvet.core.urls import is_url, without_secrets
+from trainvet.sources.places import is_folder, open_place
 from trainvet.sources.scope import Scope
 
 TRAINER_STATE = "trainer_state.json"
@@ -45,9 +46,13 @@ CUT = Absent("the file ends before its data does", "truncated")
 
 
 def open_path(path: str) -> Document:
-    if _PART_OF_A_FOLDER.fullmatch(os.path.basename(path)) and os.path.isfile(path):
-        path = os.path.dirname(path) or "."  # it means nothing without its folder
-    if os.path.isdir(path):
+    if _PART_OF_A_FOLDER.fullmatch(os.path.basename(path)) and (
+        is_url(path) or os.path.isfile(path)
+    ):
+        path = (os.path.dirname(path) or ".") + "/" * is_url(
+            path
+        )  # it means nothing without its folder
+    if is_folder(path):
         from trainvet.sources.folders import open_folder
 
         return open_folder(path)
@@ -57,14 +62,14 @@ def open_path(path: str) -> Document:
 def open_file(path: str, index: Scope | None = None) -> Document:
     """A shard is opened in the scope of its `index`."""
     with about(path):
-        scope, file = index or Scope(), LocalFile(path)
+        scope, file = index or Scope(), open_place(path)
         scope.folder = None if index else os.path.dirname(path)
         scope.add_stored(file.size)
         try:
             document = open_bytes(file, scope)
         finally:
             file.check_unchanged()
-    document.file = path
+    document.file = without_secrets(path)
     document.size = (document.size or 0) + file.size
     document.files.append(file)
     return document

@@ -42,8 +42,8 @@ def read(file: ByteSource, scope: Scope) -> Document:
     try:
         import h5py
     except ImportError:
-        hint = "Install it with `pip install 'trainvet[hdf5]'`."
-        raise TrainvetError("unsupported", "it is HDF5, which needs h5py", hint) from None
+        hint = "Install h5py, or trainvet with its `hdf5` extra."
+        raise TrainvetError("missing-package", "it is HDF5, which needs h5py", hint) from None
 
     def listed(heartbeat: Heartbeat) -> Document:
         with _translated():

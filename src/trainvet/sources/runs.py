@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-import glob
 import os
 import re
 from collections.abc import Iterator
 
 from trainvet.core.errors import TrainvetError
-from trainvet.sources.files import LocalFile
+from trainvet.core.urls import is_url
 from trainvet.sources.folders import (
     TRAINER_FOLDER,
     is_distributed,
     is_from_trainer,
-    names_in,
     weights_in,
 )
 from trainvet.sources.formats import head_of, sniff
+from trainvet.sources.places import contents, is_folder, is_pattern, matches, open_place
 
 _MOST_DEPTH = 4  # as in outputs/lightning_logs/version_0/checkpoints
 _NOT_ENTERED = ("wandb", "__pycache__", "site-packages", "node_modules")
@@ -30,7 +29,7 @@ _AGENT_START = re.compile(rb"PK.{24}\x04\0\0\0data", re.DOTALL)  # from stable-b
 
 
 def find(path: str) -> list[str]:
-    if os.path.isdir(path):
+    if not is_pattern(path) and is_folder(path):
         found = _without_links(list(_search(path, 0, False)) or list(_search(path, 0, True)))
         if not found:
             hint = "Name the folder that the checkpoints are in, or the files themselves."
@@ -38,30 +37,33 @@ def find(path: str) -> list[str]:
                 "no-checkpoints", "there is no checkpoint in this folder", hint, path
             )
         return found
-    if os.path.lexists(path) or not glob.has_magic(path):
+    if not is_pattern(path):
         return [path]
-    # Brackets are commoner in folder names than in patterns, so they get a second reading.
-    matches = glob.glob(path, recursive=True) or glob.glob(path.replace("[", "[[]"), recursive=True)
-    if not matches:
-        raise TrainvetError("not-found", "no file matches this pattern", "Check the path.", path)
-    return _without_links([name for match in sorted(matches) for name in _within(match)])
+    return _without_links([name for match in matches(path) for name in _within(match)])
 
 
 def _within(match: str) -> list[str]:
-    return list(_search(match, 0, False)) if os.path.isdir(match) else [match]
+    return list(_search(match, 0, False)) if is_folder(match) else [match]
 
 
 def _search(folder: str, depth: int, takes_pickles: bool) -> Iterator[str]:
     try:
-        names = names_in(folder)
-    except TrainvetError:
+        are_folders = contents(folder)
+    except TrainvetError as error:
+        if error.spoils_everything:
+            raise
         yield folder  # opening it will give the reason
         return
-    paths = [os.path.join(folder, name) for name in names]
+    names = [name for name in are_folders if not name.startswith(".")]
+    paths = [
+        os.path.join(folder, name)
+        + "/" * (are_folders[name] and folder.startswith("http") and is_url(folder))
+        for name in names
+    ]
     steps = [
         p
         for n, p in zip(names, paths, strict=True)
-        if TRAINER_FOLDER.fullmatch(n) and os.path.isdir(p)
+        if TRAINER_FOLDER.fullmatch(n) and are_folders[n]
     ]
     weights = weights_in(names)
     is_model = len(weights) == 1 and (weights[0].endswith(".index.json") or "config.json" in names)
@@ -76,7 +78,7 @@ def _search(folder: str, depth: int, takes_pickles: bool) -> Iterator[str]:
         yield folder
     else:
         for name, path in zip(names, paths, strict=True):
-            if not os.path.isdir(path):
+            if not are_folders[name]:
                 if is_checkpoint(name, path, takes_pickles):
                     yield path
             elif depth < _MOST_DEPTH and name not in _NOT_ENTERED:
@@ -89,7 +91,7 @@ def is_checkpoint(name: str, path: str, takes_pickles: bool) -> bool:
     if _OTHER_NAME.fullmatch(name) and not (takes_pickles and name.endswith(".npz")):
         return False
     try:
-        head = head_of(LocalFile(path))
+        head = head_of(open_place(path))
     except TrainvetError:
         return False
     kind = sniff(head)

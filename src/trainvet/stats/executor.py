@@ -1,13 +1,16 @@
-"""Running pieces on threads, with their outcomes in order and few of them held at once."""
+"""Running pieces on threads or on a cluster, with their outcomes in order and few held at once."""
 
 from __future__ import annotations
 
 import os
+import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from contextvars import ContextVar
 from functools import partial
 from itertools import chain
-from typing import TYPE_CHECKING, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
 from trainvet.core import limits
 from trainvet.core.storage import Storage
@@ -19,6 +22,7 @@ if TYPE_CHECKING:
 BYTES_PER_JOB = 32 << 20
 _MOST_THREADS = 8  # more seldom reads faster, and each has buffers
 _PIECES_PER_JOB = 64
+_PR_SET_PDEATHSIG = 1
 _LEAST_ITEMS_PER_PROCESS = 6
 # Below this, threads lose more in handing the interpreter lock around than they gain.
 _LEAST_BYTES_PER_PARALLEL_PIECE = 128 << 10
@@ -40,6 +44,32 @@ class Work(Protocol):
 Piece = TypeVar("Piece", bound=Work)
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
+
+
+class Cluster(NamedTuple):
+    pool: Executor
+    threads: int
+
+
+CLUSTER: ContextVar[Cluster | None] = ContextVar("cluster", default=None)
+
+
+def on_cluster(where: object) -> AbstractContextManager[None]:
+    """Within it, work on files goes to a dask.distributed cluster. None changes nothing."""
+    if where is None:
+        return nullcontext()
+    from trainvet.stats.cluster import connected
+
+    return connected(where)
+
+
+def end_with_parent() -> None:
+    """For a worker process, which a parent that is killed could not end."""
+    if sys.platform == "linux":
+        import ctypes
+        import signal
+
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
 def thread_count() -> int:
@@ -82,13 +112,30 @@ def _do_all(do: Callable[[Piece], Outcome], job: list[Piece]) -> list[Outcome]:
     return [do(piece) for piece in job]
 
 
+def _packed(do: Callable[[Piece], Outcome], job: list[Piece]) -> bytes | None:
+    """A file travels as its name. What exists only here, such as an unpacked copy, cannot."""
+    import pickle
+
+    try:
+        return pickle.dumps((do, job)) if all(piece.can_move for piece in job) else None
+    except (TypeError, AttributeError, pickle.PicklingError):
+        return None
+
+
+def _do_packed(packed: bytes) -> list[Any]:
+    import pickle
+
+    return _do_all(*pickle.loads(packed))
+
+
 def run(
     do: Callable[[Piece], Outcome], pieces: Iterable[Piece], total: int, progress: Progress | None
 ) -> Iterator[tuple[Piece, Outcome]]:
     """`total` is the cost of all the pieces."""
-    threads = thread_count()
+    cluster = CLUSTER.get()
+    threads = cluster.threads if cluster else thread_count()
     pool: Executor | None = None
-    if threads > 1 and total > BYTES_PER_JOB:
+    if not cluster and threads > 1 and total > BYTES_PER_JOB:
         from concurrent.futures import ThreadPoolExecutor
 
         pool = ThreadPoolExecutor(threads, "trainvet")
@@ -96,7 +143,9 @@ def run(
     done = 0
     try:
         for job in chain(_jobs(pieces), [None]):
-            if job and pool and _is_worth_a_thread(job):
+            if job and cluster and (packed := _packed(do, job)):
+                waiting.append((job, cluster.pool.submit(_do_packed, packed).result))
+            elif job and pool and _is_worth_a_thread(job):
                 waiting.append((job, pool.submit(_do_all, do, job).result))
             elif job:
                 waiting.append((job, partial(_do_all, do, job)))

@@ -1,0 +1,1 @@
+"""`scan`: many files at once, their joint statistics, and the ones that stand out."""

@@ -1,0 +1,115 @@
+"""What the files have at one path, taken together."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from trainvet.contents.outline import Stats
+from trainvet.core.tree import Path
+from trainvet.scanning.outliers import Norms
+from trainvet.scanning.records import Leaf
+from trainvet.stats.summary import Summary
+
+_MOST_LENGTHS = 64
+_MOST_ODD_LENGTHS, _MOST_ODD_SHARE = 3, 0.1  # beyond both, an axis varies by design
+
+
+@dataclass(slots=True, eq=False)
+class Merged:
+    """Public are `path`, `dtype`, `shape`, `count`, `stats` and `channels`."""
+
+    path: Path
+    count: int = 0  # of files
+    summary: Summary | None = field(default=None, repr=False)
+    by_channel: dict[int, list[Summary]] = field(default_factory=dict, repr=False)
+    dtypes: Counter[str | None] = field(default_factory=Counter, repr=False)
+    ranks: Counter[int] = field(default_factory=Counter, repr=False)
+    lengths: dict[tuple[int, int], Counter[int]] = field(
+        default_factory=dict, repr=False
+    )  # by rank and axis
+    faults: Counter[str] = field(default_factory=Counter, repr=False)  # files with nan, with inf
+    norms: Norms | None = field(default=None, repr=False)
+    dtype: str | None = None
+    shape: tuple[int | None, ...] = ()  # None where an axis varies
+    _usual: tuple[int | None, ...] | None = field(default=None, repr=False)
+
+    def add(self, leaf: Leaf) -> None:
+        self.count += 1
+        self.dtypes[leaf.dtype] += 1
+        if leaf.dtype is None:
+            return
+        self.ranks[len(leaf.shape)] += 1
+        for axis, length in enumerate(leaf.shape):
+            lengths = self.lengths.setdefault((len(leaf.shape), axis), Counter())
+            lengths[length if length in lengths or len(lengths) < _MOST_LENGTHS else -1] += 1
+        if leaf.summary:
+            self.summary = self.summary.merge(leaf.summary) if self.summary else leaf.summary
+            self.norms = self.norms or Norms()
+            self.norms.add(leaf.summary)
+        if leaf.channels:
+            before = self.by_channel.get(len(leaf.channels)) or [Summary()] * len(leaf.channels)
+            self.by_channel[len(before)] = list(map(Summary.merge, before, leaf.channels))
+
+    def settle(self) -> None:
+        self.dtype = self.dtypes.most_common(1)[0][0]
+        if self.norms:
+            self.norms.settle()
+        if self.ranks:
+            rank = self.ranks.most_common(1)[0][0]
+            axes = [self.lengths[rank, axis] for axis in range(rank)]
+            usual = tuple(map(_usual_length, axes))
+            self.shape = tuple(
+                None if not n and len(axes[0]) > 1 else u for n, u in enumerate(usual)
+            )
+            self._usual = usual if _majority(self.ranks) is not None else None
+        self.lengths = {}
+
+    def differences(self, leaf: Leaf) -> Iterator[str]:
+        if leaf.dtype != self.dtype and 2 * self.dtypes[self.dtype] > self.count:
+            yield f"is {leaf.dtype or 'no tensor'}, usually {self.dtype or 'no tensor'}"
+        elif leaf.dtype and self._usual is not None:
+            pairs = zip(leaf.shape[1:], self._usual[1:], strict=False)
+            if len(leaf.shape) != len(self._usual) or any(u not in (None, n) for n, u in pairs):
+                yield f"is {shape_text(tuple(leaf.shape))}, usually {shape_text(self.shape)}"
+
+    @property
+    def stats(self) -> Stats | None:
+        return self.summary and Stats.of(self.summary)
+
+    @property
+    def channels(self) -> list[Stats] | None:
+        """Of the files with the commonest number of channels."""
+        parts = max(self.by_channel.values(), key=lambda found: found[0].finite, default=[])
+        return [Stats.of(part) for part in parts] or None
+
+    def to_dict(self) -> dict[str, Any]:
+        stats, channels = self.stats, self.channels
+        return {
+            "path": list(self.path),
+            "dtype": self.dtype,
+            "shape": list(self.shape),
+            "count": self.count,
+            "stats": stats and stats.to_dict(),
+            "channels": channels and [channel.to_dict() for channel in channels],
+        }
+
+
+def shape_text(shape: tuple[int | None, ...]) -> str:
+    return "×".join("*" if length is None else str(length) for length in shape) or "()"
+
+
+def _majority(counts: Counter[Any]) -> Hashable:
+    value, number = counts.most_common(1)[0]
+    return value if 2 * number > counts.total() else None
+
+
+def _usual_length(lengths: Counter[int]) -> int | None:
+    """None for an axis that varies by design, such as that of padded sequences."""
+    usual = _majority(lengths)
+    if not isinstance(usual, int) or usual < 0:
+        return None
+    odd_share = 1 - lengths[usual] / lengths.total()
+    return None if len(lengths) - 1 > _MOST_ODD_LENGTHS and odd_share > _MOST_ODD_SHARE else usual

@@ -1,0 +1,88 @@
+"""An HTTP server that counts what it sends and can misbehave, and an S3 server, on loopback."""
+
+import re
+import threading
+from contextlib import contextmanager, suppress
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+
+class Handler(SimpleHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def do_GET(self):
+        server, file = self.server, Path(self.translate_path(self.path))
+        trouble = next(server.troubles, None)
+        if trouble == "hang up":
+            self.close_connection = True
+            return None
+        if isinstance(trouble, int) or not server.admits(self):
+            return self.send_error(trouble or 403)
+        if not file.is_file():
+            return super().do_GET()
+        size = file.stat().st_size
+        asked = server.takes_ranges and re.fullmatch(
+            r"bytes=(\d+)-(\d+)", self.headers.get("Range", "")
+        )
+        start, end = (int(asked[1]), min(int(asked[2]) + 1, size)) if asked else (0, size)
+        if asked and start >= size:
+            return self.send_error(416)
+        self.send_response(206 if asked else 200)
+        self.send_header("Content-Length", str(end - start))
+        self.send_header("ETag", f'"{file.stat().st_mtime_ns}"')
+        if asked:
+            self.send_header("Content-Range", f"bytes {start}-{end - 1}/{size}")
+        self.end_headers()
+        if trouble == "half":
+            end, self.close_connection = (start + end) // 2, True
+        with file.open("rb") as stream, suppress(ConnectionError):
+            stream.seek(start)
+            while block := stream.read(min(1 << 20, end - stream.tell())):
+                server.sent += len(block)
+                self.wfile.write(block)
+        return None
+
+    def log_message(self, *arguments):
+        pass
+
+
+class Server(ThreadingHTTPServer):
+    sent, takes_ranges, troubles = 0, True, iter(())
+
+    def admits(self, request):
+        return True
+
+    def handle_error(self, request, address):
+        pass
+
+
+@contextmanager
+def http_server(folder):
+    with Server(("127.0.0.1", 0), partial(Handler, directory=folder)) as server:
+        server.url = f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()
+
+
+@contextmanager
+def s3_server():
+    """Gives the environment that leads to it, and to nothing else."""
+    from moto.server import ThreadedMotoServer
+
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    try:
+        yield {
+            "AWS_ENDPOINT_URL": f"http://127.0.0.1:{server.get_host_and_port()[1]}",
+            "AWS_ACCESS_KEY_ID": "dummy",
+            "AWS_SECRET_ACCESS_KEY": "dummy-secret",
+            "AWS_DEFAULT_REGION": "us-east-1",
+            "AWS_EC2_METADATA_DISABLED": "true",
+        }
+    finally:
+        server.stop()
