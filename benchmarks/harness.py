@@ -38,7 +38,9 @@ def make(name: str, *arguments: str | Path) -> None:
     os.sync()  # or writing back would compete with the timed runs
 
 
-def once(command: Command) -> Timing:
+def once(command: Command, before: Callable[[], None] | None = None) -> Timing:
+    if before:
+        before()
     start = time.perf_counter()
     process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
@@ -49,9 +51,11 @@ def once(command: Command) -> Timing:
     return Timing(seconds, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6)
 
 
-def side_by_side(commands: Sequence[Command], runs: int) -> list[Timing]:
+def side_by_side(
+    commands: Sequence[Command], runs: int, before: Callable[[], None] | None = None
+) -> list[Timing]:
     once(commands[0])  # warms the cache
-    rounds = [[once(command) for command in commands] for _ in range(runs)]
+    rounds = [[once(command, before) for command in commands] for _ in range(runs)]
     return [
         Timing(statistics.median(t.seconds for t in timings), max(t.megabytes for t in timings))
         for timings in zip(*rounds, strict=True)

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 from harness import against, header, main, make, once, row, script, side_by_side, trainvet
@@ -15,10 +16,17 @@ def speed(folder: Path, runs: int) -> None:
         script("torch_scan", folder),
         script("read_files", folder),
     ]
-    ours, loop, reader = side_by_side(commands, runs)
-    header("", "`scan`", "one torch process", "only reading, on all cores")
-    ratio = f"{reader.seconds:.2f} s ({ours.seconds / reader.seconds:.2f}×)"
-    row("200 files of 48 MB", f"{ours.seconds:.2f} s", against(ours, loop), ratio)
+    header("200 files of 48 MB", "`scan`", "one torch process", "only reading, on all cores")
+    for name, before in (("in the page cache", None), ("from the disk", partial(evict, folder))):
+        ours, loop, reader = side_by_side(commands, runs, before)
+        ratio = f"{reader.seconds:.2f} s ({ours.seconds / reader.seconds:.2f}×)"
+        row(name, f"{ours.seconds:.2f} s", against(ours, loop), ratio)
+
+
+def evict(folder: Path) -> None:
+    for path in folder.iterdir():
+        with path.open("rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def memory(folder: Path, runs: int) -> None:

@@ -4,6 +4,8 @@ import doctest
 import os
 import re
 import shlex
+import subprocess
+import sys
 
 import pytest
 from helpers import ROOT, run
@@ -77,3 +79,17 @@ def test_help_has_an_example(command):
 def test_completion(typed, offered):
     words = {"COMP_WORDS": typed, "COMP_CWORD": str(typed.count(" "))}
     assert run(env={"_TRAINVET_COMPLETE": "bash_complete", **words}).stdout.split() == [offered]
+
+
+@pytest.mark.parametrize(
+    ("typed", "said"), [("sho", "Did you mean 'show'?"), ("README.md", "`show`")]
+)
+def test_a_slip_in_the_command(typed, said):
+    done = run(typed, cwd=ROOT)
+    assert done.returncode == 2 and said in done.stderr
+
+
+def test_the_public_subpackages_need_no_import_of_their_own():
+    code = "import trainvet; print(trainvet.training.__name__)"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert done.stdout == "trainvet.training\n"

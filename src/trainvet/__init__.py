@@ -88,6 +88,8 @@ _HOMES = {
 if not TYPE_CHECKING:  # or a type checker would accept any attribute
 
     def __getattr__(name: str) -> Any:
+        if name in ("training", "events"):
+            return importlib.import_module(f"trainvet.{name}")
         if name not in _HOMES:
             raise AttributeError(f"module 'trainvet' has no attribute {name!r}")
         return getattr(importlib.import_module(f"trainvet.{_HOMES[name]}"), name)

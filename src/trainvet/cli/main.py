@@ -39,6 +39,13 @@ class _LazyGroup(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
+            import difflib
+
+            close = difflib.get_close_matches(cmd_name, _COMMANDS, 1)
+            if close and not ctx.resilient_parsing:
+                ctx.fail(f"No such command {cmd_name!r}. Did you mean {close[0]!r}?")
+            if os.path.exists(cmd_name) and not ctx.resilient_parsing:
+                ctx.fail(f"{cmd_name!r} is no command. To look into it, put `show` before it.")
             return None
         command: click.Command = importlib.import_module(f"trainvet.cli.{cmd_name}").command
         for parameter in command.params:
@@ -66,12 +73,15 @@ def _print_version(context: click.Context, _: click.Parameter, is_asked: bool) -
     help="Show the version and which kernel is in use.",
 )
 def program() -> None:
-    """Inspect PyTorch batches and checkpoints, without torch and without running their code.
+    """Inspect PyTorch checkpoints, batches, loaders and set-ups.
+
+    Files are read without torch, and without running their code.
 
     \b
     Examples:
       trainvet show checkpoint.pt
       trainvet compare runs/baseline
+      trainvet audit data.py:get_loaders
     """
 
 
