@@ -5,6 +5,7 @@ import os
 import signal
 import socket
 import sys
+from types import SimpleNamespace
 
 import distributed
 import numpy as np
@@ -96,6 +97,31 @@ def test_by_address_and_with_what_cannot_travel(client, tmp_path):
         "scan", ".", cwd=tmp_path
     )
     assert trainvet.show(tmp_path / "b.npy.gz", cluster=address).tensors[0].stats.mean == 4
+
+
+def test_files_that_workers_do_not_see_or_survive(client, tmp_path):
+    def set_trap():
+        from trainvet.scanning import reading
+
+        def read_file(file, wanted, real=reading.read_file):
+            if file.path.endswith("fatal.npy"):  # as the scheduler reports it after several deaths
+                raise distributed.KilledWorker("job", SimpleNamespace(address="here"), 3)
+            return real(file, wanted)
+
+        reading.read_file = read_file
+
+    for name in [*range(40), "fatal", "unseen"]:
+        np.save(tmp_path / f"{name}.npy", np.arange(9.0))
+    client.wait_for_workers(2)
+    client.run(set_trap)
+    result = trainvet.scan(
+        tmp_path, cluster=client, progress=lambda *_: (tmp_path / "unseen.npy").unlink(True)
+    )
+    assert [finding.message for finding in result.findings] == [
+        "reading it killed the process",
+        "on a worker, there is no such file",
+    ]
+    assert result.tensors[0].count == 40
 
 
 def test_clusters_that_cannot_be_used(client, files, monkeypatch, tmp_path):

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import torch
 from helpers import assert_stats, document_of, linux_only, peak_megabytes, run, run_json
+from safetensors.torch import save_file
 from test_audit import wait_until
 
 import trainvet
@@ -152,6 +153,54 @@ def test_sets_that_vary_and_are_sound(tmp_path):
     assert [tensor.shape for tensor in result.tensors[:2]] == [(None, 8), (None, None)]
 
 
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda n: {"ids": torch.ones(8, 128 if n % 12 else 60 + n)},
+        lambda n: [{"x": torch.ones(2), "y": 1} for _ in range(3 if n == 49 else 6)],
+        lambda n: {"seen": (torch.eye(40) * (n % 5 > 0)).to_sparse()},
+        lambda n: {"x": torch.ones(2), "about": {f"id{n}": 1}},
+        lambda n: {"x": torch.ones(2), f"id{n}": {"a": 1, "b": 2}},
+    ],
+    ids=["cut at a length", "samples", "empty sparse", "keyed by id", "keyed by id at the top"],
+)
+def test_more_sets_that_are_sound(folder, make):
+    assert not scan(folder(make, 50)).findings
+
+
+def test_odd_keys_beside_those_that_may_vary(folder):
+    def make(n):
+        return {"x": torch.ones(2), "about": {f"id{n}": 1}} | {
+            f"k{k}": 1 for k in range(20 * (n == 3))
+        }
+
+    assert odd(scan(folder(make, 12))) == [("schema-differs", "03.pt", ("k0",))]
+    root = folder(lambda n: (torch.ones(2), torch.ones(2).long(), "name")[: 3 - (n == 5)], 12)
+    assert odd(scan(root)) == [("schema-differs", "05.pt", (2,))]
+
+
+def test_a_share_of_inf_that_stands_out(folder):
+    def make(n):
+        return {
+            "x": torch.arange(900.0).masked_fill(
+                torch.arange(900) < (900 if n == 3 else 300 + n), torch.inf
+            )
+        }
+
+    result = scan(folder(make, 12))
+    assert (
+        odd(result) == [("outlier", "03.pt", ("x",))] and "100% Inf" in result.findings[0].message
+    )
+
+
+def test_channels_that_leave_files_out_say_so(folder):
+    result = scan(
+        folder(lambda n: {"x": torch.ones(9, 4) if n else torch.ones(99, 5)}, 4), per_channel=True
+    )
+    assert len(result.tensors[0].channels) == 4
+    assert any("x (3 of 4 files)" in entry.reason for entry in result.skipped)
+
+
 def test_lists_of_any_length_and_shards_of_a_model(folder):
     assert not scan(
         folder(lambda n: {"boxes": [torch.ones(4)] * (n % 4) + [torch.ones(4)] * (n == 7) * 9}, 12)
@@ -262,8 +311,36 @@ def test_a_journal_spares_all_but_what_changed(folder, monkeypatch):
     assert (root / "00.pt").read_bytes() == before
 
 
+def test_what_a_journal_cannot_vouch_for(tmp_path, monkeypatch):
+    from trainvet.sources.files import LocalFile
+
+    journal, index = tmp_path / "journal", tmp_path / "model.safetensors.index.json"
+    index.write_text(json.dumps({"weight_map": {"x": "a.safetensors"}}))
+    for value in (1.0, 2.0):
+        save_file({"x": torch.full((99_999,), value)}, tmp_path / "a.safetensors")
+        assert scan(index, journal=journal).tensors[0].stats.mean == value
+
+    def failing(file, buffer, offset):
+        if len(buffer) > 100_000:
+            raise OSError(5, "Input/output error")
+        return real(file, buffer, offset)
+
+    real = LocalFile._read_some
+    with monkeypatch.context() as patch:
+        patch.setattr(LocalFile, "_read_some", failing)
+        assert scan(tmp_path / "a.safetensors", journal=journal).flagged
+    assert not scan(tmp_path / "a.safetensors", journal=journal).flagged
+    (tmp_path / "b.pt").write_text("<html>")
+    assert [scan(tmp_path / "b.pt", journal=journal).from_journal for _ in range(2)] == [0, 1]
+    with pytest.raises(TrainvetError, match="cannot be a URL"):
+        scan(index, journal="s3://bucket/journal")
+
+
 def test_a_journal_of_version_1(tmp_path):
-    """The files hold other values than the journal says, to show that it was believed."""
+    """The files hold other values than the journal says, to show that it was believed.
+
+    Only the file that another release could not read is read again.
+    """
     stored = (Path(__file__).parent / "fixtures/journal_1.jsonl").read_text()
     for line in stored.splitlines()[1:]:
         record = json.loads(line)
@@ -272,7 +349,7 @@ def test_a_journal_of_version_1(tmp_path):
         os.utime(file, ns=(modified, modified))
     (tmp_path / "j.jsonl").write_text(stored.replace("/data/", f"{tmp_path}/"))
     result = scan(tmp_path, journal=tmp_path / "j.jsonl", per_channel=True)
-    assert result.from_journal == 3 and odd(result) == [
+    assert result.from_journal == 2 and odd(result) == [
         ("unreadable", "c.npy", None),
         ("nan", "b.npy", ()),
     ]
@@ -303,6 +380,29 @@ def test_a_killed_scan_goes_on(tmp_path):
         assert process.stdout.read() == b""  # which ends only when its workers have gone too
     result = scan(root, journal=journal, processes=2)
     assert 0 < result.from_journal < 3000 == result.tensors[0].count
+
+
+@linux_only
+def test_ctrl_c_ends_workers_that_are_busy(tmp_path):
+    root, journal = many(tmp_path / "data", 40), tmp_path / "journal"
+    program = (
+        "import time, trainvet.scanning.records as r, trainvet.cli.main as m; real = r.open_source;"
+        "r.open_source = lambda p: time.sleep(999) if p.endswith('/9.npz') else real(p); m.run()"
+    )
+    with subprocess.Popen(
+        [sys.executable, "-c", program, "scan", root, "--journal", journal],
+        stderr=subprocess.PIPE,
+        start_new_session=True,
+        env=os.environ | {"TRAINVET_THREADS": "2"},
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
+    ) as process:
+        try:
+            wait_until(lambda: journal.exists() and journal.read_text().count("\n") == 39)
+            os.killpg(process.pid, signal.SIGINT)
+            assert b"Traceback" not in process.communicate(timeout=30)[1]
+        finally:
+            process.kill()
+    assert process.returncode == 130 and scan(root, journal=journal).from_journal == 38
 
 
 @linux_only

@@ -18,6 +18,7 @@ import trainvet
 from trainvet import TrainvetError
 from trainvet.core.urls import without_secrets
 from trainvet.sources import remote
+from trainvet.sources.places import list_files
 
 
 def model(seed):
@@ -149,9 +150,67 @@ def test_a_server_that_ignores_ranges(web, files):
 
 
 def test_an_object_that_is_replaced(web, files):
-    tree = trainvet.load(f"{web.url}/legacy.pt")
-    (files / "legacy.pt").touch()
-    assert failure(tree["image"].numpy).code == "changed"
+    tree = trainvet.load(f"{web.url}/run/epoch 0.pt")
+    (files / "run/epoch 0.pt").touch()
+    assert failure(tree["model"]["0.weight"].numpy).code == "changed"
+
+
+def test_a_link_that_expires_midway_blames_no_tensor(web):
+    def admits(request):
+        start, end = map(int, request.headers["Range"][6:].split("-"))
+        return end - start < 100_000
+
+    web.admits = admits
+    assert "refuses" in failure(trainvet.show, f"{web.url}/run/epoch 0.pt").message
+
+
+@pytest.fixture
+def batches(tmp_path, web):
+    """A server of 60 small files, and the requests that it has had."""
+    (tmp_path / "data").mkdir()
+    for number in range(60):
+        np.save(tmp_path / f"data/{number:02d}.npy", np.arange(4000.0))
+    with http_server(tmp_path / "data") as server:
+        requests = []
+        server.admits = lambda request: not requests.append(request.path)
+        yield server, requests
+
+
+def test_a_scan_asks_little_and_passes_a_dead_link(batches, tmp_path):
+    server, requests = batches
+    (tmp_path / "data/gone.npy").symlink_to("nowhere")
+    result = trainvet.scan(f"{server.url}/")
+    assert result.flagged == (f"{server.url}/gone.npy",) and requests.count("/07.npy") == 3
+    assert list(list_files(f"{server.url}/*.npy")) == list(list_files(f"{server.url}/"))
+
+
+def test_an_outage_stops_a_scan(batches, tmp_path):
+    (server, _), journal, read = batches, tmp_path / "journal", []
+
+    def fail(done, total):
+        server.troubles = itertools.repeat(503)
+        read.append(done)
+
+    error = failure(trainvet.scan, f"{server.url}/", journal=journal, progress=fail)
+    assert error.code == "network" and "in a row" in error.message and len(read) < 60
+    server.troubles = itertools.chain([None], failures := itertools.repeat(503, 9999))
+    assert failure(trainvet.scan, f"{server.url}/").code == "network"
+    assert len(list(failures)) > 9999 - 4 * 60
+    result = trainvet.scan(f"{server.url}/", journal=journal)
+    assert result.from_journal and not result.flagged and result.tensors[0].count == 60
+
+
+def test_urls_that_differ_only_in_their_queries(batches, tmp_path):
+    urls = [f"{batches[0].url}/00.npy?id={number}" for number in (1, 2)]
+    for _ in range(2):
+        result = trainvet.scan(urls, journal=tmp_path / "journal")
+        assert (result.files, result.from_journal) == (2, 0)
+
+
+def test_a_glob_on_s3_asks_about_no_file(bucket, monkeypatch):
+    monkeypatch.setattr(remote, "details", None)
+    found = [*list_files("s3://bucket/run/*.pt"), *list_files("s3://bucket/r*")]
+    assert found[:3] == found[3:] and all(file.size and file.version for file in found)
 
 
 @pytest.mark.parametrize(
@@ -187,6 +246,8 @@ def test_a_signed_link(bucket):
     [
         ("s3://KEY:se/cr+et@bucket/a.pt", "s3://bucket/a.pt"),
         ("https://token@host/a.pt?x=1#y", "https://host/a.pt"),
+        ("HTTPS://host/epoch 1.pt?X-Amz-Signature=1", "HTTPS://host/epoch 1.pt"),
+        ("https://host/a.pt: is it there?", "https://host/a.pt: is it there?"),
         ("hf://org/model@v1/a.pt", "hf://org/model@v1/a.pt"),
         ("http://host:80/run@2/a.pt", "http://host:80/run@2/a.pt"),
         ("s3://bucket/epoch_?.pt", "s3://bucket/epoch_?.pt"),

@@ -5,14 +5,20 @@ from __future__ import annotations
 import re
 
 REQUESTS_AT_ONCE = 8
+FAILURES_OF_AN_OUTAGE = 16  # files in a row that could not be fetched
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")  # one letter would be a drive
 # A password may hold a slash; a port and a path with an @ in it are no password.
 _USER = re.compile(r"(?<=://)[^/\s?]*(?::(?![0-9]+/)[^\s@]*)?@(?=[^/@\s]*(?:[/\s?]|\Z))")
-_QUERY = re.compile(r"(\bhttps?://[^\s?]*)\?[^\s'\"]*")
+# A path may hold spaces. After one, only a `?` that a name and `=` follow starts a query.
+_QUERY = re.compile(r"(\bhttps?://(?:[^\s?]*|[^\n?]*(?=\?[\w.-]+=)))\?[^\s'\"]*", re.I)
 
 
 def is_url(path: str) -> bool:
     return _URL.match(path) is not None
+
+
+def is_web(path: str) -> bool:
+    return path.lower().startswith(("http://", "https://"))
 
 
 def without_secrets(text: str) -> str:

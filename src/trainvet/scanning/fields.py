@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,7 +14,7 @@ from trainvet.scanning.records import Leaf
 from trainvet.stats.summary import Summary
 
 _MOST_LENGTHS = 64
-_MOST_ODD_LENGTHS, _MOST_ODD_SHARE = 3, 0.1  # beyond both, an axis varies by design
+_MOST_ODD_LENGTHS, _MOST_ODD_SHARE = 3, 0.1
 
 
 @dataclass(slots=True, eq=False)
@@ -23,13 +23,15 @@ class Merged:
 
     path: Path
     count: int = 0  # of files
+    first_file: int = field(default=0, repr=False)
     summary: Summary | None = field(default=None, repr=False)
     by_channel: dict[int, list[Summary]] = field(default_factory=dict, repr=False)
+    channel_counts: Counter[int] = field(default_factory=Counter, repr=False)
     dtypes: Counter[str | None] = field(default_factory=Counter, repr=False)
     ranks: Counter[int] = field(default_factory=Counter, repr=False)
-    lengths: dict[tuple[int, int], Counter[int]] = field(
-        default_factory=dict, repr=False
-    )  # by rank and axis
+    lengths: defaultdict[tuple[int, int], Counter[int]] = field(  # by rank and axis
+        default_factory=lambda: defaultdict(Counter), repr=False
+    )
     faults: Counter[str] = field(default_factory=Counter, repr=False)  # files with nan, with inf
     norms: Norms | None = field(default=None, repr=False)
     dtype: str | None = None
@@ -43,20 +45,21 @@ class Merged:
             return
         self.ranks[len(leaf.shape)] += 1
         for axis, length in enumerate(leaf.shape):
-            lengths = self.lengths.setdefault((len(leaf.shape), axis), Counter())
+            lengths = self.lengths[len(leaf.shape), axis]
             lengths[length if length in lengths or len(lengths) < _MOST_LENGTHS else -1] += 1
         if leaf.summary:
             self.summary = self.summary.merge(leaf.summary) if self.summary else leaf.summary
             self.norms = self.norms or Norms()
             self.norms.add(leaf.summary)
         if leaf.channels:
+            self.channel_counts[len(leaf.channels)] += 1
             before = self.by_channel.get(len(leaf.channels)) or [Summary()] * len(leaf.channels)
             self.by_channel[len(before)] = list(map(Summary.merge, before, leaf.channels))
 
     def settle(self) -> None:
         self.dtype = self.dtypes.most_common(1)[0][0]
         if self.norms:
-            self.norms.settle()
+            self.norms.settle(self.summary or Summary())
         if self.ranks:
             rank = self.ranks.most_common(1)[0][0]
             axes = [self.lengths[rank, axis] for axis in range(rank)]
@@ -65,7 +68,7 @@ class Merged:
                 None if not n and len(axes[0]) > 1 else u for n, u in enumerate(usual)
             )
             self._usual = usual if _majority(self.ranks) is not None else None
-        self.lengths = {}
+        self.lengths.clear()
 
     def differences(self, leaf: Leaf) -> Iterator[str]:
         if leaf.dtype != self.dtype and 2 * self.dtypes[self.dtype] > self.count:
@@ -82,8 +85,13 @@ class Merged:
     @property
     def channels(self) -> list[Stats] | None:
         """Of the files with the commonest number of channels."""
-        parts = max(self.by_channel.values(), key=lambda found: found[0].finite, default=[])
-        return [Stats.of(part) for part in parts] or None
+        for number, _ in self.channel_counts.most_common(1):
+            return [Stats.of(part) for part in self.by_channel[number]]
+        return None
+
+    @property
+    def files_by_channel(self) -> int:
+        return max(self.channel_counts.values(), default=0)
 
     def to_dict(self) -> dict[str, Any]:
         stats, channels = self.stats, self.channels
@@ -112,4 +120,6 @@ def _usual_length(lengths: Counter[int]) -> int | None:
     if not isinstance(usual, int) or usual < 0:
         return None
     odd_share = 1 - lengths[usual] / lengths.total()
-    return None if len(lengths) - 1 > _MOST_ODD_LENGTHS and odd_share > _MOST_ODD_SHARE else usual
+    is_cap = usual == max(lengths)  # as when most batches are cut at a greatest length
+    varies = len(lengths) - 1 > _MOST_ODD_LENGTHS and (is_cap or odd_share > _MOST_ODD_SHARE)
+    return None if varies else usual

@@ -16,7 +16,9 @@ from typing import IO, Any
 
 from trainvet.core.errors import TrainvetError
 from trainvet.core.storage import Listed
+from trainvet.core.urls import is_url
 from trainvet.scanning.records import Wanted, key_of
+from trainvet.stats.executor import release
 
 VERSION = 1
 _HEADER = json.dumps({"trainvet_journal": VERSION}).encode() + b"\n"
@@ -37,11 +39,12 @@ class Journal:
     def __init__(self, stream: IO[bytes], files: Sequence[Listed]) -> None:
         self._stream = stream
         self._offsets = array("q", [-1]) * len(files)
+        self.failed_before: set[int] = set()
 
     def recall(self, files: Sequence[Listed], wanted: Wanted) -> None:
         """Takes up the records that still hold, and cuts off a line that a kill left unfinished."""
         places = {key_of(file.path): place for place, file in enumerate(files)}
-        options, offset = json.loads(json.dumps(wanted)), len(_HEADER)
+        options, offset = wanted.to_dict(), len(_HEADER)
         self._stream.seek(offset)
         for line in self._stream:
             if not line.endswith(b"\n"):
@@ -50,9 +53,9 @@ class Journal:
                 record = json.loads(line)
                 place = places.get(record["file"])
                 if place is not None and record["options"] == options:
-                    is_same = record["version"] == files[place].version != ""
-                    holds = is_same and record.get("error", [""])[0] not in _PASSING
-                    self._offsets[place] = offset if holds else -1
+                    self._offsets[place] = offset if _holds(record, files[place]) else -1
+                    if "error" in record:
+                        self.failed_before.add(place)
             except (ValueError, LookupError, TypeError):  # its file is read again
                 pass
             offset += len(line)
@@ -73,8 +76,19 @@ class Journal:
             yield json.loads(self._stream.readline())
 
 
+def _holds(record: dict[str, Any], file: Listed) -> bool:
+    if not file.version or record["version"] != file.version:
+        return False
+    if "error" in record:  # another release may know the format
+        return record["error"][0] not in _PASSING and record["release"] == release()
+    # A part that could not be read may be the fault of the disk, and not of the file.
+    return all(finding[0] != "unreadable" for finding in record["findings"])
+
+
 @contextmanager
 def opened(path: str | None, files: Sequence[Listed], wanted: Wanted) -> Iterator[Journal]:
+    if path and is_url(path):
+        raise TrainvetError("usage", "a journal cannot be a URL", "Name a local file.", path)
     try:
         with open(path, "a+b") if path else tempfile.TemporaryFile() as stream:
             journal = Journal(stream, files)

@@ -11,8 +11,9 @@ from trainvet.core.findings import Finding, Ignore, Skipped
 from trainvet.core.paths import path_text
 from trainvet.core.words import count, listing
 from trainvet.scanning.fields import Merged
-from trainvet.scanning.outliers import LEAST_FILES
-from trainvet.scanning.records import Leaf, leaves_in
+from trainvet.scanning.keys import Keys
+from trainvet.scanning.outliers import LEAST_FILES, SHARES
+from trainvet.scanning.records import leaves_in
 
 _MOST_PATHS = 50_000
 _MOST_OF_A_CODE = 1000
@@ -38,7 +39,8 @@ class Judge:
         self._reasons: Counter[tuple[str, str]] = Counter()
         self._totals: Counter[tuple[str, str]] = Counter()  # files, by code and severity
         self._notes: dict[str, Finding] = {}
-        self._usual: dict[str, Merged] = {}
+        self._keys = Keys({}, 0)
+        self._normal: dict[str, list[str]] = {}  # by path, those of SHARES that most files have
 
     def learn(self, records: Iterable[dict[str, Any]]) -> None:
         for record in records:
@@ -46,7 +48,7 @@ class Judge:
             for leaf in leaves_in(record):
                 key = repr(leaf.path)
                 if key not in self.fields and len(self.fields) < _MOST_PATHS:
-                    self.fields[key] = Merged(leaf.path)
+                    self.fields[key] = Merged(leaf.path, first_file=self.sound)
                 if key in self.fields:
                     self.fields[key].add(leaf)
             for code, severity, _, _, path in record.get("findings", ()):
@@ -56,18 +58,16 @@ class Judge:
             for check, reason in record.get("skipped", ()):
                 is_known = (check, reason) in self._reasons or len(self._reasons) < _MOST_REASONS
                 self._reasons[check, reason if is_known else "for other reasons"] += 1
-        for merged in self.fields.values():
+        for key, merged in self.fields.items():
             merged.settle()
+            if merged.faults and merged.count >= _LEAST_FILES_FOR_A_MAJORITY:
+                faults = merged.faults
+                self._normal[key] = [n for n in SHARES if 2 * faults[n.lower()] > merged.count]
         if self.sound >= _LEAST_FILES_FOR_A_MAJORITY:
-            self._usual = {k: m for k, m in self.fields.items() if 2 * m.count > self.sound}
+            self._keys = Keys(self.fields, self.sound)
 
     def _is_normal(self, code: str, path: object) -> bool:
-        merged = self.fields.get(repr(path))
-        return bool(
-            merged
-            and merged.count >= _LEAST_FILES_FOR_A_MAJORITY
-            and 2 * merged.faults[code] > merged.count
-        )
+        return any(name.lower() == code for name in self._normal.get(repr(path), ()))
 
     def judge(self, name: str, record: dict[str, Any]) -> None:
         if record.get("other"):
@@ -101,8 +101,8 @@ class Judge:
             if severity != "warning" or not self._is_normal(code, path):
                 yield Finding(code, severity, message, hint, path)
         leaves = {repr(leaf.path): leaf for leaf in leaves_in(record)}
-        if self._usual:
-            yield from self._other_keys(leaves)
+        for path, text in self._keys.differences(leaves):
+            yield Finding("schema-differs", "warning", text, _SCHEMA_HINT, path)
         for key, leaf in leaves.items():
             if (merged := self.fields.get(key)) is None:
                 continue
@@ -111,23 +111,9 @@ class Judge:
             ):
                 yield Finding("schema-differs", "warning", text, _SCHEMA_HINT, leaf.path)
             if merged.norms and leaf.summary:
-                odd = merged.norms.oddities(
-                    leaf.summary, with_nan=self._is_normal("nan", leaf.path)
-                )
+                odd = merged.norms.oddities(leaf.summary, self._normal.get(key, ()))
                 if text := "; ".join(odd):
                     yield Finding("outlier", "warning", text, _OUTLIER_HINT, leaf.path)
-
-    def _other_keys(self, leaves: dict[str, Leaf]) -> Iterator[Finding]:
-        """A list may have any length, as a tensor's first axis may."""
-        for key, merged in self._usual.items():
-            if key not in leaves and not _is_in_a_list(merged.path, self.fields):
-                message = f"is missing, and {merged.count:,} of {self.sound:,} files have it"
-                yield Finding("schema-differs", "warning", message, _SCHEMA_HINT, merged.path)
-        for key, leaf in leaves.items():
-            known = self.fields.get(key)
-            if known and 2 * known.count < self.sound and not _is_in_a_list(leaf.path, self.fields):
-                message = f"is in only {known.count:,} of {self.sound:,} files"
-                yield Finding("schema-differs", "warning", message, _SCHEMA_HINT, leaf.path)
 
     def summing_up(self) -> Iterator[Finding]:
         for code, note in self._notes.items():
@@ -166,7 +152,7 @@ class Judge:
             yield Skipped(
                 "values", f"only the first {_MOST_PATHS:,} paths were merged and compared"
             )
-        if not self._usual:
+        if not self._keys.usual:
             is_few = self.sound < _LEAST_FILES_FOR_A_MAJORITY
             yield Skipped(
                 "schema-differs",
@@ -176,8 +162,3 @@ class Judge:
             )
         if not any(merged.norms and merged.count >= LEAST_FILES for merged in self.fields.values()):
             yield Skipped("outlier", f"no tensor is in {LEAST_FILES} files or more")
-
-
-def _is_in_a_list(path: tuple[Any, ...], fields: dict[str, Merged]) -> bool:
-    """Or is an empty list, where other files have items. The slots of a tuple at the top count."""
-    return any(type(key) is int for key in path[1:]) or repr((*path, 0)) in fields

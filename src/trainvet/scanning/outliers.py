@@ -9,12 +9,14 @@ from __future__ import annotations
 import heapq
 import math
 from array import array
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 from trainvet.core.words import figure, percent
 from trainvet.stats.summary import Summary
 
 LEAST_FILES = 5
+SHARES = ("NaN", "Inf")
+_SPARSE = 0.9  # the share of zeros from which a file may well have nothing else
 _MOST_KEPT, _MOST_EXTREMES = 512, 64
 _RANGES, _GAP = 8, 2.5
 _LEAST_VALUES_FOR_STD = 30
@@ -83,48 +85,60 @@ class Norms:
     """What is usual at one path."""
 
     def __init__(self) -> None:
-        self._spreads = {name: _Spread() for name in ("mean", "min", "max", "std", "NaN")}
+        self._spreads = {name: _Spread() for name in ("mean", "min", "max", "std", *SHARES)}
         self._fences: dict[str, tuple[float, float, float]] = {}
         self._std = 0.0  # within a usual file
+        self._is_sparse = False
 
     def add(self, summary: Summary) -> None:
         for name, value in _figures(summary):
             self._spreads[name].add(value)
 
-    def settle(self) -> None:
+    def settle(self, whole: Summary) -> None:
+        self._is_sparse = whole.zeros > _SPARSE * whole.finite
         medians = {name: spread.median for name, spread in self._spreads.items()}
         span = medians["max"] / 2 - medians["min"] / 2
         std = math.exp(medians["std"]) if self._spreads["std"].count else 0.0
-        least = {"mean": std / 2, "min": 2 * span, "max": 2 * span, "std": math.log(4), "NaN": 0.7}
+        least = {"mean": std / 2, "min": 2 * span, "max": 2 * span, "std": math.log(4)}
+        least |= dict.fromkeys(SHARES, math.log(2))
         found = {name: spread.fences(least[name]) for name, spread in self._spreads.items()}
         self._fences = {name: fences for name, fences in found.items() if fences}
         self._std, self._spreads = std, {}
 
-    def oddities(self, summary: Summary, *, with_nan: bool) -> Iterator[str]:
+    def oddities(self, summary: Summary, normal: Container[str]) -> Iterator[str]:
+        """`normal` has those of SHARES that most files have. The others are findings as it is."""
         for name, value in _figures(summary):
             low, median, high = self._fences.get(name, (-math.inf, 0, math.inf))
-            # A small last batch has a narrow range and an unsteady mean, and is sound.
-            is_inward = (name == "min" and value > median) or (name == "max" and value < median)
-            is_chance = name == "mean" and abs(value - median) < 6 * self._std / math.sqrt(
-                summary.finite
-            )
-            if low < value < high or is_inward or is_chance or (name == "NaN" and not with_nan):
+            if low < value < high:
                 continue
-            if name == "NaN":
-                usual = percent(round(1e6 / (1 + math.exp(-median))), 10**6)
-                total = summary.finite + summary.nan + summary.inf
-                yield f"{percent(summary.nan, total)} NaN, usually {usual}"
+            if name in SHARES:
+                if name in normal:
+                    usual = percent(round(1e6 / (1 + math.exp(-median))), 10**6)
+                    total = summary.finite + summary.nan + summary.inf
+                    own = summary.nan if name == "NaN" else summary.inf
+                    yield f"{percent(own, total)} {name}, usually {usual}"
+            elif self._is_harmless(name, value - median, summary):
+                continue
             elif name == "std":
                 yield f"std {figure(summary.std)}, usually {figure(math.exp(median))}"
             else:
                 yield f"{name} {figure(value, 4)}, usually {figure(median, 4)}"
 
+    def _is_harmless(self, name: str, excess: float, summary: Summary) -> bool:
+        if self._is_sparse and summary.zeros == summary.finite:
+            return True
+        # A small last batch has a narrow range and an unsteady mean, and is sound.
+        if name == "mean":
+            return abs(excess) < 6 * self._std / math.sqrt(summary.finite)
+        return (name == "min" and excess > 0) or (name == "max" and excess < 0)
+
 
 def _figures(summary: Summary) -> Iterator[tuple[str, float]]:
-    """The std as a logarithm and the share of NaN as log-odds, so that 99.99% is far from 100%."""
+    """The std as a logarithm and the shares as log-odds, so that 99.99% is far from 100%."""
     if summary.finite:
         yield from (("mean", summary.mean), ("min", summary.min), ("max", summary.max))
     if summary.finite >= _LEAST_VALUES_FOR_STD:
         yield "std", math.log(min(max(summary.std, 1e-300), 1e300))
-    if summary.nan or summary.finite:
-        yield "NaN", math.log((summary.nan + 0.5) / (summary.finite + summary.inf + 0.5))
+    if total := summary.finite + summary.nan + summary.inf:
+        yield "NaN", math.log((summary.nan + 0.5) / (total - summary.nan + 0.5))
+        yield "Inf", math.log((summary.inf + 0.5) / (total - summary.inf + 0.5))

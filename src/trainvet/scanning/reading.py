@@ -3,28 +3,44 @@
 from __future__ import annotations
 
 import os
-import signal
 from collections import deque
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator
 from concurrent import futures
-from functools import partial
+from contextlib import contextmanager
 
 from trainvet.core.storage import Listed
 from trainvet.core.urls import REQUESTS_AT_ONCE, is_url
 from trainvet.scanning.records import Wanted, line_for, read_file
-from trainvet.stats.executor import CLUSTER, end_with_parent
+from trainvet.stats.executor import CLUSTER, Cluster, process_pool
 
 _MOST_FILES_PER_JOB, _MOST_BYTES_PER_JOB = 32, 64 << 20
 _LEAST_FILES_PER_PROCESS = 4  # fewer are better served by threads within each file
+_FATAL = (
+    "io",
+    "reading it killed the process",
+    "Most often it ran out of memory. Try `trainvet show` on it.",
+)
+_UNSEEN = (
+    "network",
+    "on a worker, there is no such file",
+    "Workers must see the files at the same paths, or be given URLs.",
+)
 Job = list[tuple[int, Listed]]
 
 
-def _read_all(job: Job, wanted: Wanted) -> list[bytes]:
-    return [read_file(file, wanted) for _, file in job]
+def _read_all(job: Job, wanted: Wanted, is_elsewhere: bool) -> list[bytes]:
+    return [
+        line_for(file, wanted, error=_UNSEEN)
+        if is_elsewhere and file.version and not is_url(file.path) and not os.path.exists(file.path)
+        else read_file(file, wanted)
+        for _, file in job
+    ]
 
 
-def _jobs(due: Sequence[tuple[int, Listed]], workers: int) -> Iterator[Job]:
+def _jobs(due: Job, workers: int) -> Iterator[Job]:
     most = max(1, min(_MOST_FILES_PER_JOB, len(due) // (8 * workers)))
+    if _has_urls(due):  # a request may take long, and Ctrl-C or an outage waits for a job's end
+        most = 1
     job: Job = []
     for entry in due:
         job.append(entry)
@@ -34,55 +50,54 @@ def _jobs(due: Sequence[tuple[int, Listed]], workers: int) -> Iterator[Job]:
     yield from filter(None, [job])
 
 
-def _start_process() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent alone answers Ctrl-C
-    os.environ["TRAINVET_THREADS"] = "1"
-    end_with_parent()
+def _has_urls(due: Job) -> bool:
+    return any(is_url(file.path) for _, file in due)
 
 
 def read_files(
-    due: Sequence[tuple[int, Listed]], wanted: Wanted, processes: int
+    due: Job, wanted: Wanted, processes: int
 ) -> Generator[tuple[int, bytes], None, None]:
     """Each file's place and record, in any order."""
-    make_pool: Callable[[], futures.Executor]
-    workers = min(processes, len(due) // _LEAST_FILES_PER_PROCESS)
     if cluster := CLUSTER.get():
         due = [
-            (place, f if is_url(f.path) else f._replace(path=os.path.abspath(f.path)))
-            for place, f in due
+            (n, f if is_url(f.path) else f._replace(path=os.path.abspath(f.path))) for n, f in due
         ]
-        yield from _through(
-            cluster.pool, deque(_jobs(due, cluster.threads)), cluster.threads, wanted
-        )
-        return
-    if any(is_url(file.path) for _, file in due):  # the time goes into waiting
-        workers, make_pool = REQUESTS_AT_ONCE, partial(futures.ThreadPoolExecutor, REQUESTS_AT_ONCE)
-    elif workers > 1:
-        make_pool = partial(futures.ProcessPoolExecutor, workers, initializer=_start_process)
+        jobs = deque(_jobs(due, cluster.threads))
+        yield from _through(cluster.pool, jobs, cluster.threads, wanted, cluster)
+    elif _has_urls(due):  # the time goes into waiting
+        with _ending(futures.ThreadPoolExecutor(REQUESTS_AT_ONCE)) as pool:
+            yield from _through(pool, deque(_jobs(due, REQUESTS_AT_ONCE)), REQUESTS_AT_ONCE, wanted)
+    elif (workers := min(processes, len(due) // _LEAST_FILES_PER_PROCESS)) > 1:
+        yield from _in_processes(deque(_jobs(due, workers)), workers, wanted)
     else:
         yield from ((place, read_file(file, wanted)) for place, file in due)
-        return
-    jobs, suspects = deque(_jobs(due, workers)), deque[Job]()
-    while jobs or suspects:
-        # After a process has died, the files that were under way are tried one at a time.
-        is_trial = bool(suspects)
-        pool = make_pool()
+
+
+@contextmanager
+def _ending(pool: futures.Executor) -> Iterator[futures.Executor]:
+    try:
+        yield pool
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _in_processes(jobs: deque[Job], workers: int, wanted: Wanted) -> Iterator[tuple[int, bytes]]:
+    """After a process has died, the files that were under way are tried one at a time."""
+    suspects = deque[Job]()
+    while queue := suspects or jobs:
+        is_trial = queue is suspects
         try:
-            yield from _through(
-                pool, suspects if is_trial else jobs, 0 if is_trial else workers, wanted
-            )
+            pool = process_pool(workers)
+        except (OSError, NotImplementedError):
+            pool = futures.ThreadPoolExecutor(1)
+        try:
+            with _ending(pool):
+                yield from _through(pool, queue, 0 if is_trial else workers, wanted)
         except _Died as died:
             if is_trial:
-                ((place, file),) = died.files
-                hint = "Most often it ran out of memory. Try `trainvet show` on it."
-                yield (
-                    place,
-                    line_for(file, wanted, error=["io", "reading it killed the process", hint]),
-                )
+                yield from ((n, line_for(file, wanted, error=_FATAL)) for n, file in died.files)
             else:
                 suspects += ([entry] for entry in died.files)
-        finally:
-            pool.shutdown(cancel_futures=True)
 
 
 class _Died(Exception):
@@ -91,16 +106,26 @@ class _Died(Exception):
 
 
 def _through(
-    pool: futures.Executor, jobs: deque[Job], workers: int, wanted: Wanted
+    pool: futures.Executor,
+    jobs: deque[Job],
+    workers: int,
+    wanted: Wanted,
+    cluster: Cluster | None = None,
 ) -> Iterator[tuple[int, bytes]]:
     running: dict[futures.Future[list[bytes]], Job] = {}
     try:
         while jobs or running:
             while jobs and len(running) <= 2 * workers:
-                running[pool.submit(_read_all, jobs[0], wanted)] = jobs[0]
+                running[pool.submit(_read_all, jobs[0], wanted, bool(cluster))] = jobs[0]
                 jobs.popleft()
             for done in futures.wait(running, return_when=futures.FIRST_COMPLETED).done:
-                lines = done.result()
-                yield from zip((place for place, _ in running.pop(done)), lines, strict=True)
+                job = running[done]
+                if not (cluster and isinstance(done.exception(), cluster.death)):
+                    yield from zip((place for place, _ in job), done.result(), strict=True)
+                elif len(job) > 1:
+                    jobs += ([entry] for entry in job)
+                else:
+                    yield from ((n, line_for(file, wanted, error=_FATAL)) for n, file in job)
+                del running[done]
     except futures.BrokenExecutor:
         raise _Died([entry for job in running.values() for entry in job]) from None

@@ -17,6 +17,7 @@ from trainvet.core.paths import Globs, path_json
 from trainvet.core.storage import Listed
 from trainvet.core.urls import is_url, without_secrets
 from trainvet.sources import open_source
+from trainvet.stats.executor import release
 from trainvet.stats.summary import Summary
 
 _DATA_NAME = re.compile(
@@ -31,6 +32,11 @@ class Wanted(NamedTuple):
 
     only: tuple[str, ...] = ()
     channel_axis: int | str | None = None  # "auto" tells it from each shape
+
+    def to_dict(self) -> dict[str, Any]:
+        """Only those that are set, so that a new option leaves old journals valid."""
+        every = {"only": sorted(set(self.only)) or None, "channel_axis": self.channel_axis}
+        return {name: value for name, value in every.items() if value is not None}
 
 
 class Leaf(NamedTuple):
@@ -57,8 +63,18 @@ def leaves_in(record: dict[str, Any]) -> Iterator[Leaf]:
 
 
 def line_for(file: Listed, wanted: Wanted, **fields: Any) -> bytes:
-    head = {"file": key_of(file.path), "version": file.version, "options": wanted}
+    head = {
+        "file": key_of(file.path),
+        "version": file.version,
+        "options": wanted.to_dict(),
+        "release": release(),
+    }
     return json.dumps(head | fields, separators=(",", ":")).encode() + b"\n"
+
+
+def network_failure_in(line: bytes) -> list[str] | None:
+    """Its code, message and hint. Few lines have one, and the others are not parsed."""
+    return json.loads(line)["error"] if b',"error":["network",' in line else None
 
 
 def read_file(file: Listed, wanted: Wanted) -> bytes:

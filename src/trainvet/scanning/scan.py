@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
@@ -12,14 +13,14 @@ from trainvet.core.errors import TrainvetError
 from trainvet.core.findings import SEVERITIES, Ignore, Skipped
 from trainvet.core.paths import path_text
 from trainvet.core.storage import Listed
-from trainvet.core.urls import without_secrets
+from trainvet.core.urls import FAILURES_OF_AN_OUTAGE, is_url, without_secrets
 from trainvet.core.words import listing
 from trainvet.result import Result
 from trainvet.scanning import journal as journals
 from trainvet.scanning.fields import Merged
 from trainvet.scanning.judging import Judge
 from trainvet.scanning.reading import read_files
-from trainvet.scanning.records import Wanted, key_of
+from trainvet.scanning.records import Wanted, key_of, network_failure_in
 from trainvet.sources import list_files
 from trainvet.stats.executor import Progress, on_cluster
 
@@ -94,13 +95,8 @@ def scan(
     files = _files(named, kept_in, judge.others)
     with journals.opened(kept_in, files, wanted) as records:
         due = [(place, file) for place, file in enumerate(files) if not records.has(place)]
-        done, total = 0, sum(file.size for _, file in due)
         with on_cluster(cluster), closing(read_files(due, wanted, processes)) as lines:
-            for place, line in lines:
-                records.add(place, line)
-                done += files[place].size
-                if progress:
-                    progress(done, total)
+            _keep(lines, records, dict(due), progress)
         judge.learn(records)
         size = number = 0
         for file, record in zip(files, records, strict=True):
@@ -129,18 +125,51 @@ def scan(
     )
 
 
+def _keep(
+    lines: Iterable[tuple[int, bytes]],
+    records: journals.Journal,
+    due: dict[int, Listed],
+    progress: Progress | None,
+) -> None:
+    done, total, failures = 0, sum(file.size for file in due.values()), 0
+    for place, line in lines:
+        records.add(place, line)
+        done += due[place].size
+        if progress:
+            progress(done, total)
+        if not (failure := network_failure_in(line)):
+            failures = 0
+        elif place not in records.failed_before:  # or a run of bad files could never be passed
+            failures += 1
+            if failures == FAILURES_OF_AN_OUTAGE:
+                _, reason, hint = failure
+                message = f"{reason}; {failures} files in a row failed, so the scan has stopped"
+                hint += " With --journal, it goes on from here."
+                raise TrainvetError("network", message, hint, due[place].path)
+
+
 def _files(named: list[str], journal: str | None, others: list[str]) -> list[Listed]:
     found: dict[str, Listed] = {}
+    journal = journal and key_of(journal)
     for path in named:
         for file in list_files(path):
-            if file.path == path or not file.path.lower().endswith(_NEVER_DATA):
-                found.setdefault(key_of(file.path), file)
-            elif not journal or key_of(file.path) != key_of(journal):
+            key = file.path if is_url(file.path) else key_of(file.path)
+            if key == journal:
+                continue
+            if not without_secrets(file.path).lower().endswith(_NEVER_DATA):
+                found.setdefault(key, file)
+            elif file.path == path:  # an index stays the same when its shards change
+                found.setdefault(key, file._replace(version=""))
+            else:
                 others.append(without_secrets(file.path))
-    found.pop(key_of(journal) if journal else "", None)
     if not found:
         raise _no_files(named, others)
-    return [found[key] for key in sorted(found)]
+    # The journal keeps no queries, so it cannot tell apart URLs that differ only in them.
+    names = Counter(without_secrets(key) for key in found if is_url(key))
+    return [
+        file._replace(version="") if names[without_secrets(key)] > 1 else file
+        for key, file in sorted(found.items())
+    ]
 
 
 def _no_files(named: list[str], others: list[str]) -> TrainvetError:
@@ -150,9 +179,16 @@ def _no_files(named: list[str], others: list[str]) -> TrainvetError:
     )
 
 
-def _without_channels(tensors: Iterable[Merged], wanted: Wanted) -> Iterator[Skipped]:
+def _without_channels(tensors: Sequence[Merged], wanted: Wanted) -> Iterator[Skipped]:
     names = [path_text(t.path) for t in tensors if len(t.shape) > 1 and not t.by_channel]
     if wanted.channel_axis is not None and names:
         yield Skipped(
             "channels", f"sparse, or without such an axis of up to 1,024: {listing(names)}"
         )
+    if partial := [
+        f"{path_text(t.path) or '(the whole)'} ({t.files_by_channel:,} of {t.count:,} files)"
+        for t in tensors
+        if 0 < t.files_by_channel < t.count
+    ]:
+        reason = "only files with the commonest number of channels count (see --channel-axis)"
+        yield Skipped("channels", f"{reason}: {listing(partial)}")

@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 from trainvet.core.errors import TrainvetError
-from trainvet.core.storage import ByteSource
-from trainvet.core.urls import without_secrets
+from trainvet.core.storage import ByteSource, Memory
+from trainvet.core.urls import is_web, without_secrets
 from trainvet.sources.files import Spool, changed
 
 Answer = TypeVar("Answer")
@@ -18,6 +18,7 @@ Answer = TypeVar("Answer")
 PAUSES = (0.2, 1.0, 4.0)  # seconds before each further try
 _LEAST_FETCH, _MOST_AHEAD = 8 << 10, 8 << 20
 _HEAD_KEPT = 16 << 10
+_MOST_FETCHED_WHOLE = 256 << 10  # which takes less time than a second request
 _SILENCE = 60  # seconds without a byte, after which a request has failed
 _EXTRAS = {
     "s3": "s3",
@@ -30,10 +31,6 @@ _EXTRAS = {
 }
 _PASSING_STATUSES = (408, 425, 429)
 _VERSION_KEYS = ("ETag", "etag", "generation", "blob_id", "LastModified", "mtime", "created")
-
-
-def is_web(url: str) -> bool:
-    return url.lower().startswith(("http://", "https://"))
 
 
 def filesystem(url: str) -> tuple[Any, str]:
@@ -70,21 +67,16 @@ def filesystem(url: str) -> tuple[Any, str]:
 
 def asking(url: str, request: Callable[[], Answer]) -> Answer:
     """Tries again after a failure that may pass."""
-    for pause in PAUSES:
+    pauses = list(PAUSES)
+    while True:
         try:
             return request()
         except TrainvetError:
             raise
         except Exception as error:
-            if (failure := _explained(error, url)).code != "network":
+            if (failure := _explained(error, url)).code != "network" or not pauses:
                 raise failure from None
-        time.sleep(pause)
-    try:
-        return request()
-    except TrainvetError:
-        raise
-    except Exception as error:
-        raise _explained(error, url) from None
+        time.sleep(pauses.pop(0))
 
 
 def _explained(error: BaseException, url: str) -> TrainvetError:
@@ -153,11 +145,12 @@ class RemoteFile(ByteSource):
         self.path, self._url, self._info = without_secrets(url), url, info
         self._threads, self._start = threading.local(), b""
         self._copy: ByteSource | None = None
-        if info.get("ranges", True):
-            self.size = int(info["size"])
-        else:
+        if 0 < (info["size"] or 0) <= _MOST_FETCHED_WHOLE:
+            system, path = filesystem(url)
+            self._copy = Memory(asking(url, lambda: system.cat_file(path)))
+        elif not info.get("ranges", True):
             self._copy = asking(url, lambda: Spool().add(self._blocks()))
-            self.size = self._copy.size
+        self.size = int(info["size"]) if self._copy is None else self._copy.size
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self._copy is not None:
@@ -189,6 +182,7 @@ class RemoteFile(ByteSource):
             return start, held
         ahead = min(2 * len(held), _MOST_AHEAD) if offset == start + len(held) else 0
         end = min(self.size, offset + max(wanted, ahead, _LEAST_FETCH))
+        offset = max(0, min(offset, end - _LEAST_FETCH))  # a zip's index is read from the end back
         system, path = filesystem(self._url)
 
         def fetch() -> bytes:
@@ -198,7 +192,16 @@ class RemoteFile(ByteSource):
                 raise ConnectionError(f"{len(data):,} bytes came in place of {end - offset:,}")
             return data
 
-        self._threads.window = offset, (held := asking(self._url, fetch))
+        try:
+            held = asking(self._url, fetch)
+        except (
+            TrainvetError
+        ) as error:  # such as a link that expires, for which no tensor is to blame
+            if error.code == "not-found":
+                raise changed(self._url) from None
+            code = error.code if error.spoils_everything else "network"
+            raise TrainvetError(code, error.message, error.hint, self._url) from None
+        self._threads.window = offset, held
         self._start = held[:_HEAD_KEPT] if offset == 0 else self._start
         return offset, held
 
@@ -231,8 +234,9 @@ def entries(url: str, *, is_deep: bool = False) -> dict[str, dict[str, Any]]:
     }
 
 
-def matches(pattern: str) -> list[str]:
+def matches(pattern: str) -> dict[str, dict[str, Any]]:
+    """The details of each URL that matches."""
     system, path = filesystem(pattern)
-    fixed = re.split(r"[*?[]", pattern)[0].rpartition("/")[0] + "/"
-    own = re.split(r"[*?[]", path)[0].rpartition("/")[0] + "/"
-    return [fixed + name.removeprefix(own) for name in asking(pattern, lambda: system.glob(path))]
+    fixed, own = (re.split(r"[*?[]", text)[0].rpartition("/")[0] + "/" for text in (pattern, path))
+    found = asking(pattern, lambda: system.glob(path, detail=True))
+    return {fixed + name.removeprefix(own): info for name, info in found.items()}

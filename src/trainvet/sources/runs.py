@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 
 from trainvet.core.errors import TrainvetError
-from trainvet.core.urls import is_url
+from trainvet.core.urls import is_web
 from trainvet.sources.folders import (
     TRAINER_FOLDER,
     is_distributed,
@@ -55,11 +55,7 @@ def _search(folder: str, depth: int, takes_pickles: bool) -> Iterator[str]:
         yield folder  # opening it will give the reason
         return
     names = [name for name in are_folders if not name.startswith(".")]
-    paths = [
-        os.path.join(folder, name)
-        + "/" * (are_folders[name] and folder.startswith("http") and is_url(folder))
-        for name in names
-    ]
+    paths = [os.path.join(folder, n) + "/" * (are_folders[n] and is_web(folder)) for n in names]
     steps = [
         p
         for n, p in zip(names, paths, strict=True)
@@ -92,7 +88,9 @@ def is_checkpoint(name: str, path: str, takes_pickles: bool) -> bool:
         return False
     try:
         head = head_of(open_place(path))
-    except TrainvetError:
+    except TrainvetError as error:
+        if error.code == "network":
+            raise
         return False
     kind = sniff(head)
     if name.endswith(".zip"):  # most are source code or data

@@ -4,21 +4,16 @@ from __future__ import annotations
 
 import importlib.util
 import os
-import sys
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from trainvet.core.errors import TrainvetError
-from trainvet.stats.executor import CLUSTER, Cluster
+from trainvet.stats.executor import CLUSTER, Cluster, release
 
 _SECONDS_TO_CONNECT = 10
 _SECONDS_FOR_A_WORKER = 60
-
-
-def _version() -> str:
-    return str(sys.modules["trainvet"].__version__)  # an import would reach up through all layers
 
 
 @contextmanager
@@ -28,6 +23,7 @@ def connected(where: Any) -> Iterator[None]:
         hint = "Install trainvet with its `cluster` extra, here and on the workers."
         raise TrainvetError("missing-package", "--cluster needs dask.distributed", hint)
     import distributed
+    from distributed.comm.core import CommClosedError
 
     with ExitStack() as stack:
         client = (
@@ -36,7 +32,9 @@ def connected(where: Any) -> Iterator[None]:
         _check_workers(client)
         pool = stack.enter_context(client.get_executor(pure=False))
         stack.callback(pool.shutdown, wait=False)  # which also cancels what is left
-        token = CLUSTER.set(Cluster(pool, sum(client.nthreads().values())))
+        token = CLUSTER.set(
+            Cluster(pool, sum(client.nthreads().values()), distributed.KilledWorker)
+        )
         stack.callback(CLUSTER.reset, token)
         try:
             yield
@@ -45,7 +43,7 @@ def connected(where: Any) -> Iterator[None]:
             raise TrainvetError(
                 "cluster", "one piece of the work killed several workers", hint
             ) from None
-        except distributed.client.FutureCancelledError:
+        except (distributed.client.FutureCancelledError, CommClosedError):
             raise TrainvetError("cluster", "the scheduler was lost", "Start it again.") from None
 
 
@@ -80,9 +78,9 @@ def _check_workers(client: Any) -> None:
         message = f"no worker joined the cluster in {_SECONDS_FOR_A_WORKER} s"
         raise TrainvetError("cluster", message, "Wait until its jobs have started.") from None
     try:
-        versions = set(client.run(_version).values())
+        versions = set(client.run(release).values())
     except ImportError:
         versions = {"none"}
-    if others := versions - {_version()}:
-        message = f"trainvet is at {_version()} here, and a worker has {others.pop()}"
+    if others := versions - {release()}:
+        message = f"trainvet is at {release()} here, and a worker has {others.pop()}"
         raise TrainvetError("cluster", message, "Install the same version on the workers.")

@@ -49,6 +49,7 @@ Outcome = TypeVar("Outcome")
 class Cluster(NamedTuple):
     pool: Executor
     threads: int
+    death: type[Exception]  # raised for a job that kills each worker that takes it
 
 
 CLUSTER: ContextVar[Cluster | None] = ContextVar("cluster", default=None)
@@ -63,6 +64,17 @@ def on_cluster(where: object) -> AbstractContextManager[None]:
     return connected(where)
 
 
+def release() -> str:
+    return str(sys.modules["trainvet"].__version__)  # an import would reach up through all layers
+
+
+def process_pool(processes: int) -> Executor:
+    """Raises OSError or NotImplementedError without shared semaphores, as in some sandboxes."""
+    from concurrent.futures import ProcessPoolExecutor
+
+    return ProcessPoolExecutor(processes, initializer=_start_process)
+
+
 def end_with_parent() -> None:
     """For a worker process, which a parent that is killed could not end."""
     if sys.platform == "linux":
@@ -70,6 +82,16 @@ def end_with_parent() -> None:
         import signal
 
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def _start_process() -> None:
+    import signal
+
+    # Ctrl-C reaches the workers too. It ends them at once and in silence, and the parent answers.
+    if signal.getsignal(signal.SIGINT) is not signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+    os.environ["TRAINVET_THREADS"] = "1"
+    end_with_parent()
 
 
 def thread_count() -> int:
@@ -165,15 +187,12 @@ def in_processes(do: Callable[[Item], Outcome], items: Sequence[Item], most: int
     processes = min(most, len(items) // _LEAST_ITEMS_PER_PROCESS)
     if processes < 2:
         return [do(item) for item in items]
-    import signal
-    from concurrent.futures import ProcessPoolExecutor
-
     try:
-        # Ctrl-C reaches the workers too, and only the parent should answer it.
-        pool = ProcessPoolExecutor(processes, None, signal.signal, (signal.SIGINT, signal.SIG_IGN))
-    except (OSError, NotImplementedError):  # no shared semaphores, as in some sandboxes
+        pool = process_pool(processes)
+    except (OSError, NotImplementedError):
         return [do(item) for item in items]
     try:
-        return list(pool.map(do, items, chunksize=2))
+        # Not `map`: it cancels on Ctrl-C, over which a pool whose workers have died trips.
+        return [future.result() for future in [pool.submit(do, item) for item in items]]
     finally:
         pool.shutdown(cancel_futures=True)
