@@ -3,6 +3,7 @@
 import ctypes
 import os
 import random
+import shlex
 import signal
 import subprocess
 import sys
@@ -384,3 +385,22 @@ def test_the_callers_random_state_stays():
             audit(DataLoader(dataset, 4, sampler=sampler, generator=generator), **options)
         )
         assert states() == before
+
+
+def test_columns_that_vary_alike_share_one_line_of_shapes():
+    def sample(index):
+        hits = {name: torch.rand(2 + index % 2) for name in ("pt", "eta", "phi")}
+        return {"hits": hits, "jets": torch.rand(5 + index % 2)}
+
+    lines = audit(Made(8, sample), timeout=0).to_text(width=120).splitlines()
+    assert [line.strip() for line in lines if line.startswith("    shapes")] == [
+        "shapes 2 (4), 3 (4); the same in eta, phi",
+        "shapes 5 (4), 6 (4)",
+    ]
+
+
+def test_the_suggested_rule_ignores_a_nan_in_a_list():
+    dataset = Made(4, lambda index: {"boxes": [torch.rand(4), torch.full((4,), torch.nan)]})
+    found = [f for f in audit(dataset, timeout=0).findings if f.code == "nan"]
+    rule = shlex.split(found[0].hint.partition("--ignore ")[2].removesuffix("."))
+    assert audit(dataset, timeout=0, ignore=rule).ignored == len(found)

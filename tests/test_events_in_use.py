@@ -170,6 +170,14 @@ def test_examples_in_the_manual_and_docstrings(monkeypatch, tmp_path):
 
 
 def test_without_torch_the_message_says_what_to_install():
-    code = "import sys; sys.modules['torch'] = None; import trainvet.events"
+    code = (
+        "import sys; sys.modules['torch'] = None\n"
+        "try: import trainvet.events\n"
+        "except ImportError as error: print(error.name, error.code); raise"
+    )
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert "needs PyTorch. Install it with `pip install torch`" in done.stderr.splitlines()[-1]
+    assert done.stdout == "torch missing-package\n"
+    assert done.stderr.splitlines()[-1].endswith(
+        "trainvet.events needs torch, which is not installed. "
+        "Run it where your model runs, or: pip install 'trainvet[torch]'"
+    )

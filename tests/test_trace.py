@@ -2,10 +2,12 @@
 
 import json
 import shlex
-from collections import namedtuple
+import sys
+from collections import UserList, namedtuple
 
 import datasets
 import lightning
+import numpy as np
 import pytest
 import torch
 from helpers import ROOT, document_of, run, run_json
@@ -275,3 +277,33 @@ def test_a_saved_batch_reads_as_it_was_traced(tmp_path):
     assert not shown.findings and torch.load(path)["words"] == ["text"]
     assert "cannot be saved" in failure([(lambda: 0,)], save=path).message
     assert not trainvet.diff(path, path).differs and list(tmp_path.iterdir()) == [path]
+
+
+class Collating(data.IterableDataset):
+    @staticmethod
+    def collate_fn(samples):
+        return torch.tensor(samples) + 100
+
+    def __iter__(self):
+        return iter(range(4))
+
+
+def test_chained_streams_keep_their_own_collate_function():
+    assert trainvet.trace(Collating() + Collating()).tensors[0].stats.min == 100
+
+
+def test_numpy_integers_count_as_whole_numbers():
+    two = np.int64(2)
+    result = trainvet.trace(NUMBERS, batches=two, batch_size=two, seed=two)
+    assert [batch["tensors"][0]["shape"] for batch in document_of(result)["batches"]] == [[2], [2]]
+
+
+@pytest.mark.parametrize(
+    "options", [{"target": UserList([1, 2])}, {"target": [{"x": 1}], "save": "a"}]
+)
+def test_without_torch_the_error_says_what_to_install(options, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setitem(sys.modules, "torch", None)
+    with pytest.raises(TrainvetError, match=r"pip install 'trainvet\[torch\]'") as caught:
+        trainvet.trace(**options)
+    assert caught.value.code == "missing-package"

@@ -233,3 +233,8 @@ def test_set_epoch():
     plain.load_state_dict(loader.state_dict())
     plain.sampler.set_epoch(2)
     assert list(plain) == epochs[2][1:]
+
+
+def test_a_chain_over_a_generator_loses_no_stream():
+    chain = torch.utils.data.ChainDataset(Stream() for _ in range(2))
+    assert values(make_loaders(chain, batch_size=5).train) == [[0, 1, 2, 3, 4]] * 2

@@ -165,9 +165,11 @@ class _Aligner:
     def _match(self, left: dict[str, Place], right: dict[str, Place]) -> None:
         self.stack += [(place, right[name]) for name, place in left.items() if name in right][::-1]
         for name, place in left.items():
-            self.result.only_a += () if name in right else self.a.leaf_paths(place)
+            if name not in right:
+                self.result.only_a += self.a.leaf_paths(place)
         for name, place in right.items():
-            self.result.only_b += () if name in left else self.b.leaf_paths(place)
+            if name not in left:
+                self.result.only_b += self.b.leaf_paths(place)
 
 
 def _overlap(a: Weights, b: Weights) -> int:

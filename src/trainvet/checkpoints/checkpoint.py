@@ -40,13 +40,13 @@ class Checkpoint:
         self.visits = list(walk(self.root))
         self.anatomy = dissect(self.root, self.visits)
         self.schedulers = find_schedulers(self.visits)
+        self._is_scheduler = any(path == () for path, _ in self.schedulers)
         self.named = read_name(document.file) if document.file else NameFacts(None, None, {})
         self.epoch = self._position("epoch", self.named.epoch)
         self.step = self._position("step", self.named.step)
 
     def _position(self, fact: conventions.Fact, named: int | None) -> Position:
-        is_scheduler = any(path == () for path, _ in self.schedulers)
-        for path, node in () if is_scheduler else conventions.find(self.root, fact):
+        for path, node in () if self._is_scheduler else conventions.find(self.root, fact):
             value = number(node)
             if value is not None and math.isfinite(value):
                 return Position(int(value) if value == int(value) else value, path)
@@ -54,8 +54,7 @@ class Checkpoint:
 
     @cached_property
     def metrics(self) -> Metrics:
-        is_weights_or_scheduler = any(path == () for path, _ in self.schedulers) or self.is_bare
-        root = None if is_weights_or_scheduler else self.root
+        root = None if self._is_scheduler or self.is_bare else self.root
         return read_metrics(root, self.document.file, self.epoch.value, self.step.value)
 
     @cached_property

@@ -50,9 +50,8 @@ class Deep:
                 row, models, [t.measured.summary for t in shown.tensors if repr(t.path) in paths]
             )
         elif tensors:
-            self.skipped[Skipped("change", "in some files no tensors are named like weights")] = (
-                None
-            )
+            reason = "in some files no tensors are named like weights"
+            self.skipped[Skipped("change", reason)] = None
         return findings
 
     def _judge(self, row: Row, findings: Sequence[Finding], *, knows_the_weights: bool) -> None:

@@ -122,13 +122,13 @@ def leaf_value(node: Node) -> Any:
                 f", the last {last:.6g}" if isinstance(last, float) else ""
             )
         items = [unwrap(item) for item in node.nodes]
-        return (
-            ...
-            if any(isinstance(item, Group) for item in items)
-            else [leaf_value(item) for item in items]
-        )
+        if any(isinstance(item, Group) for item in items):
+            return ...
+        return [leaf_value(item) for item in items]
     if isinstance(node, Group):
-        return ... if len(node) else {} if node.kind == "mapping" else node.type_name
+        if len(node):
+            return ...
+        return {} if node.kind == "mapping" else node.type_name
     if isinstance(node, Blob):
         node = node.read(_MOST_TEXT + 1)
     if isinstance(node, str | bytes | Symbol | complex):

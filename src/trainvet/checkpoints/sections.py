@@ -66,9 +66,8 @@ def _lines(checkpoint: Checkpoint, shown: set[str]) -> dict[int, str | None]:
         (id(v.node), repr(v.path) in shown) for v in checkpoint.visits if isinstance(v.node, Group)
     ]
     # A part that stands under a second path too is shown there.
-    return lines | dict.fromkeys(
-        {n for n, is_shown in groups if is_shown} - {n for n, is_shown in groups if not is_shown}
-    )
+    unshown = {n for n, is_shown in groups if not is_shown}
+    return lines | {n: None for n, _ in groups if n not in unshown}
 
 
 def _beside_the_tensors(checkpoint: Checkpoint) -> Iterator[tuple[Path, Node]]:

@@ -85,6 +85,8 @@ class Shared:
     ignore: tuple[str, ...]
     progress: Progress
     prints_text: bool
+    shows_all: bool
+    writes_html: bool
 
 
 def reporting(compute: Callable[..., Result]) -> Callable[..., int]:
@@ -108,13 +110,15 @@ def reporting(compute: Callable[..., Result]) -> Callable[..., int]:
                 from trainvet.render.html import check_place
 
                 check_place(html)
-            with delayed_progress(
-                _UNITS.get(click.get_current_context().info_name or "")
-            ) as progress:
-                result = compute(Shared(ignore, progress, not as_json), **options)
+            with delayed_progress(_UNITS.get(_command_name())) as progress:
+                shared = Shared(ignore, progress, not as_json, shows_all, html is not None)
+                result = compute(shared, **options)
             if html is not None:
                 result.save_html(html)
-            _print_json(result.to_dict()) if as_json else _print_text(result, shows_all)
+            if as_json:
+                _print_json(result.to_dict())
+            else:
+                _print_text(result, shows_all)
         except Exception as error:
             if traceback:
                 sys.excepthook(type(error), error, error.__traceback__)
@@ -125,6 +129,10 @@ def reporting(compute: Callable[..., Result]) -> Callable[..., int]:
     for option in reversed(_OPTIONS):
         command = option(command)
     return command
+
+
+def _command_name() -> str:
+    return click.get_current_context().info_name or ""
 
 
 def _as_failure(error: Exception) -> TrainvetError:
@@ -147,7 +155,7 @@ def _report_failure(error: TrainvetError, as_json: bool) -> None:
     lines += [[(f"  {hint}", "")] for hint in hints if hint]
     sys.stderr.write("".join(terminal.paint(line) + "\n" for line in lines))
     if as_json:
-        print_json_failure(click.get_current_context().info_name or "", error)
+        print_json_failure(_command_name(), error)
 
 
 def print_json_failure(command: str, error: TrainvetError) -> None:

@@ -8,8 +8,7 @@ import click
 
 import trainvet
 from trainvet.cli.common import Shared, reporting
-from trainvet.cli.plan import meta_option
-from trainvet.cli.targets import target_options
+from trainvet.cli.targets import meta_option, target_options
 
 
 @click.command(short_help="Say whether a checkpoint would load, and resume right.")

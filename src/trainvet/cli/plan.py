@@ -8,12 +8,9 @@ import click
 
 import trainvet
 from trainvet.cli.common import Shared, reporting
-from trainvet.cli.targets import target_options
+from trainvet.cli.targets import meta_option, target_options
 
 _COUNT = click.IntRange(1)
-meta_option = click.option(
-    "--meta", is_flag=True, help="Build the model on the meta device, which takes no memory."
-)
 
 
 @click.command(short_help="Show a set-up's parameter groups and its rate over the run.")

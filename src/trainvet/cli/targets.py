@@ -42,6 +42,9 @@ _FOR_ANY_TARGET = (
     ),
 )
 
+meta_option = click.option(
+    "--meta", is_flag=True, help="Build the model on the meta device, which takes no memory."
+)
 names_option = click.option(
     "--names", default="", metavar="A,B", help="Name the slots of a batch that is a tuple."
 )

@@ -49,15 +49,14 @@ def command(shared: Shared, source: str, **options: Any) -> trainvet.ViewResult:
     from trainvet.pictures.outputs import Output
     from trainvet.render.view import Preview
 
-    flags = click.get_current_context().params
     is_preview = shared.prints_text and not (options["output"] or options["window"])
     if is_preview:
         options["output"] = Preview(print_drawn)
-    elif not (options["output"] or flags["html"]):
+    elif not (options["output"] or shared.writes_html):
         options["output"] = Output()  # JSON has room for any number of batches
     return trainvet.view(
         source,
-        all=flags["shows_all"],
+        all=shared.shows_all,
         ignore=shared.ignore,
         progress=None if is_preview or options["window"] else shared.progress,
         **options,

@@ -44,11 +44,7 @@ class Start(Data):
     def read(self, box: boxes.Box) -> NDArray[Any]:
         if box and box[0].stop > self.length:
             raise TrainvetError("no-data", "only its first items were kept")
-        return (
-            self._values[tuple(slice(span.start, span.stop) for span in box)]
-            if box
-            else self._values
-        )
+        return self._values[boxes.slices(box)] if box else self._values
 
 
 @dataclass(frozen=True, slots=True)

@@ -31,7 +31,7 @@ def non_finite(visits: Sequence[Visit], tree: Entry, roles: Roles) -> Iterator[F
                 Summary.merge, (row.numbers for row in entry.children if row.numbers), Summary()
             )
             rows_left = len(entry.children)
-        for fault in _FAULTS if summary and (summary.nan or summary.inf) else ():
+        for fault in _FAULTS:
             if summary and getattr(summary, fault):
                 yield roles.finding(fault, path, node, summary, _first(entry, node, fault))
 

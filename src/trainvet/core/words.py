@@ -70,3 +70,8 @@ def natural(name: str) -> tuple[str, ...]:
     """A sort key under which layer2 comes before layer10."""
     parts = re.split(r"([0-9]+)", name)
     return tuple(part.zfill(24) if place % 2 else part for place, part in enumerate(parts))
+
+
+def shape_text(shape: Sequence[object]) -> str:
+    """An axis may be given as text, such as 8..10."""
+    return "×".join(map(str, shape)) or "()"

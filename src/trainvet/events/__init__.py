@@ -3,16 +3,10 @@
 The names in `__all__` are the public interface. Every submodule is private.
 """
 
-try:
-    import torch  # noqa: F401
-except ModuleNotFoundError as error:
-    if error.name != "torch":
-        raise
-    raise ModuleNotFoundError(
-        "trainvet.events needs PyTorch. Install it with `pip install torch`, or pick a build for "
-        "your hardware at https://pytorch.org/get-started/locally/.",
-        name="torch",
-    ) from None
+# ruff: noqa: E402
+from trainvet.core import needs
+
+needs.need_torch("trainvet.events")
 
 from trainvet.events.batch import Event, EventBatch, collate
 from trainvet.events.collection import Collection

@@ -11,25 +11,14 @@ from trainvet.core.errors import TrainvetError
 from trainvet.loaders.naming import Uncollated
 from trainvet.targets import Recipe
 from trainvet.targets.blame import Failure
+from trainvet.targets.datasets import own_collate
 
 _COLLATE_NAMES = ("collate_fn", "collate", "collater")
 _PREFETCH = 2  # DataLoader's default
 
 
-def inner_dataset(dataset: Any) -> Any:
-    """What a Subset or a ConcatDataset stands for, where its attributes are concerned."""
-    while isinstance(dataset, data.Subset | data.ConcatDataset):
-        dataset = dataset.dataset if isinstance(dataset, data.Subset) else dataset.datasets[0]
-    return dataset
-
-
 def wrapped(dataset: Any, batch_size: int, workers: int) -> data.DataLoader[Any]:
-    own = (
-        getattr(holder, name, None)
-        for holder in (dataset, inner_dataset(dataset))
-        for name in _COLLATE_NAMES
-    )
-    collate = next(filter(callable, own), None)
+    collate = own_collate(dataset, *_COLLATE_NAMES)
     return data.DataLoader(dataset, batch_size, num_workers=workers, collate_fn=collate)
 
 

@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple, Unpack
 
 from trainvet.core.errors import TrainvetError
 from trainvet.core.findings import Ignore
+from trainvet.core.needs import whole_number
 from trainvet.core.paths import Globs, path_json
 from trainvet.core.tree import Path
 from trainvet.loaders import leaks, values, verdicts
@@ -18,11 +19,12 @@ from trainvet.loaders.feed import Feed, import_torch, length, open_feed
 from trainvet.loaders.fields import Field
 from trainvet.loaders.naming import slot_names
 from trainvet.loaders.outcomes import Outcomes
-from trainvet.loaders.survey import Survey, Surveyor
+from trainvet.loaders.survey import Survey
+from trainvet.loaders.surveyor import Surveyor
 from trainvet.result import Result, json_value
 from trainvet.stats.executor import Progress
 from trainvet.targets import Options, Recipe, their_code
-from trainvet.targets.recipe import whole_number
+from trainvet.targets.datasets import inner_dataset
 from trainvet.targets.seeding import own_randomness
 
 DEFAULT_SAMPLES = 1000
@@ -113,7 +115,7 @@ def audit(
     recipe, ignoring = Recipe.of(options), Ignore(ignore)
     most = None if samples == "all" else whole_number("samples", samples, 1)
     if classes is not None:
-        whole_number("classes", classes, 1)
+        classes = whole_number("classes", classes, 1)
     if not 0 <= timeout < math.inf:
         raise TrainvetError("usage", f"timeout is {timeout!r}", "Give seconds, or 0 for none.")
     import_torch()
@@ -152,10 +154,6 @@ def _observe(surveyor: Surveyor, survey: Survey, found: Outcomes) -> None:
 
 
 def _classes(feed: Feed, given: int | None, ignored: list[int]) -> values.Classes:
-    if feed.loader is None:
-        return values.classes_of(None, given, ignored)
-    from trainvet.loaders.adjusting import inner_dataset
-
     with their_code("asking the dataset for its classes"):
         return values.classes_of(inner_dataset(feed.dataset), given, ignored)
 
@@ -166,7 +164,8 @@ def _result(
     findings, ignored = ignoring.apply(found.findings)
     starts, random_fields = found.first_batch_seconds, found.random_fields
     guilty = [s for f in findings if f.code in _PICTURED for s in (f.samples or ())[:4]]
-    guilty += found.twins * any(finding.code == "duplicates" for finding in findings)
+    if any(finding.code == "duplicates" for finding in findings):
+        guilty += found.twins
     pictured = list(dict.fromkeys(guilty))[:_MOST_PORTRAITS]
     has_arrays = any(axes > 1 for field in survey.fields.values() for axes in field.extents)
     portraits = (

@@ -13,8 +13,10 @@ from trainvet.loaders import overlap, sampling
 from trainvet.loaders.adjusting import with_workers
 from trainvet.loaders.feed import Feed, is_map, length
 from trainvet.loaders.outcomes import Outcomes
-from trainvet.loaders.survey import Survey, Surveyor
+from trainvet.loaders.survey import Survey
+from trainvet.loaders.surveyor import Surveyor
 from trainvet.loaders.trials import Trial, trial
+from trainvet.targets.blame import Failure
 
 _SLOW_START = 0.5  # seconds more than a batch takes
 _SUPPOSED_WORKERS = 2
@@ -44,7 +46,7 @@ def _of_indexed(surveyor: Surveyor, survey: Survey, found: Outcomes) -> None:
     real = trial(surveyor, survey, feed.loader)
     found.first_batch_seconds = real.first_batch_seconds
     if real.failure:
-        _failed(real, found)
+        _failed(real, real.failure, found)
         return
     found.random_fields = real.random_fields
     found.findings += _randomness(real, "note" if feed.is_evaluation else "warning", "")
@@ -57,15 +59,13 @@ def _of_indexed(surveyor: Surveyor, survey: Survey, found: Outcomes) -> None:
             found.findings += _randomness(supposed, "note", _WOULD)
 
 
-def _failed(real: Trial, found: Outcomes) -> None:
-    if real.failure and not real.first_batch_seconds:
-        verb = "raised " * (real.code == "sample-error")
-        message = f"its samples load one by one, but the loader itself {verb}{real.failure.text}"
-        hint = real.failure.hint("Look at how its workers start, and at what they must pickle.")
+def _failed(real: Trial, failure: Failure, found: Outcomes) -> None:
+    if not real.first_batch_seconds:
+        verb = "raised " if real.code == "sample-error" else ""
+        message = f"its samples load one by one, but the loader itself {verb}{failure.text}"
+        hint = failure.hint("Look at how its workers start, and at what they must pickle.")
         found.findings.append(Finding(real.code, "error", message, hint))
-    found.skip(
-        f"a trial run failed: {real.failure and real.failure.text}", "worker-rng", "epoch-repeats"
-    )
+    found.skip(f"a trial run failed: {failure.text}", "worker-rng", "epoch-repeats")
 
 
 def _of_stream(surveyor: Surveyor, survey: Survey, found: Outcomes) -> None:
@@ -77,7 +77,7 @@ def _of_stream(surveyor: Surveyor, survey: Survey, found: Outcomes) -> None:
         real = trial(surveyor, survey, feed.loader)
         found.first_batch_seconds = real.first_batch_seconds
         if real.failure:
-            _failed(real, found)
+            _failed(real, real.failure, found)
         else:
             found.findings += _slow_start(feed, survey, real)
             found.stream_varies = real.epochs[0] != real.epochs[1]
@@ -140,10 +140,7 @@ def _slow_start(feed: Feed, survey: Survey, found: Trial) -> Iterator[Finding]:
     if len(found.first_batch_seconds) < 2 or not found.workers or feed.loader.persistent_workers:
         return
     size = len(survey.sound_batch or ()) or feed.loader.batch_size or 1
-    usual, waited = (
-        size * survey.seconds / max(len(survey.inputs), 1),
-        min(found.first_batch_seconds),
-    )
+    usual, waited = size * survey.seconds_per_sample, min(found.first_batch_seconds)
     if waited - 2 * usual > _SLOW_START:
         message = f"each epoch waits {figure(waited, 2)} s for its first batch"
         message += f", which takes {figure(usual, 2)} s to load"
@@ -151,7 +148,7 @@ def _slow_start(feed: Feed, survey: Survey, found: Trial) -> Iterator[Finding]:
         yield Finding("slow-start", "note", message, hint)
 
 
-def dropped_samples(feed: Feed, survey: Survey | None) -> Iterator[Finding]:
+def dropped_samples(feed: Feed, survey: Survey) -> Iterator[Finding]:
     loader = feed.loader
     if loader is None or not getattr(loader.batch_sampler, "drop_last", False):
         return
@@ -162,9 +159,7 @@ def dropped_samples(feed: Feed, survey: Survey | None) -> Iterator[Finding]:
         is_fixed = not sampling.is_shuffled(sampling.index_sampler(feed.original))
         samples = tuple(range(total - dropped, total)) if is_fixed else None
     else:
-        total, dropped, is_fixed = (
-            (survey.checked, survey.dropped, False) if survey else (0, 0, False)
-        )
+        total, dropped, is_fixed = survey.checked, survey.dropped, False
     # In training it is usual, and harmless where each epoch drops others.
     if dropped and (feed.is_evaluation or is_fixed):
         where = f" of {feed.split}" if feed.split else ""

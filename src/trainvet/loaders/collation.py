@@ -10,8 +10,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from trainvet.core.tree import Path
+from trainvet.core.words import shape_text
 from trainvet.loaders.faults import Fault
 from trainvet.loaders.fields import Field, Form
+from trainvet.meaning.conventions import ANY_ITEM
 from trainvet.targets.blame import Failure
 
 _MOST_CAMPS = 8
@@ -81,10 +83,8 @@ def faults_of(clash: Clash, fields: Mapping[Path, Field]) -> Iterator[Fault]:
     forms: Counter[Form | None] = Counter()
     if path in fields:
         forms.update(fields[path].forms)
-        forms[None] = (
-            max(field.count for field in fields.values() if "*" not in field.path)
-            - fields[path].count
-        )
+        samples = max(field.count for field in fields.values() if ANY_ITEM not in field.path)
+        forms[None] = samples - fields[path].count
     usual = max(clash.camps, key=lambda camp: (forms[camp[0].forms.get(path)], len(camp)))
     theirs = usual[0].forms.get(path)
     for member in (member for camp in clash.camps if camp is not usual for member in camp):
@@ -121,5 +121,7 @@ def _form_text(form: Form | None, other: Form | None) -> str:
     if form is None:
         return "without it"
     dtype, shape = form
-    tells_dtype = other is None or other[0] != dtype or not shape
-    return " ".join([dtype] * tells_dtype + ["×".join(map(str, shape))] * bool(shape))
+    if not shape:
+        return dtype
+    is_same_dtype = other is not None and other[0] == dtype
+    return shape_text(shape) if is_same_dtype else f"{dtype} {shape_text(shape)}"

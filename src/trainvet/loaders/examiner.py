@@ -15,15 +15,9 @@ from trainvet.loaders import values
 from trainvet.loaders.collation import Clash, Member, diagnose
 from trainvet.loaders.faults import Fault
 from trainvet.loaders.fields import Field, Tally
-from trainvet.loaders.leaves import (
-    Leaf,
-    assign_roles,
-    fingerprint,
-    force_role,
-    leaves_of,
-    rename_slots,
-)
+from trainvet.loaders.leaves import Leaf, fingerprint, leaves_of
 from trainvet.loaders.origins import file_behind, file_prints
+from trainvet.loaders.roles import assign_roles, force_role, rename_slots
 from trainvet.targets.blame import Failure
 
 MOST_SLOWEST = 5

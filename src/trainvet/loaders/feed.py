@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from trainvet.core.errors import TrainvetError
+from trainvet.core.needs import need_torch
 from trainvet.core.words import count
 from trainvet.loaders import splits
 from trainvet.targets import Built, Recipe, build, their_code
@@ -161,9 +162,7 @@ def feed_of_split(built: Built, found: splits.Splits, recipe: Recipe) -> Feed:
 def _feed(value: Any, built: Built, split: str | None, recipe: Recipe) -> Feed:
     if not (splits.is_torch_data(value) or splits.is_dataset(value)):
         return _plain_feed(value, built, split, recipe)
-    if not importlib.util.find_spec("torch"):
-        hint = "Install your build of torch beside trainvet."
-        raise TrainvetError("missing-package", "batching a dataset needs torch", hint)
+    need_torch("batching a dataset")
     from trainvet.loaders import adjusting
 
     if splits.is_dataset(value):

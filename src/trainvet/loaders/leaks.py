@@ -11,7 +11,8 @@ from trainvet.core.findings import Finding
 from trainvet.loaders import overlap, splits, verdicts
 from trainvet.loaders.feed import Feed, feed_of_split, open_feed
 from trainvet.loaders.outcomes import Outcomes
-from trainvet.loaders.survey import Survey, Surveyor
+from trainvet.loaders.survey import Survey
+from trainvet.loaders.surveyor import Surveyor
 from trainvet.targets import Recipe
 from trainvet.targets.recipe import assignments
 

@@ -164,10 +164,8 @@ class Child:
                 return answer
         if not is_alive:
             return self._lost("worker-crash", _cause_of_death(self._process.exitcode))
-        since, limit = (
-            self._state.since,
-            max(self._timeout * self._state.patience, self._state.least),
-        )
+        since = self._state.since
+        limit = max(self._timeout * self._state.patience, self._state.least)
         if since and time.monotonic() - since > limit:
             if hasattr(signal, "SIGUSR1"):
                 os.kill(self._process.pid, signal.SIGUSR1)

@@ -63,11 +63,10 @@ def choose(loader: Any, most: int | None) -> Choice:
     if is_plain and (support := _support(sampler)) is not None:
         size = 1 if batcher is None else batcher.batch_size
         places = _mixed if is_shuffled(sampler) else _in_order
+        wanted = min(len(support), most or len(support))
         batches = (
             Batch([support[place] for place in batch], counted)
-            for batch, counted in places(
-                len(support), size, min(len(support), most or len(support))
-            )
+            for batch, counted in places(len(support), size, wanted)
         )
         return Choice(batches, len(support), False, most)
     total = length(sampler) if is_plain else _sampled_count(loader)
@@ -124,15 +123,12 @@ def repeats_its_order(loader: Any) -> bool:
     sampler = _own_copy(loader)
     if isinstance(getattr(sampler, "sampler", None), data.SequentialSampler):
         return False
-    first, second = (
-        list(
-            islice(
-                (plain_index(i) for batch in _batches(loader, sampler) for i in batch),
-                _INDICES_COMPARED,
-            )
-        )
-        for _ in range(2)
-    )
+
+    def start_of_an_epoch() -> list[Any]:
+        indices = (plain_index(index) for batch in _batches(loader, sampler) for index in batch)
+        return list(islice(indices, _INDICES_COMPARED))
+
+    first, second = start_of_an_epoch(), start_of_an_epoch()
     is_long = len(set(first)) >= 8  # or it could be chance
     return is_long and first == second and first != sorted(first, key=_sortable)
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from trainvet.core.atomic import replacing
 from trainvet.core.errors import TrainvetError
+from trainvet.core.needs import need_torch
 from trainvet.targets.blame import Failure
 
 
@@ -30,11 +31,9 @@ class _Pickler(pickle.Pickler):
 
 
 def save_batch(batch: Any, path: str) -> None:
-    try:
-        import torch
-    except ImportError:
-        hint = "Install your build of torch beside trainvet."
-        raise TrainvetError("missing-package", "--save needs torch", hint) from None
+    need_torch("--save")
+    import torch
+
     with replacing(path) as file:
         try:
             torch.save(batch, file, SimpleNamespace(Pickler=_Pickler, __name__="pickle"))

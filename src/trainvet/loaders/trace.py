@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -14,6 +14,7 @@ from trainvet.contents.outline import TensorEntry
 from trainvet.contents.show import ShowResult, show_live
 from trainvet.core.errors import TrainvetError
 from trainvet.core.findings import Finding, Ignore, Skipped
+from trainvet.core.needs import whole_number
 from trainvet.core.words import count
 from trainvet.loaders.description import Description
 from trainvet.loaders.feed import import_torch, open_feed
@@ -22,7 +23,6 @@ from trainvet.result import Result
 from trainvet.stats.executor import Progress
 from trainvet.targets import Options, Recipe
 from trainvet.targets.calling import Stage
-from trainvet.targets.recipe import whole_number
 from trainvet.targets.seeding import own_randomness
 
 MOST_SHOWN = 4  # of the first batches, and of those with findings
@@ -122,7 +122,7 @@ def trace(
     `then` takes a stage or a list of stages. `options` are the command's, such as `split`.
     """
     recipe, rules = Recipe.of(options), Ignore(ignore)
-    whole_number("batches", batches, 1)
+    batches = whole_number("batches", batches, 1)
     import_torch()
     with own_randomness(recipe.seed):
         start = time.perf_counter()
@@ -139,19 +139,12 @@ def trace(
                     notes.append(_uncollated(batch.reason, len(steps)))
                     batch = by_slot(batch)
                 labelled = named(batch, names)
-                shown, outputs = show_live(labelled), []
+                shown = show_live(labelled)
                 if save is not None and not steps:  # before a stage can change it, or fail
                     from trainvet.loaders.saving import save_batch
 
                     save_batch(labelled, os.fspath(save))
-                for name, call in calls:
-                    start = time.perf_counter()
-                    batch = call(batch)
-                    if batch is None:
-                        hint = "A stage must return its output."
-                        raise TrainvetError("target", f"{name} returned None", hint)
-                    outputs.append(Step(name, time.perf_counter() - start, show_live(batch)))
-                step = Step(None, seconds, shown, tuple(outputs))
+                step = Step(None, seconds, shown, tuple(_through(calls, batch)))
                 guilty += step.has_faults
                 is_shown = len(steps) < MOST_SHOWN or (step.has_faults and guilty <= MOST_SHOWN)
                 steps.append(step if is_shown else step.without_pictures())
@@ -173,6 +166,17 @@ def trace(
         batches=tuple(steps),
         saved=None if save is None else os.fspath(save),
     )
+
+
+def _through(stages: Iterable[tuple[str, Callable[[Any], Any]]], batch: Any) -> Iterator[Step]:
+    for name, call in stages:
+        start = time.perf_counter()
+        batch = call(batch)
+        if batch is None:
+            raise TrainvetError(
+                "target", f"{name} returned None", "A stage must return its output."
+            )
+        yield Step(name, time.perf_counter() - start, show_live(batch))
 
 
 def _uncollated(reason: str, batch: int) -> Finding:

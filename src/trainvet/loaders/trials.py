@@ -16,7 +16,8 @@ from trainvet.loaders.adjusting import plain
 from trainvet.loaders.examiner import Rules
 from trainvet.loaders.leaves import fingerprint
 from trainvet.loaders.processes import Child, Lost, Pulse, context_for, next_answer
-from trainvet.loaders.survey import Survey, Surveyor
+from trainvet.loaders.survey import Survey
+from trainvet.loaders.surveyor import Surveyor
 from trainvet.targets.blame import Failure
 
 Draw = dict[Path, int]  # the fingerprint of each field of a batch
@@ -62,13 +63,10 @@ def trial(surveyor: Surveyor, survey: Survey, loader: Any) -> Trial:
     if batch is None:  # a stream
         copy = plain(loader, batch_size=getattr(loader.batch_sampler, "batch_size", None))
         return _run(surveyor, copy, 0, _STREAM_BATCHES * shares, copy.batch_size or 1)
-    for size in dict.fromkeys(
-        (min(_PROBE_SAMPLES, len(batch)), len(batch))
-    ):  # a collate may need all
-        seconds = size * survey.seconds / max(len(survey.inputs), 1)
-        draws = shares * max(
-            _LEAST_DRAWS, min(_MOST_DRAWS, int(_SECONDS_PER_EPOCH / (seconds + 1e-9)))
-        )
+    # A few samples are quicker, but a collate function may need the whole batch.
+    for size in sorted({min(_PROBE_SAMPLES, len(batch)), len(batch)}):
+        affordable = int(_SECONDS_PER_EPOCH / (size * survey.seconds_per_sample + 1e-9))
+        draws = shares * max(_LEAST_DRAWS, min(_MOST_DRAWS, affordable))
         # Batches go to the workers in turn: first a whole one each, which is timed.
         plan = [batch] * shares + [batch[:size]] * draws
         if loader.batch_sampler is None:

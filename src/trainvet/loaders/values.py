@@ -12,6 +12,7 @@ from trainvet.core.paths import glob_for, key_text
 from trainvet.core.words import listing, shell_word
 from trainvet.loaders.faults import Fault
 from trainvet.loaders.leaves import Leaf
+from trainvet.meaning.conventions import ANY_ITEM
 
 TORCH_IGNORE_INDEX = -100
 VOID = 255  # in segmentation masks, by custom, the pixels that count for no class
@@ -32,7 +33,8 @@ def non_finite_faults(leaf: Leaf) -> Iterator[Fault]:
     for finding in show_live({key: leaf.node}).findings:
         severity, hint = finding.severity, finding.hint
         if severity != "note":
-            rule = shell_word(f"{finding.code}:{glob_for(leaf.field)}".rstrip(":"))
+            glob = "/".join("*" if key == ANY_ITEM else glob_for((key,)) for key in leaf.field)
+            rule = shell_word(f"{finding.code}:{glob}" if glob else finding.code)
             severity = "warning"
             hint = (
                 f"One such value makes the loss NaN. If your code masks it, pass --ignore {rule}."
@@ -99,7 +101,7 @@ def classes_of(dataset: Any, given: int | None, ignored: list[int]) -> Classes:
         if type(number) is int and number > 1:
             return Classes(number, f"dataset.{name}", skipped)
     features = getattr(dataset, "features", None)  # Hugging Face's, where -1 means unlabelled
-    for name in ("label", "labels") if isinstance(features, dict) else ():
+    for name in ("label", "labels"):
         if isinstance(features, dict) and (number := getattr(features.get(name), "num_classes", 0)):
             return Classes(number, f"dataset.features[{name!r}]", skipped | {-1})
     return Classes(None, None, skipped)

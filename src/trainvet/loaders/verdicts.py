@@ -7,13 +7,15 @@ from collections.abc import Iterable, Iterator
 from trainvet.core.errors import TrainvetError
 from trainvet.core.findings import Finding
 from trainvet.core.paths import path_text
+from trainvet.core.tree import Path
 from trainvet.core.words import count, figure, listing
 from trainvet.loaders import values
 from trainvet.loaders.examiner import Rules
 from trainvet.loaders.fields import Field
-from trainvet.loaders.leaves import ANY_ITEM
 from trainvet.loaders.outcomes import Outcomes
-from trainvet.loaders.survey import Survey, Surveyor
+from trainvet.loaders.survey import Survey
+from trainvet.loaders.surveyor import Surveyor
+from trainvet.meaning.conventions import ANY_ITEM
 from trainvet.meaning.images import mistake_in
 
 _LEAST_USUAL = 0.75  # the share of one shape, below which a field is ragged by design
@@ -64,8 +66,9 @@ def _ragged(survey: Survey, found: Outcomes) -> None:
         if max(field.forms.values()) < _LEAST_USUAL * field.count or ANY_ITEM in field.path
     ]
     ledger = survey.ledger
-    kinds = [*ragged, *[(None, "batch")] * bool(ragged)]
-    kinds += [(None, "alone")] * (ledger.count("collate-error", None, "alone") > survey.checked / 2)
+    kinds: list[tuple[Path | None, str]] = [*ragged, (None, "batch")] if ragged else []
+    if ledger.count("collate-error", None, "alone") > survey.checked / 2:
+        kinds.append((None, "alone"))
     if sum(ledger.forget("collate-error", *kind) for kind in kinds):
         found.skip("the samples need a collate_fn, so give your DataLoader", "collate-error")
 

@@ -12,6 +12,8 @@ from typing import Literal
 
 from trainvet.core.tree import Fields, Items, Key, Node, Path
 
+ANY_ITEM = "*"  # in the path of a field, for every entry of a list
+
 Mode = Literal["min", "max"]
 Fact = Literal[
     "epoch",

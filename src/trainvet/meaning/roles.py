@@ -94,7 +94,6 @@ class Roles:
                 return "observer"
             if _is_mask(node, name, summary):
                 return "mask"
-        is_tensor = isinstance(node, Tensor)
         for optimizer in self._optimizers:
             inside = (
                 path[len(optimizer.path) :] if path[: len(optimizer.path)] == optimizer.path else ()
@@ -107,20 +106,14 @@ class Roles:
             return "sentinel"
         if held or (isinstance(node, Tensor) and node.is_parameter):
             return held or "weight"
-        if (
-            fault == "inf"
-            and not is_tensor
-            and any(path[: len(place)] == place for place in self._settings)
-        ):
+        if fault == "nan" or isinstance(node, Tensor):
+            return "data"
+        if any(path[: len(place)] == place for place in self._settings):
             return "sentinel"
         # Arithmetic seldom gives a plain Python float of inf; a person who writes a bound does.
         is_measured = conventions.is_metric_name("_".join(map(key_text, path[-2:])))
         is_bound = is_single or (summary.finite + summary.inf == 2 and not summary.nan)
-        return (
-            "sentinel"
-            if fault == "inf" and not is_tensor and is_bound and not is_measured
-            else "data"
-        )
+        return "sentinel" if is_bound and not is_measured else "data"
 
 
 def _is_mask(tensor: Tensor, name: str, summary: Summary) -> bool:

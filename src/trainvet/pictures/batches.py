@@ -76,18 +76,16 @@ def _of_target(target: Any, options: Mapping[str, Any], names: Any, stack: ExitS
     from trainvet.loaders.feed import import_torch, open_feed
     from trainvet.loaders.naming import by_slot, named
     from trainvet.targets import Recipe
+    from trainvet.targets.datasets import inner_dataset
     from trainvet.targets.seeding import own_randomness
 
     recipe = Recipe.of(options)
     import_torch()
     stack.enter_context(own_randomness(recipe.seed))
     feed = open_feed(target, recipe)
-    about, classes = Description.of(feed, recipe), ()
-    if feed.loader is not None:
-        from trainvet.loaders.adjusting import inner_dataset
-
-        listed = getattr(inner_dataset(feed.dataset), "classes", None)
-        classes = tuple(map(str, listed)) if isinstance(listed, list | tuple) else ()  # type: ignore[assignment]
+    about = Description.of(feed, recipe)
+    listed = getattr(inner_dataset(feed.dataset), "classes", None)
+    classes = tuple(map(str, listed)) if isinstance(listed, list | tuple) else ()
     pulled = stack.enter_context(closing(iter(feed.forgiving())))
     documents = (live_document(named(by_slot(batch), names)) for batch in pulled)
     return Batches(about.target, documents, about, classes)

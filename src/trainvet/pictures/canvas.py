@@ -34,17 +34,21 @@ def _font(size: int, is_bold: bool = False) -> ImageFont.FreeTypeFont | ImageFon
         return ImageFont.load_default(size)
 
 
+def _fitting(text: str, size: int, width: int, mark: str) -> int:
+    """How many characters fit, and at least one. `mark` follows them if some do not."""
+    end, length = len(text), _font(size).getlength(text)
+    while end > 1 and length > width:
+        end = min(end - 1, int(end * width / length) + 1)
+        length = _font(size).getlength(text[:end] + mark)
+    return end
+
+
 def _wrapped(text: str, size: int, width: int, most_lines: int) -> list[str]:
     text = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text[:2000])
     lines: list[str] = []
     while text and len(lines) < most_lines:
-        is_last, end = len(lines) == most_lines - 1, len(text)
-        while (
-            end > 1
-            and (length := _font(size).getlength(text[:end] + "…" * (is_last and end < len(text))))
-            > width
-        ):
-            end = min(end - 1, max(1, int(end * width / length) + 1))
+        is_last = len(lines) == most_lines - 1
+        end = _fitting(text, size, width, "…" if is_last else "")
         if end < len(text) and not is_last and " " in text[end // 2 : end + 1]:
             end = text.rindex(" ", 0, end + 1)
         lines.append(text[:end].rstrip(" ·") + "…" * (is_last and end < len(text)))

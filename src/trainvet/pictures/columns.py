@@ -11,9 +11,9 @@ from trainvet.core.paths import Globs
 from trainvet.core.tensor import Tensor
 from trainvet.core.tree import Group, Items, Node, Path
 from trainvet.core.walk import is_flat, walk
+from trainvet.meaning.conventions import ANY_ITEM
 from trainvet.meaning.images import channel_axis
 from trainvet.pictures import names
-from trainvet.pictures.names import ANY_ITEM
 
 Place = tuple[int, ...]  # in the lists that lead to a leaf
 

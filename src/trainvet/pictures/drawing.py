@@ -14,7 +14,7 @@ from trainvet.core.errors import TrainvetError
 from trainvet.core.paths import path_text
 from trainvet.core.tensor import Tensor
 from trainvet.core.tree import Node
-from trainvet.core.words import count, figure
+from trainvet.core.words import count, figure, shape_text
 from trainvet.meaning.images import COLOUR_CHANNELS
 from trainvet.pictures import colouring, scales
 from trainvet.pictures.captions import Captions
@@ -160,7 +160,7 @@ class _Painter:
     def _form(self) -> str:
         tensor = self._series.tensor
         is_uniform = all(other.shape == tensor.shape for other, _ in self._series.parts)
-        shape = "×".join(map(str, tensor.shape)) if is_uniform else "in several sizes"
+        shape = shape_text(tensor.shape) if is_uniform else "in several sizes"
         return "a list of " * (not self._series.stacked) + f"{tensor.dtype} {shape}"
 
     def _add_legend(self, panel: Panel, scale: scales.Scale, cutouts: list[Cutout]) -> None:

@@ -99,7 +99,7 @@ def series_of(columns: Sequence[Column], given: str | None, is_batch: bool) -> I
         # A mask and an image of 3 channels may agree on their first axis by chance.
         has_items = is_batch or lengths[column.length] > len(alike)
         has_items |= any(len(other.shape) not in (2, 3) for other, _ in others)
-        is_guessed = len(tensor.shape) == 2 != len(given or "")
+        is_guessed = len(tensor.shape) == 2 and len(given or "") != 2
         if is_guessed and _is_vectors(tensor, column.words, others, is_batch):
             continue
         if layout := _layout(tensor, given, column.words, has_items):

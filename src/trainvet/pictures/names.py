@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 from trainvet.core.tree import Path
-from trainvet.meaning.conventions import words
-
-ANY_ITEM = "*"  # in a path, for every entry of a list
+from trainvet.meaning.conventions import ANY_ITEM, words
 
 
 def _set(text: str) -> frozenset[str]:

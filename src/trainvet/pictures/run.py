@@ -11,8 +11,8 @@ from trainvet.core.errors import TrainvetError, about
 from trainvet.core.findings import Finding, Skipped
 from trainvet.core.paths import glob_for, path_text
 from trainvet.core.tensor import Tensor
-from trainvet.core.tree import Document, Items
-from trainvet.core.words import count, listing, shell_word
+from trainvet.core.tree import Document, Items, Node
+from trainvet.core.words import count, listing, shape_text, shell_word
 from trainvet.pictures.batches import Batches
 from trainvet.pictures.columns import columns_of
 from trainvet.pictures.drawing import sheet_of
@@ -134,19 +134,9 @@ def _nothing(document: Document, sheet: Sheet, wishes: Wishes, is_batch: bool) -
     found, ranks = [], []
     for column in columns_of(document.root, wishes.only, is_batch):
         node = column.first
-        if isinstance(node, Tensor):
-            ranks += [len(node.shape)] * (node.has_data and node.size > 0 and column.is_chosen)
-            form = (
-                f"{node.dtype} {'×'.join(map(str, node.shape)) or 'scalar'}"
-                + " without data" * (not node.has_data)
-            )
-        else:
-            form = (
-                f"list of {count(len(node), 'value')}"
-                if isinstance(node, Items)
-                else type(node).__name__
-            )
-        found.append(f"{path_text(column.path) or 'one value'} ({form})")
+        if isinstance(node, Tensor) and node.has_data and node.size and column.is_chosen:
+            ranks.append(len(node.shape))
+        found.append(f"{path_text(column.path) or 'one value'} ({_form_of(node)})")
     held = f"It holds {listing(found, 12)}." if found else "It is empty."
     failed = f" These could not be read: {listing(sheet.left_out)}." * bool(sheet.left_out)
     where = f" under {listing(wishes.only.patterns)}" if wishes.only else ""
@@ -154,3 +144,12 @@ def _nothing(document: Document, sheet: Sheet, wishes: Wishes, is_batch: bool) -
     if layouts := [_LAYOUTS[rank] for rank in sorted(ranks) if rank in _LAYOUTS]:
         hint += f" To draw one anyway, name its axes, as in --layout {layouts[-1]}."
     return TrainvetError("nothing-to-draw", f"there is no image, video, mask or map{where}", hint)
+
+
+def _form_of(node: Node) -> str:
+    if isinstance(node, Tensor):
+        form = f"{node.dtype} {shape_text(node.shape) if node.shape else 'scalar'}"
+        return form if node.has_data else f"{form} without data"
+    if isinstance(node, Items):
+        return f"list of {count(len(node), 'value')}"
+    return type(node).__name__

@@ -85,9 +85,9 @@ class Panel:
             how["heat"] = self.range
         marked = [f"{n:,} {what}" for n, what in ((self.nan, "NaN"), (self.inf, "Inf")) if n]
         parts = [f"{self.form}, read as {self.layout}, {how[self.kind]}"]
-        return "; ".join(
-            [*parts, *[f"{' and '.join(marked)} marked"] * bool(marked), *self.remarks]
-        )
+        if marked:
+            parts.append(f"{' and '.join(marked)} marked")
+        return "; ".join([*parts, *self.remarks])
 
     def to_dict(self) -> dict[str, Any]:
         names = ("layout", "range", "kind", "tiles", "batch", "nan", "inf", "caption")

@@ -13,6 +13,7 @@ import numpy as np
 
 from trainvet.core.errors import TrainvetError
 from trainvet.core.findings import Ignore
+from trainvet.core.needs import whole_number
 from trainvet.core.paths import Globs
 from trainvet.pictures import outputs
 from trainvet.pictures.batches import open_batches
@@ -22,7 +23,6 @@ from trainvet.pictures.sheets import Panel, Sheet, Wishes
 from trainvet.result import Result
 from trainvet.stats.executor import Progress
 from trainvet.targets import Options
-from trainvet.targets.recipe import whole_number
 
 if TYPE_CHECKING:
     from trainvet.loaders.description import Description

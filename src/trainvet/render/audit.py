@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from trainvet.core.paths import path_text
-from trainvet.core.words import count, figure, listing, percent
+from trainvet.core.words import count, figure, listing, percent, shape_text
 from trainvet.loaders.audit import AuditResult
 from trainvet.loaders.fields import Field
-from trainvet.render.cells import fault_spans, figures_of
+from trainvet.render.cells import fault_spans, figures_of, is_whole_dtype
 from trainvet.render.findings import draw_findings, draw_verdict
 from trainvet.render.loader import draw_about, duration
 from trainvet.render.terminal import Line, Terminal, bars
-from trainvet.render.values import shape_text
 
 _MOST_FIELDS = 40
 _MOST_CLASSES = 10
+_MOST_SHAPES = 4
 TITLES = ("", "role", "dtype", "shape", "min", "max", "mean", "std")
 
 
@@ -72,14 +72,12 @@ def behaviour(result: AuditResult) -> Iterator[tuple[str, str]]:
 def cells(field: Field) -> list[str]:
     """As TITLES."""
     extents = [
-        "×".join(str(a) if a == b else f"{a}..{b}" for a, b in zip(*ends, strict=True)) or "()"
+        shape_text([a if a == b else f"{a}..{b}" for a, b in zip(*ends, strict=True)])
         for _, ends in sorted(field.extents.items())
     ]
     figures: Sequence[str] = [""] * 4
     if field.summary and field.summary.finite:
-        figures = figures_of(
-            field.summary, is_whole=field.dtypes[0].startswith(("int", "uint", "bool"))
-        )
+        figures = figures_of(field.summary, is_whole=is_whole_dtype(field.dtypes[0]))
     role = "" if field.role == "tag" else field.role
     return [
         path_text(field.path) or "(sample)",
@@ -90,9 +88,27 @@ def cells(field: Field) -> list[str]:
     ]
 
 
-def details(field: Field, shows_all: bool) -> Iterator[str]:
-    if 1 < len(shapes := field.shapes) <= 4:
-        yield "shapes " + ", ".join(f"{shape_text(shape)} ({n:,})" for shape, n in shapes)
+def details(fields: Sequence[Field], shows_all: bool) -> list[list[str]]:
+    """The lines under each field."""
+    shapes = _shape_lines(fields)
+    return [[*shapes.get(field, ()), *_value_lines(field, shows_all)] for field in fields]
+
+
+def _shape_lines(fields: Sequence[Field]) -> dict[Field, list[str]]:
+    """Siblings whose shapes vary alike, as the columns of one collection do, share a line."""
+    alike: dict[tuple[str, str], list[Field]] = {}
+    for field in fields:
+        if 1 < len(shapes := field.shapes) <= _MOST_SHAPES:
+            text = ", ".join(f"{shape_text(shape)} ({n:,})" for shape, n in shapes)
+            alike.setdefault((path_text(field.path[:-1]), text), []).append(field)
+    lines = {}
+    for (_, text), (first, *others) in alike.items():
+        names = listing([path_text(other.path[-1:]) for other in others])
+        lines[first] = [f"shapes {text}; the same in {names}" if others else f"shapes {text}"]
+    return lines
+
+
+def _value_lines(field: Field, shows_all: bool) -> Iterator[str]:
     channels = field.channels or ()
     if len(channels) > 1 and all(channel.std is not None for channel in channels):
         means = ", ".join(figure(channel.mean or 0, 4) for channel in channels)
@@ -126,11 +142,13 @@ def _table(title: str, fields: Sequence[Field], terminal: Terminal) -> Iterator[
             rows = [row[:dropped] + row[dropped + 1 :] for row in rows]
             lines = list(terminal.table(rows, right=range(len(rows[0]) - 4, len(rows[0]))))
     yield lines[0]
-    for field, line in zip(shown, lines[1:], strict=True):
+    for field, line, texts in zip(
+        shown, lines[1:], details(shown, terminal.shows_all), strict=True
+    ):
         yield line
         for text, style in fault_spans(field.summary, "warning") if field.summary else ():
             yield from terminal.wrap(text, 4, style)
-        for text in details(field, terminal.shows_all):
+        for text in texts:
             yield from terminal.wrap(text, 4, "dim")
     if rest_count := len(fields) - len(shown):
         yield [(f"  … {rest_count:,} more (--all)", "dim")]

@@ -8,9 +8,9 @@ from functools import reduce
 
 from trainvet.contents.outline import Entry, Stats, TensorEntry
 from trainvet.core.paths import path_text
-from trainvet.core.words import count, digits_for, figure, percent, size
+from trainvet.core.words import count, digits_for, figure, percent, shape_text, size
 from trainvet.render.terminal import Line, Span, Terminal, bars
-from trainvet.render.values import shape_text, value_text, values_text
+from trainvet.render.values import value_text, values_text
 from trainvet.stats.measure import BINS
 from trainvet.stats.summary import Summary
 
@@ -43,10 +43,9 @@ def tensor_cells(tensors: Sequence[TensorEntry], fault_style: str) -> TensorCell
     if values is not None and all(tensor.measured.values == values for tensor in tensors):
         spread = first.measured.summary
         text = values_text(values, digits_for(spread.min, spread.max, 4) if spread else 4)
-        cells.instead = (
-            text if first.shape == () and len(values) == 1 else f"[{text}]" if values else "empty",
-            "",
-        )
+        if first.shape or len(values) != 1:
+            text = f"[{text}]" if values else "empty"
+        cells.instead = (text, "")
     elif absent := first.measured.absent:
         cells.instead = (absent.reason, "error" if absent.code else "dim")
     summaries = [summary for tensor in tensors if (summary := tensor.measured.summary)]
@@ -54,11 +53,14 @@ def tensor_cells(tensors: Sequence[TensorEntry], fault_style: str) -> TensorCell
         summary = reduce(Summary.merge, summaries)
         cells.faults = fault_spans(summary, fault_style)
         if summary.finite:
-            cells.figures = figures_of(
-                summary, is_whole=first.dtype.startswith(("int", "uint", "bool"))
-            )
+            cells.figures = figures_of(summary, is_whole=is_whole_dtype(first.dtype))
             cells.histogram = _histogram(tensors, summary)
     return cells
+
+
+def is_whole_dtype(name: str) -> bool:
+    """By its start, which also covers Python's own `int` in a sample."""
+    return name.startswith(("int", "uint", "bool"))
 
 
 def figures_of(summary: Summary, *, is_whole: bool = False) -> tuple[str, ...]:

@@ -164,9 +164,8 @@ def conclusions(
     """Each has a lead, its style, and the text."""
     if best := result.best:
         having = sum(best.metric in row.metrics for row in result.checkpoints)
-        scope = f" Only {having} of {len(result.checkpoints)} files record it." * (
-            having < len(result.checkpoints)
-        )
+        files = len(result.checkpoints)
+        scope = f" Only {having} of {files} files record it." if having < files else ""
         score = f"{best.metric} {figure(best.value, 6)}"
         yield ("Best", "good", f"{short(best.file)}, with {score} ({best.reason}).{scope}")
     else:

@@ -8,11 +8,11 @@ from typing import Any
 from trainvet.checkpoints.diff import Change, DiffResult, Unequal
 from trainvet.core.paths import key_text, path_text
 from trainvet.core.tree import Path
-from trainvet.core.words import count, figure, listing
+from trainvet.core.words import count, figure, listing, shape_text
 from trainvet.render.findings import draw_findings, draw_skipped
-from trainvet.render.folding import folded_names
+from trainvet.render.numbered import folded_names
 from trainvet.render.terminal import Line, Span, Terminal
-from trainvet.render.values import shape_text, value_text
+from trainvet.render.values import value_text
 
 _MOST_ROWS = 25
 _MOST_STATE_ROWS = 4
@@ -24,8 +24,7 @@ def draw(result: DiffResult, terminal: Terminal) -> Iterator[Line]:
         yield from terminal.whole(f"{side}  {file or 'a live object'}", "bold")
     for text in how_matched(result):
         yield from terminal.wrap(text)
-    weights = [change for change in result.changed if repr(change.path) not in result.states]
-    states = [change for change in result.changed if repr(change.path) in result.states]
+    weights, states = weights_and_states(result)
     yield from _changes("changed", weights, result, terminal, _MOST_ROWS)
     yield from _changes(
         "of optimizer state changed",
@@ -53,6 +52,13 @@ def draw(result: DiffResult, terminal: Terminal) -> Iterator[Line]:
     yield from draw_skipped(result, terminal)
 
 
+def weights_and_states(result: DiffResult) -> tuple[list[Change], list[Change]]:
+    """The changes outside an optimizer's state, and those inside."""
+    weights = [change for change in result.changed if repr(change.path) not in result.states]
+    states = [change for change in result.changed if repr(change.path) in result.states]
+    return weights, states
+
+
 def _sameness(result: DiffResult) -> str:
     return "equal within the tolerance" if any(result.tolerance) else "identical"
 
@@ -67,13 +73,12 @@ def verdict(result: DiffResult) -> tuple[Span, str]:
         (result.unread, "not read"),
     )
     tally = [f"{number:,} {what}" for number, what in counts if number]
-    lead = (
-        ("They differ: ", "warning")
-        if result.differs
-        else ("No differences in what could be read: ", "warning")
-        if result.unread
-        else ("No differences found: ", "good")
-    )
+    if result.differs:
+        lead = "They differ: ", "warning"
+    elif result.unread:
+        lead = "No differences in what could be read: ", "warning"
+    else:
+        lead = "No differences found: ", "good"
     return lead, ", ".join([*tally, f"{count(result.identical, 'tensor')} {_sameness(result)}."])
 
 
@@ -87,9 +92,8 @@ def how_matched(result: DiffResult) -> Iterator[str]:
             for p, side in ((rename.strip, "A"), (rename.add, "B"))
             if p
         ]
-        parts += [f"{listing([repr(wrapper) for wrapper in rename.inner])} within them"] * bool(
-            rename.inner
-        )
+        if rename.inner:
+            parts.append(f"{listing([repr(wrapper) for wrapper in rename.inner])} within them")
         yield (f"Names were matched without {' and '.join(parts)}.")
 
 

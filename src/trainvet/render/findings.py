@@ -13,11 +13,22 @@ from trainvet.result import Result
 _MOST_OF_A_KIND = 12
 
 
-def draw_findings(result: Result, terminal: Terminal) -> Iterator[Line]:
+def by_kind(result: Result) -> dict[tuple[str, str], list[Finding]]:
+    """By severity and code."""
     kinds: dict[tuple[str, str], list[Finding]] = {}
     for finding in result.findings:
         kinds.setdefault((finding.severity, finding.code), []).append(finding)
-    for (severity, code), findings in kinds.items():
+    return kinds
+
+
+def tally_of(result: Result) -> list[tuple[str, str]]:
+    """Each severity that occurs, the gravest first, with its count in words."""
+    counts = Counter(finding.severity for finding in result.findings)
+    return [(name, count(counts[name], name)) for name in SEVERITIES if counts[name]]
+
+
+def draw_findings(result: Result, terminal: Terminal) -> Iterator[Line]:
+    for (severity, code), findings in by_kind(result).items():
         shown = findings if terminal.shows_all else findings[:_MOST_OF_A_KIND]
         yield []
         for finding, following in zip(shown, [*shown[1:], None], strict=True):
@@ -44,11 +55,9 @@ def _hint(hint: str, terminal: Terminal) -> Iterator[Line]:
 
 
 def draw_verdict(result: Result, terminal: Terminal, checked: str = "") -> Iterator[Line]:
-    counts = Counter(finding.severity for finding in result.findings)
-    tally = ", ".join(
-        count(counts[severity], severity) for severity in SEVERITIES if counts[severity]
-    )
-    style = next((severity for severity in SEVERITIES[:2] if counts[severity]), "good")
+    counts = tally_of(result)
+    tally = ", ".join(text for _, text in counts)
+    style = next((severity for severity, _ in counts if severity != "note"), "good")
     ignored = f" ({result.ignored:,} ignored)" if result.ignored else ""
     yield []
     yield from terminal.wrap(checked, 2, lead=[(f"{tally or 'No findings'}{ignored}. ", style)])

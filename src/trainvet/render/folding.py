@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from trainvet.contents.outline import Entry
 from trainvet.core.paths import key_text
 from trainvet.core.tree import Key
+from trainvet.render.numbered import LEAST_REPEATS, joined, name_parts
 
 _MOST_ENTRIES_UNFOLDED = 60
-_LEAST_REPEATS = 3
 _LEAST_REPEATED_VALUES = 12  # top1, top3 and top5 are each worth their line
 _MOST_ROWS_PER_CONTAINER = 400
 _LEAST_EMPTY_FIELDS = 4
-_LAYER_NUMBER = re.compile(r"(?<![^./])([0-9]{1,18})(?![^./])")
-_ANY_NUMBER = re.compile(r"([0-9]{1,18})")
 
 
 @dataclass(slots=True)
@@ -73,13 +70,15 @@ def _child_rows(parent: Row, forms: dict[int, int] | None) -> list[Row]:
     alike: dict[tuple[object, ...], list[int]] = {}
     for place, label in enumerate(labels):
         if place not in hooks:
-            alike.setdefault((forms[id(columns[place][0])], *_parts(label)[::2]), []).append(place)
+            alike.setdefault((forms[id(columns[place][0])], *name_parts(label)[::2]), []).append(
+                place
+            )
     rows: dict[int, Row] = {}
     for places in alike.values():
         is_value = columns[places[0]][0].kind in ("value", "list")
-        if len(places) >= (_LEAST_REPEATED_VALUES if is_value else _LEAST_REPEATS):
+        if len(places) >= (_LEAST_REPEATED_VALUES if is_value else LEAST_REPEATS):
             members = [member for place in places for member in columns[place]]
-            rows[places[0]] = Row(depth, _joined([labels[p] for p in places]), members, len(places))
+            rows[places[0]] = Row(depth, joined([labels[p] for p in places]), members, len(places))
         else:
             rows.update({place: Row(depth, labels[place], columns[place]) for place in places})
     ordered = [rows[place] for place in sorted(rows)]
@@ -93,20 +92,6 @@ def _child_rows(parent: Row, forms: dict[int, int] | None) -> list[Row]:
     if hooks:
         shown.append(Row(depth, "", (), remark=f"… {len(hooks)} empty private fields (--all)"))
     return shown
-
-
-def folded_names(names: Sequence[str]) -> list[str]:
-    """A list of paths, with those that differ only by a number as one."""
-    alike: dict[tuple[str, ...], list[str]] = {}
-    for name in names:
-        alike.setdefault(tuple(_parts(name)[::2]), []).append(name)
-    return [
-        line
-        for group in alike.values()
-        for line in (
-            [f"{_joined(group)} ×{len(group):,}"] if len(group) >= _LEAST_REPEATS else group
-        )
-    ]
 
 
 def _is_idle(column: Sequence[Entry]) -> bool:
@@ -124,30 +109,3 @@ def _labels(keys: list[Key]) -> list[str]:
         repr(key) if isinstance(key, str) and (key in others or not key.strip()) else key_text(key)
         for key in keys
     ]
-
-
-def _parts(label: str) -> list[str]:
-    """Text and numbers in turn. In `h.3.ln_1.weight` only the 3 counts layers."""
-    parts = _LAYER_NUMBER.split(label)
-    return parts if len(parts) > 1 else _ANY_NUMBER.split(label)
-
-
-def _joined(labels: list[str]) -> str:
-    slots = zip(*map(_parts, labels), strict=True)
-    return "".join(_numbers(slot) if place % 2 else slot[0] for place, slot in enumerate(slots))
-
-
-def _numbers(texts: Sequence[str]) -> str:
-    ordered = sorted(set(texts), key=lambda text: (int(text), text))
-    runs: list[list[str]] = []
-    for text in ordered:
-        if runs and int(text) == int(runs[-1][-1]) + 1:
-            runs[-1].append(text)
-        else:
-            runs.append([text])
-    spans = [f"{run[0]}..{run[-1]}" if len(run) > 2 else ",".join(run) for run in runs]
-    if len(ordered) > 2 and len(ordered[-1]) > 8:  # such as the memory addresses of old optimizers
-        spans = [ordered[0], "…"]
-    elif len(spans) > 3:
-        spans[2:-1] = ["…"]
-    return ordered[0] if len(ordered) == 1 else "{" + ",".join(spans) + "}"

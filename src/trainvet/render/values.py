@@ -1,8 +1,8 @@
-"""Single values and shapes as short text."""
+"""Single values as short text."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 from trainvet.core.words import figure
 
@@ -19,17 +19,10 @@ def value_text(value: object, digits: int = 6) -> str:
     if isinstance(value, list | tuple):
         return f"[{values_text(value, digits)}]"
     if isinstance(value, dict):
-        return (
-            "{"
-            + ", ".join(f"{key}: {value_text(item, digits)}" for key, item in value.items())
-            + "}"
-        )
+        pairs = (f"{key}: {value_text(item, digits)}" for key, item in value.items())
+        return "{" + ", ".join(pairs) + "}"
     return repr(value) if isinstance(value, str | bytes) else str(value)
 
 
 def values_text(values: Iterable[object], digits: int = 6) -> str:
     return ", ".join(value_text(value, digits) for value in values)
-
-
-def shape_text(shape: Sequence[int]) -> str:
-    return "×".join(map(str, shape)) or "()"

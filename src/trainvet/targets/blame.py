@@ -99,8 +99,6 @@ def _advice(error: BaseException, failure: Failure) -> str:
         for line in failure.frames
         if line.startswith("File")
     )
-    return (
-        "It came from your code, here:"
-        if is_theirs
-        else "It came from here:" * bool(failure.frames)
-    )
+    if is_theirs:
+        return "It came from your code, here:"
+    return "It came from here:" if failure.frames else ""

@@ -54,9 +54,10 @@ class Stage:
 
     @property
     def declared(self) -> _Parameters:
-        parameters = _parameters(self.function).items()
-        named = [(n, p) for n, p in list(parameters)[not self._is_processor_class :]]
-        return {n: p for n, p in named if p.kind not in _VARIADIC}
+        parameters = list(_parameters(self.function).items())
+        if not self._is_processor_class:
+            del parameters[:1]  # which takes the batch
+        return {n: p for n, p in parameters if p.kind not in _VARIADIC}
 
     def prepared(self, recipe: Recipe, config: Any) -> Callable[[Any], Any]:
         args = {n: v for n, v in _args(recipe, config).items() if n in self.declared}
@@ -146,13 +147,12 @@ def _keywords(
     name: str, declared: _Parameters, recipe: Recipe, config: Any, args: dict[str, Any]
 ) -> dict[str, Any]:
     required = [n for n, parameter in declared.items() if parameter.default is parameter.empty]
-    options = {
-        "config": config,
-        "split": recipe.split or "train",
-        "batch_size": recipe.batch_size
-        or (DEFAULT_BATCH_SIZE if "batch_size" in required else None),
-        "debug": True if recipe.debug else False if "debug" in required else None,
-    }
+    options = {"config": config, "split": recipe.split or "train"}
+    # Unless these are given, the target's own defaults stand.
+    if recipe.batch_size or "batch_size" in required:
+        options["batch_size"] = recipe.batch_size or DEFAULT_BATCH_SIZE
+    if recipe.debug or "debug" in required:
+        options["debug"] = bool(recipe.debug)
     keywords = {n: v for n, v in options.items() if n in declared and v is not None} | args
     if missing := [n for n in required if n not in keywords]:
         ways = [

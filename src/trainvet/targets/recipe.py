@@ -9,6 +9,7 @@ from dataclasses import dataclass, fields
 from typing import Any, TypedDict
 
 from trainvet.core.errors import TrainvetError
+from trainvet.core.needs import whole_number
 
 # As typed, "name=value", or from Python as a mapping whose values are taken as they are.
 Assignments = str | Iterable[str] | Mapping[str, Any]
@@ -45,8 +46,8 @@ class Recipe:
 
     def __post_init__(self) -> None:
         for name, least in (("batch_size", 1), ("workers", 0), ("seed", 0)):
-            if getattr(self, name) is not None:
-                whole_number(name, getattr(self, name), least)
+            if (value := getattr(self, name)) is not None:
+                object.__setattr__(self, name, whole_number(name, value, least))
 
     @classmethod
     def of(cls, options: Mapping[str, Any]) -> Recipe:
@@ -54,13 +55,6 @@ class Recipe:
         if unknown := [name for name in options if name not in known]:
             raise TypeError(f"unexpected argument {unknown[0]!r}; the options are {known}")
         return cls(**options)
-
-
-def whole_number(name: str, value: object, least: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, int) or value < least:
-        message = f"{name} is {value!r}"
-        raise TrainvetError("usage", message, f"Give a whole number of at least {least}.")
-    return value
 
 
 class Typed(str):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib.util
 import inspect
 import math
 import numbers
@@ -13,12 +12,6 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from trainvet.core.errors import TrainvetError
-
-
-def need_torch(what: str) -> None:
-    if importlib.util.find_spec("torch") is None:
-        hint = "Run it where your model runs, or: pip install 'trainvet[torch]'"
-        raise TrainvetError("missing-package", f"{what} needs torch, which is not installed", hint)
 
 
 def choose(what: str, name: object, choices: Collection[str]) -> str:
@@ -38,13 +31,6 @@ def known_options(
 
 def keywords_of(function: Callable[..., Any], *leaving_out: str) -> list[str]:
     return [name for name in inspect.signature(function).parameters if name not in leaving_out]
-
-
-def whole_number(name: str, value: Any, least: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
-        message = f"{name} must be a whole number of at least {least}, and is {value!r}"
-        raise TrainvetError("usage", message)
-    return int(value)
 
 
 def amount(name: str, value: Any) -> float:

@@ -8,8 +8,9 @@ from typing import Any
 
 from trainvet.core.errors import TrainvetError
 from trainvet.core.findings import Finding
+from trainvet.core.needs import whole_number
 from trainvet.targets.recipe import Assignments, Typed, assignments
-from trainvet.training.arguments import choose, whole_number
+from trainvet.training.arguments import choose
 from trainvet.training.optimizers import make_optimizer, optimizer_options
 from trainvet.training.rehearsal import Rehearsal
 from trainvet.training.schedules import kind_of, make_schedule

@@ -84,10 +84,8 @@ class Curve:
         except Exception as error:
             failure = Failure.of(error).text
         self.rates = [list(rates) for rates in zip(*rows, strict=True)]
-        if (
-            getattr(rehearsal.scheduler, "optimizer", rehearsal.optimizer)
-            is not rehearsal.optimizer
-        ):
+        driven = getattr(rehearsal.scheduler, "optimizer", rehearsal.optimizer)
+        if driven is not rehearsal.optimizer:
             message = "the scheduler belongs to another optimizer, so these rates never move"
             hint = "Build the scheduler after the optimizer's last rebuild."
             self.checked.append(Finding("lr-mismatch", "error", message, hint))

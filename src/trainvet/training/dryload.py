@@ -10,12 +10,12 @@ from trainvet.checkpoints.checkpoint import Checkpoint
 from trainvet.contents import soundness
 from trainvet.core.errors import about
 from trainvet.core.findings import Finding, Ignore, Skipped
+from trainvet.core.needs import need_torch
 from trainvet.core.paths import path_json
 from trainvet.core.tensor import Tensor
 from trainvet.result import Result, json_value
 from trainvet.sources import open_source
 from trainvet.targets import Options
-from trainvet.training.arguments import need_torch
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)

@@ -23,11 +23,12 @@ def fast_forward(
     unit = getattr(
         scheduler, "unit", "step" if isinstance(scheduler, OneCycleLR | CyclicLR) else ""
     )
-    # A saved epoch may be the last one finished, or the next one to run.
-    positions = (
-        [] if epoch is None or unit == "step" else [(int(epoch) + n, "epoch") for n in (0, 1)]
-    )
-    positions += [] if step is None or unit == "epoch" else [(int(step), "step")]
+    positions = []
+    if epoch is not None and unit != "step":
+        # A saved epoch may be the last one finished, or the next one to run.
+        positions += [(int(epoch), "epoch"), (int(epoch) + 1, "epoch")]
+    if step is not None and unit != "epoch":
+        positions.append((int(step), "step"))
     if needs_argument(scheduler):
         if positions and hasattr(scheduler, "last_epoch"):
             scheduler.last_epoch = positions[0][0]

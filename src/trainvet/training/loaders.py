@@ -17,8 +17,10 @@ from torch.utils.data import (
 )
 
 from trainvet.core.errors import TrainvetError
+from trainvet.core.needs import whole_number
 from trainvet.core.words import count
-from trainvet.training.arguments import choose, whole_number
+from trainvet.targets.datasets import own_collate
+from trainvet.training.arguments import choose
 from trainvet.training.seeded_loader import SeededLoader
 from trainvet.training.seeded_sampler import SeededSampler
 
@@ -84,7 +86,7 @@ class _Maker:
 
     def loader(self, split: str, given: Any) -> DataLoader[Any]:
         dataset, is_train = _dataset(split, given, self.limits.get(split)), split == "train"
-        collate = self.collate or _own_collate(dataset)
+        collate = self.collate or own_collate(dataset, "collate_fn")
         workers: dict[str, Any] = {
             "num_workers": self.workers,
             "persistent_workers": self.workers > 0,
@@ -109,15 +111,6 @@ class _Maker:
                 "Train drops a partial batch. Use a smaller batch_size, or more samples.",
             )
         return SeededLoader(dataset, order, batch_size=self.batch_size, collate=collate, **workers)
-
-
-def _own_collate(dataset: Any) -> Callable[[list[Any]], Any] | None:
-    own: Callable[[list[Any]], Any] | None = getattr(dataset, "collate_fn", None)
-    if callable(own):
-        return own
-    if isinstance(dataset, ConcatDataset | ChainDataset):
-        return _own_collate(next(iter(dataset.datasets)))
-    return _own_collate(dataset.dataset) if isinstance(dataset, Subset) else None
 
 
 def _dataset(split: str, given: Any, limit: int | None) -> Any:

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import Any, Unpack
 
 from trainvet.core.findings import Finding, Ignore, Skipped
+from trainvet.core.needs import need_torch
 from trainvet.result import Result, json_value
 from trainvet.targets import Options
 from trainvet.targets.recipe import Assignments
-from trainvet.training.arguments import need_torch
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)

@@ -12,7 +12,7 @@ from torch.optim.lr_scheduler import LambdaLR, SequentialLR
 
 from trainvet.checkpoints.checkpoint import Checkpoint
 from trainvet.checkpoints.optimizers import describe_scheduler
-from trainvet.core.findings import Finding
+from trainvet.core.findings import Finding, Severity
 from trainvet.core.tree import Fields, Path
 from trainvet.core.words import figure, listing
 from trainvet.meaning.anatomy import Optimizer
@@ -159,7 +159,7 @@ def _against_live(
         # With no scheduler anywhere, the loop may well set the rate itself at every step.
         is_scheduled = has_start or saved.scheduler is not None or setup.scheduler is not None
         message = f"the saved {'base ' * has_start}rate is {was}, and the live one is {now}"
-        severity: Any = "warning" if is_scheduled else "note"
+        severity: Severity = "warning" if is_scheduled else "note"
         yield Finding("lr-mismatch", severity, message, _SAVED_WINS, saved.path)
     decays = [(old.get("weight_decay"), new.get("weight_decay")) for old, new in pairs]
     if changed := next(((a, b) for a, b in decays if a != b and None not in (a, b)), None):

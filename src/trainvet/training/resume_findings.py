@@ -26,8 +26,7 @@ def check(
         return [Skipped("resuming", "the target has no optimizer")] * (saved is not None), []
     if saved is None:
         return [Skipped("resuming", "the file has no optimizer state dict")], []
-    fit = fit_weights(checkpoint, slots_of(setup.model))
-    fit = fit.renamed(fit.names_under(fit.prefix)) if fit.prefix else fit
+    fit = fit_weights(checkpoint, slots_of(setup.model)).at_best()
     rates = SavedRates.read(checkpoint, saved)
     checked = [*check_optimizer(checkpoint, saved, setup, fit), *check_rates(rates, setup)]
     if setup.scheduler is None and rates.scheduler is not None:
@@ -64,8 +63,7 @@ def _next_rates(setup: Setup, saved: SavedRates) -> list[list[float]]:
     if rehearsal.scheduler is None or needs_argument(rehearsal.scheduler):
         return [next(rehearsal.run(1))]
     # A run that is nearly over has fewer steps to go.
-    left = getattr(rehearsal.scheduler, "total_steps", 0) - getattr(
-        rehearsal.scheduler, "last_epoch", 0
-    )
+    scheduler = rehearsal.scheduler
+    left = getattr(scheduler, "total_steps", 0) - getattr(scheduler, "last_epoch", 0)
     with quietly():
         return list(rehearsal.run(left if 0 < left < _NEXT_STEPS else _NEXT_STEPS))

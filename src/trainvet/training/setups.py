@@ -66,7 +66,5 @@ def build_setup(target: Any, options: Mapping[str, Any], *, meta: bool) -> tuple
         if not fits:
             given = "nothing" if thing is None else f"a {type(thing).__name__}"
             raise TrainvetError("target", f"{built.name} gives {given} as the {role}", _SHAPES)
-    is_named = not isinstance(target, Mapping)
-    return built.name if is_named else type(model).__name__, Setup(
-        model, optimizer, scheduler, parts
-    )
+    name = type(model).__name__ if isinstance(target, Mapping) else built.name
+    return name, Setup(model, optimizer, scheduler, parts)

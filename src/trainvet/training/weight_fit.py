@@ -130,10 +130,14 @@ class WeightFit:
     def prefix(self) -> Rename | None:
         """The change of prefix under which more would load."""
         rename = find_rename(self.saved, self.slots) if self.missing and self.unexpected else None
-        is_better = rename and len(self.renamed(self.names_under(rename)).missing) < len(
-            self.missing
-        )
-        return rename if is_better else None
+        if rename is None:
+            return None
+        still_missing = self.renamed(self.names_under(rename)).missing
+        return rename if len(still_missing) < len(self.missing) else None
+
+    def at_best(self) -> WeightFit:
+        """After the change of prefix, if there is one."""
+        return self.renamed(self.names_under(self.prefix)) if self.prefix else self
 
     def names_under(self, rename: Rename) -> dict[str, str]:
         """From the file's names to the model's, for those that `rename` pairs."""
@@ -145,7 +149,7 @@ class WeightFit:
         """For a file saved from inside DataParallel, DistributedDataParallel or torch.compile."""
         rename = self.prefix
         if rename and not rename.add and set(rename.strip.split(".")[:-1]) <= _TORCH_WRAPPERS:
-            return self.renamed(self.names_under(rename))
+            return self.at_best()
         return self
 
 
@@ -154,7 +158,7 @@ def fit_weights(checkpoint: Checkpoint, slots: dict[str, Slot]) -> WeightFit:
     best, most = None, (-1, -1)
     for number, (path, nodes) in enumerate(_candidates(checkpoint, slots)):
         fit = WeightFit(slots, nodes, path)
-        at_best = fit.renamed(fit.names_under(fit.prefix)) if fit.prefix else fit
+        at_best = fit.at_best()
         if (score := (len(at_best.matched), len(at_best.mismatched))) > most:
             best, most = fit, score
         if at_best.is_whole or number == _MOST_CANDIDATES:

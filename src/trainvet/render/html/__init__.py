@@ -11,7 +11,6 @@ import hashlib
 import html
 import importlib
 import os
-from collections import Counter
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -19,9 +18,7 @@ from typing import TYPE_CHECKING
 import trainvet
 from trainvet.core.atomic import write_atomically
 from trainvet.core.errors import TrainvetError
-from trainvet.core.findings import SEVERITIES
-from trainvet.core.words import count
-from trainvet.render.findings import skipped_texts
+from trainvet.render.findings import by_kind, skipped_texts, tally_of
 from trainvet.render.html.blocks import Page, visible
 from trainvet.result import Result
 
@@ -59,21 +56,15 @@ def _template() -> jinja2.Template:
 
 def to_html(result: Result) -> str:
     page: Page = importlib.import_module(f"{__name__}.{result.command}").page(result)
-    kinds: dict[tuple[str, str], list[object]] = {}
-    for finding in result.findings:
-        kinds.setdefault((finding.severity, finding.code), []).append(
-            (finding, page.place_of(finding))
-        )
-    counts = Counter(finding.severity for finding in result.findings)
+    kinds = {
+        kind: [(finding, page.place_of(finding)) for finding in findings]
+        for kind, findings in by_kind(result).items()
+    }
     return _template().render(
         page=page,
         command=result.command,
         kinds=kinds,
-        tally=[
-            (severity, count(counts[severity], severity))
-            for severity in SEVERITIES
-            if counts[severity]
-        ],
+        tally=tally_of(result),
         ignored=result.ignored,
         summary=[
             *page.facts,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 
 from trainvet.contents.show import live_document
 from trainvet.core.paths import path_text
@@ -23,8 +23,8 @@ from trainvet.render.html.blocks import (
     number,
     path_key,
 )
+from trainvet.render.html.config import config_section
 from trainvet.render.html.pictures import Pictures, thumbnails
-from trainvet.render.html.trace import config_section
 
 _MOST_CHARTS = 12
 _MOST_CLASS_BARS = 300
@@ -52,18 +52,17 @@ def page(result: AuditResult) -> Page:
 
 
 def _portraits(result: AuditResult) -> Iterator[Pictures]:
-    gallery, titles = Pictures([], is_gallery=True), []
-    panels = []
+    panels, titles = [], []
+    keys: list[Hashable] = []
     for sample, arrays in result.portraits.items():
         codes = dict.fromkeys(f.code for f in result.findings if sample in (f.samples or ()))
         named = {path_text(path) or "sample": array for path, array in arrays.items()}
         for panel in thumbnails(live_document(named).root, is_batch=False)[:3]:
             panels.append(panel)
             titles.append(f"sample {sample}, {panel.name}: {', '.join(codes)}")
-            gallery.keys.append(("sample", sample))
-    gallery.panels, gallery.titles = panels, titles
+            keys.append(("sample", sample))
     if panels:
-        yield gallery
+        yield Pictures(panels, keys, titles, is_gallery=True)
 
 
 def _fields(fields: Sequence[Field], result: AuditResult) -> Iterator[Table | Facts]:
@@ -75,7 +74,7 @@ def _fields(fields: Sequence[Field], result: AuditResult) -> Iterator[Table | Fa
         [Column("field"), *titles, Column("histogram", is_minor=True), Column("NaN, Inf")]
     )
     severities, details = marks(result.findings), []
-    for field in fields:
+    for field, texts in zip(fields, audit.details(fields, False), strict=True):
         name, *cells = audit.cells(field)
         stats, faults = field.stats, fault_spans(field.summary, "") if field.summary else []
         values = (stats.min, stats.max, stats.mean, stats.std) if stats else (None,) * 4
@@ -87,7 +86,7 @@ def _fields(fields: Sequence[Field], result: AuditResult) -> Iterator[Table | Fa
             "".join(t for t, _ in faults),
         ]
         table.add(name, row, mark=severities.get(repr(field.path), ""), key=path_key(field.path))
-        details += [(name, text) for text in audit.details(field, False)]
+        details += [(name, text) for text in texts]
     if fields:
         yield table
         yield Facts(details)

@@ -19,8 +19,7 @@ _WIDE = Terminal(600, shows_all=True)
 
 
 def page(result: DiffResult) -> Page:
-    weights = [change for change in result.changed if repr(change.path) not in result.states]
-    states = [change for change in result.changed if repr(change.path) in result.states]
+    weights, states = diff.weights_and_states(result)
     forms = [(m.path, f"{diff.form(m.a)} → {diff.form(m.b)}") for m in result.mismatched]
     same = "Equal within the tolerance" if any(result.tolerance) else "Identical"
     sections = [

@@ -2,20 +2,12 @@
 
 from __future__ import annotations
 
-from trainvet.loaders.description import Description
 from trainvet.loaders.trace import TraceResult
 from trainvet.render import loader, trace
-from trainvet.render.html.blocks import Column, Page, Section, Table
+from trainvet.render.html.blocks import Page, Section
+from trainvet.render.html.config import config_section
 from trainvet.render.html.pictures import glimpsed
 from trainvet.render.html.tree import tree_table
-from trainvet.render.values import value_text
-
-
-def config_section(about: Description | None) -> Section:
-    table = Table([Column("field"), Column("value")])
-    for name, value in ((about and about.config) or {}).items():
-        table.add(name, note=value_text(value))
-    return Section("Config", [table] if table.rows else [])
 
 
 def page(result: TraceResult) -> Page:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from trainvet.pictures.view import ViewResult
 from trainvet.render import loader, view
 from trainvet.render.html.blocks import Page, Section, path_key
+from trainvet.render.html.config import config_section
 from trainvet.render.html.pictures import Pictures
-from trainvet.render.html.trace import config_section
 
 
 def page(result: ViewResult) -> Page:

@@ -1,0 +1,29 @@
+"""What a call needs before it starts: numbers that make sense, and torch."""
+
+from __future__ import annotations
+
+import importlib.util
+import numbers
+
+from trainvet.core.errors import TrainvetError
+
+
+class MissingPackage(TrainvetError, ModuleNotFoundError):
+    """Also an ImportError, which is what code around an optional import catches."""
+
+
+def need_torch(what: str) -> None:
+    if importlib.util.find_spec("torch") is None:
+        message = f"{what} needs torch, which is not installed"
+        hint = "Run it where your model runs, or: pip install 'trainvet[torch]'"
+        error = MissingPackage("missing-package", message, hint)
+        error.name = "torch"
+        raise error
+
+
+def whole_number(name: str, value: object, least: int) -> int:
+    """As a plain int, which one of NumPy's is not."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
+        message = f"{name} must be a whole number of at least {least}, and is {value!r}"
+        raise TrainvetError("usage", message)
+    return int(value)
