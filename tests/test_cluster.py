@@ -124,6 +124,16 @@ def test_files_that_workers_do_not_see_or_survive(client, tmp_path):
     assert result.tensors[0].count == 40
 
 
+def test_a_scheduler_that_is_lost_midway(client, tmp_path):
+    for number in range(40):
+        np.save(tmp_path / f"{number}.npy", np.arange(9.0))
+    with (
+        distributed.Client(client.scheduler.address, set_as_default=False) as own,
+        pytest.raises(TrainvetError, match="scheduler was lost"),
+    ):
+        trainvet.scan(tmp_path, cluster=own, progress=lambda *_: own.close())
+
+
 def test_clusters_that_cannot_be_used(client, files, monkeypatch, tmp_path):
     monkeypatch.setattr(connecting, "_SECONDS_TO_CONNECT", 0.2)
     with (

@@ -62,6 +62,7 @@ def test_statistics_are_those_of_all_the_values(folder):
     result = scan(folder())
     assert not odd(result) and not result.flagged and result.files == 30
     assert [(f.code, f.path) for f in result.findings] == [("nan", ("species", "seen"))]
+    assert f"{max(t.stats.nan for t in result.tensors):,} (99.5%)" in result.to_text(width=120)
     for tensor in result.tensors:
         values = [climate(n) for n in range(30)]
         for key in tensor.path:

@@ -3,14 +3,17 @@
 import base64
 import itertools
 import json
+import signal
+import subprocess
 import sys
+import threading
 
 import boto3
 import h5py
 import numpy as np
 import pytest
 import torch
-from helpers import document_of, run
+from helpers import document_of, linux_only, run
 from safetensors.torch import save_file
 from servers import http_server, s3_server
 
@@ -198,6 +201,31 @@ def test_an_outage_stops_a_scan(batches, tmp_path):
     assert len(list(failures)) > 9999 - 4 * 60
     result = trainvet.scan(f"{server.url}/", journal=journal)
     assert result.from_journal and not result.flagged and result.tensors[0].count == 60
+
+
+@linux_only
+def test_ctrl_c_does_not_wait_for_a_silent_server(web):
+    is_asked, may_answer = threading.Event(), threading.Event()
+
+    def admits(request):
+        if request.headers.get("Range", "").startswith("bytes=0-8"):
+            is_asked.set()
+            may_answer.wait()
+        return True
+
+    web.admits = admits
+    with subprocess.Popen(
+        [sys.executable, "-m", "trainvet", "scan", f"{web.url}/run/"],
+        stderr=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
+    ) as process:
+        try:
+            assert is_asked.wait(30)
+            process.send_signal(signal.SIGINT)
+            assert not process.communicate(timeout=30)[1].strip() and process.returncode == 130
+        finally:
+            may_answer.set()
+            process.kill()
 
 
 def test_urls_that_differ_only_in_their_queries(batches, tmp_path):

@@ -90,9 +90,9 @@ def compare(
         message = "a cluster is for reading the tensors of files"
         raise TrainvetError("usage", message, "Add --deep, or leave out --cluster.")
     if any(map(is_url, by_name)):  # the time goes into waiting
-        from concurrent.futures import ThreadPoolExecutor
+        from trainvet.core.threads import Threads
 
-        with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
+        with Threads(REQUESTS_AT_ONCE) as pool:
             read = list(pool.map(_row, by_name.items()))
     else:
         read = in_processes(_row, list(by_name.items()), processes if are_files else 1)

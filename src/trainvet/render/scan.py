@@ -35,7 +35,7 @@ def cells(tensor: Merged) -> list[str]:
     figures: Sequence[str] = [""] * 4
     if summary:
         total = summary.finite + summary.nan + summary.inf
-        shares = [percent(number, total) if number else "" for number in (summary.nan, summary.inf)]
+        shares = [f"{n:,} ({percent(n, total)})" if n else "" for n in (summary.nan, summary.inf)]
         if summary.finite:
             figures = figures_of(
                 summary, is_whole=str(tensor.dtype).startswith(("int", "uint", "bool"))

@@ -23,6 +23,7 @@ class Merged:
 
     path: Path
     count: int = 0  # of files
+    measured: int = field(default=0, repr=False)  # files whose values here could be read
     first_file: int = field(default=0, repr=False)
     summary: Summary | None = field(default=None, repr=False)
     by_channel: dict[int, list[Summary]] = field(default_factory=dict, repr=False)
@@ -49,6 +50,7 @@ class Merged:
             lengths[length if length in lengths or len(lengths) < _MOST_LENGTHS else -1] += 1
         if leaf.summary:
             self.summary = self.summary.merge(leaf.summary) if self.summary else leaf.summary
+            self.measured += 1
             self.norms = self.norms or Norms()
             self.norms.add(leaf.summary)
         if leaf.channels:

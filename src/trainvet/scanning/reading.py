@@ -6,9 +6,9 @@ import os
 from collections import deque
 from collections.abc import Generator, Iterator
 from concurrent import futures
-from contextlib import contextmanager
 
 from trainvet.core.storage import Listed
+from trainvet.core.threads import Threads
 from trainvet.core.urls import REQUESTS_AT_ONCE, is_url
 from trainvet.scanning.records import Wanted, line_for, read_file
 from trainvet.stats.executor import CLUSTER, Cluster, process_pool
@@ -65,20 +65,12 @@ def read_files(
         jobs = deque(_jobs(due, cluster.threads))
         yield from _through(cluster.pool, jobs, cluster.threads, wanted, cluster)
     elif _has_urls(due):  # the time goes into waiting
-        with _ending(futures.ThreadPoolExecutor(REQUESTS_AT_ONCE)) as pool:
+        with Threads(REQUESTS_AT_ONCE) as pool:
             yield from _through(pool, deque(_jobs(due, REQUESTS_AT_ONCE)), REQUESTS_AT_ONCE, wanted)
     elif (workers := min(processes, len(due) // _LEAST_FILES_PER_PROCESS)) > 1:
         yield from _in_processes(deque(_jobs(due, workers)), workers, wanted)
     else:
         yield from ((place, read_file(file, wanted)) for place, file in due)
-
-
-@contextmanager
-def _ending(pool: futures.Executor) -> Iterator[futures.Executor]:
-    try:
-        yield pool
-    finally:
-        pool.shutdown(cancel_futures=True)
 
 
 def _in_processes(jobs: deque[Job], workers: int, wanted: Wanted) -> Iterator[tuple[int, bytes]]:
@@ -91,13 +83,14 @@ def _in_processes(jobs: deque[Job], workers: int, wanted: Wanted) -> Iterator[tu
         except (OSError, NotImplementedError):
             pool = futures.ThreadPoolExecutor(1)
         try:
-            with _ending(pool):
-                yield from _through(pool, queue, 0 if is_trial else workers, wanted)
+            yield from _through(pool, queue, 0 if is_trial else workers, wanted)
         except _Died as died:
             if is_trial:
                 yield from ((n, line_for(file, wanted, error=_FATAL)) for n, file in died.files)
             else:
                 suspects += ([entry] for entry in died.files)
+        finally:
+            pool.shutdown(cancel_futures=True)
 
 
 class _Died(Exception):

@@ -186,9 +186,9 @@ def _without_channels(tensors: Sequence[Merged], wanted: Wanted) -> Iterator[Ski
             "channels", f"sparse, or without such an axis of up to 1,024: {listing(names)}"
         )
     if partial := [
-        f"{path_text(t.path) or '(the whole)'} ({t.files_by_channel:,} of {t.count:,} files)"
+        f"{path_text(t.path) or '(the whole)'} ({t.files_by_channel:,} of {t.measured:,} files)"
         for t in tensors
-        if 0 < t.files_by_channel < t.count
+        if 0 < t.files_by_channel < t.measured
     ]:
-        reason = "only files with the commonest number of channels count (see --channel-axis)"
+        reason = "only files with the commonest number of them count"
         yield Skipped("channels", f"{reason}: {listing(partial)}")

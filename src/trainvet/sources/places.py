@@ -120,12 +120,12 @@ def _of_remote(url: str, info: dict[str, Any]) -> Listed:
 
 def _remote_files(found: dict[str, dict[str, Any]]) -> Iterator[Listed]:
     """An index page on the web gives only names, so there each file has to be asked about."""
-    from concurrent.futures import ThreadPoolExecutor
+    from trainvet.core.threads import Threads
 
     files = {url: info for url, info in found.items() if info["type"] != "directory"}
     yield from (_of_remote(url, info) for url, info in files.items() if info["size"] is not None)
     unknown = [url for url, info in files.items() if info["size"] is None]
-    with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
+    with Threads(REQUESTS_AT_ONCE) as pool:
         for start in range(0, len(unknown), FAILURES_OF_AN_OUTAGE):
             asked = {u: pool.submit(listed, u) for u in unknown[start:][:FAILURES_OF_AN_OUTAGE]}
             codes = [getattr(answer.exception(), "code", None) for answer in asked.values()]

@@ -6,6 +6,7 @@ import importlib.util
 import os
 import threading
 from collections.abc import Iterator
+from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
@@ -30,8 +31,8 @@ def connected(where: Any) -> Iterator[None]:
             where if isinstance(where, distributed.Client) else stack.enter_context(_client(where))
         )
         _check_workers(client)
-        pool = stack.enter_context(client.get_executor(pure=False))
-        stack.callback(pool.shutdown, wait=False)  # which also cancels what is left
+        pool = client.get_executor(pure=False)
+        stack.callback(_cancel_the_rest, pool)
         token = CLUSTER.set(
             Cluster(pool, sum(client.nthreads().values()), distributed.KilledWorker)
         )
@@ -43,8 +44,13 @@ def connected(where: Any) -> Iterator[None]:
             raise TrainvetError(
                 "cluster", "one piece of the work killed several workers", hint
             ) from None
-        except (distributed.client.FutureCancelledError, CommClosedError):
+        except (CancelledError, CommClosedError, distributed.client.ClosedClientError):
             raise TrainvetError("cluster", "the scheduler was lost", "Start it again.") from None
+
+
+def _cancel_the_rest(pool: Any) -> None:
+    with suppress(RuntimeError, OSError):  # the scheduler may be gone
+        pool.shutdown(wait=False)
 
 
 def _client(where: Any) -> Any:

@@ -156,14 +156,14 @@ def run(
     """`total` is the cost of all the pieces."""
     cluster = CLUSTER.get()
     threads = cluster.threads if cluster else thread_count()
-    pool: Executor | None = None
+    own_threads: AbstractContextManager[Executor | None] = nullcontext()
     if not cluster and threads > 1 and total > BYTES_PER_JOB:
-        from concurrent.futures import ThreadPoolExecutor
+        from trainvet.core.threads import Threads
 
-        pool = ThreadPoolExecutor(threads, "trainvet")
+        own_threads = Threads(threads)
     waiting: deque[tuple[list[Piece], Callable[[], list[Outcome]]]] = deque()
     done = 0
-    try:
+    with own_threads as pool:
         for job in chain(_jobs(pieces), [None]):
             if job and cluster and (packed := _packed(do, job)):
                 waiting.append((job, cluster.pool.submit(_do_packed, packed).result))
@@ -177,9 +177,6 @@ def run(
                 done += sum(piece.cost for piece in finished)
                 if progress:
                     progress(done, total)
-    finally:
-        if pool:
-            pool.shutdown(cancel_futures=True)
 
 
 def in_processes(do: Callable[[Item], Outcome], items: Sequence[Item], most: int) -> list[Outcome]:

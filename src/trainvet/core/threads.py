@@ -1,0 +1,48 @@
+"""A thread pool that Ctrl-C does not have to wait for.
+
+Python joins the threads of a ThreadPoolExecutor before it exits, and one of them may be waiting
+for a silent server for minutes.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import Executor, Future
+from functools import partial
+from queue import SimpleQueue
+from typing import Any
+
+
+class Threads(Executor):
+    """Leaving its `with` drops the jobs that have not begun."""
+
+    def __init__(self, most: int) -> None:
+        self._most, self._is_over = most, False
+        self._threads: list[threading.Thread] = []
+        self._jobs: SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None] = SimpleQueue()
+
+    def submit(self, do: Callable[..., Any], /, *arguments: Any, **options: Any) -> Future[Any]:
+        future: Future[Any] = Future()
+        self._jobs.put((future, partial(do, *arguments, **options)))
+        if len(self._threads) < self._most:
+            thread = threading.Thread(target=self._work, name="trainvet", daemon=True)
+            thread.start()
+            self._threads.append(thread)
+        return future
+
+    def _work(self) -> None:
+        while (job := self._jobs.get()) and not self._is_over:
+            future, do = job
+            if future.set_running_or_notify_cancel():
+                try:
+                    future.set_result(do())
+                except BaseException as error:
+                    future.set_exception(error)
+        self._jobs.put(None)  # for the next thread
+
+    def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
+        self._is_over = True
+        self._jobs.put(None)
+        for thread in self._threads if kind is not KeyboardInterrupt else ():
+            thread.join()
