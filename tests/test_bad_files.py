@@ -175,14 +175,35 @@ def test_hostile_files_under_a_cap_on_memory_and_time(case, tmp_path):
         (b"\x94", "HELD"),
         (b"](" + (b"G" + bytes(8)) * 20 + b"e0", "HELD"),
         (b"N.", "OPCODES"),
+        (b"S'\\n'\n0", "OPCODES"),
+        (b"I" + b"7" * 2000 + b"\n0", "OPCODES"),
+        (b"ca\nb\n(1(1", "OPCODES"),
     ],
-    ids=["strings", "memo entries", "floats", "whole pickles"],
+    ids=["strings", "memo entries", "floats", "whole pickles", "escapes", "digits", "looks ahead"],
 )
 def test_cheap_opcodes_pay_for_what_they_cost(unit, variable, tmp_path, monkeypatch):
-    (tmp_path / "file").write_bytes(repeated(unit, 1000, b"\x80\x04N"))
+    (tmp_path / "file").write_bytes(
+        repeated(unit, 1000, b"\x80\x04N") + gzip.compress(gzip.compress(b"."))
+    )
     monkeypatch.setenv(f"TRAINVET_MAX_{variable}", "10000")
     with pytest.raises(trainvet.TrainvetError, match=variable):
         trainvet.show(tmp_path / "file")
+
+
+def test_numbered_memo_entries_count_as_memory(tmp_path, monkeypatch):
+    puts = b"".join(struct.pack("<cI", b"r", n) for n in range(1000))
+    (tmp_path / "file").write_bytes(b"\x80\x02N" + puts + b".")
+    monkeypatch.setenv("TRAINVET_MAX_HELD", "10000")
+    with pytest.raises(trainvet.TrainvetError, match="TRAINVET_MAX_HELD"):
+        trainvet.show(tmp_path / "file")
+
+
+def test_a_cut_zip_has_one_index_read_however_many_it_holds(save, tmp_path):
+    data = save([1, 2], "aa.pt").read_bytes()
+    index = data[: data.index(b"PK\3\4", 4)]
+    never_read = index.replace(b"aa/", b"bb/").replace(b"\x80\x02]", b"\x80\x02\x82")
+    (tmp_path / "file").write_bytes(index + never_read)
+    assert list(trainvet.load(tmp_path / "file")) == [1, 2]
 
 
 def test_the_files_in_an_archive_share_the_limits(tmp_path, monkeypatch):

@@ -91,6 +91,8 @@ def _add_described(
         return None
     folder, _, record = entry.name.partition("/")
     if record == "data.pkl":
+        if any(name.endswith("/data.pkl") for name in archive.members):
+            return None  # torch writes one, and only one is read free of charge
         size = _read_index(Window(file, entry.start, file.size - entry.start), sizes, scope)
     elif record.startswith("data/"):
         if f"{folder}/data.pkl" not in archive.members:
@@ -116,14 +118,15 @@ def _add_described(
 
 def _read_index(rest: ByteSource, sizes: dict[str, int], scope: Scope) -> int:
     """Gives the size of data.pkl, and fills in those of the storages."""
-    left = scope.opcodes_left, scope.nodes_left
+    left = scope.opcodes_left, scope.nodes_left, scope.held_left
     try:
         loaded = Session(scope).load(rest)
     except TrainvetError as error:
         if error.code != "truncated":
             raise
         raise cut_off("it ends inside data.pkl, which torch writes before any tensor") from None
-    scope.opcodes_left, scope.nodes_left = left  # they are spent when it is read for its tree
+    # They are spent when it is read for its tree.
+    scope.opcodes_left, scope.nodes_left, scope.held_left = left
     for wanted in filter(None, map(storage_id, loaded.persistent_ids)):
         sizes.setdefault(f"data/{wanted.key}", wanted.size)
     return loaded.end

@@ -17,7 +17,7 @@ class Scope:
     def __init__(self) -> None:
         self.opcodes_left = limits.OPCODES.value
         self.nodes_left = limits.NODES.value
-        self._held_left = limits.HELD.value
+        self.held_left = limits.HELD.value
         self._expansion = limits.EXPANSION.value
         self._expansion_left = (
             _EXPANSION_ALWAYS_ALLOWED * self._expansion // limits.EXPANSION.default
@@ -39,8 +39,8 @@ class Scope:
 
     def hold(self, size: int) -> None:
         """For bytes that become values in memory."""
-        self._held_left -= size
-        if self._held_left < 0:
+        self.held_left -= size
+        if self.held_left < 0:
             raise limits.HELD.exceeded()
 
     def add_stored(self, size: int) -> None:

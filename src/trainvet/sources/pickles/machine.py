@@ -25,12 +25,18 @@ from trainvet.sources.pickles.records import Call, Dict, Global, Persistent, Pyt
 from trainvet.sources.scope import Scope
 
 _MOST_INLINE_BYTES = 4096  # longer strings stay in the file
-_BYTES_PER_VALUE = 56  # what Python adds to a string
+_BYTES_PER_VALUE = 72  # what Python adds to a string, and its place in a list
 _BYTES_PER_MEMO_ENTRY = 96
 _OPCODES_PER_PICKLE = 50  # what starting one costs: a file can hold millions
+_OPCODES_PER_LINE = 1  # likewise, for the slow steps that a few bytes can ask for
+_OPCODES_PER_LOOK_AHEAD = 3
+_OPCODES_PER_ESCAPED_STRING = 8
+_DIGITS_PER_OPCODE = 32
+_OPCODES_PER_ROUND = 4096  # between two checks of the limits
 _MOST_NAME_BYTES = 1024
 _MOST_MARKS = 100_000
 _FLOAT = struct.Struct(">d")
+_INT = struct.Struct("<i")
 
 
 class Loaded(NamedTuple):
@@ -48,6 +54,7 @@ class Session:
         self.names: dict[str, Global] = {}
         self.opcodes_seen: set[bytes] = set()
         self.protocol = 0
+        self.most_line_bytes = limits.HEADER.value
         self.filled: dict[str, None] = {}  # classes, other than list and dict, given items
 
     def load(self, source: ByteSource, start: int = 0) -> Loaded:
@@ -65,61 +72,69 @@ class _Machine:
         self.marks: list[list[Any]] = []
         self.memo: dict[int, Any] = {}
         self.persistent_ids: list[object] = []
+        # An opcode's first use costs a detour, which notes that the file uses it.
+        self.actions: dict[int, Callable[[_Machine], None]] = {}
+        self.held = 0  # bytes, in this round
 
     def run(self) -> Loaded:
+        scope = self.session.scope
+        while scope.opcodes_left > 0:
+            entries = len(self.memo)
+            loaded = self._round(min(scope.opcodes_left, _OPCODES_PER_ROUND))
+            scope.hold(self.held + (len(self.memo) - entries) * _BYTES_PER_MEMO_ENTRY)
+            self.held = 0
+            if loaded:
+                return loaded
+        raise limits.OPCODES.exceeded()
+
+    def _round(self, most: int) -> Loaded | None:
         """The opcodes that make up most of a checkpoint are inline, which saves a call for each."""
         read, scope, memo, marks = self.file.read, self.session.scope, self.memo, self.marks
-        stack, from_bytes, made = self.stack, int.from_bytes, 0
-        most_made = scope.nodes_left
-        # Any other opcode's first use costs a detour, which notes that the file uses it.
-        actions: dict[bytes, Callable[[_Machine], None]] = {}
-        spent = 0
+        stack, actions, from_bytes = self.stack, self.actions, int.from_bytes
+        loaded, opcode, spent, made = None, 0, 0, 0
         try:
-            for spent in range(scope.opcodes_left):  # noqa: B007
-                opcode = read(1)
-                if opcode == b"r":  # LONG_BINPUT
+            for spent in range(most):  # noqa: B007
+                opcode = read(1)[0]  # as a number, which compares faster
+                if opcode == 0x72:  # LONG_BINPUT
                     memo[from_bytes(read(4), "little")] = stack[-1]
-                elif opcode == b"K":  # BININT1
+                elif opcode == 0x4B:  # BININT1
                     stack.append(read(1)[0])
-                elif opcode == b"h":  # BINGET
+                elif opcode == 0x68:  # BINGET
                     stack.append(memo[read(1)[0]])
-                elif opcode == b"(":  # MARK
+                elif opcode == 0x28:  # MARK
                     if stack and type(stack[-1]) is Global and self.took_tensor():
                         continue
                     marks.append(stack)
                     stack = self.stack = []
                     if len(marks) > _MOST_MARKS:
                         raise limits.DEPTH.exceeded()
-                elif opcode in (b"t", b"R"):
-                    if opcode == b"t":  # TUPLE
-                        record: object = tuple(stack)
-                        stack = self.stack = marks.pop()
-                    else:  # REDUCE
-                        args = stack.pop()
-                        record = Call(stack.pop(), args)
-                    stack.append(record)
+                elif opcode == 0x74:  # TUPLE
+                    items = tuple(stack)
+                    stack = self.stack = marks.pop()
+                    stack.append(items)
                     made += 1
-                    if made > most_made:
-                        raise limits.NODES.exceeded()
-                elif opcode == b".":  # STOP
-                    scope.spend_nodes(made)
-                    return Loaded(stack.pop(), self.file.tell(), self.persistent_ids)
+                elif opcode == 0x52:  # REDUCE
+                    args = stack.pop()
+                    stack.append(Call(stack.pop(), args))
+                    made += 1
+                elif opcode == 0x2E:  # STOP
+                    loaded = Loaded(stack.pop(), self.file.tell(), self.persistent_ids)
+                    break
                 else:
                     if opcode not in actions:
-                        actions[opcode] = self._action_for(opcode)
+                        actions[opcode] = self._action_for(bytes([opcode]))
                     actions[opcode](self)
                     stack = self.stack
         except (IndexError, KeyError, ValueError, TypeError, struct.error) as error:
-            if self.file.tell() >= self.source.size and opcode != b".":
+            if self.file.tell() >= self.source.size and opcode != 0x2E:
                 raise self._ended() from None
-            raise self._invalid(f"opcode {opcode!r}: {type(error).__name__}") from None
+            raise self._invalid(f"opcode {bytes([opcode])!r}: {type(error).__name__}") from None
         finally:  # a pickle that fails was work too, and an archive can hold many
             scope.opcodes_left -= spent + 1
-        raise limits.OPCODES.exceeded()
+        scope.spend_nodes(made)
+        return loaded
 
     def _action_for(self, opcode: bytes) -> Callable[[_Machine], None]:
-        if not opcode:
-            raise self._ended()
         if opcode in _REFUSED:
             message = f"its pickle uses {_REFUSED[opcode]}"
             raise TrainvetError("unsupported", message, "Save it again with torch.save.")
@@ -140,20 +155,21 @@ class _Machine:
         return int.from_bytes(self.file.read(size), "little")
 
     def line(self, most: int = _MOST_NAME_BYTES) -> bytes:
+        self.session.spend_opcodes(_OPCODES_PER_LINE)
         line = self.file.readline(most)
         if not line.endswith(b"\n"):
             raise ValueError
         return line[:-1]
 
     def long_line(self) -> bytes:
-        line = self.line(limits.HEADER.value)
-        self.session.scope.hold(len(line) + _BYTES_PER_VALUE)
+        line = self.line(self.session.most_line_bytes)
+        self.session.scope.hold(len(line) + _BYTES_PER_VALUE)  # at once, since it can be long
         return line
 
     def counted(self, length_bytes: int, is_text: bool) -> bytes | Blob:
         size = int.from_bytes(self.file.read(length_bytes), "little")
         if size <= _MOST_INLINE_BYTES:
-            self.session.scope.hold(size + _BYTES_PER_VALUE)
+            self.held += size + _BYTES_PER_VALUE
             return self.file.read(size)
         start = self.file.tell()
         if start + size > self.source.size:
@@ -195,35 +211,47 @@ class _Machine:
         if self.session.protocol > 5:
             raise self._invalid(f"protocol {self.session.protocol}")
 
+    def short_text(self) -> None:
+        size = self.file.read(1)[0]
+        self.held += size + _BYTES_PER_VALUE
+        self.stack.append(self.file.read(size).decode("utf-8", "surrogatepass"))
+
     def text(self, length_bytes: int) -> None:
         data = self.counted(length_bytes, True)
         self.stack.append(data.decode("utf-8", "surrogatepass") if type(data) is bytes else data)
 
     def python2_string(self, length_bytes: int) -> None:
         data = self.counted(length_bytes, False)
+        self.held += _BYTES_PER_VALUE  # a subclass of str takes as much again
         self.stack.append(data if isinstance(data, Blob) else Python2String(data, "latin-1"))
 
     def quoted_string(self) -> None:
-        with warnings.catch_warnings(action="ignore"):
-            data: Any = codecs.escape_decode(self.long_line()[1:-1])[0]
+        data: Any = self.long_line()[1:-1]
+        if b"\\" in data:
+            self.session.spend_opcodes(_OPCODES_PER_ESCAPED_STRING)
+            with warnings.catch_warnings(action="ignore"):
+                data = codecs.escape_decode(data)[0]
+        self.held += _BYTES_PER_VALUE
         self.stack.append(Python2String(data, "latin-1"))
 
     def decimal(self) -> None:
         digits = self.line(2 * limits.MAX_INTEGER_BYTES).removesuffix(b"L")
-        self.session.scope.hold(len(digits))
+        self.session.spend_opcodes(len(digits) // _DIGITS_PER_OPCODE)
+        self.held += len(digits)
         self.stack.append(digits == b"01" if digits in (b"00", b"01") else int(digits))
 
     def long(self, length_bytes: int) -> None:
         size = self.unsigned(length_bytes)
         if size > limits.MAX_INTEGER_BYTES:
             raise self._invalid(f"an integer of {size:,} bytes")
-        self.session.scope.hold(size + _BYTES_PER_VALUE)
+        self.held += size + _BYTES_PER_VALUE
         self.stack.append(int.from_bytes(self.file.read(size), "little", signed=True))
 
     def ahead(self, run: re.Pattern[bytes], most: int) -> re.Match[bytes] | None:
         """Reads past `run` if it comes next."""
         data = self.file.read(most)
         match = run.match(data)
+        self.session.spend_opcodes(_OPCODES_PER_LOOK_AHEAD)
         self.file.seek((match.end() if match else 0) - len(data), 1)
         return match
 
@@ -254,8 +282,10 @@ class _Machine:
         # Python's integers hash to themselves only below 2**61; above, they could collide.
         if not 0 <= index < 2**32:
             raise ValueError
-        self.session.scope.hold(_BYTES_PER_MEMO_ENTRY)
         self.memo[index] = self.stack[-1]
+
+    def memoize(self) -> None:
+        self.memo[len(self.memo)] = self.stack[-1]
 
     def name(self, module: object, name: object) -> Global:
         if not (isinstance(module, str) and isinstance(name, str)):
@@ -336,7 +366,7 @@ _REFUSED = {
     b"\x97": "out-of-band buffers, whose data is not in the file",
 }
 
-# All but those in `run`. The comments give each opcode's name in pickletools.
+# All but those in `_round`. The comments give each opcode's name in pickletools.
 _ACTIONS: dict[bytes, Callable[[_Machine], None]] = {
     b"\x80": _Machine.protocol,  # PROTO
     b"\x95": _Machine.skip_frame,  # FRAME
@@ -349,7 +379,7 @@ _ACTIONS: dict[bytes, Callable[[_Machine], None]] = {
     b"I": _Machine.decimal,  # INT
     b"L": _Machine.decimal,  # LONG
     b"M": lambda m: m.stack.append(m.unsigned(2)),  # BININT2
-    b"J": lambda m: m.stack.append(int.from_bytes(m.file.read(4), "little", signed=True)),  # BININT
+    b"J": lambda m: m.stack.append(_INT.unpack(m.file.read(4))[0]),  # BININT
     b"\x8a": lambda m: m.long(1),  # LONG1
     b"\x8b": lambda m: m.long(4),  # LONG4
     b"F": lambda m: m.stack.append(float(m.line())),  # FLOAT
@@ -358,7 +388,7 @@ _ACTIONS: dict[bytes, Callable[[_Machine], None]] = {
     b"U": lambda m: m.python2_string(1),  # SHORT_BINSTRING
     b"T": lambda m: m.python2_string(4),  # BINSTRING
     b"V": lambda m: m.stack.append(m.long_line().decode("raw-unicode-escape")),  # UNICODE
-    b"\x8c": lambda m: m.text(1),  # SHORT_BINUNICODE
+    b"\x8c": _Machine.short_text,  # SHORT_BINUNICODE
     b"X": lambda m: m.text(4),  # BINUNICODE
     b"\x8d": lambda m: m.text(8),  # BINUNICODE8
     b"C": lambda m: m.stack.append(m.counted(1, False)),  # SHORT_BINBYTES
@@ -383,7 +413,7 @@ _ACTIONS: dict[bytes, Callable[[_Machine], None]] = {
     b"u": lambda m: m.assign(m.since_mark()),  # SETITEMS
     b"p": lambda m: m.put(int(m.line())),  # PUT
     b"q": lambda m: m.put(m.file.read(1)[0]),  # BINPUT
-    b"\x94": lambda m: m.put(len(m.memo)),  # MEMOIZE
+    b"\x94": _Machine.memoize,  # MEMOIZE
     b"g": lambda m: m.stack.append(m.memo[int(m.line())]),  # GET
     b"j": lambda m: m.stack.append(m.memo[m.unsigned(4)]),  # LONG_BINGET
     b"c": lambda m: m.push_new(m.name_from_lines()),  # GLOBAL
