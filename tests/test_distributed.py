@@ -191,3 +191,16 @@ def test_chunks_are_accepted_only_if_they_tile_the_tensor(boxes):
         expected = np.zeros((4, 4), int)
         expected[: shape[0], : shape[1]] = 1
         assert joined(byte, shape, chunks).has_data == np.array_equal(cover, expected)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("key", [int, str], ids=["numbered", "named by digits"])
+def test_an_optimizers_state_has_the_keys_that_were_saved(key, save, tmp_path):
+    state = {key(n): {"exp_avg": torch.full((3,), float(n))} for n in (0, 2)}
+    groups = [{"lr": 0.1, "params": [key(n) for n in range(3)]}]
+    checkpoint = {"optimizer": {"state": state, "param_groups": groups}}
+    torch.distributed.checkpoint.save(checkpoint, checkpoint_id=tmp_path / "folder")
+    paths = [
+        {t.path for t in trainvet.show(p).tensors} for p in (save(checkpoint), tmp_path / "folder")
+    ]
+    assert paths[0] == paths[1]

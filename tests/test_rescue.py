@@ -1,8 +1,10 @@
 """Files that were cut off, and `extract`."""
 
 import contextlib
+import gzip
 import io
 import json
+import lzma
 import os
 import signal
 import struct
@@ -307,3 +309,39 @@ def test_memory_stays_flat(save, out):
     path = save([torch.zeros(40_000_000)])
     assert peak_megabytes("extract", path, "-o", out) < 60
     assert out.stat().st_size > 160_000_000
+
+
+@pytest.mark.parametrize("zeros_from", [2000, 4000], ids=["inside a storage", "after it"])
+def test_a_legacy_tensor_that_runs_into_a_crashs_zeros_is_not_rescued(zeros_from, tmp_path, out):
+    tensors = {str(n): torch.full((1000,), n + 1.0) for n in range(4)}
+    data = WRITERS["legacy"](tensors)
+    second = len(data) - 3 * 4008 + 8
+    (tmp_path / "file").write_bytes(data[: second + zeros_from].ljust(len(data), b"\0"))
+    result = trainvet.extract(tmp_path / "file", out)
+    assert len(result.names) == (2 if zeros_from == 4000 else 1)
+    assert bits(load_file(out)) == bits({name: tensors[name] for name in result.names})
+
+
+@pytest.mark.parametrize(("compress", "checksum"), [(gzip.compress, -6), (lzma.compress, -28)])
+def test_a_compressions_failed_checksum_loses_no_data(compress, checksum, tmp_path, out):
+    tensors = {"a": torch.arange(1000.0), "b": torch.ones(3)}
+    data = bytearray(compress(safetensors_bytes(tensors)))
+    data[checksum] ^= 1
+    (tmp_path / "file").write_bytes(data)
+    assert found(trainvet.extract(tmp_path / "file", out)) == [("error", "checksum", None)]
+    assert bits(load_file(out)) == bits(tensors)
+
+
+@pytest.mark.parametrize("dtype", [torch.qint8, torch.quint8, torch.qint32])
+def test_quantized_values_are_rounded_as_torch_rounds_them(dtype, save, out):
+    values = torch.randn(50, 70, generator=torch.Generator().manual_seed(0))
+    values *= 1e6 if dtype == torch.qint32 else 1
+    scales, zeros = torch.linspace(0.01, 0.1, 50, dtype=torch.float64), torch.arange(50)
+    tensors = {
+        "tensor": torch.quantize_per_tensor(values, 0.03, 3, dtype),
+        "channel": torch.quantize_per_channel(values, scales, zeros, 0, dtype),
+        "float": torch.quantize_per_channel(values, scales.float(), zeros / 3, 0, torch.quint8),
+    }
+    trainvet.extract(save(tensors), out)
+    ours = load_file(out)
+    assert [name for name, t in tensors.items() if not t.dequantize().equal(ours[name])] == []

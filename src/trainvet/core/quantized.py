@@ -1,4 +1,4 @@
-"""Quantized tensors, which read as (q - zero point) * scale in float32, as torch computes it."""
+"""Quantized tensors, which read as (q - zero point) * scale in float32, as torch rounds it."""
 
 from __future__ import annotations
 
@@ -58,8 +58,11 @@ class Quantized(Data):
         import numpy as np
 
         with np.errstate(invalid="ignore", over="ignore"):
-            shifted = self.integers.read(box) - self._parameter(self.zero_point, box)
-            return np.asarray(shifted * self._parameter(self.scale, box), np.float32)
+            zero_point, scale = (self._parameter(p, box) for p in (self.zero_point, self.scale))
+            shifted = self.integers.read(box).astype(np.float32) - zero_point.astype(np.float32)
+            # torch narrows a tensor's one scale before it multiplies, but not a channel's.
+            scale = scale.astype(np.float32) if self.axis is None else scale
+            return np.asarray(shifted * scale, np.float32)
 
     def _parameter(self, parameter: Parameter, box: boxes.Box) -> NDArray[Any]:
         import numpy as np
@@ -70,7 +73,7 @@ class Quantized(Data):
         else:
             values = np.array(parameter[channels.start : channels.stop])
         shape = [len(axis) if number == self.axis else 1 for number, axis in enumerate(box)]
-        return values.astype(np.float32).reshape(shape)
+        return values.reshape(shape)
 
 
 @dataclass(frozen=True, slots=True, eq=False)

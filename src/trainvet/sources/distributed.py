@@ -7,6 +7,7 @@ in which each chunk lies. Every such range, even for one number, is a whole torc
 from __future__ import annotations
 
 import os
+import re
 from collections import Counter
 
 from trainvet.core.boxes import shape_of
@@ -25,6 +26,8 @@ from trainvet.sources.pickles.machine import Session
 from trainvet.sources.places import open_place
 from trainvet.sources.scope import Scope
 from trainvet.sources.templates import Templates
+
+_NUMBER = re.compile("0|[1-9][0-9]{0,17}")
 
 
 def read_folder(folder: str, indexes: list[str]) -> Document:
@@ -150,4 +153,21 @@ def _nested(nodes: list[tuple[tuple[str | int, ...], Node]]) -> Node:
         if numbers == list(range(len(child))):  # flattening turns a dict's keys into text
             in_order = sorted(child.entries(), key=lambda entry: int(str(entry[0])))
             parent.nodes[place] = Items("list", [node for _, node in in_order])
+    for fields in (root, *(child for _, _, child in made.values())):
+        _number_optimizer_state(fields)
     return root
+
+
+def _number_optimizer_state(optimizer: Fields) -> None:
+    """Gives `state` its integer keys back, where `param_groups` shows that it had them."""
+    if "param_groups" not in optimizer.names:
+        return
+    state, groups = optimizer.get("state"), optimizer["param_groups"]
+    if not (isinstance(state, Fields) and isinstance(groups, Items) and len(groups)):
+        return
+    numbers = groups[0].get("params") if isinstance(groups[0], Fields) else None
+    if isinstance(numbers, Items) and len(numbers) and type(numbers[0]) is int:
+        numbered = Fields("dict")
+        for key, node in state.entries():
+            numbered.add(int(key) if isinstance(key, str) and _NUMBER.fullmatch(key) else key, node)
+        optimizer.nodes[optimizer.names.index("state")] = numbered

@@ -16,6 +16,7 @@ from trainvet.sources.pickles.storages import Finder, StorageId, storage_id
 from trainvet.sources.scope import Scope
 
 _COUNT_BYTES = 8
+_ZEROED = Absent("zeros stand in place of its data, as a crash can leave them", "unreadable")
 
 
 def read(file: ByteSource, scope: Scope) -> Document:
@@ -51,11 +52,15 @@ def parse(file: ByteSource, session: Session) -> tuple[object, Finder, int]:
         raise damaged("its list of storages is not a list of names")
     declared = {wanted.key: wanted for wanted in map(storage_id, main.persistent_ids) if wanted}
     storages: dict[str, Storage | Absent] = {}
-    position = keys.end
+    position, previous = keys.end, None
     for key in keys.value:
         if key not in declared:
             raise damaged(f"it stores {key!r}, which no tensor uses")
         storages[key] = _storage_at(file, position, declared[key])
+        # With no checksum, only the next count shows that zeros began inside a storage.
+        if storages[key] is _ZEROED and previous is not None and _ends_in_zero(storages[previous]):
+            storages[previous] = _ZEROED
+        previous = key if declared[key].size else previous
         position += _COUNT_BYTES + declared[key].size
 
     def find(wanted: StorageId) -> Storage | Absent:
@@ -69,6 +74,12 @@ def _storage_at(file: ByteSource, position: int, wanted: StorageId) -> Storage |
     if start + wanted.size > file.size:
         return CUT
     count = int.from_bytes(file.read(position, _COUNT_BYTES), "little")
+    if wanted.elements and not count:
+        return _ZEROED
     if count != wanted.elements:
         return Absent(f"its storage has {count:,} elements, not {wanted.elements:,}", "unreadable")
     return Storage(Window(file, start, wanted.size))
+
+
+def _ends_in_zero(storage: Storage | Absent) -> bool:
+    return isinstance(storage, Storage) and not any(storage.source.read(storage.source.size - 1, 1))

@@ -22,6 +22,8 @@ from trainvet.sources.scope import Scope
 
 _BYTES_IN = 1 << 16
 _BYTES_OUT = 1 << 20
+# A decoder that raises drops what that call unpacked, so the last checksum is fed byte by byte.
+_TRAILER_BYTES = 256
 _MAGICS = {"gzip": b"\x1f\x8b", "xz": b"\xfd7zXZ\0", "bzip2": b"BZh"}
 
 
@@ -92,7 +94,9 @@ class _Stream:
         else:
             decoder = bz2.BZ2Decompressor() if self.name == "bzip2" else _Gzip()
         while not decoder.eof:
-            data = self._peek(_BYTES_IN) if decoder.needs_input else b""
+            before_trailer = self._file.size - self._position - _TRAILER_BYTES
+            wanted = max(1, min(_BYTES_IN, before_trailer))
+            data = self._peek(wanted) if decoder.needs_input else b""
             self._position += len(data)
             block = decoder.decompress(data, _BYTES_OUT)
             self._scope.expand(len(block))
