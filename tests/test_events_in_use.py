@@ -179,5 +179,5 @@ def test_without_torch_the_message_says_what_to_install():
     assert done.stdout == "torch missing-package\n"
     assert done.stderr.splitlines()[-1].endswith(
         "trainvet.events needs torch, which is not installed. "
-        "Run it where your model runs, or: pip install 'trainvet[torch]'"
+        "Run it where your model runs, or: pip install torch"
     )

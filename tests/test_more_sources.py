@@ -72,7 +72,8 @@ def test_torchscript_gives_the_state_dict_of_its_module(tmp_path):
     assert tree["attributes"]["shift"].numpy().tolist() == [0, 1, 2]
     assert (result.format, found(result)) == ("TorchScript", [])
     assert "extra/notes.txt" in str(result)
-    assert trainvet.info(tmp_path / "model.pt").parameters == 15 + 6 + 12
+    described = trainvet.info(tmp_path / "model.pt")
+    assert (described.kind, described.parameters) == ("exported model", 15 + 6 + 12)
     assert not trainvet.diff(tree["state_dict"], model.state_dict()).differs
 
 

@@ -284,7 +284,7 @@ def test_without_torch(arguments):
         [sys.executable, "-c", program, *arguments], capture_output=True, text=True
     )
     assert done.returncode == 2
-    assert "pip install 'trainvet[torch]'" in done.stderr
+    assert "pip install torch" in done.stderr
 
 
 @pytest.mark.parametrize("name", ["plan", "dryload"])

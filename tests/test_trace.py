@@ -304,6 +304,6 @@ def test_numpy_integers_count_as_whole_numbers():
 def test_without_torch_the_error_says_what_to_install(options, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(sys.modules, "torch", None)
-    with pytest.raises(TrainvetError, match=r"pip install 'trainvet\[torch\]'") as caught:
+    with pytest.raises(TrainvetError, match=r"pip install torch") as caught:
         trainvet.trace(**options)
     assert caught.value.code == "missing-package"

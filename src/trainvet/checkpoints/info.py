@@ -147,6 +147,8 @@ def _choose(files: list[str], metric: str | None, mode: Mode | None) -> tuple[st
 
 def _kind(checkpoint: Checkpoint) -> str:
     root, anatomy = checkpoint.root, checkpoint.anatomy
+    if checkpoint.document.format.startswith(("TorchScript", "torch.export")):
+        return "exported model"
     if checkpoint.is_bare:
         is_module = isinstance(root, Fields) and root.kind == "object"
         return (

@@ -15,7 +15,7 @@ class MissingPackage(TrainvetError, ModuleNotFoundError):
 def need_torch(what: str) -> None:
     if importlib.util.find_spec("torch") is None:
         message = f"{what} needs torch, which is not installed"
-        hint = "Run it where your model runs, or: pip install 'trainvet[torch]'"
+        hint = "Run it where your model runs, or: pip install torch"
         error = MissingPackage("missing-package", message, hint)
         error.name = "torch"
         raise error

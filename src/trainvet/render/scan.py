@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from trainvet.core.paths import path_text
 from trainvet.core.words import count, figure, listing, percent, size
-from trainvet.render.cells import figures_of
+from trainvet.render.cells import figures_of, is_whole_dtype
 from trainvet.render.findings import draw_findings, draw_verdict
 from trainvet.render.terminal import Line, Terminal
 from trainvet.scanning.fields import Merged, shape_text
@@ -37,9 +37,7 @@ def cells(tensor: Merged) -> list[str]:
         total = summary.finite + summary.nan + summary.inf
         shares = [f"{n:,} ({percent(n, total)})" if n else "" for n in (summary.nan, summary.inf)]
         if summary.finite:
-            figures = figures_of(
-                summary, is_whole=str(tensor.dtype).startswith(("int", "uint", "bool"))
-            )
+            figures = figures_of(summary, is_whole=is_whole_dtype(str(tensor.dtype)))
     return [f"{tensor.count:,}", str(tensor.dtype), shape_text(tensor.shape), *figures, *shares]
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from trainvet.contents.outline import Stats
+from trainvet.core import words
 from trainvet.core.tree import Path
 from trainvet.scanning.outliers import Norms
 from trainvet.scanning.records import Leaf
@@ -108,7 +109,7 @@ class Merged:
 
 
 def shape_text(shape: tuple[int | None, ...]) -> str:
-    return "×".join("*" if length is None else str(length) for length in shape) or "()"
+    return words.shape_text(["*" if length is None else length for length in shape])
 
 
 def _majority(counts: Counter[Any]) -> Hashable:

@@ -34,12 +34,7 @@ def list_files(path: str) -> Iterator[Listed]:
     """The files in a folder at any depth, those that a glob matches, or the one that is named."""
     from trainvet.sources import places
 
-    is_pattern = places.is_pattern(path)
-    for match in places.matches(path) if is_pattern else [path]:
-        if places.is_folder(match):
-            yield from places.files_under(match)
-        else:
-            yield places.listed(match, may_fail=is_pattern)
+    return places.list_files(path)
 
 
 def holds_tensors(path: str) -> bool:

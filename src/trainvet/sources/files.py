@@ -31,7 +31,11 @@ def explain(error: OSError, path: str) -> TrainvetError:
         if os.path.islink(path):
             message = f"it is a link to {os.readlink(path)}, which does not exist"
             return TrainvetError("not-found", message, "Restore that file.", path)
-        return TrainvetError("not-found", "there is no such file", "Check the path.", path)
+        is_code = ".py:" in path
+        hint = (
+            "For your own code, use `trace`, `audit` or `view`." if is_code else "Check the path."
+        )
+        return TrainvetError("not-found", "there is no such file", hint, path)
     if isinstance(error, PermissionError):
         hint = "Ask its owner for read access, or check the folders above it."
         return TrainvetError("permission", "you have no permission to read it", hint, path)

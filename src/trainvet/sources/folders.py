@@ -96,7 +96,7 @@ def open_folder(folder: str) -> Document:
         with about(folder):
             raise tensorflow("SavedModel")
     files = listing(weights_in(names) or names)
-    hint = f"Name one of its files: {files}. For a run, try `trainvet compare`."
+    hint = f"Name one of its files: {files}. For a run try `compare`, and for batches `scan`."
     message = "it is a folder, and not that of one model"
     raise TrainvetError("folder", message, hint if names else "It is empty.", folder)
 

@@ -97,7 +97,7 @@ def list_files(path: str) -> Iterator[Listed]:
                 yield from files_under(url.rstrip("/") + "/")
 
 
-def listed(path: str, *, may_fail: bool = False) -> Listed:
+def listed(path: str) -> Listed:
     if is_url(path):
         from trainvet.sources import remote
 
@@ -105,8 +105,6 @@ def listed(path: str, *, may_fail: bool = False) -> Listed:
     try:
         status = os.stat(path)
     except OSError as error:
-        if may_fail:  # it will say why as it is opened
-            return Listed(path, 0, "")
         raise explain(error, path) from None
     return Listed(path, status.st_size, f"{status.st_size} {status.st_mtime_ns}")
 
