@@ -201,6 +201,13 @@ def test_videos_with_context():
     )
 
 
+def test_large_videos_are_cut_short_and_say_so():
+    videos = np.broadcast_to(np.uint8(200), (2, 30, 3, 600, 600))
+    (image,) = trainvet.view(videos).images
+    assert image.tiles == 40 and "the first 20 frames of each (--all)" in image.caption
+    assert trainvet.view(videos, all=True).images[0].tiles == 60
+
+
 def test_layout_overrides():
     source = pixels(2, 3)
     tensor = arranged(source, "BTHWC", "BCTHW")
@@ -494,7 +501,9 @@ def test_endless_batches_end_quietly(project, ending):
 @linux_only
 @pytest.mark.parametrize("shape", [(8400, 3, 224, 224), (36_000, 36_000), (8, 1100, 3, 224, 224)])
 def test_only_the_drawn_slices_of_5_gb_are_read(tmp_path, shape):
-    np.lib.format.open_memmap(tmp_path / "big.npy", "w+", "float32", shape)  # a sparse file
+    stored = np.lib.format.open_memmap(tmp_path / "big.npy", "w+", "float32", shape)  # sparse
+    stored.reshape(-1)[:999] = np.linspace(0, 1, 999)  # all zeros would need no range to be found
+    stored.flush()
     assert peak_megabytes("view", tmp_path / "big.npy", "-o", tmp_path / "out.png") < 300
 
 

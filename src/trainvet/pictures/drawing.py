@@ -34,6 +34,7 @@ from trainvet.pictures.sheets import (
 
 _IMAGE_COLUMNS, _FRAME_COLUMNS = 8, 5
 _MOST_SIDE, _LEAST_SIDE = 1024, 16
+_LEAST_FRAMES = 20  # of each video, however large they are
 _MOST_LEGEND = 24
 
 
@@ -86,15 +87,16 @@ class _Painter:
         self._are_objects = series.is_named_mask and not series.stacked and "masks" in series.words
         self._remarks: list[str] = []
 
-    def _frames(self, item: int) -> Iterator[_Frame]:
+    def _frames(self, item: int, most: int) -> Iterator[_Frame]:
         context = self._wishes.context if self._is_video and not self._are_objects else 1
         total = self._series.frame_count(item)
         if total % context:
             name = path_text(self._series.path) or "the video"
             message = f"--context {context} does not divide the {count(total, 'frame')} of {name}"
             raise TrainvetError("usage", message, "Give the number of frames stored for each one.")
-        if total // context > self._wishes.most_frames:
-            self._remarks.append(f"the first {self._wishes.most_frames} frames of each")
+        if total // context > most:
+            option = " (--all)" * (not self._wishes.is_brief)
+            self._remarks.append(f"the first {most} frames of each{option}")
         start = 0
         for tensor, layout in self._series.of_item(item):
             for place in range((-start - 1) % context, held_length(tensor, layout, "T"), context):
@@ -114,7 +116,10 @@ class _Painter:
         if bands < channels:
             option = " (--all)" * (not wishes.is_brief)
             self._remarks.append(f"{bands} of {channels:,} channels{option}")
-        return [f for item in items for f in islice(self._frames(item), wishes.most_frames)], bands
+        area = max(axis_length(*part, "H") * axis_length(*part, "W") for part in series.parts)
+        affordable = wishes.most_read // (len(items) * area * bands)
+        each = min(wishes.most_frames, max(_LEAST_FRAMES, affordable))
+        return [frame for item in items for frame in islice(self._frames(item, each), each)], bands
 
     def _read(self, frames: list[_Frame], bands: int, most_values: int) -> list[Cutout]:
         side = math.isqrt(most_values // (len(frames) * max(bands, 3)))

@@ -23,7 +23,7 @@ _SLACK = 0.05  # of a range, for the overshoot of resizing
 _TOO_DIM = 0.02  # an image below this would be black in any usual range
 _LEAST_BRIGHT = 16  # no normalised photograph gets here, and in 0..255 all below is black
 _MOST_STRAYS = 0.005  # of the values, such as a hot pixel or the noise of random erasing
-_SAMPLED = 4096  # pixels of each tile
+_SAMPLED = 1 << 16  # pixels, of all tiles together
 
 
 @dataclass(frozen=True, slots=True)
@@ -133,7 +133,8 @@ def _usual(cutouts: Sequence[Cutout], candidates: Sequence[Scale], span: str) ->
     alike = [cutout for cutout in cutouts if len(cutout.low) == channels]
     ends = np.array([end for cutout in alike for end in (cutout.low, cutout.high)])
     rows = [cutout.values.reshape(-1, channels) for cutout in alike]
-    pixels = np.concatenate([row[:: len(row) // _SAMPLED | 1] for row in rows]).astype(float)
+    step = sum(map(len, rows)) // _SAMPLED | 1
+    pixels = np.concatenate([row[::step] for row in rows]).astype(float)
     pixels = pixels[np.isfinite(pixels).all(1) & pixels.any(1)]  # zeros may be padding
     fitting = [scale for scale in candidates if not scale.is_outside(ends).any()]
     if fitting[:1] in ([], [_BYTES]) and len(pixels) and channels == 3:

@@ -32,6 +32,7 @@ class Wishes:
     most_fields: int = 12
     most_items: int = 32
     most_frames: int = 100
+    most_read: int = 30_000_000  # values of one field's frames, which take about a second
     most_channels: int = 32
     is_brief: bool = False  # for another command's page, where options of `view` are no help
 

@@ -99,7 +99,7 @@ def view(
         )
     )
     if all:
-        limits = ("most_fields", "most_items", "most_frames", "most_channels")
+        limits = ("most_fields", "most_items", "most_frames", "most_read", "most_channels")
         wishes = replace(wishes, **dict.fromkeys(limits, sys.maxsize))  # type: ignore[arg-type]
     wanted = batches if batches is not None else "all" if window else 1
     most = None if wanted == "all" else whole_number("batches", wanted, 1)
