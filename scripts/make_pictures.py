@@ -25,7 +25,7 @@ def page():
     with tempfile.TemporaryDirectory() as folder, chromium() as browser:
         path = Path(folder, "page.html")
         trainvet.show("examples/checkpoint.pt").save_html(path)
-        tab = browser.new_page(viewport={"width": 900, "height": 400}, device_scale_factor=1.5)
+        tab = browser.new_page(viewport={"width": 1120, "height": 400}, device_scale_factor=1.5)
         tab.goto(path.as_uri())
         tab.screenshot(path=IMAGES / "page.png", full_page=True)
 
