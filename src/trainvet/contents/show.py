@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any
 
 from trainvet.contents import soundness
 from trainvet.contents.glimpse import Glimpse, glimpse
@@ -20,14 +20,14 @@ from trainvet.core.errors import TrainvetError, about
 from trainvet.core.findings import Finding, Ignore, Skipped
 from trainvet.core.paths import Globs, path_text
 from trainvet.core.tensor import Tensor
-from trainvet.core.tree import Document, Items, Path
+from trainvet.core.tree import Document, Path
 from trainvet.core.walk import Visit, walk
 from trainvet.core.words import count, listing
 from trainvet.meaning import checks
 from trainvet.meaning.anatomy import dissect
 from trainvet.meaning.roles import Roles
 from trainvet.result import Result
-from trainvet.sources import open_source
+from trainvet.sources import live_document, open_source
 from trainvet.stats.executor import Progress, on_cluster
 from trainvet.stats.measure import Measurements, measure
 
@@ -85,19 +85,18 @@ def show(
         return examine(document, globs, stats, rules, progress)
 
 
-def live_document(value: object) -> Document:
-    """Here a string is itself, and not a path."""
-    document = open_source([value])
-    (document.root,) = cast(Items, document.root).nodes
-    return document
-
-
-def show_live(value: object) -> ShowResult:
-    return examine(live_document(value), None, True, Ignore(()), None)
+def show_live(value: object, *, keeps_glimpse: bool = True) -> ShowResult:
+    return examine(live_document(value), None, True, Ignore(()), None, keeps_glimpse=keeps_glimpse)
 
 
 def examine(
-    document: Document, globs: Globs | None, stats: bool, rules: Ignore, progress: Progress | None
+    document: Document,
+    globs: Globs | None,
+    stats: bool,
+    rules: Ignore,
+    progress: Progress | None,
+    *,
+    keeps_glimpse: bool = True,
 ) -> ShowResult:
     with about(document.file):
         everything = list(walk(document.root))
@@ -141,7 +140,7 @@ def examine(
         outline=tree,
         only=globs.patterns if globs else (),
         checksums=sum(measured.checksums.values()),
-        glimpse=glimpse(document, visits, anatomy, globs),
+        glimpse=glimpse(document, visits, anatomy, globs) if keeps_glimpse else None,
     )
 
 

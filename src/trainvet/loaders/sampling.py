@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from torch.utils import data
 
 from trainvet.loaders.feed import length
-from trainvet.loaders.readers import Batch, plain_index
+from trainvet.loaders.index_readers import Batch, plain_index
 from trainvet.targets import their_code
 
 _GOLDEN = 0.6180339887

@@ -10,9 +10,10 @@ from functools import partial
 from typing import Any
 
 from trainvet.core.tree import Path
-from trainvet.loaders import collation, readers
+from trainvet.loaders import collation
 from trainvet.loaders.examiner import Report, Rules
 from trainvet.loaders.feed import Feed, is_map
+from trainvet.loaders.index_readers import Batch, IndexReader, PortraitReader, Task, plain_index
 from trainvet.loaders.origins import listed_file
 from trainvet.loaders.processes import (
     STARTING,
@@ -23,7 +24,8 @@ from trainvet.loaders.processes import (
     is_tied_here,
     next_answer,
 )
-from trainvet.loaders.readers import Batch, Source, Task, plain_index
+from trainvet.loaders.readers import Source, source_of
+from trainvet.loaders.stream_readers import BatchReader, StreamReader
 from trainvet.loaders.survey import Survey
 from trainvet.stats.executor import Progress
 
@@ -68,11 +70,11 @@ class Surveyor:
         loader = self.feed.loader
         job: Job
         if loader is None:
-            job = partial(readers.BatchReader, Source(self.feed.batches, self.rules), number)
+            job = partial(BatchReader, Source(self.feed.batches, self.rules), number)
         else:
-            source = readers.source_of(loader, self.rules, random.getrandbits(62))
+            source = source_of(loader, self.rules, random.getrandbits(62))
             source = source if self.timeout else replace(source, workers=0)
-            reader = reader or (readers.IndexReader if self.is_indexed else readers.StreamReader)
+            reader = reader or (IndexReader if self.is_indexed else StreamReader)
             job = partial(reader, source, number)
         return stack.enter_context(closing(Child(self.context, job, self.timeout)))
 
@@ -90,7 +92,7 @@ class Surveyor:
 
     def portraits(self, indices: list[Any]) -> list[dict[Path, Any]]:
         with ExitStack() as stack:
-            child = self._child(stack, 0, readers.PortraitReader)
+            child = self._child(stack, 0, PortraitReader)
             child.ask(indices)
             answer = next_answer([child])[1]
         return [] if isinstance(answer, Lost) else list(answer)

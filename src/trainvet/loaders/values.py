@@ -30,7 +30,7 @@ class Classes:
 def non_finite_faults(leaf: Leaf) -> Iterator[Fault]:
     """As `show` judges them, so that a mask's -inf is a note here too."""
     key = key_text(leaf.path[-1]) if leaf.path else "value"
-    for finding in show_live({key: leaf.node}).findings:
+    for finding in show_live({key: leaf.node}, keeps_glimpse=False).findings:
         severity, hint = finding.severity, finding.hint
         if severity != "note":
             glob = "/".join("*" if key == ANY_ITEM else glob_for((key,)) for key in leaf.field)

@@ -8,10 +8,9 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from trainvet.contents.show import live_document
 from trainvet.core.errors import TrainvetError
 from trainvet.core.tree import Document, Fields, Items, Node
-from trainvet.sources import open_source
+from trainvet.sources import live_document, open_source
 
 if TYPE_CHECKING:
     from trainvet.loaders.description import Description

@@ -18,9 +18,14 @@ def open_source(source: object) -> Document:
         from trainvet.sources.formats import open_path
 
         return open_path(os.fsdecode(source))
+    return live_document(source)
+
+
+def live_document(value: object) -> Document:
+    """Here a string is itself, and not a path."""
     from trainvet.sources.live import open_live
 
-    return open_live(source)
+    return open_live(value)
 
 
 def find_checkpoints(path: str) -> list[str]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Sequence
 
-from trainvet.contents.show import live_document
 from trainvet.core.paths import path_text
 from trainvet.core.words import figure
 from trainvet.loaders.audit import AuditResult
@@ -25,6 +24,7 @@ from trainvet.render.html.blocks import (
 )
 from trainvet.render.html.config import config_section
 from trainvet.render.html.pictures import Pictures, thumbnails
+from trainvet.sources import live_document
 
 _MOST_CHARTS = 12
 _MOST_CLASS_BARS = 300
