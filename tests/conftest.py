@@ -22,6 +22,7 @@ EXAMPLES = Path(__file__).parent.parent / "examples"
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="count a skipped test as a failure")
     parser.addoption("--update-docs", action="store_true", help="renew the output in the docs")
+    parser.addoption("--snapshots", type=Path, help="record the commands' output in this folder")
 
 
 def pytest_sessionfinish(session):
@@ -36,6 +37,15 @@ def plain_environment(monkeypatch):
     for name in ("COLUMNS", "NO_COLOR", "FORCE_COLOR", "LC_ALL", "PYTHONIOENCODING", "PYTHONUTF8"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("LANG", "C.UTF-8")
+
+
+@pytest.fixture(autouse=True)
+def snapshot(request, monkeypatch):
+    if folder := request.config.getoption("--snapshots"):
+        import snapshots
+
+        folder = request.config.invocation_params.dir / folder
+        snapshots.record(folder, request.node, request.getfixturevalue("tmp_path"), monkeypatch)
 
 
 @pytest.fixture
