@@ -5,6 +5,7 @@ import math
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import jsonschema
@@ -61,6 +62,13 @@ def peak_megabytes(*arguments):
     )
     assert done.returncode in (0, 1), done.stderr
     return int(done.stderr.split()[-1]) / 1000
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
 
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="uses /proc and resource limits")

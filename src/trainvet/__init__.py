@@ -9,21 +9,21 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from trainvet.checkpoints.compare import CompareResult, compare
-    from trainvet.checkpoints.diff import DiffResult, diff
-    from trainvet.checkpoints.info import InfoResult, info
-    from trainvet.contents.extract import ExtractResult, extract
+    from trainvet.commands.audit.run import AuditResult, audit
+    from trainvet.commands.compare.run import CompareResult, compare
+    from trainvet.commands.diff.run import DiffResult, diff
+    from trainvet.commands.dryload.run import DryloadResult, dryload
+    from trainvet.commands.extract.run import ExtractResult, extract
+    from trainvet.commands.info.run import InfoResult, info
+    from trainvet.commands.plan.run import PlanResult, plan
+    from trainvet.commands.scan.run import ScanResult, scan
+    from trainvet.commands.show.run import ShowResult, show
+    from trainvet.commands.trace.run import TraceResult, trace
+    from trainvet.commands.view.run import ViewResult, view
     from trainvet.contents.load import load
-    from trainvet.contents.show import ShowResult, show
     from trainvet.core.errors import TrainvetError
-    from trainvet.core.findings import Finding
     from trainvet.core.tensor import Tensor
-    from trainvet.loaders.audit import AuditResult, audit
-    from trainvet.loaders.trace import TraceResult, trace
-    from trainvet.pictures.view import ViewResult, view
-    from trainvet.scanning.scan import ScanResult, scan
-    from trainvet.training.dryload import DryloadResult, dryload
-    from trainvet.training.plan import PlanResult, plan
+    from trainvet.findings.finding import Finding
 
 __version__ = "0.1.0"
 __all__ = [
@@ -57,32 +57,32 @@ __all__ = [
 
 # Imported on first use, so that each command pays only for itself at start-up.
 _HOMES = {
-    "AuditResult": "loaders.audit",
-    "CompareResult": "checkpoints.compare",
-    "DiffResult": "checkpoints.diff",
-    "DryloadResult": "training.dryload",
-    "ExtractResult": "contents.extract",
-    "Finding": "core.findings",
-    "InfoResult": "checkpoints.info",
-    "PlanResult": "training.plan",
-    "ScanResult": "scanning.scan",
-    "ShowResult": "contents.show",
+    "AuditResult": "commands.audit.run",
+    "CompareResult": "commands.compare.run",
+    "DiffResult": "commands.diff.run",
+    "DryloadResult": "commands.dryload.run",
+    "ExtractResult": "commands.extract.run",
+    "Finding": "findings.finding",
+    "InfoResult": "commands.info.run",
+    "PlanResult": "commands.plan.run",
+    "ScanResult": "commands.scan.run",
+    "ShowResult": "commands.show.run",
     "Tensor": "core.tensor",
-    "TraceResult": "loaders.trace",
+    "TraceResult": "commands.trace.run",
     "TrainvetError": "core.errors",
-    "ViewResult": "pictures.view",
-    "audit": "loaders.audit",
-    "compare": "checkpoints.compare",
-    "diff": "checkpoints.diff",
-    "dryload": "training.dryload",
-    "extract": "contents.extract",
-    "info": "checkpoints.info",
+    "ViewResult": "commands.view.run",
+    "audit": "commands.audit.run",
+    "compare": "commands.compare.run",
+    "diff": "commands.diff.run",
+    "dryload": "commands.dryload.run",
+    "extract": "commands.extract.run",
+    "info": "commands.info.run",
     "load": "contents.load",
-    "plan": "training.plan",
-    "scan": "scanning.scan",
-    "show": "contents.show",
-    "trace": "loaders.trace",
-    "view": "pictures.view",
+    "plan": "commands.plan.run",
+    "scan": "commands.scan.run",
+    "show": "commands.show.run",
+    "trace": "commands.trace.run",
+    "view": "commands.view.run",
 }
 
 if not TYPE_CHECKING:  # or a type checker would accept any attribute

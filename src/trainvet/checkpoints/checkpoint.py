@@ -9,18 +9,18 @@ from functools import cached_property
 from typing import Any
 
 from trainvet.checkpoints.file_names import NameFacts, read_name
-from trainvet.checkpoints.flatten import config_of, flatten, number, unwrap
 from trainvet.checkpoints.metrics import Metrics, read_metrics
 from trainvet.checkpoints.optimizers import describe_optimizer, describe_scheduler, find_schedulers
-from trainvet.contents import soundness
-from trainvet.core.findings import Finding
+from trainvet.checkpoints.plain_values import config_of, flatten, number, unwrap
+from trainvet.checks.files import damage, optimizer_state
+from trainvet.conventions import checkpoint_keys
+from trainvet.conventions.checkpoint_structure import Weights, dissect
 from trainvet.core.paths import key_text
 from trainvet.core.tensor import Tensor
+from trainvet.core.text import count
 from trainvet.core.tree import Document, Fields, Group, Path
 from trainvet.core.walk import walk
-from trainvet.core.words import count
-from trainvet.meaning import checks, conventions
-from trainvet.meaning.anatomy import Weights, dissect
+from trainvet.findings.finding import Finding
 
 _BAD_METRIC = "Training diverged, or there were no samples. `trainvet show` checks the weights."
 
@@ -45,8 +45,8 @@ class Checkpoint:
         self.epoch = self._position("epoch", self.named.epoch)
         self.step = self._position("step", self.named.step)
 
-    def _position(self, fact: conventions.Fact, named: int | None) -> Position:
-        for path, node in () if self._is_scheduler else conventions.find(self.root, fact):
+    def _position(self, fact: checkpoint_keys.Fact, named: int | None) -> Position:
+        for path, node in () if self._is_scheduler else checkpoint_keys.find(self.root, fact):
             value = number(node)
             if value is not None and math.isfinite(value):
                 return Position(int(value) if value == int(value) else value, path)
@@ -99,7 +99,7 @@ class Checkpoint:
     @cached_property
     def settings_by_place(self) -> dict[Path, dict[str, Any]]:
         found = {}
-        for path, node in conventions.find(self.root, "settings"):
+        for path, node in checkpoint_keys.find(self.root, "settings"):
             inner = unwrap(node)
             if isinstance(inner, Fields) and id(node) not in self.summaries and not _is_data(inner):
                 found[path] = flatten(node, self.summaries) if len(inner) else {}
@@ -116,8 +116,8 @@ class Checkpoint:
             settings |= {prefix + name: value for name, value in values.items()}
         return settings
 
-    def _stated(self, fact: conventions.Fact) -> str | None:
-        for _, node in conventions.find(self.root, fact):
+    def _stated(self, fact: checkpoint_keys.Fact) -> str | None:
+        for _, node in checkpoint_keys.find(self.root, fact):
             if not isinstance(name := unwrap(node), Group | Tensor | None):
                 return str(name).rpartition(".")[2]
         return None
@@ -140,16 +140,19 @@ class Checkpoint:
     def findings(self) -> Iterator[Finding]:
         """What is wrong, as far as the index shows."""
         tensors = ((v.path, v.node.data) for v in self.visits if isinstance(v.node, Tensor))
-        yield from soundness.damage_in_brief(self.document, tensors)
+        yield from damage.damage_in_brief(self.document, tensors)
         for name, value in self.all_metrics.items():
-            is_unset = math.isinf(value) and conventions.words(name) & conventions.BEST_SO_FAR_WORDS
+            is_unset = (
+                math.isinf(value)
+                and checkpoint_keys.words(name) & checkpoint_keys.BEST_SO_FAR_WORDS
+            )
             if not (math.isfinite(value) or is_unset):
                 code = "nan" if math.isnan(value) else "inf"
                 yield Finding(code, "warning", f"this metric is {value}", _BAD_METRIC, (name,))
-        yield from checks.best_is_last(self.root, self.anatomy)
+        yield from optimizer_state.best_is_last(self.root, self.anatomy)
         if self.document.pickle and self.document.pickle.dangerous:
             facts = replace(self.document.pickle, refused=[], obstacle=None)
-            yield from soundness.pickle_findings(facts, self.visits)
+            yield from damage.pickle_findings(facts, self.visits)
 
 
 def _is_data(node: Fields) -> bool:

@@ -6,8 +6,8 @@ import os
 import re
 from typing import NamedTuple
 
+from trainvet.conventions.checkpoint_keys import is_metric_name
 from trainvet.core.urls import is_url
-from trainvet.meaning.conventions import is_metric_name
 
 _WORDS = (r"epochs?|ep", r"(?:global)?steps?|iter(?:ation)?s?")  # for epoch, and for step
 _COUNT = r"([0-9]{1,15})(k(?![a-z]))?"

@@ -11,10 +11,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from trainvet.checkpoints.file_names import base_name, read_name
-from trainvet.checkpoints.flatten import number
+from trainvet.checkpoints.plain_values import number
+from trainvet.conventions.checkpoint_keys import Mode
 from trainvet.core.paths import key_text
 from trainvet.core.tree import Fields, Node
-from trainvet.meaning.conventions import Mode
 
 
 class Watched(NamedTuple):

@@ -9,18 +9,20 @@ from itertools import islice
 
 from trainvet.checkpoints import lightning
 from trainvet.checkpoints.file_names import base_name
-from trainvet.checkpoints.flatten import last_number, number, unwrap
+from trainvet.checkpoints.plain_values import last_number, number, unwrap
+from trainvet.conventions import checkpoint_keys
+from trainvet.conventions.checkpoint_keys import Mode
 from trainvet.core.paths import key_text
 from trainvet.core.tensor import Tensor
 from trainvet.core.tree import Fields, Items, Node, Path
-from trainvet.meaning import conventions
-from trainvet.meaning.conventions import Mode
 
 _MOST_DEPTH = 4
 _MOST_METRICS = 1000
 _NOT_METRICS = ("grad_norm", "learning_rate", "total_flos")
 # An array under such a name is a value per epoch. Under `loss` alone it may be one per sample.
-_HISTORY_WORDS = conventions.VALIDATION_WORDS | conventions.TRAINING_WORDS | {"losses", "history"}
+_HISTORY_WORDS = (
+    checkpoint_keys.VALIDATION_WORDS | checkpoint_keys.TRAINING_WORDS | {"losses", "history"}
+)
 _MMENGINE_BEST = re.compile(r"best_(.+)_(epoch|iter)_[0-9]+\.pth")
 
 
@@ -40,9 +42,9 @@ def read_metrics(root: Node, file: str | None, epoch: float | None, step: float 
         if isinstance(key, str) and (value := _as_metric(key, node)) is not None:
             metrics.values[key] = value
             metrics.used += [(key,)] * (number(node) is not None)
-    for path, node in conventions.find(root, "metrics"):
+    for path, node in checkpoint_keys.find(root, "metrics"):
         _add_group(metrics, path, node)
-    for path, node in conventions.find(root, "metric"):
+    for path, node in checkpoint_keys.find(root, "metric"):
         if (value := number(node)) is not None:
             metrics.values[key_text(path[-1])] = value
     _add_trainer(metrics, root.get("trainer_state"), step)
@@ -56,12 +58,12 @@ def read_metrics(root: Node, file: str | None, epoch: float | None, step: float 
 
 def _as_metric(name: str, node: Node, *, among_metrics: bool = False) -> float | None:
     """A number, or the last of a history, if its name and its kind suit a metric."""
-    found = conventions.words(name)
-    is_named = conventions.is_metric_name(name)
+    found = checkpoint_keys.words(name)
+    is_named = checkpoint_keys.is_metric_name(name)
     if (value := number(node)) is not None:
         # `val_hd95` is a metric that nobody listed, and `eval_batches` is a count.
-        is_measured = isinstance(value, float) and bool(found & conventions.VALIDATION_WORDS)
-        is_unlisted = (among_metrics or is_measured) and not conventions.is_bookkeeping(name)
+        is_measured = isinstance(value, float) and bool(found & checkpoint_keys.VALIDATION_WORDS)
+        is_unlisted = (among_metrics or is_measured) and not checkpoint_keys.is_bookkeeping(name)
         return value if is_named or is_unlisted else None
     if not is_named or found & {"per", "class", "classes"}:
         return None
@@ -74,7 +76,7 @@ def _as_metric(name: str, node: Node, *, among_metrics: bool = False) -> float |
 
 def _add_group(metrics: Metrics, path: Path, node: Node) -> None:
     group = key_text(path[-1])
-    found = conventions.words(group)
+    found = checkpoint_keys.words(group)
     # In `metrics` any number is one. In `extras` or `train` it has to be named like one.
     takes_all = bool(found & {"metric", "metrics", "scores", "results", "losses"})
     is_split = found & (_HISTORY_WORDS - {"history"} | {"test"}) and "state" not in found
@@ -110,7 +112,7 @@ def _add_trainer(metrics: Metrics, state: Node, step: float | None) -> None:
                 value is not None
                 and is_current
                 and name not in _NOT_METRICS
-                and not conventions.is_bookkeeping(name)
+                and not checkpoint_keys.is_bookkeeping(name)
             ):
                 metrics.values["train_loss" if name == "loss" else name] = value
     if (best := number(state.get("best_metric"))) is not None:
@@ -119,9 +121,9 @@ def _add_trainer(metrics: Metrics, state: Node, step: float | None) -> None:
 
 def _add_monitor(metrics: Metrics, root: Fields, file: str | None) -> None:
     """`metric` and `best` get the name that the settings, or the best file's name, give them."""
-    stated = (unwrap(node) for _, node in conventions.find(root, "monitor"))
+    stated = (unwrap(node) for _, node in checkpoint_keys.find(root, "monitor"))
     monitor = next((name for name in stated if isinstance(name, str)), None)
-    for _, node in conventions.find(root, "best_file"):
+    for _, node in checkpoint_keys.find(root, "best_file"):
         if not monitor and (match := _MMENGINE_BEST.fullmatch(base_name(node))):
             monitor = match[1]
             if base_name(node) == base_name(file) and "best_score" in metrics.values:
@@ -136,7 +138,7 @@ def _add_monitor(metrics: Metrics, root: Fields, file: str | None) -> None:
     names["metric"] = monitor
     names |= dict.fromkeys(("best", "best_metric", "best_score"), f"best_{monitor}")
     metrics.values = {names.get(name, name): value for name, value in metrics.values.items()}
-    flags = (unwrap(node) for _, node in conventions.find(root, "higher_is_better"))
+    flags = (unwrap(node) for _, node in checkpoint_keys.find(root, "higher_is_better"))
     is_max = next((flag for flag in flags if isinstance(flag, bool)), None)
     metrics.monitors[monitor] = (
         None if is_max is None else "max" if is_max else "min",

@@ -10,11 +10,11 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
 
+from trainvet.conventions import checkpoint_keys
+from trainvet.conventions.checkpoint_keys import Mode
 from trainvet.core.errors import TrainvetError
-from trainvet.core.words import listing, natural
-from trainvet.meaning import conventions
-from trainvet.meaning.conventions import Mode
-from trainvet.result import json_value
+from trainvet.core.text import listing, natural
+from trainvet.findings.result import json_value
 
 
 @dataclass(slots=True, eq=False)
@@ -109,14 +109,14 @@ def metric_names(rows: Sequence[Row]) -> list[str]:
     monitored = {prefix + name for row in rows for name in row.monitors for prefix in ("", "best_")}
 
     def unfitness(name: str) -> tuple[object, ...]:
-        found = conventions.words(name)
+        found = checkpoint_keys.words(name)
         is_loss, is_undirected = (
             bool(found & {"loss", "losses"}),
-            conventions.direction(name) is None,
+            checkpoint_keys.direction(name) is None,
         )
-        if found & conventions.VALIDATION_WORDS:
+        if found & checkpoint_keys.VALIDATION_WORDS:
             tier = 1
-        elif found & conventions.TRAINING_WORDS:
+        elif found & checkpoint_keys.TRAINING_WORDS:
             tier = 5
         elif "test" in found:
             tier = 3
@@ -127,7 +127,7 @@ def metric_names(rows: Sequence[Row]) -> list[str]:
             is_undirected
             and len(values) > 1
             and min(values) == max(values)
-            and not conventions.is_metric_name(name)
+            and not checkpoint_keys.is_metric_name(name)
         )
         is_watched = name in monitored and tier < 4
         return (
@@ -144,7 +144,7 @@ def metric_names(rows: Sequence[Row]) -> list[str]:
 
 
 def _is_best_so_far(name: str) -> bool:
-    return "best" in conventions.words(name)
+    return "best" in checkpoint_keys.words(name)
 
 
 def choose_best(rows: Sequence[Row], metric: str | None, mode: Mode | None) -> Best | None:
@@ -187,7 +187,7 @@ def mode_of(name: str, rows: Sequence[Row]) -> tuple[Mode | None, str]:
         )
         if mode:
             return mode, f"according to {told_by}"
-    if named := conventions.direction(name):
+    if named := checkpoint_keys.direction(name):
         return named, "going by its name"
     record = name if _is_best_so_far(name) else f"best_{name}"
     series = [

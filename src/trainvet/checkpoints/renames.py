@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from trainvet.core.words import natural
+from trainvet.core.text import natural
 
 # These can stand anywhere in a name, since a single block can be compiled or sharded.
 _INNER_WRAPPERS = ("_orig_mod.", "_fsdp_wrapped_module.", "_checkpoint_wrapped_module.")

@@ -15,9 +15,9 @@ import click
 from trainvet.core.errors import TrainvetError
 
 if TYPE_CHECKING:
-    from trainvet.render.terminal import Line, Terminal
-    from trainvet.result import Result
-    from trainvet.stats.executor import Progress
+    from trainvet.findings.result import Result
+    from trainvet.parallel.executor import Progress
+    from trainvet.report.terminal import Line, Terminal
 
 _FAILING = {"error": ("error",), "warning": ("error", "warning"), "never": ()}
 _UNITS = {"audit": "samples", "trace": "batches", "view": "batches"}  # of progress, if not bytes
@@ -107,7 +107,7 @@ def reporting(compute: Callable[..., Result]) -> Callable[..., int]:
 
         try:
             if html is not None:  # before work that may take an hour
-                from trainvet.render.html import check_place
+                from trainvet.report.html import check_place
 
                 check_place(html)
             with delayed_progress(_UNITS.get(_command_name())) as progress:
@@ -145,7 +145,7 @@ def _as_failure(error: Exception) -> TrainvetError:
 
 
 def _report_failure(error: TrainvetError, as_json: bool) -> None:
-    from trainvet.render.terminal import Terminal
+    from trainvet.report.terminal import Terminal
 
     terminal = Terminal.of(sys.stderr)
     where = f"{error.file}: " if error.file else ""
@@ -159,7 +159,7 @@ def _report_failure(error: TrainvetError, as_json: bool) -> None:
 
 
 def print_json_failure(command: str, error: TrainvetError) -> None:
-    from trainvet.result import SCHEMA_VERSION
+    from trainvet.findings.result import SCHEMA_VERSION
 
     failure = {"code": error.code, "message": str(error)}
     _print_json(
@@ -184,15 +184,15 @@ def _print_json(document: dict[str, Any]) -> None:
 
 
 def _print_text(result: Result, shows_all: bool) -> None:
-    from trainvet.render import lines_of
-    from trainvet.render.terminal import Terminal
+    from trainvet.report import lines_of
+    from trainvet.report.terminal import Terminal
 
     _write(lines_of(result, Terminal.of(_results(), shows_all=shows_all)))
 
 
 def print_drawn(draw: Callable[[Terminal], Iterable[Line]]) -> bool:
     """For output that cannot wait for the result. Whether anyone still reads it."""
-    from trainvet.render.terminal import Terminal
+    from trainvet.report.terminal import Terminal
 
     terminal = Terminal.of(_results())
     return _write(map(terminal.paint, draw(terminal)))

@@ -47,7 +47,9 @@ class _LazyGroup(click.Group):
             if os.path.exists(cmd_name) and not ctx.resilient_parsing:
                 ctx.fail(f"{cmd_name!r} is no command. To look into it, put `show` before it.")
             return None
-        command: click.Command = importlib.import_module(f"trainvet.cli.{cmd_name}").command
+        command: click.Command = importlib.import_module(
+            f"trainvet.commands.{cmd_name}.cli"
+        ).command
         for parameter in command.params:
             is_argument = isinstance(parameter, click.Argument)
             if is_argument or str(getattr(parameter, "metavar", "")).startswith(_FILE_LIKE):

@@ -4,9 +4,9 @@ The names in `__all__` are the public interface. Every submodule is private.
 """
 
 # ruff: noqa: E402
-from trainvet.core import needs
+from trainvet.core import validation
 
-needs.need_torch("trainvet.events")
+validation.need_torch("trainvet.events")
 
 from trainvet.events.batch import Event, EventBatch, collate
 from trainvet.events.collection import Collection

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from trainvet.core.errors import TrainvetError
-from trainvet.core.words import count
+from trainvet.core.text import count
 from trainvet.events import inputs
 from trainvet.events.collection import Collection, Movable, Move
 from trainvet.events.labels import Labels, assign_labels

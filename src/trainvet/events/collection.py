@@ -8,7 +8,7 @@ from typing import Any, Self, TypeAlias
 import torch
 from torch import Tensor
 
-from trainvet.core.words import count
+from trainvet.core.text import count
 from trainvet.events import geometry, inputs
 
 Move: TypeAlias = Callable[[Tensor], Tensor]

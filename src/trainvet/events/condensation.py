@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from trainvet.core.words import count
+from trainvet.core.text import count
 from trainvet.events import inputs as checked
 from trainvet.events import ragged
 from trainvet.events.losses import (

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from trainvet.core.errors import TrainvetError, about
-from trainvet.core.words import count
+from trainvet.core.text import count
 from trainvet.events import inputs
 from trainvet.events.augment import NEEDED_COLUMNS, augmented
 from trainvet.events.batch import Event, collate, position

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from trainvet.contents.load import load
 from trainvet.core.errors import TrainvetError, about, cut_off
 from trainvet.core.tensor import Absent, Tensor
-from trainvet.core.words import count
+from trainvet.core.text import count
 from trainvet.events import inputs
 
 METADATA = "metadata.pkl"

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from trainvet.core.errors import TrainvetError
-from trainvet.core.words import count, listing
+from trainvet.core.text import count, listing
 
 CPU = torch.device("cpu")
 

@@ -9,7 +9,7 @@ from typing import Literal, TypeAlias
 import torch
 from torch import Tensor
 
-from trainvet.core.words import count
+from trainvet.core.text import count
 from trainvet.events import inputs, ragged
 
 BetaType: TypeAlias = Literal["default", "pt", "pt+bc"]

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from torch import Tensor
 
-from trainvet.core.words import count
+from trainvet.core.text import count
 from trainvet.events import inputs
 from trainvet.events.collection import Collection, check_column_name
 

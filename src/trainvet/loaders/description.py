@@ -7,11 +7,11 @@ import os
 from dataclasses import dataclass
 from typing import Any
 
-from trainvet.loaders.feed import Feed, is_map, length
-from trainvet.result import json_value
-from trainvet.targets import Recipe
-from trainvet.targets.config_fields import flat_fields
-from trainvet.targets.configs import name_of
+from trainvet.findings.result import json_value
+from trainvet.loaders.opening import Feed, is_map, length
+from trainvet.user_code import Recipe
+from trainvet.user_code.config_fields import flat_fields
+from trainvet.user_code.configs import name_of
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -8,10 +8,10 @@ from functools import reduce
 from typing import Any
 
 from trainvet.contents.outline import Stats
+from trainvet.conventions.images import channel_axis
 from trainvet.core.paths import path_json
 from trainvet.core.tree import Path
 from trainvet.loaders.leaves import Leaf, Role
-from trainvet.meaning.images import channel_axis
 from trainvet.stats import kernel
 from trainvet.stats.summary import Summary
 

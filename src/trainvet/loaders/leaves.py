@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
+from trainvet.conventions.checkpoint_keys import ANY_ITEM
 from trainvet.core.dtypes import DTYPES, DType
 from trainvet.core.errors import TrainvetError
 from trainvet.core.tensor import Absent, Tensor
 from trainvet.core.tree import Group, Items, Node, Path
 from trainvet.core.walk import walk
-from trainvet.meaning.conventions import ANY_ITEM
 from trainvet.sources import live_document
 
 if TYPE_CHECKING:

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import lru_cache
 
+from trainvet.conventions.checkpoint_keys import ANY_ITEM, words
 from trainvet.core.paths import Globs
 from trainvet.core.tree import Path
 from trainvet.loaders.leaves import Leaf, Role, is_file_name
-from trainvet.meaning.conventions import ANY_ITEM, words
 
 _CLASS_WORDS = {"label", "labels", "target", "targets", "y", "class", "classes", "cls", "category"}
 _MASK_WORDS = {"mask", "masks", "seg", "segmentation", "semantic", "gt"}

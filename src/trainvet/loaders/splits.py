@@ -9,8 +9,8 @@ from functools import partial
 from typing import Any
 
 from trainvet.core.errors import TrainvetError
-from trainvet.core.words import listing
-from trainvet.targets import their_code
+from trainvet.core.text import listing
+from trainvet.user_code import their_code
 
 Splits = dict[str, Callable[[], Any]]  # lazy, since setting one up can take minutes
 

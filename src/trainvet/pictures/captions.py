@@ -10,8 +10,8 @@ from trainvet.core.dtypes import decode
 from trainvet.core.errors import TrainvetError
 from trainvet.core.paths import key_text
 from trainvet.core.tensor import Tensor
+from trainvet.core.text import figure
 from trainvet.core.tree import Blob, Items, Node, Path
-from trainvet.core.words import figure
 from trainvet.pictures import names
 from trainvet.pictures.columns import Column
 

@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import NamedTuple
 
-from trainvet.contents.glimpse import in_rgb
+from trainvet.contents.preview import in_rgb
+from trainvet.conventions.checkpoint_keys import ANY_ITEM
+from trainvet.conventions.images import channel_axis
 from trainvet.core.paths import Globs
 from trainvet.core.tensor import Tensor
 from trainvet.core.tree import Group, Items, Node, Path
 from trainvet.core.walk import is_flat, walk
-from trainvet.meaning.conventions import ANY_ITEM
-from trainvet.meaning.images import channel_axis
 from trainvet.pictures import names
 
 Place = tuple[int, ...]  # in the lists that lead to a leaf

@@ -10,17 +10,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from trainvet.conventions.images import COLOUR_CHANNELS
 from trainvet.core.errors import TrainvetError
 from trainvet.core.paths import path_text
 from trainvet.core.tensor import Tensor
+from trainvet.core.text import count, figure, shape_text
 from trainvet.core.tree import Node
-from trainvet.core.words import count, figure, shape_text
-from trainvet.meaning.images import COLOUR_CHANNELS
 from trainvet.pictures import colouring, scales
 from trainvet.pictures.captions import Captions
 from trainvet.pictures.columns import Column, columns_of
-from trainvet.pictures.layouts import Series, axis_length, held_length, series_of
 from trainvet.pictures.reading import Cutout, read_tile
+from trainvet.pictures.series import Series, axis_length, held_length, series_of
 from trainvet.pictures.sheets import (
     INF_COLOUR,
     NO_DATA_COLOUR,

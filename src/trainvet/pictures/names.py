@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from trainvet.conventions.checkpoint_keys import ANY_ITEM, words
 from trainvet.core.tree import Path
-from trainvet.meaning.conventions import ANY_ITEM, words
 
 
 def _set(text: str) -> frozenset[str]:

@@ -9,11 +9,11 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from trainvet.core.words import count, figure
-from trainvet.meaning.images import COLOUR_CHANNELS, IMAGENET_MEAN, IMAGENET_STD
+from trainvet.conventions.images import COLOUR_CHANNELS, IMAGENET_MEAN, IMAGENET_STD
+from trainvet.core.text import count, figure
 from trainvet.pictures import names
-from trainvet.pictures.layouts import Series
 from trainvet.pictures.reading import Cutout
+from trainvet.pictures.series import Series
 from trainvet.pictures.sheets import Wishes
 
 IGNORED_LABELS = (255, -1, -100)

@@ -11,8 +11,8 @@ from trainvet.core import boxes
 from trainvet.core.dtypes import DTYPES, DType
 from trainvet.core.errors import damaged
 from trainvet.core.storage import ByteSource, Storage
-from trainvet.core.strided import view
 from trainvet.core.tensor import Absent, Data, Tensor
+from trainvet.core.tensor_data.strided import view
 from trainvet.core.tree import Fields
 from trainvet.sources.shapes import as_shape
 

@@ -15,7 +15,7 @@ from trainvet.core import limits
 from trainvet.core.errors import TrainvetError, damaged
 from trainvet.core.storage import ByteSource
 from trainvet.core.tree import Document, PickleFacts
-from trainvet.sources.files import LocalFile
+from trainvet.sources.io.local import LocalFile
 from trainvet.sources.scope import Scope
 
 
@@ -40,7 +40,7 @@ def read_json(file: ByteSource, scope: Scope) -> dict[str, Any]:
 
 
 def json_document(file: ByteSource, scope: Scope) -> Document:
-    from trainvet.sources.live import open_live
+    from trainvet.sources.live.objects import open_live
 
     return Document(open_live(read_json(file, scope)).root, "JSON")
 

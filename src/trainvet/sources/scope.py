@@ -8,7 +8,7 @@ from functools import cached_property
 
 from trainvet.core import limits
 from trainvet.core.errors import TrainvetError
-from trainvet.sources.files import Spool
+from trainvet.sources.io.local import Spool
 
 _EXPANSION_ALWAYS_ALLOWED = 1 << 30  # bytes
 

@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 from trainvet.core import boxes, limits
 from trainvet.core.errors import TrainvetError
-from trainvet.core.sparse import Sparse
-from trainvet.core.strided import Strided
 from trainvet.core.tensor import Absent, Data, Tensor
-from trainvet.stats import executor, kernel
+from trainvet.core.tensor_data.sparse import Sparse
+from trainvet.core.tensor_data.strided import Strided
+from trainvet.parallel import executor
+from trainvet.stats import kernel
 from trainvet.stats.distance import Difference, Tolerance, are_in_range, exact
 from trainvet.stats.pieces import as_absent, thread_buffer
 
@@ -122,10 +123,10 @@ def _in_the_kernel(pair: _Pair, box: boxes.Box) -> Difference | None:
 
 
 def _in_numpy(pair: _Pair, box: boxes.Box) -> Difference:
-    from trainvet.stats import array_distance
+    from trainvet.stats import numpy_distance
 
     a, b = pair.data
     if isinstance(a, Sparse) and isinstance(b, Sparse):
-        return array_distance.of_sparse(a, b, pair.tolerance)
+        return numpy_distance.of_sparse(a, b, pair.tolerance)
     types = (pair.a.element, pair.b.element)
-    return array_distance.of_carriers(types, a.read(box), b.read(box), pair.tolerance)
+    return numpy_distance.of_carriers(types, a.read(box), b.read(box), pair.tolerance)

@@ -18,7 +18,7 @@ try:
     _backend = importlib.import_module("trainvet.stats._kernel")
     DESCRIPTION = f"C kernel, {_backend.instruction_sets()[-1]}"
 except ImportError:
-    _backend = importlib.import_module("trainvet.stats.reference")
+    _backend = importlib.import_module("trainvet.stats.numpy_kernel")
     DESCRIPTION = "NumPy kernel: the faster C kernel was not built"
 
 # For two buffers of PAIRED dtypes, their names, rtol and atol: the sums of a Difference, the

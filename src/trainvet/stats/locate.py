@@ -7,9 +7,9 @@ from typing import Literal
 
 from trainvet.core import boxes
 from trainvet.core.dtypes import decode
-from trainvet.core.joined import Joined
-from trainvet.core.sparse import Sparse
 from trainvet.core.tensor import Tensor
+from trainvet.core.tensor_data.chunked import Joined
+from trainvet.core.tensor_data.sparse import Sparse
 from trainvet.core.tree import Scalar, Symbol
 from trainvet.stats.kernel import magnitudes
 from trainvet.stats.pieces import ELEMENTS_PER_ARRAY, Plan

@@ -9,12 +9,13 @@ from itertools import chain
 from trainvet.core import boxes, limits
 from trainvet.core.errors import TrainvetError
 from trainvet.core.storage import Storage
-from trainvet.core.strided import Strided
 from trainvet.core.tensor import Absent, Data, Tensor
+from trainvet.core.tensor_data.strided import Strided
 from trainvet.core.tree import Scalar
-from trainvet.stats import executor, kernel, locate
+from trainvet.parallel import executor
+from trainvet.parallel.executor import Progress
+from trainvet.stats import kernel, locate
 from trainvet.stats.checksums import Checksums
-from trainvet.stats.executor import Progress
 from trainvet.stats.pieces import Outcome, Piece, Plan, as_absent, checksum_pieces, do, pieces_of
 from trainvet.stats.summary import Summary
 

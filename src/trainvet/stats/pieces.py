@@ -16,12 +16,12 @@ from zlib_ng import zlib_ng
 from trainvet.core import boxes
 from trainvet.core.dtypes import DTYPES
 from trainvet.core.errors import TrainvetError
-from trainvet.core.joined import Joined
-from trainvet.core.sparse import Sparse
 from trainvet.core.storage import Storage
-from trainvet.core.strided import Strided
 from trainvet.core.tensor import Absent, Data, Tensor
-from trainvet.stats.executor import BYTES_PER_JOB, is_for_any_thread
+from trainvet.core.tensor_data.chunked import Joined
+from trainvet.core.tensor_data.sparse import Sparse
+from trainvet.core.tensor_data.strided import Strided
+from trainvet.parallel.executor import BYTES_PER_JOB, is_for_any_thread
 from trainvet.stats.kernel import Accumulator, reads_directly
 from trainvet.stats.summary import Summary
 

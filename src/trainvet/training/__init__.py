@@ -8,7 +8,7 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from trainvet.core import needs
+from trainvet.core import validation
 
 if TYPE_CHECKING:
     from trainvet.training.groups import count_parameters, param_groups
@@ -55,7 +55,7 @@ if not TYPE_CHECKING:  # or a type checker would accept any attribute
     def __getattr__(name: str) -> Any:
         if name not in _HOMES:
             raise AttributeError(f"module 'trainvet.training' has no attribute {name!r}")
-        needs.need_torch("trainvet.training")
+        validation.need_torch("trainvet.training")
         return getattr(importlib.import_module(f"trainvet.training.{_HOMES[name]}"), name)
 
 

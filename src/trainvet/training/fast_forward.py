@@ -7,10 +7,10 @@ from typing import Any
 
 from torch.optim.lr_scheduler import CyclicLR, OneCycleLR
 
-from trainvet.core.words import count
-from trainvet.training.rate_fit import is_same_rate, rates_text
-from trainvet.training.rehearsal import Rehearsal, needs_argument, nested, quietly, rates_of
-from trainvet.training.setups import Setup
+from trainvet.checks.setup.learning_rates import is_same_rate, rates_text
+from trainvet.core.text import count
+from trainvet.setups.dry_run import Rehearsal, needs_argument, nested, quietly, rates_of
+from trainvet.setups.setup import Setup
 
 _RATE_KEYS = ("initial_lr", "max_lr", "min_lr")
 

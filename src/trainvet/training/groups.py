@@ -9,9 +9,9 @@ from typing import Any
 from torch import nn
 
 from trainvet.core.errors import TrainvetError
-from trainvet.core.words import listing
+from trainvet.core.text import listing
+from trainvet.setups.wrappers import named_parameters, unwrap
 from trainvet.training.arguments import amount, warn
-from trainvet.training.wrappers import named_parameters, unwrap
 
 _log = logging.getLogger("trainvet.training")
 

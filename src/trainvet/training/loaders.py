@@ -17,12 +17,12 @@ from torch.utils.data import (
 )
 
 from trainvet.core.errors import TrainvetError
-from trainvet.core.needs import whole_number
-from trainvet.core.words import count
-from trainvet.targets.datasets import own_collate
+from trainvet.core.text import count
+from trainvet.core.validation import whole_number
 from trainvet.training.arguments import choose
 from trainvet.training.seeded_loader import SeededLoader
 from trainvet.training.seeded_sampler import SeededSampler
+from trainvet.user_code.datasets import own_collate
 
 
 class Loaders(NamedTuple):

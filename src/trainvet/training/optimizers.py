@@ -9,7 +9,7 @@ import torch
 from torch import nn, optim
 
 from trainvet.core.errors import TrainvetError
-from trainvet.core.needs import whole_number
+from trainvet.core.validation import whole_number
 from trainvet.training.arguments import amount, choose, keywords_of, known_options
 from trainvet.training.groups import param_groups
 

@@ -14,20 +14,21 @@ import torch
 from torch import nn
 
 from trainvet.checkpoints.checkpoint import Checkpoint
+from trainvet.checks.setup.learning_rates import SavedRates, check_rates
+from trainvet.checks.setup.optimizer_state import check_optimizer, saved_optimizer
 from trainvet.core.errors import TrainvetError, about
-from trainvet.core.findings import Finding
+from trainvet.core.text import listing
 from trainvet.core.tree import Fields, Path
-from trainvet.core.words import listing
+from trainvet.findings.finding import Finding
+from trainvet.setups.serialization import Restorer
+from trainvet.setups.setup import Setup
+from trainvet.setups.weight_match import WeightFit, entries_of, fit_weights, format_of, slots_of
+from trainvet.setups.wrappers import unwrap
 from trainvet.training.arguments import warn
 from trainvet.training.fast_forward import fast_forward
-from trainvet.training.optimizer_fit import check_optimizer, saved_optimizer
 from trainvet.training.randomness import random_state, rank_and_count, set_random_state
-from trainvet.training.rate_fit import SavedRates, check_rates
 from trainvet.training.saving import FORMAT, check_stateful, extras_of
 from trainvet.training.seeded_loader import SeededLoader
-from trainvet.training.setups import Setup
-from trainvet.training.stored import Restorer
-from trainvet.training.weight_fit import WeightFit, entries_of, fit_weights, format_of, slots_of
 from trainvet.training.weights import (
     doubts_about,
     put_weights,
@@ -36,7 +37,6 @@ from trainvet.training.weights import (
     refusing,
     require_whole,
 )
-from trainvet.training.wrappers import unwrap
 
 
 @dataclass(frozen=True, slots=True)

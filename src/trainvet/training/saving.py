@@ -13,13 +13,13 @@ from torch import distributed, nn
 
 from trainvet.core.atomic import replacing
 from trainvet.core.errors import TrainvetError, about
+from trainvet.setups.serialization import described, storable
+from trainvet.setups.setup import UNKNOWN, Setup
+from trainvet.setups.wrappers import plain_names, unwrap
 from trainvet.training.arguments import warn
 from trainvet.training.randomness import random_state, rank_and_count
 from trainvet.training.schedules import Schedule
 from trainvet.training.seeded_sampler import SeededSampler
-from trainvet.training.setups import UNKNOWN, Setup
-from trainvet.training.stored import described, storable
-from trainvet.training.wrappers import plain_names, unwrap
 
 FORMAT = 1
 

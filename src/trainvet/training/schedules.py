@@ -10,10 +10,10 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler, MultiStepLR, OneCycleLR, ReduceLROnPlateau
 
 from trainvet.core.errors import TrainvetError
-from trainvet.core.needs import whole_number
-from trainvet.core.words import count
+from trainvet.core.text import count
+from trainvet.core.validation import whole_number
+from trainvet.setups.dry_run import base_rate
 from trainvet.training.arguments import amount, choose, keywords_of, known_options, warn
-from trainvet.training.rehearsal import base_rate
 
 _LEAST_FACTOR = 0.001
 

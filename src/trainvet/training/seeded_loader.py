@@ -16,10 +16,10 @@ import torch
 from torch.utils.data import BatchSampler, DataLoader, Dataset, get_worker_info
 
 from trainvet.core.errors import TrainvetError
-from trainvet.targets.seeding import own_randomness
 from trainvet.training.arguments import warn
 from trainvet.training.randomness import seed_cpu
 from trainvet.training.seeded_sampler import SeededSampler
+from trainvet.user_code.random_state import own_randomness
 
 Request = tuple[int, int, list[int]]  # seed, epoch, indices
 

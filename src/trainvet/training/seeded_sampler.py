@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from torch.utils.data import Sampler
 
-from trainvet.core.needs import whole_number
+from trainvet.core.validation import whole_number
 from trainvet.training.randomness import rank_and_count, seeds_for
 
 

@@ -12,17 +12,17 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
-from trainvet import targets
+from trainvet import user_code
 from trainvet.checkpoints.checkpoint import Checkpoint
 from trainvet.core.errors import TrainvetError, about, damaged
 from trainvet.core.paths import path_text
-from trainvet.core.words import count, listing, percent
+from trainvet.core.text import count, listing, percent
+from trainvet.setups.serialization import Restorer
+from trainvet.setups.weight_match import EXTRA_STATE, WeightFit, fit_weights, format_of, slots_of
+from trainvet.setups.wrappers import unwrap
 from trainvet.sources import open_source
 from trainvet.stats.measure import measure
 from trainvet.training.arguments import warn
-from trainvet.training.stored import Restorer
-from trainvet.training.weight_fit import EXTRA_STATE, WeightFit, fit_weights, format_of, slots_of
-from trainvet.training.wrappers import unwrap
 
 
 class LoadedWeights(NamedTuple):
@@ -61,7 +61,7 @@ def load_model(
 ) -> nn.Module:
     """Call `file.py:name`, `module:name` or a file's `get_model`, then load `weights` strictly."""
     if isinstance(target, str | os.PathLike):
-        target = targets.find(os.fspath(target), targets.Recipe(), default_name="get_model")
+        target = user_code.find(os.fspath(target), user_code.Recipe(), default_name="get_model")
     if isinstance(target, nn.Module) and kwargs:
         message = f"the target is a model already, and cannot take {listing(list(kwargs))}"
         raise TrainvetError("usage", message, "Name the class or function that builds it.")

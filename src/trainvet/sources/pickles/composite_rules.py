@@ -11,8 +11,8 @@ from zlib_ng import zlib_ng
 
 from trainvet.core import boxes
 from trainvet.core.storage import Memory, Storage
-from trainvet.core.strided import Strided, view
 from trainvet.core.tensor import Tensor
+from trainvet.core.tensor_data.strided import Strided, view
 from trainvet.core.tree import Items, Node
 from trainvet.sources.pickles.records import Call, attributes_of, malformed, size_in
 from trainvet.sources.shapes import as_counts, as_shape

@@ -19,7 +19,7 @@ from trainvet.core import limits
 from trainvet.core.errors import TrainvetError, cut_off, damaged
 from trainvet.core.storage import ByteSource, Window
 from trainvet.core.tree import Blob
-from trainvet.sources.files import stream
+from trainvet.sources.io.local import stream
 from trainvet.sources.pickles import shortcuts
 from trainvet.sources.pickles.records import Call, Dict, Global, Persistent, Python2String, Set
 from trainvet.sources.scope import Scope
@@ -297,7 +297,7 @@ class _Machine:
         full = f"{module}.{name}"
         if full not in self.session.names:
             if name == "NumpyArrayWrapper" and "joblib" in module:  # raw bytes follow the object
-                from trainvet.sources.mistakes import joblib
+                from trainvet.sources.formats.unsupported import joblib
 
                 raise joblib()
             self.session.spend_nodes()

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 from trainvet.core.dtypes import DTYPES, decode
 from trainvet.core.errors import damaged
 from trainvet.core.storage import ByteSource
-from trainvet.core.strided import Strided
 from trainvet.core.tensor import Tensor
+from trainvet.core.tensor_data.strided import Strided
 from trainvet.core.tree import Fields, Node, Symbol
 from trainvet.sources.arrays import MOST_RECORD_DEPTH, ArrayType, array_node, array_type
 from trainvet.sources.pickles.records import Call, Dict, Global, malformed

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from trainvet.core.storage import ByteSource
 from trainvet.core.tree import Blob, Node, Symbol
-from trainvet.sources.decoded import Latin1
+from trainvet.sources.io.decoded import Latin1
 from trainvet.sources.pickles.records import Call, Global
 
 if TYPE_CHECKING:

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from trainvet.core.dtypes import DTYPES, DType
 from trainvet.core.errors import TrainvetError, damaged
-from trainvet.core.quantized import INTEGERS, Packed, Parameter, Quantized
-from trainvet.core.sparse import LAYOUTS, sparse_tensor
 from trainvet.core.storage import Storage
-from trainvet.core.strided import Strided, view
 from trainvet.core.tensor import META, UNINITIALIZED, Absent, Data, Tensor, unreadable
+from trainvet.core.tensor_data.quantized import INTEGERS, Packed, Parameter, Quantized
+from trainvet.core.tensor_data.sparse import LAYOUTS, sparse_tensor
+from trainvet.core.tensor_data.strided import Strided, view
 from trainvet.core.tree import Fields, Node, Symbol
-from trainvet.sources import torch_legacy
+from trainvet.sources.formats import torch_legacy
 from trainvet.sources.pickles.composite_rules import JAGGED, distributed_tensor
 from trainvet.sources.pickles.records import (
     Call,

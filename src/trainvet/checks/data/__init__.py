@@ -1,0 +1,1 @@
+"""Checks of samples, loaders and splits."""

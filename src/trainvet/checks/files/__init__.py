@@ -1,0 +1,1 @@
+"""Checks of one file or live object."""

@@ -1,0 +1,1 @@
+"""Checks of a model, its optimizer and its scheduler."""

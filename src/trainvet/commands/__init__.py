@@ -1,0 +1,1 @@
+"""A folder per command: its function, its layout and its options."""

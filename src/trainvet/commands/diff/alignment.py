@@ -1,0 +1,185 @@
+"""Pairing the leaves of two trees."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from trainvet.checkpoints.checkpoint import Checkpoint
+from trainvet.checkpoints.plain_values import unwrap
+from trainvet.checkpoints.renames import Rename, find_rename
+from trainvet.conventions.checkpoint_structure import Weights, is_pickled_module
+from trainvet.core import limits
+from trainvet.core.paths import Globs, key_text, path_text
+from trainvet.core.tensor import Tensor
+from trainvet.core.text import listing
+from trainvet.core.tree import Fields, Group, Items, Node, Path, Symbol
+from trainvet.core.walk import is_flat
+from trainvet.findings.finding import Skipped
+
+Place = tuple[Path, Node]
+_MOST_CANDIDATES = 16
+
+
+@dataclass(slots=True)
+class Alignment:
+    pairs: list[tuple[Place, Place]] = field(default_factory=list)
+    only_a: list[Path] = field(default_factory=list)
+    only_b: list[Path] = field(default_factory=list)
+    renames: list[Rename] = field(default_factory=list)
+    weights: tuple[Path, Path] | None = None  # where each side's are, if not in the same place
+    skipped: list[Skipped] = field(default_factory=list)
+
+
+class _Side:
+    def __init__(self, name: str, checkpoint: Checkpoint) -> None:
+        self.name = name
+        self.root = checkpoint.root
+        self.has_model = bool(checkpoint.anatomy.weights)
+        self.is_bare = checkpoint.is_bare
+        self.weights = {repr(weights.path): weights for weights in checkpoint.anatomy.weights}
+        self.taken: set[str] = set()  # paths that are paired already, wherever they stand
+        # A mapping of nothing but tensors may be weights, whatever their names.
+        if not self.has_model and isinstance(self.root, Fields) and len(self.root):
+            entries = self.root.entries()
+            tensors = {k: v for k, v in entries if isinstance(k, str) and isinstance(v, Tensor)}
+            if len(tensors) == len(self.root):
+                paths: dict[str, Path] = {name: (name,) for name in tensors}
+                self.weights["()"] = Weights((), self.root, tensors, paths, set())
+                self.is_bare = True
+
+    def candidates(self, globs: Globs | None) -> list[Weights]:
+        """Its sets of weights, the model first. `--only` can name another."""
+        every = list(self.weights.values())[:_MOST_CANDIDATES]
+        named = [w for w in every if globs and any(map(globs.covers, w.paths.values()))]
+        return named or every
+
+    def children(self, place: Place) -> Iterator[Place]:
+        path, node = place
+        for key, child in node.entries() if isinstance(node, Group) else ():
+            if not self.taken or repr((*path, key)) not in self.taken:
+                yield (*path, key), unwrap(child)
+
+    def leaf_paths(self, place: Place) -> Iterator[Path]:
+        stack, seen = [place], set()
+        while stack:
+            path, node = stack.pop()
+            if isinstance(node, Group) and len(node) and id(node) not in seen and not is_flat(node):
+                seen.add(id(node))
+                stack += list(self.children((path, node)))[::-1]
+            else:
+                yield path
+
+
+def align(a: Checkpoint, b: Checkpoint, globs: Globs | None) -> Alignment:
+    return _Aligner(_Side("A", a), _Side("B", b)).run(globs)
+
+
+class _Aligner:
+    def __init__(self, a: _Side, b: _Side) -> None:
+        self.a, self.b = a, b
+        self.result = Alignment()
+        self.stack: list[tuple[Place, Place]] = []
+
+    def run(self, globs: Globs | None) -> Alignment:
+        moved = self._moved_weights(globs)
+        if not (moved and (self.a.is_bare or self.b.is_bare)):
+            self.stack.append((((), unwrap(self.a.root)), ((), unwrap(self.b.root))))
+        if moved:
+            self._take(*moved)
+        seen: set[tuple[int, int]] = set()
+        most_pairs, most_depth = limits.NODES.value, limits.DEPTH.value
+        while self.stack:
+            left, right = pair = self.stack.pop()
+            if not _are_containers(left[1], right[1]):
+                self.result.pairs.append(pair)
+            elif (id(left[1]), id(right[1])) not in seen:
+                seen.add((id(left[1]), id(right[1])))
+                if len(seen) + len(self.result.pairs) > most_pairs:
+                    raise limits.NODES.exceeded()
+                if len(left[0]) > most_depth:
+                    raise limits.DEPTH.exceeded()
+                self._pair_children(left, right)
+        return self.result
+
+    def _moved_weights(self, globs: Globs | None) -> tuple[Weights, Weights] | None:
+        """The two sets of weights that answer to each other, if they stand in different places."""
+        ours, theirs = self.a.candidates(globs), self.b.candidates(globs)
+        if not (ours and theirs):
+            return None
+        if repr(ours[0].path) in self.b.weights or repr(theirs[0].path) in self.a.weights:
+            return None
+        pairs = [(w, theirs[0]) for w in ours] if ours[0].path else [(ours[0], w) for w in theirs]
+        best = max(pairs, key=lambda pair: _overlap(*pair))
+        return best if _overlap(*best) or (self.a.has_model and self.b.has_model) else None
+
+    def _take(self, a: Weights, b: Weights) -> None:
+        self.result.weights = (a.path, b.path)
+        self._pair_weights(a, b, with_extras=bool(a.path and b.path))
+        for side, other, weights in ((self.a, self.b, a), (self.b, self.a, b)):
+            side.taken = set(map(repr, [weights.path] if weights.path else weights.paths.values()))
+            if other.is_bare:
+                where = path_text(weights.path)
+                reason = (
+                    f"{other.name} is weights alone, so of {side.name} only {where} was compared"
+                )
+                others = [path_text(w.path) for w in side.weights.values() if w is not weights]
+                reason += f"; --only can choose {listing(others)}" if others else ""
+                self.result.skipped.append(Skipped("values", reason))
+
+    def _pair_children(self, left: Place, right: Place) -> None:
+        a, b = self.a.weights.get(repr(left[0])), self.b.weights.get(repr(right[0]))
+        x, y = left[1], right[1]
+        are_modules = is_pickled_module(x) and is_pickled_module(y)
+        if a and b and not (are_modules and find_rename(a.tensors, b.tensors) is None):
+            self._pair_weights(a, b, with_extras=True)
+            return
+        if are_modules and isinstance(x, Group) and isinstance(y, Group):  # a ReLU is not a Tanh
+            self.result.pairs.append(
+                ((left[0], Symbol(x.type_name)), (right[0], Symbol(y.type_name)))
+            )
+        self._match(
+            {repr(place[0][-1]): place for place in self.a.children(left)},
+            {repr(place[0][-1]): place for place in self.b.children(right)},
+        )
+
+    def _pair_weights(self, a: Weights, b: Weights, *, with_extras: bool) -> None:
+        rename = find_rename(a.tensors, b.tensors)
+        if rename and rename not in self.result.renames:
+            self.result.renames.append(rename)
+        sides = []
+        for side, weights in ((self.a, a), (self.b, b)):
+            named: dict[str, Place] = {n: (weights.paths[n], t) for n, t in weights.tensors.items()}
+            if weights.node.kind == "object":
+                reason = f"of the module in {side.name}, only parameters and buffers were compared"
+                self.result.skipped.append(Skipped("values", reason))
+            elif with_extras:
+                places = side.children((weights.path, weights.node))
+                named |= {key_text(place[0][-1]): place for place in places}
+            common = (rename or Rename()).common_name
+            sides.append(
+                {common(name, is_a=side is self.a): place for name, place in named.items()}
+            )
+        self._match(*sides)
+
+    def _match(self, left: dict[str, Place], right: dict[str, Place]) -> None:
+        self.stack += [(place, right[name]) for name, place in left.items() if name in right][::-1]
+        for name, place in left.items():
+            if name not in right:
+                self.result.only_a += self.a.leaf_paths(place)
+        for name, place in right.items():
+            if name not in left:
+                self.result.only_b += self.b.leaf_paths(place)
+
+
+def _overlap(a: Weights, b: Weights) -> int:
+    common = (find_rename(a.tensors, b.tensors) or Rename()).common_name
+    ours = {common(name, is_a=True) for name in a.tensors}
+    return sum(common(name, is_a=False) in ours for name in b.tensors)
+
+
+def _are_containers(a: Node, b: Node) -> bool:
+    """Whether two nodes are compared entry by entry, and not as two values."""
+    if isinstance(a, Items) and isinstance(b, Items):
+        return not (a.is_flat and b.is_flat)
+    return isinstance(a, Group) and isinstance(b, Group)

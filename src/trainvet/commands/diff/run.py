@@ -1,0 +1,227 @@
+"""`diff`: what differs between two sources, and by how much."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from trainvet.checkpoints.checkpoint import Checkpoint
+from trainvet.checkpoints.renames import Rename
+from trainvet.checks.files import damage
+from trainvet.checks.files.value_roles import Roles
+from trainvet.commands.diff.alignment import Alignment, align
+from trainvet.commands.diff.values import differing_values
+from trainvet.core.errors import TrainvetError, about
+from trainvet.core.paths import Globs, path_json, path_text
+from trainvet.core.tensor import Tensor
+from trainvet.core.text import count, listing
+from trainvet.core.tree import Path
+from trainvet.findings.finding import Finding, Ignore, Skipped
+from trainvet.findings.result import Result, json_value
+from trainvet.parallel.executor import Progress
+from trainvet.sources import open_source
+from trainvet.stats.differences import differences
+from trainvet.stats.distance import Difference, Tolerance
+
+
+class Change(NamedTuple):
+    """Figures over the places where both are finite; None where undefined."""
+
+    path: Path
+    max_abs: float | None
+    rel_l2: float | None
+    cosine: float | None
+    non_finite: int
+
+
+class Unequal(NamedTuple):
+    """Two values, or two tensors' dtypes and shapes."""
+
+    path: Path
+    a: Any
+    b: Any
+
+
+class _Compared(NamedTuple):
+    path: Path
+    a: Tensor
+    b: Tensor
+    difference: Difference
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class DiffResult(Result):
+    """Its public fields are those of the JSON document."""
+
+    command = "diff"
+    a: str | None
+    b: str | None
+    unchanged: tuple[Path, ...]
+    changed: tuple[Change, ...]
+    only_a: tuple[Path, ...]
+    only_b: tuple[Path, ...]
+    mismatched: tuple[Unequal, ...]
+    values: tuple[Unequal, ...]
+    renames: tuple[Rename, ...]
+    unread: int
+    states: dict[str, str | None]  # changed optimizer states, with their parameters
+    weights: tuple[Path, Path] | None
+    tolerance: Tolerance
+
+    @property
+    def rename(self) -> Rename | None:
+        return self.renames[0] if self.renames else None
+
+    @property
+    def identical(self) -> int:
+        return len(self.unchanged)
+
+    @property
+    def differs(self) -> bool:
+        return any((self.changed, self.only_a, self.only_b, self.mismatched, self.values))
+
+    def _fails(self, severities: Collection[str]) -> bool:
+        return (self.differs and bool(severities)) or super()._fails(severities)
+
+    def _own_fields(self) -> dict[str, Any]:
+        def entries(listed: Iterable[Change | Unequal]) -> list[dict[str, Any]]:
+            return [json_value(e._asdict()) | {"path": path_json(e.path)} for e in listed]
+
+        return {
+            "a": self.a,
+            "b": self.b,
+            "differs": self.differs,
+            "identical": self.identical,
+            "changed": entries(self.changed),
+            "only_a": [path_json(path) for path in self.only_a],
+            "only_b": [path_json(path) for path in self.only_b],
+            "mismatched": entries(self.mismatched),
+            "values": entries(self.values),
+            "rename": self.rename and self.rename.to_dict(),
+            "weights": self.weights and dict(zip("ab", map(path_json, self.weights), strict=True)),
+        }
+
+
+def diff(
+    a: object,
+    b: object,
+    *,
+    rtol: float = 0.0,
+    atol: float = 0.0,
+    only: str | Iterable[str] = (),
+    ignore: str | Iterable[str] = (),
+    progress: Progress | None = None,
+) -> DiffResult:
+    """Compare two sources, each a path or a live object.
+
+    >>> diff({"w": [1, 2], "lr": 0.1}, {"w": [1, 2], "lr": 0.2}).values
+    (Unequal(path=('lr',), a=0.1, b=0.2),)
+
+    Two numbers count as equal where |a - b| <= atol + rtol * |b|, and NaN equals NaN.
+    """
+    rules, globs = Ignore(ignore), Globs.of(only)
+    tolerance = Tolerance(rtol, atol)
+    if not all(0 <= bound < math.inf for bound in tolerance):
+        raise TrainvetError(
+            "usage", f"rtol is {rtol} and atol {atol}", "Each must be finite, and 0 or more."
+        )
+    sides = [_open(source) for source in (a, b)]
+    aligned = align(sides[0], sides[1], globs)
+    if globs:
+        _narrow(aligned, globs)
+    tensors = [
+        (p, x, y)
+        for (p, x), (_, y) in aligned.pairs
+        if isinstance(x, Tensor) and isinstance(y, Tensor)
+    ]
+    comparable = [(path, x, y) for path, x, y in tensors if x.shape == y.shape]
+    measured = differences([(x, y) for _, x, y in comparable], tolerance, progress)
+    compared = [_Compared(*entry, d) for entry, d in zip(comparable, measured, strict=True)]
+    read = [entry for entry in compared if not entry.difference.failure]
+    changed = [_change(entry.path, entry.difference) for entry in read if entry.difference.differs]
+    values = tuple(Unequal(*entry) for entry in differing_values(aligned.pairs, tolerance))
+    for side in sides:
+        side.document.check_unchanged()
+    kept, ignored = rules.apply(_damage(sides, aligned, compared))
+    roles = Roles(sides[0].root, sides[0].anatomy)
+    return DiffResult(
+        findings=kept,
+        ignored=ignored,
+        skipped=tuple(dict.fromkeys([*aligned.skipped, *_skipped(measured, sides, globs)])),
+        a=sides[0].document.file,
+        b=sides[1].document.file,
+        unchanged=tuple(
+            e.path for e in read if not e.difference.differs and e.a.dtype == e.b.dtype
+        ),
+        unread=len(compared) - len(read),
+        changed=tuple(sorted(changed, key=_size, reverse=True)),
+        states={
+            repr(c.path): roles.owner(c.path) for c in changed if roles.is_optimizer_state(c.path)
+        },
+        only_a=tuple(aligned.only_a),
+        only_b=tuple(aligned.only_b),
+        mismatched=tuple(
+            Unequal(path, _form(x), _form(y)) for path, x, y in tensors if _form(x) != _form(y)
+        ),
+        values=values,
+        renames=tuple(aligned.renames),
+        weights=aligned.weights,
+        tolerance=tolerance,
+    )
+
+
+def _narrow(aligned: Alignment, globs: Globs) -> None:
+    examples = listing([path_text(left[0]) for left, _ in aligned.pairs], 3)
+    aligned.pairs = [pair for pair in aligned.pairs if any(globs.covers(path) for path, _ in pair)]
+    aligned.only_a = list(filter(globs.covers, aligned.only_a))
+    aligned.only_b = list(filter(globs.covers, aligned.only_b))
+    if not (aligned.pairs or aligned.only_a or aligned.only_b):
+        message = f"no path matches {listing(globs.patterns)}"
+        raise TrainvetError("no-match", message, f"Paths here look like {examples}.")
+
+
+def _open(source: object) -> Checkpoint:
+    document = open_source(source)
+    with about(document.file):
+        return Checkpoint(document)
+
+
+def _form(tensor: Tensor) -> dict[str, Any]:
+    return {"dtype": tensor.dtype, "shape": list(tensor.shape)}
+
+
+def _change(path: Path, difference: Difference) -> Change:
+    max_abs = difference.max_abs if difference.finite else None
+    return Change(path, max_abs, difference.rel_l2, difference.cosine, difference.non_finite)
+
+
+def _size(change: Change) -> tuple[bool, float, float]:
+    return change.non_finite > 0, change.rel_l2 or 0.0, change.max_abs or 0.0
+
+
+def _damage(
+    sides: list[Checkpoint], aligned: Alignment, compared: list[_Compared]
+) -> Iterator[Finding]:
+    for number, side in enumerate(sides):
+        places = (pair[number] for pair in aligned.pairs)
+        tensors = ((p, node.data) for p, node in places if isinstance(node, Tensor))
+        for finding in damage.damage_in_brief(side.document, tensors):
+            yield replace(finding, file=side.document.file)
+    yield from damage.absent_data(
+        (e.path, e.difference.failure) for e in compared if e.a.has_data and e.b.has_data
+    )
+
+
+def _skipped(
+    measured: list[Difference], sides: list[Checkpoint], globs: Globs | None
+) -> Iterator[Skipped]:
+    if globs:
+        yield Skipped("values", f"nothing outside {listing(globs.patterns)} was compared")
+    yield from (Skipped("values", what) for side in sides for what in side.document.unread)
+    for reason, number in Counter(d.failure.reason for d in measured if d.failure).items():
+        yield Skipped("values", f"{count(number, 'tensor')}: {reason}")
+    if any(side.document.file for side in sides):
+        yield Skipped("checksum", "`trainvet show` verifies them")

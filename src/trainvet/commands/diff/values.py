@@ -1,0 +1,89 @@
+"""Comparing the leaves that are not tensors."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import Any
+
+from trainvet.checkpoints.plain_values import leaf_value
+from trainvet.commands.diff.alignment import Place
+from trainvet.core.storage import ByteSource
+from trainvet.core.tensor import Absent, Tensor
+from trainvet.core.text import count
+from trainvet.core.tree import Blob, Group, Items, Node, Path
+from trainvet.stats.distance import Tolerance
+
+_CHUNK = 1 << 20
+_MOST_LIST_SHOWN_WHOLE = 16
+
+
+def differing_values(
+    pairs: Iterable[tuple[Place, Place]], tolerance: Tolerance
+) -> Iterator[tuple[Path, Any, Any]]:
+    for (path, a), (_, b) in pairs:
+        if isinstance(a, Items) and isinstance(b, Items):
+            yield from _differing_items(path, a, b, tolerance)
+        elif isinstance(a, Tensor) and isinstance(b, Tensor):
+            if _is_hollow(a) != _is_hollow(b):
+                yield path, _shown(a), _shown(b)
+        elif not _equal(a, b, tolerance):
+            yield path, _shown(a), _shown(b)
+
+
+def _differing_items(
+    path: Path, a: Items, b: Items, tolerance: Tolerance
+) -> Iterator[tuple[Path, Any, Any]]:
+    """A few changes in a long list stand each by its index, and otherwise the list as a whole."""
+    items = enumerate(zip(a.nodes, b.nodes, strict=False))
+    places = list(
+        islice(
+            (n for n, (x, y) in items if not _equal(x, y, tolerance)), _MOST_LIST_SHOWN_WHOLE + 1
+        )
+    )
+    if len(a) == len(b) > _MOST_LIST_SHOWN_WHOLE >= len(places):
+        yield from (((*path, n), _shown(a.nodes[n]), _shown(b.nodes[n])) for n in places)
+    elif places or len(a) != len(b):
+        yield path, _shown(a), _shown(b)
+
+
+def _is_hollow(tensor: Tensor) -> bool:
+    """Such as a meta tensor. Damage is a finding, and no difference."""
+    return isinstance(tensor.data, Absent) and tensor.data.code is None
+
+
+def _shown(node: Node) -> Any:
+    if isinstance(node, Tensor):
+        return (
+            f"{'no values' if _is_hollow(node) else node.dtype + ' tensor'} of shape {node.shape}"
+        )
+    value = leaf_value(node)
+    return (
+        f"{node.type_name} with {count(len(node), 'entry', 'entries')}"
+        if value is ... and isinstance(node, Group)
+        else value
+    )
+
+
+def _equal(a: Node, b: Node, tolerance: Tolerance) -> bool:
+    if isinstance(a, Blob) and isinstance(b, Blob):
+        return a.is_text == b.is_text and _same_bytes(a.source, b.source)
+    if isinstance(a, Blob) or isinstance(b, Blob):
+        return bool(
+            (a.read() if isinstance(a, Blob) else a) == (b.read() if isinstance(b, Blob) else b)
+        )
+    if isinstance(a, Tensor | Group) or isinstance(b, Tensor | Group):
+        return False
+    if a == b:
+        return True
+    # Tolerances are for measurements. An epoch or a seed that is off by one has changed.
+    if isinstance(a, float) and isinstance(b, float):
+        is_close = abs(a - b) <= tolerance.absolute + tolerance.relative * abs(b) < math.inf
+        return is_close or (math.isnan(a) and math.isnan(b))
+    return False
+
+
+def _same_bytes(a: ByteSource, b: ByteSource) -> bool:
+    parts = ((start, min(_CHUNK, a.size - start)) for start in range(0, a.size, _CHUNK))
+    return a.size == b.size and all(a.read(*part) == b.read(*part) for part in parts)

@@ -1,0 +1,103 @@
+"""`dryload`: whether a checkpoint would load into a set-up, and resume right."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Unpack
+
+from trainvet.checkpoints.checkpoint import Checkpoint
+from trainvet.checks.files import damage
+from trainvet.core.errors import about
+from trainvet.core.paths import path_json
+from trainvet.core.tensor import Tensor
+from trainvet.core.validation import need_torch
+from trainvet.findings.finding import Finding, Ignore, Skipped
+from trainvet.findings.result import Result, json_value
+from trainvet.sources import open_source
+from trainvet.user_code import Options
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class DryloadResult(Result):
+    """Its public fields are those of the JSON document."""
+
+    command = "dryload"
+    file: str | None
+    target: str
+    path: list[Any]  # of the weights in the file
+    values: int  # in the model
+    loaded_values: int
+    loaded_fraction: float
+    missing: list[str]
+    unexpected: list[str]
+    mismatched: list[dict[str, Any]]  # key, saved, live
+    tied: list[str]  # absent, and loaded under another name
+    rename: dict[str, Any] | None
+    next_rates: list[list[float]]  # a list per group
+
+    def _own_fields(self) -> dict[str, Any]:
+        return {name: json_value(getattr(self, name)) for name in DryloadResult.__annotations__}
+
+
+def dryload(
+    checkpoint: object,
+    target: Any,
+    *,
+    meta: bool = False,
+    ignore: str | Iterable[str] = (),
+    **target_options: Unpack[Options],
+) -> DryloadResult:
+    """Say what loading a checkpoint would do, without reading its weights or changing anything.
+
+    >>> tried = dryload("examples/checkpoint.pt", "torch.nn:Identity")
+    >>> "fc.weight" in tried.unexpected, tried.findings[0].code
+    (True, 'unexpected-keys')
+
+    `target` is a spec, a model, or a mapping with `model`, `optimizer` and `scheduler`. With
+    `meta`, a spec or a factory builds its model on the meta device, which takes no memory.
+    """
+    rules = Ignore(ignore)
+    need_torch("dryload")
+    document = open_source(checkpoint)  # first, since importing torch takes seconds
+    from trainvet.checks.setup import resuming, weight_keys
+    from trainvet.setups.setup import build_setup
+    from trainvet.setups.weight_match import fit_weights, format_of, slots_of
+
+    name, setup = build_setup(target, target_options, meta=meta)
+    with about(document.file):
+        saved = Checkpoint(document)
+        # `resume` looks through wrappers for our own files. load_state_dict does not.
+        fit = fit_weights(saved, slots_of(setup.model, looks_through=bool(format_of(saved))))
+        repair = weight_keys.repair_of(fit)
+        of_resuming, next_rates = resuming.check(saved, setup)
+        tensors = ((v.path, v.node.data) for v in saved.visits if isinstance(v.node, Tensor))
+        checked = [
+            *damage.file_damage(document),
+            *damage.one_per_code(damage.absent_data(tensors)),
+            *(damage.pickle_findings(document.pickle, saved.visits) if document.pickle else ()),
+            *weight_keys.check(fit, repair),
+            *of_resuming,
+            Skipped("values", "no weights were read; `trainvet show` checks them"),
+        ]
+        document.check_unchanged()
+    kept, ignored = rules.apply(entry for entry in checked if isinstance(entry, Finding))
+    return DryloadResult(
+        findings=kept,
+        ignored=ignored,
+        skipped=tuple(entry for entry in checked if isinstance(entry, Skipped)),
+        file=document.file,
+        target=name,
+        path=path_json(fit.path),
+        values=fit.values[1],
+        loaded_values=fit.values[0],
+        loaded_fraction=fit.fraction,
+        missing=fit.missing,
+        unexpected=fit.unexpected,
+        mismatched=[
+            {"key": k, "saved": [*a], "live": [*b]} for k, (a, b) in fit.mismatched.items()
+        ],
+        tied=fit.tied,
+        rename=repair.to_dict() if repair else None,
+        next_rates=next_rates,
+    )

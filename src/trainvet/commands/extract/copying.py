@@ -1,0 +1,124 @@
+"""Copying tensors into one file, and verifying them on the way.
+
+The header comes first and lists the tensors, but a fault in one shows only as it is read. So a
+sound source is read once, and a faulty one again, without what failed.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import BinaryIO
+
+from zlib_ng import zlib_ng
+
+from trainvet.core import boxes, limits
+from trainvet.core.dtypes import DTYPES, DType
+from trainvet.core.errors import TrainvetError
+from trainvet.core.storage import Storage
+from trainvet.core.tensor import Absent, Tensor
+from trainvet.core.tensor_data.strided import Strided
+from trainvet.core.tree import Path
+from trainvet.parallel.executor import Progress, allowed_work
+from trainvet.sources import can_be_written, header_for
+from trainvet.stats.measure import measure
+from trainvet.stats.pieces import as_absent, thread_buffer
+
+_BYTES_PER_ARRAY = 16 << 20
+_FAILS = Absent("its storage fails its checksum", "checksum")
+_TOO_LARGE = Absent(f"it is far larger than its stored data; raise {limits.WORK.variable}")
+
+
+@dataclass(slots=True)
+class Copy:
+    path: Path
+    name: str
+    tensor: Tensor
+    loss: Absent | None = None  # why it is not in the file
+
+    @property
+    def dtype(self) -> DType:
+        return DTYPES["float32"] if self.tensor.element.kind == "quantized" else self.tensor.element
+
+    @property
+    def size(self) -> int:
+        return self.tensor.size * self.dtype.size
+
+
+def write_intact(
+    file: BinaryIO, copies: list[Copy], records: list[Storage], progress: Progress | None
+) -> dict[Storage, bool]:
+    """Sets the `loss` of each copy that is left out. Gives the verdict on each checksum."""
+    _leave_out_unfit(copies)
+    verdicts: dict[Storage, bool] = {}
+    while True:
+        # The widest elements first, which aligns every tensor for a reader that maps the file.
+        wanted = sorted((c for c in copies if not c.loss), key=lambda copy: -copy.dtype.size)
+        file.seek(0)
+        file.truncate()
+        _write(file, wanted, verdicts, progress)
+        storages = [*records, *(storage for copy in wanted for storage in copy.tensor.storages)]
+        verdicts |= measure([], [s for s in storages if s not in verdicts]).checksums
+        for copy in wanted:
+            if any(verdicts.get(storage) is False for storage in copy.tensor.storages):
+                copy.loss = _FAILS
+        if not any(copy.loss for copy in wanted):
+            return verdicts
+
+
+def _leave_out_unfit(copies: list[Copy]) -> None:
+    for copy in copies:
+        if isinstance(copy.tensor.data, Absent):
+            copy.loss = copy.tensor.data
+        elif not can_be_written(copy.dtype, copy.tensor.shape):
+            copy.loss = Absent(f"safetensors cannot hold {copy.tensor.dtype}")
+    # An expanded or sparse tensor of a few bytes could fill any disk.
+    stored = [copy for copy in copies if not copy.loss and copy.tensor.storages]
+    allowed = allowed_work({storage for copy in stored for storage in copy.tensor.storages})
+    for copy in sorted(stored, key=lambda copy: copy.size):
+        allowed -= copy.size
+        if allowed < 0:
+            copy.loss = _TOO_LARGE
+
+
+def _write(
+    file: BinaryIO, copies: list[Copy], verdicts: dict[Storage, bool], progress: Progress | None
+) -> None:
+    file.write(header_for((copy.name, copy.dtype, copy.tensor.shape) for copy in copies))
+    done, total = 0, sum(copy.size for copy in copies)
+    for copy in copies:
+        try:
+            for block in _blocks(copy, verdicts) if copy.size else ():
+                done += file.write(block)
+                if progress:
+                    progress(done, total)
+        except TrainvetError as error:
+            copy.loss = as_absent(error)
+
+
+def _blocks(copy: Copy, verdicts: dict[Storage, bool]) -> Iterator[memoryview]:
+    tensor, data = copy.tensor, copy.tensor.data
+    if isinstance(data, Strided) and _is_as_written(data, tensor.shape):
+        storage, buffer, crc = data.storage, thread_buffer(), 0
+        verifies = storage.crc is not None and copy.size == storage.source.size
+        for start in range(0, copy.size, len(buffer)):
+            block = buffer[: min(len(buffer), copy.size - start)]
+            storage.source.read_into(block, data.offset + start)
+            crc = zlib_ng.crc32(block, crc) if verifies else 0
+            yield block
+        if verifies:
+            verdicts[storage] = crc == storage.crc
+        return
+    import numpy as np
+
+    for box in boxes.split(boxes.whole(tensor.shape), _BYTES_PER_ARRAY // copy.dtype.size):
+        values = tensor.read(box)
+        little_endian = np.ascontiguousarray(values, values.dtype.newbyteorder("<"))
+        yield little_endian.reshape(-1).view("u1").data
+
+
+def _is_as_written(data: Strided, shape: tuple[int, ...]) -> bool:
+    steps = zip(shape, data.strides, boxes.row_major(shape, data.dtype.size), strict=True)
+    is_row_major = all(length == 1 or has == wanted for length, has, wanted in steps)
+    return is_row_major and data.is_verbatim and sys.byteorder == "little"

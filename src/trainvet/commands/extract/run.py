@@ -1,0 +1,139 @@
+"""`extract`: a source's intact tensors, written as safetensors."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from trainvet.checks.files import damage
+from trainvet.commands.extract.copying import Copy, write_intact
+from trainvet.commands.extract.tensor_names import named_tensors
+from trainvet.core.atomic import replacing
+from trainvet.core.errors import TrainvetError, about
+from trainvet.core.paths import Globs, path_json, path_text
+from trainvet.core.text import count, listing
+from trainvet.core.tree import Document, Path
+from trainvet.core.walk import walk
+from trainvet.findings.finding import Finding, Ignore, Skipped
+from trainvet.findings.result import Result
+from trainvet.parallel.executor import Progress
+from trainvet.sources import open_source
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class ExtractResult(Result):
+    """Its public fields are those of the JSON document."""
+
+    command = "extract"
+    file: str | None
+    format: str
+    written: tuple[str, ...]
+    size: int  # of the file written
+    saved: tuple[Path, ...]
+    names: tuple[str, ...]  # in that file, of each saved tensor
+    lost: tuple[Path, ...]
+    checksums: int  # how many were verified
+
+    def _own_fields(self) -> dict[str, Any]:
+        return {
+            "file": self.file,
+            "written": list(self.written),
+            "saved": [path_json(path) for path in self.saved],
+            "names": list(self.names),
+            "lost": [path_json(path) for path in self.lost],
+        }
+
+
+def extract(
+    source: object,
+    output: str | os.PathLike[str],
+    *,
+    only: str | Iterable[str] = (),
+    root: str | None = None,
+    ignore: str | Iterable[str] = (),
+    progress: Progress | None = None,
+) -> ExtractResult:
+    """Write the intact tensors of a file, or of a live object, to a safetensors file.
+
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     result = extract("examples/checkpoint.pt", f"{folder}/model.safetensors", root="model")
+    >>> result.names[-1], result.lost
+    ('fc.bias', ())
+
+    A tensor's name is its path below `root`. `only` takes globs over whole paths.
+    """
+    rules, globs, target = Ignore(ignore), Globs.of(only), os.fsdecode(output)
+    document = open_source(source)
+    _check_target(target, document)
+    with about(document.file):
+        copies = [Copy(*entry) for entry in named_tensors(document.root, root, globs)]
+        records = [storage for _, storage in document.records]
+        with replacing(target) as file:
+            checksums = write_intact(file, copies, records, progress)
+            document.check_unchanged()
+            _require_some(copies)
+            size = file.tell()
+        failed = [name for name, storage in document.records if checksums.get(storage) is False]
+        kept, ignored = rules.apply(_findings(document, copies, failed))
+    saved = [copy for copy in copies if copy.loss is None]
+    return ExtractResult(
+        findings=kept,
+        ignored=ignored,
+        skipped=tuple(_skipped(document)),
+        file=document.file,
+        format=document.format,
+        written=(target,),
+        size=size,
+        saved=tuple(copy.path for copy in saved),
+        names=tuple(copy.name for copy in saved),
+        lost=tuple(copy.path for copy in copies if copy.loss),
+        checksums=sum(checksums.values()),
+    )
+
+
+def _check_target(target: str, document: Document) -> None:
+    if any(file.is_stored_at(target) for file in document.files):
+        message = "it is the input or a part of it, which extract never writes over"
+        raise TrainvetError("usage", message, "Give the output another name.", target)
+    if not target.endswith(".safetensors"):  # which also spares checkpoints from a slip of the hand
+        hint = "Give the output a name that ends in .safetensors."
+        raise TrainvetError("usage", "extract writes safetensors and nothing else", hint, target)
+
+
+def _require_some(copies: list[Copy]) -> None:
+    first = copies[0]
+    if first.loss and all(copy.loss for copy in copies):
+        where = f"{path_text(first.path)}: " if first.path else ""
+        message = f"it has no tensor that can be saved ({where}{first.loss.reason})"
+        hint = "Nothing was written. `trainvet show` lists what it holds."
+        raise TrainvetError(first.loss.code or "no-tensors", message, hint)
+
+
+def _findings(document: Document, copies: list[Copy], failed: list[str]) -> Iterator[Finding]:
+    losses = [(copy.path, copy.loss) for copy in copies if copy.loss]
+    yield from damage.damage_in_brief(document, losses, is_rescued=True)
+    yield from (damage.damage("checksum", f"fails its checksum: {name}") for name in failed)
+    hint = "Leave it out with --only, or read it with trainvet.load if it has values."
+    for path, loss in losses:
+        if loss.code is None:
+            yield Finding("not-saved", "warning", loss.reason, hint, path)
+    if document.pickle and document.pickle.dangerous:
+        facts = replace(document.pickle, refused=[], obstacle=None)
+        yield from damage.pickle_findings(facts, list(walk(document.root)))
+    sparse = [path_text(c.path) for c in copies if not c.loss and "sparse" in c.tensor.layout]
+    quantized = [path_text(c.path) for c in copies if not c.loss and c.dtype != c.tensor.element]
+    for paths, kind, form in ((sparse, "sparse", "dense"), (quantized, "quantized", "float32")):
+        if paths:
+            message = f"{count(len(paths), f'{kind} tensor')} saved as {form}: {listing(paths)}"
+            hint = f"safetensors has no {kind} tensors. The values are the same."
+            yield Finding("converted", "note", message, hint)
+
+
+def _skipped(document: Document) -> Iterator[Skipped]:
+    yield Skipped("values", "they are copied as they are; `trainvet show` looks for NaN")
+    yield from (Skipped("values", what) for what in document.unread)
+    if document.no_checksums:
+        yield Skipped("checksum", document.no_checksums)

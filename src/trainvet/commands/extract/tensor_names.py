@@ -1,0 +1,100 @@
+"""Which tensors `extract` takes, and under which names."""
+
+from __future__ import annotations
+
+import re
+
+from trainvet.core import limits
+from trainvet.core.errors import TrainvetError
+from trainvet.core.paths import Globs, key_text, path_text
+from trainvet.core.tensor import Tensor
+from trainvet.core.text import listing
+from trainvet.core.tree import Group, Node, Path
+from trainvet.core.walk import walk
+from trainvet.sources import RESERVED_NAME
+
+_HEADER_BYTES_PER_TENSOR = 64  # besides its name
+
+
+def named_tensors(
+    tree: Node, root: str | None, globs: Globs | None
+) -> list[tuple[Path, str, Tensor]]:
+    """Each tensor's whole path, and its name, which is its path below `root`."""
+    start, node = _descend(tree, (root or "").strip("/"))
+    tensors = [((*start, *path), tensor) for path, tensor in _tensors(node)]
+    if not tensors:
+        where = f" below {path_text(start)}" if start else ""
+        hint = "`trainvet show` lists what it holds."
+        raise TrainvetError("no-tensors", f"it has no tensors{where}", hint)
+    chosen = [(path, tensor) for path, tensor in tensors if globs is None or globs.covers(path)]
+    for pattern in globs.patterns if globs else ():
+        one = Globs([pattern])
+        if not any(one.covers(path) for path, _ in chosen):
+            hint = f"Paths here look like {listing([path_text(path) for path, _ in tensors], 3)}."
+            raise TrainvetError("no-match", f"no tensor's path matches {pattern}", hint)
+    taken = {RESERVED_NAME: 1}
+    name = _name if root is None else _name_in_state_dict
+    return [(path, _unique(name(path[len(start) :]), taken), tensor) for path, tensor in chosen]
+
+
+def _descend(node: Node, wanted: str) -> tuple[Path, Node]:
+    path: Path = ()
+    rest = wanted and f"{wanted}/"
+    while rest:
+        entries = list(node.entries()) if isinstance(node, Group) else []
+        for key, child in entries:
+            if rest.startswith(step := f"{path_text((key,))}/"):
+                path, node, rest = (*path, key), child, rest[len(step) :]
+                break
+        else:
+            known = listing([path_text((*path, key)) for key, _ in entries])
+            hint = f"It has {known}." if known else "`trainvet show` lists what it holds."
+            raise TrainvetError("no-match", f"it has no path {wanted}", hint)
+    return path, node
+
+
+def _tensors(root: Node) -> list[tuple[Path, Tensor]]:
+    """A container that is met again gives its tensors again, unless it lies inside itself."""
+    found: list[tuple[Path, Tensor]] = []
+    spans: dict[int, range] = {}  # of each finished container's tensors in `found`
+    unfinished: list[tuple[int, Group, int]] = []  # depth, container, its first tensor
+    text_left = limits.HEADER.value  # a few shared containers can give any number of names
+    for path, node, same_as in walk(root):
+        while unfinished and unfinished[-1][0] >= len(path):
+            _, group, first = unfinished.pop()
+            spans[id(group)] = range(first, len(found))
+        if isinstance(node, Tensor):
+            found.append((path, node))
+        elif same_as is not None:
+            for earlier, tensor in (found[place] for place in spans.get(id(node), ())):
+                found.append(((*path, *earlier[len(same_as) :]), tensor))
+                text_left -= _HEADER_BYTES_PER_TENSOR + len(path_text(found[-1][0]))
+                if text_left < 0:
+                    raise limits.HEADER.exceeded()
+        elif isinstance(node, Group):
+            unfinished.append((len(path), node, len(found)))
+    return found
+
+
+def _name(path: Path) -> str:
+    """A state dict's keys stay as they are, so that it loads."""
+    name = path_text(path) if len(path) > 1 else key_text(path[0]) if path else "tensor"
+    return name.encode("utf-8", "backslashreplace").decode()
+
+
+def _name_in_state_dict(path: Path) -> str:
+    """A whole pickled module keeps `fc.weight` at `_modules/fc/_parameters/weight`."""
+    steps = path_text(path[::2])
+    if len(path) % 2 or not re.fullmatch("(_modules/)*_(parameters|buffers)", steps):
+        return _name(path)
+    return _name((".".join(map(key_text, path[1::2])),))
+
+
+def _unique(name: str, taken: dict[str, int]) -> str:
+    """The keys 1 and "1" are written alike."""
+    unique = name
+    while unique in taken:
+        taken[name] += 1
+        unique = f"{name}#{taken[name]}"
+    taken[unique] = 1
+    return unique

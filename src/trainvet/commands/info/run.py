@@ -1,0 +1,172 @@
+"""`info`: what one checkpoint is, and where in its run it stands."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from trainvet.checkpoints.checkpoint import Checkpoint, describe_weights, parameter_count
+from trainvet.checks.files.damage import one_per_code
+from trainvet.commands.compare.run import compare
+from trainvet.commands.info.sections import sections_of
+from trainvet.conventions.checkpoint_keys import Mode
+from trainvet.core.errors import TrainvetError, about
+from trainvet.core.paths import path_json
+from trainvet.core.tensor import Tensor
+from trainvet.core.text import count, figure
+from trainvet.core.tree import Fields
+from trainvet.core.urls import without_secrets
+from trainvet.findings.finding import Ignore, Skipped
+from trainvet.findings.result import Result, json_value
+from trainvet.sources import find_checkpoints, open_source
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class InfoResult(Result):
+    """Its public fields are those of the JSON document."""
+
+    command = "info"
+    file: str | None
+    format: str
+    size: int | None
+    kind: str
+    chosen: str | None  # why this file of a run
+    epoch: float | None
+    step: float | None
+    metrics: dict[str, float]
+    from_name: tuple[str, ...]
+    parameters: int | None
+    weights: list[dict[str, Any]]
+    optimizers: list[dict[str, Any]]
+    schedulers: list[dict[str, Any]]
+    settings: dict[str, Any]
+    sections: dict[str, Any]
+
+    @property
+    def optimizer(self) -> dict[str, Any] | None:
+        return self.optimizers[0] if self.optimizers else None
+
+    @property
+    def scheduler(self) -> dict[str, Any] | None:
+        return self.schedulers[0] if self.schedulers else None
+
+    def _own_fields(self) -> dict[str, Any]:
+        names = [*InfoResult.__annotations__, "optimizer", "scheduler"]
+        return {name: json_value(getattr(self, name)) for name in names}
+
+
+def info(
+    source: object,
+    *,
+    metric: str | None = None,
+    mode: Mode | None = None,
+    ignore: str | Iterable[str] = (),
+) -> InfoResult:
+    """Describe a checkpoint, given its path or as a live object, without reading its weights.
+
+    >>> described = info("examples/checkpoint.pt")
+    >>> described.epoch, described.parameters
+    (12, 634)
+
+    Given a run's folder, it describes the best checkpoint, chosen as `compare` chooses.
+    """
+    rules = Ignore(ignore)
+    chosen = None
+    if isinstance(source, str | os.PathLike):
+        files = find_checkpoints(os.fsdecode(source))
+        if files != [os.fsdecode(source)]:
+            name, chosen = _choose(files, metric, mode)
+            source = next(file for file in files if name in (file, without_secrets(file)))
+    if chosen is None and (metric or mode):
+        message = "--metric and --mode choose among a run's checkpoints, and this is only one"
+        raise TrainvetError("usage", message, "Name the run's folder, or leave them out.")
+    document = open_source(source)
+    with about(document.file):
+        checkpoint = Checkpoint(document)
+        models = checkpoint.anatomy.models
+        positions = {"epoch": checkpoint.epoch, "step": checkpoint.step}
+        from_name = [
+            name for name, p in positions.items() if p.value is not None and p.path is None
+        ]
+        kept, ignored = rules.apply(checkpoint.findings())
+        result = InfoResult(
+            findings=tuple(one_per_code(kept)),
+            ignored=ignored,
+            skipped=(Skipped("values", "no weights were read; `trainvet show` checks them"),),
+            file=document.file,
+            format=document.format,
+            size=document.size,
+            kind=_kind(checkpoint),
+            chosen=chosen,
+            epoch=checkpoint.epoch.value,
+            step=checkpoint.step.value,
+            metrics=checkpoint.all_metrics,
+            from_name=(*from_name, *checkpoint.metrics_from_name),
+            parameters=sum(map(parameter_count, models)) if models else None,
+            weights=[
+                {
+                    "path": path_json(w.path),
+                    "parameters": parameter_count(w),
+                    "tensors": len(w.tensors),
+                    "summary": describe_weights(w),
+                }
+                for w in checkpoint.listed_weights
+            ],
+            optimizers=checkpoint.optimizers,
+            schedulers=checkpoint.scheduler_descriptions(),
+            settings=checkpoint.settings,
+            sections=sections_of(checkpoint),
+        )
+        document.check_unchanged()
+    return result
+
+
+def _choose(files: list[str], metric: str | None, mode: Mode | None) -> tuple[str, str]:
+    run = compare(files, metric=metric, mode=mode)
+    sound = [row for row in run.checkpoints if row.is_sound]
+    if len(files) == 1:
+        return files[0], "the only checkpoint found"
+    if not sound:
+        row = run.checkpoints[-1]
+        message = f"none of the {len(files)} checkpoints is readable; of this one, {row.error}"
+        raise TrainvetError(
+            "damaged", message, "`trainvet compare` gives each one's reason.", row.file
+        )
+    among = f"of {count(len(sound), 'checkpoint')}"
+    if unread := len(files) - len(sound):
+        among += f" ({unread} more could not be read)"
+    if best := run.best:
+        return best.file, f"the best {among}: {best.metric} {figure(best.value, 6)}; {best.reason}"
+    sound = [row for row in sound if row.has_weights] or sound
+    placed = [row for row in sound if row.epoch is not None or row.step is not None]
+    how = "" if placed else ", going by their names"
+    return (placed or sound)[-1].file, f"the latest {among}{how}, since none has a usable metric"
+
+
+def _kind(checkpoint: Checkpoint) -> str:
+    root, anatomy = checkpoint.root, checkpoint.anatomy
+    if checkpoint.document.format.startswith(("TorchScript", "torch.export")):
+        return "exported model"
+    if checkpoint.is_bare:
+        is_module = isinstance(root, Fields) and root.kind == "object"
+        return (
+            f"whole model ({root.type_name})"
+            if is_module and isinstance(root, Fields)
+            else "state dict"
+        )
+    if anatomy.optimizers and anatomy.optimizers[0].path == ():
+        return "optimizer state"
+    if checkpoint.schedulers and checkpoint.schedulers[0][0] == ():
+        return "scheduler state"
+    if anatomy.weights or anatomy.optimizers:
+        return "training checkpoint"
+    tensors = sum(isinstance(visit.node, Tensor) for visit in checkpoint.visits)
+    if isinstance(root, Tensor):
+        return "single tensor"
+    return (
+        f"batch or other data ({count(tensors, 'tensor')}, no model weights)"
+        if tensors
+        else "plain values, with no tensors"
+    )

@@ -1,0 +1,104 @@
+"""Building what a target leaves out, from the options of `plan`."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import dataclass, replace
+from typing import Any
+
+from trainvet.core.errors import TrainvetError
+from trainvet.core.validation import whole_number
+from trainvet.findings.finding import Finding
+from trainvet.setups.dry_run import Rehearsal
+from trainvet.setups.setup import Setup
+from trainvet.training.arguments import choose
+from trainvet.training.optimizers import make_optimizer, optimizer_options
+from trainvet.training.schedules import kind_of, make_schedule
+from trainvet.user_code.target_options import Assignments, Typed, assignments
+
+_DEFAULT_OPTIMIZER, _DEFAULT_RATE = "adamw", 0.001
+_FOR_THE_SCHEDULE = "schedule."  # before an option whose name the optimizer has too
+
+
+@dataclass(frozen=True, slots=True)
+class Wishes:
+    optimizer: str | None
+    lr: float | None
+    options: Assignments
+    schedule: str | None
+    epochs: int | None
+    steps_per_epoch: int | None
+    warmup_steps: int
+    steps: int | None
+
+    def __post_init__(self) -> None:
+        for name in ("epochs", "steps_per_epoch", "steps"):
+            if getattr(self, name) is not None:
+                whole_number(name, getattr(self, name), 1)
+        if self.warmup_steps and self.schedule is None:
+            hint = "Add --schedule flat+cos, or flat+linear."
+            raise TrainvetError("usage", "--warmup-steps belongs to a --schedule", hint)
+
+    def complete(self, given: Setup) -> tuple[Setup, list[Finding]]:
+        """The whole set-up, and the library's warnings about it."""
+        for part, thing, flags, is_wished in (
+            ("optimizer", given.optimizer, "--optimizer and --lr", self._wants_optimizer),
+            ("scheduler", given.scheduler, "--schedule", self.schedule is not None),
+        ):
+            if thing is not None and is_wished:
+                message = f"the target has its own {part}"
+                raise TrainvetError("usage", message, f"Leave out {flags}.")
+        builds = given.optimizer is None and (
+            self._wants_optimizer or self.options or self.schedule
+        )
+        name = (self.optimizer or _DEFAULT_OPTIMIZER) if builds else None
+        of_optimizer, of_schedule = self._sorted_options(name)
+        setup = replace(given)
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            if name:
+                rate = _DEFAULT_RATE if self.lr is None else self.lr
+                setup.optimizer = make_optimizer(setup.model, name, rate, **of_optimizer)
+            elif self.schedule:  # which would change the rates of the user's optimizer
+                setup.optimizer = Rehearsal(given).optimizer
+            if self.schedule:
+                setup.scheduler = self._scheduler(setup.optimizer, self.schedule, of_schedule)
+        said = [str(w.message).partition(". ") for w in caught if w.category is UserWarning]
+        return setup, [
+            Finding("idle-option", "warning", message.rstrip("."), hint or "Check the option.")
+            for message, _, hint in said
+        ]
+
+    @property
+    def _wants_optimizer(self) -> bool:
+        return self.optimizer is not None or self.lr is not None
+
+    def _sorted_options(self, optimizer: str | None) -> tuple[dict[str, Any], dict[str, Any]]:
+        own = optimizer_options(optimizer) if optimizer else []
+        others = kind_of(self.schedule).options if self.schedule else []
+        choices = [*own, *(_FOR_THE_SCHEDULE * (name in own) + name for name in others)]
+        given = {
+            choose("option", name, choices): value.literal() if isinstance(value, Typed) else value
+            for name, value in assignments(self.options, "--option").items()
+        }
+        return (
+            {name: value for name, value in given.items() if name in own},
+            {n.removeprefix(_FOR_THE_SCHEDULE): v for n, v in given.items() if n not in own},
+        )
+
+    def _scheduler(self, optimizer: Any, name: str, options: dict[str, Any]) -> Any:
+        kind, epochs, per_epoch = kind_of(name), self.epochs, self.steps_per_epoch
+        is_by_step = kind.unit == "step"
+        if epochs is None and (self.steps or kind.build is None):
+            epochs, per_epoch = (1, self.steps) if is_by_step else (self.steps or 1, None)
+        if epochs is None or (is_by_step and per_epoch is None):
+            hint = f"Pass --epochs{' and --steps-per-epoch' * is_by_step}."
+            raise TrainvetError("usage", f"{name} needs the length of the run", hint)
+        return make_schedule(
+            optimizer,
+            name,
+            epochs=epochs,
+            steps_per_epoch=per_epoch,
+            warmup_steps=self.warmup_steps,
+            **options,
+        )

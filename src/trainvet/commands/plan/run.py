@@ -1,0 +1,84 @@
+"""`plan`: what a set-up would train, at which rates, before any of it runs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Unpack
+
+from trainvet.core.validation import need_torch
+from trainvet.findings.finding import Finding, Ignore, Skipped
+from trainvet.findings.result import Result, json_value
+from trainvet.user_code import Options
+from trainvet.user_code.target_options import Assignments
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class PlanResult(Result):
+    """Its public fields are those of the JSON document."""
+
+    command = "plan"
+    target: str
+    model: str
+    parameters: dict[str, int]  # trainable and frozen elements
+    frozen: list[str]
+    optimizer: str | None
+    groups: list[dict[str, Any]]  # params, size, lr, weight_decay
+    scheduler: str | None
+    unit: str  # what `rates` counts: step or epoch
+    rates: list[list[float]]  # a list per group
+
+    def _own_fields(self) -> dict[str, Any]:
+        return {name: json_value(getattr(self, name)) for name in PlanResult.__annotations__}
+
+
+def plan(
+    target: Any,
+    *,
+    steps: int | None = None,
+    optimizer: str | None = None,
+    lr: float | None = None,
+    options: Assignments = (),
+    schedule: str | None = None,
+    epochs: int | None = None,
+    steps_per_epoch: int | None = None,
+    warmup_steps: int = 0,
+    meta: bool = False,
+    ignore: str | Iterable[str] = (),
+    **target_options: Unpack[Options],
+) -> PlanResult:
+    """Show a set-up's groups and its rates over the run, and leave its objects as they were.
+
+    >>> planned = plan("torch.nn:Linear", args={"in_features": 3, "out_features": 2}, lr=0.5)
+    >>> planned.parameters["trainable"], planned.groups[0]["params"], planned.rates
+    (8, ['weight', 'bias'], [[0.5]])
+
+    `target` is a spec, a model, or a mapping with `model`, `optimizer` and `scheduler`. What it
+    lacks is built by `trainvet.training` from the arguments of those names. `steps` is how often
+    the run steps its scheduler.
+    """
+    rules = Ignore(ignore)
+    need_torch("plan")
+    from trainvet.checks.setup import parameter_groups
+    from trainvet.checks.setup.schedule_length import Curve
+    from trainvet.commands.plan.building import Wishes
+    from trainvet.setups.setup import build_setup
+
+    wishes = Wishes(optimizer, lr, options, schedule, epochs, steps_per_epoch, warmup_steps, steps)
+    name, given = build_setup(target, target_options, meta=meta)
+    setup, remarks = wishes.complete(given)
+    curve = Curve(setup, steps, epochs, steps_per_epoch)
+    checked = [*remarks, *parameter_groups.check(setup), *curve.checked]
+    kept, ignored = rules.apply(entry for entry in checked if isinstance(entry, Finding))
+    driver, scheduler = given.optimizer or setup.optimizer, setup.scheduler
+    return PlanResult(
+        findings=kept,
+        ignored=ignored,
+        skipped=tuple(entry for entry in checked if isinstance(entry, Skipped)),
+        target=name,
+        **parameter_groups.describe(setup),
+        optimizer=None if driver is None else type(driver).__name__,
+        scheduler=scheduler and str(getattr(scheduler, "name", type(scheduler).__name__)),
+        unit=curve.unit,
+        rates=curve.rates,
+    )

@@ -1,0 +1,201 @@
+"""`trace`: a loader's first batches, and what further stages make of them."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Any, Unpack
+
+from trainvet.commands.show.run import ShowResult, show_live
+from trainvet.contents.outline import TensorEntry
+from trainvet.core.errors import TrainvetError
+from trainvet.core.text import count
+from trainvet.core.validation import whole_number
+from trainvet.findings.finding import Finding, Ignore, Skipped
+from trainvet.findings.result import Result
+from trainvet.loaders.batch_slots import Uncollated, by_slot, named
+from trainvet.loaders.description import Description
+from trainvet.loaders.opening import import_torch, open_feed
+from trainvet.parallel.executor import Progress
+from trainvet.user_code import Options, Recipe
+from trainvet.user_code.calling import Stage
+from trainvet.user_code.random_state import own_randomness
+
+MOST_SHOWN = 4  # of the first batches, and of those with findings
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    """A batch as the loader gave it, or as a stage did. Public are `name`, `seconds`, `tensors`."""
+
+    name: str | None  # the stage's
+    seconds: float
+    shown: ShowResult
+    stages: tuple[Step, ...] = ()
+
+    @property
+    def tensors(self) -> tuple[TensorEntry, ...]:
+        return self.shown.tensors
+
+    @property
+    def has_faults(self) -> bool:
+        return any(f.severity != "note" for s in (self, *self.stages) for f in s.shown.findings)
+
+    def without_pictures(self) -> Step:
+        stages = tuple(stage.without_pictures() for stage in self.stages)
+        return replace(self, shown=replace(self.shown, glimpse=None), stages=stages)
+
+    def to_dict(self) -> dict[str, Any]:
+        fields = {
+            "seconds": self.seconds,
+            "tensors": [tensor.to_dict() for tensor in self.tensors],
+            "tree": self.shown.outline.to_dict(),
+        }
+        if self.name is not None:
+            return {"name": self.name, **fields}
+        return {**fields, "stages": [stage.to_dict() for stage in self.stages]}
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class TraceResult(Result):
+    """Adds `config`, `split`, `dataset_len`, `batches`, and the first's `tensors` and `stages`."""
+
+    command = "trace"
+    about: Description
+    setup_seconds: float
+    batches: tuple[Step, ...]
+    saved: str | None
+
+    @property
+    def config(self) -> dict[str, Any] | None:
+        return self.about.config
+
+    @property
+    def split(self) -> str:
+        return self.about.split or "train"
+
+    @property
+    def dataset_len(self) -> int | None:
+        return self.about.dataset_len
+
+    @property
+    def tensors(self) -> tuple[TensorEntry, ...]:
+        return self.batches[0].tensors
+
+    @property
+    def stages(self) -> tuple[Step, ...]:
+        return self.batches[0].stages
+
+    def _own_fields(self) -> dict[str, Any]:
+        batches = [batch.to_dict() for batch in self.batches]
+        return {
+            **self.about.to_dict(),
+            "setup_seconds": self.setup_seconds,
+            **batches[0],
+            "batches": batches,
+            "saved": self.saved,
+        }
+
+
+def trace(
+    target: Any,
+    *,
+    batches: int = 1,
+    names: str | Sequence[str] = (),
+    then: Any = (),
+    save: str | os.PathLike[str] | None = None,
+    ignore: str | Iterable[str] = (),
+    progress: Progress | None = None,
+    **options: Unpack[Options],
+) -> TraceResult:
+    """Pull batches from a dataset, a loader, a factory of either, or "file.py:name".
+
+    >>> import torch
+    >>> data = torch.utils.data.TensorDataset(torch.zeros(10, 3), torch.arange(10))
+    >>> [(t.path, t.shape) for t in trace(data, batch_size=2, names="x,y").tensors]
+    [(('x',), (2, 3)), (('y',), (2,))]
+
+    `then` takes a stage or a list of stages. `options` are the command's, such as `split`.
+    """
+    recipe, rules = Recipe.of(options), Ignore(ignore)
+    batches = whole_number("batches", batches, 1)
+    import_torch()
+    with own_randomness(recipe.seed):
+        start = time.perf_counter()
+        stages = [Stage.of(t, recipe) for t in (then if isinstance(then, list | tuple) else [then])]
+        feed = open_feed(target, recipe, {name for stage in stages for name in stage.declared})
+        calls = [(stage.name, stage.prepared(recipe, feed.built.config)) for stage in stages]
+        setup_seconds = time.perf_counter() - start
+        steps: list[Step] = []
+        notes: list[Finding] = []
+        guilty = 0
+        with closing(iter(feed.forgiving())) as pulled:
+            for batch, seconds in _timed(islice(pulled, batches)):
+                if isinstance(batch, Uncollated):
+                    notes.append(_uncollated(batch.reason, len(steps)))
+                    batch = by_slot(batch)
+                labelled = named(batch, names)
+                shown = show_live(labelled)
+                if save is not None and not steps:  # before a stage can change it, or fail
+                    from trainvet.commands.trace.saving import save_batch
+
+                    save_batch(labelled, os.fspath(save))
+                step = Step(None, seconds, shown, tuple(_through(calls, batch)))
+                guilty += step.has_faults
+                is_shown = len(steps) < MOST_SHOWN or (step.has_faults and guilty <= MOST_SHOWN)
+                steps.append(step if is_shown else step.without_pictures())
+                if progress:
+                    progress(len(steps), batches)
+    found = (
+        replace(finding, batch=number, stage=step.name)
+        for number, first in enumerate(steps)
+        for step in (first, *first.stages)
+        for finding in step.shown.findings
+    )
+    findings, ignored = rules.apply([*found, *notes[:1]])
+    return TraceResult(
+        findings=findings,
+        ignored=ignored,
+        skipped=tuple(dict.fromkeys(_skipped(steps, batches))),
+        about=Description.of(feed, recipe),
+        setup_seconds=setup_seconds,
+        batches=tuple(steps),
+        saved=None if save is None else os.fspath(save),
+    )
+
+
+def _through(stages: Iterable[tuple[str, Callable[[Any], Any]]], batch: Any) -> Iterator[Step]:
+    for name, call in stages:
+        start = time.perf_counter()
+        batch = call(batch)
+        if batch is None:
+            raise TrainvetError(
+                "target", f"{name} returned None", "A stage must return its output."
+            )
+        yield Step(name, time.perf_counter() - start, show_live(batch))
+
+
+def _uncollated(reason: str, batch: int) -> Finding:
+    message = f"torch's default collate function cannot join its samples ({reason})"
+    hint = "They are shown as lists. To see them as you train on them, give your DataLoader."
+    return Finding("collate-error", "note", message, hint, batch=batch)
+
+
+def _timed(batches: Iterable[Any]) -> Iterator[tuple[Any, float]]:
+    start = time.perf_counter()
+    for batch in batches:
+        yield batch, time.perf_counter() - start
+        start = time.perf_counter()
+
+
+def _skipped(steps: list[Step], wanted: int) -> Iterator[Skipped]:
+    for first in steps:
+        for step in (first, *first.stages):
+            yield from step.shown.skipped
+    if len(steps) < wanted:
+        ended = f"the loader ended after {count(len(steps), 'batch', 'batches')}"
+        yield Skipped("batches", f"{wanted:,} were asked for, but {ended}")

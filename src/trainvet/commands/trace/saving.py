@@ -1,0 +1,47 @@
+"""Keeping a batch in a file that `show`, `diff` and `view` read as `trace` saw it."""
+
+from __future__ import annotations
+
+import pickle
+import sys
+from types import SimpleNamespace
+from typing import Any
+
+from trainvet.core.atomic import replacing
+from trainvet.core.errors import TrainvetError
+from trainvet.core.validation import need_torch
+from trainvet.user_code.tracebacks import Failure
+
+
+class _Pickler(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        import numpy as np
+        import torch
+
+        images = sys.modules.get("PIL.Image")
+        if images and isinstance(value, images.Image):  # or its pixels would be bare bytes
+            pixels = np.array(value)
+            pixels = pixels.astype(pixels.dtype.newbyteorder("="))
+            tensor: Any = torch.from_numpy(pixels)
+            return tensor.__reduce_ex__(2)
+        is_plain = type(value) is torch.Tensor and value.layout == torch.strided
+        if is_plain and not value.is_nested and value.untyped_storage().nbytes() > value.nbytes:
+            return value.detach().clone().__reduce_ex__(2)  # a slice would drag its dataset in
+        return NotImplemented
+
+
+def save_batch(batch: Any, path: str) -> None:
+    need_torch("--save")
+    import torch
+
+    with replacing(path) as file:
+        try:
+            torch.save(batch, file, SimpleNamespace(Pickler=_Pickler, __name__="pickle"))
+        except OSError:
+            raise
+        except Exception as error:
+            if isinstance(error.__context__, OSError):  # torch's writer fails again as it closes
+                raise error.__context__ from None
+            message = f"the batch cannot be saved: {Failure.of(error).text}"
+            hint = "Leave that object out of the batch, or trace without --save."
+            raise TrainvetError("unsupported", message, hint, path) from error

@@ -1,0 +1,90 @@
+"""What `view` is given, as batches: a file, a live batch, or a loader."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Generator, Mapping
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from trainvet.core.errors import TrainvetError
+from trainvet.core.tree import Document, Fields, Items, Node
+from trainvet.sources import live_document, open_source
+
+if TYPE_CHECKING:
+    from trainvet.loaders.description import Description
+
+
+@dataclass(frozen=True, slots=True)
+class Batches:
+    name: str
+    documents: Generator[Document, None, None]
+    about: Description | None = None  # for a loader
+    class_names: tuple[str, ...] = ()
+
+
+def _is_code(source: object) -> bool:
+    if isinstance(source, str | os.PathLike):
+        text = os.fsdecode(source)
+        if text.endswith(".py"):
+            return True
+        if os.path.exists(text) or ":" not in text or "://" in text:
+            return False
+        from trainvet.user_code.importing import split_spec
+
+        return split_spec(text)[1] is not None
+    from trainvet.loaders import splits
+
+    is_factory = callable(source) and not hasattr(source, "state_dict")
+    return is_factory or splits.is_data(source) or splits.splits_of(source, "") is not None
+
+
+def open_batches(source: Any, options: Mapping[str, Any], names: Any, stack: ExitStack) -> Batches:
+    if _is_code(source):
+        return _of_target(source, options, names, stack)
+    if used := [name for name, value in options.items() if value not in (None, False, ())]:
+        option = {"args": "arg"}.get(used[0], used[0]).replace("_", "-")
+        message = f"--{option} is for a loader, and this is one batch"
+        raise TrainvetError("usage", message, "Name your code as file.py:name, or leave it out.")
+    if isinstance(source, str | os.PathLike):
+        document = open_source(source)
+        if names:
+            document.root = _named_slots(document.root, names)
+    else:
+        from trainvet.loaders.batch_slots import named
+
+        document = live_document(named(source, names))
+    return Batches(document.file or "", (found for found in [document]))
+
+
+def _named_slots(root: Node, names: Any) -> Fields:
+    from trainvet.loaders.batch_slots import named
+
+    if not isinstance(root, Items):
+        message = "--names is for a tuple or a list, and the file holds neither"
+        raise TrainvetError("usage", message, "Leave it out.")
+    fields = Fields("dict")
+    for name, node in named(list(root.nodes), names).items():
+        fields.add(name, node)
+    return fields
+
+
+def _of_target(target: Any, options: Mapping[str, Any], names: Any, stack: ExitStack) -> Batches:
+    from trainvet.loaders.batch_slots import by_slot, named
+    from trainvet.loaders.description import Description
+    from trainvet.loaders.opening import import_torch, open_feed
+    from trainvet.user_code import Recipe
+    from trainvet.user_code.datasets import inner_dataset
+    from trainvet.user_code.random_state import own_randomness
+
+    recipe = Recipe.of(options)
+    import_torch()
+    stack.enter_context(own_randomness(recipe.seed))
+    feed = open_feed(target, recipe)
+    about = Description.of(feed, recipe)
+    listed = getattr(inner_dataset(feed.dataset), "classes", None)
+    classes = tuple(map(str, listed)) if isinstance(listed, list | tuple) else ()
+    pulled = stack.enter_context(closing(iter(feed.forgiving())))
+    documents = (live_document(named(by_slot(batch), names)) for batch in pulled)
+    return Batches(about.target, documents, about, classes)

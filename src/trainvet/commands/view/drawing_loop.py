@@ -1,0 +1,155 @@
+"""Drawing batch after batch, and keeping what the result reports."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import islice
+
+from trainvet.checks.files import damage
+from trainvet.commands.view.batches import Batches
+from trainvet.core.errors import TrainvetError, about
+from trainvet.core.paths import glob_for, path_text
+from trainvet.core.tensor import Tensor
+from trainvet.core.text import count, listing, shape_text, shell_word
+from trainvet.core.tree import Document, Items, Node
+from trainvet.findings.finding import Finding, Skipped
+from trainvet.parallel.executor import Progress
+from trainvet.pictures.columns import columns_of
+from trainvet.pictures.drawing import sheet_of
+from trainvet.pictures.outputs import Output
+from trainvet.pictures.sheets import NAN_COLOUR, Panel, Sheet, Wishes
+
+_MOST_PIXELS_KEPT = 30_000_000
+_LAYOUTS = {2: "HW", 3: "BHW", 4: "BCHW", 5: "BTCHW"}
+
+
+class Run:
+    def __init__(self, batches: Batches, wishes: Wishes, outputs: Sequence[Output]) -> None:
+        self._batches, self._wishes, self._outputs = batches, wishes, outputs
+        self._items = self._pixels = self.count = 0
+        self.sheets: list[Sheet] = []
+        self.panels: list[Panel] = []
+        self.findings: list[Finding] = []
+        self.skipped = [Skipped("values", "only what is drawn was read")]
+
+    def draw(self, most: int | None, progress: Progress | None) -> None:
+        loader = self._batches.about
+        total = min(filter(None, (most, loader.loader["batches"])), default=0) if loader else 0
+        if not loader and most != 1:
+            self.skipped.append(Skipped("batches", "this is one batch; --items draws more of it"))
+        for document in islice(self._batches.documents, most):
+            with about(document.file):
+                sheet = self._sheet(document)
+                document.check_unchanged()
+            answers = [output.add(sheet) for output in self._outputs]
+            self._keep(sheet, document)
+            if not all(answers):
+                return
+            is_full = any(output.is_full for output in self._outputs)
+            is_full |= self._pixels > _MOST_PIXELS_KEPT and not self._outputs
+            if is_full and loader and self.count != total:
+                reason = f"only {self.count:,} fit a page or a GIF; write PNG files instead"
+                self.skipped.append(Skipped("batches", reason))
+                return
+            if progress and loader:
+                progress(self.count, total)
+
+    def _sheet(self, document: Document) -> Sheet:
+        loader = self._batches.about
+        sheet = sheet_of(
+            document.root,
+            self._batches.name,
+            self._wishes,
+            is_batch=bool(loader),
+            number=self.count,
+            first_item=self._items,
+        )
+        if not sheet.panels:
+            raise _nothing(document, sheet, self._wishes, bool(loader))
+        if not self.count:
+            _require_use(sheet, self._wishes)
+        if loader:
+            size = max(panel.items for panel in sheet.panels)
+            batches = loader.loader["batches"]
+            total = loader.offered_count[1] if loader.offered_count else loader.dataset_len
+            last = f" to {self._items + size - 1:,}" * (size > 1)
+            parts = (
+                sheet.title,
+                loader.split,
+                f"batch {self.count:,}" + (f" of {batches:,}" if batches else ""),
+                f"item{'s' * (size > 1)} {self._items:,}{last}"
+                + (f" of {total:,}" if total else ""),
+            )
+            sheet.title = " · ".join(filter(None, parts))
+            self._items += size
+        return sheet
+
+    def _keep(self, sheet: Sheet, document: Document) -> None:
+        if self._pixels <= _MOST_PIXELS_KEPT:
+            self.sheets.append(sheet)
+            tiles = (tile for panel in sheet.panels for grid in panel.grids for tile in grid.tiles)
+            self._pixels += sum(tile.pixels.size // 3 for tile in tiles)
+        self.panels += [replace(panel, grids=[]) for panel in sheet.panels]
+        self.findings += [*damage.file_damage(document), *self._marked(sheet)]
+        if sheet.left_out:
+            self.skipped.append(
+                Skipped("pictures", f"{listing(sheet.left_out)}; choose with --only")
+            )
+        self.count += 1
+
+    def _marked(self, sheet: Sheet) -> Iterator[Finding]:
+        for panel in sheet.panels:
+            of_nan = "magenta" if panel.nan_colour == NAN_COLOUR else "grey"
+            for code, name, colour in (("nan", "NaN", of_nan), ("inf", "Inf", "cyan")):
+                if number := getattr(panel, code):
+                    rule = shell_word(f"{code}:{glob_for(panel.path)}".rstrip(":"))
+                    message = f"{number:,} {name} in the tiles drawn, marked in {colour}"
+                    hint = f"If it is meant, pass --ignore {rule}."
+                    batch = self.count if self._batches.about else None
+                    yield Finding(code, "warning", message, hint, panel.path, batch=batch)
+
+
+def _require_use(sheet: Sheet, wishes: Wishes) -> None:
+    """An option must not be passed over in silence."""
+    forms = listing([f"{panel.name} is {panel.form}" for panel in sheet.panels])
+    if wishes.layout and not any(p.layout.endswith(wishes.layout) for p in sheet.panels):
+        raise TrainvetError("usage", f"--layout {wishes.layout} fits no field", f"{forms}.")
+    if wishes.context > 1 and not any("T" in panel.layout for panel in sheet.panels):
+        raise TrainvetError(
+            "usage", "--context is for videos, and none was found", f"{forms}. Try --layout."
+        )
+    if any(panel.is_scale_given for panel in sheet.panels):
+        return
+    if wishes.mean:
+        hint = f"Give one number, or one for each channel: {forms}."
+        raise TrainvetError("usage", "--mean and --std fit no image", hint)
+    if wishes.range:
+        raise TrainvetError("usage", "--range fits no image or map", f"These are masks: {forms}.")
+    if wishes.raw:
+        raise TrainvetError("usage", "--raw is for images of 1, 3 or 4 channels", f"{forms}.")
+
+
+def _nothing(document: Document, sheet: Sheet, wishes: Wishes, is_batch: bool) -> TrainvetError:
+    found, ranks = [], []
+    for column in columns_of(document.root, wishes.only, is_batch):
+        node = column.first
+        if isinstance(node, Tensor) and node.has_data and node.size and column.is_chosen:
+            ranks.append(len(node.shape))
+        found.append(f"{path_text(column.path) or 'one value'} ({_form_of(node)})")
+    held = f"It holds {listing(found, 12)}." if found else "It is empty."
+    failed = f" These could not be read: {listing(sheet.left_out)}." * bool(sheet.left_out)
+    where = f" under {listing(wishes.only.patterns)}" if wishes.only else ""
+    hint = held + failed
+    if layouts := [_LAYOUTS[rank] for rank in sorted(ranks) if rank in _LAYOUTS]:
+        hint += f" To draw one anyway, name its axes, as in --layout {layouts[-1]}."
+    return TrainvetError("nothing-to-draw", f"there is no image, video, mask or map{where}", hint)
+
+
+def _form_of(node: Node) -> str:
+    if isinstance(node, Tensor):
+        form = f"{node.dtype} {shape_text(node.shape) if node.shape else 'scalar'}"
+        return form if node.has_data else f"{form} without data"
+    if isinstance(node, Items):
+        return f"list of {count(len(node), 'value')}"
+    return type(node).__name__

@@ -1,0 +1,177 @@
+"""`view`: the images, videos, masks and maps of a batch, drawn as they were meant."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Literal, Unpack
+
+import numpy as np
+
+from trainvet.commands.view.batches import open_batches
+from trainvet.commands.view.drawing_loop import Run
+from trainvet.core.errors import TrainvetError
+from trainvet.core.paths import Globs
+from trainvet.core.validation import whole_number
+from trainvet.findings.finding import Ignore
+from trainvet.findings.result import Result
+from trainvet.parallel.executor import Progress
+from trainvet.pictures import outputs
+from trainvet.pictures.series import parse_layout
+from trainvet.pictures.sheets import Panel, Sheet, Wishes
+from trainvet.user_code import Options
+
+if TYPE_CHECKING:
+    from trainvet.loaders.description import Description
+
+_PAGES = (".html", ".htm")
+_Numbers = str | float | Sequence[float] | None
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class ViewResult(Result):
+    """Adds `images`, `batches` (how many were drawn) and `written`."""
+
+    command = "view"
+    source: str
+    about: Description | None
+    images: tuple[Panel, ...]
+    batches: int
+    written: tuple[str, ...]
+    sheets: tuple[Sheet, ...]  # the first ones, with their pixels
+    is_shown: bool  # whether the sheets went to a file or a screen as they were made
+
+    def _own_fields(self) -> dict[str, Any]:
+        return {
+            **(self.about.to_dict() if self.about else {}),
+            "source": self.source or None,
+            "batches": self.batches,
+            "images": [panel.to_dict() for panel in self.images],
+            "written": list(self.written),
+        }
+
+
+def view(
+    source: Any,
+    *,
+    output: str | os.PathLike[str] | outputs.Output | None = None,
+    only: str | Iterable[str] = (),
+    layout: str | None = None,
+    range: _Numbers = None,
+    mean: _Numbers = None,
+    std: _Numbers = None,
+    raw: bool = False,
+    context: int = 1,
+    columns: int | None = None,
+    items: int | None = None,
+    all: bool = False,
+    batches: int | Literal["all"] | None = None,
+    names: str | Sequence[str] = (),
+    window: bool = False,
+    ignore: str | Iterable[str] = (),
+    progress: Progress | None = None,
+    **options: Unpack[Options],
+) -> ViewResult:
+    """Draw a saved file, a live batch, or the batches of a dataset, a loader or "file.py:name".
+
+    >>> import numpy as np
+    >>> video = np.random.default_rng(0).random((2, 10, 3, 16, 16))
+    >>> [(image.layout, image.range, image.tiles) for image in view({"frames": video}).images]
+    [('BTCHW', '0..1', 20)]
+
+    The result shows the pictures in a notebook. `output` is a .png, .gif or .html file.
+    """
+    rules = Ignore(ignore)
+    wishes = _checked(
+        Wishes(
+            only=Globs.of(only),
+            layout=layout and parse_layout(layout),
+            range=_numbers(range, "range"),
+            mean=_numbers(mean, "mean"),
+            std=_numbers(std, "std"),
+            raw=raw,
+            context=whole_number("context", context, 1),
+            columns=None if columns is None else whole_number("columns", columns, 1),
+            items=None if items is None else whole_number("items", items, 1),
+        )
+    )
+    if all:
+        limits = ("most_fields", "most_items", "most_frames", "most_read", "most_channels")
+        wishes = replace(wishes, **dict.fromkeys(limits, sys.maxsize))  # type: ignore[arg-type]
+    wanted = batches if batches is not None else "all" if window else 1
+    most = None if wanted == "all" else whole_number("batches", wanted, 1)
+    sinks = [output] if isinstance(output, outputs.Output) else []
+    path = None if output is None or isinstance(output, outputs.Output) else _writable(output)
+    is_page = bool(path and path.lower().endswith(_PAGES))
+    with ExitStack() as stack:
+        if window:
+            sinks.append(outputs.Window())
+            stack.callback(sinks[-1].close)
+        found = open_batches(source, options, names, stack)
+        if path and not is_page:
+            is_gif, is_several = path.lower().endswith(".gif"), bool(found.about) and most != 1
+            sinks.insert(0, outputs.Gif(path) if is_gif else outputs.Pngs(path, is_several))
+            stack.callback(sinks[0].close)
+        if not found.about and batches is None:
+            most = 1
+        run = Run(found, replace(wishes, class_names=found.class_names), sinks)
+        try:
+            run.draw(most, progress)
+        except KeyboardInterrupt:
+            if most == 1 or not run.count:
+                raise
+    findings, ignored = rules.apply(run.findings)
+    result = ViewResult(
+        findings=findings,
+        ignored=ignored,
+        skipped=tuple(dict.fromkeys(run.skipped)),
+        source=found.name,
+        about=found.about,
+        images=tuple(run.panels),
+        batches=run.count,
+        written=tuple(name for sink in sinks for name in sink.written),
+        sheets=tuple(run.sheets),
+        is_shown=bool(sinks or is_page),
+    )
+    if path and is_page:
+        result.save_html(path)
+        return replace(result, written=(path,))
+    return result
+
+
+def _checked(wishes: Wishes) -> Wishes:
+    if (wishes.mean is None) != (wishes.std is None) or 0 in (wishes.std or ()):
+        raise TrainvetError("usage", "--mean and --std go together", "Give both, and no std of 0.")
+    if wishes.range and (len(wishes.range) != 2 or wishes.range[0] >= wishes.range[1]):
+        raise TrainvetError("usage", "--range is not a low and a high end", "Write it as 0,4095.")
+    if sum(map(bool, (wishes.raw, wishes.range, wishes.mean))) > 1:
+        raise TrainvetError("usage", "--raw, --range and --mean exclude each other", "Give one.")
+    return wishes
+
+
+def _writable(output: str | os.PathLike[str]) -> str:
+    """Asked before the first batch is loaded, and not after the last."""
+    path = os.fspath(output)
+    if not path.lower().endswith((".png", ".gif", *_PAGES)):
+        hint = "Name a .png, .gif or .html file."
+        raise TrainvetError("usage", "it is no kind of file that view writes", hint, path)
+    if not os.path.isdir(os.path.dirname(path) or "."):
+        raise TrainvetError("io", "its folder does not exist", "Make it first.", path)
+    return path
+
+
+def _numbers(given: _Numbers, option: str) -> tuple[float, ...] | None:
+    if given is None:
+        return None
+    parts = given.strip("()[] ").replace("..", ",").split(",") if isinstance(given, str) else given
+    try:
+        numbers = tuple(float(part) for part in np.ravel(parts))
+    except (TypeError, ValueError):
+        numbers = ()
+    if not numbers or not np.isfinite(numbers).all():
+        example = "0,4095" if option == "range" else "0.5,0.5,0.5"
+        raise TrainvetError("usage", f"--{option} is {given!r}", f"Give numbers, as in {example}.")
+    return numbers

@@ -1,0 +1,124 @@
+"""What a result keeps of its source so that a page can show pictures of it later.
+
+A file is opened again. Of a live object the first items are copied, since it may change, and a
+result must not hold on to a GPU's memory.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+from trainvet.conventions.checkpoint_structure import Anatomy
+from trainvet.conventions.images import COLOUR_CHANNELS
+from trainvet.core import boxes
+from trainvet.core.errors import TrainvetError
+from trainvet.core.paths import Globs
+from trainvet.core.tensor import Data, Tensor
+from trainvet.core.tree import Document, Fields, Group, Items, Node
+from trainvet.core.walk import Visit, is_flat, walk
+from trainvet.sources import open_source
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+_MOST_VALUES = 8_000_000
+_MOST_TENSORS = 256
+_MOST_ITEMS = 10
+_MOST_CLASSES = 32
+
+
+class Start(Data):
+    """The first items of a tensor, which keeps its true shape so that it is read the same way."""
+
+    __slots__ = ("_values",)
+
+    def __init__(self, values: NDArray[Any]) -> None:
+        self._values = values
+
+    @property
+    def length(self) -> int:
+        return len(self._values)
+
+    def read(self, box: boxes.Box) -> NDArray[Any]:
+        if box and box[0].stop > self.length:
+            raise TrainvetError("no-data", "only its first items were kept")
+        return self._values[boxes.slices(box)] if box else self._values
+
+
+@dataclass(frozen=True, slots=True)
+class Glimpse:
+    file: str | None
+    only: Globs | None
+    copy: Node
+
+    def tree(self) -> Node:
+        if self.file is None:
+            return self.copy
+        return _rebuilt(list(walk(open_source(self.file).root, self.only)), lambda tensor: tensor)
+
+
+def glimpse(
+    document: Document, visits: Sequence[Visit], anatomy: Anatomy, only: Globs | None
+) -> Glimpse | None:
+    """None for a checkpoint, whose weights are no pictures unless `view` is asked for them."""
+    tensors = [visit.node for visit in visits if isinstance(visit.node, Tensor)]
+    large = sum(len(tensor.shape) > 1 for tensor in tensors)
+    if anatomy.weights or anatomy.optimizers or not large:
+        return None
+    if document.file:
+        return Glimpse(document.file, only, None)
+    kept = {id(tensor) for tensor in tensors[:_MOST_TENSORS]}
+    share = _MOST_VALUES // min(large, _MOST_TENSORS)
+    return Glimpse(
+        None, None, _rebuilt(visits, lambda t: _start_of(t, share) if id(t) in kept else None)
+    )
+
+
+def in_rgb(tensor: Tensor) -> Tensor:
+    """A PIL image whose numbers are not its colours, converted. Few palette entries mean a mask."""
+    image = getattr(tensor.data, "image", None)
+    is_coded = image is not None and image.mode in ("CMYK", "YCbCr", "HSV", "PA", "P")
+    if not (image and is_coded) or (image.mode == "P" and image.getcolors(_MOST_CLASSES)):
+        return tensor
+    converted = open_source(image.convert("RGB")).root
+    return converted if isinstance(converted, Tensor) else tensor
+
+
+def _start_of(tensor: Tensor, most: int) -> Node:
+    tensor = in_rgb(tensor)
+    box = list(boxes.whole(tensor.shape))
+    # Only whole images are cut off: the first axis of three may be one image's rows or channels.
+    is_stack = len(box) > 2 and (len(box) > 3 or tensor.shape[1] != tensor.shape[0])
+    is_image = len(box) == 3 and {tensor.shape[0], tensor.shape[2]} & {*COLOUR_CHANNELS}
+    if is_stack and not is_image and tensor.size:
+        length = min(_MOST_ITEMS, most * tensor.shape[0] // tensor.size)
+        box[0] = box[0][: 3 if tensor.shape[0] == 3 else max(1, length)]
+    if boxes.size_of(tuple(box)) > _MOST_VALUES or not tensor.element.is_numeric:
+        return None
+    try:
+        values = tensor.read(tuple(box)).copy()
+    except TrainvetError:
+        return None
+    return replace(tensor, data=Start(values))
+
+
+def _rebuilt(visits: Sequence[Visit], change: Callable[[Tensor], Node]) -> Node:
+    top = Items("list")
+    parents: list[Group] = [top]
+    for path, node, same_as in visits:
+        del parents[len(path) + 1 :]
+        parent = parents[-1]
+        if isinstance(node, Tensor):
+            node = change(node)
+        elif same_as is not None:
+            node = None
+        elif isinstance(node, Group) and not is_flat(node):
+            node = Fields(node.type_name) if isinstance(node, Fields) else Items(node.type_name)
+            parents.append(node)
+        if isinstance(parent, Fields):
+            parent.add(path[-1], node)
+        else:
+            parent.nodes.append(node)  # type: ignore[arg-type]
+    return top.nodes[0]

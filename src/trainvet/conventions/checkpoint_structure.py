@@ -1,0 +1,255 @@
+"""Finding the weights and the optimizer states in a tree, by their structure."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from trainvet.conventions import checkpoint_keys
+from trainvet.core import limits
+from trainvet.core.paths import key_text
+from trainvet.core.tensor import Tensor
+from trainvet.core.tree import Fields, Items, Key, Node, Path
+from trainvet.core.walk import Visit
+
+_MOST_NAMED_OPTIMIZERS = 32
+_LEAF = (
+    r"(\w+_)?(weight|bias)(_\w+)?|running_(mean|var)|num_batches_tracked|gamma|beta|kernel|lora_\w+"
+)
+_PARAMETER_NAME = re.compile(rf"(.*\.)?({_LEAF})", re.DOTALL)
+_BARE_LAYER = re.compile(
+    r"weight|bias|running_(mean|var)|num_batches_tracked|(weight|bias)_[ih]h\w*"
+)
+RUNNING_STATISTIC = re.compile(r"(.*\.)?running_(mean|var)", re.DOTALL)
+# A state dict does not say which entries are buffers. These names nearly always are.
+_BUFFER_NAME = re.compile(
+    r"""(.*\.)?(running_(mean|var)|num_batches_tracked|position_ids|inv_freq|masked_bias|\w*mask
+    |relative_position_index|(min|max)_val|(observer|fake_quant)_enabled|n_averaged)""",
+    re.VERBOSE | re.DOTALL,
+)
+
+
+@dataclass(eq=False)
+class Weights:
+    """A state dict, or a whole module under the names that its state dict would have."""
+
+    path: Path
+    node: Fields
+    tensors: dict[str, Tensor]
+    paths: dict[str, Path]
+    buffers: set[str]
+
+    @cached_property
+    def parameters(self) -> dict[str, Tensor]:
+        """In order, without buffers, and with tied ones once: what an optimizer is given."""
+        distinct = {t.identity: name for name, t in reversed(self.tensors.items())}
+        kept = set(distinct.values()) - self.buffers
+        return {name: tensor for name, tensor in self.tensors.items() if name in kept}
+
+
+@dataclass(eq=False)
+class Optimizer:
+    path: Path
+    node: Fields
+    groups: list[Fields]
+    state: Fields
+    models: list[Weights] = field(default_factory=list)  # those that it may belong to
+
+    @cached_property
+    def owners(self) -> dict[str, str]:
+        """The parameter of each state, by the state's key as text, where that is certain."""
+        return _owners(self, self.models)
+
+    def states(self) -> Iterator[tuple[Key, Fields]]:
+        return ((key, node) for key, node in self.state.entries() if isinstance(node, Fields))
+
+
+@dataclass
+class Anatomy:
+    weights: list[Weights]  # the model itself first, then copies such as an average or the best
+    optimizers: list[Optimizer]
+
+    @cached_property
+    def models(self) -> list[Weights]:
+        """The weights being trained: one set, or several as in a GAN, but no copies."""
+        originals = [
+            w
+            for w in self.weights
+            if not (is_copy(w) or path_words(w.path) & {"criterion", "loss"})
+        ] or self.weights[:1]
+        # Lightning keeps whole modules among its settings, and some files one set under two keys.
+        depth = min((len(weights.path) for weights in originals), default=0)
+        distinct = {
+            tuple(t.identity for t in w.tensors.values()): w
+            for w in originals[::-1]
+            if len(w.path) == depth
+        }
+        return [weights for weights in originals if weights in distinct.values()]
+
+
+def dissect(root: Node, visits: Iterable[Visit]) -> Anatomy:
+    named = [path for path, _ in checkpoint_keys.find(root, "weights")]
+    anatomy = Anatomy([], [])
+    by_container: dict[int, Weights] = {}
+    claimed: Path | None = None
+    for path, node, same_as in visits:
+        if not isinstance(node, Fields) or (
+            claimed is not None and path[: len(claimed)] == claimed
+        ):
+            continue
+        if same_as is not None:
+            if first := by_container.get(id(node)):
+                moved = {name: path + p[len(first.path) :] for name, p in first.paths.items()}
+                anatomy.weights.append(Weights(path, node, first.tensors, moved, first.buffers))
+        elif optimizer := _as_optimizer(path, node):
+            anatomy.optimizers.append(optimizer)
+            claimed = path
+        elif weights := _as_module(path, node) or _as_state_dict(path, node, path in named):
+            anatomy.weights.append(by_container.setdefault(id(node), weights))
+            # Weights at the top may have an optimizer beside them.
+            claimed = path if path or is_pickled_module(node) else None
+    anatomy.weights.sort(
+        key=lambda w: (is_copy(w), named.index(w.path) if w.path in named else len(named))
+    )
+    for optimizer in anatomy.optimizers[:_MOST_NAMED_OPTIMIZERS]:
+        optimizer.models = anatomy.weights[:_MOST_NAMED_OPTIMIZERS]
+    return anatomy
+
+
+def path_words(path: Path) -> set[str]:
+    return {word for key in path if isinstance(key, str) for word in checkpoint_keys.words(key)}
+
+
+def is_copy(weights: Weights) -> bool:
+    return bool(
+        path_words(weights.path)
+        & {"best", "ema", "swa", "avg", "averaged", "shadow", "teacher", "target"}
+    )
+
+
+def _as_state_dict(path: Path, node: Fields, is_named: bool) -> Weights | None:
+    tensors = {k: v for k, v in node.entries() if isinstance(k, str) and isinstance(v, Tensor)}
+    if not tensors or 2 * len(tensors) < len(node):
+        return None
+    is_module = any(tensor.is_parameter for tensor in tensors.values())
+    # A batch can have a `weight` too, but not a dotted one, and not only such keys.
+    if not (
+        is_module
+        or (is_named and node.kind == "mapping")
+        or any("." in name and _PARAMETER_NAME.fullmatch(name[-200:]) for name in tensors)
+        or all(_BARE_LAYER.fullmatch(name) for name in tensors)
+    ):
+        return None
+    if is_module and node.kind == "object":
+        buffers = {name for name, tensor in tensors.items() if not tensor.is_parameter}
+    else:
+        buffers = {name for name in tensors if _BUFFER_NAME.fullmatch(name[-200:])}
+    return Weights(path, node, tensors, {name: (*path, name) for name in tensors}, buffers)
+
+
+def is_pickled_module(node: Node) -> bool:
+    return isinstance(node, Fields) and node.kind == "object" and "_modules" in node.names
+
+
+def _as_module(path: Path, node: Fields) -> Weights | None:
+    if not is_pickled_module(node):
+        return None
+    weights = Weights(path, node, {}, {}, set())
+    seen: set[int] = set()
+    stack: list[tuple[Path, str, Node]] = [(path, "", node)]
+    while stack:
+        place, prefix, module = stack.pop()
+        if not isinstance(module, Fields) or id(module) in seen:
+            continue
+        if len(place) > limits.DEPTH.value:
+            raise limits.DEPTH.exceeded()
+        seen.add(id(module))
+        for part in ("_parameters", "_buffers"):
+            for key, tensor in _entries(module, part):
+                if isinstance(tensor, Tensor):
+                    name = prefix + key_text(key)
+                    weights.tensors[name], weights.paths[name] = tensor, (*place, part, key)
+                    if part == "_buffers":
+                        weights.buffers.add(name)
+        children = _entries(module, "_modules")[::-1]
+        stack += [
+            ((*place, "_modules", key), f"{prefix}{key_text(key)}.", child)
+            for key, child in children
+        ]
+    return weights if weights.tensors else None
+
+
+def _entries(node: Fields, key: str) -> list[tuple[Key, Node]]:
+    inner = node.get(key)
+    return list(inner.entries()) if isinstance(inner, Fields) else []
+
+
+def _as_optimizer(path: Path, node: Fields) -> Optimizer | None:
+    if "param_groups" not in node.names:
+        return None
+    state, groups = node.get("state"), node["param_groups"]
+    if not (isinstance(state, Fields) and isinstance(groups, Items)):
+        return None
+    return Optimizer(
+        path, node, [group for group in groups.nodes if isinstance(group, Fields)], state
+    )
+
+
+def members(group: Fields, key: str = "params") -> list[Node]:
+    listed = group.get(key)
+    return list(listed.nodes) if isinstance(listed, Items) else []
+
+
+def _owners(optimizer: Optimizer, models: list[Weights]) -> dict[str, str]:
+    """An optimizer's state dict numbers its parameters, and seldom names them."""
+    keys = [repr(key) for group in optimizer.groups for key in members(group)]
+    names = [name for group in optimizer.groups for name in members(group, "param_names")]
+    if names and len(names) == len(keys):
+        return dict(zip(keys, map(str, names), strict=True))
+    if any(isinstance(key, str) and not key.isdecimal() for key in optimizer.state.names):
+        return {repr(key): key for key in optimizer.state.names if isinstance(key, str)}
+    shapes = {
+        repr(key): shape
+        for key, state in optimizer.states()
+        if (shape := _shape_of(state)) is not None
+    }
+    # One group with every parameter of a model, each of the right shape, is model.parameters().
+    orders = {
+        tuple(parameters)
+        for parameters in (model.parameters for model in models)
+        if len(optimizer.groups) == 1
+        and len(parameters) == len(keys)
+        and all(
+            shapes.get(k, p.shape) == p.shape
+            for k, p in zip(keys, parameters.values(), strict=True)
+        )
+    }
+    if len(orders) == 1 and shapes:
+        return dict(zip(keys, orders.pop(), strict=True))
+    return _owners_by_shape(shapes, [model for model in models if not is_copy(model)] or models)
+
+
+def _owners_by_shape(shapes: dict[str, tuple[int, ...]], models: list[Weights]) -> dict[str, str]:
+    """Where one state and one parameter alone have a shape."""
+    holders: dict[str, list[str]] = {}
+    for model in models:
+        for name, tensor in model.parameters.items():
+            holders.setdefault(str(tensor.shape), []).append(name)
+    states: dict[str, list[str]] = {}
+    for key, shape in shapes.items():
+        states.setdefault(str(shape), []).append(key)
+    return {
+        keys[0]: holders[shape][0]
+        for shape, keys in states.items()
+        if len(keys) == len(holders.get(shape, ())) == 1
+    }
+
+
+def _shape_of(state: Fields) -> tuple[int, ...] | None:
+    """The parameter's shape, if all the per-element state agrees on one."""
+    shapes = [
+        t.shape for key, t in state.entries() if isinstance(t, Tensor) and t.shape and key != "step"
+    ]
+    return shapes[0] if shapes and shapes.count(shapes[0]) == len(shapes) else None

@@ -1,0 +1,92 @@
+"""A tensor that is stored in rectangular chunks, and joined as it is read."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import product
+from typing import TYPE_CHECKING, Any
+
+from trainvet.core import boxes
+from trainvet.core.dtypes import DType
+from trainvet.core.storage import Storage
+from trainvet.core.tensor import Absent, Data, Tensor
+from trainvet.core.tensor_data.strided import Strided
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+Chunk = tuple[boxes.Box, Tensor]
+_MOST_CUT_AXES = 6
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Joined(Data):
+    """Make one with `joined`, which checks that the chunks tile the tensor."""
+
+    dtype: DType
+    chunks: tuple[Chunk, ...]  # by their corners, in row-major order
+
+    @property
+    def storages(self) -> tuple[Storage, ...]:
+        return tuple(storage for _, chunk in self.chunks for storage in chunk.storages)
+
+    @property
+    def is_row_major(self) -> bool:
+        """Whether the chunks' stored values, one after another, are the tensor's in order."""
+        return all(
+            not any(boxes.corner(box)[1:])
+            and isinstance(chunk.data, Strided)
+            and chunk.data.strides == boxes.row_major(chunk.shape, self.dtype.size)
+            for box, chunk in self.chunks
+        )
+
+    def read(self, box: boxes.Box) -> NDArray[Any]:
+        import numpy as np
+
+        values = np.empty(boxes.shape_of(box), self.dtype.carrier)
+        for place, chunk in self.chunks:
+            both = boxes.overlap(box, place)
+            if all(both):
+                inside = boxes.moved(both, [-start for start in boxes.corner(place)])
+                target = boxes.moved(both, [-start for start in boxes.corner(box)])
+                values[boxes.slices(target)] = chunk.read(inside)
+        return values
+
+
+def joined(dtype: DType, shape: tuple[int, ...], chunks: Sequence[Chunk]) -> Tensor:
+    """Each chunk has this dtype and the shape of its box, or else no data."""
+    device = chunks[0][1].device if chunks else "cpu"
+    for _, chunk in chunks:
+        if isinstance(chunk.data, Absent):
+            return Tensor(dtype, shape, device, chunk.data)
+    if len(chunks) == 1 and chunks[0][0] == boxes.whole(shape):
+        return chunks[0][1]
+    covered, size = sum(chunk.size for _, chunk in chunks), math.prod(shape)
+    data: Data | Absent
+    if covered < size:
+        data = Absent(f"its shards hold {covered:,} of {size:,} elements", "truncated")
+    elif chunks and not _tile(shape, [box for box, _ in chunks]):
+        data = Absent("its shards overlap or lie outside it", "unreadable")
+    else:
+        data = Joined(dtype, tuple(sorted(chunks, key=lambda chunk: boxes.corner(chunk[0]))))
+    return Tensor(dtype, shape, device, data)
+
+
+def _tile(shape: tuple[int, ...], parts: list[boxes.Box]) -> bool:
+    """Boxes tile another exactly when their corners, with alternating signs, add up to its own."""
+    if any(len(part) != len(shape) for part in parts):
+        return False
+    cut = [n for n, length in enumerate(shape) if any(part[n] != range(length) for part in parts)]
+    if len(cut) > _MOST_CUT_AXES:
+        return False
+    corners = Counter[str]()  # as text, because a file could choose numbers whose hashes collide
+    for weight, box in ((-1, boxes.whole(shape)), *((1, part) for part in parts)):
+        for ends in product((0, 1), repeat=len(cut)):
+            corner = [
+                box[n].stop if end else box[n].start for n, end in zip(cut, ends, strict=True)
+            ]
+            corners[str(corner)] += weight * (-1) ** sum(ends)
+    return not any(corners.values())

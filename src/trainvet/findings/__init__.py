@@ -1,0 +1,1 @@
+"""What every command reports: findings, coverage and the result that holds them."""

@@ -1,0 +1,72 @@
+"""What every command returns."""
+
+from __future__ import annotations
+
+import importlib
+import math
+import os
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from trainvet.findings.finding import Finding, Skipped
+
+SCHEMA_VERSION = 1
+
+
+def json_value(value: object) -> Any:
+    """A plain value in strict JSON."""
+    if isinstance(value, float) and not math.isfinite(value):
+        return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
+    if value is None or isinstance(value, int | float | str):
+        return value
+    if isinstance(value, list | tuple):
+        return [json_value(item) for item in value]
+    if isinstance(value, dict):
+        return {key: json_value(item) for key, item in value.items()}
+    return str(value)
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Result:
+    command: ClassVar[str]
+    findings: tuple[Finding, ...] = ()
+    skipped: tuple[Skipped, ...] = ()
+    ignored: int = 0  # findings that the user's rules left out
+
+    def to_dict(self) -> dict[str, Any]:
+        """The document that `--json` prints."""
+        return {
+            "schema": SCHEMA_VERSION,
+            "command": self.command,
+            **self._own_fields(),
+            "findings": [finding.to_dict() for finding in self.findings],
+            "skipped": [{"check": entry.check, "reason": entry.reason} for entry in self.skipped],
+        }
+
+    def _fails(self, severities: Collection[str]) -> bool:
+        return any(finding.severity in severities for finding in self.findings)
+
+    def _own_fields(self) -> dict[str, Any]:
+        return {}
+
+    def to_text(self, *, width: int | None = None, all: bool = False) -> str:
+        """What the command prints, without colour. `all` folds and shortens nothing."""
+        # By name: rendering depends on results, and must not be loaded unless it is used.
+        text: str = importlib.import_module("trainvet.report").to_text(self, width, all)
+        return text
+
+    def to_html(self) -> str:
+        """The page that `--html` writes, which needs no other file and no network."""
+        page: str = importlib.import_module("trainvet.report.html").to_html(self)
+        return page
+
+    def save_html(self, path: str | os.PathLike[str]) -> None:
+        importlib.import_module("trainvet.report.html").save(self, os.fspath(path))
+
+    def _repr_html_(self) -> str:
+        frame: str = importlib.import_module("trainvet.report.html").for_notebook(self)
+        return frame
+
+    def __repr__(self) -> str:
+        return self.to_text()

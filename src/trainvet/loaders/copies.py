@@ -1,0 +1,124 @@
+"""Making a DataLoader for a dataset, and changed copies of the user's own."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any
+
+from torch.utils import data
+
+from trainvet.core.errors import TrainvetError
+from trainvet.loaders.batch_slots import Uncollated
+from trainvet.user_code import Recipe
+from trainvet.user_code.datasets import own_collate
+from trainvet.user_code.tracebacks import Failure
+
+_COLLATE_NAMES = ("collate_fn", "collate", "collater")
+_PREFETCH = 2  # DataLoader's default
+
+
+def wrapped(dataset: Any, batch_size: int, workers: int) -> data.DataLoader[Any]:
+    collate = own_collate(dataset, *_COLLATE_NAMES)
+    return data.DataLoader(dataset, batch_size, num_workers=workers, collate_fn=collate)
+
+
+def changed(loader: Any, **attributes: Any) -> Any:
+    """A copy, and not a new DataLoader, so that a subclass keeps its ways and its arguments."""
+    twin = copy.copy(loader) if hasattr(type(loader), "__copy__") else _shallow(loader)
+    # DataLoader forbids setting these once it is built.
+    vars(twin).update(attributes, _iterator=None)
+    for name, inner in vars(loader).items():  # Accelerate's loaders leave the work to another
+        if isinstance(inner, data.DataLoader) and inner.dataset is loader.dataset:
+            vars(twin)[name] = changed(inner, **attributes)
+    return twin
+
+
+def _shallow(loader: Any) -> Any:
+    """Not by copy.copy, which some subclasses answer by building a new loader."""
+    twin = object.__new__(type(loader))
+    vars(twin).update(vars(loader))
+    return twin
+
+
+def plain(loader: Any, **changes: Any) -> Any:
+    """A DataLoader of the same parts, which does what it is told whatever a subclass would."""
+    names = ["collate_fn", "num_workers", "worker_init_fn", "generator"]
+    if loader.num_workers:
+        names += ["multiprocessing_context", "prefetch_factor", "persistent_workers"]
+    return data.DataLoader(loader.dataset, **{n: getattr(loader, n) for n in names} | changes)
+
+
+def collate_or_list(samples: list[Any]) -> Any:
+    try:
+        return data.default_collate(samples)
+    except (TypeError, RuntimeError, KeyError) as error:
+        batch = Uncollated(samples)
+        batch.reason = Failure.of(error).text
+        return batch
+
+
+def with_workers(loader: Any, workers: int) -> Any:
+    if workers:
+        prefetch = loader.prefetch_factor or _PREFETCH
+        return changed(loader, num_workers=workers, prefetch_factor=prefetch)
+    return changed(loader, num_workers=0, persistent_workers=False, timeout=0)
+
+
+def adjusted(loader: Any, recipe: Recipe) -> tuple[Any, tuple[str, ...]]:
+    """The loader as the options want it, and remarks on what they could not change."""
+    remarks, original = [], loader
+    if hasattr(type(loader), "__copy__"):  # it counts epochs, and ours must not be among them
+        loader = original = changed(loader)
+    if recipe.batch_size:
+        loader = _with_batch_size(loader, recipe.batch_size)
+    workers = 0 if recipe.debug else recipe.workers
+    if workers is not None and workers != loader.num_workers:
+        loader = with_workers(loader, workers)
+    if recipe.debug and not isinstance(loader.dataset, data.IterableDataset):
+        slot = "sampler" if loader.batch_sampler is None else "batch_sampler"
+        sampler = getattr(loader, slot)
+        if (in_order := _unshuffled(sampler)) is not None:
+            inner = getattr(in_order, "sampler", loader.sampler)
+            loader = changed(loader, **{"sampler": inner, slot: in_order})
+        else:
+            name = type(getattr(sampler, "sampler", sampler)).__name__
+            remarks.append(f"--debug leaves the order to {name}, which has no `shuffle` to unset")
+    running = (v for n, v in vars(original).items() if n != "_iterator" and hasattr(v, "__next__"))
+    if loader is not original and next(running, None) is not None:
+        hint = "Change it with --set or --arg, or give its dataset as the target."
+        message = f"{type(original).__name__} starts as it is built, so options cannot change it"
+        raise TrainvetError("usage", message, hint)
+    return loader, tuple(remarks)
+
+
+def _with(holder: Any, name: str, value: Any) -> Any:
+    twin = copy.copy(holder)
+    setattr(twin, name, value)
+    return twin
+
+
+def _with_batch_size(loader: Any, size: int) -> Any:
+    batcher = loader.batch_sampler
+    if "batch_size" not in getattr(batcher, "__dict__", ()):
+        maker = "its dataset or sampler" if batcher is None else type(batcher).__name__
+        hint = "Change it with --set or --arg, or let the target take `batch_size`."
+        raise TrainvetError("usage", f"--batch-size: the batches are made by {maker}", hint)
+    batcher = _with(batcher, "batch_size", size)
+    return changed(loader, batch_sampler=batcher, batch_size=loader.batch_size and size)
+
+
+def _unshuffled(sampler: Any) -> Any:
+    """None where there is no telling how."""
+    if isinstance(sampler, data.SequentialSampler | list | tuple | range):
+        return sampler
+    if isinstance(sampler, data.RandomSampler):
+        return data.SequentialSampler(sampler.data_source)
+    if isinstance(sampler, data.SubsetRandomSampler):
+        return [int(index) for index in sampler.indices]
+    if isinstance(sampler, data.WeightedRandomSampler):
+        return [int(index) for index in sampler.weights.nonzero()]
+    attributes = getattr(sampler, "__dict__", {})
+    if isinstance(attributes.get("shuffle"), bool):
+        return _with(sampler, "shuffle", False)
+    inner = _unshuffled(attributes["sampler"]) if "sampler" in attributes else None
+    return None if inner is None else _with(sampler, "sampler", inner)

@@ -1,0 +1,191 @@
+"""From a target to something that yields batches, changed only as the options say."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+from collections.abc import Collection, Generator, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from trainvet.core.errors import TrainvetError
+from trainvet.core.text import count
+from trainvet.core.validation import need_torch
+from trainvet.loaders import splits
+from trainvet.user_code import Built, Recipe, build, their_code
+from trainvet.user_code.calling import DEFAULT_BATCH_SIZE
+
+_COUNT_NAMES = ("total_vids", "num_videos", "num_samples", "num_rows", "n_samples", "n_events")
+
+
+@dataclass(frozen=True, slots=True)
+class Feed:
+    batches: Iterable[Any]  # a DataLoader, if there is a dataset
+    built: Built
+    split: str | None  # None where the target has no splits and was told none
+    dataset: Any = None
+    is_wrapped: bool = False  # whether the loader is ours
+    original: Any = None  # the loader before the options changed it
+    others: splits.Splits = field(default_factory=dict)
+    remarks: tuple[str, ...] = ()  # on options that could not take full effect
+
+    @property
+    def loader(self) -> Any:
+        return None if self.dataset is None else self.batches
+
+    @property
+    def is_evaluation(self) -> bool:
+        return splits.usual_name(self.split or "") in ("val", "test", "predict")
+
+    @property
+    def dataset_len(self) -> int | None:
+        return length(self.dataset)
+
+    @property
+    def offered_count(self) -> tuple[str, int] | None:
+        """For a dataset that has no length: the name and value of an attribute that counts it."""
+        for name in _COUNT_NAMES:
+            if type(value := getattr(self.dataset, name, None)) is int:
+                return name, value
+        return None
+
+    @property
+    def has_our_collate(self) -> bool:
+        """Whether nothing says how the samples are meant to be joined."""
+        return self.is_wrapped and getattr(self.loader.collate_fn, "__module__", "").startswith(
+            "torch."
+        )
+
+    def forgiving(self) -> Feed:
+        """PIL images and ragged samples do not collate, but are still worth looking at."""
+        if not self.has_our_collate:
+            return self
+        from trainvet.loaders.copies import changed, collate_or_list
+
+        return replace(self, batches=changed(self.loader, collate_fn=collate_or_list))
+
+    def __iter__(self) -> Generator[Any, None, None]:
+        """The batches. An exception in making one is the user's, and so is having none."""
+        number = 0
+        with their_code(f"starting {self.built.name}"):
+            iterator = iter(self.batches)
+        try:
+            while True:
+                with their_code(f"loading batch {number:,}"):
+                    batch = next(iterator, self)
+                if batch is self:
+                    break
+                yield batch
+                number += 1
+                del batch
+        finally:
+            is_kept = self.loader is None or self.loader.persistent_workers
+            if not is_kept and hasattr(iterator, "_shutdown_workers"):
+                iterator._shutdown_workers()  # now, and not when a traceback lets go of it
+        if not number:
+            raise self.emptiness()
+
+    def emptiness(self) -> TrainvetError:
+        why, hint = self._why_empty()
+        where = f"the {self.split} split of " if self.split else ""
+        return TrainvetError("empty", f"{where}{self.built.name} yields no batch: {why}", hint)
+
+    def _why_empty(self) -> tuple[str, str]:
+        loader, size = self.loader, self.dataset_len
+        if loader is None:
+            if hasattr(self.batches, "__next__"):
+                return "the iterator is empty or used up", "Give a function that makes a new one."
+            return "it is empty", "Check what fills it."
+        if size == 0:
+            return "its dataset has no samples", "Check its path, its filters and --split."
+        batcher = loader.batch_sampler
+        drawn = length(getattr(batcher, "sampler", loader.sampler)) if is_map(loader) else size
+        if drawn == 0:
+            return f"its sampler draws none of {count(size or 0, 'sample')}", "Check the sampler."
+        if getattr(batcher, "drop_last", False):
+            few = "any samples that it has" if drawn is None else count(drawn, "sample")
+            why = f"{few} do not fill a batch of {batcher.batch_size:,}, and drop_last drops them"
+            return why, "Pass a smaller --batch-size, or set drop_last=False."
+        if is_map(loader):
+            return "its batch sampler yields nothing", "Check the batch sampler."
+        return "its dataset's iterator ends at once", "Check its path, its filters and --split."
+
+
+def length(value: Any) -> int | None:
+    try:
+        return len(value)
+    except Exception:  # TypeError or NotImplementedError, by the class's taste
+        return None
+
+
+def is_map(loader: Any) -> bool:
+    from torch.utils.data import IterableDataset
+
+    return not isinstance(loader.dataset, IterableDataset)
+
+
+def import_torch() -> None:
+    """Before the user's code, so that --seed reaches torch and its state can be put back."""
+    if importlib.util.find_spec("torch"):
+        importlib.import_module("torch")
+
+
+def open_feed(
+    target: Any, recipe: Recipe, spare: Collection[str] = (), usual_split: str = "train"
+) -> Feed:
+    """`usual_split` is taken where there are splits and the recipe names none."""
+    built = build(target, replace(recipe, split=recipe.split or usual_split), spare=spare)
+    found = splits.splits_of(built.value, built.name)
+    if found is not None:
+        is_only = len(found) == 1 and not recipe.split
+        chosen = next(iter(found)) if is_only else recipe.split or usual_split
+        return feed_of_split(built, found, replace(recipe, split=chosen))
+    split = (recipe.split or usual_split) if "split" in built.given else None
+    feed = _feed(built.value, built, split or recipe.split, recipe)
+    if recipe.split and not split:
+        remark = f"{built.name} has no splits and takes no `split`, so --split only names it"
+        return replace(feed, remarks=(*feed.remarks, remark))
+    return feed
+
+
+def feed_of_split(built: Built, found: splits.Splits, recipe: Recipe) -> Feed:
+    split = splits.choose(found, recipe.split or "train", built.name)
+    value, remarks = found[split](), []
+    if inner := splits.splits_of(value, built.name):  # Lightning allows several loaders a split
+        value = next(iter(inner.values()))()
+        remarks = [f"{split} has {len(inner)} loaders, and this is the first"] * (len(inner) > 1)
+    feed = _feed(value, built, split, recipe)
+    others = {name: make for name, make in found.items() if name != split}
+    return replace(feed, others=others, remarks=(*feed.remarks, *remarks))
+
+
+def _feed(value: Any, built: Built, split: str | None, recipe: Recipe) -> Feed:
+    if not (splits.is_torch_data(value) or splits.is_dataset(value)):
+        return _plain_feed(value, built, split, recipe)
+    need_torch("batching a dataset")
+    from trainvet.loaders import copies
+
+    if splits.is_dataset(value):
+        size = recipe.batch_size or DEFAULT_BATCH_SIZE
+        loader = copies.wrapped(value, size, 0 if recipe.debug else recipe.workers or 0)
+        if is_map(loader) and length(value) is None:
+            hint = "Give the loader instead, whose sampler knows the indices."
+            raise TrainvetError("target", f"{built.name} is a dataset without a length", hint)
+        return Feed(loader, built, split, value, is_wrapped=True, original=loader)
+    if "batch_size" in built.given:
+        recipe = replace(recipe, batch_size=None)
+    loader, remarks = copies.adjusted(value, recipe)
+    return Feed(loader, built, split, loader.dataset, original=value, remarks=remarks)
+
+
+def _plain_feed(value: Any, built: Built, split: str | None, recipe: Recipe) -> Feed:
+    if isinstance(value, Mapping) or splits.is_array(value):
+        value = [value]  # one batch
+    if isinstance(value, str | bytes) or not isinstance(value, Iterable):
+        hint = "It must give a dataset, a loader, an iterable of batches, or a mapping of them."
+        gave = "None" if value is None else f"a {type(value).__name__}"
+        raise TrainvetError("target", f"{built.name} gave {gave}", hint)
+    unused = ["--batch-size"] * bool(recipe.batch_size and "batch_size" not in built.given)
+    unused += ["--workers"] * (recipe.workers is not None)
+    remarks = tuple(f"{option} has no effect, since this is no DataLoader" for option in unused)
+    return Feed(value, built, split, remarks=remarks)

@@ -1,0 +1,1 @@
+"""One pass over a dataset, sample by sample, in worker processes."""

@@ -1,0 +1,116 @@
+"""A worker's part in reading a dataset by its indices."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from functools import partial
+from typing import Any, NamedTuple
+
+from trainvet.core.dtypes import decode
+from trainvet.loaders.leaves import Leaf, fingerprint
+from trainvet.loaders.sample_pass.readers import Reader, samples_in
+from trainvet.loaders.sample_pass.sample_checks import Examiner, Report
+from trainvet.loaders.sample_pass.source_files import listed_file
+from trainvet.loaders.sample_pass.workers import COLLATING
+
+_SAMPLES_DRAWN_AGAIN = 12
+_ABSTRACT = "torch.utils.data.dataset"  # where a __getitem__ only raises, or passes the call on
+
+
+class Batch(NamedTuple):
+    indices: list[Any]
+    counted: int  # how many are examined; the rest are there to be collated with
+
+
+class Task(NamedTuple):
+    batches: list[Batch]
+    left_out: Collection[tuple[int, int]] = ()  # batch and place of what killed a worker
+    tests_randomness: bool = False
+
+
+class IndexReader(Reader):
+    _is_cold = True
+
+    def __call__(self, task: Task) -> Report:
+        source = self._source
+        examiner = Examiner(source.rules, partial(listed_file, source.data))
+        retries = _SAMPLES_DRAWN_AGAIN if task.tests_randomness else 0
+        for number, (indices, counted) in enumerate(task.batches):
+            for place, index in enumerate(indices):
+                if (number, place) in task.left_out:
+                    continue
+                self._pulse.begin(number, place)
+                if place >= counted:
+                    examiner.accompany(plain_index(index), partial(self._get, index))
+                    continue
+                found = self._load(examiner, plain_index(index), partial(self._get, index))
+                # A dataset of few samples draws each of them more often.
+                for _ in range(-(-retries // len(indices)) if found and not number else 0):
+                    if place < retries and not examiner.report.is_random:
+                        self._pulse.begin(number, place)
+                        examiner.report.is_random = self._differs(index, found)
+            self._pulse.begin(number, COLLATING)
+            is_dropped = source.drop_last and len(indices) < (source.batch_size or 0)
+            skips = is_dropped or (number, COLLATING) in task.left_out
+            collate = None if skips else partial(self._collate, indices)
+            is_sound = examiner.end_batch(collate, is_custom=source.has_own_collate)
+            if is_sound and collate and all(batch != number for batch, _ in task.left_out):
+                examiner.report.sound_batch = examiner.report.sound_batch or indices
+        return examiner.finish()
+
+    def _get(self, index: Any) -> Any:
+        dataset = self._source.data
+        home = getattr(getattr(type(dataset), "__getitem__", None), "__module__", _ABSTRACT)
+        if home != _ABSTRACT or not hasattr(dataset, "__getitems__"):
+            return dataset[index]
+        batch = dataset.__getitems__([index])
+        return batch[0] if isinstance(batch, list) and len(batch) == 1 else samples_in(batch)[0]
+
+    def _collate(self, indices: list[Any], items: list[Any]) -> Any:
+        source = self._source
+        try:
+            return source.collate_list(items)
+        except Exception:
+            # __getitems__ may give the collate function something other than a list of samples.
+            if (
+                source.is_batched
+                and len(items) == len(indices)
+                and hasattr(source.data, "__getitems__")
+            ):
+                return source.collate_list(source.data.__getitems__(indices))
+            raise
+
+    def _leaves(self, index: Any) -> list[Leaf] | None:
+        try:
+            return self._source.rules.leaves(self._get(index))[0]
+        except Exception:
+            return None
+
+    def _differs(self, index: Any, before: int) -> bool:
+        return fingerprint([x for x in self._leaves(index) or () if x.role == "input"]) != before
+
+
+class PortraitReader(IndexReader):
+    """Gives the arrays of a sample that might be drawn."""
+
+    def __call__(self, indices: Any) -> Any:
+        return [self._portrait(index) for index in indices]
+
+    def _portrait(self, index: Any) -> dict[Any, Any]:
+        self._pulse.begin(0, 0)
+        return {
+            leaf.path: decode(leaf.element, leaf.values)
+            for leaf in self._leaves(index) or ()
+            if leaf.values is not None and leaf.values.ndim > 1 and leaf.values.nbytes < 1 << 25
+        }
+
+
+def plain_index(index: Any) -> Any:
+    """An index as it is reported: a number, a string or a tuple of them."""
+    if type(index) is int or isinstance(index, str):
+        return index
+    if hasattr(index, "tolist"):
+        index = index.tolist()
+    if isinstance(index, list | tuple):
+        return tuple(map(plain_index, index))
+    return index if isinstance(index, int) else repr(index)

@@ -1,0 +1,137 @@
+"""Which samples of an indexed dataset are read, and in which batches."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import Any, NamedTuple
+
+from torch.utils import data
+
+from trainvet.loaders.opening import length
+from trainvet.loaders.sample_pass.index_readers import Batch, plain_index
+from trainvet.user_code import their_code
+
+_GOLDEN = 0.6180339887
+_INDICES_COMPARED = 1000
+_MOST_FROM_AN_ENDLESS_SAMPLER = 100_000
+
+
+class Choice(NamedTuple):
+    batches: Iterator[Batch]
+    population: int | None  # how many samples an epoch has
+    is_drawn: bool  # as a sampler draws them, which may miss some and repeat others
+    most: int | None
+
+
+def _own_copy(loader: Any) -> Any:
+    """Drawing from a sampler moves its generator on, and may count an epoch."""
+    sampler = loader.sampler if loader.batch_sampler is None else loader.batch_sampler
+    try:
+        return copy.deepcopy(sampler, {id(loader.dataset): loader.dataset})
+    except Exception:
+        return sampler
+
+
+def _batches(loader: Any, sampler: Any) -> Iterator[list[Any]]:
+    with their_code("the sampler"):
+        for drawn in sampler:
+            yield [drawn] if loader.batch_sampler is None else list(drawn)
+
+
+def index_sampler(loader: Any) -> Any:
+    return getattr(loader.batch_sampler, "sampler", loader.sampler)
+
+
+def _support(sampler: Any) -> Sequence[Any] | None:
+    """All that one of torch's own samplers can ever draw."""
+    kind = type(sampler)
+    if kind in (data.SequentialSampler, data.RandomSampler):
+        return range(len(sampler.data_source))
+    if kind is data.DistributedSampler:
+        return range(len(sampler.dataset))
+    if kind is data.WeightedRandomSampler:
+        return memoryview(sampler.weights.nonzero().flatten().numpy())
+    return sampler.indices if kind is data.SubsetRandomSampler else None
+
+
+def choose(loader: Any, most: int | None) -> Choice:
+    batcher, sampler = loader.batch_sampler, index_sampler(loader)
+    is_plain = batcher is None or type(batcher) is data.BatchSampler
+    if is_plain and (support := _support(sampler)) is not None:
+        size = 1 if batcher is None else batcher.batch_size
+        places = _mixed if is_shuffled(sampler) else _in_order
+        wanted = min(len(support), most or len(support))
+        batches = (
+            Batch([support[place] for place in batch], counted)
+            for batch, counted in places(len(support), size, wanted)
+        )
+        return Choice(batches, len(support), False, most)
+    total = length(sampler) if is_plain else _sampled_count(loader)
+    if most is None and length(loader) is None:  # it may never end
+        most = max(length(loader.dataset) or 0, _MOST_FROM_AN_ENDLESS_SAMPLER)
+    epoch = islice(_batches(loader, _own_copy(loader)), length(loader))
+    return Choice(_first(epoch, most), total, True, most)
+
+
+def _sampled_count(loader: Any) -> int | None:
+    batches, size = length(loader.batch_sampler), getattr(loader.batch_sampler, "batch_size", None)
+    return batches * size if batches is not None and type(size) is int else None
+
+
+def is_shuffled(sampler: Any) -> bool:
+    return not isinstance(sampler, data.SequentialSampler | list | range) and bool(
+        getattr(sampler, "shuffle", True)
+    )
+
+
+def _stride(total: int) -> int:
+    """Stepping by it visits all of range(total), and any run of steps is spread evenly."""
+    stride = max(1, round(total * _GOLDEN))
+    while math.gcd(stride, total) > 1:
+        stride += 1
+    return stride
+
+
+def _mixed(total: int, size: int, wanted: int) -> Iterator[Batch]:
+    """Under shuffling any sample may meet any other, so the last batch is filled up too."""
+    stride = _stride(total)
+    for start in range(0, wanted, size):
+        places = [n * stride % total for n in range(start, start + min(size, total))]
+        yield Batch(places, min(len(places), wanted - start))
+
+
+def _in_order(total: int, size: int, wanted: int) -> Iterator[Batch]:
+    """Batches stay as the loader makes them, since the data may be sorted by shape."""
+    batches = -(-total // size)
+    stride = 1 if wanted == total else _stride(batches)
+    starts = (n * stride % batches * size for n in range(batches))
+    return _first((list(range(start, min(start + size, total))) for start in starts), wanted)
+
+
+def _first(batches: Iterator[list[Any]], most: int | None) -> Iterator[Batch]:
+    for batch in batches:
+        yield Batch(batch, len(batch[:most]))
+        if most is not None and (most := most - len(batch)) <= 0:
+            return
+
+
+def repeats_its_order(loader: Any) -> bool:
+    """Whether it shuffles, and yet begins two epochs in the same order."""
+    sampler = _own_copy(loader)
+    if isinstance(getattr(sampler, "sampler", None), data.SequentialSampler):
+        return False
+
+    def start_of_an_epoch() -> list[Any]:
+        indices = (plain_index(index) for batch in _batches(loader, sampler) for index in batch)
+        return list(islice(indices, _INDICES_COMPARED))
+
+    first, second = start_of_an_epoch(), start_of_an_epoch()
+    is_long = len(set(first)) >= 8  # or it could be chance
+    return is_long and first == second and first != sorted(first, key=_sortable)
+
+
+def _sortable(index: Any) -> Any:
+    return (type(index).__name__, index)

@@ -1,0 +1,241 @@
+"""Running the user's data code in processes that may crash or hang without taking us along.
+
+Each child leads a process group, so that ending it also ends whatever it started.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import faulthandler
+import gc
+import multiprocessing
+import os
+import re
+import signal
+import sys
+import tempfile
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from logging import Logger
+from multiprocessing.connection import wait
+from multiprocessing.process import BaseProcess
+from queue import Queue
+from types import FunctionType, ModuleType
+from typing import Any, NamedTuple
+
+from trainvet.core.errors import TrainvetError
+from trainvet.parallel.executor import end_with_parent
+from trainvet.user_code.tracebacks import Failure, their_code
+
+STARTING, COLLATING = -1, -2  # places that are no sample
+_LEAST_SECONDS_TO_START = 120  # a spawned process imports torch first
+_MOST_OBJECTS_SEARCHED = 2000
+_POLL = 0.1
+_MOST_PATH = 1024
+_DUMPED_FRAME = re.compile(r'File "(.*)", line (\d+) in (.*)')
+
+
+class _State(ctypes.Structure):
+    _fields_ = (
+        ("since", ctypes.c_double),  # 0 while it is not in the user's code
+        ("patience", ctypes.c_double),  # how many times the timeout it may take
+        ("least", ctypes.c_double),  # and how many seconds in any case
+        ("batch", ctypes.c_int64),
+        ("place", ctypes.c_int64),
+        ("file", ctypes.c_char * _MOST_PATH),
+    )
+
+
+class Pulse:
+    """What a child is doing, in memory that its parent can read after it has died."""
+
+    def __init__(self, state: Any = None) -> None:
+        self.is_shared = state is not None
+        self._state = state or _State()
+
+    def begin(self, batch: int, place: int, *, patience: int = 1, is_start: bool = False) -> None:
+        state = self._state
+        state.patience, state.least = patience, _LEAST_SECONDS_TO_START * is_start
+        state.batch, state.place, state.file, state.since = batch, place, b"", time.monotonic()
+
+    def again(self) -> None:
+        self._state.since = time.monotonic()
+
+    def opened(self, file: str) -> None:
+        self._state.file = os.fsencode(file)[: _MOST_PATH - 1]
+
+    def rest(self) -> None:
+        self._state.since = 0
+
+
+class Lost(NamedTuple):
+    """In place of an answer."""
+
+    code: str  # "worker-crash" or "timeout"
+    failure: Failure
+    batch: int
+    place: int
+    file: str | None
+
+
+Job = Callable[[Pulse], Callable[[Any], Any]]  # runs in the child, and gives what answers tasks
+
+
+def context_for(loader: Any) -> Any:
+    """How to start children for this loader; None if they could not run its code."""
+    torch = sys.modules.get("torch")
+    can_fork = sys.platform == "linux"
+    if getattr(loader, "num_workers", 0):
+        return loader.multiprocessing_context or multiprocessing.get_context(
+            "fork" if can_fork else None
+        )
+    # Without workers, nothing says that the dataset can be pickled, or keeps off the GPU.
+    uses_cuda = torch and torch.cuda.is_initialized()
+    is_daemon = multiprocessing.current_process().daemon
+    return (
+        multiprocessing.get_context("fork") if can_fork and not (uses_cuda or is_daemon) else None
+    )
+
+
+def is_tied_here(data: object) -> bool:
+    """Whether it holds threads or processes, which a fork would leave behind."""
+    seen, queue = {id(data)}, deque([data])
+    for _ in range(_MOST_OBJECTS_SEARCHED):
+        if not queue:
+            break
+        if isinstance(found := queue.popleft(), threading.Thread | BaseProcess):
+            return True
+        if isinstance(found, Queue) and threading.active_count() > 1:
+            return True
+        if not isinstance(found, type | ModuleType | FunctionType | Logger):
+            inside = [
+                x
+                for x in gc.get_referents(found)[: _MOST_OBJECTS_SEARCHED // 20]
+                if id(x) not in seen
+            ]
+            seen.update(map(id, inside))
+            queue += inside
+    return False
+
+
+class Child:
+    """Answers one task at a time. With no context it does so in this process."""
+
+    def __init__(self, context: Any, job: Job, timeout: float) -> None:
+        self._timeout, self._process = timeout, None
+        if context is None:
+            self._inline, self._task = job(Pulse()), None
+            return
+        self._state = context.RawValue(_State)
+        Pulse(self._state).begin(0, STARTING, is_start=True)
+        descriptor, self._dump = tempfile.mkstemp(prefix="trainvet-")
+        os.close(descriptor)
+        self._pipe, theirs = context.Pipe()
+        process = context.Process(target=_serve, args=(theirs, self._state, self._dump, job))
+        try:
+            with theirs, their_code("starting a worker"):
+                process.start()
+        except BaseException:
+            self._pipe.close()
+            os.unlink(self._dump)
+            raise
+        self._process = process
+
+    def ask(self, task: Any) -> None:
+        if self._process is None:
+            self._task = task
+            return
+        with suppress(OSError):  # its death is noticed when the answer is due
+            self._pipe.send(task)
+
+    def _answer_now(self) -> Any:
+        """None if there is none yet."""
+        if self._process is None:
+            return self._inline(self._task)
+        is_alive = self._process.is_alive()
+        with suppress(EOFError, OSError):
+            if self._pipe.poll():
+                answer = self._pipe.recv()
+                if isinstance(answer, TrainvetError):
+                    raise answer
+                return answer
+        if not is_alive:
+            return self._lost("worker-crash", _cause_of_death(self._process.exitcode))
+        since = self._state.since
+        limit = max(self._timeout * self._state.patience, self._state.least)
+        if since and time.monotonic() - since > limit:
+            if hasattr(signal, "SIGUSR1"):
+                os.kill(self._process.pid, signal.SIGUSR1)
+                time.sleep(_POLL)  # for it to write its stack
+            return self._lost("timeout", f"did not finish in {limit:g} s")
+        return None
+
+    def _lost(self, code: str, text: str) -> Lost:
+        with open(self._dump, errors="replace") as file:
+            stack = file.read().partition("Current thread")[2].partition("\n\n")[0]
+        frames = _DUMPED_FRAME.findall(stack)
+        ours = [number for number, frame in enumerate(frames) if frame[2] == _serve.__name__]
+        failure = Failure.at(text, frames[: min(ours, default=len(frames))][::-1])
+        state = self._state
+        self.close()
+        return Lost(code, failure, state.batch, state.place, os.fsdecode(state.file) or None)
+
+    def close(self) -> None:
+        if self._process is None:
+            return
+        process, self._process = self._process, None
+        with suppress(OSError, AttributeError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.kill()  # in case it has no group yet
+        process.join()
+        process.close()
+        self._pipe.close()
+        os.unlink(self._dump)
+
+
+def next_answer(children: Sequence[Child]) -> tuple[Child, Any]:
+    """From whichever is first. All of them must have been asked. The answer may be `Lost`."""
+    while True:
+        for child in children:
+            if (answer := child._answer_now()) is not None:
+                return child, answer
+        wait([child._pipe for child in children], _POLL)
+
+
+def _cause_of_death(status: int | None) -> str:
+    if status is None or status >= 0:
+        return f"ended its process with status {status}"
+    name = signal.Signals(-status).name if -status in list(signal.Signals) else f"signal {-status}"
+    return f"killed its process with {name}" + (", as when memory runs out" * (name == "SIGKILL"))
+
+
+def _serve(pipe: Any, state: Any, dump: str, job: Job) -> None:
+    with suppress(AttributeError):
+        os.setsid()
+    end_with_parent()
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    descriptor = os.open(dump, os.O_WRONLY | os.O_APPEND)
+    faulthandler.enable(descriptor)
+    if hasattr(signal, "SIGUSR1"):
+        faulthandler.register(signal.SIGUSR1, descriptor)
+    if torch := sys.modules.get("torch"):
+        torch.set_num_threads(1)  # OpenMP's threads do not survive a fork
+    pulse = Pulse(state)
+    try:
+        answer = job(pulse)
+        while True:
+            pulse.rest()
+            reply = answer(pipe.recv())
+            pulse.rest()
+            sys.stdout.flush()
+            pipe.send(reply)
+    except (EOFError, BrokenPipeError):
+        pass
+    except TrainvetError as error:
+        pipe.send(error)
+    except Exception as error:
+        hint = "This is a bug in trainvet. Please report it."
+        pipe.send(TrainvetError("internal", f"unexpected {error!r} in a worker", hint))

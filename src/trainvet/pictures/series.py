@@ -1,0 +1,226 @@
+"""Which columns can be drawn, and what their axes are.
+
+A layout has a letter for each axis: B item, T frame, C channel, H row, W column.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from trainvet.contents.preview import Start
+from trainvet.conventions.images import COLOUR_CHANNELS
+from trainvet.core.errors import TrainvetError
+from trainvet.core.tensor import Tensor
+from trainvet.core.tree import Path
+from trainvet.pictures import names
+from trainvet.pictures.columns import Column
+
+_LEAST_SIDE = 4
+_MOST_TABLE_WIDTH, _LEAST_TABLE_RATIO = 16, 32  # so long and thin, it is rows of numbers
+_MOST_COMPARED = 64  # fields that are asked what a field's first axis is
+_SPELLINGS = str.maketrans("NDFS", "BTTT")
+Part = tuple[Tensor, str]  # with its own layout
+
+
+@dataclass(frozen=True, slots=True)
+class Series:
+    """The tiles of one column, by item and frame."""
+
+    path: Path
+    layout: str
+    length: int
+    listed: Mapping[int, Sequence[Part]]  # by item, where a list holds them
+    stacked: Part | None = None  # where one tensor holds them all
+
+    @property
+    def words(self) -> frozenset[str]:
+        return names.words_of(self.path)
+
+    @property
+    def parts(self) -> list[Part]:
+        return [self.stacked] if self.stacked else [p for ps in self.listed.values() for p in ps]
+
+    @property
+    def tensor(self) -> Tensor:
+        return (self.stacked or next(iter(self.listed.values()))[0])[0]
+
+    @property
+    def items(self) -> Sequence[int]:
+        """Those that have something to draw."""
+        return range(held_length(*self.stacked, "B")) if self.stacked else list(self.listed)
+
+    @property
+    def is_named_mask(self) -> bool:
+        return bool(self.words & names.MASK) or self.tensor.layout in ("PIL P", "PIL 1")
+
+    def of_item(self, item: int) -> Sequence[Part]:
+        return [self.stacked] if self.stacked else self.listed[item]
+
+    def frame_count(self, item: int) -> int:
+        return sum(axis_length(*part, "T") for part in self.of_item(item))
+
+
+def axis_length(tensor: Tensor, layout: str, axis: str) -> int:
+    return tensor.shape[layout.index(axis)] if axis in layout else 1
+
+
+def held_length(tensor: Tensor, layout: str, axis: str) -> int:
+    """As much of an axis as can be read, which is less than all in the copy of a live batch."""
+    if isinstance(tensor.data, Start) and layout[0] == axis:
+        return tensor.data.length
+    return axis_length(tensor, layout, axis)
+
+
+def parse_layout(text: str) -> str:
+    layout = text.upper().translate(_SPELLINGS)
+    if not ({*"HW"} <= {*layout} <= {*"BTCHW"}) or len({*layout}) < len(layout):
+        hint = "Give a letter for each axis: B item, T frame, C channel, H and W, as in BTCHW."
+        raise TrainvetError("usage", f"{text!r} is no layout", hint)
+    return layout
+
+
+def series_of(columns: Sequence[Column], given: str | None, is_batch: bool) -> Iterator[Series]:
+    lengths = Counter(column.length for column in columns)
+    by_length: dict[int | None, list[tuple[Tensor, frozenset[str]]]] = {}
+    for column in columns:
+        if not column.depth and isinstance(column.first, Tensor):
+            by_length.setdefault(column.length, []).append((column.first, column.words))
+    for column in columns:
+        tensors = {p: node for p, node in column.members.items() if isinstance(node, Tensor)}
+        if not (column.is_chosen and tensors) or column.depth > 2:
+            continue
+        if column.depth:
+            yield from _of_list(column, tensors, given)
+            continue
+        tensor, alike = tensors[()], by_length[column.length]
+        others = [pair for pair in alike[:_MOST_COMPARED] if pair[0] is not tensor]
+        # A mask and an image of 3 channels may agree on their first axis by chance.
+        has_items = is_batch or lengths[column.length] > len(alike)
+        has_items |= any(len(other.shape) not in (2, 3) for other, _ in others)
+        is_guessed = len(tensor.shape) == 2 and len(given or "") != 2
+        if is_guessed and _is_vectors(tensor, column.words, others, is_batch):
+            continue
+        if layout := _layout(tensor, given, column.words, has_items):
+            yield Series(
+                column.path, layout, axis_length(tensor, layout, "B"), {}, (tensor, layout)
+            )
+
+
+def _is_vectors(
+    tensor: Tensor,
+    found: frozenset[str],
+    others: Sequence[tuple[Tensor, frozenset[str]]],
+    is_batch: bool,
+) -> bool:
+    """Whether a matrix is a row for each item, by the fields that are as long as it is."""
+    if found & (names.IMAGE | names.MAP) or tensor.layout.startswith("PIL"):
+        return False
+    return is_batch or any(
+        (len(other.shape) > 2 and tensor.shape not in (other.shape[-2:], other.shape[-3:-1]))
+        or (len(other.shape) == 1 and (not said or said & names.LABEL))
+        or (other.shape == tensor.shape and said & names.TOKENS)
+        for other, said in others
+    )
+
+
+def _of_list(
+    column: Column, tensors: dict[tuple[int, ...], Tensor], given: str | None
+) -> Iterator[Series]:
+    found = column.words
+    lists_frames = column.depth == 1 and bool(given and "T" in given and "B" not in given)
+    own = given and given.replace("B", "")
+    own = own.replace("T", "") if own and (lists_frames or column.depth == 2) else own
+    items: dict[int, list[Part]] = {}
+    for place, tensor in tensors.items():
+        # An item's masks, one for each object, may number three.
+        is_stack = len(tensor.shape) == 3 and "masks" in found and tensor.shape[2] > _LEAST_SIDE
+        if len(tensor.shape) < 5 and (layout := _layout(tensor, own, found, is_stack)):
+            # The list counts the items, so a tensor's leading axes are frames and then channels.
+            layout = "TCHW" if layout == "BTHW" else layout.replace("B", "T")
+            items.setdefault(place[0], []).append((tensor, layout))
+    if not items:
+        return
+    layout = max((parts[0][1] for parts in items.values()), key=len)
+    has_frames = any(len(ps) > 1 or axis_length(*ps[0], "T") > 1 for ps in items.values())
+    if has_frames:
+        layout = layout if "T" in layout else f"T{layout}"
+        yield Series(column.path, f"B{layout}", column.length or 0, items)
+    elif (found & names.VIDEO or lists_frames) and not (given and "B" in given):
+        frames = [parts[0] for parts in items.values()]
+        yield Series(column.path, f"T{layout.replace('T', '')}", 1, {0: frames})
+    else:
+        yield Series(column.path, f"B{layout.replace('T', '')}", column.length or 0, items)
+
+
+def _layout(
+    tensor: Tensor, given: str | None, found: frozenset[str], has_items: bool
+) -> str | None:
+    shape, element = tensor.shape, tensor.element
+    if not (tensor.has_data and tensor.size and element.is_numeric):
+        return None
+    if element.values_per_element > 1:
+        return None
+    if given and len(given) == len(shape):
+        return given
+    if tensor.layout.startswith("PIL"):
+        return "HWC"[: len(shape)]
+    is_whole = element.kind in ("int", "bool")
+    if (is_whole and found & names.TOKENS) or (len(shape) < 4 and found & names.ROWS):
+        return None
+    layout: str | None
+    if len(shape) == 2:
+        is_mask = found & (names.MASK | names.TARGET | names.IMAGE) and not found & names.TEXT_MASK
+        is_map = not is_whole or (not has_items and (is_mask or element.size == 1 or not found))
+        layout = "HW" if is_map else None
+    else:
+        are_labels = len(shape) == 3 and is_whole and element.size > 2 and shape[0] != 3
+        layout = _guess(shape, has_items or are_labels, found)
+    if layout:
+        short, long = sorted(axis_length(tensor, layout, side) for side in "HW")
+        if short < _LEAST_SIDE or (short < _MOST_TABLE_WIDTH and long > _LEAST_TABLE_RATIO * short):
+            return None
+    return layout
+
+
+def _colour_axis(shape: Sequence[int], axes: Sequence[int]) -> int | None:
+    """Three channels are likelier than one or four, and an earlier choice than a later."""
+    for channels in sorted(COLOUR_CHANNELS, key=lambda number: number != 3):
+        for axis in axes:
+            sides = shape[-3:-1] if axis == -1 else shape[-2:]
+            if shape[axis] == channels and min(sides) >= _LEAST_SIDE:
+                return axis
+    return None
+
+
+def _has_channels_last(shape: Sequence[int]) -> bool:
+    first, middle, last = shape[-3:]
+    return middle != last and (first == middle or last < first)
+
+
+def _guess(shape: Sequence[int], is_stack: bool, found: frozenset[str]) -> str | None:
+    is_video = bool(found & names.VIDEO)
+    if len(shape) == 3:
+        axis = None if is_stack else _colour_axis(shape, (0, -1))
+        if axis is not None:
+            return "HWC" if axis else "CHW"
+        if not is_stack and shape[0] == shape[1] != shape[2]:
+            return "HWC"
+        return "THW" if is_video and not is_stack else "BHW"
+    if len(shape) == 4:
+        is_one_video = is_video and not is_stack
+        axis = _colour_axis(shape, (1, -1, 0) if is_one_video else (1, -1))
+        is_lone = not (is_stack or found & names.MAP or _has_channels_last(shape))
+        if axis is None and is_lone and shape[0] == 3:
+            return "CTHW"
+        if axis is None:
+            return "BTHW" if is_video else "BHWC" if _has_channels_last(shape) else "BCHW"
+        layout = {1: "BCHW", -1: "BHWC", 0: "CBHW"}[axis]
+        return layout.replace("B", "T") if is_one_video else layout
+    if len(shape) == 5:
+        axis = _colour_axis(shape, (2, -1, 1))
+        if axis is None:
+            axis = -1 if _has_channels_last(shape) else 2
+        return {2: "BTCHW", -1: "BTHWC", 1: "BCTHW"}[axis]
+    return None

@@ -1,0 +1,167 @@
+"""What one row of the tree says, before it is fitted to a width."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import reduce
+
+from trainvet.contents.outline import Entry, Stats, TensorEntry
+from trainvet.core.paths import path_text
+from trainvet.core.text import count, digits_for, figure, percent, shape_text, size
+from trainvet.report.terminal import Line, Span, Terminal, bars
+from trainvet.report.values import value_text, values_text
+from trainvet.stats.measure import BINS
+from trainvet.stats.summary import Summary
+
+SAMPLED = "~"
+_MOST_HISTOGRAMS_JOINED = 1000
+_BRACKETS = {"list": ("[", "]"), "tuple": ("(", ")"), "set": ("{", "}")}
+
+
+@dataclass(slots=True)
+class TensorCells:
+    dtype: str
+    shape: str
+    device: str
+    figures: tuple[str, ...] = ()  # min, max, mean, std
+    histogram: str = ""
+    instead: Span | None = None  # of the figures: a tiny tensor's values, or why there are none
+    faults: Line = field(default_factory=list)
+    remark: str = ""
+
+
+def tensor_cells(tensors: Sequence[TensorEntry], fault_style: str) -> TensorCells:
+    """For one tensor, or for several alike, with their statistics taken together."""
+    first = tensors[0]
+    cells = TensorCells(first.dtype, shape_text(first.shape), first.device)
+    remarks = [first.layout] if first.layout != "strided" else []
+    if first.same_as is not None and len(tensors) == 1:
+        remarks.append(f"same as {path_text(first.same_as)}")
+    cells.remark = ", ".join(remarks)
+    values = first.measured.values
+    if values is not None and all(tensor.measured.values == values for tensor in tensors):
+        spread = first.measured.summary
+        text = values_text(values, digits_for(spread.min, spread.max, 4) if spread else 4)
+        if first.shape or len(values) != 1:
+            text = f"[{text}]" if values else "empty"
+        cells.instead = (text, "")
+    elif absent := first.measured.absent:
+        cells.instead = (absent.reason, "error" if absent.code else "dim")
+    summaries = [summary for tensor in tensors if (summary := tensor.measured.summary)]
+    if summaries:
+        summary = reduce(Summary.merge, summaries)
+        cells.faults = fault_spans(summary, fault_style)
+        if summary.finite:
+            cells.figures = figures_of(summary, is_whole=is_whole_dtype(first.dtype))
+            cells.histogram = _histogram(tensors, summary)
+    return cells
+
+
+def is_whole_dtype(name: str) -> bool:
+    """By its start, which also covers Python's own `int` in a sample."""
+    return name.startswith(("int", "uint", "bool"))
+
+
+def figures_of(summary: Summary, *, is_whole: bool = False) -> tuple[str, ...]:
+    stats = Stats.of(summary)
+    digits = digits_for(summary.min, summary.max, 3)
+    ends = [
+        f"{v:.0f}" if is_whole and abs(v) < 1e8 else figure(v, digits)
+        for v in (summary.min, summary.max)
+    ]
+    return (*ends, figure(summary.mean, digits), "" if stats.std is None else figure(stats.std))
+
+
+def fault_spans(summary: Summary, style: str, total: int = 0) -> Line:
+    total = total or summary.finite + summary.nan + summary.inf
+    faults = ((summary.nan, "NaN"), (summary.inf, "Inf"))
+    text = ", ".join(f"{n:,} {name} ({percent(n, total)})" for n, name in faults if n)
+    return [(text, style)] if text else []
+
+
+def _histogram(tensors: Sequence[TensorEntry], whole: Summary) -> str:
+    if not whole.min < whole.max:
+        return ""
+    if len(tensors) == 1:
+        measured = tensors[0].measured
+        return " " + bars(measured.histogram or [0]) + SAMPLED * measured.is_sampled
+    # Each member's bins are spread over the joint range, by their overlap.
+    heights, width = [0.0] * BINS, (whole.max / 2 - whole.min / 2) / BINS
+    for tensor in tensors[:: 1 + len(tensors) // _MOST_HISTOGRAMS_JOINED]:
+        part, counts = tensor.measured.summary, tensor.measured.histogram or (1,)
+        if not (part and part.finite and width):
+            continue
+        low, high = ((value / 2 - whole.min / 2) / width for value in (part.min, part.max))
+        step, weight = (high - low) / len(counts), part.finite / (sum(counts) or 1)
+        for number, amount in enumerate(counts):
+            start = low + number * step
+            place = min(int(start), BINS - 1)
+            inside = min((place + 1 - start) / step, 1) if step else 1
+            heights[place] += amount * weight * inside
+            heights[min(place + 1, BINS - 1)] += amount * weight * (1 - inside)
+    return " " + bars(heights) + SAMPLED
+
+
+def description(members: Sequence[Entry], room: int, terminal: Terminal, fault_style: str) -> Line:
+    """For anything but a tensor."""
+    first = members[0]
+    if first.kind in ("mapping", "object", "sequence"):
+        return _container(first)
+    lines = [
+        _leaf(entry, room, terminal, fault_style) for entry in (*members[:2], *members[2:][-1:])
+    ]
+    contents = (first.values, first.length, first.same_as, first.numbers)
+    if all((e.values, e.length, e.same_as, e.numbers) == contents for e in members[1:]):
+        return lines[0]
+    has_faults = any(e.numbers and (e.numbers.nan or e.numbers.inf) for e in members)
+    if first.kind == "list" and ((first.length or 0) > 4 or has_faults):
+        return _long_list(members, fault_style)
+    texts = ["".join(text for text, _ in line) for line in lines]
+    return [(", ".join([*texts[:2], *["…"] * (len(members) > 3), *texts[2:]]), "")]
+
+
+def _container(entry: Entry) -> Line:
+    if entry.kind == "object":
+        return [(entry.type_name, "note")]
+    noun = "key" if entry.kind == "mapping" else "item"
+    size_text = count(entry.length, noun) if entry.length else "empty"
+    shown = f", {len(entry.children):,} shown" if len(entry.children) < (entry.length or 0) else ""
+    return [(f"{entry.type_name}, {size_text}{shown}", "dim")]
+
+
+def _leaf(entry: Entry, room: int, terminal: Terminal, fault_style: str) -> Line:
+    if entry.kind == "value":
+        value = entry.values[0]
+        text = value_text(value)
+        if isinstance(value, str | bytes) and (
+            terminal.measure(text) > room or len(value) < (entry.length or 0)
+        ):
+            length = f" ({size(entry.length or 0)})" if len(value) >= 100 else ""
+            return [(terminal.cut(text + " " * room, room - len(length)), ""), (length, "dim")]
+        return [(text, fault_style if isinstance(value, float) else "")]
+    opening, closing = _BRACKETS.get(entry.type_name, (f"{entry.type_name}[", "]"))
+    whole = opening + values_text(entry.values) + closing
+    if len(entry.values) == entry.length and terminal.measure(whole) <= room:
+        return [(whole, fault_style)]
+    if entry.same_as is not None:
+        return [(f"same as {path_text(entry.same_as) or 'the top'}", "dim")]
+    line = _long_list([entry], fault_style)
+    room -= terminal.measure_line(line) + 2
+    return [*line, (f": {terminal.cut(whole, room)}" if room > 12 else "", "")]
+
+
+def _long_list(members: Sequence[Entry], fault_style: str) -> Line:
+    first = members[0]
+    noun = first.item_type if first.item_type in ("int", "float", "str") else "item"
+    lengths = [entry.length or 0 for entry in members]
+    least = f"{min(lengths):,} to " if min(lengths) < max(lengths) else ""
+    line = [(f"{first.type_name} of {least}{count(max(lengths), noun)}", "dim")]
+    if summaries := [entry.numbers for entry in members if entry.numbers]:
+        summary = reduce(Summary.merge, summaries)
+        for span in fault_spans(summary, fault_style, sum(lengths)):
+            line += [(", ", "dim"), span]
+        if summary.finite:
+            low, high, mean, _ = figures_of(summary, is_whole=noun == "int")
+            line.append((f", {low} to {high}, mean {mean}", "dim"))
+    return line

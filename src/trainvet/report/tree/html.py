@@ -1,0 +1,112 @@
+"""An outline as a table that folds. Dotted names fold too, as the modules that they stand for."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
+
+from trainvet.contents.outline import Entry, TensorEntry
+from trainvet.core.paths import key_text, path_text
+from trainvet.core.text import count
+from trainvet.findings.finding import Finding
+from trainvet.report.html.blocks import Column, Table, histogram, marks, number, path_key
+from trainvet.report.terminal import Terminal
+from trainvet.report.tree.cells import description, tensor_cells
+
+_LEAST_ENTRIES_NESTED = 40
+_MOST_DOTS = 12
+_TEXT_ROOM = 300
+COLUMNS = (
+    Column("name"),
+    Column("dtype", is_minor=True),
+    Column("shape"),
+    Column("device", is_minor=True),
+    *(Column(title, True) for title in ("min", "max")),
+    *(Column(title, True, True) for title in ("mean", "std")),
+    Column("histogram", is_minor=True),
+    Column("NaN, Inf"),
+)
+Named = tuple[str, Entry]
+
+
+def nested(
+    named: Sequence[Named], depth: int, dots: int = 0
+) -> Iterator[tuple[int, str, Entry | int]]:
+    """Depth, label, and an entry; or for a prefix that neighbours share, how many they are."""
+    for prefix, grouped in groupby(
+        named, lambda pair: pair[0].partition(".")[0] if "." in pair[0][:-1] else None
+    ):
+        run = list(grouped)
+        if prefix is None or len(run) < 2 or dots > _MOST_DOTS:
+            yield from ((depth, label, entry) for label, entry in run)
+            continue
+        heading = prefix
+        run = [(label[len(prefix) + 1 :], entry) for label, entry in run]
+        while len(starts := {label.partition(".")[0] for label, _ in run}) == 1 and all(
+            "." in label[:-1] for label, _ in run
+        ):
+            heading += f".{(prefix := starts.pop())}"
+            run = [(label[len(prefix) + 1 :], entry) for label, entry in run]
+        yield depth, heading, len(run)
+        yield from nested(run, depth + 1, dots + 1)
+
+
+def tree_table(
+    root: Entry, findings: Iterable[Finding], batch: int | None = None, stage: str | None = None
+) -> Table:
+    table, severities = Table(COLUMNS), marks(findings)
+    stack = [
+        iter([(0, "(the whole)", root)])
+        if not root.children or root.kind == "object"
+        else _below(root, 0)
+    ]
+    while stack:
+        if (found := next(stack[-1], None)) is None:
+            stack.pop()
+            continue
+        depth, label, entry = found
+        if isinstance(entry, int):
+            table.add(label, depth=depth, note=count(entry, "entry", "entries"))
+            continue
+        cells, note = _tensor(entry.tensor) if entry.tensor else ([], _text(entry))
+        mark, key = severities.get(repr(entry.path), ""), path_key(entry.path, batch, stage)
+        table.add(
+            label,
+            cells,
+            depth=depth,
+            path=path_text(entry.path) or label,
+            note=note,
+            mark=mark,
+            key=key,
+        )
+        if entry.children:
+            stack.append(_below(entry, depth + 1))
+    return table
+
+
+def _below(entry: Entry, depth: int) -> Iterator[tuple[int, str, Entry | int]]:
+    named = [(key_text(child.path[-1]), child) for child in entry.children]
+    if len(named) >= _LEAST_ENTRIES_NESTED:
+        return nested(named, depth)
+    return ((depth, label, child) for label, child in named)
+
+
+def _text(entry: Entry) -> str:
+    return "".join(text for text, _ in description([entry], _TEXT_ROOM, Terminal(), ""))
+
+
+def _tensor(tensor: TensorEntry) -> tuple[list[object], str]:
+    cells, stats, measured = tensor_cells([tensor], ""), tensor.stats, tensor.measured
+    size = math.prod(tensor.shape)
+    row = [cells.dtype, number(size, cells.shape), cells.device]
+    faults = "".join(text for text, _ in cells.faults)
+    if not (stats and cells.figures) or (cells.instead and size == 1):
+        return row, " ".join(
+            filter(None, [cells.instead and cells.instead[0], faults, cells.remark])
+        )
+    values = (stats.min, stats.max, stats.mean, stats.std)
+    row += [number(value, text) for value, text in zip(values, cells.figures, strict=True)]
+    row.append(histogram(measured.histogram, measured.is_sampled))
+    row.append(number(stats.nan + stats.inf, faults))
+    return row, " ".join(filter(None, [cells.instead and cells.instead[0], cells.remark]))

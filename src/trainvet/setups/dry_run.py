@@ -1,0 +1,91 @@
+"""Stepping a copy of a scheduler, so that the user's objects stay as they are."""
+
+from __future__ import annotations
+
+import copy
+import inspect
+import warnings
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch.optim import Optimizer
+
+from trainvet.setups.setup import Setup
+from trainvet.user_code.random_state import own_randomness
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Schedulers warn when no optimizer has stepped, and the user's may draw random numbers."""
+    with warnings.catch_warnings(), own_randomness(None):
+        warnings.simplefilter("ignore")
+        yield
+
+
+def rates_of(groups: Sequence[Mapping[str, Any]]) -> list[float]:
+    """Adafactor may have None, and works out its own."""
+    return [float(group.get("lr") or 0.0) for group in groups]
+
+
+def base_rate(group: Mapping[str, Any]) -> float:
+    """The group's own rate, wherever a schedule has moved `lr` to."""
+    return float(group.get("max_lr", group.get("initial_lr", group.get("lr"))) or 0.0)
+
+
+def needs_argument(scheduler: Any) -> bool:
+    """Whether `step` takes a metric, as on a plateau, or an epoch, as in timm."""
+    if isinstance(scheduler, torch.optim.lr_scheduler.ReduceLROnPlateau):
+        return True
+    parameters = inspect.signature(scheduler.step).parameters.values()
+    return any(p.default is p.empty and p.kind is p.POSITIONAL_OR_KEYWORD for p in parameters)
+
+
+def nested(scheduler: Any) -> Iterator[Any]:
+    """It, and all those that it chains or runs in turn."""
+    yield scheduler
+    for inner in getattr(scheduler, "_schedulers", ()):
+        yield from nested(inner)
+
+
+class Rehearsal:
+    """The groups' options and the scheduler are copied. Modules and weights are shared."""
+
+    def __init__(self, setup: Setup) -> None:
+        memo: dict[int, Any] = {id(module): module for module in setup.model.modules()}
+        self.optimizer = _stand_in(setup.optimizer, memo)
+        self.groups = self.optimizer.param_groups
+        for scheduler in nested(setup.scheduler):
+            driven = getattr(scheduler, "optimizer", None)
+            if hasattr(driven, "param_groups") and id(driven) not in memo:
+                _stand_in(driven, memo)
+        self.scheduler = copy.deepcopy(setup.scheduler, memo)
+
+    def run(self, steps: int) -> Iterator[list[float]]:
+        """The groups' rates during each step. The scheduler steps after each, as in a loop."""
+        for _ in range(steps):
+            yield rates_of(self.groups)
+            if self.scheduler is not None:
+                self.scheduler.step()
+
+
+class _Idle(Optimizer):
+    """For a home-made scheduler that also drives its optimizer. The weights are the user's."""
+
+    def step(self, *arguments: Any, **keywords: Any) -> Any:
+        return None
+
+    zero_grad = step
+
+
+def _stand_in(optimizer: Any, memo: dict[int, Any]) -> Optimizer:
+    twin: Any = _Idle.__new__(_Idle)
+    for group in optimizer.param_groups:
+        memo[id(group["params"])] = group["params"]
+    twin.param_groups = copy.deepcopy(optimizer.param_groups, memo)
+    twin.defaults = dict(getattr(optimizer, "defaults", {}))
+    twin.state = defaultdict(dict)
+    stand_in: Optimizer = memo.setdefault(id(optimizer), twin)
+    return stand_in

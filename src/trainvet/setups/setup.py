@@ -1,0 +1,70 @@
+"""A model with its optimizer and scheduler, whoever built them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import nn
+
+from trainvet import user_code
+from trainvet.core.errors import TrainvetError
+from trainvet.setups.wrappers import named_parameters
+from trainvet.user_code.random_state import own_randomness
+
+UNKNOWN = "?"  # the name of an optimized parameter that is in no module
+_SHAPES = "A target gives a model, or a mapping with model and optionally optimizer and scheduler."
+
+
+@dataclass(eq=False)
+class Setup:
+    model: nn.Module
+    optimizer: Any = None
+    scheduler: Any = None
+    others: Mapping[str, Any] = field(default_factory=dict)  # such as a loss with parameters
+
+    def __post_init__(self) -> None:
+        if self.optimizer is None:
+            self.optimizer = getattr(self.scheduler, "optimizer", None)
+
+    @property
+    def groups(self) -> list[dict[str, Any]]:
+        return [] if self.optimizer is None else list(self.optimizer.param_groups)
+
+    @cached_property
+    def names(self) -> dict[int, str]:
+        """Of parameters, by their id."""
+        names = {
+            id(parameter): f"{prefix}.{name}"
+            for prefix, other in self.others.items()
+            if isinstance(other, nn.Module)
+            for name, parameter in named_parameters(other).items()
+        }
+        names |= {id(v): name for name, v in self.others.items() if isinstance(v, torch.Tensor)}
+        return names | {id(p): name for name, p in named_parameters(self.model).items()}
+
+
+def build_setup(target: Any, options: Mapping[str, Any], *, meta: bool) -> tuple[str, Setup]:
+    """A name for the target, and what it gives."""
+    recipe = user_code.Recipe.of(options)
+    with own_randomness(recipe.seed), torch.device("meta") if meta else nullcontext():
+        built = user_code.build(target, recipe, "get_model")
+    parts = dict(built.value) if isinstance(built.value, Mapping) else {"model": built.value}
+    model, optimizer = parts.pop("model", None), parts.pop("optimizer", None)
+    scheduler = parts.pop("scheduler" if "scheduler" in parts else "lr_scheduler", None)
+    if isinstance(scheduler, Mapping):  # as Lightning's configure_optimizers gives it
+        scheduler = scheduler.get("scheduler", scheduler)
+    for role, thing, fits in (
+        ("model", model, isinstance(model, nn.Module)),
+        ("optimizer", optimizer, optimizer is None or hasattr(optimizer, "param_groups")),
+        ("scheduler", scheduler, scheduler is None or hasattr(scheduler, "step")),
+    ):
+        if not fits:
+            given = "nothing" if thing is None else f"a {type(thing).__name__}"
+            raise TrainvetError("target", f"{built.name} gives {given} as the {role}", _SHAPES)
+    name = type(model).__name__ if isinstance(target, Mapping) else built.name
+    return name, Setup(model, optimizer, scheduler, parts)

@@ -1,0 +1,206 @@
+"""Holding a file's weights against a model's, by name and shape. No values are read."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import torch
+from torch import nn
+
+from trainvet.checkpoints.checkpoint import Checkpoint
+from trainvet.checkpoints.renames import Rename, find_rename
+from trainvet.core.errors import TrainvetError
+from trainvet.core.tensor import Tensor
+from trainvet.core.tree import Fields, Path
+from trainvet.setups.wrappers import plain_names
+
+Shape = tuple[int, ...]
+EXTRA_STATE = "_extra_state"  # ends the key of what a module's get_extra_state gives
+_MOST_CANDIDATES = 32
+_TORCH_WRAPPERS = {"module", "_orig_mod"}
+
+
+class Slot(NamedTuple):
+    """An entry of the model's state dict."""
+
+    key: str  # as the model has it, wrappers included
+    value: Any
+    shape: Shape | None  # None where any would do: a lazy parameter, or extra state
+    identity: Hashable  # equal for tied weights
+
+
+def slots_of(model: nn.Module, *, looks_through: bool = True) -> dict[str, Slot]:
+    plain = plain_names(model) if looks_through else str
+    slots = {}
+    for key, value in model.state_dict(keep_vars=True).items():
+        shape = shape_of(value)
+        identity: Hashable = id(value) if isinstance(value, torch.Tensor) else key
+        if shape and type(value) in (torch.Tensor, nn.Parameter) and value.layout == torch.strided:
+            # Also tied by `a.data = b.data`. Meta and empty tensors have no address.
+            identity = (value.data_ptr() or id(value), shape, value.stride())
+        slots[plain(key)] = Slot(key, value, shape, identity)
+    return slots
+
+
+def shape_of(value: object) -> Shape | None:
+    if not isinstance(value, torch.Tensor):
+        return None
+    is_lazy = isinstance(value, nn.UninitializedParameter | nn.UninitializedBuffer)
+    return None if is_lazy else tuple(value.shape)
+
+
+@dataclass(frozen=True, eq=False)
+class WeightFit:
+    slots: dict[str, Slot]
+    saved: dict[str, Any]  # the file's nodes, by name
+    path: Path
+
+    def saved_shape(self, name: str) -> Shape | None:
+        return node.shape if isinstance(node := self.saved[name], Tensor) else None
+
+    @cached_property
+    def mismatched(self) -> dict[str, tuple[Shape, Shape]]:
+        """The saved shape, and the model's."""
+        return {
+            name: (saved, slot.shape)
+            for name, slot in self.slots.items()
+            if name in self.saved and slot.shape is not None
+            if (saved := self.saved_shape(name) or ()) != slot.shape
+            and (saved, slot.shape) != ((1,), ())  # torch takes one value for a scalar
+        }
+
+    @cached_property
+    def matched(self) -> list[str]:
+        return [name for name in self.slots if name in self.saved and name not in self.mismatched]
+
+    @cached_property
+    def tied(self) -> list[str]:
+        """Not in the file, but the same tensor as one that is."""
+        held = {slot.identity for name, slot in self.slots.items() if name in self.saved}
+        return [
+            n for n, slot in self.slots.items() if n not in self.saved and slot.identity in held
+        ]
+
+    @cached_property
+    def missing(self) -> list[str]:
+        tied = set(self.tied)
+        return [
+            name
+            for name in self.slots
+            if name not in self.saved and name not in tied
+            # torch fills in this counter for files from before it existed.
+            if not (
+                name.endswith("num_batches_tracked")
+                and name.replace("num_batches_tracked", "running_mean") in self.saved
+            )
+        ]
+
+    @cached_property
+    def unexpected(self) -> list[str]:
+        return [name for name in self.saved if name not in self.slots]
+
+    @property
+    def is_whole(self) -> bool:
+        return not (self.missing or self.unexpected or self.mismatched)
+
+    @cached_property
+    def values(self) -> tuple[int, int]:
+        """How many of the model's values would load, and how many it has."""
+        loaded = self._size(self.matched)
+        return loaded, self._size([*self.matched, *self.missing, *self.mismatched])
+
+    @property
+    def fraction(self) -> float:
+        loaded, total = self.values
+        return loaded / total if total else float(self.is_whole)
+
+    def _size(self, names: list[str]) -> int:
+        slots = (self.slots[name] for name in names)
+        return sum({s.identity: math.prod(s.shape or ()) for s in slots}.values())
+
+    def renamed(self, names: dict[str, str]) -> WeightFit:
+        moved = {names[name]: node for name, node in self.saved.items() if name in names}
+        return replace(self, saved={n: v for n, v in self.saved.items() if n not in names} | moved)
+
+    @cached_property
+    def prefix(self) -> Rename | None:
+        """The change of prefix under which more would load."""
+        rename = find_rename(self.saved, self.slots) if self.missing and self.unexpected else None
+        if rename is None:
+            return None
+        still_missing = self.renamed(self.names_under(rename)).missing
+        return rename if len(still_missing) < len(self.missing) else None
+
+    def at_best(self) -> WeightFit:
+        """After the change of prefix, if there is one."""
+        return self.renamed(self.names_under(self.prefix)) if self.prefix else self
+
+    def names_under(self, rename: Rename) -> dict[str, str]:
+        """From the file's names to the model's, for those that `rename` pairs."""
+        own = {rename.common_name(name, is_a=False): name for name in self.slots}
+        common = {name: rename.common_name(name, is_a=True) for name in self.saved}
+        return {name: own[shared] for name, shared in common.items() if shared in own}
+
+    def without_wrappers(self) -> WeightFit:
+        """For a file saved from inside DataParallel, DistributedDataParallel or torch.compile."""
+        rename = self.prefix
+        if rename and not rename.add and set(rename.strip.split(".")[:-1]) <= _TORCH_WRAPPERS:
+            return self.at_best()
+        return self
+
+
+def fit_weights(checkpoint: Checkpoint, slots: dict[str, Slot]) -> WeightFit:
+    """Of all the sets of weights in the file, the one with the most of the model's names."""
+    best, most = None, (-1, -1)
+    for number, (path, nodes) in enumerate(_candidates(checkpoint, slots)):
+        fit = WeightFit(slots, nodes, path)
+        at_best = fit.at_best()
+        if (score := (len(at_best.matched), len(at_best.mismatched))) > most:
+            best, most = fit, score
+        if at_best.is_whole or number == _MOST_CANDIDATES:
+            break
+    if best is None:
+        hint = "`trainvet show` lists what it does hold."
+        raise TrainvetError("usage", "it holds no model weights", hint)
+    return best
+
+
+def format_of(checkpoint: Checkpoint) -> object:
+    """The format's version, if `save` wrote the file."""
+    header = checkpoint.root.get("trainvet") if isinstance(checkpoint.root, Fields) else None
+    return header.get("format") if isinstance(header, Fields) else None
+
+
+def entries_of(node: Fields, slots: dict[str, Slot]) -> dict[str, Any]:
+    """A state dict's entries, without an epoch or the like that was saved among them."""
+    return {
+        name: child
+        for name, child in node.items()
+        if isinstance(name, str)
+        and (isinstance(child, Tensor) or name in slots or name.endswith(EXTRA_STATE))
+    }
+
+
+def _candidates(
+    checkpoint: Checkpoint, slots: dict[str, Slot]
+) -> Iterator[tuple[Path, dict[str, Any]]]:
+    root = checkpoint.root
+    if format_of(checkpoint) and isinstance(root, Fields) and isinstance(root.get("model"), Fields):
+        yield ("model",), entries_of(root["model"], slots)
+        return
+    for weights in checkpoint.anatomy.weights:
+        if weights.node.kind == "mapping":
+            yield weights.path, entries_of(weights.node, slots)
+        else:  # a whole module, with buffers that a state dict would leave out
+            unsaved = weights.buffers - slots.keys()
+            yield weights.path, {n: t for n, t in weights.tensors.items() if n not in unsaved}
+    # The model's own names show a state dict whose keys look like nothing usual.
+    for path, node, _ in checkpoint.visits:
+        if isinstance(node, Fields) and any(isinstance(n, Tensor) for n in node.nodes):
+            entries = entries_of(node, slots)
+            if not path or any(name in slots for name in entries):
+                yield path, entries

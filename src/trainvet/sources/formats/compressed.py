@@ -1,0 +1,123 @@
+"""gzip, xz and bzip2 around any other format.
+
+The formats inside need to be read in any order, which xz and bzip2 cannot give and gzip only
+slowly, so the data is unpacked once, into a temporary file.
+"""
+
+from __future__ import annotations
+
+import bz2
+import lzma
+from collections.abc import Iterator
+from typing import Any
+
+from zlib_ng import zlib_ng
+
+from trainvet.core import limits
+from trainvet.core.errors import TrainvetError, cut_off, damaged
+from trainvet.core.storage import ByteSource
+from trainvet.core.tree import Document
+from trainvet.sources.registry import IS_CUT, open_bytes
+from trainvet.sources.scope import Scope
+
+_BYTES_IN = 1 << 16
+_BYTES_OUT = 1 << 20
+# A decoder that raises drops what that call unpacked, so the last checksum is fed byte by byte.
+_TRAILER_BYTES = 256
+_MAGICS = {"gzip": b"\x1f\x8b", "xz": b"\xfd7zXZ\0", "bzip2": b"BZh"}
+
+
+def read(file: ByteSource, scope: Scope) -> Document:
+    stream = _Stream(file, scope)
+    inner = scope.spool.add(stream.blocks())
+    try:
+        with scope.inside(scope.folder):
+            document = open_bytes(inner, scope)
+    except TrainvetError as error:
+        if error.spoils_everything:
+            raise
+        if stream.corruption:
+            raise damaged(f"its {stream.name} data is corrupt ({stream.corruption})") from None
+        if stream.is_cut:
+            raise cut_off(f"its {stream.name} data is cut off before any of it is of use") from None
+        message = f"inside its {stream.name} compression, {error.message}"
+        raise TrainvetError(error.code, message, error.hint) from None
+    if stream.corruption:
+        what = f"its {stream.name} data, so any value may be wrong ({stream.corruption})"
+        document.damage.append(("checksum", what))
+    elif stream.is_cut:
+        document.missing = document.missing or [IS_CUT]
+    elif stream.has_checksum:
+        document.no_checksums = None
+    if stream.rest:
+        document.unread.append(f"{stream.rest:,} bytes follow its {stream.name} data")
+    document.format += f" in {stream.name}"
+    return document
+
+
+class _Stream:
+    """Gives all that can be unpacked, and notes why it ended. Streams may follow one another."""
+
+    def __init__(self, file: ByteSource, scope: Scope) -> None:
+        self._file = file
+        self._scope = scope
+        self._position = 0
+        self.name = next(name for name, magic in _MAGICS.items() if self._comes_next(magic))
+        self.is_cut = False
+        self.corruption: str | None = None
+        self.has_checksum = True
+        self.rest = 0
+
+    def _peek(self, most: int) -> bytes:
+        return bytes(self._file.read(self._position, min(most, self._file.size - self._position)))
+
+    def _comes_next(self, magic: bytes) -> bool:
+        return self._peek(len(magic)) == magic
+
+    def blocks(self) -> Iterator[bytes]:
+        try:
+            while self._comes_next(_MAGICS[self.name]) and not self.is_cut:
+                self._scope.spend_opcodes(100)  # an empty stream is work too
+                yield from self._one_stream()
+                while (padding := self._peek(_BYTES_IN)).startswith(b"\0"):
+                    self._position += len(padding) - len(padding.lstrip(b"\0"))
+            self.rest = self._file.size - self._position
+        except (zlib_ng.error, lzma.LZMAError, OSError) as error:  # type: ignore[misc]
+            if "Memory usage limit" in str(error):
+                raise limits.HELD.exceeded() from None
+            self.corruption = str(error).rpartition(": ")[2].lower()
+
+    def _one_stream(self) -> Iterator[bytes]:
+        decoder: Any
+        if self.name == "xz":  # whose header chooses how much memory its decoder takes
+            decoder = lzma.LZMADecompressor(lzma.FORMAT_XZ, min(limits.HELD.value, 1 << 62))
+        else:
+            decoder = bz2.BZ2Decompressor() if self.name == "bzip2" else _Gzip()
+        while not decoder.eof:
+            before_trailer = self._file.size - self._position - _TRAILER_BYTES
+            wanted = max(1, min(_BYTES_IN, before_trailer))
+            data = self._peek(wanted) if decoder.needs_input else b""
+            self._position += len(data)
+            block = decoder.decompress(data, _BYTES_OUT)
+            self._scope.expand(len(block))
+            yield block
+            if not (data or block or decoder.eof) and self._position == self._file.size:
+                self.is_cut = True
+                return
+        self._position -= len(decoder.unused_data)
+        self.has_checksum &= self.name != "xz" or decoder.check != lzma.CHECK_NONE
+
+
+class _Gzip:
+    """zlib's decoder, with the interface of the other two."""
+
+    def __init__(self) -> None:
+        self._inflater = zlib_ng.decompressobj(31)
+        self.needs_input, self.eof, self.unused_data = True, False, b""
+
+    def decompress(self, data: bytes, most: int) -> bytes:
+        inflater = self._inflater
+        block = inflater.decompress(data or inflater.unconsumed_tail, most)
+        self.needs_input = not inflater.unconsumed_tail
+        self.eof, self.unused_data = inflater.eof, inflater.unused_data
+        return block

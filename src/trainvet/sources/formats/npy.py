@@ -1,0 +1,126 @@
+"""NumPy's .npy files, and the zips of them that are .npz."""
+
+from __future__ import annotations
+
+import ast
+import math
+import re
+import warnings
+
+from trainvet.core.errors import TrainvetError, cut_off, damaged
+from trainvet.core.storage import ByteSource, Storage, Window
+from trainvet.core.tensor import Data, Tensor
+from trainvet.core.tensor_data.strided import view
+from trainvet.core.tree import Document, Fields, Node
+from trainvet.sources.arrays import MOST_RECORD_DEPTH, ArrayType, array_node, array_type
+from trainvet.sources.pickles.machine import Session
+from trainvet.sources.scope import Scope
+from trainvet.sources.shapes import as_shape
+
+_MOST_HEADER_BYTES = 65_536  # NumPy refuses over 10,000 unless told otherwise
+_PYTHON2_LONG = re.compile(r"(?<=[0-9])L(?=\s*[,)])")
+
+
+def read(file: ByteSource, scope: Scope) -> Document:
+    document = Document(None, "npy", no_checksums="npy has none")
+    document.root = _array(Storage(file), document, Session(scope))
+    element, shape, _, start = _header(file)
+    rest = 0 if element.holds_objects else file.size - start - math.prod(shape) * element.size
+    if rest > 0:
+        document.unread.append(f"{rest:,} bytes follow the first array")
+    return document
+
+
+def read_npz(members: dict[str, Storage], scope: Scope) -> Document:
+    root = Fields("dict")
+    document, session = Document(root, "npz"), Session(scope)
+    for name, member in members.items():
+        try:
+            node = _array(member, document, session)
+        except TrainvetError as error:
+            if error.code not in ("damaged", "truncated"):
+                raise
+            document.damage.append(("unreadable", f"{name} ({error.message})"))
+            continue
+        root.add(name.removesuffix(".npy"), node)
+        if not (
+            isinstance(node, Tensor)
+            and isinstance(node.data, Data)
+            and member in node.data.storages
+        ):
+            document.records.append((name, member))
+    return document
+
+
+def _array(member: Storage, document: Document, session: Session) -> Node:
+    source = member.source
+    element, shape, is_fortran, start = _header(source)
+    if element.holds_objects:
+        from trainvet.sources.pickles.convert import Converter
+
+        converter = Converter(session)
+        value, end, _ = session.load(source, start)
+        node = converter.tree(value)
+        document.unread += [f"{source.size - end:,} bytes follow the first array"] * (
+            end < source.size
+        )
+        converter.describe(document, is_torch_file=False)
+        session.names.clear()
+        return node
+    node = array_node(Window(source, start, source.size - start), element, shape, is_fortran)
+    if isinstance(node, Tensor) and isinstance(node.data, Data):
+        # As a view of the whole member, its checksum is verified in the pass that reads it.
+        member.big_endian = element.big_endian
+        data = view(member, node.element, node.shape, offset=start, strides=node.data.order)
+        return Tensor(node.element, node.shape, "cpu", data)
+    return node
+
+
+def _header(source: ByteSource) -> tuple[ArrayType, tuple[int, ...], bool, int]:
+    magic = source.read(0, 8)
+    if magic[:6] != b"\x93NUMPY" or magic[6] not in (1, 2, 3):
+        raise damaged("it has no npy header of a known version")
+    width = 2 if magic[6] == 1 else 4
+    length = int.from_bytes(source.read(8, width), "little")
+    if length > _MOST_HEADER_BYTES:
+        raise damaged(f"its npy header claims {length:,} bytes")
+    if 8 + width + length > source.size:
+        raise cut_off("it ends inside its npy header")
+    try:
+        text = source.read(8 + width, length).decode("utf-8" if magic[6] == 3 else "latin-1")
+        with warnings.catch_warnings(action="ignore"):
+            header = ast.literal_eval(_PYTHON2_LONG.sub("", text.strip()))
+        description, is_fortran, shape = header["descr"], header["fortran_order"], header["shape"]
+    except (
+        ValueError,
+        SyntaxError,
+        TypeError,
+        KeyError,
+        RecursionError,
+        MemoryError,
+        OverflowError,
+    ):
+        raise damaged("its npy header cannot be parsed") from None
+    shape = as_shape(shape)
+    if shape is None:
+        raise damaged("its npy header has no valid shape")
+    return _described(description, 0), shape, bool(is_fortran), 8 + width + length
+
+
+def _described(description: object, depth: int) -> ArrayType:
+    if isinstance(description, str):
+        return array_type(description)
+    if not isinstance(description, list) or not description or depth > MOST_RECORD_DEPTH:
+        raise damaged("its npy header has no valid dtype")
+    fields, offset = [], 0
+    for entry in description:
+        match entry:
+            case (str(name) | (_, str(name)), inner, *shape) if len(shape) < 2:
+                field = _described(inner, depth + 1)
+                field = field.repeated(shape[0]) if shape else field
+            case _:
+                raise damaged("its npy header has no valid dtype")
+        if name:  # padding has none
+            fields.append((name, offset, field))
+        offset += field.size * math.prod(field.shape)
+    return ArrayType(offset, fields=tuple(fields)) if fields else array_type(f"V{offset}")

@@ -1,0 +1,41 @@
+"""What pickle.dump writes. A file that was dumped to several times is a list of its objects."""
+
+from __future__ import annotations
+
+from trainvet.core.errors import TrainvetError
+from trainvet.core.storage import ByteSource
+from trainvet.core.tree import Document
+from trainvet.sources.formats.unsupported import unknown_format
+from trainvet.sources.pickles.convert import Converter
+from trainvet.sources.pickles.machine import Session
+from trainvet.sources.scope import Scope
+
+
+def read(file: ByteSource, scope: Scope) -> Document:
+    document = Document(None, "pickle", no_checksums="a pickle has none")
+    session = Session(scope)
+    try:
+        value, position, _ = session.load(file)
+    except TrainvetError as error:
+        # Protocols 0 and 1 have no mark of their own, so anything may begin as they do.
+        if error.code in ("damaged", "unsupported") and file.read(0, 1) != b"\x80":
+            raise unknown_format(file) from None
+        raise
+    values = [value]
+    while position < file.size:
+        try:
+            value, position, _ = session.load(file, position)
+        except TrainvetError as error:
+            if error.code not in ("damaged", "truncated"):
+                raise
+            code = "truncated" if error.code == "truncated" else "unreadable"
+            rest = f"the {file.size - position:,} bytes after the last whole pickle"
+            document.damage.append((code, rest))
+            break
+        values.append(value)
+    converter = Converter(session)
+    document.root = converter.tree(values if len(values) > 1 else values[0])
+    converter.describe(document, is_torch_file=False)
+    if len(values) > 1:
+        document.format = f"{len(values):,} pickles in a row"
+    return document

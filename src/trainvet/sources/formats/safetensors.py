@@ -1,0 +1,122 @@
+"""safetensors: a header length, a JSON header, then row-major little-endian data."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Iterable
+from typing import Any
+
+from trainvet.core import limits
+from trainvet.core.dtypes import DTYPES, DType
+from trainvet.core.errors import cut_off, damaged
+from trainvet.core.storage import ByteSource, Storage, Window
+from trainvet.core.tensor import Absent, Data, Tensor
+from trainvet.core.tensor_data.strided import view
+from trainvet.core.text import natural
+from trainvet.core.tree import Document, Fields
+from trainvet.sources import RESERVED_NAME
+from trainvet.sources.parts import json_text
+from trainvet.sources.registry import CUT, IS_CUT
+from trainvet.sources.scope import Scope
+from trainvet.sources.shapes import as_counts, as_shape
+
+_NAMES = {
+    "F64": "float64",
+    "F32": "float32",
+    "F16": "float16",
+    "BF16": "bfloat16",
+    "F8_E4M3": "float8_e4m3fn",
+    "F8_E4M3FNUZ": "float8_e4m3fnuz",
+    "F8_E5M2": "float8_e5m2",
+    "F8_E5M2FNUZ": "float8_e5m2fnuz",
+    "F8_E8M0": "float8_e8m0fnu",
+    "F4": "float4_e2m1fn_x2",
+    "C64": "complex64",
+    "BOOL": "bool",
+    **{f"I{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
+    **{f"U{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
+}
+CODES = {name: code for code, name in _NAMES.items()}
+
+
+def read(file: ByteSource, scope: Scope) -> Document:
+    length = int.from_bytes(file.read(0, 8), "little")
+    limits.HEADER.check(length)
+    if 8 + length > file.size:
+        raise cut_off(f"it ends inside its safetensors header of {length:,} bytes")
+    try:
+        text = json_text(Window(file, 8, length), scope).decode()
+        header = json.loads(text, object_pairs_hook=_without_repeats)
+    except (ValueError, RecursionError) as error:
+        raise damaged(f"its safetensors header is not valid JSON ({error})") from None
+    if not isinstance(header, dict):
+        raise damaged("its safetensors header is not a JSON object")
+    root = Fields("dict")
+    document = Document(root, "safetensors", no_checksums="safetensors has none")
+    metadata = header.pop(RESERVED_NAME, None)
+    if isinstance(metadata, dict):
+        document.metadata = {k: v for k, v in metadata.items() if isinstance(v, str)}
+    spans = []
+    # The library groups tensors by dtype, which scatters each layer's.
+    for name in sorted(header, key=natural):
+        tensor, span = _tensor(file, 8 + length, name, header[name])
+        root.add(name, tensor)
+        spans.append((span, name))
+    end = 0
+    for (start, stop), name in sorted(spans):
+        if start != end:
+            raise damaged(f"the data of {name!r} starts at byte {start:,}, and not at {end:,}")
+        end = stop
+    if (extra := file.size - 8 - length - end) > 0:
+        what = f"{extra:,} bytes after the last tensor, for which safetensors will refuse the file"
+        document.damage.append(("unreadable", what))
+    elif extra < 0:
+        document.missing.append(IS_CUT)
+    return document
+
+
+def header_for(tensors: Iterable[tuple[str, DType, tuple[int, ...]]]) -> bytes:
+    header: dict[str, Any] = {RESERVED_NAME: {"format": "pt"}}  # transformers asks for this
+    end = 0
+    for name, dtype, shape in tensors:
+        start, end = end, end + math.prod(shape) * dtype.size
+        if dtype.values_per_element == 2:
+            shape = (*shape[:-1], 2 * shape[-1])
+        header[name] = {"dtype": CODES[dtype.name], "shape": shape, "data_offsets": (start, end)}
+    text = json.dumps(header, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    limits.HEADER.check(len(text))
+    return len(text).to_bytes(8, "little") + text
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    mapping = dict(pairs)
+    if len(mapping) < len(pairs):
+        raise ValueError("a name occurs twice")
+    return mapping
+
+
+def _tensor(file: ByteSource, base: int, name: str, entry: Any) -> tuple[Tensor, tuple[int, int]]:
+    fields = entry if isinstance(entry, dict) else {}
+    code, shape = fields.get("dtype"), as_shape(fields.get("shape"))
+    offsets = as_counts(fields.get("data_offsets")) or ()
+    if not isinstance(code, str) or shape is None or len(offsets) != 2 or offsets[0] > offsets[1]:
+        raise damaged(f"its header has no valid dtype, shape and offsets for {name!r}")
+    start, stop = offsets
+    dtype = DTYPES.get(_NAMES.get(code, ""))
+    if dtype and dtype.values_per_element == 2:
+        # safetensors counts float4 values, and torch the bytes that hold two each.
+        is_whole = bool(shape) and shape[-1] % 2 == 0
+        dtype, shape = (dtype, (*shape[:-1], shape[-1] // 2)) if is_whole else (None, shape)
+    data: Data | Absent
+    if dtype is None:
+        dtype = DType(code[:32].lower(), "opaque", 1, "u1")
+        data = Absent(f"trainvet cannot decode the dtype {code[:32]}")
+    elif (size := math.prod(shape) * dtype.size) != stop - start:
+        raise damaged(f"{name!r} needs {size:,} bytes, but its offsets span {stop - start:,}")
+    else:
+        data = view(Storage(Window(file, base + start, size)), dtype, shape)
+    if base + stop > file.size and stop > start:
+        data = CUT
+    return Tensor(dtype, shape, "cpu", data), (start, stop)

@@ -1,0 +1,53 @@
+"""A Hugging Face index, whose `weight_map` says which file holds each tensor."""
+
+from __future__ import annotations
+
+import os
+from functools import partial
+
+from trainvet.core.errors import TrainvetError, damaged
+from trainvet.core.storage import ByteSource
+from trainvet.core.text import count, listing, natural
+from trainvet.core.tree import Document, Fields, Key, Node
+from trainvet.sources.formats.unsupported import FORMAT_HINT
+from trainvet.sources.parts import add_part, read_json, shard_name
+from trainvet.sources.registry import open_file
+from trainvet.sources.scope import Scope
+
+
+def read(file: ByteSource, scope: Scope) -> Document:
+    shards = _names_by_shard(file, scope)
+    folder = scope.folder or ""
+    root = Fields("dict")
+    document = Document(root, "", size=0)
+    formats: dict[str, None] = {}
+    entries: list[tuple[Key, Node]] = []
+    for shard, names in shards.items():
+        holding = f", with {count(len(names), 'tensor')}: {listing(names)}"
+        if part := add_part(
+            document, shard, partial(open_file, os.path.join(folder, shard), scope), holding
+        ):
+            formats[part.format] = None
+            held = part.root if isinstance(part.root, Fields) else Fields("dict")
+            if missing := [name for name in names if name not in held]:
+                document.damage.append(("truncated", f"{listing(missing)}, not found in {shard}"))
+            entries += held.entries()
+    if list(formats) == ["safetensors"]:  # which keeps no order of its own
+        entries.sort(key=lambda entry: natural(str(entry[0])))
+    for name, node in entries:
+        root.add(name, node)
+    document.format = f"{' and '.join(formats) or 'index'} in {count(len(shards), 'shard')}"
+    return document
+
+
+def _names_by_shard(file: ByteSource, scope: Scope) -> dict[str, list[str]]:
+    weight_map = read_json(file, scope).get("weight_map")
+    if not isinstance(weight_map, dict):
+        message = "it is JSON, but not a sharded index: it has no weight_map"
+        raise TrainvetError("unknown-format", message, FORMAT_HINT)
+    shards: dict[str, list[str]] = {}
+    for name, shard in weight_map.items():
+        if not isinstance(shard, str):
+            raise damaged(f"its weight_map gives no file name for {name!r}")
+        shards.setdefault(shard_name(shard), []).append(name)
+    return dict(sorted(shards.items()))

@@ -1,0 +1,72 @@
+"""What stable-baselines3 saves: a zip of torch files, and a JSON member with all else.
+
+A value that JSON cannot hold is there as a pickle in base64, beside a readable description.
+"""
+
+from __future__ import annotations
+
+import base64
+import re
+from contextlib import suppress
+
+from trainvet.core.errors import TrainvetError
+from trainvet.core.storage import Memory
+from trainvet.core.text import count
+from trainvet.core.tree import Blob, Document, Fields, Node, PickleFacts, Symbol
+from trainvet.sources.pickles import safety
+from trainvet.sources.pickles.machine import Session
+from trainvet.sources.scope import Scope
+
+_PICKLED = ":serialized:"
+# Healthy files hold these, since a schedule of the learning rate is pickled as a function.
+_USUAL = ("types.CodeType", "types.FunctionType")
+
+
+def wrote(members: Fields) -> bool:
+    data = members.get("data")
+    return isinstance(data, Fields) and "num_timesteps" in data and "policy_class" in data
+
+
+def arrange(document: Document, members: Fields, scope: Scope) -> None:
+    """Gives the tree the names under which other checkpoints keep a step and settings."""
+    data, config, session = members["data"], Fields("dict"), Session(scope)
+    pickles = 0
+    for key, node in data.entries():
+        if isinstance(node, Fields) and _PICKLED in node:
+            pickles += 1
+            _note_names(node[_PICKLED], session)
+            node = _described(node)
+        if key != "num_timesteps":
+            config.add(key, node)
+    root = Fields("archive")
+    root.add("step", data["num_timesteps"])
+    for name, node in members.entries():
+        if name != "data":
+            root.add(str(name).removesuffix(".pth"), node)
+    root.add("config", config)
+    document.root, document.format = root, "stable-baselines3 zip"
+    facts = document.pickle = document.pickle or PickleFacts(is_torch_file=False)
+    dangerous = safety.assess(session, {}, (), is_torch_file=False).dangerous
+    facts.dangerous += [reference for reference in dangerous if reference.name not in _USUAL]
+    if pickles:
+        document.unread.append(f"{count(pickles, 'setting')} that it keeps as pickles")
+
+
+def _note_names(encoded: object, session: Session) -> None:
+    """Reads as far as it can: loading would run whatever comes before a fault."""
+    try:
+        with suppress(ValueError):
+            session.load(Memory(base64.b64decode(str(encoded))))
+    except TrainvetError as error:
+        if error.spoils_everything:
+            raise
+
+
+def _described(entry: Fields) -> Node:
+    kind = re.sub(r"<class '(.*)'>", r"\1", str(entry.get(":type:", "object"))[:200])
+    described = Fields(kind, "object")
+    for key, node in entry.entries():
+        is_code = isinstance(node, Blob) or (isinstance(node, str) and node.startswith("<"))
+        if not (str(key).startswith((":", "__")) or (is_code and "__module__" in entry)):
+            described.add(key, node)
+    return described if len(described) else Symbol(f"<{kind}>")

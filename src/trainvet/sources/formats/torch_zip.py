@@ -1,0 +1,101 @@
+"""What torch.save has written since torch 1.6: a zip of one pickle and a record per storage."""
+
+from __future__ import annotations
+
+from zlib_ng import zlib_ng
+
+from trainvet.core.errors import TrainvetError, damaged
+from trainvet.core.storage import ByteSource, Memory, Storage
+from trainvet.core.tensor import Absent
+from trainvet.core.text import count, listing
+from trainvet.core.tree import Document, Node
+from trainvet.sources.io.zip_archive import Archive
+from trainvet.sources.pickles.convert import Converter
+from trainvet.sources.pickles.machine import Session
+from trainvet.sources.pickles.storages import StorageId
+from trainvet.sources.registry import CUT, IS_CUT
+from trainvet.sources.scope import Scope
+
+# A larger pickle holds arrays. It is read lazily, and verified along with the tensors.
+_MOST_BYTES_READ_AT_ONCE = 4 << 20
+
+
+def read(archive: Archive, scope: Scope) -> Document:
+    document = Document(None, "torch zip")
+    document.root = read_pickle("data", archive, document, scope, is_torch_file=True)
+    if archive.unchecked:
+        document.no_checksums = f"that of {archive.unchecked} was cut off"
+    elif archive.members["data.pkl"].crc is None:
+        document.no_checksums = "it was saved with torch's checksums switched off"
+    if archive.is_cut:
+        document.missing = [IS_CUT]
+    return document
+
+
+def read_pickle(
+    stem: str, archive: Archive, document: Document, scope: Scope, *, is_torch_file: bool
+) -> Node:
+    """The tree of `stem`.pkl, whose storages are in the folder `stem`."""
+    members, index = archive.members, f"{stem}.pkl"
+    pickled = members[index]
+    source, is_intact = _index(pickled, scope)
+    if is_intact is False:
+        document.damage.append(("checksum", f"{index}, which holds every name and value"))
+    elif is_intact is None:
+        document.records.append((index, Storage(source, pickled.crc)))
+    big_endian = is_big_endian(archive)
+    unused = {name for name in members if name.startswith(f"{stem}/")}
+    lost = set()
+
+    def find(wanted: StorageId) -> Storage | Absent:
+        name = f"{stem}/{wanted.key}"
+        storage = members.get(name)
+        unused.discard(name)
+        if storage is None and archive.is_cut and not wanted.size:
+            return Storage(Memory(b""))
+        if storage is None or storage.source.size < wanted.size:
+            lost.add(name)
+            if storage is not None:
+                reason = f"its storage has {storage.source.size:,} of {wanted.size:,} bytes"
+                return Absent(reason, "truncated")
+            reason = f"its storage, {name}, is not in the file"
+            return CUT if archive.is_cut else Absent(reason, "truncated")
+        is_blank = storage.crc is None and pickled.crc is not None and name != archive.unchecked
+        if is_blank and wanted.size:
+            # Real data has a checksum of 0 once in four billion times.
+            return Absent("it was saved under torch.serialization.skip_data", "no-data")
+        storage.big_endian = big_endian
+        return storage
+
+    try:
+        converter = Converter(Session(scope), find)
+        root = converter.tree(converter.session.load(source).value)
+    except TrainvetError as error:
+        if is_intact is not False or error.code == "changed":
+            raise
+        raise damaged(f"{index} fails its checksum, and {error.message}") from None
+    if unused:
+        document.records += [(name, members[name]) for name in sorted(unused)]
+        document.unread.append(f"no tensor was found for {listing(sorted(unused))}")
+    if lost:
+        document.missing.append(f"the file lacks {count(len(lost), 'storage')}")
+    converter.describe(document, is_torch_file=is_torch_file)
+    return root
+
+
+def _index(pickled: Storage, scope: Scope) -> tuple[ByteSource, bool | None]:
+    """The pickle's bytes, and whether they pass their checksum, if they have been read yet."""
+    source = pickled.source
+    if source.size > _MOST_BYTES_READ_AT_ONCE:
+        return scope.spool.copy(source) if source.is_sequential else source, None
+    scope.hold(source.size)
+    data = source.read(0, source.size)
+    return Memory(data), pickled.crc in (None, zlib_ng.crc32(data))
+
+
+def is_big_endian(archive: Archive) -> bool:
+    record = archive.members.get("byteorder")
+    order = record.source.read(0, min(record.source.size, 16)) if record else b"little"
+    if order not in (b"little", b"big") and not (archive.is_cut and record and not record.crc):
+        raise damaged(f"its byte order is given as {bytes(order)!r}")
+    return order == b"big"

@@ -1,0 +1,148 @@
+"""The members of a zip file whose directory is missing, found by walking it from its start.
+
+torch gives a member's size only in a descriptor after its data. A tensor's bytes can look like
+anything, so no descriptor is searched for among them: data.pkl, which precedes them, ends itself
+and gives the size of each storage.
+"""
+
+from __future__ import annotations
+
+import re
+import struct
+from typing import NamedTuple
+
+from trainvet.core.errors import TrainvetError, cut_off
+from trainvet.core.storage import ByteSource, Storage, Window
+from trainvet.sources.io.zip_archive import DESCRIPTOR, MAGIC, Archive, decoded, directory_of
+from trainvet.sources.pickles.machine import Session
+from trainvet.sources.pickles.storages import storage_id
+from trainvet.sources.scope import Scope
+
+_HEADER = struct.Struct("<4s2xHH4xIIIHH")
+_HAS_DESCRIPTOR = 8
+_ZIP64 = 0xFFFFFFFF
+_MOST_SMALL_RECORD_BYTES = 256
+_MOST_DIRECTORY_BYTES_PER_MEMBER = 128  # besides its name
+
+
+class _Entry(NamedTuple):
+    name: str
+    flags: int
+    method: int
+    crc: int
+    stored: int
+    size: int
+    start: int
+
+
+def salvage(file: ByteSource, scope: Scope) -> Archive:
+    archive = Archive({}, is_cut=True)
+    sizes: dict[str, int] = {}
+    position = 0
+    while (entry := _entry_at(file, position)) and entry.name not in archive.members:
+        scope.spend_nodes()
+        if entry.flags & _HAS_DESCRIPTOR and not entry.stored:
+            end = _add_described(archive, file, entry, sizes, scope)
+        else:
+            end = _add_sized(archive, file, entry, scope)
+        if end is None:
+            break
+        position = end
+    return _first_of_several(archive, file, position, scope) or archive
+
+
+def _upto(file: ByteSource, start: int, most: int) -> bytes:
+    return bytes(file.read(start, min(most, file.size - start))) if start < file.size else b""
+
+
+def _entry_at(file: ByteSource, position: int) -> _Entry | None:
+    header = _upto(file, position, _HEADER.size)
+    if len(header) < _HEADER.size or not header.startswith(MAGIC):
+        return None
+    _, flags, method, crc, stored, size, name_length, extra_length = _HEADER.unpack(header)
+    rest = _upto(file, position + _HEADER.size, name_length + extra_length)
+    if len(rest) < name_length + extra_length:
+        return None
+    extra = rest[name_length:]
+    if _ZIP64 in (stored, size) and extra.startswith(b"\1\0\x10\0") and len(extra) >= 20:
+        size, stored = struct.unpack_from("<QQ", extra, 4)
+    name = rest[:name_length].decode("utf-8", "replace")
+    return _Entry(name, flags, method, crc, stored, size, position + _HEADER.size + len(rest))
+
+
+def _add_sized(archive: Archive, file: ByteSource, entry: _Entry, scope: Scope) -> int | None:
+    """A member whose header gives its size, as most programs but torch write it."""
+    there = Window(file, entry.start, min(entry.stored, file.size - entry.start))
+    if there.size < entry.stored:
+        if entry.method == 0:
+            archive.members[entry.name] = Storage(there)
+        return None
+    if not entry.name.endswith("/"):
+        source = decoded(there, entry.name, entry.flags, entry.method, entry.size, scope)
+        archive.members[entry.name] = Storage(source, entry.crc or None)
+    return entry.start + entry.stored
+
+
+def _add_described(
+    archive: Archive, file: ByteSource, entry: _Entry, sizes: dict[str, int], scope: Scope
+) -> int | None:
+    """Adds a member as torch writes it, and gives where the next one starts, if that is known."""
+    if entry.method or entry.flags & 1:
+        return None
+    folder, _, record = entry.name.partition("/")
+    if record == "data.pkl":
+        if any(name.endswith("/data.pkl") for name in archive.members):
+            return None  # torch writes one, and only one is read free of charge
+        size = _read_index(Window(file, entry.start, file.size - entry.start), sizes, scope)
+    elif record.startswith("data/"):
+        if f"{folder}/data.pkl" not in archive.members:
+            kind = "torch.export" if record.count("/") > 1 else "TorchScript"
+            raise cut_off(f"this {kind} archive is cut off or damaged, and its names come last")
+        size = sizes.get(record, -1)
+    else:
+        size = _upto(file, entry.start, _MOST_SMALL_RECORD_BYTES).find(DESCRIPTOR)
+    if size < 0:
+        return None
+    there = Window(file, entry.start, min(size, file.size - entry.start))
+    after = _upto(file, entry.start + size, 28)
+    if len(after) < 8 and DESCRIPTOR.startswith(after[:4]):
+        archive.members[entry.name] = Storage(there)
+        archive.unchecked = entry.name if there.size == size else None
+        return None
+    if not after.startswith(DESCRIPTOR):  # as where a crash has left zeros
+        return None
+    archive.members[entry.name] = Storage(there, int.from_bytes(after[4:8], "little") or None)
+    # Sizes take 8 bytes each from 4 GiB on. The upper half of one is never a header's start.
+    return entry.start + size + (16 if after[16:18] == b"PK" else 24)
+
+
+def _read_index(rest: ByteSource, sizes: dict[str, int], scope: Scope) -> int:
+    """Gives the size of data.pkl, and fills in those of the storages."""
+    left = scope.opcodes_left, scope.nodes_left, scope.held_left
+    try:
+        loaded = Session(scope).load(rest)
+    except TrainvetError as error:
+        if error.code != "truncated":
+            raise
+        raise cut_off("it ends inside data.pkl, which torch writes before any tensor") from None
+    # They are spent when it is read for its tree.
+    scope.opcodes_left, scope.nodes_left, scope.held_left = left
+    for wanted in filter(None, map(storage_id, loaded.persistent_ids)):
+        sizes.setdefault(f"data/{wanted.key}", wanted.size)
+    return loaded.end
+
+
+def _first_of_several(
+    walked: Archive, file: ByteSource, position: int, scope: Scope
+) -> Archive | None:
+    """A whole zip file with more after it, such as a second torch.save, was not cut off."""
+    most = sum(len(name.encode()) + _MOST_DIRECTORY_BYTES_PER_MEMBER for name in walked.members)
+    if _upto(file, position, 4) != b"PK\x01\x02":
+        return None
+    found = re.search(rb"PK\x05\x06.{16}\0\0", _upto(file, position, most + 128), re.DOTALL)
+    if not found or position + found.end() == file.size:
+        return None
+    archive = directory_of(Window(file, 0, position + found.end()), scope)
+    if archive:
+        archive.rest = file.size - position - found.end()
+    return archive

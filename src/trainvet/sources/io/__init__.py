@@ -1,0 +1,1 @@
+"""Bytes from files, URLs and archives."""

@@ -1,0 +1,155 @@
+"""Files and folders, whether a path or a URL names them. fsspec is imported only for a URL."""
+
+from __future__ import annotations
+
+import glob
+import os
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from trainvet.core.errors import TrainvetError
+from trainvet.core.storage import Listed
+from trainvet.core.urls import FAILURES_OF_AN_OUTAGE, REQUESTS_AT_ONCE, is_url, is_web
+from trainvet.sources.io.local import LocalFile, explain
+
+if TYPE_CHECKING:
+    from trainvet.sources.io.remote import RemoteFile
+
+
+def open_place(path: str) -> LocalFile | RemoteFile:
+    if not is_url(path):
+        return LocalFile(path)
+    from trainvet.sources.io.remote import RemoteFile
+
+    return RemoteFile(path)
+
+
+def is_folder(path: str) -> bool:
+    """On the web, only a URL that ends in a slash is one."""
+    if not is_url(path):
+        return os.path.isdir(path)
+    if is_web(path):
+        return path.endswith("/")
+    from trainvet.sources.io import remote
+
+    try:
+        return bool(remote.details(path)["type"] == "directory")
+    except TrainvetError as error:
+        if error.code == "not-found":
+            return False
+        raise
+
+
+def contents(folder: str) -> dict[str, bool]:
+    """Each name in it, in order and hidden ones too, with whether it is a folder."""
+    if is_url(folder):
+        from trainvet.sources.io import remote
+
+        found = {name: info["type"] == "directory" for name, info in remote.entries(folder).items()}
+    else:
+        try:
+            found = {name: os.path.isdir(os.path.join(folder, name)) for name in os.listdir(folder)}
+        except OSError as error:
+            raise explain(error, folder) from None
+    return dict(sorted(found.items()))
+
+
+def is_pattern(path: str) -> bool:
+    """On the web a `?` starts a query."""
+    if is_web(path):
+        return glob.has_magic(path.partition("://")[2].partition("/")[2].partition("?")[0])
+    return glob.has_magic(path) and not os.path.lexists(path)
+
+
+def matches(pattern: str) -> list[str]:
+    if is_url(pattern):
+        from trainvet.sources.io import remote
+
+        found = list(remote.matches(pattern))
+    else:  # Brackets are commoner in folder names than in patterns, so they get a second reading.
+        found = glob.glob(pattern, recursive=True) or glob.glob(
+            pattern.replace("[", "[[]"), recursive=True
+        )
+    if not found:
+        raise _no_match(pattern)
+    return sorted(found)
+
+
+def _no_match(pattern: str) -> TrainvetError:
+    return TrainvetError("not-found", "no file matches this pattern", "Check the path.", pattern)
+
+
+def list_files(path: str) -> Iterator[Listed]:
+    """The files in a folder at any depth, those that a glob matches, or the one that is named."""
+    if not is_pattern(path):
+        yield from files_under(path) if is_folder(path) else [listed(path)]
+    elif not is_url(path):
+        for match in matches(path):
+            yield from files_under(match)
+    else:
+        from trainvet.sources.io import remote
+
+        if not (found := remote.matches(path)):
+            raise _no_match(path)
+        yield from _remote_files(found)
+        for url, info in found.items():
+            if info["type"] == "directory":
+                yield from files_under(url.rstrip("/") + "/")
+
+
+def listed(path: str) -> Listed:
+    if is_url(path):
+        from trainvet.sources.io import remote
+
+        return _of_remote(path, remote.details(path))
+    try:
+        status = os.stat(path)
+    except OSError as error:
+        raise explain(error, path) from None
+    return Listed(path, status.st_size, f"{status.st_size} {status.st_mtime_ns}")
+
+
+def _of_remote(url: str, info: dict[str, Any]) -> Listed:
+    from trainvet.sources.io.remote import version_of
+
+    version = version_of(info)
+    return Listed(url, int(info.get("size") or 0), "" if version.endswith(" ") else version)
+
+
+def _remote_files(found: dict[str, dict[str, Any]]) -> Iterator[Listed]:
+    """An index page on the web gives only names, so there each file has to be asked about."""
+    from trainvet.parallel.threads import Threads
+
+    files = {url: info for url, info in found.items() if info["type"] != "directory"}
+    yield from (_of_remote(url, info) for url, info in files.items() if info["size"] is not None)
+    unknown = [url for url, info in files.items() if info["size"] is None]
+    with Threads(REQUESTS_AT_ONCE) as pool:
+        for start in range(0, len(unknown), FAILURES_OF_AN_OUTAGE):
+            asked = {u: pool.submit(listed, u) for u in unknown[start:][:FAILURES_OF_AN_OUTAGE]}
+            codes = [getattr(answer.exception(), "code", None) for answer in asked.values()]
+            is_outage = codes.count("network") == FAILURES_OF_AN_OUTAGE
+            for (url, answer), code in zip(asked.items(), codes, strict=True):
+                yield Listed(url, 0, "") if code and not is_outage else answer.result()
+
+
+def files_under(folder: str) -> Iterator[Listed]:
+    """At any depth, without hidden ones. What cannot be listed is given too, to fail on opening."""
+    if is_url(folder):
+        from trainvet.sources.io import remote
+
+        found = remote.entries(folder, is_deep=True).items()
+        yield from _remote_files(
+            {f"{folder.rstrip('/')}/{name}": info for name, info in found if "/." not in f"/{name}"}
+        )
+        return
+    entered, stack = set(), [folder]
+    while stack:
+        path = stack.pop()
+        try:
+            if not os.path.isdir(path):
+                yield listed(path)
+            elif (real := os.path.realpath(path)) not in entered:  # links can form a loop
+                entered.add(real)
+                stack += [os.path.join(path, n) for n in contents(path) if not n.startswith(".")]
+        except TrainvetError:
+            yield Listed(path, 0, "")

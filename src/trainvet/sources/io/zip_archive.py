@@ -1,0 +1,136 @@
+"""The members of a zip file as storages.
+
+zipfile gives the listing only. It cannot read what torch writes with checksums off, and it would
+not let threads share one member.
+"""
+
+from __future__ import annotations
+
+import struct
+import zipfile
+from dataclasses import dataclass
+from itertools import pairwise
+
+from trainvet.core import limits
+from trainvet.core.errors import TrainvetError, damaged
+from trainvet.core.storage import ByteSource, Storage
+from trainvet.core.text import listing
+from trainvet.core.tree import Document
+from trainvet.sources.io.decoded import Inflated
+from trainvet.sources.io.local import stream
+from trainvet.sources.scope import Scope
+
+MAGIC = b"PK\x03\x04"
+DESCRIPTOR = b"PK\x07\x08"  # follows the data of a member whose header has no size or checksum
+_LOCAL_HEADER = struct.Struct("<4s22xHH")
+
+
+class Stored(ByteSource):
+    """A member's bytes. Only its local header tells where they start, so that is read late."""
+
+    __slots__ = ("_header", "_start", "file", "size")
+
+    def __init__(self, file: ByteSource, header: int, size: int) -> None:
+        self.file = file
+        self._header = header
+        self._start: int | None = None
+        self.size = size
+
+    @property
+    def start(self) -> int:
+        if self._start is None:
+            header = self.file.read(self._header, _LOCAL_HEADER.size)
+            magic, name, extra = _LOCAL_HEADER.unpack(header)
+            if magic != MAGIC:
+                raise damaged(f"the zip header at byte {self._header:,} is corrupt")
+            self._start = self._header + _LOCAL_HEADER.size + name + extra
+        return self._start
+
+    def read_into(self, buffer: memoryview, offset: int) -> None:
+        self.require(offset, len(buffer))
+        self.file.read_into(buffer, self.start + offset)
+
+    def check_unchanged(self) -> None:
+        self.file.check_unchanged()
+
+
+@dataclass(slots=True)
+class Archive:
+    members: dict[str, Storage]  # the files, by name, in order
+    is_cut: bool = False  # then its last member may be incomplete
+    unchecked: str | None = None  # a whole member whose checksum was cut off
+    rest: int = 0  # bytes after its end
+
+    def below(self, folder: str) -> Archive:
+        prefix = f"{folder}/"
+        members = {n[len(prefix) :]: m for n, m in self.members.items() if n.startswith(prefix)}
+        return Archive(members, self.is_cut, self.unchecked and self.unchecked[len(prefix) :])
+
+    def note_extra_files(self, document: Document) -> None:
+        """Those that a user gave to torch.jit.save or torch.export.save."""
+        if extra := [name for name in self.members if name.startswith("extra/")]:
+            document.unread.append(f"it also holds {listing(extra)}")
+
+
+class _BoundedReads:
+    """For zipfile, which reads a directory of any size at once."""
+
+    def __init__(self, file: ByteSource) -> None:
+        self._stream = stream(file)
+        self.seek, self.tell = self._stream.seek, self._stream.tell
+
+    def read(self, size: int = -1, /) -> bytes:
+        limits.HEADER.check(size)
+        return self._stream.read(size)
+
+
+def directory_of(file: ByteSource, scope: Scope) -> Archive | None:
+    """None for a file that has no directory of its own at its end."""
+    try:
+        with zipfile.ZipFile(_BoundedReads(file)) as archive:
+            entries = archive.infolist()
+    except (
+        zipfile.BadZipFile,
+        NotImplementedError,
+        OSError,
+        ValueError,
+        struct.error,
+        OverflowError,
+    ):
+        return None
+    scope.spend_nodes(len(entries))
+    places = sorted(entries, key=lambda entry: entry.header_offset)
+    # In a file that was cut off, zipfile may find the directory of a zip inside a tensor.
+    if places[0].header_offset if places else file.read(0, 4) == MAGIC:
+        return None
+    for entry, following in pairwise([*places, None]):
+        end = following.header_offset if following else file.size
+        if entry and entry.header_offset + _LOCAL_HEADER.size + entry.compress_size > end:
+            raise damaged(f"its zip member {entry.filename!r} runs into what follows it")
+    members = {}
+    for entry in entries:
+        name = entry.filename
+        if name in members:
+            raise damaged(f"it has two zip members named {name!r}")
+        if not (name.endswith(("/", ".DS_Store")) or name.startswith("__MACOSX/")):
+            stored = Stored(file, entry.header_offset, entry.compress_size)
+            source = decoded(
+                stored, name, entry.flag_bits, entry.compress_type, entry.file_size, scope
+            )
+            # torch writes 0 where it was told to compute no checksum.
+            members[name] = Storage(source, entry.CRC or None)
+    return Archive(members)
+
+
+def decoded(
+    stored: ByteSource, name: str, flags: int, method: int, size: int, scope: Scope
+) -> ByteSource:
+    if flags & 1:
+        raise TrainvetError("unsupported", "this zip file is encrypted", "Unpack it first.")
+    if method == zipfile.ZIP_STORED:
+        return stored
+    if method == zipfile.ZIP_DEFLATED:
+        scope.expand(size)
+        return Inflated(stored, size)
+    message = f"its member {name!r} uses zip compression method {method}"
+    raise TrainvetError("unsupported", message, "Zip it again with deflate, or with none.")

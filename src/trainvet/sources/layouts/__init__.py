@@ -1,0 +1,1 @@
+"""Folders that hold a checkpoint or a run."""

@@ -1,0 +1,62 @@
+"""Reading many small torch.save files that differ only in one tensor's values.
+
+A distributed checkpoint has one for each rank's chunk of each tensor. Where a file begins and ends
+as an earlier one did, it has the same index, and neither its zip nor its pickle need be parsed.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from trainvet.core.storage import ByteSource, Storage, Window
+from trainvet.core.tensor import Tensor
+from trainvet.core.tensor_data.strided import Strided
+from trainvet.core.tree import Document
+from trainvet.sources.io.zip_archive import DESCRIPTOR, Stored
+
+_MOST_FRAME_BYTES = 4096  # before the values, and after them
+_MOST_TEMPLATES = 4096
+_END_RECORDS = 98  # bytes
+
+
+class _Template(NamedTuple):
+    tensor: Tensor
+    data: Strided
+    end: bytes
+
+
+class Templates:
+    def __init__(self) -> None:
+        # By a file's size as text, where its values start; and by that size and all before them.
+        self._starts: dict[str, int] = {}
+        self._known: dict[tuple[str, bytes], _Template] = {}
+
+    def learn(self, file: ByteSource, document: Document) -> None:
+        tensor = document.root
+        if not (isinstance(tensor, Tensor) and isinstance(data := tensor.data, Strided)):
+            return
+        values = data.storage.source
+        is_sound = not (document.damage or document.missing or document.unread)
+        if not (is_sound and isinstance(values, Stored) and values.file is file):
+            return
+        # data.pkl must lie before the values, or equal beginnings would prove nothing.
+        if file.size - values.size <= _MOST_FRAME_BYTES and len(self._known) < _MOST_TEMPLATES:
+            head = bytes(file.read(0, values.start))
+            if b"/data.pkl" in head[:256] and b"/byteorder" in head:
+                end = bytes(file.read(file.size - _END_RECORDS, _END_RECORDS))
+                self._starts[str(file.size)] = values.start
+                self._known[str(file.size), head] = _Template(tensor, data, end)
+
+    def match(self, file: ByteSource) -> Tensor | None:
+        start = self._starts.get(str(file.size))
+        template = start and self._known.get((str(file.size), bytes(file.read(0, start))))
+        if not (start and template):
+            return None
+        first = template.data.storage
+        tail = file.read(start + first.source.size, file.size - start - first.source.size)
+        crc = int.from_bytes(tail[4:8], "little")
+        if not (crc and tail.startswith(DESCRIPTOR) and tail.endswith(template.end)):
+            return None
+        storage = Storage(Window(file, start, first.source.size), crc, first.big_endian)
+        return replace(template.tensor, data=replace(template.data, storage=storage))

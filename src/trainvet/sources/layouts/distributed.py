@@ -1,0 +1,173 @@
+"""A torch.distributed.checkpoint folder.
+
+Its metadata is a pickle that gives each tensor's size, its chunks, and the range of a shard file
+in which each chunk lies. Every such range, even for one number, is a whole torch.save file.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from collections import Counter
+
+from trainvet.core.boxes import shape_of
+from trainvet.core.errors import TrainvetError, about, damaged
+from trainvet.core.storage import ByteSource, Window
+from trainvet.core.tensor import Absent, Tensor, unreadable
+from trainvet.core.tensor_data.chunked import joined
+from trainvet.core.text import count
+from trainvet.core.tree import Document, Fields, Items, Node
+from trainvet.core.urls import without_secrets
+from trainvet.sources.io.locations import open_place
+from trainvet.sources.layouts.chunk_cache import Templates
+from trainvet.sources.layouts.distributed_index import Entry, Place, read_index
+from trainvet.sources.parts import merge, shard_name
+from trainvet.sources.pickles.convert import Converter
+from trainvet.sources.pickles.machine import Session
+from trainvet.sources.registry import open_bytes
+from trainvet.sources.scope import Scope
+
+_NUMBER = re.compile("0|[1-9][0-9]{0,17}")
+
+
+def read_folder(folder: str, indexes: list[str]) -> Document:
+    """Ranks that save without talking to each other write an index each."""
+    scope = Scope()
+    document = Document(None, "", without_secrets(folder), size=0)
+    entries: dict[str, Entry] = {}
+    for name in indexes:
+        with about(os.path.join(folder, name)):
+            file = open_place(os.path.join(folder, name))
+            document.files.append(file)
+            converter = Converter(Session(scope))
+            read_index(converter.session.load(file).value, entries, scope)
+            converter.describe(document, is_torch_file=False)
+    shards = _Shards(folder, document, scope)
+    with about(folder):
+        try:
+            nodes = [(entry.path, shards.node(name, entry)) for name, entry in entries.items()]
+        finally:
+            document.check_unchanged()
+    document.root = _nested(nodes)
+    document.format = f"distributed checkpoint in {count(len(shards.files), 'shard')}"
+    document.metadata = {}  # of safetensors shards, which repeats the index
+    document.size = sum(file.size for file in document.files)
+    if document.pickle:
+        document.pickle.keep_only_dangers()
+    return document
+
+
+class _Shards:
+    def __init__(self, folder: str, document: Document, scope: Scope) -> None:
+        self._folder, self._document, self._scope = folder, document, scope
+        self.files: dict[str, ByteSource | Absent] = {}
+        self._items: dict[str, Node | Absent] = {}
+        self._spans = Counter[str]()
+        self._templates = Templates()
+
+    def node(self, name: str, entry: Entry) -> Node:
+        if entry.dtype is None:
+            value = self._item(entry.places.get("()"))
+            return unreadable(value.reason, value.code) if isinstance(value, Absent) else value
+        chunks = []
+        for corner, box in entry.chunks.items():
+            item = self._item(entry.places.get(corner))
+            if isinstance(item, Fields):  # in safetensors, one item holds all of a file's tensors
+                item = item.get(name)
+            if not isinstance(item, Tensor) or (item.element, item.shape) != (
+                entry.dtype,
+                shape_of(box),
+            ):
+                wrong = Absent("one of its chunks is not what the metadata describes", "unreadable")
+                item = Tensor(entry.dtype, (), "cpu", item if isinstance(item, Absent) else wrong)
+            chunks.append((box, item))
+        return joined(entry.dtype, entry.shape, chunks)
+
+    def _item(self, place: Place | None) -> Node | Absent:
+        if place is None:
+            return Absent("the metadata does not say where it is", "unreadable")
+        name, start, length, is_transformed = place
+        file = self._file(name := shard_name(name))
+        if isinstance(file, Absent):
+            return file
+        if is_transformed:
+            return Absent("an extension such as Zstandard has encoded it")
+        if (key := f"{start}:{name}") not in self._items:
+            try:
+                self._items[key] = self._open(file, name, start, length)
+            except TrainvetError as error:
+                if error.spoils_everything:
+                    raise
+                reason = f"in {name} at byte {start:,}, {error.message}"
+                self._items[key] = Absent(reason, "unreadable")
+        return self._items[key]
+
+    def _open(self, file: ByteSource, name: str, start: int, length: int) -> Node | Absent:
+        if start + max(length, 4) <= file.size and file.read(start, 4) != b"PK\x03\x04":
+            length = file.size - start  # safetensors, whose length is given as one tensor's
+        if start + length > file.size:
+            if (what := f"its shard {name} is cut off") not in self._document.missing:
+                self._document.missing.append(what)
+            return Absent(what, "truncated")
+        item = Window(file, start, length)
+        self._spans[name] += length
+        if self._spans[name] > file.size:  # or a small file could stand for any amount of reading
+            raise damaged("the metadata gives it bytes that belong to other chunks")
+        if tensor := self._templates.match(item):
+            return tensor
+        with self._scope.inside():
+            part = open_bytes(item, self._scope)
+        self._templates.learn(item, part)
+        merge(self._document, name, part)
+        return part.root
+
+    def _file(self, name: str) -> ByteSource | Absent:
+        if name not in self.files:
+            path = os.path.join(self._folder, name)
+            try:
+                file = self.files[name] = open_place(path)
+                self._document.files.append(file)
+            except TrainvetError as error:
+                if error.code == "not-found":
+                    self._document.missing.append(what := f"its shard {name} is missing")
+                    self.files[name] = Absent(what, "truncated")
+                else:
+                    self.files[name] = Absent(f"of its shard {name}, {error.message}", "unreadable")
+        return self.files[name]
+
+
+def _nested(nodes: list[tuple[tuple[str | int, ...], Node]]) -> Node:
+    """The state dict as it was before it was flattened."""
+    root = Fields("dict")
+    made: dict[tuple[int, str], tuple[Fields, int, Fields]] = {}  # parent, place in it, child
+    for path, node in nodes:
+        parent = root
+        for key in path[:-1]:
+            if (id(parent), repr(key)) not in made:
+                made[id(parent), repr(key)] = (parent, len(parent), child := Fields("dict"))
+                parent.add(key, child)
+            parent = made[id(parent), repr(key)][2]
+        parent.add(path[-1], node)
+    for parent, place, child in reversed(made.values()):
+        numbers = sorted(key for key in child.names if type(key) is int)
+        if numbers == list(range(len(child))):  # flattening turns a dict's keys into text
+            in_order = sorted(child.entries(), key=lambda entry: int(str(entry[0])))
+            parent.nodes[place] = Items("list", [node for _, node in in_order])
+    for fields in (root, *(child for _, _, child in made.values())):
+        _number_optimizer_state(fields)
+    return root
+
+
+def _number_optimizer_state(optimizer: Fields) -> None:
+    """Gives `state` its integer keys back, where `param_groups` shows that it had them."""
+    if "param_groups" not in optimizer.names:
+        return
+    state, groups = optimizer.get("state"), optimizer["param_groups"]
+    if not (isinstance(state, Fields) and isinstance(groups, Items) and len(groups)):
+        return
+    numbers = groups[0].get("params") if isinstance(groups[0], Fields) else None
+    if isinstance(numbers, Items) and len(numbers) and type(numbers[0]) is int:
+        numbered = Fields("dict")
+        for key, node in state.entries():
+            numbered.add(int(key) if isinstance(key, str) and _NUMBER.fullmatch(key) else key, node)
+        optimizer.nodes[optimizer.names.index("state")] = numbered

@@ -1,0 +1,163 @@
+"""Objects in memory as a tree. Libraries are recognised through sys.modules, never imported."""
+
+from __future__ import annotations
+
+import dataclasses
+import datetime
+import enum
+import os
+import sys
+import types
+from array import array
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, Set, ValuesView
+from typing import Any
+
+from trainvet.core import limits
+from trainvet.core.text import listing
+from trainvet.core.tree import Document, Fields, Group, Items, Key, Node, Scalar, Symbol
+from trainvet.sources.live import arrays
+
+_PLAIN: tuple[Any, ...] = (bool, int, float, complex, str, bytes)
+_WRITTEN_AS_TEXT = (range, slice, datetime.date, datetime.time, datetime.timedelta)
+_NAMED = (type, types.FunctionType, types.BuiltinFunctionType, types.MethodType, types.ModuleType)
+_SEQUENCES = (list, tuple, deque, Set, ValuesView, array)
+
+
+def open_live(value: object) -> Document:
+    converter = _Converter()
+    document = Document(converter.tree(value), f"live {class_name(type(value))}")
+    if converter.closed:
+        document.unread.append(f"what is inside {listing(sorted(converter.closed))}")
+    return document
+
+
+def class_name(kind: type) -> str:
+    if kind.__module__ in ("builtins", "collections"):
+        return kind.__qualname__
+    return f"{kind.__module__}.{kind.__qualname__}"
+
+
+class _Converter:
+    def __init__(self) -> None:
+        self._done: dict[int, tuple[object, Node]] = {}
+        self._unfilled: deque[tuple[Group, Iterable[Any], int]] = deque()
+        self._depth = 0
+        self.closed: set[str] = set()  # classes that show nothing of their contents
+
+    def tree(self, value: object) -> Node:
+        root = self._node(value)
+        most_depth, most_nodes = limits.DEPTH.value, limits.NODES.value
+        while self._unfilled:
+            group, contents, self._depth = self._unfilled.popleft()
+            if self._depth > most_depth:
+                raise limits.DEPTH.exceeded()
+            if len(self._done) > most_nodes:
+                raise limits.NODES.exceeded()
+            if isinstance(group, Fields):
+                for key, item in contents:
+                    group.add(_key(key, len(group)), self._node(item))
+            else:
+                group.nodes = [self._node(item) for item in contents]
+        return root
+
+    def _node(self, value: object) -> Node:
+        scalar = _scalar(value)
+        if scalar is not None or value is None:
+            return scalar
+        if id(value) not in self._done:
+            self._done[id(value)] = (value, self._convert(value))
+        return self._done[id(value)][1]
+
+    def _later(self, group: Group, contents: Iterable[Any]) -> Group:
+        self._unfilled.append((group, contents, self._depth + 1))
+        return group
+
+    def _convert(self, value: Any) -> Node:
+        if isinstance(value, Group):  # part of a tree from trainvet.load
+            return value
+        if (tensor := arrays.as_tensor(value)) is not None:
+            return tensor
+        name = class_name(type(value))
+        if (parts := arrays.parts_of(value)) is not None:
+            group = Fields(name, "object") if isinstance(parts, dict) else Items(name)
+            return self._later(group, parts.items() if isinstance(parts, dict) else parts)
+        if isinstance(value, Mapping):
+            return self._later(Fields(name), value.items())
+        if isinstance(value, tuple) and hasattr(value, "_fields"):
+            return self._later(Fields(name, "object"), zip(value._fields, value, strict=False))
+        if isinstance(value, _SEQUENCES):
+            return self._later(Items(name), value)
+        attributes = list(_attributes(value))
+        # Looking into an iterator would use it up. An object written in C has no attributes.
+        is_native = not (attributes or type(value) is object or "__module__" in vars(type(value)))
+        if is_native or isinstance(value, Iterator):
+            self.closed.add(name)
+        return self._later(Fields(name, "object"), attributes)
+
+
+def _scalar(value: Any) -> Scalar:
+    """The plain value that `value` is, or None if it is something else."""
+    if type(value) in _PLAIN:
+        is_huge = isinstance(value, int) and value.bit_length() > 8 * limits.MAX_INTEGER_BYTES
+        return Symbol(f"<an integer of {value.bit_length():,} bits>") if is_huge else value
+    if isinstance(value, enum.Enum):
+        return Symbol(f"{type(value).__name__}.{value.name}")
+    if (known := arrays.as_scalar(value)) is not None:
+        return known
+    for kind in _PLAIN:
+        if isinstance(value, kind):
+            plain: Scalar = str.__str__(value) if kind is str else kind(value)
+            return plain
+    if isinstance(value, bytearray):
+        return bytes(value)
+    if isinstance(value, os.PathLike):
+        return os.fsdecode(value)
+    if isinstance(value, _WRITTEN_AS_TEXT):
+        return Symbol(str(value))
+    if isinstance(value, _NAMED):
+        return Symbol(getattr(value, "__qualname__", value.__name__))
+    return None
+
+
+def _key(key: object, position: int) -> Key:
+    if isinstance(key, tuple):
+        parts = (_key(part, position) for part in key)
+        return tuple(Symbol(repr(part)) if isinstance(part, tuple) else part for part in parts)
+    scalar = _scalar(key)
+    return (
+        Symbol(f"<{type(key).__name__} {position}>")
+        if scalar is None and key is not None
+        else scalar
+    )
+
+
+def _module_tensors(torch: Any, model: Any) -> dict[str, object]:
+    found = dict(model.named_parameters(remove_duplicate=False))
+    found |= model.named_buffers(remove_duplicate=False)
+    for path, module in model.named_modules():
+        prefix = f"{path}." if path else ""
+        found |= {prefix + k: v for k, v in vars(module).items() if isinstance(v, torch.Tensor)}
+        # Quantized layers pack their weights, and show them only in a state dict.
+        if type(module).__module__.startswith("torch.ao.nn"):
+            found |= {k: v for k, v in module.state_dict(prefix=prefix).items() if k not in found}
+    return found
+
+
+def _attributes(value: Any) -> Iterator[tuple[str, object]]:
+    """Stored attributes only: a property could compute anything."""
+    torch = sys.modules.get("torch")
+    if torch and isinstance(value, torch.nn.Module):
+        yield from _module_tensors(torch, value).items()
+        return
+    if dataclasses.is_dataclass(value):
+        names = [field.name for field in dataclasses.fields(value)]
+    else:
+        names = [
+            name
+            for kind in type(value).__mro__[::-1]
+            for name, member in vars(kind).items()
+            if isinstance(member, types.MemberDescriptorType) and "__slots__" in vars(kind)
+        ]
+    stored = {name: getattr(value, name) for name in names if hasattr(value, name)}
+    yield from {**stored, **getattr(value, "__dict__", {})}.items()

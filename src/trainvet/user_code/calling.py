@@ -1,0 +1,168 @@
+"""Calling a target with those of the options that it declares."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from trainvet.core.errors import TrainvetError
+from trainvet.core.text import listing
+from trainvet.user_code.config_fields import field
+from trainvet.user_code.configs import config_of, name_of
+from trainvet.user_code.importing import did_you_mean, find
+from trainvet.user_code.target_options import Recipe, Typed, assignments
+from trainvet.user_code.tracebacks import their_code
+
+DEFAULT_BATCH_SIZE = 4
+_CONFIG_NAMES = ("cfg", "conf", "args", "opt", "opts", "hparams")
+_Parameters = Mapping[str, inspect.Parameter]
+_VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
+
+
+@dataclass(frozen=True, slots=True)
+class Built:
+    value: Any
+    config: Any
+    name: str  # for messages
+    given: frozenset[str] = frozenset()  # the arguments that its call got
+    uses_config: bool = True
+
+
+@dataclass(frozen=True, slots=True)
+class Stage:
+    """A step that a batch is passed through."""
+
+    name: str
+    function: Any
+
+    @classmethod
+    def of(cls, target: Any, recipe: Recipe) -> Stage:
+        name, function = _located(target, recipe, None)
+        if not callable(function):
+            hint = "A stage is a function that takes the batch."
+            raise TrainvetError("target", f"{name} cannot be called", hint)
+        return cls(name, function)
+
+    @property
+    def _is_processor_class(self) -> bool:
+        """Such a class is set up from the options, and its instance is given the batch."""
+        kind = self.function
+        return inspect.isclass(kind) and any("__call__" in vars(base) for base in kind.__mro__)
+
+    @property
+    def declared(self) -> _Parameters:
+        parameters = list(_parameters(self.function).items())
+        if not self._is_processor_class:
+            del parameters[:1]  # which takes the batch
+        return {n: p for n, p in parameters if p.kind not in _VARIADIC}
+
+    def prepared(self, recipe: Recipe, config: Any) -> Callable[[Any], Any]:
+        args = {n: v for n, v in _args(recipe, config).items() if n in self.declared}
+        keywords = _keywords(self.name, self.declared, recipe, config, args)
+        function = self.function
+        if self._is_processor_class:
+            with their_code(self.name):
+                function, keywords = function(**keywords), {}
+
+        def call(batch: Any) -> Any:
+            with their_code(self.name):
+                return function(batch, **keywords)
+
+        return call
+
+
+def build(
+    target: Any,
+    recipe: Recipe,
+    default_name: str | None = None,
+    *,
+    spare: Collection[str] = (),
+) -> Built:
+    """What a spec, a factory or a live object gives. `spare` has the `--arg`s that others take."""
+    config = config_of(recipe)
+    name, found = _located(target, recipe, default_name)
+    is_factory = (
+        inspect.isclass(found) or inspect.isroutine(found) or isinstance(found, functools.partial)
+    )
+    parameters = _parameters(found) if is_factory else {}
+    declared = {n: p for n, p in parameters.items() if p.kind not in _VARIADIC}
+    takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+    args = {n: v for n, v in _args(recipe, config).items() if n in declared or n not in spare}
+    if not takes_any:
+        _refuse_unknown(name, args, declared)
+    typed = assignments(recipe.args, "--arg").values()
+    uses_config = "config" in {*declared, *spare} or any(
+        isinstance(v, Typed) and v.startswith("@") for v in typed
+    )
+    if not is_factory:
+        return Built(found, config, name, uses_config=uses_config)
+    keywords = _keywords(name, declared, recipe, config, args)
+    given = frozenset(keywords)
+    by_position = [
+        keywords.pop(n, p.default) for n, p in declared.items() if p.kind is p.POSITIONAL_ONLY
+    ]
+    with their_code(name):
+        return Built(found(*by_position, **keywords), config, name, given, uses_config)
+
+
+def _located(target: Any, recipe: Recipe, default_name: str | None) -> tuple[str, Any]:
+    if (spec := name_of(target)) is not None:
+        return spec, find(spec, recipe, default_name)
+    is_named = inspect.isclass(target) or inspect.isroutine(target)
+    return (target if is_named else type(target)).__name__, target
+
+
+def _parameters(function: Any) -> _Parameters:
+    try:
+        return inspect.signature(function).parameters
+    except (TypeError, ValueError):  # some functions written in C tell none
+        return {"kwargs": inspect.Parameter("kwargs", inspect.Parameter.VAR_KEYWORD)}
+
+
+def _args(recipe: Recipe, config: Any) -> dict[str, Any]:
+    args = assignments(recipe.args, "--arg")
+    for name, value in args.items():
+        if isinstance(value, Typed) and value.startswith("@"):
+            if config is None:
+                message = f"--arg {name}={value} needs a config"
+                raise TrainvetError("usage", message, "Name one with --config.")
+            args[name] = field(config, value[1:], f"--arg {name}")
+        elif isinstance(value, Typed):
+            args[name] = value.literal()
+    return args
+
+
+def _refuse_unknown(name: str, args: Iterable[str], declared: _Parameters) -> None:
+    for argument in args:
+        if argument not in declared:
+            takes = listing(list(declared), 40) or "none"
+            hint = f"{did_you_mean(argument, declared)}It takes {takes}."
+            raise TrainvetError("usage", f"{name} takes no argument {argument!r}", hint)
+
+
+def _keywords(
+    name: str, declared: _Parameters, recipe: Recipe, config: Any, args: dict[str, Any]
+) -> dict[str, Any]:
+    required = [n for n, parameter in declared.items() if parameter.default is parameter.empty]
+    options = {"config": config, "split": recipe.split or "train"}
+    # Unless these are given, the target's own defaults stand.
+    if recipe.batch_size or "batch_size" in required:
+        options["batch_size"] = recipe.batch_size or DEFAULT_BATCH_SIZE
+    if recipe.debug or "debug" in required:
+        options["debug"] = bool(recipe.debug)
+    keywords = {n: v for n, v in options.items() if n in declared and v is not None} | args
+    if missing := [n for n in required if n not in keywords]:
+        ways = [
+            "--config FILE"
+            if n == "config"
+            else f"--arg {n}={'@' if n in _CONFIG_NAMES else 'VALUE'}"
+            for n in missing
+        ]
+        hint = f"Pass {' '.join(ways)}."
+        if missing != ["config"]:
+            hint += " A VALUE of @a.b is that field of the config, and @ the whole of it."
+        raise TrainvetError("usage", f"{name} needs {listing(missing, 40)}", hint)
+    return keywords

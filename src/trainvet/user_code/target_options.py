@@ -1,0 +1,84 @@
+"""The options that every command with a target shares."""
+
+from __future__ import annotations
+
+import ast
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, fields
+from typing import Any, TypedDict
+
+from trainvet.core.errors import TrainvetError
+from trainvet.core.validation import whole_number
+
+# As typed, "name=value", or from Python as a mapping whose values are taken as they are.
+Assignments = str | Iterable[str] | Mapping[str, Any]
+_SPELLINGS = {"true": True, "false": False, "null": None, "none": None}
+
+
+class Options(TypedDict, total=False):
+    """The fields of a Recipe, as keyword arguments."""
+
+    config: Any
+    set: Assignments
+    config_base: Any
+    args: Assignments
+    split: str | None
+    batch_size: int | None
+    workers: int | None
+    seed: int | None
+    debug: bool
+    python_path: str | Iterable[str | os.PathLike[str]]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Recipe:
+    config: Any = None  # FILE[:FUNCTION], or a live config
+    set: Assignments = ()
+    config_base: Any = None
+    args: Assignments = ()
+    split: str | None = None  # None is "train", where there are splits
+    batch_size: int | None = None
+    workers: int | None = None
+    seed: int | None = None
+    debug: bool = False
+    python_path: str | Iterable[str | os.PathLike[str]] = ()
+
+    def __post_init__(self) -> None:
+        for name, least in (("batch_size", 1), ("workers", 0), ("seed", 0)):
+            if (value := getattr(self, name)) is not None:
+                object.__setattr__(self, name, whole_number(name, value, least))
+
+    @classmethod
+    def of(cls, options: Mapping[str, Any]) -> Recipe:
+        known = [field.name for field in fields(cls)]
+        if unknown := [name for name in options if name not in known]:
+            raise TypeError(f"unexpected argument {unknown[0]!r}; the options are {known}")
+        return cls(**options)
+
+
+class Typed(str):
+    """A value as it was typed on the command line, yet to be read."""
+
+    __slots__ = ()
+
+    def literal(self) -> Any:
+        """A Python literal, or one of YAML's and JSON's words for one; else the text."""
+        try:
+            return ast.literal_eval(self.strip())
+        except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+            return _SPELLINGS.get(self.lower(), str(self))
+
+
+def assignments(given: Assignments, option: str) -> dict[str, Any]:
+    if isinstance(given, Mapping):
+        return dict(given)
+    found = {}
+    for text in [given] if isinstance(given, str) else given:
+        name, has_value, value = text.partition("=")
+        if not (name.strip() and has_value):
+            raise TrainvetError(
+                "usage", f"{option} {text!r} is not NAME=VALUE", f"Write {option} name=value."
+            )
+        found[name.strip()] = Typed(value)
+    return found

@@ -1,0 +1,206 @@
+"""What two real processes save, under FSDP and with DTensors."""
+
+import os
+import pickle
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import torch.distributed.checkpoint
+from helpers import alarms, assert_stats, found, linux_only
+from hypothesis import given
+from hypothesis import strategies as st
+from safetensors.torch import load_file
+
+import trainvet
+from trainvet.core.dtypes import DTYPES
+from trainvet.core.storage import Memory, Storage
+from trainvet.core.tensor_data.chunked import joined
+from trainvet.core.tensor_data.strided import view
+
+pytestmark = linux_only
+NAN = ("warning", "nan", ("data", "columns"))
+
+
+@pytest.fixture(scope="module")
+def saves(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("ranks")
+    script = Path(__file__).with_name("two_ranks.py")
+    subprocess.run([sys.executable, script, folder], check=True, timeout=300)
+    return folder
+
+
+@pytest.fixture
+def copy(saves, tmp_path):
+    return shutil.copytree(saves / "usual", tmp_path / "copy")
+
+
+def change_index(folder, change):
+    index = pickle.loads((folder / ".metadata").read_bytes())
+    change(index)
+    (folder / ".metadata").write_bytes(pickle.dumps(index))
+
+
+@pytest.mark.parametrize("name", ["usual", "index_per_rank", "safetensors", "usual/.metadata"])
+def test_shards_are_joined_into_whole_tensors(name, saves):
+    result, whole = trainvet.show(saves / name), trainvet.show(saves / "whole.pt")
+    assert result.format == "distributed checkpoint in 2 shards" and found(result) == [NAN]
+    assert result.findings[0].index == (2, 5)
+    ours = {t.path: t.to_dict() for t in result.tensors}
+    assert len(ours) == len(whole.tensors)
+    for tensor in whole.tensors:
+        expected = tensor.to_dict()
+        assert ours[tensor.path]["stats"] == pytest.approx(expected["stats"])
+        for field in ("shape", "dtype", "values"):
+            assert ours[tensor.path].get(field) == expected.get(field)
+    assert not trainvet.diff(saves / name, saves / "whole.pt").differs
+
+
+def test_chunks_that_are_read_in_several_pieces(saves, monkeypatch):
+    monkeypatch.setattr("trainvet.stats.pieces.BYTES_PER_PIECE", 16)
+    result = trainvet.show(saves / "usual")
+    assert found(result) == [NAN] and result.findings[0].index == (2, 5)
+    (columns,) = (tensor for tensor in result.tensors if tensor.path == NAN[2])
+    assert_stats(columns.stats, torch.load(saves / "whole.pt")["data"]["columns"])
+
+
+def test_the_other_commands(saves, tmp_path):
+    described = trainvet.info(saves / "usual")
+    assert (described.epoch, described.parameters) == (3, 211)
+    assert described.metrics == {"val_loss": 0.5} and described.optimizer["rates"] == [0.01]
+    assert [row.step for row in trainvet.compare(saves / "run").checkpoints] == [100]
+    trainvet.extract(saves / "usual", tmp_path / "model.safetensors", root="model")
+    expected = torch.load(saves / "whole.pt")["model"]
+    torch.testing.assert_close(load_file(tmp_path / "model.safetensors"), expected, rtol=0, atol=0)
+
+
+def test_a_healthy_checkpoint_needs_no_numpy(saves):
+    probe = "import sys, trainvet; trainvet.show(sys.argv[1]); sys.exit('numpy' in sys.modules)"
+    subprocess.run([sys.executable, "-c", probe, saves / "run/step-100"], check=True)
+
+
+@pytest.mark.parametrize(
+    ("harm", "message"),
+    [
+        (os.remove, "1_0.distcp is missing"),
+        (lambda path: os.truncate(path, 5000), "1_0.distcp is cut off"),
+    ],
+)
+def test_a_missing_or_cut_shard_is_named(harm, message, copy):
+    harm(copy / "__1_0.distcp")
+    result = trainvet.show(copy)
+    assert message in result.findings[0].message
+    assert {f.code for f in result.findings} == {"truncated"}
+    stats = {tensor.path: tensor.stats for tensor in result.tensors}
+    assert stats["model", "1.weight"] and not stats["data", "tiny"]  # one row, so one shard
+
+
+def test_a_changed_value_in_one_shard_fails_its_checksum(saves, copy):
+    value = torch.load(saves / "whole.pt")["model"]["0.weight"][4, :2].numpy().tobytes()
+    shard = copy / "__1_0.distcp"
+    shard.write_bytes(shard.read_bytes().replace(value, bytes(8)))
+    assert found(trainvet.show(copy)) == [("error", "checksum", ("model", "0.weight")), NAN]
+
+
+def test_no_changed_byte_of_a_repeated_chunk_gives_a_wrong_figure(saves, tmp_path):
+    copy = shutil.copytree(saves / "run/step-100", tmp_path / "copy")
+    index = pickle.loads((copy / ".metadata").read_bytes())
+    place = next(p for p in index.storage_data.values() if p.relative_path == "__1_0.distcp")
+    data, right = (copy / "__1_0.distcp").read_bytes(), trainvet.show(copy).to_dict()["tensors"]
+    for byte in range(place.offset, place.offset + place.length, 11):
+        (copy / "__1_0.distcp").write_bytes(
+            data[:byte] + bytes([data[byte] ^ 4]) + data[byte + 1 :]
+        )
+        result = trainvet.show(copy)
+        assert alarms(result) or result.to_dict()["tensors"] == right, byte
+
+
+def test_chunks_that_look_alike_keep_their_own_values(tmp_path):
+    state = {
+        str(n): torch.full((3,), n, dtype=torch.int32 if n % 3 else torch.float32) for n in range(9)
+    }
+    with pytest.warns(UserWarning, match="single process"):
+        torch.distributed.checkpoint.save(state, checkpoint_id=tmp_path)
+    result = trainvet.show(tmp_path)
+    assert (found(result), result.checksums) == ([], 9)
+    assert not trainvet.diff(tmp_path, state).differs
+
+
+def test_without_its_metadata(copy):
+    (copy / ".metadata").unlink()
+    for source in (copy, copy / "__0_0.distcp"):
+        with pytest.raises(trainvet.TrainvetError, match=r"no \.metadata"):
+            trainvet.show(source)
+
+
+def test_without_one_ranks_metadata(saves, tmp_path):
+    copy = shutil.copytree(saves / "index_per_rank", tmp_path / "copy")
+    (copy / "__1.metadata").unlink()
+    messages = [finding.text for finding in trainvet.show(copy).findings]
+    assert "model/0.weight: its shards hold 120 of 200 elements" in messages
+
+
+@pytest.mark.parametrize("name", ["../usual/__0_0.distcp", "/absolute", "C:\\shard"])
+def test_shard_names_cannot_leave_their_folder(name, copy):
+    def redirect(index):
+        index.storage_data = {
+            key: replace(place, relative_path=name) for key, place in index.storage_data.items()
+        }
+
+    change_index(copy, redirect)
+    with pytest.raises(trainvet.TrainvetError, match="outside its folder"):
+        trainvet.show(copy)
+
+
+def test_code_in_the_metadata_is_reported(copy):
+    change_index(copy, lambda index: setattr(index, "version", os.system))
+    assert ("warning", "runs-code", None) in found(trainvet.show(copy))
+
+
+def test_one_ranks_file_is_labelled_as_a_part(saves):
+    result = trainvet.show(saves / "rank1.pt")
+    assert result.format == "torch zip, one rank's part" and alarms(result) == []
+    assert [entry.reason for entry in result.skipped] == [
+        "the other ranks' parts of its tensors are in other files"
+    ]
+    labels = {t.path[0]: (t.shape, t.to_dict().get("layout")) for t in result.tensors}
+    assert labels["0.weight"] == ((2, 40), "part of [5, 40]") and "part of [5, 40]" in str(result)
+    assert labels["older"] == ((2, 3), "part of [4, 3]")
+    assert labels["summed"] == ((2,), "part of [2]") and labels["copied"] == ((3,), None)
+    whole = torch.load(saves / "whole.pt")["model"]["0.weight"]
+    assert np.array_equal(trainvet.load(saves / "rank1.pt")["0.weight"].numpy(), whole[3:])
+
+
+SPANS = st.tuples(st.integers(0, 2), st.integers(1, 2)).map(lambda s: range(s[0], sum(s)))
+
+
+@given(st.lists(st.tuples(SPANS, SPANS), min_size=1, max_size=4))
+def test_chunks_are_accepted_only_if_they_tile_the_tensor(boxes):
+    byte, cover, chunks = DTYPES["uint8"], np.zeros((4, 4), int), []
+    for rows, columns in boxes:
+        cover[np.ix_(rows, columns)] += 1
+        shape = (len(rows), len(columns))
+        data = view(Storage(Memory(bytes(4))), byte, shape)
+        chunks.append(((rows, columns), trainvet.Tensor(byte, shape, "cpu", data)))
+    for shape in ((2, 2), (1, 3), (3, 2)):
+        expected = np.zeros((4, 4), int)
+        expected[: shape[0], : shape[1]] = 1
+        assert joined(byte, shape, chunks).has_data == np.array_equal(cover, expected)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("key", [int, str], ids=["numbered", "named by digits"])
+def test_an_optimizers_state_has_the_keys_that_were_saved(key, save, tmp_path):
+    state = {key(n): {"exp_avg": torch.full((3,), float(n))} for n in (0, 2)}
+    groups = [{"lr": 0.1, "params": [key(n) for n in range(3)]}]
+    checkpoint = {"optimizer": {"state": state, "param_groups": groups}}
+    torch.distributed.checkpoint.save(checkpoint, checkpoint_id=tmp_path / "folder")
+    paths = [
+        {t.path for t in trainvet.show(p).tensors} for p in (save(checkpoint), tmp_path / "folder")
+    ]
+    assert paths[0] == paths[1]
