@@ -13,7 +13,7 @@ import torch
 from helpers import linux_only, peak_megabytes, run, run_json
 
 import trainvet
-from trainvet.core.text import figure, percent
+from trainvet.core.text import percent, rounded
 from trainvet.sources.io.local import LocalFile
 
 NAN = math.nan
@@ -91,7 +91,7 @@ def test_everything_that_is_not_a_tensor_is_shown_too():
 
 def test_figures_keep_their_digits():
     values = (1e-7, 0.00012345, 0.0123456, 999.9, 123456.7, 1.2345e12, -0.0)
-    assert [figure(v) for v in values] == [
+    assert [rounded(v) for v in values] == [
         "1e-7",
         "1.23e-4",
         "0.0123",

@@ -248,7 +248,7 @@ def test_every_leaf_is_examined():
 
 def test_many_batches_keep_few_pictures():
     result = trainvet.trace([torch.zeros(2, 3, 8, 8) / (n != 20) for n in range(30)], batches=30)
-    assert [n for n, step in enumerate(result.batches) if step.shown.glimpse] == [0, 1, 2, 3, 20]
+    assert [n for n, step in enumerate(result.batches) if step.shown.preview] == [0, 1, 2, 3, 20]
 
 
 def test_our_own_loader_keeps_its_epoch():

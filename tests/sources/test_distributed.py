@@ -20,7 +20,7 @@ from safetensors.torch import load_file
 import trainvet
 from trainvet.core.dtypes import DTYPES
 from trainvet.core.storage import Memory, Storage
-from trainvet.core.tensor_data.chunked import joined
+from trainvet.core.tensor_data.chunked import chunked_tensor
 from trainvet.core.tensor_data.strided import view
 
 pytestmark = linux_only
@@ -190,7 +190,7 @@ def test_chunks_are_accepted_only_if_they_tile_the_tensor(boxes):
     for shape in ((2, 2), (1, 3), (3, 2)):
         expected = np.zeros((4, 4), int)
         expected[: shape[0], : shape[1]] = 1
-        assert joined(byte, shape, chunks).has_data == np.array_equal(cover, expected)
+        assert chunked_tensor(byte, shape, chunks).has_data == np.array_equal(cover, expected)
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")

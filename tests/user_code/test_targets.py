@@ -13,7 +13,7 @@ import pytest
 from omegaconf import OmegaConf
 
 from trainvet import TrainvetError
-from trainvet.user_code import Recipe, build, find
+from trainvet.user_code import TargetOptions, build, find
 from trainvet.user_code.configs import config_of
 from trainvet.user_code.importing import split_spec
 
@@ -27,7 +27,7 @@ def failure(call, *arguments, **options):
 
 
 def config(source, **options):
-    return config_of(Recipe(config=source, **options))
+    return config_of(TargetOptions(config=source, **options))
 
 
 @pytest.mark.parametrize(
@@ -70,7 +70,7 @@ def test_imports_of_siblings_and_the_project(project, spec):
             "code.py": "x = 3",
         }
     )
-    assert find(spec, Recipe()) == 3
+    assert find(spec, TargetOptions()) == 3
 
 
 def test_two_files_of_one_name(project):
@@ -82,29 +82,30 @@ def test_two_files_of_one_name(project):
         }
     )
     found = [
-        find(f"{folder}/run.py:x", Recipe()) for folder in ("configs", "scripts", "..", "configs")
+        find(f"{folder}/run.py:x", TargetOptions())
+        for folder in ("configs", "scripts", "..", "configs")
     ]
     assert found == ["config", "script", "far", "config"]
 
 
 def test_python_path(project):
     project({"src/lib_of_mine.py": "x = 1", "job.py": "from lib_of_mine import x"})
-    assert "--python-path" in failure(find, "job.py:x", Recipe()).hint
-    assert find("job.py:x", Recipe(python_path="src")) == 1
+    assert "--python-path" in failure(find, "job.py:x", TargetOptions()).hint
+    assert find("job.py:x", TargetOptions(python_path="src")) == 1
 
 
 def test_a_script_does_not_get_our_arguments(project):
     project({"job.py": "import argparse; x = argparse.ArgumentParser().parse_args()"})
-    assert find("job.py:x", Recipe()) == argparse.Namespace()
+    assert find("job.py:x", TargetOptions()) == argparse.Namespace()
 
 
 def test_a_wrong_name_lists_what_there_is(project):
     project({"job.py": "from pathlib import Path\nN = 3\nclass Photos: ...\ndef get_loader(): ..."})
-    assert failure(find, "job.py:get_loaders", Recipe()).hint == (
+    assert failure(find, "job.py:get_loaders", TargetOptions()).hint == (
         "Did you mean get_loader? It offers Photos, get_loader."
     )
-    assert "Photos" in failure(find, "job.py", Recipe()).hint
-    assert failure(find, "jb.py:x", Recipe()).code == "not-found"
+    assert "Photos" in failure(find, "job.py", TargetOptions()).hint
+    assert failure(find, "jb.py:x", TargetOptions()).code == "not-found"
 
 
 @pytest.mark.parametrize(
@@ -117,7 +118,7 @@ def test_a_wrong_name_lists_what_there_is(project):
 )
 def test_their_exception_has_their_frames_only(project, code, said, line):
     project({"job.py": code})
-    error = failure(build, "job.py:make", Recipe())
+    error = failure(build, "job.py:make", TargetOptions())
     frames = [text for text in error.hint.split("\n") if text.startswith("File")]
     assert (error.code, said in error.message, line in error.hint) == ("user-code", True, True)
     assert frames and all("job.py" in frame for frame in frames)
@@ -128,8 +129,8 @@ def test_the_call_gets_what_it_declares():
         return locals()
 
     args = ["root=@data.root", "n=1e-3", "text=a b", "extra=[1, None]", "flag=false"]
-    recipe = Recipe(config={"data": {"root": "/d"}}, args=args, batch_size=2)
-    assert build(everything, recipe).value == {
+    options = TargetOptions(config={"data": {"root": "/d"}}, args=args, batch_size=2)
+    assert build(everything, options).value == {
         "root": "/d",
         "config": {"data": {"root": "/d"}},
         "split": "train",
@@ -139,7 +140,9 @@ def test_the_call_gets_what_it_declares():
         "text": "a b",
         "more": {"extra": [1, None], "flag": False},
     }
-    assert build(lambda batch_size=7, **more: (batch_size, more), Recipe(debug=True)).value == (
+    assert build(
+        lambda batch_size=7, **more: (batch_size, more), TargetOptions(debug=True)
+    ).value == (
         7,
         {},
     )
@@ -148,10 +151,12 @@ def test_the_call_gets_what_it_declares():
 def test_wrong_arguments():
     def make(root, config): ...
 
-    assert failure(build, make, Recipe()).hint.startswith("Pass --arg root=VALUE --config FILE.")
-    assert failure(build, make, Recipe(args="rot=1")).hint.startswith("Did you mean root?")
-    assert "--config" in failure(build, make, Recipe(args="root=@a")).hint
-    assert "NAME=VALUE" in failure(build, make, Recipe(args="root")).message
+    assert failure(build, make, TargetOptions()).hint.startswith(
+        "Pass --arg root=VALUE --config FILE."
+    )
+    assert failure(build, make, TargetOptions(args="rot=1")).hint.startswith("Did you mean root?")
+    assert "--config" in failure(build, make, TargetOptions(args="root=@a")).hint
+    assert "NAME=VALUE" in failure(build, make, TargetOptions(args="root")).message
 
 
 TEXTS = {

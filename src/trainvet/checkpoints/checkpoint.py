@@ -14,7 +14,7 @@ from trainvet.checkpoints.optimizers import describe_optimizer, describe_schedul
 from trainvet.checkpoints.plain_values import config_of, flatten, number, unwrap
 from trainvet.checks.files import damage, optimizer_state
 from trainvet.conventions import checkpoint_keys
-from trainvet.conventions.checkpoint_structure import Weights, dissect
+from trainvet.conventions.checkpoint_structure import Weights, find_structure
 from trainvet.core.paths import key_text
 from trainvet.core.tensor import Tensor
 from trainvet.core.text import count
@@ -38,7 +38,7 @@ class Checkpoint:
         self.document = document
         self.root = document.root
         self.visits = list(walk(self.root))
-        self.anatomy = dissect(self.root, self.visits)
+        self.structure = find_structure(self.root, self.visits)
         self.schedulers = find_schedulers(self.visits)
         self._is_scheduler = any(path == () for path, _ in self.schedulers)
         self.named = read_name(document.file) if document.file else NameFacts(None, None, {})
@@ -73,21 +73,21 @@ class Checkpoint:
         return isinstance(self.root, Fields) and any(
             weights.path == ()
             and (self.root.kind == "object" or len(weights.tensors) == len(self.root))
-            for weights in self.anatomy.weights
+            for weights in self.structure.weights
         )
 
     @property
     def listed_weights(self) -> list[Weights]:
         """Those deeper down, such as early stopping's copy, belong to their section."""
-        return [w for w in self.anatomy.weights if len(w.path) <= 1 or w in self.anatomy.models]
+        return [w for w in self.structure.weights if len(w.path) <= 1 or w in self.structure.models]
 
     @cached_property
     def summaries(self) -> dict[int, str | None]:
         """A line in place of each set of weights and each optimizer, by the container's id."""
-        lines = {weights.path: describe_weights(weights) for weights in self.anatomy.weights}
+        lines = {weights.path: describe_weights(weights) for weights in self.structure.weights}
         lines |= {
             o.path: f"optimizer state for {count(len(o.state), 'parameter')}"
-            for o in self.anatomy.optimizers
+            for o in self.structure.optimizers
         }
         lines.pop((), None)
         return {
@@ -125,7 +125,7 @@ class Checkpoint:
     @cached_property
     def optimizers(self) -> list[dict[str, Any]]:
         stated = self._stated("optimizer_name")
-        return [describe_optimizer(optimizer, stated) for optimizer in self.anatomy.optimizers]
+        return [describe_optimizer(optimizer, stated) for optimizer in self.structure.optimizers]
 
     def scheduler_descriptions(self) -> list[dict[str, Any]]:
         stated = self._stated("scheduler_name")
@@ -149,7 +149,7 @@ class Checkpoint:
             if not (math.isfinite(value) or is_unset):
                 code = "nan" if math.isnan(value) else "inf"
                 yield Finding(code, "warning", f"this metric is {value}", _BAD_METRIC, (name,))
-        yield from optimizer_state.best_is_last(self.root, self.anatomy)
+        yield from optimizer_state.best_is_last(self.root, self.structure)
         if self.document.pickle and self.document.pickle.dangerous:
             facts = replace(self.document.pickle, refused=[], obstacle=None)
             yield from damage.pickle_findings(facts, self.visits)

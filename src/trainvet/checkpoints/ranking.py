@@ -13,7 +13,7 @@ from typing import Any
 from trainvet.conventions import checkpoint_keys
 from trainvet.conventions.checkpoint_keys import Mode
 from trainvet.core.errors import TrainvetError
-from trainvet.core.text import listing, natural
+from trainvet.core.text import listing, natural_key
 from trainvet.findings.result import json_value
 
 
@@ -36,7 +36,7 @@ class Row:
     monitors: dict[str, tuple[Mode | None, str]] = field(default_factory=dict, repr=False)
 
     @property
-    def is_sound(self) -> bool:
+    def is_valid(self) -> bool:
         return self.error is None and not self.non_finite
 
     def to_dict(self) -> dict[str, Any]:
@@ -70,7 +70,7 @@ class Best:
 
 def in_training_order(rows: Sequence[Row]) -> list[Row]:
     """By epoch and step. A file with only one of them goes by that, and one with neither last."""
-    rows = sorted(rows, key=lambda row: natural(row.file))
+    rows = sorted(rows, key=lambda row: natural_key(row.file))
     with_epoch = [row for row in rows if row.epoch is not None]
     with_step = [row for row in rows if row.step is not None]
     if len(with_epoch) >= len(with_step):
@@ -152,7 +152,7 @@ def choose_best(rows: Sequence[Row], metric: str | None, mode: Mode | None) -> B
 
     def candidates(name: str) -> list[Row]:
         return [
-            row for row in rows if row.is_sound and math.isfinite(row.metrics.get(name, math.nan))
+            row for row in rows if row.is_valid and math.isfinite(row.metrics.get(name, math.nan))
         ]
 
     names = metric_names(rows)

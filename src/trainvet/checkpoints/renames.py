@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from trainvet.core.text import natural
+from trainvet.core.text import natural_key
 
 # These can stand anywhere in a name, since a single block can be compiled or sharded.
 _INNER_WRAPPERS = ("_orig_mod.", "_fsdp_wrapped_module.", "_checkpoint_wrapped_module.")
@@ -123,6 +123,6 @@ def _layers(shapes: Mapping[str, object]) -> dict[str, str]:
 
 def _families(layers: Collection[str]) -> dict[str, list[str]]:
     families: dict[str, list[str]] = {}
-    for name in sorted(layers, key=natural):
+    for name in sorted(layers, key=natural_key):
         families.setdefault(re.sub(r"(?<![^.])[0-9]+(?![^.])", "*", name), []).append(name)
     return families

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from trainvet.conventions.checkpoint_structure import Anatomy
+from trainvet.conventions.checkpoint_structure import Structure
 from trainvet.conventions.images import COLOUR_CHANNELS
 from trainvet.core import boxes
 from trainvet.core.errors import TrainvetError
@@ -29,7 +29,7 @@ _MOST_ITEMS = 10
 _MOST_CLASSES = 32
 
 
-class Start(Data):
+class FirstItems(Data):
     """The first items of a tensor, which keeps its true shape so that it is read the same way."""
 
     __slots__ = ("_values",)
@@ -48,7 +48,7 @@ class Start(Data):
 
 
 @dataclass(frozen=True, slots=True)
-class Glimpse:
+class Preview:
     file: str | None
     only: Globs | None
     copy: Node
@@ -59,19 +59,19 @@ class Glimpse:
         return _rebuilt(list(walk(open_source(self.file).root, self.only)), lambda tensor: tensor)
 
 
-def glimpse(
-    document: Document, visits: Sequence[Visit], anatomy: Anatomy, only: Globs | None
-) -> Glimpse | None:
+def preview(
+    document: Document, visits: Sequence[Visit], structure: Structure, only: Globs | None
+) -> Preview | None:
     """None for a checkpoint, whose weights are no pictures unless `view` is asked for them."""
     tensors = [visit.node for visit in visits if isinstance(visit.node, Tensor)]
     large = sum(len(tensor.shape) > 1 for tensor in tensors)
-    if anatomy.weights or anatomy.optimizers or not large:
+    if structure.weights or structure.optimizers or not large:
         return None
     if document.file:
-        return Glimpse(document.file, only, None)
+        return Preview(document.file, only, None)
     kept = {id(tensor) for tensor in tensors[:_MOST_TENSORS]}
     share = _MOST_VALUES // min(large, _MOST_TENSORS)
-    return Glimpse(
+    return Preview(
         None, None, _rebuilt(visits, lambda t: _start_of(t, share) if id(t) in kept else None)
     )
 
@@ -88,7 +88,7 @@ def in_rgb(tensor: Tensor) -> Tensor:
 
 def _start_of(tensor: Tensor, most: int) -> Node:
     tensor = in_rgb(tensor)
-    box = list(boxes.whole(tensor.shape))
+    box = list(boxes.full(tensor.shape))
     # Only whole images are cut off: the first axis of three may be one image's rows or channels.
     is_stack = len(box) > 2 and (len(box) > 3 or tensor.shape[1] != tensor.shape[0])
     is_image = len(box) == 3 and {tensor.shape[0], tensor.shape[2]} & {*COLOUR_CHANNELS}
@@ -101,7 +101,7 @@ def _start_of(tensor: Tensor, most: int) -> Node:
         values = tensor.read(tuple(box)).copy()
     except TrainvetError:
         return None
-    return replace(tensor, data=Start(values))
+    return replace(tensor, data=FirstItems(values))
 
 
 def _rebuilt(visits: Sequence[Visit], change: Callable[[Tensor], Node]) -> Node:

@@ -67,7 +67,7 @@ class Optimizer:
 
 
 @dataclass
-class Anatomy:
+class Structure:
     weights: list[Weights]  # the model itself first, then copies such as an average or the best
     optimizers: list[Optimizer]
 
@@ -89,9 +89,9 @@ class Anatomy:
         return [weights for weights in originals if weights in distinct.values()]
 
 
-def dissect(root: Node, visits: Iterable[Visit]) -> Anatomy:
+def find_structure(root: Node, visits: Iterable[Visit]) -> Structure:
     named = [path for path, _ in checkpoint_keys.find(root, "weights")]
-    anatomy = Anatomy([], [])
+    structure = Structure([], [])
     by_container: dict[int, Weights] = {}
     claimed: Path | None = None
     for path, node, same_as in visits:
@@ -102,20 +102,20 @@ def dissect(root: Node, visits: Iterable[Visit]) -> Anatomy:
         if same_as is not None:
             if first := by_container.get(id(node)):
                 moved = {name: path + p[len(first.path) :] for name, p in first.paths.items()}
-                anatomy.weights.append(Weights(path, node, first.tensors, moved, first.buffers))
+                structure.weights.append(Weights(path, node, first.tensors, moved, first.buffers))
         elif optimizer := _as_optimizer(path, node):
-            anatomy.optimizers.append(optimizer)
+            structure.optimizers.append(optimizer)
             claimed = path
         elif weights := _as_module(path, node) or _as_state_dict(path, node, path in named):
-            anatomy.weights.append(by_container.setdefault(id(node), weights))
+            structure.weights.append(by_container.setdefault(id(node), weights))
             # Weights at the top may have an optimizer beside them.
             claimed = path if path or is_pickled_module(node) else None
-    anatomy.weights.sort(
+    structure.weights.sort(
         key=lambda w: (is_copy(w), named.index(w.path) if w.path in named else len(named))
     )
-    for optimizer in anatomy.optimizers[:_MOST_NAMED_OPTIMIZERS]:
-        optimizer.models = anatomy.weights[:_MOST_NAMED_OPTIMIZERS]
-    return anatomy
+    for optimizer in structure.optimizers[:_MOST_NAMED_OPTIMIZERS]:
+        optimizer.models = structure.weights[:_MOST_NAMED_OPTIMIZERS]
+    return structure
 
 
 def path_words(path: Path) -> set[str]:

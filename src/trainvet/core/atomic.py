@@ -11,7 +11,7 @@ from trainvet.core.errors import TrainvetError
 
 
 @contextmanager
-def replacing(path: str) -> Iterator[BinaryIO]:
+def open_atomically(path: str) -> Iterator[BinaryIO]:
     """A file to write, which takes the place of `path` only if the block ends without an error."""
     target = os.path.realpath(path)
     if os.path.exists(target) and not os.path.isfile(target):
@@ -37,7 +37,7 @@ def replacing(path: str) -> Iterator[BinaryIO]:
 
 
 def write_atomically(path: str, data: bytes) -> None:
-    with replacing(path) as file:
+    with open_atomically(path) as file:
         file.write(data)
 
 

@@ -10,7 +10,7 @@ from operator import mul
 Box = tuple[range, ...]  # the indices taken along each axis, with step 1
 
 
-def whole(shape: Sequence[int]) -> Box:
+def full(shape: Sequence[int]) -> Box:
     return tuple(map(range, shape))
 
 

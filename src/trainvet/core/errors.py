@@ -25,7 +25,7 @@ class TrainvetError(Exception):
         self.file = file
 
     @property
-    def spoils_everything(self) -> bool:
+    def is_fatal(self) -> bool:
         """Whether it puts a whole file's result in doubt, and not only one part of it."""
         return self.code in ("changed", "limit", "network", "usage")
 
@@ -35,7 +35,7 @@ class TrainvetError(Exception):
 
 
 @contextmanager
-def about(file: str | None) -> Iterator[None]:
+def errors_in(file: str | None) -> Iterator[None]:
     """Names the file in any error that does not name one yet."""
     try:
         yield

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from trainvet.core.errors import cut_off
 
 
-class Listed(NamedTuple):
+class FileInfo(NamedTuple):
     """A file, as its folder tells of it."""
 
     path: str

@@ -97,7 +97,7 @@ class Tensor:
     def read(self, box: boxes.Box | None = None) -> NDArray[Any]:
         if isinstance(self.data, Absent):
             raise TrainvetError(self.data.code or "no-data", self.data.reason)
-        return self.data.read(boxes.whole(self.shape) if box is None else box)
+        return self.data.read(boxes.full(self.shape) if box is None else box)
 
     def numpy(self) -> NDArray[Any]:
         """Read all the values into a new array.

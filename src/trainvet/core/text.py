@@ -11,7 +11,7 @@ def count(number: int, noun: str, plural: str = "") -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
-def figure(value: float, digits: int = 3) -> str:
+def rounded(value: float, digits: int = 3) -> str:
     """A number with its significant digits, however small: 1e-7 is never 0.000."""
     if not math.isfinite(value):
         return "nan" if math.isnan(value) else "inf" if value > 0 else "-inf"
@@ -36,21 +36,21 @@ def percent(part: int, whole: int) -> str:
     """A share that reads as 0% or 100% only when it is."""
     share = 100 * part / whole if whole else 0.0
     digits = 3
-    while part < whole and digits < 17 and float(figure(share, digits)) >= 100:
+    while part < whole and digits < 17 and float(rounded(share, digits)) >= 100:
         digits += 1
     if 1e-6 <= share < 1e-3:
         return f"{share:.{1 - math.floor(math.log10(share))}f}".rstrip("0") + "%"
-    return f"{figure(share, digits)}%"
+    return f"{rounded(share, digits)}%"
 
 
-def size(number: int) -> str:
+def size_text(number: int) -> str:
     """Bytes, in powers of 1,000."""
     scaled = float(number)
     for unit in ("B", "kB", "MB", "GB", "TB"):
         if scaled < 999.5 or unit == "TB":
             break
         scaled /= 1000
-    return f"{figure(scaled)} {unit}"
+    return f"{rounded(scaled)} {unit}"
 
 
 def listing(items: Sequence[str], most: int = 5) -> str:
@@ -59,14 +59,14 @@ def listing(items: Sequence[str], most: int = 5) -> str:
     return ", ".join(items)
 
 
-def shell_word(text: str) -> str:
+def shell_quote(text: str) -> str:
     """Text that can be pasted into a command line."""
     import shlex
 
     return shlex.quote(text)
 
 
-def natural(name: str) -> tuple[str, ...]:
+def natural_key(name: str) -> tuple[str, ...]:
     """A sort key under which layer2 comes before layer10."""
     parts = re.split(r"([0-9]+)", name)
     return tuple(part.zfill(24) if place % 2 else part for place, part in enumerate(parts))

@@ -12,7 +12,7 @@ class MissingPackage(TrainvetError, ModuleNotFoundError):
     """Also an ImportError, which is what code around an optional import catches."""
 
 
-def need_torch(what: str) -> None:
+def require_torch(what: str) -> None:
     if importlib.util.find_spec("torch") is None:
         message = f"{what} needs torch, which is not installed"
         hint = "Run it where your model runs, or: pip install torch"
@@ -21,7 +21,7 @@ def need_torch(what: str) -> None:
         raise error
 
 
-def whole_number(name: str, value: object, least: int) -> int:
+def require_int(name: str, value: object, least: int) -> int:
     """As a plain int, which one of NumPy's is not."""
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
         message = f"{name} must be a whole number of at least {least}, and is {value!r}"

@@ -6,7 +6,7 @@ The names in `__all__` are the public interface. Every submodule is private.
 # ruff: noqa: E402
 from trainvet.core import validation
 
-validation.need_torch("trainvet.events")
+validation.require_torch("trainvet.events")
 
 from trainvet.events.batch import Event, EventBatch, collate
 from trainvet.events.collection import Collection

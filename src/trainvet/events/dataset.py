@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from trainvet.core.errors import TrainvetError, about
+from trainvet.core.errors import TrainvetError, errors_in
 from trainvet.core.text import count
 from trainvet.events import inputs
 from trainvet.events.augment import NEEDED_COLUMNS, augmented
@@ -64,10 +64,10 @@ class EventDataset(Dataset[Event]):
         self._shapes = {name: shape for name, (shape, _) in stored.items()}
         self._columns = {}
         for name, (_, width) in self._shapes.items():
-            with about(os.path.join(self.folder, table_file(name))):
+            with errors_in(os.path.join(self.folder, table_file(name))):
                 self._columns[name] = column_names(self.preset, name, width or None)
         if augment:
-            with about(self.folder):
+            with errors_in(self.folder):
                 self._check_points()
 
     def __len__(self) -> int:

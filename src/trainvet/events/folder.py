@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainvet.contents.load import load
-from trainvet.core.errors import TrainvetError, about, cut_off
+from trainvet.core.errors import TrainvetError, cut_off, errors_in
 from trainvet.core.tensor import Absent, Tensor
 from trainvet.core.text import count
 from trainvet.events import inputs
@@ -46,7 +46,7 @@ def read_folder(folder: str) -> tuple[int, dict[str, tuple[tuple[int, ...], NDAr
     if not os.path.lexists(path):
         hint = "Name an event folder. If this is one, its writing or copying was cut off."
         raise TrainvetError("not-found", f"it has no {METADATA}", hint, folder)
-    with about(path):
+    with errors_in(path):
         metadata = load(path)
         n_events, names = _entry(metadata, "n_events"), _entry(metadata, "attrs")
         if isinstance(n_events, Tensor) and n_events.size == 1:
@@ -67,7 +67,7 @@ def read_folder(folder: str) -> tuple[int, dict[str, tuple[tuple[int, ...], NDAr
 def _check_whole(folder: str, name: str) -> None:
     """With our own reader, which unlike NumPy's can say what is wrong with a file."""
     path = os.path.join(folder, table_file(name))
-    with about(path):
+    with errors_in(path):
         if not os.path.exists(path):
             message = f"the collection {name!r} is missing, although {METADATA} lists it"
             raise TrainvetError("not-found", message, _REWRITE)
@@ -78,7 +78,7 @@ def _check_whole(folder: str, name: str) -> None:
 
 def map_table(folder: str, name: str) -> NDArray[Any]:
     path = os.path.join(folder, table_file(name))
-    with about(path):
+    with errors_in(path):
         try:
             table: NDArray[Any] = np.lib.format.open_memmap(path, mode="r")
         except ValueError:

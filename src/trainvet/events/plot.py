@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from trainvet.core.text import figure as number
+from trainvet.core.text import rounded as number
 from trainvet.events import geometry, inputs
 from trainvet.events.collection import Collection
 from trainvet.events.labels import renumber

@@ -17,7 +17,7 @@ from typing import IO, Any
 import numpy as np
 import torch
 
-from trainvet.core.atomic import replacing, write_atomically
+from trainvet.core.atomic import open_atomically, write_atomically
 from trainvet.core.errors import TrainvetError
 from trainvet.events import inputs
 from trainvet.events.batch import read_events
@@ -97,7 +97,7 @@ class _Table:
     def write(self) -> None:
         rows, width = self.offsets[-1], len(self._columns)
         header = {"descr": self._dtype, "fortran_order": True, "shape": (rows, width)}
-        with replacing(self._path) as file:
+        with open_atomically(self._path) as file:
             np.lib.format.write_array_header_1_0(file, header)
             start = file.tell()
             self._spool.seek(0)

@@ -9,7 +9,7 @@ from torch.utils import data
 
 from trainvet.core.errors import TrainvetError
 from trainvet.loaders.batch_slots import Uncollated
-from trainvet.user_code import Recipe
+from trainvet.user_code import TargetOptions
 from trainvet.user_code.datasets import own_collate
 from trainvet.user_code.tracebacks import Failure
 
@@ -64,17 +64,17 @@ def with_workers(loader: Any, workers: int) -> Any:
     return changed(loader, num_workers=0, persistent_workers=False, timeout=0)
 
 
-def adjusted(loader: Any, recipe: Recipe) -> tuple[Any, tuple[str, ...]]:
+def adjusted(loader: Any, options: TargetOptions) -> tuple[Any, tuple[str, ...]]:
     """The loader as the options want it, and remarks on what they could not change."""
     remarks, original = [], loader
     if hasattr(type(loader), "__copy__"):  # it counts epochs, and ours must not be among them
         loader = original = changed(loader)
-    if recipe.batch_size:
-        loader = _with_batch_size(loader, recipe.batch_size)
-    workers = 0 if recipe.debug else recipe.workers
+    if options.batch_size:
+        loader = _with_batch_size(loader, options.batch_size)
+    workers = 0 if options.debug else options.workers
     if workers is not None and workers != loader.num_workers:
         loader = with_workers(loader, workers)
-    if recipe.debug and not isinstance(loader.dataset, data.IterableDataset):
+    if options.debug and not isinstance(loader.dataset, data.IterableDataset):
         slot = "sampler" if loader.batch_sampler is None else "batch_sampler"
         sampler = getattr(loader, slot)
         if (in_order := _unshuffled(sampler)) is not None:

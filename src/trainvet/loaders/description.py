@@ -9,7 +9,7 @@ from typing import Any
 
 from trainvet.findings.result import json_value
 from trainvet.loaders.opening import Feed, is_map, length
-from trainvet.user_code import Recipe
+from trainvet.user_code import TargetOptions
 from trainvet.user_code.config_fields import flat_fields
 from trainvet.user_code.configs import name_of
 
@@ -27,12 +27,12 @@ class Description:
     remarks: tuple[str, ...]
 
     @classmethod
-    def of(cls, feed: Feed, recipe: Recipe) -> Description:
+    def of(cls, feed: Feed, options: TargetOptions) -> Description:
         config = feed.built.config
         unused = "it takes no `config`, so it got none; --arg NAME=@ passes it by another name"
         return cls(
             target=feed.built.name,
-            config_source=name_of(recipe.config),
+            config_source=name_of(options.config),
             config=None if config is None else {n: _plain(v) for n, v in flat_fields(config)},
             split=feed.split,
             dataset=None if feed.dataset is None else type(feed.dataset).__name__,

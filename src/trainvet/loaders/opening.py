@@ -10,9 +10,9 @@ from typing import Any
 
 from trainvet.core.errors import TrainvetError
 from trainvet.core.text import count
-from trainvet.core.validation import need_torch
+from trainvet.core.validation import require_torch
 from trainvet.loaders import splits
-from trainvet.user_code import Built, Recipe, build, their_code
+from trainvet.user_code import Built, TargetOptions, build, user_errors
 from trainvet.user_code.calling import DEFAULT_BATCH_SIZE
 
 _COUNT_NAMES = ("total_vids", "num_videos", "num_samples", "num_rows", "n_samples", "n_events")
@@ -67,11 +67,11 @@ class Feed:
     def __iter__(self) -> Generator[Any, None, None]:
         """The batches. An exception in making one is the user's, and so is having none."""
         number = 0
-        with their_code(f"starting {self.built.name}"):
+        with user_errors(f"starting {self.built.name}"):
             iterator = iter(self.batches)
         try:
             while True:
-                with their_code(f"loading batch {number:,}"):
+                with user_errors(f"loading batch {number:,}"):
                     batch = next(iterator, self)
                 if batch is self:
                     break
@@ -131,61 +131,61 @@ def import_torch() -> None:
 
 
 def open_feed(
-    target: Any, recipe: Recipe, spare: Collection[str] = (), usual_split: str = "train"
+    target: Any, options: TargetOptions, spare: Collection[str] = (), usual_split: str = "train"
 ) -> Feed:
     """`usual_split` is taken where there are splits and the recipe names none."""
-    built = build(target, replace(recipe, split=recipe.split or usual_split), spare=spare)
+    built = build(target, replace(options, split=options.split or usual_split), spare=spare)
     found = splits.splits_of(built.value, built.name)
     if found is not None:
-        is_only = len(found) == 1 and not recipe.split
-        chosen = next(iter(found)) if is_only else recipe.split or usual_split
-        return feed_of_split(built, found, replace(recipe, split=chosen))
-    split = (recipe.split or usual_split) if "split" in built.given else None
-    feed = _feed(built.value, built, split or recipe.split, recipe)
-    if recipe.split and not split:
+        is_only = len(found) == 1 and not options.split
+        chosen = next(iter(found)) if is_only else options.split or usual_split
+        return feed_of_split(built, found, replace(options, split=chosen))
+    split = (options.split or usual_split) if "split" in built.given else None
+    feed = _feed(built.value, built, split or options.split, options)
+    if options.split and not split:
         remark = f"{built.name} has no splits and takes no `split`, so --split only names it"
         return replace(feed, remarks=(*feed.remarks, remark))
     return feed
 
 
-def feed_of_split(built: Built, found: splits.Splits, recipe: Recipe) -> Feed:
-    split = splits.choose(found, recipe.split or "train", built.name)
+def feed_of_split(built: Built, found: splits.Splits, options: TargetOptions) -> Feed:
+    split = splits.choose(found, options.split or "train", built.name)
     value, remarks = found[split](), []
     if inner := splits.splits_of(value, built.name):  # Lightning allows several loaders a split
         value = next(iter(inner.values()))()
         remarks = [f"{split} has {len(inner)} loaders, and this is the first"] * (len(inner) > 1)
-    feed = _feed(value, built, split, recipe)
+    feed = _feed(value, built, split, options)
     others = {name: make for name, make in found.items() if name != split}
     return replace(feed, others=others, remarks=(*feed.remarks, *remarks))
 
 
-def _feed(value: Any, built: Built, split: str | None, recipe: Recipe) -> Feed:
+def _feed(value: Any, built: Built, split: str | None, options: TargetOptions) -> Feed:
     if not (splits.is_torch_data(value) or splits.is_dataset(value)):
-        return _plain_feed(value, built, split, recipe)
-    need_torch("batching a dataset")
+        return _plain_feed(value, built, split, options)
+    require_torch("batching a dataset")
     from trainvet.loaders import copies
 
     if splits.is_dataset(value):
-        size = recipe.batch_size or DEFAULT_BATCH_SIZE
-        loader = copies.wrapped(value, size, 0 if recipe.debug else recipe.workers or 0)
+        size = options.batch_size or DEFAULT_BATCH_SIZE
+        loader = copies.wrapped(value, size, 0 if options.debug else options.workers or 0)
         if is_map(loader) and length(value) is None:
             hint = "Give the loader instead, whose sampler knows the indices."
             raise TrainvetError("target", f"{built.name} is a dataset without a length", hint)
         return Feed(loader, built, split, value, is_wrapped=True, original=loader)
     if "batch_size" in built.given:
-        recipe = replace(recipe, batch_size=None)
-    loader, remarks = copies.adjusted(value, recipe)
+        options = replace(options, batch_size=None)
+    loader, remarks = copies.adjusted(value, options)
     return Feed(loader, built, split, loader.dataset, original=value, remarks=remarks)
 
 
-def _plain_feed(value: Any, built: Built, split: str | None, recipe: Recipe) -> Feed:
+def _plain_feed(value: Any, built: Built, split: str | None, options: TargetOptions) -> Feed:
     if isinstance(value, Mapping) or splits.is_array(value):
         value = [value]  # one batch
     if isinstance(value, str | bytes) or not isinstance(value, Iterable):
         hint = "It must give a dataset, a loader, an iterable of batches, or a mapping of them."
         gave = "None" if value is None else f"a {type(value).__name__}"
         raise TrainvetError("target", f"{built.name} gave {gave}", hint)
-    unused = ["--batch-size"] * bool(recipe.batch_size and "batch_size" not in built.given)
-    unused += ["--workers"] * (recipe.workers is not None)
+    unused = ["--batch-size"] * bool(options.batch_size and "batch_size" not in built.given)
+    unused += ["--workers"] * (options.workers is not None)
     remarks = tuple(f"{option} has no effect, since this is no DataLoader" for option in unused)
     return Feed(value, built, split, remarks=remarks)

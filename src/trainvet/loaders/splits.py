@@ -10,7 +10,7 @@ from typing import Any
 
 from trainvet.core.errors import TrainvetError
 from trainvet.core.text import listing
-from trainvet.user_code import their_code
+from trainvet.user_code import user_errors
 
 Splits = dict[str, Callable[[], Any]]  # lazy, since setting one up can take minutes
 
@@ -100,7 +100,7 @@ def _of_data_module(module: Any, name: str) -> Splits:
     prepared: set[str] = set()
 
     def loader(split: str) -> Any:
-        with their_code(f"setting up the {split} split of {name}"):
+        with user_errors(f"setting up the {split} split of {name}"):
             if not prepared and hasattr(module, "prepare_data"):
                 module.prepare_data()
             if _LIGHTNING_STAGES[split] not in prepared and hasattr(module, "setup"):

@@ -10,7 +10,7 @@ from trainvet.core.dtypes import decode
 from trainvet.core.errors import TrainvetError
 from trainvet.core.paths import key_text
 from trainvet.core.tensor import Tensor
-from trainvet.core.text import figure
+from trainvet.core.text import rounded
 from trainvet.core.tree import Blob, Items, Node, Path
 from trainvet.pictures import names
 from trainvet.pictures.columns import Column
@@ -79,7 +79,7 @@ class Captions:
         is_label = not name or column.words & names.LABEL
         if is_label and type(value) is int and 0 <= value < len(self._class_names):
             return f"{self._class_names[value]} ({value})"
-        text = figure(value, 4) if isinstance(value, float) else key_text(value)[:_MOST_TEXT]
+        text = rounded(value, 4) if isinstance(value, float) else key_text(value)[:_MOST_TEXT]
         return f"{name or 'label' * (type(value) is int)} {text}".strip()
 
     def frame_numbers(self, item: int) -> tuple[str, list[str]]:
@@ -88,6 +88,6 @@ class Captions:
             values = self._of(column, item) if column.words & names.FRAME_NUMBER else []
             if len(values) > 1 and all(isinstance(value, int | float) for value in values):
                 return names.name_of(column.path), [
-                    figure(v, 4) if isinstance(v, float) else str(v) for v in values
+                    rounded(v, 4) if isinstance(v, float) else str(v) for v in values
                 ]
         return "", []

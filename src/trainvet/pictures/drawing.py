@@ -14,7 +14,7 @@ from trainvet.conventions.images import COLOUR_CHANNELS
 from trainvet.core.errors import TrainvetError
 from trainvet.core.paths import path_text
 from trainvet.core.tensor import Tensor
-from trainvet.core.text import count, figure, shape_text
+from trainvet.core.text import count, rounded, shape_text
 from trainvet.core.tree import Node
 from trainvet.pictures import colouring, scales
 from trainvet.pictures.captions import Captions
@@ -25,11 +25,11 @@ from trainvet.pictures.sheets import (
     INF_COLOUR,
     NO_DATA_COLOUR,
     Colour,
+    DrawOptions,
     Grid,
     Panel,
     Sheet,
     Tile,
-    Wishes,
 )
 
 _IMAGE_COLUMNS, _FRAME_COLUMNS = 8, 5
@@ -49,7 +49,7 @@ class _Frame(NamedTuple):
 def sheet_of(
     root: Node,
     title: str,
-    wishes: Wishes,
+    wishes: DrawOptions,
     *,
     is_batch: bool = False,
     number: int = 0,
@@ -69,7 +69,7 @@ def sheet_of(
             painter = _Painter(series, columns, wishes, first_item)
             sheet.panels.append(painter.panel(number, wishes.most_values // len(kept)))
         except TrainvetError as error:
-            if error.spoils_everything:
+            if error.is_fatal:
                 raise
             sheet.left_out.append(f"{name} ({error.message})")
     return sheet
@@ -77,7 +77,7 @@ def sheet_of(
 
 class _Painter:
     def __init__(
-        self, series: Series, columns: Sequence[Column], wishes: Wishes, first_item: int
+        self, series: Series, columns: Sequence[Column], wishes: DrawOptions, first_item: int
     ) -> None:
         self._series, self._wishes, self._first_item = series, wishes, first_item
         self._is_video = "T" in series.layout
@@ -175,7 +175,7 @@ class _Painter:
             panel.legend = [(str(label), colouring.class_colour(label)) for label in shown]
             self._remarks += [] if shown else [f"{len(labels):,} values"]
         elif scale.kind == "heat" and any(np.isfinite(cutout.low).any() for cutout in cutouts):
-            panel.colour_bar = figure(scale.low[0], 4), figure(scale.high[0], 4)
+            panel.colour_bar = rounded(scale.low[0], 4), rounded(scale.high[0], 4)
         panel.legend += [("NaN", panel.nan_colour)] * bool(panel.nan)
         panel.legend += [("Inf", INF_COLOUR)] * bool(panel.inf)
 

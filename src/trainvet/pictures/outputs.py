@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from trainvet.core.atomic import replacing
+from trainvet.core.atomic import open_atomically
 from trainvet.core.errors import TrainvetError
 from trainvet.pictures.canvas import PAPER, compose, moments
 from trainvet.pictures.sheets import INF_COLOUR, NAN_COLOUR, Sheet
@@ -41,7 +41,7 @@ class Pngs(Output):
     def add(self, sheet: Sheet) -> bool:
         stem, suffix = os.path.splitext(self._path)
         path = f"{stem}-{len(self.written):04d}{suffix}" if self._is_numbered else self._path
-        with replacing(path) as file:
+        with open_atomically(path) as file:
             compose(sheet).save(file, "PNG", compress_level=3)
         self.written.append(path)
         return True
@@ -91,7 +91,7 @@ class Gif(Output):
                 page.paste(frame)
                 self._frames[number] = page
         first, *rest = self._frames
-        with replacing(self._path) as file:
+        with open_atomically(self._path) as file:
             first.save(
                 file, "GIF", save_all=True, append_images=rest, duration=self._durations, loop=0
             )

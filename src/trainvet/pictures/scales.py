@@ -10,11 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainvet.conventions.images import COLOUR_CHANNELS, IMAGENET_MEAN, IMAGENET_STD
-from trainvet.core.text import count, figure
+from trainvet.core.text import count, rounded
 from trainvet.pictures import names
 from trainvet.pictures.reading import Cutout
 from trainvet.pictures.series import Series
-from trainvet.pictures.sheets import Wishes
+from trainvet.pictures.sheets import DrawOptions
 
 IGNORED_LABELS = (255, -1, -100)
 _MOST_CLASSES, _MOST_CLASSES_OF_TARGET, _MOST_CLASSES_UNNAMED = 256, 64, 24
@@ -62,11 +62,13 @@ _IMAGENET = _normalised("ImageNet-normalised", IMAGENET_MEAN, IMAGENET_STD)
 _MNIST = _normalised("MNIST-normalised", (0.1307,), (0.3081,))
 
 
-def scale_of(series: Series, cutouts: Sequence[Cutout], channels: int, wishes: Wishes) -> Scale:
+def scale_of(
+    series: Series, cutouts: Sequence[Cutout], channels: int, wishes: DrawOptions
+) -> Scale:
     """`channels` is how many it has, of which the cutouts may hold fewer."""
     low = float(min(cutout.low.min() for cutout in cutouts))
     high = float(max(cutout.high.max() for cutout in cutouts))
-    heat = Scale("heat", f"{figure(low)}..{figure(high)}", (low,), (high,))
+    heat = Scale("heat", f"{rounded(low)}..{rounded(high)}", (low,), (high,))
     if low > high:
         heat = Scale("heat", "no finite value")
     if wishes.raw and channels in COLOUR_CHANNELS:
@@ -76,7 +78,7 @@ def scale_of(series: Series, cutouts: Sequence[Cutout], channels: int, wishes: W
         return Scale("mask", "classes")
     is_image = _may_be_image(series, channels)
     if wishes.range:
-        name = f"{figure(wishes.range[0])}..{figure(wishes.range[1])}"
+        name = f"{rounded(wishes.range[0])}..{rounded(wishes.range[1])}"
         black, white = wishes.range
         return Scale("image" if is_image else "heat", name, (black,), (white,), is_given=True)
     if not is_image:

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from trainvet.contents.preview import Start
+from trainvet.contents.preview import FirstItems
 from trainvet.conventions.images import COLOUR_CHANNELS
 from trainvet.core.errors import TrainvetError
 from trainvet.core.tensor import Tensor
@@ -68,7 +68,7 @@ def axis_length(tensor: Tensor, layout: str, axis: str) -> int:
 
 def held_length(tensor: Tensor, layout: str, axis: str) -> int:
     """As much of an axis as can be read, which is less than all in the copy of a live batch."""
-    if isinstance(tensor.data, Start) and layout[0] == axis:
+    if isinstance(tensor.data, FirstItems) and layout[0] == axis:
         return tensor.data.length
     return axis_length(tensor, layout, axis)
 

@@ -17,7 +17,7 @@ NO_DATA_COLOUR = (190, 190, 190)  # for NaN in a map that has little else
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Wishes:
+class DrawOptions:
     only: Globs | None = None
     layout: str | None = None
     range: tuple[float, ...] | None = None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from trainvet.core.text import figure
+from trainvet.core.text import rounded
 from trainvet.report.terminal import BARS, Line, Terminal
 
 _ROWS = 6
@@ -14,7 +14,7 @@ _MOST_COLUMNS = 72
 def draw_chart(values: Sequence[float], unit: str, terminal: Terminal) -> Iterator[Line]:
     """From 0 up. Where a column's values go both up and down, their range is shaded."""
     top = max(values)
-    labels = {_ROWS - 1: figure(top), 0: "0"}
+    labels = {_ROWS - 1: rounded(top), 0: "0"}
     margin = max(map(len, labels.values()))
     width = min(_MOST_COLUMNS, terminal.width - margin - 4)
     width -= width % len(values) if len(values) < width else 0

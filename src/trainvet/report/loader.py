@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from trainvet.core.text import count, figure
+from trainvet.core.text import count, rounded
 from trainvet.loaders.description import Description
 from trainvet.report.terminal import Line, Terminal
 from trainvet.report.values import value_text
@@ -13,7 +13,7 @@ _MOST_CONFIG_LINES = 3
 
 
 def duration(seconds: float) -> str:
-    return f"{figure(seconds * 1000, 2)} ms" if seconds < 0.0995 else f"{figure(seconds, 2)} s"
+    return f"{rounded(seconds * 1000, 2)} ms" if seconds < 0.0995 else f"{rounded(seconds, 2)} s"
 
 
 def facts(about: Description) -> list[tuple[str, str]]:

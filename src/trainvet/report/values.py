@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from trainvet.core.text import figure
+from trainvet.core.text import rounded
 
 
 def value_text(value: object, digits: int = 6) -> str:
     if isinstance(value, float):
-        text = figure(value, digits)
+        text = rounded(value, digits)
         if value.is_integer() and abs(value) < 2**53 and float(text) != value:
             return repr(value)  # such as a step count
         return text + ".0" if text.lstrip("-").isdecimal() and value.is_integer() else text
     if isinstance(value, complex):
         sign = "-" if value.imag < 0 else "+"
-        return f"{figure(value.real, digits)}{sign}{figure(abs(value.imag), digits)}j"
+        return f"{rounded(value.real, digits)}{sign}{rounded(abs(value.imag), digits)}j"
     if isinstance(value, list | tuple):
         return f"[{values_text(value, digits)}]"
     if isinstance(value, dict):

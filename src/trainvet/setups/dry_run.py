@@ -50,7 +50,7 @@ def nested(scheduler: Any) -> Iterator[Any]:
         yield from nested(inner)
 
 
-class Rehearsal:
+class DryRun:
     """The groups' options and the scheduler are copied. Modules and weights are shared."""
 
     def __init__(self, setup: Setup) -> None:

@@ -48,11 +48,11 @@ class Setup:
         return names | {id(p): name for name, p in named_parameters(self.model).items()}
 
 
-def build_setup(target: Any, options: Mapping[str, Any], *, meta: bool) -> tuple[str, Setup]:
+def build_setup(target: Any, keywords: Mapping[str, Any], *, meta: bool) -> tuple[str, Setup]:
     """A name for the target, and what it gives."""
-    recipe = user_code.Recipe.of(options)
-    with own_randomness(recipe.seed), torch.device("meta") if meta else nullcontext():
-        built = user_code.build(target, recipe, "get_model")
+    options = user_code.TargetOptions.of(keywords)
+    with own_randomness(options.seed), torch.device("meta") if meta else nullcontext():
+        built = user_code.build(target, options, "get_model")
     parts = dict(built.value) if isinstance(built.value, Mapping) else {"model": built.value}
     model, optimizer = parts.pop("model", None), parts.pop("optimizer", None)
     scheduler = parts.pop("scheduler" if "scheduler" in parts else "lr_scheduler", None)

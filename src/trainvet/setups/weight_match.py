@@ -192,7 +192,7 @@ def _candidates(
     if format_of(checkpoint) and isinstance(root, Fields) and isinstance(root.get("model"), Fields):
         yield ("model",), entries_of(root["model"], slots)
         return
-    for weights in checkpoint.anatomy.weights:
+    for weights in checkpoint.structure.weights:
         if weights.node.kind == "mapping":
             yield weights.path, entries_of(weights.node, slots)
         else:  # a whole module, with buffers that a state dict would leave out

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable, Iterator
 
 from trainvet.core.dtypes import DType
-from trainvet.core.storage import Listed
+from trainvet.core.storage import FileInfo
 from trainvet.core.tree import Document
 
 RESERVED_NAME = "__metadata__"  # no tensor that is written may have it
@@ -35,7 +35,7 @@ def find_checkpoints(path: str) -> list[str]:
     return find(path)
 
 
-def list_files(path: str) -> Iterator[Listed]:
+def list_files(path: str) -> Iterator[FileInfo]:
     """The files in a folder at any depth, those that a glob matches, or the one that is named."""
     from trainvet.sources.io import locations
 

@@ -65,7 +65,7 @@ def add_part(
     try:
         part = open_part()
     except TrainvetError as error:
-        if error.spoils_everything:
+        if error.is_fatal:
             raise
         code = "truncated" if error.code in ("not-found", "truncated") else "unreadable"
         whole.damage.append((code, f"{name} ({error.message}){holding}"))

@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import Callable
 
-from trainvet.core.errors import about
+from trainvet.core.errors import errors_in
 from trainvet.core.storage import ByteSource
 from trainvet.core.tensor import Absent
 from trainvet.core.tree import Document
@@ -61,7 +61,7 @@ def open_path(path: str) -> Document:
 
 def open_file(path: str, index: Scope | None = None) -> Document:
     """A shard is opened in the scope of its `index`."""
-    with about(path):
+    with errors_in(path):
         scope, file = index or Scope(), open_place(path)
         scope.folder = None if index else os.path.dirname(path)
         scope.add_stored(file.size)

@@ -8,7 +8,7 @@ from zlib_ng import zlib_ng
 
 from trainvet.core.storage import Storage
 from trainvet.core.tensor import Absent
-from trainvet.stats.pieces import Outcome, Plan, Run
+from trainvet.stats.pieces import ByteRange, Outcome, Plan
 
 
 class Checksums:
@@ -19,7 +19,7 @@ class Checksums:
             storage: [] for storage in storages if storage.crc is not None
         }
         self.failures: dict[Storage, Absent] = {}
-        self.gaps: list[Run] = []
+        self.gaps: list[ByteRange] = []
         covered = dict.fromkeys(self._parts, 0)
         plans = [*plans, *(part for plan in plans for _, part in plan.parts)]
         runs = [(plan.run, plan) for plan in plans if plan.run and plan.run.storage in covered]
@@ -33,9 +33,9 @@ class Checksums:
 
     def _leave_gap(self, storage: Storage, start: int, end: int) -> None:
         if start < end:
-            self.gaps.append(Run(storage, start, end - start))
+            self.gaps.append(ByteRange(storage, start, end - start))
 
-    def record(self, run: Run, outcome: Outcome) -> None:
+    def record(self, run: ByteRange, outcome: Outcome) -> None:
         if outcome.failure:
             self.failures.setdefault(run.storage, outcome.failure)
         elif outcome.crc is not None:

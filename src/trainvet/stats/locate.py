@@ -8,7 +8,7 @@ from typing import Literal
 from trainvet.core import boxes
 from trainvet.core.dtypes import decode
 from trainvet.core.tensor import Tensor
-from trainvet.core.tensor_data.chunked import Joined
+from trainvet.core.tensor_data.chunked import Chunked
 from trainvet.core.tensor_data.sparse import Sparse
 from trainvet.core.tree import Scalar, Symbol
 from trainvet.stats.kernel import magnitudes
@@ -67,7 +67,7 @@ def _sample_is_the_tensor(tensor: Tensor, summary: Summary) -> bool:
     return (
         len(summary.sample) == 8 * tensor.size
         and not isinstance(tensor.data, Sparse)
-        and (not isinstance(tensor.data, Joined) or tensor.data.is_row_major)
+        and (not isinstance(tensor.data, Chunked) or tensor.data.is_row_major)
         and tensor.element.kind != "complex"
         and tensor.element.values_per_element == 1
         and list(order) == sorted(order, reverse=True)

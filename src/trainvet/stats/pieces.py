@@ -18,7 +18,7 @@ from trainvet.core.dtypes import DTYPES
 from trainvet.core.errors import TrainvetError
 from trainvet.core.storage import Storage
 from trainvet.core.tensor import Absent, Data, Tensor
-from trainvet.core.tensor_data.chunked import Joined
+from trainvet.core.tensor_data.chunked import Chunked
 from trainvet.core.tensor_data.sparse import Sparse
 from trainvet.core.tensor_data.strided import Strided
 from trainvet.parallel.executor import BYTES_PER_JOB, is_for_any_thread
@@ -35,7 +35,7 @@ _BYTES_PER_READ = 2 << 20
 _thread = threading.local()
 
 
-class Run(NamedTuple):
+class ByteRange(NamedTuple):
     """A range of stored bytes."""
 
     storage: Storage
@@ -51,14 +51,14 @@ class Plan:
     data: Data
     box: boxes.Box
     repeats: int
-    run: Run | None  # where the kernel can take the stored bytes as they are
+    run: ByteRange | None  # where the kernel can take the stored bytes as they are
     takes_checksum: bool = False
     # Of a joined tensor whose chunks are all runs: the corner and the plan of each.
     parts: tuple[tuple[tuple[int, ...], Plan], ...] = ()
 
     @classmethod
     def of(cls, tensor: Tensor, data: Data) -> Plan:
-        box, repeats, order = boxes.whole(tensor.shape), 1, data.order
+        box, repeats, order = boxes.full(tensor.shape), 1, data.order
         if order is not None and 0 in order:
             box = tuple(
                 axis if stride else axis[:1] for axis, stride in zip(box, order, strict=True)
@@ -67,9 +67,9 @@ class Plan:
         run = None
         is_direct = isinstance(data, Strided) and data.is_verbatim and data.is_dense(box)
         if isinstance(data, Strided) and is_direct and reads_directly(tensor.element):
-            run = Run(data.storage, data.offset, boxes.size_of(box) * data.dtype.size)
+            run = ByteRange(data.storage, data.offset, boxes.size_of(box) * data.dtype.size)
         plan = cls(tensor, data, box, repeats, run)
-        if isinstance(data, Joined):
+        if isinstance(data, Chunked):
             parts = tuple(
                 (boxes.corner(place), cls.of(chunk, chunk.data))
                 for place, chunk in data.chunks
@@ -92,7 +92,7 @@ class Piece(NamedTuple):
 
     plan: Plan | None
     box: boxes.Box
-    run: Run | None
+    run: ByteRange | None
     cost: int
     part: Plan | None = None  # the chunk of a joined tensor that it lies in
 
@@ -120,18 +120,18 @@ def pieces_of(plan: Plan) -> Iterator[Piece]:
     elif plan.run and isinstance(data, Strided):
         for box in boxes.split(plan.box, BYTES_PER_PIECE // item, data.order):
             size = boxes.size_of(box) * item
-            yield Piece(plan, box, Run(data.storage, data.start_of(box), size), size)
+            yield Piece(plan, box, ByteRange(data.storage, data.start_of(box), size), size)
     else:
         most = ELEMENTS_PER_ARRAY if data.is_thread_safe else _ELEMENTS_PER_DEVICE_COPY
         for box in boxes.split(plan.box, most, data.order):
             yield Piece(plan, box, None, boxes.size_of(box) * item)
 
 
-def checksum_pieces(runs: Iterable[Run]) -> Iterator[Piece]:
+def checksum_pieces(runs: Iterable[ByteRange]) -> Iterator[Piece]:
     for storage, start, size in runs:
         for offset in range(start, start + size, BYTES_PER_PIECE):
             part = min(BYTES_PER_PIECE, start + size - offset)
-            yield Piece(None, (), Run(storage, offset, part), part)
+            yield Piece(None, (), ByteRange(storage, offset, part), part)
 
 
 def do(piece: Piece) -> Outcome:
@@ -145,7 +145,7 @@ def do(piece: Piece) -> Outcome:
 
 def as_absent(error: TrainvetError) -> Absent:
     """One tensor's failure spares the rest."""
-    if error.spoils_everything:
+    if error.is_fatal:
         raise error
     return Absent(error.message, "truncated" if error.code == "truncated" else "unreadable")
 
@@ -158,7 +158,7 @@ def thread_buffer() -> memoryview:
     return buffer
 
 
-def _read_run(run: Run, plan: Plan | None) -> Outcome:
+def _read_run(run: ByteRange, plan: Plan | None) -> Outcome:
     buffer = thread_buffer()
     accumulator = plan and Accumulator(plan.tensor.element)
     crc = 0 if plan is None or plan.takes_checksum else None

@@ -55,7 +55,7 @@ if not TYPE_CHECKING:  # or a type checker would accept any attribute
     def __getattr__(name: str) -> Any:
         if name not in _HOMES:
             raise AttributeError(f"module 'trainvet.training' has no attribute {name!r}")
-        validation.need_torch("trainvet.training")
+        validation.require_torch("trainvet.training")
         return getattr(importlib.import_module(f"trainvet.training.{_HOMES[name]}"), name)
 
 

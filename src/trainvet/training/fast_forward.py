@@ -9,7 +9,7 @@ from torch.optim.lr_scheduler import CyclicLR, OneCycleLR
 
 from trainvet.checks.setup.learning_rates import is_same_rate, rates_text
 from trainvet.core.text import count
-from trainvet.setups.dry_run import Rehearsal, needs_argument, nested, quietly, rates_of
+from trainvet.setups.dry_run import DryRun, needs_argument, nested, quietly, rates_of
 from trainvet.setups.setup import Setup
 
 _RATE_KEYS = ("initial_lr", "max_lr", "min_lr")
@@ -54,10 +54,10 @@ def _base_ratio(saved: dict[str, Any], live: dict[str, Any]) -> float:
 
 
 def _gives_saved_rates(setup: Setup, position: int, saved: list[dict[str, Any]]) -> bool:
-    rehearsal = Rehearsal(setup)
-    deque(rehearsal.run(position - getattr(setup.scheduler, "last_epoch", 0)), 0)
-    ratios = map(_base_ratio, saved, rehearsal.groups)
-    reached = [rate * ratio for rate, ratio in zip(rates_of(rehearsal.groups), ratios, strict=True)]
+    dry_run = DryRun(setup)
+    deque(dry_run.run(position - getattr(setup.scheduler, "last_epoch", 0)), 0)
+    ratios = map(_base_ratio, saved, dry_run.groups)
+    reached = [rate * ratio for rate, ratio in zip(rates_of(dry_run.groups), ratios, strict=True)]
     return all(map(is_same_rate, reached, rates_of(saved)))
 
 

@@ -18,7 +18,7 @@ from torch.utils.data import (
 
 from trainvet.core.errors import TrainvetError
 from trainvet.core.text import count
-from trainvet.core.validation import whole_number
+from trainvet.core.validation import require_int
 from trainvet.training.arguments import choose
 from trainvet.training.seeded_loader import SeededLoader
 from trainvet.training.seeded_sampler import SeededSampler
@@ -57,13 +57,13 @@ def make_loaders(
         hint = "Pass test={'name': dataset}."
         raise TrainvetError("usage", "test must be a mapping from name to dataset", hint)
     maker = _Maker(
-        whole_number("batch_size", batch_size, 1),
-        whole_number("workers", workers, 0),
+        require_int("batch_size", batch_size, 1),
+        require_int("workers", workers, 0),
         collate,
         bool(shuffle),
-        whole_number("seed", seed, 0),
+        require_int("seed", seed, 0),
         {
-            choose("split to limit", split, Loaders._fields): whole_number("a limit", most, 0)
+            choose("split to limit", split, Loaders._fields): require_int("a limit", most, 0)
             for split, most in (limits or {}).items()
             if most is not None
         },

@@ -9,7 +9,7 @@ import torch
 from torch import nn, optim
 
 from trainvet.core.errors import TrainvetError
-from trainvet.core.validation import whole_number
+from trainvet.core.validation import require_int
 from trainvet.training.arguments import amount, choose, keywords_of, known_options
 from trainvet.training.groups import param_groups
 
@@ -38,7 +38,7 @@ class Ranger(optim.RAdam):
         super().__init__(
             params, lr, betas, eps, weight_decay, True, foreach=foreach, maximize=maximize
         )
-        lookahead = {"k": whole_number("k", k, 1), "alpha": alpha, "lookahead_step": 0}
+        lookahead = {"k": require_int("k", k, 1), "alpha": alpha, "lookahead_step": 0}
         self.defaults.update(lookahead)
         for group in self.param_groups:
             group.update(lookahead | group)

@@ -16,7 +16,7 @@ from torch import nn
 from trainvet.checkpoints.checkpoint import Checkpoint
 from trainvet.checks.setup.learning_rates import SavedRates, check_rates
 from trainvet.checks.setup.optimizer_state import check_optimizer, saved_optimizer
-from trainvet.core.errors import TrainvetError, about
+from trainvet.core.errors import TrainvetError, errors_in
 from trainvet.core.text import listing
 from trainvet.core.tree import Fields, Path
 from trainvet.findings.finding import Finding
@@ -71,7 +71,7 @@ def resume(
     with reading(path) as (checkpoint, restorer):
         resumption = _Resumption(checkpoint, restorer, setup)
         resumption.read(loader)
-    with about(os.fspath(path)):
+    with errors_in(os.fspath(path)):
         resumption.apply(os.fspath(path))
     return resumption.facts
 

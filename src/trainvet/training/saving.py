@@ -11,8 +11,8 @@ from typing import Any
 import torch
 from torch import distributed, nn
 
-from trainvet.core.atomic import replacing
-from trainvet.core.errors import TrainvetError, about
+from trainvet.core.atomic import open_atomically
+from trainvet.core.errors import TrainvetError, errors_in
 from trainvet.setups.serialization import described, storable
 from trainvet.setups.setup import UNKNOWN, Setup
 from trainvet.setups.wrappers import plain_names, unwrap
@@ -51,7 +51,7 @@ def save(
         if rank == 0:
             parts = {"optimizer": optimizer, "scheduler": scheduler, "loader": loader}
             facts = {"epoch": epoch, "step": step, "metrics": metrics, "settings": settings}
-            with about(os.fspath(path)):
+            with errors_in(os.fspath(path)):
                 contents = _contents(model, parts, extras_of(extra), facts)
                 _write(os.fspath(path), contents | {"rng_states": states})
     except Exception as error:
@@ -140,7 +140,7 @@ def _state_of(thing: Any, *path: str) -> Any:
 def _write(path: str, contents: dict[str, Any]) -> None:
     with suppress(OSError):  # opening the file gives the reason
         os.makedirs(os.path.dirname(os.path.abspath(path)), exist_ok=True)
-    with replacing(path) as file:
+    with open_atomically(path) as file:
         try:
             torch.save(contents, file)
         except RuntimeError as error:

@@ -11,14 +11,14 @@ from torch.optim.lr_scheduler import LRScheduler, MultiStepLR, OneCycleLR, Reduc
 
 from trainvet.core.errors import TrainvetError
 from trainvet.core.text import count
-from trainvet.core.validation import whole_number
+from trainvet.core.validation import require_int
 from trainvet.setups.dry_run import base_rate
 from trainvet.training.arguments import amount, choose, keywords_of, known_options, warn
 
 _LEAST_FACTOR = 0.001
 
 
-class Run(NamedTuple):
+class RunPlan(NamedTuple):
     name: str
     unit: str
     length: int
@@ -28,7 +28,7 @@ class Run(NamedTuple):
 class Schedule(LRScheduler):
     """Holds its last rate past the end. Its attributes are its saved state, so all are plain."""
 
-    def __init__(self, optimizer: Optimizer, run: Run, **options: Any) -> None:
+    def __init__(self, optimizer: Optimizer, run: RunPlan, **options: Any) -> None:
         self.name, self.unit, self.total_steps = run.name, run.unit, run.length
         super().__init__(optimizer, **options)
 
@@ -49,12 +49,12 @@ class Steps(Schedule, MultiStepLR):
     def __init__(
         self,
         optimizer: Optimizer,
-        run: Run,
+        run: RunPlan,
         milestones: Iterable[int] | int = (10,),
         gamma: float = 0.2,
     ) -> None:
         listed = milestones if isinstance(milestones, Iterable) else [milestones]
-        epochs = [whole_number("a milestone", epoch, 0) for epoch in listed]
+        epochs = [require_int("a milestone", epoch, 0) for epoch in listed]
         if not any(epoch < run.length for epoch in epochs):
             warn(
                 f"No milestone of {epochs} falls inside a run of {count(run.length, 'epoch')}, "
@@ -64,7 +64,7 @@ class Steps(Schedule, MultiStepLR):
 
 
 class FlatThenDecay(Schedule):
-    def __init__(self, optimizer: Optimizer, run: Run, decay: str = "all") -> None:
+    def __init__(self, optimizer: Optimizer, run: RunPlan, decay: str = "all") -> None:
         is_for_all = choose("decay", decay, ("all", "multiplied")) == "all"
         self.decays = [is_for_all or "lr_mult" in group for group in optimizer.param_groups]
         if not any(self.decays):
@@ -81,7 +81,7 @@ class FlatThenDecay(Schedule):
 
 
 class FlatThenAnneal(Schedule):
-    def __init__(self, optimizer: Optimizer, run: Run) -> None:
+    def __init__(self, optimizer: Optimizer, run: RunPlan) -> None:
         self.warmup_steps = run.warmup
         self.flat_until = (7 * run.length - 10) / 10  # 0.7 × 90 is 62.99999999999999
         if run.warmup > max(self.flat_until, 0):
@@ -105,7 +105,7 @@ class FlatThenAnneal(Schedule):
 
 
 class OneCycle(Schedule, OneCycleLR):
-    def __init__(self, optimizer: Optimizer, run: Run, **options: Any) -> None:
+    def __init__(self, optimizer: Optimizer, run: RunPlan, **options: Any) -> None:
         peaks = [base_rate(group) for group in optimizer.param_groups]
         if options.get("pct_start", 0) * run.length == 1:
             raise ValueError("pct_start leaves one step for the rise, and torch divides by zero")
@@ -113,7 +113,7 @@ class OneCycle(Schedule, OneCycleLR):
 
 
 class Plateau(Schedule, ReduceLROnPlateau):
-    def __init__(self, optimizer: Optimizer, run: Run, **options: Any) -> None:
+    def __init__(self, optimizer: Optimizer, run: RunPlan, **options: Any) -> None:
         super().__init__(optimizer, run, **{"patience": 2, "threshold": 0.01, **options})
 
 
@@ -161,13 +161,13 @@ def make_schedule(
     name = choose("schedule", name, _SCHEDULES)
     kind = _SCHEDULES[name]
     options = known_options(name, options, kind.options)
-    length = whole_number("epochs", epochs, 1)
+    length = require_int("epochs", epochs, 1)
     if kind.unit == "step":
         if steps_per_epoch is None:
             message = f"{name} moves with every step, so it needs steps_per_epoch"
             raise TrainvetError("usage", message, "That is the length of the train loader.")
-        length *= whole_number("steps_per_epoch", steps_per_epoch, 1)
-    warmup = whole_number("warmup_steps", warmup_steps, 0)
+        length *= require_int("steps_per_epoch", steps_per_epoch, 1)
+    warmup = require_int("warmup_steps", warmup_steps, 0)
     if warmup and kind.build is not FlatThenAnneal:
         warn(f"{name} ignores warmup_steps={warmup}. Only flat+linear and flat+cos have a warm-up.")
     if kind.build is None:
@@ -181,6 +181,6 @@ def make_schedule(
             "To resume a run, build the schedule first and load afterwards."
         )
     try:
-        return kind.build(optimizer, Run(name, kind.unit, length, warmup), **options)
+        return kind.build(optimizer, RunPlan(name, kind.unit, length, warmup), **options)
     except (TypeError, ValueError, ZeroDivisionError) as error:
         raise TrainvetError("usage", f"{name} refuses {options}: {error}") from error

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from torch.utils.data import Sampler
 
-from trainvet.core.validation import whole_number
+from trainvet.core.validation import require_int
 from trainvet.training.randomness import rank_and_count, seeds_for
 
 
@@ -40,7 +40,7 @@ class SeededSampler(Sampler[int]):
 
     def set_epoch(self, epoch: int) -> None:
         """The next pass is this epoch: the rest of it, if a run was resumed in its middle."""
-        epoch, self.is_told_epochs = whole_number("epoch", epoch, 0), True
+        epoch, self.is_told_epochs = require_int("epoch", epoch, 0), True
         if self.is_train and (epoch != self.epoch or self.open_pass is not None):
             self.move_to(epoch)
 

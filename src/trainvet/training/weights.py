@@ -14,7 +14,7 @@ from torch import nn
 
 from trainvet import user_code
 from trainvet.checkpoints.checkpoint import Checkpoint
-from trainvet.core.errors import TrainvetError, about, damaged
+from trainvet.core.errors import TrainvetError, damaged, errors_in
 from trainvet.core.paths import path_text
 from trainvet.core.text import count, listing, percent
 from trainvet.setups.serialization import Restorer
@@ -51,7 +51,7 @@ def load_weights(
             warn(f"{os.fspath(path)}: {doubt}")
     if not fit.is_whole:
         warn(f"{os.fspath(path)} has {percent(*fit.values)} of the model's values: {_faults(fit)}.")
-    with about(os.fspath(path)):
+    with errors_in(os.fspath(path)):
         put_weights([(model, state)])
     return LoadedWeights(fit.missing, fit.unexpected, list(fit.mismatched))
 
@@ -61,7 +61,9 @@ def load_model(
 ) -> nn.Module:
     """Call `file.py:name`, `module:name` or a file's `get_model`, then load `weights` strictly."""
     if isinstance(target, str | os.PathLike):
-        target = user_code.find(os.fspath(target), user_code.Recipe(), default_name="get_model")
+        target = user_code.find(
+            os.fspath(target), user_code.TargetOptions(), default_name="get_model"
+        )
     if isinstance(target, nn.Module) and kwargs:
         message = f"the target is a model already, and cannot take {listing(list(kwargs))}"
         raise TrainvetError("usage", message, "Name the class or function that builds it.")
@@ -78,7 +80,7 @@ def load_model(
 def reading(path: str | os.PathLike[str]) -> Iterator[tuple[Checkpoint, Restorer]]:
     """A checkpoint to read from. At the end, what was read is held against its checksums."""
     document = open_source(os.fspath(path))
-    with about(document.file):
+    with errors_in(document.file):
         for _, what in document.damage:
             raise damaged(f"it is damaged: {what}")
         restorer = Restorer()
@@ -106,7 +108,7 @@ def doubts_about(fit: WeightFit, checkpoint: Checkpoint) -> Iterator[str]:
     """Copies, such as an average, are no rivals of the weights that are being trained."""
     shapes = {
         weights.path: {name: tensor.shape for name, tensor in weights.tensors.items()}
-        for weights in (() if format_of(checkpoint) else checkpoint.anatomy.models)
+        for weights in (() if format_of(checkpoint) else checkpoint.structure.models)
     }
     alike = [path_text(path) for path in shapes if shapes[path] == shapes.get(fit.path)]
     if len(alike) > 1:

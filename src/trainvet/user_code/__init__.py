@@ -2,7 +2,7 @@
 
 from trainvet.user_code.calling import Built, build
 from trainvet.user_code.importing import find
-from trainvet.user_code.target_options import Options, Recipe
-from trainvet.user_code.tracebacks import their_code
+from trainvet.user_code.target_options import TargetKeywords, TargetOptions
+from trainvet.user_code.tracebacks import user_errors
 
-__all__ = ["Built", "Options", "Recipe", "build", "find", "their_code"]
+__all__ = ["Built", "TargetKeywords", "TargetOptions", "build", "find", "user_errors"]

@@ -13,8 +13,8 @@ from trainvet.core.text import listing
 from trainvet.user_code.config_fields import field
 from trainvet.user_code.configs import config_of, name_of
 from trainvet.user_code.importing import did_you_mean, find
-from trainvet.user_code.target_options import Recipe, Typed, assignments
-from trainvet.user_code.tracebacks import their_code
+from trainvet.user_code.target_options import TargetOptions, Typed, assignments
+from trainvet.user_code.tracebacks import user_errors
 
 DEFAULT_BATCH_SIZE = 4
 _CONFIG_NAMES = ("cfg", "conf", "args", "opt", "opts", "hparams")
@@ -39,8 +39,8 @@ class Stage:
     function: Any
 
     @classmethod
-    def of(cls, target: Any, recipe: Recipe) -> Stage:
-        name, function = _located(target, recipe, None)
+    def of(cls, target: Any, options: TargetOptions) -> Stage:
+        name, function = _located(target, options, None)
         if not callable(function):
             hint = "A stage is a function that takes the batch."
             raise TrainvetError("target", f"{name} cannot be called", hint)
@@ -59,16 +59,16 @@ class Stage:
             del parameters[:1]  # which takes the batch
         return {n: p for n, p in parameters if p.kind not in _VARIADIC}
 
-    def prepared(self, recipe: Recipe, config: Any) -> Callable[[Any], Any]:
-        args = {n: v for n, v in _args(recipe, config).items() if n in self.declared}
-        keywords = _keywords(self.name, self.declared, recipe, config, args)
+    def prepared(self, options: TargetOptions, config: Any) -> Callable[[Any], Any]:
+        args = {n: v for n, v in _args(options, config).items() if n in self.declared}
+        keywords = _keywords(self.name, self.declared, options, config, args)
         function = self.function
         if self._is_processor_class:
-            with their_code(self.name):
+            with user_errors(self.name):
                 function, keywords = function(**keywords), {}
 
         def call(batch: Any) -> Any:
-            with their_code(self.name):
+            with user_errors(self.name):
                 return function(batch, **keywords)
 
         return call
@@ -76,41 +76,41 @@ class Stage:
 
 def build(
     target: Any,
-    recipe: Recipe,
+    options: TargetOptions,
     default_name: str | None = None,
     *,
     spare: Collection[str] = (),
 ) -> Built:
     """What a spec, a factory or a live object gives. `spare` has the `--arg`s that others take."""
-    config = config_of(recipe)
-    name, found = _located(target, recipe, default_name)
+    config = config_of(options)
+    name, found = _located(target, options, default_name)
     is_factory = (
         inspect.isclass(found) or inspect.isroutine(found) or isinstance(found, functools.partial)
     )
     parameters = _parameters(found) if is_factory else {}
     declared = {n: p for n, p in parameters.items() if p.kind not in _VARIADIC}
     takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
-    args = {n: v for n, v in _args(recipe, config).items() if n in declared or n not in spare}
+    args = {n: v for n, v in _args(options, config).items() if n in declared or n not in spare}
     if not takes_any:
         _refuse_unknown(name, args, declared)
-    typed = assignments(recipe.args, "--arg").values()
+    typed = assignments(options.args, "--arg").values()
     uses_config = "config" in {*declared, *spare} or any(
         isinstance(v, Typed) and v.startswith("@") for v in typed
     )
     if not is_factory:
         return Built(found, config, name, uses_config=uses_config)
-    keywords = _keywords(name, declared, recipe, config, args)
+    keywords = _keywords(name, declared, options, config, args)
     given = frozenset(keywords)
     by_position = [
         keywords.pop(n, p.default) for n, p in declared.items() if p.kind is p.POSITIONAL_ONLY
     ]
-    with their_code(name):
+    with user_errors(name):
         return Built(found(*by_position, **keywords), config, name, given, uses_config)
 
 
-def _located(target: Any, recipe: Recipe, default_name: str | None) -> tuple[str, Any]:
+def _located(target: Any, options: TargetOptions, default_name: str | None) -> tuple[str, Any]:
     if (spec := name_of(target)) is not None:
-        return spec, find(spec, recipe, default_name)
+        return spec, find(spec, options, default_name)
     is_named = inspect.isclass(target) or inspect.isroutine(target)
     return (target if is_named else type(target)).__name__, target
 
@@ -122,8 +122,8 @@ def _parameters(function: Any) -> _Parameters:
         return {"kwargs": inspect.Parameter("kwargs", inspect.Parameter.VAR_KEYWORD)}
 
 
-def _args(recipe: Recipe, config: Any) -> dict[str, Any]:
-    args = assignments(recipe.args, "--arg")
+def _args(options: TargetOptions, config: Any) -> dict[str, Any]:
+    args = assignments(options.args, "--arg")
     for name, value in args.items():
         if isinstance(value, Typed) and value.startswith("@"):
             if config is None:
@@ -144,16 +144,16 @@ def _refuse_unknown(name: str, args: Iterable[str], declared: _Parameters) -> No
 
 
 def _keywords(
-    name: str, declared: _Parameters, recipe: Recipe, config: Any, args: dict[str, Any]
+    name: str, declared: _Parameters, options: TargetOptions, config: Any, args: dict[str, Any]
 ) -> dict[str, Any]:
     required = [n for n, parameter in declared.items() if parameter.default is parameter.empty]
-    options = {"config": config, "split": recipe.split or "train"}
+    offered = {"config": config, "split": options.split or "train"}
     # Unless these are given, the target's own defaults stand.
-    if recipe.batch_size or "batch_size" in required:
-        options["batch_size"] = recipe.batch_size or DEFAULT_BATCH_SIZE
-    if recipe.debug or "debug" in required:
-        options["debug"] = bool(recipe.debug)
-    keywords = {n: v for n, v in options.items() if n in declared and v is not None} | args
+    if options.batch_size or "batch_size" in required:
+        offered["batch_size"] = options.batch_size or DEFAULT_BATCH_SIZE
+    if options.debug or "debug" in required:
+        offered["debug"] = bool(options.debug)
+    keywords = {n: v for n, v in offered.items() if n in declared and v is not None} | args
     if missing := [n for n in required if n not in keywords]:
         ways = [
             "--config FILE"

@@ -10,7 +10,7 @@ import tomllib
 from collections.abc import Callable
 from typing import Any
 
-from trainvet.core.errors import TrainvetError, about
+from trainvet.core.errors import TrainvetError, errors_in
 
 # UTF-32's little-endian mark begins with UTF-16's.
 _MARKS = (
@@ -69,7 +69,7 @@ def is_data_file(path: str) -> bool:
 
 def read_file(path: str) -> Settings:
     language, read = _READERS[os.path.splitext(path)[1].lower()]
-    with about(path):
+    with errors_in(path):
         try:
             config = _with_attributes(read(_text(path)))
         except (ValueError, RecursionError) as error:

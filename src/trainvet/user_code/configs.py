@@ -13,41 +13,41 @@ from trainvet.core.text import count
 from trainvet.user_code import config_files
 from trainvet.user_code.config_fields import keys_of, missing_fields, overridden
 from trainvet.user_code.importing import attribute, module_at, split_spec
-from trainvet.user_code.target_options import Recipe, assignments
-from trainvet.user_code.tracebacks import their_code
+from trainvet.user_code.target_options import TargetOptions, assignments
+from trainvet.user_code.tracebacks import user_errors
 
 _DEFAULT = "get_config"
 
 
-def config_of(recipe: Recipe) -> Any:
-    changes = assignments(recipe.set, "--set")
-    if recipe.config is None:
-        if changes or recipe.config_base is not None:
+def config_of(options: TargetOptions) -> Any:
+    changes = assignments(options.set, "--set")
+    if options.config is None:
+        if changes or options.config_base is not None:
             option = "--set" if changes else "--config-base"
             raise TrainvetError("usage", f"{option} needs a config", "Name one with --config.")
         return None
-    config = _read(recipe.config, recipe)
+    config = _read(options.config, options)
     if changes:  # a module's or a caller's own object must not change
-        with their_code("copying the config"):
+        with user_errors("copying the config"):
             config = copy.deepcopy(config)
-    if recipe.config_base is not None:
-        _require_fields(config, recipe)
+    if options.config_base is not None:
+        _require_fields(config, options)
     for name, value in changes.items():
         config = overridden(config, name, value)
     return config
 
 
-def _require_fields(config: Any, recipe: Recipe) -> None:
-    if missing := missing_fields(config, _read(recipe.config_base, recipe)):
+def _require_fields(config: Any, options: TargetOptions) -> None:
+    if missing := missing_fields(config, _read(options.config_base, options)):
         message = f"the config lacks {count(len(missing), 'key')} of its base: {', '.join(missing)}"
-        raise TrainvetError("config", message, "Add them to it.", name_of(recipe.config))
+        raise TrainvetError("config", message, "Add them to it.", name_of(options.config))
 
 
 def name_of(source: object) -> str | None:
     return os.fsdecode(source) if isinstance(source, str | os.PathLike) else None
 
 
-def _read(source: Any, recipe: Recipe) -> Any:
+def _read(source: Any, options: TargetOptions) -> Any:
     spec = name_of(source)
     if spec is None:
         return source
@@ -58,7 +58,7 @@ def _read(source: Any, recipe: Recipe) -> Any:
         hint = "A config is FILE.py[:FUNCTION], or a whole .yaml, .json or .toml file."
         raise TrainvetError("config", "this is not a kind of config that is read", hint, spec)
     searched = list(sys.path)
-    config = _from_code(module_at(where, recipe), name, where)
+    config = _from_code(module_at(where, options), name, where)
     # The config's folder comes last from here on, or its datasets.py would hide the library.
     folder = os.path.dirname(os.path.abspath(where))
     if folder in sys.path and folder not in searched:
@@ -74,7 +74,7 @@ def _from_code(module: Any, name: str | None, where: str) -> Any:
     # As in ml_collections' flags, config.py:small can also mean get_config("small").
     if name and not hasattr(module, name.partition(".")[0]) and _accepts(chooser, name):
         try:
-            with their_code(f"{where}:{_DEFAULT}({name!r})"):
+            with user_errors(f"{where}:{_DEFAULT}({name!r})"):
                 return module.get_config(name)
         except TrainvetError as error:
             if not isinstance(error.__cause__, KeyError):
@@ -85,7 +85,7 @@ def _from_code(module: Any, name: str | None, where: str) -> Any:
     if not _accepts(found):
         message = f"{name or _DEFAULT} needs arguments"
         raise TrainvetError("config", message, f"Choose a config, as in {where}:NAME.", where)
-    with their_code(f"{where}:{name or _DEFAULT}"):
+    with user_errors(f"{where}:{name or _DEFAULT}"):
         return found()
 
 

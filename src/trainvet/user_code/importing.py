@@ -20,8 +20,8 @@ from typing import Any
 
 from trainvet.core.errors import TrainvetError
 from trainvet.core.text import listing
-from trainvet.user_code.target_options import Recipe
-from trainvet.user_code.tracebacks import their_code
+from trainvet.user_code.target_options import TargetOptions
+from trainvet.user_code.tracebacks import user_errors
 
 _DOTTED = re.compile(r"[^\W\d]\w*(\.[^\W\d]\w*)*")
 _RELATIVE_IMPORT = re.compile(rb"^\s*from\s+\.", re.MULTILINE)
@@ -34,9 +34,11 @@ def split_spec(spec: str) -> tuple[str, str | None]:
     return (where, name) if has_name else (spec, None)
 
 
-def find(spec: str | os.PathLike[str], recipe: Recipe, default_name: str | None = None) -> Any:
+def find(
+    spec: str | os.PathLike[str], options: TargetOptions, default_name: str | None = None
+) -> Any:
     where, name = split_spec(os.fspath(spec))
-    return attribute(module_at(where, recipe), name or default_name, where)
+    return attribute(module_at(where, options), name or default_name, where)
 
 
 def attribute(module: ModuleType, name: str | None, where: str) -> Any:
@@ -45,7 +47,7 @@ def attribute(module: ModuleType, name: str | None, where: str) -> Any:
         raise TrainvetError("target", "no name in it is given", hint, where)
     found: Any = module
     for part in name.split("."):
-        with their_code(f"getting {name} of {where}"):
+        with user_errors(f"getting {name} of {where}"):
             if not hasattr(found, part):
                 raise TrainvetError("target", f"it has no {name!r}", _offers(found, part), where)
             found = getattr(found, part)
@@ -74,8 +76,8 @@ def _offers(holder: Any, wrong: str) -> str:
     )
 
 
-def module_at(where: str, recipe: Recipe) -> ModuleType:
-    given = recipe.python_path
+def module_at(where: str, options: TargetOptions) -> ModuleType:
+    given = options.python_path
     folders = [os.fspath(f) for f in ([given] if isinstance(given, str | os.PathLike) else given)]
     for folder in folders:
         if not os.path.isdir(folder):
@@ -94,7 +96,7 @@ def module_at(where: str, recipe: Recipe) -> ModuleType:
     # A script that parses its arguments on import must not be given ours.
     ours, sys.argv = sys.argv, [where]
     try:
-        with their_code(f"importing {where}"):
+        with user_errors(f"importing {where}"):
             return importlib.import_module(name)
     finally:
         sys.argv = ours

@@ -9,14 +9,14 @@ from dataclasses import dataclass, fields
 from typing import Any, TypedDict
 
 from trainvet.core.errors import TrainvetError
-from trainvet.core.validation import whole_number
+from trainvet.core.validation import require_int
 
 # As typed, "name=value", or from Python as a mapping whose values are taken as they are.
 Assignments = str | Iterable[str] | Mapping[str, Any]
 _SPELLINGS = {"true": True, "false": False, "null": None, "none": None}
 
 
-class Options(TypedDict, total=False):
+class TargetKeywords(TypedDict, total=False):
     """The fields of a Recipe, as keyword arguments."""
 
     config: Any
@@ -32,7 +32,7 @@ class Options(TypedDict, total=False):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Recipe:
+class TargetOptions:
     config: Any = None  # FILE[:FUNCTION], or a live config
     set: Assignments = ()
     config_base: Any = None
@@ -47,14 +47,14 @@ class Recipe:
     def __post_init__(self) -> None:
         for name, least in (("batch_size", 1), ("workers", 0), ("seed", 0)):
             if (value := getattr(self, name)) is not None:
-                object.__setattr__(self, name, whole_number(name, value, least))
+                object.__setattr__(self, name, require_int(name, value, least))
 
     @classmethod
-    def of(cls, options: Mapping[str, Any]) -> Recipe:
+    def of(cls, keywords: Mapping[str, Any]) -> TargetOptions:
         known = [field.name for field in fields(cls)]
-        if unknown := [name for name in options if name not in known]:
+        if unknown := [name for name in keywords if name not in known]:
             raise TypeError(f"unexpected argument {unknown[0]!r}; the options are {known}")
-        return cls(**options)
+        return cls(**keywords)
 
 
 class Typed(str):

@@ -75,7 +75,7 @@ def _described(error: BaseException) -> str:
 
 
 @contextmanager
-def their_code(what: str) -> Iterator[None]:
+def user_errors(what: str) -> Iterator[None]:
     """`what` completes "... raised ValueError", such as "importing train.py"."""
     try:
         yield

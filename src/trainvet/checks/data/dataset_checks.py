@@ -10,7 +10,7 @@ from trainvet.conventions.checkpoint_keys import ANY_ITEM
 from trainvet.conventions.images import mistake_in
 from trainvet.core.errors import TrainvetError
 from trainvet.core.paths import path_text
-from trainvet.core.text import count, figure, listing
+from trainvet.core.text import count, listing, rounded
 from trainvet.core.tree import Path
 from trainvet.findings.finding import Finding
 from trainvet.loaders.fields import Field
@@ -109,5 +109,5 @@ def _value_ranges(fields: Iterable[Field], when: str) -> Iterator[Finding]:
         channels = field.channel_summaries
         if is_float and (mistake := mistake_in(channels)):
             low, high = min(c.min for c in channels), max(c.max for c in channels)
-            message = f"spans {figure(low, 4)} to {figure(high, 4)}{when}, as if {mistake.what}"
+            message = f"spans {rounded(low, 4)} to {rounded(high, 4)}{when}, as if {mistake.what}"
             yield Finding("value-range", "warning", message, mistake.cure, field.path)

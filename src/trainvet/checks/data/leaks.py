@@ -14,30 +14,30 @@ from trainvet.loaders import splits
 from trainvet.loaders.opening import Feed, feed_of_split, open_feed
 from trainvet.loaders.sample_pass.driver import Surveyor
 from trainvet.loaders.sample_pass.totals import Survey
-from trainvet.user_code import Recipe
+from trainvet.user_code import TargetOptions
 from trainvet.user_code.target_options import assignments
 
 
 def named_rival(
-    target: Any, feed: Feed, recipe: Recipe, against: Any, split: str | None
+    target: Any, feed: Feed, options: TargetOptions, against: Any, split: str | None
 ) -> Feed | None:
     """What the user asked for. It is opened before the pass, so that a typo fails at once."""
     if against is not None:
-        other = replace(recipe, split=split)
+        other = replace(options, split=split)
         usual = "train" if feed.is_evaluation else "val"
-        return open_feed(against, other, assignments(recipe.args, "--arg"), usual_split=usual)
+        return open_feed(against, other, assignments(options.args, "--arg"), usual_split=usual)
     if split is None:
         return None
     if feed.others:
-        return feed_of_split(feed.built, feed.others, replace(recipe, split=split))
+        return feed_of_split(feed.built, feed.others, replace(options, split=split))
     if "split" not in feed.built.given or split == feed.split:
         hint = "Name the other data with --against TARGET."
         raise TrainvetError("usage", f"{feed.built.name} gives no other split {split!r}", hint)
-    return open_feed(target, replace(recipe, split=split))
+    return open_feed(target, replace(options, split=split))
 
 
 def rivals(
-    feed: Feed, recipe: Recipe, named: Feed | None, found: Outcomes
+    feed: Feed, options: TargetOptions, named: Feed | None, found: Outcomes
 ) -> Iterator[tuple[str, Feed]]:
     if named is not None:
         is_apart = named.split and named.split != (feed.split or "train")
@@ -48,7 +48,7 @@ def rivals(
         found.skip("there is no other split; name one with --against or --against-split", "leak")
     for name in names:
         try:
-            yield name, feed_of_split(feed.built, feed.others, replace(recipe, split=name))
+            yield name, feed_of_split(feed.built, feed.others, replace(options, split=name))
         except TrainvetError as error:
             found.skip(f"{name} could not be read: {error.message}", "leak")
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from trainvet.checks.data import overlap
 from trainvet.checks.data.outcomes import Outcomes
 from trainvet.core.paths import path_text
-from trainvet.core.text import count, figure, listing
+from trainvet.core.text import count, listing, rounded
 from trainvet.core.tree import Path
 from trainvet.findings.finding import Finding, Severity
 from trainvet.loaders.copies import with_workers
@@ -143,8 +143,8 @@ def _slow_start(feed: Feed, survey: Survey, found: Trial) -> Iterator[Finding]:
     size = len(survey.sound_batch or ()) or feed.loader.batch_size or 1
     usual, waited = size * survey.seconds_per_sample, min(found.first_batch_seconds)
     if waited - 2 * usual > _SLOW_START:
-        message = f"each epoch waits {figure(waited, 2)} s for its first batch"
-        message += f", which takes {figure(usual, 2)} s to load"
+        message = f"each epoch waits {rounded(waited, 2)} s for its first batch"
+        message += f", which takes {rounded(usual, 2)} s to load"
         hint = "Workers are started anew for each epoch. Pass persistent_workers=True to keep them."
         yield Finding("slow-start", "note", message, hint)
 

@@ -10,7 +10,7 @@ from trainvet.commands.show.run import show_live
 from trainvet.conventions.checkpoint_keys import ANY_ITEM
 from trainvet.core.dtypes import widen
 from trainvet.core.paths import glob_for, key_text
-from trainvet.core.text import listing, shell_word
+from trainvet.core.text import listing, shell_quote
 from trainvet.loaders.leaves import Leaf
 from trainvet.loaders.sample_pass.faults import Fault
 
@@ -30,11 +30,11 @@ class Classes:
 def non_finite_faults(leaf: Leaf) -> Iterator[Fault]:
     """As `show` judges them, so that a mask's -inf is a note here too."""
     key = key_text(leaf.path[-1]) if leaf.path else "value"
-    for finding in show_live({key: leaf.node}, keeps_glimpse=False).findings:
+    for finding in show_live({key: leaf.node}, keeps_preview=False).findings:
         severity, hint = finding.severity, finding.hint
         if severity != "note":
             glob = "/".join("*" if key == ANY_ITEM else glob_for((key,)) for key in leaf.field)
-            rule = shell_word(f"{finding.code}:{glob}" if glob else finding.code)
+            rule = shell_quote(f"{finding.code}:{glob}" if glob else finding.code)
             severity = "warning"
             hint = (
                 f"One such value makes the loss NaN. If your code masks it, pass --ignore {rule}."

@@ -9,7 +9,7 @@ from trainvet.core.paths import path_text
 from trainvet.core.storage import Storage
 from trainvet.core.tensor import Absent, Tensor
 from trainvet.core.tensor_data.strided import Strided
-from trainvet.core.text import count, listing, shell_word, size
+from trainvet.core.text import count, listing, shell_quote, size_text
 from trainvet.core.tree import Document, Group, Path, PickleFacts, Reference
 from trainvet.core.walk import Visit, walk
 from trainvet.findings.finding import Finding
@@ -51,7 +51,7 @@ def _what_survives(document: Document, is_rescued: bool) -> Finding:
     finding = damage("truncated", message)
     if is_rescued or not (left and document.file):
         return finding
-    command = f"trainvet extract {shell_word(document.file)} -o rescued.safetensors"
+    command = f"trainvet extract {shell_quote(document.file)} -o rescued.safetensors"
     return replace(finding, hint=f"{finding.hint} To save what is left:\n    {command}")
 
 
@@ -107,7 +107,7 @@ def oversized_views(tensors: Iterable[tuple[Path, Tensor]]) -> Iterator[Finding]
             yield Finding(
                 "oversized-view",
                 "note",
-                f"keeps {size(stored)} of storage for {size(needed)} of values",
+                f"keeps {size_text(stored)} of storage for {size_text(needed)} of values",
                 "torch.save writes all of the tensor that a slice came from. Call .clone() on the "
                 "slice before saving it.",
                 first[storage],

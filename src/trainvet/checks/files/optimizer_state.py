@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
-from trainvet.conventions.checkpoint_structure import Anatomy, path_words
+from trainvet.conventions.checkpoint_structure import Structure, path_words
 from trainvet.core import boxes
 from trainvet.core.dtypes import widen
 from trainvet.core.paths import path_text
@@ -19,11 +19,11 @@ from trainvet.stats.summary import Summary
 _LEAST_LIVE_MOMENT = 1e-15
 
 
-def best_is_last(root: Node, anatomy: Anatomy) -> Iterator[Finding]:
-    kept = [weights for weights in anatomy.weights if "best" in path_words(weights.path)]
+def best_is_last(root: Node, structure: Structure) -> Iterator[Finding]:
+    kept = [weights for weights in structure.weights if "best" in path_words(weights.path)]
     current = {
         tensor.identity: weights.path
-        for weights in anatomy.weights[::-1]
+        for weights in structure.weights[::-1]
         if kept and "best" not in path_words(weights.path)
         for tensor in weights.tensors.values()
     }
@@ -49,10 +49,10 @@ def _is_at_its_best(root: Node) -> bool:
 
 
 def dead_moments(
-    anatomy: Anatomy, summary_of: Callable[[Tensor], Summary | None]
+    structure: Structure, summary_of: Callable[[Tensor], Summary | None]
 ) -> Iterator[Finding]:
     """Adam divides by the root of `exp_avg_sq`, which float16 loses long before `exp_avg`."""
-    for optimizer in anatomy.optimizers:
+    for optimizer in structure.optimizers:
         for key, state in optimizer.states():
             mean, square = state.get("exp_avg"), state.get("exp_avg_sq")
             if not (isinstance(mean, Tensor) and isinstance(square, Tensor)):
@@ -90,7 +90,7 @@ def _are_comparable(mean: Tensor, square: Tensor) -> bool:
 
 def _count_dead(mean: Tensor, square: Tensor) -> int:
     dead = 0
-    for box in boxes.split(boxes.whole(mean.shape), ELEMENTS_PER_ARRAY):
+    for box in boxes.split(boxes.full(mean.shape), ELEMENTS_PER_ARRAY):
         is_zero = widen(square.element, square.read(box)) == 0
         if is_zero.any():
             dead += int(

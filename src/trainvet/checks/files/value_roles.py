@@ -8,13 +8,13 @@ from typing import Literal
 from trainvet.conventions import checkpoint_keys
 from trainvet.conventions.checkpoint_structure import (
     RUNNING_STATISTIC,
-    Anatomy,
     Optimizer,
+    Structure,
     path_words,
 )
 from trainvet.core.paths import glob_for, key_text
 from trainvet.core.tensor import Tensor
-from trainvet.core.text import percent, shell_word
+from trainvet.core.text import percent, shell_quote
 from trainvet.core.tree import Node, Path
 from trainvet.findings.finding import Finding, Severity
 from trainvet.stats.summary import Summary
@@ -50,11 +50,11 @@ _VERDICTS: dict[Role, tuple[Severity, str]] = {
 
 
 class Roles:
-    def __init__(self, root: Node, anatomy: Anatomy) -> None:
-        self._optimizers = anatomy.optimizers
+    def __init__(self, root: Node, structure: Structure) -> None:
+        self._optimizers = structure.optimizers
         self._settings = [path for path, _ in checkpoint_keys.find(root, "settings")]
         self._held: dict[int, Role] = {}
-        for weights in anatomy.weights:
+        for weights in structure.weights:
             for name, tensor in weights.tensors.items():
                 if name not in weights.buffers:
                     self._held[id(tensor)] = "weight"
@@ -80,7 +80,7 @@ class Roles:
     ) -> Finding:
         """`summary` is of the tensor, list or single number at `path`."""
         role = self._role(fault, path, node, summary)
-        rule = shell_word(f"{fault}:{glob_for(path)}" if path else fault)
+        rule = shell_quote(f"{fault}:{glob_for(path)}" if path else fault)
         meaning = '"not observed"' if fault == "nan" else '"no bound"'
         usual = (
             f"If it stands for {meaning} here, pass --ignore {rule}. If not, find what wrote it."

@@ -13,7 +13,7 @@ from torch.optim.lr_scheduler import LambdaLR, SequentialLR
 from trainvet.checkpoints.checkpoint import Checkpoint
 from trainvet.checkpoints.optimizers import describe_scheduler
 from trainvet.conventions.checkpoint_structure import Optimizer
-from trainvet.core.text import figure, listing
+from trainvet.core.text import listing, rounded
 from trainvet.core.tree import Fields, Path
 from trainvet.findings.finding import Finding, Severity
 from trainvet.setups.dry_run import base_rate, rates_of
@@ -52,7 +52,7 @@ class SavedRates:
             found = [(("scheduler",), own)] if isinstance(own, Fields) else []
         if found:
             # Several optimizers and their schedulers are kept in the same order.
-            places = [o.path for o in checkpoint.anatomy.optimizers]
+            places = [o.path for o in checkpoint.structure.optimizers]
             is_paired = path in places and len(places) == len(found)
             place, state = found[places.index(path) if is_paired else 0]
             scheduler, path = restorer.entries(state, place), path or place
@@ -64,7 +64,7 @@ def is_same_rate(a: float, b: float) -> bool:
 
 
 def rates_text(rates: list[float]) -> str:
-    return listing(list(dict.fromkeys(figure(rate, 6) for rate in rates)), 4)
+    return listing(list(dict.fromkeys(rounded(rate, 6) for rate in rates)), 4)
 
 
 def schedule_kind(state: Mapping[str, Any]) -> str:

@@ -46,7 +46,7 @@ def saved_optimizer(checkpoint: Checkpoint, setup: Setup) -> Optimizer | None:
 
 def _likeliest(checkpoint: Checkpoint, setup: Setup) -> list[Optimizer]:
     """Of several, as a GAN has, those that are most like the live one."""
-    found = [o for o in checkpoint.anatomy.optimizers if o.node.kind == "mapping"]
+    found = [o for o in checkpoint.structure.optimizers if o.node.kind == "mapping"]
     if format_of(checkpoint):  # any other is one of `extra`
         return [o for o in found if o.path == ("optimizer",)]
     if len(found) < 2:

@@ -9,7 +9,7 @@ from trainvet.checkpoints.checkpoint import Checkpoint
 from trainvet.checks.setup.learning_rates import SavedRates, check_rates, rates_text
 from trainvet.checks.setup.optimizer_state import check_optimizer, saved_optimizer
 from trainvet.findings.finding import Finding, Skipped
-from trainvet.setups.dry_run import Rehearsal, needs_argument, quietly
+from trainvet.setups.dry_run import DryRun, needs_argument, quietly
 from trainvet.setups.setup import Setup
 from trainvet.setups.weight_match import fit_weights, slots_of
 from trainvet.user_code.tracebacks import Failure
@@ -55,15 +55,15 @@ def check(
 
 
 def _next_rates(setup: Setup, saved: SavedRates) -> list[list[float]]:
-    rehearsal = Rehearsal(setup)
-    for group, options in zip(rehearsal.groups, saved.groups or (), strict=True):
+    dry_run = DryRun(setup)
+    for group, options in zip(dry_run.groups, saved.groups or (), strict=True):
         group.update({key: value for key, value in options.items() if key != "params"})
     if saved.scheduler is not None:
-        rehearsal.scheduler.load_state_dict(copy.deepcopy(saved.scheduler))
-    if rehearsal.scheduler is None or needs_argument(rehearsal.scheduler):
-        return [next(rehearsal.run(1))]
+        dry_run.scheduler.load_state_dict(copy.deepcopy(saved.scheduler))
+    if dry_run.scheduler is None or needs_argument(dry_run.scheduler):
+        return [next(dry_run.run(1))]
     # A run that is nearly over has fewer steps to go.
-    scheduler = rehearsal.scheduler
+    scheduler = dry_run.scheduler
     left = getattr(scheduler, "total_steps", 0) - getattr(scheduler, "last_epoch", 0)
     with quietly():
-        return list(rehearsal.run(left if 0 < left < _NEXT_STEPS else _NEXT_STEPS))
+        return list(dry_run.run(left if 0 < left < _NEXT_STEPS else _NEXT_STEPS))

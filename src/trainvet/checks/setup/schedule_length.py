@@ -7,12 +7,12 @@ from typing import Any
 
 from torch.optim import lr_scheduler as torchs
 
-from trainvet.core.text import count, figure
+from trainvet.core.text import count, rounded
 from trainvet.findings.finding import Finding, Severity, Skipped
-from trainvet.setups.dry_run import Rehearsal, needs_argument, nested, quietly, rates_of
+from trainvet.setups.dry_run import DryRun, needs_argument, nested, quietly, rates_of
 from trainvet.setups.setup import Setup
 from trainvet.training.schedules import Schedule
-from trainvet.user_code.tracebacks import Failure, their_code
+from trainvet.user_code.tracebacks import Failure, user_errors
 
 _STEPS_OF_A_SAMPLE = 1000
 _IDLE_SHARE = 0.02  # of the run, that it may spend at a rate of 0
@@ -55,7 +55,7 @@ class Curve:
             reason = "the scheduler's step takes a metric or the like, so only its start is known"
             self.checked.append(Skipped("later rates", reason))
         elif setup.optimizer is not None:
-            self._rehearse(run)
+            self._dry_run(run)
 
     def _unit(self, steps: int | None, epochs: int | None, steps_per_epoch: int | None) -> str:
         scheduler = self._scheduler
@@ -73,19 +73,19 @@ class Curve:
         self.checked.append(Skipped("when the scheduler is stepped", reason))
         return unit
 
-    def _rehearse(self, run: int | None) -> None:
+    def _dry_run(self, run: int | None) -> None:
         rows: list[list[float]] = []
-        with their_code("copying the scheduler"):
-            rehearsal = Rehearsal(self._setup)
+        with user_errors("copying the scheduler"):
+            dry_run = DryRun(self._setup)
         failure = None
         try:
             with quietly():
-                rows.extend(rehearsal.run(run or self._length or _STEPS_OF_A_SAMPLE))
+                rows.extend(dry_run.run(run or self._length or _STEPS_OF_A_SAMPLE))
         except Exception as error:
             failure = Failure.of(error).text
         self.rates = [list(rates) for rates in zip(*rows, strict=True)]
-        driven = getattr(rehearsal.scheduler, "optimizer", rehearsal.optimizer)
-        if driven is not rehearsal.optimizer:
+        driven = getattr(dry_run.scheduler, "optimizer", dry_run.optimizer)
+        if driven is not dry_run.optimizer:
             message = "the scheduler belongs to another optimizer, so these rates never move"
             hint = "Build the scheduler after the optimizer's last rebuild."
             self.checked.append(Finding("lr-mismatch", "error", message, hint))
@@ -112,7 +112,7 @@ class Curve:
         for rates in moving:
             yield from self._early_end(rates)
         if length and run < 0.95 * length:
-            last = figure((moving or self.rates)[0][-1])
+            last = rounded((moving or self.rates)[0][-1])
             yield (
                 "warning" if 2 * run <= length else "note",
                 f"the run ends after {count(run, unit)} of a schedule for {length:,}, with the "
@@ -142,7 +142,7 @@ class Curve:
             # A restart jumps, or warms up in a line. A cosine comes up the way that it went down.
             is_mirrored = has_cosine and abs(after - before) <= 1e-3 * (after - rate)
             if is_mirrored or _is_round(rates[max(step - 2, 0) : step + 3]):
-                low = "0" if rate <= 1e-12 * peak else figure(rate)
+                low = "0" if rate <= 1e-12 * peak else rounded(rate)
                 yield "warning", f"the rate reaches {low} {at(step)} and rises again"
 
 

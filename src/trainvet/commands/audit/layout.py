@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from trainvet.commands.audit.run import AuditResult
 from trainvet.core.paths import path_text
-from trainvet.core.text import count, figure, listing, percent, shape_text
+from trainvet.core.text import count, listing, percent, rounded, shape_text
 from trainvet.loaders.fields import Field
 from trainvet.report.findings import draw_findings, draw_verdict
 from trainvet.report.loader import draw_about, duration
@@ -48,7 +48,7 @@ def checked(result: AuditResult) -> str:
 def behaviour(result: AuditResult) -> Iterator[tuple[str, str]]:
     timing, speeds = result.timing, []
     if timing.samples_per_second:
-        speeds.append(f"{float(figure(timing.samples_per_second, 2)):,.10g} samples/s")
+        speeds.append(f"{float(rounded(timing.samples_per_second, 2)):,.10g} samples/s")
     if timing.first_batch_seconds is not None:
         speeds.append(f"first batch after {duration(timing.first_batch_seconds)}")
     if timing.next_epoch_seconds is not None:
@@ -111,8 +111,8 @@ def _shape_lines(fields: Sequence[Field]) -> dict[Field, list[str]]:
 def _value_lines(field: Field, shows_all: bool) -> Iterator[str]:
     channels = field.channels or ()
     if len(channels) > 1 and all(channel.std is not None for channel in channels):
-        means = ", ".join(figure(channel.mean or 0, 4) for channel in channels)
-        stds = ", ".join(figure(channel.std or 0, 4) for channel in channels)
+        means = ", ".join(rounded(channel.mean or 0, 4) for channel in channels)
+        stds = ", ".join(rounded(channel.std or 0, 4) for channel in channels)
         yield f"by channel: mean ({means}), std ({stds})"
     if classes := field.classes:
         if len(classes) <= _MOST_CLASSES or shows_all:

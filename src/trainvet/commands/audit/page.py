@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from trainvet.commands.audit import layout
 from trainvet.commands.audit.run import AuditResult
 from trainvet.core.paths import path_text
-from trainvet.core.text import figure
+from trainvet.core.text import rounded
 from trainvet.loaders.fields import Field
 from trainvet.report import loader
 from trainvet.report.html import charts
@@ -110,6 +110,6 @@ def _distribution(field: Field) -> Iterator[charts.Chart]:
         )
     elif field.summary and (counts := field.histogram()) and any(counts):
         shares = [100 * n / sum(counts) for n in counts]
-        tips = [f"{figure(share, 2)}%" for share in shares]
+        tips = [f"{rounded(share, 2)}%" for share in shares]
         title = f"{name}: % of values" + ", from a sample" * (field.summary.level > 0)
         yield charts.bars(title, "value", field.summary.min, field.summary.max, shares, tips)

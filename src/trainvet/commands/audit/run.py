@@ -12,7 +12,7 @@ from trainvet.checks.data.outcomes import Outcomes
 from trainvet.core.errors import TrainvetError
 from trainvet.core.paths import Globs, path_json
 from trainvet.core.tree import Path
-from trainvet.core.validation import whole_number
+from trainvet.core.validation import require_int
 from trainvet.findings.finding import Ignore
 from trainvet.findings.result import Result, json_value
 from trainvet.loaders.batch_slots import slot_names
@@ -23,7 +23,7 @@ from trainvet.loaders.sample_pass.driver import Surveyor
 from trainvet.loaders.sample_pass.sample_checks import Rules
 from trainvet.loaders.sample_pass.totals import Survey
 from trainvet.parallel.executor import Progress
-from trainvet.user_code import Options, Recipe, their_code
+from trainvet.user_code import TargetKeywords, TargetOptions, user_errors
 from trainvet.user_code.datasets import inner_dataset
 from trainvet.user_code.random_state import own_randomness
 
@@ -101,7 +101,7 @@ def audit(
     timeout: float = DEFAULT_TIMEOUT,
     ignore: str | Iterable[str] = (),
     progress: Progress | None = None,
-    **options: Unpack[Options],
+    **target_options: Unpack[TargetKeywords],
 ) -> AuditResult:
     """Check the samples of a dataset, a loader, a factory of either, or "file.py:name".
 
@@ -112,21 +112,21 @@ def audit(
 
     `options` are the command's, such as `split`. The global random state is left as it was.
     """
-    recipe, ignoring = Recipe.of(options), Ignore(ignore)
-    most = None if samples == "all" else whole_number("samples", samples, 1)
+    options, ignoring = TargetOptions.of(target_options), Ignore(ignore)
+    most = None if samples == "all" else require_int("samples", samples, 1)
     if classes is not None:
-        classes = whole_number("classes", classes, 1)
+        classes = require_int("classes", classes, 1)
     if not 0 <= timeout < math.inf:
         raise TrainvetError("usage", f"timeout is {timeout!r}", "Give seconds, or 0 for none.")
     import_torch()
-    with own_randomness(recipe.seed):
-        feed = open_feed(target, recipe)
-        rival = leaks.named_rival(target, feed, recipe, against, against_split)
+    with own_randomness(options.seed):
+        feed = open_feed(target, options)
+        rival = leaks.named_rival(target, feed, options, against, against_split)
         ignored = [ignore_index] if isinstance(ignore_index, int) else list(ignore_index)
         rules = Rules(
             _classes(feed, classes, ignored), slot_names(names), Globs.of(label), Globs.of(input)
         )
-        surveyor = Surveyor(feed, rules, timeout, recipe.workers is None and not recipe.debug)
+        surveyor = Surveyor(feed, rules, timeout, options.workers is None and not options.debug)
         if feed.loader is not None and length(feed.loader) == 0:
             raise feed.emptiness()
         survey = surveyor.run(most, progress)
@@ -137,10 +137,10 @@ def audit(
         dataset_checks.judge(surveyor, survey, found)
         _observe(surveyor, survey, found)
         leaks.within(surveyor, survey, found)
-        for name, other in leaks.rivals(feed, recipe, rival, found):
+        for name, other in leaks.rivals(feed, options, rival, found):
             read = replace(surveyor, feed=other).run(most, progress)
             leaks.across(surveyor, survey, name, other, read, found)
-        return _result(surveyor, survey, found, Description.of(feed, recipe), ignoring)
+        return _result(surveyor, survey, found, Description.of(feed, options), ignoring)
 
 
 def _observe(surveyor: Surveyor, survey: Survey, found: Outcomes) -> None:
@@ -154,7 +154,7 @@ def _observe(surveyor: Surveyor, survey: Survey, found: Outcomes) -> None:
 
 
 def _classes(feed: Feed, given: int | None, ignored: list[int]) -> values.Classes:
-    with their_code("asking the dataset for its classes"):
+    with user_errors("asking the dataset for its classes"):
         return values.classes_of(inner_dataset(feed.dataset), given, ignored)
 
 

@@ -35,7 +35,7 @@ class Deep:
         """Fills in the row, and gives the findings that need the tensors' values."""
         shown = examine(checkpoint.document, None, True, Ignore(()), progress)
         self.skipped |= dict.fromkeys(shown.skipped)
-        models = checkpoint.anatomy.models
+        models = checkpoint.structure.models
         paths = {repr(model.paths[name]) for model in models for name in model.parameters}
         tensors = {repr(tensor.path) for tensor in shown.tensors}
         findings = [

@@ -11,7 +11,7 @@ from itertools import takewhile
 from trainvet.checkpoints.ranking import Row, metric_names
 from trainvet.commands.compare.run import CompareResult
 from trainvet.core.paths import path_text
-from trainvet.core.text import count, figure, listing, size
+from trainvet.core.text import count, listing, rounded, size_text
 from trainvet.report.findings import draw_findings, draw_verdict
 from trainvet.report.terminal import BARS, Line, Span, Terminal
 
@@ -65,10 +65,10 @@ def _column(title: str, values: Sequence[float | None], digits: int = 4) -> list
     if all(value is None for value in values):
         return []
     finite = {value for value in values if value is not None and math.isfinite(value)}
-    while 4 <= digits < 7 and len({figure(value, digits) for value in finite}) < len(finite):
+    while 4 <= digits < 7 and len({rounded(value, digits) for value in finite}) < len(finite):
         digits += 1
     texts = [
-        "" if v is None else f"{v:,}" if isinstance(v, int) else figure(v, digits) for v in values
+        "" if v is None else f"{v:,}" if isinstance(v, int) else rounded(v, digits) for v in values
     ]
     return [(title, [(text, "error" if text.endswith(("nan", "inf")) else "") for text in texts])]
 
@@ -85,7 +85,7 @@ def _table(
     ]
     extra = [
         *_column("lr", [r.lr for r in rows], 3),
-        ("size", [("" if r.size is None else size(r.size), "dim") for r in rows]),
+        ("size", [("" if r.size is None else size_text(r.size), "dim") for r in rows]),
     ]
     files = [short(row.file) for row in rows]
 
@@ -112,7 +112,7 @@ def _table(
     for number, (row, file) in enumerate(zip(rows, files, strict=True)):
         is_best = result.best is not None and row.file == result.best.file
         mark, style = (
-            ("!", "error") if not row.is_sound else ("*", "good") if is_best else (" ", "")
+            ("!", "error") if not row.is_valid else ("*", "good") if is_best else (" ", "")
         )
         name = file if terminal.measure(file) <= room else "…" + file[3 - room :]
         table.append([(f"{mark} {name}", style), *(cells[number] for _, cells in columns)])
@@ -132,7 +132,7 @@ def _trends(rows: Sequence[Row], names: list[str], terminal: Terminal) -> Iterat
         [
             (name, ""),
             (_sparkline(values), "chart"),
-            (f"{figure(values[0], 4)} → {figure(values[-1], 4)}", ""),
+            (f"{rounded(values[0], 4)} → {rounded(values[-1], 4)}", ""),
         ]
         for name, values in series.items()
         if len(values) > 1
@@ -166,7 +166,7 @@ def conclusions(
         having = sum(best.metric in row.metrics for row in result.checkpoints)
         files = len(result.checkpoints)
         scope = f" Only {having} of {files} files record it." if having < files else ""
-        score = f"{best.metric} {figure(best.value, 6)}"
+        score = f"{best.metric} {rounded(best.value, 6)}"
         yield ("Best", "good", f"{short(best.file)}, with {score} ({best.reason}).{scope}")
     else:
         yield ("Best", "bold", "none can be named, since no sound file has a usable metric.")
@@ -183,7 +183,7 @@ def _advice(result: CompareResult, short: Callable[[str], str]) -> str:
     if result.last_good is None:
         return "none before it."
     files = [row.file for row in result.checkpoints]
-    sound = [row for row in result.checkpoints[: files.index(result.last_good) + 1] if row.is_sound]
+    sound = [row for row in result.checkpoints[: files.index(result.last_good) + 1] if row.is_valid]
     calm = list(takewhile(lambda row: (row.change or 0) < _EXPLOSIVE_CHANGE, sound))
     if len(calm) == len(sound) or not calm:
         return f"{short(result.last_good)}. Resume from there."

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from trainvet.commands.compare import layout
 from trainvet.commands.compare.run import CompareResult
-from trainvet.core.text import count, figure, size
+from trainvet.core.text import count, rounded, size_text
 from trainvet.report.html.blocks import Column, Page, Section, Table, number
 from trainvet.report.html.charts import Chart, Charts, Mark, Point, curve
 
@@ -36,9 +36,9 @@ def page(result: CompareResult) -> Page:
         cells = [number(values[place], digits=5) for values in (*places.values(), *series.values())]
         table.add(
             row.file.removeprefix(folder),
-            [] if row.error else [*cells, number(row.size, size(row.size or 0))],
+            [] if row.error else [*cells, number(row.size, size_text(row.size or 0))],
             note=row.error or "best" * is_best or "first bad" * is_first_bad,
-            mark="error" if not row.is_sound else "good" * is_best,
+            mark="error" if not row.is_valid else "good" * is_best,
             key=("file", row.file),
         )
     drawn = list(_charts(result, series, places, folder))[:_MOST_CHARTS]
@@ -75,7 +75,7 @@ def _charts(
     ]
     for name, values in series.items():
         points = [
-            Point(xs[file], value, f"{file.removeprefix(folder)}: {figure(value, 6)}")
+            Point(xs[file], value, f"{file.removeprefix(folder)}: {rounded(value, 6)}")
             for file, value in zip(files, values, strict=True)
             if value is not None and file in xs
         ]

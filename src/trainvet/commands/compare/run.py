@@ -15,7 +15,7 @@ from trainvet.checkpoints.plain_values import same
 from trainvet.checkpoints.ranking import Best, Row, choose_best, in_training_order, rows_before
 from trainvet.checks.files.damage import one_per_code
 from trainvet.conventions.checkpoint_keys import Mode
-from trainvet.core.errors import TrainvetError, about
+from trainvet.core.errors import TrainvetError, errors_in
 from trainvet.core.paths import path_json
 from trainvet.core.text import listing
 from trainvet.core.tree import Path
@@ -108,7 +108,7 @@ def compare(
             (
                 row.file
                 for row in reversed(before)
-                if row.is_sound and row.has_weights == any(r.has_weights for r in rows)
+                if row.is_valid and row.has_weights == any(r.has_weights for r in rows)
             ),
             None,
         )
@@ -179,7 +179,7 @@ def _row(named_source: tuple[str, object]) -> tuple[Row, list[Finding]]:
             checkpoint.rate,
             checkpoint.document.size,
             error=next((f.text for f in findings if f.severity == "error"), None),
-            has_weights=bool(checkpoint.anatomy.weights),
+            has_weights=bool(checkpoint.structure.weights),
             settings=checkpoint.settings,
             monitors=checkpoint.metrics.monitors,
         )
@@ -222,7 +222,7 @@ def _go_deep(
     for row in rows:
         try:
             if row.has_weights or row.error is None:
-                with about(row.file):
+                with errors_in(row.file):
                     checkpoint = Checkpoint(open_source(by_name[row.file]))
                     found = reader.add(row, checkpoint, partial(report, done, row.size or 0))
                 findings[row.file] += [f for f in found if f not in findings[row.file]]

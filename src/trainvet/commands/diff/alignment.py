@@ -35,9 +35,9 @@ class _Side:
     def __init__(self, name: str, checkpoint: Checkpoint) -> None:
         self.name = name
         self.root = checkpoint.root
-        self.has_model = bool(checkpoint.anatomy.weights)
+        self.has_model = bool(checkpoint.structure.weights)
         self.is_bare = checkpoint.is_bare
-        self.weights = {repr(weights.path): weights for weights in checkpoint.anatomy.weights}
+        self.weights = {repr(weights.path): weights for weights in checkpoint.structure.weights}
         self.taken: set[str] = set()  # paths that are paired already, wherever they stand
         # A mapping of nothing but tensors may be weights, whatever their names.
         if not self.has_model and isinstance(self.root, Fields) and len(self.root):

@@ -7,7 +7,7 @@ from typing import Any
 
 from trainvet.commands.diff.run import Change, DiffResult, Unequal
 from trainvet.core.paths import key_text, path_text
-from trainvet.core.text import count, figure, listing, shape_text
+from trainvet.core.text import count, listing, rounded, shape_text
 from trainvet.core.tree import Path
 from trainvet.report.findings import draw_findings, draw_skipped
 from trainvet.report.numbered import folded_names
@@ -108,7 +108,7 @@ def change_name(change: Change, result: DiffResult) -> str:
 
 def _figures(change: Change) -> list[Span]:
     texts = [
-        figure(v, digits) if v is not None else ""
+        rounded(v, digits) if v is not None else ""
         for v, digits in ((change.max_abs, 3), (change.rel_l2, 3), (change.cosine, 6))
     ]
     return [

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from trainvet.commands.diff import layout
 from trainvet.commands.diff.run import Change, DiffResult
 from trainvet.core.paths import path_text
-from trainvet.core.text import figure, natural
+from trainvet.core.text import natural_key, rounded
 from trainvet.core.tree import Path
 from trainvet.report.html import charts
 from trainvet.report.html.blocks import Column, Facts, Page, Section, Table, bar, number, path_key
@@ -58,7 +58,7 @@ def _by_layer(changes: Sequence[Change], result: DiffResult) -> list[charts.Char
     homes = {change.path[:-1] for change in changes}
     # A frozen layer is as telling as one that moved.
     largest = {layer(path): 0.0 for path in result.unchanged if path[:-1] in homes} | largest
-    names, top = sorted(largest, key=natural), max(largest.values())
+    names, top = sorted(largest, key=natural_key), max(largest.values())
     table = Table([Column("layer"), Column("relative L2", True)])
     for name in names:
         table.add(name or "(the whole)", [bar(largest[name], largest[name] / top)])
@@ -66,7 +66,7 @@ def _by_layer(changes: Sequence[Change], result: DiffResult) -> list[charts.Char
         return [table]
     step = -(-len(names) // _MOST_BARS)
     peaks = [max(names[n : n + step], key=largest.__getitem__) for n in range(0, len(names), step)]
-    tips = [f"{name}: {figure(largest[name])}" for name in peaks]
+    tips = [f"{name}: {rounded(largest[name])}" for name in peaks]
     chart = charts.bars(
         "relative L2", "layer, by name", 0, len(names), [largest[n] for n in peaks], tips
     )

@@ -14,7 +14,7 @@ from trainvet.checks.files import damage
 from trainvet.checks.files.value_roles import Roles
 from trainvet.commands.diff.alignment import Alignment, align
 from trainvet.commands.diff.values import differing_values
-from trainvet.core.errors import TrainvetError, about
+from trainvet.core.errors import TrainvetError, errors_in
 from trainvet.core.paths import Globs, path_json, path_text
 from trainvet.core.tensor import Tensor
 from trainvet.core.text import count, listing
@@ -146,7 +146,7 @@ def diff(
     for side in sides:
         side.document.check_unchanged()
     kept, ignored = rules.apply(_damage(sides, aligned, compared))
-    roles = Roles(sides[0].root, sides[0].anatomy)
+    roles = Roles(sides[0].root, sides[0].structure)
     return DiffResult(
         findings=kept,
         ignored=ignored,
@@ -185,7 +185,7 @@ def _narrow(aligned: Alignment, globs: Globs) -> None:
 
 def _open(source: object) -> Checkpoint:
     document = open_source(source)
-    with about(document.file):
+    with errors_in(document.file):
         return Checkpoint(document)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from trainvet.commands.dryload.run import DryloadResult
 from trainvet.conventions.layer_names import summary
 from trainvet.core.paths import path_text
-from trainvet.core.text import count, figure, percent
+from trainvet.core.text import count, percent, rounded
 from trainvet.report.findings import draw_findings, draw_verdict
 from trainvet.report.terminal import Line, Terminal
 
@@ -42,7 +42,7 @@ def _style(result: DryloadResult) -> str:
 def _next_rates(result: DryloadResult, terminal: Terminal) -> Iterator[Line]:
     alike: dict[str, list[str]] = {}
     for number, rates in enumerate(result.next_rates):
-        alike.setdefault(", ".join(figure(rate, 6) for rate in rates), []).append(str(number))
+        alike.setdefault(", ".join(rounded(rate, 6) for rate in rates), []).append(str(number))
     if alike:
         yield []
         yield [("next rates", "bold")]

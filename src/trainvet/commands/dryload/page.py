@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from trainvet.commands.dryload.run import DryloadResult
 from trainvet.core.paths import path_text
-from trainvet.core.text import count, figure, percent
+from trainvet.core.text import count, percent, rounded
 from trainvet.report.html.blocks import Column, Page, Section, Table
 
 
@@ -19,7 +19,7 @@ def _section(title: str, code: str, rows: Iterable[tuple[str, str]], first: str 
 
 def page(result: DryloadResult) -> Page:
     shapes = ((m["key"], f"saved {m['saved']}, live {m['live']}") for m in result.mismatched)
-    rates = (", ".join(figure(rate, 6) for rate in group) for group in result.next_rates)
+    rates = (", ".join(rounded(rate, 6) for rate in group) for group in result.next_rates)
     sections = [
         _section("Other shapes", "shape-mismatch", shapes),
         _section("Missing from the file", "missing-keys", ((key, "") for key in result.missing)),

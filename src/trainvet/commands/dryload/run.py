@@ -8,14 +8,14 @@ from typing import Any, Unpack
 
 from trainvet.checkpoints.checkpoint import Checkpoint
 from trainvet.checks.files import damage
-from trainvet.core.errors import about
+from trainvet.core.errors import errors_in
 from trainvet.core.paths import path_json
 from trainvet.core.tensor import Tensor
-from trainvet.core.validation import need_torch
+from trainvet.core.validation import require_torch
 from trainvet.findings.finding import Finding, Ignore, Skipped
 from trainvet.findings.result import Result, json_value
 from trainvet.sources import open_source
-from trainvet.user_code import Options
+from trainvet.user_code import TargetKeywords
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -46,7 +46,7 @@ def dryload(
     *,
     meta: bool = False,
     ignore: str | Iterable[str] = (),
-    **target_options: Unpack[Options],
+    **target_options: Unpack[TargetKeywords],
 ) -> DryloadResult:
     """Say what loading a checkpoint would do, without reading its weights or changing anything.
 
@@ -58,14 +58,14 @@ def dryload(
     `meta`, a spec or a factory builds its model on the meta device, which takes no memory.
     """
     rules = Ignore(ignore)
-    need_torch("dryload")
+    require_torch("dryload")
     document = open_source(checkpoint)  # first, since importing torch takes seconds
     from trainvet.checks.setup import resuming, weight_keys
     from trainvet.setups.setup import build_setup
     from trainvet.setups.weight_match import fit_weights, format_of, slots_of
 
     name, setup = build_setup(target, target_options, meta=meta)
-    with about(document.file):
+    with errors_in(document.file):
         saved = Checkpoint(document)
         # `resume` looks through wrappers for our own files. load_state_dict does not.
         fit = fit_weights(saved, slots_of(setup.model, looks_through=bool(format_of(saved))))

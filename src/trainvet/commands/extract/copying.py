@@ -112,7 +112,7 @@ def _blocks(copy: Copy, verdicts: dict[Storage, bool]) -> Iterator[memoryview]:
         return
     import numpy as np
 
-    for box in boxes.split(boxes.whole(tensor.shape), _BYTES_PER_ARRAY // copy.dtype.size):
+    for box in boxes.split(boxes.full(tensor.shape), _BYTES_PER_ARRAY // copy.dtype.size):
         values = tensor.read(box)
         little_endian = np.ascontiguousarray(values, values.dtype.newbyteorder("<"))
         yield little_endian.reshape(-1).view("u1").data

@@ -10,8 +10,8 @@ from typing import Any
 from trainvet.checks.files import damage
 from trainvet.commands.extract.copying import Copy, write_intact
 from trainvet.commands.extract.tensor_names import named_tensors
-from trainvet.core.atomic import replacing
-from trainvet.core.errors import TrainvetError, about
+from trainvet.core.atomic import open_atomically
+from trainvet.core.errors import TrainvetError, errors_in
 from trainvet.core.paths import Globs, path_json, path_text
 from trainvet.core.text import count, listing
 from trainvet.core.tree import Document, Path
@@ -68,10 +68,10 @@ def extract(
     rules, globs, target = Ignore(ignore), Globs.of(only), os.fsdecode(output)
     document = open_source(source)
     _check_target(target, document)
-    with about(document.file):
+    with errors_in(document.file):
         copies = [Copy(*entry) for entry in named_tensors(document.root, root, globs)]
         records = [storage for _, storage in document.records]
-        with replacing(target) as file:
+        with open_atomically(target) as file:
             checksums = write_intact(file, copies, records, progress)
             document.check_unchanged()
             _require_some(copies)

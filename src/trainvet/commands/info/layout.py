@@ -9,7 +9,7 @@ from typing import Any
 from trainvet.commands.info.run import InfoResult
 from trainvet.conventions.checkpoint_keys import KEY_SETTINGS
 from trainvet.core.paths import path_text
-from trainvet.core.text import count, figure, size
+from trainvet.core.text import count, rounded, size_text
 from trainvet.report.findings import draw_findings, draw_verdict
 from trainvet.report.terminal import Line, Terminal
 from trainvet.report.values import value_text
@@ -36,13 +36,13 @@ def draw(result: InfoResult, terminal: Terminal) -> Iterator[Line]:
 
 
 def facts(result: InfoResult) -> list[str]:
-    return [result.kind, result.format, *([] if result.size is None else [size(result.size)])]
+    return [result.kind, result.format, *([] if result.size is None else [size_text(result.size)])]
 
 
 def blocks(result: InfoResult) -> Iterator[tuple[str, list[Entry], int]]:
     """Each has a title, its entries, and how many of them a terminal shows."""
     metrics = [
-        (name, figure(v, 6), _FROM_NAME * (name in result.from_name))
+        (name, rounded(v, 6), _FROM_NAME * (name in result.from_name))
         for name, v in result.metrics.items()
     ]
     yield "metrics", metrics, 2 * _MOST_PER_SECTION
@@ -80,7 +80,7 @@ def overview(result: InfoResult, terminal: Terminal) -> Iterator[Entry]:
         if value is not None:
             yield (
                 name,
-                f"{value:,}" if isinstance(value, int) else figure(value, 6),
+                f"{value:,}" if isinstance(value, int) else rounded(value, 6),
                 _FROM_NAME * (name in result.from_name),
             )
     for weights in result.weights:
@@ -97,7 +97,7 @@ def overview(result: InfoResult, terminal: Terminal) -> Iterator[Entry]:
                 yield "", "", f"… {len(groups) - number:,} more groups (--all)"
                 break
             parts = [
-                f"{key} {figure(group[key], 6)}"
+                f"{key} {rounded(group[key], 6)}"
                 for key in ("lr", "weight_decay")
                 if group[key] is not None
             ]
@@ -108,7 +108,7 @@ def overview(result: InfoResult, terminal: Terminal) -> Iterator[Entry]:
             text += f", at step {scheduler['position']:,}"
             text += f" of {scheduler['length']:,}" if scheduler["length"] else ""
         if not result.optimizers and (
-            rates := [figure(r, 6) for r in scheduler["rates"] if r is not None]
+            rates := [rounded(r, 6) for r in scheduler["rates"] if r is not None]
         ):
             text += f", lr {', '.join(dict.fromkeys(rates))}"
         yield "scheduler", text, _place(scheduler)

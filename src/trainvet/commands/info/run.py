@@ -12,10 +12,10 @@ from trainvet.checks.files.damage import one_per_code
 from trainvet.commands.compare.run import compare
 from trainvet.commands.info.sections import sections_of
 from trainvet.conventions.checkpoint_keys import Mode
-from trainvet.core.errors import TrainvetError, about
+from trainvet.core.errors import TrainvetError, errors_in
 from trainvet.core.paths import path_json
 from trainvet.core.tensor import Tensor
-from trainvet.core.text import count, figure
+from trainvet.core.text import count, rounded
 from trainvet.core.tree import Fields
 from trainvet.core.urls import without_secrets
 from trainvet.findings.finding import Ignore, Skipped
@@ -83,9 +83,9 @@ def info(
         message = "--metric and --mode choose among a run's checkpoints, and this is only one"
         raise TrainvetError("usage", message, "Name the run's folder, or leave them out.")
     document = open_source(source)
-    with about(document.file):
+    with errors_in(document.file):
         checkpoint = Checkpoint(document)
-        models = checkpoint.anatomy.models
+        models = checkpoint.structure.models
         positions = {"epoch": checkpoint.epoch, "step": checkpoint.step}
         from_name = [
             name for name, p in positions.items() if p.value is not None and p.path is None
@@ -125,7 +125,7 @@ def info(
 
 def _choose(files: list[str], metric: str | None, mode: Mode | None) -> tuple[str, str]:
     run = compare(files, metric=metric, mode=mode)
-    sound = [row for row in run.checkpoints if row.is_sound]
+    sound = [row for row in run.checkpoints if row.is_valid]
     if len(files) == 1:
         return files[0], "the only checkpoint found"
     if not sound:
@@ -138,7 +138,7 @@ def _choose(files: list[str], metric: str | None, mode: Mode | None) -> tuple[st
     if unread := len(files) - len(sound):
         among += f" ({unread} more could not be read)"
     if best := run.best:
-        return best.file, f"the best {among}: {best.metric} {figure(best.value, 6)}; {best.reason}"
+        return best.file, f"the best {among}: {best.metric} {rounded(best.value, 6)}; {best.reason}"
     sound = [row for row in sound if row.has_weights] or sound
     placed = [row for row in sound if row.epoch is not None or row.step is not None]
     how = "" if placed else ", going by their names"
@@ -146,7 +146,7 @@ def _choose(files: list[str], metric: str | None, mode: Mode | None) -> tuple[st
 
 
 def _kind(checkpoint: Checkpoint) -> str:
-    root, anatomy = checkpoint.root, checkpoint.anatomy
+    root, structure = checkpoint.root, checkpoint.structure
     if checkpoint.document.format.startswith(("TorchScript", "torch.export")):
         return "exported model"
     if checkpoint.is_bare:
@@ -156,11 +156,11 @@ def _kind(checkpoint: Checkpoint) -> str:
             if is_module and isinstance(root, Fields)
             else "state dict"
         )
-    if anatomy.optimizers and anatomy.optimizers[0].path == ():
+    if structure.optimizers and structure.optimizers[0].path == ():
         return "optimizer state"
     if checkpoint.schedulers and checkpoint.schedulers[0][0] == ():
         return "scheduler state"
-    if anatomy.weights or anatomy.optimizers:
+    if structure.weights or structure.optimizers:
         return "training checkpoint"
     tensors = sum(isinstance(visit.node, Tensor) for visit in checkpoint.visits)
     if isinstance(root, Tensor):

@@ -45,14 +45,14 @@ def sections_of(checkpoint: Checkpoint) -> dict[str, Any]:
 
 
 def _shown_elsewhere(checkpoint: Checkpoint) -> Iterator[Path | None]:
-    anatomy = checkpoint.anatomy
+    structure = checkpoint.structure
     yield from (checkpoint.epoch.path, checkpoint.step.path)
     yield from checkpoint.metrics.used
     yield from checkpoint.settings_by_place
     yield from (path for path, _ in checkpoint.schedulers)
     for weights in checkpoint.listed_weights:
         yield from [weights.path] if weights.path else weights.paths.values()
-    for optimizer in anatomy.optimizers:
+    for optimizer in structure.optimizers:
         yield from [optimizer.path] if optimizer.path else [("state",), ("param_groups",)]
 
 
@@ -76,7 +76,7 @@ def _beside_the_tensors(checkpoint: Checkpoint) -> Iterator[tuple[Path, Node]]:
         if weights.node.kind == "mapping":
             entries = weights.node.entries()
             yield from (((*weights.path, k), v) for k, v in entries if k not in weights.tensors)
-    for optimizer in checkpoint.anatomy.optimizers:
+    for optimizer in checkpoint.structure.optimizers:
         entries = optimizer.node.entries()
         if optimizer.node.kind == "mapping":
             yield from (

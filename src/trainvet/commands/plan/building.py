@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from trainvet.core.errors import TrainvetError
-from trainvet.core.validation import whole_number
+from trainvet.core.validation import require_int
 from trainvet.findings.finding import Finding
-from trainvet.setups.dry_run import Rehearsal
+from trainvet.setups.dry_run import DryRun
 from trainvet.setups.setup import Setup
 from trainvet.training.arguments import choose
 from trainvet.training.optimizers import make_optimizer, optimizer_options
@@ -21,7 +21,7 @@ _FOR_THE_SCHEDULE = "schedule."  # before an option whose name the optimizer has
 
 
 @dataclass(frozen=True, slots=True)
-class Wishes:
+class PlanOptions:
     optimizer: str | None
     lr: float | None
     options: Assignments
@@ -34,7 +34,7 @@ class Wishes:
     def __post_init__(self) -> None:
         for name in ("epochs", "steps_per_epoch", "steps"):
             if getattr(self, name) is not None:
-                whole_number(name, getattr(self, name), 1)
+                require_int(name, getattr(self, name), 1)
         if self.warmup_steps and self.schedule is None:
             hint = "Add --schedule flat+cos, or flat+linear."
             raise TrainvetError("usage", "--warmup-steps belongs to a --schedule", hint)
@@ -60,7 +60,7 @@ class Wishes:
                 rate = _DEFAULT_RATE if self.lr is None else self.lr
                 setup.optimizer = make_optimizer(setup.model, name, rate, **of_optimizer)
             elif self.schedule:  # which would change the rates of the user's optimizer
-                setup.optimizer = Rehearsal(given).optimizer
+                setup.optimizer = DryRun(given).optimizer
             if self.schedule:
                 setup.scheduler = self._scheduler(setup.optimizer, self.schedule, of_schedule)
         said = [str(w.message).partition(". ") for w in caught if w.category is UserWarning]

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from trainvet.commands.plan.run import PlanResult
 from trainvet.conventions.layer_names import by_layer_number
-from trainvet.core.text import count, figure, listing
+from trainvet.core.text import count, listing, rounded
 from trainvet.report.chart import draw_chart
 from trainvet.report.findings import draw_findings, draw_verdict
 from trainvet.report.terminal import Line, Terminal
@@ -50,7 +50,7 @@ def _groups(result: PlanResult, terminal: Terminal) -> Iterator[Line]:
     for number, group in enumerate(shown):
         names = group["params"]
         held = f"{count(group['size'], 'value')} in {count(len(names), 'tensor')}"
-        rates = f"lr {figure(group['lr'], 6)}, weight_decay {figure(group['weight_decay'], 6)}"
+        rates = f"lr {rounded(group['lr'], 6)}, weight_decay {rounded(group['weight_decay'], 6)}"
         lead = [(f"  group {number}  ", "bold")]
         yield from terminal.wrap(f"{rates}, {held if names else 'empty'}", 4, lead=lead)
         if names:
@@ -78,14 +78,14 @@ def _curves(result: PlanResult, terminal: Terminal) -> Iterator[Line]:
         )
         peak = max(rates)
         if min(rates) == peak:
-            yield [(f"  {figure(peak)} throughout", "")]
+            yield [(f"  {rounded(peak)} throughout", "")]
             continue
         if peak > 0 and all(map(math.isfinite, rates)):
             yield from draw_chart(rates, unit, terminal)
         at = rates.index(peak)
-        rise = f", peaks at {figure(peak)} in {unit} {at:,}" * (peak > 1.000001 * rates[0])
+        rise = f", peaks at {rounded(peak)} in {unit} {at:,}" * (peak > 1.000001 * rates[0])
         yield from terminal.wrap(
-            f"starts at {figure(rates[0])}{rise}, ends at {figure(rates[-1])}", 2
+            f"starts at {rounded(rates[0])}{rise}, ends at {rounded(rates[-1])}", 2
         )
     if len(charts) > _MOST_CHARTS and not terminal.shows_all:
         yield [(f"… {len(charts) - _MOST_CHARTS:,} more curves (--all)", "dim")]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from trainvet.commands.plan.run import PlanResult
-from trainvet.core.text import count, figure, listing
+from trainvet.core.text import count, listing, rounded
 from trainvet.report.html.blocks import Column, Page, Section, Table, number
 from trainvet.report.html.charts import Charts, Point, curve
 
@@ -37,7 +37,7 @@ def page(result: PlanResult) -> Page:
             f"rate of group{'s' * (len(groups) > 1)} {listing([str(group) for group in groups])}",
             result.unit,
             [
-                Point(at, rate, f"{result.unit} {at}: {figure(rate)}" * (len(rates) < 100))
+                Point(at, rate, f"{result.unit} {at}: {rounded(rate)}" * (len(rates) < 100))
                 for at, rate in enumerate(rates)
             ],
             from_zero=True,

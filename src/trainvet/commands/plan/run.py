@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Unpack
 
-from trainvet.core.validation import need_torch
+from trainvet.core.validation import require_torch
 from trainvet.findings.finding import Finding, Ignore, Skipped
 from trainvet.findings.result import Result, json_value
-from trainvet.user_code import Options
+from trainvet.user_code import TargetKeywords
 from trainvet.user_code.target_options import Assignments
 
 
@@ -45,7 +45,7 @@ def plan(
     warmup_steps: int = 0,
     meta: bool = False,
     ignore: str | Iterable[str] = (),
-    **target_options: Unpack[Options],
+    **target_options: Unpack[TargetKeywords],
 ) -> PlanResult:
     """Show a set-up's groups and its rates over the run, and leave its objects as they were.
 
@@ -58,13 +58,15 @@ def plan(
     the run steps its scheduler.
     """
     rules = Ignore(ignore)
-    need_torch("plan")
+    require_torch("plan")
     from trainvet.checks.setup import parameter_groups
     from trainvet.checks.setup.schedule_length import Curve
-    from trainvet.commands.plan.building import Wishes
+    from trainvet.commands.plan.building import PlanOptions
     from trainvet.setups.setup import build_setup
 
-    wishes = Wishes(optimizer, lr, options, schedule, epochs, steps_per_epoch, warmup_steps, steps)
+    wishes = PlanOptions(
+        optimizer, lr, options, schedule, epochs, steps_per_epoch, warmup_steps, steps
+    )
     name, given = build_setup(target, target_options, meta=meta)
     setup, remarks = wishes.complete(given)
     curve = Curve(setup, steps, epochs, steps_per_epoch)

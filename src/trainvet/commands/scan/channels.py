@@ -47,7 +47,7 @@ def by_channel(
 def _summaries(tensor: Tensor, axis: int) -> list[Summary]:
     accumulators = [Accumulator(tensor.element) for _ in range(tensor.shape[axis])]
     order = tensor.data.order if isinstance(tensor.data, Data) else None
-    for box in boxes.split(boxes.whole(tensor.shape), _VALUES_PER_READ, order):
+    for box in boxes.split(boxes.full(tensor.shape), _VALUES_PER_READ, order):
         values = tensor.read(box).swapaxes(0, axis)
         for place, channel in enumerate(box[axis]):
             accumulators[channel].add_array(values[place : place + 1])

@@ -16,7 +16,7 @@ from typing import IO, Any
 
 from trainvet.commands.scan.records import Wanted, key_of
 from trainvet.core.errors import TrainvetError
-from trainvet.core.storage import Listed
+from trainvet.core.storage import FileInfo
 from trainvet.core.urls import is_url
 from trainvet.parallel.executor import release
 
@@ -36,12 +36,12 @@ _PASSING = (
 
 
 class Journal:
-    def __init__(self, stream: IO[bytes], files: Sequence[Listed]) -> None:
+    def __init__(self, stream: IO[bytes], files: Sequence[FileInfo]) -> None:
         self._stream = stream
         self._offsets = array("q", [-1]) * len(files)
         self.failed_before: set[int] = set()
 
-    def recall(self, files: Sequence[Listed], wanted: Wanted) -> None:
+    def recall(self, files: Sequence[FileInfo], wanted: Wanted) -> None:
         """Takes up the records that still hold, and cuts off a line that a kill left unfinished."""
         places = {key_of(file.path): place for place, file in enumerate(files)}
         options, offset = wanted.to_dict(), len(_HEADER)
@@ -76,7 +76,7 @@ class Journal:
             yield json.loads(self._stream.readline())
 
 
-def _holds(record: dict[str, Any], file: Listed) -> bool:
+def _holds(record: dict[str, Any], file: FileInfo) -> bool:
     if not file.version or record["version"] != file.version:
         return False
     if "error" in record:  # another release may know the format
@@ -86,7 +86,7 @@ def _holds(record: dict[str, Any], file: Listed) -> bool:
 
 
 @contextmanager
-def opened(path: str | None, files: Sequence[Listed], wanted: Wanted) -> Iterator[Journal]:
+def opened(path: str | None, files: Sequence[FileInfo], wanted: Wanted) -> Iterator[Journal]:
     if path and is_url(path):
         raise TrainvetError("usage", "a journal cannot be a URL", "Name a local file.", path)
     try:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from trainvet.commands.scan.fields import Merged, shape_text
 from trainvet.commands.scan.run import ScanResult
 from trainvet.core.paths import path_text
-from trainvet.core.text import count, figure, listing, percent, size
+from trainvet.core.text import count, listing, percent, rounded, size_text
 from trainvet.report.findings import draw_findings, draw_verdict
 from trainvet.report.terminal import Line, Terminal
 from trainvet.report.tree.cells import figures_of, is_whole_dtype
@@ -20,7 +20,7 @@ _MOST_CHANNELS = 8
 def facts(result: ScanResult) -> str:
     paths = count(len(result.tensors), "tensor path")
     recalled = [f"{result.from_journal:,} from the journal"] * bool(result.from_journal)
-    return " · ".join([count(result.files, "file"), size(result.size), paths, *recalled])
+    return " · ".join([count(result.files, "file"), size_text(result.size), paths, *recalled])
 
 
 def checked(result: ScanResult) -> str:
@@ -44,7 +44,7 @@ def cells(tensor: Merged) -> list[str]:
 def by_channel(tensor: Merged, most: int) -> Iterator[str]:
     for name in ("mean", "std") if tensor.channels else ():
         values = [getattr(channel, name) for channel in tensor.channels or ()]
-        texts = ["-" if value is None else figure(value, 4) for value in values]
+        texts = ["-" if value is None else rounded(value, 4) for value in values]
         yield f"{name} by channel: {listing(texts, most)}"
 
 

@@ -11,7 +11,7 @@ import math
 from array import array
 from collections.abc import Container, Iterator
 
-from trainvet.core.text import figure, percent
+from trainvet.core.text import percent, rounded
 from trainvet.stats.summary import Summary
 
 LEAST_FILES = 5
@@ -120,9 +120,9 @@ class Norms:
             elif self._is_harmless(name, value - median, summary):
                 continue
             elif name == "std":
-                yield f"std {figure(summary.std)}, usually {figure(math.exp(median))}"
+                yield f"std {rounded(summary.std)}, usually {rounded(math.exp(median))}"
             else:
-                yield f"{name} {figure(value, 4)}, usually {figure(median, 4)}"
+                yield f"{name} {rounded(value, 4)}, usually {rounded(median, 4)}"
 
     def _is_harmless(self, name: str, excess: float, summary: Summary) -> bool:
         if self._is_sparse and summary.zeros == summary.finite:

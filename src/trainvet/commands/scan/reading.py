@@ -8,7 +8,7 @@ from collections.abc import Generator, Iterator
 from concurrent import futures
 
 from trainvet.commands.scan.records import Wanted, line_for, read_file
-from trainvet.core.storage import Listed
+from trainvet.core.storage import FileInfo
 from trainvet.core.urls import REQUESTS_AT_ONCE, is_url
 from trainvet.parallel.executor import CLUSTER, Cluster, process_pool
 from trainvet.parallel.threads import Threads
@@ -25,7 +25,7 @@ _UNSEEN = (
     "on a worker, there is no such file",
     "Workers must see the files at the same paths, or be given URLs.",
 )
-Job = list[tuple[int, Listed]]
+Job = list[tuple[int, FileInfo]]
 
 
 def _read_all(job: Job, wanted: Wanted, is_elsewhere: bool) -> list[bytes]:

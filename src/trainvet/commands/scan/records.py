@@ -13,7 +13,7 @@ from trainvet.commands.show.run import examine
 from trainvet.contents.outline import Entry
 from trainvet.core.errors import TrainvetError
 from trainvet.core.paths import Globs, path_json
-from trainvet.core.storage import Listed
+from trainvet.core.storage import FileInfo
 from trainvet.core.urls import is_url, without_secrets
 from trainvet.findings.finding import Ignore
 from trainvet.parallel.executor import release
@@ -62,7 +62,7 @@ def leaves_in(record: dict[str, Any]) -> Iterator[Leaf]:
         yield Leaf(tuple(path), dtype, shape, figures and Summary(*figures), parts)
 
 
-def line_for(file: Listed, wanted: Wanted, **fields: Any) -> bytes:
+def line_for(file: FileInfo, wanted: Wanted, **fields: Any) -> bytes:
     head = {
         "file": key_of(file.path),
         "version": file.version,
@@ -77,7 +77,7 @@ def network_failure_in(line: bytes) -> list[str] | None:
     return json.loads(line)["error"] if b',"error":["network",' in line else None
 
 
-def read_file(file: Listed, wanted: Wanted) -> bytes:
+def read_file(file: FileInfo, wanted: Wanted) -> bytes:
     try:
         return line_for(file, wanted, **_examined(file.path, wanted))
     except TrainvetError as error:

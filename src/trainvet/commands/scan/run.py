@@ -16,7 +16,7 @@ from trainvet.commands.scan.reading import read_files
 from trainvet.commands.scan.records import Wanted, key_of, network_failure_in
 from trainvet.core.errors import TrainvetError
 from trainvet.core.paths import path_text
-from trainvet.core.storage import Listed
+from trainvet.core.storage import FileInfo
 from trainvet.core.text import listing
 from trainvet.core.urls import FAILURES_OF_AN_OUTAGE, is_url, without_secrets
 from trainvet.findings.finding import SEVERITIES, Ignore, Skipped
@@ -128,7 +128,7 @@ def scan(
 def _keep(
     lines: Iterable[tuple[int, bytes]],
     records: journals.Journal,
-    due: dict[int, Listed],
+    due: dict[int, FileInfo],
     progress: Progress | None,
 ) -> None:
     done, total, failures = 0, sum(file.size for file in due.values()), 0
@@ -148,8 +148,8 @@ def _keep(
                 raise TrainvetError("network", message, hint, due[place].path)
 
 
-def _files(named: list[str], journal: str | None, others: list[str]) -> list[Listed]:
-    found: dict[str, Listed] = {}
+def _files(named: list[str], journal: str | None, others: list[str]) -> list[FileInfo]:
+    found: dict[str, FileInfo] = {}
     journal = journal and key_of(journal)
     for path in named:
         for file in list_files(path):

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from trainvet.commands.show.run import ShowResult
-from trainvet.core.text import count, listing, size
+from trainvet.core.text import count, listing, size_text
 from trainvet.report.findings import draw_findings, draw_verdict
 from trainvet.report.terminal import Line, Terminal
 from trainvet.report.tree.text import draw_tree
@@ -38,7 +38,7 @@ def by_dtype(result: ShowResult) -> list[tuple[str, int, int]]:
 
 
 def facts(result: ShowResult) -> list[str]:
-    found = [result.format, *([size(result.size)] if result.size is not None else [])]
+    found = [result.format, *([size_text(result.size)] if result.size is not None else [])]
     found.append(count(len(result.tensors), "tensor"))
     if devices := list(dict.fromkeys(tensor.device for tensor in result.tensors)):
         found[-1] += f" on {listing(devices)}"

@@ -6,7 +6,7 @@ from trainvet.commands.show import layout
 from trainvet.commands.show.run import ShowResult
 from trainvet.core.text import count
 from trainvet.report.html.blocks import Page, Section
-from trainvet.report.html.pictures import glimpsed
+from trainvet.report.html.pictures import previews
 from trainvet.report.tree.html import tree_table
 
 
@@ -18,7 +18,7 @@ def page(result: ShowResult) -> Page:
     facts = [("holds", " · ".join(layout.facts(result))), ("dtypes", " · ".join(by_dtype))]
     sections = [
         Section("Contents", [tree_table(result.outline, result.findings)]),
-        Section("Pictures", glimpsed(result.glimpse)),
+        Section("Pictures", previews(result.preview)),
     ]
     return Page(
         result.file or result.format,

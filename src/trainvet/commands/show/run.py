@@ -16,9 +16,9 @@ from trainvet.contents.outline import (
     outline,
     unmeasured,
 )
-from trainvet.contents.preview import Glimpse, glimpse
-from trainvet.conventions.checkpoint_structure import dissect
-from trainvet.core.errors import TrainvetError, about
+from trainvet.contents.preview import Preview, preview
+from trainvet.conventions.checkpoint_structure import find_structure
+from trainvet.core.errors import TrainvetError, errors_in
 from trainvet.core.paths import Globs, path_text
 from trainvet.core.tensor import Tensor
 from trainvet.core.text import count, listing
@@ -44,7 +44,7 @@ class ShowResult(Result):
     outline: Entry
     only: tuple[str, ...]
     checksums: int  # how many were verified
-    glimpse: Glimpse | None = None
+    preview: Preview | None = None
 
     def _own_fields(self) -> dict[str, Any]:
         return {
@@ -84,8 +84,8 @@ def show(
         return examine(document, globs, stats, rules, progress)
 
 
-def show_live(value: object, *, keeps_glimpse: bool = True) -> ShowResult:
-    return examine(live_document(value), None, True, Ignore(()), None, keeps_glimpse=keeps_glimpse)
+def show_live(value: object, *, keeps_preview: bool = True) -> ShowResult:
+    return examine(live_document(value), None, True, Ignore(()), None, keeps_preview=keeps_preview)
 
 
 def examine(
@@ -95,13 +95,13 @@ def examine(
     rules: Ignore,
     progress: Progress | None,
     *,
-    keeps_glimpse: bool = True,
+    keeps_preview: bool = True,
 ) -> ShowResult:
-    with about(document.file):
+    with errors_in(document.file):
         everything = list(walk(document.root))
         visits = everything if globs is None else _chosen(document, globs, everything)
-        anatomy = dissect(document.root, everything)
-        roles = Roles(document.root, anatomy)
+        structure = find_structure(document.root, everything)
+        roles = Roles(document.root, structure)
         tensors = _tensors(visits)
         if stats:
             records = [storage for _, storage in document.records]
@@ -118,8 +118,8 @@ def examine(
             *_checksum_failures(document, tensors, measured),
             *damage.absent_data((entry.path, entry.measured.absent) for entry in entries),
             *non_finite(visits, tree, roles),
-            *optimizer_state.dead_moments(anatomy, lambda tensor: summaries.get(id(tensor))),
-            *optimizer_state.best_is_last(document.root, anatomy),
+            *optimizer_state.dead_moments(structure, lambda tensor: summaries.get(id(tensor))),
+            *optimizer_state.best_is_last(document.root, structure),
             *damage.pickle_findings(document.pickle, everything),
             *damage.oversized_views(tensors if globs is None else _tensors(everything)),
         ]
@@ -139,7 +139,7 @@ def examine(
         outline=tree,
         only=globs.patterns if globs else (),
         checksums=sum(measured.checksums.values()),
-        glimpse=glimpse(document, visits, anatomy, globs) if keeps_glimpse else None,
+        preview=preview(document, visits, structure, globs) if keeps_preview else None,
     )
 
 

@@ -7,7 +7,7 @@ from trainvet.commands.trace.run import TraceResult
 from trainvet.report import loader
 from trainvet.report.html.blocks import Page, Section
 from trainvet.report.html.config import config_section
-from trainvet.report.html.pictures import glimpsed
+from trainvet.report.html.pictures import previews
 from trainvet.report.tree.html import tree_table
 
 
@@ -18,7 +18,7 @@ def page(result: TraceResult) -> Page:
             findings = [f for f in result.findings if (f.batch, f.stage) == (number, step.name)]
             table = tree_table(step.shown.outline, findings, number, step.name)
             title = layout.step_title(step, number)
-            blocks = [table, *glimpsed(step.shown.glimpse, is_batch=True)]
+            blocks = [table, *previews(step.shown.preview, is_batch=True)]
             seconds, key = loader.duration(step.seconds), ("batch", number, step.name)
             sections.append(Section(title[0].upper() + title[1:], blocks, seconds, key))
     facts = [*loader.facts(result.about), ("set-up", loader.duration(result.setup_seconds))]

@@ -14,14 +14,14 @@ from trainvet.commands.show.run import ShowResult, show_live
 from trainvet.contents.outline import TensorEntry
 from trainvet.core.errors import TrainvetError
 from trainvet.core.text import count
-from trainvet.core.validation import whole_number
+from trainvet.core.validation import require_int
 from trainvet.findings.finding import Finding, Ignore, Skipped
 from trainvet.findings.result import Result
 from trainvet.loaders.batch_slots import Uncollated, by_slot, named
 from trainvet.loaders.description import Description
 from trainvet.loaders.opening import import_torch, open_feed
 from trainvet.parallel.executor import Progress
-from trainvet.user_code import Options, Recipe
+from trainvet.user_code import TargetKeywords, TargetOptions
 from trainvet.user_code.calling import Stage
 from trainvet.user_code.random_state import own_randomness
 
@@ -47,7 +47,7 @@ class Step:
 
     def without_pictures(self) -> Step:
         stages = tuple(stage.without_pictures() for stage in self.stages)
-        return replace(self, shown=replace(self.shown, glimpse=None), stages=stages)
+        return replace(self, shown=replace(self.shown, preview=None), stages=stages)
 
     def to_dict(self) -> dict[str, Any]:
         fields = {
@@ -110,7 +110,7 @@ def trace(
     save: str | os.PathLike[str] | None = None,
     ignore: str | Iterable[str] = (),
     progress: Progress | None = None,
-    **options: Unpack[Options],
+    **target_options: Unpack[TargetKeywords],
 ) -> TraceResult:
     """Pull batches from a dataset, a loader, a factory of either, or "file.py:name".
 
@@ -121,14 +121,16 @@ def trace(
 
     `then` takes a stage or a list of stages. `options` are the command's, such as `split`.
     """
-    recipe, rules = Recipe.of(options), Ignore(ignore)
-    batches = whole_number("batches", batches, 1)
+    options, rules = TargetOptions.of(target_options), Ignore(ignore)
+    batches = require_int("batches", batches, 1)
     import_torch()
-    with own_randomness(recipe.seed):
+    with own_randomness(options.seed):
         start = time.perf_counter()
-        stages = [Stage.of(t, recipe) for t in (then if isinstance(then, list | tuple) else [then])]
-        feed = open_feed(target, recipe, {name for stage in stages for name in stage.declared})
-        calls = [(stage.name, stage.prepared(recipe, feed.built.config)) for stage in stages]
+        stages = [
+            Stage.of(t, options) for t in (then if isinstance(then, list | tuple) else [then])
+        ]
+        feed = open_feed(target, options, {name for stage in stages for name in stage.declared})
+        calls = [(stage.name, stage.prepared(options, feed.built.config)) for stage in stages]
         setup_seconds = time.perf_counter() - start
         steps: list[Step] = []
         notes: list[Finding] = []
@@ -161,7 +163,7 @@ def trace(
         findings=findings,
         ignored=ignored,
         skipped=tuple(dict.fromkeys(_skipped(steps, batches))),
-        about=Description.of(feed, recipe),
+        about=Description.of(feed, options),
         setup_seconds=setup_seconds,
         batches=tuple(steps),
         saved=None if save is None else os.fspath(save),

@@ -7,9 +7,9 @@ import sys
 from types import SimpleNamespace
 from typing import Any
 
-from trainvet.core.atomic import replacing
+from trainvet.core.atomic import open_atomically
 from trainvet.core.errors import TrainvetError
-from trainvet.core.validation import need_torch
+from trainvet.core.validation import require_torch
 from trainvet.user_code.tracebacks import Failure
 
 
@@ -31,10 +31,10 @@ class _Pickler(pickle.Pickler):
 
 
 def save_batch(batch: Any, path: str) -> None:
-    need_torch("--save")
+    require_torch("--save")
     import torch
 
-    with replacing(path) as file:
+    with open_atomically(path) as file:
         try:
             torch.save(batch, file, SimpleNamespace(Pickler=_Pickler, __name__="pickle"))
         except OSError:

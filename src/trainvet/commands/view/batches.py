@@ -40,10 +40,10 @@ def _is_code(source: object) -> bool:
     return is_factory or splits.is_data(source) or splits.splits_of(source, "") is not None
 
 
-def open_batches(source: Any, options: Mapping[str, Any], names: Any, stack: ExitStack) -> Batches:
+def open_batches(source: Any, keywords: Mapping[str, Any], names: Any, stack: ExitStack) -> Batches:
     if _is_code(source):
-        return _of_target(source, options, names, stack)
-    if used := [name for name, value in options.items() if value not in (None, False, ())]:
+        return _of_target(source, keywords, names, stack)
+    if used := [name for name, value in keywords.items() if value not in (None, False, ())]:
         option = {"args": "arg"}.get(used[0], used[0]).replace("_", "-")
         message = f"--{option} is for a loader, and this is one batch"
         raise TrainvetError("usage", message, "Name your code as file.py:name, or leave it out.")
@@ -70,19 +70,19 @@ def _named_slots(root: Node, names: Any) -> Fields:
     return fields
 
 
-def _of_target(target: Any, options: Mapping[str, Any], names: Any, stack: ExitStack) -> Batches:
+def _of_target(target: Any, keywords: Mapping[str, Any], names: Any, stack: ExitStack) -> Batches:
     from trainvet.loaders.batch_slots import by_slot, named
     from trainvet.loaders.description import Description
     from trainvet.loaders.opening import import_torch, open_feed
-    from trainvet.user_code import Recipe
+    from trainvet.user_code import TargetOptions
     from trainvet.user_code.datasets import inner_dataset
     from trainvet.user_code.random_state import own_randomness
 
-    recipe = Recipe.of(options)
+    options = TargetOptions.of(keywords)
     import_torch()
-    stack.enter_context(own_randomness(recipe.seed))
-    feed = open_feed(target, recipe)
-    about = Description.of(feed, recipe)
+    stack.enter_context(own_randomness(options.seed))
+    feed = open_feed(target, options)
+    about = Description.of(feed, options)
     listed = getattr(inner_dataset(feed.dataset), "classes", None)
     classes = tuple(map(str, listed)) if isinstance(listed, list | tuple) else ()
     pulled = stack.enter_context(closing(iter(feed.forgiving())))

@@ -46,12 +46,12 @@ def command(shared: Shared, source: str, **options: Any) -> trainvet.ViewResult:
       trainvet view batch.pt --only depth -o depth.png
       trainvet view data.py:get_loaders --config config.py --debug --batches all
     """
-    from trainvet.commands.view.layout import Preview
+    from trainvet.commands.view.layout import TerminalOutput
     from trainvet.pictures.outputs import Output
 
     is_preview = shared.prints_text and not (options["output"] or options["window"])
     if is_preview:
-        options["output"] = Preview(print_drawn)
+        options["output"] = TerminalOutput(print_drawn)
     elif not (options["output"] or shared.writes_html):
         options["output"] = Output()  # JSON has room for any number of batches
     return trainvet.view(

@@ -8,24 +8,24 @@ from itertools import islice
 
 from trainvet.checks.files import damage
 from trainvet.commands.view.batches import Batches
-from trainvet.core.errors import TrainvetError, about
+from trainvet.core.errors import TrainvetError, errors_in
 from trainvet.core.paths import glob_for, path_text
 from trainvet.core.tensor import Tensor
-from trainvet.core.text import count, listing, shape_text, shell_word
+from trainvet.core.text import count, listing, shape_text, shell_quote
 from trainvet.core.tree import Document, Items, Node
 from trainvet.findings.finding import Finding, Skipped
 from trainvet.parallel.executor import Progress
 from trainvet.pictures.columns import columns_of
 from trainvet.pictures.drawing import sheet_of
 from trainvet.pictures.outputs import Output
-from trainvet.pictures.sheets import NAN_COLOUR, Panel, Sheet, Wishes
+from trainvet.pictures.sheets import NAN_COLOUR, DrawOptions, Panel, Sheet
 
 _MOST_PIXELS_KEPT = 30_000_000
 _LAYOUTS = {2: "HW", 3: "BHW", 4: "BCHW", 5: "BTCHW"}
 
 
-class Run:
-    def __init__(self, batches: Batches, wishes: Wishes, outputs: Sequence[Output]) -> None:
+class DrawingLoop:
+    def __init__(self, batches: Batches, wishes: DrawOptions, outputs: Sequence[Output]) -> None:
         self._batches, self._wishes, self._outputs = batches, wishes, outputs
         self._items = self._pixels = self.count = 0
         self.sheets: list[Sheet] = []
@@ -39,7 +39,7 @@ class Run:
         if not loader and most != 1:
             self.skipped.append(Skipped("batches", "this is one batch; --items draws more of it"))
         for document in islice(self._batches.documents, most):
-            with about(document.file):
+            with errors_in(document.file):
                 sheet = self._sheet(document)
                 document.check_unchanged()
             answers = [output.add(sheet) for output in self._outputs]
@@ -103,14 +103,14 @@ class Run:
             of_nan = "magenta" if panel.nan_colour == NAN_COLOUR else "grey"
             for code, name, colour in (("nan", "NaN", of_nan), ("inf", "Inf", "cyan")):
                 if number := getattr(panel, code):
-                    rule = shell_word(f"{code}:{glob_for(panel.path)}".rstrip(":"))
+                    rule = shell_quote(f"{code}:{glob_for(panel.path)}".rstrip(":"))
                     message = f"{number:,} {name} in the tiles drawn, marked in {colour}"
                     hint = f"If it is meant, pass --ignore {rule}."
                     batch = self.count if self._batches.about else None
                     yield Finding(code, "warning", message, hint, panel.path, batch=batch)
 
 
-def _require_use(sheet: Sheet, wishes: Wishes) -> None:
+def _require_use(sheet: Sheet, wishes: DrawOptions) -> None:
     """An option must not be passed over in silence."""
     forms = listing([f"{panel.name} is {panel.form}" for panel in sheet.panels])
     if wishes.layout and not any(p.layout.endswith(wishes.layout) for p in sheet.panels):
@@ -130,7 +130,9 @@ def _require_use(sheet: Sheet, wishes: Wishes) -> None:
         raise TrainvetError("usage", "--raw is for images of 1, 3 or 4 channels", f"{forms}.")
 
 
-def _nothing(document: Document, sheet: Sheet, wishes: Wishes, is_batch: bool) -> TrainvetError:
+def _nothing(
+    document: Document, sheet: Sheet, wishes: DrawOptions, is_batch: bool
+) -> TrainvetError:
     found, ranks = [], []
     for column in columns_of(document.root, wishes.only, is_batch):
         node = column.first

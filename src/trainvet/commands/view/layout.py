@@ -34,7 +34,7 @@ _MARKS = {NAN_COLOUR: "N", INF_COLOUR: "I"}
 _CUBE = (0, 95, 135, 175, 215, 255)  # the levels of a 256-colour terminal
 
 
-class Preview(Output):
+class TerminalOutput(Output):
     """Prints each batch as it comes, for as long as anyone reads."""
 
     def __init__(self, write: Callable[[Callable[[Terminal], Iterable[Line]]], bool]) -> None:

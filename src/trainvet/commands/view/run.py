@@ -12,17 +12,17 @@ from typing import TYPE_CHECKING, Any, Literal, Unpack
 import numpy as np
 
 from trainvet.commands.view.batches import open_batches
-from trainvet.commands.view.drawing_loop import Run
+from trainvet.commands.view.drawing_loop import DrawingLoop
 from trainvet.core.errors import TrainvetError
 from trainvet.core.paths import Globs
-from trainvet.core.validation import whole_number
+from trainvet.core.validation import require_int
 from trainvet.findings.finding import Ignore
 from trainvet.findings.result import Result
 from trainvet.parallel.executor import Progress
 from trainvet.pictures import outputs
 from trainvet.pictures.series import parse_layout
-from trainvet.pictures.sheets import Panel, Sheet, Wishes
-from trainvet.user_code import Options
+from trainvet.pictures.sheets import DrawOptions, Panel, Sheet
+from trainvet.user_code import TargetKeywords
 
 if TYPE_CHECKING:
     from trainvet.loaders.description import Description
@@ -73,7 +73,7 @@ def view(
     window: bool = False,
     ignore: str | Iterable[str] = (),
     progress: Progress | None = None,
-    **options: Unpack[Options],
+    **options: Unpack[TargetKeywords],
 ) -> ViewResult:
     """Draw a saved file, a live batch, or the batches of a dataset, a loader or "file.py:name".
 
@@ -86,23 +86,23 @@ def view(
     """
     rules = Ignore(ignore)
     wishes = _checked(
-        Wishes(
+        DrawOptions(
             only=Globs.of(only),
             layout=layout and parse_layout(layout),
             range=_numbers(range, "range"),
             mean=_numbers(mean, "mean"),
             std=_numbers(std, "std"),
             raw=raw,
-            context=whole_number("context", context, 1),
-            columns=None if columns is None else whole_number("columns", columns, 1),
-            items=None if items is None else whole_number("items", items, 1),
+            context=require_int("context", context, 1),
+            columns=None if columns is None else require_int("columns", columns, 1),
+            items=None if items is None else require_int("items", items, 1),
         )
     )
     if all:
         limits = ("most_fields", "most_items", "most_frames", "most_read", "most_channels")
         wishes = replace(wishes, **dict.fromkeys(limits, sys.maxsize))  # type: ignore[arg-type]
     wanted = batches if batches is not None else "all" if window else 1
-    most = None if wanted == "all" else whole_number("batches", wanted, 1)
+    most = None if wanted == "all" else require_int("batches", wanted, 1)
     sinks = [output] if isinstance(output, outputs.Output) else []
     path = None if output is None or isinstance(output, outputs.Output) else _writable(output)
     is_page = bool(path and path.lower().endswith(_PAGES))
@@ -117,7 +117,7 @@ def view(
             stack.callback(sinks[0].close)
         if not found.about and batches is None:
             most = 1
-        run = Run(found, replace(wishes, class_names=found.class_names), sinks)
+        run = DrawingLoop(found, replace(wishes, class_names=found.class_names), sinks)
         try:
             run.draw(most, progress)
         except KeyboardInterrupt:
@@ -142,7 +142,7 @@ def view(
     return result
 
 
-def _checked(wishes: Wishes) -> Wishes:
+def _checked(wishes: DrawOptions) -> DrawOptions:
     if (wishes.mean is None) != (wishes.std is None) or 0 in (wishes.std or ()):
         raise TrainvetError("usage", "--mean and --std go together", "Give both, and no std of 0.")
     if wishes.range and (len(wishes.range) != 2 or wishes.range[0] >= wishes.range[1]):

@@ -23,7 +23,7 @@ _MOST_CUT_AXES = 6
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Joined(Data):
+class Chunked(Data):
     """Make one with `joined`, which checks that the chunks tile the tensor."""
 
     dtype: DType
@@ -56,13 +56,13 @@ class Joined(Data):
         return values
 
 
-def joined(dtype: DType, shape: tuple[int, ...], chunks: Sequence[Chunk]) -> Tensor:
+def chunked_tensor(dtype: DType, shape: tuple[int, ...], chunks: Sequence[Chunk]) -> Tensor:
     """Each chunk has this dtype and the shape of its box, or else no data."""
     device = chunks[0][1].device if chunks else "cpu"
     for _, chunk in chunks:
         if isinstance(chunk.data, Absent):
             return Tensor(dtype, shape, device, chunk.data)
-    if len(chunks) == 1 and chunks[0][0] == boxes.whole(shape):
+    if len(chunks) == 1 and chunks[0][0] == boxes.full(shape):
         return chunks[0][1]
     covered, size = sum(chunk.size for _, chunk in chunks), math.prod(shape)
     data: Data | Absent
@@ -71,7 +71,7 @@ def joined(dtype: DType, shape: tuple[int, ...], chunks: Sequence[Chunk]) -> Ten
     elif chunks and not _tile(shape, [box for box, _ in chunks]):
         data = Absent("its shards overlap or lie outside it", "unreadable")
     else:
-        data = Joined(dtype, tuple(sorted(chunks, key=lambda chunk: boxes.corner(chunk[0]))))
+        data = Chunked(dtype, tuple(sorted(chunks, key=lambda chunk: boxes.corner(chunk[0]))))
     return Tensor(dtype, shape, device, data)
 
 
@@ -83,7 +83,7 @@ def _tile(shape: tuple[int, ...], parts: list[boxes.Box]) -> bool:
     if len(cut) > _MOST_CUT_AXES:
         return False
     corners = Counter[str]()  # as text, because a file could choose numbers whose hashes collide
-    for weight, box in ((-1, boxes.whole(shape)), *((1, part) for part in parts)):
+    for weight, box in ((-1, boxes.full(shape)), *((1, part) for part in parts)):
         for ends in product((0, 1), repeat=len(cut)):
             corner = [
                 box[n].stop if end else box[n].start for n, end in zip(cut, ends, strict=True)

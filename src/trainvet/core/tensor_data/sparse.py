@@ -109,7 +109,7 @@ class Sparse(Data):
         cell_shape = self.values.shape[lead:]
         cell_strides = strides[len(strides) - len(cell_shape) :]
         for cells, starts, _ in self._cells():
-            inner = boxes.whole(cell_shape)
+            inner = boxes.full(cell_shape)
             for part in boxes.split(inner, max(1, _CHUNK // len(starts))):
                 positions = starts
                 for axis, stride in zip(part, cell_strides, strict=True):
@@ -147,10 +147,10 @@ class Sparse(Data):
         major, minor = (0, 1) if self.layout.endswith("r") else (1, 0)
         strides = boxes.row_major(self.shape)
         majors, minors = (self.shape[row + axis] // block[axis] for axis in (major, minor))
-        for number, batch in enumerate(boxes.split(boxes.whole(batch_shape), 1)):
+        for number, batch in enumerate(boxes.split(boxes.full(batch_shape), 1)):
             bounds = compressed.read((*batch, range(compressed.shape[-1]))).reshape(-1)
-            is_sound = len(bounds) == majors + 1 and bounds[0] == 0 and bounds[-1] == count
-            if not is_sound or np.any(bounds[1:] < bounds[:-1]):
+            is_valid = len(bounds) == majors + 1 and bounds[0] == 0 and bounds[-1] == count
+            if not is_valid or np.any(bounds[1:] < bounds[:-1]):
                 raise damaged("its compressed indices do not rise from 0 to the number of values")
             base = number * math.prod(self.shape[row:])
             for (run,) in boxes.split((range(count),), self._cells_per_run(plain.size)):

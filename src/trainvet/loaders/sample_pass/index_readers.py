@@ -53,8 +53,8 @@ class IndexReader(Reader):
             is_dropped = source.drop_last and len(indices) < (source.batch_size or 0)
             skips = is_dropped or (number, COLLATING) in task.left_out
             collate = None if skips else partial(self._collate, indices)
-            is_sound = examiner.end_batch(collate, is_custom=source.has_own_collate)
-            if is_sound and collate and all(batch != number for batch, _ in task.left_out):
+            is_valid = examiner.end_batch(collate, is_custom=source.has_own_collate)
+            if is_valid and collate and all(batch != number for batch, _ in task.left_out):
                 examiner.report.sound_batch = examiner.report.sound_batch or indices
         return examiner.finish()
 

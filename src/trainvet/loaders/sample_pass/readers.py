@@ -12,7 +12,7 @@ from trainvet.loaders.sample_pass.sample_checks import Examiner, Rules
 from trainvet.loaders.sample_pass.source_files import Opened
 from trainvet.loaders.sample_pass.workers import STARTING, Pulse
 from trainvet.loaders.splits import is_array
-from trainvet.user_code import their_code
+from trainvet.user_code import user_errors
 from trainvet.user_code.random_state import seed_all
 
 END = object()
@@ -61,7 +61,7 @@ class Reader:
             id=number, num_workers=source.workers, seed=source.seed + number, dataset=source.data
         )
         if source.start_worker:
-            with their_code("worker_init_fn"):
+            with user_errors("worker_init_fn"):
                 source.start_worker(number)
 
     def _load(self, examiner: Examiner, sample: Any, get: Callable[[], Any]) -> Any:

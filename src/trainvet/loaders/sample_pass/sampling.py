@@ -12,7 +12,7 @@ from torch.utils import data
 
 from trainvet.loaders.opening import length
 from trainvet.loaders.sample_pass.index_readers import Batch, plain_index
-from trainvet.user_code import their_code
+from trainvet.user_code import user_errors
 
 _GOLDEN = 0.6180339887
 _INDICES_COMPARED = 1000
@@ -36,7 +36,7 @@ def _own_copy(loader: Any) -> Any:
 
 
 def _batches(loader: Any, sampler: Any) -> Iterator[list[Any]]:
-    with their_code("the sampler"):
+    with user_errors("the sampler"):
         for drawn in sampler:
             yield [drawn] if loader.batch_sampler is None else list(drawn)
 

@@ -28,7 +28,7 @@ from typing import Any, NamedTuple
 
 from trainvet.core.errors import TrainvetError
 from trainvet.parallel.executor import end_with_parent
-from trainvet.user_code.tracebacks import Failure, their_code
+from trainvet.user_code.tracebacks import Failure, user_errors
 
 STARTING, COLLATING = -1, -2  # places that are no sample
 _LEAST_SECONDS_TO_START = 120  # a spawned process imports torch first
@@ -136,7 +136,7 @@ class Child:
         self._pipe, theirs = context.Pipe()
         process = context.Process(target=_serve, args=(theirs, self._state, self._dump, job))
         try:
-            with theirs, their_code("starting a worker"):
+            with theirs, user_errors("starting a worker"):
                 process.start()
         except BaseException:
             self._pipe.close()

@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-from trainvet.core.text import figure
+from trainvet.core.text import rounded
 from trainvet.findings.finding import Finding
 from trainvet.report.terminal import Terminal
 
@@ -70,7 +70,7 @@ def number(value: float | None, text: str | None = None, digits: int = 4) -> Any
     if value is None:
         return ""
     if text is None:
-        text = f"{value:,}" if isinstance(value, int) else figure(value, digits)
+        text = f"{value:,}" if isinstance(value, int) else rounded(value, digits)
     # NaN and Inf sort to the far end, where one looks for trouble.
     is_finite = abs(value) < 1e308 if isinstance(value, int) else math.isfinite(value)
     return {"text": visible(text), "value": value if is_finite else 1.7e308}

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple
 
-from trainvet.core.text import digits_for, figure
+from trainvet.core.text import digits_for, rounded
 
 WIDTH, HEIGHT = 400, 200
 LEFT, RIGHT, TOP, BOTTOM = 56, WIDTH - 14, 22, HEIGHT - 36
@@ -58,7 +58,7 @@ def _axis(
         return round(start + (end - start) * ((value / 2 - low / 2) / half if half else 0.5), 1)
 
     if not half > max(abs(low), abs(high), 1e-290) * 1e-12:
-        return place, [(place(low), figure(low, 4))]
+        return place, [(place(low), rounded(low, 4))]
     power = 10.0 ** math.floor(math.log10(half / 2.5))
     step = next(n * power for n in (1, 2, 5, 10) if n * power >= half / 2.5)
     step = max(step, 1) if is_whole else step
@@ -67,7 +67,7 @@ def _axis(
     ]
     digits = digits_for(low, high, 3)
     return place, [
-        (place(v), f"{v:,.0f}" if is_whole and abs(v) < 1e6 else figure(v, digits)) for v in values
+        (place(v), f"{v:,.0f}" if is_whole and abs(v) < 1e6 else rounded(v, digits)) for v in values
     ]
 
 
@@ -90,7 +90,7 @@ def curve(
         linear, powers = _axis(
             math.log10(low), math.log10(high), BOTTOM - 6, TOP + 4, is_whole=True
         )
-        y_ticks = [(at, figure(float(f"1e{text}"))) for at, text in powers]
+        y_ticks = [(at, rounded(float(f"1e{text}"))) for at, text in powers]
     else:
         linear, y_ticks = _axis(low, high, BOTTOM - 6 * (not from_zero), TOP + 4)
     chart = Chart(title + " (log scale)" * is_log, x_title, x_ticks, y_ticks)

@@ -8,7 +8,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, ClassVar
 
-from trainvet.contents.preview import Glimpse
+from trainvet.contents.preview import Preview
 from trainvet.core.errors import TrainvetError
 from trainvet.core.tree import Node
 
@@ -48,17 +48,17 @@ class Pictures:
 
 def thumbnails(root: Node, *, is_batch: bool) -> list[Panel]:
     from trainvet.pictures.drawing import sheet_of
-    from trainvet.pictures.sheets import Wishes
+    from trainvet.pictures.sheets import DrawOptions
 
-    small = Wishes(
+    small = DrawOptions(
         most_values=1_500_000, most_frames=10, most_items=8, most_channels=8, is_brief=True
     )
     return sheet_of(root, "", small, is_batch=is_batch).panels
 
 
-def glimpsed(glimpse: Glimpse | None, *, is_batch: bool = False) -> list[Pictures]:
+def previews(preview: Preview | None, *, is_batch: bool = False) -> list[Pictures]:
     try:
-        panels = thumbnails(glimpse.tree(), is_batch=is_batch) if glimpse else []
+        panels = thumbnails(preview.tree(), is_batch=is_batch) if preview else []
     except TrainvetError:  # the file has gone since, and the report stands without pictures
         return []
     return [Pictures(panels)] if panels else []

@@ -8,7 +8,7 @@ from functools import reduce
 
 from trainvet.contents.outline import Entry, Stats, TensorEntry
 from trainvet.core.paths import path_text
-from trainvet.core.text import count, digits_for, figure, percent, shape_text, size
+from trainvet.core.text import count, digits_for, percent, rounded, shape_text, size_text
 from trainvet.report.terminal import Line, Span, Terminal, bars
 from trainvet.report.values import value_text, values_text
 from trainvet.stats.measure import BINS
@@ -67,10 +67,10 @@ def figures_of(summary: Summary, *, is_whole: bool = False) -> tuple[str, ...]:
     stats = Stats.of(summary)
     digits = digits_for(summary.min, summary.max, 3)
     ends = [
-        f"{v:.0f}" if is_whole and abs(v) < 1e8 else figure(v, digits)
+        f"{v:.0f}" if is_whole and abs(v) < 1e8 else rounded(v, digits)
         for v in (summary.min, summary.max)
     ]
-    return (*ends, figure(summary.mean, digits), "" if stats.std is None else figure(stats.std))
+    return (*ends, rounded(summary.mean, digits), "" if stats.std is None else rounded(stats.std))
 
 
 def fault_spans(summary: Summary, style: str, total: int = 0) -> Line:
@@ -125,9 +125,9 @@ def _container(entry: Entry) -> Line:
     if entry.kind == "object":
         return [(entry.type_name, "note")]
     noun = "key" if entry.kind == "mapping" else "item"
-    size_text = count(entry.length, noun) if entry.length else "empty"
+    length = count(entry.length, noun) if entry.length else "empty"
     shown = f", {len(entry.children):,} shown" if len(entry.children) < (entry.length or 0) else ""
-    return [(f"{entry.type_name}, {size_text}{shown}", "dim")]
+    return [(f"{entry.type_name}, {length}{shown}", "dim")]
 
 
 def _leaf(entry: Entry, room: int, terminal: Terminal, fault_style: str) -> Line:
@@ -137,7 +137,7 @@ def _leaf(entry: Entry, room: int, terminal: Terminal, fault_style: str) -> Line
         if isinstance(value, str | bytes) and (
             terminal.measure(text) > room or len(value) < (entry.length or 0)
         ):
-            length = f" ({size(entry.length or 0)})" if len(value) >= 100 else ""
+            length = f" ({size_text(entry.length or 0)})" if len(value) >= 100 else ""
             return [(terminal.cut(text + " " * room, room - len(length)), ""), (length, "dim")]
         return [(text, fault_style if isinstance(value, float) else "")]
     opening, closing = _BRACKETS.get(entry.type_name, (f"{entry.type_name}[", "]"))

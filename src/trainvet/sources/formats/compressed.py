@@ -34,7 +34,7 @@ def read(file: ByteSource, scope: Scope) -> Document:
         with scope.inside(scope.folder):
             document = open_bytes(inner, scope)
     except TrainvetError as error:
-        if error.spoils_everything:
+        if error.is_fatal:
             raise
         if stream.corruption:
             raise damaged(f"its {stream.name} data is corrupt ({stream.corruption})") from None

@@ -13,7 +13,7 @@ from trainvet.core.errors import cut_off, damaged
 from trainvet.core.storage import ByteSource, Storage, Window
 from trainvet.core.tensor import Absent, Data, Tensor
 from trainvet.core.tensor_data.strided import view
-from trainvet.core.text import natural
+from trainvet.core.text import natural_key
 from trainvet.core.tree import Document, Fields
 from trainvet.sources import RESERVED_NAME
 from trainvet.sources.parts import json_text
@@ -59,7 +59,7 @@ def read(file: ByteSource, scope: Scope) -> Document:
         document.metadata = {k: v for k, v in metadata.items() if isinstance(v, str)}
     spans = []
     # The library groups tensors by dtype, which scatters each layer's.
-    for name in sorted(header, key=natural):
+    for name in sorted(header, key=natural_key):
         tensor, span = _tensor(file, 8 + length, name, header[name])
         root.add(name, tensor)
         spans.append((span, name))

@@ -7,7 +7,7 @@ from functools import partial
 
 from trainvet.core.errors import TrainvetError, damaged
 from trainvet.core.storage import ByteSource
-from trainvet.core.text import count, listing, natural
+from trainvet.core.text import count, listing, natural_key
 from trainvet.core.tree import Document, Fields, Key, Node
 from trainvet.sources.formats.unsupported import FORMAT_HINT
 from trainvet.sources.parts import add_part, read_json, shard_name
@@ -33,7 +33,7 @@ def read(file: ByteSource, scope: Scope) -> Document:
                 document.damage.append(("truncated", f"{listing(missing)}, not found in {shard}"))
             entries += held.entries()
     if list(formats) == ["safetensors"]:  # which keeps no order of its own
-        entries.sort(key=lambda entry: natural(str(entry[0])))
+        entries.sort(key=lambda entry: natural_key(str(entry[0])))
     for name, node in entries:
         root.add(name, node)
     document.format = f"{' and '.join(formats) or 'index'} in {count(len(shards), 'shard')}"

@@ -58,7 +58,7 @@ def _note_names(encoded: object, session: Session) -> None:
         with suppress(ValueError):
             session.load(Memory(base64.b64decode(str(encoded))))
     except TrainvetError as error:
-        if error.spoils_everything:
+        if error.is_fatal:
             raise
 
 

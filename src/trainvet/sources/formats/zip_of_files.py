@@ -49,7 +49,7 @@ def _kind_of(name: str, member: Storage) -> str | None:
     try:
         head = head_of(member.source)
     except TrainvetError as error:
-        if error.spoils_everything:
+        if error.is_fatal:
             raise
         return "damaged"  # opening it will give the reason
     kind = sniff(head)

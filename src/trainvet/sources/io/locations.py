@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from trainvet.core.errors import TrainvetError
-from trainvet.core.storage import Listed
+from trainvet.core.storage import FileInfo
 from trainvet.core.urls import FAILURES_OF_AN_OUTAGE, REQUESTS_AT_ONCE, is_url, is_web
 from trainvet.sources.io.local import LocalFile, explain
 
@@ -79,7 +79,7 @@ def _no_match(pattern: str) -> TrainvetError:
     return TrainvetError("not-found", "no file matches this pattern", "Check the path.", pattern)
 
 
-def list_files(path: str) -> Iterator[Listed]:
+def list_files(path: str) -> Iterator[FileInfo]:
     """The files in a folder at any depth, those that a glob matches, or the one that is named."""
     if not is_pattern(path):
         yield from files_under(path) if is_folder(path) else [listed(path)]
@@ -97,7 +97,7 @@ def list_files(path: str) -> Iterator[Listed]:
                 yield from files_under(url.rstrip("/") + "/")
 
 
-def listed(path: str) -> Listed:
+def listed(path: str) -> FileInfo:
     if is_url(path):
         from trainvet.sources.io import remote
 
@@ -106,17 +106,17 @@ def listed(path: str) -> Listed:
         status = os.stat(path)
     except OSError as error:
         raise explain(error, path) from None
-    return Listed(path, status.st_size, f"{status.st_size} {status.st_mtime_ns}")
+    return FileInfo(path, status.st_size, f"{status.st_size} {status.st_mtime_ns}")
 
 
-def _of_remote(url: str, info: dict[str, Any]) -> Listed:
+def _of_remote(url: str, info: dict[str, Any]) -> FileInfo:
     from trainvet.sources.io.remote import version_of
 
     version = version_of(info)
-    return Listed(url, int(info.get("size") or 0), "" if version.endswith(" ") else version)
+    return FileInfo(url, int(info.get("size") or 0), "" if version.endswith(" ") else version)
 
 
-def _remote_files(found: dict[str, dict[str, Any]]) -> Iterator[Listed]:
+def _remote_files(found: dict[str, dict[str, Any]]) -> Iterator[FileInfo]:
     """An index page on the web gives only names, so there each file has to be asked about."""
     from trainvet.parallel.threads import Threads
 
@@ -129,10 +129,10 @@ def _remote_files(found: dict[str, dict[str, Any]]) -> Iterator[Listed]:
             codes = [getattr(answer.exception(), "code", None) for answer in asked.values()]
             is_outage = codes.count("network") == FAILURES_OF_AN_OUTAGE
             for (url, answer), code in zip(asked.items(), codes, strict=True):
-                yield Listed(url, 0, "") if code and not is_outage else answer.result()
+                yield FileInfo(url, 0, "") if code and not is_outage else answer.result()
 
 
-def files_under(folder: str) -> Iterator[Listed]:
+def files_under(folder: str) -> Iterator[FileInfo]:
     """At any depth, without hidden ones. What cannot be listed is given too, to fail on opening."""
     if is_url(folder):
         from trainvet.sources.io import remote
@@ -152,4 +152,4 @@ def files_under(folder: str) -> Iterator[Listed]:
                 entered.add(real)
                 stack += [os.path.join(path, n) for n in contents(path) if not n.startswith(".")]
         except TrainvetError:
-            yield Listed(path, 0, "")
+            yield FileInfo(path, 0, "")

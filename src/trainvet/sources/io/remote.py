@@ -199,7 +199,7 @@ class RemoteFile(ByteSource):
         ) as error:  # such as a link that expires, for which no tensor is to blame
             if error.code == "not-found":
                 raise changed(self._url) from None
-            code = error.code if error.spoils_everything else "network"
+            code = error.code if error.is_fatal else "network"
             raise TrainvetError(code, error.message, error.hint, self._url) from None
         self._threads.window = offset, held
         self._start = held[:_HEAD_KEPT] if offset == 0 else self._start

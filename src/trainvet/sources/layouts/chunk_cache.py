@@ -37,8 +37,8 @@ class Templates:
         if not (isinstance(tensor, Tensor) and isinstance(data := tensor.data, Strided)):
             return
         values = data.storage.source
-        is_sound = not (document.damage or document.missing or document.unread)
-        if not (is_sound and isinstance(values, Stored) and values.file is file):
+        is_valid = not (document.damage or document.missing or document.unread)
+        if not (is_valid and isinstance(values, Stored) and values.file is file):
             return
         # data.pkl must lie before the values, or equal beginnings would prove nothing.
         if file.size - values.size <= _MOST_FRAME_BYTES and len(self._known) < _MOST_TEMPLATES:

@@ -11,10 +11,10 @@ import re
 from collections import Counter
 
 from trainvet.core.boxes import shape_of
-from trainvet.core.errors import TrainvetError, about, damaged
+from trainvet.core.errors import TrainvetError, damaged, errors_in
 from trainvet.core.storage import ByteSource, Window
 from trainvet.core.tensor import Absent, Tensor, unreadable
-from trainvet.core.tensor_data.chunked import joined
+from trainvet.core.tensor_data.chunked import chunked_tensor
 from trainvet.core.text import count
 from trainvet.core.tree import Document, Fields, Items, Node
 from trainvet.core.urls import without_secrets
@@ -36,14 +36,14 @@ def read_folder(folder: str, indexes: list[str]) -> Document:
     document = Document(None, "", without_secrets(folder), size=0)
     entries: dict[str, Entry] = {}
     for name in indexes:
-        with about(os.path.join(folder, name)):
+        with errors_in(os.path.join(folder, name)):
             file = open_place(os.path.join(folder, name))
             document.files.append(file)
             converter = Converter(Session(scope))
             read_index(converter.session.load(file).value, entries, scope)
             converter.describe(document, is_torch_file=False)
     shards = _Shards(folder, document, scope)
-    with about(folder):
+    with errors_in(folder):
         try:
             nodes = [(entry.path, shards.node(name, entry)) for name, entry in entries.items()]
         finally:
@@ -81,7 +81,7 @@ class _Shards:
                 wrong = Absent("one of its chunks is not what the metadata describes", "unreadable")
                 item = Tensor(entry.dtype, (), "cpu", item if isinstance(item, Absent) else wrong)
             chunks.append((box, item))
-        return joined(entry.dtype, entry.shape, chunks)
+        return chunked_tensor(entry.dtype, entry.shape, chunks)
 
     def _item(self, place: Place | None) -> Node | Absent:
         if place is None:
@@ -96,7 +96,7 @@ class _Shards:
             try:
                 self._items[key] = self._open(file, name, start, length)
             except TrainvetError as error:
-                if error.spoils_everything:
+                if error.is_fatal:
                     raise
                 reason = f"in {name} at byte {start:,}, {error.message}"
                 self._items[key] = Absent(reason, "unreadable")

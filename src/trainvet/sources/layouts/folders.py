@@ -7,7 +7,7 @@ import re
 from dataclasses import replace
 from functools import partial
 
-from trainvet.core.errors import TrainvetError, about
+from trainvet.core.errors import TrainvetError, errors_in
 from trainvet.core.text import listing
 from trainvet.core.tree import Document, Fields
 from trainvet.core.urls import without_secrets
@@ -93,7 +93,7 @@ def open_folder(folder: str) -> Document:
             document.unread.append(f"the folder also holds {listing(others)}")
         return document
     if "saved_model.pb" in names:
-        with about(folder):
+        with errors_in(folder):
             raise tensorflow("SavedModel")
     files = listing(weights_in(names) or names)
     hint = f"Name one of its files: {files}. For a run try `compare`, and for batches `scan`."
@@ -115,6 +115,6 @@ def _open_trainer(folder: str, names: list[str], weights: list[str]) -> Document
 
 
 def _open_json(path: str) -> Document:
-    with about(path):
+    with errors_in(path):
         file = open_place(path)
         return replace(json_document(file, Scope()), size=file.size, files=[file])

@@ -50,7 +50,7 @@ def _search(folder: str, depth: int, takes_pickles: bool) -> Iterator[str]:
     try:
         are_folders = contents(folder)
     except TrainvetError as error:
-        if error.spoils_everything:
+        if error.is_fatal:
             raise
         yield folder  # opening it will give the reason
         return

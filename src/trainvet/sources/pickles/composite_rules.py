@@ -39,7 +39,7 @@ def _integers(converter: Converter, tensor: Node) -> list[int] | None:
         own = raw[data.offset : data.offset + tensor.size * data.dtype.size]
         return array("q" if tensor.dtype == "int64" else "i", own).tolist()
     held = replace(data, storage=Storage(Memory(raw), None, data.storage.big_endian))
-    return list(held.read(boxes.whole(tensor.shape)).reshape(-1).tolist())
+    return list(held.read(boxes.full(tensor.shape)).reshape(-1).tolist())
 
 
 def _component(whole: Tensor, data: Strided, shape: object, steps: object, start: int) -> Tensor:
