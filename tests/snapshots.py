@@ -7,6 +7,7 @@ Run `scripts/test --snapshots DIR` before and after a change, and compare the fo
 import functools
 import hashlib
 import json
+import os
 import random
 import re
 import subprocess
@@ -37,7 +38,7 @@ def record(folder, test, tmp_path, monkeypatch):
     """Patch the commands, and the starting of the program, for the length of one test."""
     name = re.sub(r"[^\w.=-]+", "_", test.name.replace(str(test.config.rootpath), ""))
     name = name[:100] + hashlib.sha1(name.encode()).hexdigest()[:6]
-    calls = []
+    calls, user = [], os.geteuid()  # a test of permissions changes the user
     random.seed(0)
     np.random.seed(0)
     if torch := sys.modules.get("torch"):
@@ -45,7 +46,9 @@ def record(folder, test, tmp_path, monkeypatch):
 
     def write(command, outputs):
         calls.append(command)
-        for suffix, make in outputs.items() if len(calls) <= MOST_CALLS_PER_TEST else ():
+        if len(calls) > MOST_CALLS_PER_TEST or os.geteuid() != user:
+            return
+        for suffix, make in outputs.items():
             text = make()
             for place in (tmp_path, tmp_path.parent, test.config.rootpath):
                 text = text.replace(str(place), "FOLDER")

@@ -199,7 +199,7 @@ def test_a_missing_split():
 )
 @pytest.mark.parametrize("command", [trainvet.trace, trainvet.audit])
 def test_an_empty_loader_says_why(target, why, command):
-    if command is trainvet.audit and why == "drop_last drops them":
+    if command.__name__ == "audit" and why == "drop_last drops them":
         assert command(target, split="val").findings[0].code == "dropped-samples"
         return
     with pytest.raises(TrainvetError, match=why):
