@@ -12,7 +12,7 @@ from typing import Any
 
 from trainvet.conventions import checkpoint_keys
 from trainvet.conventions.checkpoint_keys import Mode
-from trainvet.core.errors import TrainvetError
+from trainvet.core.errors import UsageError
 from trainvet.core.text import listing, natural_key
 from trainvet.findings.result import json_value
 
@@ -215,8 +215,8 @@ def _resolve(asked: str, names: list[str]) -> str:
     if len(matches) == 1:
         return matches[0]
     if matches:
-        raise TrainvetError(
-            "usage", f"the metric {asked!r} is ambiguous", f"Choose one of {listing(matches, 20)}."
+        raise UsageError(
+            f"the metric {asked!r} is ambiguous", f"Choose one of {listing(matches, 20)}."
         )
     hint = f"These files have {listing(names, 20)}." if names else "These files have no metrics."
-    raise TrainvetError("usage", f"no checkpoint has the metric {asked!r}", hint)
+    raise UsageError(f"no checkpoint has the metric {asked!r}", hint)

@@ -12,7 +12,13 @@ from typing import TYPE_CHECKING, Any, TextIO
 
 import click
 
-from trainvet.core.errors import TrainvetError
+from trainvet.core.errors import (
+    ExternalError,
+    InternalError,
+    OutOfMemoryError,
+    TrainvetError,
+    UserCodeError,
+)
 
 if TYPE_CHECKING:
     from trainvet.findings.result import Result
@@ -139,9 +145,8 @@ def _as_failure(error: Exception) -> TrainvetError:
     if isinstance(error, TrainvetError):
         return error
     if isinstance(error, MemoryError):
-        return TrainvetError("memory", "there was not enough memory", "Try again with more.")
-    hint = "This is a bug in trainvet. Please report it, with the output of --traceback."
-    return TrainvetError("internal", f"unexpected {type(error).__name__}: {error}", hint)
+        return OutOfMemoryError("there was not enough memory", "Try again with more.")
+    return InternalError(f"unexpected {type(error).__name__}: {error}")
 
 
 def _report_failure(error: TrainvetError, as_json: bool) -> None:
@@ -150,7 +155,7 @@ def _report_failure(error: TrainvetError, as_json: bool) -> None:
     terminal = Terminal.of(sys.stderr)
     where = f"{error.file}: " if error.file else ""
     # Only the frames of the user's own code are lines; elsewhere a newline is part of a name.
-    hints = error.hint.split("\n") if error.code == "user-code" else [error.hint]
+    hints = error.hint.split("\n") if isinstance(error, UserCodeError) else [error.hint]
     lines = [[("trainvet: ", "error"), (where + error.message, "")]]
     lines += [[(f"  {hint}", "")] for hint in hints if hint]
     sys.stderr.write("".join(terminal.paint(line) + "\n" for line in lines))
@@ -208,8 +213,6 @@ def _write(lines: Iterable[str]) -> bool:
         # Or Python's own flush at exit would fail again, aloud.
         os.dup2(os.open(os.devnull, os.O_WRONLY), _results().fileno())
         if not isinstance(error, BrokenPipeError):
-            raise TrainvetError(
-                "io", f"the output could not be written: {error.strerror}"
-            ) from None
+            raise ExternalError(f"the output could not be written: {error.strerror}") from None
         return False
     return True

@@ -13,7 +13,7 @@ import click
 
 import trainvet
 from trainvet.cli.common import print_json_failure, reserve_stdout
-from trainvet.core.errors import TrainvetError
+from trainvet.core.errors import UsageError
 from trainvet.core.urls import without_secrets
 
 _COMMANDS = (
@@ -106,9 +106,7 @@ def run() -> NoReturn:
         error.show(said := io.StringIO())
         sys.stderr.write(without_secrets(said.getvalue()))
         if "--json" in sys.argv[2:] and sys.argv[1] in _COMMANDS:
-            print_json_failure(
-                sys.argv[1], TrainvetError("usage", error.format_message().rstrip("."))
-            )
+            print_json_failure(sys.argv[1], UsageError(error.format_message().rstrip(".")))
         status = 2
     except click.Abort:  # Ctrl-C
         status = 130

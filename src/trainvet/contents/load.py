@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from typing import Any
 
-from trainvet.core.errors import TrainvetError
 from trainvet.core.tree import Blob
 from trainvet.sources import open_source
 
@@ -20,13 +19,6 @@ def load(path: str | os.PathLike[str]) -> Any:
     Mappings and objects act as read-only mappings, and lists, tuples and sets as sequences.
     """
     document = open_source(os.fspath(path))
-    for code, what in document.damage:
-        # The tree would look whole, and has no place to say that it is not.
-        hint = "`trainvet show` lists what is intact."
-        raise TrainvetError(
-            "damaged" if code != "truncated" else code,
-            f"it is damaged: {what}",
-            hint,
-            document.file,
-        )
+    # The tree would look complete, and has no place to say that it is not.
+    document.require_readable()
     return document.root.read() if isinstance(document.root, Blob) else document.root

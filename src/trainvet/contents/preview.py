@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from trainvet.conventions.checkpoint_structure import Structure
 from trainvet.conventions.images import COLOUR_CHANNELS
 from trainvet.core import boxes
-from trainvet.core.errors import TrainvetError
+from trainvet.core.errors import NoDataError, TrainvetError
 from trainvet.core.paths import Globs
 from trainvet.core.tensor import Data, Tensor
 from trainvet.core.tree import Document, Fields, Group, Items, Node
@@ -43,7 +43,7 @@ class FirstItems(Data):
 
     def read(self, box: boxes.Box) -> NDArray[Any]:
         if box and box[0].stop > self.length:
-            raise TrainvetError("no-data", "only its first items were kept")
+            raise NoDataError("only its first items were kept")
         return self._values[boxes.slices(box)] if box else self._values
 
 

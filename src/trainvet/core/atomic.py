@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
-from trainvet.core.errors import TrainvetError
+from trainvet.core.errors import ExternalError, UsageError
 
 
 @contextmanager
@@ -15,7 +15,7 @@ def open_atomically(path: str) -> Iterator[BinaryIO]:
     """A file to write, which takes the place of `path` only if the block ends without an error."""
     target = os.path.realpath(path)
     if os.path.exists(target) and not os.path.isfile(target):
-        raise TrainvetError("usage", "it is not a regular file", "Name a file to write to.", path)
+        raise UsageError("it is not a regular file", "Name a file to write to.", path)
     folder = os.path.dirname(target)
     temporary = os.path.join(folder, f".trainvet-{os.urandom(6).hex()}.tmp")
     try:
@@ -30,7 +30,7 @@ def open_atomically(path: str) -> Iterator[BinaryIO]:
     except OSError as error:
         hint = "Check that its folder exists, is writable and has room."
         reason = error.strerror or error
-        raise TrainvetError("io", f"it could not be written: {reason}", hint, path) from None
+        raise ExternalError(f"it could not be written: {reason}", hint, path) from None
     finally:
         with suppress(OSError):
             os.unlink(temporary)

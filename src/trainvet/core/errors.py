@@ -1,19 +1,35 @@
-"""The one exception that bad input raises."""
+"""The exceptions, in four categories that say who is to blame.
+
+- `DamagedFileError`: the file is corrupt or cut off. Only this one may be called damage.
+- `UnsupportedError`: the input may be valid, but it is not something that trainvet reads.
+- `ExternalError`: the machine, the network or the moment. Another try may succeed.
+- `UsageError`: the call, the config or the user's code is wrong.
+
+Code decides by class. `code` is for users' programs, and is also stored in scan journals.
+"""
 
 from __future__ import annotations
 
+import copyreg
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any, ClassVar
 
 from trainvet.core.urls import without_secrets
 
 
 class TrainvetError(Exception):
-    """A job that could not be done.
+    """Raised when a job cannot be done.
 
-    `code` is for programs, `message` says what is wrong, `hint` what to do next, and `file`
-    where, if a file is involved.
+    Args:
+        code: The kind of error, such as "not-found". It stays the same between releases.
+        message: What is wrong.
+        hint: What to do next.
+        file: The path or URL, if a file is involved.
     """
+
+    # Whether it stops the whole job. Other errors spare the remaining tensors and shards.
+    is_fatal: ClassVar[bool] = False
 
     def __init__(self, code: str, message: str, hint: str = "", file: str | None = None) -> None:
         message, hint = without_secrets(message), without_secrets(hint)
@@ -24,34 +40,152 @@ class TrainvetError(Exception):
         self.hint = hint
         self.file = file
 
-    @property
-    def is_fatal(self) -> bool:
-        """Whether it puts a whole file's result in doubt, and not only one part of it."""
-        return self.code in ("changed", "limit", "network", "usage")
-
     def __str__(self) -> str:
         where = f"{self.file}: " if self.file else ""
         return f"{where}{self.message}. {self.hint}".rstrip()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Without calling __init__, whose arguments differ between the subclasses.
+        return copyreg.__newobj__, (type(self), *self.args), vars(self)  # type: ignore[attr-defined]
+
+
+class _CodedError(TrainvetError):
+    """An error whose class determines its code."""
+
+    default_hint: ClassVar[str] = ""
+
+    def __init_subclass__(cls, code: str | None = None) -> None:
+        if code:
+            cls.code = code
+            _CLASSES.setdefault(code, cls)
+
+    def __init__(self, message: str, hint: str | None = None, file: str | None = None) -> None:
+        super().__init__(self.code, message, self.default_hint if hint is None else hint, file)
+
+
+_CLASSES: dict[str, type[_CodedError]] = {}
+# Reading a damaged tensor raises with the code of its finding.
+_DAMAGE_CODES = ("unreadable", "checksum")
+
+
+class DamagedFileError(_CodedError, code="damaged"):
+    default_hint = "Copy or download the file again, or save it again."
+
+
+class TruncatedFileError(DamagedFileError, code="truncated"):
+    default_hint = (
+        "The save or the copy was interrupted, or is still running. Use an earlier file, or "
+        "copy this one again."
+    )
+
+
+class UnsupportedError(_CodedError, code="unsupported"): ...
+
+
+class UnknownFormatError(UnsupportedError, code="unknown-format"): ...
+
+
+class NotDataError(UnsupportedError, code="not-data"):
+    """Something stands in place of the data, such as a Git LFS pointer or an error page."""
+
+
+class NoDataError(UnsupportedError, code="no-data"):
+    """A tensor has no values, as on the meta device."""
+
+
+class NoTensorsError(UnsupportedError, code="no-tensors"): ...
+
+
+class NoCheckpointsError(UnsupportedError, code="no-checkpoints"): ...
+
+
+class FolderError(UnsupportedError, code="folder"): ...
+
+
+class NothingToDrawError(UnsupportedError, code="nothing-to-draw"): ...
+
+
+class ExternalError(_CodedError, code="io"): ...
+
+
+class NotFoundError(ExternalError, code="not-found"):
+    default_hint = "Check the path."
+
+
+class NotAFileError(ExternalError, code="not-a-file"): ...
+
+
+class AccessError(ExternalError, code="permission"): ...
+
+
+class NetworkError(ExternalError, code="network"):
+    is_fatal = True
+
+
+class FileChangedError(ExternalError, code="changed"):
+    is_fatal = True
+
+
+class LimitError(ExternalError, code="limit"):
+    is_fatal = True
+
+
+class MissingPackageError(ExternalError, code="missing-package"): ...
+
+
+class ClusterError(ExternalError, code="cluster"): ...
+
+
+class NoDisplayError(ExternalError, code="no-display"): ...
+
+
+class OutOfMemoryError(ExternalError, code="memory"): ...
+
+
+class InternalError(ExternalError, code="internal"):
+    default_hint = "This is a bug in trainvet. Please report it, with the output of --traceback."
+
+
+class UsageError(_CodedError, code="usage"):
+    is_fatal = True
+
+
+class NoMatchError(UsageError, code="no-match"): ...
+
+
+class ConfigError(UsageError, code="config"): ...
+
+
+class TargetError(UsageError, code="target"): ...
+
+
+class EmptyLoaderError(UsageError, code="empty"): ...
+
+
+class MismatchError(UsageError, code="mismatch"):
+    """A checkpoint does not fit the objects that it is loaded into."""
+
+
+class UserCodeError(UsageError, code="user-code"):
+    """The user's code raised. After its first line, the hint is their traceback."""
+
+
+class ExistsError(UsageError, code="exists"): ...
+
+
+def error_for(code: str, message: str, hint: str = "", file: str | None = None) -> TrainvetError:
+    """Rebuild an error from its fields, such as those from a journal or another process."""
+    error = _CLASSES.get(code, DamagedFileError if code in _DAMAGE_CODES else ExternalError)
+    rebuilt = error.__new__(error)
+    TrainvetError.__init__(rebuilt, code, message, hint, file)
+    return rebuilt
+
 
 @contextmanager
 def errors_in(file: str | None) -> Iterator[None]:
-    """Names the file in any error that does not name one yet."""
+    """Add the file to any error that does not name one yet."""
     try:
         yield
     except TrainvetError as error:
         error.file = error.file or (file and without_secrets(file))
         raise
-
-
-def damaged(message: str) -> TrainvetError:
-    return TrainvetError("damaged", message, "Copy or download the file again, or save it anew.")
-
-
-def cut_off(message: str) -> TrainvetError:
-    return TrainvetError(
-        "truncated",
-        message,
-        "The save or the copy was interrupted, or is still going on. Use an earlier file, or "
-        "copy this one again.",
-    )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass
 
-from trainvet.core.errors import TrainvetError
+from trainvet.core.errors import LimitError, TrainvetError, UsageError
 
 MAX_RANK = 64  # NumPy's own bound
 MAX_ELEMENTS = 2**63 - 1  # torch's own bound
@@ -19,7 +19,7 @@ def setting(variable: str, default: int) -> int:
     if not text:
         return default
     if not (text.isascii() and text.isdecimal() and len(text) < 30 and int(text) > 0):
-        raise TrainvetError("usage", f"{variable} is {text!r}", "Set it to a whole number above 0.")
+        raise UsageError(f"{variable} is {text!r}", "Set it to a whole number above 0.")
     return int(text)
 
 
@@ -34,8 +34,7 @@ class Limit:
         return setting(self.variable, self.default)
 
     def exceeded(self) -> TrainvetError:
-        return TrainvetError(
-            "limit",
+        return LimitError(
             f"it needs more than {self.value:,} {self.counts}",
             f"If you trust it, set {self.variable} to a larger number.",
         )

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from trainvet.core.errors import cut_off
+from trainvet.core.errors import TruncatedFileError
 
 
 class FileInfo(NamedTuple):
@@ -44,7 +44,9 @@ class ByteSource(ABC):
 
     def require(self, offset: int, size: int) -> None:
         if offset < 0 or size < 0 or offset + size > self.size:
-            raise cut_off(f"{size:,} bytes are wanted at byte {offset:,} of {self.size:,}")
+            raise TruncatedFileError(
+                f"{size:,} bytes are wanted at byte {offset:,} of {self.size:,}"
+            )
 
 
 class Memory(ByteSource):

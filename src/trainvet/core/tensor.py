@@ -5,12 +5,18 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from trainvet.core import boxes
 from trainvet.core.dtypes import DType, for_users
-from trainvet.core.errors import TrainvetError
+from trainvet.core.errors import (
+    DamagedFileError,
+    NoDataError,
+    TrainvetError,
+    TruncatedFileError,
+    error_for,
+)
 from trainvet.core.storage import Storage
 
 if TYPE_CHECKING:
@@ -45,10 +51,26 @@ class Data(ABC):
 
 @dataclass(frozen=True, slots=True)
 class Absent:
-    """Why a tensor has no values. `code` is a finding's, or None where nothing is wrong."""
+    """Why a tensor has no values."""
 
     reason: str
-    code: str | None = None
+    code: str | None = None  # of the finding; None where nothing is wrong
+    # The error that kept it from being read, where that was no damage to the file.
+    cause: TrainvetError | None = field(default=None, compare=False)
+
+    @classmethod
+    def of(cls, error: TrainvetError, reason: str | None = None) -> Absent:
+        """Record the error of one tensor, or of one file of several. Raise a fatal one."""
+        if error.is_fatal:
+            raise error
+        code = "truncated" if isinstance(error, TruncatedFileError) else "unreadable"
+        cause = None if isinstance(error, DamagedFileError) else error
+        return cls(reason or error.message, code, cause)
+
+    def error(self) -> TrainvetError:
+        if self.cause:
+            return error_for(self.cause.code, self.reason, self.cause.hint)
+        return error_for(self.code or NoDataError.code, self.reason)
 
 
 _UNKNOWN = DType("unknown", "opaque", 1, "u1")
@@ -96,7 +118,7 @@ class Tensor:
 
     def read(self, box: boxes.Box | None = None) -> NDArray[Any]:
         if isinstance(self.data, Absent):
-            raise TrainvetError(self.data.code or "no-data", self.data.reason)
+            raise self.data.error()
         return self.data.read(boxes.full(self.shape) if box is None else box)
 
     def numpy(self) -> NDArray[Any]:

@@ -13,8 +13,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
+from trainvet.core.errors import DamagedFileError, TruncatedFileError, error_for
 from trainvet.core.storage import ByteSource, Storage
-from trainvet.core.tensor import Tensor
+from trainvet.core.tensor import Absent, Tensor
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -185,13 +186,21 @@ class Document:
     records: list[tuple[str, Storage]] = field(default_factory=list)
     # Why the data has no checksums, if it has none.
     no_checksums: str | None = None
-    # Damage that belongs to no single tensor: a finding's code and its message.
-    damage: list[tuple[str, str]] = field(default_factory=list)
+    # Parts that are not in the tree, or are in doubt, and that belong to no single tensor.
+    unreadable: list[Absent] = field(default_factory=list)
     # What is gone, while the tree still names all that it held: "the file is cut off".
     missing: list[str] = field(default_factory=list)
     # Parts of the source that the tree does not hold, although nothing is wrong with them.
     unread: list[str] = field(default_factory=list)
     files: list[ByteSource] = field(default_factory=list)
+
+    def require_readable(self) -> None:
+        hint = "`trainvet show` lists what is intact."
+        for part in self.unreadable:
+            if part.cause:
+                raise error_for(part.cause.code, part.reason, part.cause.hint or hint, self.file)
+            kind = TruncatedFileError if part.code == "truncated" else DamagedFileError
+            raise kind(f"it is damaged: {part.reason}", hint, self.file)
 
     def check_unchanged(self) -> None:
         for file in self.files:

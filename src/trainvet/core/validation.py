@@ -5,10 +5,10 @@ from __future__ import annotations
 import importlib.util
 import numbers
 
-from trainvet.core.errors import TrainvetError
+from trainvet.core.errors import MissingPackageError, UsageError
 
 
-class MissingPackage(TrainvetError, ModuleNotFoundError):
+class MissingTorchError(MissingPackageError, ModuleNotFoundError):
     """Also an ImportError, which is what code around an optional import catches."""
 
 
@@ -16,7 +16,7 @@ def require_torch(what: str) -> None:
     if importlib.util.find_spec("torch") is None:
         message = f"{what} needs torch, which is not installed"
         hint = "Run it where your model runs, or: pip install torch"
-        error = MissingPackage("missing-package", message, hint)
+        error = MissingTorchError(message, hint)
         error.name = "torch"
         raise error
 
@@ -25,5 +25,5 @@ def require_int(name: str, value: object, least: int) -> int:
     """As a plain int, which one of NumPy's is not."""
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
         message = f"{name} must be a whole number of at least {least}, and is {value!r}"
-        raise TrainvetError("usage", message)
+        raise UsageError(message)
     return int(value)

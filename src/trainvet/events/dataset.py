@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from trainvet.core.errors import TrainvetError, errors_in
+from trainvet.core.errors import FileChangedError, errors_in
 from trainvet.core.text import count
 from trainvet.events import inputs
 from trainvet.events.augment import NEEDED_COLUMNS, augmented
@@ -107,7 +107,7 @@ class EventDataset(Dataset[Event]):
         table = map_table(self.folder, name)
         if table.shape != self._shapes[name]:
             message = f"{table_file(name)} has changed since the dataset was made"
-            raise TrainvetError("changed", message, "Make the dataset again.", self.folder)
+            raise FileChangedError(message, "Make the dataset again.", self.folder)
         if len(_kept_maps) < _MOST_KEPT_MAPS:
             self._tables[name] = _kept_maps[id(table)] = table
         return table

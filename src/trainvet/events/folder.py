@@ -13,7 +13,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainvet.contents.load import load
-from trainvet.core.errors import TrainvetError, cut_off, errors_in
+from trainvet.core.errors import (
+    ExternalError,
+    NotFoundError,
+    TrainvetError,
+    TruncatedFileError,
+    errors_in,
+)
 from trainvet.core.tensor import Absent, Tensor
 from trainvet.core.text import count
 from trainvet.events import inputs
@@ -42,10 +48,10 @@ def read_folder(folder: str) -> tuple[int, dict[str, tuple[tuple[int, ...], NDAr
     path = os.path.join(folder, METADATA)
     if not os.path.isdir(folder):
         what = "it is not a folder" if os.path.exists(folder) else "there is no such folder"
-        raise TrainvetError("not-found", what, f"Name the folder that holds {METADATA}.", folder)
+        raise NotFoundError(what, f"Name the folder that holds {METADATA}.", folder)
     if not os.path.lexists(path):
         hint = "Name an event folder. If this is one, its writing or copying was cut off."
-        raise TrainvetError("not-found", f"it has no {METADATA}", hint, folder)
+        raise NotFoundError(f"it has no {METADATA}", hint, folder)
     with errors_in(path):
         metadata = load(path)
         n_events, names = _entry(metadata, "n_events"), _entry(metadata, "attrs")
@@ -70,10 +76,10 @@ def _check_whole(folder: str, name: str) -> None:
     with errors_in(path):
         if not os.path.exists(path):
             message = f"the collection {name!r} is missing, although {METADATA} lists it"
-            raise TrainvetError("not-found", message, _REWRITE)
+            raise NotFoundError(message, _REWRITE)
         stored = load(path)
         if isinstance(stored, Tensor) and isinstance(stored.data, Absent):
-            raise cut_off(f"its table is incomplete: {stored.data.reason}")
+            raise TruncatedFileError(f"its table is incomplete: {stored.data.reason}")
 
 
 def map_table(folder: str, name: str) -> NDArray[Any]:
@@ -85,7 +91,7 @@ def map_table(folder: str, name: str) -> NDArray[Any]:
             raise _invalid("it is not an array of numbers in npy format, or is cut off") from None
         except OSError as error:
             hint = "Check that it is still there and can be read."
-            raise TrainvetError("io", f"it could not be mapped: {error.strerror}", hint) from None
+            raise ExternalError(f"it could not be mapped: {error.strerror}", hint) from None
         if table.shape == (0,):
             table = table.reshape(0, 0)
         if table.ndim != 2 or table.dtype.kind != "f" or table.itemsize > 8:

@@ -10,27 +10,27 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from trainvet.core.errors import TrainvetError
+from trainvet.core.errors import UsageError
 from trainvet.core.text import count, listing
 
 CPU = torch.device("cpu")
 
 
-class BadInput(TrainvetError, ValueError):
+class BadInput(UsageError, ValueError):
     pass
 
 
-class Missing(TrainvetError, KeyError):
+class Missing(UsageError, KeyError, code="missing"):
     """Also a KeyError, which is what `Mapping.get` and `in` rely on."""
 
 
 def bad(message: str, hint: str = "") -> BadInput:
-    return BadInput("usage", message, hint)
+    return BadInput(message, hint)
 
 
 def missing(kind: str, name: object, present: Iterable[str]) -> Missing:
     hint = f"There are: {listing(list(present), 20) or 'none'}."
-    return Missing("missing", f"there is no {kind} {name!r}", hint)
+    return Missing(f"there is no {kind} {name!r}", hint)
 
 
 def choice(name: str, value: object, choices: Sequence[str | None]) -> None:

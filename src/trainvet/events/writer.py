@@ -18,7 +18,7 @@ import numpy as np
 import torch
 
 from trainvet.core.atomic import open_atomically, write_atomically
-from trainvet.core.errors import TrainvetError
+from trainvet.core.errors import ExistsError, ExternalError, TrainvetError
 from trainvet.events import inputs
 from trainvet.events.batch import read_events
 from trainvet.events.collection import Collection
@@ -130,7 +130,7 @@ def _free_path(folder: str, name: str) -> str:
     path = os.path.join(folder, name)
     if os.path.lexists(path):
         hint = "Name another folder, or delete this one first."
-        raise TrainvetError("exists", f"it already holds {name}", hint, folder)
+        raise ExistsError(f"it already holds {name}", hint, folder)
     return path
 
 
@@ -146,4 +146,4 @@ def _writing(folder: str) -> Iterator[None]:
     except OSError as error:
         hint = "Check that it is a folder, is writable and has room."
         message = f"it could not be written: {error.strerror}"
-        raise TrainvetError("io", message, hint, folder) from None
+        raise ExternalError(message, hint, folder) from None

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from trainvet.core.errors import TrainvetError
+from trainvet.core.errors import UsageError
 from trainvet.core.paths import Globs, path_json, path_text
 from trainvet.core.tree import Path
 
@@ -116,8 +116,7 @@ class Ignore:
         for rule in [rules] if isinstance(rules, str) else rules:
             code, has_glob, glob = rule.partition(":")
             if code not in CODES:
-                raise TrainvetError(
-                    "usage",
+                raise UsageError(
                     f"there is no finding called {code!r} to ignore",
                     f"The codes are: {', '.join(CODES)}.",
                 )

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from trainvet.core.errors import TrainvetError
+from trainvet.core.errors import UsageError
 from trainvet.core.text import count
 
 
 def slot_names(names: str | Sequence[str]) -> list[str]:
     listed = [name.strip() for name in names.split(",")] if isinstance(names, str) else list(names)
     if names and (not all(listed) or len(set(listed)) < len(listed)):
-        raise TrainvetError("usage", "--names has an empty or a repeated name", "Name each once.")
+        raise UsageError("--names has an empty or a repeated name", "Name each once.")
     return listed if names else []
 
 
@@ -39,9 +39,9 @@ def named(batch: Any, names: str | Sequence[str]) -> Any:
         return batch
     if not isinstance(batch, tuple | list):
         message = f"--names is for a tuple or a list, and the batch is a {type(batch).__name__}"
-        raise TrainvetError("usage", message, "Leave it out.")
+        raise UsageError(message, "Leave it out.")
     if len(batch) != len(listed):
         message = f"--names gives {count(len(listed), 'name')} for {count(len(batch), 'slot')}"
         slots = ", ".join(type(slot).__name__ for slot in batch[:20])
-        raise TrainvetError("usage", message, f"The slots hold: {slots}.")
+        raise UsageError(message, f"The slots hold: {slots}.")
     return dict(zip(listed, batch, strict=True))

@@ -7,7 +7,7 @@ from typing import Any
 
 from torch.utils import data
 
-from trainvet.core.errors import TrainvetError
+from trainvet.core.errors import UsageError
 from trainvet.loaders.batch_slots import Uncollated
 from trainvet.user_code import TargetOptions
 from trainvet.user_code.datasets import own_collate
@@ -87,7 +87,7 @@ def adjusted(loader: Any, options: TargetOptions) -> tuple[Any, tuple[str, ...]]
     if loader is not original and next(running, None) is not None:
         hint = "Change it with --set or --arg, or give its dataset as the target."
         message = f"{type(original).__name__} starts as it is built, so options cannot change it"
-        raise TrainvetError("usage", message, hint)
+        raise UsageError(message, hint)
     return loader, tuple(remarks)
 
 
@@ -102,7 +102,7 @@ def _with_batch_size(loader: Any, size: int) -> Any:
     if "batch_size" not in getattr(batcher, "__dict__", ()):
         maker = "its dataset or sampler" if batcher is None else type(batcher).__name__
         hint = "Change it with --set or --arg, or let the target take `batch_size`."
-        raise TrainvetError("usage", f"--batch-size: the batches are made by {maker}", hint)
+        raise UsageError(f"--batch-size: the batches are made by {maker}", hint)
     batcher = _with(batcher, "batch_size", size)
     return changed(loader, batch_sampler=batcher, batch_size=loader.batch_size and size)
 

@@ -8,7 +8,7 @@ from collections.abc import Collection, Generator, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from trainvet.core.errors import TrainvetError
+from trainvet.core.errors import EmptyLoaderError, TargetError, TrainvetError
 from trainvet.core.text import count
 from trainvet.core.validation import require_torch
 from trainvet.loaders import splits
@@ -88,7 +88,7 @@ class Feed:
     def emptiness(self) -> TrainvetError:
         why, hint = self._why_empty()
         where = f"the {self.split} split of " if self.split else ""
-        return TrainvetError("empty", f"{where}{self.built.name} yields no batch: {why}", hint)
+        return EmptyLoaderError(f"{where}{self.built.name} yields no batch: {why}", hint)
 
     def _why_empty(self) -> tuple[str, str]:
         loader, size = self.loader, self.dataset_len
@@ -170,7 +170,7 @@ def _feed(value: Any, built: Built, split: str | None, options: TargetOptions) -
         loader = copies.wrapped(value, size, 0 if options.debug else options.workers or 0)
         if is_map(loader) and length(value) is None:
             hint = "Give the loader instead, whose sampler knows the indices."
-            raise TrainvetError("target", f"{built.name} is a dataset without a length", hint)
+            raise TargetError(f"{built.name} is a dataset without a length", hint)
         return Feed(loader, built, split, value, is_wrapped=True, original=loader)
     if "batch_size" in built.given:
         options = replace(options, batch_size=None)
@@ -184,7 +184,7 @@ def _plain_feed(value: Any, built: Built, split: str | None, options: TargetOpti
     if isinstance(value, str | bytes) or not isinstance(value, Iterable):
         hint = "It must give a dataset, a loader, an iterable of batches, or a mapping of them."
         gave = "None" if value is None else f"a {type(value).__name__}"
-        raise TrainvetError("target", f"{built.name} gave {gave}", hint)
+        raise TargetError(f"{built.name} gave {gave}", hint)
     unused = ["--batch-size"] * bool(options.batch_size and "batch_size" not in built.given)
     unused += ["--workers"] * (options.workers is not None)
     remarks = tuple(f"{option} has no effect, since this is no DataLoader" for option in unused)

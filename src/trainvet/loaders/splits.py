@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any
 
-from trainvet.core.errors import TrainvetError
+from trainvet.core.errors import TargetError
 from trainvet.core.text import listing
 from trainvet.user_code import user_errors
 
@@ -127,4 +127,4 @@ def choose(splits: Splits, asked: str, name: str) -> str:
     if len(alike) == 1:
         return alike[0]
     hint = f"Choose one with --split: {listing(list(splits), 20) or 'it has none'}."
-    raise TrainvetError("target", f"{name} has no split {asked!r}", hint)
+    raise TargetError(f"{name} has no split {asked!r}", hint)

@@ -10,7 +10,7 @@ from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
-from trainvet.core.errors import TrainvetError
+from trainvet.core.errors import ClusterError, MissingPackageError
 from trainvet.parallel.executor import CLUSTER, Cluster, release
 
 _SECONDS_TO_CONNECT = 10
@@ -22,7 +22,7 @@ def connected(where: Any) -> Iterator[None]:
     """`where` is a scheduler's address or file, or a Client, which is left open."""
     if not importlib.util.find_spec("distributed"):
         hint = "Install trainvet with its `cluster` extra, here and on the workers."
-        raise TrainvetError("missing-package", "--cluster needs dask.distributed", hint)
+        raise MissingPackageError("--cluster needs dask.distributed", hint)
     import distributed
     from distributed.comm.core import CommClosedError
 
@@ -41,11 +41,9 @@ def connected(where: Any) -> Iterator[None]:
             yield
         except distributed.KilledWorker:
             hint = "Their logs say why; most often it is their memory limit."
-            raise TrainvetError(
-                "cluster", "one piece of the work killed several workers", hint
-            ) from None
+            raise ClusterError("one piece of the work killed several workers", hint) from None
         except (CancelledError, CommClosedError, distributed.client.ClosedClientError):
-            raise TrainvetError("cluster", "the scheduler was lost", "Start it again.") from None
+            raise ClusterError("the scheduler was lost", "Start it again.") from None
 
 
 def _cancel_the_rest(pool: Any) -> None:
@@ -59,7 +57,7 @@ def _client(where: Any) -> Any:
     place = {"scheduler_file" if is_file else "address": where}
     hint = "Give the address that `dask scheduler` prints, such as tcp://host:8786."
     if not where or (is_file and not os.path.isfile(where)):
-        raise TrainvetError("cluster", f"there is no scheduler at {where!r}", hint)
+        raise ClusterError(f"there is no scheduler at {where!r}", hint)
     clients = []
 
     def connect() -> None:
@@ -73,7 +71,7 @@ def _client(where: Any) -> Any:
     attempt.start()
     attempt.join(1.5 * _SECONDS_TO_CONNECT)
     if not clients:
-        raise TrainvetError("cluster", f"no scheduler answers at {where}", hint)
+        raise ClusterError(f"no scheduler answers at {where}", hint)
     return clients[0]
 
 
@@ -82,11 +80,11 @@ def _check_workers(client: Any) -> None:
         client.wait_for_workers(1, _SECONDS_FOR_A_WORKER)
     except TimeoutError:
         message = f"no worker joined the cluster in {_SECONDS_FOR_A_WORKER} s"
-        raise TrainvetError("cluster", message, "Wait until its jobs have started.") from None
+        raise ClusterError(message, "Wait until its jobs have started.") from None
     try:
         versions = set(client.run(release).values())
     except ImportError:
         versions = {"none"}
     if others := versions - {release()}:
         message = f"trainvet is at {release()} here, and a worker has {others.pop()}"
-        raise TrainvetError("cluster", message, "Install the same version on the workers.")
+        raise ClusterError(message, "Install the same version on the workers.")

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from trainvet.conventions.images import COLOUR_CHANNELS
-from trainvet.core.errors import TrainvetError
+from trainvet.core.errors import TrainvetError, UsageError
 from trainvet.core.paths import path_text
 from trainvet.core.tensor import Tensor
 from trainvet.core.text import count, rounded, shape_text
@@ -93,7 +93,7 @@ class _Painter:
         if total % context:
             name = path_text(self._series.path) or "the video"
             message = f"--context {context} does not divide the {count(total, 'frame')} of {name}"
-            raise TrainvetError("usage", message, "Give the number of frames stored for each one.")
+            raise UsageError(message, "Give the number of frames stored for each one.")
         if total // context > most:
             option = " (--all)" * (not self._wishes.is_brief)
             self._remarks.append(f"the first {most} frames of each{option}")

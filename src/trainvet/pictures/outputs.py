@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from trainvet.core.atomic import open_atomically
-from trainvet.core.errors import TrainvetError
+from trainvet.core.errors import NoDisplayError, UsageError
 from trainvet.pictures.canvas import PAPER, compose, moments
 from trainvet.pictures.sheets import INF_COLOUR, NAN_COLOUR, Sheet
 
@@ -50,7 +50,7 @@ class Pngs(Output):
 def _with_palette(picture: Image.Image) -> Image.Image:
     """The markers get entries of their own, or a single pixel of one would be rounded away."""
     if max(picture.size) > _MOST_GIF_SIDE:
-        raise TrainvetError("usage", "the picture is too large for a GIF", "Give fewer --items.")
+        raise UsageError("the picture is too large for a GIF", "Give fewer --items.")
     markers, pixels = (NAN_COLOUR, INF_COLOUR, PAPER), np.array(picture)
     places = [np.logical_and.reduce(np.moveaxis(pixels == colour, 2, 0)) for colour in markers]
     pixels[places[0] | places[1]] = PAPER  # so that no other colour is rounded to a marker
@@ -109,11 +109,11 @@ class Window(Output):
         try:
             self._figure: Any = pyplot.figure("trainvet: space for the next batch, q to stop")
         except (ImportError, RuntimeError) as error:
-            raise TrainvetError("no-display", f"no window can be opened: {error}", hint) from None
+            raise NoDisplayError(f"no window can be opened: {error}", hint) from None
         self._pyplot = pyplot
         if not self._figure.canvas.required_interactive_framework:
             self.close()
-            raise TrainvetError("no-display", "no window can be opened here", hint)
+            raise NoDisplayError("no window can be opened here", hint)
         self._axes, self._goes_on = self._figure.add_axes((0, 0, 1, 1)), False
         self._is_sized = False
         self._figure.canvas.mpl_connect("key_press_event", self._on_key)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from trainvet.contents.preview import FirstItems
 from trainvet.conventions.images import COLOUR_CHANNELS
-from trainvet.core.errors import TrainvetError
+from trainvet.core.errors import UsageError
 from trainvet.core.tensor import Tensor
 from trainvet.core.tree import Path
 from trainvet.pictures import names
@@ -77,7 +77,7 @@ def parse_layout(text: str) -> str:
     layout = text.upper().translate(_SPELLINGS)
     if not ({*"HW"} <= {*layout} <= {*"BTCHW"}) or len({*layout}) < len(layout):
         hint = "Give a letter for each axis: B item, T frame, C channel, H and W, as in BTCHW."
-        raise TrainvetError("usage", f"{text!r} is no layout", hint)
+        raise UsageError(f"{text!r} is no layout", hint)
     return layout
 
 

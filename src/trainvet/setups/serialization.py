@@ -9,13 +9,14 @@ import re
 import types
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Mapping, Sequence, Set
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import torch
 
 from trainvet.checkpoints.plain_values import unwrap
-from trainvet.core.errors import TrainvetError
+from trainvet.core.errors import LimitError, TrainvetError, UnsupportedError, UsageError
 from trainvet.core.paths import path_text
 from trainvet.core.tensor import Tensor
 from trainvet.core.tree import Fields, Items, Path, Symbol
@@ -50,8 +51,7 @@ def storable(value: Any, path: Path) -> Any:
         if len(path) < _MOST_DEPTH and isinstance(value, kind):
             return kind(storable(item, (*path, n)) for n, item in enumerate(value))
     what = "quantized tensor" if getattr(value, "is_quantized", False) else type(value).__name__
-    raise TrainvetError(
-        "usage",
+    raise UsageError(
         f"{path_text(path[:8])} is a {what}, which cannot be saved so that it loads safely",
         "State dicts may hold tensors, arrays, numbers and text, in lists, tuples, sets and dicts.",
     )
@@ -96,18 +96,15 @@ class Restorer:
         """Without those that are code, such as a scheduler's function. Live objects have theirs."""
         found = {}
         for key, child in node.items():
-            try:
+            with suppress(UnsupportedError):
                 found[key] = self.value(child, (*path, key))
-            except TrainvetError as error:
-                if error.code != "unsupported":
-                    raise
         return found
 
     def value(self, node: Any, path: Path) -> Any:
         if isinstance(node, Fields) and node.type_name.startswith("omegaconf."):
             node = unwrap(node)  # Hydra leaves its own lists in an optimizer's groups
         if len(path) > _MOST_DEPTH:
-            raise TrainvetError("limit", f"{path_text(path[:8])} holds itself, or nests too deep")
+            raise LimitError(f"{path_text(path[:8])} holds itself, or nests too deep")
         if isinstance(node, Tensor):
             return self._tensor(node, path)
         if isinstance(node, Fields) and node.kind == "mapping":
@@ -126,14 +123,14 @@ class Restorer:
         if isinstance(node, Fields | Symbol):
             what = node.type_name if isinstance(node, Fields) else node.text
             message = f"{path_text(path)} is a {what}, which only the file's own code could rebuild"
-            raise TrainvetError("unsupported", message, "Save state dicts, not whole objects.")
+            raise UnsupportedError(message, "Save state dicts, not whole objects.")
         return node
 
     def _tensor(self, tensor: Tensor, path: Path) -> torch.Tensor:
         dtype = getattr(torch, tensor.dtype, None)
         if tensor.element.kind == "quantized" or dtype is None:
             message = f"{path_text(path)} is of dtype {tensor.dtype}, which trainvet cannot restore"
-            raise TrainvetError("unsupported", message, "Use torch.load and load_state_dict.")
+            raise UnsupportedError(message, "Use torch.load and load_state_dict.")
         try:
             # The bits travel in an integer array where NumPy lacks the dtype.
             values = torch.from_numpy(np.require(tensor.read(), requirements=["C", "W"]))

@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 from trainvet import user_code
-from trainvet.core.errors import TrainvetError
+from trainvet.core.errors import TargetError
 from trainvet.setups.wrappers import named_parameters
 from trainvet.user_code.random_state import own_randomness
 
@@ -65,6 +65,6 @@ def build_setup(target: Any, keywords: Mapping[str, Any], *, meta: bool) -> tupl
     ):
         if not fits:
             given = "nothing" if thing is None else f"a {type(thing).__name__}"
-            raise TrainvetError("target", f"{built.name} gives {given} as the {role}", _SHAPES)
+            raise TargetError(f"{built.name} gives {given} as the {role}", _SHAPES)
     name = type(model).__name__ if isinstance(target, Mapping) else built.name
     return name, Setup(model, optimizer, scheduler, parts)

@@ -13,7 +13,7 @@ from torch import nn
 
 from trainvet.checkpoints.checkpoint import Checkpoint
 from trainvet.checkpoints.renames import Rename, find_rename
-from trainvet.core.errors import TrainvetError
+from trainvet.core.errors import UsageError
 from trainvet.core.tensor import Tensor
 from trainvet.core.tree import Fields, Path
 from trainvet.setups.wrappers import plain_names
@@ -165,7 +165,7 @@ def fit_weights(checkpoint: Checkpoint, slots: dict[str, Slot]) -> WeightFit:
             break
     if best is None:
         hint = "`trainvet show` lists what it does hold."
-        raise TrainvetError("usage", "it holds no model weights", hint)
+        raise UsageError("it holds no model weights", hint)
     return best
 
 

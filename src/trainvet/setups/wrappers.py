@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from torch import nn
 
-from trainvet.core.errors import TrainvetError
+from trainvet.core.errors import UsageError
 
 
 def _held_as(module: nn.Module) -> str | None:
@@ -19,7 +19,7 @@ def _held_as(module: nn.Module) -> str | None:
 def unwrap(model: object) -> nn.Module:
     if not isinstance(model, nn.Module):
         message = f"the model must be a torch.nn.Module, and is of type {type(model).__name__}"
-        raise TrainvetError("usage", message)
+        raise UsageError(message)
     while name := _held_as(model):
         model = model.get_submodule(name)
     return model

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from trainvet.core import boxes
 from trainvet.core.dtypes import DTYPES, DType
-from trainvet.core.errors import damaged
+from trainvet.core.errors import DamagedFileError
 from trainvet.core.storage import ByteSource, Storage
 from trainvet.core.tensor import Absent, Data, Tensor
 from trainvet.core.tensor_data.strided import view
@@ -43,7 +43,7 @@ class ArrayType:
     def repeated(self, shape: object) -> ArrayType:
         checked = as_shape(shape)
         if checked is None or self.shape:
-            raise damaged("a NumPy field has no valid shape")
+            raise DamagedFileError("a NumPy field has no valid shape")
         return ArrayType(self.size, self.dtype, self.big_endian, self.fields, checked)
 
 
@@ -51,7 +51,7 @@ def array_type(code: str) -> ArrayType:
     """The type for a code such as `<f4`."""
     match = _TYPE.fullmatch(code)
     if match is None:
-        raise damaged(f"{code[:40]!r} is not a NumPy dtype")
+        raise DamagedFileError(f"{code[:40]!r} is not a NumPy dtype")
     order, kind, digits, unit = match.groups("")
     size = int(digits or 0) * (4 if kind == "U" else 1)
     if kind == "O":
@@ -70,7 +70,7 @@ def array_type(code: str) -> ArrayType:
         # A long double means something else on each kind of processor, and the file does not say.
         dtype = DType(name, "opaque", size, f"V{size}")
     else:
-        raise damaged(f"{code!r} is not a NumPy dtype")
+        raise DamagedFileError(f"{code!r} is not a NumPy dtype")
     return ArrayType(size, dtype, is_big)
 
 
@@ -96,7 +96,7 @@ def _node(
 ) -> Tensor | Fields:
     shape = as_shape(outer + element.shape)
     if shape is None:
-        raise damaged("a NumPy array has no valid shape")
+        raise DamagedFileError("a NumPy array has no valid shape")
     strides += boxes.row_major(element.shape, element.size)
     if element.dtype is None:
         record = Fields("numpy.ndarray", "object")

@@ -8,12 +8,14 @@ import os
 import re
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
 from trainvet.core import limits
-from trainvet.core.errors import TrainvetError, damaged
+from trainvet.core.errors import DamagedFileError, NotFoundError, TrainvetError
 from trainvet.core.storage import ByteSource
+from trainvet.core.tensor import Absent
 from trainvet.core.tree import Document, PickleFacts
 from trainvet.sources.io.local import LocalFile
 from trainvet.sources.scope import Scope
@@ -33,9 +35,9 @@ def read_json(file: ByteSource, scope: Scope) -> dict[str, Any]:
     try:
         value = json.loads(json_text(file, scope))
     except (ValueError, RecursionError) as error:
-        raise damaged(f"it is not valid JSON ({error})") from None
+        raise DamagedFileError(f"it is not valid JSON ({error})") from None
     if not isinstance(value, dict):
-        raise damaged("it is not a JSON object")
+        raise DamagedFileError("it is not a JSON object")
     return value
 
 
@@ -54,7 +56,7 @@ def shard_name(name: str) -> str:
         or ".." in re.split(r"[/\\]", name)
     ):
         message = f"it names the shard {name!r}, which is outside its folder"
-        raise TrainvetError("damaged", message, "Do not trust this checkpoint.")
+        raise DamagedFileError(message, "Do not trust this checkpoint.")
     return os.path.normpath(name)
 
 
@@ -65,10 +67,9 @@ def add_part(
     try:
         part = open_part()
     except TrainvetError as error:
-        if error.is_fatal:
-            raise
-        code = "truncated" if error.code in ("not-found", "truncated") else "unreadable"
-        whole.damage.append((code, f"{name} ({error.message}){holding}"))
+        what = f"{name} ({error.message}){holding}"
+        is_missing = isinstance(error, NotFoundError)
+        whole.unreadable.append(Absent(what, "truncated") if is_missing else Absent.of(error, what))
         with suppress(TrainvetError):  # it is still part of the input, which is never written over
             whole.files += [LocalFile(error.file)] if error.file else []
         return None
@@ -82,7 +83,7 @@ def merge(whole: Document, name: str, part: Document) -> None:
     whole.files += part.files
     whole.metadata |= part.metadata
     whole.records += [(f"{record} of {name}", storage) for record, storage in part.records]
-    whole.damage += [(code, f"in {name}, {what}") for code, what in part.damage]
+    whole.unreadable += [replace(u, reason=f"in {name}, {u.reason}") for u in part.unreadable]
     whole.missing += [what.replace("the file", name, 1) for what in part.missing]
     whole.no_checksums = whole.no_checksums or part.no_checksums
     if part.pickle:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from functools import cached_property
 
 from trainvet.core import limits
-from trainvet.core.errors import TrainvetError
+from trainvet.core.errors import LimitError
 from trainvet.sources.io.local import Spool
 
 _EXPANSION_ALWAYS_ALLOWED = 1 << 30  # bytes
@@ -62,7 +62,7 @@ class Scope:
         """For opening a file that lies in another."""
         if self._depth >= limits.MAX_WRAPPERS:
             message = f"it has archives inside archives, more than {limits.MAX_WRAPPERS} deep"
-            raise TrainvetError("limit", message, "If you trust it, unpack it first.")
+            raise LimitError(message, "If you trust it, unpack it first.")
         outer, self.folder = self.folder, folder
         self._depth += 1
         try:

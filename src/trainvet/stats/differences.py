@@ -14,7 +14,7 @@ from trainvet.core.tensor_data.strided import Strided
 from trainvet.parallel import executor
 from trainvet.stats import kernel
 from trainvet.stats.distance import Difference, Tolerance, are_in_range, exact
-from trainvet.stats.pieces import as_absent, thread_buffer
+from trainvet.stats.pieces import thread_buffer
 
 _BYTES_PER_PIECE = 4 << 20  # of each side
 
@@ -91,7 +91,7 @@ def _do(piece: _Piece) -> Difference:
     try:
         return _in_the_kernel(piece.pair, piece.box) or _in_numpy(piece.pair, piece.box)
     except TrainvetError as error:
-        return Difference(failure=as_absent(error))
+        return Difference(failure=Absent.of(error))
 
 
 def _in_the_kernel(pair: _Pair, box: boxes.Box) -> Difference | None:

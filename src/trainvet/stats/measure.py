@@ -16,7 +16,7 @@ from trainvet.parallel import executor
 from trainvet.parallel.executor import Progress
 from trainvet.stats import kernel, locate
 from trainvet.stats.checksums import Checksums
-from trainvet.stats.pieces import Outcome, Piece, Plan, as_absent, checksum_pieces, do, pieces_of
+from trainvet.stats.pieces import Outcome, Piece, Plan, checksum_pieces, do, pieces_of
 from trainvet.stats.summary import Summary
 
 BINS = 8
@@ -93,7 +93,7 @@ def _plan(tensor: Tensor, data: Data, measurement: Measurement) -> Plan | None:
         try:
             measurement.values = locate.tiny_values(tensor, None)
         except TrainvetError as error:
-            measurement.absent = as_absent(error)
+            measurement.absent = Absent.of(error)
     elif tensor.size == 0:
         measurement.summary, measurement.values = Summary(), ()
     else:
@@ -153,7 +153,7 @@ class _Tally:
             if summary.inf:
                 into.first_inf = locate.first_index(plan, self.with_inf, "inf")
         except TrainvetError as error:
-            into.absent = as_absent(error)
+            into.absent = Absent.of(error)
             return
         into.histogram = kernel.histogram(summary, BINS)
         into.is_sampled = summary.level > 0

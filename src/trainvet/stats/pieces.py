@@ -140,14 +140,7 @@ def do(piece: Piece) -> Outcome:
             return _read_run(piece.run, piece.part or piece.plan)
         return Outcome(_summarize(piece.plan, piece.box) if piece.plan else None)
     except TrainvetError as error:
-        return Outcome(failure=as_absent(error))
-
-
-def as_absent(error: TrainvetError) -> Absent:
-    """One tensor's failure spares the rest."""
-    if error.is_fatal:
-        raise error
-    return Absent(error.message, "truncated" if error.code == "truncated" else "unreadable")
+        return Outcome(failure=Absent.of(error))
 
 
 def thread_buffer() -> memoryview:

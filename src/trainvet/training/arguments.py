@@ -11,7 +11,7 @@ import warnings
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
-from trainvet.core.errors import TrainvetError
+from trainvet.core.errors import UsageError
 
 
 def choose(what: str, name: object, choices: Collection[str]) -> str:
@@ -20,7 +20,7 @@ def choose(what: str, name: object, choices: Collection[str]) -> str:
         if choice.lower() == str(name).lower():
             return choice
     hint = f"The choices are: {', '.join(choices)}." if choices else "It takes none."
-    raise TrainvetError("usage", f"there is no {what} called {name!r}", hint)
+    raise UsageError(f"there is no {what} called {name!r}", hint)
 
 
 def known_options(
@@ -39,7 +39,7 @@ def amount(name: str, value: Any) -> float:
         is_spelt = isinstance(value, str) and re.fullmatch(r"\d+[eE]-?\d+", value)
         hint = "YAML reads 1e-3 as text; write 1.0e-3 there." if is_spelt else ""
         message = f"{name} must be a finite number of at least 0, and is {value!r}"
-        raise TrainvetError("usage", message, hint)
+        raise UsageError(message, hint)
     return float(value)
 
 

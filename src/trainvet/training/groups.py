@@ -8,7 +8,7 @@ from typing import Any
 
 from torch import nn
 
-from trainvet.core.errors import TrainvetError
+from trainvet.core.errors import UsageError
 from trainvet.core.text import listing
 from trainvet.setups.wrappers import named_parameters, unwrap
 from trainvet.training.arguments import amount, warn
@@ -81,7 +81,7 @@ def _trainable(model: nn.Module) -> dict[str, nn.Parameter]:
     trainable = {name: p for name, p in named_parameters(model).items() if p.requires_grad}
     if lazy := [name for name, p in trainable.items() if isinstance(p, nn.UninitializedParameter)]:
         hint = "Pass one batch through the model first."
-        raise TrainvetError("usage", f"lazy parameters have no shape yet: {listing(lazy)}", hint)
+        raise UsageError(f"lazy parameters have no shape yet: {listing(lazy)}", hint)
     return trainable
 
 
@@ -90,8 +90,7 @@ def _pattern_and_factor(lr_mult: Any) -> tuple[re.Pattern[str], float]:
         pattern, factor = lr_mult
         return re.compile(pattern), amount("lr_mult's factor", factor)
     except (TypeError, ValueError, re.error) as error:
-        raise TrainvetError(
-            "usage",
+        raise UsageError(
             f"lr_mult is {lr_mult!r}, which is not (regex, factor): {error}",
             "An example is ('head', 10).",
         ) from None

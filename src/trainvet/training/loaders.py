@@ -16,7 +16,7 @@ from torch.utils.data import (
     Subset,
 )
 
-from trainvet.core.errors import TrainvetError
+from trainvet.core.errors import UsageError
 from trainvet.core.text import count
 from trainvet.core.validation import require_int
 from trainvet.training.arguments import choose
@@ -55,7 +55,7 @@ def make_loaders(
     """
     if test is not None and not isinstance(test, Mapping):
         hint = "Pass test={'name': dataset}."
-        raise TrainvetError("usage", "test must be a mapping from name to dataset", hint)
+        raise UsageError("test must be a mapping from name to dataset", hint)
     maker = _Maker(
         require_int("batch_size", batch_size, 1),
         require_int("workers", workers, 0),
@@ -104,8 +104,7 @@ class _Maker:
         order = SeededSampler(len(dataset), self.seed, self.shuffle and is_train, is_train)
         if is_train and len(order) < self.batch_size:
             each = " for each rank" if order.share[1] > 1 else ""
-            raise TrainvetError(
-                "usage",
+            raise UsageError(
                 f"train has {count(len(order), 'sample')}{each}, which fill no batch of "
                 f"{self.batch_size:,}",
                 "Train drops a partial batch. Use a smaller batch_size, or more samples.",
@@ -118,15 +117,15 @@ def _dataset(split: str, given: Any, limit: int | None) -> Any:
         streams = {isinstance(part, IterableDataset) for part in given}
         if len(streams) > 1:
             message = f"{split} mixes IterableDatasets with indexed ones, which cannot be joined"
-            raise TrainvetError("usage", message)
+            raise UsageError(message)
         given = ChainDataset(given) if True in streams else ConcatDataset(given)
     if isinstance(given, IterableDataset):
         if limit is not None:
             message = f"{split} is an IterableDataset, which has no indices to limit"
-            raise TrainvetError("usage", message, "End the stream in its __iter__ instead.")
+            raise UsageError(message, "End the stream in its __iter__ instead.")
         return given
     is_indexed = hasattr(given, "__getitem__") and hasattr(given, "__len__")
     if not is_indexed or isinstance(given, str) or (isinstance(given, dict) and 0 not in given):
         hint = "Pass a dataset with __len__ and __getitem__, a list of those, or a list of samples."
-        raise TrainvetError("usage", f"{split} is of type {type(given).__name__}", hint)
+        raise UsageError(f"{split} is of type {type(given).__name__}", hint)
     return given if limit is None or limit >= len(given) else Subset(given, range(limit))

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import nn, optim
 
-from trainvet.core.errors import TrainvetError
+from trainvet.core.errors import UsageError
 from trainvet.core.validation import require_int
 from trainvet.training.arguments import amount, choose, keywords_of, known_options
 from trainvet.training.groups import param_groups
@@ -100,10 +100,10 @@ def make_optimizer(model: nn.Module, name: str, lr: float, **options: Any) -> op
     weight_decay, lr_mult = options.pop("weight_decay", None), options.pop("lr_mult", None)
     groups = param_groups(model, lr, weight_decay, lr_mult)
     if not any(group["params"] for group in groups):
-        raise TrainvetError("usage", "the model has no parameters to optimize")
+        raise UsageError("the model has no parameters to optimize")
     # Also as the default, which a group that is added later gets.
     decay = {} if weight_decay is None else {"weight_decay": float(weight_decay)}
     try:
         return _OPTIMIZERS[name](groups, lr=float(lr), **decay, **options)
     except (TypeError, ValueError, IndexError, RuntimeError) as error:
-        raise TrainvetError("usage", f"{name} refuses {options}: {error}") from error
+        raise UsageError(f"{name} refuses {options}: {error}") from error

@@ -16,7 +16,7 @@ from torch import nn
 from trainvet.checkpoints.checkpoint import Checkpoint
 from trainvet.checks.setup.learning_rates import SavedRates, check_rates
 from trainvet.checks.setup.optimizer_state import check_optimizer, saved_optimizer
-from trainvet.core.errors import TrainvetError, errors_in
+from trainvet.core.errors import MismatchError, UnsupportedError, errors_in
 from trainvet.core.text import listing
 from trainvet.core.tree import Fields, Path
 from trainvet.findings.finding import Finding
@@ -99,7 +99,7 @@ class _Resumption:
         version = format_of(self.checkpoint)
         if version is not None and version != FORMAT:
             message = f"it is in format {version!r}, and this release reads format {FORMAT}"
-            raise TrainvetError("unsupported", message, "Upgrade trainvet.")
+            raise UnsupportedError(message, "Upgrade trainvet.")
         fit = fit_weights(self.checkpoint, slots_of(setup.model)).without_wrappers()
         require_whole(fit, "the model")
         self.warnings += doubts_about(fit, self.checkpoint)
@@ -127,7 +127,7 @@ class _Resumption:
         checks = check_optimizer(self.checkpoint, saved, setup, fit) if saved else ()
         for found in (*checks, *check_rates(rates, setup)):
             if isinstance(found, Finding) and found.severity == "error":
-                raise TrainvetError("mismatch", found.message, found.hint)
+                raise MismatchError(found.message, found.hint)
             if isinstance(found, Finding):
                 self.warnings.append(f"{found.message}. {found.hint}")
         if saved is None:

@@ -12,7 +12,7 @@ import torch
 from torch import distributed, nn
 
 from trainvet.core.atomic import open_atomically
-from trainvet.core.errors import TrainvetError, errors_in
+from trainvet.core.errors import UsageError, error_for, errors_in
 from trainvet.setups.serialization import described, storable
 from trainvet.setups.setup import UNKNOWN, Setup
 from trainvet.setups.wrappers import plain_names, unwrap
@@ -61,7 +61,7 @@ def save(
         if ranks > 1:
             distributed.broadcast_object_list(failure, src=0)
     if failure[0]:
-        raise TrainvetError(*failure[0])
+        raise error_for(*failure[0])
     if rank == 0:
         for text in _bad_timing(scheduler, loader, described(epoch), described(step)):
             warn(text)
@@ -90,7 +90,7 @@ def extras_of(extra: Mapping[str, Any] | None) -> dict[str, Any]:
     """Without those that are None, as a scaler is in a run with no mixed precision."""
     if not isinstance(extra, Mapping | None):
         hint = "Pass extra={'scaler': scaler}."
-        raise TrainvetError("usage", "extra must be a mapping from name to object", hint)
+        raise UsageError("extra must be a mapping from name to object", hint)
     return {str(name): part for name, part in (extra or {}).items() if part is not None}
 
 
@@ -101,7 +101,7 @@ def check_stateful(name: str, thing: object) -> None:
             if name == "loader"
             else "It needs state_dict() and load_state_dict(). Plain values go in metrics."
         )
-        raise TrainvetError("usage", f"{name} is a {type(thing).__name__}, with no state", hint)
+        raise UsageError(f"{name} is a {type(thing).__name__}, with no state", hint)
 
 
 def _contents(

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler, MultiStepLR, OneCycleLR, ReduceLROnPlateau
 
-from trainvet.core.errors import TrainvetError
+from trainvet.core.errors import UsageError
 from trainvet.core.text import count
 from trainvet.core.validation import require_int
 from trainvet.setups.dry_run import base_rate
@@ -69,7 +69,7 @@ class FlatThenDecay(Schedule):
         self.decays = [is_for_all or "lr_mult" in group for group in optimizer.param_groups]
         if not any(self.decays):
             hint = "Pass lr_mult to make_optimizer, or leave decay out."
-            raise TrainvetError("usage", "decay='multiplied', but no group is multiplied", hint)
+            raise UsageError("decay='multiplied', but no group is multiplied", hint)
         super().__init__(optimizer, run)
 
     def get_lr(self) -> list[Any]:
@@ -85,8 +85,7 @@ class FlatThenAnneal(Schedule):
         self.warmup_steps = run.warmup
         self.flat_until = (7 * run.length - 10) / 10  # 0.7 × 90 is 62.99999999999999
         if run.warmup > max(self.flat_until, 0):
-            raise TrainvetError(
-                "usage",
+            raise UsageError(
                 f"a warm-up of {count(run.warmup, 'step')} outlasts the flat part of {run.name}, "
                 f"in a run of {run.length:,}",
                 f"Use at most {max(int(self.flat_until), 0):,} warm-up steps.",
@@ -165,7 +164,7 @@ def make_schedule(
     if kind.unit == "step":
         if steps_per_epoch is None:
             message = f"{name} moves with every step, so it needs steps_per_epoch"
-            raise TrainvetError("usage", message, "That is the length of the train loader.")
+            raise UsageError(message, "That is the length of the train loader.")
         length *= require_int("steps_per_epoch", steps_per_epoch, 1)
     warmup = require_int("warmup_steps", warmup_steps, 0)
     if warmup and kind.build is not FlatThenAnneal:
@@ -174,7 +173,7 @@ def make_schedule(
         return None
     if not isinstance(optimizer, Optimizer):
         message = f"a schedule needs a torch optimizer, and got a {type(optimizer).__name__}"
-        raise TrainvetError("usage", message)
+        raise UsageError(message)
     if optimizer.state and "initial_lr" in optimizer.param_groups[0]:
         warn(
             "This optimizer is part-way through a schedule, and the new one starts from step 0. "
@@ -183,4 +182,4 @@ def make_schedule(
     try:
         return kind.build(optimizer, RunPlan(name, kind.unit, length, warmup), **options)
     except (TypeError, ValueError, ZeroDivisionError) as error:
-        raise TrainvetError("usage", f"{name} refuses {options}: {error}") from error
+        raise UsageError(f"{name} refuses {options}: {error}") from error

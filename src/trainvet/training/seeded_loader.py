@@ -15,7 +15,7 @@ from typing import Any
 import torch
 from torch.utils.data import BatchSampler, DataLoader, Dataset, get_worker_info
 
-from trainvet.core.errors import TrainvetError
+from trainvet.core.errors import MismatchError
 from trainvet.training.arguments import warn
 from trainvet.training.randomness import seed_cpu
 from trainvet.training.seeded_sampler import SeededSampler
@@ -137,10 +137,10 @@ class SeededLoader(DataLoader[Any]):
         own, order = self.state_dict(), self._order
         hint = "Leave out the loader to resume all but the position in the data."
         if not own.keys() <= state.keys():
-            raise TrainvetError("mismatch", "the position is another kind of loader's", hint)
+            raise MismatchError("the position is another kind of loader's", hint)
         if state["size"] != order.size:
             message = f"the loader had {state['size']:,} samples, and has {order.size:,} now"
-            raise TrainvetError("mismatch", message, hint)
+            raise MismatchError(message, hint)
         for name, outcome in (
             ("seed", "the saved one wins"),
             ("shuffle", "the saved one wins"),

@@ -14,7 +14,13 @@ from torch import nn
 
 from trainvet import user_code
 from trainvet.checkpoints.checkpoint import Checkpoint
-from trainvet.core.errors import TrainvetError, damaged, errors_in
+from trainvet.core.errors import (
+    DamagedFileError,
+    MismatchError,
+    TrainvetError,
+    UsageError,
+    errors_in,
+)
 from trainvet.core.paths import path_text
 from trainvet.core.text import count, listing, percent
 from trainvet.setups.serialization import Restorer
@@ -66,11 +72,11 @@ def load_model(
         )
     if isinstance(target, nn.Module) and kwargs:
         message = f"the target is a model already, and cannot take {listing(list(kwargs))}"
-        raise TrainvetError("usage", message, "Name the class or function that builds it.")
+        raise UsageError(message, "Name the class or function that builds it.")
     model = target(**kwargs) if callable(target) and not isinstance(target, nn.Module) else target
     if not isinstance(model, nn.Module):
         message = f"the target gave a {type(model).__name__}, and not a torch.nn.Module"
-        raise TrainvetError("usage", message)
+        raise UsageError(message)
     if weights is not None:
         load_weights(model, weights)
     return model
@@ -81,14 +87,13 @@ def reading(path: str | os.PathLike[str]) -> Iterator[tuple[Checkpoint, Restorer
     """A checkpoint to read from. At the end, what was read is held against its checksums."""
     document = open_source(os.fspath(path))
     with errors_in(document.file):
-        for _, what in document.damage:
-            raise damaged(f"it is damaged: {what}")
+        document.require_readable()
         restorer = Restorer()
         yield Checkpoint(document), restorer
         storages = [storage for _, storage in document.records]
         storages += [storage for tensor in restorer.read for storage in tensor.storages]
         if not all(measure([], storages).checksums.values()):
-            raise damaged("it fails its checksums, so bytes changed after the save")
+            raise DamagedFileError("it fails its checksums, so bytes changed after the save")
         document.check_unchanged()
 
 
@@ -101,7 +106,7 @@ def refusing(name: str) -> Iterator[None]:
         raise
     except Exception as error:
         message = f"the saved state does not suit {name}: {type(error).__name__}: {error}"
-        raise TrainvetError("mismatch", message, "Nothing was changed.") from error
+        raise MismatchError(message, "Nothing was changed.") from error
 
 
 def doubts_about(fit: WeightFit, checkpoint: Checkpoint) -> Iterator[str]:
@@ -121,7 +126,7 @@ def require_whole(fit: WeightFit, what: str, advice: str = "") -> None:
         if rename := fit.prefix:
             was, now = (repr(side) if side else "no prefix" for side in (rename.strip, rename.add))
             hint = f"The file has {was} where the model has {now}. {hint}" if was != now else hint
-        raise TrainvetError("mismatch", f"its weights do not fit {what}: {_faults(fit)}", hint)
+        raise MismatchError(f"its weights do not fit {what}: {_faults(fit)}", hint)
 
 
 def _faults(fit: WeightFit) -> str:
@@ -141,7 +146,7 @@ def read_weights(fit: WeightFit, restorer: Restorer) -> dict[str, Any]:
         slot = fit.slots[name]
         if getattr(slot.value, "is_meta", False):
             hint = "Call model.to_empty(device=...) first."
-            raise TrainvetError("usage", f"{name} is on the meta device, and holds nothing", hint)
+            raise UsageError(f"{name} is on the meta device, and holds nothing", hint)
         value = restorer.value(fit.saved[name], (*fit.path, name))
         if getattr(slot.value, "layout", torch.strided) != torch.strided:
             value = value.to_sparse(layout=slot.value.layout)

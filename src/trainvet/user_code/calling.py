@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from trainvet.core.errors import TrainvetError
+from trainvet.core.errors import TargetError, UsageError
 from trainvet.core.text import listing
 from trainvet.user_code.config_fields import field
 from trainvet.user_code.configs import config_of, name_of
@@ -43,7 +43,7 @@ class Stage:
         name, function = _located(target, options, None)
         if not callable(function):
             hint = "A stage is a function that takes the batch."
-            raise TrainvetError("target", f"{name} cannot be called", hint)
+            raise TargetError(f"{name} cannot be called", hint)
         return cls(name, function)
 
     @property
@@ -128,7 +128,7 @@ def _args(options: TargetOptions, config: Any) -> dict[str, Any]:
         if isinstance(value, Typed) and value.startswith("@"):
             if config is None:
                 message = f"--arg {name}={value} needs a config"
-                raise TrainvetError("usage", message, "Name one with --config.")
+                raise UsageError(message, "Name one with --config.")
             args[name] = field(config, value[1:], f"--arg {name}")
         elif isinstance(value, Typed):
             args[name] = value.literal()
@@ -140,7 +140,7 @@ def _refuse_unknown(name: str, args: Iterable[str], declared: _Parameters) -> No
         if argument not in declared:
             takes = listing(list(declared), 40) or "none"
             hint = f"{did_you_mean(argument, declared)}It takes {takes}."
-            raise TrainvetError("usage", f"{name} takes no argument {argument!r}", hint)
+            raise UsageError(f"{name} takes no argument {argument!r}", hint)
 
 
 def _keywords(
@@ -164,5 +164,5 @@ def _keywords(
         hint = f"Pass {' '.join(ways)}."
         if missing != ["config"]:
             hint += " A VALUE of @a.b is that field of the config, and @ the whole of it."
-        raise TrainvetError("usage", f"{name} needs {listing(missing, 40)}", hint)
+        raise UsageError(f"{name} needs {listing(missing, 40)}", hint)
     return keywords

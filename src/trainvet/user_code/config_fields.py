@@ -8,7 +8,7 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
-from trainvet.core.errors import TrainvetError
+from trainvet.core.errors import ConfigError
 from trainvet.core.text import listing
 from trainvet.user_code.importing import did_you_mean
 from trainvet.user_code.target_options import Typed
@@ -53,7 +53,7 @@ def _step(config: Any, rest: str, whole: str, option: str) -> tuple[Any, str]:
     parent = whole[: -len(rest)].rstrip(".") or "The config"
     choices = f"has {listing(list(named), 40)}" if named else "has no fields"
     hint = f"{did_you_mean(rest.partition('.')[0], named)}{parent} {choices}."
-    raise TrainvetError("config", f"{option}: the config has no field {whole!r}", hint)
+    raise ConfigError(f"{option}: the config has no field {whole!r}", hint)
 
 
 def field(config: Any, name: str, option: str) -> Any:
@@ -84,7 +84,7 @@ def overridden(config: Any, name: str, value: Any, rest: str | None = None) -> A
         return dataclasses.replace(config, **{key: new})
     except Exception as error:  # the config's own rules, such as ConfigDict's types
         message = f"--set {name}: the config refuses it: {str(error).rstrip('.')}"
-        raise TrainvetError("config", message, f"It is now {old!r}.") from None
+        raise ConfigError(message, f"It is now {old!r}.") from None
     return config
 
 
@@ -98,7 +98,7 @@ def _like(old: Any, value: Any, name: str) -> Any:
         if members:
             return members[0]
         hint = f"The choices are {listing([m.name for m in type(old)], 40)}."
-        raise TrainvetError("config", f"--set {name}: {new!r} is no {type(old).__name__}", hint)
+        raise ConfigError(f"--set {name}: {new!r} is no {type(old).__name__}", hint)
     if isinstance(old, str | os.PathLike) and value != "None":
         text = new if isinstance(new, str) else str(value)
         return text if isinstance(old, str) else type(old)(text)  # type: ignore[call-arg]
@@ -114,7 +114,7 @@ def _like(old: Any, value: Any, name: str) -> Any:
     is_mistyped = new == value and isinstance(old, int | float | list | tuple)
     if new is not None and (is_section or is_mistyped or isinstance(old, bool)):
         hint = f"It is now {old!r:.200}. Write a Python literal, in quotes if text is meant."
-        raise TrainvetError("config", f"--set {name}: {new!r} is no {type(old).__name__}", hint)
+        raise ConfigError(f"--set {name}: {new!r} is no {type(old).__name__}", hint)
     return new
 
 

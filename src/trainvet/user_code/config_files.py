@@ -10,7 +10,7 @@ import tomllib
 from collections.abc import Callable
 from typing import Any
 
-from trainvet.core.errors import TrainvetError, errors_in
+from trainvet.core.errors import ConfigError, ExternalError, NotFoundError, errors_in
 
 # UTF-32's little-endian mark begins with UTF-16's.
 _MARKS = (
@@ -75,10 +75,10 @@ def read_file(path: str) -> Settings:
         except (ValueError, RecursionError) as error:
             problem = "it nests without end" if isinstance(error, RecursionError) else error
             message = f"it is not valid {language}: {problem}"
-            raise TrainvetError("config", message, "Mend the file there.") from None
+            raise ConfigError(message, "Mend the file there.") from None
         if not isinstance(config, Settings):
             held = "nothing" if config is None else f"a {type(config).__name__}"
-            raise TrainvetError("config", f"it holds {held}", "A config maps names to values.")
+            raise ConfigError(f"it holds {held}", "A config maps names to values.")
     return config
 
 
@@ -89,13 +89,11 @@ def _text(path: str) -> str:
         encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8-sig")
         return re.sub(r"\r\n?", "\n", data.decode(encoding))
     except OSError as error:
-        code = "not-found" if isinstance(error, FileNotFoundError) else "io"
-        raise TrainvetError(
-            code, f"it cannot be read: {error.strerror}", "Check the path."
-        ) from None
+        kind = NotFoundError if isinstance(error, FileNotFoundError) else ExternalError
+        raise kind(f"it cannot be read: {error.strerror}", "Check the path.") from None
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
-        raise TrainvetError("config", f"line {line} is not UTF-8", "Save it as UTF-8.") from None
+        raise ConfigError(f"line {line} is not UTF-8", "Save it as UTF-8.") from None
 
 
 def _with_attributes(value: Any) -> Any:

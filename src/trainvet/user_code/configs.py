@@ -8,7 +8,7 @@ import os
 import sys
 from typing import Any
 
-from trainvet.core.errors import TrainvetError
+from trainvet.core.errors import ConfigError, TrainvetError, UsageError
 from trainvet.core.text import count
 from trainvet.user_code import config_files
 from trainvet.user_code.config_fields import keys_of, missing_fields, overridden
@@ -24,7 +24,7 @@ def config_of(options: TargetOptions) -> Any:
     if options.config is None:
         if changes or options.config_base is not None:
             option = "--set" if changes else "--config-base"
-            raise TrainvetError("usage", f"{option} needs a config", "Name one with --config.")
+            raise UsageError(f"{option} needs a config", "Name one with --config.")
         return None
     config = _read(options.config, options)
     if changes:  # a module's or a caller's own object must not change
@@ -40,7 +40,7 @@ def config_of(options: TargetOptions) -> Any:
 def _require_fields(config: Any, options: TargetOptions) -> None:
     if missing := missing_fields(config, _read(options.config_base, options)):
         message = f"the config lacks {count(len(missing), 'key')} of its base: {', '.join(missing)}"
-        raise TrainvetError("config", message, "Add them to it.", name_of(options.config))
+        raise ConfigError(message, "Add them to it.", name_of(options.config))
 
 
 def name_of(source: object) -> str | None:
@@ -56,7 +56,7 @@ def _read(source: Any, options: TargetOptions) -> Any:
     where, name = split_spec(spec)
     if config_files.is_data_file(where) or (os.path.isfile(where) and not where.endswith(".py")):
         hint = "A config is FILE.py[:FUNCTION], or a whole .yaml, .json or .toml file."
-        raise TrainvetError("config", "this is not a kind of config that is read", hint, spec)
+        raise ConfigError("this is not a kind of config that is read", hint, spec)
     searched = list(sys.path)
     config = _from_code(module_at(where, options), name, where)
     # The config's folder comes last from here on, or its datasets.py would hide the library.
@@ -65,7 +65,7 @@ def _read(source: Any, options: TargetOptions) -> Any:
         sys.path.append(sys.path.pop(sys.path.index(folder)))
     if keys_of(config) is None:
         hint = "It must give a ConfigDict, dataclass, Namespace or dict."
-        raise TrainvetError("config", f"it gave {type(config).__name__}", hint, spec)
+        raise ConfigError(f"it gave {type(config).__name__}", hint, spec)
     return config
 
 
@@ -84,7 +84,7 @@ def _from_code(module: Any, name: str | None, where: str) -> Any:
         return found
     if not _accepts(found):
         message = f"{name or _DEFAULT} needs arguments"
-        raise TrainvetError("config", message, f"Choose a config, as in {where}:NAME.", where)
+        raise ConfigError(message, f"Choose a config, as in {where}:NAME.", where)
     with user_errors(f"{where}:{name or _DEFAULT}"):
         return found()
 

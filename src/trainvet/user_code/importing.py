@@ -18,7 +18,12 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from trainvet.core.errors import TrainvetError
+from trainvet.core.errors import (
+    ExternalError,
+    NotFoundError,
+    TargetError,
+    UsageError,
+)
 from trainvet.core.text import listing
 from trainvet.user_code.target_options import TargetOptions
 from trainvet.user_code.tracebacks import user_errors
@@ -44,12 +49,12 @@ def find(
 def attribute(module: ModuleType, name: str | None, where: str) -> Any:
     if name is None:
         hint = f"Write {where}:NAME. {_offers(module, '')}"
-        raise TrainvetError("target", "no name in it is given", hint, where)
+        raise TargetError("no name in it is given", hint, where)
     found: Any = module
     for part in name.split("."):
         with user_errors(f"getting {name} of {where}"):
             if not hasattr(found, part):
-                raise TrainvetError("target", f"it has no {name!r}", _offers(found, part), where)
+                raise TargetError(f"it has no {name!r}", _offers(found, part), where)
             found = getattr(found, part)
     return found
 
@@ -81,7 +86,7 @@ def module_at(where: str, options: TargetOptions) -> ModuleType:
     folders = [os.fspath(f) for f in ([given] if isinstance(given, str | os.PathLike) else given)]
     for folder in folders:
         if not os.path.isdir(folder):
-            raise TrainvetError("usage", "there is no such folder", "Check --python-path.", folder)
+            raise UsageError("there is no such folder", "Check --python-path.", folder)
     _search_first(*folders, os.getcwd())
     importlib.invalidate_caches()
     path = os.path.expanduser(where)
@@ -90,7 +95,7 @@ def module_at(where: str, options: TargetOptions) -> ModuleType:
     elif where.endswith(".py") or not _DOTTED.fullmatch(where):
         problem = "it is a folder" if os.path.isdir(path) else "there is no such file"
         hint = "Name your code as path/to/file.py:name or package.module:name."
-        raise TrainvetError("not-found", problem, hint, where)
+        raise NotFoundError(problem, hint, where)
     else:
         name = where
     # A script that parses its arguments on import must not be given ours.
@@ -110,7 +115,7 @@ def _search_first(*folders: str | Path) -> None:
 def _module_name(file: Path, where: str, python_path: list[str]) -> str:
     if file.suffix != ".py":
         hint = "A target is code, as in data.py:loader. For a saved file, use `trainvet show`."
-        raise TrainvetError("target", "it is not a Python file", hint, where)
+        raise TargetError("it is not a Python file", hint, where)
     file = Path(os.path.normpath(file))
     root = file.parent
     while (root / "__init__.py").is_file() and root.name.isidentifier():
@@ -136,7 +141,7 @@ def _source(file: Path, where: str) -> bytes:
     try:
         return file.read_bytes()
     except OSError as error:
-        raise TrainvetError("io", f"it cannot be read: {error.strerror}", "", where) from None
+        raise ExternalError(f"it cannot be read: {error.strerror}", "", where) from None
 
 
 def _leads_to(parts: tuple[str, ...], base: Path, file: Path) -> bool:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
 from typing import Any, TypedDict
 
-from trainvet.core.errors import TrainvetError
+from trainvet.core.errors import UsageError
 from trainvet.core.validation import require_int
 
 # As typed, "name=value", or from Python as a mapping whose values are taken as they are.
@@ -77,8 +77,6 @@ def assignments(given: Assignments, option: str) -> dict[str, Any]:
     for text in [given] if isinstance(given, str) else given:
         name, has_value, value = text.partition("=")
         if not (name.strip() and has_value):
-            raise TrainvetError(
-                "usage", f"{option} {text!r} is not NAME=VALUE", f"Write {option} name=value."
-            )
+            raise UsageError(f"{option} {text!r} is not NAME=VALUE", f"Write {option} name=value.")
         found[name.strip()] = Typed(value)
     return found

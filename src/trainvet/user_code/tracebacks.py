@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from trainvet.core.errors import TrainvetError
+from trainvet.core.errors import TrainvetError, UserCodeError
 
 _OURS = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
 _PLUMBING = re.compile(
@@ -83,8 +83,8 @@ def user_errors(what: str) -> Iterator[None]:
         raise
     except (Exception, SystemExit) as error:
         failure = Failure.of(error)
-        raise TrainvetError(
-            "user-code", f"{what} raised {failure.text}", failure.hint(_advice(error, failure))
+        raise UserCodeError(
+            f"{what} raised {failure.text}", failure.hint(_advice(error, failure))
         ) from error
 
 

@@ -8,7 +8,7 @@ from trainvet.checks.data import values
 from trainvet.checks.data.outcomes import Outcomes
 from trainvet.conventions.checkpoint_keys import ANY_ITEM
 from trainvet.conventions.images import mistake_in
-from trainvet.core.errors import TrainvetError
+from trainvet.core.errors import NoMatchError, UsageError
 from trainvet.core.paths import path_text
 from trainvet.core.text import count, listing, rounded
 from trainvet.core.tree import Path
@@ -28,10 +28,10 @@ def require_matches(rules: Rules, survey: Survey) -> None:
     for globs, role in ((rules.labels, "label"), (rules.inputs, "input")):
         if fields and globs and not any(field.role == role for field in fields):
             message = f"--{role} {listing(globs.patterns)} matches no field"
-            raise TrainvetError("no-match", message, f"The fields are: {names}.")
+            raise NoMatchError(message, f"The fields are: {names}.")
     if fields and rules.names and not any(field.path[:1] == (rules.names[0],) for field in fields):
         message = f"--names needs a tuple of {count(len(rules.names), 'slot')}"
-        raise TrainvetError("usage", message, f"The fields are: {names}.")
+        raise UsageError(message, f"The fields are: {names}.")
 
 
 def judge(surveyor: Surveyor, survey: Survey, found: Outcomes) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 from trainvet.checks.data import dataset_checks, overlap
 from trainvet.checks.data.outcomes import Outcomes
-from trainvet.core.errors import TrainvetError
+from trainvet.core.errors import TrainvetError, UsageError
 from trainvet.findings.finding import Finding
 from trainvet.loaders import splits
 from trainvet.loaders.opening import Feed, feed_of_split, open_feed
@@ -32,7 +32,7 @@ def named_rival(
         return feed_of_split(feed.built, feed.others, replace(options, split=split))
     if "split" not in feed.built.given or split == feed.split:
         hint = "Name the other data with --against TARGET."
-        raise TrainvetError("usage", f"{feed.built.name} gives no other split {split!r}", hint)
+        raise UsageError(f"{feed.built.name} gives no other split {split!r}", hint)
     return open_feed(target, replace(options, split=split))
 
 

@@ -36,7 +36,13 @@ def damage(code: str, message: str, path: Path | None = None) -> Finding:
 def file_damage(document: Document, *, is_rescued: bool = False) -> Iterator[Finding]:
     if document.missing:
         yield _what_survives(document, is_rescued)
-    yield from (damage(code, _DAMAGE[code].format(what)) for code, what in document.damage)
+    for part in document.unreadable:
+        yield _not_read(replace(part, reason=_DAMAGE[str(part.code)].format(part.reason)), None)
+
+
+def _not_read(absent: Absent, path: Path | None) -> Finding:
+    finding = damage(str(absent.code), absent.reason, path)
+    return replace(finding, hint=absent.cause.hint) if absent.cause else finding
 
 
 def _what_survives(document: Document, is_rescued: bool) -> Finding:
@@ -58,7 +64,7 @@ def _what_survives(document: Document, is_rescued: bool) -> Finding:
 def absent_data(tensors: Iterable[tuple[Path, object]]) -> Iterator[Finding]:
     for path, data in tensors:
         if isinstance(data, Absent) and data.code:
-            yield damage(data.code, data.reason, path)
+            yield _not_read(data, path)
 
 
 def damage_in_brief(

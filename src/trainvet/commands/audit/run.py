@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple, Unpack
 
 from trainvet.checks.data import dataset_checks, leaks, values
 from trainvet.checks.data.outcomes import Outcomes
-from trainvet.core.errors import TrainvetError
+from trainvet.core.errors import UsageError
 from trainvet.core.paths import Globs, path_json
 from trainvet.core.tree import Path
 from trainvet.core.validation import require_int
@@ -117,7 +117,7 @@ def audit(
     if classes is not None:
         classes = require_int("classes", classes, 1)
     if not 0 <= timeout < math.inf:
-        raise TrainvetError("usage", f"timeout is {timeout!r}", "Give seconds, or 0 for none.")
+        raise UsageError(f"timeout is {timeout!r}", "Give seconds, or 0 for none.")
     import_torch()
     with own_randomness(options.seed):
         feed = open_feed(target, options)

@@ -8,6 +8,7 @@ import click
 
 import trainvet
 from trainvet.cli.common import Shared, cluster_option, metric_option, mode_option, reporting
+from trainvet.core.errors import UsageError
 from trainvet.sources import holds_tensors
 
 
@@ -46,7 +47,7 @@ def command(
     # In `--csv run/*.pt`, the shell would make the first checkpoint the output.
     if csv and holds_tensors(csv):
         hint = "Give --csv the name of the table to write, such as table.csv."
-        raise trainvet.TrainvetError("usage", "--csv would overwrite this checkpoint", hint, csv)
+        raise UsageError("--csv would overwrite this checkpoint", hint, csv)
     from trainvet.parallel.executor import thread_count
 
     result = trainvet.compare(

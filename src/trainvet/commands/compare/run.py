@@ -15,7 +15,16 @@ from trainvet.checkpoints.plain_values import same
 from trainvet.checkpoints.ranking import Best, Row, choose_best, in_training_order, rows_before
 from trainvet.checks.files.damage import one_per_code
 from trainvet.conventions.checkpoint_keys import Mode
-from trainvet.core.errors import TrainvetError, errors_in
+from trainvet.core.errors import (
+    MissingPackageError,
+    NetworkError,
+    NoCheckpointsError,
+    NotFoundError,
+    TrainvetError,
+    TruncatedFileError,
+    UsageError,
+    errors_in,
+)
 from trainvet.core.paths import path_json
 from trainvet.core.text import listing
 from trainvet.core.tree import Path
@@ -83,12 +92,12 @@ def compare(
     """
     rules = Ignore(ignore)
     if mode not in (None, "min", "max"):
-        raise TrainvetError("usage", f"the mode is {mode!r}", "It has to be 'min' or 'max'.")
+        raise UsageError(f"the mode is {mode!r}", "It has to be 'min' or 'max'.")
     by_name = _expand(sources)
     are_files = all(isinstance(source, str) for source in by_name.values())
     if cluster is not None and not (deep and are_files):
         message = "a cluster is for reading the tensors of files"
-        raise TrainvetError("usage", message, "Add --deep, or leave out --cluster.")
+        raise UsageError(message, "Add --deep, or leave out --cluster.")
     if any(map(is_url, by_name)):  # the time goes into waiting
         from trainvet.parallel.threads import Threads
 
@@ -149,18 +158,13 @@ def _expand(sources: Sequence[object]) -> dict[str, object]:
         else:
             by_name[f"#{number}"] = source
     if not by_name:
-        raise TrainvetError(
-            "no-checkpoints", "there is nothing to compare", "Name a run's folder, or files."
-        )
+        raise NoCheckpointsError("there is nothing to compare", "Name a run's folder, or files.")
     if not any(
         not isinstance(source, str) or is_url(source) or os.path.lexists(source)
         for source in by_name.values()
     ):
-        raise TrainvetError(
-            "not-found",
-            "there is no such file or folder",
-            "Check the path.",
-            listing(list(by_name)),
+        raise NotFoundError(
+            "there is no such file or folder", "Check the path.", listing(list(by_name))
         )
     return by_name
 
@@ -196,10 +200,10 @@ def _row(named_source: tuple[str, object]) -> tuple[Row, list[Finding]]:
 
 
 def _fail(row: Row, error: TrainvetError, findings: list[Finding]) -> None:
-    if error.code in ("usage", "missing-package", "network"):  # no fault of the file
+    if isinstance(error, UsageError | MissingPackageError | NetworkError):  # so would all files
         raise error
     row.error = error.message
-    code = "truncated" if error.code == "truncated" else "unreadable"
+    code = "truncated" if isinstance(error, TruncatedFileError) else "unreadable"
     findings.append(Finding(code, "error", error.message, error.hint))
 
 

@@ -14,7 +14,7 @@ from trainvet.checks.files import damage
 from trainvet.checks.files.value_roles import Roles
 from trainvet.commands.diff.alignment import Alignment, align
 from trainvet.commands.diff.values import differing_values
-from trainvet.core.errors import TrainvetError, errors_in
+from trainvet.core.errors import NoMatchError, UsageError, errors_in
 from trainvet.core.paths import Globs, path_json, path_text
 from trainvet.core.tensor import Tensor
 from trainvet.core.text import count, listing
@@ -125,9 +125,7 @@ def diff(
     rules, globs = Ignore(ignore), Globs.of(only)
     tolerance = Tolerance(rtol, atol)
     if not all(0 <= bound < math.inf for bound in tolerance):
-        raise TrainvetError(
-            "usage", f"rtol is {rtol} and atol {atol}", "Each must be finite, and 0 or more."
-        )
+        raise UsageError(f"rtol is {rtol} and atol {atol}", "Each must be finite, and 0 or more.")
     sides = [_open(source) for source in (a, b)]
     aligned = align(sides[0], sides[1], globs)
     if globs:
@@ -180,7 +178,7 @@ def _narrow(aligned: Alignment, globs: Globs) -> None:
     aligned.only_b = list(filter(globs.covers, aligned.only_b))
     if not (aligned.pairs or aligned.only_a or aligned.only_b):
         message = f"no path matches {listing(globs.patterns)}"
-        raise TrainvetError("no-match", message, f"Paths here look like {examples}.")
+        raise NoMatchError(message, f"Paths here look like {examples}.")
 
 
 def _open(source: object) -> Checkpoint:

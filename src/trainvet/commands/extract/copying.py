@@ -23,7 +23,7 @@ from trainvet.core.tree import Path
 from trainvet.parallel.executor import Progress, allowed_work
 from trainvet.sources import can_be_written, header_for
 from trainvet.stats.measure import measure
-from trainvet.stats.pieces import as_absent, thread_buffer
+from trainvet.stats.pieces import thread_buffer
 
 _BYTES_PER_ARRAY = 16 << 20
 _FAILS = Absent("its storage fails its checksum", "checksum")
@@ -94,7 +94,7 @@ def _write(
                 if progress:
                     progress(done, total)
         except TrainvetError as error:
-            copy.loss = as_absent(error)
+            copy.loss = Absent.of(error)
 
 
 def _blocks(copy: Copy, verdicts: dict[Storage, bool]) -> Iterator[memoryview]:

@@ -11,7 +11,7 @@ from trainvet.checks.files import damage
 from trainvet.commands.extract.copying import Copy, write_intact
 from trainvet.commands.extract.tensor_names import named_tensors
 from trainvet.core.atomic import open_atomically
-from trainvet.core.errors import TrainvetError, errors_in
+from trainvet.core.errors import UsageError, error_for, errors_in
 from trainvet.core.paths import Globs, path_json, path_text
 from trainvet.core.text import count, listing
 from trainvet.core.tree import Document, Path
@@ -97,10 +97,10 @@ def extract(
 def _check_target(target: str, document: Document) -> None:
     if any(file.is_stored_at(target) for file in document.files):
         message = "it is the input or a part of it, which extract never writes over"
-        raise TrainvetError("usage", message, "Give the output another name.", target)
+        raise UsageError(message, "Give the output another name.", target)
     if not target.endswith(".safetensors"):  # which also spares checkpoints from a slip of the hand
         hint = "Give the output a name that ends in .safetensors."
-        raise TrainvetError("usage", "extract writes safetensors and nothing else", hint, target)
+        raise UsageError("extract writes safetensors and nothing else", hint, target)
 
 
 def _require_some(copies: list[Copy]) -> None:
@@ -109,7 +109,7 @@ def _require_some(copies: list[Copy]) -> None:
         where = f"{path_text(first.path)}: " if first.path else ""
         message = f"it has no tensor that can be saved ({where}{first.loss.reason})"
         hint = "Nothing was written. `trainvet show` lists what it holds."
-        raise TrainvetError(first.loss.code or "no-tensors", message, hint)
+        raise error_for(first.loss.code or "no-tensors", message, hint)
 
 
 def _findings(document: Document, copies: list[Copy], failed: list[str]) -> Iterator[Finding]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from trainvet.core import limits
-from trainvet.core.errors import TrainvetError
+from trainvet.core.errors import NoMatchError, NoTensorsError
 from trainvet.core.paths import Globs, key_text, path_text
 from trainvet.core.tensor import Tensor
 from trainvet.core.text import listing
@@ -25,13 +25,13 @@ def named_tensors(
     if not tensors:
         where = f" below {path_text(start)}" if start else ""
         hint = "`trainvet show` lists what it holds."
-        raise TrainvetError("no-tensors", f"it has no tensors{where}", hint)
+        raise NoTensorsError(f"it has no tensors{where}", hint)
     chosen = [(path, tensor) for path, tensor in tensors if globs is None or globs.covers(path)]
     for pattern in globs.patterns if globs else ():
         one = Globs([pattern])
         if not any(one.covers(path) for path, _ in chosen):
             hint = f"Paths here look like {listing([path_text(path) for path, _ in tensors], 3)}."
-            raise TrainvetError("no-match", f"no tensor's path matches {pattern}", hint)
+            raise NoMatchError(f"no tensor's path matches {pattern}", hint)
     taken = {RESERVED_NAME: 1}
     name = _name if root is None else _name_in_state_dict
     return [(path, _unique(name(path[len(start) :]), taken), tensor) for path, tensor in chosen]
@@ -49,7 +49,7 @@ def _descend(node: Node, wanted: str) -> tuple[Path, Node]:
         else:
             known = listing([path_text((*path, key)) for key, _ in entries])
             hint = f"It has {known}." if known else "`trainvet show` lists what it holds."
-            raise TrainvetError("no-match", f"it has no path {wanted}", hint)
+            raise NoMatchError(f"it has no path {wanted}", hint)
     return path, node
 
 

@@ -12,7 +12,7 @@ from trainvet.checks.files.damage import one_per_code
 from trainvet.commands.compare.run import compare
 from trainvet.commands.info.sections import sections_of
 from trainvet.conventions.checkpoint_keys import Mode
-from trainvet.core.errors import TrainvetError, errors_in
+from trainvet.core.errors import DamagedFileError, UsageError, errors_in
 from trainvet.core.paths import path_json
 from trainvet.core.tensor import Tensor
 from trainvet.core.text import count, rounded
@@ -81,7 +81,7 @@ def info(
             source = next(file for file in files if name in (file, without_secrets(file)))
     if chosen is None and (metric or mode):
         message = "--metric and --mode choose among a run's checkpoints, and this is only one"
-        raise TrainvetError("usage", message, "Name the run's folder, or leave them out.")
+        raise UsageError(message, "Name the run's folder, or leave them out.")
     document = open_source(source)
     with errors_in(document.file):
         checkpoint = Checkpoint(document)
@@ -131,9 +131,7 @@ def _choose(files: list[str], metric: str | None, mode: Mode | None) -> tuple[st
     if not sound:
         row = run.checkpoints[-1]
         message = f"none of the {len(files)} checkpoints is readable; of this one, {row.error}"
-        raise TrainvetError(
-            "damaged", message, "`trainvet compare` gives each one's reason.", row.file
-        )
+        raise DamagedFileError(message, "`trainvet compare` gives each one's reason.", row.file)
     among = f"of {count(len(sound), 'checkpoint')}"
     if unread := len(files) - len(sound):
         among += f" ({unread} more could not be read)"

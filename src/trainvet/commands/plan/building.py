@@ -6,7 +6,7 @@ import warnings
 from dataclasses import dataclass, replace
 from typing import Any
 
-from trainvet.core.errors import TrainvetError
+from trainvet.core.errors import UsageError
 from trainvet.core.validation import require_int
 from trainvet.findings.finding import Finding
 from trainvet.setups.dry_run import DryRun
@@ -37,7 +37,7 @@ class PlanOptions:
                 require_int(name, getattr(self, name), 1)
         if self.warmup_steps and self.schedule is None:
             hint = "Add --schedule flat+cos, or flat+linear."
-            raise TrainvetError("usage", "--warmup-steps belongs to a --schedule", hint)
+            raise UsageError("--warmup-steps belongs to a --schedule", hint)
 
     def complete(self, given: Setup) -> tuple[Setup, list[Finding]]:
         """The whole set-up, and the library's warnings about it."""
@@ -47,7 +47,7 @@ class PlanOptions:
         ):
             if thing is not None and is_wished:
                 message = f"the target has its own {part}"
-                raise TrainvetError("usage", message, f"Leave out {flags}.")
+                raise UsageError(message, f"Leave out {flags}.")
         builds = given.optimizer is None and (
             self._wants_optimizer or self.options or self.schedule
         )
@@ -93,7 +93,7 @@ class PlanOptions:
             epochs, per_epoch = (1, self.steps) if is_by_step else (self.steps or 1, None)
         if epochs is None or (is_by_step and per_epoch is None):
             hint = f"Pass --epochs{' and --steps-per-epoch' * is_by_step}."
-            raise TrainvetError("usage", f"{name} needs the length of the run", hint)
+            raise UsageError(f"{name} needs the length of the run", hint)
         return make_schedule(
             optimizer,
             name,

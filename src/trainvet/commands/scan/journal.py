@@ -15,24 +15,13 @@ from contextlib import contextmanager
 from typing import IO, Any
 
 from trainvet.commands.scan.records import Wanted, key_of
-from trainvet.core.errors import TrainvetError
+from trainvet.core.errors import ExternalError, UsageError, error_for
 from trainvet.core.storage import FileInfo
 from trainvet.core.urls import is_url
 from trainvet.parallel.executor import release
 
 VERSION = 1
 _HEADER = json.dumps({"trainvet_journal": VERSION}).encode() + b"\n"
-# These say something of the machine or of the moment, and not of the file.
-_PASSING = (
-    "io",
-    "network",
-    "permission",
-    "not-found",
-    "changed",
-    "limit",
-    "missing-package",
-    "internal",
-)
 
 
 class Journal:
@@ -80,7 +69,8 @@ def _holds(record: dict[str, Any], file: FileInfo) -> bool:
     if not file.version or record["version"] != file.version:
         return False
     if "error" in record:  # another release may know the format
-        return record["error"][0] not in _PASSING and record["release"] == release()
+        is_external = isinstance(error_for(*record["error"]), ExternalError)
+        return not is_external and record["release"] == release()
     # A part that could not be read may be the fault of the disk, and not of the file.
     return all(finding[0] != "unreadable" for finding in record["findings"])
 
@@ -88,7 +78,7 @@ def _holds(record: dict[str, Any], file: FileInfo) -> bool:
 @contextmanager
 def opened(path: str | None, files: Sequence[FileInfo], wanted: Wanted) -> Iterator[Journal]:
     if path and is_url(path):
-        raise TrainvetError("usage", "a journal cannot be a URL", "Name a local file.", path)
+        raise UsageError("a journal cannot be a URL", "Name a local file.", path)
     try:
         with open(path, "a+b") if path else tempfile.TemporaryFile() as stream:
             journal = Journal(stream, files)
@@ -99,7 +89,7 @@ def opened(path: str | None, files: Sequence[FileInfo], wanted: Wanted) -> Itera
     except OSError as error:
         hint = "Check that its folder exists, is writable and has room."
         message = f"the scan's records could not be written: {error.strerror}"
-        raise TrainvetError("io", message, hint, path or tempfile.gettempdir()) from None
+        raise ExternalError(message, hint, path or tempfile.gettempdir()) from None
 
 
 def _claim(stream: IO[bytes], path: str) -> None:
@@ -109,9 +99,7 @@ def _claim(stream: IO[bytes], path: str) -> None:
         try:
             fcntl.lockf(stream, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except (BlockingIOError, PermissionError):
-            raise TrainvetError(
-                "usage", "another scan is using it", "Wait, or name another.", path
-            ) from None
+            raise UsageError("another scan is using it", "Wait, or name another.", path) from None
         except OSError:  # some network file systems have no locks
             pass
     stream.seek(0)
@@ -125,4 +113,4 @@ def _claim(stream: IO[bytes], path: str) -> None:
         message = (
             "it is a journal of a later trainvet" if is_later else "it exists, and is no journal"
         )
-        raise TrainvetError("usage", message, "Name a new file.", path)
+        raise UsageError(message, "Name a new file.", path)

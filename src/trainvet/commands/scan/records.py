@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from trainvet.checks.files.damage import without_each_loss
 from trainvet.commands.show.run import examine
 from trainvet.contents.outline import Entry
-from trainvet.core.errors import TrainvetError
+from trainvet.core.errors import NoMatchError, TrainvetError, UnsupportedError, UsageError
 from trainvet.core.paths import Globs, path_json
 from trainvet.core.storage import FileInfo
 from trainvet.core.urls import is_url, without_secrets
@@ -23,7 +23,6 @@ from trainvet.stats.summary import Summary
 _DATA_NAME = re.compile(
     r".*\.(pt|pth|ckpt|safetensors|np[yz]|pkl|pickle|h5|hdf5)(\.(gz|xz|bz2))?", re.I | re.S
 )
-_NOT_OURS = ("unknown-format", "not-data", "unsupported", "empty", "no-tensors")
 _FIGURES = 10  # of a Summary: all but its sample
 
 
@@ -80,10 +79,10 @@ def network_failure_in(line: bytes) -> list[str] | None:
 def read_file(file: FileInfo, wanted: Wanted) -> bytes:
     try:
         return line_for(file, wanted, **_examined(file.path, wanted))
+    except UsageError:
+        raise
     except TrainvetError as error:
-        if error.code == "usage":
-            raise
-        is_other = error.code in _NOT_OURS and not is_named_as_data(file.path)
+        is_other = isinstance(error, UnsupportedError) and not is_named_as_data(file.path)
         return line_for(file, wanted, error=[error.code, error.message, error.hint], other=is_other)
     except Exception as error:  # of ours, and still no reason to lose the other files
         hint = "This is a bug in trainvet. Please report it, with what `show --traceback` prints."
@@ -94,9 +93,7 @@ def _examined(path: str, wanted: Wanted) -> dict[str, Any]:
     document, globs = open_source(path), Globs.of(wanted.only)
     try:
         shown = examine(document, globs, True, Ignore(()), None)
-    except TrainvetError as error:
-        if error.code != "no-match":
-            raise
+    except NoMatchError:
         return {"leaves": [], "findings": [], "skipped": []}
     channels: dict[str, list[Summary]] = {}
     if wanted.channel_axis is not None:

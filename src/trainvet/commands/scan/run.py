@@ -14,7 +14,7 @@ from trainvet.commands.scan.fields import Merged
 from trainvet.commands.scan.findings import Judge
 from trainvet.commands.scan.reading import read_files
 from trainvet.commands.scan.records import Wanted, key_of, network_failure_in
-from trainvet.core.errors import TrainvetError
+from trainvet.core.errors import NetworkError, NoMatchError, NotFoundError, TrainvetError
 from trainvet.core.paths import path_text
 from trainvet.core.storage import FileInfo
 from trainvet.core.text import listing
@@ -107,7 +107,7 @@ def scan(
         raise _no_files(named, judge.others)
     if wanted.only and judge.sound and not judge.fields:
         hint = "`trainvet show` on one of the files lists its paths."
-        raise TrainvetError("no-match", f"no path matches {listing(wanted.only)}", hint)
+        raise NoMatchError(f"no path matches {listing(wanted.only)}", hint)
     tensors = tuple(merged for merged in judge.fields.values() if merged.dtype)
     findings = sorted(
         [*judge.findings, *judge.summing_up()], key=lambda f: SEVERITIES.index(f.severity)
@@ -145,7 +145,7 @@ def _keep(
                 _, reason, hint = failure
                 message = f"{reason}; {failures} files in a row failed, so the scan has stopped"
                 hint += " With --journal, it goes on from here."
-                raise TrainvetError("network", message, hint, due[place].path)
+                raise NetworkError(message, hint, due[place].path)
 
 
 def _files(named: list[str], journal: str | None, others: list[str]) -> list[FileInfo]:
@@ -174,9 +174,7 @@ def _files(named: list[str], journal: str | None, others: list[str]) -> list[Fil
 
 def _no_files(named: list[str], others: list[str]) -> TrainvetError:
     hint = f"It has only {listing(others)}." if others else "Name a folder, files, a glob or a URL."
-    return TrainvetError(
-        "not-found", "there is no file of tensors to scan", hint, listing(named) or None
-    )
+    return NotFoundError("there is no file of tensors to scan", hint, listing(named) or None)
 
 
 def _without_channels(tensors: Sequence[Merged], wanted: Wanted) -> Iterator[Skipped]:

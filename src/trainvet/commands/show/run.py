@@ -10,15 +10,10 @@ from typing import Any
 from trainvet.checks.files import damage, optimizer_state
 from trainvet.checks.files.non_finite import non_finite
 from trainvet.checks.files.value_roles import Roles
-from trainvet.contents.outline import (
-    Entry,
-    TensorEntry,
-    outline,
-    unmeasured,
-)
+from trainvet.contents.outline import Entry, TensorEntry, outline, unmeasured
 from trainvet.contents.preview import Preview, preview
 from trainvet.conventions.checkpoint_structure import find_structure
-from trainvet.core.errors import TrainvetError, errors_in
+from trainvet.core.errors import NoMatchError, UsageError, errors_in
 from trainvet.core.paths import Globs, path_text
 from trainvet.core.tensor import Tensor
 from trainvet.core.text import count, listing
@@ -77,9 +72,7 @@ def show(
     rules, globs = Ignore(ignore), Globs.of(only)
     document = open_source(source)
     if cluster is not None and not document.file:
-        raise TrainvetError(
-            "usage", "a cluster reads files, and this is a live object", "Save it first."
-        )
+        raise UsageError("a cluster reads files, and this is a live object", "Save it first.")
     with on_cluster(cluster):
         return examine(document, globs, stats, rules, progress)
 
@@ -154,7 +147,7 @@ def _chosen(document: Document, globs: Globs, everything: Sequence[Visit]) -> li
             if any(examples)
             else "It holds one value."
         )
-        raise TrainvetError("no-match", f"no path matches {listing(globs.patterns)}", hint)
+        raise NoMatchError(f"no path matches {listing(globs.patterns)}", hint)
     return visits
 
 
@@ -212,7 +205,9 @@ def _skipped(
         yield Skipped("values", "no tensor data was read (--no-stats)")
     absences = (entry.measured.absent for entry in entries)
     reasons = Counter(
-        "their data is damaged or missing" if a.code else a.reason for a in absences if a
+        "their data is damaged or missing" if a.code and not a.cause else a.reason
+        for a in absences
+        if a
     )
     for reason, number in reasons.items():
         yield Skipped("values", f"{count(number, 'tensor')}: {reason}")

@@ -12,7 +12,7 @@ from typing import Any, Unpack
 
 from trainvet.commands.show.run import ShowResult, show_live
 from trainvet.contents.outline import TensorEntry
-from trainvet.core.errors import TrainvetError
+from trainvet.core.errors import TargetError
 from trainvet.core.text import count
 from trainvet.core.validation import require_int
 from trainvet.findings.finding import Finding, Ignore, Skipped
@@ -175,9 +175,7 @@ def _through(stages: Iterable[tuple[str, Callable[[Any], Any]]], batch: Any) -> 
         start = time.perf_counter()
         batch = call(batch)
         if batch is None:
-            raise TrainvetError(
-                "target", f"{name} returned None", "A stage must return its output."
-            )
+            raise TargetError(f"{name} returned None", "A stage must return its output.")
         yield Step(name, time.perf_counter() - start, show_live(batch))
 
 

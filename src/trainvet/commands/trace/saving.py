@@ -8,7 +8,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from trainvet.core.atomic import open_atomically
-from trainvet.core.errors import TrainvetError
+from trainvet.core.errors import UnsupportedError
 from trainvet.core.validation import require_torch
 from trainvet.user_code.tracebacks import Failure
 
@@ -44,4 +44,4 @@ def save_batch(batch: Any, path: str) -> None:
                 raise error.__context__ from None
             message = f"the batch cannot be saved: {Failure.of(error).text}"
             hint = "Leave that object out of the batch, or trace without --save."
-            raise TrainvetError("unsupported", message, hint, path) from error
+            raise UnsupportedError(message, hint, path) from error

@@ -8,7 +8,7 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from trainvet.core.errors import TrainvetError
+from trainvet.core.errors import UsageError
 from trainvet.core.tree import Document, Fields, Items, Node
 from trainvet.sources import live_document, open_source
 
@@ -46,7 +46,7 @@ def open_batches(source: Any, keywords: Mapping[str, Any], names: Any, stack: Ex
     if used := [name for name, value in keywords.items() if value not in (None, False, ())]:
         option = {"args": "arg"}.get(used[0], used[0]).replace("_", "-")
         message = f"--{option} is for a loader, and this is one batch"
-        raise TrainvetError("usage", message, "Name your code as file.py:name, or leave it out.")
+        raise UsageError(message, "Name your code as file.py:name, or leave it out.")
     if isinstance(source, str | os.PathLike):
         document = open_source(source)
         if names:
@@ -63,7 +63,7 @@ def _named_slots(root: Node, names: Any) -> Fields:
 
     if not isinstance(root, Items):
         message = "--names is for a tuple or a list, and the file holds neither"
-        raise TrainvetError("usage", message, "Leave it out.")
+        raise UsageError(message, "Leave it out.")
     fields = Fields("dict")
     for name, node in named(list(root.nodes), names).items():
         fields.add(name, node)

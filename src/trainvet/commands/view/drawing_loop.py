@@ -8,7 +8,7 @@ from itertools import islice
 
 from trainvet.checks.files import damage
 from trainvet.commands.view.batches import Batches
-from trainvet.core.errors import TrainvetError, errors_in
+from trainvet.core.errors import NothingToDrawError, TrainvetError, UsageError, errors_in
 from trainvet.core.paths import glob_for, path_text
 from trainvet.core.tensor import Tensor
 from trainvet.core.text import count, listing, shape_text, shell_quote
@@ -114,20 +114,18 @@ def _require_use(sheet: Sheet, wishes: DrawOptions) -> None:
     """An option must not be passed over in silence."""
     forms = listing([f"{panel.name} is {panel.form}" for panel in sheet.panels])
     if wishes.layout and not any(p.layout.endswith(wishes.layout) for p in sheet.panels):
-        raise TrainvetError("usage", f"--layout {wishes.layout} fits no field", f"{forms}.")
+        raise UsageError(f"--layout {wishes.layout} fits no field", f"{forms}.")
     if wishes.context > 1 and not any("T" in panel.layout for panel in sheet.panels):
-        raise TrainvetError(
-            "usage", "--context is for videos, and none was found", f"{forms}. Try --layout."
-        )
+        raise UsageError("--context is for videos, and none was found", f"{forms}. Try --layout.")
     if any(panel.is_scale_given for panel in sheet.panels):
         return
     if wishes.mean:
         hint = f"Give one number, or one for each channel: {forms}."
-        raise TrainvetError("usage", "--mean and --std fit no image", hint)
+        raise UsageError("--mean and --std fit no image", hint)
     if wishes.range:
-        raise TrainvetError("usage", "--range fits no image or map", f"These are masks: {forms}.")
+        raise UsageError("--range fits no image or map", f"These are masks: {forms}.")
     if wishes.raw:
-        raise TrainvetError("usage", "--raw is for images of 1, 3 or 4 channels", f"{forms}.")
+        raise UsageError("--raw is for images of 1, 3 or 4 channels", f"{forms}.")
 
 
 def _nothing(
@@ -145,7 +143,7 @@ def _nothing(
     hint = held + failed
     if layouts := [_LAYOUTS[rank] for rank in sorted(ranks) if rank in _LAYOUTS]:
         hint += f" To draw one anyway, name its axes, as in --layout {layouts[-1]}."
-    return TrainvetError("nothing-to-draw", f"there is no image, video, mask or map{where}", hint)
+    return NothingToDrawError(f"there is no image, video, mask or map{where}", hint)
 
 
 def _form_of(node: Node) -> str:

@@ -13,7 +13,7 @@ import numpy as np
 
 from trainvet.commands.view.batches import open_batches
 from trainvet.commands.view.drawing_loop import DrawingLoop
-from trainvet.core.errors import TrainvetError
+from trainvet.core.errors import ExternalError, UsageError
 from trainvet.core.paths import Globs
 from trainvet.core.validation import require_int
 from trainvet.findings.finding import Ignore
@@ -144,11 +144,11 @@ def view(
 
 def _checked(wishes: DrawOptions) -> DrawOptions:
     if (wishes.mean is None) != (wishes.std is None) or 0 in (wishes.std or ()):
-        raise TrainvetError("usage", "--mean and --std go together", "Give both, and no std of 0.")
+        raise UsageError("--mean and --std go together", "Give both, and no std of 0.")
     if wishes.range and (len(wishes.range) != 2 or wishes.range[0] >= wishes.range[1]):
-        raise TrainvetError("usage", "--range is not a low and a high end", "Write it as 0,4095.")
+        raise UsageError("--range is not a low and a high end", "Write it as 0,4095.")
     if sum(map(bool, (wishes.raw, wishes.range, wishes.mean))) > 1:
-        raise TrainvetError("usage", "--raw, --range and --mean exclude each other", "Give one.")
+        raise UsageError("--raw, --range and --mean exclude each other", "Give one.")
     return wishes
 
 
@@ -157,9 +157,9 @@ def _writable(output: str | os.PathLike[str]) -> str:
     path = os.fspath(output)
     if not path.lower().endswith((".png", ".gif", *_PAGES)):
         hint = "Name a .png, .gif or .html file."
-        raise TrainvetError("usage", "it is no kind of file that view writes", hint, path)
+        raise UsageError("it is no kind of file that view writes", hint, path)
     if not os.path.isdir(os.path.dirname(path) or "."):
-        raise TrainvetError("io", "its folder does not exist", "Make it first.", path)
+        raise ExternalError("its folder does not exist", "Make it first.", path)
     return path
 
 
@@ -173,5 +173,5 @@ def _numbers(given: _Numbers, option: str) -> tuple[float, ...] | None:
         numbers = ()
     if not numbers or not np.isfinite(numbers).all():
         example = "0,4095" if option == "range" else "0.5,0.5,0.5"
-        raise TrainvetError("usage", f"--{option} is {given!r}", f"Give numbers, as in {example}.")
+        raise UsageError(f"--{option} is {given!r}", f"Give numbers, as in {example}.")
     return numbers

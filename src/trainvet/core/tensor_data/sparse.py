@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from trainvet.core import boxes
 from trainvet.core.dtypes import decode, widen
-from trainvet.core.errors import TrainvetError, damaged
+from trainvet.core.errors import DamagedFileError, UnsupportedError
 from trainvet.core.storage import Storage
 from trainvet.core.tensor import Absent, Data, Tensor
 
@@ -84,7 +84,7 @@ class Sparse(Data):
         if total is dense:
             return dense
         if dtype.kind == "complex":
-            raise TrainvetError("unsupported", f"a sparse {dtype.name} tensor cannot be made dense")
+            raise UnsupportedError(f"a sparse {dtype.name} tensor cannot be made dense")
         import ml_dtypes
 
         return total.astype(getattr(ml_dtypes, dtype.name)).view(dtype.carrier)
@@ -151,7 +151,9 @@ class Sparse(Data):
             bounds = compressed.read((*batch, range(compressed.shape[-1]))).reshape(-1)
             is_valid = len(bounds) == majors + 1 and bounds[0] == 0 and bounds[-1] == count
             if not is_valid or np.any(bounds[1:] < bounds[:-1]):
-                raise damaged("its compressed indices do not rise from 0 to the number of values")
+                raise DamagedFileError(
+                    "its compressed indices do not rise from 0 to the number of values"
+                )
             base = number * math.prod(self.shape[row:])
             for (run,) in boxes.split((range(count),), self._cells_per_run(plain.size)):
                 outer = np.searchsorted(bounds, np.arange(run.start, run.stop), "right") - 1
@@ -166,7 +168,9 @@ class Sparse(Data):
 
 def _checked(index: NDArray[Any], length: int) -> NDArray[Any]:
     if index.min() < 0 or index.max() >= length:
-        raise damaged(f"its sparse indices run from {index.min()} to {index.max()} of {length}")
+        raise DamagedFileError(
+            f"its sparse indices run from {index.min()} to {index.max()} of {length}"
+        )
     return index.astype("i8")
 
 

@@ -26,7 +26,7 @@ from queue import Queue
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
-from trainvet.core.errors import TrainvetError
+from trainvet.core.errors import InternalError, TrainvetError
 from trainvet.parallel.executor import end_with_parent
 from trainvet.user_code.tracebacks import Failure, user_errors
 
@@ -238,4 +238,4 @@ def _serve(pipe: Any, state: Any, dump: str, job: Job) -> None:
         pipe.send(error)
     except Exception as error:
         hint = "This is a bug in trainvet. Please report it."
-        pipe.send(TrainvetError("internal", f"unexpected {error!r} in a worker", hint))
+        pipe.send(InternalError(f"unexpected {error!r} in a worker", hint))

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING
 
 import trainvet
 from trainvet.core.atomic import write_atomically
-from trainvet.core.errors import TrainvetError
+from trainvet.core.errors import ExternalError, UsageError
 from trainvet.findings.result import Result
 from trainvet.report.findings import by_kind, skipped_texts, tally_of
 from trainvet.report.html.blocks import Page, visible
@@ -84,14 +84,14 @@ def for_notebook(result: Result) -> str:
 def check_place(path: str) -> None:
     """A slip of the hand must not put a page in the place of a checkpoint."""
     if not os.path.isdir(os.path.dirname(path) or "."):
-        raise TrainvetError("io", "its folder does not exist", "Make it first.", path)
+        raise ExternalError("its folder does not exist", "Make it first.", path)
     if (
         os.path.isfile(path)
         and os.path.getsize(path)
         and not path.lower().endswith((".html", ".htm"))
     ):
         hint = "Name a new file, or one that ends in .html."
-        raise TrainvetError("usage", "it exists, and a page would replace it", hint, path)
+        raise UsageError("it exists, and a page would replace it", hint, path)
 
 
 def save(result: Result, path: str) -> None:

@@ -14,8 +14,9 @@ from typing import Any
 from zlib_ng import zlib_ng
 
 from trainvet.core import limits
-from trainvet.core.errors import TrainvetError, cut_off, damaged
+from trainvet.core.errors import DamagedFileError, TrainvetError, TruncatedFileError, error_for
 from trainvet.core.storage import ByteSource
+from trainvet.core.tensor import Absent
 from trainvet.core.tree import Document
 from trainvet.sources.registry import IS_CUT, open_bytes
 from trainvet.sources.scope import Scope
@@ -37,14 +38,18 @@ def read(file: ByteSource, scope: Scope) -> Document:
         if error.is_fatal:
             raise
         if stream.corruption:
-            raise damaged(f"its {stream.name} data is corrupt ({stream.corruption})") from None
+            raise DamagedFileError(
+                f"its {stream.name} data is corrupt ({stream.corruption})"
+            ) from None
         if stream.is_cut:
-            raise cut_off(f"its {stream.name} data is cut off before any of it is of use") from None
+            raise TruncatedFileError(
+                f"its {stream.name} data is cut off before any of it is of use"
+            ) from None
         message = f"inside its {stream.name} compression, {error.message}"
-        raise TrainvetError(error.code, message, error.hint) from None
+        raise error_for(error.code, message, error.hint) from None
     if stream.corruption:
         what = f"its {stream.name} data, so any value may be wrong ({stream.corruption})"
-        document.damage.append(("checksum", what))
+        document.unreadable.append(Absent(what, "checksum"))
     elif stream.is_cut:
         document.missing = document.missing or [IS_CUT]
     elif stream.has_checksum:

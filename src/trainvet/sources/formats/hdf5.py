@@ -17,7 +17,12 @@ from typing import TYPE_CHECKING, Any
 
 from trainvet.core import boxes, limits
 from trainvet.core.dtypes import DType
-from trainvet.core.errors import TrainvetError, cut_off, damaged
+from trainvet.core.errors import (
+    DamagedFileError,
+    MissingPackageError,
+    TrainvetError,
+    TruncatedFileError,
+)
 from trainvet.core.storage import ByteSource, Window
 from trainvet.core.tensor import Absent, Data, Tensor, unreadable
 from trainvet.core.text import listing
@@ -43,7 +48,7 @@ def read(file: ByteSource, scope: Scope) -> Document:
         import h5py
     except ImportError:
         hint = "Install h5py, or trainvet with its `hdf5` extra."
-        raise TrainvetError("missing-package", "it is HDF5, which needs h5py", hint) from None
+        raise MissingPackageError("it is HDF5, which needs h5py", hint) from None
 
     def listed(heartbeat: Heartbeat) -> Document:
         with _translated():
@@ -63,8 +68,8 @@ def _translated() -> Iterator[None]:
         raise
     except Exception as error:
         if "truncated file" in str(error):
-            raise cut_off("this HDF5 file is cut off") from None
-        raise damaged(f"HDF5 cannot read it ({str(error)[:200]})") from None
+            raise TruncatedFileError("this HDF5 file is cut off") from None
+        raise DamagedFileError(f"HDF5 cannot read it ({str(error)[:200]})") from None
 
 
 class _File:
@@ -145,7 +150,7 @@ class _Reader:
         for name, key in zip(names, keys, strict=True):
             self._heartbeat()
             if b"/" in name:  # the library would take it as a path, and follow any link on it
-                raise damaged(f"it has a link named {key!r}")
+                raise DamagedFileError(f"it has a link named {key!r}")
             kind = group.id.links.get_info(name).type
             if kind == h5l.TYPE_HARD:
                 item = group[name]

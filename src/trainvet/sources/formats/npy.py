@@ -7,9 +7,9 @@ import math
 import re
 import warnings
 
-from trainvet.core.errors import TrainvetError, cut_off, damaged
+from trainvet.core.errors import DamagedFileError, TruncatedFileError
 from trainvet.core.storage import ByteSource, Storage, Window
-from trainvet.core.tensor import Data, Tensor
+from trainvet.core.tensor import Absent, Data, Tensor
 from trainvet.core.tensor_data.strided import view
 from trainvet.core.tree import Document, Fields, Node
 from trainvet.sources.arrays import MOST_RECORD_DEPTH, ArrayType, array_node, array_type
@@ -37,10 +37,8 @@ def read_npz(members: dict[str, Storage], scope: Scope) -> Document:
     for name, member in members.items():
         try:
             node = _array(member, document, session)
-        except TrainvetError as error:
-            if error.code not in ("damaged", "truncated"):
-                raise
-            document.damage.append(("unreadable", f"{name} ({error.message})"))
+        except DamagedFileError as error:
+            document.unreadable.append(Absent(f"{name} ({error.message})", "unreadable"))
             continue
         root.add(name.removesuffix(".npy"), node)
         if not (
@@ -79,13 +77,13 @@ def _array(member: Storage, document: Document, session: Session) -> Node:
 def _header(source: ByteSource) -> tuple[ArrayType, tuple[int, ...], bool, int]:
     magic = source.read(0, 8)
     if magic[:6] != b"\x93NUMPY" or magic[6] not in (1, 2, 3):
-        raise damaged("it has no npy header of a known version")
+        raise DamagedFileError("it has no npy header of a known version")
     width = 2 if magic[6] == 1 else 4
     length = int.from_bytes(source.read(8, width), "little")
     if length > _MOST_HEADER_BYTES:
-        raise damaged(f"its npy header claims {length:,} bytes")
+        raise DamagedFileError(f"its npy header claims {length:,} bytes")
     if 8 + width + length > source.size:
-        raise cut_off("it ends inside its npy header")
+        raise TruncatedFileError("it ends inside its npy header")
     try:
         text = source.read(8 + width, length).decode("utf-8" if magic[6] == 3 else "latin-1")
         with warnings.catch_warnings(action="ignore"):
@@ -100,10 +98,10 @@ def _header(source: ByteSource) -> tuple[ArrayType, tuple[int, ...], bool, int]:
         MemoryError,
         OverflowError,
     ):
-        raise damaged("its npy header cannot be parsed") from None
+        raise DamagedFileError("its npy header cannot be parsed") from None
     shape = as_shape(shape)
     if shape is None:
-        raise damaged("its npy header has no valid shape")
+        raise DamagedFileError("its npy header has no valid shape")
     return _described(description, 0), shape, bool(is_fortran), 8 + width + length
 
 
@@ -111,7 +109,7 @@ def _described(description: object, depth: int) -> ArrayType:
     if isinstance(description, str):
         return array_type(description)
     if not isinstance(description, list) or not description or depth > MOST_RECORD_DEPTH:
-        raise damaged("its npy header has no valid dtype")
+        raise DamagedFileError("its npy header has no valid dtype")
     fields, offset = [], 0
     for entry in description:
         match entry:
@@ -119,7 +117,7 @@ def _described(description: object, depth: int) -> ArrayType:
                 field = _described(inner, depth + 1)
                 field = field.repeated(shape[0]) if shape else field
             case _:
-                raise damaged("its npy header has no valid dtype")
+                raise DamagedFileError("its npy header has no valid dtype")
         if name:  # padding has none
             fields.append((name, offset, field))
         offset += field.size * math.prod(field.shape)

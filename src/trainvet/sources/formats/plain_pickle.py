@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from trainvet.core.errors import TrainvetError
+from trainvet.core.errors import DamagedFileError, TrainvetError, UnsupportedError
 from trainvet.core.storage import ByteSource
+from trainvet.core.tensor import Absent
 from trainvet.core.tree import Document
 from trainvet.sources.formats.unsupported import unknown_format
 from trainvet.sources.pickles.convert import Converter
@@ -18,19 +19,16 @@ def read(file: ByteSource, scope: Scope) -> Document:
         value, position, _ = session.load(file)
     except TrainvetError as error:
         # Protocols 0 and 1 have no mark of their own, so anything may begin as they do.
-        if error.code in ("damaged", "unsupported") and file.read(0, 1) != b"\x80":
+        if type(error) in (DamagedFileError, UnsupportedError) and file.read(0, 1) != b"\x80":
             raise unknown_format(file) from None
         raise
     values = [value]
     while position < file.size:
         try:
             value, position, _ = session.load(file, position)
-        except TrainvetError as error:
-            if error.code not in ("damaged", "truncated"):
-                raise
-            code = "truncated" if error.code == "truncated" else "unreadable"
+        except DamagedFileError as error:
             rest = f"the {file.size - position:,} bytes after the last whole pickle"
-            document.damage.append((code, rest))
+            document.unreadable.append(Absent.of(error, rest))
             break
         values.append(value)
     converter = Converter(session)

@@ -9,7 +9,7 @@ from typing import Any
 
 from trainvet.core import limits
 from trainvet.core.dtypes import DTYPES, DType
-from trainvet.core.errors import cut_off, damaged
+from trainvet.core.errors import DamagedFileError, TruncatedFileError
 from trainvet.core.storage import ByteSource, Storage, Window
 from trainvet.core.tensor import Absent, Data, Tensor
 from trainvet.core.tensor_data.strided import view
@@ -44,14 +44,14 @@ def read(file: ByteSource, scope: Scope) -> Document:
     length = int.from_bytes(file.read(0, 8), "little")
     limits.HEADER.check(length)
     if 8 + length > file.size:
-        raise cut_off(f"it ends inside its safetensors header of {length:,} bytes")
+        raise TruncatedFileError(f"it ends inside its safetensors header of {length:,} bytes")
     try:
         text = json_text(Window(file, 8, length), scope).decode()
         header = json.loads(text, object_pairs_hook=_without_repeats)
     except (ValueError, RecursionError) as error:
-        raise damaged(f"its safetensors header is not valid JSON ({error})") from None
+        raise DamagedFileError(f"its safetensors header is not valid JSON ({error})") from None
     if not isinstance(header, dict):
-        raise damaged("its safetensors header is not a JSON object")
+        raise DamagedFileError("its safetensors header is not a JSON object")
     root = Fields("dict")
     document = Document(root, "safetensors", no_checksums="safetensors has none")
     metadata = header.pop(RESERVED_NAME, None)
@@ -66,11 +66,13 @@ def read(file: ByteSource, scope: Scope) -> Document:
     end = 0
     for (start, stop), name in sorted(spans):
         if start != end:
-            raise damaged(f"the data of {name!r} starts at byte {start:,}, and not at {end:,}")
+            raise DamagedFileError(
+                f"the data of {name!r} starts at byte {start:,}, and not at {end:,}"
+            )
         end = stop
     if (extra := file.size - 8 - length - end) > 0:
         what = f"{extra:,} bytes after the last tensor, for which safetensors will refuse the file"
-        document.damage.append(("unreadable", what))
+        document.unreadable.append(Absent(what, "unreadable"))
     elif extra < 0:
         document.missing.append(IS_CUT)
     return document
@@ -102,7 +104,7 @@ def _tensor(file: ByteSource, base: int, name: str, entry: Any) -> tuple[Tensor,
     code, shape = fields.get("dtype"), as_shape(fields.get("shape"))
     offsets = as_counts(fields.get("data_offsets")) or ()
     if not isinstance(code, str) or shape is None or len(offsets) != 2 or offsets[0] > offsets[1]:
-        raise damaged(f"its header has no valid dtype, shape and offsets for {name!r}")
+        raise DamagedFileError(f"its header has no valid dtype, shape and offsets for {name!r}")
     start, stop = offsets
     dtype = DTYPES.get(_NAMES.get(code, ""))
     if dtype and dtype.values_per_element == 2:
@@ -114,7 +116,9 @@ def _tensor(file: ByteSource, base: int, name: str, entry: Any) -> tuple[Tensor,
         dtype = DType(code[:32].lower(), "opaque", 1, "u1")
         data = Absent(f"trainvet cannot decode the dtype {code[:32]}")
     elif (size := math.prod(shape) * dtype.size) != stop - start:
-        raise damaged(f"{name!r} needs {size:,} bytes, but its offsets span {stop - start:,}")
+        raise DamagedFileError(
+            f"{name!r} needs {size:,} bytes, but its offsets span {stop - start:,}"
+        )
     else:
         data = view(Storage(Window(file, base + start, size)), dtype, shape)
     if base + stop > file.size and stop > start:

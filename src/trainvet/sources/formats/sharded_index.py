@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 from functools import partial
 
-from trainvet.core.errors import TrainvetError, damaged
+from trainvet.core.errors import DamagedFileError, UnknownFormatError
 from trainvet.core.storage import ByteSource
+from trainvet.core.tensor import Absent
 from trainvet.core.text import count, listing, natural_key
 from trainvet.core.tree import Document, Fields, Key, Node
 from trainvet.sources.formats.unsupported import FORMAT_HINT
@@ -30,7 +31,9 @@ def read(file: ByteSource, scope: Scope) -> Document:
             formats[part.format] = None
             held = part.root if isinstance(part.root, Fields) else Fields("dict")
             if missing := [name for name in names if name not in held]:
-                document.damage.append(("truncated", f"{listing(missing)}, not found in {shard}"))
+                document.unreadable.append(
+                    Absent(f"{listing(missing)}, not found in {shard}", "truncated")
+                )
             entries += held.entries()
     if list(formats) == ["safetensors"]:  # which keeps no order of its own
         entries.sort(key=lambda entry: natural_key(str(entry[0])))
@@ -44,10 +47,10 @@ def _names_by_shard(file: ByteSource, scope: Scope) -> dict[str, list[str]]:
     weight_map = read_json(file, scope).get("weight_map")
     if not isinstance(weight_map, dict):
         message = "it is JSON, but not a sharded index: it has no weight_map"
-        raise TrainvetError("unknown-format", message, FORMAT_HINT)
+        raise UnknownFormatError(message, FORMAT_HINT)
     shards: dict[str, list[str]] = {}
     for name, shard in weight_map.items():
         if not isinstance(shard, str):
-            raise damaged(f"its weight_map gives no file name for {name!r}")
+            raise DamagedFileError(f"its weight_map gives no file name for {name!r}")
         shards.setdefault(shard_name(shard), []).append(name)
     return dict(sorted(shards.items()))

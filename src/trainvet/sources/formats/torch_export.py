@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from trainvet.core.dtypes import DTYPES
-from trainvet.core.errors import damaged
+from trainvet.core.errors import DamagedFileError
 from trainvet.core.tensor import META, Absent, Data, Tensor, unreadable
 from trainvet.core.tensor_data.strided import view
 from trainvet.core.text import listing
@@ -73,11 +73,11 @@ class _Reader:
         self._document.records.append((name, self._members[name]))
         config = read_json(self._members[name].source, self._scope).get("config")
         if not isinstance(config, dict):
-            raise damaged(f"{name} has no config")
+            raise DamagedFileError(f"{name} has no config")
         fields = Fields("dict")
         for key, entry in config.items():
             if not (isinstance(entry, dict) and isinstance(entry.get("path_name"), str)):
-                raise damaged(f"{name} names no record for {key!r}")
+                raise DamagedFileError(f"{name} names no record for {key!r}")
             record = f"data/{section}/{entry['path_name']}"
             is_pickled = entry.get("use_pickle") and record in self._members
             fields.add(key, self.pickled(record) if is_pickled else self._tensor(record, entry))

@@ -6,7 +6,7 @@ count and the bytes, always little-endian. Only the object's pickle gives the el
 
 from __future__ import annotations
 
-from trainvet.core.errors import TrainvetError, damaged
+from trainvet.core.errors import DamagedFileError, TruncatedFileError
 from trainvet.core.storage import ByteSource, Storage, Window
 from trainvet.core.tensor import Absent
 from trainvet.core.tree import Document
@@ -44,18 +44,16 @@ def parse(file: ByteSource, session: Session) -> tuple[object, Finder, int]:
     main = session.load(file, position)
     try:
         keys = session.load(file, main.end)
-    except TrainvetError as error:
-        if error.code != "truncated":
-            raise
+    except TruncatedFileError:
         return main.value, lambda wanted: CUT, file.size + 1
     if not isinstance(keys.value, list) or not all(isinstance(key, str) for key in keys.value):
-        raise damaged("its list of storages is not a list of names")
+        raise DamagedFileError("its list of storages is not a list of names")
     declared = {wanted.key: wanted for wanted in map(storage_id, main.persistent_ids) if wanted}
     storages: dict[str, Storage | Absent] = {}
     position, previous = keys.end, None
     for key in keys.value:
         if key not in declared:
-            raise damaged(f"it stores {key!r}, which no tensor uses")
+            raise DamagedFileError(f"it stores {key!r}, which no tensor uses")
         storages[key] = _storage_at(file, position, declared[key])
         # With no checksum, only the next count shows that zeros began inside a storage.
         if storages[key] is _ZEROED and previous is not None and _ends_in_zero(storages[previous]):

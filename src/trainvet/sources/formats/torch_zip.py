@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from zlib_ng import zlib_ng
 
-from trainvet.core.errors import TrainvetError, damaged
+from trainvet.core.errors import DamagedFileError, FileChangedError, TrainvetError
 from trainvet.core.storage import ByteSource, Memory, Storage
 from trainvet.core.tensor import Absent
 from trainvet.core.text import count, listing
@@ -40,7 +40,7 @@ def read_pickle(
     pickled = members[index]
     source, is_intact = _index(pickled, scope)
     if is_intact is False:
-        document.damage.append(("checksum", f"{index}, which holds every name and value"))
+        document.unreadable.append(Absent(f"{index}, which holds every name and value", "checksum"))
     elif is_intact is None:
         document.records.append((index, Storage(source, pickled.crc)))
     big_endian = is_big_endian(archive)
@@ -71,9 +71,9 @@ def read_pickle(
         converter = Converter(Session(scope), find)
         root = converter.tree(converter.session.load(source).value)
     except TrainvetError as error:
-        if is_intact is not False or error.code == "changed":
+        if is_intact is not False or isinstance(error, FileChangedError):
             raise
-        raise damaged(f"{index} fails its checksum, and {error.message}") from None
+        raise DamagedFileError(f"{index} fails its checksum, and {error.message}") from None
     if unused:
         document.records += [(name, members[name]) for name in sorted(unused)]
         document.unread.append(f"no tensor was found for {listing(sorted(unused))}")
@@ -97,5 +97,5 @@ def is_big_endian(archive: Archive) -> bool:
     record = archive.members.get("byteorder")
     order = record.source.read(0, min(record.source.size, 16)) if record else b"little"
     if order not in (b"little", b"big") and not (archive.is_cut and record and not record.crc):
-        raise damaged(f"its byte order is given as {bytes(order)!r}")
+        raise DamagedFileError(f"its byte order is given as {bytes(order)!r}")
     return order == b"big"

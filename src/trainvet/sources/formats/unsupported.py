@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from trainvet.core.errors import TrainvetError
+from trainvet.core.errors import NotDataError, TrainvetError, UnknownFormatError, UnsupportedError
 from trainvet.core.storage import ByteSource
 
 FORMAT_HINT = (
@@ -32,11 +32,7 @@ _FOREIGN = (
         "If you trust it, load it with torch.load(weights_only=False) and save it again.",
     ),
     (rb".{257}ustar", "a tar archive", _UNPACK),
-    (
-        rb"\x78[\x01\x5e\x9c\xda]|ZF0x",
-        "zlib data, such as a compressed joblib file",
-        _JOBLIB,
-    ),
+    (rb"\x78[\x01\x5e\x9c\xda]|ZF0x", "zlib data, such as a compressed joblib file", _JOBLIB),
     (rb"\x28\xb5\x2f\xfd", "compressed with Zstandard", _UNPACK),
     (rb"\x04\x22\x4d\x18", "compressed with LZ4", _UNPACK),
     (rb"7z\xbc\xaf|Rar!", "a 7-Zip or RAR archive", _UNPACK),
@@ -66,7 +62,7 @@ _LINK = re.compile(r"(?!\w+://)(\S+/\S[^\n:]*|[^\s/]+\.\w{1,12})\n?")
 
 
 def not_read(what: str, hint: str) -> TrainvetError:
-    return TrainvetError("unsupported", f"it is {what}, which trainvet does not read", hint)
+    return UnsupportedError(f"it is {what}, which trainvet does not read", hint)
 
 
 def joblib() -> TrainvetError:
@@ -81,7 +77,7 @@ def unknown_format(file: ByteSource) -> TrainvetError:
     head = bytes(file.read(0, min(file.size, _HEAD)))
     for start, message, hint in _NOT_DATA:
         if re.match(start, head):
-            return TrainvetError("not-data", message, hint)
+            return NotDataError(message, hint)
     # A TensorFlow checkpoint's data file has no mark but its name.
     if (file.size >= 8 and file.read(file.size - 8, 8) == _LEVELDB_FOOTER) or re.search(
         r"\.data-[0-9]{5}-of-[0-9]{5}\Z", getattr(file, "path", "")
@@ -94,8 +90,7 @@ def unknown_format(file: ByteSource) -> TrainvetError:
     if "\ufffd" not in text[:-1] and re.sub(r"[\t\r\n]", "", text).isprintable():
         return _text(text, file.size)
     begins = "only zeros" if len(head) == _HEAD and not any(head) else repr(head[:16])
-    return TrainvetError(
-        "unknown-format",
+    return UnknownFormatError(
         f"it has no header of a known format: it starts with {begins}",
         "If it is a raw array, only its writer knows its dtype and shape: read it with "
         "numpy.fromfile and write it with numpy.save. If not, copy or download it again.",
@@ -104,12 +99,11 @@ def unknown_format(file: ByteSource) -> TrainvetError:
 
 def _text(text: str, size: int) -> TrainvetError:
     if size < _HEAD // 4 and _LINK.fullmatch(text):
-        return TrainvetError(
-            "not-data",
+        return NotDataError(
             f"it is a link to {text.strip()} that was checked out as text, not the data",
             "Open that file, or check the repository out again with `git config core.symlinks "
             "true`.",
         )
     start = text.strip().partition("\n")[0][:60]
     message = f"it is text, with no header of a known format: it starts with {start!r}"
-    return TrainvetError("unknown-format", message, FORMAT_HINT)
+    return UnknownFormatError(message, FORMAT_HINT)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from trainvet.core.errors import cut_off
+from trainvet.core.errors import TruncatedFileError
 from trainvet.core.storage import ByteSource
+from trainvet.core.tensor import Absent
 from trainvet.core.tree import Document
 from trainvet.sources.io.zip_archive import Archive, directory_of
 from trainvet.sources.registry import IS_CUT
@@ -19,13 +20,17 @@ def read(file: ByteSource, scope: Scope) -> Document:
 
         archive = salvage(file, scope)
         if not archive.members:
-            raise cut_off("this zip file is cut off or damaged, and none of its members is whole")
+            raise TruncatedFileError(
+                "this zip file is cut off or damaged, and none of its members is whole"
+            )
     document = _read(archive, scope)
     if archive.rest:
         document.unread.append(f"{archive.rest:,} bytes follow the first zip file")
     if archive.is_cut and IS_CUT not in document.missing:
         # Only torch's index says what the file should hold.
-        document.damage.append(("truncated", "the end of the zip, and any members that came later"))
+        document.unreadable.append(
+            Absent("the end of the zip, and any members that came later", "truncated")
+        )
     return document
 
 
@@ -52,7 +57,9 @@ def _read(archive: Archive, scope: Scope) -> Document:
 
         return npy.read_npz(archive.members, scope)
     if "version" in names and all(n.startswith((".", *_TORCH_RECORDS)) for n in names):
-        raise cut_off("torch.save failed before it wrote data.pkl, so this file holds nothing")
+        raise TruncatedFileError(
+            "torch.save failed before it wrote data.pkl, so this file holds nothing"
+        )
     from trainvet.sources.formats import zip_of_files
 
     return zip_of_files.read(archive, scope)

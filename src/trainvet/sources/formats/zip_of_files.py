@@ -4,7 +4,12 @@ from __future__ import annotations
 
 from functools import partial
 
-from trainvet.core.errors import TrainvetError
+from trainvet.core.errors import (
+    TrainvetError,
+    TruncatedFileError,
+    UnknownFormatError,
+    UnsupportedError,
+)
 from trainvet.core.storage import Storage
 from trainvet.core.text import listing
 from trainvet.core.tree import Document, Fields
@@ -28,11 +33,11 @@ def read(archive: Archive, scope: Scope) -> Document:
         elif part := add_part(document, name, partial(open_member, member, scope, kind)):
             root.add(name, part.root)
             formats[part.format] = None
-    if not (formats.keys() - {"JSON"} or document.damage or stable_baselines.wrote(root)):
+    if not (formats.keys() - {"JSON"} or document.unreadable or stable_baselines.wrote(root)):
         if archive.is_cut:
-            raise TrainvetError("truncated", "this zip file is cut off", "Copy it again.")
+            raise TruncatedFileError("this zip file is cut off", "Copy it again.")
         message = f"it is a zip of other files: {listing(list(archive.members))}"
-        raise TrainvetError("unknown-format", message, FORMAT_HINT)
+        raise UnknownFormatError(message, FORMAT_HINT)
     if stable_baselines.wrote(root):
         stable_baselines.arrange(document, root, scope)
     elif len(root) == 1:
@@ -45,7 +50,7 @@ def read(archive: Archive, scope: Scope) -> Document:
 def _kind_of(name: str, member: Storage) -> str | None:
     if name.endswith(".distcp"):
         message = "it is a zip of a distributed checkpoint's folder"
-        raise TrainvetError("unsupported", message, "Unpack it first.")
+        raise UnsupportedError(message, "Unpack it first.")
     try:
         head = head_of(member.source)
     except TrainvetError as error:

@@ -11,7 +11,7 @@ import re
 import struct
 from typing import NamedTuple
 
-from trainvet.core.errors import TrainvetError, cut_off
+from trainvet.core.errors import TruncatedFileError
 from trainvet.core.storage import ByteSource, Storage, Window
 from trainvet.sources.io.zip_archive import DESCRIPTOR, MAGIC, Archive, decoded, directory_of
 from trainvet.sources.pickles.machine import Session
@@ -97,7 +97,9 @@ def _add_described(
     elif record.startswith("data/"):
         if f"{folder}/data.pkl" not in archive.members:
             kind = "torch.export" if record.count("/") > 1 else "TorchScript"
-            raise cut_off(f"this {kind} archive is cut off or damaged, and its names come last")
+            raise TruncatedFileError(
+                f"this {kind} archive is cut off or damaged, and its names come last"
+            )
         size = sizes.get(record, -1)
     else:
         size = _upto(file, entry.start, _MOST_SMALL_RECORD_BYTES).find(DESCRIPTOR)
@@ -121,10 +123,10 @@ def _read_index(rest: ByteSource, sizes: dict[str, int], scope: Scope) -> int:
     left = scope.opcodes_left, scope.nodes_left, scope.held_left
     try:
         loaded = Session(scope).load(rest)
-    except TrainvetError as error:
-        if error.code != "truncated":
-            raise
-        raise cut_off("it ends inside data.pkl, which torch writes before any tensor") from None
+    except TruncatedFileError:
+        raise TruncatedFileError(
+            "it ends inside data.pkl, which torch writes before any tensor"
+        ) from None
     # They are spent when it is read for its tree.
     scope.opcodes_left, scope.nodes_left, scope.held_left = left
     for wanted in filter(None, map(storage_id, loaded.persistent_ids)):

@@ -12,7 +12,7 @@ from contextlib import suppress
 from typing import NoReturn
 
 from trainvet.core import limits
-from trainvet.core.errors import TrainvetError, damaged
+from trainvet.core.errors import DamagedFileError, ExternalError, TrainvetError, error_for
 
 Heartbeat = Callable[[], object]  # to be called after each step of the work
 
@@ -31,7 +31,7 @@ def try_in_child(library: str, work: Callable[[Heartbeat], object]) -> None:
                 _run(work, writing, seconds, memory)
         except OSError as error:
             message = f"no process could be started to read it: {error.strerror}"
-            raise TrainvetError("io", message, "Try again with fewer programs running.") from None
+            raise ExternalError(message, "Try again with fewer programs running.") from None
         finally:
             os.close(writing)
         try:
@@ -43,12 +43,12 @@ def try_in_child(library: str, work: Callable[[Heartbeat], object]) -> None:
             with suppress(ChildProcessError):
                 os.waitpid(child, 0)
     if not outcome:
-        raise damaged(
+        raise DamagedFileError(
             f"it crashes the {library} library, or stalls it for over {seconds} s "
             f"({limits.STALL.variable})"
         )
     if failure := json.loads(outcome):
-        raise TrainvetError(*failure)
+        raise error_for(*failure)
 
 
 def _run(work: Callable[[Heartbeat], object], report: int, seconds: int, memory: int) -> NoReturn:

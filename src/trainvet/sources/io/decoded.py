@@ -9,7 +9,7 @@ from typing import Any
 
 from zlib_ng import zlib_ng
 
-from trainvet.core.errors import damaged
+from trainvet.core.errors import DamagedFileError
 from trainvet.core.storage import ByteSource
 
 _CHUNK = 1 << 18
@@ -49,7 +49,9 @@ class _Decoded(ByteSource):
                 wanted = min(_CHUNK, (offset if position < offset else end) - position)
                 data, now_consumed, state = self._step(consumed, state, wanted)
                 if not data and now_consumed == consumed:
-                    raise damaged(f"its data ends after {position:,} of {self.size:,} bytes")
+                    raise DamagedFileError(
+                        f"its data ends after {position:,} of {self.size:,} bytes"
+                    )
                 if position >= offset:
                     buffer[position - offset : position - offset + len(data)] = data
                 position, consumed = position + len(data), now_consumed
@@ -78,7 +80,7 @@ class Inflated(_Decoded):
         try:
             data = inflater.decompress(compressed, most)
         except zlib_ng.error as error:  # type: ignore[misc]
-            raise damaged(f"its compressed data is corrupt ({error})") from None
+            raise DamagedFileError(f"its compressed data is corrupt ({error})") from None
         return data, consumed + len(compressed) - len(inflater.unconsumed_tail), inflater
 
 
@@ -92,7 +94,7 @@ class Latin1(_Decoded):
         try:
             data = text.decode("utf-8").encode("latin-1")
         except UnicodeError:
-            raise damaged("its bytes are not stored as Latin-1 text") from None
+            raise DamagedFileError("its bytes are not stored as Latin-1 text") from None
         return data, consumed + len(text), None
 
     @classmethod

@@ -16,7 +16,16 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
-from trainvet.core.errors import TrainvetError
+from trainvet.core.errors import (
+    AccessError,
+    ExternalError,
+    FileChangedError,
+    LimitError,
+    NetworkError,
+    NotAFileError,
+    NotFoundError,
+    TrainvetError,
+)
 from trainvet.core.storage import ByteSource, Window
 
 if TYPE_CHECKING:
@@ -30,22 +39,22 @@ def explain(error: OSError, path: str) -> TrainvetError:
     if isinstance(error, FileNotFoundError | NotADirectoryError):
         if os.path.islink(path):
             message = f"it is a link to {os.readlink(path)}, which does not exist"
-            return TrainvetError("not-found", message, "Restore that file.", path)
+            return NotFoundError(message, "Restore that file.", path)
         is_code = ".py:" in path
         hint = (
             "For your own code, use `trace`, `audit` or `view`." if is_code else "Check the path."
         )
-        return TrainvetError("not-found", "there is no such file", hint, path)
+        return NotFoundError("there is no such file", hint, path)
     if isinstance(error, PermissionError):
         hint = "Ask its owner for read access, or check the folders above it."
-        return TrainvetError("permission", "you have no permission to read it", hint, path)
+        return AccessError("you have no permission to read it", hint, path)
     message = f"the system could not read it: {error.strerror or error}"
-    return TrainvetError("io", message, "Check the disk or the mount, then try again.", path)
+    return ExternalError(message, "Check the disk or the mount, then try again.", path)
 
 
 def changed(path: str) -> TrainvetError:
     hint = "Wait until it has been written, then try again."
-    return TrainvetError("changed", "it changed while it was being read", hint, path)
+    return FileChangedError("it changed while it was being read", hint, path)
 
 
 class _Descriptor(ByteSource):
@@ -83,11 +92,11 @@ class LocalFile(_Descriptor):
         except OSError as error:
             raise explain(error, path) from None
         except ValueError as error:
-            raise TrainvetError("not-found", str(error), "Check the path.", path) from None
+            raise NotFoundError(str(error), "Check the path.", path) from None
         self._status = os.fstat(self._descriptor)
         if not stat.S_ISREG(self._status.st_mode):
             hint = "Write the data to a file first."
-            raise TrainvetError("not-a-file", "it is not a regular file", hint, path)
+            raise NotAFileError("it is not a regular file", hint, path)
         self.size = self._status.st_size
 
     def check_unchanged(self) -> None:
@@ -111,9 +120,7 @@ def _reopened(path: str, size: int, modified: float) -> ByteSource:
         file = LocalFile(path)
     except TrainvetError as error:
         hint = "Workers must see the files at the same paths, or be given URLs."
-        return _Unreachable(
-            size, TrainvetError("network", f"on a worker, {error.message}", hint, path)
-        )
+        return _Unreachable(size, NetworkError(f"on a worker, {error.message}", hint, path))
     # Network file systems keep times to different precisions.
     is_same = file.size == size and abs(file._status.st_mtime - modified) < 2
     return file if is_same else _Unreachable(size, changed(path))
@@ -176,7 +183,7 @@ def _spooling() -> Iterator[None]:
         yield
     except OSError as error:
         message = f"it could not be unpacked into a temporary file: {error.strerror or error}"
-        raise TrainvetError("limit", message, "Set TMPDIR to a folder with room.") from None
+        raise LimitError(message, "Set TMPDIR to a folder with room.") from None
 
 
 class _RawStream(io.RawIOBase):

@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from trainvet.core.errors import TrainvetError
+from trainvet.core.errors import NetworkError, NotFoundError, TrainvetError
 from trainvet.core.storage import FileInfo
 from trainvet.core.urls import FAILURES_OF_AN_OUTAGE, REQUESTS_AT_ONCE, is_url, is_web
 from trainvet.sources.io.local import LocalFile, explain
@@ -35,7 +35,7 @@ def is_folder(path: str) -> bool:
     try:
         return bool(remote.details(path)["type"] == "directory")
     except TrainvetError as error:
-        if error.code == "not-found":
+        if isinstance(error, NotFoundError):
             return False
         raise
 
@@ -76,7 +76,7 @@ def matches(pattern: str) -> list[str]:
 
 
 def _no_match(pattern: str) -> TrainvetError:
-    return TrainvetError("not-found", "no file matches this pattern", "Check the path.", pattern)
+    return NotFoundError("no file matches this pattern", "Check the path.", pattern)
 
 
 def list_files(path: str) -> Iterator[FileInfo]:
@@ -126,10 +126,11 @@ def _remote_files(found: dict[str, dict[str, Any]]) -> Iterator[FileInfo]:
     with Threads(REQUESTS_AT_ONCE) as pool:
         for start in range(0, len(unknown), FAILURES_OF_AN_OUTAGE):
             asked = {u: pool.submit(listed, u) for u in unknown[start:][:FAILURES_OF_AN_OUTAGE]}
-            codes = [getattr(answer.exception(), "code", None) for answer in asked.values()]
-            is_outage = codes.count("network") == FAILURES_OF_AN_OUTAGE
-            for (url, answer), code in zip(asked.items(), codes, strict=True):
-                yield FileInfo(url, 0, "") if code and not is_outage else answer.result()
+            errors = [answer.exception() for answer in asked.values()]
+            is_outage = sum(isinstance(e, NetworkError) for e in errors) == FAILURES_OF_AN_OUTAGE
+            for (url, answer), error in zip(asked.items(), errors, strict=True):
+                fails_later = isinstance(error, TrainvetError) and not is_outage
+                yield FileInfo(url, 0, "") if fails_later else answer.result()
 
 
 def files_under(folder: str) -> Iterator[FileInfo]:

@@ -8,7 +8,15 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
-from trainvet.core.errors import TrainvetError
+from trainvet.core.errors import (
+    AccessError,
+    ExternalError,
+    MissingPackageError,
+    NetworkError,
+    NotFoundError,
+    TrainvetError,
+    UsageError,
+)
 from trainvet.core.storage import ByteSource, Memory
 from trainvet.core.urls import is_web, without_secrets
 from trainvet.sources.io.local import Spool, changed
@@ -54,12 +62,10 @@ def filesystem(url: str) -> tuple[Any, str]:
     except ImportError as error:
         extra = _EXTRAS.get(scheme)
         hint = f"Install trainvet with its `{extra}` extra." if extra else str(error)
-        raise TrainvetError(
-            "missing-package", f"no driver for {scheme}:// is installed", hint, url
-        ) from None
+        raise MissingPackageError(f"no driver for {scheme}:// is installed", hint, url) from None
     except ValueError as error:
         hint = "Write a URL such as s3://bucket/file.pt, gs://..., hf://... or https://..."
-        raise TrainvetError("usage", f"the URL is not understood: {error}", hint, url) from None
+        raise UsageError(f"the URL is not understood: {error}", hint, url) from None
     except OSError as error:
         raise _explained(error, url) from None
     return found
@@ -74,7 +80,7 @@ def asking(url: str, request: Callable[[], Answer]) -> Answer:
         except TrainvetError:
             raise
         except Exception as error:
-            if (failure := _explained(error, url)).code != "network" or not pauses:
+            if not isinstance(failure := _explained(error, url), NetworkError) or not pauses:
                 raise failure from None
         time.sleep(pauses.pop(0))
 
@@ -98,15 +104,15 @@ def _explained(error: BaseException, url: str) -> TrainvetError:
         or "Credentials" in type(error).__name__
     ):
         hint = "Check your credentials, and that a signed link has not expired."
-        return TrainvetError("permission", f"the server refuses it ({said})", hint, url)
+        return AccessError(f"the server refuses it ({said})", hint, url)
     if (isinstance(error, FileNotFoundError) and not status) or status in (404, 410):
-        return TrainvetError("not-found", "the server has no such object", "Check the URL.", url)
+        return NotFoundError("the server has no such object", "Check the URL.", url)
     if (400 <= status < 500 and status not in _PASSING_STATUSES) or isinstance(
         error, ValueError | NotImplementedError
     ):
-        return TrainvetError("io", f"the request failed ({said})", "Check the URL.", url)
+        return ExternalError(f"the request failed ({said})", "Check the URL.", url)
     message = f"it could not be fetched in {len(PAUSES) + 1} tries ({said})"
-    return TrainvetError("network", message, "Check the connection, then try again.", url)
+    return NetworkError(message, "Check the connection, then try again.", url)
 
 
 def version_of(info: dict[str, Any]) -> str:
@@ -197,10 +203,11 @@ class RemoteFile(ByteSource):
         except (
             TrainvetError
         ) as error:  # such as a link that expires, for which no tensor is to blame
-            if error.code == "not-found":
+            if isinstance(error, NotFoundError):
                 raise changed(self._url) from None
-            code = error.code if error.is_fatal else "network"
-            raise TrainvetError(code, error.message, error.hint, self._url) from None
+            if error.is_fatal:
+                raise
+            raise NetworkError(error.message, error.hint, self._url) from None
         self._threads.window = offset, held
         self._start = held[:_HEAD_KEPT] if offset == 0 else self._start
         return offset, held

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from trainvet.core import limits
-from trainvet.core.errors import TrainvetError, damaged
+from trainvet.core.errors import DamagedFileError, UnsupportedError
 from trainvet.core.storage import ByteSource, Storage
 from trainvet.core.text import listing
 from trainvet.core.tree import Document
@@ -42,7 +42,7 @@ class Stored(ByteSource):
             header = self.file.read(self._header, _LOCAL_HEADER.size)
             magic, name, extra = _LOCAL_HEADER.unpack(header)
             if magic != MAGIC:
-                raise damaged(f"the zip header at byte {self._header:,} is corrupt")
+                raise DamagedFileError(f"the zip header at byte {self._header:,} is corrupt")
             self._start = self._header + _LOCAL_HEADER.size + name + extra
         return self._start
 
@@ -106,12 +106,12 @@ def directory_of(file: ByteSource, scope: Scope) -> Archive | None:
     for entry, following in pairwise([*places, None]):
         end = following.header_offset if following else file.size
         if entry and entry.header_offset + _LOCAL_HEADER.size + entry.compress_size > end:
-            raise damaged(f"its zip member {entry.filename!r} runs into what follows it")
+            raise DamagedFileError(f"its zip member {entry.filename!r} runs into what follows it")
     members = {}
     for entry in entries:
         name = entry.filename
         if name in members:
-            raise damaged(f"it has two zip members named {name!r}")
+            raise DamagedFileError(f"it has two zip members named {name!r}")
         if not (name.endswith(("/", ".DS_Store")) or name.startswith("__MACOSX/")):
             stored = Stored(file, entry.header_offset, entry.compress_size)
             source = decoded(
@@ -126,11 +126,11 @@ def decoded(
     stored: ByteSource, name: str, flags: int, method: int, size: int, scope: Scope
 ) -> ByteSource:
     if flags & 1:
-        raise TrainvetError("unsupported", "this zip file is encrypted", "Unpack it first.")
+        raise UnsupportedError("this zip file is encrypted", "Unpack it first.")
     if method == zipfile.ZIP_STORED:
         return stored
     if method == zipfile.ZIP_DEFLATED:
         scope.expand(size)
         return Inflated(stored, size)
     message = f"its member {name!r} uses zip compression method {method}"
-    raise TrainvetError("unsupported", message, "Zip it again with deflate, or with none.")
+    raise UnsupportedError(message, "Zip it again with deflate, or with none.")

@@ -37,7 +37,7 @@ class Templates:
         if not (isinstance(tensor, Tensor) and isinstance(data := tensor.data, Strided)):
             return
         values = data.storage.source
-        is_valid = not (document.damage or document.missing or document.unread)
+        is_valid = not (document.unreadable or document.missing or document.unread)
         if not (is_valid and isinstance(values, Stored) and values.file is file):
             return
         # data.pkl must lie before the values, or equal beginnings would prove nothing.

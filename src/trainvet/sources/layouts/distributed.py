@@ -9,9 +9,10 @@ from __future__ import annotations
 import os
 import re
 from collections import Counter
+from dataclasses import replace
 
 from trainvet.core.boxes import shape_of
-from trainvet.core.errors import TrainvetError, damaged, errors_in
+from trainvet.core.errors import DamagedFileError, NotFoundError, TrainvetError, errors_in
 from trainvet.core.storage import ByteSource, Window
 from trainvet.core.tensor import Absent, Tensor, unreadable
 from trainvet.core.tensor_data.chunked import chunked_tensor
@@ -68,7 +69,7 @@ class _Shards:
     def node(self, name: str, entry: Entry) -> Node:
         if entry.dtype is None:
             value = self._item(entry.places.get("()"))
-            return unreadable(value.reason, value.code) if isinstance(value, Absent) else value
+            return replace(unreadable(""), data=value) if isinstance(value, Absent) else value
         chunks = []
         for corner, box in entry.chunks.items():
             item = self._item(entry.places.get(corner))
@@ -96,10 +97,8 @@ class _Shards:
             try:
                 self._items[key] = self._open(file, name, start, length)
             except TrainvetError as error:
-                if error.is_fatal:
-                    raise
                 reason = f"in {name} at byte {start:,}, {error.message}"
-                self._items[key] = Absent(reason, "unreadable")
+                self._items[key] = replace(Absent.of(error, reason), code="unreadable")
         return self._items[key]
 
     def _open(self, file: ByteSource, name: str, start: int, length: int) -> Node | Absent:
@@ -112,7 +111,7 @@ class _Shards:
         item = Window(file, start, length)
         self._spans[name] += length
         if self._spans[name] > file.size:  # or a small file could stand for any amount of reading
-            raise damaged("the metadata gives it bytes that belong to other chunks")
+            raise DamagedFileError("the metadata gives it bytes that belong to other chunks")
         if tensor := self._templates.match(item):
             return tensor
         with self._scope.inside():
@@ -128,11 +127,11 @@ class _Shards:
                 file = self.files[name] = open_place(path)
                 self._document.files.append(file)
             except TrainvetError as error:
-                if error.code == "not-found":
+                if isinstance(error, NotFoundError):
                     self._document.missing.append(what := f"its shard {name} is missing")
                     self.files[name] = Absent(what, "truncated")
                 else:
-                    self.files[name] = Absent(f"of its shard {name}, {error.message}", "unreadable")
+                    self.files[name] = Absent.of(error, f"of its shard {name}, {error.message}")
         return self.files[name]
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from trainvet.core import limits
 from trainvet.core.boxes import Box, size_of
 from trainvet.core.dtypes import DTYPES, DType
-from trainvet.core.errors import damaged
+from trainvet.core.errors import DamagedFileError
 from trainvet.sources.pickles.records import Global, attributes_of, pairs_of, size_in, state_of
 from trainvet.sources.scope import Scope
 
@@ -27,7 +27,7 @@ class Entry:
 def read_index(record: object, entries: dict[str, Entry], scope: Scope) -> None:
     index = attributes_of(record, scope)
     if "state_dict_metadata" not in index:
-        raise damaged("it is not the metadata of a distributed checkpoint")
+        raise DamagedFileError("it is not the metadata of a distributed checkpoint")
     paths = attributes_of(index.get("planner_data"), scope)
     for name, described in attributes_of(index["state_dict_metadata"], scope).items():
         entry = entries.setdefault(name, Entry(_path(paths.get(name), scope) or (name,)))
@@ -44,7 +44,7 @@ def read_index(record: object, entries: dict[str, Entry], scope: Scope) -> None:
                 corner = str(size_in(chunk.get("offset")) or ())
                 entries[name].places[corner] = (file, start, length, is_transformed)
             case _:
-                raise damaged("it does not say where one of its chunks is")
+                raise DamagedFileError("it does not say where one of its chunks is")
 
 
 def _path(record: object, scope: Scope) -> tuple[str | int, ...]:
@@ -63,13 +63,13 @@ def _describe_tensor(entry: Entry, name: str, fields: dict[str, object], scope: 
     dtype = DTYPES.get(kind.name.removeprefix("torch.")) if isinstance(kind, Global) else None
     shape, chunks = size_in(fields.get("size")), fields["chunks"]
     if dtype is None or shape is None or not isinstance(chunks, list):
-        raise damaged(f"it has no valid dtype, size and chunks for {name!r}")
+        raise DamagedFileError(f"it has no valid dtype, size and chunks for {name!r}")
     entry.dtype, entry.shape = dtype, shape
     scope.spend_nodes(len(chunks) * (1 + len(shape)))  # many tensors could share one list
     for chunk in (attributes_of(chunk, scope) for chunk in chunks):
         offsets, sizes = size_in(chunk.get("offsets")), size_in(chunk.get("sizes"))
         if offsets is None or sizes is None or len(offsets) != len(sizes):
-            raise damaged(f"it has no valid offsets and sizes for a chunk of {name!r}")
+            raise DamagedFileError(f"it has no valid offsets and sizes for a chunk of {name!r}")
         box = tuple(range(start, start + n) for start, n in zip(offsets, sizes, strict=True))
         if size_of(box):  # a rank may get none of a small tensor
             entry.chunks[str(offsets)] = box

@@ -7,7 +7,7 @@ import re
 from dataclasses import replace
 from functools import partial
 
-from trainvet.core.errors import TrainvetError, errors_in
+from trainvet.core.errors import FolderError, TruncatedFileError, errors_in
 from trainvet.core.text import listing
 from trainvet.core.tree import Document, Fields
 from trainvet.core.urls import without_secrets
@@ -64,8 +64,7 @@ def _open_distributed(folder: str, names: list[str]) -> Document | None:
 
         return read_folder(folder, indexes)
     if is_distributed(names):
-        raise TrainvetError(
-            "truncated",
+        raise TruncatedFileError(
             "this distributed checkpoint has no .metadata, which alone names its tensors",
             "It is written last, and copying with * leaves it out. Copy it, or use an earlier "
             "checkpoint.",
@@ -98,7 +97,7 @@ def open_folder(folder: str) -> Document:
     files = listing(weights_in(names) or names)
     hint = f"Name one of its files: {files}. For a run try `compare`, and for batches `scan`."
     message = "it is a folder, and not that of one model"
-    raise TrainvetError("folder", message, hint if names else "It is empty.", folder)
+    raise FolderError(message, hint if names else "It is empty.", folder)
 
 
 def _open_trainer(folder: str, names: list[str], weights: list[str]) -> Document:

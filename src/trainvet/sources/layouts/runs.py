@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Iterator
 
-from trainvet.core.errors import TrainvetError
+from trainvet.core.errors import NetworkError, NoCheckpointsError, TrainvetError
 from trainvet.core.urls import is_web
 from trainvet.sources.io.locations import contents, is_folder, is_pattern, matches, open_place
 from trainvet.sources.layouts.folders import (
@@ -33,9 +33,7 @@ def find(path: str) -> list[str]:
         found = _without_links(list(_search(path, 0, False)) or list(_search(path, 0, True)))
         if not found:
             hint = "Name the folder that the checkpoints are in, or the files themselves."
-            raise TrainvetError(
-                "no-checkpoints", "there is no checkpoint in this folder", hint, path
-            )
+            raise NoCheckpointsError("there is no checkpoint in this folder", hint, path)
         return found
     if not is_pattern(path):
         return [path]
@@ -89,7 +87,7 @@ def is_checkpoint(name: str, path: str, takes_pickles: bool) -> bool:
     try:
         head = head_of(open_place(path))
     except TrainvetError as error:
-        if error.code == "network":
+        if isinstance(error, NetworkError):
             raise
         return False
     kind = sniff(head)

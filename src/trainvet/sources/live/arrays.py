@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from trainvet.core import boxes
 from trainvet.core.dtypes import DTYPES, DType
-from trainvet.core.errors import TrainvetError
+from trainvet.core.errors import UnsupportedError
 from trainvet.core.tensor import META, UNINITIALIZED, Absent, Data, Tensor
 from trainvet.core.tensor_data.sparse import sparse_tensor
 from trainvet.core.tree import Scalar, Symbol
@@ -76,7 +76,7 @@ class _Torch(Data):
             values: NDArray[Any] = part.to("cpu", copy=True).numpy()
         except (RuntimeError, TypeError) as error:
             reason = str(error).partition("\n")[0].rstrip(".")
-            raise TrainvetError("unsupported", f"torch could not read it: {reason}") from None
+            raise UnsupportedError(f"torch could not read it: {reason}") from None
         return values.view(self.dtype.carrier)
 
 

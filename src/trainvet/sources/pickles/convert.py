@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 
 from trainvet.core import limits
-from trainvet.core.errors import TrainvetError
+from trainvet.core.errors import DamagedFileError, LimitError, TruncatedFileError
 from trainvet.core.storage import ByteSource, Memory
 from trainvet.core.tensor import Tensor, unreadable
 from trainvet.core.tree import (
@@ -139,14 +139,12 @@ class Converter:
         node: Node
         rule = _RULES.get(call.name)
         if self._rule_depth > _MOST_RULE_DEPTH:
-            raise TrainvetError(
-                "limit", "a value in its pickle is built from itself", "Do not trust it."
-            )
+            raise LimitError("a value in its pickle is built from itself", "Do not trust it.")
         self._rule_depth += 1
         try:
             node = rule(self, call) if rule else self.instance(call)
-        except TrainvetError as error:
-            if error.code != "damaged":
+        except DamagedFileError as error:
+            if isinstance(error, TruncatedFileError):
                 raise
             # Shown as it is pickled, with a tensor that has no data to say why.
             node = self.instance(call, problem=error.message)

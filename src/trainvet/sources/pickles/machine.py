@@ -16,7 +16,12 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from trainvet.core import limits
-from trainvet.core.errors import TrainvetError, cut_off, damaged
+from trainvet.core.errors import (
+    DamagedFileError,
+    TrainvetError,
+    TruncatedFileError,
+    UnsupportedError,
+)
 from trainvet.core.storage import ByteSource, Window
 from trainvet.core.tree import Blob
 from trainvet.sources.io.local import stream
@@ -137,17 +142,19 @@ class _Machine:
     def _action_for(self, opcode: bytes) -> Callable[[_Machine], None]:
         if opcode in _REFUSED:
             message = f"its pickle uses {_REFUSED[opcode]}"
-            raise TrainvetError("unsupported", message, "Save it again with torch.save.")
+            raise UnsupportedError(message, "Save it again with torch.save.")
         if opcode not in _ACTIONS:
             raise self._invalid(f"{opcode!r} is no opcode")
         self.session.opcodes_seen.add(opcode)
         return _ACTIONS[opcode]
 
     def _ended(self) -> TrainvetError:
-        return cut_off("it ends in the middle of a pickle")
+        return TruncatedFileError("it ends in the middle of a pickle")
 
     def _invalid(self, detail: str) -> TrainvetError:
-        return damaged(f"its pickle is not valid near byte {self.file.tell():,} ({detail})")
+        return DamagedFileError(
+            f"its pickle is not valid near byte {self.file.tell():,} ({detail})"
+        )
 
     # Operands. A short read at the end of the file fails at the next opcode at the latest.
 

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from trainvet.core.dtypes import DTYPES, decode
-from trainvet.core.errors import damaged
+from trainvet.core.errors import DamagedFileError
 from trainvet.core.storage import ByteSource
 from trainvet.core.tensor import Tensor
 from trainvet.core.tensor_data.strided import Strided
@@ -102,7 +102,9 @@ def _array(
         if (length := sum(len(x) if isinstance(x, array) else 1 for x in data)) != math.prod(
             checked
         ):
-            raise damaged(f"a NumPy array needs {math.prod(checked):,} objects, but has {length:,}")
+            raise DamagedFileError(
+                f"a NumPy array needs {math.prod(checked):,} objects, but has {length:,}"
+            )
         items = converter.sequence("numpy.ndarray", data)
         # np.save wraps a dict, or any other single object, in an array with no axes.
         return converter.node(data[0]) if checked == () and len(data) == 1 else items
@@ -112,7 +114,7 @@ def _array(
     size = math.prod(checked) * element.size
     source = converter.bytes_of(data, size)
     if source.size != size:
-        raise damaged(f"a NumPy array needs {size:,} bytes, but has {source.size:,}")
+        raise DamagedFileError(f"a NumPy array needs {size:,} bytes, but has {source.size:,}")
     return array_node(source, element, checked, is_fortran)
 
 

@@ -10,7 +10,7 @@ from __future__ import annotations
 from array import array
 from collections.abc import Iterable, Iterator
 
-from trainvet.core.errors import TrainvetError, damaged
+from trainvet.core.errors import DamagedFileError, TrainvetError
 from trainvet.sources.scope import Scope
 from trainvet.sources.shapes import as_shape
 
@@ -73,7 +73,7 @@ class Python2String(str):
 
 
 def malformed(what: str) -> TrainvetError:
-    return damaged(f"{what} is not pickled in a form that trainvet knows")
+    return DamagedFileError(f"{what} is not pickled in a form that trainvet knows")
 
 
 def unpacked(records: Iterable[object]) -> Iterator[object]:

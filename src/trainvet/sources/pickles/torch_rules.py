@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from trainvet.core.dtypes import DTYPES, DType
-from trainvet.core.errors import TrainvetError, damaged
+from trainvet.core.errors import DamagedFileError, TruncatedFileError
 from trainvet.core.storage import Storage
 from trainvet.core.tensor import META, UNINITIALIZED, Absent, Data, Tensor, unreadable
 from trainvet.core.tensor_data.quantized import INTEGERS, Packed, Parameter, Quantized
@@ -54,8 +54,8 @@ def _stored(converter: Converter, record: object) -> _Stored:
             record, find, _ = torch_legacy.parse(
                 converter.bytes_of(record.args[0]), converter.session
             )
-        except TrainvetError as error:
-            raise (damaged(error.message) if error.code == "truncated" else error) from None
+        except TruncatedFileError as error:
+            raise DamagedFileError(error.message) from None
     wanted = storage_id(record.id) if isinstance(record, Persistent) else None
     if wanted is None or find is None:
         raise malformed("a tensor's storage")
@@ -139,8 +139,8 @@ def persistent(converter: Converter, record: Persistent) -> Node:
         case ("storage", *_):
             try:
                 return _bare_storage(converter, record)
-            except TrainvetError as error:
-                if error.code != "damaged":
+            except DamagedFileError as error:
+                if isinstance(error, TruncatedFileError):
                     raise
                 return unreadable(error.message)
     return converter.mapping(Fields("persistent id", "object"), lambda: [("id", record.id)])
