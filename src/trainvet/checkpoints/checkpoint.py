@@ -20,6 +20,7 @@ from trainvet.core.tensor import Tensor
 from trainvet.core.text import count
 from trainvet.core.tree import Document, Fields, Group, Path
 from trainvet.core.walk import walk
+from trainvet.findings.coverage import Count, Coverage, Skipped
 from trainvet.findings.finding import Finding
 
 _BAD_METRIC = "Training diverged, or there were no samples. `trainvet show` checks the weights."
@@ -136,6 +137,13 @@ class Checkpoint:
         """The first group's learning rate."""
         described = self.optimizers or self.scheduler_descriptions()
         return next((rate for entry in described[:1] for rate in entry["rates"]), None)
+
+    @property
+    def coverage(self) -> Coverage:
+        """For a command that reads the index alone."""
+        tensors = sum(isinstance(visit.node, Tensor) for visit in self.visits)
+        skipped = Skipped("values", "no weights were read; `trainvet show` checks them")
+        return Coverage((Count("tensor", 0, tensors),), (skipped,))
 
     def findings(self) -> Iterator[Finding]:
         """What is wrong, as far as the index shows."""

@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from typing import Any
 
 from trainvet.conventions import checkpoint_keys
@@ -15,6 +15,8 @@ from trainvet.conventions.checkpoint_keys import Mode
 from trainvet.core.errors import UsageError
 from trainvet.core.text import listing, natural_key
 from trainvet.findings.result import json_value
+
+_EXPLOSIVE_CHANGE = 10  # times the weights' own norm
 
 
 @dataclass(slots=True, eq=False)
@@ -101,6 +103,14 @@ def rows_before(rows: Sequence[Row], file: str) -> list[Row]:
     return [
         row for row in rows[:place] if moment == (None, None) or (row.epoch, row.step) != moment
     ]
+
+
+def before_blow_up(rows: Sequence[Row], last_good: str) -> str:
+    """The file to resume from. Weights usually blow up for a while before they overflow."""
+    end = [row.file for row in rows].index(last_good) + 1
+    valid = (row for row in rows[:end] if row.is_valid)
+    stable = list(takewhile(lambda row: (row.change or 0) < _EXPLOSIVE_CHANGE, valid))
+    return stable[-1].file if stable else last_good
 
 
 def metric_names(rows: Sequence[Row]) -> list[str]:

@@ -12,7 +12,6 @@ from trainvet.core import boxes
 from trainvet.core.dtypes import DType, for_users
 from trainvet.core.errors import (
     DamagedFileError,
-    NoDataError,
     TrainvetError,
     TruncatedFileError,
     error_for,
@@ -70,7 +69,7 @@ class Absent:
     def error(self) -> TrainvetError:
         if self.cause:
             return error_for(self.cause.code, self.reason, self.cause.hint)
-        return error_for(self.code or NoDataError.code, self.reason)
+        return error_for(self.code or "no-data", self.reason)
 
 
 _UNKNOWN = DType("unknown", "opaque", 1, "u1")

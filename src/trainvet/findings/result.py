@@ -5,11 +5,16 @@ from __future__ import annotations
 import importlib
 import math
 import os
+from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple, TypedDict
 
-from trainvet.findings.finding import Finding, Skipped
+from trainvet.core.text import count
+from trainvet.findings.catalogue import Outcomes
+from trainvet.findings.coverage import Count, Coverage, Skipped
+from trainvet.findings.finding import SEVERITIES, Finding
+from trainvet.findings.ignore import Ignore
 
 SCHEMA_VERSION = 1
 
@@ -27,12 +32,44 @@ def json_value(value: object) -> Any:
     return str(value)
 
 
+class CommonFields(TypedDict):
+    findings: tuple[Finding, ...]
+    coverage: Coverage
+    ignored: int
+
+
+def common_fields(outcomes: Outcomes, rules: Ignore, *counts: Count) -> CommonFields:
+    """Sort what the checks yielded into the fields that every result has."""
+    found = list(outcomes)
+    findings, ignored = rules.apply(entry for entry in found if isinstance(entry, Finding))
+    skipped = tuple(dict.fromkeys(entry for entry in found if isinstance(entry, Skipped)))
+    return {"findings": findings, "coverage": Coverage(counts, skipped), "ignored": ignored}
+
+
+class Verdict(NamedTuple):
+    """The answer of a report. The writers show it, and add no judgement of their own."""
+
+    labels: list[tuple[str, str]]  # text and style, such as ("2 errors", "error")
+    detail: str
+
+
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Result:
     command: ClassVar[str]
-    findings: tuple[Finding, ...] = ()
-    skipped: tuple[Skipped, ...] = ()
-    ignored: int = 0  # findings that the user's rules left out
+    findings: tuple[Finding, ...]
+    coverage: Coverage
+    ignored: int  # findings that the user's rules left out
+
+    @property
+    def skipped(self) -> tuple[Skipped, ...]:
+        return self.coverage.skipped
+
+    def _verdict(self) -> Verdict:
+        return Verdict(self._severity_counts() or [("No findings", "good")], self.coverage.checked)
+
+    def _severity_counts(self) -> list[tuple[str, str]]:
+        counts = Counter(finding.severity for finding in self.findings)
+        return [(count(counts[name], name), name) for name in SEVERITIES if counts[name]]
 
     def to_dict(self) -> dict[str, Any]:
         """The document that `--json` prints."""

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterator
 
-from trainvet.core.text import count
-from trainvet.findings.finding import SEVERITIES, Finding
+from trainvet.findings.finding import Finding
 from trainvet.findings.result import Result
 from trainvet.report.terminal import Line, Terminal
 
@@ -19,12 +17,6 @@ def by_kind(result: Result) -> dict[tuple[str, str], list[Finding]]:
     for finding in result.findings:
         kinds.setdefault((finding.severity, finding.code), []).append(finding)
     return kinds
-
-
-def tally_of(result: Result) -> list[tuple[str, str]]:
-    """Each severity that occurs, the gravest first, with its count in words."""
-    counts = Counter(finding.severity for finding in result.findings)
-    return [(name, count(counts[name], name)) for name in SEVERITIES if counts[name]]
 
 
 def draw_findings(result: Result, terminal: Terminal) -> Iterator[Line]:
@@ -54,24 +46,12 @@ def _hint(hint: str, terminal: Terminal) -> Iterator[Line]:
         yield [(f"  {line}", "")]
 
 
-def draw_verdict(result: Result, terminal: Terminal, checked: str = "") -> Iterator[Line]:
-    counts = tally_of(result)
-    tally = ", ".join(text for _, text in counts)
-    style = next((severity for severity, _ in counts if severity != "note"), "good")
+def draw_verdict(result: Result, terminal: Terminal) -> Iterator[Line]:
+    labels, detail = result._verdict()
+    style = next((style for _, style in labels if style != "note"), "good")
     ignored = f" ({result.ignored:,} ignored)" if result.ignored else ""
+    lead = f"{', '.join(text for text, _ in labels)}{ignored}. "
     yield []
-    yield from terminal.wrap(checked, 2, lead=[(f"{tally or 'No findings'}{ignored}. ", style)])
-    yield from draw_skipped(result, terminal)
-
-
-def draw_skipped(result: Result, terminal: Terminal) -> Iterator[Line]:
-    for text in skipped_texts(result):
+    yield from terminal.wrap(detail, 2, lead=[(lead, style)])
+    for text in result.coverage.not_checked:
         yield from terminal.wrap(f"Not checked: {text}.", 2, "dim")
-
-
-def skipped_texts(result: Result) -> list[str]:
-    """Checks that were left out for one reason share a line."""
-    checks: dict[str, dict[str, None]] = {}
-    for entry in result.skipped:
-        checks.setdefault(entry.reason, {})[entry.check] = None
-    return [f"{', '.join(names)} ({reason})" for reason, names in checks.items()]

@@ -29,7 +29,7 @@ def facts(about: Description) -> list[tuple[str, str]]:
 
 def _loader(about: Description) -> str:
     loader = about.loader
-    batches = "" if loader["batches"] is None else count(loader["batches"], "batch", "batches")
+    batches = "" if loader["batches"] is None else count(loader["batches"], "batch")
     if size := loader.get("batch_size"):
         batches = f"{batches or 'batches'} of {size:,}"
     parts = ["made by trainvet" if loader.get("wrapped") else loader["type"], batches]

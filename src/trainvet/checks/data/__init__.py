@@ -1,1 +1,5 @@
 """Checks of samples, loaders and splits."""
+
+from trainvet.findings.catalogue import CheckGroup
+
+CHECKS = CheckGroup(__name__, "Loaders", subjects=())

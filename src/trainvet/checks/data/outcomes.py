@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from trainvet.core.tree import Path
-from trainvet.findings.finding import Finding, Skipped
+from trainvet.findings.coverage import Skipped
+from trainvet.findings.finding import Finding
 
 
 @dataclass(slots=True)

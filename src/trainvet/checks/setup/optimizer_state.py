@@ -20,7 +20,8 @@ from trainvet.core.paths import path_text
 from trainvet.core.tensor import Tensor
 from trainvet.core.text import count, listing
 from trainvet.core.tree import Fields
-from trainvet.findings.finding import Finding, Skipped
+from trainvet.findings.coverage import Skipped
+from trainvet.findings.finding import Finding
 from trainvet.setups.setup import UNKNOWN, Setup
 from trainvet.setups.weight_match import Shape, WeightFit, format_of, shape_of
 from trainvet.setups.wrappers import named_parameters

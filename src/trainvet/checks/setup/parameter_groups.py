@@ -11,7 +11,8 @@ from torch import Tensor
 
 from trainvet.conventions.layer_names import summary
 from trainvet.core.text import count, listing
-from trainvet.findings.finding import Finding, Severity, Skipped
+from trainvet.findings.coverage import Skipped
+from trainvet.findings.finding import Finding, Severity
 from trainvet.setups.dry_run import base_rate
 from trainvet.setups.setup import UNKNOWN, Setup
 from trainvet.setups.weight_match import shape_of

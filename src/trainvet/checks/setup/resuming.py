@@ -8,7 +8,8 @@ from dataclasses import replace
 from trainvet.checkpoints.checkpoint import Checkpoint
 from trainvet.checks.setup.learning_rates import SavedRates, check_rates, rates_text
 from trainvet.checks.setup.optimizer_state import check_optimizer, saved_optimizer
-from trainvet.findings.finding import Finding, Skipped
+from trainvet.findings.coverage import Skipped
+from trainvet.findings.finding import Finding
 from trainvet.setups.dry_run import DryRun, needs_argument, quietly
 from trainvet.setups.setup import Setup
 from trainvet.setups.weight_match import fit_weights, slots_of

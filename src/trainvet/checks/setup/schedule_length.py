@@ -8,7 +8,8 @@ from typing import Any
 from torch.optim import lr_scheduler as torchs
 
 from trainvet.core.text import count, rounded
-from trainvet.findings.finding import Finding, Severity, Skipped
+from trainvet.findings.coverage import Skipped
+from trainvet.findings.finding import Finding, Severity
 from trainvet.setups.dry_run import DryRun, needs_argument, nested, quietly, rates_of
 from trainvet.setups.setup import Setup
 from trainvet.training.schedules import Schedule

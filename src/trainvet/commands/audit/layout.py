@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from trainvet.commands.audit.run import AuditResult
 from trainvet.core.paths import path_text
-from trainvet.core.text import count, listing, percent, rounded, shape_text
+from trainvet.core.text import listing, rounded, shape_text
 from trainvet.loaders.fields import Field
 from trainvet.report.findings import draw_findings, draw_verdict
 from trainvet.report.loader import draw_about, duration
@@ -29,20 +29,7 @@ def draw(result: AuditResult, terminal: Terminal) -> Iterator[Line]:
     for title, text in behaviour(result):
         yield from terminal.wrap(text, 11, lead=[(f"  {title:<9}", "dim")])
     yield from draw_findings(result, terminal)
-    yield from draw_verdict(result, terminal, checked(result))
-
-
-def checked(result: AuditResult) -> str:
-    seen = count(result.checked, "sample")
-    if result.complete:
-        text = f"Checked all {seen}"
-    elif result.total:
-        share = percent(min(result.checked, result.total), result.total)
-        text = f"Checked {result.checked:,} of {result.total:,} samples ({share}), {result.chosen}"
-    else:
-        text = f"Checked {seen}, {result.chosen}"
-    others = " and ".join(f"{number:,} of {name}" for name, number in result.against.items())
-    return f"{text}, against {others}." if others else f"{text}."
+    yield from draw_verdict(result, terminal)
 
 
 def behaviour(result: AuditResult) -> Iterator[tuple[str, str]]:

@@ -49,7 +49,7 @@ def page(result: AuditResult) -> Page:
         ),
         config_section(result.about),
     ]
-    return Page(result.about.target, loader.facts(result.about), sections, layout.checked(result))
+    return Page(result.about.target, loader.facts(result.about), sections)
 
 
 def _portraits(result: AuditResult) -> Iterator[Pictures]:

@@ -11,9 +11,11 @@ from trainvet.checks.data import dataset_checks, leaks, values
 from trainvet.checks.data.outcomes import Outcomes
 from trainvet.core.errors import UsageError
 from trainvet.core.paths import Globs, path_json
+from trainvet.core.text import percent
 from trainvet.core.tree import Path
 from trainvet.core.validation import require_int
-from trainvet.findings.finding import Ignore
+from trainvet.findings.coverage import Count, Coverage
+from trainvet.findings.ignore import Ignore
 from trainvet.findings.result import Result, json_value
 from trainvet.loaders.batch_slots import slot_names
 from trainvet.loaders.description import Description
@@ -64,7 +66,6 @@ class AuditResult(Result):
     checked: int
     total: int | None
     complete: bool
-    chosen: str
     fields: tuple[Field, ...]
     batch_fields: tuple[Field, ...]  # after a collate function of the user's own
     random_fields: tuple[Path, ...] | None
@@ -158,6 +159,19 @@ def _classes(feed: Feed, given: int | None, ignored: list[int]) -> values.Classe
         return values.classes_of(inner_dataset(feed.dataset), given, ignored)
 
 
+def _samples_read(survey: Survey, against: dict[str, int]) -> Count:
+    read, total = survey.checked, survey.population
+    if survey.is_complete:
+        phrase = "all {}"
+    elif total:
+        phrase = f"{{}} ({percent(min(read, total), total)}), {survey.how}"
+    else:
+        phrase = f"{{}}, {survey.how}"
+    if against:
+        phrase += ", against " + " and ".join(f"{n:,} of {name}" for name, n in against.items())
+    return Count("sample", read, total, phrase)
+
+
 def _result(
     surveyor: Surveyor, survey: Survey, found: Outcomes, about: Description, ignoring: Ignore
 ) -> AuditResult:
@@ -177,12 +191,13 @@ def _result(
     return AuditResult(
         findings=findings,
         ignored=ignored,
-        skipped=tuple(dict.fromkeys(found.skipped)),
+        coverage=Coverage(
+            (_samples_read(survey, found.against),), tuple(dict.fromkeys(found.skipped))
+        ),
         about=about,
         checked=survey.checked,
         total=survey.population,
         complete=survey.is_complete,
-        chosen=survey.how,
         fields=tuple(survey.fields.values()),
         batch_fields=tuple(field for field in survey.batch_fields.values() if field.summary),
         random_fields=None if random_fields is None else tuple(random_fields),

@@ -12,7 +12,9 @@ from trainvet.commands.show.run import examine
 from trainvet.conventions.checkpoint_structure import Weights
 from trainvet.core.tensor import Tensor
 from trainvet.core.tree import Path
-from trainvet.findings.finding import Finding, Ignore, Skipped
+from trainvet.findings.coverage import Skipped
+from trainvet.findings.finding import Finding
+from trainvet.findings.ignore import Ignore
 from trainvet.parallel.executor import Progress
 from trainvet.stats.differences import differences
 from trainvet.stats.distance import Difference, Tolerance

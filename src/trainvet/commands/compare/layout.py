@@ -18,7 +18,6 @@ from trainvet.report.terminal import BARS, Line, Span, Terminal
 _MOST_TREND_WIDTH = 30
 _MOST_TRENDS = 12
 _LEAST_NAME_WIDTH = 16
-_EXPLOSIVE_CHANGE = 10  # times the weights' own norm
 Column = tuple[str, list[Span]]
 
 
@@ -173,21 +172,16 @@ def conclusions(
     if bad := result.first_bad:
         yield ("First bad", "error", f"{short(bad.file)}, at {path_text(bad.path)}.")
         yield ("Last good", "good", _advice(result, short))
-    elif result.deep:
-        read = count(sum(row.non_finite is not None for row in result.checkpoints), "file")
-        yield ("", "", f"No NaN or Inf in the weights or optimizer state of {read}.")
+    elif result.all_clear:
+        yield ("", "", result.all_clear)
 
 
 def _advice(result: CompareResult, short: Callable[[str], str]) -> str:
-    """Weights usually blow up for a while before they overflow."""
-    if result.last_good is None:
+    if result.last_good is None or result.resume_from is None:
         return "none before it."
-    files = [row.file for row in result.checkpoints]
-    sound = [row for row in result.checkpoints[: files.index(result.last_good) + 1] if row.is_valid]
-    calm = list(takewhile(lambda row: (row.change or 0) < _EXPLOSIVE_CHANGE, sound))
-    if len(calm) == len(sound) or not calm:
+    if result.resume_from == result.last_good:
         return f"{short(result.last_good)}. Resume from there."
     return (
         f"{short(result.last_good)}, but its weights had already blown up. "
-        f"Resume from {short(calm[-1].file)}."
+        f"Resume from {short(result.resume_from)}."
     )

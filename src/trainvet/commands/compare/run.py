@@ -12,7 +12,14 @@ from typing import Any, NamedTuple
 from trainvet.checkpoints.checkpoint import Checkpoint
 from trainvet.checkpoints.file_names import read_name
 from trainvet.checkpoints.plain_values import same
-from trainvet.checkpoints.ranking import Best, Row, choose_best, in_training_order, rows_before
+from trainvet.checkpoints.ranking import (
+    Best,
+    Row,
+    before_blow_up,
+    choose_best,
+    in_training_order,
+    rows_before,
+)
 from trainvet.checks.files.damage import one_per_code
 from trainvet.conventions.checkpoint_keys import Mode
 from trainvet.core.errors import (
@@ -29,8 +36,10 @@ from trainvet.core.paths import path_json
 from trainvet.core.text import listing
 from trainvet.core.tree import Path
 from trainvet.core.urls import REQUESTS_AT_ONCE, is_url, without_secrets
-from trainvet.findings.finding import Finding, Ignore, Skipped
-from trainvet.findings.result import Result, json_value
+from trainvet.findings.coverage import Count, Coverage, Skipped
+from trainvet.findings.finding import Finding
+from trainvet.findings.ignore import Ignore
+from trainvet.findings.result import Result, Verdict, json_value
 from trainvet.parallel.executor import Progress, in_processes, on_cluster
 from trainvet.sources import find_checkpoints, open_source
 
@@ -58,6 +67,18 @@ class CompareResult(Result):
     deep: bool
     first_bad: FirstBad | None
     last_good: str | None
+    resume_from: str | None  # earlier than `last_good` if the weights had blown up by then
+
+    @property
+    def all_clear(self) -> str | None:
+        """A sentence, if tensors were read and no NaN or Inf was among them."""
+        files = self.coverage["file"]
+        if self.first_bad or not files.read:
+            return None
+        return f"No NaN or Inf in the weights or optimizer state of {files.amount}."
+
+    def _verdict(self) -> Verdict:
+        return super()._verdict()._replace(detail="")  # `all_clear` says what was read
 
     def _own_fields(self) -> dict[str, Any]:
         bad = self.first_bad
@@ -121,6 +142,7 @@ def compare(
             ),
             None,
         )
+    measured = sum(row.non_finite is not None for row in rows)
     changes = tuple(_setting_changes(rows))
     per_file = [rules.apply(findings[row.file]) for row in rows]
     found = [
@@ -132,13 +154,14 @@ def compare(
     return CompareResult(
         findings=kept,
         ignored=ignored + sum(number for _, number in per_file),
-        skipped=tuple(skipped),
+        coverage=Coverage((Count("file", measured, len(rows)),), tuple(skipped)),
         checkpoints=tuple(rows),
         best=choose_best(rows, metric, mode),
         settings_changed=changes,
         deep=deep,
         first_bad=first_bad,
         last_good=last_good,
+        resume_from=last_good and before_blow_up(rows, last_good),
     )
 
 

@@ -15,7 +15,7 @@ from trainvet.core.tensor import Tensor
 from trainvet.core.text import listing
 from trainvet.core.tree import Fields, Group, Items, Node, Path, Symbol
 from trainvet.core.walk import is_flat
-from trainvet.findings.finding import Skipped
+from trainvet.findings.coverage import Skipped
 
 Place = tuple[Path, Node]
 _MOST_CANDIDATES = 16

@@ -9,7 +9,7 @@ from trainvet.commands.diff.run import Change, DiffResult, Unequal
 from trainvet.core.paths import key_text, path_text
 from trainvet.core.text import count, listing, rounded, shape_text
 from trainvet.core.tree import Path
-from trainvet.report.findings import draw_findings, draw_skipped
+from trainvet.report.findings import draw_findings, draw_verdict
 from trainvet.report.numbered import folded_names
 from trainvet.report.terminal import Line, Span, Terminal
 from trainvet.report.values import value_text
@@ -39,17 +39,14 @@ def draw(result: DiffResult, terminal: Terminal) -> Iterator[Line]:
     yield from _section("other values", values, terminal)
     for side, paths in (("A", result.only_a), ("B", result.only_b)):
         yield from _section(f"{len(paths):,} only in {side}", _paths(paths, terminal), terminal)
-    same = _sameness(result)
+    same = result.sameness
     if result.differs:
         rows = _paths(result.unchanged, terminal)
         yield from _section(
             f"{count(result.identical, 'tensor')} {same}", rows, terminal, most=_MOST_UNCHANGED_ROWS
         )
     yield from draw_findings(result, terminal)
-    yield []
-    lead, tally = verdict(result)
-    yield from terminal.wrap(tally, 2, lead=[lead])
-    yield from draw_skipped(result, terminal)
+    yield from draw_verdict(result, terminal)
 
 
 def weights_and_states(result: DiffResult) -> tuple[list[Change], list[Change]]:
@@ -57,29 +54,6 @@ def weights_and_states(result: DiffResult) -> tuple[list[Change], list[Change]]:
     weights = [change for change in result.changed if repr(change.path) not in result.states]
     states = [change for change in result.changed if repr(change.path) in result.states]
     return weights, states
-
-
-def _sameness(result: DiffResult) -> str:
-    return "equal within the tolerance" if any(result.tolerance) else "identical"
-
-
-def verdict(result: DiffResult) -> tuple[Span, str]:
-    counts = (
-        (len(result.changed), "changed"),
-        (len(result.mismatched), "of other dtype or shape"),
-        (len(result.values), "other value" + "s" * (len(result.values) != 1)),
-        (len(result.only_a), "only in A"),
-        (len(result.only_b), "only in B"),
-        (result.unread, "not read"),
-    )
-    tally = [f"{number:,} {what}" for number, what in counts if number]
-    if result.differs:
-        lead = "They differ: ", "warning"
-    elif result.unread:
-        lead = "No differences in what could be read: ", "warning"
-    else:
-        lead = "No differences found: ", "good"
-    return lead, ", ".join([*tally, f"{count(result.identical, 'tensor')} {_sameness(result)}."])
 
 
 def how_matched(result: DiffResult) -> Iterator[str]:

@@ -39,10 +39,9 @@ def page(result: DiffResult) -> Page:
         Section(same, _listed([(path, "") for path in result.unchanged])),
     ]
     sides = [(side, file or "a live object") for side, file in (("A", result.a), ("B", result.b))]
-    (lead, style), tally = layout.verdict(result)
     facts = [*sides, *(("", text) for text in layout.how_matched(result))]
     title = " → ".join(file.rstrip("/").rpartition("/")[2] for _, file in sides)
-    return Page(title, facts, sections, tally, (lead.rstrip(": "), style))
+    return Page(title, facts, sections)
 
 
 def _by_layer(changes: Sequence[Change], result: DiffResult) -> list[charts.Charts | Table | Facts]:

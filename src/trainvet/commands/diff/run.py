@@ -19,8 +19,11 @@ from trainvet.core.paths import Globs, path_json, path_text
 from trainvet.core.tensor import Tensor
 from trainvet.core.text import count, listing
 from trainvet.core.tree import Path
-from trainvet.findings.finding import Finding, Ignore, Skipped
-from trainvet.findings.result import Result, json_value
+from trainvet.findings.catalogue import Outcomes
+from trainvet.findings.coverage import Count, Skipped
+from trainvet.findings.finding import Finding
+from trainvet.findings.ignore import Ignore
+from trainvet.findings.result import Result, Verdict, common_fields, json_value
 from trainvet.parallel.executor import Progress
 from trainvet.sources import open_source
 from trainvet.stats.differences import differences
@@ -66,7 +69,6 @@ class DiffResult(Result):
     mismatched: tuple[Unequal, ...]
     values: tuple[Unequal, ...]
     renames: tuple[Rename, ...]
-    unread: int
     states: dict[str, str | None]  # changed optimizer states, with their parameters
     weights: tuple[Path, Path] | None
     tolerance: Tolerance
@@ -82,6 +84,30 @@ class DiffResult(Result):
     @property
     def differs(self) -> bool:
         return any((self.changed, self.only_a, self.only_b, self.mismatched, self.values))
+
+    @property
+    def sameness(self) -> str:
+        return "equal within the tolerance" if any(self.tolerance) else "identical"
+
+    def _verdict(self) -> Verdict:
+        unread = self.coverage["tensor"].unread
+        counts = (
+            (len(self.changed), "changed"),
+            (len(self.mismatched), "of other dtype or shape"),
+            (len(self.values), "other value" if len(self.values) == 1 else "other values"),
+            (len(self.only_a), "only in A"),
+            (len(self.only_b), "only in B"),
+            (unread, "not read"),
+        )
+        parts = [f"{number:,} {what}" for number, what in counts if number]
+        parts.append(f"{count(self.identical, 'tensor')} {self.sameness}.")
+        if self.differs:
+            answer = "They differ", "warning"
+        elif unread:
+            answer = "No differences in what could be read", "warning"
+        else:
+            answer = "No differences found", "good"
+        return Verdict([answer, *self._severity_counts()], ", ".join(parts))
 
     def _fails(self, severities: Collection[str]) -> bool:
         return (self.differs and bool(severities)) or super()._fails(severities)
@@ -143,18 +169,19 @@ def diff(
     values = tuple(Unequal(*entry) for entry in differing_values(aligned.pairs, tolerance))
     for side in sides:
         side.document.check_unchanged()
-    kept, ignored = rules.apply(_damage(sides, aligned, compared))
+    outcomes: Outcomes = [
+        *_damage(sides, aligned, compared),
+        *aligned.skipped,
+        *_skipped(measured, sides, globs),
+    ]
     roles = Roles(sides[0].root, sides[0].structure)
     return DiffResult(
-        findings=kept,
-        ignored=ignored,
-        skipped=tuple(dict.fromkeys([*aligned.skipped, *_skipped(measured, sides, globs)])),
+        **common_fields(outcomes, rules, Count("tensor", len(read), len(compared))),
         a=sides[0].document.file,
         b=sides[1].document.file,
         unchanged=tuple(
             e.path for e in read if not e.difference.differs and e.a.dtype == e.b.dtype
         ),
-        unread=len(compared) - len(read),
         changed=tuple(sorted(changed, key=_size, reverse=True)),
         states={
             repr(c.path): roles.owner(c.path) for c in changed if roles.is_optimizer_state(c.path)

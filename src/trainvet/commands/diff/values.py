@@ -60,7 +60,7 @@ def _shown(node: Node) -> Any:
         )
     value = leaf_value(node)
     return (
-        f"{node.type_name} with {count(len(node), 'entry', 'entries')}"
+        f"{node.type_name} with {count(len(node), 'entry')}"
         if value is ... and isinstance(node, Group)
         else value
     )

@@ -12,8 +12,8 @@ from trainvet.core.errors import errors_in
 from trainvet.core.paths import path_json
 from trainvet.core.tensor import Tensor
 from trainvet.core.validation import require_torch
-from trainvet.findings.finding import Finding, Ignore, Skipped
-from trainvet.findings.result import Result, json_value
+from trainvet.findings.ignore import Ignore
+from trainvet.findings.result import Result, common_fields, json_value
 from trainvet.sources import open_source
 from trainvet.user_code import TargetKeywords
 
@@ -78,14 +78,11 @@ def dryload(
             *(damage.pickle_findings(document.pickle, saved.visits) if document.pickle else ()),
             *weight_keys.check(fit, repair),
             *of_resuming,
-            Skipped("values", "no weights were read; `trainvet show` checks them"),
+            *saved.coverage.skipped,
         ]
         document.check_unchanged()
-    kept, ignored = rules.apply(entry for entry in checked if isinstance(entry, Finding))
     return DryloadResult(
-        findings=kept,
-        ignored=ignored,
-        skipped=tuple(entry for entry in checked if isinstance(entry, Skipped)),
+        **common_fields(checked, rules, *saved.coverage.counts),
         file=document.file,
         target=name,
         path=path_json(fit.path),

@@ -21,5 +21,4 @@ def draw(result: ExtractResult, terminal: Terminal) -> Iterator[Line]:
     most = len(result.names) if terminal.shows_all else _MOST_NAMES
     yield from terminal.wrap(listing(result.names, most), 2, "dim")
     yield from draw_findings(result, terminal)
-    checked = f"Checked {count(result.checksums, 'checksum')}." if result.checksums else ""
-    yield from draw_verdict(result, terminal, checked)
+    yield from draw_verdict(result, terminal)

@@ -16,8 +16,11 @@ from trainvet.core.paths import Globs, path_json, path_text
 from trainvet.core.text import count, listing
 from trainvet.core.tree import Document, Path
 from trainvet.core.walk import walk
-from trainvet.findings.finding import Finding, Ignore, Skipped
-from trainvet.findings.result import Result
+from trainvet.findings.catalogue import Outcomes
+from trainvet.findings.coverage import Count, Skipped
+from trainvet.findings.finding import Finding
+from trainvet.findings.ignore import Ignore
+from trainvet.findings.result import Result, common_fields
 from trainvet.parallel.executor import Progress
 from trainvet.sources import open_source
 
@@ -34,7 +37,6 @@ class ExtractResult(Result):
     saved: tuple[Path, ...]
     names: tuple[str, ...]  # in that file, of each saved tensor
     lost: tuple[Path, ...]
-    checksums: int  # how many were verified
 
     def _own_fields(self) -> dict[str, Any]:
         return {
@@ -77,12 +79,10 @@ def extract(
             _require_some(copies)
             size = file.tell()
         failed = [name for name, storage in document.records if checksums.get(storage) is False]
-        kept, ignored = rules.apply(_findings(document, copies, failed))
+        outcomes: Outcomes = [*_findings(document, copies, failed), *_skipped(document)]
     saved = [copy for copy in copies if copy.loss is None]
     return ExtractResult(
-        findings=kept,
-        ignored=ignored,
-        skipped=tuple(_skipped(document)),
+        **common_fields(outcomes, rules, Count("checksum", sum(checksums.values()))),
         file=document.file,
         format=document.format,
         written=(target,),
@@ -90,7 +90,6 @@ def extract(
         saved=tuple(copy.path for copy in saved),
         names=tuple(copy.name for copy in saved),
         lost=tuple(copy.path for copy in copies if copy.loss),
-        checksums=sum(checksums.values()),
     )
 
 

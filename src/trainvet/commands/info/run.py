@@ -18,7 +18,7 @@ from trainvet.core.tensor import Tensor
 from trainvet.core.text import count, rounded
 from trainvet.core.tree import Fields
 from trainvet.core.urls import without_secrets
-from trainvet.findings.finding import Ignore, Skipped
+from trainvet.findings.ignore import Ignore
 from trainvet.findings.result import Result, json_value
 from trainvet.sources import find_checkpoints, open_source
 
@@ -94,7 +94,7 @@ def info(
         result = InfoResult(
             findings=tuple(one_per_code(kept)),
             ignored=ignored,
-            skipped=(Skipped("values", "no weights were read; `trainvet show` checks them"),),
+            coverage=checkpoint.coverage,
             file=document.file,
             format=document.format,
             size=document.size,

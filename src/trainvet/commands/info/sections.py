@@ -61,7 +61,7 @@ def _lines(checkpoint: Checkpoint, shown: set[str]) -> dict[int, str | None]:
     lines = dict(checkpoint.summaries)
     for _, node in checkpoint_keys.find(checkpoint.root, "plumbing"):
         if isinstance(node, Group):
-            lines[id(node)] = f"{node.type_name} with {count(len(node), 'entry', 'entries')}"
+            lines[id(node)] = f"{node.type_name} with {count(len(node), 'entry')}"
     groups = [
         (id(v.node), repr(v.path) in shown) for v in checkpoint.visits if isinstance(v.node, Group)
     ]

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any, Unpack
 
 from trainvet.core.validation import require_torch
-from trainvet.findings.finding import Finding, Ignore, Skipped
-from trainvet.findings.result import Result, json_value
+from trainvet.findings.ignore import Ignore
+from trainvet.findings.result import Result, common_fields, json_value
 from trainvet.user_code import TargetKeywords
 from trainvet.user_code.target_options import Assignments
 
@@ -71,12 +71,9 @@ def plan(
     setup, remarks = wishes.complete(given)
     curve = Curve(setup, steps, epochs, steps_per_epoch)
     checked = [*remarks, *parameter_groups.check(setup), *curve.checked]
-    kept, ignored = rules.apply(entry for entry in checked if isinstance(entry, Finding))
     driver, scheduler = given.optimizer or setup.optimizer, setup.scheduler
     return PlanResult(
-        findings=kept,
-        ignored=ignored,
-        skipped=tuple(entry for entry in checked if isinstance(entry, Skipped)),
+        **common_fields(checked, rules),
         target=name,
         **parameter_groups.describe(setup),
         optimizer=None if driver is None else type(driver).__name__,

@@ -13,7 +13,9 @@ from trainvet.commands.scan.outliers import LEAST_FILES, SHARES
 from trainvet.commands.scan.records import leaves_in
 from trainvet.core.paths import path_text
 from trainvet.core.text import count, listing
-from trainvet.findings.finding import Finding, Ignore, Skipped
+from trainvet.findings.coverage import Skipped
+from trainvet.findings.finding import Finding
+from trainvet.findings.ignore import Ignore
 
 _MOST_PATHS = 50_000
 _MOST_OF_A_CODE = 1000

@@ -23,12 +23,6 @@ def facts(result: ScanResult) -> str:
     return " · ".join([count(result.files, "file"), size_text(result.size), paths, *recalled])
 
 
-def checked(result: ScanResult) -> str:
-    flagged, files = len(result.flagged), count(result.files, "file")
-    verb = "needs" if flagged == 1 else "need"
-    return f"{flagged:,} of {files} {verb} a look." if flagged else f"Checked {files}."
-
-
 def cells(tensor: Merged) -> list[str]:
     """As TITLES."""
     summary, shares = tensor.summary, ["", ""]
@@ -55,7 +49,7 @@ def draw(result: ScanResult, terminal: Terminal) -> Iterator[Line]:
         yield []
         yield from _table(result, terminal)
     yield from draw_findings(result, terminal)
-    yield from draw_verdict(result, terminal, checked(result))
+    yield from draw_verdict(result, terminal)
 
 
 def _table(result: ScanResult, terminal: Terminal) -> Iterator[Line]:

@@ -58,5 +58,4 @@ def page(result: ScanResult) -> Page:
         listing(result.paths, 3),
         [("holds", layout.facts(result))],
         sections,
-        layout.checked(result),
     )

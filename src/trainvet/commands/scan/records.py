@@ -15,7 +15,7 @@ from trainvet.core.errors import NoMatchError, TrainvetError, UnsupportedError, 
 from trainvet.core.paths import Globs, path_json
 from trainvet.core.storage import FileInfo
 from trainvet.core.urls import is_url, without_secrets
-from trainvet.findings.finding import Ignore
+from trainvet.findings.ignore import Ignore
 from trainvet.parallel.executor import release
 from trainvet.sources import open_source
 from trainvet.stats.summary import Summary

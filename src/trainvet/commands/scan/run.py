@@ -17,10 +17,12 @@ from trainvet.commands.scan.records import Wanted, key_of, network_failure_in
 from trainvet.core.errors import NetworkError, NoMatchError, NotFoundError, TrainvetError
 from trainvet.core.paths import path_text
 from trainvet.core.storage import FileInfo
-from trainvet.core.text import listing
+from trainvet.core.text import count, listing
 from trainvet.core.urls import FAILURES_OF_AN_OUTAGE, is_url, without_secrets
-from trainvet.findings.finding import SEVERITIES, Ignore, Skipped
-from trainvet.findings.result import Result
+from trainvet.findings.coverage import Count, Coverage, Skipped
+from trainvet.findings.finding import SEVERITIES
+from trainvet.findings.ignore import Ignore
+from trainvet.findings.result import Result, Verdict
 from trainvet.parallel.executor import Progress, on_cluster
 from trainvet.sources import list_files
 
@@ -52,6 +54,12 @@ class ScanResult(Result):
     from_journal: int  # files that were not read again
     flagged: tuple[str, ...]  # those with an error or a warning
     tensors: tuple[Merged, ...]
+
+    def _verdict(self) -> Verdict:
+        if not (flagged := len(self.flagged)):
+            return super()._verdict()
+        files, verb = count(self.files, "file"), "needs" if flagged == 1 else "need"
+        return super()._verdict()._replace(detail=f"{flagged:,} of {files} {verb} a look.")
 
     def _own_fields(self) -> dict[str, Any]:
         return {
@@ -115,7 +123,10 @@ def scan(
     return ScanResult(
         findings=tuple(findings),
         ignored=judge.ignored,
-        skipped=(*judge.skipped(), *_without_channels(tensors, wanted)),
+        coverage=Coverage(
+            (Count("file", number, number + len(judge.others)),),
+            (*judge.skipped(), *_without_channels(tensors, wanted)),
+        ),
         paths=tuple(map(without_secrets, named)),
         files=number,
         size=size,

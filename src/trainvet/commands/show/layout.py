@@ -18,14 +18,7 @@ def draw(result: ShowResult, terminal: Terminal) -> Iterator[Line]:
     yield []
     yield from draw_tree(result.outline, result.findings, terminal)
     yield from draw_findings(result, terminal)
-    yield from draw_verdict(result, terminal, checked(result))
-
-
-def checked(result: ShowResult) -> str:
-    measured = sum(tensor.measured.summary is not None for tensor in result.tensors)
-    parts = [f"every value of {count(measured, 'tensor')}"] * bool(measured)
-    parts += [count(result.checksums, "checksum")] * bool(result.checksums)
-    return f"Checked {' and '.join(parts)}." if parts else ""
+    yield from draw_verdict(result, terminal)
 
 
 def by_dtype(result: ShowResult) -> list[tuple[str, int, int]]:

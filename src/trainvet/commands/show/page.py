@@ -24,5 +24,4 @@ def page(result: ShowResult) -> Page:
         result.file or result.format,
         [*facts, *result.metadata.items()],
         sections,
-        layout.checked(result),
     )

@@ -19,8 +19,10 @@ from trainvet.core.tensor import Tensor
 from trainvet.core.text import count, listing
 from trainvet.core.tree import Document, Path
 from trainvet.core.walk import Visit, walk
-from trainvet.findings.finding import Finding, Ignore, Skipped
-from trainvet.findings.result import Result
+from trainvet.findings.coverage import Count, Skipped
+from trainvet.findings.finding import Finding
+from trainvet.findings.ignore import Ignore
+from trainvet.findings.result import Result, common_fields
 from trainvet.parallel.executor import Progress, on_cluster
 from trainvet.sources import live_document, open_source
 from trainvet.stats.measure import Measurements, measure
@@ -38,7 +40,6 @@ class ShowResult(Result):
     tensors: tuple[TensorEntry, ...]
     outline: Entry
     only: tuple[str, ...]
-    checksums: int  # how many were verified
     preview: Preview | None = None
 
     def _own_fields(self) -> dict[str, Any]:
@@ -119,11 +120,13 @@ def examine(
         document.check_unchanged()
     if globs is not None:
         findings = [f for f in findings if f.path is None or globs.covers(f.path)]
-    kept, ignored = rules.apply(findings)
+    read = sum(entry.measured.summary is not None for entry in entries)
+    counts = (
+        Count("tensor", read, len(entries), "every value of {}"),
+        Count("checksum", sum(measured.checksums.values())),
+    )
     return ShowResult(
-        findings=kept,
-        ignored=ignored,
-        skipped=tuple(_skipped(document, entries, stats, globs)),
+        **common_fields([*findings, *_skipped(document, entries, stats, globs)], rules, *counts),
         file=document.file,
         format=document.format,
         size=document.size,
@@ -131,7 +134,6 @@ def examine(
         tensors=tuple(entries),
         outline=tree,
         only=globs.patterns if globs else (),
-        checksums=sum(measured.checksums.values()),
         preview=preview(document, visits, structure, globs) if keeps_preview else None,
     )
 

@@ -23,11 +23,6 @@ def step_title(step: Step, number: int) -> str:
     return f"batch {number}" + (f" after {step.name}" if step.name else "")
 
 
-def checked(result: TraceResult) -> str:
-    stages = f" and of {count(len(result.stages), 'stage')}" if result.stages else ""
-    return f"Checked every value of {count(len(result.batches), 'batch', 'batches')}{stages}."
-
-
 def draw(result: TraceResult, terminal: Terminal) -> Iterator[Line]:
     yield from draw_about(result.about, terminal)
     yield [("  set-up   ", "dim"), (duration(result.setup_seconds), "")]
@@ -40,9 +35,9 @@ def draw(result: TraceResult, terminal: Terminal) -> Iterator[Line]:
             yield from draw_tree(step.shown.outline, findings, terminal)
     if rest := len(result.batches) - len(numbers):
         yield []
-        yield [(f"… and {count(rest, 'more batch', 'more batches')} (--all)", "dim")]
+        yield [(f"… and {count(rest, 'more batch')} (--all)", "dim")]
     if result.saved:
         yield []
         yield from terminal.whole(f"Saved batch 0 to {result.saved}")
     yield from draw_findings(result, terminal)
-    yield from draw_verdict(result, terminal, checked(result))
+    yield from draw_verdict(result, terminal)

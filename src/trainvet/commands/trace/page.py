@@ -28,5 +28,4 @@ def page(result: TraceResult) -> Page:
         result.about.target,
         facts,
         [*sections, config_section(result.about)],
-        layout.checked(result),
     )

@@ -15,8 +15,10 @@ from trainvet.contents.outline import TensorEntry
 from trainvet.core.errors import TargetError
 from trainvet.core.text import count
 from trainvet.core.validation import require_int
-from trainvet.findings.finding import Finding, Ignore, Skipped
-from trainvet.findings.result import Result
+from trainvet.findings.coverage import Count, Skipped
+from trainvet.findings.finding import Finding
+from trainvet.findings.ignore import Ignore
+from trainvet.findings.result import Result, common_fields
 from trainvet.loaders.batch_slots import Uncollated, by_slot, named
 from trainvet.loaders.description import Description
 from trainvet.loaders.opening import import_torch, open_feed
@@ -158,11 +160,12 @@ def trace(
         for step in (first, *first.stages)
         for finding in step.shown.findings
     )
-    findings, ignored = rules.apply([*found, *notes[:1]])
+    counts = (
+        Count("batch", len(steps), phrase="every value of {}"),
+        Count("stage", len(stages), phrase="of {}"),
+    )
     return TraceResult(
-        findings=findings,
-        ignored=ignored,
-        skipped=tuple(dict.fromkeys(_skipped(steps, batches))),
+        **common_fields([*found, *notes[:1], *_skipped(steps, batches)], rules, *counts),
         about=Description.of(feed, options),
         setup_seconds=setup_seconds,
         batches=tuple(steps),
@@ -197,5 +200,5 @@ def _skipped(steps: list[Step], wanted: int) -> Iterator[Skipped]:
         for step in (first, *first.stages):
             yield from step.shown.skipped
     if len(steps) < wanted:
-        ended = f"the loader ended after {count(len(steps), 'batch', 'batches')}"
+        ended = f"the loader ended after {count(len(steps), 'batch')}"
         yield Skipped("batches", f"{wanted:,} were asked for, but {ended}")

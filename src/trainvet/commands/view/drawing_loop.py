@@ -13,7 +13,8 @@ from trainvet.core.paths import glob_for, path_text
 from trainvet.core.tensor import Tensor
 from trainvet.core.text import count, listing, shape_text, shell_quote
 from trainvet.core.tree import Document, Items, Node
-from trainvet.findings.finding import Finding, Skipped
+from trainvet.findings.coverage import Skipped
+from trainvet.findings.finding import Finding
 from trainvet.parallel.executor import Progress
 from trainvet.pictures.columns import columns_of
 from trainvet.pictures.drawing import sheet_of

@@ -12,7 +12,6 @@ import numpy as np
 from PIL import Image
 
 from trainvet.commands.view.run import ViewResult
-from trainvet.core.text import count, listing
 from trainvet.pictures.colouring import heat_colours
 from trainvet.pictures.outputs import Output
 from trainvet.pictures.sheets import (
@@ -54,15 +53,7 @@ def draw(result: ViewResult, terminal: Terminal) -> Iterator[Line]:
         for panel in result.sheets[0].panels:
             yield from _heading(panel, terminal)
     yield from draw_findings(result, terminal)
-    yield from draw_verdict(result, terminal, checked(result))
-
-
-def checked(result: ViewResult) -> str:
-    tiles = count(sum(panel.tiles for panel in result.images), "tile")
-    batches = f" of {count(result.batches, 'batch', 'batches')}" if result.about else ""
-    return f"Drew {tiles}{batches}" + (
-        f" to {listing(result.written, 2)}." if result.written else "."
-    )
+    yield from draw_verdict(result, terminal)
 
 
 def draw_sheet(sheet: Sheet, terminal: Terminal) -> Iterator[Line]:

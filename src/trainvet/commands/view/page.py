@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from trainvet.commands.view import layout
 from trainvet.commands.view.run import ViewResult
 from trainvet.report import loader
 from trainvet.report.html.blocks import Page, Section, path_key
@@ -27,5 +26,4 @@ def page(result: ViewResult) -> Page:
         result.source or "a live batch",
         facts,
         [*sections, config_section(result.about)],
-        layout.checked(result),
     )

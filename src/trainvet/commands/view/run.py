@@ -15,9 +15,11 @@ from trainvet.commands.view.batches import open_batches
 from trainvet.commands.view.drawing_loop import DrawingLoop
 from trainvet.core.errors import ExternalError, UsageError
 from trainvet.core.paths import Globs
+from trainvet.core.text import listing
 from trainvet.core.validation import require_int
-from trainvet.findings.finding import Ignore
-from trainvet.findings.result import Result
+from trainvet.findings.coverage import Count
+from trainvet.findings.ignore import Ignore
+from trainvet.findings.result import Result, Verdict, common_fields
 from trainvet.parallel.executor import Progress
 from trainvet.pictures import outputs
 from trainvet.pictures.series import parse_layout
@@ -43,6 +45,12 @@ class ViewResult(Result):
     written: tuple[str, ...]
     sheets: tuple[Sheet, ...]  # the first ones, with their pixels
     is_shown: bool  # whether the sheets went to a file or a screen as they were made
+
+    def _verdict(self) -> Verdict:
+        batches = f" of {self.coverage['batch'].amount}" if self.about else ""
+        files = f" to {listing(self.written, 2)}" if self.written else ""
+        drawn = f"Drew {self.coverage['tile'].amount}{batches}{files}."
+        return super()._verdict()._replace(detail=drawn)
 
     def _own_fields(self) -> dict[str, Any]:
         return {
@@ -123,11 +131,9 @@ def view(
         except KeyboardInterrupt:
             if most == 1 or not run.count:
                 raise
-    findings, ignored = rules.apply(run.findings)
+    counts = Count("tile", sum(panel.tiles for panel in run.panels)), Count("batch", run.count)
     result = ViewResult(
-        findings=findings,
-        ignored=ignored,
-        skipped=tuple(dict.fromkeys(run.skipped)),
+        **common_fields([*run.findings, *run.skipped], rules, *counts),
         source=found.name,
         about=found.about,
         images=tuple(run.panels),

@@ -19,7 +19,7 @@ import trainvet
 from trainvet.core.atomic import write_atomically
 from trainvet.core.errors import ExternalError, UsageError
 from trainvet.findings.result import Result
-from trainvet.report.findings import by_kind, skipped_texts, tally_of
+from trainvet.report.findings import by_kind
 from trainvet.report.html.blocks import Page, visible
 
 if TYPE_CHECKING:
@@ -64,11 +64,14 @@ def to_html(result: Result) -> str:
         page=page,
         command=result.command,
         kinds=kinds,
-        tally=tally_of(result),
+        verdict=result._verdict(),
         ignored=result.ignored,
         summary=[
             *page.facts,
-            *(("not checked" * (not n), text) for n, text in enumerate(skipped_texts(result))),
+            *(
+                ("not checked" * (not n), text)
+                for n, text in enumerate(result.coverage.not_checked)
+            ),
         ],
     )
 

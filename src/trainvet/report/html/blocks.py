@@ -104,7 +104,6 @@ class Page:
     title: str
     facts: Sequence[tuple[str, str]]
     sections: list[Section]
-    checked: str = ""
     headline: tuple[str, str] | None = None  # the answer in a few words, and its style
     folder: str = ""  # which the findings' files need not repeat
     _places: dict[Hashable, str] = field(default_factory=dict)

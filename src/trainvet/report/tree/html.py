@@ -67,7 +67,7 @@ def tree_table(
             continue
         depth, label, entry = found
         if isinstance(entry, int):
-            table.add(label, depth=depth, note=count(entry, "entry", "entries"))
+            table.add(label, depth=depth, note=count(entry, "entry"))
             continue
         cells, note = _tensor(entry.tensor) if entry.tensor else ([], _text(entry))
         mark, key = severities.get(repr(entry.path), ""), path_key(entry.path, batch, stage)

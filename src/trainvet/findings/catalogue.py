@@ -1,0 +1,147 @@
+"""The catalogue of findings, and the running of checks.
+
+Each folder of `trainvet.checks` is a `CheckGroup`. A module in it declares a `FindingType` for each
+of its codes, beside the `@check` functions that report them. Nothing else lists either: the
+commands, `--ignore` and docs/findings.md all find them here.
+
+`--ignore` may import any of those modules, so none of them imports torch or NumPy at its top.
+"""
+
+from __future__ import annotations
+
+import importlib
+import pkgutil
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
+from types import ModuleType
+from typing import Any, Generic, TypeVar
+
+from trainvet.core.tree import Path
+from trainvet.findings.coverage import Skipped
+from trainvet.findings.finding import Finding, Severity
+
+Subject = TypeVar("Subject")
+Outcomes = Iterable[Finding | Skipped]  # what a check yields
+
+
+@dataclass(frozen=True)
+class FindingType:
+    """A catalogue entry. Call it to make a finding.
+
+    Args:
+        code: The name by which users know it. It never changes.
+        severity: Its usual severity.
+        cause: What is wrong, for docs/findings.md.
+        cure: What to do. It is also the hint of a finding that brings none of its own.
+        error, warning, note: When it has that severity instead. Each completes "a note if ...".
+    """
+
+    code: str
+    severity: Severity
+    _: KW_ONLY
+    cause: str
+    cure: str
+    error: str = ""
+    warning: str = ""
+    note: str = ""
+
+    def __call__(
+        self,
+        message: str,
+        path: Path | None = None,
+        *,
+        severity: Severity | None = None,
+        hint: str | None = None,
+        **place: Any,
+    ) -> Finding:
+        """`place` has the other fields of a `Finding`, such as `file` or `samples`."""
+        severity = severity or self.severity
+        if severity != self.severity and not getattr(self, severity):
+            raise ValueError(f"{self.code} does not declare when its severity is {severity}")
+        hint = self.cure if hint is None else hint
+        return Finding(self.code, severity, message, hint, path, **place)
+
+    def skipped(self, reason: str) -> Skipped:
+        return Skipped(self.code, reason)
+
+
+class check(Generic[Subject]):
+    """Decorates a function of one argument that yields findings, and checks that it skipped.
+
+    It runs on every subject of the class that its argument is annotated with.
+    """
+
+    def __init__(self, function: Callable[[Subject], Outcomes]) -> None:
+        self.function = function
+        annotation = function.__annotations__[function.__code__.co_varnames[0]]
+        # By name, so that a module may import a class that needs torch for type checking only.
+        self.subject = str(getattr(annotation, "__name__", annotation))
+
+    def __call__(self, subject: Subject) -> Outcomes:
+        return self.function(subject)
+
+
+@dataclass(frozen=True)
+class CheckGroup:
+    """A folder of checks. Its `__init__.py` declares it as `CHECKS`.
+
+    Args:
+        package: The folder's module name.
+        title: Its heading in docs/findings.md.
+        subjects: The names of the classes that its checks may take.
+        order: Modules whose findings come first, in this order. The rest follow by name.
+    """
+
+    package: str
+    title: str
+    _: KW_ONLY
+    subjects: tuple[str, ...]
+    order: tuple[str, ...] = ()
+
+    @cached_property
+    def modules(self) -> list[ModuleType]:
+        found = pkgutil.iter_modules(importlib.import_module(self.package).__path__)
+        names = dict.fromkeys([*self.order, *(module.name for module in found)])
+        return [importlib.import_module(f"{self.package}.{name}") for name in names]
+
+    def _declared(self, kind: type[Subject]) -> list[Subject]:
+        values = (value for module in self.modules for value in vars(module).values())
+        return list(dict.fromkeys(value for value in values if isinstance(value, kind)))
+
+    @cached_property
+    def types(self) -> list[FindingType]:
+        """Those that its modules declare or import."""
+        return self._declared(FindingType)
+
+    @cached_property
+    def checks(self) -> list[check[Any]]:
+        checks = [
+            value
+            for module in self.modules
+            for value in vars(module).values()
+            if isinstance(value, check) and value.function.__module__ == module.__name__
+        ]
+        for found in checks:
+            if found.subject not in self.subjects:  # or it would never run, and look like a pass
+                name = f"{found.function.__module__}.{found.function.__name__}"
+                raise TypeError(f"{name} takes {found.subject}, and not one of {self.subjects}")
+        return checks
+
+    def run(self, subject: object) -> Iterator[Finding | Skipped]:
+        """Run the checks that take this subject's class, or one of its base classes."""
+        classes = {kind.__name__ for kind in type(subject).__mro__}
+        for found in self.checks:
+            if found.subject in classes:
+                yield from found(subject)
+
+
+def groups() -> Iterator[CheckGroup]:
+    checks = importlib.import_module("trainvet.checks")
+    names = dict.fromkeys([*checks.ORDER, *(m.name for m in pkgutil.iter_modules(checks.__path__))])
+    return (importlib.import_module(f"trainvet.checks.{name}").CHECKS for name in names)
+
+
+def finding_types() -> Iterator[FindingType]:
+    """Every entry. A group is imported only when the iteration reaches it."""
+    return (entry for group in groups() for entry in group.types)

@@ -1,0 +1,60 @@
+"""What a command found, what it read, and what it did not check."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from trainvet.core.text import count
+
+
+@dataclass(frozen=True, slots=True)
+class Skipped:
+    """A check that could not run, and why."""
+
+    check: str
+    reason: str
+
+
+class Count(NamedTuple):
+    """How many tensors, files or samples were read, out of how many."""
+
+    noun: str
+    read: int
+    found: int | None = None  # None where the total is not known
+    phrase: str = "{}"  # completes "Checked ...", such as "every value of {}"
+
+    @property
+    def unread(self) -> int:
+        return max((self.found or 0) - self.read, 0)
+
+    @property
+    def amount(self) -> str:
+        """Such as "8 tensors", or "6 of 8 tensors"."""
+        total = count(self.read + self.unread, self.noun)
+        return f"{self.read:,} of {total}" if self.unread else total
+
+
+@dataclass(frozen=True, slots=True)
+class Coverage:
+    """A report says that something is fine only as far as this record says that it was read."""
+
+    counts: tuple[Count, ...] = ()
+    skipped: tuple[Skipped, ...] = ()
+
+    def __getitem__(self, noun: str) -> Count:
+        return next((entry for entry in self.counts if entry.noun == noun), Count(noun, 0))
+
+    @property
+    def checked(self) -> str:
+        """A sentence on what was read. It is empty if nothing was."""
+        parts = [c.phrase.replace("{}", c.amount, 1) for c in self.counts if c.read]
+        return f"Checked {' and '.join(parts)}." if parts else ""
+
+    @property
+    def not_checked(self) -> list[str]:
+        """A phrase for each reason, with the checks that it prevented."""
+        checks: dict[str, dict[str, None]] = {}
+        for entry in self.skipped:
+            checks.setdefault(entry.reason, {})[entry.check] = None
+        return [f"{', '.join(names)} ({reason})" for reason, names in checks.items()]
