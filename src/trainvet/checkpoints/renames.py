@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from trainvet.conventions.layer_names import LAYER_NUMBER
 from trainvet.core.text import natural_key
 
 # These can stand anywhere in a name, since a single block can be compiled or sharded.
@@ -124,5 +124,5 @@ def _layers(shapes: Mapping[str, object]) -> dict[str, str]:
 def _families(layers: Collection[str]) -> dict[str, list[str]]:
     families: dict[str, list[str]] = {}
     for name in sorted(layers, key=natural_key):
-        families.setdefault(re.sub(r"(?<![^.])[0-9]+(?![^.])", "*", name), []).append(name)
+        families.setdefault("*".join(LAYER_NUMBER.split(name)[::2]), []).append(name)
     return families

@@ -1,40 +1,79 @@
-"""Many dotted names in a few."""
+"""Shortening lists of layer names, as in `blocks.{0..11}.bias`."""
 
 from __future__ import annotations
 
+import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 from trainvet.core.text import listing
 
-_NUMBER = re.compile(r"(?<![^.])[0-9]{1,18}(?![^.])")
-_LEAST_REPEATS = 3
+MIN_REPEATS = 3  # fewer names are shown one by one
+LAYER_NUMBER = re.compile(r"(?<![^./])([0-9]{1,18})(?![^./])")
+_ANY_NUMBER = re.compile(r"([0-9]{1,18})")
 
 
-def by_layer_number(names: Sequence[str]) -> list[str]:
-    """`blocks.0.bias` to `blocks.11.bias` become `blocks.{0..11}.bias`. No name is lost."""
-    alike: dict[tuple[str, str], list[str]] = {}
-    for name in names:
-        match = _NUMBER.search(name)
-        start, end = match.span() if match else (len(name), len(name))
-        alike.setdefault((name[:start], name[end:]), []).append(name[start:end])
-    folded = []
-    for (before, after), numbers in alike.items():
-        if len(numbers) < _LEAST_REPEATS or "" in numbers:
-            folded += [before + number + after for number in numbers]
-            continue
-        ordered = sorted(map(int, numbers))
-        is_run = ordered == list(range(ordered[0], ordered[0] + len(ordered)))
-        span = f"{ordered[0]}..{ordered[-1]}" if is_run else ",".join(map(str, ordered))
-        folded.append(f"{before}{{{span}}}{after}")
+def split_numbers(name: str) -> list[str]:
+    """Split into text and numbers in turn. In `h.3.ln_1.weight` only the 3 is a layer number."""
+    parts = LAYER_NUMBER.split(name)
+    return parts if len(parts) > 1 else _ANY_NUMBER.split(name)
+
+
+def pattern_of(name: str) -> tuple[str, ...]:
+    """The name without its numbers, which is equal for the same layer of different blocks."""
+    return tuple(split_numbers(name)[::2])
+
+
+def merge_names(names: Sequence[str], *, brief: bool) -> str:
+    """Write names of one pattern as one. With `brief`, scattered numbers are elided."""
+    slots = enumerate(zip(*map(split_numbers, names), strict=True))
+    return "".join(_ranges(slot, brief) if place % 2 else slot[0] for place, slot in slots)
+
+
+def _ranges(numbers: Sequence[str], brief: bool) -> str:
+    ordered = sorted(set(numbers), key=lambda text: (int(text), text))
+    runs: list[list[str]] = []
+    for text in ordered:
+        if runs and int(text) == int(runs[-1][-1]) + 1:
+            runs[-1].append(text)
+        else:
+            runs.append([text])
+    spans = [f"{run[0]}..{run[-1]}" if len(run) > 2 else ",".join(run) for run in runs]
+    if brief and len(ordered) > 2 and len(ordered[-1]) > 8:  # such as an old optimizer's addresses
+        spans = [ordered[0], "…"]
+    elif brief and len(spans) > 3:
+        spans[2:-1] = ["…"]
+    return ordered[0] if len(ordered) == 1 else "{" + ",".join(spans) + "}"
+
+
+def fold_names(names: Sequence[str], *, brief: bool = False) -> list[str]:
+    """Merge names that differ only in their numbers. With `brief`, each gets its count, as ×12."""
+    folded: list[str] = []
+    for alike in _grouped(names, pattern_of):
+        slots = zip(*(split_numbers(name)[1::2] for name in alike), strict=True)
+        # `h.{0,1}.e.{0,1}` stands for four names, so with fewer only the first number is merged.
+        is_full = math.prod(len(set(slot)) for slot in slots) == len(set(alike))
+        for group in [alike] if is_full else _grouped(alike, lambda n: (*split_numbers(n)[2:],)):
+            if len(set(group)) < MIN_REPEATS:
+                folded += group
+            else:
+                repeats = f" ×{len(group):,}" if brief else ""
+                folded.append(merge_names(group, brief=brief) + repeats)
     return folded
 
 
-def summary(names: Sequence[str], most: int = 4) -> str:
-    """The names if they are few, and else the longest beginnings that cover them in `most`."""
+def _grouped(names: Sequence[str], key: Callable[[str], Hashable]) -> list[list[str]]:
+    groups: dict[Hashable, list[str]] = {}
+    for name in names:
+        groups.setdefault(key(name), []).append(name)
+    return list(groups.values())
+
+
+def summarize_names(names: Sequence[str], most: int = 4) -> str:
+    """List the names if they are few, and else at most `most` prefixes that cover them."""
     if len(names) <= most:
         return ", ".join(names)
-    if len(folded := by_layer_number(names)) <= most:
+    if len(folded := fold_names(names)) <= most:
         return ", ".join(folded)
     groups: list[str] = []
     for depth in range(max(name.count(".") for name in names), 0, -1):
@@ -43,7 +82,7 @@ def summary(names: Sequence[str], most: int = 4) -> str:
             parts = name.split(".")
             start = ".".join([*parts[: min(depth, len(parts) - 1)], "*"])
             starts.setdefault(start, []).append(name)
-        groups = by_layer_number([s if len(held) > 1 else held[0] for s, held in starts.items()])
+        groups = fold_names([s if len(held) > 1 else held[0] for s, held in starts.items()])
         if len(groups) <= most:
             break
     return listing(groups if groups and groups != ["*"] else folded, most)

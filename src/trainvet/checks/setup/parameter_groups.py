@@ -9,7 +9,7 @@ from typing import Any
 
 from torch import Tensor
 
-from trainvet.conventions.layer_names import summary
+from trainvet.conventions.layer_names import summarize_names
 from trainvet.core.text import count, listing
 from trainvet.findings.coverage import Skipped
 from trainvet.findings.finding import Finding, Severity
@@ -52,7 +52,7 @@ def describe(setup: Setup) -> dict[str, Any]:
 def check(setup: Setup) -> Iterator[Finding | Skipped]:
     parameters = named_parameters(setup.model)
     if lazy := [name for name, p in parameters.items() if shape_of(p) is None]:
-        yield Skipped("parameters", f"lazy ones have no size yet: {summary(lazy)}")
+        yield Skipped("parameters", f"lazy ones have no size yet: {summarize_names(lazy)}")
     if setup.optimizer is None:
         yield Skipped("groups and rates", "the target has no optimizer; --optimizer builds one")
         return
@@ -70,7 +70,7 @@ def check(setup: Setup) -> Iterator[Finding | Skipped]:
             severity,
             f"{count(len(left_out), 'trainable tensor')} in no group "
             f"({count(_size(left_out.values()), 'value')}) will never learn: "
-            f"{summary(list(left_out))}",
+            f"{summarize_names(list(left_out))}",
             rebuild if stale else "Add them to the optimizer, or set requires_grad to False.",
         )
     if stale:
@@ -102,6 +102,6 @@ def _decay_on_norm(setup: Setup) -> Iterator[Finding]:
             "decay-on-norm",
             "note",
             f"weight decay shrinks {count(len(decayed), 'tensor')} of normalisation layers: "
-            f"{summary(decayed)}",
+            f"{summarize_names(decayed)}",
             "Many recipes exempt these, as trainvet.training.param_groups does with weight_decay.",
         )

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from trainvet.checkpoints.renames import Rename, find_moved_layers
-from trainvet.conventions.layer_names import summary
+from trainvet.conventions.layer_names import summarize_names
 from trainvet.core.tensor import Tensor
 from trainvet.core.text import count, listing, percent
 from trainvet.findings.finding import Finding
@@ -84,7 +84,7 @@ def check(fit: WeightFit, repair: Repair | None) -> Iterator[Finding]:
             "unexpected-keys",
             "warning",
             f"the model has no place for {count(len(fit.unexpected), 'key')}: "
-            f"{summary(fit.unexpected)}",
+            f"{summarize_names(fit.unexpected)}",
             "A strict load fails, and strict=False drops them. Check the model's version and size."
             if left
             else "The rename above places them all.",
@@ -93,13 +93,13 @@ def check(fit: WeightFit, repair: Repair | None) -> Iterator[Finding]:
     yield from _mismatched(repair.fit if repair else fit, is_renamed=repair is not None)
     nodes = ((name, fit.saved[name]) for name in fit.matched)
     if empty := [n for n, node in nodes if isinstance(node, Tensor) and node.device == "meta"]:
-        message = f"{count(len(empty), 'key')} saved from the meta device: {summary(empty)}"
+        message = f"{count(len(empty), 'key')} saved from the meta device: {summarize_names(empty)}"
         hint = "They hold no values. Save the model after its weights are in place."
         yield Finding("no-data", "warning", message, hint, fit.path)
 
 
 def _missing(fit: WeightFit, repair: Repair | None) -> Finding:
-    message = f"{count(len(fit.missing), 'key')} would stay as initialised: {summary(fit.missing)}"
+    message = f"{count(len(fit.missing), 'key')} would stay as initialised: {summarize_names(fit.missing)}"
     hint = "A strict load fails, and strict=False says nothing. Check the model's version and size."
     if repair:
         now = {id(node): name for name, node in repair.fit.saved.items()}
@@ -107,9 +107,9 @@ def _missing(fit: WeightFit, repair: Repair | None) -> Finding:
         if not fit.prefix and (first := next((n for n in fit.missing if n in moves), None)):
             message += f"; for {first} the file has a same-shaped {moves[first]}"
         if wrong := [name for name in fit.matched if moves.get(name, name) != name]:
-            message += f"; and {summary(wrong)} would get another layer's weights"
+            message += f"; and {summarize_names(wrong)} would get another layer's weights"
         if left := repair.fit.missing:
-            message += f"; after the rename, still {summary(left)}"
+            message += f"; after the rename, still {summarize_names(left)}"
         hint = "\n".join([f"{repair.text}. With the file's state dict as `state`:", *repair.code])
     return Finding("missing-keys", "error", message, hint, fit.path)
 
@@ -122,7 +122,7 @@ def _mismatched(fit: WeightFit, *, is_renamed: bool) -> Iterator[Finding]:
         kinds.setdefault(f"saved {was} against live {now}", []).append(name)
     if not kinds:
         return
-    parts = [f"{summary(names)}: {kind}" for kind, names in kinds.items()]
+    parts = [f"{summarize_names(names)}: {kind}" for kind, names in kinds.items()]
     more = f"; and {len(parts) - _MOST_SHAPE_KINDS:,} more" * (len(parts) > _MOST_SHAPE_KINDS)
     layers = {name.rpartition(".")[0] for name in fit.mismatched}
     layer = layers.pop() if len(layers) == 1 and fit.matched and not fit.missing else ""

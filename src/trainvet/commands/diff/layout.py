@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from trainvet.commands.diff.run import Change, DiffResult, Unequal
+from trainvet.conventions.layer_names import fold_names
 from trainvet.core.paths import key_text, path_text
 from trainvet.core.text import count, listing, rounded, shape_text
 from trainvet.core.tree import Path
 from trainvet.report.findings import draw_findings, draw_verdict
-from trainvet.report.numbered import folded_names
 from trainvet.report.terminal import Line, Span, Terminal
 from trainvet.report.values import value_text
 
@@ -122,7 +122,9 @@ def two_values(entry: Unequal, terminal: Terminal) -> str:
 
 def _paths(paths: Sequence[Path], terminal: Terminal) -> list[list[Span]]:
     names = [_name(path) for path in paths]
-    return [[(name, "")] for name in (names if terminal.shows_all else folded_names(names))]
+    return [
+        [(name, "")] for name in (names if terminal.shows_all else fold_names(names, brief=True))
+    ]
 
 
 def _section(

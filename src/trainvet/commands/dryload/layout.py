@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from trainvet.commands.dryload.run import DryloadResult
-from trainvet.conventions.layer_names import summary
+from trainvet.conventions.layer_names import summarize_names
 from trainvet.core.paths import path_text
 from trainvet.core.text import count, percent, rounded
 from trainvet.report.findings import draw_findings, draw_verdict
@@ -24,7 +24,7 @@ def draw(result: DryloadResult, terminal: Terminal) -> Iterator[Line]:
     )
     if result.tied:
         yield from terminal.wrap(
-            f"Tied, and loaded under another name: {summary(result.tied)}. A plain "
+            f"Tied, and loaded under another name: {summarize_names(result.tied)}. A plain "
             "load_state_dict needs strict=False for that.",
             style="dim",
         )
@@ -48,7 +48,7 @@ def _next_rates(result: DryloadResult, terminal: Terminal) -> Iterator[Line]:
         yield [("next rates", "bold")]
     shown = list(alike.items())[: None if terminal.shows_all else _MOST_RATE_LINES]
     for rates_text, numbers in shown:
-        label = "all groups" if len(alike) == 1 else f"group {summary(numbers)}"
+        label = "all groups" if len(alike) == 1 else f"group {summarize_names(numbers)}"
         yield from terminal.wrap(rates_text, 4, lead=[(f"  {label}  ", "dim")])
     if len(shown) < len(alike):
         yield [(f"  … {len(alike) - len(shown):,} more (--all)", "dim")]

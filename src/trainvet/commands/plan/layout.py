@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator
 
 from trainvet.commands.plan.run import PlanResult
-from trainvet.conventions.layer_names import by_layer_number
+from trainvet.conventions.layer_names import fold_names
 from trainvet.core.text import count, listing, rounded
 from trainvet.report.chart import draw_chart
 from trainvet.report.findings import draw_findings, draw_verdict
@@ -39,7 +39,7 @@ def draw(result: PlanResult, terminal: Terminal) -> Iterator[Line]:
 
 
 def _names(names: list[str], indent: int, terminal: Terminal) -> Iterator[Line]:
-    folded = names if terminal.shows_all else by_layer_number(names)
+    folded = names if terminal.shows_all else fold_names(names)
     is_cut = len(folded) > _MOST_NAMES and not terminal.shows_all
     text = f"{listing(folded, _MOST_NAMES)} (--all)" if is_cut else ", ".join(folded)
     yield from terminal.wrap(text, indent, "dim")

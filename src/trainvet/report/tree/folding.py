@@ -6,9 +6,9 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from trainvet.contents.outline import Entry
+from trainvet.conventions.layer_names import MIN_REPEATS, merge_names, pattern_of
 from trainvet.core.paths import key_text
 from trainvet.core.tree import Key
-from trainvet.report.numbered import LEAST_REPEATS, joined, name_parts
 
 _MOST_ENTRIES_UNFOLDED = 60
 _LEAST_REPEATED_VALUES = 12  # top1, top3 and top5 are each worth their line
@@ -70,15 +70,15 @@ def _child_rows(parent: Row, forms: dict[int, int] | None) -> list[Row]:
     alike: dict[tuple[object, ...], list[int]] = {}
     for place, label in enumerate(labels):
         if place not in hooks:
-            alike.setdefault((forms[id(columns[place][0])], *name_parts(label)[::2]), []).append(
-                place
-            )
+            alike.setdefault((forms[id(columns[place][0])], pattern_of(label)), []).append(place)
     rows: dict[int, Row] = {}
     for places in alike.values():
         is_value = columns[places[0]][0].kind in ("value", "list")
-        if len(places) >= (_LEAST_REPEATED_VALUES if is_value else LEAST_REPEATS):
+        if len(places) >= (_LEAST_REPEATED_VALUES if is_value else MIN_REPEATS):
             members = [member for place in places for member in columns[place]]
-            rows[places[0]] = Row(depth, joined([labels[p] for p in places]), members, len(places))
+            rows[places[0]] = Row(
+                depth, merge_names([labels[p] for p in places], brief=True), members, len(places)
+            )
         else:
             rows.update({place: Row(depth, labels[place], columns[place]) for place in places})
     ordered = [rows[place] for place in sorted(rows)]
