@@ -13,7 +13,7 @@ from trainvet.checkpoints.metrics import Metrics, read_metrics
 from trainvet.checkpoints.optimizers import describe_optimizer, describe_scheduler, find_schedulers
 from trainvet.checkpoints.plain_values import config_of, flatten, number, unwrap
 from trainvet.checks.files import damage, optimizer_state
-from trainvet.conventions import checkpoint_keys
+from trainvet.conventions import checkpoint_keys, metric_names
 from trainvet.conventions.checkpoint_structure import Weights, find_structure
 from trainvet.core.paths import key_text
 from trainvet.core.tensor import Tensor
@@ -150,10 +150,7 @@ class Checkpoint:
         tensors = ((v.path, v.node.data) for v in self.visits if isinstance(v.node, Tensor))
         yield from damage.damage_in_brief(self.document, tensors)
         for name, value in self.all_metrics.items():
-            is_unset = (
-                math.isinf(value)
-                and checkpoint_keys.words(name) & checkpoint_keys.BEST_SO_FAR_WORDS
-            )
+            is_unset = math.isinf(value) and metric_names.is_best_so_far(name)
             if not (math.isfinite(value) or is_unset):
                 code = "nan" if math.isnan(value) else "inf"
                 yield Finding(code, "warning", f"this metric is {value}", _BAD_METRIC, (name,))

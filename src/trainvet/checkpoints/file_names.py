@@ -6,7 +6,7 @@ import os
 import re
 from typing import NamedTuple
 
-from trainvet.conventions.checkpoint_keys import is_metric_name
+from trainvet.conventions.metric_names import is_metric_name
 from trainvet.core.urls import is_url
 
 _WORDS = (r"epochs?|ep", r"(?:global)?steps?|iter(?:ation)?s?")  # for epoch, and for step

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from trainvet.checkpoints.file_names import base_name, read_name
 from trainvet.checkpoints.plain_values import number
-from trainvet.conventions.checkpoint_keys import Mode
+from trainvet.conventions.metric_names import Mode
 from trainvet.core.paths import key_text
 from trainvet.core.tree import Fields, Node
 

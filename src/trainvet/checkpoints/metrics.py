@@ -10,8 +10,9 @@ from itertools import islice
 from trainvet.checkpoints import lightning
 from trainvet.checkpoints.file_names import base_name
 from trainvet.checkpoints.plain_values import last_number, number, unwrap
-from trainvet.conventions import checkpoint_keys
-from trainvet.conventions.checkpoint_keys import Mode
+from trainvet.conventions import checkpoint_keys, metric_names
+from trainvet.conventions.metric_names import Mode
+from trainvet.conventions.name_words import word_set
 from trainvet.core.paths import key_text
 from trainvet.core.tensor import Tensor
 from trainvet.core.tree import Fields, Items, Node, Path
@@ -20,9 +21,7 @@ _MOST_DEPTH = 4
 _MOST_METRICS = 1000
 _NOT_METRICS = ("grad_norm", "learning_rate", "total_flos")
 # An array under such a name is a value per epoch. Under `loss` alone it may be one per sample.
-_HISTORY_WORDS = (
-    checkpoint_keys.VALIDATION_WORDS | checkpoint_keys.TRAINING_WORDS | {"losses", "history"}
-)
+_HISTORY_WORDS = metric_names.VALIDATION_WORDS | metric_names.TRAINING_WORDS | {"losses", "history"}
 _MMENGINE_BEST = re.compile(r"best_(.+)_(epoch|iter)_[0-9]+\.pth")
 
 
@@ -58,12 +57,12 @@ def read_metrics(root: Node, file: str | None, epoch: float | None, step: float 
 
 def _as_metric(name: str, node: Node, *, among_metrics: bool = False) -> float | None:
     """A number, or the last of a history, if its name and its kind suit a metric."""
-    found = checkpoint_keys.words(name)
-    is_named = checkpoint_keys.is_metric_name(name)
+    found = word_set(name)
+    is_named = metric_names.is_metric_name(name)
     if (value := number(node)) is not None:
         # `val_hd95` is a metric that nobody listed, and `eval_batches` is a count.
-        is_measured = isinstance(value, float) and bool(found & checkpoint_keys.VALIDATION_WORDS)
-        is_unlisted = (among_metrics or is_measured) and not checkpoint_keys.is_bookkeeping(name)
+        is_measured = isinstance(value, float) and bool(found & metric_names.VALIDATION_WORDS)
+        is_unlisted = (among_metrics or is_measured) and not metric_names.is_bookkeeping(name)
         return value if is_named or is_unlisted else None
     if not is_named or found & {"per", "class", "classes"}:
         return None
@@ -76,7 +75,7 @@ def _as_metric(name: str, node: Node, *, among_metrics: bool = False) -> float |
 
 def _add_group(metrics: Metrics, path: Path, node: Node) -> None:
     group = key_text(path[-1])
-    found = checkpoint_keys.words(group)
+    found = word_set(group)
     # In `metrics` any number is one. In `extras` or `train` it has to be named like one.
     takes_all = bool(found & {"metric", "metrics", "scores", "results", "losses"})
     is_split = found & (_HISTORY_WORDS - {"history"} | {"test"}) and "state" not in found
@@ -112,7 +111,7 @@ def _add_trainer(metrics: Metrics, state: Node, step: float | None) -> None:
                 value is not None
                 and is_current
                 and name not in _NOT_METRICS
-                and not checkpoint_keys.is_bookkeeping(name)
+                and not metric_names.is_bookkeeping(name)
             ):
                 metrics.values["train_loss" if name == "loss" else name] = value
     if (best := number(state.get("best_metric"))) is not None:

@@ -10,8 +10,9 @@ from dataclasses import dataclass, field
 from itertools import pairwise, takewhile
 from typing import Any
 
-from trainvet.conventions import checkpoint_keys
-from trainvet.conventions.checkpoint_keys import Mode
+from trainvet.conventions import metric_names
+from trainvet.conventions.metric_names import Mode
+from trainvet.conventions.name_words import word_set
 from trainvet.core.errors import UsageError
 from trainvet.core.text import listing, natural_key
 from trainvet.findings.result import json_value
@@ -113,20 +114,20 @@ def before_blow_up(rows: Sequence[Row], last_good: str) -> str:
     return stable[-1].file if stable else last_good
 
 
-def metric_names(rows: Sequence[Row]) -> list[str]:
+def ranked_metrics(rows: Sequence[Row]) -> list[str]:
     """All of them, the fittest to choose a checkpoint by first."""
     names = list(dict.fromkeys(name for row in rows for name in row.metrics))
     monitored = {prefix + name for row in rows for name in row.monitors for prefix in ("", "best_")}
 
     def unfitness(name: str) -> tuple[object, ...]:
-        found = checkpoint_keys.words(name)
+        found = word_set(name)
         is_loss, is_undirected = (
             bool(found & {"loss", "losses"}),
-            checkpoint_keys.direction(name) is None,
+            metric_names.direction(name) is None,
         )
-        if found & checkpoint_keys.VALIDATION_WORDS:
+        if found & metric_names.VALIDATION_WORDS:
             tier = 1
-        elif found & checkpoint_keys.TRAINING_WORDS:
+        elif found & metric_names.TRAINING_WORDS:
             tier = 5
         elif "test" in found:
             tier = 3
@@ -137,7 +138,7 @@ def metric_names(rows: Sequence[Row]) -> list[str]:
             is_undirected
             and len(values) > 1
             and min(values) == max(values)
-            and not checkpoint_keys.is_metric_name(name)
+            and not metric_names.is_metric_name(name)
         )
         is_watched = name in monitored and tier < 4
         return (
@@ -154,7 +155,7 @@ def metric_names(rows: Sequence[Row]) -> list[str]:
 
 
 def _is_best_so_far(name: str) -> bool:
-    return "best" in checkpoint_keys.words(name)
+    return "best" in word_set(name)
 
 
 def choose_best(rows: Sequence[Row], metric: str | None, mode: Mode | None) -> Best | None:
@@ -165,7 +166,7 @@ def choose_best(rows: Sequence[Row], metric: str | None, mode: Mode | None) -> B
             row for row in rows if row.is_valid and math.isfinite(row.metrics.get(name, math.nan))
         ]
 
-    names = metric_names(rows)
+    names = ranked_metrics(rows)
     name = _resolve(metric, names) if metric else next(filter(candidates, names), None)
     if name is None or not candidates(name):
         return None
@@ -197,7 +198,7 @@ def mode_of(name: str, rows: Sequence[Row]) -> tuple[Mode | None, str]:
         )
         if mode:
             return mode, f"according to {told_by}"
-    if named := checkpoint_keys.direction(name):
+    if named := metric_names.direction(name):
         return named, "going by its name"
     record = name if _is_best_so_far(name) else f"best_{name}"
     series = [

@@ -6,15 +6,11 @@ checkpoint, in any case; `-1` is a list's last item. Earlier rows win.
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from typing import Literal
 
 from trainvet.core.tree import Fields, Items, Key, Node, Path
 
-ANY_ITEM = "*"  # in the path of a field, for every entry of a list
-
-Mode = Literal["min", "max"]
 Fact = Literal[
     "epoch",
     "step",
@@ -87,33 +83,6 @@ PLACES: tuple[tuple[str, Fact, str], ...] = (
 # fmt: on
 
 
-def _vocabulary(*lines: str) -> frozenset[str]:
-    return frozenset(" ".join(lines).split())
-
-
-# Words in a metric's name. With words of both directions, it is a loss or an error of something.
-LOWER_IS_BETTER = _vocabulary(
-    "loss losses error err mse mae rmse mape smape msle nll ppl perplexity wer cer fid kid lpips",
-    "bpd bpc regret cost eer epe kl crps brier ade fde mpjpe",
-)
-HIGHER_IS_BETTER = _vocabulary(
-    "acc accuracy top precision prec recall f1 fscore auc auroc auprc ap map iou miou dice bleu",
-    "rouge rougel rougelsum meteor cider psnr ssim reward return r2 ndcg mrr correlation pearson",
-    "spearman spearmanr mcc kappa fitness success em jaccard accs accuracies",
-)
-UNDIRECTED = _vocabulary("metric score")
-VALIDATION_WORDS = _vocabulary("val valid validation eval dev")
-TRAINING_WORDS = _vocabulary("train training tr")
-BEST_SO_FAR_WORDS = _vocabulary("best min max lowest highest kth worse")
-# A name that ends in one of these is a setting or a timing: loss_scale, eval_runtime.
-_NOT_METRIC_ENDINGS = _vocabulary(
-    "scale scaler weight weights coef lambda runtime second seconds time lr count counter",
-    "patience interval freq idx size epochs steps iters split ratio fraction frac pct",
-)
-_NOT_METRIC_BEGINNINGS = _vocabulary("lambda weight w coef num n")
-_METRIC_WORDS = LOWER_IS_BETTER | HIGHER_IS_BETTER | UNDIRECTED
-_RUN_TOGETHER = re.compile(r"(valid|val|train|test|eval|best)(.+)")
-
 # The settings that people look for first, in that order.
 KEY_SETTINGS = (
     r"(base_|init_|max_)?(lr|learning_rate)",
@@ -127,43 +96,6 @@ KEY_SETTINGS = (
     r"(use_)?early_stop\w*|patience|min_delta",
     r"model|arch|model_name(_or_path)?|dataset|data_(dir|root|path)|seed",
 )
-
-
-def _words_in_order(name: str) -> list[str]:
-    spaced = re.sub(r"(?<=[a-z]{2})(?=[A-Z][a-z])", " ", name[-200:]).lower()
-    found: list[str] = []
-    for word in re.findall(r"[a-z0-9]+", spaced):
-        parts = _RUN_TOGETHER.fullmatch(word)
-        found += parts.groups() if parts and parts[2] in _METRIC_WORDS else [word]
-    return found
-
-
-def words(name: str) -> set[str]:
-    """`val/Top1_acc` has val, top1, top and acc. `bestLoss` and `bestloss` have best and loss."""
-    found = _words_in_order(name)
-    return {*found, *(word.rstrip("0123456789") for word in found)} - {""}
-
-
-def is_metric_name(name: str) -> bool:
-    found = words(name)
-    return (bool(found & _METRIC_WORDS) or found == {"best"}) and not is_bookkeeping(name)
-
-
-def direction(name: str) -> Mode | None:
-    """Whether a metric is best at its least or its greatest, if its name tells."""
-    found = words(name)
-    if found & LOWER_IS_BETTER:
-        # scikit-learn negates its losses; a negative log-likelihood is a loss already.
-        return "max" if "neg" in found else "min"
-    return "max" if found & HIGHER_IS_BETTER else None
-
-
-def is_bookkeeping(name: str) -> bool:
-    """`best_acc_epoch` is a position, but Lightning's `train_loss_epoch` is a loss."""
-    ordered, found = _words_in_order(name) or [""], words(name)
-    if ordered[-1] in ("epoch", "step", "iter"):
-        return direction(name) is None or bool(found & BEST_SO_FAR_WORDS)
-    return ordered[-1] in _NOT_METRIC_ENDINGS or ordered[0] in _NOT_METRIC_BEGINNINGS
 
 
 def find(root: Node, fact: Fact) -> Iterator[tuple[Path, Node]]:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from trainvet.conventions import checkpoint_keys
+from trainvet.conventions.name_words import path_words
 from trainvet.core import limits
 from trainvet.core.paths import key_text
 from trainvet.core.tensor import Tensor
@@ -116,10 +117,6 @@ def find_structure(root: Node, visits: Iterable[Visit]) -> Structure:
     for optimizer in structure.optimizers[:_MOST_NAMED_OPTIMIZERS]:
         optimizer.models = structure.weights[:_MOST_NAMED_OPTIMIZERS]
     return structure
-
-
-def path_words(path: Path) -> set[str]:
-    return {word for key in path if isinstance(key, str) for word in checkpoint_keys.words(key)}
 
 
 def is_copy(weights: Weights) -> bool:

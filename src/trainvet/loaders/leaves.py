@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
-from trainvet.conventions.checkpoint_keys import ANY_ITEM
+from trainvet.conventions.field_roles import ANY_ITEM
 from trainvet.core.dtypes import DTYPES, DType
 from trainvet.core.errors import TrainvetError
 from trainvet.core.tensor import Absent, Tensor

@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import lru_cache
 
-from trainvet.conventions.checkpoint_keys import ANY_ITEM, words
+from trainvet.conventions.field_roles import (
+    CLASS_MASK,
+    LABEL,
+    METADATA,
+    NOT_A_LABEL,
+    SAMPLE,
+    words_of,
+)
+from trainvet.conventions.name_words import path_words
 from trainvet.core.paths import Globs
 from trainvet.core.tree import Path
 from trainvet.loaders.leaves import Leaf, Role, is_file_name
 
-_CLASS_WORDS = {"label", "labels", "target", "targets", "y", "class", "classes", "cls", "category"}
-_MASK_WORDS = {"mask", "masks", "seg", "segmentation", "semantic", "gt"}
-_NO_CLASS_WORDS = {"attention", "attn", "pad", "padding", "valid", "loss", "weight", "weights"}
-_NO_CLASS_WORDS |= {"len", "length", "lengths", "size", "count", "num"}
-_NO_CLASS_WORDS |= {"instance", "special", "source"}
-_TAG_WORDS = {"id", "idx", "index", "uid", "uuid", "key", "name", "path", "paths", "file", "url"}
-_TAG_WORDS |= {"filename", "fname", "filepath", "split", "meta", "metadata", "metas"}
-_SAMPLE_WORDS = {"sample", "example", "row", "record", "image", "doc", "document"}
+_MASK_WORDS = CLASS_MASK | {"gt"}
 
 
 def assign_roles(leaves: list[Leaf]) -> None:
@@ -51,10 +51,8 @@ def _roles_in_a_row(leaves: list[Leaf], is_tuple: bool) -> None:
 
 def _is_own_id(field: Path) -> bool:
     """Such as `id` or `sample_idx`, and not `user_id`."""
-    own, every = _name_words(field)
-    return bool(every & _TAG_WORDS) and (
-        own <= _TAG_WORDS | _SAMPLE_WORDS or bool((every - own) & _TAG_WORDS)
-    )
+    own, every = words_of(field), path_words(field)
+    return bool(every & METADATA) and (own <= METADATA | SAMPLE or bool((every - own) & METADATA))
 
 
 def rename_slots(leaves: list[Leaf], names: Sequence[str]) -> None:
@@ -64,7 +62,7 @@ def rename_slots(leaves: list[Leaf], names: Sequence[str]) -> None:
             name = names[leaf.path[0]]
             leaf.path, leaf.field = (name, *leaf.path[1:]), (name, *leaf.field[1:])
             role = _role_by_name(leaf.field, leaf.is_content, leaf.is_whole)
-            is_no_label = leaf.role == "label" and _name_words(leaf.field)[0] & _NO_CLASS_WORDS
+            is_no_label = leaf.role == "label" and words_of(leaf.field) & NOT_A_LABEL
             if role in ("label", "target") or is_no_label or _is_own_id(leaf.field):
                 leaf.role = role
 
@@ -78,23 +76,16 @@ def force_role(leaves: list[Leaf], globs: Globs, role: Role) -> None:
             leaf.role = "tag"
 
 
-@lru_cache(1024)
-def _name_words(field: Path) -> tuple[frozenset[str], frozenset[str]]:
-    """Of the last name in a path, and of all of them."""
-    found = [words(key) for key in field if isinstance(key, str) and key != ANY_ITEM]
-    return frozenset(found[-1] if found else ()), frozenset().union(*found)
-
-
 def _is_tag(field: Path) -> bool:
-    return bool(_name_words(field)[1] & _TAG_WORDS)
+    return bool(path_words(field) & METADATA)
 
 
 def _role_by_name(field: Path, is_content: bool, is_whole: bool) -> Role:
-    own, all_words = _name_words(field)
-    may_be_classes = own & _CLASS_WORDS if is_whole else None
-    if (may_be_classes or (own & _MASK_WORDS and is_content)) and not own & _NO_CLASS_WORDS:
+    own, all_words = words_of(field), path_words(field)
+    may_be_classes = own & LABEL if is_whole else None
+    if (may_be_classes or (own & _MASK_WORDS and is_content)) and not own & NOT_A_LABEL:
         return "label"
-    if all_words & (_CLASS_WORDS | _MASK_WORDS):
+    if all_words & (LABEL | _MASK_WORDS):
         return "target"
     return "input" if is_content and not _is_tag(field) else "tag"
 

@@ -6,19 +6,19 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from trainvet.conventions import field_roles
 from trainvet.core.dtypes import decode
 from trainvet.core.errors import TrainvetError
 from trainvet.core.paths import key_text
 from trainvet.core.tensor import Tensor
 from trainvet.core.text import rounded
 from trainvet.core.tree import Blob, Items, Node, Path
-from trainvet.pictures import names
 from trainvet.pictures.columns import Column
 
 _MOST_FIELDS = 3
 _MOST_TEXT = 200
 _MOST_VALUES = 100_000
-_ABOUT_A_SAMPLE = names.DESCRIPTION | names.FRAME_NUMBER
+_ABOUT_A_SAMPLE = field_roles.DESCRIPTION | field_roles.FRAME_NUMBER
 _FILE = re.compile(r"\S*[/\\]([^\s/\\]+[/\\][^\s/\\]+\.\w{2,4})")
 
 
@@ -52,7 +52,7 @@ class Captions:
 
         self._is_single, self._class_names = items is None, class_names
         fitting = filter(fits, columns)
-        self._columns = sorted(fitting, key=lambda c: not c.words & names.DESCRIPTION)[:50]
+        self._columns = sorted(fitting, key=lambda c: not c.words & field_roles.DESCRIPTION)[:50]
 
     def _of(self, column: Column, item: int) -> list[Any]:
         if column.depth:
@@ -75,8 +75,8 @@ class Captions:
                 return f"{value[:_MOST_TEXT]}…"
             # There is room for few letters, and files differ at the end of their paths.
             return file[1] if (file := _FILE.fullmatch(value)) else value
-        name = names.name_of(column.path)
-        is_label = not name or column.words & names.LABEL
+        name = field_roles.name_of(column.path)
+        is_label = not name or column.words & field_roles.LABEL
         if is_label and type(value) is int and 0 <= value < len(self._class_names):
             return f"{self._class_names[value]} ({value})"
         text = rounded(value, 4) if isinstance(value, float) else key_text(value)[:_MOST_TEXT]
@@ -85,9 +85,9 @@ class Captions:
     def frame_numbers(self, item: int) -> tuple[str, list[str]]:
         """The field that numbers an item's frames, and its values."""
         for column in self._columns:
-            values = self._of(column, item) if column.words & names.FRAME_NUMBER else []
+            values = self._of(column, item) if column.words & field_roles.FRAME_NUMBER else []
             if len(values) > 1 and all(isinstance(value, int | float) for value in values):
-                return names.name_of(column.path), [
+                return field_roles.name_of(column.path), [
                     rounded(v, 4) if isinstance(v, float) else str(v) for v in values
                 ]
         return "", []

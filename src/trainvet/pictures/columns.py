@@ -7,13 +7,13 @@ from itertools import islice
 from typing import NamedTuple
 
 from trainvet.contents.preview import in_rgb
-from trainvet.conventions.checkpoint_keys import ANY_ITEM
+from trainvet.conventions import field_roles
+from trainvet.conventions.field_roles import ANY_ITEM
 from trainvet.conventions.images import channel_axis
 from trainvet.core.paths import Globs
 from trainvet.core.tensor import Tensor
 from trainvet.core.tree import Group, Items, Node, Path
 from trainvet.core.walk import is_flat, walk
-from trainvet.pictures import names
 
 Place = tuple[int, ...]  # in the lists that lead to a leaf
 
@@ -27,7 +27,7 @@ class Column:
 
     @property
     def words(self) -> frozenset[str]:
-        return names.words_of(self.path)
+        return field_roles.words_of(self.path)
 
     @property
     def first(self) -> Node:
@@ -99,7 +99,7 @@ def _is_list(node: Group, parent: Group | None, name: Path, is_batch: bool) -> b
     if all(tensor.layout.startswith("PIL") for tensor in tensors):
         return not (is_pair and tensors[0].layout != tensors[1].layout)  # an image and its mask
     ranks = {len(tensor.shape) for tensor in tensors}
-    is_grey_and_colour = ranks == {2, 3} and bool(names.name_of(name))
+    is_grey_and_colour = ranks == {2, 3} and bool(field_roles.name_of(name))
     if len({tensor.dtype for tensor in tensors}) > 1 or (len(ranks) > 1 and not is_grey_and_colour):
         return False
     if min(ranks) > 3:
@@ -114,7 +114,7 @@ def _is_list(node: Group, parent: Group | None, name: Path, is_batch: bool) -> b
 
 def _are_videos(tensors: list[Tensor], parent: Group | None, name: Path) -> bool:
     """Or else they are views of one batch, such as the crops of self-supervised training."""
-    if names.words_of(name) & names.VIDEO:
+    if field_roles.words_of(name) & field_roles.VIDEO:
         return True
     beside = [_length(entry) for _, entry in islice(parent.entries(), 50)] if parent else []
     if len({tensor.shape[:2] for tensor in tensors}) > 1:

@@ -9,9 +9,9 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from trainvet.conventions import field_roles
 from trainvet.conventions.images import COLOUR_CHANNELS, IMAGENET_MEAN, IMAGENET_STD
 from trainvet.core.text import count, rounded
-from trainvet.pictures import names
 from trainvet.pictures.reading import Cutout
 from trainvet.pictures.series import Series
 from trainvet.pictures.sheets import DrawOptions
@@ -90,20 +90,22 @@ def scale_of(
     if usual := _usual(cutouts, _candidates(series, cutouts, channels, heat), heat.name):
         return usual
     # Three channels of large amounts, such as pressure levels, are no colours.
-    is_colour = not series.words or series.words & names.INPUT or max(high, -low) < _LEAST_BRIGHT
+    is_colour = (
+        not series.words or series.words & field_roles.INPUT or max(high, -low) < _LEAST_BRIGHT
+    )
     if (channels == 3 and is_colour) or (channels < 4 and _is_named_image(series)):
         return replace(heat, kind="image", name=f"stretched from {heat.name}")
     return heat
 
 
 def _is_named_image(series: Series) -> bool:
-    return bool(series.words & names.IMAGE) or series.tensor.layout.startswith("PIL")
+    return bool(series.words & field_roles.IMAGE) or series.tensor.layout.startswith("PIL")
 
 
 def _may_be_image(series: Series, channels: int) -> bool:
-    if channels not in COLOUR_CHANNELS or series.words & names.MAP:
+    if channels not in COLOUR_CHANNELS or series.words & field_roles.MAP:
         return False
-    if channels == 4 and series.words & names.FRAME_STACK:
+    if channels == 4 and series.words & field_roles.FRAME_STACK:
         return False
     return "C" in series.layout or series.tensor.dtype == "uint8" or _is_named_image(series)
 
@@ -158,7 +160,7 @@ def _gives_levels(scale: Scale, pixels: NDArray[Any]) -> bool:
 def _is_mask(series: Series, cutouts: Sequence[Cutout], channels: int, heat: Scale) -> bool:
     if not all(cutout.is_whole for cutout in cutouts):
         return False
-    dtype, is_target = series.tensor.element, bool(series.words & names.TARGET)
+    dtype, is_target = series.tensor.element, bool(series.words & field_roles.TARGET)
     if channels not in COLOUR_CHANNELS:
         return series.is_named_mask or (is_target and heat.high[0] < _MOST_CLASSES_UNNAMED)
     is_black = dtype.kind == "int" and heat.high[0] < _MOST_CLASSES_UNNAMED  # as a photograph
@@ -173,7 +175,9 @@ def _is_mask(series: Series, cutouts: Sequence[Cutout], channels: int, heat: Sca
         return len(classes) <= _MOST_CLASSES_OF_TARGET
     if dtype.name == "uint8":
         return 0 < max({*classes} - {*IGNORED_LABELS}, default=0) < _MOST_CLASSES_UNNAMED
-    is_narrow = heat.high[0] - heat.low[0] < _MOST_LABEL_SPAN and not series.words & names.IMAGE
+    is_narrow = (
+        heat.high[0] - heat.low[0] < _MOST_LABEL_SPAN and not series.words & field_roles.IMAGE
+    )
     return dtype.kind == "int" and (len(classes) <= _MOST_CLASSES_UNNAMED or is_narrow)
 
 

@@ -10,11 +10,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from trainvet.contents.preview import FirstItems
+from trainvet.conventions import field_roles
 from trainvet.conventions.images import COLOUR_CHANNELS
 from trainvet.core.errors import UsageError
 from trainvet.core.tensor import Tensor
 from trainvet.core.tree import Path
-from trainvet.pictures import names
 from trainvet.pictures.columns import Column
 
 _LEAST_SIDE = 4
@@ -36,7 +36,7 @@ class Series:
 
     @property
     def words(self) -> frozenset[str]:
-        return names.words_of(self.path)
+        return field_roles.words_of(self.path)
 
     @property
     def parts(self) -> list[Part]:
@@ -53,7 +53,7 @@ class Series:
 
     @property
     def is_named_mask(self) -> bool:
-        return bool(self.words & names.MASK) or self.tensor.layout in ("PIL P", "PIL 1")
+        return bool(self.words & field_roles.ANY_MASK) or self.tensor.layout in ("PIL P", "PIL 1")
 
     def of_item(self, item: int) -> Sequence[Part]:
         return [self.stacked] if self.stacked else self.listed[item]
@@ -115,12 +115,12 @@ def _is_vectors(
     is_batch: bool,
 ) -> bool:
     """Whether a matrix is a row for each item, by the fields that are as long as it is."""
-    if found & (names.IMAGE | names.MAP) or tensor.layout.startswith("PIL"):
+    if found & (field_roles.IMAGE | field_roles.MAP) or tensor.layout.startswith("PIL"):
         return False
     return is_batch or any(
         (len(other.shape) > 2 and tensor.shape not in (other.shape[-2:], other.shape[-3:-1]))
-        or (len(other.shape) == 1 and (not said or said & names.LABEL))
-        or (other.shape == tensor.shape and said & names.TOKENS)
+        or (len(other.shape) == 1 and (not said or said & field_roles.LABEL))
+        or (other.shape == tensor.shape and said & field_roles.TOKENS)
         for other, said in others
     )
 
@@ -147,7 +147,7 @@ def _of_list(
     if has_frames:
         layout = layout if "T" in layout else f"T{layout}"
         yield Series(column.path, f"B{layout}", column.length or 0, items)
-    elif (found & names.VIDEO or lists_frames) and not (given and "B" in given):
+    elif (found & field_roles.VIDEO or lists_frames) and not (given and "B" in given):
         frames = [parts[0] for parts in items.values()]
         yield Series(column.path, f"T{layout.replace('T', '')}", 1, {0: frames})
     else:
@@ -167,11 +167,14 @@ def _layout(
     if tensor.layout.startswith("PIL"):
         return "HWC"[: len(shape)]
     is_whole = element.kind in ("int", "bool")
-    if (is_whole and found & names.TOKENS) or (len(shape) < 4 and found & names.ROWS):
+    if (is_whole and found & field_roles.TOKENS) or (len(shape) < 4 and found & field_roles.ROWS):
         return None
     layout: str | None
     if len(shape) == 2:
-        is_mask = found & (names.MASK | names.TARGET | names.IMAGE) and not found & names.TEXT_MASK
+        is_mask = (
+            found & (field_roles.ANY_MASK | field_roles.TARGET | field_roles.IMAGE)
+            and not found & field_roles.PADDING_MASK
+        )
         is_map = not is_whole or (not has_items and (is_mask or element.size == 1 or not found))
         layout = "HW" if is_map else None
     else:
@@ -200,7 +203,7 @@ def _has_channels_last(shape: Sequence[int]) -> bool:
 
 
 def _guess(shape: Sequence[int], is_stack: bool, found: frozenset[str]) -> str | None:
-    is_video = bool(found & names.VIDEO)
+    is_video = bool(found & field_roles.VIDEO)
     if len(shape) == 3:
         axis = None if is_stack else _colour_axis(shape, (0, -1))
         if axis is not None:
@@ -211,7 +214,7 @@ def _guess(shape: Sequence[int], is_stack: bool, found: frozenset[str]) -> str |
     if len(shape) == 4:
         is_one_video = is_video and not is_stack
         axis = _colour_axis(shape, (1, -1, 0) if is_one_video else (1, -1))
-        is_lone = not (is_stack or found & names.MAP or _has_channels_last(shape))
+        is_lone = not (is_stack or found & field_roles.MAP or _has_channels_last(shape))
         if axis is None and is_lone and shape[0] == 3:
             return "CTHW"
         if axis is None:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from trainvet.checks.data import values
 from trainvet.checks.data.outcomes import Outcomes
-from trainvet.conventions.checkpoint_keys import ANY_ITEM
+from trainvet.conventions.field_roles import ANY_ITEM
 from trainvet.conventions.images import mistake_in
 from trainvet.core.errors import NoMatchError, UsageError
 from trainvet.core.paths import path_text

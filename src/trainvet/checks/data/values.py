@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from trainvet.commands.show.run import show_live
-from trainvet.conventions.checkpoint_keys import ANY_ITEM
+from trainvet.conventions.field_roles import ANY_ITEM
 from trainvet.core.dtypes import widen
 from trainvet.core.paths import glob_for, key_text
 from trainvet.core.text import listing, shell_quote

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
-from trainvet.conventions.checkpoint_structure import Structure, path_words
+from trainvet.conventions.checkpoint_structure import Structure
+from trainvet.conventions.name_words import path_words
 from trainvet.core import boxes
 from trainvet.core.dtypes import widen
 from trainvet.core.paths import path_text

@@ -5,13 +5,9 @@ from __future__ import annotations
 import re
 from typing import Literal
 
-from trainvet.conventions import checkpoint_keys
-from trainvet.conventions.checkpoint_structure import (
-    RUNNING_STATISTIC,
-    Optimizer,
-    Structure,
-    path_words,
-)
+from trainvet.conventions import checkpoint_keys, metric_names
+from trainvet.conventions.checkpoint_structure import RUNNING_STATISTIC, Optimizer, Structure
+from trainvet.conventions.name_words import path_words
 from trainvet.core.paths import glob_for, key_text
 from trainvet.core.tensor import Tensor
 from trainvet.core.text import percent, shell_quote
@@ -106,7 +102,7 @@ class Roles:
             if inside[:1] == ("state",) or (inside[:1] == ("param_groups",) and fault == "nan"):
                 return "optimizer"
         is_single = summary.finite + summary.nan + summary.inf == 1
-        is_best = bool(checkpoint_keys.words(name) & checkpoint_keys.BEST_SO_FAR_WORDS)
+        is_best = metric_names.is_best_so_far(name)
         if fault == "inf" and is_single and (is_best or (not held and "best" in path_words(path))):
             return "sentinel"
         if held or (isinstance(node, Tensor) and node.is_parameter):
@@ -116,7 +112,7 @@ class Roles:
         if any(path[: len(place)] == place for place in self._settings):
             return "sentinel"
         # Arithmetic seldom gives a plain Python float of inf; a person who writes a bound does.
-        is_measured = checkpoint_keys.is_metric_name("_".join(map(key_text, path[-2:])))
+        is_measured = metric_names.is_metric_name("_".join(map(key_text, path[-2:])))
         is_bound = is_single or (summary.finite + summary.inf == 2 and not summary.nan)
         return "sentinel" if is_bound and not is_measured else "data"
 

@@ -99,7 +99,8 @@ def check(fit: WeightFit, repair: Repair | None) -> Iterator[Finding]:
 
 
 def _missing(fit: WeightFit, repair: Repair | None) -> Finding:
-    message = f"{count(len(fit.missing), 'key')} would stay as initialised: {summarize_names(fit.missing)}"
+    names = summarize_names(fit.missing)
+    message = f"{count(len(fit.missing), 'key')} would stay as initialised: {names}"
     hint = "A strict load fails, and strict=False says nothing. Check the model's version and size."
     if repair:
         now = {id(node): name for name, node in repair.fit.saved.items()}

@@ -6,7 +6,7 @@ import csv
 import io
 import re
 
-from trainvet.checkpoints.ranking import metric_names
+from trainvet.checkpoints.ranking import ranked_metrics
 from trainvet.commands.compare.run import CompareResult
 from trainvet.findings.result import json_value
 
@@ -22,7 +22,7 @@ def _cell(value: object) -> object:
 
 
 def to_csv(result: CompareResult) -> bytes:
-    names = metric_names(result.checkpoints)
+    names = ranked_metrics(result.checkpoints)
     rest = [
         "lr",
         "size",

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import takewhile
 
-from trainvet.checkpoints.ranking import Row, metric_names
+from trainvet.checkpoints.ranking import Row, ranked_metrics
 from trainvet.commands.compare.run import CompareResult
 from trainvet.core.paths import path_text
 from trainvet.core.text import count, listing, rounded, size_text
@@ -48,7 +48,7 @@ def draw(result: CompareResult, terminal: Terminal) -> Iterator[Line]:
 def ordered_metrics(result: CompareResult) -> list[str]:
     chosen = result.best and result.best.metric
     return sorted(
-        metric_names(result.checkpoints),
+        ranked_metrics(result.checkpoints),
         key=lambda name: (name != chosen, name.startswith("best_")),
     )
 

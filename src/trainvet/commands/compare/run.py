@@ -21,7 +21,7 @@ from trainvet.checkpoints.ranking import (
     rows_before,
 )
 from trainvet.checks.files.damage import one_per_code
-from trainvet.conventions.checkpoint_keys import Mode
+from trainvet.conventions.metric_names import Mode
 from trainvet.core.errors import (
     MissingPackageError,
     NetworkError,

@@ -11,7 +11,7 @@ from trainvet.checkpoints.checkpoint import Checkpoint, describe_weights, parame
 from trainvet.checks.files.damage import one_per_code
 from trainvet.commands.compare.run import compare
 from trainvet.commands.info.sections import sections_of
-from trainvet.conventions.checkpoint_keys import Mode
+from trainvet.conventions.metric_names import Mode
 from trainvet.core.errors import DamagedFileError, UsageError, errors_in
 from trainvet.core.paths import path_json
 from trainvet.core.tensor import Tensor

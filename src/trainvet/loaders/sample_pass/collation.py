@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from trainvet.conventions.checkpoint_keys import ANY_ITEM
+from trainvet.conventions.field_roles import ANY_ITEM
 from trainvet.core.text import shape_text
 from trainvet.core.tree import Path
 from trainvet.loaders.fields import Field, Form

@@ -1,0 +1,48 @@
+"""What the name of a field in a sample or a batch says about its role.
+
+`audit` uses these words to find inputs and labels, and `view` to decide how to draw a field.
+"""
+
+from functools import lru_cache
+
+from trainvet.conventions.name_words import vocabulary, word_set
+from trainvet.core.tree import Path
+
+ANY_ITEM = "*"  # in the path of a field, it stands for every item of a list
+
+INPUT = vocabulary("x input inputs data sample")
+LABEL = vocabulary("label labels target targets y class classes cls category")
+TARGET = vocabulary("target targets gt y")  # masks in one task, and images in another
+CLASS_MASK = vocabulary("mask masks seg segmentation semantic")
+# A mask of tokens or of padding, which holds no classes.
+PADDING_MASK = vocabulary("attention attn pad padding")
+NOT_A_LABEL = PADDING_MASK | vocabulary(
+    "valid loss weight weights len length lengths size count num instance special source"
+)
+# Drawn like a class mask, although instance ids are no classes.
+ANY_MASK = CLASS_MASK | vocabulary("instance annotation label labels")
+METADATA = vocabulary(
+    "id idx index uid uuid key name path paths file url filename fname filepath split",
+    "meta metadata metas",
+)
+SAMPLE = vocabulary("sample example row record image doc document")  # as in `sample_id`
+
+IMAGE = vocabulary("image images img imgs pixel pixels frames video photo rgb")
+VIDEO = vocabulary("video videos frames clip clips sequence seq movie")
+MAP = vocabulary("depth disparity heatmap heat flow map latent latents logits")
+FRAME_STACK = vocabulary("obs observation observations state stack")  # channels are time steps
+TOKENS = vocabulary("ids idx idxs indices tokens")
+ROWS = vocabulary("box boxes bbox bboxes keypoints points coords embeds embedding embeddings")
+DESCRIPTION = LABEL | vocabulary("prompt prompts caption captions text name")
+FRAME_NUMBER = vocabulary("frame frames idx idxs index indices t time timestamps")
+
+
+def name_of(path: Path) -> str:
+    """The last key of the path that is a name, and not a position."""
+    return next((key for key in path[::-1] if isinstance(key, str) and key != ANY_ITEM), "")
+
+
+@lru_cache(1024)
+def words_of(path: Path) -> frozenset[str]:
+    """The words of the field's own name."""
+    return frozenset(word_set(name_of(path)))

@@ -1,0 +1,50 @@
+"""Telling metrics from other numbers by their names, and which direction is better."""
+
+from typing import Literal
+
+from trainvet.conventions.name_words import (
+    HIGHER_IS_BETTER,
+    LOWER_IS_BETTER,
+    METRIC_WORDS,
+    ordered_words,
+    vocabulary,
+    word_set,
+)
+
+Mode = Literal["min", "max"]
+
+VALIDATION_WORDS = vocabulary("val valid validation eval dev")
+TRAINING_WORDS = vocabulary("train training tr")
+BEST_SO_FAR_WORDS = vocabulary("best min max lowest highest kth worse")
+# A name that ends in one of these is a setting or a timing: loss_scale, eval_runtime.
+_NOT_METRIC_ENDINGS = vocabulary(
+    "scale scaler weight weights coef lambda runtime second seconds time lr count counter",
+    "patience interval freq idx size epochs steps iters split ratio fraction frac pct",
+)
+_NOT_METRIC_BEGINNINGS = vocabulary("lambda weight w coef num n")
+
+
+def is_best_so_far(name: str) -> bool:
+    return bool(word_set(name) & BEST_SO_FAR_WORDS)
+
+
+def is_metric_name(name: str) -> bool:
+    found = word_set(name)
+    return (bool(found & METRIC_WORDS) or found == {"best"}) and not is_bookkeeping(name)
+
+
+def direction(name: str) -> Mode | None:
+    """Whether a metric is best at its least or its greatest, if its name tells."""
+    found = word_set(name)
+    if found & LOWER_IS_BETTER:
+        # scikit-learn negates its losses; a negative log-likelihood is a loss already.
+        return "max" if "neg" in found else "min"
+    return "max" if found & HIGHER_IS_BETTER else None
+
+
+def is_bookkeeping(name: str) -> bool:
+    """`best_acc_epoch` is a position, but Lightning's `train_loss_epoch` is a loss."""
+    ordered, found = ordered_words(name) or [""], word_set(name)
+    if ordered[-1] in ("epoch", "step", "iter"):
+        return direction(name) is None or bool(found & BEST_SO_FAR_WORDS)
+    return ordered[-1] in _NOT_METRIC_ENDINGS or ordered[0] in _NOT_METRIC_BEGINNINGS
