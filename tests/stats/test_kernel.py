@@ -11,9 +11,9 @@ from helpers import ROOT, assert_stats
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trainvet.contents.outline import Stats
 from trainvet.core.dtypes import DTYPES, byte_table
 from trainvet.stats import kernel, numpy_kernel
+from trainvet.stats.field_stats import Stats
 from trainvet.stats.summary import SAMPLE_SIZE, Summary
 
 c_kernel = pytest.importorskip("trainvet.stats._kernel")

@@ -6,7 +6,7 @@ import math
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from trainvet.core.dtypes import DTYPES
 from trainvet.core.paths import key_json, path_json
@@ -14,43 +14,13 @@ from trainvet.core.tensor import Absent, Tensor
 from trainvet.core.tree import Blob, Group, Items, Node, Path, Scalar, Symbol
 from trainvet.core.walk import Visit, is_flat
 from trainvet.findings.result import json_value
+from trainvet.stats.field_stats import Stats
 from trainvet.stats.kernel import Accumulator
 from trainvet.stats.measure import Measurement
 from trainvet.stats.summary import Summary
 
 MOST_TEXT = 1000  # characters of a string, or bytes
 MOST_LIST_VALUES = 100
-
-
-class Stats(NamedTuple):
-    """Counts, then figures over the finite values. A figure that is undefined is None."""
-
-    nan: int
-    inf: int
-    zeros: int
-    min: float | None
-    max: float | None
-    mean: float | None
-    std: float | None
-
-    @classmethod
-    def of(cls, summary: Summary) -> Stats:
-        if not summary.finite:
-            return cls(summary.nan, summary.inf, 0, None, None, None, None)
-        std = summary.std if summary.finite > 1 else None
-        # Adding 0 turns -0.0 into 0.0, whichever of the two the kernel met first.
-        return cls(
-            summary.nan,
-            summary.inf,
-            summary.zeros,
-            summary.min + 0,
-            summary.max + 0,
-            summary.mean,
-            std,
-        )
-
-    def to_dict(self) -> dict[str, Any]:
-        return {**self._asdict(), "std": json_value(self.std)}
 
 
 @dataclass(slots=True, eq=False)

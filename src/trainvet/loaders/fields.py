@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any
 
-from trainvet.contents.outline import Stats
 from trainvet.conventions.images import channel_axis
 from trainvet.core.paths import path_json
 from trainvet.core.tree import Path
 from trainvet.loaders.leaves import Leaf, Role
 from trainvet.stats import kernel
+from trainvet.stats.field_stats import FieldStats
 from trainvet.stats.summary import Summary
 
 MOST_FIELDS = 500
@@ -23,19 +23,15 @@ Form = tuple[str, tuple[int, ...]]  # dtype and shape
 
 
 @dataclass(slots=True, eq=False)
-class Field:
+class Field(FieldStats):
     """Public are `path`, `role`, `count`, `dtypes`, `shapes`, `stats`, `channels` and `classes`."""
 
-    path: Path
-    role: Role
-    count: int = 0
+    role: Role = "tag"
     forms: Counter[Form] = field(default_factory=Counter, repr=False)
     # Per number of axes, the least and the greatest length of each.
     extents: dict[int, tuple[tuple[int, ...], tuple[int, ...]]] = field(
         default_factory=dict, repr=False
     )
-    summary: Summary | None = field(default=None, repr=False)
-    by_channel: dict[int, list[Summary]] = field(default_factory=dict, repr=False)
     classes: Counter[int] | None = None  # None for too many, or for what is no label
     example: str | None = None  # of text
 
@@ -46,11 +42,9 @@ class Field:
             self.forms = Counter(dict(self.forms.most_common(_MOST_FORMS)))
         for ends in other.extents.values():
             self.extend(*ends)
-        if other.summary:
-            self.summary = self.summary.merge(other.summary) if self.summary else other.summary
-        for number, theirs in other.by_channel.items():
-            mine = self.by_channel.get(number) or [Summary()] * number
-            self.by_channel[number] = list(map(Summary.merge, mine, theirs))
+        self.add_values(other.summary)
+        for number, channels in other.by_channel.items():
+            self.add_channels(channels, other.channel_counts[number])
         if self.classes is not None and other.classes is not None:
             self.classes.update(other.classes)
             self.classes = self.classes if len(self.classes) <= _MOST_CLASSES else None
@@ -71,32 +65,17 @@ class Field:
             shapes[shape] += number
         return sorted(shapes.items(), key=lambda item: (-item[1], item[0]))[:_MOST_FORMS]
 
-    @property
-    def stats(self) -> Stats | None:
-        return self.summary and Stats.of(self.summary)
-
-    @property
-    def channel_summaries(self) -> list[Summary]:
-        """Of the images with the commonest number of channels."""
-        return max(self.by_channel.values(), key=lambda parts: parts[0].finite, default=[])
-
-    @property
-    def channels(self) -> list[Stats] | None:
-        return [Stats.of(part) for part in self.channel_summaries] or None
-
     def histogram(self, bins: int = _BINS) -> tuple[int, ...] | None:
         return kernel.histogram(self.summary, bins) if self.summary else None
 
     def to_dict(self) -> dict[str, Any]:
-        stats, channels = self.stats, self.channels
         return {
             "path": path_json(self.path),
             "role": self.role,
             "count": self.count,
             "dtypes": self.dtypes,
             "shapes": [{"shape": list(shape), "count": n} for shape, n in self.shapes],
-            "stats": stats and stats.to_dict(),
-            "channels": channels and [channel.to_dict() for channel in channels],
+            **self.stats_dict(),
             "classes": (self.classes and {str(n): self.classes[n] for n in sorted(self.classes)})
             or None,
         }
@@ -118,13 +97,14 @@ class Tally:
     def __init__(self) -> None:
         self._fields: dict[Path, Field] = {}
         self._open: dict[tuple[Path, str, int], list[kernel.Accumulator]] = {}
+        self._counts = Counter[tuple[Path, str, int]]()
         self._faults: dict[tuple[Path, str, int], int] = {}
 
     def add(self, leaf: Leaf) -> bool:
         """Whether the leaf has a NaN or an Inf."""
         entry = self._fields.get(leaf.field)
         if entry is None:
-            entry = self._fields[leaf.field] = Field(leaf.field, leaf.role)
+            entry = self._fields[leaf.field] = Field(leaf.field, role=leaf.role)
         if not entry.example and isinstance(leaf.node, str):
             entry.example = leaf.node[:200]
         entry.count += 1
@@ -137,6 +117,7 @@ class Tally:
         if axis is not None:
             parts = list(values.swapaxes(0, axis))
         key = (leaf.field, leaf.element.name, len(parts) if axis else 0)
+        self._counts[key] += 1
         if key not in self._open:
             self._open[key] = [kernel.Accumulator(leaf.element) for _ in parts]
         for accumulator, part in zip(self._open[key], parts, strict=True):
@@ -153,12 +134,13 @@ class Tally:
         entry.classes.update(counts)
 
     def fields(self) -> list[Field]:
-        for (path, _, channels), accumulators in self._open.items():
+        for key, accumulators in self._open.items():
+            path, _, channels = key
             parts = [accumulator.summary() for accumulator in accumulators]
-            whole = Field(path, "tag", summary=reduce(Summary.merge, parts))
+            self._fields[path].add_values(reduce(Summary.merge, parts))
             if channels:
-                whole.by_channel[channels] = [part._replace(sample=b"") for part in parts]
-            self._fields[path].merge(whole)
+                parts = [part._replace(sample=b"") for part in parts]
+                self._fields[path].add_channels(parts, self._counts[key])
         for entry in self._fields.values():
             for _, shape in entry.forms:
                 entry.extend(shape, shape)

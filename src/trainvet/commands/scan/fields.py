@@ -9,9 +9,8 @@ from typing import Any
 
 from trainvet.commands.scan.outliers import Norms
 from trainvet.commands.scan.records import Leaf
-from trainvet.contents.outline import Stats
 from trainvet.core import text
-from trainvet.core.tree import Path
+from trainvet.stats.field_stats import FieldStats
 from trainvet.stats.summary import Summary
 
 _MOST_LENGTHS = 64
@@ -19,16 +18,11 @@ _MOST_ODD_LENGTHS, _MOST_ODD_SHARE = 3, 0.1
 
 
 @dataclass(slots=True, eq=False)
-class Merged:
+class Merged(FieldStats):
     """Public are `path`, `dtype`, `shape`, `count`, `stats` and `channels`."""
 
-    path: Path
-    count: int = 0  # of files
     measured: int = field(default=0, repr=False)  # files whose values here could be read
     first_file: int = field(default=0, repr=False)
-    summary: Summary | None = field(default=None, repr=False)
-    by_channel: dict[int, list[Summary]] = field(default_factory=dict, repr=False)
-    channel_counts: Counter[int] = field(default_factory=Counter, repr=False)
     dtypes: Counter[str | None] = field(default_factory=Counter, repr=False)
     ranks: Counter[int] = field(default_factory=Counter, repr=False)
     lengths: defaultdict[tuple[int, int], Counter[int]] = field(  # by rank and axis
@@ -50,14 +44,12 @@ class Merged:
             lengths = self.lengths[len(leaf.shape), axis]
             lengths[length if length in lengths or len(lengths) < _MOST_LENGTHS else -1] += 1
         if leaf.summary:
-            self.summary = self.summary.merge(leaf.summary) if self.summary else leaf.summary
+            self.add_values(leaf.summary)
             self.measured += 1
             self.norms = self.norms or Norms()
             self.norms.add(leaf.summary)
         if leaf.channels:
-            self.channel_counts[len(leaf.channels)] += 1
-            before = self.by_channel.get(len(leaf.channels)) or [Summary()] * len(leaf.channels)
-            self.by_channel[len(before)] = list(map(Summary.merge, before, leaf.channels))
+            self.add_channels(leaf.channels)
 
     def settle(self) -> None:
         self.dtype = self.dtypes.most_common(1)[0][0]
@@ -82,29 +74,16 @@ class Merged:
                 yield f"is {shape_text(tuple(leaf.shape))}, usually {shape_text(self.shape)}"
 
     @property
-    def stats(self) -> Stats | None:
-        return self.summary and Stats.of(self.summary)
-
-    @property
-    def channels(self) -> list[Stats] | None:
-        """Of the files with the commonest number of channels."""
-        for number, _ in self.channel_counts.most_common(1):
-            return [Stats.of(part) for part in self.by_channel[number]]
-        return None
-
-    @property
     def files_by_channel(self) -> int:
         return max(self.channel_counts.values(), default=0)
 
     def to_dict(self) -> dict[str, Any]:
-        stats, channels = self.stats, self.channels
         return {
             "path": list(self.path),
             "dtype": self.dtype,
             "shape": list(self.shape),
             "count": self.count,
-            "stats": stats and stats.to_dict(),
-            "channels": channels and [channel.to_dict() for channel in channels],
+            **self.stats_dict(),
         }
 
 

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 
-from trainvet.contents.outline import Entry, Stats, TensorEntry
+from trainvet.contents.outline import Entry, TensorEntry
 from trainvet.core.paths import path_text
 from trainvet.core.text import count, digits_for, percent, rounded, shape_text, size_text
 from trainvet.report.terminal import Line, Span, Terminal, bars
 from trainvet.report.values import value_text, values_text
+from trainvet.stats.field_stats import Stats
 from trainvet.stats.measure import BINS
 from trainvet.stats.summary import Summary
 
