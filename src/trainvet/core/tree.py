@@ -172,6 +172,21 @@ class PickleFacts:
         self.refused, self.obstacle = [], None
 
 
+class Missing(str):
+    """A sentence that says what a file has lost, such as "the file is cut off"."""
+
+    problem: str  # such as "is cut off"
+    file: str | None  # None for the document's own file
+
+    def __new__(cls, problem: str, file: str | None = None) -> Missing:
+        sentence = super().__new__(cls, f"{file or 'the file'} {problem}")
+        sentence.problem, sentence.file = problem, file
+        return sentence
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Missing, (self.problem, self.file)
+
+
 @dataclass(slots=True)
 class Document:
     """A tree, and what is known about where it came from."""
@@ -188,11 +203,12 @@ class Document:
     no_checksums: str | None = None
     # Parts that are not in the tree, or are in doubt, and that belong to no single tensor.
     unreadable: list[Absent] = field(default_factory=list)
-    # What is gone, while the tree still names all that it held: "the file is cut off".
-    missing: list[str] = field(default_factory=list)
+    # What is lost, although the tree still names everything that the file held.
+    missing: list[Missing] = field(default_factory=list)
     # Parts of the source that the tree does not hold, although nothing is wrong with them.
     unread: list[str] = field(default_factory=list)
     files: list[ByteSource] = field(default_factory=list)
+    is_exported_model: bool = False  # such as TorchScript or torch.export
 
     def require_readable(self) -> None:
         hint = "`trainvet show` lists what is intact."

@@ -16,7 +16,7 @@ from trainvet.core import limits
 from trainvet.core.errors import DamagedFileError, NotFoundError, TrainvetError
 from trainvet.core.storage import ByteSource
 from trainvet.core.tensor import Absent
-from trainvet.core.tree import Document, PickleFacts
+from trainvet.core.tree import Document, Missing, PickleFacts
 from trainvet.sources.io.local import LocalFile
 from trainvet.sources.scope import Scope
 
@@ -84,7 +84,7 @@ def merge(whole: Document, name: str, part: Document) -> None:
     whole.metadata |= part.metadata
     whole.records += [(f"{record} of {name}", storage) for record, storage in part.records]
     whole.unreadable += [replace(u, reason=f"in {name}, {u.reason}") for u in part.unreadable]
-    whole.missing += [what.replace("the file", name, 1) for what in part.missing]
+    whole.missing += [Missing(lost.problem, lost.file or name) for lost in part.missing]
     whole.no_checksums = whole.no_checksums or part.no_checksums
     if part.pickle:
         whole.pickle = whole.pickle or PickleFacts(part.pickle.is_torch_file)

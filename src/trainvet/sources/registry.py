@@ -10,7 +10,7 @@ from collections.abc import Callable
 from trainvet.core.errors import errors_in
 from trainvet.core.storage import ByteSource
 from trainvet.core.tensor import Absent
-from trainvet.core.tree import Document
+from trainvet.core.tree import Document, Missing
 from trainvet.core.urls import is_url, without_secrets
 from trainvet.sources.io.locations import is_folder, open_place
 from trainvet.sources.scope import Scope
@@ -41,7 +41,7 @@ _FORMATS: tuple[tuple[str, Callable[[bytes], object]], ...] = (
     ("hdf5", lambda head: _HDF5_MAGIC in (head[:8], head[512:])),  # MATLAB puts a block first
 )
 
-IS_CUT = "the file is cut off"
+IS_CUT = Missing("is cut off")
 CUT = Absent("the file ends before its data does", "truncated")
 
 

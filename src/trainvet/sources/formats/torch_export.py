@@ -33,7 +33,7 @@ _SECTION = re.compile(r"data/(weights|constants|sample_inputs)/([^/]+?)(_\1_conf
 
 
 def read(archive: Archive, scope: Scope) -> Document:
-    document = Document(None, "torch.export", unread=["its graph"])
+    document = Document(None, "torch.export", unread=["its graph"], is_exported_model=True)
     reader = _Reader(archive, document, scope)
     models: dict[str, Fields] = {}
     for name in archive.members:

@@ -8,7 +8,7 @@ from trainvet.core.errors import DamagedFileError, FileChangedError, TrainvetErr
 from trainvet.core.storage import ByteSource, Memory, Storage
 from trainvet.core.tensor import Absent
 from trainvet.core.text import count, listing
-from trainvet.core.tree import Document, Node
+from trainvet.core.tree import Document, Missing, Node
 from trainvet.sources.io.zip_archive import Archive
 from trainvet.sources.pickles.convert import Converter
 from trainvet.sources.pickles.machine import Session
@@ -78,7 +78,7 @@ def read_pickle(
         document.records += [(name, members[name]) for name in sorted(unused)]
         document.unread.append(f"no tensor was found for {listing(sorted(unused))}")
     if lost:
-        document.missing.append(f"the file lacks {count(len(lost), 'storage')}")
+        document.missing.append(Missing(f"lacks {count(len(lost), 'storage')}"))
     converter.describe(document, is_torch_file=is_torch_file)
     return root
 

@@ -24,7 +24,8 @@ _PLUMBING = ("training", "_is_full_backward_hook")
 
 def read(archive: Archive, scope: Scope) -> Document:
     root = Fields("archive")
-    document = Document(root, "TorchScript", unread=["its code, which torch.jit.load would run"])
+    document = Document(root, "TorchScript", is_exported_model=True)
+    document.unread.append("its code, which torch.jit.load would run")
     module = read_pickle("data", archive, document, scope, is_torch_file=False)
     state, attributes = _flattened(module, _classes(archive, document, scope), scope)
     root.add("state_dict", state)

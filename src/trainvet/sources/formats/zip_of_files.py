@@ -24,7 +24,7 @@ from trainvet.sources.scope import Scope
 def read(archive: Archive, scope: Scope) -> Document:
     root = Fields("archive")
     document = Document(root, "zip")
-    formats: dict[str, None] = {}
+    formats: dict[str, bool] = {}
     others = []
     for name, member in archive.members.items():
         kind = _kind_of(name, member)
@@ -32,7 +32,7 @@ def read(archive: Archive, scope: Scope) -> Document:
             others.append(name)
         elif part := add_part(document, name, partial(open_member, member, scope, kind)):
             root.add(name, part.root)
-            formats[part.format] = None
+            formats[part.format] = part.is_exported_model
     if not (formats.keys() - {"JSON"} or document.unreadable or stable_baselines.wrote(root)):
         if archive.is_cut:
             raise TruncatedFileError("this zip file is cut off", "Copy it again.")
@@ -42,6 +42,7 @@ def read(archive: Archive, scope: Scope) -> Document:
         stable_baselines.arrange(document, root, scope)
     elif len(root) == 1:
         document.root, document.format = root.nodes[0], f"{next(iter(formats))} in a zip"
+        document.is_exported_model = any(formats.values())
     if others:
         document.unread.append(f"the zip also holds {listing(others)}")
     return document

@@ -17,7 +17,7 @@ from trainvet.core.storage import ByteSource, Window
 from trainvet.core.tensor import Absent, Tensor, unreadable
 from trainvet.core.tensor_data.chunked import chunked_tensor
 from trainvet.core.text import count
-from trainvet.core.tree import Document, Fields, Items, Node
+from trainvet.core.tree import Document, Fields, Items, Missing, Node
 from trainvet.core.urls import without_secrets
 from trainvet.sources.io.locations import open_place
 from trainvet.sources.layouts.chunk_cache import Templates
@@ -105,9 +105,9 @@ class _Shards:
         if start + max(length, 4) <= file.size and file.read(start, 4) != b"PK\x03\x04":
             length = file.size - start  # safetensors, whose length is given as one tensor's
         if start + length > file.size:
-            if (what := f"its shard {name} is cut off") not in self._document.missing:
+            if (what := Missing("is cut off", f"its shard {name}")) not in self._document.missing:
                 self._document.missing.append(what)
-            return Absent(what, "truncated")
+            return Absent(str(what), "truncated")
         item = Window(file, start, length)
         self._spans[name] += length
         if self._spans[name] > file.size:  # or a small file could stand for any amount of reading
@@ -128,8 +128,10 @@ class _Shards:
                 self._document.files.append(file)
             except TrainvetError as error:
                 if isinstance(error, NotFoundError):
-                    self._document.missing.append(what := f"its shard {name} is missing")
-                    self.files[name] = Absent(what, "truncated")
+                    self._document.missing.append(
+                        what := Missing("is missing", f"its shard {name}")
+                    )
+                    self.files[name] = Absent(str(what), "truncated")
                 else:
                     self.files[name] = Absent.of(error, f"of its shard {name}, {error.message}")
         return self.files[name]
