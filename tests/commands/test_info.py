@@ -12,7 +12,7 @@ from helpers import alarms, document_of, run, run_json
 from torch import nn
 
 import trainvet
-from trainvet.checkpoints.file_names import read_name
+from trainvet.conventions.file_names import read_name
 
 
 def network():

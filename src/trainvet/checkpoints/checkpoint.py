@@ -8,13 +8,13 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from trainvet.checkpoints.file_names import NameFacts, read_name
 from trainvet.checkpoints.metrics import Metrics, read_metrics
 from trainvet.checkpoints.optimizers import describe_optimizer, describe_scheduler, find_schedulers
-from trainvet.checkpoints.plain_values import config_of, flatten, number, unwrap
+from trainvet.checkpoints.plain_values import config_of, flatten, unwrap
 from trainvet.checks.files import damage, optimizer_state
 from trainvet.conventions import checkpoint_keys, metric_names
 from trainvet.conventions.checkpoint_structure import Weights, find_structure
+from trainvet.conventions.file_names import NameFacts, read_name
 from trainvet.core.paths import key_text
 from trainvet.core.tensor import Tensor
 from trainvet.core.text import count
@@ -22,6 +22,7 @@ from trainvet.core.tree import Document, Fields, Group, Path
 from trainvet.core.walk import walk
 from trainvet.findings.coverage import Count, Coverage, Skipped
 from trainvet.findings.finding import Finding
+from trainvet.stats.scalars import number
 
 _BAD_METRIC = "Training diverged, or there were no samples. `trainvet show` checks the weights."
 

@@ -7,15 +7,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 
-from trainvet.checkpoints import lightning
-from trainvet.checkpoints.file_names import base_name
-from trainvet.checkpoints.plain_values import last_number, number, unwrap
+from trainvet.checkpoints.plain_values import unwrap
 from trainvet.conventions import checkpoint_keys, metric_names
+from trainvet.conventions.file_names import base_name
+from trainvet.conventions.frameworks import lightning
 from trainvet.conventions.metric_names import Mode
 from trainvet.conventions.name_words import word_set
 from trainvet.core.paths import key_text
 from trainvet.core.tensor import Tensor
 from trainvet.core.tree import Fields, Items, Node, Path
+from trainvet.stats.scalars import last_number, number
 
 _MOST_DEPTH = 4
 _MOST_METRICS = 1000

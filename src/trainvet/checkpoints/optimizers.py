@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from trainvet.checkpoints.plain_values import flatten, number
+from trainvet.checkpoints.plain_values import flatten
 from trainvet.conventions.checkpoint_structure import Optimizer, members
 from trainvet.core.paths import path_json
 from trainvet.core.tree import Fields, Items, Node, Path
 from trainvet.core.walk import Visit
+from trainvet.stats.scalars import number
 
 # A kind, and keys that only it has, in a group or in a parameter's state. The first match wins.
 _OPTIMIZERS = (

@@ -8,12 +8,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from trainvet.checkpoints.config_text import parse_config
-from trainvet.core.dtypes import widen
 from trainvet.core.paths import key_text
 from trainvet.core.tensor import Tensor
-from trainvet.core.tree import Blob, Fields, Group, Items, Node, Scalar, Symbol
-from trainvet.stats.locate import TINY
-from trainvet.stats.measure import measure
+from trainvet.core.tree import Blob, Fields, Group, Items, Node, Symbol
+from trainvet.stats.scalars import small_values
 
 _MOST_ENTRIES = 20_000
 _MOST_LIST_VALUES = 100
@@ -50,23 +48,6 @@ def unwrap(node: Node) -> Node:
         else:
             break
     return node
-
-
-def number(node: Node) -> int | float | None:
-    """A plain number, or the one in a tensor of one element."""
-    if isinstance(node, Tensor) and node.size == 1:
-        node = (_values(node) or (None,))[0]
-    if isinstance(node, bool) or not isinstance(node, int | float):
-        return None
-    return node if isinstance(node, float) or node.bit_length() < 1024 else None
-
-
-def last_number(history: Tensor) -> float | None:
-    """Of a tensor with one axis."""
-    if not history.has_data or history.element.kind != "float":
-        return None
-    last = history.read((range(history.size - 1, history.size),))
-    return float(widen(history.element, last).reshape(-1)[-1])
 
 
 def config_of(node: Node) -> dict[str, Any] | None:
@@ -137,12 +118,8 @@ def leaf_value(node: Node) -> Any:
     return node
 
 
-def _values(tensor: Tensor) -> tuple[Scalar, ...] | None:
-    return measure([tensor], verifies=False).of_tensors[0].values if tensor.size <= TINY else None
-
-
 def _tensor(tensor: Tensor) -> Any:
-    values = _values(tensor)
+    values = small_values(tensor)
     if values is None:
         return f"{tensor.dtype} tensor of shape {tensor.shape}"
     plain = [leaf_value(value) for value in values]

@@ -10,7 +10,6 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from trainvet.checkpoints.checkpoint import Checkpoint
-from trainvet.checkpoints.file_names import read_name
 from trainvet.checkpoints.plain_values import same
 from trainvet.checkpoints.ranking import (
     Best,
@@ -21,6 +20,7 @@ from trainvet.checkpoints.ranking import (
     rows_before,
 )
 from trainvet.checks.files.damage import one_per_code
+from trainvet.conventions.file_names import read_name
 from trainvet.conventions.metric_names import Mode
 from trainvet.core.errors import (
     MissingPackageError,

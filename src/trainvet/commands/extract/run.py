@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from trainvet.checks.files import damage
-from trainvet.commands.extract.copying import Copy, write_intact
 from trainvet.commands.extract.tensor_names import named_tensors
+from trainvet.contents.copying import Copy, write_intact
 from trainvet.core.atomic import open_atomically
 from trainvet.core.errors import UsageError, error_for, errors_in
 from trainvet.core.paths import Globs, path_json, path_text

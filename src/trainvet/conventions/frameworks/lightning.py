@@ -10,11 +10,11 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from trainvet.checkpoints.file_names import base_name, read_name
-from trainvet.checkpoints.plain_values import number
+from trainvet.conventions.file_names import base_name, read_name
 from trainvet.conventions.metric_names import Mode
 from trainvet.core.paths import key_text
 from trainvet.core.tree import Fields, Node
+from trainvet.stats.scalars import number
 
 
 class Watched(NamedTuple):

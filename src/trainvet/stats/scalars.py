@@ -1,0 +1,29 @@
+"""Reading the few values of a tiny tensor as Python numbers."""
+
+from trainvet.core.dtypes import widen
+from trainvet.core.tensor import Tensor
+from trainvet.core.tree import Node, Scalar
+from trainvet.stats.locate import TINY
+from trainvet.stats.measure import measure
+
+
+def small_values(tensor: Tensor) -> tuple[Scalar, ...] | None:
+    """Return all its values, or None if it is not tiny or cannot be read."""
+    return measure([tensor], verifies=False).of_tensors[0].values if tensor.size <= TINY else None
+
+
+def number(node: Node) -> int | float | None:
+    """A plain number, or the one in a tensor of one element."""
+    if isinstance(node, Tensor) and node.size == 1:
+        node = (small_values(node) or (None,))[0]
+    if isinstance(node, bool) or not isinstance(node, int | float):
+        return None
+    return node if isinstance(node, float) or node.bit_length() < 1024 else None
+
+
+def last_number(history: Tensor) -> float | None:
+    """Of a tensor with one axis."""
+    if not history.has_data or history.element.kind != "float":
+        return None
+    last = history.read((range(history.size - 1, history.size),))
+    return float(widen(history.element, last).reshape(-1)[-1])
