@@ -8,13 +8,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from trainvet.checkpoints.metrics import Metrics, read_metrics
+from trainvet.checkpoints.metrics import read_metrics
 from trainvet.checkpoints.optimizers import describe_optimizer, describe_scheduler, find_schedulers
 from trainvet.checkpoints.plain_values import config_of, flatten, unwrap
 from trainvet.checks.files import damage, optimizer_state
 from trainvet.conventions import checkpoint_keys, metric_names
 from trainvet.conventions.checkpoint_structure import Weights, find_structure
 from trainvet.conventions.file_names import NameFacts, read_name
+from trainvet.conventions.frameworks.framework import Fact, Metrics
 from trainvet.core.paths import key_text
 from trainvet.core.tensor import Tensor
 from trainvet.core.text import count
@@ -47,7 +48,7 @@ class Checkpoint:
         self.epoch = self._position("epoch", self.named.epoch)
         self.step = self._position("step", self.named.step)
 
-    def _position(self, fact: checkpoint_keys.Fact, named: int | None) -> Position:
+    def _position(self, fact: Fact, named: int | None) -> Position:
         for path, node in () if self._is_scheduler else checkpoint_keys.find(self.root, fact):
             value = number(node)
             if value is not None and math.isfinite(value):
@@ -118,7 +119,7 @@ class Checkpoint:
             settings |= {prefix + name: value for name, value in values.items()}
         return settings
 
-    def _stated(self, fact: checkpoint_keys.Fact) -> str | None:
+    def _stated(self, fact: Fact) -> str | None:
         for _, node in checkpoint_keys.find(self.root, fact):
             if not isinstance(name := unwrap(node), Group | Tensor | None):
                 return str(name).rpartition(".")[2]

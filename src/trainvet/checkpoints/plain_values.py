@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Mapping
 from typing import Any
 
 from trainvet.checkpoints.config_text import parse_config
+from trainvet.conventions.frameworks.lightning import CALLBACK_KEY
 from trainvet.core.paths import key_text
 from trainvet.core.tensor import Tensor
 from trainvet.core.tree import Blob, Fields, Group, Items, Node, Symbol
@@ -16,8 +16,6 @@ from trainvet.stats.scalars import small_values
 _MOST_ENTRIES = 20_000
 _MOST_LIST_VALUES = 100
 _MOST_TEXT = 1000
-# Lightning keys a callback's state by its class and a dict of its arguments.
-_CALLBACK_KEY = re.compile(r"(\w+)\{'monitor': '?([^',]*)'?, .*\}")
 _MOST_CONFIG_TEXT = 1 << 20
 # Config objects that keep their contents under one attribute: a class's name, and the attribute.
 _WRAPPERS = (
@@ -87,7 +85,7 @@ def _named(group: Group) -> dict[str, Node]:
     for key, child in group.entries():
         text = key_text(key)[:300]
         if not (group.kind == "object" and text.startswith("_")):
-            short = _CALLBACK_KEY.sub(r"\1(\2)", text)
+            short = CALLBACK_KEY.sub(r"\1(\2)", text)
             named[short if short not in named else text] = child
     return named
 

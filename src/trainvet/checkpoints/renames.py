@@ -7,23 +7,12 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from trainvet.conventions.frameworks import FRAMEWORKS
 from trainvet.conventions.layer_names import LAYER_NUMBER
 from trainvet.core.text import natural_key
 
-# These can stand anywhere in a name, since a single block can be compiled or sharded.
-_INNER_WRAPPERS = ("_orig_mod.", "_fsdp_wrapped_module.", "_checkpoint_wrapped_module.")
-_WRAPPERS = frozenset(
-    (
-        *_INNER_WRAPPERS,
-        "module.",
-        "model.",
-        "net.",
-        "network.",
-        "base_model.",
-        "backbone.",
-        "_forward_module.",
-    )
-)
+_INNER_WRAPPERS = [prefix for framework in FRAMEWORKS for prefix in framework.inner_prefixes]
+_WRAPPERS = {*_INNER_WRAPPERS, *(prefix for f in FRAMEWORKS for prefix in f.prefixes)}
 _MOST_PREFIX_PARTS = 4
 _MOST_CANDIDATES = 12
 

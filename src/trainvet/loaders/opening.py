@@ -8,6 +8,7 @@ from collections.abc import Collection, Generator, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from trainvet.conventions.frameworks.framework import Splits
 from trainvet.core.errors import EmptyLoaderError, TargetError, TrainvetError
 from trainvet.core.text import count
 from trainvet.core.validation import require_torch
@@ -26,7 +27,7 @@ class Feed:
     dataset: Any = None
     is_wrapped: bool = False  # whether the loader is ours
     original: Any = None  # the loader before the options changed it
-    others: splits.Splits = field(default_factory=dict)
+    others: Splits = field(default_factory=dict)
     remarks: tuple[str, ...] = ()  # on options that could not take full effect
 
     @property
@@ -148,7 +149,7 @@ def open_feed(
     return feed
 
 
-def feed_of_split(built: Built, found: splits.Splits, options: TargetOptions) -> Feed:
+def feed_of_split(built: Built, found: Splits, options: TargetOptions) -> Feed:
     split = splits.choose(found, options.split or "train", built.name)
     value, remarks = found[split](), []
     if inner := splits.splits_of(value, built.name):  # Lightning allows several loaders a split

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any
 
+from trainvet.conventions.frameworks import FRAMEWORKS
+from trainvet.conventions.frameworks.framework import Splits
 from trainvet.core.errors import TargetError
 from trainvet.core.text import listing
-from trainvet.user_code import user_errors
-
-Splits = dict[str, Callable[[], Any]]  # lazy, since setting one up can take minutes
 
 _SPELLINGS = {
     "train": ("train", "training", "trn", "fit"),
@@ -20,7 +19,6 @@ _SPELLINGS = {
     "test": ("test", "testing", "tst"),
     "predict": ("predict",),
 }
-_LIGHTNING_STAGES = {"train": "fit", "val": "fit", "test": "test", "predict": "predict"}
 
 
 def usual_name(split: str) -> str | None:
@@ -64,8 +62,9 @@ def is_data(value: object) -> bool:
 
 def splits_of(value: Any, name: str) -> Splits | None:
     """None where `value` is one dataset, loader or iterable."""
-    if hasattr(value, "train_dataloader"):
-        return _of_data_module(value, name)
+    for framework in FRAMEWORKS:
+        if framework.splits_of and (found := framework.splits_of(value, name)) is not None:
+            return found
     if is_torch_data(value):
         return None
     if isinstance(value, Mapping):
@@ -94,25 +93,6 @@ def _named_data(parts: Mapping[Any, Any], prefix: str) -> Iterable[tuple[str, An
             yield from _named_data(part, f"{key}/")
         elif is_data(part) or (is_split and (isinstance(part, list) or is_dataset(part))):
             yield f"{prefix}{key}", part
-
-
-def _of_data_module(module: Any, name: str) -> Splits:
-    prepared: set[str] = set()
-
-    def loader(split: str) -> Any:
-        with user_errors(f"setting up the {split} split of {name}"):
-            if not prepared and hasattr(module, "prepare_data"):
-                module.prepare_data()
-            if _LIGHTNING_STAGES[split] not in prepared and hasattr(module, "setup"):
-                module.setup(_LIGHTNING_STAGES[split])
-            prepared.add(_LIGHTNING_STAGES[split])
-            return getattr(module, f"{split}_dataloader")()
-
-    def is_written(split: str) -> bool:
-        method = getattr(module, f"{split}_dataloader", None)
-        return callable(method) and not str(method.__module__).endswith("core.hooks")
-
-    return {split: partial(loader, split) for split in _LIGHTNING_STAGES if is_written(split)}
 
 
 def choose(splits: Splits, asked: str, name: str) -> str:

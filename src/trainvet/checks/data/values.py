@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 from trainvet.commands.show.run import show_live
 from trainvet.conventions.field_roles import ANY_ITEM
+from trainvet.conventions.frameworks import FRAMEWORKS
+from trainvet.conventions.frameworks.framework import Classes
 from trainvet.core.dtypes import widen
 from trainvet.core.paths import glob_for, key_text
 from trainvet.core.text import listing, shell_quote
@@ -18,13 +19,6 @@ TORCH_IGNORE_INDEX = -100
 VOID = 255  # in segmentation masks, by custom, the pixels that count for no class
 MAYBE_VOID, SURELY_VOID = "maybe void", "surely void"
 _MOST_BINCOUNT = 1 << 16
-
-
-@dataclass(frozen=True, slots=True)
-class Classes:
-    number: int | None
-    source: str | None  # what told the number, if the user did not
-    ignored: frozenset[int]
 
 
 def non_finite_faults(leaf: Leaf) -> Iterator[Fault]:
@@ -93,15 +87,8 @@ def label_fault(leaf: Leaf, counts: dict[int, int], classes: Classes) -> Fault |
 def classes_of(dataset: Any, given: int | None, ignored: list[int]) -> Classes:
     own = getattr(dataset, "ignore_index", None)
     skipped = frozenset([TORCH_IGNORE_INDEX, *ignored, *([own] if type(own) is int else [])])
-    if given is not None:
-        return Classes(given, None, skipped)
-    for name in ("num_classes", "n_classes", "classes"):
-        value = getattr(dataset, name, None)
-        number = len(value) if isinstance(value, list | tuple) else value
-        if type(number) is int and number > 1:
-            return Classes(number, f"dataset.{name}", skipped)
-    features = getattr(dataset, "features", None)  # Hugging Face's, where -1 means unlabelled
-    for name in ("label", "labels"):
-        if isinstance(features, dict) and (number := getattr(features.get(name), "num_classes", 0)):
-            return Classes(number, f"dataset.features[{name!r}]", skipped | {-1})
-    return Classes(None, None, skipped)
+    if given is None:
+        for framework in FRAMEWORKS:
+            if framework.classes_of and (found := framework.classes_of(dataset)):
+                return found._replace(ignored=found.ignored | skipped)
+    return Classes(given, None, skipped)

@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple, Unpack
 
 from trainvet.checks.data import dataset_checks, leaks, values
 from trainvet.checks.data.outcomes import Outcomes
+from trainvet.conventions.frameworks.framework import Classes
 from trainvet.core.errors import UsageError
 from trainvet.core.paths import Globs, path_json
 from trainvet.core.text import percent
@@ -154,7 +155,7 @@ def _observe(surveyor: Surveyor, survey: Survey, found: Outcomes) -> None:
         observe(surveyor, survey, found)
 
 
-def _classes(feed: Feed, given: int | None, ignored: list[int]) -> values.Classes:
+def _classes(feed: Feed, given: int | None, ignored: list[int]) -> Classes:
     with user_errors("asking the dataset for its classes"):
         return values.classes_of(inner_dataset(feed.dataset), given, ignored)
 

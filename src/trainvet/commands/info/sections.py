@@ -47,7 +47,7 @@ def sections_of(checkpoint: Checkpoint) -> dict[str, Any]:
 def _shown_elsewhere(checkpoint: Checkpoint) -> Iterator[Path | None]:
     structure = checkpoint.structure
     yield from (checkpoint.epoch.path, checkpoint.step.path)
-    yield from checkpoint.metrics.used
+    yield from checkpoint.metrics.paths
     yield from checkpoint.settings_by_place
     yield from (path for path, _ in checkpoint.schedulers)
     for weights in checkpoint.listed_weights:
@@ -59,7 +59,7 @@ def _shown_elsewhere(checkpoint: Checkpoint) -> Iterator[Path | None]:
 def _lines(checkpoint: Checkpoint, shown: set[str]) -> dict[int, str | None]:
     """For `flatten`: a line for each large part, and None for one that has its own heading."""
     lines = dict(checkpoint.summaries)
-    for _, node in checkpoint_keys.find(checkpoint.root, "plumbing"):
+    for _, node in checkpoint_keys.find(checkpoint.root, "internal"):
         if isinstance(node, Group):
             lines[id(node)] = f"{node.type_name} with {count(len(node), 'entry')}"
     groups = [

@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 from trainvet.checks.data import values
+from trainvet.conventions.frameworks.framework import Classes
 from trainvet.core.errors import TrainvetError
 from trainvet.core.paths import Globs, path_text
 from trainvet.loaders.fields import Field, Tally
@@ -27,7 +28,7 @@ MOST_SLOWEST = 5
 class Rules:
     """How samples are to be read and judged."""
 
-    classes: values.Classes
+    classes: Classes
     names: Sequence[str] = ()
     labels: Globs | None = None
     inputs: Globs | None = None

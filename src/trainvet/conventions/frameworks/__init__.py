@@ -1,0 +1,25 @@
+"""A module per framework. None imports its framework: objects are recognised by their attributes.
+
+To add one, declare a `Framework` in a new module and give it a row here.
+"""
+
+from trainvet.conventions.frameworks import (
+    fairseq,
+    hugging_face,
+    lightning,
+    mmengine,
+    pytorch,
+    timm,
+    trainvet_training,
+)
+
+# Where two know a place for the same fact, the earlier one wins.
+FRAMEWORKS = (
+    pytorch.FRAMEWORK,
+    trainvet_training.FRAMEWORK,
+    lightning.FRAMEWORK,
+    hugging_face.FRAMEWORK,
+    timm.FRAMEWORK,
+    mmengine.FRAMEWORK,
+    fairseq.FRAMEWORK,
+)

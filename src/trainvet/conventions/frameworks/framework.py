@@ -1,0 +1,73 @@
+"""What a framework's module can declare."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, NamedTuple
+
+from trainvet.conventions.metric_names import Mode
+from trainvet.core.tree import Fields, Path
+
+Fact = Literal[
+    "epoch",
+    "step",
+    "weights",
+    "settings",
+    "metric",  # one number, named by its last key
+    "metrics",  # a mapping of them, nested or not
+    "monitor",  # the name of the metric that picks the best checkpoint
+    "higher_is_better",
+    "optimizer_name",
+    "scheduler_name",
+    "internal",  # state that only the framework reads
+]
+Splits = dict[str, Callable[[], Any]]  # lazy, since setting one up can take minutes
+
+
+class Saved(NamedTuple):
+    """A checkpoint, as a framework's functions get it."""
+
+    root: Fields
+    file: str | None
+    epoch: float | None
+    step: float | None
+
+
+class Metrics:
+    """A checkpoint's metrics, which a framework's functions add to."""
+
+    def __init__(self) -> None:
+        self.values: dict[str, float] = {}
+        # Those that the trainer chose checkpoints by: the direction if known, and what states it.
+        self.monitors: dict[str, tuple[Mode | None, str]] = {}
+        self.paths: list[Path] = []  # of the entries that hold a metric and nothing else
+
+    def rename(self, names: Mapping[str, str]) -> None:
+        self.values = {names.get(name, name): value for name, value in self.values.items()}
+
+
+class Classes(NamedTuple):
+    """The labels that a dataset may have."""
+
+    number: int | None
+    source: str | None = None  # such as "dataset.classes"; None if the user gave the number
+    ignored: frozenset[int] = frozenset()
+
+
+class Framework(NamedTuple):
+    """Its functions are given every checkpoint or object, and must pass over other frameworks'."""
+
+    # Where its checkpoints keep each fact: paths from the top, in lower case, the likeliest first
+    # and separated by spaces. `-1` is a list's last item.
+    keys: Mapping[Fact, str] = {}
+    # What its wrappers put before a model's keys, and what they can also put inside a key.
+    prefixes: tuple[str, ...] = ()
+    inner_prefixes: tuple[str, ...] = ()
+    # Adds the metrics that `keys` cannot describe.
+    add_metrics: Callable[[Saved, Metrics], None] | None = None
+    # Given the monitored metric's name in the settings, if any, returns its name among the metrics.
+    monitor_name: Callable[[Saved, Metrics, str | None], str | None] | None = None
+    # Given a live object and its name for messages, returns its splits if it is a data module.
+    splits_of: Callable[[Any, str], Splits | None] | None = None
+    # Given a live dataset, returns its classes.
+    classes_of: Callable[[Any], Classes | None] | None = None

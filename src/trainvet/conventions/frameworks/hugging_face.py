@@ -1,0 +1,64 @@
+"""Hugging Face's Trainer, PEFT and datasets. Their folders are in `sources.layouts`."""
+
+from typing import Any
+
+from trainvet.conventions.frameworks.framework import Classes, Framework, Metrics, Saved
+from trainvet.conventions.metric_names import is_bookkeeping
+from trainvet.core.paths import key_text
+from trainvet.core.tree import Fields, Items
+from trainvet.stats.scalars import number
+
+_NOT_METRICS = ("grad_norm", "learning_rate", "total_flos")
+
+
+def _add_metrics(saved: Saved, metrics: Metrics) -> None:
+    """An evaluation counts only at the checkpoint's own step. The training loss is an average."""
+    state = saved.root.get("trainer_state")
+    if not (isinstance(state, Fields) and isinstance(history := state.get("log_history"), Items)):
+        return
+    for record in history.nodes:
+        if not isinstance(record, Fields):
+            continue
+        is_current = number(record.get("step")) == saved.step
+        for key, node in record.entries():
+            name, value = key_text(key), number(node)
+            if value is None or name in _NOT_METRICS:
+                continue
+            if name == "loss":
+                metrics.values["train_loss"] = value
+            elif is_current and not is_bookkeeping(name):
+                metrics.values[name] = value
+    if (best := number(state.get("best_metric"))) is not None:
+        metrics.values["best_metric"] = best
+
+
+def _monitor_name(saved: Saved, metrics: Metrics, monitor: str | None) -> str | None:
+    if monitor and "trainer_state" in saved.root:
+        return "eval_" + monitor.removeprefix("eval_")
+    return monitor
+
+
+def _classes(dataset: Any) -> Classes | None:
+    features = getattr(dataset, "features", None)
+    for name in ("label", "labels"):
+        if isinstance(features, dict) and (number := getattr(features.get(name), "num_classes", 0)):
+            return Classes(number, f"dataset.features[{name!r}]", frozenset([-1]))  # unlabelled
+    return None
+
+
+FRAMEWORK = Framework(
+    keys={
+        "epoch": "trainer_state/epoch",
+        "step": "trainer_state/global_step",
+        "settings": "training_args",
+        "internal": "trainer_state/log_history trainer_state/stateful_callbacks",
+        "monitor": "training_args/metric_for_best_model",
+        "higher_is_better": "training_args/greater_is_better",
+        "optimizer_name": "training_args/optim",
+        "scheduler_name": "training_args/lr_scheduler_type",
+    },
+    prefixes=("base_model.",),
+    add_metrics=_add_metrics,
+    monitor_name=_monitor_name,
+    classes_of=_classes,
+)
