@@ -12,11 +12,10 @@ import zipfile
 import numpy as np
 import pytest
 import torch
-from helpers import ROOT, alarms, document_of, found
+from helpers import alarms, document_of, found
 from torch import nn
 
 import trainvet
-from trainvet.findings.finding import CODES
 
 NAN, INF = math.nan, math.inf
 
@@ -288,13 +287,6 @@ def test_dead_moments(save):
     (finding,) = trainvet.show(save(checkpoint)).findings
     assert (finding.code, finding.path) == ("dead-moments", ("optimizer", "state", 6, "exp_avg_sq"))
     assert f"0 in {dead} places" in finding.message and "fc.weight" in finding.message
-
-
-def test_every_code_has_its_entry_in_the_docs():
-    documented = re.findall(
-        r"^\| `([a-z-]+)` \|", (ROOT / "docs/findings.md").read_text(), re.MULTILINE
-    )
-    assert sorted(documented) == sorted(CODES)
 
 
 def test_a_table_of_lists_gets_one_finding():

@@ -3,29 +3,24 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from trainvet.checkpoints.metrics import read_metrics
 from trainvet.checkpoints.optimizers import describe_optimizer, describe_scheduler, find_schedulers
 from trainvet.checkpoints.plain_values import config_of, flatten, unwrap
-from trainvet.checks.files import damage, optimizer_state
-from trainvet.conventions import checkpoint_keys, metric_names
-from trainvet.conventions.checkpoint_structure import Weights, find_structure
+from trainvet.contents.index import FileIndex
+from trainvet.conventions import checkpoint_keys
+from trainvet.conventions.checkpoint_structure import Weights
 from trainvet.conventions.file_names import NameFacts, read_name
 from trainvet.conventions.frameworks.framework import Fact, Metrics
 from trainvet.core.paths import key_text
 from trainvet.core.tensor import Tensor
 from trainvet.core.text import count
 from trainvet.core.tree import Document, Fields, Group, Path
-from trainvet.core.walk import walk
 from trainvet.findings.coverage import Count, Coverage, Skipped
-from trainvet.findings.finding import Finding
 from trainvet.stats.scalars import number
-
-_BAD_METRIC = "Training diverged, or there were no samples. `trainvet show` checks the weights."
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,14 +29,11 @@ class Position:
     path: Path | None = None  # None where the value is from the file's name
 
 
-class Checkpoint:
+class Checkpoint(FileIndex):
     """Each part is worked out when it is first asked for."""
 
     def __init__(self, document: Document) -> None:
-        self.document = document
-        self.root = document.root
-        self.visits = list(walk(self.root))
-        self.structure = find_structure(self.root, self.visits)
+        super().__init__(document)
         self.schedulers = find_schedulers(self.visits)
         self._is_scheduler = any(path == () for path, _ in self.schedulers)
         self.named = read_name(document.file) if document.file else NameFacts(None, None, {})
@@ -143,23 +135,8 @@ class Checkpoint:
     @property
     def coverage(self) -> Coverage:
         """For a command that reads the index alone."""
-        tensors = sum(isinstance(visit.node, Tensor) for visit in self.visits)
         skipped = Skipped("values", "no weights were read; `trainvet show` checks them")
-        return Coverage((Count("tensor", 0, tensors),), (skipped,))
-
-    def findings(self) -> Iterator[Finding]:
-        """What is wrong, as far as the index shows."""
-        tensors = ((v.path, v.node.data) for v in self.visits if isinstance(v.node, Tensor))
-        yield from damage.damage_in_brief(self.document, tensors)
-        for name, value in self.all_metrics.items():
-            is_unset = math.isinf(value) and metric_names.is_best_so_far(name)
-            if not (math.isfinite(value) or is_unset):
-                code = "nan" if math.isnan(value) else "inf"
-                yield Finding(code, "warning", f"this metric is {value}", _BAD_METRIC, (name,))
-        yield from optimizer_state.best_is_last(self.root, self.structure)
-        if self.document.pickle and self.document.pickle.dangerous:
-            facts = replace(self.document.pickle, refused=[], obstacle=None)
-            yield from damage.pickle_findings(facts, self.visits)
+        return Coverage((Count("tensor", 0, len(self.tensors)),), (skipped,))
 
 
 def _is_data(node: Fields) -> bool:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from zlib_ng import zlib_ng
 
@@ -19,7 +19,7 @@ from trainvet.core.errors import TrainvetError
 from trainvet.core.storage import Storage
 from trainvet.core.tensor import Absent, Tensor
 from trainvet.core.tensor_data.strided import Strided
-from trainvet.core.tree import Path
+from trainvet.core.tree import Document, Path
 from trainvet.parallel.executor import Progress, allowed_work
 from trainvet.sources import can_be_written, header_for
 from trainvet.stats.measure import measure
@@ -44,6 +44,12 @@ class Copy:
     @property
     def size(self) -> int:
         return self.tensor.size * self.dtype.size
+
+
+class Extraction(NamedTuple):
+    document: Document
+    copies: list[Copy]
+    failed: set[Storage]  # those that do not match their checksums
 
 
 def write_intact(

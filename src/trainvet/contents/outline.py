@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from trainvet.core.dtypes import DTYPES
 from trainvet.core.paths import key_json, path_json
-from trainvet.core.tensor import Absent, Tensor
+from trainvet.core.tensor import Tensor
 from trainvet.core.tree import Blob, Group, Items, Node, Path, Scalar, Symbol
 from trainvet.core.walk import Visit, is_flat
 from trainvet.findings.result import json_value
@@ -188,7 +188,3 @@ def _as_float(node: Node) -> float | None:
 def first_in_list(nodes: Iterable[Node], fault: Literal["nan", "inf"]) -> int:
     test = math.isnan if fault == "nan" else math.isinf
     return next(place for place, node in enumerate(nodes) if test(_as_float(node) or 0))
-
-
-def unmeasured(tensor: Tensor) -> Measurement:
-    return Measurement(absent=tensor.data if isinstance(tensor.data, Absent) else None)

@@ -72,6 +72,19 @@ class Structure:
     weights: list[Weights]  # the model itself first, then copies such as an average or the best
     optimizers: list[Optimizer]
 
+    def optimizer_at(self, path: Path) -> Optimizer | None:
+        """Return the optimizer in whose per-parameter state this path lies."""
+        for optimizer in self.optimizers:
+            if path[: len(optimizer.path) + 1] == (*optimizer.path, "state"):
+                return optimizer
+        return None
+
+    def parameter_at(self, path: Path) -> str | None:
+        """Return the parameter that the optimizer state at `path` belongs to, if it is known."""
+        optimizer = self.optimizer_at(path)
+        key = path[len(optimizer.path) + 1 :][:1] if optimizer else ()
+        return optimizer.owners.get(repr(key[0])) if optimizer and key else None
+
     @cached_property
     def models(self) -> list[Weights]:
         """The weights being trained: one set, or several as in a GAN, but no copies."""

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from trainvet.contents.load import load
 from trainvet.core.errors import (
+    DamagedFileError,
     ExternalError,
     NotFoundError,
     TrainvetError,
@@ -58,9 +59,9 @@ def read_folder(folder: str) -> tuple[int, dict[str, tuple[tuple[int, ...], NDAr
         if isinstance(n_events, Tensor) and n_events.size == 1:
             n_events = n_events.numpy().item()
         if type(n_events) is not int or n_events < 0:
-            raise _invalid(f"n_events is {n_events!r}, not a count")
+            raise _InvalidFolderError(f"n_events is {n_events!r}, not a count")
         if isinstance(names, str) or not isinstance(names, Sequence) or not names:
-            raise _invalid("attrs is not a list of collections")
+            raise _InvalidFolderError("attrs is not a list of collections")
         collections = {}
         for name in names:
             check_name(name)
@@ -88,16 +89,20 @@ def map_table(folder: str, name: str) -> NDArray[Any]:
         try:
             table: NDArray[Any] = np.lib.format.open_memmap(path, mode="r")
         except ValueError:
-            raise _invalid("it is not an array of numbers in npy format, or is cut off") from None
+            raise _InvalidFolderError(
+                "it is not an array of numbers in npy format, or is cut off"
+            ) from None
         except OSError as error:
             hint = "Check that it is still there and can be read."
             raise ExternalError(f"it could not be mapped: {error.strerror}", hint) from None
         if table.shape == (0,):
             table = table.reshape(0, 0)
         if table.ndim != 2 or table.dtype.kind != "f" or table.itemsize > 8:
-            raise _invalid(f"it holds {table.dtype} of shape {table.shape}, not a 2-D float array")
+            raise _InvalidFolderError(
+                f"it holds {table.dtype} of shape {table.shape}, not a 2-D float array"
+            )
         if len(table) and not table.shape[1]:
-            raise _invalid("its table has no columns")
+            raise _InvalidFolderError("its table has no columns")
     return np.asarray(table)  # the same memory; np.memmap's own indexing is slow
 
 
@@ -110,19 +115,21 @@ def _offsets(metadata: Any, name: str, n_events: int, rows: int) -> NDArray[np.i
         stored, length = list(stored), len(stored)
     if length != n_events + 1:
         found = "no offsets" if length is None else count(length, "offset")
-        raise _invalid(f"{key} holds {found}, and {count(n_events, 'event')} need {n_events + 1:,}")
+        raise _InvalidFolderError(
+            f"{key} holds {found}, and {count(n_events, 'event')} need {n_events + 1:,}"
+        )
     values = stored.numpy() if isinstance(stored, Tensor) else stored
     try:
         return inputs.offsets(f"the offsets of {name}", values, rows, inputs.CPU).numpy()
     except TrainvetError as error:
-        raise _invalid(error.message) from None
+        raise _InvalidFolderError(error.message) from None
 
 
 def _entry(metadata: Any, key: str) -> Any:
     if not isinstance(metadata, Mapping) or key not in metadata:
-        raise _invalid(f"it has no entry {key!r}")
+        raise _InvalidFolderError(f"it has no entry {key!r}")
     return metadata[key]
 
 
-def _invalid(message: str) -> TrainvetError:
-    return inputs.BadInput("damaged", message, _REWRITE)
+class _InvalidFolderError(DamagedFileError, ValueError):
+    default_hint = _REWRITE

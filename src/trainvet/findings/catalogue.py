@@ -14,15 +14,15 @@ import pkgutil
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
-from types import ModuleType
-from typing import Any, Generic, TypeVar
+from types import FunctionType, ModuleType
+from typing import Any, TypeVar
 
 from trainvet.core.tree import Path
 from trainvet.findings.coverage import Skipped
 from trainvet.findings.finding import Finding, Severity
 
-Subject = TypeVar("Subject")
 Outcomes = Iterable[Finding | Skipped]  # what a check yields
+CheckFunction = TypeVar("CheckFunction", bound=Callable[[Any], Outcomes])
 
 
 @dataclass(frozen=True)
@@ -66,20 +66,15 @@ class FindingType:
         return Skipped(self.code, reason)
 
 
-class check(Generic[Subject]):
-    """Decorates a function of one argument that yields findings, and checks that it skipped.
+def check(function: CheckFunction) -> CheckFunction:
+    """Mark a function of one argument that yields findings, and the checks that it skipped.
 
     It runs on every subject of the class that its argument is annotated with.
     """
-
-    def __init__(self, function: Callable[[Subject], Outcomes]) -> None:
-        self.function = function
-        annotation = function.__annotations__[function.__code__.co_varnames[0]]
-        # By name, so that a module may import a class that needs torch for type checking only.
-        self.subject = str(getattr(annotation, "__name__", annotation))
-
-    def __call__(self, subject: Subject) -> Outcomes:
-        return self.function(subject)
+    annotation = function.__annotations__[function.__code__.co_varnames[0]]
+    # By name, so that a module can import a class that needs torch for type checking only.
+    vars(function)["subject"] = getattr(annotation, "__name__", annotation)
+    return function
 
 
 @dataclass(frozen=True)
@@ -105,35 +100,33 @@ class CheckGroup:
         names = dict.fromkeys([*self.order, *(module.name for module in found)])
         return [importlib.import_module(f"{self.package}.{name}") for name in names]
 
-    def _declared(self, kind: type[Subject]) -> list[Subject]:
-        values = (value for module in self.modules for value in vars(module).values())
-        return list(dict.fromkeys(value for value in values if isinstance(value, kind)))
+    def _members(self) -> Iterator[tuple[ModuleType, Any]]:
+        return ((module, value) for module in self.modules for value in vars(module).values())
 
     @cached_property
     def types(self) -> list[FindingType]:
-        """Those that its modules declare or import."""
-        return self._declared(FindingType)
+        """The entries that its modules declare or import."""
+        return list({value: None for _, value in self._members() if isinstance(value, FindingType)})
 
     @cached_property
-    def checks(self) -> list[check[Any]]:
-        checks = [
-            value
-            for module in self.modules
-            for value in vars(module).values()
-            if isinstance(value, check) and value.function.__module__ == module.__name__
-        ]
-        for found in checks:
-            if found.subject not in self.subjects:  # or it would never run, and look like a pass
-                name = f"{found.function.__module__}.{found.function.__name__}"
-                raise TypeError(f"{name} takes {found.subject}, and not one of {self.subjects}")
+    def checks(self) -> list[tuple[str, Callable[[Any], Outcomes]]]:
+        """Each check, after the name of the class that it takes."""
+        checks = []
+        for module, value in self._members():
+            is_own = isinstance(value, FunctionType) and value.__module__ == module.__name__
+            if is_own and (subject := vars(value).get("subject")):
+                if subject not in self.subjects:  # or it would never run, and look like a pass
+                    name = f"{module.__name__}.{value.__name__}"
+                    raise TypeError(f"{name} takes {subject}, and not one of {self.subjects}")
+                checks.append((subject, value))
         return checks
 
     def run(self, subject: object) -> Iterator[Finding | Skipped]:
         """Run the checks that take this subject's class, or one of its base classes."""
         classes = {kind.__name__ for kind in type(subject).__mro__}
-        for found in self.checks:
-            if found.subject in classes:
-                yield from found(subject)
+        for name, function in self.checks:
+            if name in classes:
+                yield from function(subject)
 
 
 def groups() -> Iterator[CheckGroup]:

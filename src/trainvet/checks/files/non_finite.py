@@ -1,25 +1,80 @@
-"""The `nan` and `inf` findings of a tree: in tensors, lists, tables and single numbers."""
+"""NaN and Inf in tensors, lists, tables, single numbers and metrics."""
 
 from __future__ import annotations
 
 import cmath
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterator
 from functools import reduce
+from typing import TYPE_CHECKING
 
-from trainvet.checks.files.value_roles import Fault, Roles
+from trainvet.contents.measured import Contents
 from trainvet.contents.outline import Entry, first_in_list, summarize_numbers
+from trainvet.conventions import metric_names
+from trainvet.conventions.value_roles import NonFinite, Role, ValueRoles
+from trainvet.core.paths import glob_for
+from trainvet.core.text import percent, shell_quote
 from trainvet.core.tree import Items, Node
-from trainvet.core.walk import Visit
-from trainvet.findings.finding import Finding
+from trainvet.findings.catalogue import FindingType, check
+from trainvet.findings.finding import Finding, Severity
 from trainvet.stats.summary import Summary
 
-_FAULTS: tuple[Fault, ...] = ("nan", "inf")
-_LEAST_TABLE_ROWS = 12
+if TYPE_CHECKING:
+    from trainvet.checkpoints.checkpoint import Checkpoint
+
+_IN_STATE = "it is in weights, running statistics or optimizer state"
+NAN = FindingType(
+    "nan",
+    "warning",
+    cause="A tensor, list, number or metric holds NaN. Weights are what stands under a name such "
+    "as `state_dict`, or has the keys of one; a batch with a `weight` field is data.",
+    cure='Go back to an earlier checkpoint. In data, one file cannot show that NaN means "not '
+    'observed", so the hint gives the `--ignore` rule.',
+    error=_IN_STATE,
+    note="`scan` finds it at that path in most files",
+)
+INF = FindingType(
+    "inf",
+    "warning",
+    cause="The same for +Inf or -Inf.",
+    cure='As for `nan`. In data it may mean "no bound".',
+    error=_IN_STATE,
+    note="it is -Inf in a mask (by its name, or a matrix of only 0 and -Inf), a quantization "
+    "observer's `min_val` or `max_val`, a best so far, a setting or a plain bound, or at that path "
+    "in most files of a scan",
+)
+NON_FINITE: dict[NonFinite, FindingType] = {"nan": NAN, "inf": INF}
+USUAL_MEANING = {"nan": '"not observed"', "inf": '"no bound"'}
+_BY_ROLE: dict[Role, tuple[Severity, str]] = {
+    "weight": (
+        "error",
+        "Training diverged before this was saved. Go back to an earlier checkpoint.",
+    ),
+    "statistic": (
+        "error",
+        "Evaluation uses this running statistic and will fail, although training may look fine. "
+        "Go back to an earlier checkpoint, or reset the layer's statistics and gather them again.",
+    ),
+    "optimizer": (
+        "error",
+        "The first step after resuming will spoil the weights. Go back to an earlier checkpoint, "
+        "or resume with a new optimizer.",
+    ),
+    "mask": ("note", "-inf is how a mask excludes a position."),
+    "observer": ("note", "A quantization observer has these bounds until it has seen data."),
+    "sentinel": (
+        "note",
+        "This is usual for a limit that is off, or a best so far that is not set.",
+    ),
+}
+_BAD_METRIC = "Training diverged, or there were no samples. `trainvet show` checks the weights."
+_MIN_TABLE_ROWS = 12
 
 
-def non_finite(visits: Sequence[Visit], tree: Entry, roles: Roles) -> Iterator[Finding]:
-    rows_left = 0
-    for (path, node, _), entry in zip(visits, tree.preorder(), strict=True):
+@check
+def non_finite_values(contents: Contents) -> Iterator[Finding]:
+    roles, rows_left = ValueRoles(contents.root, contents.structure), 0
+    for (path, node, _), entry in zip(contents.selected, contents.outline.preorder(), strict=True):
         if rows_left:
             rows_left -= 1
             continue
@@ -31,18 +86,35 @@ def non_finite(visits: Sequence[Visit], tree: Entry, roles: Roles) -> Iterator[F
                 Summary.merge, (row.numbers for row in entry.children if row.numbers), Summary()
             )
             rows_left = len(entry.children)
-        for fault in _FAULTS:
-            if summary and getattr(summary, fault):
-                yield roles.finding(fault, path, node, summary, _first(entry, node, fault))
+        for fault, finding_type in NON_FINITE.items():
+            if not (summary and getattr(summary, fault)):
+                continue
+            rule = shell_quote(f"{fault}:{glob_for(path)}" if path else fault)
+            hint = f"If it stands for {USUAL_MEANING[fault]} here, pass --ignore {rule}. "
+            usual: tuple[Severity, str] = "warning", hint + "If not, find what wrote it."
+            severity, hint = _BY_ROLE.get(roles.role(fault, path, node, summary), usual)
+            first = _first_index(entry, node, fault)
+            message = _describe(fault, summary, first)
+            if owner := contents.structure.parameter_at(path):
+                message += f", in the state of {owner}"
+            yield finding_type(message, path, severity=severity, hint=hint, index=first or None)
+
+
+@check
+def non_finite_metrics(checkpoint: Checkpoint) -> Iterator[Finding]:
+    for name, value in checkpoint.all_metrics.items():
+        if math.isnan(value) or (math.isinf(value) and not metric_names.is_best_so_far(name)):
+            finding_type = NAN if math.isnan(value) else INF
+            yield finding_type(f"this metric is {value}", (name,), hint=_BAD_METRIC)
 
 
 def _is_table(entry: Entry) -> bool:
     """A long list of lists gets one finding, as a tensor would, and not one for each row."""
-    is_long = entry.kind == "sequence" and len(entry.children) >= _LEAST_TABLE_ROWS
+    is_long = entry.kind == "sequence" and len(entry.children) >= _MIN_TABLE_ROWS
     return is_long and all(row.kind in ("list", "reference") for row in entry.children)
 
 
-def _first(entry: Entry, node: Node, fault: Fault) -> tuple[int, ...] | None:
+def _first_index(entry: Entry, node: Node, fault: NonFinite) -> tuple[int, ...] | None:
     if entry.tensor:
         return (
             entry.tensor.measured.first_nan if fault == "nan" else entry.tensor.measured.first_inf
@@ -54,3 +126,13 @@ def _first(entry: Entry, node: Node, fault: Fault) -> tuple[int, ...] | None:
     row = next(row for row in entry.children if row.numbers and getattr(row.numbers, fault))
     place = int(str(row.path[-1]))
     return (place, first_in_list(node[place].nodes, fault))
+
+
+def _describe(fault: NonFinite, summary: Summary, first: tuple[int, ...] | None) -> str:
+    total = summary.finite + summary.nan + summary.inf
+    number = summary.nan if fault == "nan" else summary.inf
+    what = "NaN" if fault == "nan" else "-Inf" if summary.negative_inf == number else "Inf"
+    if total == 1:
+        return f"is {what}"
+    where = f", first at {list(first)}" if first else ""
+    return f"{number:,} {what} in {total:,} values ({percent(number, total)}){where}"

@@ -6,20 +6,20 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 from trainvet.checkpoints.checkpoint import Checkpoint
-from trainvet.checkpoints.plain_values import same
 from trainvet.checkpoints.ranking import (
     Best,
     Row,
     before_blow_up,
     choose_best,
-    in_training_order,
     rows_before,
 )
-from trainvet.checks.files.damage import one_per_code
+from trainvet.checkpoints.run import Run, SettingChange
+from trainvet.checks import files, runs
+from trainvet.checks.files.damage import open_failure
+from trainvet.checks.files.folding import one_per_code
 from trainvet.conventions.file_names import read_name
 from trainvet.conventions.metric_names import Mode
 from trainvet.core.errors import (
@@ -28,7 +28,6 @@ from trainvet.core.errors import (
     NoCheckpointsError,
     NotFoundError,
     TrainvetError,
-    TruncatedFileError,
     UsageError,
     errors_in,
 )
@@ -36,10 +35,10 @@ from trainvet.core.paths import path_json
 from trainvet.core.text import listing
 from trainvet.core.tree import Path
 from trainvet.core.urls import REQUESTS_AT_ONCE, is_url, without_secrets
-from trainvet.findings.coverage import Count, Coverage, Skipped
+from trainvet.findings.coverage import Count, Skipped
 from trainvet.findings.finding import Finding
 from trainvet.findings.ignore import Ignore
-from trainvet.findings.result import Result, Verdict, json_value
+from trainvet.findings.result import Result, Verdict, common_fields, json_value
 from trainvet.parallel.executor import Progress, in_processes, on_cluster
 from trainvet.sources import find_checkpoints, open_source
 
@@ -47,13 +46,6 @@ from trainvet.sources import find_checkpoints, open_source
 class FirstBad(NamedTuple):
     file: str
     path: Path
-
-
-class SettingChange(NamedTuple):
-    name: str
-    file: str  # the first with the new value
-    before: Any
-    after: Any
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -72,10 +64,10 @@ class CompareResult(Result):
     @property
     def all_clear(self) -> str | None:
         """A sentence, if tensors were read and no NaN or Inf was among them."""
-        files = self.coverage["file"]
-        if self.first_bad or not files.read:
+        measured = self.coverage["file"]
+        if self.first_bad or not measured.read:
             return None
-        return f"No NaN or Inf in the weights or optimizer state of {files.amount}."
+        return f"No NaN or Inf in the weights or optimizer state of {measured.amount}."
 
     def _verdict(self) -> Verdict:
         return super()._verdict()._replace(detail="")  # `all_clear` says what was read
@@ -126,8 +118,9 @@ def compare(
             read = list(pool.map(_row, by_name.items()))
     else:
         read = in_processes(_row, list(by_name.items()), processes if are_files else 1)
-    findings = {row.file: own for row, own in read}
-    rows = in_training_order([row for row, _ in read])
+    findings = {row.file: [f for f in own if isinstance(f, Finding)] for row, own in read}
+    run = Run([row for row, _ in read])
+    rows = run.rows
     skipped = [Skipped("values", "no tensor data was read; --deep looks for NaN and Inf")]
     first_bad, last_good = None, None
     if deep:
@@ -143,21 +136,19 @@ def compare(
             None,
         )
     measured = sum(row.non_finite is not None for row in rows)
-    changes = tuple(_setting_changes(rows))
-    per_file = [rules.apply(findings[row.file]) for row in rows]
-    found = [
-        replace(f, file=row.file)
-        for row, (own, _) in zip(rows, per_file, strict=True)
-        for f in one_per_code(own)
-    ]
-    kept, ignored = rules.apply([*found, *map(_as_finding, changes)])
+    skipped += (entry for _, own in read for entry in own if isinstance(entry, Skipped))
+    per_file = {row.file: rules.apply(findings[row.file]) for row in rows}
+    found = (
+        replace(f, file=file) for file, (own, _) in per_file.items() for f in one_per_code(own)
+    )
+    outcomes = [*found, *runs.CHECKS.run(run), *skipped]
+    common = common_fields(outcomes, rules, Count("file", measured, len(rows)))
+    common["ignored"] += sum(ignored for _, ignored in per_file.values())
     return CompareResult(
-        findings=kept,
-        ignored=ignored + sum(number for _, number in per_file),
-        coverage=Coverage((Count("file", measured, len(rows)),), tuple(skipped)),
+        **common,
         checkpoints=tuple(rows),
         best=choose_best(rows, metric, mode),
-        settings_changed=changes,
+        settings_changed=run.setting_changes,
         deep=deep,
         first_bad=first_bad,
         last_good=last_good,
@@ -192,12 +183,13 @@ def _expand(sources: Sequence[object]) -> dict[str, object]:
     return by_name
 
 
-def _row(named_source: tuple[str, object]) -> tuple[Row, list[Finding]]:
+def _row(named_source: tuple[str, object]) -> tuple[Row, list[Finding | Skipped]]:
     name, source = named_source
-    findings: list[Finding] = []
+    outcomes: list[Finding | Skipped] = []
     try:
         checkpoint = Checkpoint(open_source(source))
-        findings += checkpoint.findings()
+        outcomes += files.CHECKS.run(checkpoint)
+        errors = (f for f in outcomes if isinstance(f, Finding) and f.severity == "error")
         row = Row(
             name,
             checkpoint.epoch.value,
@@ -205,7 +197,7 @@ def _row(named_source: tuple[str, object]) -> tuple[Row, list[Finding]]:
             checkpoint.all_metrics,
             checkpoint.rate,
             checkpoint.document.size,
-            error=next((f.text for f in findings if f.severity == "error"), None),
+            error=next((error.text for error in errors), None),
             has_weights=bool(checkpoint.structure.weights),
             settings=checkpoint.settings,
             monitors=checkpoint.metrics.monitors,
@@ -218,16 +210,15 @@ def _row(named_source: tuple[str, object]) -> tuple[Row, list[Finding]]:
             named.step,
             size=os.path.getsize(name) if os.path.isfile(name) else None,
         )
-        _fail(row, error, findings)
-    return row, findings
+        outcomes.append(_fail(row, error))
+    return row, outcomes
 
 
-def _fail(row: Row, error: TrainvetError, findings: list[Finding]) -> None:
+def _fail(row: Row, error: TrainvetError) -> Finding:
     if isinstance(error, UsageError | MissingPackageError | NetworkError):  # so would all files
         raise error
     row.error = error.message
-    code = "truncated" if isinstance(error, TruncatedFileError) else "unreadable"
-    findings.append(Finding(code, "error", error.message, error.hint))
+    return open_failure(error)
 
 
 def _go_deep(
@@ -254,25 +245,6 @@ def _go_deep(
                     found = reader.add(row, checkpoint, partial(report, done, row.size or 0))
                 findings[row.file] += [f for f in found if f not in findings[row.file]]
         except TrainvetError as error:
-            _fail(row, error, findings[row.file])
+            findings[row.file].append(_fail(row, error))
         done += row.size or 0
     return reader.first_bad and FirstBad(*reader.first_bad), list(reader.skipped)
-
-
-def _setting_changes(rows: Sequence[Row]) -> Iterator[SettingChange]:
-    for before, after in pairwise(row for row in rows if row.settings):
-        for name in before.settings | after.settings:
-            old, new = before.settings.get(name), after.settings.get(name)
-            if not same(old, new):
-                yield SettingChange(name, after.file, old, new)
-
-
-def _as_finding(change: SettingChange) -> Finding:
-    return Finding(
-        "settings-changed",
-        "note",
-        f"changed from {change.before!r} to {change.after!r}",
-        "The run was resumed with other settings, or these files are from different runs.",
-        (change.name,),
-        change.file,
-    )

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 from trainvet.checkpoints.checkpoint import Checkpoint
 from trainvet.checkpoints.renames import Rename
 from trainvet.checks.files import damage
-from trainvet.checks.files.value_roles import Roles
 from trainvet.commands.diff.alignment import Alignment, align
 from trainvet.commands.diff.values import differing_values
 from trainvet.core.errors import NoMatchError, UsageError, errors_in
@@ -174,7 +173,7 @@ def diff(
         *aligned.skipped,
         *_skipped(measured, sides, globs),
     ]
-    roles = Roles(sides[0].root, sides[0].structure)
+    structure = sides[0].structure
     return DiffResult(
         **common_fields(outcomes, rules, Count("tensor", len(read), len(compared))),
         a=sides[0].document.file,
@@ -184,7 +183,9 @@ def diff(
         ),
         changed=tuple(sorted(changed, key=_size, reverse=True)),
         states={
-            repr(c.path): roles.owner(c.path) for c in changed if roles.is_optimizer_state(c.path)
+            repr(c.path): structure.parameter_at(c.path)
+            for c in changed
+            if structure.optimizer_at(c.path)
         },
         only_a=tuple(aligned.only_a),
         only_b=tuple(aligned.only_b),
@@ -235,7 +236,7 @@ def _damage(
         tensors = ((p, node.data) for p, node in places if isinstance(node, Tensor))
         for finding in damage.damage_in_brief(side.document, tensors):
             yield replace(finding, file=side.document.file)
-    yield from damage.absent_data(
+    yield from damage.unread_tensors(
         (e.path, e.difference.failure) for e in compared if e.a.has_data and e.b.has_data
     )
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import Any, Unpack
 
 from trainvet.checkpoints.checkpoint import Checkpoint
-from trainvet.checks.files import damage
+from trainvet.checks.files import damage, pickle_safety
+from trainvet.checks.files.folding import one_per_code
 from trainvet.core.errors import errors_in
 from trainvet.core.paths import path_json
-from trainvet.core.tensor import Tensor
 from trainvet.core.validation import require_torch
 from trainvet.findings.ignore import Ignore
 from trainvet.findings.result import Result, common_fields, json_value
@@ -71,11 +71,11 @@ def dryload(
         fit = fit_weights(saved, slots_of(setup.model, looks_through=bool(format_of(saved))))
         repair = weight_keys.repair_of(fit)
         of_resuming, next_rates = resuming.check(saved, setup)
-        tensors = ((v.path, v.node.data) for v in saved.visits if isinstance(v.node, Tensor))
         checked = [
             *damage.file_damage(document),
-            *damage.one_per_code(damage.absent_data(tensors)),
-            *(damage.pickle_findings(document.pickle, saved.visits) if document.pickle else ()),
+            *one_per_code(damage.unread_tensors((path, t.data) for path, t in saved.tensors)),
+            *pickle_safety.runs_code(saved),
+            *pickle_safety.refused_by_torch(saved),
             *weight_keys.check(fit, repair),
             *of_resuming,
             *saved.coverage.skipped,

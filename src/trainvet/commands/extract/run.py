@@ -4,21 +4,18 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
-from trainvet.checks.files import damage
+from trainvet.checks import files
 from trainvet.commands.extract.tensor_names import named_tensors
-from trainvet.contents.copying import Copy, write_intact
+from trainvet.contents.copying import Copy, Extraction, write_intact
 from trainvet.core.atomic import open_atomically
 from trainvet.core.errors import UsageError, error_for, errors_in
 from trainvet.core.paths import Globs, path_json, path_text
-from trainvet.core.text import count, listing
 from trainvet.core.tree import Document, Path
-from trainvet.core.walk import walk
 from trainvet.findings.catalogue import Outcomes
 from trainvet.findings.coverage import Count, Skipped
-from trainvet.findings.finding import Finding
 from trainvet.findings.ignore import Ignore
 from trainvet.findings.result import Result, common_fields
 from trainvet.parallel.executor import Progress
@@ -37,6 +34,10 @@ class ExtractResult(Result):
     saved: tuple[Path, ...]
     names: tuple[str, ...]  # in that file, of each saved tensor
     lost: tuple[Path, ...]
+
+    @property
+    def checksums(self) -> int:
+        return self.coverage["checksum"].read
 
     def _own_fields(self) -> dict[str, Any]:
         return {
@@ -78,8 +79,11 @@ def extract(
             document.check_unchanged()
             _require_some(copies)
             size = file.tell()
-        failed = [name for name, storage in document.records if checksums.get(storage) is False]
-        outcomes: Outcomes = [*_findings(document, copies, failed), *_skipped(document)]
+        failed = {storage for storage, matches in checksums.items() if not matches}
+        outcomes: Outcomes = [
+            *files.CHECKS.run(Extraction(document, copies, failed)),
+            *_skipped(document),
+        ]
     saved = [copy for copy in copies if copy.loss is None]
     return ExtractResult(
         **common_fields(outcomes, rules, Count("checksum", sum(checksums.values()))),
@@ -109,26 +113,6 @@ def _require_some(copies: list[Copy]) -> None:
         message = f"it has no tensor that can be saved ({where}{first.loss.reason})"
         hint = "Nothing was written. `trainvet show` lists what it holds."
         raise error_for(first.loss.code or "no-tensors", message, hint)
-
-
-def _findings(document: Document, copies: list[Copy], failed: list[str]) -> Iterator[Finding]:
-    losses = [(copy.path, copy.loss) for copy in copies if copy.loss]
-    yield from damage.damage_in_brief(document, losses, is_rescued=True)
-    yield from (damage.damage("checksum", f"fails its checksum: {name}") for name in failed)
-    hint = "Leave it out with --only, or read it with trainvet.load if it has values."
-    for path, loss in losses:
-        if loss.code is None:
-            yield Finding("not-saved", "warning", loss.reason, hint, path)
-    if document.pickle and document.pickle.dangerous:
-        facts = replace(document.pickle, refused=[], obstacle=None)
-        yield from damage.pickle_findings(facts, list(walk(document.root)))
-    sparse = [path_text(c.path) for c in copies if not c.loss and "sparse" in c.tensor.layout]
-    quantized = [path_text(c.path) for c in copies if not c.loss and c.dtype != c.tensor.element]
-    for paths, kind, form in ((sparse, "sparse", "dense"), (quantized, "quantized", "float32")):
-        if paths:
-            message = f"{count(len(paths), f'{kind} tensor')} saved as {form}: {listing(paths)}"
-            hint = f"safetensors has no {kind} tensors. The values are the same."
-            yield Finding("converted", "note", message, hint)
 
 
 def _skipped(document: Document) -> Iterator[Skipped]:

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from trainvet.checkpoints.checkpoint import Checkpoint, describe_weights, parameter_count
-from trainvet.checks.files.damage import one_per_code
+from trainvet.checks.files import CHECKS
+from trainvet.checks.files.folding import one_per_code
 from trainvet.commands.compare.run import compare
 from trainvet.commands.info.sections import sections_of
 from trainvet.conventions.metric_names import Mode
@@ -19,7 +20,7 @@ from trainvet.core.text import count, rounded
 from trainvet.core.tree import Fields
 from trainvet.core.urls import without_secrets
 from trainvet.findings.ignore import Ignore
-from trainvet.findings.result import Result, json_value
+from trainvet.findings.result import Result, common_fields, json_value
 from trainvet.sources import find_checkpoints, open_source
 
 
@@ -90,11 +91,11 @@ def info(
         from_name = [
             name for name, p in positions.items() if p.value is not None and p.path is None
         ]
-        kept, ignored = rules.apply(checkpoint.findings())
+        outcomes = [*CHECKS.run(checkpoint), *checkpoint.coverage.skipped]
+        common = common_fields(outcomes, rules, *checkpoint.coverage.counts)
+        common["findings"] = tuple(one_per_code(common["findings"]))
         result = InfoResult(
-            findings=tuple(one_per_code(kept)),
-            ignored=ignored,
-            coverage=checkpoint.coverage,
+            **common,
             file=document.file,
             format=document.format,
             size=document.size,
@@ -160,7 +161,7 @@ def _kind(checkpoint: Checkpoint) -> str:
         return "scheduler state"
     if structure.weights or structure.optimizers:
         return "training checkpoint"
-    tensors = sum(isinstance(visit.node, Tensor) for visit in checkpoint.visits)
+    tensors = len(checkpoint.tensors)
     if isinstance(root, Tensor):
         return "single tensor"
     return (

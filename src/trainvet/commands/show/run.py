@@ -2,30 +2,22 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from trainvet.checks.files import damage, optimizer_state
-from trainvet.checks.files.non_finite import non_finite
-from trainvet.checks.files.value_roles import Roles
-from trainvet.contents.outline import Entry, TensorEntry, outline, unmeasured
+from trainvet.checks import files
+from trainvet.contents.measured import Contents
+from trainvet.contents.outline import Entry, TensorEntry
 from trainvet.contents.preview import Preview, preview
-from trainvet.conventions.checkpoint_structure import find_structure
-from trainvet.core.errors import NoMatchError, UsageError, errors_in
-from trainvet.core.paths import Globs, path_text
-from trainvet.core.tensor import Tensor
-from trainvet.core.text import count, listing
-from trainvet.core.tree import Document, Path
-from trainvet.core.walk import Visit, walk
-from trainvet.findings.coverage import Count, Skipped
-from trainvet.findings.finding import Finding
+from trainvet.core.errors import UsageError, errors_in
+from trainvet.core.paths import Globs
+from trainvet.core.tree import Document
+from trainvet.findings.coverage import Skipped
 from trainvet.findings.ignore import Ignore
 from trainvet.findings.result import Result, common_fields
 from trainvet.parallel.executor import Progress, on_cluster
 from trainvet.sources import live_document, open_source
-from trainvet.stats.measure import Measurements, measure
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -41,6 +33,10 @@ class ShowResult(Result):
     outline: Entry
     only: tuple[str, ...]
     preview: Preview | None = None
+
+    @property
+    def checksums(self) -> int:
+        return self.coverage["checksum"].read
 
     def _own_fields(self) -> dict[str, Any]:
         return {
@@ -92,129 +88,26 @@ def examine(
     keeps_preview: bool = True,
 ) -> ShowResult:
     with errors_in(document.file):
-        everything = list(walk(document.root))
-        visits = everything if globs is None else _chosen(document, globs, everything)
-        structure = find_structure(document.root, everything)
-        roles = Roles(document.root, structure)
-        tensors = _tensors(visits)
-        if stats:
-            records = [storage for _, storage in document.records]
-            measured = measure([tensor for _, tensor in tensors], records, progress)
-        else:
-            measured = Measurements([unmeasured(tensor) for _, tensor in tensors])
-        entries = _entries(tensors, measured, roles)
-        tree = outline(visits, entries)
-        summaries = {
-            id(t): m.summary for (_, t), m in zip(tensors, measured.of_tensors, strict=True)
-        }
-        findings = [
-            *damage.file_damage(document),
-            *_checksum_failures(document, tensors, measured),
-            *damage.absent_data((entry.path, entry.measured.absent) for entry in entries),
-            *non_finite(visits, tree, roles),
-            *optimizer_state.dead_moments(structure, lambda tensor: summaries.get(id(tensor))),
-            *optimizer_state.best_is_last(document.root, structure),
-            *damage.pickle_findings(document.pickle, everything),
-            *damage.oversized_views(tensors if globs is None else _tensors(everything)),
+        contents = Contents(document, globs, stats, progress)
+        outcomes = [
+            found
+            for found in files.CHECKS.run(contents)
+            if not globs
+            or isinstance(found, Skipped)
+            or found.path is None
+            or globs.covers(found.path)
         ]
         document.check_unchanged()
-    if globs is not None:
-        findings = [f for f in findings if f.path is None or globs.covers(f.path)]
-    read = sum(entry.measured.summary is not None for entry in entries)
-    counts = (
-        Count("tensor", read, len(entries), "every value of {}"),
-        Count("checksum", sum(measured.checksums.values())),
-    )
     return ShowResult(
-        **common_fields([*findings, *_skipped(document, entries, stats, globs)], rules, *counts),
+        **common_fields([*outcomes, *contents.skipped()], rules, *contents.counts()),
         file=document.file,
         format=document.format,
         size=document.size,
         metadata=document.metadata,
-        tensors=tuple(entries),
-        outline=tree,
+        tensors=tuple(contents.entries),
+        outline=contents.outline,
         only=globs.patterns if globs else (),
-        preview=preview(document, visits, structure, globs) if keeps_preview else None,
+        preview=preview(document, contents.selected, contents.structure, globs)
+        if keeps_preview
+        else None,
     )
-
-
-def _chosen(document: Document, globs: Globs, everything: Sequence[Visit]) -> list[Visit]:
-    visits = list(walk(document.root, globs))
-    if not visits:
-        examples = [path_text(path) for path, _ in _tensors(everything)] or [
-            path_text(v.path) for v in everything[1:]
-        ]
-        hint = (
-            f"Paths here look like {listing(examples, 3)}."
-            if any(examples)
-            else "It holds one value."
-        )
-        raise NoMatchError(f"no path matches {listing(globs.patterns)}", hint)
-    return visits
-
-
-def _tensors(visits: Iterable[Visit]) -> list[tuple[Path, Tensor]]:
-    return [(visit.path, visit.node) for visit in visits if isinstance(visit.node, Tensor)]
-
-
-def _entries(
-    tensors: list[tuple[Path, Tensor]], measured: Measurements, roles: Roles
-) -> list[TensorEntry]:
-    first_paths: dict[object, Path] = {}
-    entries = []
-    for (path, tensor), measurement in zip(tensors, measured.of_tensors, strict=True):
-        first = first_paths.setdefault(tensor.identity, path)
-        same_as = first if first is not path and tensor.size else None
-        entries.append(
-            TensorEntry(
-                path,
-                tensor.dtype,
-                tensor.shape,
-                tensor.device,
-                tensor.layout,
-                measurement,
-                same_as,
-                roles.owner(path),
-            )
-        )
-    return entries
-
-
-def _checksum_failures(
-    document: Document, tensors: list[tuple[Path, Tensor]], measured: Measurements
-) -> Iterator[Finding]:
-    failed = {storage for storage, is_right in measured.checksums.items() if not is_right}
-    if not failed:
-        return
-    for name, storage in document.records:
-        if storage in failed:
-            yield damage.damage("checksum", f"fails its checksum: {name}")
-    for (path, tensor), measurement in zip(tensors, measured.of_tensors, strict=True):
-        is_reported = measurement.absent and measurement.absent.code
-        if failed.intersection(tensor.storages) and not is_reported:
-            yield damage.damage("checksum", "its storage fails its checksum", path)
-
-
-def _skipped(
-    document: Document, entries: list[TensorEntry], stats: bool, globs: Globs | None
-) -> Iterator[Skipped]:
-    if globs:
-        yield Skipped("values", f"nothing outside {listing(globs.patterns)} was read")
-        for pattern in globs.patterns if len(globs.patterns) > 1 else ():
-            if next(walk(document.root, Globs([pattern])), None) is None:
-                yield Skipped("values", f"no path matches {pattern}")
-    if not stats:
-        yield Skipped("values", "no tensor data was read (--no-stats)")
-    absences = (entry.measured.absent for entry in entries)
-    reasons = Counter(
-        "their data is damaged or missing" if a.code and not a.cause else a.reason
-        for a in absences
-        if a
-    )
-    for reason, number in reasons.items():
-        yield Skipped("values", f"{count(number, 'tensor')}: {reason}")
-    yield from (Skipped("values", what) for what in document.unread)
-    if document.no_checksums:
-        yield Skipped("checksum", document.no_checksums)
-    elif document.file and not stats:
-        yield Skipped("checksum", "no tensor data was read (--no-stats)")

@@ -16,7 +16,8 @@ FRAMEWORK = Framework(
         "step": "optimizer_history/-1/num_updates",
         "metric": "extra_state/val_loss extra_state/best",
         "monitor": "cfg/checkpoint/best_checkpoint_metric args/best_checkpoint_metric",
-        "higher_is_better": "cfg/checkpoint/maximize_best_checkpoint_metric args/maximize_best_checkpoint_metric",
+        "higher_is_better": "cfg/checkpoint/maximize_best_checkpoint_metric "
+        "args/maximize_best_checkpoint_metric",
         "optimizer_name": "optimizer_history/-1/optimizer_name",
         "internal": "extra_state/metrics",
     },

@@ -1,0 +1,51 @@
+"""The best weights, where they were never copied."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from trainvet.contents.index import FileIndex
+from trainvet.conventions.name_words import path_words
+from trainvet.core.paths import path_text
+from trainvet.core.tree import Fields, Node
+from trainvet.findings.catalogue import FindingType, check
+from trainvet.findings.finding import Finding
+
+BEST_IS_LAST = FindingType(
+    "best-is-last",
+    "warning",
+    cause='The "best" weights share their storage with the current ones.',
+    cure="state_dict() returns references, which training goes on changing. Keep "
+    "copy.deepcopy(model.state_dict()) instead.",
+    note="`best_epoch` is the file's own epoch",
+)
+
+
+@check
+def best_is_last(index: FileIndex) -> Iterator[Finding]:
+    every = index.structure.weights
+    kept = [weights for weights in every if "best" in path_words(weights.path)]
+    if not kept:
+        return
+    current = {
+        tensor.identity: weights.path
+        for weights in every[::-1]
+        if weights not in kept
+        for tensor in weights.tensors.values()
+    }
+    for best in kept:
+        # A frozen backbone may well be shared. With every parameter shared, nothing was copied.
+        shared = [current.get(tensor.identity) for tensor in best.parameters.values()]
+        if shared and shared[0] is not None and None not in shared:
+            yield BEST_IS_LAST(
+                f"shares its storage with {path_text(shared[0]) or 'the current weights'}, so it "
+                "holds the latest weights, whether or not they are the best",
+                best.path,
+                severity="note" if _is_best_epoch(index.root) else "warning",
+            )
+
+
+def _is_best_epoch(root: Node) -> bool:
+    """Then this file is right, and only the code that wrote it is suspect."""
+    epoch = root.get("epoch") if isinstance(root, Fields) else None
+    return isinstance(root, Fields) and isinstance(epoch, int) and root.get("best_epoch") == epoch

@@ -1,0 +1,57 @@
+"""What `extract` left out or converted."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from trainvet.checks.files import damage, pickle_safety
+from trainvet.contents.index import FileIndex
+from trainvet.core.paths import path_text
+from trainvet.core.text import count, listing
+from trainvet.findings.catalogue import FindingType, check
+from trainvet.findings.finding import Finding
+
+if TYPE_CHECKING:
+    from trainvet.contents.copying import Extraction
+
+NOT_SAVED = FindingType(
+    "not-saved",
+    "warning",
+    cause="`extract` left out a tensor that has no values, that safetensors cannot hold, or that "
+    "is far larger than its stored data.",
+    cure="Leave it out with --only, or read it with trainvet.load if it has values.",
+)
+CONVERTED = FindingType(
+    "converted",
+    "note",
+    cause="`extract` wrote a sparse tensor dense, or a quantized one as float32.",
+    cure="None is needed: the values are the same.",
+)
+
+
+@check
+def lost_tensors(extraction: Extraction) -> Iterator[Finding]:
+    document, copies, failed = extraction
+    losses = [(copy.path, copy.loss) for copy in copies if copy.loss]
+    yield from damage.damage_in_brief(document, losses, is_rescued=True)
+    yield from damage.failed_records(document, failed)
+    yield from (NOT_SAVED(loss.reason, path) for path, loss in losses if loss.code is None)
+
+
+@check
+def source_runs_code(extraction: Extraction) -> Iterator[Finding]:
+    if (facts := extraction.document.pickle) and facts.dangerous:
+        yield from pickle_safety.runs_code(FileIndex(extraction.document))
+
+
+@check
+def converted_tensors(extraction: Extraction) -> Iterator[Finding]:
+    saved = [copy for copy in extraction.copies if not copy.loss]
+    sparse = [path_text(copy.path) for copy in saved if "sparse" in copy.tensor.layout]
+    quantized = [path_text(copy.path) for copy in saved if copy.dtype != copy.tensor.element]
+    for paths, kind, form in ((sparse, "sparse", "dense"), (quantized, "quantized", "float32")):
+        if paths:
+            message = f"{count(len(paths), f'{kind} tensor')} saved as {form}: {listing(paths)}"
+            hint = f"safetensors has no {kind} tensors. The values are the same."
+            yield CONVERTED(message, hint=hint)

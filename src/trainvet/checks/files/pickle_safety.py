@@ -1,0 +1,94 @@
+"""Pickles that would run code, or that torch.load refuses by default."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from trainvet.contents.index import FileIndex
+from trainvet.contents.measured import Contents
+from trainvet.core.paths import path_text
+from trainvet.core.text import listing
+from trainvet.core.tree import Group, PickleFacts, Reference
+from trainvet.findings.catalogue import FindingType, check
+from trainvet.findings.finding import Finding
+
+RUNS_CODE = FindingType(
+    "runs-code",
+    "warning",
+    cause="Its pickle names something like `os.system` or `eval`.",
+    cure="trainvet ran nothing. Do not open it with pickle.load, or with "
+    "torch.load(weights_only=False), unless you know why it does this.",
+)
+NEEDS_UNSAFE_LOAD = FindingType(
+    "needs-unsafe-load",
+    "note",
+    cause="`torch.load` refuses it by default, for a class such as `Namespace` or a NumPy scalar.",
+    cure="Use the allow-list in the hint, or save plain values.",
+)
+
+
+@check
+def runs_code(index: FileIndex) -> Iterator[Finding]:
+    if (facts := index.document.pickle) and facts.dangerous:
+        names = _with_paths(facts.dangerous, index)
+        yield RUNS_CODE(f"loading this file with pickle would run {names}")
+
+
+@check
+def needs_unsafe_load(contents: Contents) -> Iterator[Finding]:
+    return refused_by_torch(contents)
+
+
+def refused_by_torch(index: FileIndex) -> Iterator[Finding]:
+    if (facts := index.document.pickle) and (facts.refused or facts.obstacle):
+        reason = (
+            f"it needs {_with_paths(facts.refused, index)}" if facts.refused else facts.obstacle
+        )
+        message = f"torch.load refuses this file by default: {reason}"
+        yield NEEDS_UNSAFE_LOAD(message, hint=_how_to_load(facts))
+
+
+def _with_paths(references: list[Reference], index: FileIndex) -> str:
+    paths = {id(v.node): v.path for v in reversed(index.visits) if isinstance(v.node, Group)}
+    texts = {}
+    for reference in references:
+        texts[reference.name] = reference.name
+        if reference.place and id(container := reference.place[0]) in paths:
+            path = (*paths[id(container)], container.key_at(reference.place[1]))
+            texts[reference.name] += f" (at {path_text(path)})"
+    return listing(list(texts.values()), 6)
+
+
+def _how_to_load(facts: PickleFacts) -> str:
+    names = list(dict.fromkeys(reference.name for reference in facts.refused))
+    # The user will paste this, so nothing from the file may be in it but dotted names.
+    is_plain = all(part.isidentifier() and part.isascii() for n in names for part in n.split("."))
+    if facts.dangerous or not is_plain:
+        return "Do not allow these. trainvet.load reads the tensors without running anything."
+    obstacle = facts.obstacle
+    if "builtins.getattr" in names:
+        obstacle = obstacle or "to allow getattr is to allow everything"
+    if obstacle:
+        return (
+            f"No allow-list will do for torch.load: {obstacle}. trainvet.load reads the tensors "
+            "safely; pass weights_only=False only if you trust the file."
+        )
+    modules = {"torch", *(_in_numpy2(reference.module + ".")[:-1] for reference in facts.refused)}
+    allowed = [
+        name if _in_numpy2(name) == name else f'({_in_numpy2(name)}, "{name}")' for name in names
+    ]
+    return (
+        "If you trust these, allow them before torch.load:\n"
+        f"    import {', '.join(sorted(modules))}\n"
+        "    torch.serialization.add_safe_globals([\n"
+        + "".join(f"        {entry},\n" for entry in allowed)
+        + "    ])"
+    )
+
+
+def _in_numpy2(name: str) -> str:
+    return (
+        "numpy._core." + name.removeprefix("numpy.core.")
+        if name.startswith("numpy.core.")
+        else name
+    )

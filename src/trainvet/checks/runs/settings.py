@@ -1,0 +1,20 @@
+"""Settings that change during a run."""
+
+from collections.abc import Iterator
+
+from trainvet.checkpoints.run import Run
+from trainvet.findings.catalogue import FindingType, check
+from trainvet.findings.finding import Finding
+
+SETTINGS_CHANGED = FindingType(
+    "settings-changed",
+    "note",
+    cause="A setting differs between two checkpoints of a run.",
+    cure="The run was resumed with other settings, or these files are from different runs.",
+)
+
+
+@check
+def settings_changed(run: Run) -> Iterator[Finding]:
+    for name, file, before, after in run.setting_changes:
+        yield SETTINGS_CHANGED(f"changed from {before!r} to {after!r}", (name,), file=file)

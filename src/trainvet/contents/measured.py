@@ -1,0 +1,104 @@
+"""A source with the statistics of its tensors."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from functools import cached_property
+
+from trainvet.contents.index import FileIndex, tensors_among
+from trainvet.contents.outline import TensorEntry, outline
+from trainvet.core.errors import NoMatchError
+from trainvet.core.paths import Globs, path_text
+from trainvet.core.tensor import Absent, Tensor
+from trainvet.core.text import count, listing
+from trainvet.core.tree import Document, Path
+from trainvet.core.walk import Visit, walk
+from trainvet.findings.coverage import Count, Skipped
+from trainvet.parallel.executor import Progress
+from trainvet.stats.measure import Measurement, Measurements, measure
+from trainvet.stats.summary import Summary
+
+_NO_STATS = "no tensor data was read (--no-stats)"
+
+
+class Contents(FileIndex):
+    """Reads the tensors that `only` selects. With `stats` false it reads none."""
+
+    def __init__(
+        self,
+        document: Document,
+        only: Globs | None = None,
+        stats: bool = True,
+        progress: Progress | None = None,
+    ) -> None:
+        super().__init__(document)
+        self._only, self._stats = only, stats
+        self.selected = self._select(only) if only else self.visits
+        self.selected_tensors = tensors_among(self.selected) if only else self.tensors
+        tensors = [tensor for _, tensor in self.selected_tensors]
+        if stats:
+            self.measured = measure(tensors, [s for _, s in document.records], progress)
+        else:
+            absences = (t.data if isinstance(t.data, Absent) else None for t in tensors)
+            self.measured = Measurements([Measurement(absent=absent) for absent in absences])
+        self.entries = list(self._entries())
+        self.outline = outline(self.selected, self.entries)
+
+    def summary_of(self, tensor: Tensor) -> Summary | None:
+        """Return its statistics, or None if it was not read."""
+        return self._summaries.get(id(tensor))
+
+    @cached_property
+    def _summaries(self) -> dict[int, Summary | None]:
+        pairs = zip(self.selected_tensors, self.measured.of_tensors, strict=True)
+        return {id(tensor): measurement.summary for (_, tensor), measurement in pairs}
+
+    def _select(self, only: Globs) -> list[Visit]:
+        if visits := list(walk(self.root, only)):
+            return visits
+        paths = [path for path, _ in self.tensors] or [visit.path for visit in self.visits[1:]]
+        examples = [path_text(path) for path in paths]
+        hint = f"Paths here look like {listing(examples, 3)}."
+        message = f"no path matches {listing(only.patterns)}"
+        raise NoMatchError(message, hint if any(examples) else "It holds one value.")
+
+    def _entries(self) -> Iterator[TensorEntry]:
+        first_paths: dict[object, Path] = {}
+        pairs = zip(self.selected_tensors, self.measured.of_tensors, strict=True)
+        for (path, t), measurement in pairs:
+            first = first_paths.setdefault(t.identity, path)
+            same_as = first if first is not path and t.size else None
+            owner = self.structure.parameter_at(path)
+            yield TensorEntry(
+                path, t.dtype, t.shape, t.device, t.layout, measurement, same_as, owner
+            )
+
+    def counts(self) -> Iterator[Count]:
+        read = sum(entry.measured.summary is not None for entry in self.entries)
+        yield Count("tensor", read, len(self.entries), "every value of {}")
+        yield Count("checksum", sum(self.measured.checksums.values()))
+
+    def skipped(self) -> Iterator[Skipped]:
+        document, patterns = self.document, self._only.patterns if self._only else ()
+        if patterns:
+            yield Skipped("values", f"nothing outside {listing(patterns)} was read")
+        for pattern in patterns:
+            if len(patterns) > 1 and next(walk(self.root, Globs([pattern])), None) is None:
+                yield Skipped("values", f"no path matches {pattern}")
+        if not self._stats:
+            yield Skipped("values", _NO_STATS)
+        reasons = Counter(
+            "their data is damaged or missing"
+            if absent.code and not absent.cause
+            else absent.reason
+            for entry in self.entries
+            if (absent := entry.measured.absent)
+        )
+        for reason, number in reasons.items():
+            yield Skipped("values", f"{count(number, 'tensor')}: {reason}")
+        yield from (Skipped("values", what) for what in document.unread)
+        if document.no_checksums:
+            yield Skipped("checksum", document.no_checksums)
+        elif document.file and not self._stats:
+            yield Skipped("checksum", _NO_STATS)

@@ -1,0 +1,73 @@
+"""What a value with a NaN or an Inf is for, which decides how serious that is."""
+
+from __future__ import annotations
+
+import re
+from typing import Literal
+
+from trainvet.conventions import checkpoint_keys, metric_names
+from trainvet.conventions.checkpoint_structure import RUNNING_STATISTIC, Structure
+from trainvet.conventions.name_words import path_words
+from trainvet.core.paths import key_text
+from trainvet.core.tensor import Tensor
+from trainvet.core.tree import Node, Path
+from trainvet.stats.summary import Summary
+
+Role = Literal["weight", "statistic", "optimizer", "mask", "observer", "sentinel", "data"]
+NonFinite = Literal["nan", "inf"]
+
+_MASK_NAME = re.compile(r"(masks?|masked_bias)$")
+_ATTENTION_BIAS_NAME = re.compile(r"((att(n|ention)|causal)[._]bias|alibi(_bias)?)$")
+_OBSERVER_NAME = re.compile(r"(.*\.)?(min|max)_vals?", re.DOTALL)
+
+
+class ValueRoles:
+    def __init__(self, root: Node, structure: Structure) -> None:
+        self._optimizers = structure.optimizers
+        self._settings = [path for path, _ in checkpoint_keys.find(root, "settings")]
+        self._held: dict[int, Role] = {}
+        for weights in structure.weights:
+            for name, tensor in weights.tensors.items():
+                if name not in weights.buffers:
+                    self._held[id(tensor)] = "weight"
+                elif RUNNING_STATISTIC.fullmatch(name):
+                    self._held[id(tensor)] = "statistic"
+
+    def role(self, fault: NonFinite, path: Path, node: Node, summary: Summary) -> Role:
+        """`summary` is of the tensor, list or single number at `path`."""
+        name = key_text(path[-1]) if path else ""
+        held = self._held.get(id(node))
+        if isinstance(node, Tensor) and fault == "inf":
+            if _OBSERVER_NAME.fullmatch(name):
+                return "observer"
+            if _is_mask(node, name, summary):
+                return "mask"
+        for optimizer in self._optimizers:
+            inside = (
+                path[len(optimizer.path) :] if path[: len(optimizer.path)] == optimizer.path else ()
+            )
+            if inside[:1] == ("state",) or (inside[:1] == ("param_groups",) and fault == "nan"):
+                return "optimizer"
+        is_single = summary.finite + summary.nan + summary.inf == 1
+        is_best = metric_names.is_best_so_far(name)
+        if fault == "inf" and is_single and (is_best or (not held and "best" in path_words(path))):
+            return "sentinel"
+        if held or (isinstance(node, Tensor) and node.is_parameter):
+            return held or "weight"
+        if fault == "nan" or isinstance(node, Tensor):
+            return "data"
+        if any(path[: len(place)] == place for place in self._settings):
+            return "sentinel"
+        # Arithmetic seldom gives a plain Python float of inf; a person who writes a bound does.
+        is_measured = metric_names.is_metric_name("_".join(map(key_text, path[-2:])))
+        is_bound = is_single or (summary.finite + summary.inf == 2 and not summary.nan)
+        return "sentinel" if is_bound and not is_measured else "data"
+
+
+def _is_mask(tensor: Tensor, name: str, summary: Summary) -> bool:
+    if summary.negative_inf < summary.inf or summary.nan:
+        return False
+    if tensor.is_parameter or name.endswith("weight"):
+        return False
+    is_additive = summary.zeros == summary.finite > 0 or _ATTENTION_BIAS_NAME.search(name.lower())
+    return bool(_MASK_NAME.search(name.lower()) or (is_additive and len(tensor.shape) > 1))
