@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 import trainvet
 from trainvet.core.dtypes import DTYPES
-from trainvet.sources.pickles import shortcuts
+from trainvet.sources.pickles import fast_paths
 from trainvet.stats import measure, pieces
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -341,10 +341,10 @@ def test_the_shortcut_for_tensors_reads_what_the_opcodes_say(device, tmp_path, m
         value[-3].clone().requires_grad_(),
     ]
     path, taken = written(value, "zip", tmp_path), []
-    arguments = shortcuts.tensor_call
-    monkeypatch.setattr(shortcuts, "tensor_call", lambda *a: taken.append(a) or arguments(*a))
+    arguments = fast_paths.tensor_call
+    monkeypatch.setattr(fast_paths, "tensor_call", lambda *a: taken.append(a) or arguments(*a))
     quick = trainvet.show(path)
-    monkeypatch.setattr(shortcuts, "tensor_call", lambda *a: None)
+    monkeypatch.setattr(fast_paths, "tensor_call", lambda *a: None)
     assert len(taken) > 30 and quick.to_dict() == trainvet.show(path).to_dict()
     for entry, tensor in zip(quick.tensors, value, strict=True):
         assert_stats(entry.stats, tensor.detach())

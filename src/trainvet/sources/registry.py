@@ -87,10 +87,12 @@ def sniff(head: bytes) -> str | None:
 def open_bytes(file: ByteSource, scope: Scope) -> Document:
     module = sniff(head_of(file))
     if module is None or (module == "sharded_index" and scope.folder is None):
-        from trainvet.sources.formats.unsupported import unknown_format
+        from trainvet.sources.unsupported import unknown_format
 
         raise unknown_format(file)
-    opened: Document = importlib.import_module(f"trainvet.sources.formats.{module}").read(
-        file, scope
-    )
+    opened: Document = importlib.import_module(
+        "trainvet.sources.zips.reader"
+        if module == "zip_files"
+        else f"trainvet.sources.formats.{module}"
+    ).read(file, scope)
     return opened

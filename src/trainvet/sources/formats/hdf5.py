@@ -27,9 +27,9 @@ from trainvet.core.storage import ByteSource, Window
 from trainvet.core.tensor import Absent, Data, Tensor, unreadable
 from trainvet.core.text import listing
 from trainvet.core.tree import Document, Fields, Items, Node, Symbol
-from trainvet.sources.arrays import array_node, array_type
 from trainvet.sources.io.child_process import Heartbeat, try_in_child
 from trainvet.sources.io.local import stream
+from trainvet.sources.numpy_arrays import array_node, array_type
 from trainvet.sources.scope import Scope
 
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ from trainvet.core.storage import ByteSource, Storage, Window
 from trainvet.core.tensor import Absent, Data, Tensor
 from trainvet.core.tensor_data.strided import view
 from trainvet.core.tree import Document, Fields, Node
-from trainvet.sources.arrays import MOST_RECORD_DEPTH, ArrayType, array_node, array_type
+from trainvet.sources.numpy_arrays import MOST_RECORD_DEPTH, ArrayType, array_node, array_type
 from trainvet.sources.pickles.machine import Session
 from trainvet.sources.scope import Scope
 from trainvet.sources.shapes import as_shape
@@ -54,7 +54,7 @@ def _array(member: Storage, document: Document, session: Session) -> Node:
     source = member.source
     element, shape, is_fortran, start = _header(source)
     if element.holds_objects:
-        from trainvet.sources.pickles.convert import Converter
+        from trainvet.sources.pickles.converter import Converter
 
         converter = Converter(session)
         value, end, _ = session.load(source, start)

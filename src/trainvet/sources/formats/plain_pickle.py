@@ -6,10 +6,10 @@ from trainvet.core.errors import DamagedFileError, TrainvetError, UnsupportedErr
 from trainvet.core.storage import ByteSource
 from trainvet.core.tensor import Absent
 from trainvet.core.tree import Document
-from trainvet.sources.formats.unsupported import unknown_format
-from trainvet.sources.pickles.convert import Converter
+from trainvet.sources.pickles.converter import Converter
 from trainvet.sources.pickles.machine import Session
 from trainvet.sources.scope import Scope
+from trainvet.sources.unsupported import unknown_format
 
 
 def read(file: ByteSource, scope: Scope) -> Document:

@@ -10,10 +10,10 @@ from trainvet.core.storage import ByteSource
 from trainvet.core.tensor import Absent
 from trainvet.core.text import count, listing, natural_key
 from trainvet.core.tree import Document, Fields, Key, Node
-from trainvet.sources.formats.unsupported import FORMAT_HINT
 from trainvet.sources.parts import add_part, read_json, shard_name
 from trainvet.sources.registry import open_file
 from trainvet.sources.scope import Scope
+from trainvet.sources.unsupported import FORMAT_HINT
 
 
 def read(file: ByteSource, scope: Scope) -> Document:

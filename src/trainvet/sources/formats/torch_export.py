@@ -14,10 +14,10 @@ from trainvet.core.text import listing
 from trainvet.core.tree import Document, Fields, Node
 from trainvet.sources.formats.torch_zip import is_big_endian
 from trainvet.sources.formats.zip_of_files import open_member
-from trainvet.sources.io.zip_archive import Archive
 from trainvet.sources.parts import add_part, read_json
 from trainvet.sources.scope import Scope
 from trainvet.sources.shapes import as_counts, as_shape
+from trainvet.sources.zips.archive import Archive
 
 # ScalarType in torch/_export/serde/schema.py, which is not torch's usual numbering.
 _FROM_1 = "uint8 int8 int16 int32 int64 float16 float32 float64 complex32 complex64 complex128 bool"

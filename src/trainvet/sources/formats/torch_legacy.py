@@ -20,7 +20,7 @@ _ZEROED = Absent("zeros stand in place of its data, as a crash can leave them", 
 
 
 def read(file: ByteSource, scope: Scope) -> Document:
-    from trainvet.sources.pickles.convert import Converter
+    from trainvet.sources.pickles.converter import Converter
 
     session = Session(scope)
     value, find, end = parse(file, session)

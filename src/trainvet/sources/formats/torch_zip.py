@@ -9,12 +9,12 @@ from trainvet.core.storage import ByteSource, Memory, Storage
 from trainvet.core.tensor import Absent
 from trainvet.core.text import count, listing
 from trainvet.core.tree import Document, Missing, Node
-from trainvet.sources.io.zip_archive import Archive
-from trainvet.sources.pickles.convert import Converter
+from trainvet.sources.pickles.converter import Converter
 from trainvet.sources.pickles.machine import Session
 from trainvet.sources.pickles.storages import StorageId
 from trainvet.sources.registry import CUT, IS_CUT
 from trainvet.sources.scope import Scope
+from trainvet.sources.zips.archive import Archive
 
 # A larger pickle holds arrays. It is read lazily, and verified along with the tensors.
 _MOST_BYTES_READ_AT_ONCE = 4 << 20

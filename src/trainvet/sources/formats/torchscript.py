@@ -13,8 +13,8 @@ from trainvet.core.paths import key_text
 from trainvet.core.tensor import Tensor
 from trainvet.core.tree import Document, Fields, Group, Node
 from trainvet.sources.formats.torch_zip import read_pickle
-from trainvet.sources.io.zip_archive import Archive
 from trainvet.sources.scope import Scope
+from trainvet.sources.zips.archive import Archive
 
 _MODULE = re.compile(
     r"^class (\w+)\(Module\):\n  __parameters__ = \[(.*)\n(?:  __buffers__ = \[(.*))?", re.MULTILINE

@@ -14,11 +14,11 @@ from trainvet.core.storage import Storage
 from trainvet.core.text import listing
 from trainvet.core.tree import Document, Fields
 from trainvet.sources.formats import stable_baselines
-from trainvet.sources.formats.unsupported import FORMAT_HINT
-from trainvet.sources.io.zip_archive import Archive
 from trainvet.sources.parts import add_part, json_document
 from trainvet.sources.registry import head_of, open_bytes, sniff
 from trainvet.sources.scope import Scope
+from trainvet.sources.unsupported import FORMAT_HINT
+from trainvet.sources.zips.archive import Archive
 
 
 def read(archive: Archive, scope: Scope) -> Document:

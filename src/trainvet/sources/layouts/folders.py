@@ -11,11 +11,11 @@ from trainvet.core.errors import FolderError, TruncatedFileError, errors_in
 from trainvet.core.text import listing
 from trainvet.core.tree import Document, Fields
 from trainvet.core.urls import without_secrets
-from trainvet.sources.formats.unsupported import tensorflow
 from trainvet.sources.io.locations import contents, open_place
 from trainvet.sources.parts import add_part, json_document
 from trainvet.sources.registry import TRAINER_STATE, open_file
 from trainvet.sources.scope import Scope
+from trainvet.sources.unsupported import tensorflow
 
 # Where a folder has several, the libraries that write them load the first.
 _USUAL_WEIGHTS = (
@@ -60,7 +60,7 @@ def _open_distributed(folder: str, names: list[str]) -> Document | None:
     if contents(folder).get(".metadata") is False:
         indexes = [".metadata"]
     if indexes:
-        from trainvet.sources.layouts.distributed import read_folder
+        from trainvet.sources.layouts.distributed_reader import read_folder
 
         return read_folder(folder, indexes)
     if is_distributed(names):

@@ -18,7 +18,7 @@ from trainvet.sources.pickles.records import Call, attributes_of, malformed, siz
 from trainvet.sources.shapes import as_counts, as_shape
 
 if TYPE_CHECKING:
-    from trainvet.sources.pickles.convert import Converter, Rule
+    from trainvet.sources.pickles.converter import Converter, Rule
 
 _NODES_PER_TENSOR = 8
 

@@ -25,7 +25,7 @@ from trainvet.core.errors import (
 from trainvet.core.storage import ByteSource, Window
 from trainvet.core.tree import Blob
 from trainvet.sources.io.local import stream
-from trainvet.sources.pickles import shortcuts
+from trainvet.sources.pickles import fast_paths
 from trainvet.sources.pickles.records import Call, Dict, Global, Persistent, Python2String, Set
 from trainvet.sources.scope import Scope
 
@@ -263,12 +263,12 @@ class _Machine:
         return match
 
     def took_tensor(self) -> bool:
-        run = self.ahead(shortcuts.TENSOR_CALL, shortcuts.MOST_TENSOR_BYTES)
-        call: Any = run and shortcuts.tensor_call(self.stack[-1], run, self.memo)
+        run = self.ahead(fast_paths.TENSOR_CALL, fast_paths.MOST_TENSOR_BYTES)
+        call: Any = run and fast_paths.tensor_call(self.stack[-1], run, self.memo)
         if call:
             self.stack[-1] = call
             self.persistent_ids.append(call.args[0].id)
-            self.session.spend_nodes(shortcuts.TENSOR_NODES)
+            self.session.spend_nodes(fast_paths.TENSOR_NODES)
         elif run:
             self.file.seek(-run.end(), 1)
         return bool(call)
@@ -277,11 +277,11 @@ class _Machine:
         below = self.marks[-1] if self.marks and not self.stack else None
         is_first_of_list = below and type(below[-1]) is list
         if is_first_of_list and (
-            batch := self.ahead(shortcuts.FLOAT_BATCH, shortcuts.MOST_FLOAT_BATCH_BYTES)
+            batch := self.ahead(fast_paths.FLOAT_BATCH, fast_paths.MOST_FLOAT_BATCH_BYTES)
         ):
             self.since_mark()
             self.session.scope.hold(batch.end())
-            self.stack[-1].append(shortcuts.floats_of(batch))
+            self.stack[-1].append(fast_paths.floats_of(batch))
         else:
             self.stack.append(_FLOAT.unpack(self.file.read(8))[0])
 
@@ -304,7 +304,7 @@ class _Machine:
         full = f"{module}.{name}"
         if full not in self.session.names:
             if name == "NumpyArrayWrapper" and "joblib" in module:  # raw bytes follow the object
-                from trainvet.sources.formats.unsupported import joblib
+                from trainvet.sources.unsupported import joblib
 
                 raise joblib()
             self.session.spend_nodes()

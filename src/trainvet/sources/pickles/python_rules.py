@@ -11,7 +11,7 @@ from trainvet.sources.io.decoded import Latin1
 from trainvet.sources.pickles.records import Call, Global
 
 if TYPE_CHECKING:
-    from trainvet.sources.pickles.convert import Converter, Rule
+    from trainvet.sources.pickles.converter import Converter, Rule
 
 
 def text_as_bytes(call: Call, size: int | None = None) -> ByteSource | None:

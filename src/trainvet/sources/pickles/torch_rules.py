@@ -30,7 +30,7 @@ from trainvet.sources.pickles.storages import CLASS_DTYPES, Finder, storage_id
 from trainvet.sources.shapes import as_counts, as_shape
 
 if TYPE_CHECKING:
-    from trainvet.sources.pickles.convert import Converter, Rule
+    from trainvet.sources.pickles.converter import Converter, Rule
 
 _ARRAY_MAKERS = ("._reconstruct", "._frombuffer", "._load_from_bytes")
 Geometry = tuple[tuple[int, ...], tuple[int, ...]]

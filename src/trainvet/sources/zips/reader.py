@@ -6,9 +6,9 @@ from trainvet.core.errors import TruncatedFileError
 from trainvet.core.storage import ByteSource
 from trainvet.core.tensor import Absent
 from trainvet.core.tree import Document
-from trainvet.sources.io.zip_archive import Archive, directory_of
 from trainvet.sources.registry import IS_CUT
 from trainvet.sources.scope import Scope
+from trainvet.sources.zips.archive import Archive, directory_of
 
 _TORCH_RECORDS = ("version", ".data/version", ".format_version", "byteorder", "data/0")
 
@@ -16,7 +16,7 @@ _TORCH_RECORDS = ("version", ".data/version", ".format_version", "byteorder", "d
 def read(file: ByteSource, scope: Scope) -> Document:
     archive = directory_of(file, scope)
     if archive is None:
-        from trainvet.sources.formats.zip_recovery import salvage
+        from trainvet.sources.zips.recovery import salvage
 
         archive = salvage(file, scope)
         if not archive.members:

@@ -20,10 +20,10 @@ from trainvet.core.text import count
 from trainvet.core.tree import Document, Fields, Items, Missing, Node
 from trainvet.core.urls import without_secrets
 from trainvet.sources.io.locations import open_place
-from trainvet.sources.layouts.chunk_cache import Templates
+from trainvet.sources.layouts.distributed_cache import Templates
 from trainvet.sources.layouts.distributed_index import Entry, Place, read_index
 from trainvet.sources.parts import merge, shard_name
-from trainvet.sources.pickles.convert import Converter
+from trainvet.sources.pickles.converter import Converter
 from trainvet.sources.pickles.machine import Session
 from trainvet.sources.registry import open_bytes
 from trainvet.sources.scope import Scope

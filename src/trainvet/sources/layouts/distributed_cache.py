@@ -13,7 +13,7 @@ from trainvet.core.storage import ByteSource, Storage, Window
 from trainvet.core.tensor import Tensor
 from trainvet.core.tensor_data.strided import Strided
 from trainvet.core.tree import Document
-from trainvet.sources.io.zip_archive import DESCRIPTOR, Stored
+from trainvet.sources.zips.archive import DESCRIPTOR, Stored
 
 _MOST_FRAME_BYTES = 4096  # before the values, and after them
 _MOST_TEMPLATES = 4096

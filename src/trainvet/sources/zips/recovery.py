@@ -13,10 +13,10 @@ from typing import NamedTuple
 
 from trainvet.core.errors import TruncatedFileError
 from trainvet.core.storage import ByteSource, Storage, Window
-from trainvet.sources.io.zip_archive import DESCRIPTOR, MAGIC, Archive, decoded, directory_of
 from trainvet.sources.pickles.machine import Session
 from trainvet.sources.pickles.storages import storage_id
 from trainvet.sources.scope import Scope
+from trainvet.sources.zips.archive import DESCRIPTOR, MAGIC, Archive, decoded, directory_of
 
 _HEADER = struct.Struct("<4s2xHH4xIIIHH")
 _HAS_DESCRIPTOR = 8

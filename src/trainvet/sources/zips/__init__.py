@@ -1,0 +1,1 @@
+"""The zip container, which several formats use."""
