@@ -1,4 +1,7 @@
-"""Anything to a tree. Nothing outside this package knows a file format."""
+"""Opening a file, a folder or a live object as a tree. No other package knows a file format.
+
+Each function imports what it needs, to keep start-up fast.
+"""
 
 from __future__ import annotations
 
@@ -8,57 +11,71 @@ from collections.abc import Iterable, Iterator
 from trainvet.core.dtypes import DType
 from trainvet.core.storage import FileInfo
 from trainvet.core.tree import Document
-
-RESERVED_NAME = "__metadata__"  # no tensor that is written may have it
+from trainvet.sources.file_format import RESERVED_NAME as RESERVED_NAME
 
 
 def open_source(source: object) -> Document:
-    """The document for a path, or for a live object."""
+    """Return the document for a path, a URL or a live object."""
     if isinstance(source, str | os.PathLike):
-        from trainvet.sources.registry import open_path
+        from trainvet.sources.layouts.folders import open_path
 
         return open_path(os.fsdecode(source))
     return live_document(source)
 
 
 def live_document(value: object) -> Document:
-    """Here a string is itself, and not a path."""
+    """Return the document for a live object. A string is a value here, not a path."""
     from trainvet.sources.live.objects import open_live
 
     return open_live(value)
 
 
 def find_checkpoints(path: str) -> list[str]:
-    """The checkpoints that a run's folder holds or a glob matches; any other path as it is."""
+    """Return the checkpoints in a run's folder or a glob's matches, or else the path itself."""
     from trainvet.sources.layouts.runs import find
 
     return find(path)
 
 
 def list_files(path: str) -> Iterator[FileInfo]:
-    """The files in a folder at any depth, those that a glob matches, or the one that is named."""
+    """Yield the files in a folder at any depth, those that a glob matches, or the one named."""
     from trainvet.sources.io import locations
 
     return locations.list_files(path)
 
 
 def holds_tensors(path: str) -> bool:
-    """Whether there is a file here that is, or is named like, a checkpoint."""
-    from trainvet.sources.layouts.runs import is_checkpoint
+    """Return whether a local file exists here and is, or is named like, a checkpoint."""
+    from trainvet.sources.layouts.runs import is_checkpoint_file
 
-    name = os.path.basename(path)
-    return os.path.isfile(path) and any(is_checkpoint(name, path, loose) for loose in (False, True))
+    return os.path.isfile(path) and is_checkpoint_file(path, with_fallbacks=True)
+
+
+def has_tensor_suffix(name: str) -> bool:
+    """Return whether a file is named like one that holds tensors."""
+    from trainvet.sources.registry import FORMATS
+
+    return FORMATS.is_named_like(name, "checkpoint", "fallback", "data")
+
+
+def non_data_suffixes() -> tuple[str, ...]:
+    """Return the suffixes of text files, indexes, and parts that need their folder to be read."""
+    from trainvet.sources.layouts.folders import LAYOUTS
+    from trainvet.sources.registry import FORMATS, TEXT_SUFFIXES
+
+    parts = [suffix for layout in LAYOUTS for suffix in layout.part_suffixes]
+    return (*TEXT_SUFFIXES, *FORMATS.suffixes("index"), *parts)
 
 
 def can_be_written(dtype: DType, shape: tuple[int, ...]) -> bool:
-    """Whether safetensors, the one format that is written, has a place for such a tensor."""
+    """Return whether safetensors, the only format that is written, can hold such a tensor."""
     from trainvet.sources.formats.safetensors import CODES
 
     return dtype.name in CODES and (bool(shape) or dtype.values_per_element == 1)
 
 
 def header_for(tensors: Iterable[tuple[str, DType, tuple[int, ...]]]) -> bytes:
-    """What comes before the row-major, little-endian data of these tensors, in this order."""
+    """Return the header for the row-major, little-endian data of these tensors, in this order."""
     from trainvet.sources.formats import safetensors
 
     return safetensors.header_for(tensors)

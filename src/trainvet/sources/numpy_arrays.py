@@ -15,6 +15,7 @@ from trainvet.core.tensor import Absent, Data, Tensor
 from trainvet.core.tensor_data.strided import view
 from trainvet.core.tree import Fields
 from trainvet.sources.shapes import as_shape
+from trainvet.sources.truncation import DATA_CUT_OFF
 
 MOST_RECORD_DEPTH = 16
 _UNITS = "Y|M|W|D|h|m|s|ms|us|ns|ps|fs|as"
@@ -80,7 +81,7 @@ def array_node(
     """An array over stored bytes. A structured one becomes an array per field."""
     strides = boxes.row_major(shape[::-1] if is_fortran else shape, element.size)
     if isinstance(source, ByteSource) and source.size < math.prod(shape) * element.size:
-        source = Absent("the file ends before its data does", "truncated")
+        source = DATA_CUT_OFF
     storages = (
         source if isinstance(source, Absent) else (Storage(source), Storage(source, None, True))
     )

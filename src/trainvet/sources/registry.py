@@ -1,98 +1,166 @@
-"""Telling a file's format from its content, never from its name."""
+"""The table of file formats. To add one, write its module in `formats/` and add a row here."""
 
 from __future__ import annotations
 
 import importlib
 import os
-import re
-from collections.abc import Callable
+from collections.abc import Callable, Set
 
 from trainvet.core.errors import errors_in
-from trainvet.core.storage import ByteSource
-from trainvet.core.tensor import Absent
-from trainvet.core.tree import Document, Missing
-from trainvet.core.urls import is_url, without_secrets
-from trainvet.sources.io.locations import is_folder, open_place
+from trainvet.core.tree import Document
+from trainvet.sources.file_format import Format, FormatTable
+from trainvet.sources.opening import Reader, read_any_format, read_file
 from trainvet.sources.scope import Scope
+from trainvet.sources.unsupported import JOBLIB_HINT, TENSORFLOW_HINT
 
-TRAINER_STATE = "trainer_state.json"
-_PART_OF_A_FOLDER = re.compile(r"trainer_state\.json|(__[0-9]+)?\.metadata|__[0-9_]+\.distcp")
-_HEAD = 520
-_HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
-_LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
-_PICKLE_START = re.compile(rb"\x80[\x02-\x05]|[(\]})]|c[\w.]+\n[\w.]+\n")
+# Logs, configs and code.
+TEXT_SUFFIXES = (".jsonl", ".md", ".txt", ".csv", ".yaml", ".yml", ".log", ".html", ".py")
+_TORCH_RECORDS = ("version", ".data/version", ".format_version", "byteorder", "data/0")
+_UNPACK = "Unpack it first."
 
-# The module that opens each format, and its test of the first bytes. The order matters: a
-# safetensors file starts with a length, which can look like the start of any other format.
-_FORMATS: tuple[tuple[str, Callable[[bytes], object]], ...] = (
-    ("safetensors", lambda head: head[4:8] == bytes(4) and head[8:].lstrip()[:1] == b"{"),
-    ("zip_files", lambda head: head[:4] in (b"PK\x03\x04", b"PK\x05\x06")),
-    ("compressed", re.compile(rb"\x1f\x8b\x08|\xfd7zXZ\0|BZh[1-9]").match),
-    ("npy", lambda head: head.startswith(b"\x93NUMPY")),
-    (
-        "torch_legacy",
-        lambda head: (
-            _LEGACY_MAGIC.to_bytes(10, "little") in head[:24]
-            or head.startswith(b"L%dL\n" % _LEGACY_MAGIC)
-        ),
+
+def _lazy(module: str, function: str = "read") -> Callable[..., Document]:
+    """Return a reader that imports its module when it is first called."""
+
+    def read(source: object, scope: Scope) -> Document:
+        imported = importlib.import_module(f"trainvet.sources.formats.{module}")
+        document: Document = getattr(imported, function)(source, scope)
+        return document
+
+    return read
+
+
+def _is_torch_save(names: Set[str], records: Set[str]) -> bool:
+    if "data.pkl" in records:
+        return len(names) == 1 or any(record in records for record in _TORCH_RECORDS)
+    # A save that failed leaves only the small records.
+    return "version" in records and all(r.startswith((".", *_TORCH_RECORDS)) for r in records)
+
+
+FORMATS = FormatTable(
+    # This is first because it starts with a length, which can look like any other format.
+    Format(
+        "safetensors",
+        rb"....\0\0\0\0\s*\{",
+        _lazy("safetensors"),
+        suffixes=(".safetensors",),
+        role="checkpoint",
     ),
-    ("sharded_index", lambda head: head.removeprefix(b"\xef\xbb\xbf").lstrip()[:1] == b"{"),
-    ("plain_pickle", _PICKLE_START.match),
-    ("hdf5", lambda head: _HDF5_MAGIC in (head[:8], head[512:])),  # MATLAB puts a block first
+    # Zip files. Their members choose the reader. A `head` is for the search of a run's folder.
+    Format(
+        "torch.export",
+        read=_lazy("torch_export"),
+        has_members=lambda names, records: "archive_format" in records,
+    ),
+    Format(
+        "TorchScript",
+        read=_lazy("torchscript"),
+        has_members=lambda names, records: {"data.pkl", "constants.pkl"} <= records,
+    ),
+    Format(
+        "torch.save",
+        rb"PK\x03\x04.*/(data\.pkl|byteorder|version)",
+        _lazy("torch_zip"),
+        has_members=_is_torch_save,
+        suffixes=(".pt", ".pth", ".ckpt", ".pth.tar", ".pt.tar"),
+        shared_suffixes=(".bin",),
+        role="checkpoint",
+        lists_members=True,
+    ),
+    Format(
+        "npz",
+        read=_lazy("npy", "read_npz"),
+        has_members=lambda names, records: all(name.endswith(".npy") for name in names),
+        suffixes=(".npz",),
+        role="fallback",
+        trusts_suffix=True,
+    ),
+    Format(
+        "a zip of a distributed checkpoint's folder",
+        has_members=lambda names, records: any(name.endswith(".distcp") for name in names),
+        hint=_UNPACK,
+    ),
+    Format(
+        "stable-baselines3",
+        rb"PK\x03\x04.{22}\x04\0\0\0data",
+        _lazy("zip_of_files"),
+        has_members=lambda names, records: "data" in names,
+        shared_suffixes=(".zip",),
+        role="fallback",
+    ),
+    Format(
+        "zip",
+        rb"PK\x03\x04|PK\x05\x06",
+        _lazy("zip_of_files"),
+        has_members=lambda names, records: True,
+        role="fallback",
+    ),
+    Format("gzip", rb"\x1f\x8b\x08", _lazy("compressed"), suffixes=(".gz",), role="compression"),
+    Format("xz", rb"\xfd7zXZ\0", _lazy("compressed"), suffixes=(".xz",), role="compression"),
+    Format("bzip2", rb"BZh[1-9]", _lazy("compressed"), suffixes=(".bz2",), role="compression"),
+    Format("npy", rb"\x93NUMPY", _lazy("npy"), suffixes=(".npy",)),
+    Format(
+        "torch.save",  # before torch 1.6: a pickled magic number, in binary or as text
+        rb".{0,14}\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19|L%dL\n" % 0x1950A86A20F9469CFC6C,
+        _lazy("torch_legacy"),
+        role="checkpoint",
+    ),
+    Format(
+        "sharded index",
+        rb"(\xef\xbb\xbf)?\s*\{",
+        _lazy("sharded_index"),
+        suffixes=(".json",),
+        role="index",
+        trusts_suffix=True,
+    ),
+    Format("pickle", rb"\x80[\x02-\x05]", _lazy("plain_pickle"), role="fallback"),
+    Format(
+        "pickle",  # protocols 0 and 1
+        rb"[(\]})]|c[\w.]+\n[\w.]+\n",
+        _lazy("plain_pickle"),
+        suffixes=(".pkl", ".pickle"),
+        looks_like_text=True,
+    ),
+    Format(
+        "HDF5",
+        rb"(.{512})?\x89HDF\r\n\x1a\n",  # MATLAB puts a block first
+        _lazy("hdf5"),
+        suffixes=(".h5", ".hdf5"),
+        role="fallback",
+    ),
+    # Formats that trainvet does not read.
+    Format(
+        "a GGUF or GGML model", rb"GGUF|lmgg|fmgg|tjgg", hint="List its tensors with `gguf-dump`."
+    ),
+    Format("a TensorFlow Lite model", rb"....TFL3", hint="Open it with Netron."),
+    Format("an ExecuTorch program", rb"....ET[0-9]{2}", hint="Use the .pt2 file it was made from."),
+    Format(
+        "an ONNX model", rb"\x08[\x03-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]", hint="Use onnx.load."
+    ),
+    Format("a TensorFlow SavedModel", rb"\x08\x01\x12", hint=TENSORFLOW_HINT),
+    Format(
+        "a TensorBoard log", rb".{12,48}brain\.Event", hint="Open its folder with `tensorboard`."
+    ),
+    Format(
+        "a checkpoint in the oldest torch format, a tar file",
+        rb"(?=.{257}ustar)(.{1024})?(sys_info|pickle|tensors|storages)\0",
+        hint="If you trust it, load it with torch.load(weights_only=False) and save it again.",
+    ),
+    Format("a tar archive", rb".{257}ustar", hint=_UNPACK),
+    Format(
+        "zlib data, such as a compressed joblib file",
+        rb"\x78[\x01\x5e\x9c\xda]|ZF0x",
+        hint=JOBLIB_HINT,
+    ),
+    Format("compressed with Zstandard", rb"\x28\xb5\x2f\xfd", hint=_UNPACK),
+    Format("compressed with LZ4", rb"\x04\x22\x4d\x18", hint=_UNPACK),
+    Format("a 7-Zip or RAR archive", rb"7z\xbc\xaf|Rar!", hint=_UNPACK),
+    Format("a Parquet or Arrow table", rb"PAR1|ARROW1", hint="Read it with pyarrow."),
+    Format("an image", rb"\x89PNG|\xff\xd8\xff|GIF8", hint="Check the path."),
 )
 
-IS_CUT = Missing("is cut off")
-CUT = Absent("the file ends before its data does", "truncated")
 
-
-def open_path(path: str) -> Document:
-    if _PART_OF_A_FOLDER.fullmatch(os.path.basename(path)) and (
-        is_url(path) or os.path.isfile(path)
-    ):
-        path = (os.path.dirname(path) or ".") + "/" * is_url(
-            path
-        )  # it means nothing without its folder
-    if is_folder(path):
-        from trainvet.sources.layouts.folders import open_folder
-
-        return open_folder(path)
-    return open_file(path)
-
-
-def open_file(path: str, index: Scope | None = None) -> Document:
-    """A shard is opened in the scope of its `index`."""
+def open_file(path: str, read: Reader = read_any_format) -> Document:
+    """Open a file with limits of its own."""
     with errors_in(path):
-        scope, file = index or Scope(), open_place(path)
-        scope.folder = None if index else os.path.dirname(path)
-        scope.add_stored(file.size)
-        try:
-            document = open_bytes(file, scope)
-        finally:
-            file.check_unchanged()
-    document.file = without_secrets(path)
-    document.size = (document.size or 0) + file.size
-    document.files.append(file)
-    return document
-
-
-def head_of(file: ByteSource) -> bytes:
-    return bytes(file.read(0, min(_HEAD, file.size)))
-
-
-def sniff(head: bytes) -> str | None:
-    """The module that reads a file which starts like this."""
-    return next((module for module, recognises in _FORMATS if recognises(head)), None)
-
-
-def open_bytes(file: ByteSource, scope: Scope) -> Document:
-    module = sniff(head_of(file))
-    if module is None or (module == "sharded_index" and scope.folder is None):
-        from trainvet.sources.unsupported import unknown_format
-
-        raise unknown_format(file)
-    opened: Document = importlib.import_module(
-        "trainvet.sources.zips.reader"
-        if module == "zip_files"
-        else f"trainvet.sources.formats.{module}"
-    ).read(file, scope)
-    return opened
+        return read_file(path, Scope(FORMATS, os.path.dirname(path)), read)

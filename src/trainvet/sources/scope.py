@@ -8,13 +8,15 @@ from functools import cached_property
 
 from trainvet.core import limits
 from trainvet.core.errors import LimitError
+from trainvet.sources.file_format import FormatTable
 from trainvet.sources.io.local import Spool
 
 _EXPANSION_ALWAYS_ALLOWED = 1 << 30  # bytes
 
 
 class Scope:
-    def __init__(self) -> None:
+    def __init__(self, formats: FormatTable, folder: str | None = None) -> None:
+        self.formats = formats  # with which a reader opens the files inside its own
         self.opcodes_left = limits.OPCODES.value
         self.nodes_left = limits.NODES.value
         self.held_left = limits.HELD.value
@@ -24,7 +26,7 @@ class Scope:
         )
         self._depth = 0
         # Where an index finds its shards. None inside an archive or a shard, where none may be.
-        self.folder: str | None = None
+        self.folder = folder
 
     def spend_opcodes(self, count: int) -> None:
         """For work beyond the opcodes too: one shared list can fill any number of objects."""

@@ -6,39 +6,15 @@ import re
 
 from trainvet.core.errors import NotDataError, TrainvetError, UnknownFormatError, UnsupportedError
 from trainvet.core.storage import ByteSource
+from trainvet.sources.file_format import FormatTable, first_match
+from trainvet.sources.truncation import read_up_to
 
-FORMAT_HINT = (
-    "trainvet reads torch.save files, pickles, safetensors, sharded indexes, distributed "
-    "checkpoints, TorchScript, torch.export, npy, npz and HDF5."
-)
 _HEAD = 2048
 _AGAIN = "Check the address and your access to it, and download it again."
-_UNPACK = "Unpack it first."
-_TENSORFLOW = "Load it with TensorFlow, and save its weights as HDF5 or npz."
-_JOBLIB = "If you trust it, load it with joblib.load and write it with pickle.dump."
+TENSORFLOW_HINT = "Load it with TensorFlow, and save its weights as HDF5 or npz."
+JOBLIB_HINT = "If you trust it, load it with joblib.load and write it with pickle.dump."
 _LEVELDB_FOOTER = (0xDB4775248B80FB57).to_bytes(8, "little")
 
-# How a file starts, what it is, and what to do. Earlier rows win.
-_FOREIGN = (
-    (rb"GGUF|lmgg|fmgg|tjgg", "a GGUF or GGML model", "List its tensors with `gguf-dump`."),
-    (rb"....TFL3", "a TensorFlow Lite model", "Look into it with Netron."),
-    (rb"....ET[0-9]{2}", "an ExecuTorch program", "Use the .pt2 file that it was made from."),
-    (rb"\x08[\x03-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]", "an ONNX model", "Use onnx.load."),
-    (rb"\x08\x01\x12", "a TensorFlow SavedModel", _TENSORFLOW),
-    (rb".{12,48}brain\.Event", "a TensorBoard log", "Open its folder with `tensorboard`."),
-    (
-        rb"(?=.{257}ustar)(.{1024})?(sys_info|pickle|tensors|storages)\0",
-        "a checkpoint in the oldest torch format, a tar file",
-        "If you trust it, load it with torch.load(weights_only=False) and save it again.",
-    ),
-    (rb".{257}ustar", "a tar archive", _UNPACK),
-    (rb"\x78[\x01\x5e\x9c\xda]|ZF0x", "zlib data, such as a compressed joblib file", _JOBLIB),
-    (rb"\x28\xb5\x2f\xfd", "compressed with Zstandard", _UNPACK),
-    (rb"\x04\x22\x4d\x18", "compressed with LZ4", _UNPACK),
-    (rb"7z\xbc\xaf|Rar!", "a 7-Zip or RAR archive", _UNPACK),
-    (rb"PAR1|ARROW1", "a Parquet or Arrow table", "Read it with pyarrow."),
-    (rb"\x89PNG|\xff\xd8\xff|GIF8", "an image", "Check the path."),
-)
 _NOT_DATA = (
     (rb"\Z", "it is empty", "The save or the download failed. Do it again."),
     (
@@ -61,20 +37,12 @@ _NOT_DATA = (
 _LINK = re.compile(r"(?!\w+://)(\S+/\S[^\n:]*|[^\s/]+\.\w{1,12})\n?")
 
 
-def not_read(what: str, hint: str) -> TrainvetError:
-    return UnsupportedError(f"it is {what}, which trainvet does not read", hint)
+def not_read(what: str, hint: str, file: str | None = None) -> TrainvetError:
+    return UnsupportedError(f"it is {what}, which trainvet does not read", hint, file)
 
 
-def joblib() -> TrainvetError:
-    return not_read("a joblib file", _JOBLIB)
-
-
-def tensorflow(what: str) -> TrainvetError:
-    return not_read(f"a TensorFlow {what}", _TENSORFLOW)
-
-
-def unknown_format(file: ByteSource) -> TrainvetError:
-    head = bytes(file.read(0, min(file.size, _HEAD)))
+def unknown_format(file: ByteSource, formats: FormatTable) -> TrainvetError:
+    head = read_up_to(file, 0, _HEAD)
     for start, message, hint in _NOT_DATA:
         if re.match(start, head):
             return NotDataError(message, hint)
@@ -82,13 +50,12 @@ def unknown_format(file: ByteSource) -> TrainvetError:
     if (file.size >= 8 and file.read(file.size - 8, 8) == _LEVELDB_FOOTER) or re.search(
         r"\.data-[0-9]{5}-of-[0-9]{5}\Z", getattr(file, "path", "")
     ):
-        return tensorflow("checkpoint")
-    for start, what, hint in _FOREIGN:
-        if re.match(start, head, re.DOTALL):
-            return not_read(what, hint)
+        return not_read("a TensorFlow checkpoint", TENSORFLOW_HINT)
+    if row := first_match((row for row in formats.rows if not row.read), head):
+        return not_read(row.name, row.hint)
     text = head.decode("utf-8", "replace")
     if "\ufffd" not in text[:-1] and re.sub(r"[\t\r\n]", "", text).isprintable():
-        return _text(text, file.size)
+        return _text(text, file.size, formats)
     begins = "only zeros" if len(head) == _HEAD and not any(head) else repr(head[:16])
     return UnknownFormatError(
         f"it has no header of a known format: it starts with {begins}",
@@ -97,7 +64,7 @@ def unknown_format(file: ByteSource) -> TrainvetError:
     )
 
 
-def _text(text: str, size: int) -> TrainvetError:
+def _text(text: str, size: int, formats: FormatTable) -> TrainvetError:
     if size < _HEAD // 4 and _LINK.fullmatch(text):
         return NotDataError(
             f"it is a link to {text.strip()} that was checked out as text, not the data",
@@ -106,4 +73,4 @@ def _text(text: str, size: int) -> TrainvetError:
         )
     start = text.strip().partition("\n")[0][:60]
     message = f"it is text, with no header of a known format: it starts with {start!r}"
-    return UnknownFormatError(message, FORMAT_HINT)
+    return UnknownFormatError(message, formats.hint)

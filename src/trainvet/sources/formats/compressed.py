@@ -18,8 +18,9 @@ from trainvet.core.errors import DamagedFileError, TrainvetError, TruncatedFileE
 from trainvet.core.storage import ByteSource
 from trainvet.core.tensor import Absent
 from trainvet.core.tree import Document
-from trainvet.sources.registry import IS_CUT, open_bytes
+from trainvet.sources.opening import read_any_format
 from trainvet.sources.scope import Scope
+from trainvet.sources.truncation import FILE_CUT_OFF, read_up_to
 
 _BYTES_IN = 1 << 16
 _BYTES_OUT = 1 << 20
@@ -33,7 +34,7 @@ def read(file: ByteSource, scope: Scope) -> Document:
     inner = scope.spool.add(stream.blocks())
     try:
         with scope.inside(scope.folder):
-            document = open_bytes(inner, scope)
+            document = read_any_format(inner, scope)
     except TrainvetError as error:
         if error.is_fatal:
             raise
@@ -51,7 +52,7 @@ def read(file: ByteSource, scope: Scope) -> Document:
         what = f"its {stream.name} data, so any value may be wrong ({stream.corruption})"
         document.unreadable.append(Absent(what, "checksum"))
     elif stream.is_cut:
-        document.missing = document.missing or [IS_CUT]
+        document.missing = document.missing or [FILE_CUT_OFF]
     elif stream.has_checksum:
         document.no_checksums = None
     if stream.rest:
@@ -74,7 +75,7 @@ class _Stream:
         self.rest = 0
 
     def _peek(self, most: int) -> bytes:
-        return bytes(self._file.read(self._position, min(most, self._file.size - self._position)))
+        return read_up_to(self._file, self._position, most)
 
     def _comes_next(self, magic: bytes) -> bool:
         return self._peek(len(magic)) == magic

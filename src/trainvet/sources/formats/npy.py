@@ -16,6 +16,7 @@ from trainvet.sources.numpy_arrays import MOST_RECORD_DEPTH, ArrayType, array_no
 from trainvet.sources.pickles.machine import Session
 from trainvet.sources.scope import Scope
 from trainvet.sources.shapes import as_shape
+from trainvet.sources.zips.archive import Archive
 
 _MOST_HEADER_BYTES = 65_536  # NumPy refuses over 10,000 unless told otherwise
 _PYTHON2_LONG = re.compile(r"(?<=[0-9])L(?=\s*[,)])")
@@ -31,10 +32,10 @@ def read(file: ByteSource, scope: Scope) -> Document:
     return document
 
 
-def read_npz(members: dict[str, Storage], scope: Scope) -> Document:
+def read_npz(archive: Archive, scope: Scope) -> Document:
     root = Fields("dict")
     document, session = Document(root, "npz"), Session(scope)
-    for name, member in members.items():
+    for name, member in archive.members.items():
         try:
             node = _array(member, document, session)
         except DamagedFileError as error:
@@ -54,9 +55,9 @@ def _array(member: Storage, document: Document, session: Session) -> Node:
     source = member.source
     element, shape, is_fortran, start = _header(source)
     if element.holds_objects:
-        from trainvet.sources.pickles.converter import Converter
+        from trainvet.sources.pickles.rules import make_converter
 
-        converter = Converter(session)
+        converter = make_converter(session)
         value, end, _ = session.load(source, start)
         node = converter.tree(value)
         document.unread += [f"{source.size - end:,} bytes follow the first array"] * (

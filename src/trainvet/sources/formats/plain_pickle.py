@@ -6,8 +6,8 @@ from trainvet.core.errors import DamagedFileError, TrainvetError, UnsupportedErr
 from trainvet.core.storage import ByteSource
 from trainvet.core.tensor import Absent
 from trainvet.core.tree import Document
-from trainvet.sources.pickles.converter import Converter
 from trainvet.sources.pickles.machine import Session
+from trainvet.sources.pickles.rules import make_converter
 from trainvet.sources.scope import Scope
 from trainvet.sources.unsupported import unknown_format
 
@@ -20,7 +20,7 @@ def read(file: ByteSource, scope: Scope) -> Document:
     except TrainvetError as error:
         # Protocols 0 and 1 have no mark of their own, so anything may begin as they do.
         if type(error) in (DamagedFileError, UnsupportedError) and file.read(0, 1) != b"\x80":
-            raise unknown_format(file) from None
+            raise unknown_format(file, scope.formats) from None
         raise
     values = [value]
     while position < file.size:
@@ -31,7 +31,7 @@ def read(file: ByteSource, scope: Scope) -> Document:
             document.unreadable.append(Absent.of(error, rest))
             break
         values.append(value)
-    converter = Converter(session)
+    converter = make_converter(session)
     document.root = converter.tree(values if len(values) > 1 else values[0])
     converter.describe(document, is_torch_file=False)
     if len(values) > 1:

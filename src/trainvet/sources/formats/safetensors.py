@@ -15,11 +15,11 @@ from trainvet.core.tensor import Absent, Data, Tensor
 from trainvet.core.tensor_data.strided import view
 from trainvet.core.text import natural_key
 from trainvet.core.tree import Document, Fields
-from trainvet.sources import RESERVED_NAME
-from trainvet.sources.parts import json_text
-from trainvet.sources.registry import CUT, IS_CUT
+from trainvet.sources.file_format import RESERVED_NAME
+from trainvet.sources.json_data import json_text
 from trainvet.sources.scope import Scope
 from trainvet.sources.shapes import as_counts, as_shape
+from trainvet.sources.truncation import DATA_CUT_OFF, FILE_CUT_OFF
 
 _NAMES = {
     "F64": "float64",
@@ -74,7 +74,7 @@ def read(file: ByteSource, scope: Scope) -> Document:
         what = f"{extra:,} bytes after the last tensor, for which safetensors will refuse the file"
         document.unreadable.append(Absent(what, "unreadable"))
     elif extra < 0:
-        document.missing.append(IS_CUT)
+        document.missing.append(FILE_CUT_OFF)
     return document
 
 
@@ -122,5 +122,5 @@ def _tensor(file: ByteSource, base: int, name: str, entry: Any) -> tuple[Tensor,
     else:
         data = view(Storage(Window(file, base + start, size)), dtype, shape)
     if base + stop > file.size and stop > start:
-        data = CUT
+        data = DATA_CUT_OFF
     return Tensor(dtype, shape, "cpu", data), (start, stop)

@@ -10,24 +10,26 @@ from trainvet.core.storage import ByteSource
 from trainvet.core.tensor import Absent
 from trainvet.core.text import count, listing, natural_key
 from trainvet.core.tree import Document, Fields, Key, Node
-from trainvet.sources.parts import add_part, read_json, shard_name
-from trainvet.sources.registry import open_file
+from trainvet.sources.json_data import read_json
+from trainvet.sources.opening import read_file
+from trainvet.sources.parts import add_part, shard_name
 from trainvet.sources.scope import Scope
-from trainvet.sources.unsupported import FORMAT_HINT
+from trainvet.sources.unsupported import unknown_format
 
 
 def read(file: ByteSource, scope: Scope) -> Document:
+    folder, scope.folder = scope.folder, None  # a shard cannot be another index
+    if folder is None:
+        raise unknown_format(file, scope.formats)
     shards = _names_by_shard(file, scope)
-    folder = scope.folder or ""
     root = Fields("dict")
     document = Document(root, "", size=0)
     formats: dict[str, None] = {}
     entries: list[tuple[Key, Node]] = []
     for shard, names in shards.items():
         holding = f", with {count(len(names), 'tensor')}: {listing(names)}"
-        if part := add_part(
-            document, shard, partial(open_file, os.path.join(folder, shard), scope), holding
-        ):
+        open_shard = partial(read_file, os.path.join(folder, shard), scope)
+        if part := add_part(document, shard, open_shard, holding):
             formats[part.format] = None
             held = part.root if isinstance(part.root, Fields) else Fields("dict")
             if missing := [name for name in names if name not in held]:
@@ -47,7 +49,7 @@ def _names_by_shard(file: ByteSource, scope: Scope) -> dict[str, list[str]]:
     weight_map = read_json(file, scope).get("weight_map")
     if not isinstance(weight_map, dict):
         message = "it is JSON, but not a sharded index: it has no weight_map"
-        raise UnknownFormatError(message, FORMAT_HINT)
+        raise UnknownFormatError(message, scope.formats.hint)
     shards: dict[str, list[str]] = {}
     for name, shard in weight_map.items():
         if not isinstance(shard, str):

@@ -14,7 +14,8 @@ from trainvet.core.text import listing
 from trainvet.core.tree import Document, Fields, Node
 from trainvet.sources.formats.torch_zip import is_big_endian
 from trainvet.sources.formats.zip_of_files import open_member
-from trainvet.sources.parts import add_part, read_json
+from trainvet.sources.json_data import read_json
+from trainvet.sources.parts import add_part
 from trainvet.sources.scope import Scope
 from trainvet.sources.shapes import as_counts, as_shape
 from trainvet.sources.zips.archive import Archive
@@ -33,6 +34,7 @@ _SECTION = re.compile(r"data/(weights|constants|sample_inputs)/([^/]+?)(_\1_conf
 
 
 def read(archive: Archive, scope: Scope) -> Document:
+    archive = archive.torch_records
     document = Document(None, "torch.export", unread=["its graph"], is_exported_model=True)
     reader = _Reader(archive, document, scope)
     models: dict[str, Fields] = {}

@@ -4,16 +4,21 @@ from __future__ import annotations
 
 from zlib_ng import zlib_ng
 
-from trainvet.core.errors import DamagedFileError, FileChangedError, TrainvetError
+from trainvet.core.errors import (
+    DamagedFileError,
+    FileChangedError,
+    TrainvetError,
+    TruncatedFileError,
+)
 from trainvet.core.storage import ByteSource, Memory, Storage
 from trainvet.core.tensor import Absent
 from trainvet.core.text import count, listing
 from trainvet.core.tree import Document, Missing, Node
-from trainvet.sources.pickles.converter import Converter
 from trainvet.sources.pickles.machine import Session
+from trainvet.sources.pickles.rules import make_converter
 from trainvet.sources.pickles.storages import StorageId
-from trainvet.sources.registry import CUT, IS_CUT
 from trainvet.sources.scope import Scope
+from trainvet.sources.truncation import DATA_CUT_OFF, FILE_CUT_OFF
 from trainvet.sources.zips.archive import Archive
 
 # A larger pickle holds arrays. It is read lazily, and verified along with the tensors.
@@ -21,6 +26,11 @@ _MOST_BYTES_READ_AT_ONCE = 4 << 20
 
 
 def read(archive: Archive, scope: Scope) -> Document:
+    archive = archive.torch_records
+    if "data.pkl" not in archive.members:
+        raise TruncatedFileError(
+            "torch.save failed before it wrote data.pkl, so this file holds nothing"
+        )
     document = Document(None, "torch zip")
     document.root = read_pickle("data", archive, document, scope, is_torch_file=True)
     if archive.unchecked:
@@ -28,7 +38,7 @@ def read(archive: Archive, scope: Scope) -> Document:
     elif archive.members["data.pkl"].crc is None:
         document.no_checksums = "it was saved with torch's checksums switched off"
     if archive.is_cut:
-        document.missing = [IS_CUT]
+        document.missing = [FILE_CUT_OFF]
     return document
 
 
@@ -59,7 +69,7 @@ def read_pickle(
                 reason = f"its storage has {storage.source.size:,} of {wanted.size:,} bytes"
                 return Absent(reason, "truncated")
             reason = f"its storage, {name}, is not in the file"
-            return CUT if archive.is_cut else Absent(reason, "truncated")
+            return DATA_CUT_OFF if archive.is_cut else Absent(reason, "truncated")
         is_blank = storage.crc is None and pickled.crc is not None and name != archive.unchecked
         if is_blank and wanted.size:
             # Real data has a checksum of 0 once in four billion times.
@@ -68,7 +78,7 @@ def read_pickle(
         return storage
 
     try:
-        converter = Converter(Session(scope), find)
+        converter = make_converter(Session(scope), find)
         root = converter.tree(converter.session.load(source).value)
     except TrainvetError as error:
         if is_intact is not False or isinstance(error, FileChangedError):

@@ -23,6 +23,7 @@ _PLUMBING = ("training", "_is_full_backward_hook")
 
 
 def read(archive: Archive, scope: Scope) -> Document:
+    archive = archive.torch_records
     root = Fields("archive")
     document = Document(root, "TorchScript", is_exported_model=True)
     document.unread.append("its code, which torch.jit.load would run")

@@ -22,10 +22,11 @@ from trainvet.core.urls import without_secrets
 from trainvet.sources.io.locations import open_place
 from trainvet.sources.layouts.distributed_cache import Templates
 from trainvet.sources.layouts.distributed_index import Entry, Place, read_index
+from trainvet.sources.opening import read_any_format
 from trainvet.sources.parts import merge, shard_name
-from trainvet.sources.pickles.converter import Converter
 from trainvet.sources.pickles.machine import Session
-from trainvet.sources.registry import open_bytes
+from trainvet.sources.pickles.rules import make_converter
+from trainvet.sources.registry import FORMATS
 from trainvet.sources.scope import Scope
 
 _NUMBER = re.compile("0|[1-9][0-9]{0,17}")
@@ -33,14 +34,14 @@ _NUMBER = re.compile("0|[1-9][0-9]{0,17}")
 
 def read_folder(folder: str, indexes: list[str]) -> Document:
     """Ranks that save without talking to each other write an index each."""
-    scope = Scope()
+    scope = Scope(FORMATS)
     document = Document(None, "", without_secrets(folder), size=0)
     entries: dict[str, Entry] = {}
     for name in indexes:
         with errors_in(os.path.join(folder, name)):
             file = open_place(os.path.join(folder, name))
             document.files.append(file)
-            converter = Converter(Session(scope))
+            converter = make_converter(Session(scope))
             read_index(converter.session.load(file).value, entries, scope)
             converter.describe(document, is_torch_file=False)
     shards = _Shards(folder, document, scope)
@@ -115,7 +116,7 @@ class _Shards:
         if tensor := self._templates.match(item):
             return tensor
         with self._scope.inside():
-            part = open_bytes(item, self._scope)
+            part = read_any_format(item, self._scope)
         self._templates.learn(item, part)
         merge(self._document, name, part)
         return part.root

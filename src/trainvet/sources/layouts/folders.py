@@ -1,119 +1,70 @@
-"""Folders that are one thing: a Hugging Face model, or a Trainer or distributed checkpoint."""
+"""The table of folder layouts, and opening a path. To add a layout, write a module and a row."""
 
 from __future__ import annotations
 
 import os
 import re
-from dataclasses import replace
-from functools import partial
+from collections.abc import Iterator
 
-from trainvet.core.errors import FolderError, TruncatedFileError, errors_in
+from trainvet.core.errors import FolderError
 from trainvet.core.text import listing
-from trainvet.core.tree import Document, Fields
-from trainvet.core.urls import without_secrets
-from trainvet.sources.io.locations import contents, open_place
-from trainvet.sources.parts import add_part, json_document
-from trainvet.sources.registry import TRAINER_STATE, open_file
-from trainvet.sources.scope import Scope
-from trainvet.sources.unsupported import tensorflow
+from trainvet.core.tree import Document
+from trainvet.core.urls import is_url, without_secrets
+from trainvet.sources.io.locations import is_folder
+from trainvet.sources.layouts import distributed, hf_model, hf_trainer, tf_saved_model
+from trainvet.sources.layouts.layout import Folder, Layout
+from trainvet.sources.registry import FORMATS, open_file
 
-# Where a folder has several, the libraries that write them load the first.
-_USUAL_WEIGHTS = (
-    "model.safetensors.index.json",
-    "model.safetensors",
-    "pytorch_model.bin.index.json",
-    "pytorch_model.bin",
-    "adapter_model.safetensors",
-    "adapter_model.bin",
-)
-_TRAINER_PART = re.compile(
-    r"(optimizer|scheduler|scaler|training_args|rng_state(?:_[0-9]+)?)\.(?:pt|pth|bin)"
-)
-_TENSOR_SUFFIXES = (".safetensors", ".bin", ".pt", ".pth", ".ckpt")
-TRAINER_FOLDER = re.compile(r"checkpoint-[0-9]+")
+# The first row that matches is chosen.
+LAYOUTS = [
+    hf_trainer.LAYOUT,
+    hf_model.LAYOUT,
+    distributed.LAYOUT,
+    tf_saved_model.LAYOUT,
+]
 
 
-def names_in(folder: str) -> list[str]:
-    return [name for name in contents(folder) if not name.startswith(".")]
+def layout_of(folder: Folder) -> Layout | None:
+    return next((layout for layout in LAYOUTS if layout.matches(folder)), None)
 
 
-def is_from_trainer(folder: str, names: list[str]) -> bool:
-    """The state is written last, so a save that was killed has only the name and some parts."""
-    is_named = TRAINER_FOLDER.fullmatch(os.path.basename(os.path.abspath(folder)))
-    return TRAINER_STATE in names or bool(is_named and "training_args.bin" in names)
+def open_path(path: str) -> Document:
+    """Open a file or a folder. A layout's key file opens the folder that it is in."""
+    parent, name = os.path.split(path)
+    is_key_file = name and any(re.fullmatch(layout.key_files, name) for layout in LAYOUTS)
+    if is_key_file and is_url(path):
+        path = f"{parent}/"
+    elif is_key_file and os.path.isfile(path):
+        path = parent or "."
+    return _open_folder(Folder(path)) if is_folder(path) else open_file(path)
 
 
-def weights_in(names: list[str]) -> list[str]:
-    return (
-        [name for name in _USUAL_WEIGHTS if name in names][:1]
-        or [name for name in names if name.endswith(".index.json")]
-        or [name for name in names if name.endswith(".safetensors")]
-    )
-
-
-def is_distributed(names: list[str]) -> bool:
-    return any(name.endswith(".distcp") for name in names)
-
-
-def _open_distributed(folder: str, names: list[str]) -> Document | None:
-    indexes = [name for name in names if re.fullmatch(r"__[0-9]+\.metadata", name)]
-    if contents(folder).get(".metadata") is False:
-        indexes = [".metadata"]
-    if indexes:
-        from trainvet.sources.layouts.distributed_reader import read_folder
-
-        return read_folder(folder, indexes)
-    if is_distributed(names):
-        raise TruncatedFileError(
-            "this distributed checkpoint has no .metadata, which alone names its tensors",
-            "It is written last, and copying with * leaves it out. Copy it, or use an earlier "
-            "checkpoint.",
-            folder,
-        )
-    return None
-
-
-def _open_model(folder: str, names: list[str]) -> Document | None:
-    candidates = weights_in(names)
-    if is_from_trainer(folder, names):
-        return _open_trainer(folder, names, candidates)
-    if len(candidates) == 1 and not is_distributed(names):
-        return open_file(os.path.join(folder, candidates[0]))
-    return _open_distributed(folder, names)
-
-
-def open_folder(folder: str) -> Document:
-    names = names_in(folder)
-    if document := _open_model(folder, names):
-        opened = {os.path.basename(getattr(file, "path", "")) for file in document.files}
-        if others := [
-            name for name in names if name.endswith(_TENSOR_SUFFIXES) and name not in opened
-        ]:
-            document.unread.append(f"the folder also holds {listing(others)}")
-        return document
-    if "saved_model.pb" in names:
-        with errors_in(folder):
-            raise tensorflow("SavedModel")
-    files = listing(weights_in(names) or names)
-    hint = f"Name one of its files: {files}. For a run try `compare`, and for batches `scan`."
-    message = "it is a folder, and not that of one model"
-    raise FolderError(message, hint if names else "It is empty.", folder)
-
-
-def _open_trainer(folder: str, names: list[str], weights: list[str]) -> Document:
-    root = Fields("folder")
-    document = Document(root, "Hugging Face Trainer folder", without_secrets(folder), size=0)
-    parts = {"model": weights[0]} if len(weights) == 1 else {}
-    parts |= {match[1]: name for name in names if (match := _TRAINER_PART.fullmatch(name))}
-    parts["trainer_state"] = TRAINER_STATE
-    for key, name in parts.items():
-        opener = _open_json if name == TRAINER_STATE else open_file
-        if part := add_part(document, name, partial(opener, os.path.join(folder, name))):
-            root.add(key, part.root)
+def _open_folder(folder: Folder) -> Document:
+    layout = layout_of(folder)
+    if layout is None:
+        files = listing(hf_model.weight_files(folder) or folder.names)
+        hint = f"Name one of its files: {files}. For a run try `compare`, and for batches `scan`."
+        message = "it is a folder, and not that of one model"
+        raise FolderError(message, hint if folder.names else "It is empty.", folder.path)
+    document = layout.read(folder)
+    opened = {os.path.normpath(getattr(file, "path", "")) for file in document.files}
+    if unchecked := list(_unchecked_files(folder, opened)):
+        document.unread.append(f"the folder also holds {listing(unchecked)}")
     return document
 
 
-def _open_json(path: str) -> Document:
-    with errors_in(path):
-        file = open_place(path)
-        return replace(json_document(file, Scope()), size=file.size, files=[file])
+def _unchecked_files(folder: Folder, opened: set[str]) -> Iterator[str]:
+    """Yield the unopened files that may hold tensors, here and in the subfolders that were read."""
+    for name in folder.names:
+        path = os.path.normpath(without_secrets(folder.path_of(name)))
+        if folder.is_subfolder[name] and any(file.startswith(path + os.sep) for file in opened):
+            inner = _unchecked_files(Folder(folder.path_of(name)), opened)
+            yield from (f"{name}/{file}" for file in inner)
+        elif path not in opened and _may_hold_tensors(name):
+            yield name
+
+
+def _may_hold_tensors(name: str) -> bool:
+    rows = [row for row in FORMATS.rows if row.role == "checkpoint"]
+    has_shared_suffix = any(name.endswith(row.shared_suffixes) for row in rows)
+    return has_shared_suffix or FORMATS.is_named_like(name, "checkpoint")

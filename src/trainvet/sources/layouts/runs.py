@@ -7,99 +7,77 @@ import re
 from collections.abc import Iterator
 
 from trainvet.core.errors import NetworkError, NoCheckpointsError, TrainvetError
-from trainvet.core.urls import is_web
-from trainvet.sources.io.locations import contents, is_folder, is_pattern, matches, open_place
-from trainvet.sources.layouts.folders import (
-    TRAINER_FOLDER,
-    is_distributed,
-    is_from_trainer,
-    weights_in,
-)
-from trainvet.sources.registry import head_of, sniff
+from trainvet.sources.io.locations import is_folder, is_pattern, matches, open_place
+from trainvet.sources.layouts.folders import LAYOUTS, layout_of
+from trainvet.sources.layouts.hf_trainer import TRAINING_ARGS
+from trainvet.sources.layouts.layout import Folder
+from trainvet.sources.registry import FORMATS
 
-_MOST_DEPTH = 4  # as in outputs/lightning_logs/version_0/checkpoints
-_NOT_ENTERED = ("wandb", "__pycache__", "site-packages", "node_modules")
-# A file so named counts whatever is in it, so that a broken one is reported and not passed over.
-_CHECKPOINT_NAME = re.compile(
-    r".*\.(pt|pth|ckpt|safetensors|pth\.tar|pt\.tar)(\.gz|\.xz|\.bz2)?", re.DOTALL | re.IGNORECASE
-)
-_OTHER_NAME = re.compile(r"training_args\.bin|.*\.(tmp|part|npz|json)", re.DOTALL)
-_TORCH_RECORD = re.compile(rb"/(data\.pkl|byteorder|version)")
-_AGENT_START = re.compile(rb"PK.{24}\x04\0\0\0data", re.DOTALL)  # from stable-baselines3
+_MAX_DEPTH = 4  # as in outputs/lightning_logs/version_0/checkpoints
+_SKIPPED_FOLDERS = ("wandb", "__pycache__", "site-packages", "node_modules")
+_TEMPORARY_SUFFIXES = (".tmp", ".part")
 
 
 def find(path: str) -> list[str]:
-    if not is_pattern(path) and is_folder(path):
-        found = _without_links(list(_search(path, 0, False)) or list(_search(path, 0, True)))
+    found: list[str] = []
+    if is_pattern(path):
+        for match in matches(path):
+            found += _search(match, with_fallbacks=False) if is_folder(match) else [match]
+    elif is_folder(path):
+        found += _search(path, with_fallbacks=False)
+        if not found:
+            found += _search(path, with_fallbacks=True)
         if not found:
             hint = "Name the folder that the checkpoints are in, or the files themselves."
             raise NoCheckpointsError("there is no checkpoint in this folder", hint, path)
-        return found
-    if not is_pattern(path):
+    else:
         return [path]
-    return _without_links([name for match in matches(path) for name in _within(match)])
+    return _without_links(found)
 
 
-def _within(match: str) -> list[str]:
-    return list(_search(match, 0, False)) if is_folder(match) else [match]
-
-
-def _search(folder: str, depth: int, takes_pickles: bool) -> Iterator[str]:
+def _search(path: str, *, with_fallbacks: bool, depth: int = 0) -> Iterator[str]:
     try:
-        are_folders = contents(folder)
+        folder = Folder(path)
     except TrainvetError as error:
         if error.is_fatal:
             raise
-        yield folder  # opening it will give the reason
+        yield path  # opening it will give the reason
         return
-    names = [name for name in are_folders if not name.startswith(".")]
-    paths = [os.path.join(folder, n) + "/" * (are_folders[n] and is_web(folder)) for n in names]
-    steps = [
-        p
-        for n, p in zip(names, paths, strict=True)
-        if TRAINER_FOLDER.fullmatch(n) and are_folders[n]
-    ]
-    weights = weights_in(names)
-    is_model = len(weights) == 1 and (weights[0].endswith(".index.json") or "config.json" in names)
-    has_own_files = any(
-        _CHECKPOINT_NAME.fullmatch(n) and not n.endswith(".safetensors") for n in names
-    )
+    subfolders = [name for name in folder.names if folder.is_subfolder[name]]
+    steps = [n for n in subfolders if any(re.fullmatch(row.step_folders, n) for row in LAYOUTS)]
     if steps:  # beside them, a Trainer leaves only a copy of the final weights
-        yield from steps
-    elif (
-        is_from_trainer(folder, names) or is_distributed(names) or (is_model and not has_own_files)
-    ):
-        yield folder
+        yield from map(folder.path_of, steps)
+    elif (layout := layout_of(folder)) and layout.is_checkpoint(folder):
+        yield path
     else:
-        for name, path in zip(names, paths, strict=True):
-            if not are_folders[name]:
-                if is_checkpoint(name, path, takes_pickles):
-                    yield path
-            elif depth < _MOST_DEPTH and name not in _NOT_ENTERED:
-                yield from _search(path, depth + 1, takes_pickles)
+        for name in folder.names:
+            inner = folder.path_of(name)
+            if not folder.is_subfolder[name]:
+                if is_checkpoint_file(inner, with_fallbacks=with_fallbacks):
+                    yield inner
+            elif depth < _MAX_DEPTH and name not in _SKIPPED_FOLDERS:
+                yield from _search(inner, with_fallbacks=with_fallbacks, depth=depth + 1)
 
 
-def is_checkpoint(name: str, path: str, takes_pickles: bool) -> bool:
-    if _CHECKPOINT_NAME.fullmatch(name):
-        return True
-    if _OTHER_NAME.fullmatch(name) and not (takes_pickles and name.endswith(".npz")):
+def is_checkpoint_file(path: str, *, with_fallbacks: bool) -> bool:
+    name = os.path.basename(path)
+    roles = ("checkpoint", "fallback") if with_fallbacks else ("checkpoint",)
+    if FORMATS.is_named_like(name, "checkpoint"):
+        return True  # whatever is in it, so that a broken one is reported and not skipped
+    if name == TRAINING_ARGS or name.endswith(_TEMPORARY_SUFFIXES):
+        return False
+    unwanted = (row for row in FORMATS.rows if row.trusts_suffix and row.role not in roles)
+    if any(name.endswith(row.suffixes) for row in unwanted):
         return False
     try:
-        head = head_of(open_place(path))
-    except TrainvetError as error:
-        if isinstance(error, NetworkError):
-            raise
+        row = FORMATS.identify(open_place(path))
+    except NetworkError:
+        raise
+    except TrainvetError:
         return False
-    kind = sniff(head)
-    if name.endswith(".zip"):  # most are source code or data
-        return bool(_AGENT_START.match(head))
-    if takes_pickles:
-        return kind in ("zip_files", "hdf5") or (
-            kind == "plain_pickle" and head.startswith(b"\x80")
-        )
-    return kind in ("torch_legacy", "safetensors") or (
-        kind == "zip_files" and bool(_TORCH_RECORD.search(head))
-    )
+    if row and name.endswith(".zip"):  # most are source code or data
+        return ".zip" in row.shared_suffixes
+    return row is not None and row.role in roles
 
 
 def _without_links(paths: list[str]) -> list[str]:

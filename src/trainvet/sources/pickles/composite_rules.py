@@ -5,7 +5,6 @@ from __future__ import annotations
 from array import array
 from dataclasses import replace
 from itertools import pairwise
-from typing import TYPE_CHECKING
 
 from zlib_ng import zlib_ng
 
@@ -14,11 +13,9 @@ from trainvet.core.storage import Memory, Storage
 from trainvet.core.tensor import Tensor
 from trainvet.core.tensor_data.strided import Strided, view
 from trainvet.core.tree import Items, Node
+from trainvet.sources.pickles.converter import Converter, Rule
 from trainvet.sources.pickles.records import Call, attributes_of, malformed, size_in
 from trainvet.sources.shapes import as_counts, as_shape
-
-if TYPE_CHECKING:
-    from trainvet.sources.pickles.converter import Converter, Rule
 
 _NODES_PER_TENSOR = 8
 

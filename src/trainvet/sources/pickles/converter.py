@@ -28,7 +28,8 @@ from trainvet.core.tree import (
     Scalar,
     Symbol,
 )
-from trainvet.sources.pickles import composite_rules, numpy_rules, python_rules, safety, torch_rules
+from trainvet.sources.io.decoded import Latin1
+from trainvet.sources.pickles import safety
 from trainvet.sources.pickles.machine import Session
 from trainvet.sources.pickles.records import (
     Call,
@@ -63,21 +64,23 @@ _SEQUENCES = (
 _CONSTRUCTORS = ("copyreg._reconstructor", "copyreg.__newobj__", "copyreg.__newobj_ex__")
 
 Rule = Callable[["Converter", Call], Node]
-_RULES: dict[str, Rule] = {
-    **python_rules.RULES,
-    **numpy_rules.RULES,
-    **torch_rules.RULES,
-    **composite_rules.RULES,
-}
+Geometry = tuple[tuple[int, ...], tuple[int, ...]]  # a shape, and strides in bytes
 
 
 class Converter:
-    def __init__(self, session: Session, find: Finder | None = None) -> None:
+    def __init__(
+        self,
+        session: Session,
+        find: Finder | None,
+        rules: dict[str, Rule],
+        persistent_rule: Callable[[Converter, Persistent], Node],
+    ) -> None:
+        self._rules, self._persistent_rule = rules, persistent_rule
         self.session = session
         self.find = find
         # By the record's id. The record is kept too, so that its id is not used again.
         self._done: dict[int, tuple[object, Node]] = {}
-        self.geometries: dict[tuple[int, int, int], tuple[torch_rules.Geometry, object]] = {}
+        self.geometries: dict[tuple[int, int, int], tuple[Geometry, object]] = {}
         self._unfilled: deque[tuple[Group, Callable[[], None], int]] = deque()
         self._depth = 0
         self._rule_depth = 0
@@ -126,7 +129,7 @@ class Converter:
                 self._note_use(record.name)
                 return Symbol(record.name.removeprefix("builtins."))
             case Persistent():
-                return torch_rules.persistent(self, record)
+                return self._persistent_rule(self, record)
             case Python2String():
                 with suppress(UnicodeError):
                     return record.encode("latin-1").decode("utf-8")
@@ -137,7 +140,7 @@ class Converter:
 
     def _call(self, call: Call) -> Node:
         node: Node
-        rule = _RULES.get(call.name)
+        rule = self._rules.get(call.name)
         if self._rule_depth > _MOST_RULE_DEPTH:
             raise LimitError("a value in its pickle is built from itself", "Do not trust it.")
         self._rule_depth += 1
@@ -250,7 +253,7 @@ class Converter:
         """The bytes that a record stands for. Knowing their `size` saves counting them."""
         if isinstance(record, Python2String):
             return Memory(record.encode("latin-1"))
-        if isinstance(record, Call) and (lazy := python_rules.text_as_bytes(record, size)):
+        if isinstance(record, Call) and (lazy := text_as_bytes(record, size)):
             return lazy
         node = self.node(record)
         if isinstance(node, bytes):
@@ -258,6 +261,14 @@ class Converter:
         if isinstance(node, Blob) and not node.is_text:
             return node.source
         raise malformed("an array's data")
+
+
+def text_as_bytes(call: Call, size: int | None = None) -> ByteSource | None:
+    """Protocol 2 has no bytes, and writes them as `_codecs.encode(text, "latin1")`."""
+    match call.name, call.args:
+        case "_codecs.encode", (Blob(is_text=True) as text, "latin1" | "latin-1"):
+            return Latin1.counted(text.source) if size is None else Latin1(text.source, size)
+    return None
 
 
 def _pairs(flat: list[object] | None) -> Iterator[tuple[object, object]]:

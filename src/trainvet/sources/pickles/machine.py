@@ -28,6 +28,7 @@ from trainvet.sources.io.local import stream
 from trainvet.sources.pickles import fast_paths
 from trainvet.sources.pickles.records import Call, Dict, Global, Persistent, Python2String, Set
 from trainvet.sources.scope import Scope
+from trainvet.sources.unsupported import JOBLIB_HINT, not_read
 
 _MOST_INLINE_BYTES = 4096  # longer strings stay in the file
 _BYTES_PER_VALUE = 72  # what Python adds to a string, and its place in a list
@@ -304,9 +305,7 @@ class _Machine:
         full = f"{module}.{name}"
         if full not in self.session.names:
             if name == "NumpyArrayWrapper" and "joblib" in module:  # raw bytes follow the object
-                from trainvet.sources.unsupported import joblib
-
-                raise joblib()
+                raise not_read("a joblib file", JOBLIB_HINT)
             self.session.spend_nodes()
             self.session.scope.hold(len(full))
             self.session.names[full] = Global(str(module), full)

@@ -6,7 +6,6 @@ import math
 import struct
 from array import array
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from trainvet.core.dtypes import DTYPES, decode
 from trainvet.core.errors import DamagedFileError
@@ -15,11 +14,9 @@ from trainvet.core.tensor import Tensor
 from trainvet.core.tensor_data.strided import Strided
 from trainvet.core.tree import Fields, Node, Symbol
 from trainvet.sources.numpy_arrays import MOST_RECORD_DEPTH, ArrayType, array_node, array_type
+from trainvet.sources.pickles.converter import Converter, Rule
 from trainvet.sources.pickles.records import Call, Dict, Global, malformed
 from trainvet.sources.shapes import as_shape
-
-if TYPE_CHECKING:
-    from trainvet.sources.pickles.converter import Converter, Rule
 
 _STRUCT_CODES = {"float64": "d", "float32": "f", "float16": "e", "bool": "?"} | {
     f"{sign}int{bits}": code.upper() if sign else code

@@ -3,23 +3,10 @@
 from __future__ import annotations
 
 import struct
-from typing import TYPE_CHECKING
 
-from trainvet.core.storage import ByteSource
 from trainvet.core.tree import Blob, Node, Symbol
-from trainvet.sources.io.decoded import Latin1
+from trainvet.sources.pickles.converter import Converter, Rule, text_as_bytes
 from trainvet.sources.pickles.records import Call, Global
-
-if TYPE_CHECKING:
-    from trainvet.sources.pickles.converter import Converter, Rule
-
-
-def text_as_bytes(call: Call, size: int | None = None) -> ByteSource | None:
-    """Protocol 2 has no bytes, and writes them as `_codecs.encode(text, "latin1")`."""
-    match call.name, call.args:
-        case "_codecs.encode", (Blob(is_text=True) as text, "latin1" | "latin-1"):
-            return Latin1.counted(text.source) if size is None else Latin1(text.source, size)
-    return None
 
 
 def _encoded(converter: Converter, call: Call) -> Node:

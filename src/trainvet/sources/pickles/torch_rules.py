@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from trainvet.core.dtypes import DTYPES, DType
 from trainvet.core.errors import DamagedFileError, TruncatedFileError
@@ -15,8 +15,9 @@ from trainvet.core.tensor_data.quantized import INTEGERS, Packed, Parameter, Qua
 from trainvet.core.tensor_data.sparse import LAYOUTS, sparse_tensor
 from trainvet.core.tensor_data.strided import Strided, view
 from trainvet.core.tree import Fields, Node, Symbol
-from trainvet.sources.formats import torch_legacy
+from trainvet.sources.pickles import legacy_storages
 from trainvet.sources.pickles.composite_rules import JAGGED, distributed_tensor
+from trainvet.sources.pickles.converter import Converter, Geometry, Rule
 from trainvet.sources.pickles.records import (
     Call,
     Dict,
@@ -29,11 +30,7 @@ from trainvet.sources.pickles.records import (
 from trainvet.sources.pickles.storages import CLASS_DTYPES, Finder, storage_id
 from trainvet.sources.shapes import as_counts, as_shape
 
-if TYPE_CHECKING:
-    from trainvet.sources.pickles.converter import Converter, Rule
-
 _ARRAY_MAKERS = ("._reconstruct", "._frombuffer", "._load_from_bytes")
-Geometry = tuple[tuple[int, ...], tuple[int, ...]]
 
 
 class _Stored(NamedTuple):
@@ -51,7 +48,7 @@ def _stored(converter: Converter, record: object) -> _Stored:
     if isinstance(record, Call) and record.name == "torch.storage._load_from_bytes" and record.args:
         # A plain pickle holds each storage as a whole legacy file.
         try:
-            record, find, _ = torch_legacy.parse(
+            record, find, _ = legacy_storages.parse(
                 converter.bytes_of(record.args[0]), converter.session
             )
         except TruncatedFileError as error:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import struct
 import zipfile
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 
 from trainvet.core import limits
@@ -54,15 +55,19 @@ class Stored(ByteSource):
         self.file.check_unchanged()
 
 
-@dataclass(slots=True)
+@dataclass
 class Archive:
     members: dict[str, Storage]  # the files, by name, in order
     is_cut: bool = False  # then its last member may be incomplete
     unchecked: str | None = None  # a whole member whose checksum was cut off
     rest: int = 0  # bytes after its end
 
-    def below(self, folder: str) -> Archive:
-        prefix = f"{folder}/"
+    @cached_property
+    def torch_records(self) -> Archive:
+        """The members below torch's top folder, whose name is arbitrary, without that name."""
+        if "data.pkl" in self.members:  # zipping the file again can lose the folder
+            return self
+        prefix = next(iter(self.members), "").partition("/")[0] + "/"
         members = {n[len(prefix) :]: m for n, m in self.members.items() if n.startswith(prefix)}
         return Archive(members, self.is_cut, self.unchecked and self.unchecked[len(prefix) :])
 

@@ -16,6 +16,7 @@ from trainvet.core.storage import ByteSource, Storage, Window
 from trainvet.sources.pickles.machine import Session
 from trainvet.sources.pickles.storages import storage_id
 from trainvet.sources.scope import Scope
+from trainvet.sources.truncation import read_up_to
 from trainvet.sources.zips.archive import DESCRIPTOR, MAGIC, Archive, decoded, directory_of
 
 _HEADER = struct.Struct("<4s2xHH4xIIIHH")
@@ -51,16 +52,12 @@ def salvage(file: ByteSource, scope: Scope) -> Archive:
     return _first_of_several(archive, file, position, scope) or archive
 
 
-def _upto(file: ByteSource, start: int, most: int) -> bytes:
-    return bytes(file.read(start, min(most, file.size - start))) if start < file.size else b""
-
-
 def _entry_at(file: ByteSource, position: int) -> _Entry | None:
-    header = _upto(file, position, _HEADER.size)
+    header = read_up_to(file, position, _HEADER.size)
     if len(header) < _HEADER.size or not header.startswith(MAGIC):
         return None
     _, flags, method, crc, stored, size, name_length, extra_length = _HEADER.unpack(header)
-    rest = _upto(file, position + _HEADER.size, name_length + extra_length)
+    rest = read_up_to(file, position + _HEADER.size, name_length + extra_length)
     if len(rest) < name_length + extra_length:
         return None
     extra = rest[name_length:]
@@ -102,11 +99,11 @@ def _add_described(
             )
         size = sizes.get(record, -1)
     else:
-        size = _upto(file, entry.start, _MOST_SMALL_RECORD_BYTES).find(DESCRIPTOR)
+        size = read_up_to(file, entry.start, _MOST_SMALL_RECORD_BYTES).find(DESCRIPTOR)
     if size < 0:
         return None
     there = Window(file, entry.start, min(size, file.size - entry.start))
-    after = _upto(file, entry.start + size, 28)
+    after = read_up_to(file, entry.start + size, 28)
     if len(after) < 8 and DESCRIPTOR.startswith(after[:4]):
         archive.members[entry.name] = Storage(there)
         archive.unchecked = entry.name if there.size == size else None
@@ -139,9 +136,9 @@ def _first_of_several(
 ) -> Archive | None:
     """A whole zip file with more after it, such as a second torch.save, was not cut off."""
     most = sum(len(name.encode()) + _MOST_DIRECTORY_BYTES_PER_MEMBER for name in walked.members)
-    if _upto(file, position, 4) != b"PK\x01\x02":
+    if read_up_to(file, position, 4) != b"PK\x01\x02":
         return None
-    found = re.search(rb"PK\x05\x06.{16}\0\0", _upto(file, position, most + 128), re.DOTALL)
+    found = re.search(rb"PK\x05\x06.{16}\0\0", read_up_to(file, position, most + 128), re.DOTALL)
     if not found or position + found.end() == file.size:
         return None
     archive = directory_of(Window(file, 0, position + found.end()), scope)
