@@ -54,7 +54,7 @@ def files(tmp_path_factory):
 
 @pytest.fixture
 def web(files, monkeypatch):
-    monkeypatch.setattr(remote, "PAUSES", (0, 0, 0))
+    monkeypatch.setattr(remote, "RETRY_DELAYS", (0, 0, 0))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with http_server(files) as server:
         yield server

@@ -69,9 +69,9 @@ def non_data_suffixes() -> tuple[str, ...]:
 
 def can_be_written(dtype: DType, shape: tuple[int, ...]) -> bool:
     """Return whether safetensors, the only format that is written, can hold such a tensor."""
-    from trainvet.sources.formats.safetensors import CODES
+    from trainvet.sources.formats.safetensors import DTYPE_CODES
 
-    return dtype.name in CODES and (bool(shape) or dtype.values_per_element == 1)
+    return dtype.name in DTYPE_CODES and (bool(shape) or dtype.values_per_element == 1)
 
 
 def header_for(tensors: Iterable[tuple[str, DType, tuple[int, ...]]]) -> bytes:

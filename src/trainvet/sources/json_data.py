@@ -12,7 +12,7 @@ from trainvet.core.tree import Document
 from trainvet.sources.scope import Scope
 
 
-def json_text(file: ByteSource, scope: Scope) -> bytearray:
+def read_json_text(file: ByteSource, scope: Scope) -> bytearray:
     """JSON that is within the limits, as far as counting its brackets and commas can tell."""
     limits.HEADER.check(file.size)
     scope.hold(file.size)
@@ -24,7 +24,7 @@ def json_text(file: ByteSource, scope: Scope) -> bytearray:
 
 def read_json(file: ByteSource, scope: Scope) -> dict[str, Any]:
     try:
-        value = json.loads(json_text(file, scope))
+        value = json.loads(read_json_text(file, scope))
     except (ValueError, RecursionError) as error:
         raise DamagedFileError(f"it is not valid JSON ({error})") from None
     if not isinstance(value, dict):

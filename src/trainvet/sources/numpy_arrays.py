@@ -17,7 +17,7 @@ from trainvet.core.tree import Fields
 from trainvet.sources.shapes import as_shape
 from trainvet.sources.truncation import DATA_CUT_OFF
 
-MOST_RECORD_DEPTH = 16
+MAX_RECORD_DEPTH = 16
 _UNITS = "Y|M|W|D|h|m|s|ms|us|ns|ps|fs|as"
 _TYPE = re.compile(
     rf"([<>|=]?)([biufcSUVOMm])([0-9]{{0,9}})(\[(?:[1-9][0-9]{{0,8}})?(?:{_UNITS})\])?"

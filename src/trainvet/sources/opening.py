@@ -8,7 +8,7 @@ from trainvet.core.errors import errors_in
 from trainvet.core.storage import ByteSource
 from trainvet.core.tree import Document
 from trainvet.core.urls import without_secrets
-from trainvet.sources.io.locations import open_place
+from trainvet.sources.io.locations import open_location
 from trainvet.sources.scope import Scope
 from trainvet.sources.unsupported import unknown_format
 
@@ -28,7 +28,7 @@ def read_any_format(file: ByteSource, scope: Scope) -> Document:
 
 def read_file(path: str, scope: Scope, read: Reader = read_any_format) -> Document:
     with errors_in(path):
-        file = open_place(path)
+        file = open_location(path)
         scope.add_stored(file.size)
         try:
             document = read(file, scope)

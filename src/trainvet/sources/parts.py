@@ -17,7 +17,7 @@ from trainvet.sources.io.local import LocalFile
 
 
 @lru_cache(maxsize=4096)
-def shard_name(name: str) -> str:
+def safe_shard_name(name: str) -> str:
     """In one spelling. Symbolic links are followed: the Hugging Face cache is made of them."""
     if (
         name.startswith(("/", "\\"))
@@ -30,31 +30,33 @@ def shard_name(name: str) -> str:
 
 
 def add_part(
-    whole: Document, name: str, open_part: Callable[[], Document], holding: str = ""
+    document: Document, name: str, open_part: Callable[[], Document], contents: str = ""
 ) -> Document | None:
     """Open one file and add all but its tree to `whole`. If it does not open, that is damage."""
     try:
         part = open_part()
     except TrainvetError as error:
-        what = f"{name} ({error.message}){holding}"
+        reason = f"{name} ({error.message}){contents}"
         is_missing = isinstance(error, NotFoundError)
-        whole.unreadable.append(Absent(what, "truncated") if is_missing else Absent.of(error, what))
+        document.unreadable.append(
+            Absent(reason, "truncated") if is_missing else Absent.of(error, reason)
+        )
         with suppress(TrainvetError):  # it is still part of the input, which is never written over
-            whole.files += [LocalFile(error.file)] if error.file else []
+            document.files += [LocalFile(error.file)] if error.file else []
         return None
-    merge(whole, name, part)
+    merge(document, name, part)
     return part
 
 
-def merge(whole: Document, name: str, part: Document) -> None:
-    whole.size = (whole.size or 0) + (part.size or 0)
-    whole.unread += [f"in {name}, {what}" for what in part.unread]
-    whole.files += part.files
-    whole.metadata |= part.metadata
-    whole.records += [(f"{record} of {name}", storage) for record, storage in part.records]
-    whole.unreadable += [replace(u, reason=f"in {name}, {u.reason}") for u in part.unreadable]
-    whole.missing += [Missing(lost.problem, lost.file or name) for lost in part.missing]
-    whole.no_checksums = whole.no_checksums or part.no_checksums
+def merge(document: Document, name: str, part: Document) -> None:
+    document.size = (document.size or 0) + (part.size or 0)
+    document.unread += [f"in {name}, {reason}" for reason in part.unread]
+    document.files += part.files
+    document.metadata |= part.metadata
+    document.records += [(f"{record} of {name}", storage) for record, storage in part.records]
+    document.unreadable += [replace(u, reason=f"in {name}, {u.reason}") for u in part.unreadable]
+    document.missing += [Missing(lost.problem, lost.file or name) for lost in part.missing]
+    document.no_checksums = document.no_checksums or part.no_checksums
     if part.pickle:
-        whole.pickle = whole.pickle or PickleFacts(part.pickle.is_torch_file)
-        whole.pickle.add(part.pickle)
+        document.pickle = document.pickle or PickleFacts(part.pickle.is_torch_file)
+        document.pickle.add(part.pickle)

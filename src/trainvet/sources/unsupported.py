@@ -9,13 +9,13 @@ from trainvet.core.storage import ByteSource
 from trainvet.sources.file_format import FormatTable, first_match
 from trainvet.sources.truncation import read_up_to
 
-_HEAD = 2048
-_AGAIN = "Check the address and your access to it, and download it again."
+_HEAD_BYTES = 2048
+_DOWNLOAD_HINT = "Check the address and your access to it, and download it again."
 TENSORFLOW_HINT = "Load it with TensorFlow, and save its weights as HDF5 or npz."
 JOBLIB_HINT = "If you trust it, load it with joblib.load and write it with pickle.dump."
 _LEVELDB_FOOTER = (0xDB4775248B80FB57).to_bytes(8, "little")
 
-_NOT_DATA = (
+_PLACEHOLDERS = (
     (rb"\Z", "it is empty", "The save or the download failed. Do it again."),
     (
         rb"version https://git-lfs",
@@ -32,7 +32,7 @@ _NOT_DATA = (
         "it is an HTML page, not the data",
         "The download gave an error or a login page. Check the address and download it again.",
     ),
-    (rb"\s*<(\?xml|Error>)", "it is XML, such as a server's error, not the data", _AGAIN),
+    (rb"\s*<(\?xml|Error>)", "it is XML, such as a server's error, not the data", _DOWNLOAD_HINT),
 )
 _LINK = re.compile(r"(?!\w+://)(\S+/\S[^\n:]*|[^\s/]+\.\w{1,12})\n?")
 
@@ -42,8 +42,8 @@ def not_read(what: str, hint: str, file: str | None = None) -> TrainvetError:
 
 
 def unknown_format(file: ByteSource, formats: FormatTable) -> TrainvetError:
-    head = read_up_to(file, 0, _HEAD)
-    for start, message, hint in _NOT_DATA:
+    head = read_up_to(file, 0, _HEAD_BYTES)
+    for start, message, hint in _PLACEHOLDERS:
         if re.match(start, head):
             return NotDataError(message, hint)
     # A TensorFlow checkpoint's data file has no mark but its name.
@@ -55,8 +55,8 @@ def unknown_format(file: ByteSource, formats: FormatTable) -> TrainvetError:
         return not_read(row.name, row.hint)
     text = head.decode("utf-8", "replace")
     if "\ufffd" not in text[:-1] and re.sub(r"[\t\r\n]", "", text).isprintable():
-        return _text(text, file.size, formats)
-    begins = "only zeros" if len(head) == _HEAD and not any(head) else repr(head[:16])
+        return _text_error(text, file.size, formats)
+    begins = "only zeros" if len(head) == _HEAD_BYTES and not any(head) else repr(head[:16])
     return UnknownFormatError(
         f"it has no header of a known format: it starts with {begins}",
         "If it is a raw array, only its writer knows its dtype and shape: read it with "
@@ -64,8 +64,8 @@ def unknown_format(file: ByteSource, formats: FormatTable) -> TrainvetError:
     )
 
 
-def _text(text: str, size: int, formats: FormatTable) -> TrainvetError:
-    if size < _HEAD // 4 and _LINK.fullmatch(text):
+def _text_error(text: str, size: int, formats: FormatTable) -> TrainvetError:
+    if size < _HEAD_BYTES // 4 and _LINK.fullmatch(text):
         return NotDataError(
             f"it is a link to {text.strip()} that was checked out as text, not the data",
             "Open that file, or check the repository out again with `git config core.symlinks "

@@ -55,8 +55,8 @@ def read(file: ByteSource, scope: Scope) -> Document:
         document.missing = document.missing or [FILE_CUT_OFF]
     elif stream.has_checksum:
         document.no_checksums = None
-    if stream.rest:
-        document.unread.append(f"{stream.rest:,} bytes follow its {stream.name} data")
+    if stream.trailing_bytes:
+        document.unread.append(f"{stream.trailing_bytes:,} bytes follow its {stream.name} data")
     document.format += f" in {stream.name}"
     return document
 
@@ -72,10 +72,10 @@ class _Stream:
         self.is_cut = False
         self.corruption: str | None = None
         self.has_checksum = True
-        self.rest = 0
+        self.trailing_bytes = 0
 
-    def _peek(self, most: int) -> bytes:
-        return read_up_to(self._file, self._position, most)
+    def _peek(self, limit: int) -> bytes:
+        return read_up_to(self._file, self._position, limit)
 
     def _comes_next(self, magic: bytes) -> bool:
         return self._peek(len(magic)) == magic
@@ -87,7 +87,7 @@ class _Stream:
                 yield from self._one_stream()
                 while (padding := self._peek(_BYTES_IN)).startswith(b"\0"):
                     self._position += len(padding) - len(padding.lstrip(b"\0"))
-            self.rest = self._file.size - self._position
+            self.trailing_bytes = self._file.size - self._position
         except (zlib_ng.error, lzma.LZMAError, OSError) as error:  # type: ignore[misc]
             if "Memory usage limit" in str(error):
                 raise limits.HELD.exceeded() from None
@@ -121,9 +121,9 @@ class _Gzip:
         self._inflater = zlib_ng.decompressobj(31)
         self.needs_input, self.eof, self.unused_data = True, False, b""
 
-    def decompress(self, data: bytes, most: int) -> bytes:
+    def decompress(self, data: bytes, limit: int) -> bytes:
         inflater = self._inflater
-        block = inflater.decompress(data or inflater.unconsumed_tail, most)
+        block = inflater.decompress(data or inflater.unconsumed_tail, limit)
         self.needs_input = not inflater.unconsumed_tail
         self.eof, self.unused_data = inflater.eof, inflater.unused_data
         return block

@@ -36,10 +36,10 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 _CHUNK_CACHE_BYTES = 64 << 20
-_MOST_STRINGS = 10_000
+_MAX_STRINGS = 10_000
 _OBJECT = DType("object", "opaque", 8, "V8")
 _NODES_PER_OBJECT = 8
-_OUTSIDE = Absent("its data is in other files, which are not opened")
+_EXTERNAL = Absent("its data is in other files, which are not opened")
 _TOO_LARGE = Absent(f"it expands to too much data; raise {limits.EXPANSION.variable}")
 
 
@@ -50,17 +50,17 @@ def read(file: ByteSource, scope: Scope) -> Document:
         hint = "Install h5py, or trainvet with its `hdf5` extra."
         raise MissingPackageError("it is HDF5, which needs h5py", hint) from None
 
-    def listed(heartbeat: Heartbeat) -> Document:
-        with _translated():
+    def read_tree(heartbeat: Heartbeat) -> Document:
+        with _hdf5_errors():
             return _Reader(h5py, file, scope, heartbeat).document()
 
     # One changed byte in a heap of strings is enough to send the library into an endless loop.
-    try_in_child("HDF5", listed)
-    return listed(lambda: None)
+    try_in_child("HDF5", read_tree)
+    return read_tree(lambda: None)
 
 
 @contextmanager
-def _translated() -> Iterator[None]:
+def _hdf5_errors() -> Iterator[None]:
     """h5py raises nearly every built-in exception for one fault of a file or another."""
     try:
         yield
@@ -99,7 +99,7 @@ class _Dataset(Data):
 
         if not boxes.size_of(box):
             return np.empty(boxes.shape_of(box), self.carrier)
-        with _translated():
+        with _hdf5_errors():
             dataset = self.file.dataset(self.path)
             view = dataset.fields(list(self.fields[:1])) if self.fields else dataset
             values = np.asarray(view[boxes.slices(box[: self.rank])])
@@ -114,7 +114,7 @@ class _Reader:
     def __init__(self, h5py: Any, source: ByteSource, scope: Scope, heartbeat: Heartbeat) -> None:
         self._h5py, self._scope, self._heartbeat = h5py, scope, heartbeat
         self._file = _File(h5py, source)
-        self._made: dict[str, Node] = {}  # by address: hard links can share objects, and loop
+        self._nodes: dict[str, Node] = {}  # by address: hard links can share objects, and loop
         self._unfilled: deque[tuple[bytes, Fields, int]] = deque()
         self._external: list[str] = []
 
@@ -128,16 +128,16 @@ class _Reader:
 
     def _node(self, path: bytes, item: Any, depth: int) -> Node:
         address = str(self._h5py.h5o.get_info(item.id).addr)
-        if address not in self._made:
+        if address not in self._nodes:
             if isinstance(item, self._h5py.Group):
                 limits.DEPTH.check(depth)
-                self._made[address] = group = Fields("group")
+                self._nodes[address] = group = Fields("group")
                 self._unfilled.append((path, group, depth))
             elif isinstance(item, self._h5py.Dataset):
-                self._made[address] = self._dataset(path, item)
+                self._nodes[address] = self._dataset(path, item)
             else:
-                self._made[address] = Symbol("<datatype>")
-        return self._made[address]
+                self._nodes[address] = Symbol("<datatype>")
+        return self._nodes[address]
 
     def _fill(self, path: bytes, fields: Fields, depth: int) -> None:
         group, h5l = self._file.handle[path], self._h5py.h5l
@@ -192,13 +192,13 @@ class _Reader:
         layout = dataset.id.get_create_plist()
         # Asking a virtual dataset for its shape can already open its sources.
         if layout.get_layout() == self._h5py.h5d.VIRTUAL:
-            return unreadable(_OUTSIDE.reason, None)
+            return unreadable(_EXTERNAL.reason, None)
         if dataset.shape is None:
             return None
         shape, dtype = dataset.shape, dataset.dtype
-        absent = _OUTSIDE if layout.get_external_count() else self._obstacle(dataset, layout)
+        absent = _EXTERNAL if layout.get_external_count() else self._why_unreadable(dataset, layout)
         if not absent and self._h5py.check_string_dtype(dtype) and dtype.hasobject:
-            if dataset.size <= _MOST_STRINGS:
+            if dataset.size <= _MAX_STRINGS:
                 self._scope.spend_nodes(dataset.size)
                 return self._plain(dataset[()])
         elif not absent and dtype.kind in "iuf" and (start := dataset.id.get_offset()):
@@ -207,9 +207,9 @@ class _Reader:
                 source = self._file.source
                 stored = Window(source, start, max(0, min(dataset.nbytes, source.size - start)))
                 return array_node(stored, array_type(dtype.str), shape, False)
-        return self._decoded(path, (), dtype, shape, len(shape), absent)
+        return self._lazy_dataset(path, (), dtype, shape, len(shape), absent)
 
-    def _obstacle(self, dataset: Any, layout: Any) -> Absent | None:
+    def _why_unreadable(self, dataset: Any, layout: Any) -> Absent | None:
         """Chunks that were never written take no room, so a small file can declare any size."""
         item = dataset.dtype.itemsize
         dataset.id.get_storage_size()  # walks the index of chunks, so that the trial covers it
@@ -220,7 +220,7 @@ class _Reader:
                 return Absent(f"it needs HDF5 filter {code}, which is not installed")
         return None if self._scope.can_expand(math.prod(dataset.shape) * item) else _TOO_LARGE
 
-    def _decoded(
+    def _lazy_dataset(
         self,
         path: bytes,
         fields: tuple[str, ...],
@@ -234,7 +234,8 @@ class _Reader:
             record = Fields("numpy.ndarray", "object")
             for name in dtype.names:
                 record.add(
-                    name, self._decoded(path, (*fields, name), dtype[name], shape, rank, absent)
+                    name,
+                    self._lazy_dataset(path, (*fields, name), dtype[name], shape, rank, absent),
                 )
             return record
         element = array_type(dtype.str).dtype

@@ -12,13 +12,13 @@ from trainvet.core.storage import ByteSource, Storage, Window
 from trainvet.core.tensor import Absent, Data, Tensor
 from trainvet.core.tensor_data.strided import view
 from trainvet.core.tree import Document, Fields, Node
-from trainvet.sources.numpy_arrays import MOST_RECORD_DEPTH, ArrayType, array_node, array_type
+from trainvet.sources.numpy_arrays import MAX_RECORD_DEPTH, ArrayType, array_node, array_type
 from trainvet.sources.pickles.machine import Session
 from trainvet.sources.scope import Scope
 from trainvet.sources.shapes import as_shape
 from trainvet.sources.zips.archive import Archive
 
-_MOST_HEADER_BYTES = 65_536  # NumPy refuses over 10,000 unless told otherwise
+_MAX_HEADER_BYTES = 65_536  # NumPy refuses over 10,000 unless told otherwise
 _PYTHON2_LONG = re.compile(r"(?<=[0-9])L(?=\s*[,)])")
 
 
@@ -63,7 +63,7 @@ def _array(member: Storage, document: Document, session: Session) -> Node:
         document.unread += [f"{source.size - end:,} bytes follow the first array"] * (
             end < source.size
         )
-        converter.describe(document, is_torch_file=False)
+        converter.add_facts(document, is_torch_file=False)
         session.names.clear()
         return node
     node = array_node(Window(source, start, source.size - start), element, shape, is_fortran)
@@ -81,7 +81,7 @@ def _header(source: ByteSource) -> tuple[ArrayType, tuple[int, ...], bool, int]:
         raise DamagedFileError("it has no npy header of a known version")
     width = 2 if magic[6] == 1 else 4
     length = int.from_bytes(source.read(8, width), "little")
-    if length > _MOST_HEADER_BYTES:
+    if length > _MAX_HEADER_BYTES:
         raise DamagedFileError(f"its npy header claims {length:,} bytes")
     if 8 + width + length > source.size:
         raise TruncatedFileError("it ends inside its npy header")
@@ -103,19 +103,19 @@ def _header(source: ByteSource) -> tuple[ArrayType, tuple[int, ...], bool, int]:
     shape = as_shape(shape)
     if shape is None:
         raise DamagedFileError("its npy header has no valid shape")
-    return _described(description, 0), shape, bool(is_fortran), 8 + width + length
+    return _type_from_descr(description, 0), shape, bool(is_fortran), 8 + width + length
 
 
-def _described(description: object, depth: int) -> ArrayType:
+def _type_from_descr(description: object, depth: int) -> ArrayType:
     if isinstance(description, str):
         return array_type(description)
-    if not isinstance(description, list) or not description or depth > MOST_RECORD_DEPTH:
+    if not isinstance(description, list) or not description or depth > MAX_RECORD_DEPTH:
         raise DamagedFileError("its npy header has no valid dtype")
     fields, offset = [], 0
     for entry in description:
         match entry:
             case (str(name) | (_, str(name)), inner, *shape) if len(shape) < 2:
-                field = _described(inner, depth + 1)
+                field = _type_from_descr(inner, depth + 1)
                 field = field.repeated(shape[0]) if shape else field
             case _:
                 raise DamagedFileError("its npy header has no valid dtype")

@@ -33,7 +33,7 @@ def read(file: ByteSource, scope: Scope) -> Document:
         values.append(value)
     converter = make_converter(session)
     document.root = converter.tree(values if len(values) > 1 else values[0])
-    converter.describe(document, is_torch_file=False)
+    converter.add_facts(document, is_torch_file=False)
     if len(values) > 1:
         document.format = f"{len(values):,} pickles in a row"
     return document

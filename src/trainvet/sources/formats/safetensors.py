@@ -16,7 +16,7 @@ from trainvet.core.tensor_data.strided import view
 from trainvet.core.text import natural_key
 from trainvet.core.tree import Document, Fields
 from trainvet.sources.file_format import RESERVED_NAME
-from trainvet.sources.json_data import json_text
+from trainvet.sources.json_data import read_json_text
 from trainvet.sources.scope import Scope
 from trainvet.sources.shapes import as_counts, as_shape
 from trainvet.sources.truncation import DATA_CUT_OFF, FILE_CUT_OFF
@@ -37,7 +37,7 @@ _NAMES = {
     **{f"I{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
     **{f"U{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
 }
-CODES = {name: code for code, name in _NAMES.items()}
+DTYPE_CODES = {name: code for code, name in _NAMES.items()}
 
 
 def read(file: ByteSource, scope: Scope) -> Document:
@@ -46,7 +46,7 @@ def read(file: ByteSource, scope: Scope) -> Document:
     if 8 + length > file.size:
         raise TruncatedFileError(f"it ends inside its safetensors header of {length:,} bytes")
     try:
-        text = json_text(Window(file, 8, length), scope).decode()
+        text = read_json_text(Window(file, 8, length), scope).decode()
         header = json.loads(text, object_pairs_hook=_without_repeats)
     except (ValueError, RecursionError) as error:
         raise DamagedFileError(f"its safetensors header is not valid JSON ({error})") from None
@@ -85,7 +85,11 @@ def header_for(tensors: Iterable[tuple[str, DType, tuple[int, ...]]]) -> bytes:
         start, end = end, end + math.prod(shape) * dtype.size
         if dtype.values_per_element == 2:
             shape = (*shape[:-1], 2 * shape[-1])
-        header[name] = {"dtype": CODES[dtype.name], "shape": shape, "data_offsets": (start, end)}
+        header[name] = {
+            "dtype": DTYPE_CODES[dtype.name],
+            "shape": shape,
+            "data_offsets": (start, end),
+        }
     text = json.dumps(header, separators=(",", ":")).encode()
     text += b" " * (-len(text) % 8)
     limits.HEADER.check(len(text))
@@ -109,8 +113,8 @@ def _tensor(file: ByteSource, base: int, name: str, entry: Any) -> tuple[Tensor,
     dtype = DTYPES.get(_NAMES.get(code, ""))
     if dtype and dtype.values_per_element == 2:
         # safetensors counts float4 values, and torch the bytes that hold two each.
-        is_whole = bool(shape) and shape[-1] % 2 == 0
-        dtype, shape = (dtype, (*shape[:-1], shape[-1] // 2)) if is_whole else (None, shape)
+        is_even = bool(shape) and shape[-1] % 2 == 0
+        dtype, shape = (dtype, (*shape[:-1], shape[-1] // 2)) if is_even else (None, shape)
     data: Data | Absent
     if dtype is None:
         dtype = DType(code[:32].lower(), "opaque", 1, "u1")

@@ -12,7 +12,7 @@ from trainvet.core.text import count, listing, natural_key
 from trainvet.core.tree import Document, Fields, Key, Node
 from trainvet.sources.json_data import read_json
 from trainvet.sources.opening import read_file
-from trainvet.sources.parts import add_part, shard_name
+from trainvet.sources.parts import add_part, safe_shard_name
 from trainvet.sources.scope import Scope
 from trainvet.sources.unsupported import unknown_format
 
@@ -27,16 +27,16 @@ def read(file: ByteSource, scope: Scope) -> Document:
     formats: dict[str, None] = {}
     entries: list[tuple[Key, Node]] = []
     for shard, names in shards.items():
-        holding = f", with {count(len(names), 'tensor')}: {listing(names)}"
+        contents = f", with {count(len(names), 'tensor')}: {listing(names)}"
         open_shard = partial(read_file, os.path.join(folder, shard), scope)
-        if part := add_part(document, shard, open_shard, holding):
+        if part := add_part(document, shard, open_shard, contents):
             formats[part.format] = None
-            held = part.root if isinstance(part.root, Fields) else Fields("dict")
-            if missing := [name for name in names if name not in held]:
+            shard_root = part.root if isinstance(part.root, Fields) else Fields("dict")
+            if missing := [name for name in names if name not in shard_root]:
                 document.unreadable.append(
                     Absent(f"{listing(missing)}, not found in {shard}", "truncated")
                 )
-            entries += held.entries()
+            entries += shard_root.entries()
     if list(formats) == ["safetensors"]:  # which keeps no order of its own
         entries.sort(key=lambda entry: natural_key(str(entry[0])))
     for name, node in entries:
@@ -54,5 +54,5 @@ def _names_by_shard(file: ByteSource, scope: Scope) -> dict[str, list[str]]:
     for name, shard in weight_map.items():
         if not isinstance(shard, str):
             raise DamagedFileError(f"its weight_map gives no file name for {name!r}")
-        shards.setdefault(shard_name(shard), []).append(name)
+        shards.setdefault(safe_shard_name(shard), []).append(name)
     return dict(sorted(shards.items()))

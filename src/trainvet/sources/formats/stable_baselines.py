@@ -19,23 +19,23 @@ from trainvet.sources.scope import Scope
 
 _PICKLED = ":serialized:"
 # Healthy files hold these, since a schedule of the learning rate is pickled as a function.
-_USUAL = ("types.CodeType", "types.FunctionType")
+_EXPECTED_NAMES = ("types.CodeType", "types.FunctionType")
 
 
-def wrote(members: Fields) -> bool:
+def is_agent(members: Fields) -> bool:
     data = members.get("data")
     return isinstance(data, Fields) and "num_timesteps" in data and "policy_class" in data
 
 
-def arrange(document: Document, members: Fields, scope: Scope) -> None:
+def arrange_tree(document: Document, members: Fields, scope: Scope) -> None:
     """Gives the tree the names under which other checkpoints keep a step and settings."""
     data, config, session = members["data"], Fields("dict"), Session(scope)
     pickles = 0
     for key, node in data.entries():
         if isinstance(node, Fields) and _PICKLED in node:
             pickles += 1
-            _note_names(node[_PICKLED], session)
-            node = _described(node)
+            _collect_names(node[_PICKLED], session)
+            node = _readable_description(node)
         if key != "num_timesteps":
             config.add(key, node)
     root = Fields("archive")
@@ -46,13 +46,15 @@ def arrange(document: Document, members: Fields, scope: Scope) -> None:
     root.add("config", config)
     document.root, document.format = root, "stable-baselines3 zip"
     facts = document.pickle = document.pickle or PickleFacts(is_torch_file=False)
-    dangerous = safety.assess(session, {}, (), is_torch_file=False).dangerous
-    facts.dangerous += [reference for reference in dangerous if reference.name not in _USUAL]
+    dangerous = safety.pickle_facts(session, {}, (), is_torch_file=False).dangerous
+    facts.dangerous += [
+        reference for reference in dangerous if reference.name not in _EXPECTED_NAMES
+    ]
     if pickles:
         document.unread.append(f"{count(pickles, 'setting')} that it keeps as pickles")
 
 
-def _note_names(encoded: object, session: Session) -> None:
+def _collect_names(encoded: object, session: Session) -> None:
     """Reads as far as it can: loading would run whatever comes before a fault."""
     try:
         with suppress(ValueError):
@@ -62,7 +64,7 @@ def _note_names(encoded: object, session: Session) -> None:
             raise
 
 
-def _described(entry: Fields) -> Node:
+def _readable_description(entry: Fields) -> Node:
     kind = re.sub(r"<class '(.*)'>", r"\1", str(entry.get(":type:", "object"))[:200])
     described = Fields(kind, "object")
     for key, node in entry.entries():

@@ -40,7 +40,11 @@ def read(archive: Archive, scope: Scope) -> Document:
     models: dict[str, Fields] = {}
     for name in archive.members:
         if match := _SECTION.fullmatch(name):
-            node = reader.pickled(name) if match[3] == ".pt" else reader.listed(name, match[1])
+            node = (
+                reader.from_pickle(name)
+                if match[3] == ".pt"
+                else reader.from_config(name, match[1])
+            )
             if node is not None and not (isinstance(node, Fields) and not len(node)):
                 models.setdefault(match[2], Fields("archive")).add(_SECTIONS[match[1]], node)
     document.root = root = next(iter(models.values())) if len(models) == 1 else Fields("archive")
@@ -62,7 +66,7 @@ class _Reader:
         self._opened: dict[str, Node] = {}
         self.unused = {name: m for name, m in archive.members.items() if name.startswith("data/")}
 
-    def pickled(self, name: str) -> Node:
+    def from_pickle(self, name: str) -> Node:
         member = self._members[name]
         self.unused.pop(name, None)
         if name not in self._opened and member.source.size:
@@ -70,7 +74,7 @@ class _Reader:
             self._opened[name] = part.root if part else unreadable(f"{name} cannot be read")
         return self._opened.get(name)
 
-    def listed(self, name: str, section: str) -> Fields:
+    def from_config(self, name: str, section: str) -> Fields:
         self.unused.pop(name, None)
         self._document.records.append((name, self._members[name]))
         config = read_json(self._members[name].source, self._scope).get("config")
@@ -82,7 +86,7 @@ class _Reader:
                 raise DamagedFileError(f"{name} names no record for {key!r}")
             record = f"data/{section}/{entry['path_name']}"
             is_pickled = entry.get("use_pickle") and record in self._members
-            fields.add(key, self.pickled(record) if is_pickled else self._tensor(record, entry))
+            fields.add(key, self.from_pickle(record) if is_pickled else self._tensor(record, entry))
         return fields
 
     def _tensor(self, record: str, entry: dict[str, Any]) -> Tensor:
@@ -92,7 +96,7 @@ class _Reader:
                 "sizes": list(sizes),
                 "strides": list(strides),
                 "storage_offset": {"as_int": int(offset)},
-                "device": {"type": str(device)} as place,
+                "device": {"type": str(device)} as device_fields,
                 "layout": layout,
             } if layout == _STRIDED and number in _DTYPES and abs(offset) < 2**63:
                 dtype = DTYPES[_DTYPES[number]]
@@ -112,7 +116,7 @@ class _Reader:
             storage.big_endian = self._is_big_endian
             in_bytes = tuple(step * dtype.size for step in steps)
             data = view(storage, dtype, shape, offset=offset * dtype.size, strides=in_bytes)
-        device += f":{place['index']}" if type(place.get("index")) is int else ""
+        device += f":{device_fields['index']}" if type(device_fields.get("index")) is int else ""
         return Tensor(dtype, shape, device, data, is_parameter=entry.get("is_param") is True)
 
 

@@ -21,5 +21,5 @@ def read(file: ByteSource, scope: Scope) -> Document:
         document.unread.append(f"{file.size - end:,} bytes follow the first saved object")
     elif end > file.size:
         document.missing.append(FILE_CUT_OFF)
-    converter.describe(document, is_torch_file=True)
+    converter.add_facts(document, is_torch_file=True)
     return document

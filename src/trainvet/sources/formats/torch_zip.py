@@ -22,7 +22,7 @@ from trainvet.sources.truncation import DATA_CUT_OFF, FILE_CUT_OFF
 from trainvet.sources.zips.archive import Archive
 
 # A larger pickle holds arrays. It is read lazily, and verified along with the tensors.
-_MOST_BYTES_READ_AT_ONCE = 4 << 20
+_MAX_BYTES_READ_AT_ONCE = 4 << 20
 
 
 def read(archive: Archive, scope: Scope) -> Document:
@@ -48,10 +48,10 @@ def read_pickle(
     """The tree of `stem`.pkl, whose storages are in the folder `stem`."""
     members, index = archive.members, f"{stem}.pkl"
     pickled = members[index]
-    source, is_intact = _index(pickled, scope)
-    if is_intact is False:
+    source, is_valid = _load_pickle_bytes(pickled, scope)
+    if is_valid is False:
         document.unreadable.append(Absent(f"{index}, which holds every name and value", "checksum"))
-    elif is_intact is None:
+    elif is_valid is None:
         document.records.append((index, Storage(source, pickled.crc)))
     big_endian = is_big_endian(archive)
     unused = {name for name in members if name.startswith(f"{stem}/")}
@@ -81,7 +81,7 @@ def read_pickle(
         converter = make_converter(Session(scope), find)
         root = converter.tree(converter.session.load(source).value)
     except TrainvetError as error:
-        if is_intact is not False or isinstance(error, FileChangedError):
+        if is_valid is not False or isinstance(error, FileChangedError):
             raise
         raise DamagedFileError(f"{index} fails its checksum, and {error.message}") from None
     if unused:
@@ -89,14 +89,14 @@ def read_pickle(
         document.unread.append(f"no tensor was found for {listing(sorted(unused))}")
     if lost:
         document.missing.append(Missing(f"lacks {count(len(lost), 'storage')}"))
-    converter.describe(document, is_torch_file=is_torch_file)
+    converter.add_facts(document, is_torch_file=is_torch_file)
     return root
 
 
-def _index(pickled: Storage, scope: Scope) -> tuple[ByteSource, bool | None]:
+def _load_pickle_bytes(pickled: Storage, scope: Scope) -> tuple[ByteSource, bool | None]:
     """The pickle's bytes, and whether they pass their checksum, if they have been read yet."""
     source = pickled.source
-    if source.size > _MOST_BYTES_READ_AT_ONCE:
+    if source.size > _MAX_BYTES_READ_AT_ONCE:
         return scope.spool.copy(source) if source.is_sequential else source, None
     scope.hold(source.size)
     data = source.read(0, source.size)

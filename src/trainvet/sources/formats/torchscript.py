@@ -19,7 +19,7 @@ from trainvet.sources.zips.archive import Archive
 _MODULE = re.compile(
     r"^class (\w+)\(Module\):\n  __parameters__ = \[(.*)\n(?:  __buffers__ = \[(.*))?", re.MULTILINE
 )
-_PLUMBING = ("training", "_is_full_backward_hook")
+_INTERNAL_ATTRIBUTES = ("training", "_is_full_backward_hook")
 
 
 def read(archive: Archive, scope: Scope) -> Document:
@@ -28,7 +28,7 @@ def read(archive: Archive, scope: Scope) -> Document:
     document = Document(root, "TorchScript", is_exported_model=True)
     document.unread.append("its code, which torch.jit.load would run")
     module = read_pickle("data", archive, document, scope, is_torch_file=False)
-    state, attributes = _flattened(module, _classes(archive, document, scope), scope)
+    state, attributes = _flatten(module, _state_names_by_class(archive, document, scope), scope)
     root.add("state_dict", state)
     if len(attributes):
         root.add("attributes", attributes)
@@ -43,7 +43,9 @@ def read(archive: Archive, scope: Scope) -> Document:
     return document
 
 
-def _classes(archive: Archive, document: Document, scope: Scope) -> dict[str, set[str]]:
+def _state_names_by_class(
+    archive: Archive, document: Document, scope: Scope
+) -> dict[str, set[str]]:
     """The names in the state dict of each module class."""
     classes = {}
     for name, member in archive.members.items():
@@ -58,19 +60,19 @@ def _classes(archive: Archive, document: Document, scope: Scope) -> dict[str, se
     return classes
 
 
-def _flattened(module: Node, classes: dict[str, set[str]], scope: Scope) -> tuple[Fields, Fields]:
+def _flatten(module: Node, classes: dict[str, set[str]], scope: Scope) -> tuple[Fields, Fields]:
     state, attributes = Fields("dict"), Fields("dict")
-    most_depth = limits.DEPTH.value
+    max_depth = limits.DEPTH.value
     stack: list[tuple[str, Node, bool, int]] = [("", module, False, 0)]
     while stack:
         name, node, is_state, depth = stack.pop()
         if isinstance(node, Fields) and node.type_name in classes:
             # A shared module is listed under each of its names, so the limits must end a cycle.
             scope.spend_nodes(len(node))
-            if depth > most_depth:
+            if depth > max_depth:
                 raise limits.DEPTH.exceeded()
             for key, child in list(node.entries())[::-1]:
-                if child is not None and key not in _PLUMBING:
+                if child is not None and key not in _INTERNAL_ATTRIBUTES:
                     dotted = f"{name}.{key_text(key)}" if name else key_text(key)
                     scope.hold(len(dotted))
                     is_named = isinstance(key, str) and key in classes[node.type_name]

@@ -29,13 +29,13 @@ def read(archive: Archive, scope: Scope) -> Document:
         elif part := add_part(document, name, partial(open_member, member, scope, reader)):
             root.add(name, part.root)
             formats[part.format] = part.is_exported_model
-    if not (formats.keys() - {"JSON"} or document.unreadable or stable_baselines.wrote(root)):
+    if not (formats.keys() - {"JSON"} or document.unreadable or stable_baselines.is_agent(root)):
         if archive.is_cut:
             raise TruncatedFileError("this zip file is cut off", "Copy it again.")
         message = f"it is a zip of other files: {listing(list(archive.members))}"
         raise UnknownFormatError(message, scope.formats.hint)
-    if stable_baselines.wrote(root):
-        stable_baselines.arrange(document, root, scope)
+    if stable_baselines.is_agent(root):
+        stable_baselines.arrange_tree(document, root, scope)
     elif len(root) == 1:
         document.root, document.format = root.nodes[0], f"{next(iter(formats))} in a zip"
         document.is_exported_model = any(formats.values())

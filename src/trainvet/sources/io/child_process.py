@@ -22,18 +22,18 @@ def try_in_child(library: str, work: Callable[[Heartbeat], object]) -> None:
     if sys.platform == "win32":
         return
     seconds, memory = limits.STALL.value, 2 * limits.HELD.value
-    reading, writing = os.pipe()
-    with open(reading, "rb") as report:
+    read_end, write_end = os.pipe()
+    with open(read_end, "rb") as report:
         try:
             with warnings.catch_warnings(action="ignore"):  # about threads, which it never uses
                 child = os.fork()
             if child == 0:
-                _run(work, writing, seconds, memory)
+                _run(work, write_end, seconds, memory)
         except OSError as error:
             message = f"no process could be started to read it: {error.strerror}"
             raise ExternalError(message, "Try again with fewer programs running.") from None
         finally:
-            os.close(writing)
+            os.close(write_end)
         try:
             outcome = report.read()
         except BaseException:  # such as Ctrl-C, which a loop in C would not notice

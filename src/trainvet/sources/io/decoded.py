@@ -13,8 +13,8 @@ from trainvet.core.errors import DamagedFileError
 from trainvet.core.storage import ByteSource
 
 _CHUNK = 1 << 18
-_MOST_MARKS = 64
-_LEAST_BYTES_BETWEEN_MARKS = 4 << 20
+_MAX_MARKS = 64
+_MIN_BYTES_BETWEEN_MARKS = 4 << 20
 
 
 class _Decoded(ByteSource):
@@ -31,13 +31,13 @@ class _Decoded(ByteSource):
         self._cursor = self._marks[0]
 
     @abstractmethod
-    def _step(self, consumed: int, state: Any, most: int) -> tuple[bytes, int, Any]:
+    def _step(self, consumed: int, state: Any, limit: int) -> tuple[bytes, int, Any]:
         """Decode up to `most` bytes. Gives them, the new encoded position and the new state."""
 
     def read_into(self, buffer: memoryview, offset: int) -> None:
         self.require(offset, len(buffer))
         end = offset + len(buffer)
-        spacing = max(_LEAST_BYTES_BETWEEN_MARKS, self.size // _MOST_MARKS)
+        spacing = max(_MIN_BYTES_BETWEEN_MARKS, self.size // _MAX_MARKS)
         with self._lock:
             mark = self._marks[bisect.bisect_right(self._marks, offset, key=lambda m: m[0]) - 1]
             if mark[0] <= self._cursor[0] <= offset:
@@ -65,32 +65,32 @@ class _Decoded(ByteSource):
     def check_unchanged(self) -> None:
         self._encoded.check_unchanged()
 
-    def _take(self, consumed: int, most: int) -> bytearray:
-        return self._encoded.read(consumed, min(most, self._encoded.size - consumed))
+    def _take(self, consumed: int, limit: int) -> bytearray:
+        return self._encoded.read(consumed, min(limit, self._encoded.size - consumed))
 
 
 class Inflated(_Decoded):
     """A raw deflate stream, never inflated past its declared size."""
 
-    def _step(self, consumed: int, state: Any, most: int) -> tuple[bytes, int, Any]:
+    def _step(self, consumed: int, state: Any, limit: int) -> tuple[bytes, int, Any]:
         inflater = state or zlib_ng.decompressobj(-15)
         if inflater.eof:
             return b"", consumed, inflater
-        compressed = self._take(consumed, max(most // 2, 1024))
+        compressed = self._take(consumed, max(limit // 2, 1024))
         try:
-            data = inflater.decompress(compressed, most)
+            data = inflater.decompress(compressed, limit)
         except zlib_ng.error as error:  # type: ignore[misc]
             raise DamagedFileError(f"its compressed data is corrupt ({error})") from None
         return data, consumed + len(compressed) - len(inflater.unconsumed_tail), inflater
 
 
-class Latin1(_Decoded):
+class Latin1Bytes(_Decoded):
     """Bytes that pickle protocol 2 wrote as text: a character each, stored as UTF-8."""
 
-    def _step(self, consumed: int, state: Any, most: int) -> tuple[bytes, int, Any]:
-        text = self._take(consumed, most + 1)
-        if len(text) > most and text[most] & 0xC0 != 0x80:
-            del text[most:]
+    def _step(self, consumed: int, state: Any, limit: int) -> tuple[bytes, int, Any]:
+        text = self._take(consumed, limit + 1)
+        if len(text) > limit and text[limit] & 0xC0 != 0x80:
+            del text[limit:]
         try:
             data = text.decode("utf-8").encode("latin-1")
         except UnicodeError:
@@ -98,7 +98,7 @@ class Latin1(_Decoded):
         return data, consumed + len(text), None
 
     @classmethod
-    def counted(cls, encoded: ByteSource) -> Latin1:
+    def counted(cls, encoded: ByteSource) -> Latin1Bytes:
         """For bytes whose length nothing else gives."""
         continuations = bytes(range(0x80, 0xC0))
         starts = range(0, encoded.size, _CHUNK)

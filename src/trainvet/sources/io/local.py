@@ -35,7 +35,7 @@ _BLOCK = 1 << 20
 _MANY_OPEN_FILES = 128
 
 
-def explain(error: OSError, path: str) -> TrainvetError:
+def read_error(error: OSError, path: str) -> TrainvetError:
     if isinstance(error, FileNotFoundError | NotADirectoryError):
         if os.path.islink(path):
             message = f"it is a link to {os.readlink(path)}, which does not exist"
@@ -52,7 +52,7 @@ def explain(error: OSError, path: str) -> TrainvetError:
     return ExternalError(message, "Check the disk or the mount, then try again.", path)
 
 
-def changed(path: str) -> TrainvetError:
+def changed_error(path: str) -> TrainvetError:
     hint = "Wait until it has been written, then try again."
     return FileChangedError("it changed while it was being read", hint, path)
 
@@ -70,9 +70,9 @@ class _Descriptor(ByteSource):
             try:
                 count = self._read_some(buffer, offset)
             except OSError as error:
-                raise explain(error, self.path) from None
+                raise read_error(error, self.path) from None
             if count == 0:
-                raise changed(self.path)
+                raise changed_error(self.path)
             buffer, offset = buffer[count:], offset + count
 
     def _read_some(self, buffer: memoryview, offset: int) -> int:
@@ -90,7 +90,7 @@ class LocalFile(_Descriptor):
         try:
             super().__init__(_open(path), path)
         except OSError as error:
-            raise explain(error, path) from None
+            raise read_error(error, path) from None
         except ValueError as error:
             raise NotFoundError(str(error), "Check the path.", path) from None
         self._status = os.fstat(self._descriptor)
@@ -102,7 +102,7 @@ class LocalFile(_Descriptor):
     def check_unchanged(self) -> None:
         status = os.fstat(self._descriptor)
         if (status.st_size, status.st_mtime_ns) != (self.size, self._status.st_mtime_ns):
-            raise changed(self.path)
+            raise changed_error(self.path)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _reopened, (os.path.abspath(self.path), self.size, self._status.st_mtime)
@@ -123,7 +123,7 @@ def _reopened(path: str, size: int, modified: float) -> ByteSource:
         return _Unreachable(size, NetworkError(f"on a worker, {error.message}", hint, path))
     # Network file systems keep times to different precisions.
     is_same = file.size == size and abs(file._status.st_mtime - modified) < 2
-    return file if is_same else _Unreachable(size, changed(path))
+    return file if is_same else _Unreachable(size, changed_error(path))
 
 
 class _Unreachable(ByteSource):

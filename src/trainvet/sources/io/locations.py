@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any
 from trainvet.core.errors import NetworkError, NotFoundError, TrainvetError
 from trainvet.core.storage import FileInfo
 from trainvet.core.urls import FAILURES_OF_AN_OUTAGE, REQUESTS_AT_ONCE, is_url, is_web
-from trainvet.sources.io.local import LocalFile, explain
+from trainvet.sources.io.local import LocalFile, read_error
 
 if TYPE_CHECKING:
     from trainvet.sources.io.remote import RemoteFile
 
 
-def open_place(path: str) -> LocalFile | RemoteFile:
+def open_location(path: str) -> LocalFile | RemoteFile:
     if not is_url(path):
         return LocalFile(path)
     from trainvet.sources.io.remote import RemoteFile
@@ -40,7 +40,7 @@ def is_folder(path: str) -> bool:
         raise
 
 
-def contents(folder: str) -> dict[str, bool]:
+def list_folder(folder: str) -> dict[str, bool]:
     """Each name in it, in order and hidden ones too, with whether it is a folder."""
     if is_url(folder):
         from trainvet.sources.io import remote
@@ -50,7 +50,7 @@ def contents(folder: str) -> dict[str, bool]:
         try:
             found = {name: os.path.isdir(os.path.join(folder, name)) for name in os.listdir(folder)}
         except OSError as error:
-            raise explain(error, folder) from None
+            raise read_error(error, folder) from None
     return dict(sorted(found.items()))
 
 
@@ -82,7 +82,7 @@ def _no_match(pattern: str) -> TrainvetError:
 def list_files(path: str) -> Iterator[FileInfo]:
     """The files in a folder at any depth, those that a glob matches, or the one that is named."""
     if not is_pattern(path):
-        yield from files_under(path) if is_folder(path) else [listed(path)]
+        yield from files_under(path) if is_folder(path) else [file_info(path)]
     elif not is_url(path):
         for match in matches(path):
             yield from files_under(match)
@@ -97,19 +97,19 @@ def list_files(path: str) -> Iterator[FileInfo]:
                 yield from files_under(url.rstrip("/") + "/")
 
 
-def listed(path: str) -> FileInfo:
+def file_info(path: str) -> FileInfo:
     if is_url(path):
         from trainvet.sources.io import remote
 
-        return _of_remote(path, remote.details(path))
+        return _remote_file_info(path, remote.details(path))
     try:
         status = os.stat(path)
     except OSError as error:
-        raise explain(error, path) from None
+        raise read_error(error, path) from None
     return FileInfo(path, status.st_size, f"{status.st_size} {status.st_mtime_ns}")
 
 
-def _of_remote(url: str, info: dict[str, Any]) -> FileInfo:
+def _remote_file_info(url: str, info: dict[str, Any]) -> FileInfo:
     from trainvet.sources.io.remote import version_of
 
     version = version_of(info)
@@ -121,16 +121,20 @@ def _remote_files(found: dict[str, dict[str, Any]]) -> Iterator[FileInfo]:
     from trainvet.parallel.threads import Threads
 
     files = {url: info for url, info in found.items() if info["type"] != "directory"}
-    yield from (_of_remote(url, info) for url, info in files.items() if info["size"] is not None)
+    yield from (
+        _remote_file_info(url, info) for url, info in files.items() if info["size"] is not None
+    )
     unknown = [url for url, info in files.items() if info["size"] is None]
     with Threads(REQUESTS_AT_ONCE) as pool:
         for start in range(0, len(unknown), FAILURES_OF_AN_OUTAGE):
-            asked = {u: pool.submit(listed, u) for u in unknown[start:][:FAILURES_OF_AN_OUTAGE]}
-            errors = [answer.exception() for answer in asked.values()]
+            futures = {
+                u: pool.submit(file_info, u) for u in unknown[start:][:FAILURES_OF_AN_OUTAGE]
+            }
+            errors = [future.exception() for future in futures.values()]
             is_outage = sum(isinstance(e, NetworkError) for e in errors) == FAILURES_OF_AN_OUTAGE
-            for (url, answer), error in zip(asked.items(), errors, strict=True):
+            for (url, future), error in zip(futures.items(), errors, strict=True):
                 fails_later = isinstance(error, TrainvetError) and not is_outage
-                yield FileInfo(url, 0, "") if fails_later else answer.result()
+                yield FileInfo(url, 0, "") if fails_later else future.result()
 
 
 def files_under(folder: str) -> Iterator[FileInfo]:
@@ -148,9 +152,9 @@ def files_under(folder: str) -> Iterator[FileInfo]:
         path = stack.pop()
         try:
             if not os.path.isdir(path):
-                yield listed(path)
+                yield file_info(path)
             elif (real := os.path.realpath(path)) not in entered:  # links can form a loop
                 entered.add(real)
-                stack += [os.path.join(path, n) for n in contents(path) if not n.startswith(".")]
+                stack += [os.path.join(path, n) for n in list_folder(path) if not n.startswith(".")]
         except TrainvetError:
             yield FileInfo(path, 0, "")

@@ -19,15 +19,15 @@ from trainvet.core.errors import (
 )
 from trainvet.core.storage import ByteSource, Memory
 from trainvet.core.urls import is_web, without_secrets
-from trainvet.sources.io.local import Spool, changed
+from trainvet.sources.io.local import Spool, changed_error
 
-Answer = TypeVar("Answer")
+Response = TypeVar("Response")
 
-PAUSES = (0.2, 1.0, 4.0)  # seconds before each further try
-_LEAST_FETCH, _MOST_AHEAD = 8 << 10, 8 << 20
-_HEAD_KEPT = 16 << 10
-_MOST_FETCHED_WHOLE = 256 << 10  # which takes less time than a second request
-_SILENCE = 60  # seconds without a byte, after which a request has failed
+RETRY_DELAYS = (0.2, 1.0, 4.0)  # seconds before each further try
+_MIN_FETCH, _MAX_READ_AHEAD = 8 << 10, 8 << 20
+_CACHED_HEAD_BYTES = 16 << 10
+_MAX_FULL_DOWNLOAD = 256 << 10  # which takes less time than a second request
+_TIMEOUT = 60  # seconds without a byte, after which a request has failed
 _EXTRAS = {
     "s3": "s3",
     "s3a": "s3",
@@ -37,7 +37,7 @@ _EXTRAS = {
     "http": "http",
     "https": "http",
 }
-_PASSING_STATUSES = (408, 425, 429)
+_RETRY_STATUSES = (408, 425, 429)
 _VERSION_KEYS = ("ETag", "etag", "generation", "blob_id", "LastModified", "mtime", "created")
 
 
@@ -53,7 +53,7 @@ def filesystem(url: str) -> tuple[Any, str]:
             import aiohttp
 
             # By default a request may take five minutes in all, however well it is going.
-            timeout = aiohttp.ClientTimeout(sock_connect=_SILENCE, sock_read=_SILENCE)
+            timeout = aiohttp.ClientTimeout(sock_connect=_TIMEOUT, sock_read=_TIMEOUT)
             options = {
                 "client_kwargs": {"timeout": timeout, "trust_env": True},
                 "encoded": "%" in url,
@@ -67,25 +67,25 @@ def filesystem(url: str) -> tuple[Any, str]:
         hint = "Write a URL such as s3://bucket/file.pt, gs://..., hf://... or https://..."
         raise UsageError(f"the URL is not understood: {error}", hint, url) from None
     except OSError as error:
-        raise _explained(error, url) from None
+        raise _request_error(error, url) from None
     return found
 
 
-def asking(url: str, request: Callable[[], Answer]) -> Answer:
+def _with_retries(url: str, request: Callable[[], Response]) -> Response:
     """Tries again after a failure that may pass."""
-    pauses = list(PAUSES)
+    delays = list(RETRY_DELAYS)
     while True:
         try:
             return request()
         except TrainvetError:
             raise
         except Exception as error:
-            if not isinstance(failure := _explained(error, url), NetworkError) or not pauses:
+            if not isinstance(failure := _request_error(error, url), NetworkError) or not delays:
                 raise failure from None
-        time.sleep(pauses.pop(0))
+        time.sleep(delays.pop(0))
 
 
-def _explained(error: BaseException, url: str) -> TrainvetError:
+def _request_error(error: BaseException, url: str) -> TrainvetError:
     """Never chained to its cause, whose text may hold the URL with its secrets."""
     causes = [error, *filter(None, [error.__cause__])]
     statuses = (
@@ -93,7 +93,7 @@ def _explained(error: BaseException, url: str) -> TrainvetError:
         for c in causes
     )
     status = next((found for found in statuses if isinstance(found, int)), 0)
-    said = (
+    detail = (
         f"status {status}"
         if status
         else " ".join(without_secrets(f"{type(error).__name__}: {error}").split())[:300].rstrip(".")
@@ -104,14 +104,14 @@ def _explained(error: BaseException, url: str) -> TrainvetError:
         or "Credentials" in type(error).__name__
     ):
         hint = "Check your credentials, and that a signed link has not expired."
-        return AccessError(f"the server refuses it ({said})", hint, url)
+        return AccessError(f"the server refuses it ({detail})", hint, url)
     if (isinstance(error, FileNotFoundError) and not status) or status in (404, 410):
         return NotFoundError("the server has no such object", "Check the URL.", url)
-    if (400 <= status < 500 and status not in _PASSING_STATUSES) or isinstance(
+    if (400 <= status < 500 and status not in _RETRY_STATUSES) or isinstance(
         error, ValueError | NotImplementedError
     ):
-        return ExternalError(f"the request failed ({said})", "Check the URL.", url)
-    message = f"it could not be fetched in {len(PAUSES) + 1} tries ({said})"
+        return ExternalError(f"the request failed ({detail})", "Check the URL.", url)
+    message = f"it could not be fetched in {len(RETRY_DELAYS) + 1} tries ({detail})"
     return NetworkError(message, "Check the connection, then try again.", url)
 
 
@@ -122,25 +122,25 @@ def version_of(info: dict[str, Any]) -> str:
 
 def details(url: str) -> dict[str, Any]:
     """As fsspec's `info`. For the web, `ranges` says whether the server honours them."""
-    system, path = filesystem(url)
+    fs, path = filesystem(url)
     if not is_web(url):
-        return dict(asking(url, lambda: system.info(path)))
+        return dict(_with_retries(url, lambda: fs.info(path)))
     from fsspec.asyn import sync
 
     # Not HEAD: a signed link is good for GET alone, and only a try shows whether ranges work.
     async def probe() -> dict[str, Any]:
-        session = await system.set_session()
+        session = await fs.set_session()
         headers = {"Range": "bytes=0-0", "Accept-Encoding": "identity"}
-        async with session.get(system.encode_url(path), headers=headers) as answer:
-            if answer.status == 416:
+        async with session.get(fs.encode_url(path), headers=headers) as response:
+            if response.status == 416:
                 return {"size": 0, "type": "file", "ranges": True}
-            answer.raise_for_status()
-            total = re.fullmatch(r"bytes 0-0/([0-9]+)", answer.headers.get("Content-Range", ""))
-            version = answer.headers.get("ETag") or answer.headers.get("Last-Modified")
-            size = int(total[1]) if total else answer.content_length
+            response.raise_for_status()
+            total = re.fullmatch(r"bytes 0-0/([0-9]+)", response.headers.get("Content-Range", ""))
+            version = response.headers.get("ETag") or response.headers.get("Last-Modified")
+            size = int(total[1]) if total else response.content_length
             return {"size": size, "type": "file", "etag": version, "ranges": bool(total)}
 
-    return dict(asking(url, lambda: sync(system.loop, probe)))
+    return dict(_with_retries(url, lambda: sync(fs.loop, probe)))
 
 
 class RemoteFile(ByteSource):
@@ -149,13 +149,13 @@ class RemoteFile(ByteSource):
     def __init__(self, url: str, info: dict[str, Any] | None = None) -> None:
         info = info or details(url)
         self.path, self._url, self._info = without_secrets(url), url, info
-        self._threads, self._start = threading.local(), b""
+        self._threads, self._head = threading.local(), b""
         self._copy: ByteSource | None = None
-        if 0 < (info["size"] or 0) <= _MOST_FETCHED_WHOLE:
-            system, path = filesystem(url)
-            self._copy = Memory(asking(url, lambda: system.cat_file(path)))
+        if 0 < (info["size"] or 0) <= _MAX_FULL_DOWNLOAD:
+            fs, path = filesystem(url)
+            self._copy = Memory(_with_retries(url, lambda: fs.cat_file(path)))
         elif not info.get("ranges", True):
-            self._copy = asking(url, lambda: Spool().add(self._blocks()))
+            self._copy = _with_retries(url, lambda: Spool().add(self._blocks()))
         self.size = int(info["size"]) if self._copy is None else self._copy.size
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -164,8 +164,8 @@ class RemoteFile(ByteSource):
         return RemoteFile, (self._url, self._info)
 
     def _blocks(self) -> Iterator[bytes]:
-        system, path = filesystem(self._url)
-        with system.open(path, block_size=0, size=self._info["size"] or 1) as stream:
+        fs, path = filesystem(self._url)
+        with fs.open(path, block_size=0, size=self._info["size"] or 1) as stream:
             while block := stream.read(1 << 20):
                 yield block
 
@@ -174,59 +174,55 @@ class RemoteFile(ByteSource):
         if self._copy is not None:
             return self._copy.read_into(buffer, offset)
         while len(buffer):
-            start, held = (
-                (0, self._start) if offset < len(self._start) else self._window(offset, len(buffer))
+            start, data = (
+                (0, self._head) if offset < len(self._head) else self._window(offset, len(buffer))
             )
-            part = memoryview(held)[offset - start :][: len(buffer)]
+            part = memoryview(data)[offset - start :][: len(buffer)]
             buffer[: len(part)] = part
             buffer, offset = buffer[len(part) :], offset + len(part)
         return None
 
     def _window(self, offset: int, wanted: int) -> tuple[int, bytes]:
-        start, held = getattr(self._threads, "window", (0, b""))
-        if start <= offset < start + len(held):
-            return start, held
-        ahead = min(2 * len(held), _MOST_AHEAD) if offset == start + len(held) else 0
-        end = min(self.size, offset + max(wanted, ahead, _LEAST_FETCH))
-        offset = max(0, min(offset, end - _LEAST_FETCH))  # a zip's index is read from the end back
-        system, path = filesystem(self._url)
+        start, data = getattr(self._threads, "window", (0, b""))
+        if start <= offset < start + len(data):
+            return start, data
+        ahead = min(2 * len(data), _MAX_READ_AHEAD) if offset == start + len(data) else 0
+        end = min(self.size, offset + max(wanted, ahead, _MIN_FETCH))
+        offset = max(0, min(offset, end - _MIN_FETCH))  # a zip's index is read from the end back
+        fs, path = filesystem(self._url)
 
         def fetch() -> bytes:
-            data: bytes = system.cat_file(path, start=offset, end=end)
+            data: bytes = fs.cat_file(path, start=offset, end=end)
             if len(data) != end - offset:
                 self.check_unchanged()
                 raise ConnectionError(f"{len(data):,} bytes came in place of {end - offset:,}")
             return data
 
         try:
-            held = asking(self._url, fetch)
+            data = _with_retries(self._url, fetch)
         except (
             TrainvetError
         ) as error:  # such as a link that expires, for which no tensor is to blame
             if isinstance(error, NotFoundError):
-                raise changed(self._url) from None
+                raise changed_error(self._url) from None
             if error.is_fatal:
                 raise
             raise NetworkError(error.message, error.hint, self._url) from None
-        self._threads.window = offset, held
-        self._start = held[:_HEAD_KEPT] if offset == 0 else self._start
-        return offset, held
+        self._threads.window = offset, data
+        self._head = data[:_CACHED_HEAD_BYTES] if offset == 0 else self._head
+        return offset, data
 
     def check_unchanged(self) -> None:
         if self._copy is None and version_of(details(self._url)) != version_of(self._info):
-            raise changed(self._url)
+            raise changed_error(self._url)
 
 
 def entries(url: str, *, is_deep: bool = False) -> dict[str, dict[str, Any]]:
     """By their names within the folder. On the web they are the links of its index page."""
-    system, path = filesystem(url)
-    found = asking(
+    fs, path = filesystem(url)
+    found = _with_retries(
         url,
-        lambda: (
-            list(system.find(path, detail=True).values())
-            if is_deep
-            else system.ls(path, detail=True)
-        ),
+        lambda: list(fs.find(path, detail=True).values()) if is_deep else fs.ls(path, detail=True),
     )
     folder = path.rstrip("/") + "/"
     named = {
@@ -243,7 +239,9 @@ def entries(url: str, *, is_deep: bool = False) -> dict[str, dict[str, Any]]:
 
 def matches(pattern: str) -> dict[str, dict[str, Any]]:
     """The details of each URL that matches."""
-    system, path = filesystem(pattern)
-    fixed, own = (re.split(r"[*?[]", text)[0].rpartition("/")[0] + "/" for text in (pattern, path))
-    found = asking(pattern, lambda: system.glob(path, detail=True))
-    return {fixed + name.removeprefix(own): info for name, info in found.items()}
+    fs, path = filesystem(pattern)
+    url_prefix, fs_prefix = (
+        re.split(r"[*?[]", text)[0].rpartition("/")[0] + "/" for text in (pattern, path)
+    )
+    found = _with_retries(pattern, lambda: fs.glob(path, detail=True))
+    return {url_prefix + name.removeprefix(fs_prefix): info for name, info in found.items()}

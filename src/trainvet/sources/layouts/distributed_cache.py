@@ -13,10 +13,10 @@ from trainvet.core.storage import ByteSource, Storage, Window
 from trainvet.core.tensor import Tensor
 from trainvet.core.tensor_data.strided import Strided
 from trainvet.core.tree import Document
-from trainvet.sources.zips.archive import DESCRIPTOR, Stored
+from trainvet.sources.zips.archive import DESCRIPTOR, MemberBytes
 
-_MOST_FRAME_BYTES = 4096  # before the values, and after them
-_MOST_TEMPLATES = 4096
+_MAX_FRAME_BYTES = 4096  # before the values, and after them
+_MAX_TEMPLATES = 4096
 _END_RECORDS = 98  # bytes
 
 
@@ -26,7 +26,7 @@ class _Template(NamedTuple):
     end: bytes
 
 
-class Templates:
+class ChunkCache:
     def __init__(self) -> None:
         # By a file's size as text, where its values start; and by that size and all before them.
         self._starts: dict[str, int] = {}
@@ -38,10 +38,10 @@ class Templates:
             return
         values = data.storage.source
         is_valid = not (document.unreadable or document.missing or document.unread)
-        if not (is_valid and isinstance(values, Stored) and values.file is file):
+        if not (is_valid and isinstance(values, MemberBytes) and values.file is file):
             return
         # data.pkl must lie before the values, or equal beginnings would prove nothing.
-        if file.size - values.size <= _MOST_FRAME_BYTES and len(self._known) < _MOST_TEMPLATES:
+        if file.size - values.size <= _MAX_FRAME_BYTES and len(self._known) < _MAX_TEMPLATES:
             head = bytes(file.read(0, values.start))
             if b"/data.pkl" in head[:256] and b"/byteorder" in head:
                 end = bytes(file.read(file.size - _END_RECORDS, _END_RECORDS))

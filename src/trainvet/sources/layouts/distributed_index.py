@@ -8,10 +8,12 @@ from trainvet.core import limits
 from trainvet.core.boxes import Box, size_of
 from trainvet.core.dtypes import DTYPES, DType
 from trainvet.core.errors import DamagedFileError
-from trainvet.sources.pickles.records import Global, attributes_of, pairs_of, size_in, state_of
+from trainvet.sources.pickles.records import Global, attributes_of, pairs_of, shape_in, state_of
 from trainvet.sources.scope import Scope
 
-Place = tuple[str, int, int, bool]  # file, offset, length, and whether an extension transformed it
+ChunkLocation = tuple[
+    str, int, int, bool
+]  # file, offset, length, and whether an extension transformed it
 
 
 @dataclass(slots=True)
@@ -21,7 +23,7 @@ class Entry:
     shape: tuple[int, ...] = ()
     # Both by a chunk's offsets as text.
     chunks: dict[str, Box] = field(default_factory=dict)
-    places: dict[str, Place] = field(default_factory=dict)
+    locations: dict[str, ChunkLocation] = field(default_factory=dict)
 
 
 def read_index(record: object, entries: dict[str, Entry], scope: Scope) -> None:
@@ -38,11 +40,15 @@ def read_index(record: object, entries: dict[str, Entry], scope: Scope) -> None:
         match chunk.get("fqn"), attributes_of(value, scope):
             case (
                 str(name),
-                {"relative_path": str(file), "offset": int(start), "length": int(length)} as place,
+                {
+                    "relative_path": str(file),
+                    "offset": int(start),
+                    "length": int(length),
+                } as location,
             ) if name in entries and min(start, length) >= 0:
-                is_transformed = bool(place.get("transform_descriptors"))
-                corner = str(size_in(chunk.get("offset")) or ())
-                entries[name].places[corner] = (file, start, length, is_transformed)
+                is_transformed = bool(location.get("transform_descriptors"))
+                offsets_key = str(shape_in(chunk.get("offset")) or ())
+                entries[name].locations[offsets_key] = (file, start, length, is_transformed)
             case _:
                 raise DamagedFileError("it does not say where one of its chunks is")
 
@@ -61,13 +67,13 @@ def _describe_tensor(entry: Entry, name: str, fields: dict[str, object], scope: 
         state[0] if isinstance(state, tuple) and state else attributes_of(state, scope).get("dtype")
     )
     dtype = DTYPES.get(kind.name.removeprefix("torch.")) if isinstance(kind, Global) else None
-    shape, chunks = size_in(fields.get("size")), fields["chunks"]
+    shape, chunks = shape_in(fields.get("size")), fields["chunks"]
     if dtype is None or shape is None or not isinstance(chunks, list):
         raise DamagedFileError(f"it has no valid dtype, size and chunks for {name!r}")
     entry.dtype, entry.shape = dtype, shape
     scope.spend_nodes(len(chunks) * (1 + len(shape)))  # many tensors could share one list
     for chunk in (attributes_of(chunk, scope) for chunk in chunks):
-        offsets, sizes = size_in(chunk.get("offsets")), size_in(chunk.get("sizes"))
+        offsets, sizes = shape_in(chunk.get("offsets")), shape_in(chunk.get("sizes"))
         if offsets is None or sizes is None or len(offsets) != len(sizes):
             raise DamagedFileError(f"it has no valid offsets and sizes for a chunk of {name!r}")
         box = tuple(range(start, start + n) for start, n in zip(offsets, sizes, strict=True))

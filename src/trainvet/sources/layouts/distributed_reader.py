@@ -19,11 +19,11 @@ from trainvet.core.tensor_data.chunked import chunked_tensor
 from trainvet.core.text import count
 from trainvet.core.tree import Document, Fields, Items, Missing, Node
 from trainvet.core.urls import without_secrets
-from trainvet.sources.io.locations import open_place
-from trainvet.sources.layouts.distributed_cache import Templates
-from trainvet.sources.layouts.distributed_index import Entry, Place, read_index
+from trainvet.sources.io.locations import open_location
+from trainvet.sources.layouts.distributed_cache import ChunkCache
+from trainvet.sources.layouts.distributed_index import ChunkLocation, Entry, read_index
 from trainvet.sources.opening import read_any_format
-from trainvet.sources.parts import merge, shard_name
+from trainvet.sources.parts import merge, safe_shard_name
 from trainvet.sources.pickles.machine import Session
 from trainvet.sources.pickles.rules import make_converter
 from trainvet.sources.registry import FORMATS
@@ -39,18 +39,18 @@ def read_folder(folder: str, indexes: list[str]) -> Document:
     entries: dict[str, Entry] = {}
     for name in indexes:
         with errors_in(os.path.join(folder, name)):
-            file = open_place(os.path.join(folder, name))
+            file = open_location(os.path.join(folder, name))
             document.files.append(file)
             converter = make_converter(Session(scope))
             read_index(converter.session.load(file).value, entries, scope)
-            converter.describe(document, is_torch_file=False)
+            converter.add_facts(document, is_torch_file=False)
     shards = _Shards(folder, document, scope)
     with errors_in(folder):
         try:
             nodes = [(entry.path, shards.node(name, entry)) for name, entry in entries.items()]
         finally:
             document.check_unchanged()
-    document.root = _nested(nodes)
+    document.root = _unflatten(nodes)
     document.format = f"distributed checkpoint in {count(len(shards.files), 'shard')}"
     document.metadata = {}  # of safetensors shards, which repeats the index
     document.size = sum(file.size for file in document.files)
@@ -64,16 +64,16 @@ class _Shards:
         self._folder, self._document, self._scope = folder, document, scope
         self.files: dict[str, ByteSource | Absent] = {}
         self._items: dict[str, Node | Absent] = {}
-        self._spans = Counter[str]()
-        self._templates = Templates()
+        self._bytes_read = Counter[str]()
+        self._cache = ChunkCache()
 
     def node(self, name: str, entry: Entry) -> Node:
         if entry.dtype is None:
-            value = self._item(entry.places.get("()"))
+            value = self._item(entry.locations.get("()"))
             return replace(unreadable(""), data=value) if isinstance(value, Absent) else value
         chunks = []
-        for corner, box in entry.chunks.items():
-            item = self._item(entry.places.get(corner))
+        for offsets_key, box in entry.chunks.items():
+            item = self._item(entry.locations.get(offsets_key))
             if isinstance(item, Fields):  # in safetensors, one item holds all of a file's tensors
                 item = item.get(name)
             if not isinstance(item, Tensor) or (item.element, item.shape) != (
@@ -85,11 +85,11 @@ class _Shards:
             chunks.append((box, item))
         return chunked_tensor(entry.dtype, entry.shape, chunks)
 
-    def _item(self, place: Place | None) -> Node | Absent:
-        if place is None:
+    def _item(self, location: ChunkLocation | None) -> Node | Absent:
+        if location is None:
             return Absent("the metadata does not say where it is", "unreadable")
-        name, start, length, is_transformed = place
-        file = self._file(name := shard_name(name))
+        name, start, length, is_transformed = location
+        file = self._file(name := safe_shard_name(name))
         if isinstance(file, Absent):
             return file
         if is_transformed:
@@ -110,14 +110,16 @@ class _Shards:
                 self._document.missing.append(what)
             return Absent(str(what), "truncated")
         item = Window(file, start, length)
-        self._spans[name] += length
-        if self._spans[name] > file.size:  # or a small file could stand for any amount of reading
+        self._bytes_read[name] += length
+        if (
+            self._bytes_read[name] > file.size
+        ):  # or a small file could stand for any amount of reading
             raise DamagedFileError("the metadata gives it bytes that belong to other chunks")
-        if tensor := self._templates.match(item):
+        if tensor := self._cache.match(item):
             return tensor
         with self._scope.inside():
             part = read_any_format(item, self._scope)
-        self._templates.learn(item, part)
+        self._cache.learn(item, part)
         merge(self._document, name, part)
         return part.root
 
@@ -125,7 +127,7 @@ class _Shards:
         if name not in self.files:
             path = os.path.join(self._folder, name)
             try:
-                file = self.files[name] = open_place(path)
+                file = self.files[name] = open_location(path)
                 self._document.files.append(file)
             except TrainvetError as error:
                 if isinstance(error, NotFoundError):
@@ -138,7 +140,7 @@ class _Shards:
         return self.files[name]
 
 
-def _nested(nodes: list[tuple[tuple[str | int, ...], Node]]) -> Node:
+def _unflatten(nodes: list[tuple[tuple[str | int, ...], Node]]) -> Node:
     """The state dict as it was before it was flattened."""
     root = Fields("dict")
     made: dict[tuple[int, str], tuple[Fields, int, Fields]] = {}  # parent, place in it, child
@@ -150,17 +152,17 @@ def _nested(nodes: list[tuple[tuple[str | int, ...], Node]]) -> Node:
                 parent.add(key, child)
             parent = made[id(parent), repr(key)][2]
         parent.add(path[-1], node)
-    for parent, place, child in reversed(made.values()):
+    for parent, position, child in reversed(made.values()):
         numbers = sorted(key for key in child.names if type(key) is int)
         if numbers == list(range(len(child))):  # flattening turns a dict's keys into text
             in_order = sorted(child.entries(), key=lambda entry: int(str(entry[0])))
-            parent.nodes[place] = Items("list", [node for _, node in in_order])
+            parent.nodes[position] = Items("list", [node for _, node in in_order])
     for fields in (root, *(child for _, _, child in made.values())):
-        _number_optimizer_state(fields)
+        _restore_integer_keys(fields)
     return root
 
 
-def _number_optimizer_state(optimizer: Fields) -> None:
+def _restore_integer_keys(optimizer: Fields) -> None:
     """Gives `state` its integer keys back, where `param_groups` shows that it had them."""
     if "param_groups" not in optimizer.names:
         return

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from trainvet.core.tree import Document
 from trainvet.core.urls import is_web
-from trainvet.sources.io.locations import contents
+from trainvet.sources.io.locations import list_folder
 
 
 class Folder:
@@ -16,7 +16,7 @@ class Folder:
 
     def __init__(self, path: str) -> None:
         self.path = path
-        self.is_subfolder = contents(path)  # by name, including hidden ones
+        self.is_subfolder = list_folder(path)  # by name, including hidden ones
         self.names = [name for name in self.is_subfolder if not name.startswith(".")]
 
     def path_of(self, name: str) -> str:

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 
 from trainvet.core.errors import NetworkError, NoCheckpointsError, TrainvetError
-from trainvet.sources.io.locations import is_folder, is_pattern, matches, open_place
+from trainvet.sources.io.locations import is_folder, is_pattern, matches, open_location
 from trainvet.sources.layouts.folders import LAYOUTS, layout_of
 from trainvet.sources.layouts.hf_trainer import TRAINING_ARGS
 from trainvet.sources.layouts.layout import Folder
@@ -70,7 +70,7 @@ def is_checkpoint_file(path: str, *, with_fallbacks: bool) -> bool:
     if any(name.endswith(row.suffixes) for row in unwanted):
         return False
     try:
-        row = FORMATS.identify(open_place(path))
+        row = FORMATS.identify(open_location(path))
     except NetworkError:
         raise
     except TrainvetError:

@@ -20,15 +20,21 @@ from trainvet.sources.live import arrays
 
 _PLAIN: tuple[Any, ...] = (bool, int, float, complex, str, bytes)
 _WRITTEN_AS_TEXT = (range, slice, datetime.date, datetime.time, datetime.timedelta)
-_NAMED = (type, types.FunctionType, types.BuiltinFunctionType, types.MethodType, types.ModuleType)
+_SHOWN_BY_NAME = (
+    type,
+    types.FunctionType,
+    types.BuiltinFunctionType,
+    types.MethodType,
+    types.ModuleType,
+)
 _SEQUENCES = (list, tuple, deque, Set, ValuesView, array)
 
 
 def open_live(value: object) -> Document:
     converter = _Converter()
     document = Document(converter.tree(value), f"live {class_name(type(value))}")
-    if converter.closed:
-        document.unread.append(f"what is inside {listing(sorted(converter.closed))}")
+    if converter.opaque_classes:
+        document.unread.append(f"what is inside {listing(sorted(converter.opaque_classes))}")
     return document
 
 
@@ -43,16 +49,16 @@ class _Converter:
         self._done: dict[int, tuple[object, Node]] = {}
         self._unfilled: deque[tuple[Group, Iterable[Any], int]] = deque()
         self._depth = 0
-        self.closed: set[str] = set()  # classes that show nothing of their contents
+        self.opaque_classes: set[str] = set()  # classes that show nothing of their contents
 
     def tree(self, value: object) -> Node:
         root = self._node(value)
-        most_depth, most_nodes = limits.DEPTH.value, limits.NODES.value
+        max_depth, max_nodes = limits.DEPTH.value, limits.NODES.value
         while self._unfilled:
             group, contents, self._depth = self._unfilled.popleft()
-            if self._depth > most_depth:
+            if self._depth > max_depth:
                 raise limits.DEPTH.exceeded()
-            if len(self._done) > most_nodes:
+            if len(self._done) > max_nodes:
                 raise limits.NODES.exceeded()
             if isinstance(group, Fields):
                 for key, item in contents:
@@ -69,7 +75,7 @@ class _Converter:
             self._done[id(value)] = (value, self._convert(value))
         return self._done[id(value)][1]
 
-    def _later(self, group: Group, contents: Iterable[Any]) -> Group:
+    def _fill_later(self, group: Group, contents: Iterable[Any]) -> Group:
         self._unfilled.append((group, contents, self._depth + 1))
         return group
 
@@ -81,19 +87,19 @@ class _Converter:
         name = class_name(type(value))
         if (parts := arrays.parts_of(value)) is not None:
             group = Fields(name, "object") if isinstance(parts, dict) else Items(name)
-            return self._later(group, parts.items() if isinstance(parts, dict) else parts)
+            return self._fill_later(group, parts.items() if isinstance(parts, dict) else parts)
         if isinstance(value, Mapping):
-            return self._later(Fields(name), value.items())
+            return self._fill_later(Fields(name), value.items())
         if isinstance(value, tuple) and hasattr(value, "_fields"):
-            return self._later(Fields(name, "object"), zip(value._fields, value, strict=False))
+            return self._fill_later(Fields(name, "object"), zip(value._fields, value, strict=False))
         if isinstance(value, _SEQUENCES):
-            return self._later(Items(name), value)
+            return self._fill_later(Items(name), value)
         attributes = list(_attributes(value))
         # Looking into an iterator would use it up. An object written in C has no attributes.
         is_native = not (attributes or type(value) is object or "__module__" in vars(type(value)))
         if is_native or isinstance(value, Iterator):
-            self.closed.add(name)
-        return self._later(Fields(name, "object"), attributes)
+            self.opaque_classes.add(name)
+        return self._fill_later(Fields(name, "object"), attributes)
 
 
 def _scalar(value: Any) -> Scalar:
@@ -115,7 +121,7 @@ def _scalar(value: Any) -> Scalar:
         return os.fsdecode(value)
     if isinstance(value, _WRITTEN_AS_TEXT):
         return Symbol(str(value))
-    if isinstance(value, _NAMED):
+    if isinstance(value, _SHOWN_BY_NAME):
         return Symbol(getattr(value, "__qualname__", value.__name__))
     return None
 

@@ -14,7 +14,7 @@ from trainvet.core.tensor import Tensor
 from trainvet.core.tensor_data.strided import Strided, view
 from trainvet.core.tree import Items, Node
 from trainvet.sources.pickles.converter import Converter, Rule
-from trainvet.sources.pickles.records import Call, attributes_of, malformed, size_in
+from trainvet.sources.pickles.records import Call, attributes_of, malformed, shape_in
 from trainvet.sources.shapes import as_counts, as_shape
 
 _NODES_PER_TENSOR = 8
@@ -39,7 +39,7 @@ def _integers(converter: Converter, tensor: Node) -> list[int] | None:
     return list(held.read(boxes.full(tensor.shape)).reshape(-1).tolist())
 
 
-def _component(whole: Tensor, data: Strided, shape: object, steps: object, start: int) -> Tensor:
+def _component(buffer: Tensor, data: Strided, shape: object, steps: object, start: int) -> Tensor:
     """`steps` and `start` count bytes."""
     checked, strides = as_shape(shape), as_counts(steps)
     if checked is None or strides is None or start < 0:
@@ -53,7 +53,7 @@ def _component(whole: Tensor, data: Strided, shape: object, steps: object, start
         conj=data.conj,
         neg=data.neg,
     )
-    return Tensor(whole.element, checked, whole.device, part)
+    return Tensor(buffer.element, checked, buffer.device, part)
 
 
 def _strided_nested(converter: Converter, call: Call) -> Node:
@@ -107,17 +107,19 @@ def _jagged(converter: Converter, call: Call) -> Node:
     return Items("nested tensor", components)
 
 
-def _as_part(converter: Converter, local: Node, whole: tuple[int, ...]) -> Node:
-    converter.holds_parts = True
-    return replace(local, layout=f"part of {list(whole)}") if isinstance(local, Tensor) else local
+def _as_part(converter: Converter, local: Node, full_shape: tuple[int, ...]) -> Node:
+    converter.has_partial_tensors = True
+    return (
+        replace(local, layout=f"part of {list(full_shape)}") if isinstance(local, Tensor) else local
+    )
 
 
 def _dtensor(converter: Converter, wrapper: tuple[object, ...], state: object) -> Node | None:
     scope = converter.session.scope
     fields = attributes_of(state, scope)
-    whole = size_in(wrapper[2]) if len(wrapper) > 2 else None
+    full_shape = shape_in(wrapper[2]) if len(wrapper) > 2 else None
     local = converter.node(fields.get("_local_tensor"))
-    if whole is None or not isinstance(local, Tensor):
+    if full_shape is None or not isinstance(local, Tensor):
         return None
     spec = attributes_of(fields.get("_spec"), scope)
     converter.node(spec.get("mesh"))  # its table of ranks is a tensor, but no weight
@@ -126,18 +128,22 @@ def _dtensor(converter: Converter, wrapper: tuple[object, ...], state: object) -
         isinstance(placement, Call) and "Partial" in placement.name for placement in placements[:64]
     )
     local = replace(local, is_parameter=True) if fields.get("_is_param") is True else local
-    return local if local.shape == whole and not is_summed else _as_part(converter, local, whole)
+    return (
+        local
+        if local.shape == full_shape and not is_summed
+        else _as_part(converter, local, full_shape)
+    )
 
 
 def _sharded(converter: Converter, wrapper: tuple[object, ...], state: object) -> Node | None:
     scope = converter.session.scope
     match state:
-        case (list(shards), metadata, *_) if whole := size_in(
+        case (list(shards), metadata, *_) if full_shape := shape_in(
             attributes_of(metadata, scope).get("size")
         ):
             tensors = [converter.node(attributes_of(s, scope).get("tensor")) for s in shards]
-            parts = [_as_part(converter, tensor, whole) for tensor in tensors]
-            converter.holds_parts = True
+            parts = [_as_part(converter, tensor, full_shape) for tensor in tensors]
+            converter.has_partial_tensors = True
             return parts[0] if len(parts) == 1 else Items("local shards", parts)
     return None
 

@@ -28,7 +28,7 @@ from trainvet.core.tree import (
     Scalar,
     Symbol,
 )
-from trainvet.sources.io.decoded import Latin1
+from trainvet.sources.io.decoded import Latin1Bytes
 from trainvet.sources.pickles import safety
 from trainvet.sources.pickles.machine import Session
 from trainvet.sources.pickles.records import (
@@ -41,12 +41,12 @@ from trainvet.sources.pickles.records import (
     malformed,
     unpacked,
 )
-from trainvet.sources.pickles.storages import Finder
+from trainvet.sources.pickles.storages import StorageFinder
 
 _SCALARS = frozenset((type(None), bool, int, float, str, bytes))
-_MOST_RULE_DEPTH = 32  # a tensor inside a parameter inside a subclass is three
-_MOST_KEY_PARTS = 16
-_MOST_KEY_DEPTH = 3
+_MAX_RULE_DEPTH = 32  # a tensor inside a parameter inside a subclass is three
+_MAX_KEY_PARTS = 16
+_MAX_KEY_DEPTH = 3
 _MAPPINGS = (
     "builtins.dict",
     "collections.OrderedDict",
@@ -71,7 +71,7 @@ class Converter:
     def __init__(
         self,
         session: Session,
-        find: Finder | None,
+        find: StorageFinder | None,
         rules: dict[str, Rule],
         persistent_rule: Callable[[Converter, Persistent], Node],
     ) -> None:
@@ -85,25 +85,29 @@ class Converter:
         self._depth = 0
         self._rule_depth = 0
         self._container: Group | None = None
-        self._places: dict[str, tuple[Group, int]] = {}
-        self.implied: dict[str, None] = {}  # classes that are built although no opcode names them
-        self.holds_parts = False  # of distributed tensors
+        self._first_uses: dict[str, tuple[Group, int]] = {}
+        self.implied_classes: dict[
+            str, None
+        ] = {}  # classes that are built although no opcode names them
+        self.has_partial_tensors = False  # of distributed tensors
 
     def tree(self, record: object) -> Node:
         root = self.node(record)
-        most = limits.DEPTH.value
+        max_depth = limits.DEPTH.value
         while self._unfilled:
             self._container, fill, self._depth = self._unfilled.popleft()
-            if self._depth > most:
+            if self._depth > max_depth:
                 raise limits.DEPTH.exceeded()
             fill()
         return root
 
-    def describe(self, document: Document, *, is_torch_file: bool) -> None:
+    def add_facts(self, document: Document, *, is_torch_file: bool) -> None:
         """Adds what the pickle showed besides its tree."""
         document.pickle = document.pickle or PickleFacts(is_torch_file)
-        document.pickle.add(safety.assess(self.session, self._places, self.implied, is_torch_file))
-        if self.holds_parts:
+        document.pickle.add(
+            safety.pickle_facts(self.session, self._first_uses, self.implied_classes, is_torch_file)
+        )
+        if self.has_partial_tensors:
             document.format += ", one rank's part"
             document.unread.append("the other ranks' parts of its tensors are in other files")
 
@@ -141,7 +145,7 @@ class Converter:
     def _call(self, call: Call) -> Node:
         node: Node
         rule = self._rules.get(call.name)
-        if self._rule_depth > _MOST_RULE_DEPTH:
+        if self._rule_depth > _MAX_RULE_DEPTH:
             raise LimitError("a value in its pickle is built from itself", "Do not trust it.")
         self._rule_depth += 1
         try:
@@ -157,10 +161,10 @@ class Converter:
         return node
 
     def _note_use(self, name: str) -> None:
-        if name not in self._places and self._container is not None:
-            self._places[name] = (self._container, len(self._container))
+        if name not in self._first_uses and self._container is not None:
+            self._first_uses[name] = (self._container, len(self._container))
 
-    def later(self, group: Group, fill: Callable[[], None]) -> None:
+    def _fill_later(self, group: Group, fill: Callable[[], None]) -> None:
         self._unfilled.append((group, fill, self._depth + 1))
 
     def sequence(self, type_name: str, records: Iterable[object]) -> Items:
@@ -181,7 +185,7 @@ class Converter:
                 for part in unpacked(parts):  # one by one, so that _note_use knows the position
                     nodes.append(self.node(part))
 
-        self.later(items, fill)
+        self._fill_later(items, fill)
         return items
 
     def mapping(
@@ -192,13 +196,13 @@ class Converter:
                 fields.add(self._key(key), self.node(record))
             self.session.spend_opcodes(len(fields))
 
-        self.later(fields, fill)
+        self._fill_later(fields, fill)
         return fields
 
     def _key(self, record: object, depth: int = 0) -> Key:
         if type(record) is str:
             return record
-        if isinstance(record, tuple) and len(record) <= _MOST_KEY_PARTS and depth < _MOST_KEY_DEPTH:
+        if isinstance(record, tuple) and len(record) <= _MAX_KEY_PARTS and depth < _MAX_KEY_DEPTH:
             self.session.spend_opcodes(len(record))
             parts = (self._key(part, depth + 1) for part in record)
             return tuple(Symbol(repr(part)) if isinstance(part, tuple) else part for part in parts)
@@ -207,7 +211,7 @@ class Converter:
     def _key_part(self, record: object, position: int) -> Scalar:
         node = self.node(record)
         if isinstance(node, Blob):
-            return node.read(most=8192)
+            return node.read(8192)
         if isinstance(node, Tensor):
             return Symbol(f"<Tensor {position}>")
         if isinstance(node, Group):
@@ -267,7 +271,9 @@ def text_as_bytes(call: Call, size: int | None = None) -> ByteSource | None:
     """Protocol 2 has no bytes, and writes them as `_codecs.encode(text, "latin1")`."""
     match call.name, call.args:
         case "_codecs.encode", (Blob(is_text=True) as text, "latin1" | "latin-1"):
-            return Latin1.counted(text.source) if size is None else Latin1(text.source, size)
+            return (
+                Latin1Bytes.counted(text.source) if size is None else Latin1Bytes(text.source, size)
+            )
     return None
 
 

@@ -17,7 +17,7 @@ from trainvet.sources.pickles.records import Call, Persistent
 
 # The pickler appends to a list in batches of 1,000. This is a batch after its first opcode.
 FLOAT_BATCH = re.compile(rb".{8}(?:G.{8}){15,999}+e", re.DOTALL)
-MOST_FLOAT_BATCH_BYTES = 9000
+MAX_FLOAT_BATCH_BYTES = 9000
 
 _INT = rb"(?:K.|M..|J....)"
 _INTS = rb"(?:(\)|%s\x85|%s{2}\x86|%s{3}\x87|\(%s{4,8}t)(?:r(....))?)" % ((_INT,) * 4)
@@ -31,7 +31,7 @@ TENSOR_CALL = re.compile(
     + rb"(%s)%s%s([\x88\x89])h(.)\)R%st%sR%s" % (_INT, _INTS, _INTS, _PUT, _PUT, _PUT),
     re.DOTALL,
 )
-MOST_TENSOR_BYTES = 256
+MAX_TENSOR_BYTES = 256
 TENSOR_NODES = 7
 _ONE_INT = re.compile(_INT, re.DOTALL)
 _index = struct.Struct("<I").unpack

@@ -10,14 +10,14 @@ from trainvet.core.errors import DamagedFileError, TruncatedFileError
 from trainvet.core.storage import ByteSource, Storage, Window
 from trainvet.core.tensor import Absent
 from trainvet.sources.pickles.machine import Session
-from trainvet.sources.pickles.storages import Finder, StorageId, storage_id
+from trainvet.sources.pickles.storages import StorageFinder, StorageId, storage_id
 from trainvet.sources.truncation import DATA_CUT_OFF
 
 _COUNT_BYTES = 8
 _ZEROED = Absent("zeros stand in place of its data, as a crash can leave them", "unreadable")
 
 
-def parse(file: ByteSource, session: Session) -> tuple[object, Finder, int]:
+def parse(file: ByteSource, session: Session) -> tuple[object, StorageFinder, int]:
     """The object as inert records, the way to its storages, and where it ends."""
     position = 0
     for _ in range(3):

@@ -30,7 +30,7 @@ from trainvet.sources.pickles.records import Call, Dict, Global, Persistent, Pyt
 from trainvet.sources.scope import Scope
 from trainvet.sources.unsupported import JOBLIB_HINT, not_read
 
-_MOST_INLINE_BYTES = 4096  # longer strings stay in the file
+_MAX_INLINE_BYTES = 4096  # longer strings stay in the file
 _BYTES_PER_VALUE = 72  # what Python adds to a string, and its place in a list
 _BYTES_PER_MEMO_ENTRY = 96
 _OPCODES_PER_PICKLE = 50  # what starting one costs: a file can hold millions
@@ -38,9 +38,9 @@ _OPCODES_PER_LINE = 1  # likewise, for the slow steps that a few bytes can ask f
 _OPCODES_PER_LOOK_AHEAD = 3
 _OPCODES_PER_ESCAPED_STRING = 8
 _DIGITS_PER_OPCODE = 32
-_OPCODES_PER_ROUND = 4096  # between two checks of the limits
-_MOST_NAME_BYTES = 1024
-_MOST_MARKS = 100_000
+_OPCODES_PER_BATCH = 4096  # between two checks of the limits
+_MAX_NAME_BYTES = 1024
+_MAX_MARKS = 100_000
 _FLOAT = struct.Struct(">d")
 _INT = struct.Struct("<i")
 
@@ -60,8 +60,8 @@ class Session:
         self.names: dict[str, Global] = {}
         self.opcodes_seen: set[bytes] = set()
         self.protocol = 0
-        self.most_line_bytes = limits.HEADER.value
-        self.filled: dict[str, None] = {}  # classes, other than list and dict, given items
+        self.max_line_bytes = limits.HEADER.value
+        self.filled_classes: dict[str, None] = {}  # classes, other than list and dict, given items
 
     def load(self, source: ByteSource, start: int = 0) -> Loaded:
         self.spend_opcodes(_OPCODES_PER_PICKLE)
@@ -86,20 +86,20 @@ class _Machine:
         scope = self.session.scope
         while scope.opcodes_left > 0:
             entries = len(self.memo)
-            loaded = self._round(min(scope.opcodes_left, _OPCODES_PER_ROUND))
+            loaded = self._run_batch(min(scope.opcodes_left, _OPCODES_PER_BATCH))
             scope.hold(self.held + (len(self.memo) - entries) * _BYTES_PER_MEMO_ENTRY)
             self.held = 0
             if loaded:
                 return loaded
         raise limits.OPCODES.exceeded()
 
-    def _round(self, most: int) -> Loaded | None:
+    def _run_batch(self, limit: int) -> Loaded | None:
         """The opcodes that make up most of a checkpoint are inline, which saves a call for each."""
         read, scope, memo, marks = self.file.read, self.session.scope, self.memo, self.marks
         stack, actions, from_bytes = self.stack, self.actions, int.from_bytes
         loaded, opcode, spent, made = None, 0, 0, 0
         try:
-            for spent in range(most):  # noqa: B007
+            for spent in range(limit):  # noqa: B007
                 opcode = read(1)[0]  # as a number, which compares faster
                 if opcode == 0x72:  # LONG_BINPUT
                     memo[from_bytes(read(4), "little")] = stack[-1]
@@ -108,11 +108,11 @@ class _Machine:
                 elif opcode == 0x68:  # BINGET
                     stack.append(memo[read(1)[0]])
                 elif opcode == 0x28:  # MARK
-                    if stack and type(stack[-1]) is Global and self.took_tensor():
+                    if stack and type(stack[-1]) is Global and self.try_tensor_fast_path():
                         continue
                     marks.append(stack)
                     stack = self.stack = []
-                    if len(marks) > _MOST_MARKS:
+                    if len(marks) > _MAX_MARKS:
                         raise limits.DEPTH.exceeded()
                 elif opcode == 0x74:  # TUPLE
                     items = tuple(stack)
@@ -133,7 +133,7 @@ class _Machine:
                     stack = self.stack
         except (IndexError, KeyError, ValueError, TypeError, struct.error) as error:
             if self.file.tell() >= self.source.size and opcode != 0x2E:
-                raise self._ended() from None
+                raise self._truncated() from None
             raise self._invalid(f"opcode {bytes([opcode])!r}: {type(error).__name__}") from None
         finally:  # a pickle that fails was work too, and an archive can hold many
             scope.opcodes_left -= spent + 1
@@ -141,15 +141,15 @@ class _Machine:
         return loaded
 
     def _action_for(self, opcode: bytes) -> Callable[[_Machine], None]:
-        if opcode in _REFUSED:
-            message = f"its pickle uses {_REFUSED[opcode]}"
+        if opcode in _UNSUPPORTED:
+            message = f"its pickle uses {_UNSUPPORTED[opcode]}"
             raise UnsupportedError(message, "Save it again with torch.save.")
         if opcode not in _ACTIONS:
             raise self._invalid(f"{opcode!r} is no opcode")
         self.session.opcodes_seen.add(opcode)
         return _ACTIONS[opcode]
 
-    def _ended(self) -> TrainvetError:
+    def _truncated(self) -> TrainvetError:
         return TruncatedFileError("it ends in the middle of a pickle")
 
     def _invalid(self, detail: str) -> TrainvetError:
@@ -162,26 +162,26 @@ class _Machine:
     def unsigned(self, size: int) -> int:
         return int.from_bytes(self.file.read(size), "little")
 
-    def line(self, most: int = _MOST_NAME_BYTES) -> bytes:
+    def line(self, limit: int = _MAX_NAME_BYTES) -> bytes:
         self.session.spend_opcodes(_OPCODES_PER_LINE)
-        line = self.file.readline(most)
+        line = self.file.readline(limit)
         if not line.endswith(b"\n"):
             raise ValueError
         return line[:-1]
 
     def long_line(self) -> bytes:
-        line = self.line(self.session.most_line_bytes)
+        line = self.line(self.session.max_line_bytes)
         self.session.scope.hold(len(line) + _BYTES_PER_VALUE)  # at once, since it can be long
         return line
 
-    def counted(self, length_bytes: int, is_text: bool) -> bytes | Blob:
+    def length_prefixed(self, length_bytes: int, is_text: bool) -> bytes | Blob:
         size = int.from_bytes(self.file.read(length_bytes), "little")
-        if size <= _MOST_INLINE_BYTES:
+        if size <= _MAX_INLINE_BYTES:
             self.held += size + _BYTES_PER_VALUE
             return self.file.read(size)
         start = self.file.tell()
         if start + size > self.source.size:
-            raise self._ended()
+            raise self._truncated()
         self.file.seek(size, 1)
         return Blob(Window(self.source, start, size), is_text)
 
@@ -225,11 +225,11 @@ class _Machine:
         self.stack.append(self.file.read(size).decode("utf-8", "surrogatepass"))
 
     def text(self, length_bytes: int) -> None:
-        data = self.counted(length_bytes, True)
+        data = self.length_prefixed(length_bytes, True)
         self.stack.append(data.decode("utf-8", "surrogatepass") if type(data) is bytes else data)
 
     def python2_string(self, length_bytes: int) -> None:
-        data = self.counted(length_bytes, False)
+        data = self.length_prefixed(length_bytes, False)
         self.held += _BYTES_PER_VALUE  # a subclass of str takes as much again
         self.stack.append(data if isinstance(data, Blob) else Python2String(data, "latin-1"))
 
@@ -255,16 +255,16 @@ class _Machine:
         self.held += size + _BYTES_PER_VALUE
         self.stack.append(int.from_bytes(self.file.read(size), "little", signed=True))
 
-    def ahead(self, run: re.Pattern[bytes], most: int) -> re.Match[bytes] | None:
+    def match_ahead(self, run: re.Pattern[bytes], limit: int) -> re.Match[bytes] | None:
         """Reads past `run` if it comes next."""
-        data = self.file.read(most)
+        data = self.file.read(limit)
         match = run.match(data)
         self.session.spend_opcodes(_OPCODES_PER_LOOK_AHEAD)
         self.file.seek((match.end() if match else 0) - len(data), 1)
         return match
 
-    def took_tensor(self) -> bool:
-        run = self.ahead(fast_paths.TENSOR_CALL, fast_paths.MOST_TENSOR_BYTES)
+    def try_tensor_fast_path(self) -> bool:
+        run = self.match_ahead(fast_paths.TENSOR_CALL, fast_paths.MAX_TENSOR_BYTES)
         call: Any = run and fast_paths.tensor_call(self.stack[-1], run, self.memo)
         if call:
             self.stack[-1] = call
@@ -278,7 +278,7 @@ class _Machine:
         below = self.marks[-1] if self.marks and not self.stack else None
         is_first_of_list = below and type(below[-1]) is list
         if is_first_of_list and (
-            batch := self.ahead(fast_paths.FLOAT_BATCH, fast_paths.MOST_FLOAT_BATCH_BYTES)
+            batch := self.match_ahead(fast_paths.FLOAT_BATCH, fast_paths.MAX_FLOAT_BATCH_BYTES)
         ):
             self.since_mark()
             self.session.scope.hold(batch.end())
@@ -337,7 +337,7 @@ class _Machine:
         elif isinstance(target, Set):
             target.items += items
         elif isinstance(target, Call):
-            self.session.filled[target.name] = None
+            self.session.filled_classes[target.name] = None
             target.appended = target.appended or []
             target.appended += items
         else:
@@ -348,7 +348,7 @@ class _Machine:
         if isinstance(target, Dict):
             target.items += _paired(items)
         elif isinstance(target, Call):
-            self.session.filled[target.name] = None
+            self.session.filled_classes[target.name] = None
             target.assigned = target.assigned or []
             target.assigned += _paired(items)
         else:
@@ -365,7 +365,7 @@ def _paired(items: list[Any] | tuple[Any, ...]) -> list[Any]:
     return list(items)
 
 
-_REFUSED = {
+_UNSUPPORTED = {
     b"\x82": "an extension code, whose meaning is not in the file",
     b"\x83": "an extension code, whose meaning is not in the file",
     b"\x84": "an extension code, whose meaning is not in the file",
@@ -397,10 +397,10 @@ _ACTIONS: dict[bytes, Callable[[_Machine], None]] = {
     b"\x8c": _Machine.short_text,  # SHORT_BINUNICODE
     b"X": lambda m: m.text(4),  # BINUNICODE
     b"\x8d": lambda m: m.text(8),  # BINUNICODE8
-    b"C": lambda m: m.stack.append(m.counted(1, False)),  # SHORT_BINBYTES
-    b"B": lambda m: m.stack.append(m.counted(4, False)),  # BINBYTES
-    b"\x8e": lambda m: m.stack.append(m.counted(8, False)),  # BINBYTES8
-    b"\x96": lambda m: m.stack.append(m.counted(8, False)),  # BYTEARRAY8
+    b"C": lambda m: m.stack.append(m.length_prefixed(1, False)),  # SHORT_BINBYTES
+    b"B": lambda m: m.stack.append(m.length_prefixed(4, False)),  # BINBYTES
+    b"\x8e": lambda m: m.stack.append(m.length_prefixed(8, False)),  # BINBYTES8
+    b"\x96": lambda m: m.stack.append(m.length_prefixed(8, False)),  # BYTEARRAY8
     b"\x98": lambda m: None,  # READONLY_BUFFER
     b")": lambda m: m.stack.append(()),  # EMPTY_TUPLE
     b"\x85": lambda m: m.push_new((m.stack.pop(),)),  # TUPLE1

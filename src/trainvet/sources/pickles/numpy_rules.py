@@ -13,7 +13,7 @@ from trainvet.core.storage import ByteSource
 from trainvet.core.tensor import Tensor
 from trainvet.core.tensor_data.strided import Strided
 from trainvet.core.tree import Fields, Node, Symbol
-from trainvet.sources.numpy_arrays import MOST_RECORD_DEPTH, ArrayType, array_node, array_type
+from trainvet.sources.numpy_arrays import MAX_RECORD_DEPTH, ArrayType, array_node, array_type
 from trainvet.sources.pickles.converter import Converter, Rule
 from trainvet.sources.pickles.records import Call, Dict, Global, malformed
 from trainvet.sources.shapes import as_shape
@@ -43,20 +43,22 @@ def _element(converter: Converter, record: object, depth: int = 0) -> ArrayType:
         return ArrayType(dtype.size, dtype)
     if isinstance(code, Global) and code.name == "numpy.record":
         code = "V"
-    if not (isinstance(code, str) and isinstance(state, tuple) and depth <= MOST_RECORD_DEPTH):
+    if not (isinstance(code, str) and isinstance(state, tuple) and depth <= MAX_RECORD_DEPTH):
         raise malformed("a NumPy dtype")
     match state:
         case (_, _, (base, shape), *_):
             return _element(converter, base, depth + 1).repeated(shape)
         case (_, _, None, tuple(names), Dict(items=items), int(size), *_) if names and size >= 0:
-            converter.implied["numpy.dtypes.VoidDType"] = None
+            converter.implied_classes["numpy.dtypes.VoidDType"] = None
             return ArrayType(size, fields=_fields(converter, names, items, depth))
         case (_, str(order), *_):
             element = array_type(order + code + _time_unit(converter, state))
             plain = element.dtype.name.title().replace("Uint", "UInt") if element.dtype else ""
             if element.dtype and code[0] in "fc" and not element.dtype.is_numeric:
                 plain = "LongDouble" if code[0] == "f" else "CLongDouble"
-            converter.implied[f"numpy.dtypes.{_DTYPE_CLASSES.get(code[0], plain)}DType"] = None
+            converter.implied_classes[f"numpy.dtypes.{_DTYPE_CLASSES.get(code[0], plain)}DType"] = (
+                None
+            )
             return element
     raise malformed("a NumPy dtype")
 

@@ -58,7 +58,7 @@ def _path(converter: Converter, call: Call) -> Node:
     return ("\\" if "Windows" in call.name else "/").join(parts) or "."
 
 
-def _moment(converter: Converter, call: Call) -> Node:
+def _date_or_time(converter: Converter, call: Call) -> Node:
     """A date is 4 bytes and a time 6. One with a time zone stays an object, to show the zone."""
     packed = converter.node(call.args[0]) if call.args else None
     if not isinstance(packed, bytes) or len(packed) not in (4, 6, 10):
@@ -88,13 +88,13 @@ RULES: dict[str, Rule] = {
     "builtins.slice": _written_as_call,
     "builtins.getattr": _attribute,
     "datetime.timedelta": _written_as_call,
-    "datetime.datetime": _moment,
-    "datetime.date": _moment,
-    "datetime.time": _moment,
+    "datetime.datetime": _date_or_time,
+    "datetime.date": _date_or_time,
+    "datetime.time": _date_or_time,
     **{
-        f"{module}.{purity}{system}Path": _path
+        f"{module}.{prefix}{system}Path": _path
         for module in ("pathlib", "pathlib._local")
-        for purity in ("", "Pure")
+        for prefix in ("", "Pure")
         for system in ("Posix", "Windows")
     },
 }

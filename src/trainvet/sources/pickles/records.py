@@ -104,7 +104,7 @@ def attributes_of(record: object, scope: Scope) -> dict[str, object]:
     return {key: value for key, value in pairs_of(record, scope) if isinstance(key, str)}
 
 
-def size_in(record: object) -> tuple[int, ...] | None:
+def shape_in(record: object) -> tuple[int, ...] | None:
     """The shape that a torch.Size, a tuple or a list stands for."""
     if isinstance(record, Call) and record.name == "torch.Size" and record.args:
         record = record.args[0]

@@ -22,9 +22,9 @@ _ALLOWED = re.compile(
     """,
     re.VERBOSE,
 )
-_OPCODES_THAT_TORCH_READS = b"\x80(NRQbc\x81\x88\x89JKM\x8aGUX)\x85\x86\x87t]}\x8faesuqrhj"
-_TYPES_THAT_TORCH_FILLS = ("collections.OrderedDict", "collections.Counter")
-_MODULES_THAT_TORCH_BLOCKS = ("os", "posix", "nt", "sys")
+_TORCH_OPCODES = b"\x80(NRQbc\x81\x88\x89JKM\x8aGUX)\x85\x86\x87t]}\x8faesuqrhj"
+_TORCH_FILLABLE_TYPES = ("collections.OrderedDict", "collections.Counter")
+_TORCH_BLOCKED_MODULES = ("os", "posix", "nt", "sys")
 
 # Names that run code or reach the system. No list of them can be complete.
 _DANGEROUS = re.compile(
@@ -45,23 +45,23 @@ def is_allowed_by_torch(name: str) -> bool:
     return name.removeprefix("torch.") in DTYPES or _ALLOWED.fullmatch(name) is not None
 
 
-def assess(
+def pickle_facts(
     session: Session,
-    places: dict[str, tuple[Group, int]],
-    implied: Iterable[str],
+    first_uses: dict[str, tuple[Group, int]],
+    implied_classes: Iterable[str],
     is_torch_file: bool,
 ) -> PickleFacts:
-    named = [Reference(g.name, g.module, places.get(g.name)) for g in session.names.values()]
+    named = [Reference(g.name, g.module, first_uses.get(g.name)) for g in session.names.values()]
     facts = PickleFacts(is_torch_file)
     facts.dangerous = [r for r in named if _DANGEROUS.fullmatch(r.name) and r.name not in _HARMLESS]
     if not is_torch_file:
         return facts
     facts.refused = [reference for reference in named if not is_allowed_by_torch(reference.name)]
     # torch's own error message omits these, and then refuses the file a second time.
-    facts.refused += [Reference(name, "numpy.dtypes") for name in implied]
-    unfillable = [name for name in session.filled if name not in _TYPES_THAT_TORCH_FILLS]
-    blocked = [r.name for r in facts.refused if r.module in _MODULES_THAT_TORCH_BLOCKS]
-    if any(opcode not in _OPCODES_THAT_TORCH_READS for opcode in session.opcodes_seen):
+    facts.refused += [Reference(name, "numpy.dtypes") for name in implied_classes]
+    unfillable = [name for name in session.filled_classes if name not in _TORCH_FILLABLE_TYPES]
+    blocked = [r.name for r in facts.refused if r.module in _TORCH_BLOCKED_MODULES]
+    if any(opcode not in _TORCH_OPCODES for opcode in session.opcodes_seen):
         facts.obstacle = f"it cannot read this pickle's opcodes (protocol {session.protocol})"
     elif blocked:
         facts.obstacle = f"it never allows {blocked[0]}"

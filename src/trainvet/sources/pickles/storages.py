@@ -51,7 +51,7 @@ class StorageId(NamedTuple):
         return self.elements * self.dtype.size
 
 
-Finder = Callable[[StorageId], Storage | Absent]
+StorageFinder = Callable[[StorageId], Storage | Absent]
 
 
 def storage_id(identifier: object) -> StorageId | None:

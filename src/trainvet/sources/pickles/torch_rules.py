@@ -24,16 +24,16 @@ from trainvet.sources.pickles.records import (
     Global,
     Persistent,
     malformed,
-    size_in,
+    shape_in,
     unpacked,
 )
-from trainvet.sources.pickles.storages import CLASS_DTYPES, Finder, storage_id
+from trainvet.sources.pickles.storages import CLASS_DTYPES, StorageFinder, storage_id
 from trainvet.sources.shapes import as_counts, as_shape
 
 _ARRAY_MAKERS = ("._reconstruct", "._frombuffer", "._load_from_bytes")
 
 
-class _Stored(NamedTuple):
+class _StorageArgument(NamedTuple):
     """A storage as a rebuild function gets it. `start` counts bytes."""
 
     storage: Storage | Absent
@@ -43,8 +43,8 @@ class _Stored(NamedTuple):
     elements: int
 
 
-def _stored(converter: Converter, record: object) -> _Stored:
-    find: Finder | None = converter.find
+def _storage_argument(converter: Converter, record: object) -> _StorageArgument:
+    find: StorageFinder | None = converter.find
     if isinstance(record, Call) and record.name == "torch.storage._load_from_bytes" and record.args:
         # A plain pickle holds each storage as a whole legacy file.
         try:
@@ -57,7 +57,9 @@ def _stored(converter: Converter, record: object) -> _Stored:
     if wanted is None or find is None:
         raise malformed("a tensor's storage")
     first, elements = wanted.window or (0, wanted.elements)
-    return _Stored(find(wanted), wanted.dtype, wanted.device, first * wanted.dtype.size, elements)
+    return _StorageArgument(
+        find(wanted), wanted.dtype, wanted.device, first * wanted.dtype.size, elements
+    )
 
 
 def _geometry(converter: Converter, size: object, stride: object, item: int) -> Geometry:
@@ -72,7 +74,7 @@ def _geometry(converter: Converter, size: object, stride: object, item: int) -> 
 
 
 def _view(
-    stored: _Stored, dtype: DType, offset: object, geometry: Geometry, flags: object = None
+    stored: _StorageArgument, dtype: DType, offset: object, geometry: Geometry, flags: object = None
 ) -> Tensor:
     shape, strides = geometry
     if type(offset) is not int or offset < 0:
@@ -118,14 +120,14 @@ def _tensor(converter: Converter, record: object) -> Tensor:
 
 
 def _size(record: object) -> tuple[int, ...]:
-    shape = size_in(record)
+    shape = shape_in(record)
     if shape is None:
         raise malformed("a tensor's shape")
     return shape
 
 
 def _bare_storage(converter: Converter, record: object) -> Tensor:
-    stored = _stored(converter, record)
+    stored = _storage_argument(converter, record)
     return _view(stored, _plain_dtype(stored.dtype), 0, ((stored.elements,), (stored.dtype.size,)))
 
 
@@ -147,7 +149,7 @@ def _rebuild(converter: Converter, call: Call) -> Node:
     args = call.args
     if len(args) < 4:
         raise malformed("a tensor")
-    stored = _stored(converter, args[0])
+    stored = _storage_argument(converter, args[0])
     dtype, rest = stored.dtype, args[6:]
     if call.name.endswith("v3"):
         dtype, rest = _dtype(rest[0] if rest else None), rest[1:]
@@ -174,7 +176,7 @@ def _built_tensor(converter: Converter, call: Call) -> Node:
     """The oldest form: an empty torch.FloatTensor, then BUILD."""
     match call.state:
         case (storage, offset, size, stride):
-            stored = _stored(converter, storage)
+            stored = _storage_argument(converter, storage)
             geometry = _geometry(converter, size, stride, stored.dtype.size)
             return _view(stored, _plain_dtype(stored.dtype), offset, geometry)
     return _parameter(converter, call)
@@ -187,7 +189,7 @@ def _uninitialized(converter: Converter, call: Call) -> Node:
 def _quantized(converter: Converter, call: Call) -> Node:
     match call.args:
         case (storage, offset, size, stride, (Global(), scale, zero_point, *per_channel), *_):
-            stored = _stored(converter, storage)
+            stored = _storage_argument(converter, storage)
         case _:
             raise malformed("a quantized tensor")
     shape, axis = _size(size), per_channel[0] if per_channel else None

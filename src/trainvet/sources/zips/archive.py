@@ -26,7 +26,7 @@ DESCRIPTOR = b"PK\x07\x08"  # follows the data of a member whose header has no s
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 
 
-class Stored(ByteSource):
+class MemberBytes(ByteSource):
     """A member's bytes. Only its local header tells where they start, so that is read late."""
 
     __slots__ = ("_header", "_start", "file", "size")
@@ -60,7 +60,7 @@ class Archive:
     members: dict[str, Storage]  # the files, by name, in order
     is_cut: bool = False  # then its last member may be incomplete
     unchecked: str | None = None  # a whole member whose checksum was cut off
-    rest: int = 0  # bytes after its end
+    trailing_bytes: int = 0  # bytes after its end
 
     @cached_property
     def torch_records(self) -> Archive:
@@ -89,7 +89,7 @@ class _BoundedReads:
         return self._stream.read(size)
 
 
-def directory_of(file: ByteSource, scope: Scope) -> Archive | None:
+def read_directory(file: ByteSource, scope: Scope) -> Archive | None:
     """None for a file that has no directory of its own at its end."""
     try:
         with zipfile.ZipFile(_BoundedReads(file)) as archive:
@@ -104,11 +104,11 @@ def directory_of(file: ByteSource, scope: Scope) -> Archive | None:
     ):
         return None
     scope.spend_nodes(len(entries))
-    places = sorted(entries, key=lambda entry: entry.header_offset)
+    by_offset = sorted(entries, key=lambda entry: entry.header_offset)
     # In a file that was cut off, zipfile may find the directory of a zip inside a tensor.
-    if places[0].header_offset if places else file.read(0, 4) == MAGIC:
+    if by_offset[0].header_offset if by_offset else file.read(0, 4) == MAGIC:
         return None
-    for entry, following in pairwise([*places, None]):
+    for entry, following in pairwise([*by_offset, None]):
         end = following.header_offset if following else file.size
         if entry and entry.header_offset + _LOCAL_HEADER.size + entry.compress_size > end:
             raise DamagedFileError(f"its zip member {entry.filename!r} runs into what follows it")
@@ -118,8 +118,8 @@ def directory_of(file: ByteSource, scope: Scope) -> Archive | None:
         if name in members:
             raise DamagedFileError(f"it has two zip members named {name!r}")
         if not (name.endswith(("/", ".DS_Store")) or name.startswith("__MACOSX/")):
-            stored = Stored(file, entry.header_offset, entry.compress_size)
-            source = decoded(
+            stored = MemberBytes(file, entry.header_offset, entry.compress_size)
+            source = decompressed(
                 stored, name, entry.flag_bits, entry.compress_type, entry.file_size, scope
             )
             # torch writes 0 where it was told to compute no checksum.
@@ -127,7 +127,7 @@ def directory_of(file: ByteSource, scope: Scope) -> Archive | None:
     return Archive(members)
 
 
-def decoded(
+def decompressed(
     stored: ByteSource, name: str, flags: int, method: int, size: int, scope: Scope
 ) -> ByteSource:
     if flags & 1:

@@ -8,15 +8,15 @@ from trainvet.core.tensor import Absent
 from trainvet.core.tree import Document
 from trainvet.sources.scope import Scope
 from trainvet.sources.unsupported import not_read
-from trainvet.sources.zips.archive import directory_of
+from trainvet.sources.zips.archive import read_directory
 
 
 def read_zip(file: ByteSource, scope: Scope) -> Document:
-    archive = directory_of(file, scope)
+    archive = read_directory(file, scope)
     if archive is None:
-        from trainvet.sources.zips.recovery import salvage
+        from trainvet.sources.zips.recovery import recover_members
 
-        archive = salvage(file, scope)
+        archive = recover_members(file, scope)
         if not archive.members:
             raise TruncatedFileError(
                 "this zip file is cut off or damaged, and none of its members is whole"
@@ -26,8 +26,8 @@ def read_zip(file: ByteSource, scope: Scope) -> Document:
     if row.read is None:
         raise not_read(row.name, row.hint)
     document = row.read(archive, scope)
-    if archive.rest:
-        document.unread.append(f"{archive.rest:,} bytes follow the first zip file")
+    if archive.trailing_bytes:
+        document.unread.append(f"{archive.trailing_bytes:,} bytes follow the first zip file")
     if archive.is_cut and not row.lists_members:
         document.unreadable.append(
             Absent("the end of the zip, and any members that came later", "truncated")

@@ -17,13 +17,13 @@ from trainvet.sources.pickles.machine import Session
 from trainvet.sources.pickles.storages import storage_id
 from trainvet.sources.scope import Scope
 from trainvet.sources.truncation import read_up_to
-from trainvet.sources.zips.archive import DESCRIPTOR, MAGIC, Archive, decoded, directory_of
+from trainvet.sources.zips.archive import DESCRIPTOR, MAGIC, Archive, decompressed, read_directory
 
 _HEADER = struct.Struct("<4s2xHH4xIIIHH")
 _HAS_DESCRIPTOR = 8
 _ZIP64 = 0xFFFFFFFF
-_MOST_SMALL_RECORD_BYTES = 256
-_MOST_DIRECTORY_BYTES_PER_MEMBER = 128  # besides its name
+_MAX_SMALL_RECORD_BYTES = 256
+_MAX_DIRECTORY_BYTES_PER_MEMBER = 128  # besides its name
 
 
 class _Entry(NamedTuple):
@@ -36,16 +36,16 @@ class _Entry(NamedTuple):
     start: int
 
 
-def salvage(file: ByteSource, scope: Scope) -> Archive:
+def recover_members(file: ByteSource, scope: Scope) -> Archive:
     archive = Archive({}, is_cut=True)
     sizes: dict[str, int] = {}
     position = 0
     while (entry := _entry_at(file, position)) and entry.name not in archive.members:
         scope.spend_nodes()
         if entry.flags & _HAS_DESCRIPTOR and not entry.stored:
-            end = _add_described(archive, file, entry, sizes, scope)
+            end = _add_with_descriptor(archive, file, entry, sizes, scope)
         else:
-            end = _add_sized(archive, file, entry, scope)
+            end = _add_with_size(archive, file, entry, scope)
         if end is None:
             break
         position = end
@@ -67,20 +67,20 @@ def _entry_at(file: ByteSource, position: int) -> _Entry | None:
     return _Entry(name, flags, method, crc, stored, size, position + _HEADER.size + len(rest))
 
 
-def _add_sized(archive: Archive, file: ByteSource, entry: _Entry, scope: Scope) -> int | None:
+def _add_with_size(archive: Archive, file: ByteSource, entry: _Entry, scope: Scope) -> int | None:
     """A member whose header gives its size, as most programs but torch write it."""
-    there = Window(file, entry.start, min(entry.stored, file.size - entry.start))
-    if there.size < entry.stored:
+    present = Window(file, entry.start, min(entry.stored, file.size - entry.start))
+    if present.size < entry.stored:
         if entry.method == 0:
-            archive.members[entry.name] = Storage(there)
+            archive.members[entry.name] = Storage(present)
         return None
     if not entry.name.endswith("/"):
-        source = decoded(there, entry.name, entry.flags, entry.method, entry.size, scope)
+        source = decompressed(present, entry.name, entry.flags, entry.method, entry.size, scope)
         archive.members[entry.name] = Storage(source, entry.crc or None)
     return entry.start + entry.stored
 
 
-def _add_described(
+def _add_with_descriptor(
     archive: Archive, file: ByteSource, entry: _Entry, sizes: dict[str, int], scope: Scope
 ) -> int | None:
     """Adds a member as torch writes it, and gives where the next one starts, if that is known."""
@@ -99,25 +99,25 @@ def _add_described(
             )
         size = sizes.get(record, -1)
     else:
-        size = read_up_to(file, entry.start, _MOST_SMALL_RECORD_BYTES).find(DESCRIPTOR)
+        size = read_up_to(file, entry.start, _MAX_SMALL_RECORD_BYTES).find(DESCRIPTOR)
     if size < 0:
         return None
-    there = Window(file, entry.start, min(size, file.size - entry.start))
+    present = Window(file, entry.start, min(size, file.size - entry.start))
     after = read_up_to(file, entry.start + size, 28)
     if len(after) < 8 and DESCRIPTOR.startswith(after[:4]):
-        archive.members[entry.name] = Storage(there)
-        archive.unchecked = entry.name if there.size == size else None
+        archive.members[entry.name] = Storage(present)
+        archive.unchecked = entry.name if present.size == size else None
         return None
     if not after.startswith(DESCRIPTOR):  # as where a crash has left zeros
         return None
-    archive.members[entry.name] = Storage(there, int.from_bytes(after[4:8], "little") or None)
+    archive.members[entry.name] = Storage(present, int.from_bytes(after[4:8], "little") or None)
     # Sizes take 8 bytes each from 4 GiB on. The upper half of one is never a header's start.
     return entry.start + size + (16 if after[16:18] == b"PK" else 24)
 
 
 def _read_index(rest: ByteSource, sizes: dict[str, int], scope: Scope) -> int:
     """Gives the size of data.pkl, and fills in those of the storages."""
-    left = scope.opcodes_left, scope.nodes_left, scope.held_left
+    budget = scope.opcodes_left, scope.nodes_left, scope.held_left
     try:
         loaded = Session(scope).load(rest)
     except TruncatedFileError:
@@ -125,7 +125,7 @@ def _read_index(rest: ByteSource, sizes: dict[str, int], scope: Scope) -> int:
             "it ends inside data.pkl, which torch writes before any tensor"
         ) from None
     # They are spent when it is read for its tree.
-    scope.opcodes_left, scope.nodes_left, scope.held_left = left
+    scope.opcodes_left, scope.nodes_left, scope.held_left = budget
     for wanted in filter(None, map(storage_id, loaded.persistent_ids)):
         sizes.setdefault(f"data/{wanted.key}", wanted.size)
     return loaded.end
@@ -135,13 +135,13 @@ def _first_of_several(
     walked: Archive, file: ByteSource, position: int, scope: Scope
 ) -> Archive | None:
     """A whole zip file with more after it, such as a second torch.save, was not cut off."""
-    most = sum(len(name.encode()) + _MOST_DIRECTORY_BYTES_PER_MEMBER for name in walked.members)
+    limit = sum(len(name.encode()) + _MAX_DIRECTORY_BYTES_PER_MEMBER for name in walked.members)
     if read_up_to(file, position, 4) != b"PK\x01\x02":
         return None
-    found = re.search(rb"PK\x05\x06.{16}\0\0", read_up_to(file, position, most + 128), re.DOTALL)
+    found = re.search(rb"PK\x05\x06.{16}\0\0", read_up_to(file, position, limit + 128), re.DOTALL)
     if not found or position + found.end() == file.size:
         return None
-    archive = directory_of(Window(file, 0, position + found.end()), scope)
+    archive = read_directory(Window(file, 0, position + found.end()), scope)
     if archive:
-        archive.rest = file.size - position - found.end()
+        archive.trailing_bytes = file.size - position - found.end()
     return archive
