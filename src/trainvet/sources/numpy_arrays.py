@@ -82,10 +82,10 @@ def array_node(
     strides = boxes.row_major(shape[::-1] if is_fortran else shape, element.size)
     if isinstance(source, ByteSource) and source.size < math.prod(shape) * element.size:
         source = DATA_CUT_OFF
-    storages = (
-        source if isinstance(source, Absent) else (Storage(source), Storage(source, None, True))
-    )
-    return _node(storages, element, shape, strides[::-1] if is_fortran else strides, 0)
+    strides = strides[::-1] if is_fortran else strides
+    if isinstance(source, Absent):
+        return _node(source, element, shape, strides, 0)
+    return _node((Storage(source), Storage(source, big_endian=True)), element, shape, strides, 0)
 
 
 def _node(
@@ -110,7 +110,6 @@ def _node(
     elif element.size == 0:
         data = Absent("its elements have no size")
     else:
-        data = view(
-            storages[element.big_endian], element.dtype, shape, offset=offset, strides=strides
-        )
+        storage = storages[element.big_endian]
+        data = view(storage, element.dtype, shape, offset=offset, strides=strides)
     return Tensor(element.dtype, shape, "cpu", data)

@@ -19,11 +19,8 @@ from trainvet.sources.io.local import LocalFile
 @lru_cache(maxsize=4096)
 def safe_shard_name(name: str) -> str:
     """In one spelling. Symbolic links are followed: the Hugging Face cache is made of them."""
-    if (
-        name.startswith(("/", "\\"))
-        or ntpath.splitdrive(name)[0]
-        or ".." in re.split(r"[/\\]", name)
-    ):
+    is_absolute = name.startswith(("/", "\\")) or ntpath.splitdrive(name)[0]
+    if is_absolute or ".." in re.split(r"[/\\]", name):
         message = f"it names the shard {name!r}, which is outside its folder"
         raise DamagedFileError(message, "Do not trust this checkpoint.")
     return os.path.normpath(name)
@@ -38,9 +35,8 @@ def add_part(
     except TrainvetError as error:
         reason = f"{name} ({error.message}){contents}"
         is_missing = isinstance(error, NotFoundError)
-        document.unreadable.append(
-            Absent(reason, "truncated") if is_missing else Absent.of(error, reason)
-        )
+        absent = Absent(reason, "truncated") if is_missing else Absent.of(error, reason)
+        document.unreadable.append(absent)
         with suppress(TrainvetError):  # it is still part of the input, which is never written over
             document.files += [LocalFile(error.file)] if error.file else []
         return None

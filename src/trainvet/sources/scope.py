@@ -11,7 +11,7 @@ from trainvet.core.errors import LimitError
 from trainvet.sources.file_format import FormatTable
 from trainvet.sources.io.local import Spool
 
-_EXPANSION_ALWAYS_ALLOWED = 1 << 30  # bytes
+_FREE_EXPANSION = 1 << 30  # bytes that any file may unpack to
 
 
 class Scope:
@@ -21,9 +21,7 @@ class Scope:
         self.nodes_left = limits.NODES.value
         self.held_left = limits.HELD.value
         self._expansion = limits.EXPANSION.value
-        self._expansion_left = (
-            _EXPANSION_ALWAYS_ALLOWED * self._expansion // limits.EXPANSION.default
-        )
+        self._expansion_left = _FREE_EXPANSION * self._expansion // limits.EXPANSION.default
         self._depth = 0
         # Where an index finds its shards. None inside an archive or a shard, where none may be.
         self.folder = folder
@@ -52,7 +50,8 @@ class Scope:
     def can_expand(self, size: int) -> bool:
         """Spends the expansion if it is allowed."""
         is_allowed = size <= self._expansion_left
-        self._expansion_left -= size * is_allowed
+        if is_allowed:
+            self._expansion_left -= size
         return is_allowed
 
     def expand(self, size: int) -> None:

@@ -47,9 +47,8 @@ def unknown_format(file: ByteSource, formats: FormatTable) -> TrainvetError:
         if re.match(start, head):
             return NotDataError(message, hint)
     # A TensorFlow checkpoint's data file has no mark but its name.
-    if (file.size >= 8 and file.read(file.size - 8, 8) == _LEVELDB_FOOTER) or re.search(
-        r"\.data-[0-9]{5}-of-[0-9]{5}\Z", getattr(file, "path", "")
-    ):
+    has_footer = file.size >= 8 and file.read(file.size - 8, 8) == _LEVELDB_FOOTER
+    if has_footer or re.search(r"\.data-[0-9]{5}-of-[0-9]{5}\Z", getattr(file, "path", "")):
         return not_read("a TensorFlow checkpoint", TENSORFLOW_HINT)
     if row := first_match((row for row in formats.rows if not row.read), head):
         return not_read(row.name, row.hint)
@@ -66,11 +65,9 @@ def unknown_format(file: ByteSource, formats: FormatTable) -> TrainvetError:
 
 def _text_error(text: str, size: int, formats: FormatTable) -> TrainvetError:
     if size < _HEAD_BYTES // 4 and _LINK.fullmatch(text):
-        return NotDataError(
-            f"it is a link to {text.strip()} that was checked out as text, not the data",
-            "Open that file, or check the repository out again with `git config core.symlinks "
-            "true`.",
-        )
+        message = f"it is a link to {text.strip()} that was checked out as text, not the data"
+        hint = "Open that file, or check it out again with `git config core.symlinks true`."
+        return NotDataError(message, hint)
     start = text.strip().partition("\n")[0][:60]
     message = f"it is text, with no header of a known format: it starts with {start!r}"
     return UnknownFormatError(message, formats.hint)

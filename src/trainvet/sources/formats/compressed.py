@@ -39,13 +39,11 @@ def read(file: ByteSource, scope: Scope) -> Document:
         if error.is_fatal:
             raise
         if stream.corruption:
-            raise DamagedFileError(
-                f"its {stream.name} data is corrupt ({stream.corruption})"
-            ) from None
+            message = f"its {stream.name} data is corrupt ({stream.corruption})"
+            raise DamagedFileError(message) from None
         if stream.is_cut:
-            raise TruncatedFileError(
-                f"its {stream.name} data is cut off before any of it is of use"
-            ) from None
+            message = f"its {stream.name} data is cut off too early to read any of it"
+            raise TruncatedFileError(message) from None
         message = f"inside its {stream.name} compression, {error.message}"
         raise error_for(error.code, message, error.hint) from None
     if stream.corruption:

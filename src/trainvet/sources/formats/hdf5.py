@@ -122,7 +122,7 @@ class _Reader:
         root = self._node(b"/", self._file.handle["/"], 0)
         while self._unfilled:
             self._fill(*self._unfilled.popleft())
-        unread = [f"links to other files: {listing(self._external)}"] * bool(self._external)
+        unread = [f"links to other files: {listing(self._external)}"] if self._external else []
         reason = "HDF5 has them only where a dataset was written with fletcher32"
         return Document(root, "HDF5", unread=unread, no_checksums=reason)
 
@@ -161,11 +161,11 @@ class _Reader:
                         fields.add(f"{key}@{attribute}", value)
                 continue
             target = group.id.links.get_val(name)
-            text = (target if kind == h5l.TYPE_SOFT else b":".join(target)).decode(
-                "utf-8", "replace"
-            )
+            target = target if kind == h5l.TYPE_SOFT else b":".join(target)
+            text = target.decode("utf-8", "replace")
             fields.add(key, Symbol(f"<link to {text}>"))
-            self._external += [text] * (kind != h5l.TYPE_SOFT)
+            if kind != h5l.TYPE_SOFT:
+                self._external.append(text)
 
     def _attributes(self, item: Any) -> Iterator[tuple[str, Node]]:
         for name in item.attrs:
@@ -233,10 +233,8 @@ class _Reader:
         if dtype.names:
             record = Fields("numpy.ndarray", "object")
             for name in dtype.names:
-                record.add(
-                    name,
-                    self._lazy_dataset(path, (*fields, name), dtype[name], shape, rank, absent),
-                )
+                node = self._lazy_dataset(path, (*fields, name), dtype[name], shape, rank, absent)
+                record.add(name, node)
             return record
         element = array_type(dtype.str).dtype
         if element is None or not element.size:

@@ -19,6 +19,7 @@ from trainvet.sources.shapes import as_shape
 from trainvet.sources.zips.archive import Archive
 
 _MAX_HEADER_BYTES = 65_536  # NumPy refuses over 10,000 unless told otherwise
+_TOO_COMPLEX = (RecursionError, MemoryError, OverflowError)
 _PYTHON2_LONG = re.compile(r"(?<=[0-9])L(?=\s*[,)])")
 
 
@@ -42,11 +43,8 @@ def read_npz(archive: Archive, scope: Scope) -> Document:
             document.unreadable.append(Absent(f"{name} ({error.message})", "unreadable"))
             continue
         root.add(name.removesuffix(".npy"), node)
-        if not (
-            isinstance(node, Tensor)
-            and isinstance(node.data, Data)
-            and member in node.data.storages
-        ):
+        data = node.data if isinstance(node, Tensor) else None
+        if not (isinstance(data, Data) and member in data.storages):
             document.records.append((name, member))
     return document
 
@@ -60,9 +58,8 @@ def _array(member: Storage, document: Document, session: Session) -> Node:
         converter = make_converter(session)
         value, end, _ = session.load(source, start)
         node = converter.tree(value)
-        document.unread += [f"{source.size - end:,} bytes follow the first array"] * (
-            end < source.size
-        )
+        if end < source.size:
+            document.unread.append(f"{source.size - end:,} bytes follow the first array")
         converter.add_facts(document, is_torch_file=False)
         session.names.clear()
         return node
@@ -90,15 +87,7 @@ def _header(source: ByteSource) -> tuple[ArrayType, tuple[int, ...], bool, int]:
         with warnings.catch_warnings(action="ignore"):
             header = ast.literal_eval(_PYTHON2_LONG.sub("", text.strip()))
         description, is_fortran, shape = header["descr"], header["fortran_order"], header["shape"]
-    except (
-        ValueError,
-        SyntaxError,
-        TypeError,
-        KeyError,
-        RecursionError,
-        MemoryError,
-        OverflowError,
-    ):
+    except (ValueError, SyntaxError, TypeError, KeyError, *_TOO_COMPLEX):
         raise DamagedFileError("its npy header cannot be parsed") from None
     shape = as_shape(shape)
     if shape is None:

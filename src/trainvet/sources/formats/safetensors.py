@@ -66,9 +66,7 @@ def read(file: ByteSource, scope: Scope) -> Document:
     end = 0
     for (start, stop), name in sorted(spans):
         if start != end:
-            raise DamagedFileError(
-                f"the data of {name!r} starts at byte {start:,}, and not at {end:,}"
-            )
+            raise DamagedFileError(f"the data of {name!r} starts at byte {start:,}, not at {end:,}")
         end = stop
     if (extra := file.size - 8 - length - end) > 0:
         what = f"{extra:,} bytes after the last tensor, for which safetensors will refuse the file"
@@ -120,9 +118,8 @@ def _tensor(file: ByteSource, base: int, name: str, entry: Any) -> tuple[Tensor,
         dtype = DType(code[:32].lower(), "opaque", 1, "u1")
         data = Absent(f"trainvet cannot decode the dtype {code[:32]}")
     elif (size := math.prod(shape) * dtype.size) != stop - start:
-        raise DamagedFileError(
-            f"{name!r} needs {size:,} bytes, but its offsets span {stop - start:,}"
-        )
+        message = f"{name!r} needs {size:,} bytes, but its offsets span {stop - start:,}"
+        raise DamagedFileError(message)
     else:
         data = view(Storage(Window(file, base + start, size)), dtype, shape)
     if base + stop > file.size and stop > start:

@@ -33,9 +33,8 @@ def read(file: ByteSource, scope: Scope) -> Document:
             formats[part.format] = None
             shard_root = part.root if isinstance(part.root, Fields) else Fields("dict")
             if missing := [name for name in names if name not in shard_root]:
-                document.unreadable.append(
-                    Absent(f"{listing(missing)}, not found in {shard}", "truncated")
-                )
+                reason = f"{listing(missing)}, not found in {shard}"
+                document.unreadable.append(Absent(reason, "truncated"))
             entries += shard_root.entries()
     if list(formats) == ["safetensors"]:  # which keeps no order of its own
         entries.sort(key=lambda entry: natural_key(str(entry[0])))

@@ -47,9 +47,7 @@ def arrange_tree(document: Document, members: Fields, scope: Scope) -> None:
     document.root, document.format = root, "stable-baselines3 zip"
     facts = document.pickle = document.pickle or PickleFacts(is_torch_file=False)
     dangerous = safety.pickle_facts(session, {}, (), is_torch_file=False).dangerous
-    facts.dangerous += [
-        reference for reference in dangerous if reference.name not in _EXPECTED_NAMES
-    ]
+    facts.dangerous += [used for used in dangerous if used.name not in _EXPECTED_NAMES]
     if pickles:
         document.unread.append(f"{count(pickles, 'setting')} that it keeps as pickles")
 

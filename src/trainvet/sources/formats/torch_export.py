@@ -40,16 +40,14 @@ def read(archive: Archive, scope: Scope) -> Document:
     models: dict[str, Fields] = {}
     for name in archive.members:
         if match := _SECTION.fullmatch(name):
-            node = (
-                reader.from_pickle(name)
-                if match[3] == ".pt"
-                else reader.from_config(name, match[1])
-            )
+            section, model, suffix = match.groups()
+            node = reader.pickled(name) if suffix == ".pt" else reader.from_config(name, section)
             if node is not None and not (isinstance(node, Fields) and not len(node)):
-                models.setdefault(match[2], Fields("archive")).add(_SECTIONS[match[1]], node)
-    document.root = root = next(iter(models.values())) if len(models) == 1 else Fields("archive")
-    for name, model in models.items() if len(models) > 1 else ():
-        root.add(name, model)
+                models.setdefault(model, Fields("archive")).add(_SECTIONS[section], node)
+    root = Fields("archive")
+    for name, sections in models.items():
+        root.add(name, sections)
+    document.root = root.nodes[0] if len(root) == 1 else root
     if reader.unused:
         document.records += reader.unused.items()
         document.unread.append(f"no tensor was found for {listing(list(reader.unused))}")
@@ -66,7 +64,7 @@ class _Reader:
         self._opened: dict[str, Node] = {}
         self.unused = {name: m for name, m in archive.members.items() if name.startswith("data/")}
 
-    def from_pickle(self, name: str) -> Node:
+    def pickled(self, name: str) -> Node:
         member = self._members[name]
         self.unused.pop(name, None)
         if name not in self._opened and member.source.size:
@@ -86,7 +84,7 @@ class _Reader:
                 raise DamagedFileError(f"{name} names no record for {key!r}")
             record = f"data/{section}/{entry['path_name']}"
             is_pickled = entry.get("use_pickle") and record in self._members
-            fields.add(key, self.from_pickle(record) if is_pickled else self._tensor(record, entry))
+            fields.add(key, self.pickled(record) if is_pickled else self._tensor(record, entry))
         return fields
 
     def _tensor(self, record: str, entry: dict[str, Any]) -> Tensor:

@@ -28,9 +28,7 @@ _MAX_BYTES_READ_AT_ONCE = 4 << 20
 def read(archive: Archive, scope: Scope) -> Document:
     archive = archive.torch_records
     if "data.pkl" not in archive.members:
-        raise TruncatedFileError(
-            "torch.save failed before it wrote data.pkl, so this file holds nothing"
-        )
+        raise TruncatedFileError("torch.save failed before it wrote data.pkl, so it holds nothing")
     document = Document(None, "torch zip")
     document.root = read_pickle("data", archive, document, scope, is_torch_file=True)
     if archive.unchecked:

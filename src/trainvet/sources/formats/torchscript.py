@@ -19,6 +19,7 @@ from trainvet.sources.zips.archive import Archive
 _MODULE = re.compile(
     r"^class (\w+)\(Module\):\n  __parameters__ = \[(.*)\n(?:  __buffers__ = \[(.*))?", re.MULTILINE
 )
+_MANGLING = re.compile(r"__torch__\.|___torch_mangle_\d+\.")
 _INTERNAL_ATTRIBUTES = ("training", "_is_full_backward_hook")
 
 
@@ -36,9 +37,7 @@ def read(archive: Archive, scope: Scope) -> Document:
     if isinstance(constants, Group) and len(constants):  # all the weights, in a frozen module
         root.add("constants", constants)
     if isinstance(module, Group):
-        document.metadata["class"] = re.sub(
-            r"__torch__\.|___torch_mangle_\d+\.", "", module.type_name
-        )
+        document.metadata["class"] = _MANGLING.sub("", module.type_name)
     archive.note_extra_files(document)
     return document
 

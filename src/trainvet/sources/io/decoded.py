@@ -49,9 +49,8 @@ class _Decoded(ByteSource):
                 wanted = min(_CHUNK, (offset if position < offset else end) - position)
                 data, now_consumed, state = self._step(consumed, state, wanted)
                 if not data and now_consumed == consumed:
-                    raise DamagedFileError(
-                        f"its data ends after {position:,} of {self.size:,} bytes"
-                    )
+                    message = f"its data ends after {position:,} of {self.size:,} bytes"
+                    raise DamagedFileError(message)
                 if position >= offset:
                     buffer[position - offset : position - offset + len(data)] = data
                 position, consumed = position + len(data), now_consumed

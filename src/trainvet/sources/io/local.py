@@ -40,10 +40,7 @@ def read_error(error: OSError, path: str) -> TrainvetError:
         if os.path.islink(path):
             message = f"it is a link to {os.readlink(path)}, which does not exist"
             return NotFoundError(message, "Restore that file.", path)
-        is_code = ".py:" in path
-        hint = (
-            "For your own code, use `trace`, `audit` or `view`." if is_code else "Check the path."
-        )
+        hint = "For your own code, use `trace`, `audit` or `view`." if ".py:" in path else None
         return NotFoundError("there is no such file", hint, path)
     if isinstance(error, PermissionError):
         hint = "Ask its owner for read access, or check the folders above it."

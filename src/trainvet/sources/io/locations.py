@@ -67,9 +67,8 @@ def matches(pattern: str) -> list[str]:
 
         found = list(remote.matches(pattern))
     else:  # Brackets are commoner in folder names than in patterns, so they get a second reading.
-        found = glob.glob(pattern, recursive=True) or glob.glob(
-            pattern.replace("[", "[[]"), recursive=True
-        )
+        literal = pattern.replace("[", "[[]")
+        found = glob.glob(pattern, recursive=True) or glob.glob(literal, recursive=True)
     if not found:
         raise _no_match(pattern)
     return sorted(found)
@@ -101,7 +100,7 @@ def file_info(path: str) -> FileInfo:
     if is_url(path):
         from trainvet.sources.io import remote
 
-        return _remote_file_info(path, remote.details(path))
+        return _remote_info(path, remote.details(path))
     try:
         status = os.stat(path)
     except OSError as error:
@@ -109,7 +108,7 @@ def file_info(path: str) -> FileInfo:
     return FileInfo(path, status.st_size, f"{status.st_size} {status.st_mtime_ns}")
 
 
-def _remote_file_info(url: str, info: dict[str, Any]) -> FileInfo:
+def _remote_info(url: str, info: dict[str, Any]) -> FileInfo:
     from trainvet.sources.io.remote import version_of
 
     version = version_of(info)
@@ -121,9 +120,7 @@ def _remote_files(found: dict[str, dict[str, Any]]) -> Iterator[FileInfo]:
     from trainvet.parallel.threads import Threads
 
     files = {url: info for url, info in found.items() if info["type"] != "directory"}
-    yield from (
-        _remote_file_info(url, info) for url, info in files.items() if info["size"] is not None
-    )
+    yield from (_remote_info(url, info) for url, info in files.items() if info["size"] is not None)
     unknown = [url for url, info in files.items() if info["size"] is None]
     with Threads(REQUESTS_AT_ONCE) as pool:
         for start in range(0, len(unknown), FAILURES_OF_AN_OUTAGE):
@@ -143,9 +140,8 @@ def files_under(folder: str) -> Iterator[FileInfo]:
         from trainvet.sources.io import remote
 
         found = remote.entries(folder, is_deep=True).items()
-        yield from _remote_files(
-            {f"{folder.rstrip('/')}/{name}": info for name, info in found if "/." not in f"/{name}"}
-        )
+        visible = {name: info for name, info in found if "/." not in f"/{name}"}
+        yield from _remote_files({f"{folder.rstrip('/')}/{n}": info for n, info in visible.items()})
         return
     entered, stack = set(), [folder]
     while stack:

@@ -28,15 +28,7 @@ _MIN_FETCH, _MAX_READ_AHEAD = 8 << 10, 8 << 20
 _CACHED_HEAD_BYTES = 16 << 10
 _MAX_FULL_DOWNLOAD = 256 << 10  # which takes less time than a second request
 _TIMEOUT = 60  # seconds without a byte, after which a request has failed
-_EXTRAS = {
-    "s3": "s3",
-    "s3a": "s3",
-    "gs": "gcs",
-    "gcs": "gcs",
-    "hf": "hf",
-    "http": "http",
-    "https": "http",
-}
+_EXTRAS = {"s3": ("s3", "s3a"), "gcs": ("gs", "gcs"), "hf": ("hf",), "http": ("http", "https")}
 _RETRY_STATUSES = (408, 425, 429)
 _VERSION_KEYS = ("ETag", "etag", "generation", "blob_id", "LastModified", "mtime", "created")
 
@@ -45,22 +37,20 @@ def filesystem(url: str) -> tuple[Any, str]:
     import fsspec
 
     scheme = url.partition("://")[0].lower()
+    extra = next((name for name, schemes in _EXTRAS.items() if scheme in schemes), None)
     try:
-        options: dict[str, Any] = (
-            {"use_listings_cache": False} if scheme in ("s3", "s3a", "gs", "gcs") else {}
-        )
+        options: dict[str, Any] = {}
+        if extra in ("s3", "gcs"):
+            options["use_listings_cache"] = False
         if is_web(url):
             import aiohttp
 
             # By default a request may take five minutes in all, however well it is going.
             timeout = aiohttp.ClientTimeout(sock_connect=_TIMEOUT, sock_read=_TIMEOUT)
-            options = {
-                "client_kwargs": {"timeout": timeout, "trust_env": True},
-                "encoded": "%" in url,
-            }
+            options["client_kwargs"] = {"timeout": timeout, "trust_env": True}
+            options["encoded"] = "%" in url
         found: tuple[Any, str] = fsspec.core.url_to_fs(url, **options)
     except ImportError as error:
-        extra = _EXTRAS.get(scheme)
         hint = f"Install trainvet with its `{extra}` extra." if extra else str(error)
         raise MissingPackageError(f"no driver for {scheme}:// is installed", hint, url) from None
     except ValueError as error:
@@ -85,31 +75,25 @@ def _with_retries(url: str, request: Callable[[], Response]) -> Response:
         time.sleep(delays.pop(0))
 
 
+def _http_status(error: BaseException | None) -> int:
+    response = getattr(error, "response", None)
+    status = getattr(error, "status", None) or getattr(response, "status_code", None)
+    return status if isinstance(status, int) else 0
+
+
 def _request_error(error: BaseException, url: str) -> TrainvetError:
     """Never chained to its cause, whose text may hold the URL with its secrets."""
-    causes = [error, *filter(None, [error.__cause__])]
-    statuses = (
-        getattr(c, "status", None) or getattr(getattr(c, "response", None), "status_code", None)
-        for c in causes
-    )
-    status = next((found for found in statuses if isinstance(found, int)), 0)
-    detail = (
-        f"status {status}"
-        if status
-        else " ".join(without_secrets(f"{type(error).__name__}: {error}").split())[:300].rstrip(".")
-    )
-    if (
-        isinstance(error, PermissionError)
-        or status in (401, 403)
-        or "Credentials" in type(error).__name__
-    ):
+    status = _http_status(error) or _http_status(error.__cause__)
+    text = " ".join(without_secrets(f"{type(error).__name__}: {error}").split())[:300].rstrip(".")
+    detail = f"status {status}" if status else text
+    lacks_access = isinstance(error, PermissionError) or "Credentials" in type(error).__name__
+    if lacks_access or status in (401, 403):
         hint = "Check your credentials, and that a signed link has not expired."
         return AccessError(f"the server refuses it ({detail})", hint, url)
     if (isinstance(error, FileNotFoundError) and not status) or status in (404, 410):
         return NotFoundError("the server has no such object", "Check the URL.", url)
-    if (400 <= status < 500 and status not in _RETRY_STATUSES) or isinstance(
-        error, ValueError | NotImplementedError
-    ):
+    is_permanent = 400 <= status < 500 and status not in _RETRY_STATUSES
+    if is_permanent or isinstance(error, ValueError | NotImplementedError):
         return ExternalError(f"the request failed ({detail})", "Check the URL.", url)
     message = f"it could not be fetched in {len(RETRY_DELAYS) + 1} tries ({detail})"
     return NetworkError(message, "Check the connection, then try again.", url)
@@ -174,15 +158,15 @@ class RemoteFile(ByteSource):
         if self._copy is not None:
             return self._copy.read_into(buffer, offset)
         while len(buffer):
-            start, data = (
-                (0, self._head) if offset < len(self._head) else self._window(offset, len(buffer))
-            )
+            start, data = self._window(offset, len(buffer))
             part = memoryview(data)[offset - start :][: len(buffer)]
             buffer[: len(part)] = part
             buffer, offset = buffer[len(part) :], offset + len(part)
         return None
 
     def _window(self, offset: int, wanted: int) -> tuple[int, bytes]:
+        if offset < len(self._head):
+            return 0, self._head
         start, data = getattr(self._threads, "window", (0, b""))
         if start <= offset < start + len(data):
             return start, data
@@ -200,9 +184,7 @@ class RemoteFile(ByteSource):
 
         try:
             data = _with_retries(self._url, fetch)
-        except (
-            TrainvetError
-        ) as error:  # such as a link that expires, for which no tensor is to blame
+        except TrainvetError as error:  # such as an expired link, which is no fault of a tensor
             if isinstance(error, NotFoundError):
                 raise changed_error(self._url) from None
             if error.is_fatal:
@@ -220,28 +202,20 @@ class RemoteFile(ByteSource):
 def entries(url: str, *, is_deep: bool = False) -> dict[str, dict[str, Any]]:
     """By their names within the folder. On the web they are the links of its index page."""
     fs, path = filesystem(url)
-    found = _with_retries(
-        url,
-        lambda: list(fs.find(path, detail=True).values()) if is_deep else fs.ls(path, detail=True),
-    )
+    if is_deep:
+        found = list(_with_retries(url, lambda: fs.find(path, detail=True)).values())
+    else:
+        found = _with_retries(url, lambda: fs.ls(path, detail=True))
     folder = path.rstrip("/") + "/"
-    named = {
-        info["name"].rstrip("/").removeprefix(folder): info
-        for info in found
-        if info["name"].startswith(folder)
-    }
-    return {
-        name: info
-        for name, info in named.items()
-        if name != folder[:-1] and "?" not in name and not name.startswith("../")
-    }
+    inside = [info for info in found if info["name"].startswith(folder)]
+    named = {info["name"].rstrip("/").removeprefix(folder): info for info in inside}
+    named.pop(folder[:-1], None)  # the folder itself
+    return {n: info for n, info in named.items() if "?" not in n and not n.startswith("../")}
 
 
 def matches(pattern: str) -> dict[str, dict[str, Any]]:
     """The details of each URL that matches."""
     fs, path = filesystem(pattern)
-    url_prefix, fs_prefix = (
-        re.split(r"[*?[]", text)[0].rpartition("/")[0] + "/" for text in (pattern, path)
-    )
+    url_prefix, fs_prefix = (re.split(r"[*?[]", p)[0].rpartition("/")[0] for p in (pattern, path))
     found = _with_retries(pattern, lambda: fs.glob(path, detail=True))
-    return {url_prefix + name.removeprefix(fs_prefix): info for name, info in found.items()}
+    return {f"{url_prefix}/{n.removeprefix(fs_prefix + '/')}": info for n, info in found.items()}

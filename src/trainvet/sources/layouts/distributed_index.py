@@ -11,9 +11,8 @@ from trainvet.core.errors import DamagedFileError
 from trainvet.sources.pickles.records import Global, attributes_of, pairs_of, shape_in, state_of
 from trainvet.sources.scope import Scope
 
-ChunkLocation = tuple[
-    str, int, int, bool
-]  # file, offset, length, and whether an extension transformed it
+# The file, offset and length, and whether an extension transformed the bytes.
+ChunkLocation = tuple[str, int, int, bool]
 
 
 @dataclass(slots=True)
@@ -36,17 +35,12 @@ def read_index(record: object, entries: dict[str, Entry], scope: Scope) -> None:
         if "chunks" in (fields := attributes_of(described, scope)):
             _describe_tensor(entry, name, fields, scope)
     for key, value in pairs_of(index.get("storage_data"), scope):
-        chunk = attributes_of(key, scope)
-        match chunk.get("fqn"), attributes_of(value, scope):
-            case (
-                str(name),
-                {
-                    "relative_path": str(file),
-                    "offset": int(start),
-                    "length": int(length),
-                } as location,
-            ) if name in entries and min(start, length) >= 0:
-                is_transformed = bool(location.get("transform_descriptors"))
+        chunk, info = attributes_of(key, scope), attributes_of(value, scope)
+        match chunk.get("fqn"), info.get("relative_path"), info.get("offset"), info.get("length"):
+            case str(name), str(file), int(start), int(length) if (
+                name in entries and min(start, length) >= 0
+            ):
+                is_transformed = bool(info.get("transform_descriptors"))
                 offsets_key = str(shape_in(chunk.get("offset")) or ())
                 entries[name].locations[offsets_key] = (file, start, length, is_transformed)
             case _:
@@ -63,9 +57,10 @@ def _path(record: object, scope: Scope) -> tuple[str | int, ...]:
 
 def _describe_tensor(entry: Entry, name: str, fields: dict[str, object], scope: Scope) -> None:
     state = state_of(fields.get("properties"))  # a tuple, or in older files a dict
-    kind = (
-        state[0] if isinstance(state, tuple) and state else attributes_of(state, scope).get("dtype")
-    )
+    if isinstance(state, tuple) and state:
+        kind = state[0]
+    else:
+        kind = attributes_of(state, scope).get("dtype")
     dtype = DTYPES.get(kind.name.removeprefix("torch.")) if isinstance(kind, Global) else None
     shape, chunks = shape_in(fields.get("size")), fields["chunks"]
     if dtype is None or shape is None or not isinstance(chunks, list):

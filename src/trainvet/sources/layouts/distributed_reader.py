@@ -76,10 +76,8 @@ class _Shards:
             item = self._item(entry.locations.get(offsets_key))
             if isinstance(item, Fields):  # in safetensors, one item holds all of a file's tensors
                 item = item.get(name)
-            if not isinstance(item, Tensor) or (item.element, item.shape) != (
-                entry.dtype,
-                shape_of(box),
-            ):
+            expected = entry.dtype, shape_of(box)
+            if not isinstance(item, Tensor) or (item.element, item.shape) != expected:
                 wrong = Absent("one of its chunks is not what the metadata describes", "unreadable")
                 item = Tensor(entry.dtype, (), "cpu", item if isinstance(item, Absent) else wrong)
             chunks.append((box, item))
@@ -111,9 +109,7 @@ class _Shards:
             return Absent(str(what), "truncated")
         item = Window(file, start, length)
         self._bytes_read[name] += length
-        if (
-            self._bytes_read[name] > file.size
-        ):  # or a small file could stand for any amount of reading
+        if self._bytes_read[name] > file.size:  # or a small file could cause endless reading
             raise DamagedFileError("the metadata gives it bytes that belong to other chunks")
         if tensor := self._cache.match(item):
             return tensor
@@ -131,9 +127,8 @@ class _Shards:
                 self._document.files.append(file)
             except TrainvetError as error:
                 if isinstance(error, NotFoundError):
-                    self._document.missing.append(
-                        what := Missing("is missing", f"its shard {name}")
-                    )
+                    what = Missing("is missing", f"its shard {name}")
+                    self._document.missing.append(what)
                     self.files[name] = Absent(str(what), "truncated")
                 else:
                     self.files[name] = Absent.of(error, f"of its shard {name}, {error.message}")

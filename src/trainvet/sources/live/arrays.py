@@ -146,11 +146,10 @@ def _from_numpy(array: NDArray[Any], layout: str, image: Any = None) -> Tensor:
     kind, name = array.dtype.kind, array.dtype.name
     if name in DTYPES:
         dtype = DTYPES[name]
-    elif kind in "fc":  # long double
-        is_real = kind == "f"
-        dtype = DType(
-            name, "float" if is_real else "complex", array.itemsize, "f8" if is_real else "c16"
-        )
+    elif kind == "f":  # long double
+        dtype = DType(name, "float", array.itemsize, "f8")
+    elif kind == "c":
+        dtype = DType(name, "complex", array.itemsize, "c16")
     else:
         if kind in "SU":
             name = f"{'str' if kind == 'U' else 'bytes'}{array.dtype.str[2:]}"
@@ -165,9 +164,8 @@ def _from_torch(torch: Any, tensor: Any) -> Tensor:
         return Tensor(dtype, (0,), "cpu", UNINITIALIZED)
     shape, layout = tuple(tensor.shape), str(tensor.layout).removeprefix("torch.")
     if layout.startswith("sparse") and not tensor.is_meta:
-        *indices, values = (
-            _from_torch(torch, part) for part in _sparse_parts(tensor.detach(), layout)
-        )
+        parts = _sparse_parts(tensor.detach(), layout)
+        *indices, values = (_from_torch(torch, part) for part in parts)
         return sparse_tensor(layout, shape, tuple(indices), values)
     is_parameter = isinstance(tensor, torch.nn.Parameter) or None
     if tensor.is_meta:

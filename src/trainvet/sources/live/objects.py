@@ -131,11 +131,9 @@ def _key(key: object, position: int) -> Key:
         parts = (_key(part, position) for part in key)
         return tuple(Symbol(repr(part)) if isinstance(part, tuple) else part for part in parts)
     scalar = _scalar(key)
-    return (
-        Symbol(f"<{type(key).__name__} {position}>")
-        if scalar is None and key is not None
-        else scalar
-    )
+    if scalar is None and key is not None:
+        return Symbol(f"<{type(key).__name__} {position}>")
+    return scalar
 
 
 def _module_tensors(torch: Any, model: Any) -> dict[str, object]:

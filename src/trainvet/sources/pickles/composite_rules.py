@@ -44,15 +44,9 @@ def _component(buffer: Tensor, data: Strided, shape: object, steps: object, star
     checked, strides = as_shape(shape), as_counts(steps)
     if checked is None or strides is None or start < 0:
         raise malformed("a nested tensor")
-    part = view(
-        data.storage,
-        data.dtype,
-        checked,
-        offset=data.offset + start,
-        strides=strides,
-        conj=data.conj,
-        neg=data.neg,
-    )
+    flags = {"conj": data.conj, "neg": data.neg}
+    start += data.offset
+    part = view(data.storage, data.dtype, checked, offset=start, strides=strides, **flags)
     return Tensor(buffer.element, checked, buffer.device, part)
 
 
@@ -107,11 +101,9 @@ def _jagged(converter: Converter, call: Call) -> Node:
     return Items("nested tensor", components)
 
 
-def _as_part(converter: Converter, local: Node, full_shape: tuple[int, ...]) -> Node:
+def _as_part(converter: Converter, local: Node, shape: tuple[int, ...]) -> Node:
     converter.has_partial_tensors = True
-    return (
-        replace(local, layout=f"part of {list(full_shape)}") if isinstance(local, Tensor) else local
-    )
+    return replace(local, layout=f"part of {list(shape)}") if isinstance(local, Tensor) else local
 
 
 def _dtensor(converter: Converter, wrapper: tuple[object, ...], state: object) -> Node | None:
@@ -128,21 +120,16 @@ def _dtensor(converter: Converter, wrapper: tuple[object, ...], state: object) -
         isinstance(placement, Call) and "Partial" in placement.name for placement in placements[:64]
     )
     local = replace(local, is_parameter=True) if fields.get("_is_param") is True else local
-    return (
-        local
-        if local.shape == full_shape and not is_summed
-        else _as_part(converter, local, full_shape)
-    )
+    is_complete = local.shape == full_shape and not is_summed
+    return local if is_complete else _as_part(converter, local, full_shape)
 
 
 def _sharded(converter: Converter, wrapper: tuple[object, ...], state: object) -> Node | None:
     scope = converter.session.scope
     match state:
-        case (list(shards), metadata, *_) if full_shape := shape_in(
-            attributes_of(metadata, scope).get("size")
-        ):
+        case (list(shards), info, *_) if shape := shape_in(attributes_of(info, scope).get("size")):
             tensors = [converter.node(attributes_of(s, scope).get("tensor")) for s in shards]
-            parts = [_as_part(converter, tensor, full_shape) for tensor in tensors]
+            parts = [_as_part(converter, tensor, shape) for tensor in tensors]
             converter.has_partial_tensors = True
             return parts[0] if len(parts) == 1 else Items("local shards", parts)
     return None
@@ -153,9 +140,9 @@ def distributed_tensor(
 ) -> Node | None:
     """The local part of a DTensor or a ShardedTensor; None for any other class."""
     read = {"DTensor": _dtensor, "ShardedTensor": _sharded}.get(kind.rpartition(".")[2])
-    return (
-        read(converter, wrapper, state) if read and kind.startswith("torch.distributed.") else None
-    )
+    if read and kind.startswith("torch.distributed."):
+        return read(converter, wrapper, state)
+    return None
 
 
 def _sharded_object(converter: Converter, call: Call) -> Node:

@@ -29,7 +29,6 @@ from trainvet.core.tree import (
     Symbol,
 )
 from trainvet.sources.io.decoded import Latin1Bytes
-from trainvet.sources.pickles import safety
 from trainvet.sources.pickles.machine import Session
 from trainvet.sources.pickles.records import (
     Call,
@@ -39,8 +38,10 @@ from trainvet.sources.pickles.records import (
     Python2String,
     Set,
     malformed,
+    pairs_in,
     unpacked,
 )
+from trainvet.sources.pickles.safety import pickle_facts
 from trainvet.sources.pickles.storages import StorageFinder
 
 _SCALARS = frozenset((type(None), bool, int, float, str, bytes))
@@ -86,9 +87,7 @@ class Converter:
         self._rule_depth = 0
         self._container: Group | None = None
         self._first_uses: dict[str, tuple[Group, int]] = {}
-        self.implied_classes: dict[
-            str, None
-        ] = {}  # classes that are built although no opcode names them
+        self.implied_classes: dict[str, None] = {}  # built although no opcode names them
         self.has_partial_tensors = False  # of distributed tensors
 
     def tree(self, record: object) -> Node:
@@ -104,9 +103,8 @@ class Converter:
     def add_facts(self, document: Document, *, is_torch_file: bool) -> None:
         """Adds what the pickle showed besides its tree."""
         document.pickle = document.pickle or PickleFacts(is_torch_file)
-        document.pickle.add(
-            safety.pickle_facts(self.session, self._first_uses, self.implied_classes, is_torch_file)
-        )
+        facts = pickle_facts(self.session, self._first_uses, self.implied_classes, is_torch_file)
+        document.pickle.add(facts)
         if self.has_partial_tensors:
             document.format += ", one rank's part"
             document.unread.append("the other ranks' parts of its tensors are in other files")
@@ -124,7 +122,7 @@ class Converter:
             case Call():
                 return self._call(record)
             case Dict():
-                return self.mapping(Fields("dict"), lambda: _pairs(record.items))
+                return self.mapping(Fields("dict"), lambda: pairs_in(record.items))
             case list() | tuple():
                 return self.sequence(type(record).__name__, record)
             case Set():
@@ -217,10 +215,9 @@ class Converter:
         if isinstance(node, Group):
             # An enum member is a call with one plain argument.
             args = record.args if isinstance(record, Call) else ()
-            plain = len(args) == 1 and isinstance(args[0], str | int)
-            return Symbol(
-                f"{node.type_name}({args[0]!r})" if plain else f"<{node.type_name} {position}>"
-            )
+            if len(args) == 1 and isinstance(args[0], str | int):
+                return Symbol(f"{node.type_name}({args[0]!r})")
+            return Symbol(f"<{node.type_name} {position}>")
         return node
 
     def instance(self, call: Call, *, problem: str | None = None) -> Group:
@@ -243,11 +240,9 @@ class Converter:
             function, args = args[0], args[1:]
             if call.name == "copyreg._reconstructor":  # a base class, and that base's contents
                 contents = args[1] if len(args) > 1 else None
-                args = (
-                    contents
-                    if isinstance(contents, tuple)
-                    else (contents,) * (contents is not None)
-                )
+                args = () if contents is None else (contents,)
+                if isinstance(contents, tuple):
+                    args = contents
         if isinstance(function, Global):
             return function.name, args
         made = self.node(function)
@@ -270,16 +265,9 @@ class Converter:
 def text_as_bytes(call: Call, size: int | None = None) -> ByteSource | None:
     """Protocol 2 has no bytes, and writes them as `_codecs.encode(text, "latin1")`."""
     match call.name, call.args:
-        case "_codecs.encode", (Blob(is_text=True) as text, "latin1" | "latin-1"):
-            return (
-                Latin1Bytes.counted(text.source) if size is None else Latin1Bytes(text.source, size)
-            )
+        case "_codecs.encode", (Blob(is_text=True, source=source), "latin1" | "latin-1"):
+            return Latin1Bytes.counted(source) if size is None else Latin1Bytes(source, size)
     return None
-
-
-def _pairs(flat: list[object] | None) -> Iterator[tuple[object, object]]:
-    items = iter(flat or ())
-    return zip(items, items, strict=True)
 
 
 def _attributes(state: object) -> Iterator[tuple[object, object]]:
@@ -294,9 +282,9 @@ def _attributes(state: object) -> Iterator[tuple[object, object]]:
 
 def _as_pairs(record: object) -> Iterator[tuple[object, object]] | None:
     if isinstance(record, Dict):
-        return _pairs(record.items)
+        return pairs_in(record.items)
     if isinstance(record, Call) and record.name in _MAPPINGS and not record.args:
-        return _pairs(record.assigned)
+        return pairs_in(record.assigned)
     return None
 
 
@@ -304,11 +292,12 @@ def _mapping_pairs(call: Call, args: tuple[object, ...]) -> Iterator[tuple[objec
     given = args[0] if args else None
     yield from _as_pairs(given) or ()
     # Python 2 built an OrderedDict from a list of pairs.
-    for pair in given if isinstance(given, list) else ():
-        match pair:
-            case [key, value]:
-                yield key, value
-    yield from _pairs(call.assigned)
+    if isinstance(given, list):
+        for pair in given:
+            match pair:
+                case [key, value]:
+                    yield key, value
+    yield from pairs_in(call.assigned)
     for key, value in _attributes(call.state):
         if not (isinstance(key, str) and key == "_metadata"):  # a state dict's module versions
             yield key, value
@@ -317,9 +306,9 @@ def _mapping_pairs(call: Call, args: tuple[object, ...]) -> Iterator[tuple[objec
 def _object_pairs(call: Call, args: tuple[object, ...]) -> Iterator[tuple[object, object]]:
     yield from enumerate([*args, *unpacked(call.appended or ())])
     yield from _as_pairs(call.keywords) or ()
-    yield from _pairs(call.assigned)
+    yield from pairs_in(call.assigned)
     # Dicts with attribute access often save each item twice, once as an attribute.
-    assigned = {key for key, _ in _pairs(call.assigned) if isinstance(key, str)}
+    assigned = {key for key, _ in pairs_in(call.assigned) if isinstance(key, str)}
     for key, value in _attributes(call.state):
         if not (isinstance(key, str) and key in assigned):
             yield key, value

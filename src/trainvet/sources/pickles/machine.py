@@ -153,9 +153,8 @@ class _Machine:
         return TruncatedFileError("it ends in the middle of a pickle")
 
     def _invalid(self, detail: str) -> TrainvetError:
-        return DamagedFileError(
-            f"its pickle is not valid near byte {self.file.tell():,} ({detail})"
-        )
+        position = self.file.tell()
+        return DamagedFileError(f"its pickle is not valid near byte {position:,} ({detail})")
 
     # Operands. A short read at the end of the file fails at the next opcode at the latest.
 
@@ -299,9 +298,8 @@ class _Machine:
         if not (isinstance(module, str) and isinstance(name, str)):
             raise TypeError
         if self.session.protocol < 3:
-            module, name = NAME_MAPPING.get(
-                (module, name), (IMPORT_MAPPING.get(module, module), name)
-            )
+            renamed = IMPORT_MAPPING.get(module, module), name
+            module, name = NAME_MAPPING.get((module, name), renamed)
         full = f"{module}.{name}"
         if full not in self.session.names:
             if name == "NumpyArrayWrapper" and "joblib" in module:  # raw bytes follow the object

@@ -15,7 +15,7 @@ from trainvet.core.tensor_data.strided import Strided
 from trainvet.core.tree import Fields, Node, Symbol
 from trainvet.sources.numpy_arrays import MAX_RECORD_DEPTH, ArrayType, array_node, array_type
 from trainvet.sources.pickles.converter import Converter, Rule
-from trainvet.sources.pickles.records import Call, Dict, Global, malformed
+from trainvet.sources.pickles.records import Call, Dict, Global, malformed, pairs_in
 from trainvet.sources.shapes import as_shape
 
 _STRUCT_CODES = {"float64": "d", "float32": "f", "float16": "e", "bool": "?"} | {
@@ -56,9 +56,8 @@ def _element(converter: Converter, record: object, depth: int = 0) -> ArrayType:
             plain = element.dtype.name.title().replace("Uint", "UInt") if element.dtype else ""
             if element.dtype and code[0] in "fc" and not element.dtype.is_numeric:
                 plain = "LongDouble" if code[0] == "f" else "CLongDouble"
-            converter.implied_classes[f"numpy.dtypes.{_DTYPE_CLASSES.get(code[0], plain)}DType"] = (
-                None
-            )
+            class_name = _DTYPE_CLASSES.get(code[0], plain)
+            converter.implied_classes[f"numpy.dtypes.{class_name}DType"] = None
             return element
     raise malformed("a NumPy dtype")
 
@@ -67,8 +66,7 @@ def _fields(
     converter: Converter, names: tuple[object, ...], items: list[object], depth: int
 ) -> tuple[tuple[str, int, ArrayType], ...]:
     converter.session.spend_opcodes(len(items))
-    pairs = zip(items[::2], items[1::2], strict=True)
-    by_name = {name: entry for name, entry in pairs if isinstance(name, str)}
+    by_name = {name: entry for name, entry in pairs_in(items) if isinstance(name, str)}
     fields = []
     for name in names:
         match by_name.get(name) if isinstance(name, str) else None:
@@ -98,12 +96,9 @@ def _array(
         if isinstance(dtype, Call) and dtype.name == "numpy.dtype":
             _element(converter, dtype)  # for the class that it implies
         converter.session.spend_opcodes(len(data))
-        if (length := sum(len(x) if isinstance(x, array) else 1 for x in data)) != math.prod(
-            checked
-        ):
-            raise DamagedFileError(
-                f"a NumPy array needs {math.prod(checked):,} objects, but has {length:,}"
-            )
+        length = sum(len(x) if isinstance(x, array) else 1 for x in data)
+        if length != (needed := math.prod(checked)):
+            raise DamagedFileError(f"a NumPy array needs {needed:,} objects, but has {length:,}")
         items = converter.sequence("numpy.ndarray", data)
         # np.save wraps a dict, or any other single object, in an array with no axes.
         return converter.node(data[0]) if checked == () and len(data) == 1 else items
@@ -145,13 +140,11 @@ def _transposed(node: Node, axes: tuple[int, ...] | None) -> Tensor:
 
 def _masked(converter: Converter, call: Call) -> Node:
     match call.state:
-        case (_, shape, dtype, is_fortran, data, mask, _) if (
-            checked := as_shape(shape)
-        ) is not None:
+        case (_, size, dtype, is_fortran, data, mask, _) if (shape := as_shape(size)) is not None:
             fields = Fields("numpy.ma.MaskedArray", "object")
             fields.add("data", _array(converter, dtype, shape, is_fortran is True, data))
             flags = converter.bytes_of(mask)
-            fields.add("mask", array_node(flags, array_type("b1"), checked, is_fortran is True))
+            fields.add("mask", array_node(flags, array_type("b1"), shape, is_fortran is True))
             return fields
     raise malformed("a NumPy masked array")
 
@@ -193,13 +186,10 @@ def _dtype(converter: Converter, call: Call) -> Node:
 RULES: dict[str, Rule] = {
     "numpy.dtype": _dtype,
     "numpy.ma.core._mareconstruct": _masked,
-    **{
-        f"numpy.{core}.{name}": rule
-        for core in ("core", "_core")
-        for name, rule in (
-            ("multiarray._reconstruct", _reconstruct),
-            ("multiarray.scalar", _scalar),
-            ("numeric._frombuffer", _from_buffer),
-        )
-    },
+    "numpy.core.multiarray._reconstruct": _reconstruct,
+    "numpy._core.multiarray._reconstruct": _reconstruct,
+    "numpy.core.multiarray.scalar": _scalar,
+    "numpy._core.multiarray.scalar": _scalar,
+    "numpy.core.numeric._frombuffer": _from_buffer,
+    "numpy._core.numeric._frombuffer": _from_buffer,
 }

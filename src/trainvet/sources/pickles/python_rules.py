@@ -72,11 +72,9 @@ def _date_or_time(converter: Converter, call: Call) -> Node:
         fraction = f".{int.from_bytes(packed[-3:]):06}" if any(packed[-3:]) else ""
         parts.append(f"{hour & 127:02}:{minute:02}:{second:02}{fraction}")
     text = " ".join(parts)
-    return (
-        converter.instance(Call(call.function, (text, *call.args[1:])))
-        if call.args[1:]
-        else Symbol(text)
-    )
+    if len(call.args) > 1:
+        return converter.instance(Call(call.function, (text, *call.args[1:])))
+    return Symbol(text)
 
 
 RULES: dict[str, Rule] = {

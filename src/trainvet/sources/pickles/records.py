@@ -85,6 +85,12 @@ def unpacked(records: Iterable[object]) -> Iterator[object]:
             yield record
 
 
+def pairs_in(flat: list[object] | None) -> Iterator[tuple[object, object]]:
+    """Pair up a list of key, value, key, value."""
+    items = iter(flat or ())
+    return zip(items, items, strict=True)
+
+
 def state_of(record: object) -> object:
     return record.state if isinstance(record, Call) else None
 
@@ -97,7 +103,7 @@ def pairs_of(record: object, scope: Scope) -> Iterator[tuple[object, object]]:
     parts = record if isinstance(record, tuple) and len(record) == 2 else (record,)
     items = [item for part in parts if isinstance(part, Dict) for item in part.items]
     scope.spend_opcodes(len(items) + 1)
-    return zip(items[::2], items[1::2], strict=True)
+    return pairs_in(items)
 
 
 def attributes_of(record: object, scope: Scope) -> dict[str, object]:

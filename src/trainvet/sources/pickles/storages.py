@@ -55,13 +55,12 @@ StorageFinder = Callable[[StorageId], Storage | Absent]
 
 
 def storage_id(identifier: object) -> StorageId | None:
-    if not (
-        isinstance(identifier, tuple) and len(identifier) > 4 and isinstance(identifier[0], str)
-    ):
+    if not (isinstance(identifier, tuple) and len(identifier) > 4):
         return None
     tag, kind, key, device, elements, *view = identifier
     dtype = _STORAGE_DTYPES.get(kind.name) if isinstance(kind, Global) else None
-    if not (tag == "storage" and dtype and isinstance(key, str) and isinstance(device, str)):
+    is_storage = isinstance(tag, str) and tag == "storage"
+    if not (is_storage and dtype and isinstance(key, str) and isinstance(device, str)):
         return None
     if type(elements) is not int or not 0 <= elements <= MAX_ELEMENTS:
         return None

@@ -24,6 +24,7 @@ from trainvet.sources.pickles.records import (
     Global,
     Persistent,
     malformed,
+    pairs_in,
     shape_in,
     unpacked,
 )
@@ -48,18 +49,16 @@ def _storage_argument(converter: Converter, record: object) -> _StorageArgument:
     if isinstance(record, Call) and record.name == "torch.storage._load_from_bytes" and record.args:
         # A plain pickle holds each storage as a whole legacy file.
         try:
-            record, find, _ = legacy_storages.parse(
-                converter.bytes_of(record.args[0]), converter.session
-            )
+            file = converter.bytes_of(record.args[0])
+            record, find, _ = legacy_storages.parse(file, converter.session)
         except TruncatedFileError as error:
             raise DamagedFileError(error.message) from None
     wanted = storage_id(record.id) if isinstance(record, Persistent) else None
     if wanted is None or find is None:
         raise malformed("a tensor's storage")
     first, elements = wanted.window or (0, wanted.elements)
-    return _StorageArgument(
-        find(wanted), wanted.dtype, wanted.device, first * wanted.dtype.size, elements
-    )
+    start = first * wanted.dtype.size
+    return _StorageArgument(find(wanted), wanted.dtype, wanted.device, start, elements)
 
 
 def _geometry(converter: Converter, size: object, stride: object, item: int) -> Geometry:
@@ -79,25 +78,17 @@ def _view(
     shape, strides = geometry
     if type(offset) is not int or offset < 0:
         raise malformed("a tensor's offset")
-    data: Data | Absent
     if isinstance(stored.storage, Absent):
-        data = stored.storage
-    else:
-        data = view(
-            stored.storage,
-            dtype,
-            shape,
-            offset=stored.start + offset * dtype.size,
-            strides=strides,
-            conj=flags is not None and _is_set(flags, "conj"),
-            neg=flags is not None and _is_set(flags, "neg"),
-        )
+        return Tensor(dtype, shape, stored.device, stored.storage)
+    start = stored.start + offset * dtype.size
+    conj = flags is not None and _is_set(flags, "conj")
+    neg = flags is not None and _is_set(flags, "neg")
+    data = view(stored.storage, dtype, shape, offset=start, strides=strides, conj=conj, neg=neg)
     return Tensor(dtype, shape, stored.device, data)
 
 
 def _is_set(flags: object, name: str) -> bool:
-    items = flags.items[:16] if isinstance(flags, Dict) else []
-    pairs = zip(items[::2], items[1::2], strict=True)
+    pairs = pairs_in(flags.items[:16] if isinstance(flags, Dict) else None)
     return any(isinstance(key, str) and key == name and value is True for key, value in pairs)
 
 
@@ -193,23 +184,21 @@ def _quantized(converter: Converter, call: Call) -> Node:
         case _:
             raise malformed("a quantized tensor")
     shape, axis = _size(size), per_channel[0] if per_channel else None
-    if stored.dtype.kind != "quantized" or not (
-        axis is None or (type(axis) is int and 0 <= axis < len(shape))
-    ):
+    if axis is not None and not (type(axis) is int and 0 <= axis < len(shape)):
+        raise malformed("a quantized tensor")
+    if stored.dtype.kind != "quantized":
         raise malformed("a quantized tensor")
     integer, bits = INTEGERS[stored.dtype.name]
     if bits < 8:
-        integers = _view(stored, integer, offset, ((-(-math.prod(shape) * bits // 8),), (1,))).data
-        integers = Packed(integers, shape, bits) if isinstance(integers, Data) else integers
+        data = _view(stored, integer, offset, ((-(-math.prod(shape) * bits // 8),), (1,))).data
+        data = Packed(data, shape, bits) if isinstance(data, Data) else data
     else:
-        integers = _view(
-            stored, integer, offset, _geometry(converter, size, stride, integer.size)
-        ).data
+        geometry = _geometry(converter, size, stride, integer.size)
+        data = _view(stored, integer, offset, geometry).data
     channels = 1 if axis is None else shape[axis]
     scales, zero_points = (_numbers(converter, part, channels) for part in (scale, zero_point))
-    data = (
-        Quantized(integers, scales, zero_points, axis) if isinstance(integers, Data) else integers
-    )
+    if isinstance(data, Data):
+        data = Quantized(data, scales, zero_points, axis)
     for part in (scales, zero_points):
         if isinstance(part, Tensor) and isinstance(part.data, Absent):
             data = part.data
@@ -219,11 +208,8 @@ def _quantized(converter: Converter, call: Call) -> Node:
 def _numbers(converter: Converter, record: object, count: int) -> Parameter:
     if isinstance(record, Call):
         tensor = _tensor(converter, record)
-        if (
-            tensor.shape == (count,)
-            and tensor.element.kind in ("float", "int")
-            and tensor.element.values_per_element == 1
-        ):
+        is_real = tensor.element.kind in ("float", "int") and tensor.element.values_per_element == 1
+        if is_real and tensor.shape == (count,):
             return tensor
     else:
         listed = list(unpacked(record)) if isinstance(record, list) else [record]
@@ -267,9 +253,8 @@ def _device_tensor(converter: Converter, call: Call) -> Node:
     # NumPy has no bfloat16, so those values were widened to float32: the upper halves are them.
     if (wanted.name, tensor.dtype) == ("bfloat16", "float32") and isinstance(tensor.data, Strided):
         upper = tensor.data.offset + (0 if tensor.data.storage.big_endian else 2)
-        return Tensor(
-            wanted, tensor.shape, str(device), replace(tensor.data, dtype=wanted, offset=upper)
-        )
+        halves = replace(tensor.data, dtype=wanted, offset=upper)
+        return Tensor(wanted, tensor.shape, str(device), halves)
     return replace(tensor, device=str(device))
 
 
@@ -287,11 +272,9 @@ def _from_type(converter: Converter, call: Call) -> Node:
     if function.name.endswith("_rebuild_wrapper_subclass"):  # its data is in its attributes
         return _with_attributes(converter, kind, None, state)
     inner = converter.node(Call(function, args))
-    return (
-        _with_attributes(converter, kind, inner, state)
-        if _holds_arrays(converter, state)
-        else inner
-    )
+    if _holds_arrays(converter, state):
+        return _with_attributes(converter, kind, inner, state)
+    return inner
 
 
 def _with_attributes(converter: Converter, kind: Global, data: Node, state: object) -> Node:
@@ -307,9 +290,8 @@ def _holds_arrays(converter: Converter, state: object) -> bool:
     stack, seen = [state], set()
     while stack:
         record = stack.pop()
-        if isinstance(record, Persistent) or (
-            isinstance(record, Call) and record.name.endswith(_ARRAY_MAKERS)
-        ):
+        makes_array = isinstance(record, Call) and record.name.endswith(_ARRAY_MAKERS)
+        if makes_array or isinstance(record, Persistent):
             return True
         if id(record) in seen:
             continue
@@ -362,9 +344,8 @@ RULES: dict[str, Rule] = {
     **{
         f"{m}.{stem}Tensor": _built_tensor for stem in CLASS_DTYPES for m in ("torch", "torch.cuda")
     },
-    **{
-        f"torch.{module}._rebuild_from_type{version}": _from_type
-        for module in ("_tensor", "tensor")
-        for version in ("", "_v2")
-    },
+    "torch._tensor._rebuild_from_type": _from_type,
+    "torch._tensor._rebuild_from_type_v2": _from_type,
+    "torch.tensor._rebuild_from_type": _from_type,
+    "torch.tensor._rebuild_from_type_v2": _from_type,
 }

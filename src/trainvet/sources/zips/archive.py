@@ -23,6 +23,7 @@ from trainvet.sources.scope import Scope
 
 MAGIC = b"PK\x03\x04"
 DESCRIPTOR = b"PK\x07\x08"  # follows the data of a member whose header has no size or checksum
+_PARSING_ERRORS = (NotImplementedError, OSError, ValueError, struct.error, OverflowError)
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 
 
@@ -94,14 +95,7 @@ def read_directory(file: ByteSource, scope: Scope) -> Archive | None:
     try:
         with zipfile.ZipFile(_BoundedReads(file)) as archive:
             entries = archive.infolist()
-    except (
-        zipfile.BadZipFile,
-        NotImplementedError,
-        OSError,
-        ValueError,
-        struct.error,
-        OverflowError,
-    ):
+    except (zipfile.BadZipFile, *_PARSING_ERRORS):
         return None
     scope.spend_nodes(len(entries))
     by_offset = sorted(entries, key=lambda entry: entry.header_offset)
@@ -119,9 +113,8 @@ def read_directory(file: ByteSource, scope: Scope) -> Archive | None:
             raise DamagedFileError(f"it has two zip members named {name!r}")
         if not (name.endswith(("/", ".DS_Store")) or name.startswith("__MACOSX/")):
             stored = MemberBytes(file, entry.header_offset, entry.compress_size)
-            source = decompressed(
-                stored, name, entry.flag_bits, entry.compress_type, entry.file_size, scope
-            )
+            flags, method = entry.flag_bits, entry.compress_type
+            source = decompressed(stored, name, flags, method, entry.file_size, scope)
             # torch writes 0 where it was told to compute no checksum.
             members[name] = Storage(source, entry.CRC or None)
     return Archive(members)

@@ -18,9 +18,8 @@ def read_zip(file: ByteSource, scope: Scope) -> Document:
 
         archive = recover_members(file, scope)
         if not archive.members:
-            raise TruncatedFileError(
-                "this zip file is cut off or damaged, and none of its members is whole"
-            )
+            message = "this zip file is cut off or damaged, and none of its members is complete"
+            raise TruncatedFileError(message)
     names, records = archive.members.keys(), archive.torch_records.members.keys()
     row = next(r for r in scope.formats.rows if r.has_members and r.has_members(names, records))
     if row.read is None:
@@ -29,7 +28,6 @@ def read_zip(file: ByteSource, scope: Scope) -> Document:
     if archive.trailing_bytes:
         document.unread.append(f"{archive.trailing_bytes:,} bytes follow the first zip file")
     if archive.is_cut and not row.lists_members:
-        document.unreadable.append(
-            Absent("the end of the zip, and any members that came later", "truncated")
-        )
+        lost = "the end of the zip, and any members that came later"
+        document.unreadable.append(Absent(lost, "truncated"))
     return document

@@ -94,9 +94,8 @@ def _add_with_descriptor(
     elif record.startswith("data/"):
         if f"{folder}/data.pkl" not in archive.members:
             kind = "torch.export" if record.count("/") > 1 else "TorchScript"
-            raise TruncatedFileError(
-                f"this {kind} archive is cut off or damaged, and its names come last"
-            )
+            message = f"this {kind} archive is cut off or damaged, and its names come last"
+            raise TruncatedFileError(message)
         size = sizes.get(record, -1)
     else:
         size = read_up_to(file, entry.start, _MAX_SMALL_RECORD_BYTES).find(DESCRIPTOR)
@@ -121,9 +120,8 @@ def _read_index(rest: ByteSource, sizes: dict[str, int], scope: Scope) -> int:
     try:
         loaded = Session(scope).load(rest)
     except TruncatedFileError:
-        raise TruncatedFileError(
-            "it ends inside data.pkl, which torch writes before any tensor"
-        ) from None
+        message = "it ends inside data.pkl, which torch writes before any tensor"
+        raise TruncatedFileError(message) from None
     # They are spent when it is read for its tree.
     scope.opcodes_left, scope.nodes_left, scope.held_left = budget
     for wanted in filter(None, map(storage_id, loaded.persistent_ids)):
