@@ -13,7 +13,7 @@ from trainvet.sources.scope import Scope
 
 
 def read_json_text(file: ByteSource, scope: Scope) -> bytearray:
-    """JSON that is within the limits, as far as counting its brackets and commas can tell."""
+    """Read JSON text, and check it against the limits by counting its brackets and commas."""
     limits.HEADER.check(file.size)
     scope.hold(file.size)
     text = file.read(0, file.size)

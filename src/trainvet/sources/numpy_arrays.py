@@ -1,4 +1,4 @@
-"""NumPy's dtypes and arrays, from their descriptions. NumPy never gets one unchecked."""
+"""NumPy dtypes and arrays built from a file's descriptions, which are validated first."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _FAMILIES = {"i": "int", "u": "uint", "f": "float", "c": "complex"}
 
 @dataclass(frozen=True, slots=True)
 class ArrayType:
-    """One element: a number or string, a record of `fields`, or with neither, a Python object."""
+    """An element's type: a `dtype`, a record of `fields`, or a Python object if it has neither."""
 
     size: int
     dtype: DType | None = None
@@ -49,7 +49,7 @@ class ArrayType:
 
 
 def array_type(code: str) -> ArrayType:
-    """The type for a code such as `<f4`."""
+    """Return the type for a code such as `<f4`."""
     match = _TYPE.fullmatch(code)
     if match is None:
         raise DamagedFileError(f"{code[:40]!r} is not a NumPy dtype")
@@ -78,7 +78,7 @@ def array_type(code: str) -> ArrayType:
 def array_node(
     source: ByteSource | Absent, element: ArrayType, shape: tuple[int, ...], is_fortran: bool
 ) -> Tensor | Fields:
-    """An array over stored bytes. A structured one becomes an array per field."""
+    """Return a lazy array over stored bytes. A structured array becomes one array per field."""
     strides = boxes.row_major(shape[::-1] if is_fortran else shape, element.size)
     if isinstance(source, ByteSource) and source.size < math.prod(shape) * element.size:
         source = DATA_CUT_OFF

@@ -1,4 +1,4 @@
-"""Opening a file with the reader that its content calls for. Its name plays no part."""
+"""Opening a file with the reader for its format, which is detected from content, not name."""
 
 from __future__ import annotations
 

@@ -18,7 +18,7 @@ from trainvet.sources.io.local import LocalFile
 
 @lru_cache(maxsize=4096)
 def safe_shard_name(name: str) -> str:
-    """In one spelling. Symbolic links are followed: the Hugging Face cache is made of them."""
+    """Normalise a shard's name. It may be a symbolic link, as in the Hugging Face cache."""
     is_absolute = name.startswith(("/", "\\")) or ntpath.splitdrive(name)[0]
     if is_absolute or ".." in re.split(r"[/\\]", name):
         message = f"it names the shard {name!r}, which is outside its folder"
@@ -29,7 +29,7 @@ def safe_shard_name(name: str) -> str:
 def add_part(
     document: Document, name: str, open_part: Callable[[], Document], contents: str = ""
 ) -> Document | None:
-    """Open one file and add all but its tree to `whole`. If it does not open, that is damage."""
+    """Open one file and merge it into `document`, or record it as unreadable and return None."""
     try:
         part = open_part()
     except TrainvetError as error:
@@ -37,7 +37,7 @@ def add_part(
         is_missing = isinstance(error, NotFoundError)
         absent = Absent(reason, "truncated") if is_missing else Absent.of(error, reason)
         document.unreadable.append(absent)
-        with suppress(TrainvetError):  # it is still part of the input, which is never written over
+        with suppress(TrainvetError):  # it is still an input, and must never be overwritten
             document.files += [LocalFile(error.file)] if error.file else []
         return None
     merge(document, name, part)
@@ -45,6 +45,7 @@ def add_part(
 
 
 def merge(document: Document, name: str, part: Document) -> None:
+    """Add everything about `part` to `document`, except its tree."""
     document.size = (document.size or 0) + (part.size or 0)
     document.unread += [f"in {name}, {reason}" for reason in part.unread]
     document.files += part.files

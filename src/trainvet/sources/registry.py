@@ -161,6 +161,6 @@ FORMATS = FormatTable(
 
 
 def open_file(path: str, read: Reader = read_any_format) -> Document:
-    """Open a file with limits of its own."""
+    """Open a file in a new scope."""
     with errors_in(path):
         return read_file(path, Scope(FORMATS, os.path.dirname(path)), read)

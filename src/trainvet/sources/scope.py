@@ -1,4 +1,4 @@
-"""What opening one source may still spend. Files inside it share that, or each would renew it."""
+"""The remaining limits for opening one source. Nested files share them, so none can reset them."""
 
 from __future__ import annotations
 
@@ -15,19 +15,21 @@ _FREE_EXPANSION = 1 << 30  # bytes that any file may unpack to
 
 
 class Scope:
+    """The budgets, the table of formats and the temporary file that a source's readers share."""
+
     def __init__(self, formats: FormatTable, folder: str | None = None) -> None:
-        self.formats = formats  # with which a reader opens the files inside its own
+        self.formats = formats  # for readers that open nested files
         self.opcodes_left = limits.OPCODES.value
         self.nodes_left = limits.NODES.value
         self.held_left = limits.HELD.value
         self._expansion = limits.EXPANSION.value
         self._expansion_left = _FREE_EXPANSION * self._expansion // limits.EXPANSION.default
         self._depth = 0
-        # Where an index finds its shards. None inside an archive or a shard, where none may be.
+        # Where an index finds its shards. None in an archive or a shard, which allow no index.
         self.folder = folder
 
     def spend_opcodes(self, count: int) -> None:
-        """For work beyond the opcodes too: one shared list can fill any number of objects."""
+        """Count opcodes or equivalent work: one shared list can fill any number of objects."""
         self.opcodes_left -= count
         if self.opcodes_left < 0:
             raise limits.OPCODES.exceeded()
@@ -38,17 +40,17 @@ class Scope:
             raise limits.NODES.exceeded()
 
     def hold(self, size: int) -> None:
-        """For bytes that become values in memory."""
+        """Count bytes that are kept in memory as values."""
         self.held_left -= size
         if self.held_left < 0:
             raise limits.HELD.exceeded()
 
     def add_stored(self, size: int) -> None:
-        """For each file on disk. Its size alone earns the right to expand."""
+        """Allow more decompressed data, in proportion to the size of a file on disk."""
         self._expansion_left += size * self._expansion
 
     def can_expand(self, size: int) -> bool:
-        """Spends the expansion if it is allowed."""
+        """Count `size` decompressed bytes and return True, or return False if over the limit."""
         is_allowed = size <= self._expansion_left
         if is_allowed:
             self._expansion_left -= size
@@ -60,7 +62,7 @@ class Scope:
 
     @contextmanager
     def inside(self, folder: str | None = None) -> Iterator[None]:
-        """For opening a file that lies in another."""
+        """Enter a file that is nested in another."""
         if self._depth >= limits.MAX_WRAPPERS:
             message = f"it has archives inside archives, more than {limits.MAX_WRAPPERS} deep"
             raise LimitError(message, "If you trust it, unpack it first.")

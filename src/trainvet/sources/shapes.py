@@ -8,7 +8,7 @@ from trainvet.core.limits import MAX_ELEMENTS, MAX_RANK
 
 
 def as_counts(value: object) -> tuple[int, ...] | None:
-    """A short sequence of whole numbers that are not negative, or None if it is anything else."""
+    """Return a short sequence of non-negative integers as a tuple, or None for anything else."""
     if not isinstance(value, list | tuple) or len(value) > MAX_RANK:
         return None
     for number in value:

@@ -1,4 +1,4 @@
-"""Reading a file that may end early, and the words for one that does."""
+"""Reading a file that may be cut off, and reporting one that is."""
 
 from trainvet.core.storage import ByteSource
 from trainvet.core.tensor import Absent

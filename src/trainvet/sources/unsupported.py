@@ -1,4 +1,4 @@
-"""Naming what a file is when trainvet cannot read it, and what to do about it."""
+"""Errors that say what a file is when trainvet cannot read it, and what to do about it."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ TENSORFLOW_HINT = "Load it with TensorFlow, and save its weights as HDF5 or npz.
 JOBLIB_HINT = "If you trust it, load it with joblib.load and write it with pickle.dump."
 _LEVELDB_FOOTER = (0xDB4775248B80FB57).to_bytes(8, "little")
 
+# Files that stand in for the data: the first bytes, the message and the hint.
 _PLACEHOLDERS = (
     (rb"\Z", "it is empty", "The save or the download failed. Do it again."),
     (
@@ -46,7 +47,7 @@ def unknown_format(file: ByteSource, formats: FormatTable) -> TrainvetError:
     for start, message, hint in _PLACEHOLDERS:
         if re.match(start, head):
             return NotDataError(message, hint)
-    # A TensorFlow checkpoint's data file has no mark but its name.
+    # A TensorFlow checkpoint's data file can be recognised only by its name.
     has_footer = file.size >= 8 and file.read(file.size - 8, 8) == _LEVELDB_FOOTER
     if has_footer or re.search(r"\.data-[0-9]{5}-of-[0-9]{5}\Z", getattr(file, "path", "")):
         return not_read("a TensorFlow checkpoint", TENSORFLOW_HINT)

@@ -1,7 +1,7 @@
 """gzip, xz and bzip2 around any other format.
 
-The formats inside need to be read in any order, which xz and bzip2 cannot give and gzip only
-slowly, so the data is unpacked once, into a temporary file.
+The formats inside need random access, which is impossible in xz and bzip2 and slow in gzip, so
+the data is unpacked once, into a temporary file.
 """
 
 from __future__ import annotations
@@ -60,7 +60,7 @@ def read(file: ByteSource, scope: Scope) -> Document:
 
 
 class _Stream:
-    """Gives all that can be unpacked, and notes why it ended. Streams may follow one another."""
+    """Unpacks as much as it can, and records why it stopped. Streams may follow one another."""
 
     def __init__(self, file: ByteSource, scope: Scope) -> None:
         self._file = file

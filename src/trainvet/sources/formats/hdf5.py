@@ -1,7 +1,7 @@
 """HDF5, through h5py: groups are mappings, datasets tensors, and attributes plain values.
 
 Nothing outside the file is read. Links other than hard ones are shown and not followed, and
-datasets whose data lies in other files get none.
+datasets that are stored in other files have no values.
 """
 
 from __future__ import annotations
@@ -61,7 +61,7 @@ def read(file: ByteSource, scope: Scope) -> Document:
 
 @contextmanager
 def _hdf5_errors() -> Iterator[None]:
-    """h5py raises nearly every built-in exception for one fault of a file or another."""
+    """Convert h5py's errors: a corrupt file can raise nearly any built-in exception."""
     try:
         yield
     except TrainvetError:
@@ -73,7 +73,7 @@ def _hdf5_errors() -> Iterator[None]:
 
 
 class _File:
-    """Open as long as a tensor refers to it."""
+    """An h5py file that stays open as long as a tensor refers to it."""
 
     def __init__(self, h5py: Any, source: ByteSource) -> None:
         self.source = source
@@ -210,9 +210,9 @@ class _Reader:
         return self._lazy_dataset(path, (), dtype, shape, len(shape), absent)
 
     def _why_unreadable(self, dataset: Any, layout: Any) -> Absent | None:
-        """Chunks that were never written take no room, so a small file can declare any size."""
+        # Chunks that were never written take no room, so a small file can declare any size.
         item = dataset.dtype.itemsize
-        dataset.id.get_storage_size()  # walks the index of chunks, so that the trial covers it
+        dataset.id.get_storage_size()  # walks the chunk index, so the child process tests it
         if math.prod(dataset.chunks or ()) * item > limits.HELD.value:
             return Absent(f"its chunks are too large to unpack; raise {limits.HELD.variable}")
         for code, *_ in map(layout.get_filter, range(layout.get_nfilters())):

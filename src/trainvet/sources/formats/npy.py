@@ -1,4 +1,4 @@
-"""NumPy's .npy files, and the zips of them that are .npz."""
+"""NumPy's .npy files, and .npz files, which are zips of them."""
 
 from __future__ import annotations
 
@@ -108,7 +108,7 @@ def _type_from_descr(description: object, depth: int) -> ArrayType:
                 field = field.repeated(shape[0]) if shape else field
             case _:
                 raise DamagedFileError("its npy header has no valid dtype")
-        if name:  # padding has none
+        if name:  # padding has no name
             fields.append((name, offset, field))
         offset += field.size * math.prod(field.shape)
     return ArrayType(offset, fields=tuple(fields)) if fields else array_type(f"V{offset}")

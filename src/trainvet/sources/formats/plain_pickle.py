@@ -1,4 +1,4 @@
-"""What pickle.dump writes. A file that was dumped to several times is a list of its objects."""
+"""Files from pickle.dump. Several pickles in one file become a list of their objects."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ def read(file: ByteSource, scope: Scope) -> Document:
     try:
         value, position, _ = session.load(file)
     except TrainvetError as error:
-        # Protocols 0 and 1 have no mark of their own, so anything may begin as they do.
+        # Protocols 0 and 1 have no magic number, so the file may be no pickle at all.
         if type(error) in (DamagedFileError, UnsupportedError) and file.read(0, 1) != b"\x80":
             raise unknown_format(file, scope.formats) from None
         raise
@@ -27,7 +27,7 @@ def read(file: ByteSource, scope: Scope) -> Document:
         try:
             value, position, _ = session.load(file, position)
         except DamagedFileError as error:
-            rest = f"the {file.size - position:,} bytes after the last whole pickle"
+            rest = f"the {file.size - position:,} bytes after the last complete pickle"
             document.unreadable.append(Absent.of(error, rest))
             break
         values.append(value)

@@ -77,7 +77,7 @@ def read(file: ByteSource, scope: Scope) -> Document:
 
 
 def header_for(tensors: Iterable[tuple[str, DType, tuple[int, ...]]]) -> bytes:
-    header: dict[str, Any] = {RESERVED_NAME: {"format": "pt"}}  # transformers asks for this
+    header: dict[str, Any] = {RESERVED_NAME: {"format": "pt"}}  # transformers requires this
     end = 0
     for name, dtype, shape in tensors:
         start, end = end, end + math.prod(shape) * dtype.size

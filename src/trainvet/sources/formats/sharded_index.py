@@ -36,7 +36,7 @@ def read(file: ByteSource, scope: Scope) -> Document:
                 reason = f"{listing(missing)}, not found in {shard}"
                 document.unreadable.append(Absent(reason, "truncated"))
             entries += shard_root.entries()
-    if list(formats) == ["safetensors"]:  # which keeps no order of its own
+    if list(formats) == ["safetensors"]:  # which does not keep the order of its keys
         entries.sort(key=lambda entry: natural_key(str(entry[0])))
     for name, node in entries:
         root.add(name, node)

@@ -1,6 +1,6 @@
-"""What stable-baselines3 saves: a zip of torch files, and a JSON member with all else.
+"""What stable-baselines3 saves: a zip of torch files, and a JSON member with the rest.
 
-A value that JSON cannot hold is there as a pickle in base64, beside a readable description.
+A value that JSON cannot hold is stored as a pickle in base64, beside a readable description.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from trainvet.sources.pickles.machine import Session
 from trainvet.sources.scope import Scope
 
 _PICKLED = ":serialized:"
-# Healthy files hold these, since a schedule of the learning rate is pickled as a function.
+# Healthy files hold these, since a learning rate schedule is pickled as a function.
 _EXPECTED_NAMES = ("types.CodeType", "types.FunctionType")
 
 
@@ -28,7 +28,7 @@ def is_agent(members: Fields) -> bool:
 
 
 def arrange_tree(document: Document, members: Fields, scope: Scope) -> None:
-    """Gives the tree the names under which other checkpoints keep a step and settings."""
+    """Rearrange the tree to have `step` and `config` keys, as other checkpoints do."""
     data, config, session = members["data"], Fields("dict"), Session(scope)
     pickles = 0
     for key, node in data.entries():
@@ -53,7 +53,7 @@ def arrange_tree(document: Document, members: Fields, scope: Scope) -> None:
 
 
 def _collect_names(encoded: object, session: Session) -> None:
-    """Reads as far as it can: loading would run whatever comes before a fault."""
+    """Record the names in a pickle, even a corrupt one: loading would run its valid start."""
     try:
         with suppress(ValueError):
             session.load(Memory(base64.b64decode(str(encoded))))

@@ -1,4 +1,4 @@
-"""What torch.export.save writes: a record per storage, and JSON that says which tensor is where."""
+"""The torch.export.save format: a record per storage, and JSON that maps tensors to records."""
 
 from __future__ import annotations
 

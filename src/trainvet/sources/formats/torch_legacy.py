@@ -1,4 +1,4 @@
-"""What torch.save wrote before torch 1.6."""
+"""The torch.save format before torch 1.6."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What torch.save has written since torch 1.6: a zip of one pickle and a record per storage."""
+"""The torch.save format since torch 1.6: a zip of one pickle and a record per storage."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ def read(archive: Archive, scope: Scope) -> Document:
     document = Document(None, "torch zip")
     document.root = read_pickle("data", archive, document, scope, is_torch_file=True)
     if archive.unchecked:
-        document.no_checksums = f"that of {archive.unchecked} was cut off"
+        document.no_checksums = f"the checksum of {archive.unchecked} was cut off"
     elif archive.members["data.pkl"].crc is None:
         document.no_checksums = "it was saved with torch's checksums switched off"
     if archive.is_cut:
@@ -43,7 +43,7 @@ def read(archive: Archive, scope: Scope) -> Document:
 def read_pickle(
     stem: str, archive: Archive, document: Document, scope: Scope, *, is_torch_file: bool
 ) -> Node:
-    """The tree of `stem`.pkl, whose storages are in the folder `stem`."""
+    """Return the tree of `stem`.pkl, whose storages are in the folder `stem`."""
     members, index = archive.members, f"{stem}.pkl"
     pickled = members[index]
     source, is_valid = _load_pickle_bytes(pickled, scope)
@@ -92,7 +92,7 @@ def read_pickle(
 
 
 def _load_pickle_bytes(pickled: Storage, scope: Scope) -> tuple[ByteSource, bool | None]:
-    """The pickle's bytes, and whether they pass their checksum, if they have been read yet."""
+    """Return the pickle's bytes, and whether they pass their checksum (None if not read yet)."""
     source = pickled.source
     if source.size > _MAX_BYTES_READ_AT_ONCE:
         return scope.spool.copy(source) if source.is_sequential else source, None

@@ -45,7 +45,7 @@ def read(archive: Archive, scope: Scope) -> Document:
 def _state_names_by_class(
     archive: Archive, document: Document, scope: Scope
 ) -> dict[str, set[str]]:
-    """The names in the state dict of each module class."""
+    """Return the names of the parameters and buffers of each module class."""
     classes = {}
     for name, member in archive.members.items():
         if name.startswith("code/") and name.endswith(".py"):

@@ -1,4 +1,4 @@
-"""Trying a C library on a file in a child process first, where it can crash or spin harmlessly."""
+"""Trying a C library on a file in a child process first, where a crash or a hang is harmless."""
 
 from __future__ import annotations
 
@@ -18,14 +18,14 @@ Heartbeat = Callable[[], object]  # to be called after each step of the work
 
 
 def try_in_child(library: str, work: Callable[[Heartbeat], object]) -> None:
-    """Raises what `work` raises, and an error if it dies. Does nothing where there is no fork."""
+    """Run `work` in a forked child, and raise if it raises or dies. Do nothing on Windows."""
     if sys.platform == "win32":
         return
     seconds, memory = limits.STALL.value, 2 * limits.HELD.value
     read_end, write_end = os.pipe()
     with open(read_end, "rb") as report:
         try:
-            with warnings.catch_warnings(action="ignore"):  # about threads, which it never uses
+            with warnings.catch_warnings(action="ignore"):  # about threads; the child uses none
                 child = os.fork()
             if child == 0:
                 _run(work, write_end, seconds, memory)

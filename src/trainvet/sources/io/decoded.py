@@ -18,7 +18,7 @@ _MIN_BYTES_BETWEEN_MARKS = 4 << 20
 
 
 class _Decoded(ByteSource):
-    """Reads on from where the last read ended, or else from the nearest remembered mark."""
+    """Continues from where the last read ended, or else from the nearest saved mark."""
 
     is_sequential = True
 
@@ -26,13 +26,13 @@ class _Decoded(ByteSource):
         self.size = size
         self._encoded = encoded
         self._lock = threading.Lock()
-        # A place is (decoded position, encoded position, the decoder's state there).
+        # A mark is (decoded position, encoded position, the decoder's state there).
         self._marks: list[tuple[int, int, Any]] = [(0, 0, None)]
         self._cursor = self._marks[0]
 
     @abstractmethod
     def _step(self, consumed: int, state: Any, limit: int) -> tuple[bytes, int, Any]:
-        """Decode up to `most` bytes. Gives them, the new encoded position and the new state."""
+        """Decode up to `limit` bytes. Return them, the new encoded position and the new state."""
 
     def read_into(self, buffer: memoryview, offset: int) -> None:
         self.require(offset, len(buffer))
@@ -98,7 +98,7 @@ class Latin1Bytes(_Decoded):
 
     @classmethod
     def counted(cls, encoded: ByteSource) -> Latin1Bytes:
-        """For bytes whose length nothing else gives."""
+        """Count the characters first, for bytes whose length is not known."""
         continuations = bytes(range(0x80, 0xC0))
         starts = range(0, encoded.size, _CHUNK)
         parts = (encoded.read(start, min(_CHUNK, encoded.size - start)) for start in starts)

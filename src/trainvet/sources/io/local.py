@@ -81,7 +81,7 @@ class _Descriptor(ByteSource):
 
 
 class LocalFile(_Descriptor):
-    """Stays open as long as a tensor refers to it, so replacing it by rename does no harm."""
+    """A file that stays open while a tensor refers to it, so it can safely be renamed over."""
 
     def __init__(self, path: str) -> None:
         try:
@@ -112,7 +112,7 @@ class LocalFile(_Descriptor):
 
 
 def _reopened(path: str, size: int, modified: float) -> ByteSource:
-    """On a cluster's worker. A failure waits for the first read, where it can be reported."""
+    """Reopen a file on a cluster worker. An error waits for the first read, to be reported."""
     try:
         file = LocalFile(path)
     except TrainvetError as error:
@@ -210,5 +210,5 @@ class _RawStream(io.RawIOBase):
 
 
 def stream(source: ByteSource) -> io.BufferedReader[io.RawIOBase]:
-    """A source as a file object."""
+    """Return a file object that reads the source."""
     return io.BufferedReader(_RawStream(source), min(max(source.size, 1), 1 << 15))

@@ -25,7 +25,7 @@ def open_location(path: str) -> LocalFile | RemoteFile:
 
 
 def is_folder(path: str) -> bool:
-    """On the web, only a URL that ends in a slash is one."""
+    """Return whether the path is a folder. An HTTP URL is one only if it ends in a slash."""
     if not is_url(path):
         return os.path.isdir(path)
     if is_web(path):
@@ -41,7 +41,7 @@ def is_folder(path: str) -> bool:
 
 
 def list_folder(folder: str) -> dict[str, bool]:
-    """Each name in it, in order and hidden ones too, with whether it is a folder."""
+    """Return whether each entry is a folder, by name: sorted, and including hidden ones."""
     if is_url(folder):
         from trainvet.sources.io import remote
 
@@ -55,7 +55,7 @@ def list_folder(folder: str) -> dict[str, bool]:
 
 
 def is_pattern(path: str) -> bool:
-    """On the web a `?` starts a query."""
+    """Return whether the path is a glob. In an HTTP URL, `?` starts a query."""
     if is_web(path):
         return glob.has_magic(path.partition("://")[2].partition("/")[2].partition("?")[0])
     return glob.has_magic(path) and not os.path.lexists(path)
@@ -66,7 +66,7 @@ def matches(pattern: str) -> list[str]:
         from trainvet.sources.io import remote
 
         found = list(remote.matches(pattern))
-    else:  # Brackets are commoner in folder names than in patterns, so they get a second reading.
+    else:  # Brackets are more common in folder names than in patterns, so try them literally too.
         literal = pattern.replace("[", "[[]")
         found = glob.glob(pattern, recursive=True) or glob.glob(literal, recursive=True)
     if not found:
@@ -79,7 +79,7 @@ def _no_match(pattern: str) -> TrainvetError:
 
 
 def list_files(path: str) -> Iterator[FileInfo]:
-    """The files in a folder at any depth, those that a glob matches, or the one that is named."""
+    """Yield the files in a folder at any depth, those that a glob matches, or the one named."""
     if not is_pattern(path):
         yield from files_under(path) if is_folder(path) else [file_info(path)]
     elif not is_url(path):
@@ -116,7 +116,7 @@ def _remote_info(url: str, info: dict[str, Any]) -> FileInfo:
 
 
 def _remote_files(found: dict[str, dict[str, Any]]) -> Iterator[FileInfo]:
-    """An index page on the web gives only names, so there each file has to be asked about."""
+    """Yield each file's details. An HTTP index page has only names, so each needs a request."""
     from trainvet.parallel.threads import Threads
 
     files = {url: info for url, info in found.items() if info["type"] != "directory"}
@@ -135,7 +135,7 @@ def _remote_files(found: dict[str, dict[str, Any]]) -> Iterator[FileInfo]:
 
 
 def files_under(folder: str) -> Iterator[FileInfo]:
-    """At any depth, without hidden ones. What cannot be listed is given too, to fail on opening."""
+    """Yield all files that are not hidden. An unlistable path is included, to fail on opening."""
     if is_url(folder):
         from trainvet.sources.io import remote
 

@@ -23,10 +23,10 @@ from trainvet.sources.io.local import Spool, changed_error
 
 Response = TypeVar("Response")
 
-RETRY_DELAYS = (0.2, 1.0, 4.0)  # seconds before each further try
+RETRY_DELAYS = (0.2, 1.0, 4.0)  # seconds
 _MIN_FETCH, _MAX_READ_AHEAD = 8 << 10, 8 << 20
 _CACHED_HEAD_BYTES = 16 << 10
-_MAX_FULL_DOWNLOAD = 256 << 10  # which takes less time than a second request
+_MAX_FULL_DOWNLOAD = 256 << 10  # faster than a second request
 _TIMEOUT = 60  # seconds without a byte, after which a request has failed
 _EXTRAS = {"s3": ("s3", "s3a"), "gcs": ("gs", "gcs"), "hf": ("hf",), "http": ("http", "https")}
 _RETRY_STATUSES = (408, 425, 429)
@@ -62,7 +62,7 @@ def filesystem(url: str) -> tuple[Any, str]:
 
 
 def _with_retries(url: str, request: Callable[[], Response]) -> Response:
-    """Tries again after a failure that may pass."""
+    """Make a request, and retry it after a temporary failure."""
     delays = list(RETRY_DELAYS)
     while True:
         try:
@@ -82,7 +82,7 @@ def _http_status(error: BaseException | None) -> int:
 
 
 def _request_error(error: BaseException, url: str) -> TrainvetError:
-    """Never chained to its cause, whose text may hold the URL with its secrets."""
+    """Convert a driver's error. Never chain the two: its text may hold the URL's secrets."""
     status = _http_status(error) or _http_status(error.__cause__)
     text = " ".join(without_secrets(f"{type(error).__name__}: {error}").split())[:300].rstrip(".")
     detail = f"status {status}" if status else text
@@ -100,18 +100,18 @@ def _request_error(error: BaseException, url: str) -> TrainvetError:
 
 
 def version_of(info: dict[str, Any]) -> str:
-    """Text that changes when the object does."""
+    """Return a string that changes when the object does."""
     return f"{info.get('size')} {next((info[key] for key in _VERSION_KEYS if info.get(key)), '')}"
 
 
 def details(url: str) -> dict[str, Any]:
-    """As fsspec's `info`. For the web, `ranges` says whether the server honours them."""
+    """Return fsspec's `info`. For HTTP, `ranges` says whether the server supports them."""
     fs, path = filesystem(url)
     if not is_web(url):
         return dict(_with_retries(url, lambda: fs.info(path)))
     from fsspec.asyn import sync
 
-    # Not HEAD: a signed link is good for GET alone, and only a try shows whether ranges work.
+    # Not HEAD: a signed link allows only GET, and only a real request shows whether ranges work.
     async def probe() -> dict[str, Any]:
         session = await fs.set_session()
         headers = {"Range": "bytes=0-0", "Accept-Encoding": "identity"}
@@ -128,7 +128,7 @@ def details(url: str) -> dict[str, Any]:
 
 
 class RemoteFile(ByteSource):
-    """Each thread reads ahead, further for as long as it goes on in order."""
+    """A file at a URL. Each thread's read-ahead grows as long as it reads in order."""
 
     def __init__(self, url: str, info: dict[str, Any] | None = None) -> None:
         info = info or details(url)
@@ -179,7 +179,7 @@ class RemoteFile(ByteSource):
             data: bytes = fs.cat_file(path, start=offset, end=end)
             if len(data) != end - offset:
                 self.check_unchanged()
-                raise ConnectionError(f"{len(data):,} bytes came in place of {end - offset:,}")
+                raise ConnectionError(f"{len(data):,} bytes came instead of {end - offset:,}")
             return data
 
         try:
@@ -200,7 +200,7 @@ class RemoteFile(ByteSource):
 
 
 def entries(url: str, *, is_deep: bool = False) -> dict[str, dict[str, Any]]:
-    """By their names within the folder. On the web they are the links of its index page."""
+    """Return a folder's entries by name. For HTTP they are the links of its index page."""
     fs, path = filesystem(url)
     if is_deep:
         found = list(_with_retries(url, lambda: fs.find(path, detail=True)).values())
@@ -214,7 +214,7 @@ def entries(url: str, *, is_deep: bool = False) -> dict[str, dict[str, Any]]:
 
 
 def matches(pattern: str) -> dict[str, dict[str, Any]]:
-    """The details of each URL that matches."""
+    """Return the details of each URL that matches a glob."""
     fs, path = filesystem(pattern)
     url_prefix, fs_prefix = (re.split(r"[*?[]", p)[0].rpartition("/")[0] for p in (pattern, path))
     found = _with_retries(pattern, lambda: fs.glob(path, detail=True))

@@ -1,7 +1,7 @@
 """Reading many small torch.save files that differ only in one tensor's values.
 
-A distributed checkpoint has one for each rank's chunk of each tensor. Where a file begins and ends
-as an earlier one did, it has the same index, and neither its zip nor its pickle need be parsed.
+A distributed checkpoint has one for each rank's chunk of each tensor. If a file begins and ends
+like an earlier one, it describes the same tensor, so its zip and its pickle need not be parsed.
 """
 
 from __future__ import annotations
@@ -28,7 +28,7 @@ class _Template(NamedTuple):
 
 class ChunkCache:
     def __init__(self) -> None:
-        # By a file's size as text, where its values start; and by that size and all before them.
+        # Where the values start, by file size; and templates, by file size and leading bytes.
         self._starts: dict[str, int] = {}
         self._known: dict[tuple[str, bytes], _Template] = {}
 

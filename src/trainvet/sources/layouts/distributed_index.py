@@ -1,4 +1,4 @@
-"""The metadata of a distributed checkpoint: each value's path, chunks and places."""
+"""The metadata of a distributed checkpoint: each value's path, chunks and their locations."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ class Entry:
     path: tuple[str | int, ...]
     dtype: DType | None = None  # None for any value but a tensor
     shape: tuple[int, ...] = ()
-    # Both by a chunk's offsets as text.
+    # Both are keyed by a chunk's offsets, as text.
     chunks: dict[str, Box] = field(default_factory=dict)
     locations: dict[str, ChunkLocation] = field(default_factory=dict)
 

@@ -1,4 +1,4 @@
-"""A torch.distributed.checkpoint folder.
+"""Reading a torch.distributed.checkpoint folder.
 
 Its metadata is a pickle that gives each tensor's size, its chunks, and the range of a shard file
 in which each chunk lies. Every such range, even for one number, is a whole torch.save file.
@@ -33,7 +33,6 @@ _NUMBER = re.compile("0|[1-9][0-9]{0,17}")
 
 
 def read_folder(folder: str, indexes: list[str]) -> Document:
-    """Ranks that save without talking to each other write an index each."""
     scope = Scope(FORMATS)
     document = Document(None, "", without_secrets(folder), size=0)
     entries: dict[str, Entry] = {}
@@ -131,14 +130,14 @@ class _Shards:
                     self._document.missing.append(what)
                     self.files[name] = Absent(str(what), "truncated")
                 else:
-                    self.files[name] = Absent.of(error, f"of its shard {name}, {error.message}")
+                    self.files[name] = Absent.of(error, f"in its shard {name}, {error.message}")
         return self.files[name]
 
 
 def _unflatten(nodes: list[tuple[tuple[str | int, ...], Node]]) -> Node:
-    """The state dict as it was before it was flattened."""
+    """Return the state dict as it was before it was flattened."""
     root = Fields("dict")
-    made: dict[tuple[int, str], tuple[Fields, int, Fields]] = {}  # parent, place in it, child
+    made: dict[tuple[int, str], tuple[Fields, int, Fields]] = {}  # parent, position, child
     for path, node in nodes:
         parent = root
         for key in path[:-1]:
@@ -158,7 +157,7 @@ def _unflatten(nodes: list[tuple[tuple[str | int, ...], Node]]) -> Node:
 
 
 def _restore_integer_keys(optimizer: Fields) -> None:
-    """Gives `state` its integer keys back, where `param_groups` shows that it had them."""
+    """Turn the keys of `state` back into integers, if `param_groups` shows that they were."""
     if "param_groups" not in optimizer.names:
         return
     state, groups = optimizer.get("state"), optimizer["param_groups"]

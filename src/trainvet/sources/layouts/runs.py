@@ -81,7 +81,7 @@ def is_checkpoint_file(path: str, *, with_fallbacks: bool) -> bool:
 
 
 def _without_links(paths: list[str]) -> list[str]:
-    """`latest.pth` is often a link to a file that is listed anyway."""
+    """Drop links to files that are listed anyway, as `latest.pth` often is."""
     by_target: dict[str, str] = {}
     for path in sorted(paths, key=os.path.islink):
         by_target.setdefault(os.path.realpath(path), path)

@@ -24,7 +24,7 @@ _INTEGERS_BY_SIZE = {1: "uint8", 2: "int16", 4: "int32", 8: "int64"}
 class _Array(Data):
     array: NDArray[Any]
     dtype: DType
-    image: Any = None  # from PIL, which alone knows the colours of a palette or of CMYK
+    image: Any = None  # the PIL image, needed for the colours of a palette or of CMYK
 
     @property
     def order(self) -> tuple[int, ...]:
@@ -109,7 +109,7 @@ def as_tensor(value: Any) -> Tensor | None:
 
 
 def parts_of(value: Any) -> dict[str, Any] | list[Any] | None:
-    """What an array is made of, where it is not one block of values."""
+    """Return the parts of a nested, wrapped, masked or structured array, or else None."""
     torch, numpy = sys.modules.get("torch"), sys.modules.get("numpy")
     if torch and isinstance(value, torch.Tensor):
         if value.is_nested:

@@ -49,7 +49,7 @@ class _Converter:
         self._done: dict[int, tuple[object, Node]] = {}
         self._unfilled: deque[tuple[Group, Iterable[Any], int]] = deque()
         self._depth = 0
-        self.opaque_classes: set[str] = set()  # classes that show nothing of their contents
+        self.opaque_classes: set[str] = set()  # classes whose contents cannot be seen
 
     def tree(self, value: object) -> Node:
         root = self._node(value)
@@ -103,7 +103,7 @@ class _Converter:
 
 
 def _scalar(value: Any) -> Scalar:
-    """The plain value that `value` is, or None if it is something else."""
+    """Return `value` as a scalar, or None if it is not one."""
     if type(value) in _PLAIN:
         is_huge = isinstance(value, int) and value.bit_length() > 8 * limits.MAX_INTEGER_BYTES
         return Symbol(f"<an integer of {value.bit_length():,} bits>") if is_huge else value
@@ -149,7 +149,7 @@ def _module_tensors(torch: Any, model: Any) -> dict[str, object]:
 
 
 def _attributes(value: Any) -> Iterator[tuple[str, object]]:
-    """Stored attributes only: a property could compute anything."""
+    """Yield the stored attributes. Properties are skipped, since they could run anything."""
     torch = sys.modules.get("torch")
     if torch and isinstance(value, torch.nn.Module):
         yield from _module_tensors(torch, value).items()

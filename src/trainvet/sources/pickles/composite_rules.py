@@ -21,7 +21,7 @@ _NODES_PER_TENSOR = 8
 
 
 def _integers(converter: Converter, tensor: Node) -> list[int] | None:
-    """Values that are structure. None unless they are there and pass their checksum."""
+    """Read a tensor of sizes or offsets. Return None if it is missing or fails its checksum."""
     if not (isinstance(tensor, Tensor) and isinstance(tensor.data, Strided)):
         return None
     data, source = tensor.data, tensor.data.storage.source
@@ -40,7 +40,7 @@ def _integers(converter: Converter, tensor: Node) -> list[int] | None:
 
 
 def _component(buffer: Tensor, data: Strided, shape: object, steps: object, start: int) -> Tensor:
-    """`steps` and `start` count bytes."""
+    """Return one component of a nested tensor. `steps` and `start` are in bytes."""
     checked, strides = as_shape(shape), as_counts(steps)
     if checked is None or strides is None or start < 0:
         raise malformed("a nested tensor")
@@ -51,7 +51,7 @@ def _component(buffer: Tensor, data: Strided, shape: object, steps: object, star
 
 
 def _strided_nested(converter: Converter, call: Call) -> Node:
-    """A buffer, and tables of each component's sizes, strides and offset."""
+    """Rebuild a nested tensor from a buffer and each component's sizes, strides and offset."""
     if len(call.args) != 4:
         raise malformed("a nested tensor")
     buffer, *tables = map(converter.node, call.args)
@@ -73,7 +73,7 @@ def _strided_nested(converter: Converter, call: Call) -> Node:
 
 
 def _jagged(converter: Converter, call: Call) -> Node:
-    """Values that are joined along one axis, and where each component starts on it."""
+    """Rebuild a jagged tensor from values joined along one axis, and their offsets on it."""
     if len(call.args) != 1:
         raise malformed("a nested tensor")
     converter.node(call.args[0])  # or its other storages would seem to belong to no tensor
@@ -114,7 +114,7 @@ def _dtensor(converter: Converter, wrapper: tuple[object, ...], state: object) -
     if full_shape is None or not isinstance(local, Tensor):
         return None
     spec = attributes_of(fields.get("_spec"), scope)
-    converter.node(spec.get("mesh"))  # its table of ranks is a tensor, but no weight
+    converter.node(spec.get("mesh"))  # its table of ranks is a tensor, but not a weight
     placements = spec.get("placements")
     is_summed = not isinstance(placements, tuple) or any(
         isinstance(placement, Call) and "Partial" in placement.name for placement in placements[:64]
@@ -138,7 +138,7 @@ def _sharded(converter: Converter, wrapper: tuple[object, ...], state: object) -
 def distributed_tensor(
     converter: Converter, kind: str, wrapper: tuple[object, ...], state: object
 ) -> Node | None:
-    """The local part of a DTensor or a ShardedTensor; None for any other class."""
+    """Return the local part of a DTensor or a ShardedTensor, or None for any other class."""
     read = {"DTensor": _dtensor, "ShardedTensor": _sharded}.get(kind.rpartition(".")[2])
     if read and kind.startswith("torch.distributed."):
         return read(converter, wrapper, state)

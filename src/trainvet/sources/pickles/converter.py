@@ -1,4 +1,4 @@
-"""From inert records to the tree.
+"""Converting inert records to the tree.
 
 Names in the rule tables become tensors and plain values. Any other call becomes an object with
 its class name, arguments and state. Containers are filled from a queue, so that a deep or cyclic
@@ -101,7 +101,7 @@ class Converter:
         return root
 
     def add_facts(self, document: Document, *, is_torch_file: bool) -> None:
-        """Adds what the pickle showed besides its tree."""
+        """Record how torch.load would treat the pickle, and whether it has only one rank's part."""
         document.pickle = document.pickle or PickleFacts(is_torch_file)
         facts = pickle_facts(self.session, self._first_uses, self.implied_classes, is_torch_file)
         document.pickle.add(facts)
@@ -151,7 +151,7 @@ class Converter:
         except DamagedFileError as error:
             if isinstance(error, TruncatedFileError):
                 raise
-            # Shown as it is pickled, with a tensor that has no data to say why.
+            # Show it as it was pickled, and add an unreadable tensor that gives the reason.
             node = self.instance(call, problem=error.message)
         finally:
             self._rule_depth -= 1
@@ -249,7 +249,7 @@ class Converter:
         return str(made) if isinstance(made, Symbol) else "<result of a call>", (function, *args)
 
     def bytes_of(self, record: object, size: int | None = None) -> ByteSource:
-        """The bytes that a record stands for. Knowing their `size` saves counting them."""
+        """Return the bytes in a record. Passing their `size` saves counting them."""
         if isinstance(record, Python2String):
             return Memory(record.encode("latin-1"))
         if isinstance(record, Call) and (lazy := text_as_bytes(record, size)):

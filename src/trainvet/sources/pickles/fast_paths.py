@@ -1,7 +1,7 @@
-"""The two runs of opcodes that large pickles mostly consist of, each taken in one step.
+"""Fast paths for the two opcode sequences that make up most of a large pickle.
 
-A shortcut leaves the stack and the memo exactly as its opcodes would. Anything that does not
-match takes the ordinary way.
+Each leaves the stack and the memo exactly as its opcodes would. Anything that does not match is
+read one opcode at a time.
 """
 
 from __future__ import annotations
@@ -54,7 +54,7 @@ def _integers(opcodes: bytes) -> tuple[int, ...]:
 
 
 def tensor_call(function: object, run: re.Match[bytes], memo: dict[int, Any]) -> Call | None:
-    """None where a string's length is not what the match took it for."""
+    """Build the call from a match of TENSOR_CALL, or return None if a string's length is wrong."""
     groups = run.groups()
     tag, kind, key_length, key, key_put, device_get, device_length, device, device_put = groups[:9]
     count, id_put, offset, size, size_put, stride, stride_put = groups[9:16]

@@ -14,11 +14,11 @@ from trainvet.sources.pickles.storages import StorageFinder, StorageId, storage_
 from trainvet.sources.truncation import DATA_CUT_OFF
 
 _COUNT_BYTES = 8
-_ZEROED = Absent("zeros stand in place of its data, as a crash can leave them", "unreadable")
+_ZEROED = Absent("its data was replaced by zeros, which a crash can cause", "unreadable")
 
 
 def parse(file: ByteSource, session: Session) -> tuple[object, StorageFinder, int]:
-    """The object as inert records, the way to its storages, and where it ends."""
+    """Return the object as records, a function that finds its storages, and where it ends."""
     position = 0
     for _ in range(3):
         position = session.load(file, position).end

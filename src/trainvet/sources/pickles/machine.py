@@ -31,10 +31,10 @@ from trainvet.sources.scope import Scope
 from trainvet.sources.unsupported import JOBLIB_HINT, not_read
 
 _MAX_INLINE_BYTES = 4096  # longer strings stay in the file
-_BYTES_PER_VALUE = 72  # what Python adds to a string, and its place in a list
+_BYTES_PER_VALUE = 72  # Python's overhead for a string, and its slot in a list
 _BYTES_PER_MEMO_ENTRY = 96
-_OPCODES_PER_PICKLE = 50  # what starting one costs: a file can hold millions
-_OPCODES_PER_LINE = 1  # likewise, for the slow steps that a few bytes can ask for
+_OPCODES_PER_PICKLE = 50  # the cost of starting one, since a file can hold millions
+_OPCODES_PER_LINE = 1  # this and the next three price slow steps that take few bytes
 _OPCODES_PER_LOOK_AHEAD = 3
 _OPCODES_PER_ESCAPED_STRING = 8
 _DIGITS_PER_OPCODE = 32
@@ -52,7 +52,7 @@ class Loaded(NamedTuple):
 
 
 class Session:
-    """One file's pickles, nested ones too."""
+    """The state that all pickles in one file share, including nested ones."""
 
     def __init__(self, scope: Scope) -> None:
         self.scope = scope
@@ -61,7 +61,7 @@ class Session:
         self.opcodes_seen: set[bytes] = set()
         self.protocol = 0
         self.max_line_bytes = limits.HEADER.value
-        self.filled_classes: dict[str, None] = {}  # classes, other than list and dict, given items
+        self.filled_classes: dict[str, None] = {}  # classes that get items, except list and dict
 
     def load(self, source: ByteSource, start: int = 0) -> Loaded:
         self.spend_opcodes(_OPCODES_PER_PICKLE)
@@ -78,9 +78,9 @@ class _Machine:
         self.marks: list[list[Any]] = []
         self.memo: dict[int, Any] = {}
         self.persistent_ids: list[object] = []
-        # An opcode's first use costs a detour, which notes that the file uses it.
+        # Filled on each opcode's first use, which also records that the file uses it.
         self.actions: dict[int, Callable[[_Machine], None]] = {}
-        self.held = 0  # bytes, in this round
+        self.held = 0  # bytes, in this batch
 
     def run(self) -> Loaded:
         scope = self.session.scope
@@ -94,7 +94,7 @@ class _Machine:
         raise limits.OPCODES.exceeded()
 
     def _run_batch(self, limit: int) -> Loaded | None:
-        """The opcodes that make up most of a checkpoint are inline, which saves a call for each."""
+        """Run up to `limit` opcodes. The most common ones are inline, to save a call for each."""
         read, scope, memo, marks = self.file.read, self.session.scope, self.memo, self.marks
         stack, actions, from_bytes = self.stack, self.actions, int.from_bytes
         loaded, opcode, spent, made = None, 0, 0, 0
@@ -145,7 +145,7 @@ class _Machine:
             message = f"its pickle uses {_UNSUPPORTED[opcode]}"
             raise UnsupportedError(message, "Save it again with torch.save.")
         if opcode not in _ACTIONS:
-            raise self._invalid(f"{opcode!r} is no opcode")
+            raise self._invalid(f"{opcode!r} is not an opcode")
         self.session.opcodes_seen.add(opcode)
         return _ACTIONS[opcode]
 
@@ -255,7 +255,7 @@ class _Machine:
         self.stack.append(int.from_bytes(self.file.read(size), "little", signed=True))
 
     def match_ahead(self, run: re.Pattern[bytes], limit: int) -> re.Match[bytes] | None:
-        """Reads past `run` if it comes next."""
+        """Consume and return a match of `run`, if the next bytes match it."""
         data = self.file.read(limit)
         match = run.match(data)
         self.session.spend_opcodes(_OPCODES_PER_LOOK_AHEAD)
@@ -370,7 +370,7 @@ _UNSUPPORTED = {
     b"\x97": "out-of-band buffers, whose data is not in the file",
 }
 
-# All but those in `_round`. The comments give each opcode's name in pickletools.
+# All but those in `_run_batch`. The comments give each opcode's name in pickletools.
 _ACTIONS: dict[bytes, Callable[[_Machine], None]] = {
     b"\x80": _Machine.protocol,  # PROTO
     b"\x95": _Machine.skip_frame,  # FRAME

@@ -42,7 +42,7 @@ def _written_as_call(converter: Converter, call: Call) -> Node:
 
 
 def _attribute(converter: Converter, call: Call) -> Node:
-    """A nested class, or an enum member by name."""
+    """Return the name of a nested class or an enum member."""
     match call.args:
         case (Global(name=owner), str(name)):
             return Symbol(f"{owner}.{name}")

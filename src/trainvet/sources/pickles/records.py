@@ -1,8 +1,8 @@
-"""What a pickle's opcodes build.
+"""The inert records that a pickle's opcodes build.
 
 Besides these there are plain scalars, blobs, tuples, and lists, in which a batch of floats is
-one `array`. None of them may be hashed, compared or
-printed as a whole: a few bytes can describe a tuple too deep or too wide for any of the three.
+one `array`. Never hash, compare or print a whole record: a few bytes can describe a tuple that is
+too deep or too wide for that.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from trainvet.sources.shapes import as_shape
 
 
 class Global:
-    """A name, in Python 3's spelling. It is never looked up."""
+    """The name of a class or function, in Python 3's spelling. It is never imported."""
 
     __slots__ = ("module", "name")
 
@@ -41,7 +41,7 @@ class Set:
 
 
 class Call:
-    """The result of calling something, and all that was then done to it."""
+    """A call that is never made, with the state and items that its result would be given."""
 
     __slots__ = ("appended", "args", "assigned", "function", "keywords", "name", "state")
 
@@ -77,7 +77,7 @@ def malformed(what: str) -> TrainvetError:
 
 
 def unpacked(records: Iterable[object]) -> Iterator[object]:
-    """A list's items, with its packed batches of floats spread out."""
+    """Yield a list's items, unpacking its batches of floats."""
     for record in records:
         if isinstance(record, array):
             yield from record
@@ -96,7 +96,7 @@ def state_of(record: object) -> object:
 
 
 def pairs_of(record: object, scope: Scope) -> Iterator[tuple[object, object]]:
-    """The items of a dict, or the attributes of an object; none for anything else."""
+    """Return the items of a dict or the attributes of an object. Other records have none."""
     if isinstance(record, Call):
         record = Dict(record.assigned) if record.assigned else record.state
     # An object with slots has two dicts.
@@ -111,7 +111,7 @@ def attributes_of(record: object, scope: Scope) -> dict[str, object]:
 
 
 def shape_in(record: object) -> tuple[int, ...] | None:
-    """The shape that a torch.Size, a tuple or a list stands for."""
+    """Return the shape in a torch.Size, a tuple or a list, or None if it is not valid."""
     if isinstance(record, Call) and record.name == "torch.Size" and record.args:
         record = record.args[0]
     return as_shape(record)

@@ -44,7 +44,7 @@ class StorageId(NamedTuple):
     dtype: DType
     device: str
     elements: int
-    window: tuple[int, ...] | None  # a legacy view of it: first element, and how many
+    window: tuple[int, ...] | None  # a legacy view: its first element and its length
 
     @property
     def size(self) -> int:

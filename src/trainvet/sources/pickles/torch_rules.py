@@ -35,7 +35,7 @@ _ARRAY_MAKERS = ("._reconstruct", "._frombuffer", "._load_from_bytes")
 
 
 class _StorageArgument(NamedTuple):
-    """A storage as a rebuild function gets it. `start` counts bytes."""
+    """A storage as it is passed to a rebuild function. `start` is in bytes."""
 
     storage: Storage | Absent
     dtype: DType
@@ -62,7 +62,7 @@ def _storage_argument(converter: Converter, record: object) -> _StorageArgument:
 
 
 def _geometry(converter: Converter, size: object, stride: object, item: int) -> Geometry:
-    """The shape, and strides in bytes. Layers repeat these, and the reader shares equal ones."""
+    """Return the shape, and the strides in bytes. They are cached, since layers repeat them."""
     key = (id(size), id(stride), item)
     if key not in converter.geometries:
         shape, steps = as_shape(size), as_counts(stride)
@@ -164,7 +164,7 @@ def _parameter(converter: Converter, call: Call) -> Node:
 
 
 def _built_tensor(converter: Converter, call: Call) -> Node:
-    """The oldest form: an empty torch.FloatTensor, then BUILD."""
+    """Rebuild a tensor in the oldest form: an empty torch.FloatTensor, then BUILD."""
     match call.state:
         case (storage, offset, size, stride):
             stored = _storage_argument(converter, storage)
@@ -242,7 +242,7 @@ def _meta(converter: Converter, call: Call) -> Node:
 
 
 def _device_tensor(converter: Converter, call: Call) -> Node:
-    """Saved from a device with no storages of its own, such as XLA, by way of the CPU."""
+    """Rebuild a tensor that was saved through the CPU from a device such as XLA."""
     match call.args:
         case (data, dtype, str(device), *_):
             tensor, wanted = _tensor(converter, data), _dtype(dtype)
@@ -250,7 +250,7 @@ def _device_tensor(converter: Converter, call: Call) -> Node:
             raise malformed("a device tensor")
     if wanted is tensor.element or isinstance(tensor.data, Absent):
         return replace(tensor, element=wanted, device=str(device))
-    # NumPy has no bfloat16, so those values were widened to float32: the upper halves are them.
+    # NumPy has no bfloat16, so those values were widened to float32: read the upper halves.
     if (wanted.name, tensor.dtype) == ("bfloat16", "float32") and isinstance(tensor.data, Strided):
         upper = tensor.data.offset + (0 if tensor.data.storage.big_endian else 2)
         halves = replace(tensor.data, dtype=wanted, offset=upper)
@@ -259,7 +259,7 @@ def _device_tensor(converter: Converter, call: Call) -> Node:
 
 
 def _from_type(converter: Converter, call: Call) -> Node:
-    """A subclass, or a tensor with attributes. It stays a plain tensor unless they hold arrays."""
+    """Rebuild a tensor subclass. It becomes a plain tensor unless its attributes hold arrays."""
     match call.args:
         case (Global() as function, Global() as kind, tuple(args), state):
             pass

@@ -28,7 +28,7 @@ _LOCAL_HEADER = struct.Struct("<4s22xHH")
 
 
 class MemberBytes(ByteSource):
-    """A member's bytes. Only its local header tells where they start, so that is read late."""
+    """A member's bytes. Its local header, which says where they start, is read on first use."""
 
     __slots__ = ("_header", "_start", "file", "size")
 
@@ -60,8 +60,8 @@ class MemberBytes(ByteSource):
 class Archive:
     members: dict[str, Storage]  # the files, by name, in order
     is_cut: bool = False  # then its last member may be incomplete
-    unchecked: str | None = None  # a whole member whose checksum was cut off
-    trailing_bytes: int = 0  # bytes after its end
+    unchecked: str | None = None  # a complete member whose checksum was cut off
+    trailing_bytes: int = 0  # after the end of the zip
 
     @cached_property
     def torch_records(self) -> Archive:
@@ -73,13 +73,13 @@ class Archive:
         return Archive(members, self.is_cut, self.unchecked and self.unchecked[len(prefix) :])
 
     def note_extra_files(self, document: Document) -> None:
-        """Those that a user gave to torch.jit.save or torch.export.save."""
+        """List as unread the extra files given to torch.jit.save or torch.export.save."""
         if extra := [name for name in self.members if name.startswith("extra/")]:
             document.unread.append(f"it also holds {listing(extra)}")
 
 
 class _BoundedReads:
-    """For zipfile, which reads a directory of any size at once."""
+    """A file object that limits each read, since zipfile reads any directory at once."""
 
     def __init__(self, file: ByteSource) -> None:
         self._stream = stream(file)
@@ -91,7 +91,7 @@ class _BoundedReads:
 
 
 def read_directory(file: ByteSource, scope: Scope) -> Archive | None:
-    """None for a file that has no directory of its own at its end."""
+    """Return the zip's members, or None if it does not end in its own central directory."""
     try:
         with zipfile.ZipFile(_BoundedReads(file)) as archive:
             entries = archive.infolist()

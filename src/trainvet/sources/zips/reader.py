@@ -1,4 +1,4 @@
-"""Zip files, told apart by their members."""
+"""Opening a zip file with the reader that its member names select."""
 
 from __future__ import annotations
 

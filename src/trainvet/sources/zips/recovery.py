@@ -68,7 +68,7 @@ def _entry_at(file: ByteSource, position: int) -> _Entry | None:
 
 
 def _add_with_size(archive: Archive, file: ByteSource, entry: _Entry, scope: Scope) -> int | None:
-    """A member whose header gives its size, as most programs but torch write it."""
+    """Add a member whose header has its size (torch's never do), and return where it ends."""
     present = Window(file, entry.start, min(entry.stored, file.size - entry.start))
     if present.size < entry.stored:
         if entry.method == 0:
@@ -83,13 +83,13 @@ def _add_with_size(archive: Archive, file: ByteSource, entry: _Entry, scope: Sco
 def _add_with_descriptor(
     archive: Archive, file: ByteSource, entry: _Entry, sizes: dict[str, int], scope: Scope
 ) -> int | None:
-    """Adds a member as torch writes it, and gives where the next one starts, if that is known."""
+    """Add a member as torch writes it, and return where the next one starts, if that is known."""
     if entry.method or entry.flags & 1:
         return None
     folder, _, record = entry.name.partition("/")
     if record == "data.pkl":
         if any(name.endswith("/data.pkl") for name in archive.members):
-            return None  # torch writes one, and only one is read free of charge
+            return None  # torch writes one, and only one is exempt from the limits
         size = _read_index(Window(file, entry.start, file.size - entry.start), sizes, scope)
     elif record.startswith("data/"):
         if f"{folder}/data.pkl" not in archive.members:
@@ -107,7 +107,7 @@ def _add_with_descriptor(
         archive.members[entry.name] = Storage(present)
         archive.unchecked = entry.name if present.size == size else None
         return None
-    if not after.startswith(DESCRIPTOR):  # as where a crash has left zeros
+    if not after.startswith(DESCRIPTOR):  # for example, a crash has left zeros
         return None
     archive.members[entry.name] = Storage(present, int.from_bytes(after[4:8], "little") or None)
     # Sizes take 8 bytes each from 4 GiB on. The upper half of one is never a header's start.
@@ -115,14 +115,14 @@ def _add_with_descriptor(
 
 
 def _read_index(rest: ByteSource, sizes: dict[str, int], scope: Scope) -> int:
-    """Gives the size of data.pkl, and fills in those of the storages."""
+    """Return the size of data.pkl, and add the size of each storage to `sizes`."""
     budget = scope.opcodes_left, scope.nodes_left, scope.held_left
     try:
         loaded = Session(scope).load(rest)
     except TruncatedFileError:
         message = "it ends inside data.pkl, which torch writes before any tensor"
         raise TruncatedFileError(message) from None
-    # They are spent when it is read for its tree.
+    # The pickle counts against the limits later, when it is read for its tree.
     scope.opcodes_left, scope.nodes_left, scope.held_left = budget
     for wanted in filter(None, map(storage_id, loaded.persistent_ids)):
         sizes.setdefault(f"data/{wanted.key}", wanted.size)
@@ -132,7 +132,7 @@ def _read_index(rest: ByteSource, sizes: dict[str, int], scope: Scope) -> int:
 def _first_of_several(
     walked: Archive, file: ByteSource, position: int, scope: Scope
 ) -> Archive | None:
-    """A whole zip file with more after it, such as a second torch.save, was not cut off."""
+    """Return the first zip if it is complete and other data follows, such as a second save."""
     limit = sum(len(name.encode()) + _MAX_DIRECTORY_BYTES_PER_MEMBER for name in walked.members)
     if read_up_to(file, position, 4) != b"PK\x01\x02":
         return None
