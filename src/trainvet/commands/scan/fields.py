@@ -7,9 +7,9 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from trainvet.commands.scan.outliers import Norms
 from trainvet.commands.scan.records import Leaf
 from trainvet.core import text
+from trainvet.stats.across_files.usual_values import Norms
 from trainvet.stats.field_stats import FieldStats
 from trainvet.stats.summary import Summary
 

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from trainvet.commands.scan import journal as journals
+from trainvet.commands.scan.checking import Judge
 from trainvet.commands.scan.fields import Merged
-from trainvet.commands.scan.findings import Judge
 from trainvet.commands.scan.reading import read_files
 from trainvet.commands.scan.records import Wanted, key_of, network_failure_in
 from trainvet.core.errors import NetworkError, NoMatchError, NotFoundError, TrainvetError

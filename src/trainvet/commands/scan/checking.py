@@ -8,14 +8,14 @@ from dataclasses import replace
 from typing import Any
 
 from trainvet.commands.scan.fields import Merged
-from trainvet.commands.scan.keys import Keys
-from trainvet.commands.scan.outliers import LEAST_FILES, SHARES
 from trainvet.commands.scan.records import leaves_in
 from trainvet.core.paths import path_text
 from trainvet.core.text import count, listing
 from trainvet.findings.coverage import Skipped
 from trainvet.findings.finding import Finding
 from trainvet.findings.ignore import Ignore
+from trainvet.stats.across_files.usual_keys import Keys
+from trainvet.stats.across_files.usual_values import LEAST_FILES, SHARES
 
 _MOST_PATHS = 50_000
 _MOST_OF_A_CODE = 1000

@@ -1,0 +1,1 @@
+"""What is usual in a set of files, for `scan` to check each one against."""
