@@ -315,7 +315,7 @@ def test_a_journal_spares_all_but_what_changed(folder, monkeypatch):
     monkeypatch.chdir(root)
     assert scan(".", journal=journal).from_journal == 29
     before = (root / "00.pt").read_bytes()
-    with pytest.raises(TrainvetError, match="is no journal"):
+    with pytest.raises(TrainvetError, match="is not a journal"):
         scan(root, journal=root / "00.pt")
     assert (root / "00.pt").read_bytes() == before
 

@@ -103,10 +103,10 @@ def test_files_that_workers_do_not_see_or_survive(client, tmp_path):
     def set_trap():
         from trainvet.commands.scan import reading
 
-        def read_file(file, wanted, real=reading.read_file):
+        def read_file(file, real=reading.read_file, **options):
             if file.path.endswith("fatal.npy"):  # as the scheduler reports it after several deaths
                 raise distributed.KilledWorker("job", SimpleNamespace(address="here"), 3)
-            return real(file, wanted)
+            return real(file, **options)
 
         reading.read_file = read_file
 

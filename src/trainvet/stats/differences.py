@@ -41,7 +41,7 @@ class _Piece(NamedTuple):
     pair: _Pair
     box: boxes.Box
     cost: int
-    can_move: bool
+    is_thread_safe: bool
 
 
 def differences(
@@ -66,7 +66,9 @@ def differences(
     if sum(pair.cost(pair.box) for pair in stored) > executor.allowed_work(storages):
         raise limits.WORK.exceeded()
     pieces = (piece for pair in pairs for piece in _pieces(pair))
-    for piece, outcome in executor.run(_do, pieces, sum(p.cost(p.box) for p in pairs), progress):
+    for piece, outcome in executor.run_tasks(
+        _do, pieces, sum(p.cost(p.box) for p in pairs), progress
+    ):
         piece.pair.result.add(outcome, piece.pair.a.size // boxes.size_of(piece.pair.box))
     return results
 
@@ -77,14 +79,14 @@ def _order(tensor: Tensor) -> tuple[int, ...]:
 
 
 def _pieces(pair: _Pair) -> Iterator[_Piece]:
-    can_move = all(map(executor.is_for_any_thread, pair.data))
+    is_thread_safe = all(map(executor.can_read_in_parallel, pair.data))
     most = max(1, _BYTES_PER_PIECE // max(pair.a.element.size, pair.b.element.size, 2))
     tiles = (
         [pair.box]
         if pair.is_sparse
         else boxes.tiles(pair.box, most, [_order(pair.a), _order(pair.b)])
     )
-    return (_Piece(pair, box, pair.cost(box), can_move) for box in tiles)
+    return (_Piece(pair, box, pair.cost(box), is_thread_safe) for box in tiles)
 
 
 def _do(piece: _Piece) -> Difference:

@@ -72,7 +72,7 @@ def measure(
     total = sum(plan.cost for plan in plans) + sum(gap.size for gap in checksums.gaps)
     pieces = chain(chain.from_iterable(map(pieces_of, plans)), checksum_pieces(checksums.gaps))
     current: _Tally | None = None
-    for piece, outcome in executor.run(do, pieces, total, progress):
+    for piece, outcome in executor.run_tasks(do, pieces, total, progress):
         if piece.run:
             checksums.record(piece.run, outcome)
         if current and current.plan is not piece.plan:

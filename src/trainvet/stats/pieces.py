@@ -21,7 +21,7 @@ from trainvet.core.tensor import Absent, Data, Tensor
 from trainvet.core.tensor_data.chunked import Chunked
 from trainvet.core.tensor_data.sparse import Sparse
 from trainvet.core.tensor_data.strided import Strided
-from trainvet.parallel.executor import BYTES_PER_JOB, is_for_any_thread
+from trainvet.parallel.executor import BYTES_PER_JOB, can_read_in_parallel
 from trainvet.stats.kernel import Accumulator, reads_directly
 from trainvet.stats.summary import Summary
 
@@ -97,10 +97,10 @@ class Piece(NamedTuple):
     part: Plan | None = None  # the chunk of a joined tensor that it lies in
 
     @property
-    def can_move(self) -> bool:
+    def is_thread_safe(self) -> bool:
         plan = self.part or self.plan
         source = plan.data if plan else self.run and self.run.storage
-        return not source or is_for_any_thread(source)
+        return not source or can_read_in_parallel(source)
 
 
 class Outcome(NamedTuple):

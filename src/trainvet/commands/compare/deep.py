@@ -1,93 +1,90 @@
 """What `compare --deep` adds by reading each checkpoint's tensors."""
 
-from __future__ import annotations
-
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
-from trainvet.checkpoints.checkpoint import Checkpoint
 from trainvet.checkpoints.ranking import Row
+from trainvet.checks import files
 from trainvet.checks.files.damage import without_each_loss
-from trainvet.commands.show.run import examine
+from trainvet.checks.files.non_finite import NON_FINITE
+from trainvet.contents.measured import Contents
 from trainvet.conventions.checkpoint_structure import Weights
 from trainvet.core.tensor import Tensor
 from trainvet.core.tree import Path
 from trainvet.findings.coverage import Skipped
 from trainvet.findings.finding import Finding
 from trainvet.findings.ignore import Ignore
-from trainvet.parallel.executor import Progress
-from trainvet.stats.differences import differences
-from trainvet.stats.distance import Difference, Tolerance
-from trainvet.stats.summary import Summary
 
-_MOST_BUILDS = 8
+_MAX_ARCHITECTURES = 8  # each keeps a file open
 
 
-class Deep:
-    """Takes a run's checkpoints in training order."""
+class FirstBad(NamedTuple):
+    file: str
+    path: Path
+
+
+class WeightTracker:
+    """Follows the weights through a run's checkpoints, which it takes in training order."""
 
     def __init__(self, rules: Ignore) -> None:
         self._rules = rules
-        # The latest parameters of each build of model, for runs that save several networks.
+        # The latest parameters of each architecture, for runs that save several networks.
         self._previous: dict[str, dict[str, Tensor]] = {}
-        self.first_bad: tuple[str, Path] | None = None
-        self.skipped: dict[Skipped, None] = {}
+        self.first_bad: FirstBad | None = None
 
-    def add(self, row: Row, checkpoint: Checkpoint, progress: Progress | None) -> list[Finding]:
-        """Fills in the row, and gives the findings that need the tensors' values."""
-        shown = examine(checkpoint.document, None, True, Ignore(()), progress)
-        self.skipped |= dict.fromkeys(shown.skipped)
-        models = checkpoint.structure.models
-        paths = {repr(model.paths[name]) for model in models for name in model.parameters}
-        tensors = {repr(tensor.path) for tensor in shown.tensors}
+    def add(self, row: Row, contents: Contents) -> Iterator[Finding | Skipped]:
+        """Fill in the row, and yield the outcomes of the checks that need the tensors' values."""
+        outcomes = [*files.CHECKS.run(contents), *contents.skipped()]
+        contents.document.check_unchanged()
+        yield from (outcome for outcome in outcomes if isinstance(outcome, Skipped))
+        models = contents.structure.models
+        weights = {repr(model.paths[name]) for model in models for name in model.parameters}
+        tensors = {repr(path) for path, _ in contents.tensors}
+        found = (outcome for outcome in outcomes if isinstance(outcome, Finding))
         findings = [
             f
-            for f in without_each_loss(checkpoint.document, shown.findings)
+            for f in without_each_loss(contents.document, found)
             if f.severity == "error" or (f.severity == "warning" and repr(f.path) in tensors)
         ]
-        findings.sort(key=lambda finding: repr(finding.path) not in paths)  # the weights first
-        self._judge(row, self._rules.apply(findings)[0], knows_the_weights=bool(models))
-        if models:
-            self._measure(
-                row, models, [t.measured.summary for t in shown.tensors if repr(t.path) in paths]
-            )
-        elif tensors:
-            reason = "in some files no tensors are named like weights"
-            self.skipped[Skipped("change", reason)] = None
-        return findings
+        findings.sort(key=lambda finding: repr(finding.path) not in weights)  # the weights first
+        kept, _ = self._rules.apply(findings)
+        # If the weights cannot be told from other data, a NaN in any tensor counts.
+        self._record_problems(row, [f for f in kept if f.severity == "error" or not models])
+        summaries = [contents.summary_of(t) for p, t in contents.tensors if repr(p) in weights]
+        if summaries and all(summaries) and not row.error:
+            norms = [summary.norm for summary in summaries if summary]
+            row.weight_norm = math.nan if any(map(math.isnan, norms)) else math.hypot(*norms)
+            row.change = self._change(models, math.isfinite(row.weight_norm))
+        elif tensors and not models:
+            yield Skipped("change", "in some files no tensors are named like weights")
+        yield from findings
 
-    def _judge(self, row: Row, findings: Sequence[Finding], *, knows_the_weights: bool) -> None:
-        """Where the weights cannot be told from other data, a NaN in any tensor counts."""
-        grave = [f for f in findings if f.severity == "error" or not knows_the_weights]
-        faults = [finding.path or () for finding in grave if finding.code in ("nan", "inf")]
-        damage = (f.text for f in grave if f.severity == "error" and f.code not in ("nan", "inf"))
-        row.non_finite = len(set(map(repr, faults)))
-        row.error = row.error or next(damage, None)
-        if faults and self.first_bad is None:
-            self.first_bad = (row.file, faults[0])
+    def _record_problems(self, row: Row, findings: Sequence[Finding]) -> None:
+        paths = [finding.path or () for finding in findings if finding.code in NON_FINITE]
+        errors = (f.text for f in findings if f.severity == "error" and f.code not in NON_FINITE)
+        row.non_finite = len(set(map(repr, paths)))
+        row.error = row.error or next(errors, None)
+        if paths and self.first_bad is None:
+            self.first_bad = FirstBad(row.file, paths[0])
 
-    def _measure(self, row: Row, models: list[Weights], summaries: list[Summary | None]) -> None:
-        if row.error or not summaries or None in summaries:
-            return
-        norms = [summary.norm for summary in summaries if summary]
-        row.weight_norm = math.nan if any(map(math.isnan, norms)) else math.hypot(*norms)
-        parameters = {
-            f"{n}:{name}": t
-            for n, model in enumerate(models)
-            for name, t in model.parameters.items()
-        }
-        build = repr(sorted((name, tensor.shape) for name, tensor in parameters.items()))
-        if before := self._previous.pop(build, None):
-            row.change = _change(before, parameters) if math.isfinite(row.weight_norm) else math.nan
-        self._previous[build] = parameters
-        if len(self._previous) > _MOST_BUILDS:  # each keeps a file open
+    def _change(self, models: list[Weights], is_finite: bool) -> float | None:
+        """Return |after - before| / |before|, since the last checkpoint of this architecture."""
+        # Not at the top: `info` imports this module, and `decimal` would slow its start.
+        from trainvet.stats.differences import differences
+        from trainvet.stats.distance import Difference, Tolerance
+
+        after = {f"{n}:{key}": t for n, m in enumerate(models) for key, t in m.parameters.items()}
+        architecture = repr(sorted((name, tensor.shape) for name, tensor in after.items()))
+        before = self._previous.pop(architecture, None)
+        self._previous[architecture] = after
+        if len(self._previous) > _MAX_ARCHITECTURES:
             del self._previous[next(iter(self._previous))]
-
-
-def _change(before: dict[str, Tensor], after: dict[str, Tensor]) -> float | None:
-    """|after - before| / |before|"""
-    pairs = [(before[name], tensor) for name, tensor in after.items()]
-    total = Difference()
-    for difference in differences(pairs, Tolerance()):
-        total.add(difference)
-    return None if total.failure else math.nan if total.non_finite else total.rel_l2
+        if not before:
+            return None
+        if not is_finite:
+            return math.nan
+        total = Difference()
+        for difference in differences([(before[k], after[k]) for k in after], Tolerance()):
+            total.add(difference)
+        return None if total.failure else math.nan if total.non_finite else total.rel_l2

@@ -1,56 +1,50 @@
 """`compare`: a run's checkpoints in one table, and the best of them."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from trainvet.checkpoints.checkpoint import Checkpoint
-from trainvet.checkpoints.ranking import (
-    Best,
-    Row,
-    before_blow_up,
-    choose_best,
-    rows_before,
-)
+from trainvet.checkpoints.ranking import Best, Row, before_blow_up, choose_best, rows_before
 from trainvet.checkpoints.run import Run, SettingChange
 from trainvet.checks import files, runs
 from trainvet.checks.files.damage import open_failure
 from trainvet.checks.files.folding import one_per_code
+from trainvet.commands.compare.deep import FirstBad, WeightTracker
+from trainvet.contents.measured import Contents
 from trainvet.conventions.file_names import read_name
 from trainvet.conventions.metric_names import Mode
-from trainvet.core.errors import (
-    MissingPackageError,
-    NetworkError,
-    NoCheckpointsError,
-    NotFoundError,
-    TrainvetError,
-    UsageError,
-    errors_in,
-)
+from trainvet.core import errors
+from trainvet.core.errors import TrainvetError, UsageError
 from trainvet.core.paths import path_json
 from trainvet.core.text import listing
-from trainvet.core.tree import Path
-from trainvet.core.urls import REQUESTS_AT_ONCE, is_url, without_secrets
+from trainvet.core.urls import is_url, without_secrets
 from trainvet.findings.coverage import Count, Skipped
 from trainvet.findings.finding import Finding
 from trainvet.findings.ignore import Ignore
 from trainvet.findings.result import Result, Verdict, common_fields, json_value
-from trainvet.parallel.executor import Progress, in_processes, on_cluster
+from trainvet.parallel.cluster import on_cluster
+from trainvet.parallel.executor import Progress
+from trainvet.parallel.files import map_files
 from trainvet.sources import find_checkpoints, open_source
 
-
-class FirstBad(NamedTuple):
-    file: str
-    path: Path
+_MIN_FILES_PER_PROCESS = 6  # fewer indexes are parsed sooner than a process starts
+_Outcomes = list[Finding | Skipped]
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class CompareResult(Result):
-    """Its public fields are those of the JSON document."""
+    """What `compare` returns.
+
+    Attributes:
+        checkpoints: A row for each, in training order, with the fields of the JSON document.
+        best: The best valid checkpoint, with its metric and value, or None if there is none.
+        settings_changed: Each setting that differs from one checkpoint to the next.
+        deep: Whether the tensors were read. If not, the next two are None.
+        first_bad: The file and path of the first NaN or Inf in weights or optimizer state.
+        last_good: The last valid checkpoint before that, or the last of all.
+    """
 
     command = "compare"
     checkpoints: tuple[Row, ...]
@@ -63,7 +57,7 @@ class CompareResult(Result):
 
     @property
     def all_clear(self) -> str | None:
-        """A sentence, if tensors were read and no NaN or Inf was among them."""
+        """A sentence that says so, if tensors were read and had no NaN or Inf."""
         measured = self.coverage["file"]
         if self.first_bad or not measured.read:
             return None
@@ -99,51 +93,49 @@ def compare(
     >>> compare("examples/diverging_run", deep=True).first_bad.path
     ('model', '0.weight')
 
-    Each source is a run's folder, a file, a glob or a live checkpoint, or a list of these.
-    `deep` reads the tensors too. Up to `processes` processes share the files' indexes, under
-    multiprocessing's usual rules.
+    Args:
+        *sources: Run folders, files, globs, URLs or live checkpoints, or lists of these.
+        metric: The metric that chooses the best. By default, a validation metric is preferred.
+        mode: "min" or "max". By default it is inferred from the checkpoints or the metric's name.
+        deep: Also read the tensors, for NaN, Inf, the weights' norm and their change.
+        cluster: A dask scheduler's address or file, or a `Client`, to read on. Needs `deep`.
+        processes: How many processes may parse the files, under multiprocessing's usual rules.
+        ignore: Findings to leave out, each as `CODE` or `CODE:GLOB`.
+        progress: Called with the bytes read so far and their total, if `deep` is set.
+
+    Returns:
+        The table of checkpoints and the best one. A file that cannot be read is a row too.
     """
     rules = Ignore(ignore)
     if mode not in (None, "min", "max"):
         raise UsageError(f"the mode is {mode!r}", "It has to be 'min' or 'max'.")
-    by_name = _expand(sources)
+    by_name = _checkpoints_by_name(sources)
     are_files = all(isinstance(source, str) for source in by_name.values())
     if cluster is not None and not (deep and are_files):
         message = "a cluster is for reading the tensors of files"
         raise UsageError(message, "Add --deep, or leave out --cluster.")
-    if any(map(is_url, by_name)):  # the time goes into waiting
-        from trainvet.parallel.threads import Threads
-
-        with Threads(REQUESTS_AT_ONCE) as pool:
-            read = list(pool.map(_row, by_name.items()))
-    else:
-        read = in_processes(_row, list(by_name.items()), processes if are_files else 1)
-    findings = {row.file: [f for f in own if isinstance(f, Finding)] for row, own in read}
-    run = Run([row for row, _ in read])
-    rows = run.rows
-    skipped = [Skipped("values", "no tensor data was read; --deep looks for NaN and Inf")]
-    first_bad, last_good = None, None
+    by_row = _read_indexes(list(by_name.items()), processes if are_files else 1)
+    run = Run(list(by_row))
+    rows, first_bad, last_good = run.rows, None, None
+    outcomes: _Outcomes = []
     if deep:
         with on_cluster(cluster):
-            first_bad, skipped = _go_deep(rows, by_name, findings, rules, progress)
+            first_bad = _read_tensors(rows, by_name, by_row, rules, progress)
+        has_weights = any(row.has_weights for row in rows)
         before = rows_before(rows, first_bad.file) if first_bad else rows
-        last_good = next(
-            (
-                row.file
-                for row in reversed(before)
-                if row.is_valid and row.has_weights == any(r.has_weights for r in rows)
-            ),
-            None,
-        )
-    measured = sum(row.non_finite is not None for row in rows)
-    skipped += (entry for _, own in read for entry in own if isinstance(entry, Skipped))
-    per_file = {row.file: rules.apply(findings[row.file]) for row in rows}
-    found = (
-        replace(f, file=file) for file, (own, _) in per_file.items() for f in one_per_code(own)
-    )
-    outcomes = [*found, *runs.CHECKS.run(run), *skipped]
-    common = common_fields(outcomes, rules, Count("file", measured, len(rows)))
-    common["ignored"] += sum(ignored for _, ignored in per_file.values())
+        good = (r.file for r in reversed(before) if r.is_valid and r.has_weights == has_weights)
+        last_good = next(good, None)
+    else:
+        outcomes.append(Skipped("values", "no tensor data was read; --deep looks for NaN and Inf"))
+    ignored = 0
+    for row in rows:  # rules apply before folding, so that a glob matches each tensor's own path
+        own = common_fields(by_row[row], rules)
+        outcomes += (replace(finding, file=row.file) for finding in one_per_code(own["findings"]))
+        outcomes += own["coverage"].skipped
+        ignored += own["ignored"]
+    measured = Count("file", sum(row.non_finite is not None for row in rows), len(rows))
+    common = common_fields([*outcomes, *runs.CHECKS.run(run)], rules, measured)
+    common["ignored"] += ignored
     return CompareResult(
         **common,
         checkpoints=tuple(rows),
@@ -156,40 +148,39 @@ def compare(
     )
 
 
-def _expand(sources: Sequence[object]) -> dict[str, object]:
-    """Each checkpoint by its name: its path, or `#0`, `#1`... for live ones."""
-    listed = [
-        item
-        for source in sources
-        for item in (source if isinstance(source, list | tuple | Iterator) else [source])
-    ]
+def _checkpoints_by_name(sources: Sequence[object]) -> dict[str, object]:
+    """A file is named by its path, and a live checkpoint by its position: `#0`, `#1`..."""
+    groups = (s if isinstance(s, list | tuple | Iterator) else [s] for s in sources)
     by_name: dict[str, object] = {}
-    for number, source in enumerate(listed):
+    for number, source in enumerate(source for group in groups for source in group):
         if isinstance(source, str | os.PathLike):
-            by_name |= {
-                without_secrets(path): path for path in find_checkpoints(os.fsdecode(source))
-            }
+            by_name |= {without_secrets(p): p for p in find_checkpoints(os.fsdecode(source))}
         else:
             by_name[f"#{number}"] = source
     if not by_name:
-        raise NoCheckpointsError("there is nothing to compare", "Name a run's folder, or files.")
-    if not any(
-        not isinstance(source, str) or is_url(source) or os.path.lexists(source)
-        for source in by_name.values()
-    ):
-        raise NotFoundError(
-            "there is no such file or folder", "Check the path.", listing(list(by_name))
-        )
+        hint = "Name a run's folder, or files."
+        raise errors.NoCheckpointsError("there is nothing to compare", hint)
+    if all(isinstance(s, str) and not (is_url(s) or os.path.lexists(s)) for s in by_name.values()):
+        raise errors.NotFoundError("there is no such file or folder", file=listing(list(by_name)))
     return by_name
 
 
-def _row(named_source: tuple[str, object]) -> tuple[Row, list[Finding | Skipped]]:
+def _read_indexes(named: list[tuple[str, object]], processes: int) -> dict[Row, _Outcomes]:
+    """Return each checkpoint's row, with the outcomes of the checks that read no tensors."""
+    processes = min(processes, len(named) // _MIN_FILES_PER_PROCESS)
+    results = dict(map_files(_read_index, named, processes, any(is_url(n) for n, _ in named)))
+    return dict(
+        _unreadable_row(named[index][0], result) if isinstance(result, TrainvetError) else result
+        for index, result in sorted(results.items())
+    )
+
+
+def _read_index(named_source: tuple[str, object]) -> tuple[Row, _Outcomes]:
     name, source = named_source
-    outcomes: list[Finding | Skipped] = []
     try:
         checkpoint = Checkpoint(open_source(source))
-        outcomes += files.CHECKS.run(checkpoint)
-        errors = (f for f in outcomes if isinstance(f, Finding) and f.severity == "error")
+        outcomes = list(files.CHECKS.run(checkpoint))
+        problems = (f.text for f in outcomes if isinstance(f, Finding) and f.severity == "error")
         row = Row(
             name,
             checkpoint.epoch.value,
@@ -197,54 +188,52 @@ def _row(named_source: tuple[str, object]) -> tuple[Row, list[Finding | Skipped]
             checkpoint.all_metrics,
             checkpoint.rate,
             checkpoint.document.size,
-            error=next((error.text for error in errors), None),
+            error=next(problems, None),
             has_weights=bool(checkpoint.structure.weights),
             settings=checkpoint.settings,
             monitors=checkpoint.metrics.monitors,
         )
     except TrainvetError as error:
-        named = read_name(name)
-        row = Row(
-            name,
-            named.epoch,
-            named.step,
-            size=os.path.getsize(name) if os.path.isfile(name) else None,
-        )
-        outcomes.append(_fail(row, error))
+        return _unreadable_row(name, error)
     return row, outcomes
 
 
-def _fail(row: Row, error: TrainvetError) -> Finding:
-    if isinstance(error, UsageError | MissingPackageError | NetworkError):  # so would all files
-        raise error
+def _unreadable_row(name: str, error: TrainvetError) -> tuple[Row, _Outcomes]:
+    from_name, size = read_name(name), os.path.getsize(name) if os.path.isfile(name) else None
+    row = Row(name, from_name.epoch, from_name.step, size=size)
+    return row, [_record_error(row, error)]
+
+
+def _record_error(row: Row, error: TrainvetError) -> Finding:
+    if isinstance(error, UsageError | errors.MissingPackageError | errors.NetworkError):
+        raise error  # every other file would fail in the same way
     row.error = error.message
     return open_failure(error)
 
 
-def _go_deep(
+def _read_tensors(
     rows: list[Row],
     by_name: dict[str, object],
-    findings: dict[str, list[Finding]],
+    by_row: dict[Row, _Outcomes],
     rules: Ignore,
     progress: Progress | None,
-) -> tuple[FirstBad | None, list[Skipped]]:
-    from trainvet.commands.compare.deep import Deep
+) -> FirstBad | None:
+    """Fill in the rows and add to their outcomes. Return the first NaN or Inf, if there is one."""
+    tracker = WeightTracker(rules)
+    done, size, total = 0, 0, sum(row.size or 0 for row in rows)
 
-    reader = Deep(rules)
-    done, total = 0, sum(row.size or 0 for row in rows)
-
-    def report(before: int, size: int, part: int, whole: int) -> None:
+    def file_progress(part: int, whole: int) -> None:
         if progress:
-            progress(before + size * part // max(whole, 1), total)
+            progress(done + size * part // max(whole, 1), total)
 
     for row in rows:
+        size = row.size or 0
         try:
             if row.has_weights or row.error is None:
-                with errors_in(row.file):
-                    checkpoint = Checkpoint(open_source(by_name[row.file]))
-                    found = reader.add(row, checkpoint, partial(report, done, row.size or 0))
-                findings[row.file] += [f for f in found if f not in findings[row.file]]
+                with errors.errors_in(row.file):
+                    contents = Contents(open_source(by_name[row.file]), progress=file_progress)
+                    by_row[row] += [f for f in tracker.add(row, contents) if f not in by_row[row]]
         except TrainvetError as error:
-            findings[row.file].append(_fail(row, error))
-        done += row.size or 0
-    return reader.first_bad and FirstBad(*reader.first_bad), list(reader.skipped)
+            by_row[row].append(_record_error(row, error))
+        done += size
+    return tracker.first_bad

@@ -1,54 +1,61 @@
 """Statistics for each channel of a file's tensors."""
 
-from __future__ import annotations
-
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 
 from trainvet.contents.outline import TensorEntry
 from trainvet.conventions.images import channel_axis
 from trainvet.core import boxes
+from trainvet.core.paths import path_text
 from trainvet.core.tensor import Data, Tensor
+from trainvet.core.text import listing
 from trainvet.core.tree import Document
 from trainvet.core.walk import walk
+from trainvet.findings.coverage import Skipped
+from trainvet.stats.across_files.path_stats import PathStats
 from trainvet.stats.kernel import Accumulator
 from trainvet.stats.summary import Summary
 
-MOST_CHANNELS = 1024
+_MAX_CHANNELS = 1024
 _VALUES_PER_READ = 1 << 21
 
 
-def axis_of(shape: tuple[int, ...], given: int | str) -> int | None:
-    """Unless it is given: an image's channels, a table's columns, or else the second axis."""
-    if isinstance(given, int):
-        axis = given
-    elif len(shape) < 2:
-        return None
-    else:
-        axis = channel_axis(shape) or 1
-    fits = -len(shape) <= axis < len(shape) and 0 < shape[axis] <= MOST_CHANNELS
-    return axis % len(shape) if fits else None
-
-
-def by_channel(
-    document: Document, entries: Iterable[TensorEntry], given: int | str
+def summaries_by_channel(
+    document: Document, entries: Iterable[TensorEntry], axis: int | str
 ) -> dict[str, list[Summary]]:
-    measured = {repr(entry.path) for entry in entries if entry.measured.summary}
-    found = {}
-    for path, node, _ in walk(document.root):
-        is_dense = isinstance(node, Tensor) and not node.layout.startswith("sparse")
-        if isinstance(node, Tensor) and is_dense and repr(path) in measured:
-            axis = axis_of(node.shape, given)
-            if axis is not None:
-                found[repr(path)] = _summaries(node, axis)
+    """Return the channels of each dense tensor that could be read, by the `repr` of its path."""
+    dense = {repr(e.path) for e in entries if e.measured.summary and "sparse" not in e.layout}
+    found = {
+        repr(path): _summaries(node, axis)
+        for path, node, _ in walk(document.root)
+        if isinstance(node, Tensor) and repr(path) in dense
+    }
     document.check_unchanged()
     return found
 
 
-def _summaries(tensor: Tensor, axis: int) -> list[Summary]:
-    accumulators = [Accumulator(tensor.element) for _ in range(tensor.shape[axis])]
+def _summaries(tensor: Tensor, axis: int | str) -> list[Summary]:
+    shape = tensor.shape
+    if isinstance(axis, str):  # an image's channels, or else axis 1, which has a table's columns
+        axis = channel_axis(shape) or 1
+    if not (-len(shape) <= axis < len(shape) and 0 < shape[axis] <= _MAX_CHANNELS):
+        return []
+    accumulators = [Accumulator(tensor.element) for _ in range(shape[axis])]
     order = tensor.data.order if isinstance(tensor.data, Data) else None
-    for box in boxes.split(boxes.full(tensor.shape), _VALUES_PER_READ, order):
-        values = tensor.read(box).swapaxes(0, axis)
-        for place, channel in enumerate(box[axis]):
-            accumulators[channel].add_array(values[place : place + 1])
+    for box in boxes.split(boxes.full(shape), _VALUES_PER_READ, order):
+        values = tensor.read(box).swapaxes(0, axis % len(shape))
+        for index, channel in enumerate(box[axis]):
+            accumulators[channel].add_array(values[index : index + 1])
     return [accumulator.summary() for accumulator in accumulators]
+
+
+def skipped_channels(tensors: Sequence[PathStats]) -> Iterator[Skipped]:
+    if names := [path_text(t.path) for t in tensors if len(t.shape) > 1 and not t.by_channel]:
+        reason = f"these are sparse, have no channel axis, or have over {_MAX_CHANNELS:,} channels"
+        yield Skipped("channels", f"{reason}: {listing(names)}")
+    if partial := [
+        f"{path_text(t.path) or '(the whole)'} ({files:,} of {t.measured:,} files)"
+        for t in tensors
+        if 0 < (files := max(t.channel_counts.values(), default=0)) < t.measured
+    ]:
+        reason = "only files with the most common number of channels are included"
+        yield Skipped("channels", f"{reason}: {listing(partial)}")

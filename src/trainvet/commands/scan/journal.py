@@ -1,9 +1,7 @@
 """The records of a scan, on disk: in the user's journal, or else in a temporary file.
 
-A journal is stored user data. It is only ever appended to, and the last line on a file counts.
+A journal is stored user data. It is only ever appended to, and the last line about a file counts.
 """
-
-from __future__ import annotations
 
 import json
 import os
@@ -11,80 +9,80 @@ import sys
 import tempfile
 from array import array
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from typing import IO, Any
+from contextlib import contextmanager, suppress
+from typing import IO
 
-from trainvet.commands.scan.records import Wanted, key_of
+import trainvet
+from trainvet.checks.files.damage import UNREADABLE
+from trainvet.commands.scan.records import Options, Record, file_key
 from trainvet.core.errors import ExternalError, UsageError, error_for
 from trainvet.core.storage import FileInfo
 from trainvet.core.urls import is_url
-from trainvet.parallel.executor import release
 
 VERSION = 1
 _HEADER = json.dumps({"trainvet_journal": VERSION}).encode() + b"\n"
 
 
 class Journal:
-    def __init__(self, stream: IO[bytes], files: Sequence[FileInfo]) -> None:
-        self._stream = stream
+    """Knows each record by the index of its file in `files`."""
+
+    def __init__(self, stream: IO[bytes], files: Sequence[FileInfo], options: Options) -> None:
+        self._stream, self.files, self.options = stream, files, options
         self._offsets = array("q", [-1]) * len(files)
         self.failed_before: set[int] = set()
 
-    def recall(self, files: Sequence[FileInfo], wanted: Wanted) -> None:
-        """Takes up the records that still hold, and cuts off a line that a kill left unfinished."""
-        places = {key_of(file.path): place for place, file in enumerate(files)}
-        options, offset = wanted.to_dict(), len(_HEADER)
-        self._stream.seek(offset)
+    def load(self) -> None:
+        """Find the records that are still valid, and cut off a line that a kill left unfinished."""
+        indices = {file_key(file.path): index for index, file in enumerate(self.files)}
+        options, offset = self.options.to_dict(), self._stream.seek(len(_HEADER))
         for line in self._stream:
             if not line.endswith(b"\n"):
                 break
-            try:
+            with suppress(ValueError, LookupError, TypeError):  # a bad line's file is read again
                 record = json.loads(line)
-                place = places.get(record["file"])
-                if place is not None and record["options"] == options:
-                    self._offsets[place] = offset if _holds(record, files[place]) else -1
+                index = indices.get(record["file"])
+                if index is not None and record["options"] == options:
+                    self._offsets[index] = offset if _is_valid(record, self.files[index]) else -1
                     if "error" in record:
-                        self.failed_before.add(place)
-            except (ValueError, LookupError, TypeError):  # its file is read again
-                pass
+                        self.failed_before.add(index)
             offset += len(line)
         self._stream.truncate(offset)
 
-    def has(self, place: int) -> bool:
-        return self._offsets[place] >= 0
+    def missing(self) -> list[int]:
+        return [index for index, offset in enumerate(self._offsets) if offset < 0]
 
-    def add(self, place: int, line: bytes) -> None:
-        self._offsets[place] = self._stream.seek(0, os.SEEK_END)
+    def add(self, index: int, line: bytes) -> None:
+        self._offsets[index] = self._stream.seek(0, os.SEEK_END)
         self._stream.write(line)
         self._stream.flush()
 
-    def __iter__(self) -> Iterator[dict[str, Any]]:
-        """In the order of the files, so that no result depends on which was read first."""
+    def __iter__(self) -> Iterator[Record]:
+        """Go in the order of the files, so that no result depends on which was read first."""
         for offset in self._offsets:
             self._stream.seek(offset)
             yield json.loads(self._stream.readline())
 
 
-def _holds(record: dict[str, Any], file: FileInfo) -> bool:
+def _is_valid(record: Record, file: FileInfo) -> bool:
     if not file.version or record["version"] != file.version:
         return False
     if "error" in record:  # another release may know the format
         is_external = isinstance(error_for(*record["error"]), ExternalError)
-        return not is_external and record["release"] == release()
+        return not is_external and record["release"] == trainvet.__version__
     # A part that could not be read may be the fault of the disk, and not of the file.
-    return all(finding[0] != "unreadable" for finding in record["findings"])
+    return all(finding[0] != UNREADABLE.code for finding in record["findings"])
 
 
 @contextmanager
-def opened(path: str | None, files: Sequence[FileInfo], wanted: Wanted) -> Iterator[Journal]:
+def open_journal(path: str | None, files: list[FileInfo], options: Options) -> Iterator[Journal]:
     if path and is_url(path):
         raise UsageError("a journal cannot be a URL", "Name a local file.", path)
     try:
         with open(path, "a+b") if path else tempfile.TemporaryFile() as stream:
-            journal = Journal(stream, files)
+            journal = Journal(stream, files, options)
             if path:
-                _claim(stream, path)
-                journal.recall(files, wanted)
+                _lock_and_check_header(stream, path)
+                journal.load()
             yield journal
     except OSError as error:
         hint = "Check that its folder exists, is writable and has room."
@@ -92,7 +90,7 @@ def opened(path: str | None, files: Sequence[FileInfo], wanted: Wanted) -> Itera
         raise ExternalError(message, hint, path or tempfile.gettempdir()) from None
 
 
-def _claim(stream: IO[bytes], path: str) -> None:
+def _lock_and_check_header(stream: IO[bytes], path: str) -> None:
     if sys.platform != "win32":
         import fcntl
 
@@ -109,8 +107,6 @@ def _claim(stream: IO[bytes], path: str) -> None:
         stream.write(_HEADER)
         stream.flush()
     elif header != _HEADER:
-        is_later = header.startswith(b'{"trainvet_journal"')
-        message = (
-            "it is a journal of a later trainvet" if is_later else "it exists, and is no journal"
-        )
+        is_newer = header.startswith(b'{"trainvet_journal"')
+        message = "a newer trainvet wrote it" if is_newer else "it exists, and is not a journal"
         raise UsageError(message, "Name a new file.", path)

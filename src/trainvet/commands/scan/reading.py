@@ -1,124 +1,92 @@
-"""Sharing the files out: among processes, threads or a cluster's workers."""
-
-from __future__ import annotations
+"""Finding the files of a scan, and reading them into its journal."""
 
 import os
-from collections import deque
-from collections.abc import Generator, Iterator
-from concurrent import futures
+from collections import Counter
+from contextlib import closing
+from functools import partial
 
-from trainvet.commands.scan.records import Wanted, line_for, read_file
+from trainvet.commands.scan.journal import Journal
+from trainvet.commands.scan.records import Options, contents_line, error_in, error_line, file_key
+from trainvet.core import errors
+from trainvet.core.errors import NetworkError, TrainvetError
 from trainvet.core.storage import FileInfo
-from trainvet.core.urls import REQUESTS_AT_ONCE, is_url
-from trainvet.parallel.executor import CLUSTER, Cluster, process_pool
-from trainvet.parallel.threads import Threads
+from trainvet.core.urls import FAILURES_OF_AN_OUTAGE, is_url, without_secrets
+from trainvet.parallel.cluster import CLUSTER
+from trainvet.parallel.executor import Progress
+from trainvet.parallel.files import map_files
+from trainvet.sources import has_tensor_suffix, list_files, non_data_suffixes
 
-_MOST_FILES_PER_JOB, _MOST_BYTES_PER_JOB = 32, 64 << 20
-_LEAST_FILES_PER_PROCESS = 4  # fewer are better served by threads within each file
-_FATAL = (
-    "io",
-    "reading it killed the process",
-    "Most often it ran out of memory. Try `trainvet show` on it.",
-)
-_UNSEEN = (
-    "network",
-    "on a worker, there is no such file",
-    "Workers must see the files at the same paths, or be given URLs.",
-)
-Job = list[tuple[int, FileInfo]]
+_MIN_FILES_PER_PROCESS = 4  # fewer are read sooner by threads within each file
 
 
-def _read_all(job: Job, wanted: Wanted, is_elsewhere: bool) -> list[bytes]:
-    return [
-        line_for(file, wanted, error=_UNSEEN)
-        if is_elsewhere and file.version and not is_url(file.path) and not os.path.exists(file.path)
-        else read_file(file, wanted)
-        for _, file in job
+def find_files(paths: list[str], journal: str | None) -> tuple[list[FileInfo], list[str]]:
+    """Return the files to read, and the names of those whose suffix rules out tensors."""
+    found: dict[str, FileInfo] = {}
+    others, suffixes = [], non_data_suffixes()
+    journal = journal and file_key(journal)
+    for path in paths:
+        for file in list_files(path):
+            key = file.path if is_url(file.path) else file_key(file.path)
+            if key == journal:
+                continue
+            if not without_secrets(file.path).lower().endswith(suffixes):
+                found.setdefault(key, file)
+            elif file.path == path:  # an index stays the same when its shards change
+                found.setdefault(key, file._replace(version=""))
+            else:  # an index would be read with all its shards, which are read anyway
+                others.append(without_secrets(file.path))
+    # The journal keeps no queries, so it cannot tell apart URLs that differ only in them.
+    names = Counter(without_secrets(key) for key in found if is_url(key))
+    files = [
+        file._replace(version="") if names[without_secrets(key)] > 1 else file
+        for key, file in sorted(found.items())
     ]
+    return files, others
 
 
-def _jobs(due: Job, workers: int) -> Iterator[Job]:
-    most = max(1, min(_MOST_FILES_PER_JOB, len(due) // (8 * workers)))
-    if _has_urls(due):  # a request may take long, and Ctrl-C or an outage waits for a job's end
-        most = 1
-    job: Job = []
-    for entry in due:
-        job.append(entry)
-        if len(job) == most or sum(file.size for _, file in job) >= _MOST_BYTES_PER_JOB:
-            yield job
-            job = []
-    yield from filter(None, [job])
+def read_missing(journal: Journal, processes: int, progress: Progress | None) -> int:
+    """Read the files that the journal has no valid record of, and return how many they were."""
+    indices = journal.missing()
+    files = [journal.files[index] for index in indices]
+    if is_remote := CLUSTER.get() is not None:
+        files = [f if is_url(f.path) else f._replace(path=os.path.abspath(f.path)) for f in files]
+    read = partial(read_file, options=journal.options, is_remote=is_remote)
+    processes = min(processes, len(files) // _MIN_FILES_PER_PROCESS)
+    has_urls = any(is_url(file.path) for file in files)
+    done, total, failures = 0, sum(file.size for file in files), 0
+    with closing(map_files(read, files, processes, has_urls, lambda file: file.size)) as lines:
+        for position, line in lines:
+            index, file = indices[position], files[position]
+            if isinstance(line, TrainvetError):
+                line = error_line(file, journal.options, line)
+            journal.add(index, line)
+            done += file.size
+            if progress:
+                progress(done, total)
+            if not isinstance(error := error_in(line), NetworkError):
+                failures = 0
+            elif index not in journal.failed_before:  # or a rerun would stop at the same files
+                failures += 1
+                if failures == FAILURES_OF_AN_OUTAGE:
+                    stop = f"{failures} files in a row failed, so the scan has stopped"
+                    hint = f"{error.hint} With --journal, it resumes from here."
+                    raise NetworkError(f"{error.message}; {stop}", hint, journal.files[index].path)
+    return len(files)
 
 
-def _has_urls(due: Job) -> bool:
-    return any(is_url(file.path) for _, file in due)
-
-
-def read_files(
-    due: Job, wanted: Wanted, processes: int
-) -> Generator[tuple[int, bytes], None, None]:
-    """Each file's place and record, in any order."""
-    if cluster := CLUSTER.get():
-        due = [
-            (n, f if is_url(f.path) else f._replace(path=os.path.abspath(f.path))) for n, f in due
-        ]
-        jobs = deque(_jobs(due, cluster.threads))
-        yield from _through(cluster.pool, jobs, cluster.threads, wanted, cluster)
-    elif _has_urls(due):  # the time goes into waiting
-        with Threads(REQUESTS_AT_ONCE) as pool:
-            yield from _through(pool, deque(_jobs(due, REQUESTS_AT_ONCE)), REQUESTS_AT_ONCE, wanted)
-    elif (workers := min(processes, len(due) // _LEAST_FILES_PER_PROCESS)) > 1:
-        yield from _in_processes(deque(_jobs(due, workers)), workers, wanted)
-    else:
-        yield from ((place, read_file(file, wanted)) for place, file in due)
-
-
-def _in_processes(jobs: deque[Job], workers: int, wanted: Wanted) -> Iterator[tuple[int, bytes]]:
-    """After a process has died, the files that were under way are tried one at a time."""
-    suspects = deque[Job]()
-    while queue := suspects or jobs:
-        is_trial = queue is suspects
-        try:
-            pool = process_pool(workers)
-        except (OSError, NotImplementedError):
-            pool = futures.ThreadPoolExecutor(1)
-        try:
-            yield from _through(pool, queue, 0 if is_trial else workers, wanted)
-        except _Died as died:
-            if is_trial:
-                yield from ((n, line_for(file, wanted, error=_FATAL)) for n, file in died.files)
-            else:
-                suspects += ([entry] for entry in died.files)
-        finally:
-            pool.shutdown(cancel_futures=True)
-
-
-class _Died(Exception):
-    def __init__(self, files: Job) -> None:
-        self.files = files
-
-
-def _through(
-    pool: futures.Executor,
-    jobs: deque[Job],
-    workers: int,
-    wanted: Wanted,
-    cluster: Cluster | None = None,
-) -> Iterator[tuple[int, bytes]]:
-    running: dict[futures.Future[list[bytes]], Job] = {}
+def read_file(file: FileInfo, options: Options, is_remote: bool) -> bytes:
+    """Return the file's line for the journal. `is_remote` is true on a cluster's worker."""
+    if is_remote and file.version and not is_url(file.path) and not os.path.exists(file.path):
+        hint = "Workers must see the files at the same paths, or be given URLs."
+        return error_line(file, options, NetworkError("on a worker, there is no such file", hint))
     try:
-        while jobs or running:
-            while jobs and len(running) <= 2 * workers:
-                running[pool.submit(_read_all, jobs[0], wanted, bool(cluster))] = jobs[0]
-                jobs.popleft()
-            for done in futures.wait(running, return_when=futures.FIRST_COMPLETED).done:
-                job = running[done]
-                if not (cluster and isinstance(done.exception(), cluster.death)):
-                    yield from zip((place for place, _ in job), done.result(), strict=True)
-                elif len(job) > 1:
-                    jobs += ([entry] for entry in job)
-                else:
-                    yield from ((n, line_for(file, wanted, error=_FATAL)) for n, file in job)
-                del running[done]
-    except futures.BrokenExecutor:
-        raise _Died([entry for job in running.values() for entry in job]) from None
+        return contents_line(file, options)
+    except errors.UsageError:
+        raise
+    except TrainvetError as error:
+        is_unsupported = isinstance(error, errors.UnsupportedError)
+        is_other = is_unsupported and not has_tensor_suffix(without_secrets(file.path))
+        return error_line(file, options, error, other=is_other)
+    except Exception as error:  # a bug in trainvet should not lose the other files' results
+        hint = "This is a bug in trainvet. Please report it, with what `show --traceback` prints."
+        return error_line(file, options, errors.InternalError(f"unexpected {error!r}", hint))

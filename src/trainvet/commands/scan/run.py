@@ -1,59 +1,49 @@
-"""`scan`: is this set of files sound, and which of them are not?"""
-
-from __future__ import annotations
+"""`scan`: the merged statistics of many files, and those that are damaged or stand out."""
 
 import os
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from trainvet.commands.scan import journal as journals
-from trainvet.commands.scan.checking import Judge
-from trainvet.commands.scan.fields import Merged
-from trainvet.commands.scan.reading import read_files
-from trainvet.commands.scan.records import Wanted, key_of, network_failure_in
-from trainvet.core.errors import NetworkError, NoMatchError, NotFoundError, TrainvetError
-from trainvet.core.paths import path_text
-from trainvet.core.storage import FileInfo
+from trainvet.checks.scans import CHECKS
+from trainvet.commands.scan.channels import skipped_channels
+from trainvet.commands.scan.checking import FoldedOutcomes, check_record, merge_records
+from trainvet.commands.scan.journal import open_journal
+from trainvet.commands.scan.reading import find_files, read_missing
+from trainvet.commands.scan.records import Options
+from trainvet.core.errors import NoMatchError, NotFoundError
 from trainvet.core.text import count, listing
-from trainvet.core.urls import FAILURES_OF_AN_OUTAGE, is_url, without_secrets
-from trainvet.findings.coverage import Count, Coverage, Skipped
-from trainvet.findings.finding import SEVERITIES
+from trainvet.core.urls import without_secrets
+from trainvet.findings.coverage import Count, Skipped
 from trainvet.findings.ignore import Ignore
-from trainvet.findings.result import Result, Verdict
-from trainvet.parallel.executor import Progress, on_cluster
-from trainvet.sources import list_files
-
-# An index would be read with all its shards, which are read anyway.
-_NEVER_DATA = (
-    ".json",
-    ".jsonl",
-    ".md",
-    ".txt",
-    ".csv",
-    ".yaml",
-    ".yml",
-    ".log",
-    ".html",
-    ".py",
-    ".metadata",
-    ".distcp",
-)
+from trainvet.findings.result import Result, Verdict, common_fields
+from trainvet.parallel.cluster import on_cluster
+from trainvet.parallel.executor import Progress
+from trainvet.stats.across_files.file_set import MAX_PATHS
+from trainvet.stats.across_files.path_stats import PathStats
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class ScanResult(Result):
-    """Its public fields are those of the JSON document."""
+    """What `scan` returns.
+
+    Attributes:
+        paths: The folders, files, globs and URLs that were given.
+        files: The number of tensor files, with those that could not be read.
+        size: Their total size in bytes.
+        from_journal: How many files were not read again, since the journal had them.
+        flagged: Every file with an error or a warning.
+        tensors: The usual `dtype` and `shape` at each `path`, the `count` of files that have it,
+            and their merged `stats` and `channels`.
+    """
 
     command = "scan"
     paths: tuple[str, ...]
     files: int
     size: int
-    from_journal: int  # files that were not read again
-    flagged: tuple[str, ...]  # those with an error or a warning
-    tensors: tuple[Merged, ...]
+    from_journal: int
+    flagged: tuple[str, ...]
+    tensors: tuple[PathStats, ...]
 
     def _verdict(self) -> Verdict:
         if not (flagged := len(self.flagged)):
@@ -88,116 +78,68 @@ def scan(
     >>> [os.path.basename(file) for file in scan("examples/diverging_run").flagged]
     ['epoch_5.pt', 'epoch_6.pt', 'epoch_7.pt', 'epoch_8.pt']
 
-    Each path is a folder, a file, a glob or a URL, or a list of these. Up to `processes` processes
-    share the files, under multiprocessing's usual rules.
+    Args:
+        *paths: Folders, files, globs or URLs, or lists of these.
+        only: Globs of the paths to read within each file. By default all are read.
+        per_channel: Also compute each channel's statistics.
+        channel_axis: The axis of the channels, if not the usual one. It implies `per_channel`.
+        journal: A file that keeps each result, so that a later scan reads only what changed.
+        cluster: A dask scheduler's address or file, or a `Client`, to read on.
+        processes: How many processes may read, under multiprocessing's usual rules.
+        ignore: Findings to leave out, each as `CODE` or `CODE:GLOB`.
+        progress: Called with the bytes read so far and their total.
+
+    Returns:
+        The merged statistics and the findings. A file that cannot be read is a finding.
     """
-    judge = Judge(Ignore(ignore))
-    named = [
-        os.fsdecode(p)
-        for group in paths
-        for p in ([group] if isinstance(group, str | os.PathLike) else group)
-    ]
+    rules = Ignore(ignore)
+    groups = ([group] if isinstance(group, str | os.PathLike) else group for group in paths)
+    given = [os.fsdecode(path) for group in groups for path in group]
     axis = channel_axis if channel_axis is not None else "auto" if per_channel else None
-    wanted = Wanted((only,) if isinstance(only, str) else tuple(only), axis)
-    kept_in = None if journal is None else os.fspath(journal)
-    files = _files(named, kept_in, judge.others)
-    with journals.opened(kept_in, files, wanted) as records:
-        due = [(place, file) for place, file in enumerate(files) if not records.has(place)]
-        with on_cluster(cluster), closing(read_files(due, wanted, processes)) as lines:
-            _keep(lines, records, dict(due), progress)
-        judge.learn(records)
-        size = number = 0
+    options = Options((only,) if isinstance(only, str) else tuple(only), axis)
+    journal = None if journal is None else os.fspath(journal)
+    files, others = find_files(given, journal)
+    if not files:
+        raise _no_files(given, others)
+    folded, sizes = FoldedOutcomes(rules), []
+    with open_journal(journal, files, options) as records:
+        with on_cluster(cluster):
+            from_journal = len(files) - read_missing(records, processes, progress)
+        file_set = merge_records(records)
         for file, record in zip(files, records, strict=True):
-            judge.judge(without_secrets(file.path), record)
-            if not record.get("other"):
-                size, number = size + file.size, number + 1
-    if not number:
-        raise _no_files(named, judge.others)
-    if wanted.only and judge.sound and not judge.fields:
+            if record.get("other"):
+                others.append(without_secrets(file.path))
+            else:
+                folded.add(without_secrets(file.path), check_record(record, file_set))
+                sizes.append(file.size)
+    if not sizes:
+        raise _no_files(given, others)
+    if options.only and file_set.count and not file_set.paths:
         hint = "`trainvet show` on one of the files lists its paths."
-        raise NoMatchError(f"no path matches {listing(wanted.only)}", hint)
-    tensors = tuple(merged for merged in judge.fields.values() if merged.dtype)
-    findings = sorted(
-        [*judge.findings, *judge.summing_up()], key=lambda f: SEVERITIES.index(f.severity)
-    )
+        raise NoMatchError(f"no path matches {listing(options.only)}", hint)
+    tensors = tuple(stats for stats in file_set.paths.values() if stats.dtype)
+    outcomes = list(folded)
+    if others:
+        outcomes.append(Skipped("files", f"not in a supported format: {listing(others, 3)}"))
+    if len(file_set.paths) == MAX_PATHS:
+        reason = f"only the first {MAX_PATHS:,} paths were merged and compared"
+        outcomes.append(Skipped("values", reason))
+    outcomes += CHECKS.run(file_set)
+    if axis is not None:
+        outcomes += skipped_channels(tensors)
+    common = common_fields(outcomes, rules, Count("file", len(sizes), len(sizes) + len(others)))
+    common["ignored"] += folded.ignored
     return ScanResult(
-        findings=tuple(findings),
-        ignored=judge.ignored,
-        coverage=Coverage(
-            (Count("file", number, number + len(judge.others)),),
-            (*judge.skipped(), *_without_channels(tensors, wanted)),
-        ),
-        paths=tuple(map(without_secrets, named)),
-        files=number,
-        size=size,
-        from_journal=len(files) - len(due),
-        flagged=tuple(judge.flagged),
+        **common,
+        paths=tuple(map(without_secrets, given)),
+        files=len(sizes),
+        size=sum(sizes),
+        from_journal=from_journal,
+        flagged=tuple(folded.flagged),
         tensors=tensors,
     )
 
 
-def _keep(
-    lines: Iterable[tuple[int, bytes]],
-    records: journals.Journal,
-    due: dict[int, FileInfo],
-    progress: Progress | None,
-) -> None:
-    done, total, failures = 0, sum(file.size for file in due.values()), 0
-    for place, line in lines:
-        records.add(place, line)
-        done += due[place].size
-        if progress:
-            progress(done, total)
-        if not (failure := network_failure_in(line)):
-            failures = 0
-        elif place not in records.failed_before:  # or a run of bad files could never be passed
-            failures += 1
-            if failures == FAILURES_OF_AN_OUTAGE:
-                _, reason, hint = failure
-                message = f"{reason}; {failures} files in a row failed, so the scan has stopped"
-                hint += " With --journal, it goes on from here."
-                raise NetworkError(message, hint, due[place].path)
-
-
-def _files(named: list[str], journal: str | None, others: list[str]) -> list[FileInfo]:
-    found: dict[str, FileInfo] = {}
-    journal = journal and key_of(journal)
-    for path in named:
-        for file in list_files(path):
-            key = file.path if is_url(file.path) else key_of(file.path)
-            if key == journal:
-                continue
-            if not without_secrets(file.path).lower().endswith(_NEVER_DATA):
-                found.setdefault(key, file)
-            elif file.path == path:  # an index stays the same when its shards change
-                found.setdefault(key, file._replace(version=""))
-            else:
-                others.append(without_secrets(file.path))
-    if not found:
-        raise _no_files(named, others)
-    # The journal keeps no queries, so it cannot tell apart URLs that differ only in them.
-    names = Counter(without_secrets(key) for key in found if is_url(key))
-    return [
-        file._replace(version="") if names[without_secrets(key)] > 1 else file
-        for key, file in sorted(found.items())
-    ]
-
-
-def _no_files(named: list[str], others: list[str]) -> TrainvetError:
+def _no_files(paths: list[str], others: list[str]) -> NotFoundError:
     hint = f"It has only {listing(others)}." if others else "Name a folder, files, a glob or a URL."
-    return NotFoundError("there is no file of tensors to scan", hint, listing(named) or None)
-
-
-def _without_channels(tensors: Sequence[Merged], wanted: Wanted) -> Iterator[Skipped]:
-    names = [path_text(t.path) for t in tensors if len(t.shape) > 1 and not t.by_channel]
-    if wanted.channel_axis is not None and names:
-        yield Skipped(
-            "channels", f"sparse, or without such an axis of up to 1,024: {listing(names)}"
-        )
-    if partial := [
-        f"{path_text(t.path) or '(the whole)'} ({t.files_by_channel:,} of {t.measured:,} files)"
-        for t in tensors
-        if 0 < t.files_by_channel < t.measured
-    ]:
-        reason = "only files with the commonest number of them count"
-        yield Skipped("channels", f"{reason}: {listing(partial)}")
+    return NotFoundError("there is no file of tensors to scan", hint, listing(paths) or None)

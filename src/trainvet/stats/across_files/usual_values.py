@@ -1,144 +1,120 @@
-"""Telling the files whose values stand apart from the rest, in bounded memory.
+"""The usual range of each statistic at one path, found in bounded memory.
 
-A figure stands out if it is many interquartile ranges from the median, if a gap parts it from the
-other files' figures, so that a long tail is no fault, and if the difference is enough to matter.
+A value is an outlier if it is many interquartile ranges from the median, if a gap separates it from
+the other files' values (so that a long tail is not one), and if the difference is enough to matter.
 """
-
-from __future__ import annotations
 
 import heapq
 import math
 from array import array
-from collections.abc import Container, Iterator
+from collections.abc import Iterator
 
-from trainvet.core.text import percent, rounded
 from trainvet.stats.summary import Summary
 
-LEAST_FILES = 5
-SHARES = ("NaN", "Inf")
-_SPARSE = 0.9  # the share of zeros from which a file may well have nothing else
-_MOST_KEPT, _MOST_EXTREMES = 512, 64
-_RANGES, _GAP = 8, 2.5
-_LEAST_VALUES_FOR_STD = 30
-_RARE = 0.02  # where the usual figure never varies, the share of files that may differ by fault
+MIN_FILES_FOR_OUTLIERS = 5
+_MIN_SPARSE_SHARE = 0.9  # of zeros, from which a file may well have nothing else
+_SAMPLE_SIZE, _MAX_EXTREMES = 512, 64
+_MIN_IQRS, _MIN_GAP_RATIO = 8, 2.5
+_MIN_VALUES_FOR_STD = 30
+_MAX_OUTLIER_SHARE = 0.02  # of the files, where a statistic is otherwise constant
 
 
-class _Spread:
-    """One figure of each file: an even sample of them, and the extremes."""
+class _Distribution:
+    """One statistic over all files: an even sample of its values, and the extremes."""
 
-    __slots__ = ("count", "highs", "kept", "lows", "step")
+    __slots__ = ("count", "highs", "lows", "sample", "step")
 
     def __init__(self) -> None:
-        self.kept, self.step, self.count = array("d"), 1, 0
+        self.sample, self.step, self.count = array("d"), 1, 0
         self.lows: list[float] = []  # negated
         self.highs: list[float] = []
 
     def add(self, value: float) -> None:
         # Scattered by a multiplicative hash, or a yearly cycle in the files could alias.
         if self.count * 2654435761 % 2**32 * self.step < 2**32:
-            self.kept.append(value)
-            if len(self.kept) == 2 * _MOST_KEPT:
-                self.kept, self.step = self.kept[::2], 2 * self.step
+            self.sample.append(value)
+            if len(self.sample) == 2 * _SAMPLE_SIZE:
+                self.sample, self.step = self.sample[::2], 2 * self.step
         self.count += 1
         for heap, signed in ((self.lows, -value), (self.highs, value)):
-            if len(heap) < _MOST_EXTREMES:
+            if len(heap) < _MAX_EXTREMES:
                 heapq.heappush(heap, signed)
             elif signed > heap[0]:
                 heapq.heapreplace(heap, signed)
 
     @property
     def median(self) -> float:
-        return sorted(self.kept)[len(self.kept) // 2] if self.kept else 0.0
+        return sorted(self.sample)[len(self.sample) // 2] if self.sample else 0.0
 
-    def fences(self, least: float) -> tuple[float, float, float] | None:
-        """The greatest figure that is too low, the median, and the least that is too high."""
-        if self.count < LEAST_FILES:
-            return None
-        ordered = sorted(self.kept)
-        first, median, third = (
-            ordered[round(share * (len(ordered) - 1))] for share in (0.25, 0.5, 0.75)
-        )
+    def thresholds(self, min_distance: float) -> tuple[float, float, float]:
+        """Return the largest value that is too low, the median, and the smallest too high one."""
+        if self.count < MIN_FILES_FOR_OUTLIERS:
+            return -math.inf, 0, math.inf
+        ordered = sorted(self.sample)
+        q1, median, q3 = (ordered[round(q * (len(ordered) - 1))] for q in (0.25, 0.5, 0.75))
         known = {*ordered, *self.highs, *(-value for value in self.lows)}
         differing = sum(value != median for value in ordered)
-        if first == third and differing > max(2, _RARE * len(ordered)) and len(known) <= 3:
+        if q1 == q3 and differing > max(2, _MAX_OUTLIER_SHARE * len(ordered)) and len(known) <= 3:
             return -math.inf, median, math.inf  # such as a flag that is set now and then
 
-        def fence(side: int) -> float:
-            before = 0.0
-            for value in sorted(
-                (v for v in known if side * (v - median) > 0), key=lambda v: side * v
-            ):
+        def first_outlier(side: int) -> float:
+            previous = 0.0
+            for value in sorted((v for v in known if side * (v - median) > 0), reverse=side < 0):
                 distance = abs(value - median)
-                if (
-                    distance > _RANGES * (third - first)
-                    and distance > _GAP * before
-                    and distance > least
-                ):
+                if distance > max(min_distance, _MIN_IQRS * (q3 - q1), _MIN_GAP_RATIO * previous):
                     return value
-                before = distance
+                previous = distance
             return side * math.inf
 
-        return fence(-1), median, fence(1)
+        return first_outlier(-1), median, first_outlier(1)
 
 
-class Norms:
-    """What is usual at one path."""
+class UsualValues:
+    """Takes each file's summary at one path. After `finish`, it can find their outliers."""
 
     def __init__(self) -> None:
-        self._spreads = {name: _Spread() for name in ("mean", "min", "max", "std", *SHARES)}
-        self._fences: dict[str, tuple[float, float, float]] = {}
-        self._std = 0.0  # within a usual file
-        self._is_sparse = False
+        names = ("mean", "min", "max", "std", "nan", "inf")
+        self._distributions = {name: _Distribution() for name in names}
 
     def add(self, summary: Summary) -> None:
-        for name, value in _figures(summary):
-            self._spreads[name].add(value)
+        for name, value in _statistics(summary):
+            self._distributions[name].add(value)
 
-    def settle(self, whole: Summary) -> None:
-        self._is_sparse = whole.zeros > _SPARSE * whole.finite
-        medians = {name: spread.median for name, spread in self._spreads.items()}
-        span = medians["max"] / 2 - medians["min"] / 2
-        std = math.exp(medians["std"]) if self._spreads["std"].count else 0.0
-        least = {"mean": std / 2, "min": 2 * span, "max": 2 * span, "std": math.log(4)}
-        least |= dict.fromkeys(SHARES, math.log(2))
-        found = {name: spread.fences(least[name]) for name, spread in self._spreads.items()}
-        self._fences = {name: fences for name, fences in found.items() if fences}
-        self._std, self._spreads = std, {}
+    def finish(self, merged: Summary) -> None:
+        found, self._distributions = self._distributions, {}
+        self._is_sparse = merged.zeros > _MIN_SPARSE_SHARE * merged.finite
+        self._std = math.exp(found["std"].median) if found["std"].count else 0.0  # of a usual file
+        span = 2 * (found["max"].median / 2 - found["min"].median / 2)
+        min_distances = {"mean": self._std / 2, "min": span, "max": span, "std": math.log(4)}
+        min_distances |= {"nan": math.log(2), "inf": math.log(2)}
+        self._thresholds = {name: found[name].thresholds(min_distances[name]) for name in found}
 
-    def oddities(self, summary: Summary, normal: Container[str]) -> Iterator[str]:
-        """`normal` has those of SHARES that most files have. The others are findings as it is."""
-        for name, value in _figures(summary):
-            low, median, high = self._fences.get(name, (-math.inf, 0, math.inf))
+    def outliers(self, summary: Summary) -> Iterator[tuple[str, float]]:
+        """Yield the name and the usual value of each outlier. For "nan" and "inf" it is a share."""
+        for name, value in _statistics(summary):
+            low, median, high = self._thresholds[name]
             if low < value < high:
                 continue
-            if name in SHARES:
-                if name in normal:
-                    usual = percent(round(1e6 / (1 + math.exp(-median))), 10**6)
-                    total = summary.finite + summary.nan + summary.inf
-                    own = summary.nan if name == "NaN" else summary.inf
-                    yield f"{percent(own, total)} {name}, usually {usual}"
-            elif self._is_harmless(name, value - median, summary):
-                continue
-            elif name == "std":
-                yield f"std {rounded(summary.std)}, usually {rounded(math.exp(median))}"
-            else:
-                yield f"{name} {rounded(value, 4)}, usually {rounded(median, 4)}"
+            if name in ("nan", "inf"):
+                yield name, 1 / (1 + math.exp(-median))
+            elif not self._is_harmless(name, value - median, summary):
+                yield name, math.exp(median) if name == "std" else median
 
     def _is_harmless(self, name: str, excess: float, summary: Summary) -> bool:
         if self._is_sparse and summary.zeros == summary.finite:
             return True
-        # A small last batch has a narrow range and an unsteady mean, and is sound.
+        # A small last batch has a narrow range and a noisy mean, and is valid.
         if name == "mean":
             return abs(excess) < 6 * self._std / math.sqrt(summary.finite)
         return (name == "min" and excess > 0) or (name == "max" and excess < 0)
 
 
-def _figures(summary: Summary) -> Iterator[tuple[str, float]]:
-    """The std as a logarithm and the shares as log-odds, so that 99.99% is far from 100%."""
+def _statistics(summary: Summary) -> Iterator[tuple[str, float]]:
+    """Yield the std as a logarithm and shares as log-odds, so that 99.99% is far from 100%."""
     if summary.finite:
         yield from (("mean", summary.mean), ("min", summary.min), ("max", summary.max))
-    if summary.finite >= _LEAST_VALUES_FOR_STD:
+    if summary.finite >= _MIN_VALUES_FOR_STD:
         yield "std", math.log(min(max(summary.std, 1e-300), 1e300))
     if total := summary.finite + summary.nan + summary.inf:
-        yield "NaN", math.log((summary.nan + 0.5) / (total - summary.nan + 0.5))
-        yield "Inf", math.log((summary.inf + 0.5) / (total - summary.inf + 0.5))
+        yield "nan", math.log((summary.nan + 0.5) / (total - summary.nan + 0.5))
+        yield "inf", math.log((summary.inf + 0.5) / (total - summary.inf + 0.5))

@@ -1,0 +1,53 @@
+"""Values that stand out from those of the other files, and NaN or Inf that does not."""
+
+from trainvet.checks.files.non_finite import NON_FINITE, USUAL_MEANING
+from trainvet.core.text import percent, rounded
+from trainvet.findings.catalogue import FindingType, Outcomes, check
+from trainvet.stats.across_files.file_set import FileSet, ScannedLeaf
+from trainvet.stats.across_files.usual_values import MIN_FILES_FOR_OUTLIERS
+
+OUTLIER = FindingType(
+    "outlier",
+    "warning",
+    cause="In `scan`, a file's mean, min, max, std, or share of NaN or Inf "
+    "[stands out](scan.md#what-stands-out).",
+    cure="Look for other units, a fill value or a failed download: "
+    "`trainvet show` has its figures.",
+)
+_LABELS = {"nan": "NaN", "inf": "Inf"}
+
+
+@check
+def outliers(scanned: ScannedLeaf) -> Outcomes:
+    summary, usual = scanned.leaf.summary, scanned.usual
+    if not (summary and usual.usual_values):
+        return
+    parts = []
+    for name, expected in usual.usual_values.outliers(summary):
+        own = getattr(summary, name)
+        if name not in _LABELS:
+            digits = 3 if name == "std" else 4
+            parts.append(f"{name} {rounded(own, digits)}, usually {rounded(expected, digits)}")
+        elif usual.is_usually(name):  # otherwise the file has a finding for NaN or Inf already
+            share = percent(own, summary.finite + summary.nan + summary.inf)
+            usual_share = percent(round(1e6 * expected), 10**6)
+            parts.append(f"{share} {_LABELS[name]}, usually {usual_share}")
+    if parts:
+        yield OUTLIER("; ".join(parts), scanned.leaf.path)
+
+
+@check
+def has_enough_files(files: FileSet) -> Outcomes:
+    if not any(s.measured and s.count >= MIN_FILES_FOR_OUTLIERS for s in files.paths.values()):
+        yield OUTLIER.skipped(f"no tensor is in {MIN_FILES_FOR_OUTLIERS} files or more")
+
+
+@check
+def usually_non_finite(files: FileSet) -> Outcomes:
+    """Yield one note per path, which replaces the warnings of the single files."""
+    for code, finding_type in NON_FINITE.items():
+        hint = f"It is taken to mean {USUAL_MEANING[code]}."
+        for s in files.paths.values():
+            if s.is_usually(code):
+                message = f"{s.warnings[code]:,} of {s.count:,} files have {_LABELS[code]} here"
+                yield finding_type(message, s.path, severity="note", hint=hint)
