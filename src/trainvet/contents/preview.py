@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from trainvet.conventions.checkpoint_structure import Structure
-from trainvet.conventions.images import COLOUR_CHANNELS
+from trainvet.conventions.image_axes import guess_layout
 from trainvet.core import boxes
 from trainvet.core.errors import NoDataError, TrainvetError
 from trainvet.core.paths import Globs
@@ -89,10 +89,9 @@ def in_rgb(tensor: Tensor) -> Tensor:
 def _start_of(tensor: Tensor, most: int) -> Node:
     tensor = in_rgb(tensor)
     box = list(boxes.full(tensor.shape))
-    # Only whole images are cut off: the first axis of three may be one image's rows or channels.
-    is_stack = len(box) > 2 and (len(box) > 3 or tensor.shape[1] != tensor.shape[0])
-    is_image = len(box) == 3 and {tensor.shape[0], tensor.shape[2]} & {*COLOUR_CHANNELS}
-    if is_stack and not is_image and tensor.size:
+    # Only a stack is cut: the first axis of one image counts its rows or channels.
+    is_stack = len(box) > 3 or guess_layout(tensor.shape) == "BHW"
+    if is_stack and tensor.size and not tensor.layout.startswith("PIL"):
         length = min(_MOST_ITEMS, most * tensor.shape[0] // tensor.size)
         box[0] = box[0][: 3 if tensor.shape[0] == 3 else max(1, length)]
     if boxes.size_of(tuple(box)) > _MOST_VALUES or not tensor.element.is_numeric:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from trainvet.contents.preview import in_rgb
 from trainvet.conventions import field_roles
 from trainvet.conventions.field_roles import ANY_ITEM
-from trainvet.conventions.images import channel_axis
+from trainvet.conventions.image_axes import channel_axis
 from trainvet.core.paths import Globs
 from trainvet.core.tensor import Tensor
 from trainvet.core.tree import Group, Items, Node, Path

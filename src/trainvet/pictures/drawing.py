@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trainvet.conventions.images import COLOUR_CHANNELS
+from trainvet.conventions.image_axes import COLOUR_CHANNELS
 from trainvet.core.errors import TrainvetError, UsageError
 from trainvet.core.paths import path_text
 from trainvet.core.tensor import Tensor

@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainvet.conventions import field_roles
-from trainvet.conventions.images import COLOUR_CHANNELS, IMAGENET_MEAN, IMAGENET_STD
+from trainvet.conventions.image_axes import COLOUR_CHANNELS
+from trainvet.conventions.normalisation import IMAGENET, MNIST
 from trainvet.core.text import count, rounded
 from trainvet.pictures.reading import Cutout
 from trainvet.pictures.series import Series
@@ -58,8 +59,8 @@ def _normalised(name: str, mean: Sequence[float], std: Sequence[float]) -> Scale
 _UNIT, _BYTES = Scale("image", "0..1"), Scale("image", "0..255", high=(255,))
 _WORDS = Scale("image", "0..65535", high=(65535,))
 _SIGNED = Scale("image", "-1..1", (-1,))
-_IMAGENET = _normalised("ImageNet-normalised", IMAGENET_MEAN, IMAGENET_STD)
-_MNIST = _normalised("MNIST-normalised", (0.1307,), (0.3081,))
+_IMAGENET = _normalised("ImageNet-normalised", *IMAGENET)
+_MNIST = _normalised("MNIST-normalised", *MNIST)
 
 
 def scale_of(

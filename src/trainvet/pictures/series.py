@@ -11,13 +11,12 @@ from dataclasses import dataclass
 
 from trainvet.contents.preview import FirstItems
 from trainvet.conventions import field_roles
-from trainvet.conventions.images import COLOUR_CHANNELS
+from trainvet.conventions.image_axes import MIN_SIDE, guess_layout
 from trainvet.core.errors import UsageError
 from trainvet.core.tensor import Tensor
 from trainvet.core.tree import Path
 from trainvet.pictures.columns import Column
 
-_LEAST_SIDE = 4
 _MOST_TABLE_WIDTH, _LEAST_TABLE_RATIO = 16, 32  # so long and thin, it is rows of numbers
 _MOST_COMPARED = 64  # fields that are asked what a field's first axis is
 _SPELLINGS = str.maketrans("NDFS", "BTTT")
@@ -135,7 +134,7 @@ def _of_list(
     items: dict[int, list[Part]] = {}
     for place, tensor in tensors.items():
         # An item's masks, one for each object, may number three.
-        is_stack = len(tensor.shape) == 3 and "masks" in found and tensor.shape[2] > _LEAST_SIDE
+        is_stack = len(tensor.shape) == 3 and "masks" in found and tensor.shape[2] > MIN_SIDE
         if len(tensor.shape) < 5 and (layout := _layout(tensor, own, found, is_stack)):
             # The list counts the items, so a tensor's leading axes are frames and then channels.
             layout = "TCHW" if layout == "BTHW" else layout.replace("B", "T")
@@ -179,51 +178,9 @@ def _layout(
         layout = "HW" if is_map else None
     else:
         are_labels = len(shape) == 3 and is_whole and element.size > 2 and shape[0] != 3
-        layout = _guess(shape, has_items or are_labels, found)
+        layout = guess_layout(shape, found, has_items or are_labels)
     if layout:
         short, long = sorted(axis_length(tensor, layout, side) for side in "HW")
-        if short < _LEAST_SIDE or (short < _MOST_TABLE_WIDTH and long > _LEAST_TABLE_RATIO * short):
+        if short < MIN_SIDE or (short < _MOST_TABLE_WIDTH and long > _LEAST_TABLE_RATIO * short):
             return None
     return layout
-
-
-def _colour_axis(shape: Sequence[int], axes: Sequence[int]) -> int | None:
-    """Three channels are likelier than one or four, and an earlier choice than a later."""
-    for channels in sorted(COLOUR_CHANNELS, key=lambda number: number != 3):
-        for axis in axes:
-            sides = shape[-3:-1] if axis == -1 else shape[-2:]
-            if shape[axis] == channels and min(sides) >= _LEAST_SIDE:
-                return axis
-    return None
-
-
-def _has_channels_last(shape: Sequence[int]) -> bool:
-    first, middle, last = shape[-3:]
-    return middle != last and (first == middle or last < first)
-
-
-def _guess(shape: Sequence[int], is_stack: bool, found: frozenset[str]) -> str | None:
-    is_video = bool(found & field_roles.VIDEO)
-    if len(shape) == 3:
-        axis = None if is_stack else _colour_axis(shape, (0, -1))
-        if axis is not None:
-            return "HWC" if axis else "CHW"
-        if not is_stack and shape[0] == shape[1] != shape[2]:
-            return "HWC"
-        return "THW" if is_video and not is_stack else "BHW"
-    if len(shape) == 4:
-        is_one_video = is_video and not is_stack
-        axis = _colour_axis(shape, (1, -1, 0) if is_one_video else (1, -1))
-        is_lone = not (is_stack or found & field_roles.MAP or _has_channels_last(shape))
-        if axis is None and is_lone and shape[0] == 3:
-            return "CTHW"
-        if axis is None:
-            return "BTHW" if is_video else "BHWC" if _has_channels_last(shape) else "BCHW"
-        layout = {1: "BCHW", -1: "BHWC", 0: "CBHW"}[axis]
-        return layout.replace("B", "T") if is_one_video else layout
-    if len(shape) == 5:
-        axis = _colour_axis(shape, (2, -1, 1))
-        if axis is None:
-            axis = -1 if _has_channels_last(shape) else 2
-        return {2: "BTCHW", -1: "BTHWC", 1: "BCTHW"}[axis]
-    return None
