@@ -13,7 +13,7 @@ from trainvet.core.paths import key_text
 from trainvet.core.tensor import Tensor
 from trainvet.core.text import rounded
 from trainvet.core.tree import Blob, Items, Node, Path
-from trainvet.pictures.columns import Column
+from trainvet.pictures.batch_fields import Column
 
 _MOST_FIELDS = 3
 _MOST_TEXT = 200

@@ -17,10 +17,9 @@ from trainvet.core.tensor import Tensor
 from trainvet.core.text import count, rounded, shape_text
 from trainvet.core.tree import Node
 from trainvet.pictures import colouring, scales
+from trainvet.pictures.batch_fields import Column, columns_of
 from trainvet.pictures.captions import Captions
-from trainvet.pictures.columns import Column, columns_of
-from trainvet.pictures.reading import Cutout, read_tile
-from trainvet.pictures.series import Series, axis_length, held_length, series_of
+from trainvet.pictures.image_fields import Series, axis_length, held_length, series_of
 from trainvet.pictures.sheets import (
     INF_COLOUR,
     NO_DATA_COLOUR,
@@ -31,6 +30,7 @@ from trainvet.pictures.sheets import (
     Sheet,
     Tile,
 )
+from trainvet.pictures.tile_values import Cutout, read_tile
 
 _IMAGE_COLUMNS, _FRAME_COLUMNS = 8, 5
 _MOST_SIDE, _LEAST_SIDE = 1024, 16

@@ -13,9 +13,9 @@ from trainvet.conventions import field_roles
 from trainvet.conventions.image_axes import COLOUR_CHANNELS
 from trainvet.conventions.normalisation import IMAGENET, MNIST
 from trainvet.core.text import count, rounded
-from trainvet.pictures.reading import Cutout
-from trainvet.pictures.series import Series
+from trainvet.pictures.image_fields import Series
 from trainvet.pictures.sheets import DrawOptions
+from trainvet.pictures.tile_values import Cutout
 
 IGNORED_LABELS = (255, -1, -100)
 _MOST_CLASSES, _MOST_CLASSES_OF_TARGET, _MOST_CLASSES_UNNAMED = 256, 64, 24

@@ -16,7 +16,7 @@ from trainvet.core.tree import Document, Items, Node
 from trainvet.findings.coverage import Skipped
 from trainvet.findings.finding import Finding
 from trainvet.parallel.executor import Progress
-from trainvet.pictures.columns import columns_of
+from trainvet.pictures.batch_fields import columns_of
 from trainvet.pictures.drawing import sheet_of
 from trainvet.pictures.outputs import Output
 from trainvet.pictures.sheets import NAN_COLOUR, DrawOptions, Panel, Sheet

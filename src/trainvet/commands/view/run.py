@@ -22,7 +22,7 @@ from trainvet.findings.ignore import Ignore
 from trainvet.findings.result import Result, Verdict, common_fields
 from trainvet.parallel.executor import Progress
 from trainvet.pictures import outputs
-from trainvet.pictures.series import parse_layout
+from trainvet.pictures.image_fields import parse_layout
 from trainvet.pictures.sheets import DrawOptions, Panel, Sheet
 from trainvet.user_code import TargetKeywords
 

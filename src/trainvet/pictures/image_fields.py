@@ -15,7 +15,7 @@ from trainvet.conventions.image_axes import MIN_SIDE, guess_layout
 from trainvet.core.errors import UsageError
 from trainvet.core.tensor import Tensor
 from trainvet.core.tree import Path
-from trainvet.pictures.columns import Column
+from trainvet.pictures.batch_fields import Column
 
 _MOST_TABLE_WIDTH, _LEAST_TABLE_RATIO = 16, 32  # so long and thin, it is rows of numbers
 _MOST_COMPARED = 64  # fields that are asked what a field's first axis is

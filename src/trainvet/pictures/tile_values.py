@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from trainvet.core.dtypes import decode
 from trainvet.core.tensor import Tensor
-from trainvet.pictures.series import axis_length
+from trainvet.pictures.image_fields import axis_length
 from trainvet.stats.kernel import magnitudes
 
 _MOST_READ_WHOLE = 1 << 23  # values of one tile; of a larger one only some rows are read
