@@ -431,7 +431,7 @@ def test_a_gif_keeps_one_nan_among_many_colours(tmp_path):
 
 
 def test_a_full_gif_says_so(tmp_path, monkeypatch):
-    monkeypatch.setattr("trainvet.pictures.outputs._MOST_GIF_PIXELS", 1)
+    monkeypatch.setattr("trainvet.pictures.outputs._MAX_GIF_PIXELS", 1)
     result = trainvet.view(iter(pixels(3, 2)), batches="all", output=tmp_path / "out.gif")
     assert (result.batches, result.skipped[-1].check) == (1, "batches")
 

@@ -23,10 +23,10 @@ from trainvet.sources import open_source
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-_MOST_VALUES = 8_000_000
-_MOST_TENSORS = 256
-_MOST_ITEMS = 10
-_MOST_CLASSES = 32
+_MAX_VALUES = 8_000_000
+_MAX_TENSORS = 256
+_MAX_ITEMS = 10
+_MAX_CLASSES = 32
 
 
 class FirstItems(Data):
@@ -56,7 +56,9 @@ class Preview:
     def tree(self) -> Node:
         if self.file is None:
             return self.copy
-        return _rebuilt(list(walk(open_source(self.file).root, self.only)), lambda tensor: tensor)
+        return _rebuild_tree(
+            list(walk(open_source(self.file).root, self.only)), lambda tensor: tensor
+        )
 
 
 def preview(
@@ -69,32 +71,34 @@ def preview(
         return None
     if document.file:
         return Preview(document.file, only, None)
-    kept = {id(tensor) for tensor in tensors[:_MOST_TENSORS]}
-    share = _MOST_VALUES // min(large, _MOST_TENSORS)
+    kept = {id(tensor) for tensor in tensors[:_MAX_TENSORS]}
+    share = _MAX_VALUES // min(large, _MAX_TENSORS)
     return Preview(
-        None, None, _rebuilt(visits, lambda t: _start_of(t, share) if id(t) in kept else None)
+        None,
+        None,
+        _rebuild_tree(visits, lambda t: _copy_first_items(t, share) if id(t) in kept else None),
     )
 
 
-def in_rgb(tensor: Tensor) -> Tensor:
+def to_rgb(tensor: Tensor) -> Tensor:
     """A PIL image whose numbers are not its colours, converted. Few palette entries mean a mask."""
     image = getattr(tensor.data, "image", None)
     is_coded = image is not None and image.mode in ("CMYK", "YCbCr", "HSV", "PA", "P")
-    if not (image and is_coded) or (image.mode == "P" and image.getcolors(_MOST_CLASSES)):
+    if not (image and is_coded) or (image.mode == "P" and image.getcolors(_MAX_CLASSES)):
         return tensor
     converted = open_source(image.convert("RGB")).root
     return converted if isinstance(converted, Tensor) else tensor
 
 
-def _start_of(tensor: Tensor, most: int) -> Node:
-    tensor = in_rgb(tensor)
+def _copy_first_items(tensor: Tensor, most: int) -> Node:
+    tensor = to_rgb(tensor)
     box = list(boxes.full(tensor.shape))
     # Only a stack is cut: the first axis of one image counts its rows or channels.
     is_stack = len(box) > 3 or guess_layout(tensor.shape) == "BHW"
     if is_stack and tensor.size and not tensor.layout.startswith("PIL"):
-        length = min(_MOST_ITEMS, most * tensor.shape[0] // tensor.size)
+        length = min(_MAX_ITEMS, most * tensor.shape[0] // tensor.size)
         box[0] = box[0][: 3 if tensor.shape[0] == 3 else max(1, length)]
-    if boxes.size_of(tuple(box)) > _MOST_VALUES or not tensor.element.is_numeric:
+    if boxes.size_of(tuple(box)) > _MAX_VALUES or not tensor.element.is_numeric:
         return None
     try:
         values = tensor.read(tuple(box)).copy()
@@ -103,7 +107,7 @@ def _start_of(tensor: Tensor, most: int) -> Node:
     return replace(tensor, data=FirstItems(values))
 
 
-def _rebuilt(visits: Sequence[Visit], change: Callable[[Tensor], Node]) -> Node:
+def _rebuild_tree(visits: Sequence[Visit], change: Callable[[Tensor], Node]) -> Node:
     top = Items("list")
     parents: list[Group] = [top]
     for path, node, same_as in visits:

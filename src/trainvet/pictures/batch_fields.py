@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import NamedTuple
 
-from trainvet.contents.preview import in_rgb
+from trainvet.contents.preview import to_rgb
 from trainvet.conventions import field_roles
 from trainvet.conventions.field_roles import ANY_ITEM
 from trainvet.conventions.image_axes import channel_axis
@@ -19,11 +19,11 @@ Place = tuple[int, ...]  # in the lists that lead to a leaf
 
 
 @dataclass(slots=True)
-class Column:
+class BatchField:
     path: Path  # with ANY_ITEM for each list on the way, except at the end
     listed: int | None  # the length of the outermost list, in which it may have gaps
     members: dict[Place, Node] = field(default_factory=dict)
-    is_chosen: bool = True
+    is_selected: bool = True
 
     @property
     def words(self) -> frozenset[str]:
@@ -56,9 +56,9 @@ class _Parent(NamedTuple):
     is_list: bool
 
 
-def columns_of(root: Node, only: Globs | None, is_batch: bool) -> list[Column]:
+def batch_fields(root: Node, only: Globs | None, is_batch: bool) -> list[BatchField]:
     """`is_batch` says that it came from a loader, so that a list at the top has slots."""
-    found: dict[str, Column] = {}
+    found: dict[str, BatchField] = {}
     parents: list[_Parent] = []
     for path, node, same_as in walk(root):
         del parents[len(path) :]
@@ -78,10 +78,10 @@ def columns_of(root: Node, only: Globs | None, is_batch: bool) -> list[Column]:
                 shown = shown[:-1]
             listed = next((len(above.node) for above in parents if above.is_list), None)
             column = found.setdefault(
-                repr((name, len(place))), Column(shown, listed, is_chosen=only is None)
+                repr((name, len(place))), BatchField(shown, listed, is_selected=only is None)
             )
-            column.members[place] = in_rgb(node) if isinstance(node, Tensor) else node
-            column.is_chosen |= bool(only and (only.covers(path) or only.covers(shown)))
+            column.members[place] = to_rgb(node) if isinstance(node, Tensor) else node
+            column.is_selected |= bool(only and (only.covers(path) or only.covers(shown)))
     return list(found.values())
 
 

@@ -14,10 +14,10 @@ from PIL import Image, ImageDraw, ImageFont
 from trainvet.pictures.colouring import heat_colours
 from trainvet.pictures.sheets import Grid, Panel, Sheet, Tile
 
-PAPER, _INK, _FAINT = (255, 255, 255), (28, 30, 36), (100, 106, 118)
+BACKGROUND, _TEXT, _DIM_TEXT = (255, 255, 255), (28, 30, 36), (100, 106, 118)
 _MARGIN, _GAP, _LINE = 16, 6, 17
-_LEAST_TILE = 112
-_LEAST_WIDTH, _MOST_WIDTH = 560, 1900
+_MIN_TILE = 112
+_MIN_WIDTH, _MAX_WIDTH = 560, 1900
 _BAR_WIDTH = 160
 _CAPTION_LINES = 3
 
@@ -34,7 +34,7 @@ def _font(size: int, is_bold: bool = False) -> ImageFont.FreeTypeFont | ImageFon
         return ImageFont.load_default(size)
 
 
-def _fitting(text: str, size: int, width: int, mark: str) -> int:
+def _fitting_length(text: str, size: int, width: int, mark: str) -> int:
     """How many characters fit, and at least one. `mark` follows them if some do not."""
     end, length = len(text), _font(size).getlength(text)
     while end > 1 and length > width:
@@ -43,12 +43,12 @@ def _fitting(text: str, size: int, width: int, mark: str) -> int:
     return end
 
 
-def _wrapped(text: str, size: int, width: int, most_lines: int) -> list[str]:
+def _wrapped(text: str, size: int, width: int, max_lines: int) -> list[str]:
     text = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text[:2000])
     lines: list[str] = []
-    while text and len(lines) < most_lines:
-        is_last = len(lines) == most_lines - 1
-        end = _fitting(text, size, width, "…" if is_last else "")
+    while text and len(lines) < max_lines:
+        is_last = len(lines) == max_lines - 1
+        end = _fitting_length(text, size, width, "…" if is_last else "")
         if end < len(text) and not is_last and " " in text[end // 2 : end + 1]:
             end = text.rindex(" ", 0, end + 1)
         lines.append(text[:end].rstrip(" ·") + "…" * (is_last and end < len(text)))
@@ -58,7 +58,7 @@ def _wrapped(text: str, size: int, width: int, most_lines: int) -> list[str]:
 
 def zoom_of(tiles: Sequence[Tile]) -> int:
     """Small tiles grow by a whole number, so that each pixel stays a sharp square."""
-    return max(1, -(-_LEAST_TILE // max(max(tile.pixels.shape[:2]) for tile in tiles)))
+    return max(1, -(-_MIN_TILE // max(max(tile.pixels.shape[:2]) for tile in tiles)))
 
 
 class _Canvas:
@@ -93,11 +93,11 @@ def _cell(panel: Panel) -> tuple[int, int]:
     """The zoom of its tiles, and the width of their cells."""
     tiles = [tile for grid in panel.grids for tile in grid.tiles]
     zoom = zoom_of(tiles)
-    return zoom, max(_LEAST_TILE // 2, zoom * max(tile.pixels.shape[1] for tile in tiles))
+    return zoom, max(_MIN_TILE // 2, zoom * max(tile.pixels.shape[1] for tile in tiles))
 
 
 def _columns(grid: Grid, cell: int) -> int:
-    room = grid.columns if grid.is_set else max(5, _MOST_WIDTH // (cell + _GAP))
+    room = grid.columns if grid.is_set else max(5, _MAX_WIDTH // (cell + _GAP))
     return min(grid.columns, len(grid.tiles), room)
 
 
@@ -107,25 +107,25 @@ def compose(sheet: Sheet) -> Image.Image:
         for panel in sheet.panels
         for grid in panel.grids
     )
-    canvas = _Canvas(max(_LEAST_WIDTH, *widths) + 2 * _MARGIN)
-    canvas.paragraph(sheet.title, 13, _FAINT)
+    canvas = _Canvas(max(_MIN_WIDTH, *widths) + 2 * _MARGIN)
+    canvas.paragraph(sheet.title, 13, _DIM_TEXT)
     for panel in sheet.panels:
         canvas.y += _GAP
-        canvas.paragraph(panel.name, 15, _INK, True)
-        canvas.paragraph(panel.caption, 12, _FAINT)
+        canvas.paragraph(panel.name, 15, _TEXT, True)
+        canvas.paragraph(panel.caption, 12, _DIM_TEXT)
         _legend(canvas, panel)
         for grid in panel.grids:
             canvas.y += _GAP
-            canvas.paragraph(grid.title, 13, _INK)
+            canvas.paragraph(grid.title, 13, _TEXT)
             _grid(canvas, grid, *_cell(panel))
-    image = Image.new("RGB", (canvas.width, canvas.y + _MARGIN - _GAP), PAPER)
+    image = Image.new("RGB", (canvas.width, canvas.y + _MARGIN - _GAP), BACKGROUND)
     for step in canvas.steps:
         step(image)
     return image
 
 
 def _legend(canvas: _Canvas, panel: Panel) -> None:
-    x, write = _MARGIN, partial(canvas.write, size=11, colour=_INK)
+    x, write = _MARGIN, partial(canvas.write, size=11, colour=_TEXT)
     if panel.colour_bar:
         x += write(x, canvas.y, panel.colour_bar[0]) + _GAP
         canvas.paste(x, canvas.y + 1, heat_colours(np.tile(np.linspace(0, 1, _BAR_WIDTH), (12, 1))))
@@ -149,23 +149,23 @@ def _grid(canvas: _Canvas, grid: Grid, zoom: int, cell: int) -> None:
             x = _MARGIN + column * (cell + _GAP)
             canvas.paste(x, canvas.y + height - zoom * tile.pixels.shape[0], tile.pixels, zoom)
             for number, line in enumerate(lines):
-                canvas.write(x, canvas.y + height + 3 + 14 * number, line, 11, _FAINT)
+                canvas.write(x, canvas.y + height + 3 + 14 * number, line, 11, _DIM_TEXT)
         canvas.y += height + 14 * max(map(len, captions)) + 3 + _GAP
 
 
-def moments(sheet: Sheet) -> list[Sheet]:
+def animation_frames(sheet: Sheet) -> list[Sheet]:
     """For an animation: a sheet for each frame, with the videos side by side."""
 
-    def plays(panel: Panel) -> bool:
-        return panel.grids[0].plays
+    def is_animated(panel: Panel) -> bool:
+        return panel.grids[0].is_animated
 
     def at(panel: Panel, moment: int) -> Panel:
         tiles = [(grid.title, grid.tiles[min(moment, len(grid.tiles) - 1)]) for grid in panel.grids]
         shown = [Tile(t.pixels, f"{t.caption} · {title}".rstrip(" ·")) for title, t in tiles]
         return replace(panel, grids=[Grid("", shown, panel.grids[0].columns)])
 
-    length = max((len(g.tiles) for p in sheet.panels if plays(p) for g in p.grids), default=1)
+    length = max((len(g.tiles) for p in sheet.panels if is_animated(p) for g in p.grids), default=1)
     return [
-        replace(sheet, panels=[at(p, moment) if plays(p) else p for p in sheet.panels])
+        replace(sheet, panels=[at(p, moment) if is_animated(p) else p for p in sheet.panels])
         for moment in range(length)
     ]

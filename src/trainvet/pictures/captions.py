@@ -13,11 +13,11 @@ from trainvet.core.paths import key_text
 from trainvet.core.tensor import Tensor
 from trainvet.core.text import rounded
 from trainvet.core.tree import Blob, Items, Node, Path
-from trainvet.pictures.batch_fields import Column
+from trainvet.pictures.batch_fields import BatchField
 
-_MOST_FIELDS = 3
-_MOST_TEXT = 200
-_MOST_VALUES = 100_000
+_MAX_FIELDS = 3
+_MAX_TEXT_LENGTH = 200
+_MAX_VALUES = 100_000
 _ABOUT_A_SAMPLE = field_roles.DESCRIPTION | field_roles.FRAME_NUMBER
 _FILE = re.compile(r"\S*[/\\]([^\s/\\]+[/\\][^\s/\\]+\.\w{2,4})")
 
@@ -27,7 +27,7 @@ def _values(node: Node, item: int | None) -> list[Any]:
     if isinstance(node, Tensor):
         box = [range(length) for length in node.shape]
         box[:1] = box[:1] if item is None else [range(item, item + 1)]
-        if len(node.shape) > 1 + (item is not None) or node.shape[-1:] > (_MOST_VALUES,):
+        if len(node.shape) > 1 + (item is not None) or node.shape[-1:] > (_MAX_VALUES,):
             return []
         try:
             return list(decode(node.element, node.read(tuple(box))).ravel().tolist())
@@ -35,59 +35,63 @@ def _values(node: Node, item: int | None) -> list[Any]:
             return []
     if isinstance(node, Items):
         return list(node.nodes if item is None else node.nodes[item : item + 1])
-    return [node.read(_MOST_TEXT) if isinstance(node, Blob) else node]
+    return [node.read(_MAX_TEXT_LENGTH) if isinstance(node, Blob) else node]
 
 
 class Captions:
     def __init__(
-        self, columns: Sequence[Column], path: Path, items: int | None, class_names: Sequence[str]
+        self,
+        fields: Sequence[BatchField],
+        path: Path,
+        items: int | None,
+        class_names: Sequence[str],
     ) -> None:
         """For the field at `path`. `items` is None for one image or video."""
 
-        def fits(column: Column) -> bool:
+        def fits(field: BatchField) -> bool:
             if items is not None:
-                return column.depth < 2 and column.length == items
-            is_near = column.path[:-1] == path[:-1] or column.words & _ABOUT_A_SAMPLE
-            return not column.depth and bool(is_near)
+                return field.depth < 2 and field.length == items
+            is_near = field.path[:-1] == path[:-1] or field.words & _ABOUT_A_SAMPLE
+            return not field.depth and bool(is_near)
 
         self._is_single, self._class_names = items is None, class_names
-        fitting = filter(fits, columns)
-        self._columns = sorted(fitting, key=lambda c: not c.words & field_roles.DESCRIPTION)[:50]
+        fitting = filter(fits, fields)
+        self._fields = sorted(fitting, key=lambda c: not c.words & field_roles.DESCRIPTION)[:50]
 
-    def _of(self, column: Column, item: int) -> list[Any]:
-        if column.depth:
-            return _values(column.members[item,], None) if (item,) in column.members else []
-        return _values(column.first, None if self._is_single else item)
+    def _of(self, field: BatchField, item: int) -> list[Any]:
+        if field.depth:
+            return _values(field.members[item,], None) if (item,) in field.members else []
+        return _values(field.first, None if self._is_single else item)
 
     def of_item(self, item: int) -> list[str]:
         texts = []
-        for column in self._columns:
-            values = self._of(column, item)
+        for field in self._fields:
+            values = self._of(field, item)
             if len(values) == 1 and values[0] not in (None, ""):
-                texts.append(self._text(column, values[0]))
-            if len(texts) == _MOST_FIELDS:
+                texts.append(self._text(field, values[0]))
+            if len(texts) == _MAX_FIELDS:
                 break
         return texts
 
-    def _text(self, column: Column, value: Any) -> str:
+    def _text(self, field: BatchField, value: Any) -> str:
         if isinstance(value, str):
-            if len(value) > _MOST_TEXT:
-                return f"{value[:_MOST_TEXT]}…"
+            if len(value) > _MAX_TEXT_LENGTH:
+                return f"{value[:_MAX_TEXT_LENGTH]}…"
             # There is room for few letters, and files differ at the end of their paths.
             return file[1] if (file := _FILE.fullmatch(value)) else value
-        name = field_roles.name_of(column.path)
-        is_label = not name or column.words & field_roles.LABEL
+        name = field_roles.name_of(field.path)
+        is_label = not name or field.words & field_roles.LABEL
         if is_label and type(value) is int and 0 <= value < len(self._class_names):
             return f"{self._class_names[value]} ({value})"
-        text = rounded(value, 4) if isinstance(value, float) else key_text(value)[:_MOST_TEXT]
+        text = rounded(value, 4) if isinstance(value, float) else key_text(value)[:_MAX_TEXT_LENGTH]
         return f"{name or 'label' * (type(value) is int)} {text}".strip()
 
     def frame_numbers(self, item: int) -> tuple[str, list[str]]:
         """The field that numbers an item's frames, and its values."""
-        for column in self._columns:
-            values = self._of(column, item) if column.words & field_roles.FRAME_NUMBER else []
+        for field in self._fields:
+            values = self._of(field, item) if field.words & field_roles.FRAME_NUMBER else []
             if len(values) > 1 and all(isinstance(value, int | float) for value in values):
-                return field_roles.name_of(column.path), [
+                return field_roles.name_of(field.path), [
                     rounded(v, 4) if isinstance(v, float) else str(v) for v in values
                 ]
         return "", []

@@ -25,10 +25,10 @@ def class_colour(label: int) -> Colour:
     if 0 < label <= len(_FIRST_CLASSES):
         return _from_hex(_FIRST_CLASSES[label - 1])
     # Hues a golden angle apart stay far from each other for as long as can be.
-    shares = colorsys.hsv_to_rgb(
+    fractions = colorsys.hsv_to_rgb(
         label * 0.381966 % 1, (0.45, 0.85)[label % 2], (0.95, 0.6, 0.78)[label % 3]
     )
-    red, green, blue = (round(255 * share) for share in shares)
+    red, green, blue = (round(255 * share) for share in fractions)
     return red, green, blue
 
 
@@ -37,10 +37,12 @@ def _from_hex(text: str) -> Colour:
     return red, green, blue
 
 
-def heat_colours(shares: NDArray[Any]) -> NDArray[Any]:
+def heat_colours(fractions: NDArray[Any]) -> NDArray[Any]:
     anchors, stops = np.array([_from_hex(text) for text in HEAT]), np.linspace(0, 1, len(HEAT))
     table = np.stack([np.interp(np.linspace(0, 1, 256), stops, band) for band in anchors.T], -1)
-    colours: NDArray[Any] = np.rint(table).astype(np.uint8)[np.rint(255 * shares).astype(np.uint8)]
+    colours: NDArray[Any] = np.rint(table).astype(np.uint8)[
+        np.rint(255 * fractions).astype(np.uint8)
+    ]
     return colours
 
 
@@ -53,16 +55,16 @@ def paint(values: NDArray[Any], scale: Scale, nan_colour: Colour) -> Any:
         table = np.array([class_colour(int(label)) for label in labels], np.uint8)
         pixels = table[places.reshape(is_nan.shape)]
     else:
-        shares = np.clip(scale.shares(numbers), 0, 1)
-        pixels = heat_colours(shares[..., 0]) if scale.kind == "heat" else _photograph(shares)
+        fractions = np.clip(scale.fractions(numbers), 0, 1)
+        pixels = heat_colours(fractions[..., 0]) if scale.kind == "heat" else _photograph(fractions)
     pixels[is_inf], pixels[is_nan] = INF_COLOUR, nan_colour
     return pixels
 
 
-def _photograph(shares: NDArray[Any]) -> Any:
-    levels = 255 * shares[..., : 1 if shares.shape[2] < 3 else 3]
-    if shares.shape[2] in (2, 4):
-        rows, columns = np.indices(shares.shape[:2]) // _CHECKER_SIDE
-        behind, alpha = np.take(_CHECKERS, (rows + columns) % 2)[..., None], shares[..., -1:]
+def _photograph(fractions: NDArray[Any]) -> Any:
+    levels = 255 * fractions[..., : 1 if fractions.shape[2] < 3 else 3]
+    if fractions.shape[2] in (2, 4):
+        rows, columns = np.indices(fractions.shape[:2]) // _CHECKER_SIDE
+        behind, alpha = np.take(_CHECKERS, (rows + columns) % 2)[..., None], fractions[..., -1:]
         levels = levels * alpha + behind * (1 - alpha)
-    return np.rint(np.broadcast_to(levels, (*shares.shape[:2], 3))).astype(np.uint8)
+    return np.rint(np.broadcast_to(levels, (*fractions.shape[:2], 3))).astype(np.uint8)

@@ -15,16 +15,16 @@ from trainvet.conventions.image_axes import MIN_SIDE, guess_layout
 from trainvet.core.errors import UsageError
 from trainvet.core.tensor import Tensor
 from trainvet.core.tree import Path
-from trainvet.pictures.batch_fields import Column
+from trainvet.pictures.batch_fields import BatchField
 
-_MOST_TABLE_WIDTH, _LEAST_TABLE_RATIO = 16, 32  # so long and thin, it is rows of numbers
-_MOST_COMPARED = 64  # fields that are asked what a field's first axis is
-_SPELLINGS = str.maketrans("NDFS", "BTTT")
+_MAX_TABLE_WIDTH, _MIN_TABLE_RATIO = 16, 32  # so long and thin, it is rows of numbers
+_MAX_COMPARED = 64  # fields that are asked what a field's first axis is
+_AXIS_ALIASES = str.maketrans("NDFS", "BTTT")
 Part = tuple[Tensor, str]  # with its own layout
 
 
 @dataclass(frozen=True, slots=True)
-class Series:
+class ImageField:
     """The tiles of one column, by item and frame."""
 
     path: Path
@@ -48,7 +48,7 @@ class Series:
     @property
     def items(self) -> Sequence[int]:
         """Those that have something to draw."""
-        return range(held_length(*self.stacked, "B")) if self.stacked else list(self.listed)
+        return range(readable_length(*self.stacked, "B")) if self.stacked else list(self.listed)
 
     @property
     def is_named_mask(self) -> bool:
@@ -65,7 +65,7 @@ def axis_length(tensor: Tensor, layout: str, axis: str) -> int:
     return tensor.shape[layout.index(axis)] if axis in layout else 1
 
 
-def held_length(tensor: Tensor, layout: str, axis: str) -> int:
+def readable_length(tensor: Tensor, layout: str, axis: str) -> int:
     """As much of an axis as can be read, which is less than all in the copy of a live batch."""
     if isinstance(tensor.data, FirstItems) and layout[0] == axis:
         return tensor.data.length
@@ -73,37 +73,39 @@ def held_length(tensor: Tensor, layout: str, axis: str) -> int:
 
 
 def parse_layout(text: str) -> str:
-    layout = text.upper().translate(_SPELLINGS)
+    layout = text.upper().translate(_AXIS_ALIASES)
     if not ({*"HW"} <= {*layout} <= {*"BTCHW"}) or len({*layout}) < len(layout):
         hint = "Give a letter for each axis: B item, T frame, C channel, H and W, as in BTCHW."
         raise UsageError(f"{text!r} is no layout", hint)
     return layout
 
 
-def series_of(columns: Sequence[Column], given: str | None, is_batch: bool) -> Iterator[Series]:
-    lengths = Counter(column.length for column in columns)
+def image_fields(
+    fields: Sequence[BatchField], given: str | None, is_batch: bool
+) -> Iterator[ImageField]:
+    lengths = Counter(field.length for field in fields)
     by_length: dict[int | None, list[tuple[Tensor, frozenset[str]]]] = {}
-    for column in columns:
-        if not column.depth and isinstance(column.first, Tensor):
-            by_length.setdefault(column.length, []).append((column.first, column.words))
-    for column in columns:
-        tensors = {p: node for p, node in column.members.items() if isinstance(node, Tensor)}
-        if not (column.is_chosen and tensors) or column.depth > 2:
+    for field in fields:
+        if not field.depth and isinstance(field.first, Tensor):
+            by_length.setdefault(field.length, []).append((field.first, field.words))
+    for field in fields:
+        tensors = {p: node for p, node in field.members.items() if isinstance(node, Tensor)}
+        if not (field.is_selected and tensors) or field.depth > 2:
             continue
-        if column.depth:
-            yield from _of_list(column, tensors, given)
+        if field.depth:
+            yield from _of_list(field, tensors, given)
             continue
-        tensor, alike = tensors[()], by_length[column.length]
-        others = [pair for pair in alike[:_MOST_COMPARED] if pair[0] is not tensor]
+        tensor, alike = tensors[()], by_length[field.length]
+        others = [pair for pair in alike[:_MAX_COMPARED] if pair[0] is not tensor]
         # A mask and an image of 3 channels may agree on their first axis by chance.
-        has_items = is_batch or lengths[column.length] > len(alike)
+        has_items = is_batch or lengths[field.length] > len(alike)
         has_items |= any(len(other.shape) not in (2, 3) for other, _ in others)
         is_guessed = len(tensor.shape) == 2 and len(given or "") != 2
-        if is_guessed and _is_vectors(tensor, column.words, others, is_batch):
+        if is_guessed and _is_vectors(tensor, field.words, others, is_batch):
             continue
-        if layout := _layout(tensor, given, column.words, has_items):
-            yield Series(
-                column.path, layout, axis_length(tensor, layout, "B"), {}, (tensor, layout)
+        if layout := _layout(tensor, given, field.words, has_items):
+            yield ImageField(
+                field.path, layout, axis_length(tensor, layout, "B"), {}, (tensor, layout)
             )
 
 
@@ -125,12 +127,12 @@ def _is_vectors(
 
 
 def _of_list(
-    column: Column, tensors: dict[tuple[int, ...], Tensor], given: str | None
-) -> Iterator[Series]:
-    found = column.words
-    lists_frames = column.depth == 1 and bool(given and "T" in given and "B" not in given)
+    field: BatchField, tensors: dict[tuple[int, ...], Tensor], given: str | None
+) -> Iterator[ImageField]:
+    found = field.words
+    lists_frames = field.depth == 1 and bool(given and "T" in given and "B" not in given)
     own = given and given.replace("B", "")
-    own = own.replace("T", "") if own and (lists_frames or column.depth == 2) else own
+    own = own.replace("T", "") if own and (lists_frames or field.depth == 2) else own
     items: dict[int, list[Part]] = {}
     for place, tensor in tensors.items():
         # An item's masks, one for each object, may number three.
@@ -145,12 +147,12 @@ def _of_list(
     has_frames = any(len(ps) > 1 or axis_length(*ps[0], "T") > 1 for ps in items.values())
     if has_frames:
         layout = layout if "T" in layout else f"T{layout}"
-        yield Series(column.path, f"B{layout}", column.length or 0, items)
+        yield ImageField(field.path, f"B{layout}", field.length or 0, items)
     elif (found & field_roles.VIDEO or lists_frames) and not (given and "B" in given):
         frames = [parts[0] for parts in items.values()]
-        yield Series(column.path, f"T{layout.replace('T', '')}", 1, {0: frames})
+        yield ImageField(field.path, f"T{layout.replace('T', '')}", 1, {0: frames})
     else:
-        yield Series(column.path, f"B{layout.replace('T', '')}", column.length or 0, items)
+        yield ImageField(field.path, f"B{layout.replace('T', '')}", field.length or 0, items)
 
 
 def _layout(
@@ -165,8 +167,8 @@ def _layout(
         return given
     if tensor.layout.startswith("PIL"):
         return "HWC"[: len(shape)]
-    is_whole = element.kind in ("int", "bool")
-    if (is_whole and found & field_roles.TOKENS) or (len(shape) < 4 and found & field_roles.ROWS):
+    is_integer = element.kind in ("int", "bool")
+    if (is_integer and found & field_roles.TOKENS) or (len(shape) < 4 and found & field_roles.ROWS):
         return None
     layout: str | None
     if len(shape) == 2:
@@ -174,13 +176,13 @@ def _layout(
             found & (field_roles.ANY_MASK | field_roles.TARGET | field_roles.IMAGE)
             and not found & field_roles.PADDING_MASK
         )
-        is_map = not is_whole or (not has_items and (is_mask or element.size == 1 or not found))
+        is_map = not is_integer or (not has_items and (is_mask or element.size == 1 or not found))
         layout = "HW" if is_map else None
     else:
-        are_labels = len(shape) == 3 and is_whole and element.size > 2 and shape[0] != 3
+        are_labels = len(shape) == 3 and is_integer and element.size > 2 and shape[0] != 3
         layout = guess_layout(shape, found, has_items or are_labels)
     if layout:
         short, long = sorted(axis_length(tensor, layout, side) for side in "HW")
-        if short < MIN_SIDE or (short < _MOST_TABLE_WIDTH and long > _LEAST_TABLE_RATIO * short):
+        if short < MIN_SIDE or (short < _MAX_TABLE_WIDTH and long > _MIN_TABLE_RATIO * short):
             return None
     return layout

@@ -10,11 +10,11 @@ from PIL import Image
 
 from trainvet.core.atomic import open_atomically
 from trainvet.core.errors import NoDisplayError, UsageError
-from trainvet.pictures.canvas import PAPER, compose, moments
+from trainvet.pictures.canvas import BACKGROUND, animation_frames, compose
 from trainvet.pictures.sheets import INF_COLOUR, NAN_COLOUR, Sheet
 
-_MOST_GIF_PIXELS = 200_000_000  # a byte each, all held until the file is written
-_MOST_GIF_SIDE = 65_535
+_MAX_GIF_PIXELS = 200_000_000  # a byte each, all held until the file is written
+_MAX_GIF_SIDE = 65_535
 _FRAME_MS, _STILL_MS = 160, 1200
 
 
@@ -33,7 +33,7 @@ class Output:
         pass
 
 
-class Pngs(Output):
+class PngOutput(Output):
     def __init__(self, path: str, is_numbered: bool) -> None:
         super().__init__()
         self._path, self._is_numbered = path, is_numbered
@@ -49,11 +49,11 @@ class Pngs(Output):
 
 def _with_palette(picture: Image.Image) -> Image.Image:
     """The markers get entries of their own, or a single pixel of one would be rounded away."""
-    if max(picture.size) > _MOST_GIF_SIDE:
+    if max(picture.size) > _MAX_GIF_SIDE:
         raise UsageError("the picture is too large for a GIF", "Give fewer --items.")
-    markers, pixels = (NAN_COLOUR, INF_COLOUR, PAPER), np.array(picture)
+    markers, pixels = (NAN_COLOUR, INF_COLOUR, BACKGROUND), np.array(picture)
     places = [np.logical_and.reduce(np.moveaxis(pixels == colour, 2, 0)) for colour in markers]
-    pixels[places[0] | places[1]] = PAPER  # so that no other colour is rounded to a marker
+    pixels[places[0] | places[1]] = BACKGROUND  # so that no other colour is rounded to a marker
     first = 256 - len(markers)
     reduced = Image.fromarray(pixels).quantize(first, dither=Image.Dither.NONE)
     entries = np.array(reduced)
@@ -65,7 +65,7 @@ def _with_palette(picture: Image.Image) -> Image.Image:
     return frame
 
 
-class Gif(Output):
+class GifOutput(Output):
     def __init__(self, path: str) -> None:
         super().__init__()
         self._path = path
@@ -73,11 +73,11 @@ class Gif(Output):
         self._durations: list[int] = []
 
     def add(self, sheet: Sheet) -> bool:
-        steps = moments(sheet)
+        steps = animation_frames(sheet)
         for step in steps:
             self._frames.append(_with_palette(compose(step)))
             self._durations.append(_FRAME_MS if len(steps) > 1 else _STILL_MS)
-        self.is_full = sum(frame.width * frame.height for frame in self._frames) > _MOST_GIF_PIXELS
+        self.is_full = sum(frame.width * frame.height for frame in self._frames) > _MAX_GIF_PIXELS
         return True
 
     def close(self) -> None:
@@ -98,7 +98,7 @@ class Gif(Output):
         self.written.append(self._path)
 
 
-class Window(Output):
+class WindowOutput(Output):
     """Shows a batch until a key asks for the next."""
 
     def __init__(self) -> None:
@@ -114,7 +114,7 @@ class Window(Output):
         if not self._figure.canvas.required_interactive_framework:
             self.close()
             raise NoDisplayError("no window can be opened here", hint)
-        self._axes, self._goes_on = self._figure.add_axes((0, 0, 1, 1)), False
+        self._axes, self._wants_next = self._figure.add_axes((0, 0, 1, 1)), False
         self._is_sized = False
         self._figure.canvas.mpl_connect("key_press_event", self._on_key)
         self._figure.canvas.mpl_connect(
@@ -123,7 +123,7 @@ class Window(Output):
 
     def _on_key(self, event: Any) -> None:
         if event.key in (" ", "enter", "right", "n", "q", "escape"):
-            self._goes_on = event.key not in ("q", "escape")
+            self._wants_next = event.key not in ("q", "escape")
             self._figure.canvas.stop_event_loop()
 
     def add(self, sheet: Sheet) -> bool:
@@ -137,9 +137,9 @@ class Window(Output):
         self._axes.imshow(picture)
         figure.show()
         figure.canvas.draw_idle()
-        self._goes_on = False
+        self._wants_next = False
         figure.canvas.start_event_loop(0)
-        return self._goes_on
+        return self._wants_next
 
     def close(self) -> None:
         self._pyplot.close(self._figure)

@@ -29,10 +29,10 @@ class DrawOptions:
     items: int | None = None
     class_names: tuple[str, ...] = ()
     most_values: int = 16_000_000  # of all tiles together, which are shrunk to fit
-    most_fields: int = 12
+    max_fields: int = 12
     most_items: int = 32
     most_frames: int = 100
-    most_read: int = 30_000_000  # values of one field's frames, which take about a second
+    max_values_read: int = 30_000_000  # values of one field's frames, which take about a second
     most_channels: int = 32
     is_brief: bool = False  # for another command's page, where options of `view` are no help
 
@@ -51,7 +51,7 @@ class Grid:
     tiles: list[Tile]
     columns: int
     is_set: bool = False  # whether the user chose the columns
-    plays: bool = False  # whether the tiles are moments, which a GIF shows in turn
+    is_animated: bool = False  # whether the tiles are moments, which a GIF shows in turn
 
 
 @dataclass(slots=True)

@@ -14,28 +14,28 @@ from trainvet.core.tensor import Tensor
 from trainvet.pictures.image_fields import axis_length
 from trainvet.stats.kernel import magnitudes
 
-_MOST_READ_WHOLE = 1 << 23  # values of one tile; of a larger one only some rows are read
+_MAX_VALUES_READ = 1 << 23  # values of one tile; of a larger one only some rows are read
 
 
 @dataclass(slots=True)
-class Cutout:
+class TileValues:
     values: NDArray[Any]  # rows, columns and channels
     low: NDArray[Any]  # of each channel's finite values, before any shrinking
     high: NDArray[Any]
     size: int  # how many values were read
     nan: int
     inf: int
-    is_whole: bool  # all its values are whole numbers
+    is_integer: bool  # all its values are whole numbers
     shrink: int  # how many pixels a side became one
     is_sampled: bool  # whether pixels were left unread
 
 
 def read_tile(
-    tensor: Tensor, layout: str, where: Mapping[str, int], most_side: int, most_channels: int
-) -> Cutout:
+    tensor: Tensor, layout: str, where: Mapping[str, int], max_side: int, most_channels: int
+) -> TileValues:
     height, width = (axis_length(tensor, layout, side) for side in "HW")
     channels = min(axis_length(tensor, layout, "C"), most_channels)
-    shrink = -(-max(height, width) // most_side)
+    shrink = -(-max(height, width) // max_side)
     spans = {axis: range(place, place + 1) for axis, place in where.items()}
     spans |= {"C": range(channels), "H": range(height), "W": range(width)}
 
@@ -45,7 +45,7 @@ def read_tile(
         shape = [len((spans | part)[axis]) for axis in "HWC"]
         return magnitudes(values).transpose(order).reshape(shape)
 
-    is_sampled = shrink > 1 and height * width * channels > _MOST_READ_WHOLE
+    is_sampled = shrink > 1 and height * width * channels > _MAX_VALUES_READ
     if not is_sampled:
         values = read()
     elif layout.index("H") < layout.index("W") and not _is_transposed(tensor, layout):
@@ -62,7 +62,7 @@ def _is_transposed(tensor: Tensor, layout: str) -> bool:
     return bool(order and order[layout.index("H")] < order[layout.index("W")])
 
 
-def _measured(values: NDArray[Any], shrink: int, is_sampled: bool) -> Cutout:
+def _measured(values: NDArray[Any], shrink: int, is_sampled: bool) -> TileValues:
     size, nan, inf = values.size, 0, 0
     planes = [values[..., channel] for channel in range(values.shape[2])]
     if values.dtype.kind == "f" and not np.isfinite(values).all():
@@ -70,17 +70,19 @@ def _measured(values: NDArray[Any], shrink: int, is_sampled: bool) -> Cutout:
         planes = [plane[np.isfinite(plane)] for plane in planes]
     low = np.array([plane.min() if plane.size else np.inf for plane in planes], float)
     high = np.array([plane.max() if plane.size else -np.inf for plane in planes], float)
-    is_whole = values.dtype.kind != "f" or all((plane == np.rint(plane)).all() for plane in planes)
+    is_integer = values.dtype.kind != "f" or all(
+        (plane == np.rint(plane)).all() for plane in planes
+    )
     if shrink > 1 and not is_sampled:
         # Classes must not be averaged.
         values = _shrunk(
             values,
             shrink,
-            averages=not is_whole or values.shape[2] == 3,
+            averages=not is_integer or values.shape[2] == 3,
             has_faults=bool(nan or inf),
             is_mostly_nan=2 * nan > size,
         )
-    return Cutout(values, low, high, size, nan, inf, is_whole, shrink, is_sampled)
+    return TileValues(values, low, high, size, nan, inf, is_integer, shrink, is_sampled)
 
 
 def _shrunk(

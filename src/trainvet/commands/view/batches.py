@@ -24,7 +24,7 @@ class Batches:
     class_names: tuple[str, ...] = ()
 
 
-def _is_code(source: object) -> bool:
+def _is_target(source: object) -> bool:
     if isinstance(source, str | os.PathLike):
         text = os.fsdecode(source)
         if text.endswith(".py"):
@@ -41,7 +41,7 @@ def _is_code(source: object) -> bool:
 
 
 def open_batches(source: Any, keywords: Mapping[str, Any], names: Any, stack: ExitStack) -> Batches:
-    if _is_code(source):
+    if _is_target(source):
         return _of_target(source, keywords, names, stack)
     if used := [name for name, value in keywords.items() if value not in (None, False, ())]:
         option = {"args": "arg"}.get(used[0], used[0]).replace("_", "-")

@@ -16,18 +16,18 @@ from trainvet.core.tree import Document, Items, Node
 from trainvet.findings.coverage import Skipped
 from trainvet.findings.finding import Finding
 from trainvet.parallel.executor import Progress
-from trainvet.pictures.batch_fields import columns_of
+from trainvet.pictures.batch_fields import batch_fields
 from trainvet.pictures.drawing import sheet_of
 from trainvet.pictures.outputs import Output
 from trainvet.pictures.sheets import NAN_COLOUR, DrawOptions, Panel, Sheet
 
-_MOST_PIXELS_KEPT = 30_000_000
+_MAX_PIXELS_KEPT = 30_000_000
 _LAYOUTS = {2: "HW", 3: "BHW", 4: "BCHW", 5: "BTCHW"}
 
 
 class DrawingLoop:
-    def __init__(self, batches: Batches, wishes: DrawOptions, outputs: Sequence[Output]) -> None:
-        self._batches, self._wishes, self._outputs = batches, wishes, outputs
+    def __init__(self, batches: Batches, options: DrawOptions, outputs: Sequence[Output]) -> None:
+        self._batches, self._options, self._outputs = batches, options, outputs
         self._items = self._pixels = self.count = 0
         self.sheets: list[Sheet] = []
         self.panels: list[Panel] = []
@@ -48,7 +48,7 @@ class DrawingLoop:
             if not all(answers):
                 return
             is_full = any(output.is_full for output in self._outputs)
-            is_full |= self._pixels > _MOST_PIXELS_KEPT and not self._outputs
+            is_full |= self._pixels > _MAX_PIXELS_KEPT and not self._outputs
             if is_full and loader and self.count != total:
                 reason = f"only {self.count:,} fit a page or a GIF; write PNG files instead"
                 self.skipped.append(Skipped("batches", reason))
@@ -61,15 +61,15 @@ class DrawingLoop:
         sheet = sheet_of(
             document.root,
             self._batches.name,
-            self._wishes,
+            self._options,
             is_batch=bool(loader),
             number=self.count,
             first_item=self._items,
         )
         if not sheet.panels:
-            raise _nothing(document, sheet, self._wishes, bool(loader))
+            raise _nothing_to_draw_error(document, sheet, self._options, bool(loader))
         if not self.count:
-            _require_use(sheet, self._wishes)
+            _reject_unused_options(sheet, self._options)
         if loader:
             size = max(panel.items for panel in sheet.panels)
             batches = loader.loader["batches"]
@@ -87,19 +87,19 @@ class DrawingLoop:
         return sheet
 
     def _keep(self, sheet: Sheet, document: Document) -> None:
-        if self._pixels <= _MOST_PIXELS_KEPT:
+        if self._pixels <= _MAX_PIXELS_KEPT:
             self.sheets.append(sheet)
             tiles = (tile for panel in sheet.panels for grid in panel.grids for tile in grid.tiles)
             self._pixels += sum(tile.pixels.size // 3 for tile in tiles)
         self.panels += [replace(panel, grids=[]) for panel in sheet.panels]
-        self.findings += [*damage.file_damage(document), *self._marked(sheet)]
+        self.findings += [*damage.file_damage(document), *self._non_finite_findings(sheet)]
         if sheet.left_out:
             self.skipped.append(
                 Skipped("pictures", f"{listing(sheet.left_out)}; choose with --only")
             )
         self.count += 1
 
-    def _marked(self, sheet: Sheet) -> Iterator[Finding]:
+    def _non_finite_findings(self, sheet: Sheet) -> Iterator[Finding]:
         for panel in sheet.panels:
             of_nan = "magenta" if panel.nan_colour == NAN_COLOUR else "grey"
             for code, name, colour in (("nan", "NaN", of_nan), ("inf", "Inf", "cyan")):
@@ -111,36 +111,36 @@ class DrawingLoop:
                     yield Finding(code, "warning", message, hint, panel.path, batch=batch)
 
 
-def _require_use(sheet: Sheet, wishes: DrawOptions) -> None:
+def _reject_unused_options(sheet: Sheet, options: DrawOptions) -> None:
     """An option must not be passed over in silence."""
     forms = listing([f"{panel.name} is {panel.form}" for panel in sheet.panels])
-    if wishes.layout and not any(p.layout.endswith(wishes.layout) for p in sheet.panels):
-        raise UsageError(f"--layout {wishes.layout} fits no field", f"{forms}.")
-    if wishes.context > 1 and not any("T" in panel.layout for panel in sheet.panels):
+    if options.layout and not any(p.layout.endswith(options.layout) for p in sheet.panels):
+        raise UsageError(f"--layout {options.layout} fits no field", f"{forms}.")
+    if options.context > 1 and not any("T" in panel.layout for panel in sheet.panels):
         raise UsageError("--context is for videos, and none was found", f"{forms}. Try --layout.")
     if any(panel.is_scale_given for panel in sheet.panels):
         return
-    if wishes.mean:
+    if options.mean:
         hint = f"Give one number, or one for each channel: {forms}."
         raise UsageError("--mean and --std fit no image", hint)
-    if wishes.range:
+    if options.range:
         raise UsageError("--range fits no image or map", f"These are masks: {forms}.")
-    if wishes.raw:
+    if options.raw:
         raise UsageError("--raw is for images of 1, 3 or 4 channels", f"{forms}.")
 
 
-def _nothing(
-    document: Document, sheet: Sheet, wishes: DrawOptions, is_batch: bool
+def _nothing_to_draw_error(
+    document: Document, sheet: Sheet, options: DrawOptions, is_batch: bool
 ) -> TrainvetError:
     found, ranks = [], []
-    for column in columns_of(document.root, wishes.only, is_batch):
+    for column in batch_fields(document.root, options.only, is_batch):
         node = column.first
-        if isinstance(node, Tensor) and node.has_data and node.size and column.is_chosen:
+        if isinstance(node, Tensor) and node.has_data and node.size and column.is_selected:
             ranks.append(len(node.shape))
         found.append(f"{path_text(column.path) or 'one value'} ({_form_of(node)})")
     held = f"It holds {listing(found, 12)}." if found else "It is empty."
     failed = f" These could not be read: {listing(sheet.left_out)}." * bool(sheet.left_out)
-    where = f" under {listing(wishes.only.patterns)}" if wishes.only else ""
+    where = f" under {listing(options.only.patterns)}" if options.only else ""
     hint = held + failed
     if layouts := [_LAYOUTS[rank] for rank in sorted(ranks) if rank in _LAYOUTS]:
         hint += f" To draw one anyway, name its axes, as in --layout {layouts[-1]}."

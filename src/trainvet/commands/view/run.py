@@ -29,7 +29,7 @@ from trainvet.user_code import TargetKeywords
 if TYPE_CHECKING:
     from trainvet.loaders.description import Description
 
-_PAGES = (".html", ".htm")
+_HTML_SUFFIXES = (".html", ".htm")
 _Numbers = str | float | Sequence[float] | None
 
 
@@ -81,7 +81,7 @@ def view(
     window: bool = False,
     ignore: str | Iterable[str] = (),
     progress: Progress | None = None,
-    **options: Unpack[TargetKeywords],
+    **target_options: Unpack[TargetKeywords],
 ) -> ViewResult:
     """Draw a saved file, a live batch, or the batches of a dataset, a loader or "file.py:name".
 
@@ -93,13 +93,13 @@ def view(
     The result shows the pictures in a notebook. `output` is a .png, .gif or .html file.
     """
     rules = Ignore(ignore)
-    wishes = _checked(
+    options = _checked(
         DrawOptions(
             only=Globs.of(only),
             layout=layout and parse_layout(layout),
-            range=_numbers(range, "range"),
-            mean=_numbers(mean, "mean"),
-            std=_numbers(std, "std"),
+            range=_parse_numbers(range, "range"),
+            mean=_parse_numbers(mean, "mean"),
+            std=_parse_numbers(std, "std"),
             raw=raw,
             context=require_int("context", context, 1),
             columns=None if columns is None else require_int("columns", columns, 1),
@@ -107,25 +107,31 @@ def view(
         )
     )
     if all:
-        limits = ("most_fields", "most_items", "most_frames", "most_read", "most_channels")
-        wishes = replace(wishes, **dict.fromkeys(limits, sys.maxsize))  # type: ignore[arg-type]
+        limits = ("max_fields", "most_items", "most_frames", "max_values_read", "most_channels")
+        options = replace(options, **dict.fromkeys(limits, sys.maxsize))  # type: ignore[arg-type]
     wanted = batches if batches is not None else "all" if window else 1
     most = None if wanted == "all" else require_int("batches", wanted, 1)
     sinks = [output] if isinstance(output, outputs.Output) else []
-    path = None if output is None or isinstance(output, outputs.Output) else _writable(output)
-    is_page = bool(path and path.lower().endswith(_PAGES))
+    path = (
+        None
+        if output is None or isinstance(output, outputs.Output)
+        else _checked_output_path(output)
+    )
+    is_page = bool(path and path.lower().endswith(_HTML_SUFFIXES))
     with ExitStack() as stack:
         if window:
-            sinks.append(outputs.Window())
+            sinks.append(outputs.WindowOutput())
             stack.callback(sinks[-1].close)
-        found = open_batches(source, options, names, stack)
+        found = open_batches(source, target_options, names, stack)
         if path and not is_page:
             is_gif, is_several = path.lower().endswith(".gif"), bool(found.about) and most != 1
-            sinks.insert(0, outputs.Gif(path) if is_gif else outputs.Pngs(path, is_several))
+            sinks.insert(
+                0, outputs.GifOutput(path) if is_gif else outputs.PngOutput(path, is_several)
+            )
             stack.callback(sinks[0].close)
         if not found.about and batches is None:
             most = 1
-        run = DrawingLoop(found, replace(wishes, class_names=found.class_names), sinks)
+        run = DrawingLoop(found, replace(options, class_names=found.class_names), sinks)
         try:
             run.draw(most, progress)
         except KeyboardInterrupt:
@@ -148,20 +154,20 @@ def view(
     return result
 
 
-def _checked(wishes: DrawOptions) -> DrawOptions:
-    if (wishes.mean is None) != (wishes.std is None) or 0 in (wishes.std or ()):
+def _checked(options: DrawOptions) -> DrawOptions:
+    if (options.mean is None) != (options.std is None) or 0 in (options.std or ()):
         raise UsageError("--mean and --std go together", "Give both, and no std of 0.")
-    if wishes.range and (len(wishes.range) != 2 or wishes.range[0] >= wishes.range[1]):
+    if options.range and (len(options.range) != 2 or options.range[0] >= options.range[1]):
         raise UsageError("--range is not a low and a high end", "Write it as 0,4095.")
-    if sum(map(bool, (wishes.raw, wishes.range, wishes.mean))) > 1:
+    if sum(map(bool, (options.raw, options.range, options.mean))) > 1:
         raise UsageError("--raw, --range and --mean exclude each other", "Give one.")
-    return wishes
+    return options
 
 
-def _writable(output: str | os.PathLike[str]) -> str:
+def _checked_output_path(output: str | os.PathLike[str]) -> str:
     """Asked before the first batch is loaded, and not after the last."""
     path = os.fspath(output)
-    if not path.lower().endswith((".png", ".gif", *_PAGES)):
+    if not path.lower().endswith((".png", ".gif", *_HTML_SUFFIXES)):
         hint = "Name a .png, .gif or .html file."
         raise UsageError("it is no kind of file that view writes", hint, path)
     if not os.path.isdir(os.path.dirname(path) or "."):
@@ -169,7 +175,7 @@ def _writable(output: str | os.PathLike[str]) -> str:
     return path
 
 
-def _numbers(given: _Numbers, option: str) -> tuple[float, ...] | None:
+def _parse_numbers(given: _Numbers, option: str) -> tuple[float, ...] | None:
     if given is None:
         return None
     parts = given.strip("()[] ").replace("..", ",").split(",") if isinstance(given, str) else given
