@@ -7,6 +7,7 @@ from dataclasses import replace
 from itertools import islice
 
 from trainvet.checks.files import damage
+from trainvet.checks.files.non_finite import INF, NAN
 from trainvet.commands.view.batches import Batches
 from trainvet.core.errors import NothingToDrawError, TrainvetError, UsageError, errors_in
 from trainvet.core.paths import glob_for, path_text
@@ -100,15 +101,16 @@ class DrawingLoop:
         self.count += 1
 
     def _non_finite_findings(self, sheet: Sheet) -> Iterator[Finding]:
+        batch = self.count if self._batches.about else None
         for panel in sheet.panels:
-            of_nan = "magenta" if panel.nan_colour == NAN_COLOUR else "grey"
-            for code, name, colour in (("nan", "NaN", of_nan), ("inf", "Inf", "cyan")):
-                if number := getattr(panel, code):
-                    rule = shell_quote(f"{code}:{glob_for(panel.path)}".rstrip(":"))
+            nan_colour = "magenta" if panel.nan_colour == NAN_COLOUR else "grey"
+            marks = (NAN, panel.nan, "NaN", nan_colour), (INF, panel.inf, "Inf", "cyan")
+            for finding_type, number, name, colour in marks:
+                if number:
+                    rule = shell_quote(f"{finding_type.code}:{glob_for(panel.path)}".rstrip(":"))
                     message = f"{number:,} {name} in the tiles drawn, marked in {colour}"
                     hint = f"If it is meant, pass --ignore {rule}."
-                    batch = self.count if self._batches.about else None
-                    yield Finding(code, "warning", message, hint, panel.path, batch=batch)
+                    yield finding_type(message, panel.path, hint=hint, batch=batch)
 
 
 def _reject_unused_options(sheet: Sheet, options: DrawOptions) -> None:
