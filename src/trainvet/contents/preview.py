@@ -1,12 +1,12 @@
 """What a result keeps of its source so that a page can show pictures of it later.
 
-A file is opened again. Of a live object the first items are copied, since it may change, and a
-result must not hold on to a GPU's memory.
+A file is opened again. The first items of a live object are copied, since it may change, and a
+result must not hold on to GPU memory.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -30,7 +30,7 @@ _MAX_CLASSES = 32
 
 
 class FirstItems(Data):
-    """The first items of a tensor, which keeps its true shape so that it is read the same way."""
+    """The first items of a tensor. The tensor keeps its shape, and so its guessed layout."""
 
     __slots__ = ("_values",)
 
@@ -56,48 +56,44 @@ class Preview:
     def tree(self) -> Node:
         if self.file is None:
             return self.copy
-        return _rebuild_tree(
-            list(walk(open_source(self.file).root, self.only)), lambda tensor: tensor
-        )
+        return _rebuild_tree(walk(open_source(self.file).root, self.only), lambda tensor: tensor)
 
 
 def preview(
     document: Document, visits: Sequence[Visit], structure: Structure, only: Globs | None
 ) -> Preview | None:
-    """None for a checkpoint, whose weights are no pictures unless `view` is asked for them."""
+    """Return what a page needs for its pictures, or None for a checkpoint or if nothing is 2-D."""
     tensors = [visit.node for visit in visits if isinstance(visit.node, Tensor)]
-    large = sum(len(tensor.shape) > 1 for tensor in tensors)
-    if structure.weights or structure.optimizers or not large:
+    candidates = sum(len(tensor.shape) > 1 for tensor in tensors)
+    if structure.weights or structure.optimizers or not candidates:
         return None
     if document.file:
         return Preview(document.file, only, None)
     kept = {id(tensor) for tensor in tensors[:_MAX_TENSORS]}
-    share = _MAX_VALUES // min(large, _MAX_TENSORS)
-    return Preview(
-        None,
-        None,
-        _rebuild_tree(visits, lambda t: _copy_first_items(t, share) if id(t) in kept else None),
-    )
+    budget = _MAX_VALUES // min(candidates, _MAX_TENSORS)
+    copy = _rebuild_tree(visits, lambda t: _copy_first_items(t, budget) if id(t) in kept else None)
+    return Preview(None, None, copy)
 
 
 def to_rgb(tensor: Tensor) -> Tensor:
-    """A PIL image whose numbers are not its colours, converted. Few palette entries mean a mask."""
+    """Convert a PIL image from another colour space, or from a palette too large for a mask."""
     image = getattr(tensor.data, "image", None)
-    is_coded = image is not None and image.mode in ("CMYK", "YCbCr", "HSV", "PA", "P")
-    if not (image and is_coded) or (image.mode == "P" and image.getcolors(_MAX_CLASSES)):
+    if image is None or image.mode not in ("CMYK", "YCbCr", "HSV", "PA", "P"):
+        return tensor
+    if image.mode == "P" and image.getcolors(_MAX_CLASSES):
         return tensor
     converted = open_source(image.convert("RGB")).root
     return converted if isinstance(converted, Tensor) else tensor
 
 
-def _copy_first_items(tensor: Tensor, most: int) -> Node:
+def _copy_first_items(tensor: Tensor, max_values: int) -> Node:
     tensor = to_rgb(tensor)
     box = list(boxes.full(tensor.shape))
     # Only a stack is cut: the first axis of one image counts its rows or channels.
     is_stack = len(box) > 3 or guess_layout(tensor.shape) == "BHW"
     if is_stack and tensor.size and not tensor.layout.startswith("PIL"):
-        length = min(_MAX_ITEMS, most * tensor.shape[0] // tensor.size)
-        box[0] = box[0][: 3 if tensor.shape[0] == 3 else max(1, length)]
+        length = min(_MAX_ITEMS, max_values * tensor.shape[0] // tensor.size)
+        box[0] = box[0][: 3 if tensor.shape[0] == 3 else max(1, length)]  # 3 may be colour channels
     if boxes.size_of(tuple(box)) > _MAX_VALUES or not tensor.element.is_numeric:
         return None
     try:
@@ -107,7 +103,7 @@ def _copy_first_items(tensor: Tensor, most: int) -> Node:
     return replace(tensor, data=FirstItems(values))
 
 
-def _rebuild_tree(visits: Sequence[Visit], change: Callable[[Tensor], Node]) -> Node:
+def _rebuild_tree(visits: Iterable[Visit], change: Callable[[Tensor], Node]) -> Node:
     top = Items("list")
     parents: list[Group] = [top]
     for path, node, same_as in visits:

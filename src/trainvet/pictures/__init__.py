@@ -1,1 +1,1 @@
-"""`view`: finding the images in a tree, reading their layout and range, and laying them out."""
+"""Finding the images in a batch, guessing their layout and value range, and drawing them."""

@@ -1,8 +1,6 @@
-"""A batch as columns: the leaves that are one field of its items, wherever its lists put them."""
+"""The fields of a batch. Leaves that differ only in their list indices are one field."""
 
-from __future__ import annotations
-
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple
 
@@ -15,15 +13,15 @@ from trainvet.core.tensor import Tensor
 from trainvet.core.tree import Group, Items, Node, Path
 from trainvet.core.walk import is_flat, walk
 
-Place = tuple[int, ...]  # in the lists that lead to a leaf
+Indices = tuple[int, ...]  # in the lists that lead to a leaf
 
 
 @dataclass(slots=True)
 class BatchField:
     path: Path  # with ANY_ITEM for each list on the way, except at the end
-    listed: int | None  # the length of the outermost list, in which it may have gaps
-    members: dict[Place, Node] = field(default_factory=dict)
-    is_selected: bool = True
+    list_length: int | None  # of the outermost list, in which the field may have gaps
+    members: dict[Indices, Node]
+    is_selected: bool  # by --only
 
     @property
     def words(self) -> frozenset[str]:
@@ -35,12 +33,13 @@ class BatchField:
 
     @property
     def depth(self) -> int:
+        """The number of lists that lead to its leaves."""
         return len(next(iter(self.members)))
 
     @property
     def length(self) -> int | None:
         """The number of items, if it is a field of a batch."""
-        return self.listed if self.depth else _length(self.first)
+        return self.list_length if self.depth else _length(self.first)
 
 
 def _length(node: Node) -> int | None:
@@ -52,41 +51,37 @@ def _length(node: Node) -> int | None:
 class _Parent(NamedTuple):
     node: Group
     name: Path
-    place: Place
+    indices: Indices
     is_list: bool
 
 
 def batch_fields(root: Node, only: Globs | None, is_batch: bool) -> list[BatchField]:
-    """`is_batch` says that it came from a loader, so that a list at the top has slots."""
-    found: dict[str, BatchField] = {}
+    """`is_batch` says that `root` came from a loader, whose outermost list holds fields."""
+    fields: dict[str, BatchField] = {}
     parents: list[_Parent] = []
     for path, node, same_as in walk(root):
         del parents[len(path) :]
-        name: Path = ()
-        place: Place = ()
-        if parents:
-            _, name, place, is_list = parents[-1]
-            name = (*name, ANY_ITEM if is_list else path[-1])
-            place = (*place, int(str(path[-1]))) if is_list else place
+        parent, name, indices, is_list = parents[-1] if parents else (None, (), (), False)
+        if is_list:
+            name, indices = (*name, ANY_ITEM), (*indices, int(str(path[-1])))
+        elif parents:
+            name = (*name, path[-1])
         if isinstance(node, Group) and not is_flat(node):
             if same_as is None:
-                parent = parents[-1].node if parents else None
-                parents.append(_Parent(node, name, place, _is_list(node, parent, name, is_batch)))
+                parents.append(_Parent(node, name, indices, _is_list(node, parent, name, is_batch)))
         elif not (isinstance(node, Group) and not len(node)):
-            shown = name
-            while shown[-1:] == (ANY_ITEM,) and place:
-                shown = shown[:-1]
-            listed = next((len(above.node) for above in parents if above.is_list), None)
-            column = found.setdefault(
-                repr((name, len(place))), BatchField(shown, listed, is_selected=only is None)
-            )
-            column.members[place] = to_rgb(node) if isinstance(node, Tensor) else node
-            column.is_selected |= bool(only and (only.covers(path) or only.covers(shown)))
-    return list(found.values())
+            key = repr((name, len(indices)))
+            while name[-1:] == (ANY_ITEM,) and indices:
+                name = name[:-1]
+            list_length = next((len(above.node) for above in parents if above.is_list), None)
+            field = fields.setdefault(key, BatchField(name, list_length, {}, False))
+            field.members[indices] = to_rgb(node) if isinstance(node, Tensor) else node
+            field.is_selected |= only is None or only.covers(path) or only.covers(name)
+    return list(fields.values())
 
 
 def _is_list(node: Group, parent: Group | None, name: Path, is_batch: bool) -> bool:
-    """Whether its entries are items alike, and not the slots of a record."""
+    """Return whether its entries are items of one field, and not the fields of a record."""
     if not isinstance(node, Items):
         return False
     entries = [entry for entry in node.nodes if entry is not None]
@@ -113,17 +108,17 @@ def _is_list(node: Group, parent: Group | None, name: Path, is_batch: bool) -> b
 
 
 def _are_videos(tensors: list[Tensor], parent: Group | None, name: Path) -> bool:
-    """Or else they are views of one batch, such as the crops of self-supervised training."""
+    """Tell videos from augmented copies of a batch, such as self-supervised crops."""
     if field_roles.words_of(name) & field_roles.VIDEO:
         return True
-    beside = [_length(entry) for _, entry in islice(parent.entries(), 50)] if parent else []
+    lengths = [_length(entry) for _, entry in islice(parent.entries(), 50)] if parent else []
     if len({tensor.shape[:2] for tensor in tensors}) > 1:
         return bool(name) or len(tensors) > 2
-    return beside.count(len(tensors)) > 1 and tensors[0].shape[0] not in beside
+    return lengths.count(len(tensors)) > 1 and tensors[0].shape[0] not in lengths
 
 
 def _kind_of(group: Group) -> object:
-    """Equal for the items of one list. (images, targets) has two lists of different things."""
+    """Return a key that is equal for the items of a list, and differs for (images, targets)."""
     if not isinstance(group, Items):
         return repr([key for key, _ in group.entries()][:1])
     first = group.nodes[0]

@@ -1,6 +1,4 @@
-"""A sheet as one picture, with its captions."""
-
-from __future__ import annotations
+"""Composing a sheet into one PIL image, with its captions."""
 
 import importlib.util
 import os
@@ -12,7 +10,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from trainvet.pictures.colouring import heat_colours
-from trainvet.pictures.sheets import Grid, Panel, Sheet, Tile
+from trainvet.pictures.sheets import Colour, Grid, Panel, Sheet, Tile
 
 BACKGROUND, _TEXT, _DIM_TEXT = (255, 255, 255), (28, 30, 36), (100, 106, 118)
 _MARGIN, _GAP, _LINE = 16, 6, 17
@@ -23,63 +21,55 @@ _CAPTION_LINES = 3
 
 
 @cache
-def _font(size: int, is_bold: bool = False) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
-    """matplotlib brings DejaVu, which has far more letters than Pillow's own font."""
+def _font(size: int, bold: bool = False) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
+    """Return matplotlib's DejaVu if it is there, since Pillow's own font has far fewer letters."""
     spec = importlib.util.find_spec("matplotlib")
     folder = os.path.dirname(spec.origin or "") if spec else ""
     try:
-        name = "DejaVuSans-Bold.ttf" if is_bold else "DejaVuSans.ttf"
+        name = "DejaVuSans-Bold.ttf" if bold else "DejaVuSans.ttf"
         return ImageFont.truetype(os.path.join(folder, "mpl-data", "fonts", "ttf", name), size)
     except OSError:
         return ImageFont.load_default(size)
-
-
-def _fitting_length(text: str, size: int, width: int, mark: str) -> int:
-    """How many characters fit, and at least one. `mark` follows them if some do not."""
-    end, length = len(text), _font(size).getlength(text)
-    while end > 1 and length > width:
-        end = min(end - 1, int(end * width / length) + 1)
-        length = _font(size).getlength(text[:end] + mark)
-    return end
 
 
 def _wrapped(text: str, size: int, width: int, max_lines: int) -> list[str]:
     text = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text[:2000])
     lines: list[str] = []
     while text and len(lines) < max_lines:
-        is_last = len(lines) == max_lines - 1
-        end = _fitting_length(text, size, width, "…" if is_last else "")
-        if end < len(text) and not is_last and " " in text[end // 2 : end + 1]:
+        ellipsis = "…" if len(lines) == max_lines - 1 else ""
+        end, length = len(text), _font(size).getlength(text)
+        while end > 1 and length > width:
+            end = min(end - 1, int(end * width / length) + 1)
+            length = _font(size).getlength(text[:end] + ellipsis)
+        if end < len(text) and not ellipsis and " " in text[end // 2 : end + 1]:
             end = text.rindex(" ", 0, end + 1)
-        lines.append(text[:end].rstrip(" ·") + "…" * (is_last and end < len(text)))
+        lines.append(text[:end].rstrip(" ·") + (ellipsis if end < len(text) else ""))
         text = text[end:].lstrip(" ·")
     return lines
 
 
 def zoom_of(tiles: Sequence[Tile]) -> int:
-    """Small tiles grow by a whole number, so that each pixel stays a sharp square."""
+    """Return the zoom for small tiles. It is an integer, so that pixels stay sharp squares."""
     return max(1, -(-_MIN_TILE // max(max(tile.pixels.shape[:2]) for tile in tiles)))
 
 
 class _Canvas:
-    """Places everything first, since the picture's size is known only then."""
+    """Collects the steps of drawing, since the image's height is known only after the last."""
 
     def __init__(self, width: int) -> None:
         self.width, self.y = width, _MARGIN
         self.steps: list[Callable[[Image.Image], object]] = []
 
     def write(
-        self, x: int, y: int, text: str, size: int, colour: tuple[int, ...], is_bold: bool = False
+        self, x: int, y: int, text: str, size: int, colour: Colour, bold: bool = False
     ) -> int:
-        font = _font(size, is_bold)
+        font = _font(size, bold)
         self.steps.append(lambda image: ImageDraw.Draw(image).text((x, y), text, colour, font))
         return round(font.getlength(text))
 
-    def paragraph(
-        self, text: str, size: int, colour: tuple[int, ...], is_bold: bool = False
-    ) -> None:
-        for line in _wrapped(text, size + 2 * is_bold, self.width - 2 * _MARGIN, 4):
-            self.write(_MARGIN, self.y, line, size, colour, is_bold)
+    def paragraph(self, text: str, size: int, colour: Colour, bold: bool = False) -> None:
+        for line in _wrapped(text, size + 2 if bold else size, self.width - 2 * _MARGIN, 4):
+            self.write(_MARGIN, self.y, line, size, colour, bold)
             self.y += size + 6
 
     def paste(self, x: int, y: int, pixels: np.ndarray, zoom: int = 1) -> None:
@@ -90,7 +80,7 @@ class _Canvas:
 
 
 def _cell(panel: Panel) -> tuple[int, int]:
-    """The zoom of its tiles, and the width of their cells."""
+    """Return the zoom of the panel's tiles, and the width of their cells."""
     tiles = [tile for grid in panel.grids for tile in grid.tiles]
     zoom = zoom_of(tiles)
     return zoom, max(_MIN_TILE // 2, zoom * max(tile.pixels.shape[1] for tile in tiles))
@@ -102,22 +92,19 @@ def _columns(grid: Grid, cell: int) -> int:
 
 
 def compose(sheet: Sheet) -> Image.Image:
-    widths = (
-        _columns(grid, _cell(panel)[1]) * (_cell(panel)[1] + _GAP) - _GAP
-        for panel in sheet.panels
-        for grid in panel.grids
-    )
+    panels = [(panel, *_cell(panel)) for panel in sheet.panels]
+    widths = (_columns(g, cell) * (cell + _GAP) - _GAP for p, _, cell in panels for g in p.grids)
     canvas = _Canvas(max(_MIN_WIDTH, *widths) + 2 * _MARGIN)
     canvas.paragraph(sheet.title, 13, _DIM_TEXT)
-    for panel in sheet.panels:
+    for panel, zoom, cell in panels:
         canvas.y += _GAP
-        canvas.paragraph(panel.name, 15, _TEXT, True)
+        canvas.paragraph(panel.name, 15, _TEXT, bold=True)
         canvas.paragraph(panel.caption, 12, _DIM_TEXT)
         _legend(canvas, panel)
         for grid in panel.grids:
             canvas.y += _GAP
             canvas.paragraph(grid.title, 13, _TEXT)
-            _grid(canvas, grid, *_cell(panel))
+            _grid(canvas, grid, zoom, cell)
     image = Image.new("RGB", (canvas.width, canvas.y + _MARGIN - _GAP), BACKGROUND)
     for step in canvas.steps:
         step(image)
@@ -136,7 +123,8 @@ def _legend(canvas: _Canvas, panel: Panel) -> None:
             x, canvas.y = _MARGIN, canvas.y + _LINE
         canvas.paste(x, canvas.y + 1, np.full((12, 12, 3), colour, np.uint8))
         x += 16 + write(x + 16, canvas.y, text) + 2 * _GAP
-    canvas.y += _LINE * (x > _MARGIN)
+    if x > _MARGIN:
+        canvas.y += _LINE
 
 
 def _grid(canvas: _Canvas, grid: Grid, zoom: int, cell: int) -> None:
@@ -154,18 +142,15 @@ def _grid(canvas: _Canvas, grid: Grid, zoom: int, cell: int) -> None:
 
 
 def animation_frames(sheet: Sheet) -> list[Sheet]:
-    """For an animation: a sheet for each frame, with the videos side by side."""
+    """Return a sheet for each frame, with the videos side by side."""
 
-    def is_animated(panel: Panel) -> bool:
-        return panel.grids[0].is_animated
-
-    def at(panel: Panel, moment: int) -> Panel:
-        tiles = [(grid.title, grid.tiles[min(moment, len(grid.tiles) - 1)]) for grid in panel.grids]
+    def at(panel: Panel, frame: int) -> Panel:
+        if not panel.grids[0].is_animated:
+            return panel
+        tiles = [(grid.title, grid.tiles[min(frame, len(grid.tiles) - 1)]) for grid in panel.grids]
         shown = [Tile(t.pixels, f"{t.caption} · {title}".rstrip(" ·")) for title, t in tiles]
         return replace(panel, grids=[Grid("", shown, panel.grids[0].columns)])
 
-    length = max((len(g.tiles) for p in sheet.panels if is_animated(p) for g in p.grids), default=1)
-    return [
-        replace(sheet, panels=[at(p, moment) if is_animated(p) else p for p in sheet.panels])
-        for moment in range(length)
-    ]
+    lengths = [len(grid.tiles) for p in sheet.panels for grid in p.grids if grid.is_animated]
+    frames = range(max(lengths, default=1))
+    return [replace(sheet, panels=[at(panel, frame) for panel in sheet.panels]) for frame in frames]

@@ -1,9 +1,8 @@
 """Captions for tiles, from the batch's other fields."""
 
-from __future__ import annotations
-
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import Any
 
 from trainvet.conventions import field_roles
@@ -23,7 +22,7 @@ _FILE = re.compile(r"\S*[/\\]([^\s/\\]+[/\\][^\s/\\]+\.\w{2,4})")
 
 
 def _values(node: Node, item: int | None) -> list[Any]:
-    """Of a whole leaf, or of one item of it."""
+    """Return the values of one item of a leaf, or all of them if `item` is None."""
     if isinstance(node, Tensor):
         box = [range(length) for length in node.shape]
         box[:1] = box[:1] if item is None else [range(item, item + 1)]
@@ -38,6 +37,10 @@ def _values(node: Node, item: int | None) -> list[Any]:
     return [node.read(_MAX_TEXT_LENGTH) if isinstance(node, Blob) else node]
 
 
+def _number_text(value: Any) -> str:
+    return rounded(value, 4) if isinstance(value, float) else key_text(value)[:_MAX_TEXT_LENGTH]
+
+
 class Captions:
     def __init__(
         self,
@@ -46,7 +49,7 @@ class Captions:
         items: int | None,
         class_names: Sequence[str],
     ) -> None:
-        """For the field at `path`. `items` is None for one image or video."""
+        """Caption the field at `path`. `items` is None for a single image or video."""
 
         def fits(field: BatchField) -> bool:
             if items is not None:
@@ -55,23 +58,22 @@ class Captions:
             return not field.depth and bool(is_near)
 
         self._is_single, self._class_names = items is None, class_names
-        fitting = filter(fits, fields)
-        self._fields = sorted(fitting, key=lambda c: not c.words & field_roles.DESCRIPTION)[:50]
+        fields = sorted(filter(fits, fields), key=lambda f: not f.words & field_roles.DESCRIPTION)
+        self._fields = fields[:50]
 
-    def _of(self, field: BatchField, item: int) -> list[Any]:
+    def _values_of(self, field: BatchField, item: int) -> list[Any]:
         if field.depth:
             return _values(field.members[item,], None) if (item,) in field.members else []
         return _values(field.first, None if self._is_single else item)
 
     def of_item(self, item: int) -> list[str]:
-        texts = []
+        return list(islice(self._texts(item), _MAX_FIELDS))
+
+    def _texts(self, item: int) -> Iterator[str]:
         for field in self._fields:
-            values = self._of(field, item)
+            values = self._values_of(field, item)
             if len(values) == 1 and values[0] not in (None, ""):
-                texts.append(self._text(field, values[0]))
-            if len(texts) == _MAX_FIELDS:
-                break
-        return texts
+                yield self._text(field, values[0])
 
     def _text(self, field: BatchField, value: Any) -> str:
         if isinstance(value, str):
@@ -83,15 +85,14 @@ class Captions:
         is_label = not name or field.words & field_roles.LABEL
         if is_label and type(value) is int and 0 <= value < len(self._class_names):
             return f"{self._class_names[value]} ({value})"
-        text = rounded(value, 4) if isinstance(value, float) else key_text(value)[:_MAX_TEXT_LENGTH]
-        return f"{name or 'label' * (type(value) is int)} {text}".strip()
+        if not name and type(value) is int:
+            name = "label"
+        return f"{name} {_number_text(value)}".strip()
 
     def frame_numbers(self, item: int) -> tuple[str, list[str]]:
-        """The field that numbers an item's frames, and its values."""
+        """Return the name and the values of the field that numbers an item's frames."""
         for field in self._fields:
-            values = self._of(field, item) if field.words & field_roles.FRAME_NUMBER else []
+            values = self._values_of(field, item) if field.words & field_roles.FRAME_NUMBER else []
             if len(values) > 1 and all(isinstance(value, int | float) for value in values):
-                return field_roles.name_of(field.path), [
-                    rounded(v, 4) if isinstance(v, float) else str(v) for v in values
-                ]
+                return field_roles.name_of(field.path), list(map(_number_text, values))
         return "", []

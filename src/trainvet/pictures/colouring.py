@@ -1,6 +1,4 @@
-"""From values to colours: as a photograph, as classes, or as a heat map."""
-
-from __future__ import annotations
+"""Turning values into colours: as a photograph, as classes, or as a heat map."""
 
 import colorsys
 from typing import Any
@@ -23,37 +21,28 @@ def class_colour(label: int) -> Colour:
     if label == 0 or label in IGNORED_LABELS:
         return IGNORED_CLASS if label else BACKGROUND_CLASS
     if 0 < label <= len(_FIRST_CLASSES):
-        return _from_hex(_FIRST_CLASSES[label - 1])
-    # Hues a golden angle apart stay far from each other for as long as can be.
-    fractions = colorsys.hsv_to_rgb(
-        label * 0.381966 % 1, (0.45, 0.85)[label % 2], (0.95, 0.6, 0.78)[label % 3]
-    )
-    red, green, blue = (round(255 * share) for share in fractions)
-    return red, green, blue
-
-
-def _from_hex(text: str) -> Colour:
-    red, green, blue = bytes.fromhex(text)
-    return red, green, blue
+        red, green, blue = bytes.fromhex(_FIRST_CLASSES[label - 1])
+        return red, green, blue
+    # Steps of the golden angle keep the hues of any number of classes far apart.
+    hue, saturation = label * 0.381966 % 1, (0.45, 0.85)[label % 2]
+    r, g, b = colorsys.hsv_to_rgb(hue, saturation, (0.95, 0.6, 0.78)[label % 3])
+    return round(255 * r), round(255 * g), round(255 * b)
 
 
 def heat_colours(fractions: NDArray[Any]) -> NDArray[Any]:
-    anchors, stops = np.array([_from_hex(text) for text in HEAT]), np.linspace(0, 1, len(HEAT))
+    anchors, stops = np.array([[*bytes.fromhex(rgb)] for rgb in HEAT]), np.linspace(0, 1, len(HEAT))
     table = np.stack([np.interp(np.linspace(0, 1, 256), stops, band) for band in anchors.T], -1)
-    colours: NDArray[Any] = np.rint(table).astype(np.uint8)[
-        np.rint(255 * fractions).astype(np.uint8)
-    ]
-    return colours
+    return np.asarray(np.rint(table).astype(np.uint8)[np.rint(255 * fractions).astype(np.uint8)])
 
 
 def paint(values: NDArray[Any], scale: Scale, nan_colour: Colour) -> Any:
-    """Rows, columns and channels as RGB. A mask or a heat map has one channel."""
+    """Return the RGB pixels of an HWC array. A mask or a heat map has one channel."""
     is_nan, is_inf = np.isnan(values).any(-1), np.isinf(values).any(-1)
     numbers = np.nan_to_num(values.astype(np.float64), posinf=0, neginf=0)
     if scale.kind == "mask":
-        labels, places = np.unique(numbers[..., 0], return_inverse=True)
+        labels, inverse = np.unique(numbers[..., 0], return_inverse=True)
         table = np.array([class_colour(int(label)) for label in labels], np.uint8)
-        pixels = table[places.reshape(is_nan.shape)]
+        pixels = table[inverse.reshape(is_nan.shape)]
     else:
         fractions = np.clip(scale.fractions(numbers), 0, 1)
         pixels = heat_colours(fractions[..., 0]) if scale.kind == "heat" else _photograph(fractions)

@@ -1,7 +1,5 @@
 """Where sheets go: PNG files, an animated GIF, or a window."""
 
-from __future__ import annotations
-
 import os
 from typing import Any
 
@@ -19,14 +17,14 @@ _FRAME_MS, _STILL_MS = 160, 1200
 
 
 class Output:
-    """Takes a sheet for each batch. This one does nothing with them."""
+    """Receives a sheet for each batch. The base class discards them."""
 
     def __init__(self) -> None:
         self.written: list[str] = []
         self.is_full = False
 
     def add(self, sheet: Sheet) -> bool:
-        """Whether it wants more."""
+        """Take a sheet, and return whether to go on with the next batch."""
         return True
 
     def close(self) -> None:
@@ -48,17 +46,17 @@ class PngOutput(Output):
 
 
 def _with_palette(picture: Image.Image) -> Image.Image:
-    """The markers get entries of their own, or a single pixel of one would be rounded away."""
+    """Quantize to 256 colours, reserving those of NaN and Inf so that single pixels survive."""
     if max(picture.size) > _MAX_GIF_SIDE:
         raise UsageError("the picture is too large for a GIF", "Give fewer --items.")
     markers, pixels = (NAN_COLOUR, INF_COLOUR, BACKGROUND), np.array(picture)
-    places = [np.logical_and.reduce(np.moveaxis(pixels == colour, 2, 0)) for colour in markers]
-    pixels[places[0] | places[1]] = BACKGROUND  # so that no other colour is rounded to a marker
+    masks = [np.logical_and.reduce(np.moveaxis(pixels == colour, 2, 0)) for colour in markers]
+    pixels[masks[0] | masks[1]] = BACKGROUND  # so that no other colour is rounded to a marker
     first = 256 - len(markers)
     reduced = Image.fromarray(pixels).quantize(first, dither=Image.Dither.NONE)
     entries = np.array(reduced)
-    for number, place in enumerate(places, first):
-        entries[place] = number
+    for number, mask in enumerate(masks, first):
+        entries[mask] = number
     palette = bytes(reduced.getpalette() or []).ljust(3 * first, b"\0")[: 3 * first]
     frame = Image.fromarray(entries)
     frame.putpalette(palette + b"".join(map(bytes, markers)))
@@ -70,13 +68,13 @@ class GifOutput(Output):
         super().__init__()
         self._path = path
         self._frames: list[Image.Image] = []
-        self._durations: list[int] = []
+        self._ms: list[int] = []  # the duration of each frame
 
     def add(self, sheet: Sheet) -> bool:
         steps = animation_frames(sheet)
         for step in steps:
             self._frames.append(_with_palette(compose(step)))
-            self._durations.append(_FRAME_MS if len(steps) > 1 else _STILL_MS)
+            self._ms.append(_FRAME_MS if len(steps) > 1 else _STILL_MS)
         self.is_full = sum(frame.width * frame.height for frame in self._frames) > _MAX_GIF_PIXELS
         return True
 
@@ -92,9 +90,7 @@ class GifOutput(Output):
                 self._frames[number] = page
         first, *rest = self._frames
         with open_atomically(self._path) as file:
-            first.save(
-                file, "GIF", save_all=True, append_images=rest, duration=self._durations, loop=0
-            )
+            first.save(file, "GIF", save_all=True, append_images=rest, duration=self._ms, loop=0)
         self.written.append(self._path)
 
 
@@ -116,10 +112,9 @@ class WindowOutput(Output):
             raise NoDisplayError("no window can be opened here", hint)
         self._axes, self._wants_next = self._figure.add_axes((0, 0, 1, 1)), False
         self._is_sized = False
-        self._figure.canvas.mpl_connect("key_press_event", self._on_key)
-        self._figure.canvas.mpl_connect(
-            "close_event", lambda _: self._figure.canvas.stop_event_loop()
-        )
+        canvas = self._figure.canvas
+        canvas.mpl_connect("key_press_event", self._on_key)
+        canvas.mpl_connect("close_event", lambda _: canvas.stop_event_loop())
 
     def _on_key(self, event: Any) -> None:
         if event.key in (" ", "enter", "right", "n", "q", "escape"):

@@ -1,6 +1,4 @@
-"""What a field's values stand for: a photograph in some range, classes, or amounts."""
-
-from __future__ import annotations
+"""Deciding whether a field's values are a photograph in some range, classes, or a heat map."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -20,9 +18,9 @@ from trainvet.pictures.tile_values import TileValues
 IGNORED_LABELS = (255, -1, -100)
 _MAX_CLASSES, _MAX_CLASSES_OF_TARGET, _MAX_CLASSES_UNNAMED = 256, 64, 24
 _MAX_LABEL_SPAN = 160
-_SLACK = 0.05  # of a range, for the overshoot of resizing
+_OVERSHOOT = 0.05  # of a range, as resizing gives
 _TOO_DIM = 0.02  # an image below this would be black in any usual range
-_MIN_BYTE_BRIGHTNESS = 16  # no normalised photograph gets here, and in 0..255 all below is black
+_MIN_BRIGHT = 16  # above any normalised photograph, and still almost black in 0..255
 _MAX_OUTLIER_FRACTION = 0.005  # of the values, such as a hot pixel or the noise of random erasing
 _SAMPLED_PIXELS = 1 << 16  # pixels, of all tiles together
 
@@ -37,17 +35,15 @@ class Scale:
     remark: str = ""
 
     def fractions(self, values: NDArray[Any]) -> NDArray[Any]:
-        """0 for black and 1 for white, of values that have their channels last."""
+        """Map values, with their channels last, to 0 for black and 1 for white."""
         # Halved, since the whole span could overflow.
         low, high = (np.resize(ends, values.shape[-1]) / 2 for ends in (self.low, self.high))
         with np.errstate(over="ignore"):
-            fractions: NDArray[Any] = (values / 2 - low) / np.where(high == low, 1, high - low)
-        return fractions
+            return np.asarray((values / 2 - low) / np.where(high == low, 1, high - low))
 
     def is_outside(self, values: NDArray[Any]) -> NDArray[Any]:
-        outside: NDArray[Any] = abs(self.fractions(values) - 0.5) > 0.5 + _SLACK
-        outside &= np.isfinite(values)
-        return outside
+        is_beyond = abs(self.fractions(values) - 0.5) > 0.5 + _OVERSHOOT
+        return np.asarray(is_beyond & np.isfinite(values))
 
 
 def _normalised(name: str, mean: Sequence[float], std: Sequence[float]) -> Scale:
@@ -64,9 +60,9 @@ _MNIST = _normalised("MNIST-normalised", *MNIST)
 
 
 def scale_of(
-    field: ImageField, tiles: Sequence[TileValues], channels: int, options: DrawOptions
+    field: ImageField, tiles: list[TileValues], channels: int, options: DrawOptions
 ) -> Scale:
-    """`channels` is how many it has, of which the cutouts may hold fewer."""
+    """Return the scale to draw with. The tiles may hold fewer than the field's `channels`."""
     low = float(min(tile.low.min() for tile in tiles))
     high = float(max(tile.high.max() for tile in tiles))
     heat = Scale("heat", f"{rounded(low)}..{rounded(high)}", (low,), (high,))
@@ -79,8 +75,8 @@ def scale_of(
         return Scale("mask", "classes")
     is_image = _may_be_image(field, channels)
     if options.range:
-        name = f"{rounded(options.range[0])}..{rounded(options.range[1])}"
         black, white = options.range
+        name = f"{rounded(black)}..{rounded(white)}"
         return Scale("image" if is_image else "heat", name, (black,), (white,), is_given=True)
     if not is_image:
         return heat
@@ -88,12 +84,10 @@ def scale_of(
         return replace(_normalised("normalised as given", options.mean, options.std), is_given=True)
     if field.tensor.dtype == "uint8":
         return _UINT8
-    if usual := _best_fitting(tiles, _candidates(field, tiles, channels, heat), heat.name):
-        return usual
-    # Three channels of large amounts, such as pressure levels, are no colours.
-    is_colour = (
-        not field.words or field.words & field_roles.INPUT or max(high, -low) < _MIN_BYTE_BRIGHTNESS
-    )
+    if best := _best_fitting(tiles, _candidates(field, tiles, channels, heat), heat.name):
+        return best
+    # Three channels of large amounts, such as pressure levels, are not colours.
+    is_colour = not field.words or field.words & field_roles.INPUT or max(high, -low) < _MIN_BRIGHT
     if (channels == 3 and is_colour) or (channels < 4 and _is_named_image(field)):
         return replace(heat, kind="image", name=f"stretched from {heat.name}")
     return heat
@@ -112,30 +106,28 @@ def _may_be_image(field: ImageField, channels: int) -> bool:
 
 
 def _candidates(
-    field: ImageField, tiles: Sequence[TileValues], channels: int, heat: Scale
+    field: ImageField, tiles: list[TileValues], channels: int, heat: Scale
 ) -> list[Scale]:
     (low,), (high,) = heat.low, heat.high
     if field.tensor.element.kind == "int":
         return [_UINT8, _UINT16] if channels == 3 else [_UINT8]
     if 0 < max(high, -low) < _TOO_DIM:
         return []
-    found = [_UNIT]
+    scales = [_UNIT]
     if channels == 1 and abs(low - _MNIST.low[0]) < 1e-3:
-        found.append(_MNIST)
+        scales.append(_MNIST)
     # Small latents fit -1..1 too, but their fourth channel is nowhere opaque.
-    if channels != 4 or max(tile.high[-1] for tile in tiles) > 1 - _SLACK:
-        found.append(_SIGNED)
+    if channels != 4 or max(tile.high[-1] for tile in tiles) > 1 - _OVERSHOOT:
+        scales.append(_SIGNED)
     if channels == 3:
-        found.append(_IMAGENET)
+        scales.append(_IMAGENET)
     is_likely = channels == 3 or high > 128 or all(tile.is_integer for tile in tiles)
-    if high > _MIN_BYTE_BRIGHTNESS and is_likely:
-        found.append(_UINT8)
-    return found
+    if high > _MIN_BRIGHT and is_likely:
+        scales.append(_UINT8)
+    return scales
 
 
-def _best_fitting(
-    tiles: Sequence[TileValues], candidates: Sequence[Scale], span: str
-) -> Scale | None:
+def _best_fitting(tiles: list[TileValues], candidates: list[Scale], span: str) -> Scale | None:
     channels = max(len(tile.low) for tile in tiles)
     alike = [tile for tile in tiles if len(tile.low) == channels]
     ends = np.array([end for tile in alike for end in (tile.low, tile.high)])
@@ -145,30 +137,28 @@ def _best_fitting(
     pixels = pixels[np.isfinite(pixels).all(1) & pixels.any(1)]  # zeros may be padding
     fitting = [scale for scale in candidates if not scale.is_outside(ends).any()]
     if fitting[:1] in ([], [_UINT8]) and len(pixels) and channels == 3:
-        for scale in candidates:  # or one stray value would make the picture black
+        for scale in candidates:  # so that one outlier does not make the picture black
             if scale not in fitting and scale.is_outside(pixels).mean() < _MAX_OUTLIER_FRACTION:
                 return replace(scale, remark=f"a few values are cut off: all span {span}")
-    if fitting[:1] == [_UINT8] and (dark := sum(0 < c.high.max() <= 1 for c in alike)):
+    if fitting[:1] == [_UINT8] and (dark := sum(0 < tile.high.max() <= 1 for tile in alike)):
         return replace(_UINT8, remark=f"{count(dark, 'tile')} within 0..1, and so black")
-    # A dull picture fits several ranges, but only its own gives back 8-bit levels.
-    exact = (scale for scale in fitting if _gives_8_bit_levels(scale, pixels))
-    return next(exact, next(iter(fitting), None))
+    # A dull picture fits several ranges, but only its true range gives back 8-bit levels.
+    for scale in fitting:
+        levels = 255 * scale.fractions(pixels)
+        if (abs(levels - np.rint(levels)) < 0.01).all():
+            return scale
+    return fitting[0] if fitting else None
 
 
-def _gives_8_bit_levels(scale: Scale, pixels: NDArray[Any]) -> bool:
-    levels = 255 * scale.fractions(pixels)
-    return bool((abs(levels - np.rint(levels)) < 0.01).all())
-
-
-def _is_mask(field: ImageField, tiles: Sequence[TileValues], channels: int, heat: Scale) -> bool:
+def _is_mask(field: ImageField, tiles: list[TileValues], channels: int, heat: Scale) -> bool:
     if not all(tile.is_integer for tile in tiles):
         return False
+    (low,), (high,) = heat.low, heat.high
     dtype, is_target = field.tensor.element, bool(field.words & field_roles.TARGET)
     if channels not in COLOUR_CHANNELS:
-        return field.is_named_mask or (is_target and heat.high[0] < _MAX_CLASSES_UNNAMED)
-    is_black = dtype.kind == "int" and heat.high[0] < _MAX_CLASSES_UNNAMED  # as a photograph
-    if channels > 1:
-        return field.is_named_mask and is_black
+        return field.is_named_mask or (is_target and high < _MAX_CLASSES_UNNAMED)
+    if channels > 1:  # values so low would be black as a photograph
+        return field.is_named_mask and dtype.kind == "int" and high < _MAX_CLASSES_UNNAMED
     if dtype.kind == "bool":
         return True
     classes = classes_in(tiles)
@@ -178,10 +168,10 @@ def _is_mask(field: ImageField, tiles: Sequence[TileValues], channels: int, heat
         return len(classes) <= _MAX_CLASSES_OF_TARGET
     if dtype.name == "uint8":
         return 0 < max({*classes} - {*IGNORED_LABELS}, default=0) < _MAX_CLASSES_UNNAMED
-    is_narrow = heat.high[0] - heat.low[0] < _MAX_LABEL_SPAN and not field.words & field_roles.IMAGE
+    is_narrow = high - low < _MAX_LABEL_SPAN and not field.words & field_roles.IMAGE
     return dtype.kind == "int" and (len(classes) <= _MAX_CLASSES_UNNAMED or is_narrow)
 
 
-def classes_in(tiles: Sequence[TileValues]) -> list[int]:
-    found = np.unique(np.concatenate([np.unique(c.values)[: _MAX_CLASSES + 1] for c in tiles]))
+def classes_in(tiles: list[TileValues]) -> list[int]:
+    found = np.unique(np.concatenate([np.unique(t.values)[: _MAX_CLASSES + 1] for t in tiles]))
     return [int(value) for value in found[np.isfinite(found)]]

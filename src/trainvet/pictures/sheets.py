@@ -1,4 +1,7 @@
-"""What is drawn of one batch, in a form that a terminal, a picture and a page can all show."""
+"""What is drawn of one batch, in a form that a terminal, an image file and a page can all show.
+
+A Sheet has a Panel for each field. A panel has Grids of Tiles, and a tile is one captioned image.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +16,7 @@ if TYPE_CHECKING:
 
 Colour = tuple[int, int, int]
 NAN_COLOUR, INF_COLOUR = (255, 0, 255), (0, 255, 255)
-NO_DATA_COLOUR = (190, 190, 190)  # for NaN in a map that has little else
+NO_DATA_COLOUR = (190, 190, 190)  # for NaN in a map that is mostly NaN
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -28,13 +31,15 @@ class DrawOptions:
     columns: int | None = None
     items: int | None = None
     class_names: tuple[str, ...] = ()
+    batch: int = 0  # its number in the loader, and that of its first item
+    first_item: int = 0
     most_values: int = 16_000_000  # of all tiles together, which are shrunk to fit
     max_fields: int = 12
     most_items: int = 32
     most_frames: int = 100
     max_values_read: int = 30_000_000  # values of one field's frames, which take about a second
     most_channels: int = 32
-    is_brief: bool = False  # for another command's page, where options of `view` are no help
+    is_brief: bool = False  # for another command's page, whose captions name no options of `view`
 
 
 @dataclass(slots=True)
@@ -51,21 +56,21 @@ class Grid:
     tiles: list[Tile]
     columns: int
     is_set: bool = False  # whether the user chose the columns
-    is_animated: bool = False  # whether the tiles are moments, which a GIF shows in turn
+    is_animated: bool = False  # whether the tiles are frames, which a GIF shows in turn
 
 
 @dataclass(slots=True)
 class Panel:
-    """One field. Public are `path`, `layout`, `range`, `kind` and `tiles`."""
+    """One field. `path`, `layout`, `range`, `kind` and `tiles` are public."""
 
     path: Path
     layout: str
     range: str
     kind: str  # image, mask or heat
-    tiles: int
     items: int
-    batch: int
     form: str = field(repr=False)  # such as "float32 4×3×32×32"
+    tiles: int = 0
+    batch: int = 0
     nan: int = 0
     inf: int = 0
     nan_colour: Colour = field(default=NAN_COLOUR, repr=False)
@@ -81,12 +86,9 @@ class Panel:
 
     @property
     def caption(self) -> str:
-        how = {"image": self.range, "mask": "classes", "heat": f"a heat map of {self.range}"}
-        if self.kind == "heat" and not self.colour_bar:
-            how["heat"] = self.range
-        marked = [f"{n:,} {what}" for n, what in ((self.nan, "NaN"), (self.inf, "Inf")) if n]
-        parts = [f"{self.form}, read as {self.layout}, {how[self.kind]}"]
-        if marked:
+        colours = f"a heat map of {self.range}" if self.colour_bar else self.range
+        parts = [f"{self.form}, read as {self.layout}, {colours}"]
+        if marked := [f"{n:,} {what}" for n, what in ((self.nan, "NaN"), (self.inf, "Inf")) if n]:
             parts.append(f"{' and '.join(marked)} marked")
         return "; ".join([*parts, *self.remarks])
 

@@ -1,4 +1,4 @@
-"""What `view` is given, as batches: a file, a live batch, or a loader."""
+"""Opening the source of `view` as batches: a file, a live batch, or a loader."""
 
 from __future__ import annotations
 
@@ -10,7 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 from trainvet.core.errors import UsageError
 from trainvet.core.tree import Document, Fields, Items, Node
+from trainvet.loaders.batch_slots import by_slot, named
 from trainvet.sources import live_document, open_source
+from trainvet.user_code import TargetOptions
+from trainvet.user_code.importing import split_spec
 
 if TYPE_CHECKING:
     from trainvet.loaders.description import Description
@@ -25,15 +28,13 @@ class Batches:
 
 
 def _is_target(source: object) -> bool:
+    """Return whether the source is the user's code or loader, and not a single batch."""
     if isinstance(source, str | os.PathLike):
         text = os.fsdecode(source)
         if text.endswith(".py"):
             return True
-        if os.path.exists(text) or ":" not in text or "://" in text:
-            return False
-        from trainvet.user_code.importing import split_spec
-
-        return split_spec(text)[1] is not None
+        may_be_spec = ":" in text and "://" not in text and not os.path.exists(text)
+        return may_be_spec and split_spec(text)[1] is not None
     from trainvet.loaders import splits
 
     is_factory = callable(source) and not hasattr(source, "state_dict")
@@ -42,7 +43,7 @@ def _is_target(source: object) -> bool:
 
 def open_batches(source: Any, keywords: Mapping[str, Any], names: Any, stack: ExitStack) -> Batches:
     if _is_target(source):
-        return _of_target(source, keywords, names, stack)
+        return _open_target(source, keywords, names, stack)
     if used := [name for name, value in keywords.items() if value not in (None, False, ())]:
         option = {"args": "arg"}.get(used[0], used[0]).replace("_", "-")
         message = f"--{option} is for a loader, and this is one batch"
@@ -52,15 +53,11 @@ def open_batches(source: Any, keywords: Mapping[str, Any], names: Any, stack: Ex
         if names:
             document.root = _named_slots(document.root, names)
     else:
-        from trainvet.loaders.batch_slots import named
-
         document = live_document(named(source, names))
-    return Batches(document.file or "", (found for found in [document]))
+    return Batches(document.file or "", (one for one in [document]))
 
 
 def _named_slots(root: Node, names: Any) -> Fields:
-    from trainvet.loaders.batch_slots import named
-
     if not isinstance(root, Items):
         message = "--names is for a tuple or a list, and the file holds neither"
         raise UsageError(message, "Leave it out.")
@@ -70,11 +67,9 @@ def _named_slots(root: Node, names: Any) -> Fields:
     return fields
 
 
-def _of_target(target: Any, keywords: Mapping[str, Any], names: Any, stack: ExitStack) -> Batches:
-    from trainvet.loaders.batch_slots import by_slot, named
+def _open_target(target: Any, keywords: Mapping[str, Any], names: Any, stack: ExitStack) -> Batches:
     from trainvet.loaders.description import Description
     from trainvet.loaders.opening import import_torch, open_feed
-    from trainvet.user_code import TargetOptions
     from trainvet.user_code.datasets import inner_dataset
     from trainvet.user_code.random_state import own_randomness
 
@@ -85,6 +80,6 @@ def _of_target(target: Any, keywords: Mapping[str, Any], names: Any, stack: Exit
     about = Description.of(feed, options)
     listed = getattr(inner_dataset(feed.dataset), "classes", None)
     classes = tuple(map(str, listed)) if isinstance(listed, list | tuple) else ()
-    pulled = stack.enter_context(closing(iter(feed.forgiving())))
-    documents = (live_document(named(by_slot(batch), names)) for batch in pulled)
+    batches = stack.enter_context(closing(iter(feed.forgiving())))
+    documents = (live_document(named(by_slot(batch), names)) for batch in batches)
     return Batches(about.target, documents, about, classes)

@@ -1,6 +1,4 @@
-"""Drawing batch after batch, and keeping what the result reports."""
-
-from __future__ import annotations
+"""The loop that draws each batch, and keeps what the result reports."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -9,7 +7,7 @@ from itertools import islice
 from trainvet.checks.files import damage
 from trainvet.checks.files.non_finite import INF, NAN
 from trainvet.commands.view.batches import Batches
-from trainvet.core.errors import NothingToDrawError, TrainvetError, UsageError, errors_in
+from trainvet.core.errors import NothingToDrawError, UsageError, errors_in
 from trainvet.core.paths import glob_for, path_text
 from trainvet.core.tensor import Tensor
 from trainvet.core.text import count, listing, shape_text, shell_quote
@@ -35,56 +33,44 @@ class DrawingLoop:
         self.findings: list[Finding] = []
         self.skipped = [Skipped("values", "only what is drawn was read")]
 
-    def draw(self, most: int | None, progress: Progress | None) -> None:
-        loader = self._batches.about
-        total = min(filter(None, (most, loader.loader["batches"])), default=0) if loader else 0
-        if not loader and most != 1:
+    def draw(self, max_batches: int | None, progress: Progress | None) -> None:
+        about = self._batches.about
+        total = min(filter(None, (max_batches, about.loader["batches"])), default=0) if about else 0
+        if not about and max_batches != 1:
             self.skipped.append(Skipped("batches", "this is one batch; --items draws more of it"))
-        for document in islice(self._batches.documents, most):
+        for document in islice(self._batches.documents, max_batches):
             with errors_in(document.file):
                 sheet = self._sheet(document)
                 document.check_unchanged()
-            answers = [output.add(sheet) for output in self._outputs]
+            want_more = [output.add(sheet) for output in self._outputs]
             self._keep(sheet, document)
-            if not all(answers):
+            if not all(want_more):
                 return
             is_full = any(output.is_full for output in self._outputs)
             is_full |= self._pixels > _MAX_PIXELS_KEPT and not self._outputs
-            if is_full and loader and self.count != total:
+            if is_full and about and self.count != total:
                 reason = f"only {self.count:,} fit a page or a GIF; write PNG files instead"
                 self.skipped.append(Skipped("batches", reason))
                 return
-            if progress and loader:
+            if progress and about:
                 progress(self.count, total)
 
     def _sheet(self, document: Document) -> Sheet:
-        loader = self._batches.about
-        sheet = sheet_of(
-            document.root,
-            self._batches.name,
-            self._options,
-            is_batch=bool(loader),
-            number=self.count,
-            first_item=self._items,
-        )
+        about = self._batches.about
+        options = replace(self._options, batch=self.count, first_item=self._items)
+        sheet = sheet_of(document.root, self._batches.name, options, is_batch=bool(about))
         if not sheet.panels:
-            raise _nothing_to_draw_error(document, sheet, self._options, bool(loader))
+            raise _nothing_to_draw(document.root, sheet, options, bool(about))
         if not self.count:
-            _reject_unused_options(sheet, self._options)
-        if loader:
-            size = max(panel.items for panel in sheet.panels)
-            batches = loader.loader["batches"]
-            total = loader.offered_count[1] if loader.offered_count else loader.dataset_len
-            last = f" to {self._items + size - 1:,}" * (size > 1)
-            parts = (
-                sheet.title,
-                loader.split,
-                f"batch {self.count:,}" + (f" of {batches:,}" if batches else ""),
-                f"item{'s' * (size > 1)} {self._items:,}{last}"
-                + (f" of {total:,}" if total else ""),
-            )
-            sheet.title = " · ".join(filter(None, parts))
+            _reject_unused_options(sheet, options)
+        if about:
+            first, size = self._items, max(panel.items for panel in sheet.panels)
             self._items += size
+            items = f"items {first:,} to {self._items - 1:,}" if size > 1 else f"item {first:,}"
+            total = about.offered_count[1] if about.offered_count else about.dataset_len
+            batch = _out_of(f"batch {self.count:,}", about.loader["batches"])
+            parts = sheet.title, about.split, batch, _out_of(items, total)
+            sheet.title = " · ".join(filter(None, parts))
         return sheet
 
     def _keep(self, sheet: Sheet, document: Document) -> None:
@@ -95,9 +81,8 @@ class DrawingLoop:
         self.panels += [replace(panel, grids=[]) for panel in sheet.panels]
         self.findings += [*damage.file_damage(document), *self._non_finite_findings(sheet)]
         if sheet.left_out:
-            self.skipped.append(
-                Skipped("pictures", f"{listing(sheet.left_out)}; choose with --only")
-            )
+            reason = f"{listing(sheet.left_out)}; choose with --only"
+            self.skipped.append(Skipped("pictures", reason))
         self.count += 1
 
     def _non_finite_findings(self, sheet: Sheet) -> Iterator[Finding]:
@@ -113,8 +98,11 @@ class DrawingLoop:
                     yield finding_type(message, panel.path, hint=hint, batch=batch)
 
 
+def _out_of(text: str, total: int | None) -> str:
+    return f"{text} of {total:,}" if total else text
+
+
 def _reject_unused_options(sheet: Sheet, options: DrawOptions) -> None:
-    """An option must not be passed over in silence."""
     forms = listing([f"{panel.name} is {panel.form}" for panel in sheet.panels])
     if options.layout and not any(p.layout.endswith(options.layout) for p in sheet.panels):
         raise UsageError(f"--layout {options.layout} fits no field", f"{forms}.")
@@ -131,19 +119,17 @@ def _reject_unused_options(sheet: Sheet, options: DrawOptions) -> None:
         raise UsageError("--raw is for images of 1, 3 or 4 channels", f"{forms}.")
 
 
-def _nothing_to_draw_error(
-    document: Document, sheet: Sheet, options: DrawOptions, is_batch: bool
-) -> TrainvetError:
-    found, ranks = [], []
-    for column in batch_fields(document.root, options.only, is_batch):
-        node = column.first
-        if isinstance(node, Tensor) and node.has_data and node.size and column.is_selected:
+def _nothing_to_draw(root: Node, sheet: Sheet, options: DrawOptions, is_batch: bool) -> Exception:
+    forms, ranks = [], []
+    for field in batch_fields(root, options.only, is_batch):
+        node = field.first
+        if isinstance(node, Tensor) and node.has_data and node.size and field.is_selected:
             ranks.append(len(node.shape))
-        found.append(f"{path_text(column.path) or 'one value'} ({_form_of(node)})")
-    held = f"It holds {listing(found, 12)}." if found else "It is empty."
-    failed = f" These could not be read: {listing(sheet.left_out)}." * bool(sheet.left_out)
+        forms.append(f"{path_text(field.path) or 'one value'} ({_form_of(node)})")
+    hint = f"It holds {listing(forms, 12)}." if forms else "It is empty."
+    if sheet.left_out:
+        hint += f" These could not be read: {listing(sheet.left_out)}."
     where = f" under {listing(options.only.patterns)}" if options.only else ""
-    hint = held + failed
     if layouts := [_LAYOUTS[rank] for rank in sorted(ranks) if rank in _LAYOUTS]:
         hint += f" To draw one anyway, name its axes, as in --layout {layouts[-1]}."
     return NothingToDrawError(f"there is no image, video, mask or map{where}", hint)

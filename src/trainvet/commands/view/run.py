@@ -1,4 +1,4 @@
-"""`view`: the images, videos, masks and maps of a batch, drawn as they were meant."""
+"""`view`: the images, videos, masks and maps of a batch, drawn in their true colours."""
 
 from __future__ import annotations
 
@@ -22,7 +22,6 @@ from trainvet.findings.ignore import Ignore
 from trainvet.findings.result import Result, Verdict, common_fields
 from trainvet.parallel.executor import Progress
 from trainvet.pictures import outputs
-from trainvet.pictures.image_fields import parse_layout
 from trainvet.pictures.sheets import DrawOptions, Panel, Sheet
 from trainvet.user_code import TargetKeywords
 
@@ -30,12 +29,13 @@ if TYPE_CHECKING:
     from trainvet.loaders.description import Description
 
 _HTML_SUFFIXES = (".html", ".htm")
+_LIMITS = ("max_fields", "most_items", "most_frames", "max_values_read", "most_channels")
 _Numbers = str | float | Sequence[float] | None
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class ViewResult(Result):
-    """Adds `images`, `batches` (how many were drawn) and `written`."""
+    """A Result with `images` (a Panel per field and batch), `batches` drawn and files `written`."""
 
     command = "view"
     source: str
@@ -90,27 +90,45 @@ def view(
     >>> [(image.layout, image.range, image.tiles) for image in view({"frames": video}).images]
     [('BTCHW', '0..1', 20)]
 
-    The result shows the pictures in a notebook. `output` is a .png, .gif or .html file.
+    Args:
+        source: What to draw.
+        output: A .png, .gif or .html file to write.
+        only: Globs that select the fields to draw.
+        layout: A letter for each axis: B item, T frame, C channel, H row, W column.
+        range: The values that become black and white.
+        mean, std: The normalisation to undo: one number each, or one for each channel.
+        raw: Guess no range: draw floats as 0..1 and integers as 0..255.
+        context: Keep only the last of every this many frames.
+        columns: Tiles in a row. The default is 5 frames or 8 images.
+        items: How many items of a batch to draw.
+        all: Lift the limits on fields, items, frames and channels.
+        batches: How many batches to draw, or "all". The default is 1, or all in a window.
+        names: Names for the entries of a batch that is a tuple or a list.
+        window: Step through the batches in a matplotlib window.
+        ignore: Findings to leave out, each as "code" or "code:glob".
+        progress: Called with the number of batches drawn and their total, or 0 if unknown.
+        **target_options: config, set, config_base, args, split, batch_size, workers, seed, debug
+            and python_path, which say how to build a loader.
+
+    Returns:
+        A ViewResult, which shows the pictures in a notebook.
     """
     rules = Ignore(ignore)
-    options = _checked(
-        DrawOptions(
-            only=Globs.of(only),
-            layout=layout and parse_layout(layout),
-            range=_parse_numbers(range, "range"),
-            mean=_parse_numbers(mean, "mean"),
-            std=_parse_numbers(std, "std"),
-            raw=raw,
-            context=require_int("context", context, 1),
-            columns=None if columns is None else require_int("columns", columns, 1),
-            items=None if items is None else require_int("items", items, 1),
-        )
+    options = DrawOptions(
+        only=Globs.of(only),
+        layout=layout and _parse_layout(layout),
+        range=_parse_numbers(range, "range"),
+        mean=_parse_numbers(mean, "mean"),
+        std=_parse_numbers(std, "std"),
+        raw=raw,
+        context=require_int("context", context, 1),
+        columns=None if columns is None else require_int("columns", columns, 1),
+        items=None if items is None else require_int("items", items, 1),
     )
+    _check_colour_options(options)
     if all:
-        limits = ("max_fields", "most_items", "most_frames", "max_values_read", "most_channels")
-        options = replace(options, **dict.fromkeys(limits, sys.maxsize))  # type: ignore[arg-type]
-    wanted = batches if batches is not None else "all" if window else 1
-    most = None if wanted == "all" else require_int("batches", wanted, 1)
+        options = replace(options, **dict.fromkeys(_LIMITS, sys.maxsize))  # type: ignore[arg-type]
+    max_batches = None if batches in (None, "all") else require_int("batches", batches, 1)
     sinks = [output] if isinstance(output, outputs.Output) else []
     path = (
         None
@@ -122,30 +140,30 @@ def view(
         if window:
             sinks.append(outputs.WindowOutput())
             stack.callback(sinks[-1].close)
-        found = open_batches(source, target_options, names, stack)
+        opened = open_batches(source, target_options, names, stack)
+        if batches is None and not (window and opened.about):
+            max_batches = 1
         if path and not is_page:
-            is_gif, is_several = path.lower().endswith(".gif"), bool(found.about) and most != 1
-            sinks.insert(
-                0, outputs.GifOutput(path) if is_gif else outputs.PngOutput(path, is_several)
-            )
+            if path.lower().endswith(".gif"):
+                sinks.insert(0, outputs.GifOutput(path))
+            else:
+                sinks.insert(0, outputs.PngOutput(path, bool(opened.about) and max_batches != 1))
             stack.callback(sinks[0].close)
-        if not found.about and batches is None:
-            most = 1
-        run = DrawingLoop(found, replace(options, class_names=found.class_names), sinks)
+        loop = DrawingLoop(opened, replace(options, class_names=opened.class_names), sinks)
         try:
-            run.draw(most, progress)
+            loop.draw(max_batches, progress)
         except KeyboardInterrupt:
-            if most == 1 or not run.count:
+            if max_batches == 1 or not loop.count:
                 raise
-    counts = Count("tile", sum(panel.tiles for panel in run.panels)), Count("batch", run.count)
+    counts = Count("tile", sum(panel.tiles for panel in loop.panels)), Count("batch", loop.count)
     result = ViewResult(
-        **common_fields([*run.findings, *run.skipped], rules, *counts),
-        source=found.name,
-        about=found.about,
-        images=tuple(run.panels),
-        batches=run.count,
+        **common_fields([*loop.findings, *loop.skipped], rules, *counts),
+        source=opened.name,
+        about=opened.about,
+        images=tuple(loop.panels),
+        batches=loop.count,
         written=tuple(name for sink in sinks for name in sink.written),
-        sheets=tuple(run.sheets),
+        sheets=tuple(loop.sheets),
         is_shown=bool(sinks or is_page),
     )
     if path and is_page:
@@ -154,18 +172,17 @@ def view(
     return result
 
 
-def _checked(options: DrawOptions) -> DrawOptions:
+def _check_colour_options(options: DrawOptions) -> None:
     if (options.mean is None) != (options.std is None) or 0 in (options.std or ()):
         raise UsageError("--mean and --std go together", "Give both, and no std of 0.")
     if options.range and (len(options.range) != 2 or options.range[0] >= options.range[1]):
         raise UsageError("--range is not a low and a high end", "Write it as 0,4095.")
     if sum(map(bool, (options.raw, options.range, options.mean))) > 1:
         raise UsageError("--raw, --range and --mean exclude each other", "Give one.")
-    return options
 
 
 def _checked_output_path(output: str | os.PathLike[str]) -> str:
-    """Asked before the first batch is loaded, and not after the last."""
+    """Check the path now, so that a mistake is reported before any batch is loaded."""
     path = os.fspath(output)
     if not path.lower().endswith((".png", ".gif", *_HTML_SUFFIXES)):
         hint = "Name a .png, .gif or .html file."
@@ -173,6 +190,14 @@ def _checked_output_path(output: str | os.PathLike[str]) -> str:
     if not os.path.isdir(os.path.dirname(path) or "."):
         raise ExternalError("its folder does not exist", "Make it first.", path)
     return path
+
+
+def _parse_layout(text: str) -> str:
+    layout = text.upper().translate(str.maketrans("NDFS", "BTTT"))
+    if not ({*"HW"} <= {*layout} <= {*"BTCHW"}) or len({*layout}) < len(layout):
+        hint = "Give a letter for each axis: B item, T frame, C channel, H and W, as in BTCHW."
+        raise UsageError(f"{text!r} is no layout", hint)
+    return layout
 
 
 def _parse_numbers(given: _Numbers, option: str) -> tuple[float, ...] | None:
