@@ -220,7 +220,7 @@ def test_layout_overrides():
     ("options", "said"),
     [
         ({"layout": "BTCHW"}, "fits no field"),
-        ({"layout": "BXHW"}, "no layout"),
+        ({"layout": "BXHW"}, "not a valid layout"),
         ({"context": 2}, "is for videos"),
         ({"mean": 0.5}, "go together"),
         ({"mean": "1,2", "std": "1,2"}, "fit no image"),
@@ -231,7 +231,7 @@ def test_layout_overrides():
         ({"output": "no/such/out.gif"}, "folder does not exist"),
     ],
 )
-def test_options_are_never_passed_over(options, said):
+def test_options_are_never_silently_ignored(options, said):
     assert said in failure({"x": pixels(2)}, **options)
 
 
@@ -325,7 +325,7 @@ def test_a_grey_array_among_colour_ones():
         torch.rand(5000, 8),
     ],
 )
-def test_rows_of_numbers_are_no_pictures(batch):
+def test_rows_of_numbers_are_not_drawn(batch):
     assert "there is no image" in failure(batch)
 
 
@@ -360,7 +360,7 @@ def test_one_stray_value_does_not_blacken_the_rest(stray):
     assert result.images[0].caption.endswith(f"0..1; a few values are cut off: all span 0..{stray}")
 
 
-def test_an_item_in_another_range_is_told():
+def test_an_item_in_another_range_is_reported():
     values = pixels(3) * np.array([1, 1, 1 / 255]).reshape(3, 1, 1, 1)
     assert "0..255; 1 tile within 0..1" in trainvet.view(values).images[0].caption
 

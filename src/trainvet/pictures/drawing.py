@@ -108,7 +108,7 @@ class _PanelBuilder:
         if total % context:
             name = path_text(self._field.path) or "the video"
             message = f"--context {context} does not divide the {count(total, 'frame')} of {name}"
-            raise UsageError(message, "Give the number of frames stored for each one.")
+            raise UsageError(message, "Give the number of stored frames per drawn frame.")
         if total // context > max_frames:
             self._remark_on_limit(f"the first {max_frames} frames of each", "--all")
         start = 0

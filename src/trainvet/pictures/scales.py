@@ -22,7 +22,7 @@ _OVERSHOOT = 0.05  # of a range, as resizing gives
 _TOO_DIM = 0.02  # an image below this would be black in any usual range
 _MIN_BRIGHT = 16  # above any normalised photograph, and still almost black in 0..255
 _MAX_OUTLIER_FRACTION = 0.005  # of the values, such as a hot pixel or the noise of random erasing
-_SAMPLED_PIXELS = 1 << 16  # pixels, of all tiles together
+_SAMPLED_PIXELS = 1 << 16  # of all tiles together
 
 
 @dataclass(frozen=True, slots=True)

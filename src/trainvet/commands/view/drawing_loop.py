@@ -94,7 +94,7 @@ class DrawingLoop:
                 if number:
                     rule = shell_quote(f"{finding_type.code}:{glob_for(panel.path)}".rstrip(":"))
                     message = f"{number:,} {name} in the tiles drawn, marked in {colour}"
-                    hint = f"If it is meant, pass --ignore {rule}."
+                    hint = f"If that is expected, pass --ignore {rule}."
                     yield finding_type(message, panel.path, hint=hint, batch=batch)
 
 

@@ -130,11 +130,7 @@ def view(
         options = replace(options, **dict.fromkeys(_LIMITS, sys.maxsize))  # type: ignore[arg-type]
     max_batches = None if batches in (None, "all") else require_int("batches", batches, 1)
     sinks = [output] if isinstance(output, outputs.Output) else []
-    path = (
-        None
-        if output is None or isinstance(output, outputs.Output)
-        else _checked_output_path(output)
-    )
+    path = None if output is None or isinstance(output, outputs.Output) else _check_path(output)
     is_page = bool(path and path.lower().endswith(_HTML_SUFFIXES))
     with ExitStack() as stack:
         if window:
@@ -176,19 +172,19 @@ def _check_colour_options(options: DrawOptions) -> None:
     if (options.mean is None) != (options.std is None) or 0 in (options.std or ()):
         raise UsageError("--mean and --std go together", "Give both, and no std of 0.")
     if options.range and (len(options.range) != 2 or options.range[0] >= options.range[1]):
-        raise UsageError("--range is not a low and a high end", "Write it as 0,4095.")
+        raise UsageError("--range needs two numbers, the lower one first", "Write it as 0,4095.")
     if sum(map(bool, (options.raw, options.range, options.mean))) > 1:
         raise UsageError("--raw, --range and --mean exclude each other", "Give one.")
 
 
-def _checked_output_path(output: str | os.PathLike[str]) -> str:
-    """Check the path now, so that a mistake is reported before any batch is loaded."""
+def _check_path(output: str | os.PathLike[str]) -> str:
+    """Return the output path, checked now so that a mistake shows before any batch is loaded."""
     path = os.fspath(output)
     if not path.lower().endswith((".png", ".gif", *_HTML_SUFFIXES)):
         hint = "Name a .png, .gif or .html file."
-        raise UsageError("it is no kind of file that view writes", hint, path)
+        raise UsageError("view cannot write this type of file", hint, path)
     if not os.path.isdir(os.path.dirname(path) or "."):
-        raise ExternalError("its folder does not exist", "Make it first.", path)
+        raise ExternalError("its folder does not exist", "Create the folder first.", path)
     return path
 
 
@@ -196,7 +192,7 @@ def _parse_layout(text: str) -> str:
     layout = text.upper().translate(str.maketrans("NDFS", "BTTT"))
     if not ({*"HW"} <= {*layout} <= {*"BTCHW"}) or len({*layout}) < len(layout):
         hint = "Give a letter for each axis: B item, T frame, C channel, H and W, as in BTCHW."
-        raise UsageError(f"{text!r} is no layout", hint)
+        raise UsageError(f"{text!r} is not a valid layout", hint)
     return layout
 
 
