@@ -19,7 +19,7 @@ from trainvet.events.labels import Labels, assign_labels
 from trainvet.events.preset import DEFAULT_PRESET, Preset, column_names
 
 Roles = tuple[str, str]  # the default points and centers
-_USUAL_ROLES = (DEFAULT_PRESET.points, DEFAULT_PRESET.centers)
+_DEFAULT_ROLES = (DEFAULT_PRESET.points, DEFAULT_PRESET.centers)
 
 
 class Event(Mapping[str, Collection]):
@@ -52,7 +52,7 @@ class EventBatch(Movable):
 
     # Not a Mapping, whose length would have to count collections. They are stored as attributes,
     # so that `trainvet.show` gives a batch's tensors the paths that they have in an event.
-    _roles = _USUAL_ROLES
+    _roles = _DEFAULT_ROLES
 
     def __init__(self, collections: dict[str, Collection], roles: Roles) -> None:
         vars(self).update(collections)
@@ -91,10 +91,10 @@ class EventBatch(Movable):
     def __getitem__(self, key: str | int) -> Collection | Event:
         if isinstance(key, str):
             return Event(self._collections, self._roles)[key]
-        place = position(key, len(self))
+        index = checked_index(key, len(self))
         parts = {}
         for name, whole in self._collections.items():
-            rows = slice(*whole.offsets[place : place + 2].tolist())
+            rows = slice(*whole.offsets[index : index + 2].tolist())
             parts[name] = Collection._of({k: values[rows] for k, values in whole.columns.items()})
         return Event(parts, self._roles)
 
@@ -102,7 +102,7 @@ class EventBatch(Movable):
         return next(iter(self._collections.values())).n_events
 
     def __iter__(self) -> Iterator[Event]:
-        return (self[place] for place in range(len(self)))
+        return (self[index] for index in range(len(self)))
 
     def __contains__(self, name: object) -> bool:
         return name in self._collections
@@ -130,22 +130,22 @@ def collate(events: Iterable[Mapping[str, Any]]) -> EventBatch:
     if not parts:
         raise inputs.bad("there are no events to collate", "Pass at least one.")
     joined = {name: _join(name, [event[name] for event in parts]) for name in parts[0]}
-    batch = EventBatch(joined, getattr(given[0], "_roles", _USUAL_ROLES))
+    batch = EventBatch(joined, getattr(given[0], "_roles", _DEFAULT_ROLES))
     return _packed(batch) if torch.utils.data.get_worker_info() else batch
 
 
 def read_events(events: Iterable[Any], preset: Preset) -> Iterator[dict[str, Collection]]:
     """Events in any accepted form, checked to have the same collections."""
     names = None
-    for place, event in enumerate(events):
+    for index, event in enumerate(events):
         if not isinstance(event, Mapping) or not event:
             what = "empty" if isinstance(event, Mapping) else f"a {type(event).__name__}"
             hint = "Pass a list of events, each a mapping from a collection's name to its rows."
-            raise inputs.bad(f"event {place} is {what}", hint)
+            raise inputs.bad(f"event {index} is {what}", hint)
         names = names or set(event)
-        if odd := names ^ set(event):
-            name = min(odd, key=str)
-            has, lacks = (0, place) if name in names else (place, 0)
+        if unshared := names ^ set(event):
+            name = min(unshared, key=str)
+            has, lacks = (0, index) if name in names else (index, 0)
             raise inputs.bad(
                 f"the collection {name!r} is missing from event {lacks}, but event {has} has it",
                 "Give every event the same collections; one may have no rows.",
@@ -153,11 +153,11 @@ def read_events(events: Iterable[Any], preset: Preset) -> Iterator[dict[str, Col
         try:
             collections = {name: _collection(name, event[name], preset) for name in event}
         except TrainvetError as error:
-            raise inputs.bad(f"in event {place}, {error.message}", error.hint) from None
+            raise inputs.bad(f"in event {index}, {error.message}", error.hint) from None
         yield collections
 
 
-def position(index: int, length: int) -> int:
+def checked_index(index: int, length: int) -> int:
     if not -length <= operator.index(index) < length:
         raise IndexError(f"there is no event {index} among {count(length, 'event')}")
     return operator.index(index) % length
@@ -188,13 +188,13 @@ def _collection(name: object, value: Any, preset: Preset) -> Collection:
 def _join(name: str, parts: list[Collection]) -> Collection:
     sizes = [len(part) for part in parts]
     # An empty collection may not know of an optional column, or of the others' precision.
-    places = [place for place, size in enumerate(sizes) if size] or [0]
-    tables = [parts[place].columns for place in places]
-    for place, table in zip(places, tables, strict=True):
+    indices = [index for index, size in enumerate(sizes) if size] or [0]
+    tables = [parts[index].columns for index in indices]
+    for index, table in zip(indices, tables, strict=True):
         if table.keys() != tables[0].keys():
             raise inputs.bad(
-                f"{name} has the columns {', '.join(table)} in event {place}, but "
-                f"{', '.join(tables[0])} in event {places[0]}",
+                f"{name} has the columns {', '.join(table)} in event {index}, but "
+                f"{', '.join(tables[0])} in event {indices[0]}",
                 "Give every event the same columns.",
             )
     columns = {key: torch.cat([table[key] for table in tables]) for key in tables[0]}
@@ -207,11 +207,11 @@ def _packed(batch: EventBatch) -> EventBatch:
     A worker sends each storage as a file descriptor. At a hundred tensors a batch that is slow, and
     a few prefetched batches pass the usual limit of 1,024 open files.
     """
-    kinds: dict[tuple[torch.dtype, torch.device], list[Tensor]] = {}
+    by_type: dict[tuple[torch.dtype, torch.device], list[Tensor]] = {}
     for values in batch.to_dict().values():
-        kinds.setdefault((values.dtype, values.device), []).append(values)
+        by_type.setdefault((values.dtype, values.device), []).append(values)
     views: dict[int, Tensor] = {}
-    for tensors in kinds.values():
+    for tensors in by_type.values():
         pieces = torch.split(torch.cat(tensors), [len(values) for values in tensors])
         views.update(zip(map(id, tensors), pieces, strict=True))
     return batch._moved(lambda values: views[id(values)])

@@ -27,11 +27,11 @@ class Movable:
         non_blocking: bool = False,
     ) -> Self:
         """A copy on `device`. As for a module, `dtype` changes only the floating-point tensors."""
-        place, kind = (None, device) if isinstance(device, torch.dtype) else (device, dtype)
+        target, float_dtype = (None, device) if isinstance(device, torch.dtype) else (device, dtype)
         return self._moved(
             lambda values: values.to(
-                device=place,
-                dtype=kind if values.is_floating_point() else None,
+                device=target,
+                dtype=float_dtype if values.is_floating_point() else None,
                 non_blocking=non_blocking,
             )
         )
@@ -63,7 +63,7 @@ class Collection(Movable):
         rows, device = None, None
         for name, value in columns.items():
             check_column_name(name)
-            column = inputs.one_each(name, inputs.tensor(name, value, device), rows)
+            column = inputs.vector(name, inputs.tensor(name, value, device), rows)
             vars(self)[name], rows, device = column, len(column), column.device
         if offsets is not None:
             self.offsets = inputs.offsets("offsets", offsets, len(self), device)

@@ -19,8 +19,8 @@ from trainvet.events.losses import (
 )
 from trainvet.events.potentials import potentials
 
-_HIGHEST_BETA = 1 - 1e-4
-_LEAST_CHARGE = 3
+_MAX_BETA = 1 - 1e-4
+_MIN_CHARGE = 3
 
 
 def condensation_loss(
@@ -57,10 +57,10 @@ def condensation_loss(
     {'attractive': 0.0, 'repulsive': 0.0}
     """
     is_spatial = spatial_part_only and not lorentz_norm
-    least, user = (
+    min_columns, needed_by = (
         (2, "lorentz_norm") if lorentz_norm else (4, "spatial_part_only") if is_spatial else (1, "")
     )
-    x, last = split_output(output, beta_type, least, user or "condensation_loss")
+    x, last = split_output(output, beta_type, min_columns, needed_by or "condensation_loss")
     labels = checked.integers("labels", labels, len(x), x.device, "point")
     event = checked.event_indices("event", event, len(x), x.device, "point")
     groups = ragged.groups(labels, event)
@@ -68,9 +68,9 @@ def condensation_loss(
 
     if beta_type == "default":
         beta = last.sigmoid()
-        held = beta.clamp(max=_HIGHEST_BETA)
+        clamped = beta.clamp(max=_MAX_BETA)
         # This is atanh, which torch computes several times slower.
-        charge = (((1 + held) / (1 - held)).log() / (2 * 1.01)).square() + _LEAST_CHARGE
+        charge = (((1 + clamped) / (1 - clamped)).log() / (2 * 1.01)).square() + _MIN_CHARGE
     else:
         charge = _pt(pt, x, beta_type)
     anchors = ragged.first_highest(charge.detach(), groups.of_row, len(groups.size))[objects]
@@ -110,7 +110,7 @@ def _beta_terms(
 def _pt(pt: Tensor | None, x: Tensor, beta_type: str) -> Tensor:
     if pt is None:
         raise checked.bad(f"beta_type={beta_type!r} needs pt", "Pass pt=, one value per point.")
-    pt = checked.one_each("pt", checked.floats("pt", pt, x.device), len(x), "point")
+    pt = checked.vector("pt", checked.floats("pt", pt, x.device), len(x), "point")
     if (is_negative := pt < 0).any():
         row = checked.first(is_negative)
         raise checked.bad(

@@ -16,14 +16,14 @@ from trainvet.core.errors import FileChangedError, errors_in
 from trainvet.core.text import count
 from trainvet.events import inputs
 from trainvet.events.augment import NEEDED_COLUMNS, augmented
-from trainvet.events.batch import Event, collate, position
+from trainvet.events.batch import Event, checked_index, collate
 from trainvet.events.collection import Collection
 from trainvet.events.folder import map_table, read_folder, table_file
-from trainvet.events.preset import DEFAULT_PRESET, Preset, chosen, column_names
+from trainvet.events.preset import DEFAULT_PRESET, Preset, column_names, resolve_preset
 
 # A map holds its file open, and a process may have as few as 256 open files. Datasets keep this
 # many maps between them, and map any further table anew for each read.
-_MOST_KEPT_MAPS = 128
+_MAX_KEPT_MAPS = 128
 _kept_maps: WeakValueDictionary[int, NDArray[Any]] = WeakValueDictionary()
 
 
@@ -55,7 +55,7 @@ class EventDataset(Dataset[Event]):
         parts = inputs.path("root", root or "", hint), inputs.path("folder", folder, hint)
         # Absolute, so that workers find it whatever the working directory has become.
         self.folder = os.path.join(os.getcwd(), *parts)
-        self.preset = chosen(preset)
+        self.preset = resolve_preset(preset)
         self.augment = augment
         self.seed = int(seed)
         self._length, stored = read_folder(self.folder)
@@ -74,7 +74,7 @@ class EventDataset(Dataset[Event]):
         return self._length
 
     def __getitem__(self, index: int) -> Event:
-        index = position(index, len(self))
+        index = checked_index(index, len(self))
         collections = {}
         for name in self._columns:
             columns = self._read(name, index)
@@ -108,7 +108,7 @@ class EventDataset(Dataset[Event]):
         if table.shape != self._shapes[name]:
             message = f"{table_file(name)} has changed since the dataset was made"
             raise FileChangedError(message, "Make the dataset again.", self.folder)
-        if len(_kept_maps) < _MOST_KEPT_MAPS:
+        if len(_kept_maps) < _MAX_KEPT_MAPS:
             self._tables[name] = _kept_maps[id(table)] = table
         return table
 
@@ -118,8 +118,8 @@ class EventDataset(Dataset[Event]):
         dtype = np.float64 if table.itemsize == 8 else np.float32
         block = np.array(table[start:end].T, dtype, order="C").reshape(len(names), end - start)
         if cut := self.preset.cuts.get(name):
-            verdict = cut(Collection._of(_named(names, block)))
-            keep = inputs.tensor(f"the cut on {name}", verdict, inputs.CPU)
+            mask = cut(Collection._of(_named(names, block)))
+            keep = inputs.tensor(f"the cut on {name}", mask, inputs.CPU)
             if keep.dtype != torch.bool or keep.shape != block.shape[1:]:
                 raise inputs.bad(
                     f"the cut on {name} gave {keep.dtype} of shape {tuple(keep.shape)} for the "

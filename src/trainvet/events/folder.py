@@ -26,7 +26,7 @@ from trainvet.core.text import count
 from trainvet.events import inputs
 
 METADATA = "metadata.pkl"
-_REWRITE = "Copy the folder again, or write it anew with write_events."
+_REWRITE_HINT = "Copy the folder again, or write it anew with write_events."
 
 
 def table_file(name: str) -> str:
@@ -65,19 +65,19 @@ def read_folder(folder: str) -> tuple[int, dict[str, tuple[tuple[int, ...], NDAr
         collections = {}
         for name in names:
             check_name(name)
-            _check_whole(folder, name)
+            _check_complete(folder, name)
             shape = map_table(folder, name).shape
             collections[name] = shape, _offsets(metadata, name, n_events, shape[0])
     return n_events, collections
 
 
-def _check_whole(folder: str, name: str) -> None:
+def _check_complete(folder: str, name: str) -> None:
     """With our own reader, which unlike NumPy's can say what is wrong with a file."""
     path = os.path.join(folder, table_file(name))
     with errors_in(path):
         if not os.path.exists(path):
             message = f"the collection {name!r} is missing, although {METADATA} lists it"
-            raise NotFoundError(message, _REWRITE)
+            raise NotFoundError(message, _REWRITE_HINT)
         stored = load(path)
         if isinstance(stored, Tensor) and isinstance(stored.data, Absent):
             raise TruncatedFileError(f"its table is incomplete: {stored.data.reason}")
@@ -132,4 +132,4 @@ def _entry(metadata: Any, key: str) -> Any:
 
 
 class _InvalidFolderError(DamagedFileError, ValueError):
-    default_hint = _REWRITE
+    default_hint = _REWRITE_HINT

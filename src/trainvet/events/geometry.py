@@ -47,8 +47,8 @@ def check_finite(name: str, positions: Tensor, event_of: Callable[[int], object]
     if positions.sum().isfinite() or positions.isfinite().all():  # the sum is the cheap test
         return
     row = inputs.first(~positions.isfinite().all(dim=1))
-    fault = "a NaN" if positions[row].isnan().any() else "an infinite"
+    problem = "a NaN" if positions[row].isnan().any() else "an infinite"
     raise inputs.bad(
-        f"event {event_of(row)} has {fault} position, in row {row} of {name}",
+        f"event {event_of(row)} has {problem} position, in row {row} of {name}",
         "Drop the row or mend its source; a momentum with pt = 0 has no eta.",
     )

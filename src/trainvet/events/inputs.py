@@ -83,7 +83,7 @@ def table(
     return values
 
 
-def one_each(name: str, values: Tensor, length: int | None, noun: str = "row") -> Tensor:
+def vector(name: str, values: Tensor, length: int | None, noun: str = "row") -> Tensor:
     """A vector of that length. The single column that a linear layer gives counts as one."""
     if values.dim() == 2 and values.shape[1] == 1:
         values = values[:, 0]
@@ -104,10 +104,10 @@ def integers(
     device: torch.device | None = None,
     noun: str = "row",
 ) -> Tensor:
-    values = one_each(name, tensor(name, value, device), length, noun)
+    values = vector(name, tensor(name, value, device), length, noun)
     if values.is_floating_point() and (wrong := values.frac() != 0).any():
-        place = first(wrong)
-        raise bad(f"{name}[{place}] is {float(values[place])}", "Pass whole numbers.")
+        index = first(wrong)
+        raise bad(f"{name}[{index}] is {float(values[index])}", "Pass whole numbers.")
     return values.long()
 
 
@@ -116,17 +116,17 @@ def event_indices(
 ) -> Tensor:
     event = integers(name, value, length, device, noun)
     if length and event.min() < 0:
-        place = first(event < 0)
-        raise bad(f"{name}[{place}] is {int(event[place])}", "Events count from 0.")
+        index = first(event < 0)
+        raise bad(f"{name}[{index}] is {int(event[index])}", "Events count from 0.")
     return event
 
 
 def zeros_and_ones(name: str, value: Any, length: int, device: torch.device, noun: str) -> Tensor:
     """As a mask of the ones."""
-    values = one_each(name, tensor(name, value, device), length, noun)
+    values = vector(name, tensor(name, value, device), length, noun)
     if (wrong := (values != 0) & (values != 1)).any():
-        place = first(wrong)
-        raise bad(f"{name}[{place}] is {values[place].item():g}", "Pass 0 or 1.")
+        index = first(wrong)
+        raise bad(f"{name}[{index}] is {values[index].item():g}", "Pass 0 or 1.")
     return values == 1
 
 
@@ -137,13 +137,13 @@ def offsets(name: str, value: Any, rows: int, device: torch.device | None = None
         raise bad(f"{name} are empty, and must start at 0", hint)
     if bounds[0] != 0:
         raise bad(f"{name} start at {int(bounds[0]):,}, not at 0", hint)
-    if (falls := bounds[1:] < bounds[:-1]).any():
-        event = first(falls)
+    if (decreases := bounds[1:] < bounds[:-1]).any():
+        event = first(decreases)
         start, end = bounds[event : event + 2].tolist()
         raise bad(f"{name} fall from {start:,} to {end:,} at event {event}", hint)
     if (end := int(bounds[-1])) != rows:
-        fault = "overrun" if end > rows else "stop short of"
-        raise bad(f"{name} {fault} the {count(rows, 'row')}: they end at {end:,}", hint)
+        problem = "overrun" if end > rows else "stop short of"
+        raise bad(f"{name} {problem} the {count(rows, 'row')}: they end at {end:,}", hint)
     return bounds
 
 

@@ -116,8 +116,8 @@ def _closest(
     for part in ragged.blocks(len(firsts), tiles.width, points.device):
         rows = tiles.rows(part)
         eta, phi = ragged.take(points[:, 0], rows), ragged.take(points[:, 1], rows)
-        least, best = _nearest(eta, phi, centers, firsts[part], counts[part])
-        is_inside = least.sqrt_().le_(radius).int()
+        shortest, best = _nearest(eta, phi, centers, firsts[part], counts[part])
+        is_inside = shortest.sqrt_().le_(radius).int()
         center = best.int().add_(firsts[part, None].int() + 1).mul_(is_inside)
         found.scatter_(0, rows.flatten(), center.flatten().long())
     return found
@@ -128,8 +128,8 @@ def _nearest(
 ) -> tuple[Tensor, Tensor]:
     """For tiles of points, the least squared distance and that center's index in its event."""
     center = centers[firsts]
-    least = geometry.squared_distance(eta, phi, center[:, :1], center[:, 1:])
-    best = torch.zeros_like(least)
+    shortest = geometry.squared_distance(eta, phi, center[:, :1], center[:, 1:])
+    best = torch.zeros_like(shortest)
     # A pass for every event's second center, then its third... Tiles are sorted by their number of
     # centers, so those that have another are a prefix.
     remaining = len(counts) - torch.bincount(counts).cumsum(0)[1:-1]
@@ -137,6 +137,6 @@ def _nearest(
         center = centers[firsts[:n] + index]
         distance = geometry.squared_distance(eta[:n], phi[:n], center[:, :1], center[:, 1:])
         # The mask is kept as floats: on a CPU, operations on bool are several times slower.
-        best[:n].clamp_min_(distance.clone().lt_(least[:n]).mul_(index))
-        least[:n].clamp_max_(distance)
-    return least, best
+        best[:n].clamp_min_(distance.clone().lt_(shortest[:n]).mul_(index))
+        shortest[:n].clamp_max_(distance)
+    return shortest, best

@@ -13,8 +13,8 @@ from trainvet.core.text import count
 from trainvet.events import inputs, ragged
 
 BetaType: TypeAlias = Literal["default", "pt", "pt+bc"]
-_LOWEST_LOG = -100
-_LARGEST_LOGIT = 10
+_MIN_LOG = -100
+_MAX_LOGIT = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,21 +64,25 @@ def objectness_loss(logits: Tensor, targets: Tensor) -> Tensor:
     >>> objectness_loss(torch.zeros(4), torch.tensor([1.0, 0, 0, 0]))  # 2 ln 2
     tensor(1.3863)
     """
-    logits = inputs.one_each("logits", inputs.floats("logits", logits), None)
+    logits = inputs.vector("logits", inputs.floats("logits", logits), None)
     is_object = inputs.zeros_and_ones("targets", targets, len(logits), logits.device, "logit")
-    logits = logits.clamp(-_LARGEST_LOGIT, _LARGEST_LOGIT)
-    return _balanced(-torch.nn.functional.logsigmoid(logits.where(is_object, -logits)), is_object)
+    logits = logits.clamp(-_MAX_LOGIT, _MAX_LOGIT)
+    return _class_balanced_mean(
+        -torch.nn.functional.logsigmoid(logits.where(is_object, -logits)), is_object
+    )
 
 
-def split_output(output: Tensor, beta_type: str, least: int, user: str) -> tuple[Tensor, Tensor]:
+def split_output(
+    output: Tensor, beta_type: str, min_columns: int, needed_by: str
+) -> tuple[Tensor, Tensor]:
     """The position, of which `user` needs `least` columns, and the last column."""
     inputs.choice("beta_type", beta_type, ("default", "pt", "pt+bc"))
     output = inputs.floats("output", output)
     extra = {"default": " and the logit of beta", "pt+bc": " and a probability"}.get(beta_type, "")
-    if output.dim() != 2 or output.shape[1] < least + bool(extra):
+    if output.dim() != 2 or output.shape[1] < min_columns + bool(extra):
         raise inputs.bad(
-            f"output has shape {tuple(output.shape)}, and {user} needs a row per point with at "
-            f"least {count(least + bool(extra), 'column')}",
+            f"output has shape {tuple(output.shape)}, and {needed_by} needs a row per point with at "
+            f"least {count(min_columns + bool(extra), 'column')}",
             f"With beta_type={beta_type!r}, a row holds the position{extra}.",
         )
     if not extra:
@@ -96,11 +100,13 @@ def noise_classification(p: Tensor, is_signal: Tensor) -> Tensor:
             f"{row} has {p[row].item():.7g}",
             "Apply a sigmoid to that column." if p[row].isfinite() else "The model has diverged.",
         )
-    right = p.where(is_signal, 1 - p)
+    p_correct = p.where(is_signal, 1 - p)
     # Below this the log is held, or its gradient would overflow: only the value counts there.
-    is_live = right > max(math.exp(_LOWEST_LOG), torch.finfo(p.dtype).tiny)
-    held = right.detach().log().clamp_min(_LOWEST_LOG)
-    return _balanced(-right.where(is_live, 1).log().where(is_live, held), is_signal)
+    has_gradient = p_correct > max(math.exp(_MIN_LOG), torch.finfo(p.dtype).tiny)
+    clamped = p_correct.detach().log().clamp_min(_MIN_LOG)
+    return _class_balanced_mean(
+        -p_correct.where(has_gradient, 1).log().where(has_gradient, clamped), is_signal
+    )
 
 
 def unit(vectors: Tensor) -> Tensor:
@@ -121,6 +127,6 @@ def mean(values: Tensor) -> Tensor:
     return values.sum() / max(len(values), 1)
 
 
-def _balanced(losses: Tensor, is_positive: Tensor) -> Tensor:
+def _class_balanced_mean(losses: Tensor, is_positive: Tensor) -> Tensor:
     positives = is_positive.sum()
     return (losses / positives.where(is_positive, len(losses) - positives)).sum()

@@ -36,8 +36,8 @@ def objectness_targets(
     ordered, order = cluster_event.sort(stable=True)
     firsts = torch.searchsorted(ordered, center_event)
     ends = torch.searchsorted(ordered, center_event, right=True)
-    center, place = ragged.runs(firsts, ends - firsts)
-    cluster = order[place]
+    center, sorted_row = ragged.runs(firsts, ends - firsts)
+    cluster = order[sorted_row]
     distance = geometry.squared_distance(*clusters[cluster].T, *centers[center].T).sqrt_()
     if mode == "closest_only":
         nearest = ragged.first_highest(-distance, center, len(centers))[ends > firsts]

@@ -66,7 +66,7 @@ def plot_objectness(
     cluster = renumber(assignment, points.event).numpy()
     colours = np.where(cluster < 0, _NOISE_COLOUR, np.take(_CLUSTER_COLOURS, cluster, mode="wrap"))
     is_object = inputs.zeros_and_ones("targets", targets, len(clusters), inputs.CPU, "cluster")
-    scores = inputs.one_each("scores", inputs.floats("scores", scores), len(clusters), "cluster")
+    scores = inputs.vector("scores", inputs.floats("scores", scores), len(clusters), "cluster")
 
     figure, panels = _figure(points.n_events)
     reach = max(2.5, *(np.abs(rows.eta).max(initial=0) for rows in (dots, rings, crosses))) + 0.3
@@ -82,19 +82,19 @@ def plot_objectness(
     return figure
 
 
-def _rows(name: str, collection: Collection, largest_area: float | None) -> _Rows:
+def _rows(name: str, collection: Collection, max_area: float | None) -> _Rows:
     if not isinstance(collection, Collection):
         hint = "Pass Collection(pt=..., eta=..., phi=..., offsets=...)."
         raise inputs.bad(f"{name} is a {type(collection).__name__}, not a Collection", hint)
-    for column in ("eta", "phi", "pt")[: 3 if largest_area else 2]:
+    for column in ("eta", "phi", "pt")[: 3 if max_area else 2]:
         if column not in collection:
             raise inputs.missing(f"column of {name} called", column, collection.columns)
     positions = collection.eta_phi.detach().cpu().double()
     geometry.check_finite(name, positions, lambda row: int(collection.event[row]))
-    pt = collection.pt.detach().cpu().double().numpy() if largest_area else np.zeros(0)
+    pt = collection.pt.detach().cpu().double().numpy() if max_area else np.zeros(0)
     # The root keeps soft points visible beside ones that are a thousand times harder.
     root = np.sqrt(np.nan_to_num(pt, posinf=0).clip(min=0))
-    area = (largest_area or 0) * np.maximum(root / (root.max(initial=0) or 1), 0.02)
+    area = (max_area or 0) * np.maximum(root / (root.max(initial=0) or 1), 0.02)
     eta, phi = positions[:, 0].numpy(), geometry.wrap(positions[:, 1]).numpy()
     return _Rows(eta, phi, pt, area, collection.offsets.tolist())
 
@@ -106,7 +106,7 @@ def _figure(n_events: int) -> tuple[Figure, list[Axes]]:
     lines = math.ceil(n_events / columns)
     width, height = columns * _PANEL_INCHES[0], lines * _PANEL_INCHES[1] + 0.6
     figure = Figure(figsize=(width, height), layout="constrained")
-    return figure, [figure.add_subplot(lines, columns, place + 1) for place in range(n_events)]
+    return figure, [figure.add_subplot(lines, columns, index + 1) for index in range(n_events)]
 
 
 def _draw_clusters(

@@ -66,7 +66,7 @@ class _Block:
         self.charge = ragged.take(self.charge, self._tile)
         self.member = self._spread(pairs.group_of_row).eq_(pairs.group[part, None]).to(x.dtype)
         self.differences = [self._spread(axis).sub_(axis[self.anchor, None]) for axis in x]
-        self.signs = [-1 if lorentz and place else 1 for place in range(len(x))]
+        self.signs = [-1 if lorentz and index else 1 for index in range(len(x))]
         self.signed = self.differences[0] * self.differences[0]
         for difference, sign in zip(self.differences[1:], self.signs[1:], strict=True):
             self.signed.addcmul_(difference, difference, value=sign)
@@ -108,16 +108,16 @@ class _Sums(torch.autograd.Function):
         ctx.save_for_backward(x, charge)
 
     @staticmethod
-    def backward(ctx: Any, by_pull: Tensor, by_push: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, grad_pull: Tensor, grad_push: Tensor) -> tuple[Tensor | None, ...]:
         """In differentiable steps, so that second derivatives are right too."""
         x, charge = ctx.saved_tensors
-        by_x, by_charge = x.new_zeros(x.shape), torch.zeros_like(charge)
+        grad_x, grad_charge = x.new_zeros(x.shape), torch.zeros_like(charge)
         for block in _blocks(x, charge, ctx.pairs, ctx.lorentz):
-            pulled = block.member * by_pull[block.part, None]
-            pushed = block.near * by_push[block.part, None]
+            pulled = block.member * grad_pull[block.part, None]
+            pushed = block.near * grad_push[block.part, None]
             if ctx.needs_input_grad[1]:
                 potential = pushed.addcmul(pulled, block.stretched.log1p())
-                block.collect(potential, by_charge, mask_repeats=True)
+                block.collect(potential, grad_charge, mask_repeats=True)
             # Twice the derivative by d, whose own derivative is twice the difference.
             slope = pushed.neg().addcdiv_(pulled, block.stretched + 1, value=math.e) * block.charge
             if ctx.lorentz:
@@ -126,6 +126,6 @@ class _Sums(torch.autograd.Function):
                 zip(block.differences, block.signs, strict=True)
             ):
                 step = difference * (slope if sign > 0 else -slope)
-                block.collect(step, by_x[axis])
-                by_x[axis].index_add_(0, block.anchor, step.sum(1), alpha=-1)
-        return by_x, by_charge, None, None
+                block.collect(step, grad_x[axis])
+                grad_x[axis].index_add_(0, block.anchor, step.sum(1), alpha=-1)
+        return grad_x, grad_charge, None, None

@@ -54,7 +54,7 @@ class Preset:
                 raise inputs.missing("collection to cut called", collection, self.columns)
 
 
-def chosen(preset: Preset | None) -> Preset:
+def resolve_preset(preset: Preset | None) -> Preset:
     """None stands for the default names without their cuts."""
     if preset is None:
         return replace(DEFAULT_PRESET, cuts={})
@@ -66,15 +66,15 @@ def chosen(preset: Preset | None) -> Preset:
 def column_names(preset: Preset, collection: str, width: int | None) -> list[str]:
     """The names for a table of this width, or the required ones where the width is not known."""
     if collection not in preset.columns:
-        return [f"column_{place}" for place in range(width or 1)]
+        return [f"column_{index}" for index in range(width or 1)]
     names = list(preset.columns[collection])
-    least = len(names)
-    while least > 1 and names[least - 1] in preset.optional:
-        least -= 1
-    if width is None or least <= width <= len(names):
-        return names[: width or least]
-    listed = ", ".join([*names[:least], *(f"optionally {name}" for name in names[least:])])
-    needed = f"{least} to {len(names)}" if least < len(names) else least
+    required = len(names)
+    while required > 1 and names[required - 1] in preset.optional:
+        required -= 1
+    if width is None or required <= width <= len(names):
+        return names[: width or required]
+    listed = ", ".join([*names[:required], *(f"optionally {name}" for name in names[required:])])
+    needed = f"{required} to {len(names)}" if required < len(names) else required
     raise inputs.bad(
         f"{collection} has {count(width, 'column')}, and needs {needed}: {listed}",
         "For other columns, pass a Preset that names them.",

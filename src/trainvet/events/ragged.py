@@ -11,7 +11,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-_WIDEST_TILE = 256
+_MAX_TILE_WIDTH = 256
 _CPU_BLOCK, _ACCELERATOR_BLOCK = 1 << 16, 1 << 24
 
 
@@ -91,11 +91,11 @@ def tiles(sizes: Tensor, partners: Tensor) -> Tiles:
     """Tiles for events of these sizes. Those with the most partners come first, none get none."""
     # At this width, padding adds at most a quarter to the pairs.
     typical = int((sizes * partners).sum()) // max(int(partners.sum()), 1)
-    width = min(1 << max(typical.bit_length() - 3, 0), _WIDEST_TILE)
+    width = min(1 << max(typical.bit_length() - 3, 0), _MAX_TILE_WIDTH)
     order = partners.argsort(descending=True, stable=True)
     needed = ((sizes + width - 1) // width * (partners > 0))[order]
-    place, rank = runs(torch.zeros_like(needed), needed)
-    event = order[place]
+    sorted_event, rank = runs(torch.zeros_like(needed), needed)
+    event = order[sorted_event]
     first = starts(sizes)[event] + rank * width
     filled = (sizes[event] - rank * width).clamp_(max=width)
     return Tiles(event, first, filled, width)

@@ -23,7 +23,7 @@ from trainvet.events import inputs
 from trainvet.events.batch import read_events
 from trainvet.events.collection import Collection
 from trainvet.events.folder import METADATA, check_name, offsets_key, table_file
-from trainvet.events.preset import DEFAULT_PRESET, Preset, chosen, column_names
+from trainvet.events.preset import DEFAULT_PRESET, Preset, column_names, resolve_preset
 
 _BLOCK_ROWS = 1 << 16
 
@@ -40,12 +40,12 @@ def write_events(
     Collections. No file is ever replaced, and a call that fails leaves none behind.
     """
     folder = inputs.path("folder", folder, "Pass the folder first, and then the events.")
-    preset = chosen(preset)
-    _free_path(folder, METADATA)  # now, and not only after hours of events
+    preset = resolve_preset(preset)
+    _unused_path(folder, METADATA)  # now, and not only after hours of events
     with ExitStack() as undo, ExitStack() as spools:
         for level in reversed([Path(folder), *Path(folder).parents]):
             if not os.path.lexists(level):
-                undo.callback(_quietly, os.rmdir, level)
+                undo.callback(_try_remove, os.rmdir, level)
         with _writing(folder):
             os.makedirs(folder, exist_ok=True)
         tables: dict[str, _Table] = {}
@@ -55,7 +55,7 @@ def write_events(
                 for name, collection in event.items():
                     if name not in tables:
                         check_name(name)
-                        path = _free_path(folder, table_file(name))
+                        path = _unused_path(folder, table_file(name))
                         spool = spools.enter_context(tempfile.TemporaryFile(dir=folder))
                         tables[name] = _Table(name, path, spool, preset)
                     tables[name].add(collection)
@@ -65,13 +65,13 @@ def write_events(
         metadata: dict[str, object] = {"attrs": list(tables)}
         for name, table in tables.items():
             # Again, for names that differ only in case, where the file system ignores that.
-            undo.callback(_quietly, os.unlink, _free_path(folder, table_file(name)))
+            undo.callback(_try_remove, os.unlink, _unused_path(folder, table_file(name)))
             table.write()
             metadata["n_events"] = len(table.offsets) - 1
             metadata[offsets_key(name)] = torch.from_numpy(np.array(table.offsets))
-        metadata_path = _free_path(folder, METADATA)
+        metadata_path = _unused_path(folder, METADATA)
         # An interrupt can come just after the rename, and must not leave the metadata alone.
-        undo.callback(_quietly, os.unlink, metadata_path)
+        undo.callback(_try_remove, os.unlink, metadata_path)
         write_atomically(metadata_path, pickle.dumps(metadata, protocol=4))
         undo.pop_all()
 
@@ -103,8 +103,8 @@ class _Table:
             self._spool.seek(0)
             for row in range(0, rows, _BLOCK_ROWS):
                 block = np.frombuffer(self._spool.read(_BLOCK_ROWS * width * 8)).reshape(-1, width)
-                for place, column in enumerate(np.array(block.T, self._dtype, order="C")):
-                    file.seek(start + (place * rows + row) * column.itemsize)
+                for index, column in enumerate(np.array(block.T, self._dtype, order="C")):
+                    file.seek(start + (index * rows + row) * column.itemsize)
                     file.write(column.data)
 
     def _in_order(self, collection: Collection) -> list[torch.Tensor]:
@@ -126,7 +126,7 @@ class _Table:
         return [given[name] for name in self._columns]
 
 
-def _free_path(folder: str, name: str) -> str:
+def _unused_path(folder: str, name: str) -> str:
     path = os.path.join(folder, name)
     if os.path.lexists(path):
         hint = "Name another folder, or delete this one first."
@@ -134,7 +134,7 @@ def _free_path(folder: str, name: str) -> str:
     return path
 
 
-def _quietly(remove: Callable[[Any], None], path: str | Path) -> None:
+def _try_remove(remove: Callable[[Any], None], path: str | Path) -> None:
     with suppress(OSError):
         remove(path)
 
