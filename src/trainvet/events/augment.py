@@ -1,4 +1,4 @@
-"""Changes that should leave a clustering as it was: soft additions and collinear splits.
+"""Augmentations that should not change a clustering: soft additions and collinear splits.
 
 The order of the random draws is part of the interface: a seed gives the same event in any release.
 """
@@ -15,7 +15,7 @@ _SOFT_VALUES = {"pt": 0.01, "jet_index": -1, "origin": -1}  # other columns get 
 
 
 def augmented(points: dict[str, Tensor], kind: str, index: int, seed: int) -> dict[str, Tensor]:
-    """An event's columns with new rows last. `points` is not changed; its `origin` counts rows."""
+    """Return a copy of the columns with new rows last. `points['origin']` must be 0, 1, 2..."""
     random = np.random.RandomState((index + seed) % 2**32)
     return _split(points, random) if kind == "collinear" and index % 2 else _soft(points, random)
 

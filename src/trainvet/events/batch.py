@@ -1,4 +1,4 @@
-"""One event, and many joined without padding."""
+"""Event, EventBatch, and `collate`, which joins events without padding."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ class Event(Mapping[str, Collection]):
 
 
 class EventBatch(Movable):
-    """What `collate` gives. `len()` is the number of events.
+    """Events joined by `collate`. `len()` is the number of events.
 
     `batch["pfcands"]` is that collection over all events, and `batch[3]` is one event.
     """
@@ -66,7 +66,15 @@ class EventBatch(Movable):
     def labels(
         self, points: str | None = None, centers: str | None = None, *, radius: float = 0.8
     ) -> Labels:
-        """`assign_labels` for two collections, by default the preset's points and centers."""
+        """Run `assign_labels` on two collections.
+
+        Args:
+            points, centers: The names of the collections. The defaults are the preset's.
+            radius: The distance beyond which a point is noise.
+
+        Returns:
+            Labels, with `center_four_momenta` if the centers have pt and mass.
+        """
         rows, true = self[points or self._roles[0]], self[centers or self._roles[1]]
         found = assign_labels(rows.eta_phi, rows.offsets, true.eta_phi, true.offsets, radius=radius)
         if "pt" in true and "mass" in true:
@@ -74,10 +82,11 @@ class EventBatch(Movable):
         return found
 
     def keys(self) -> KeysView[str]:
+        """Return the names of the collections."""
         return self._collections.keys()
 
     def to_dict(self) -> dict[str, Tensor]:
-        """Every tensor, under names such as `pfcands/pt` and `pfcands/offsets`."""
+        """Return every tensor, under names such as `pfcands/pt` and `pfcands/offsets`."""
         return {
             f"{name}/{column}": values
             for name, collection in self._collections.items()
@@ -116,14 +125,18 @@ class EventBatch(Movable):
 
 
 def collate(events: Iterable[Mapping[str, Any]]) -> EventBatch:
-    """Join each collection's rows over the events, with no padding.
-
-    An event maps names to Collections, to mappings of columns, or to 2-D arrays with the default
-    preset's columns.
+    """Concatenate each collection's rows over the events, with no padding.
 
     >>> batch = collate([{"jets": {"pt": [90.0, 40.0]}}, {"jets": {"pt": [75.0]}}])
     >>> len(batch), batch["jets"].pt, batch["jets"].offsets
     (2, tensor([90., 40., 75.]), tensor([0, 2, 3]))
+
+    Args:
+        events: Each maps names to Collections, to mappings of columns, or to 2-D arrays with the
+            default preset's columns.
+
+    Returns:
+        An EventBatch.
     """
     given = list(events)
     parts = list(read_events(given, DEFAULT_PRESET))
@@ -135,7 +148,7 @@ def collate(events: Iterable[Mapping[str, Any]]) -> EventBatch:
 
 
 def read_events(events: Iterable[Any], preset: Preset) -> Iterator[dict[str, Collection]]:
-    """Events in any accepted form, checked to have the same collections."""
+    """Convert events of any accepted form, and check that they have the same collections."""
     names = None
     for index, event in enumerate(events):
         if not isinstance(event, Mapping) or not event:
@@ -187,7 +200,7 @@ def _collection(name: object, value: Any, preset: Preset) -> Collection:
 
 def _join(name: str, parts: list[Collection]) -> Collection:
     sizes = [len(part) for part in parts]
-    # An empty collection may not know of an optional column, or of the others' precision.
+    # Empty collections are left out: they may lack an optional column, or have another dtype.
     indices = [index for index, size in enumerate(sizes) if size] or [0]
     tables = [parts[index].columns for index in indices]
     for index, table in zip(indices, tables, strict=True):
@@ -202,7 +215,7 @@ def _join(name: str, parts: list[Collection]) -> Collection:
 
 
 def _packed(batch: EventBatch) -> EventBatch:
-    """With one storage per dtype.
+    """Return a copy of the batch with one storage per dtype.
 
     A worker sends each storage as a file descriptor. At a hundred tensors a batch that is slow, and
     a few prefetched batches pass the usual limit of 1,024 open files.

@@ -15,7 +15,7 @@ Move: TypeAlias = Callable[[Tensor], Tensor]
 
 
 class Movable:
-    """A record of tensors that goes to a device as a whole."""
+    """The base class of records whose tensors move to a device together."""
 
     def _moved(self, move: Move) -> Self:
         raise NotImplementedError
@@ -26,7 +26,15 @@ class Movable:
         dtype: torch.dtype | None = None,
         non_blocking: bool = False,
     ) -> Self:
-        """A copy on `device`. As for a module, `dtype` changes only the floating-point tensors."""
+        """Move every tensor to a device or a dtype.
+
+        Args:
+            device, non_blocking: As for `Tensor.to`.
+            dtype: The new dtype of the floating-point tensors. Others keep theirs.
+
+        Returns:
+            A copy.
+        """
         target, float_dtype = (None, device) if isinstance(device, torch.dtype) else (device, dtype)
         return self._moved(
             lambda values: values.to(
@@ -37,23 +45,25 @@ class Movable:
         )
 
     def pin_memory(self) -> Self:
-        """A copy in pinned memory. A DataLoader with `pin_memory=True` calls this."""
+        """Return a copy in pinned memory. A DataLoader with `pin_memory=True` calls this."""
         return self._moved(lambda values: values.pin_memory())
 
 
 class Collection(Movable):
     """A tensor per column, as an attribute or an item. `len()` is the number of rows.
 
-    Event i owns rows `offsets[i]` to `offsets[i + 1]`, and `event` is each row's i. Without
-    `offsets`, all rows are of one event.
-
     >>> jets = Collection(pt=[90.0, 40.0, 75.0], offsets=[0, 2, 2, 3])
     >>> jets.pt, jets.event
     (tensor([90., 40., 75.]), tensor([0, 0, 2]))
+
+    Args:
+        offsets: Event i owns rows `offsets[i]` to `offsets[i + 1]`, and the attribute `event` is
+            each row's i. Without offsets, all rows belong to one event.
+        **columns: One value per row, by the column's name.
     """
 
     # Columns are stored as attributes and nothing else is, so `trainvet.show` and `audit` give
-    # paths such as pfcands/pt. One event's offsets say nothing, so they are made on request.
+    # paths such as pfcands/pt. The offsets of a single event are computed on request.
     offsets: Tensor
     event: Tensor
 
@@ -71,6 +81,7 @@ class Collection(Movable):
 
     @property
     def columns(self) -> dict[str, Tensor]:
+        """Every column, by name."""
         return {name: values for name, values in vars(self).items() if name not in _LAYOUT}
 
     @property
@@ -79,15 +90,16 @@ class Collection(Movable):
 
     @property
     def eta_phi(self) -> Tensor:
-        """(rows, 2)."""
+        """The positions, as (rows, 2): eta, phi."""
         return torch.stack([self["eta"], self["phi"]], dim=1)
 
     @property
     def four_momenta(self) -> Tensor:
-        """(rows, 4): E, px, py, pz."""
+        """The four-momenta, as (rows, 4): E, px, py, pz."""
         return geometry.four_momenta(self["pt"], self["eta"], self["phi"], self["mass"])
 
     def to_dict(self) -> dict[str, Tensor]:
+        """Return the columns, `offsets` and `event`, by name."""
         return {**self.columns, "offsets": self.offsets, "event": self.event}
 
     def __len__(self) -> int:
@@ -96,7 +108,7 @@ class Collection(Movable):
     def __contains__(self, name: object) -> bool:
         return name in self.columns
 
-    __iter__ = None  # `len` counts rows and items are columns, so neither would be expected
+    __iter__ = None  # ambiguous: `len` counts rows, and indexing gives columns
 
     def __getitem__(self, name: str) -> Tensor:
         if name not in self.columns:
@@ -121,7 +133,7 @@ class Collection(Movable):
 
     @classmethod
     def _of(cls, tensors: dict[str, Tensor]) -> Self:
-        """From tensors that are known to fit together."""
+        """Build a collection without validating its tensors."""
         collection = cls.__new__(cls)
         vars(collection).update(tensors)
         return collection

@@ -47,20 +47,36 @@ def condensation_loss(
         attractive = q_a * sum over its N members of q ln(1 + e d / 2) / (N + 0.001)
         repulsive  = q_a * mean over the event's other points of q exp(-d / 2)
 
-    `beta_type` says what the last column of `output` is: the logit of beta, which gives the charge
-    (`default`); part of the position, with `pt` as the charge (`pt`); or the probability of not
-    being noise, with `pt` as the charge (`pt+bc`). docs/events.md has the other terms.
+    docs/events.md has the other terms.
 
     >>> output = torch.tensor([[0.0, 0], [0, 0], [9, 9]])
     >>> loss = condensation_loss(output, [0, 0, -1], [0, 0, 0], pt=[2, 1, 1], beta_type="pt")
     >>> {name: round(float(value), 6) for name, value in loss.parts.items()}
     {'attractive': 0.0, 'repulsive': 0.0}
+
+    Args:
+        output: The model's output, a row per point.
+        labels, event: Each point's label, and the index of its event.
+        pt: Each point's charge, for the beta types `pt` and `pt+bc`.
+        inputs: A vector per point, with whose direction the `coord` term compares the position.
+        beta_type: What the last column of `output` is: the logit of beta, which gives the charge
+            (`default`), a coordinate (`pt`), or the probability of not being noise (`pt+bc`).
+        attr_weight, repul_weight, coord_weight, noise_weight: The weights of the terms
+            `attractive`, `repulsive`, `coord` and `beta_noise`.
+        lorentz_norm: Measure d with the Minkowski metric.
+        spatial_part_only: Measure d over columns 1..3 only, unless `lorentz_norm` is set.
+        scalars_oc: Leave out the first column of `inputs`.
+
+    Returns:
+        A Loss.
     """
     is_spatial = spatial_part_only and not lorentz_norm
-    min_columns, needed_by = (
-        (2, "lorentz_norm") if lorentz_norm else (4, "spatial_part_only") if is_spatial else (1, "")
-    )
-    x, last = split_output(output, beta_type, min_columns, needed_by or "condensation_loss")
+    min_columns, needed_by = 1, "condensation_loss"
+    if lorentz_norm:
+        min_columns, needed_by = 2, "lorentz_norm"
+    elif is_spatial:
+        min_columns, needed_by = 4, "spatial_part_only"
+    x, last = split_output(output, beta_type, min_columns, needed_by)
     labels = checked.integers("labels", labels, len(x), x.device, "point")
     event = checked.event_indices("event", event, len(x), x.device, "point")
     groups = ragged.groups(labels, event)
@@ -124,7 +140,7 @@ def _coord(x: Tensor, inputs: Tensor | None, scalars_oc: bool) -> Tensor:
     if inputs is None:
         raise checked.bad("coord_weight above 0 needs inputs", "Pass inputs=, a row per point.")
     vectors = checked.floats("inputs", inputs, x.device).to(x.dtype)
-    needed = (len(x), x.shape[1] + bool(scalars_oc))
+    needed = (len(x), x.shape[1] + 1 if scalars_oc else x.shape[1])
     if vectors.shape != needed:
         raise checked.bad(
             f"inputs has shape {tuple(vectors.shape)}, and needs {needed}",

@@ -21,20 +21,24 @@ from trainvet.events.collection import Collection
 from trainvet.events.folder import map_table, read_folder, table_file
 from trainvet.events.preset import DEFAULT_PRESET, Preset, column_names, resolve_preset
 
-# A map holds its file open, and a process may have as few as 256 open files. Datasets keep this
-# many maps between them, and map any further table anew for each read.
+# A memory map holds its file open, and a process may be limited to 256 open files. All datasets
+# together keep this many maps, and map any further table again for each read.
 _MAX_KEPT_MAPS = 128
 _kept_maps: WeakValueDictionary[int, NDArray[Any]] = WeakValueDictionary()
 
 
 class EventDataset(Dataset[Event]):
-    """The events of a folder, cut and then augmented. Its tables are mapped, not loaded.
-
-    A relative `folder` is taken from `root`. `preset=None` keeps the default names and cuts
-    nothing. `augment` changes the preset's points, in a way that `seed` and an event's index fix.
+    """The events of a folder, cut and then augmented. Its tables are memory-mapped.
 
     >>> EventDataset("events-v1", root="tests/fixtures")[0]["jets"].pt
     tensor([210., 120.])
+
+    Args:
+        folder: A folder as `write_events` writes it.
+        root: The folder that a relative `folder` starts from.
+        preset: Column names and cuts. None keeps the default names and cuts nothing.
+        augment: How to augment the preset's points, if at all.
+        seed: With an event's index, it determines the augmentation.
     """
 
     collate_fn = staticmethod(collate)
@@ -87,7 +91,7 @@ class EventDataset(Dataset[Event]):
         return Event(collections, (self.preset.points, self.preset.centers))
 
     def __getstate__(self) -> dict[str, Any]:
-        """Without the tables, which pickling would copy whole into every spawned worker."""
+        """Leave out the tables, which pickling would copy whole into every spawned worker."""
         return {**vars(self), "_tables": {}}
 
     def __repr__(self) -> str:

@@ -26,7 +26,7 @@ from trainvet.core.text import count
 from trainvet.events import inputs
 
 METADATA = "metadata.pkl"
-_REWRITE_HINT = "Copy the folder again, or write it anew with write_events."
+_REWRITE_HINT = "Copy the folder again, or write it again with write_events."
 
 
 def table_file(name: str) -> str:
@@ -38,14 +38,14 @@ def offsets_key(name: str) -> str:
 
 
 def check_name(name: object) -> None:
-    """A collection's file must lie in the folder, beside the metadata."""
+    """Reject a name whose file would lie outside the folder, or replace the metadata."""
     is_plain = isinstance(name, str) and name.isprintable() and not set(name) & set("/\\:")
     if not name or not is_plain or table_file(str(name)).lower() == METADATA:
         raise inputs.bad(f"a collection cannot be called {name!r}", "Its name is that of its file.")
 
 
 def read_folder(folder: str) -> tuple[int, dict[str, tuple[tuple[int, ...], NDArray[np.int64]]]]:
-    """The number of events, and each collection's shape and offsets, checked against each other."""
+    """Validate a folder. Return the number of events, and each collection's shape and offsets."""
     path = os.path.join(folder, METADATA)
     if not os.path.isdir(folder):
         what = "it is not a folder" if os.path.exists(folder) else "there is no such folder"
@@ -72,7 +72,7 @@ def read_folder(folder: str) -> tuple[int, dict[str, tuple[tuple[int, ...], NDAr
 
 
 def _check_complete(folder: str, name: str) -> None:
-    """With our own reader, which unlike NumPy's can say what is wrong with a file."""
+    """Open a table with trainvet's reader, which unlike NumPy's says what is wrong with it."""
     path = os.path.join(folder, table_file(name))
     with errors_in(path):
         if not os.path.exists(path):

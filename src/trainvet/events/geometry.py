@@ -15,10 +15,16 @@ POSITION = ("eta", "phi")
 
 
 def eta_phi(pxyz: Tensor) -> Tensor:
-    """The (N, 2) positions of (N, 3) momenta: eta = asinh(pz / pt), phi = atan2(py, px).
+    """Convert momenta to positions: eta = asinh(pz / pt), phi = atan2(py, px).
 
     >>> eta_phi(torch.tensor([[0.0, 2.0, 2.0]]))
     tensor([[0.8814, 1.5708]])
+
+    Args:
+        pxyz: (N, 3) rows of px, py, pz.
+
+    Returns:
+        (N, 2) rows of eta, phi.
     """
     px, py, pz = inputs.table("pxyz", pxyz, ("px", "py", "pz")).unbind(1)
     return torch.stack([torch.asinh(pz / torch.hypot(px, py)), torch.atan2(py, px)], dim=1)
@@ -30,7 +36,7 @@ def four_momenta(pt: Tensor, eta: Tensor, phi: Tensor, mass: Tensor) -> Tensor:
 
 
 def wrap(angle: Tensor) -> Tensor:
-    """Into [-pi, pi], in place. Unlike (angle + pi) % 2pi - pi, it leaves one inside unrounded."""
+    """Wrap into [-pi, pi] in place. Unlike (angle + pi) % 2pi - pi, angles inside stay exact."""
     return angle.sub_((angle / math.tau).round_(), alpha=math.tau)
 
 
@@ -50,5 +56,5 @@ def check_finite(name: str, positions: Tensor, event_of: Callable[[int], object]
     problem = "a NaN" if positions[row].isnan().any() else "an infinite"
     raise inputs.bad(
         f"event {event_of(row)} has {problem} position, in row {row} of {name}",
-        "Drop the row or mend its source; a momentum with pt = 0 has no eta.",
+        "Drop the row or fix its source; a momentum with pt = 0 has no eta.",
     )

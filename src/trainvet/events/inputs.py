@@ -1,4 +1,4 @@
-"""Turning what callers pass into tensors, with an error that names the argument where it cannot."""
+"""Converting arguments to tensors, with errors that name the argument."""
 
 from __future__ import annotations
 
@@ -57,13 +57,13 @@ def tensor(name: str, value: Any, device: torch.device | None = None) -> Tensor:
 
 
 def floats(name: str, value: Any, device: torch.device | None = None) -> Tensor:
-    """In 32 bits or more: in 16, 1 - 1e-4 is 1 and a sum over an event overflows."""
+    """Convert to float32 or wider. In 16 bits, 1 - 1e-4 is 1 and a sum over an event overflows."""
     values = tensor(name, value, device)
     return values.to(torch.promote_types(values.dtype, torch.float32))
 
 
 def fits_float32(values: Tensor) -> bool:
-    """By the dtype for floats, and by the values for integers, such as a nucleus's pid."""
+    """Return whether float32 is exact: by dtype for floats, by value for integers such as pids."""
     if values.is_floating_point():
         return values.dtype != torch.float64
     return torch.equal(values.float().to(values.dtype), values)
@@ -84,7 +84,7 @@ def table(
 
 
 def vector(name: str, values: Tensor, length: int | None, noun: str = "row") -> Tensor:
-    """A vector of that length. The single column that a linear layer gives counts as one."""
+    """Return a 1-D tensor of that length. An (N, 1) column, as from a linear layer, is accepted."""
     if values.dim() == 2 and values.shape[1] == 1:
         values = values[:, 0]
     if values.dim() != 1:
@@ -122,7 +122,7 @@ def event_indices(
 
 
 def zeros_and_ones(name: str, value: Any, length: int, device: torch.device, noun: str) -> Tensor:
-    """As a mask of the ones."""
+    """Check that every value is 0 or 1, and return them as a bool mask."""
     values = vector(name, tensor(name, value, device), length, noun)
     if (wrong := (values != 0) & (values != 1)).any():
         index = first(wrong)

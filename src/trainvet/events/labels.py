@@ -16,7 +16,7 @@ from trainvet.events.collection import Movable, Move
 class Labels(Movable):
     """Three int64 values per point, each -1 for noise, and the centers that they refer to.
 
-    `nearest` counts the centers of the point's event, `center` those of the whole batch, and
+    `nearest` indexes the centers of the point's event, `center` those of the whole batch, and
     `labels` those of the event that have a point. `center_four_momenta` is None where the centers'
     pt and mass are not known.
     """
@@ -29,6 +29,7 @@ class Labels(Movable):
     center_four_momenta: Tensor | None = None
 
     def to_dict(self) -> dict[str, Tensor]:
+        """Return the fields that are not None, by name."""
         return {name: value for name, value in vars(self).items() if value is not None}
 
     def _moved(self, move: Move) -> Self:
@@ -44,15 +45,22 @@ def assign_labels(
     *,
     radius: float = 0.8,
 ) -> Labels:
-    """Give each point to the closest center of its event, or to noise beyond `radius`.
+    """Assign each point to the closest center of its event, or to noise beyond `radius`.
 
-    Positions are rows of (eta, phi), and differences in phi are wrapped. Exactly on the radius is
-    inside, and a tie goes to the lower index.
+    Differences in phi are wrapped, and a tie goes to the lower index.
 
     >>> points = torch.tensor([[0.0, 3.1], [0.0, -3.1], [2.0, 0.0]])
     >>> truth = assign_labels(points, [0, 3], torch.tensor([[-2.0, 0.0], [0.0, 3.0]]), [0, 2])
     >>> truth.nearest, truth.labels
     (tensor([ 1,  1, -1]), tensor([ 0,  0, -1]))
+
+    Args:
+        points, centers: Rows of (eta, phi).
+        point_offsets, center_offsets: The first row of each event, and then the number of rows.
+        radius: The largest distance at which a point still belongs to a center.
+
+    Returns:
+        Labels.
     """
     geometry.check_radius(radius)
     points, sizes = _positions("point", points, point_offsets)
@@ -83,6 +91,13 @@ def renumber(labels: Tensor, event: Tensor | None = None) -> Tensor:
 
     >>> renumber(torch.tensor([0, 2, 2, -1]))
     tensor([ 0,  1,  1, -1])
+
+    Args:
+        labels: An integer per row. Every negative one is noise.
+        event: Each row's event index. By default all rows belong to one event.
+
+    Returns:
+        The new labels, as int64.
     """
     labels = inputs.integers("labels", labels)
     if event is None:
@@ -98,7 +113,7 @@ def renumber(labels: Tensor, event: Tensor | None = None) -> Tensor:
 def _positions(
     noun: str, values: Tensor, offsets: Tensor, device: torch.device | None = None
 ) -> tuple[Tensor, Tensor]:
-    """The checked positions, and how many each event has."""
+    """Return the validated positions, and how many each event has."""
     positions = inputs.table(f"{noun}s", values, geometry.POSITION, device)
     bounds = inputs.offsets(f"{noun}_offsets", offsets, len(positions), positions.device)
     geometry.check_finite(f"{noun}s", positions, lambda row: inputs.first(bounds > row) - 1)
@@ -108,7 +123,7 @@ def _positions(
 def _closest(
     points: Tensor, sizes: Tensor, centers: Tensor, counts: Tensor, radius: float
 ) -> Tensor:
-    """For each point, 1 + the row of its center, or 0."""
+    """Return, for each point, 1 + the row of its center, or 0 for noise."""
     tiles = ragged.tiles(sizes, counts)
     firsts, counts = ragged.starts(counts)[tiles.event], counts[tiles.event]
     points = points.to(torch.promote_types(points.dtype, centers.dtype))
@@ -126,7 +141,7 @@ def _closest(
 def _nearest(
     eta: Tensor, phi: Tensor, centers: Tensor, firsts: Tensor, counts: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """For tiles of points, the least squared distance and that center's index in its event."""
+    """Return each point's shortest squared distance, and that center's index in its event."""
     center = centers[firsts]
     shortest = geometry.squared_distance(eta, phi, center[:, :1], center[:, 1:])
     best = torch.zeros_like(shortest)

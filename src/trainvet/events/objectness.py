@@ -19,14 +19,21 @@ def objectness_targets(
     radius: float = 0.8,
     mode: Literal["all_in_radius", "closest_only"] = "all_in_radius",
 ) -> Tensor:
-    """A float32 0 or 1 per cluster, in the order given, matched within its event.
-
-    With `all_in_radius`, 1 means that some center is within `radius`. With `closest_only`, each
-    center marks only its nearest cluster (the first, in a tie), if that is within `radius`.
+    """Mark the predicted clusters that match a center of their event.
 
     >>> clusters, centers = torch.tensor([[0.5, 0], [0.1, 0], [2, 2]]), torch.zeros(1, 2)
     >>> objectness_targets(clusters, [0, 0, 0], centers, [0], mode="closest_only")
     tensor([0., 1., 0.])
+
+    Args:
+        clusters, centers: Rows of (eta, phi).
+        cluster_event, center_event: Each row's event index.
+        radius: The largest distance at which a cluster matches a center.
+        mode: Whether a center marks every cluster within `radius` (`all_in_radius`), or only the
+            nearest of them, the first in a tie (`closest_only`).
+
+    Returns:
+        A float32 0 or 1 per cluster, in the order given.
     """
     inputs.choice("mode", mode, ("all_in_radius", "closest_only"))
     geometry.check_radius(radius)

@@ -1,4 +1,4 @@
-"""The picture that shows whether objectness targets and scores make sense."""
+"""Plotting objectness targets and scores."""
 
 from __future__ import annotations
 
@@ -18,11 +18,11 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-# Green, grey and red have meanings of their own.
+# Green, grey and red are reserved for targets and centers.
 _CLUSTER_COLOURS = ("#1f77b4", "#ff9f1c", "#9467bd", "#17becf", "#e377c2", "#8c564b", "#d4c400")
 _NOISE_COLOUR = "#c8c8c8"
 _PANEL_INCHES = (3.9, 4.6)
-# About what the layout will give, which is known only when the figure is drawn.
+# An estimate of a panel's size in points, which is known only when the figure is drawn.
 _AXES_POINTS = np.array([235, 285])
 _HALF_LABEL = np.array([23, 10])
 _SIDES = np.array([[1, 0], [-1, 0], [0, -1], [0, 1]])
@@ -48,11 +48,15 @@ def plot_objectness(
     targets: Tensor,
     scores: Tensor,
 ) -> Figure:
-    """A matplotlib figure with a panel per event, eta across and phi up.
+    """Plot points, clusters and centers in the eta-phi plane, with a panel per event.
 
-    `assignment` is each point's cluster, counted in its event or over the batch, or -1. `targets`
-    and `scores` have a value per cluster. pyplot does not know the figure, so it needs no screen
-    and no closing: call its `savefig`.
+    Args:
+        points, clusters, centers: Collections with eta and phi. The first two also need pt.
+        assignment: Each point's cluster, counted in its event or over the batch, or -1.
+        targets, scores: Each cluster's target (0 or 1) and predicted score.
+
+    Returns:
+        A matplotlib figure outside pyplot, which needs no screen or closing: call its `savefig`.
     """
     dots, rings = _rows("points", points, 150), _rows("clusters", clusters, 900)
     crosses = _rows("centers", centers, None)
@@ -92,7 +96,7 @@ def _rows(name: str, collection: Collection, max_area: float | None) -> _Rows:
     positions = collection.eta_phi.detach().cpu().double()
     geometry.check_finite(name, positions, lambda row: int(collection.event[row]))
     pt = collection.pt.detach().cpu().double().numpy() if max_area else np.zeros(0)
-    # The root keeps soft points visible beside ones that are a thousand times harder.
+    # The square root keeps points visible beside ones with a thousand times their pt.
     root = np.sqrt(np.nan_to_num(pt, posinf=0).clip(min=0))
     area = (max_area or 0) * np.maximum(root / (root.max(initial=0) or 1), 0.02)
     eta, phi = positions[:, 0].numpy(), geometry.wrap(positions[:, 1]).numpy()
@@ -139,7 +143,7 @@ def _draw_clusters(
 
 
 def _label_shifts(spots: NDArray[Any], radii: NDArray[Any]) -> list[tuple[float, float]]:
-    """Each label goes to the side of its ring where it covers least. Lengths are in points."""
+    """Return offsets, in points, that put each label on the emptiest side of its ring."""
     taken = np.concatenate([spots - radii[:, None], spots + radii[:, None]], axis=1)
     shifts = []
     for spot, radius in zip(spots, radii, strict=True):

@@ -17,7 +17,7 @@ from trainvet.events import ragged
 
 
 class _Pairs(NamedTuple):
-    """Each tile of an event's points meets each of that event's objects, and no others."""
+    """Every pair of a tile of points and an object of the same event."""
 
     tiles: ragged.Tiles
     order: Tensor | None  # the rows sorted by event, where they are not already
@@ -35,8 +35,8 @@ def potentials(
     anchors: Tensor,
     lorentz_norm: bool,
 ) -> tuple[Tensor, Tensor]:
-    """Per object, the sum of q ln(1 + e d / 2) over members and mean of q exp(-d / 2) over
-    the event's other points."""
+    """Return, per object, the sum of q ln(1 + e d / 2) over its members, and the mean of
+    q exp(-d / 2) over the event's other points."""
     objects = (~groups.is_noise).nonzero()[:, 0]
     sizes = ragged.sum_by(groups.size, groups.event, groups.n_events)
     counts = torch.bincount(groups.event[objects], minlength=groups.n_events)
@@ -50,7 +50,7 @@ def potentials(
 
 
 class _Block:
-    """Some pairs. Each is a row, and each point of its tile a column."""
+    """A slice of the pairs, with a row per pair and a column per point of its tile."""
 
     def __init__(self, x: Tensor, charge: Tensor, pairs: _Pairs, part: slice, lorentz: bool):
         tile = pairs.tile[part]
@@ -79,7 +79,7 @@ class _Block:
         return ragged.take(ragged.take(of_point, self._rows), self._tile)
 
     def collect(self, of_pair: Tensor, into: Tensor, *, mask_repeats: bool = False) -> None:
-        """The reverse of `_spread`: adds each value to its point's entry."""
+        """Add each value to its point's entry. This is the reverse of `_spread`."""
         of_tile = of_pair.new_zeros(self._rows.shape).index_add_(0, self._tile, of_pair)
         if mask_repeats:
             of_tile.masked_fill_(self._is_repeat, 0)
@@ -109,7 +109,7 @@ class _Sums(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad_pull: Tensor, grad_push: Tensor) -> tuple[Tensor | None, ...]:
-        """In differentiable steps, so that second derivatives are right too."""
+        """Use only differentiable operations, so that second derivatives are right too."""
         x, charge = ctx.saved_tensors
         grad_x, grad_charge = x.new_zeros(x.shape), torch.zeros_like(charge)
         for block in _blocks(x, charge, ctx.pairs, ctx.lorentz):

@@ -14,14 +14,16 @@ from trainvet.events.collection import Collection, check_column_name
 
 @dataclass(frozen=True, kw_only=True)
 class Preset:
-    """Names and cuts for event folders, which store neither.
-
-    `columns` names each collection's columns; a last one that is in `optional` may be absent.
-    `cuts` maps a collection to a function that gives the mask of an event's rows to keep. `points`
-    is the collection that is augmented, and with `centers` the default for labels.
+    """Column names and cuts for event folders, which store neither.
 
     >>> Preset(columns={"hits": ["pt", "eta", "phi"]}, points="hits").cuts
     {}
+
+    Args:
+        columns: The column names of each collection.
+        optional: Columns that may be absent from the end of a table.
+        cuts: By collection, a function that returns the mask of an event's rows to keep.
+        points, centers: The default collections for labels. `points` is also the one augmented.
     """
 
     columns: Mapping[str, Sequence[str]]
@@ -50,12 +52,12 @@ class Preset:
             if not callable(cut):
                 hint = "Pass a function that takes a Collection and gives one bool per row."
                 raise inputs.bad(f"the cut on {collection} is {cut!r}", hint)
-            if collection not in self.columns:  # or a misspelt cut would do nothing, unseen
+            if collection not in self.columns:  # or a misspelt cut would be silently ignored
                 raise inputs.missing("collection to cut called", collection, self.columns)
 
 
 def resolve_preset(preset: Preset | None) -> Preset:
-    """None stands for the default names without their cuts."""
+    """Return the preset, or for None the default one without its cuts."""
     if preset is None:
         return replace(DEFAULT_PRESET, cuts={})
     if not isinstance(preset, Preset):
@@ -64,7 +66,7 @@ def resolve_preset(preset: Preset | None) -> Preset:
 
 
 def column_names(preset: Preset, collection: str, width: int | None) -> list[str]:
-    """The names for a table of this width, or the required ones where the width is not known."""
+    """Return the names for a table of this width, or the required ones if the width is None."""
     if collection not in preset.columns:
         return [f"column_{index}" for index in range(width or 1)]
     names = list(preset.columns[collection])

@@ -20,7 +20,7 @@ def starts(counts: Tensor) -> Tensor:
 
 
 def runs(firsts: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
-    """Every (i, j) with j in firsts[i] .. firsts[i] + counts[i], in order."""
+    """Return every (i, j) with j in firsts[i] .. firsts[i] + counts[i], in order."""
     owner = torch.repeat_interleave(counts)
     shift = (firsts - starts(counts)).index_select(0, owner)
     return owner, shift.add_(torch.arange(len(owner), device=counts.device))
@@ -68,7 +68,7 @@ def groups(labels: Tensor, event: Tensor) -> Groups:
 class Tiles(NamedTuple):
     """Each event's rows, cut into pieces of one width.
 
-    A tile meets a center or an object of its event by broadcasting, which is several times faster
+    A tile is broadcast against a center or an object of its event, which is several times faster
     than an index for each pair of point and partner. An event's last tile is filled up with
     repeats of its last row, so only the padding depends on the width.
     """
@@ -79,7 +79,7 @@ class Tiles(NamedTuple):
     width: int
 
     def rows(self, part: slice) -> Tensor:
-        """(tiles, width)."""
+        """Return the row indices of these tiles, as (tiles, width)."""
         steps = torch.arange(self.width, device=self.first.device)
         return steps.minimum(self.filled[part, None] - 1).add_(self.first[part, None])
 
@@ -88,7 +88,7 @@ class Tiles(NamedTuple):
 
 
 def tiles(sizes: Tensor, partners: Tensor) -> Tiles:
-    """Tiles for events of these sizes. Those with the most partners come first, none get none."""
+    """Tile the events that have partners (centers or objects), those with the most first."""
     # At this width, padding adds at most a quarter to the pairs.
     typical = int((sizes * partners).sum()) // max(int(partners.sum()), 1)
     width = min(1 << max(typical.bit_length() - 3, 0), _MAX_TILE_WIDTH)
@@ -102,13 +102,13 @@ def tiles(sizes: Tensor, partners: Tensor) -> Tiles:
 
 
 def blocks(length: int, width: int, device: torch.device) -> Iterator[slice]:
-    """Parts of a (length, width) job. A CPU wants them in its cache, an accelerator wants few."""
+    """Slice a (length, width) job into blocks: cache-sized on a CPU, large on an accelerator."""
     step = (_CPU_BLOCK if device.type == "cpu" else _ACCELERATOR_BLOCK) // width
     return (slice(start, start + step) for start in range(0, length, step))
 
 
 def take(values: Tensor, index: Tensor) -> Tensor:
-    """values[index]. This way is faster, and its gradient is summed in a fixed order on a CPU."""
+    """Return values[index], but faster, and with a deterministic gradient on a CPU."""
     return values.index_select(0, index.flatten()).view(*index.shape, *values.shape[1:])
 
 
@@ -117,7 +117,7 @@ def sum_by(values: Tensor, index: Tensor, length: int) -> Tensor:
 
 
 def first_highest(values: Tensor, index: Tensor, length: int) -> Tensor:
-    """For each of `length` groups, the first row with its highest value; len(values) if empty."""
+    """Return each group's first row with its highest value, or len(values) for an empty group."""
     highest = values.new_empty(length).scatter_reduce_(0, index, values, "amax", include_self=False)
     # "Not lower" and not "equal", so that a group with a NaN still has a row.
     rows = (values < highest.index_select(0, index)).logical_not_().nonzero()[:, 0]

@@ -1,6 +1,6 @@
 """Writing an event folder, without holding its events in memory.
 
-The metadata is written last, so a folder that has it is whole.
+The metadata is written last, so a folder that has it is complete.
 """
 
 from __future__ import annotations
@@ -34,10 +34,15 @@ def write_events(
     *,
     preset: Preset | None = DEFAULT_PRESET,
 ) -> None:
-    """Write events, which may come from a generator, as a folder that `EventDataset` reads.
+    """Write events as a folder that `EventDataset` reads.
 
-    An event maps names to 2-D arrays in the preset's column order, to mappings of columns, or to
-    Collections. No file is ever replaced, and a call that fails leaves none behind.
+    No file is ever replaced, and a call that fails leaves none behind.
+
+    Args:
+        folder: Where to write. It is created if need be.
+        events: Any iterable. Each event maps names to 2-D arrays in the preset's column order, to
+            mappings of columns, or to Collections.
+        preset: The column names. None means the default ones.
     """
     folder = inputs.path("folder", folder, "Pass the folder first, and then the events.")
     preset = resolve_preset(preset)
@@ -70,7 +75,7 @@ def write_events(
             metadata["n_events"] = len(table.offsets) - 1
             metadata[offsets_key(name)] = torch.from_numpy(np.array(table.offsets))
         metadata_path = _unused_path(folder, METADATA)
-        # An interrupt can come just after the rename, and must not leave the metadata alone.
+        # An interrupt can come just after the rename, and must not leave metadata without tables.
         undo.callback(_try_remove, os.unlink, metadata_path)
         write_atomically(metadata_path, pickle.dumps(metadata, protocol=4))
         undo.pop_all()
