@@ -16,11 +16,16 @@ from trainvet.sources.file_format import RESERVED_NAME as RESERVED_NAME
 
 def open_source(source: object) -> Document:
     """Return the document for a path, a URL or a live object."""
-    if isinstance(source, str | os.PathLike):
-        from trainvet.sources.layouts.folders import open_path
+    if not isinstance(source, str | os.PathLike):
+        return live_document(source)
+    path = os.fsdecode(source)
+    if has_tensor_suffix(path) and os.path.isfile(path):  # the usual case needs no layouts
+        from trainvet.sources.registry import open_file
 
-        return open_path(os.fsdecode(source))
-    return live_document(source)
+        return open_file(path)
+    from trainvet.sources.layouts.folders import open_path
+
+    return open_path(path)
 
 
 def live_document(value: object) -> Document:

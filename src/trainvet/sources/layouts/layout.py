@@ -32,6 +32,7 @@ class Layout(NamedTuple):
     read: Callable[[Folder], Document]
     # Whether a matching folder is one of a run's checkpoints. If not, its files are searched.
     is_checkpoint: Callable[[Folder], bool] = lambda folder: True
-    key_files: str = ""  # a regular expression for files that stand for their whole folder
+    # A regular expression for files, without a tensor suffix, that stand for their whole folder.
+    key_files: str = ""
     part_suffixes: tuple[str, ...] = ()  # of files that cannot be read without their folder
     step_folders: str = ""  # a regular expression for the subfolders that are a run's checkpoints
