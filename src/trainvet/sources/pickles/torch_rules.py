@@ -1,4 +1,7 @@
-"""torch's rebuild functions, whose arguments describe tensors."""
+"""torch's rebuild functions, whose arguments describe tensors.
+
+Quantized and sparse tensors are rare, so their modules are imported late, to keep start-up fast.
+"""
 
 from __future__ import annotations
 
@@ -11,8 +14,6 @@ from trainvet.core.dtypes import DTYPES, DType
 from trainvet.core.errors import DamagedFileError, TruncatedFileError
 from trainvet.core.storage import Storage
 from trainvet.core.tensor import META, UNINITIALIZED, Absent, Data, Tensor, unreadable
-from trainvet.core.tensor_data.quantized import INTEGERS, Packed, Parameter, Quantized
-from trainvet.core.tensor_data.sparse import LAYOUTS, sparse_tensor
 from trainvet.core.tensor_data.strided import Strided, view
 from trainvet.core.tree import Fields, Node, Symbol
 from trainvet.sources.pickles import legacy_storages
@@ -100,7 +101,11 @@ def _dtype(record: object) -> DType:
 
 
 def _plain_dtype(dtype: DType) -> DType:
-    return INTEGERS[dtype.name][0] if dtype.kind == "quantized" else dtype
+    if dtype.kind != "quantized":
+        return dtype
+    from trainvet.core.tensor_data.quantized import INTEGERS
+
+    return INTEGERS[dtype.name][0]
 
 
 def _tensor(converter: Converter, record: object) -> Tensor:
@@ -178,6 +183,8 @@ def _uninitialized(converter: Converter, call: Call) -> Node:
 
 
 def _quantized(converter: Converter, call: Call) -> Node:
+    from trainvet.core.tensor_data.quantized import INTEGERS, Packed, Quantized
+
     match call.args:
         case (storage, offset, size, stride, (Global(), scale, zero_point, *per_channel), *_):
             stored = _storage_argument(converter, storage)
@@ -205,7 +212,7 @@ def _quantized(converter: Converter, call: Call) -> Node:
     return Tensor(stored.dtype, shape, stored.device, data)
 
 
-def _numbers(converter: Converter, record: object, count: int) -> Parameter:
+def _numbers(converter: Converter, record: object, count: int) -> Tensor | tuple[float, ...]:
     if isinstance(record, Call):
         tensor = _tensor(converter, record)
         is_real = tensor.element.kind in ("float", "int") and tensor.element.values_per_element == 1
@@ -223,6 +230,8 @@ def _numbers(converter: Converter, record: object, count: int) -> Parameter:
 
 
 def _sparse(converter: Converter, call: Call) -> Node:
+    from trainvet.core.tensor_data.sparse import LAYOUTS, sparse_tensor
+
     match call.args:
         case (Call(args=(str(name),)), tuple(parts)) if name.removeprefix("torch.") in LAYOUTS:
             layout = name.removeprefix("torch.")
