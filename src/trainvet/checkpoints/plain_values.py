@@ -10,6 +10,7 @@ from trainvet.checkpoints.config_text import parse_config
 from trainvet.conventions.frameworks.lightning import CALLBACK_KEY
 from trainvet.core.paths import key_text
 from trainvet.core.tensor import Tensor
+from trainvet.core.text import count
 from trainvet.core.tree import Blob, Fields, Group, Items, Node, Symbol
 from trainvet.stats.scalars import small_values
 
@@ -114,6 +115,10 @@ def leaf_value(node: Node) -> Any:
         text = str(node[: _MOST_TEXT + 1] if isinstance(node, bytes) else node)
         return text if len(text) <= _MOST_TEXT else text[:_MOST_TEXT] + "..."
     return node
+
+
+def describe_container(group: Group) -> str:
+    return f"{group.type_name} with {count(len(group), 'entry')}"
 
 
 def _tensor(tensor: Tensor) -> Any:

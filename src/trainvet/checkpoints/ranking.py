@@ -11,7 +11,7 @@ from itertools import pairwise, takewhile
 from typing import Any
 
 from trainvet.conventions import metric_names
-from trainvet.conventions.metric_names import Mode
+from trainvet.conventions.metric_names import Mode, is_best_so_far
 from trainvet.conventions.name_words import word_set
 from trainvet.core.errors import UsageError
 from trainvet.core.text import listing, natural_key
@@ -132,7 +132,7 @@ def ranked_metrics(rows: Sequence[Row]) -> list[str]:
         elif "test" in found:
             tier = 3
         else:  # a plain `loss` is nearly always the training loss, and a plain `acc` not
-            tier = 4 if is_loss and not _is_best_so_far(name) else 2
+            tier = 4 if is_loss and not is_best_so_far(name) else 2
         values = [row.metrics[name] for row in rows if name in row.metrics]
         is_a_setting = (
             is_undirected
@@ -145,17 +145,13 @@ def ranked_metrics(rows: Sequence[Row]) -> list[str]:
             is_a_setting,
             not is_watched,
             tier,
-            _is_best_so_far(name),
+            is_best_so_far(name),
             -len(values),
             not is_loss,
             is_undirected,
         )
 
     return sorted(names, key=unfitness)
-
-
-def _is_best_so_far(name: str) -> bool:
-    return "best" in word_set(name)
 
 
 def choose_best(rows: Sequence[Row], metric: str | None, mode: Mode | None) -> Best | None:
@@ -182,7 +178,7 @@ def choose_best(rows: Sequence[Row], metric: str | None, mode: Mode | None) -> B
     ]
     best = next((row for row in peers if "best" in os.path.basename(row.file).lower()), tied[0])
     reason = f"{'higher' if found == 'max' else 'lower'} is better, {why}"
-    if _is_best_so_far(name):
+    if is_best_so_far(name):
         is_inherited = (
             best is candidates(name)[0] and "best" not in os.path.basename(best.file).lower()
         )
@@ -200,7 +196,7 @@ def mode_of(name: str, rows: Sequence[Row]) -> tuple[Mode | None, str]:
             return mode, f"according to {told_by}"
     if named := metric_names.direction(name):
         return named, "going by its name"
-    record = name if _is_best_so_far(name) else f"best_{name}"
+    record = name if is_best_so_far(name) else f"best_{name}"
     series = [
         row.metrics[record] for row in rows if math.isfinite(row.metrics.get(record, math.nan))
     ]
@@ -222,7 +218,7 @@ def _resolve(asked: str, names: list[str]) -> str:
         n for n in names if plain(n) == plain(asked)
     ]
     endings = [name for name in names if plain(name).endswith("_" + plain(asked))]
-    matches = exact or [name for name in endings if not _is_best_so_far(name)] or endings
+    matches = exact or [name for name in endings if not is_best_so_far(name)] or endings
     if len(matches) == 1:
         return matches[0]
     if matches:

@@ -1,9 +1,12 @@
 """What a source's index says, before any tensor is read."""
 
+from collections.abc import Iterator
+
 from trainvet.conventions.checkpoint_structure import find_structure
 from trainvet.core.tensor import Tensor
 from trainvet.core.tree import Document, Path
 from trainvet.core.walk import Visit, walk
+from trainvet.findings.coverage import Skipped
 
 
 class FileIndex:
@@ -19,3 +22,10 @@ class FileIndex:
 
 def tensors_among(visits: list[Visit]) -> list[tuple[Path, Tensor]]:
     return [(visit.path, visit.node) for visit in visits if isinstance(visit.node, Tensor)]
+
+
+def skipped_by_reader(document: Document) -> Iterator[Skipped]:
+    """Yield the parts that the format's reader left out, and its lack of checksums."""
+    yield from (Skipped("values", what) for what in document.unread)
+    if document.no_checksums:
+        yield Skipped("checksum", document.no_checksums)

@@ -6,10 +6,9 @@ from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
 
-from trainvet.contents.index import FileIndex, tensors_among
+from trainvet.contents.index import FileIndex, skipped_by_reader, tensors_among
 from trainvet.contents.outline import TensorEntry, outline
-from trainvet.core.errors import NoMatchError
-from trainvet.core.paths import Globs, path_text
+from trainvet.core.paths import Globs, no_match
 from trainvet.core.tensor import Absent, Tensor
 from trainvet.core.text import count, listing
 from trainvet.core.tree import Document, Path
@@ -19,6 +18,7 @@ from trainvet.parallel.executor import Progress
 from trainvet.stats.measure import Measurement, Measurements, measure
 from trainvet.stats.summary import Summary
 
+_DAMAGED = "their data is damaged or missing"
 _NO_STATS = "no tensor data was read (--no-stats)"
 
 
@@ -58,10 +58,7 @@ class Contents(FileIndex):
         if visits := list(walk(self.root, only)):
             return visits
         paths = [path for path, _ in self.tensors] or [visit.path for visit in self.visits[1:]]
-        examples = [path_text(path) for path in paths]
-        hint = f"Paths here look like {listing(examples, 3)}."
-        message = f"no path matches {listing(only.patterns)}"
-        raise NoMatchError(message, hint if any(examples) else "It holds one value.")
+        raise no_match(only.patterns, paths)
 
     def _entries(self) -> Iterator[TensorEntry]:
         first_paths: dict[object, Path] = {}
@@ -88,17 +85,10 @@ class Contents(FileIndex):
                 yield Skipped("values", f"no path matches {pattern}")
         if not self._stats:
             yield Skipped("values", _NO_STATS)
-        reasons = Counter(
-            "their data is damaged or missing"
-            if absent.code and not absent.cause
-            else absent.reason
-            for entry in self.entries
-            if (absent := entry.measured.absent)
-        )
+        unread = filter(None, (entry.measured.absent for entry in self.entries))
+        reasons = Counter(_DAMAGED if why.code and not why.cause else why.reason for why in unread)
         for reason, number in reasons.items():
             yield Skipped("values", f"{count(number, 'tensor')}: {reason}")
-        yield from (Skipped("values", what) for what in document.unread)
-        if document.no_checksums:
-            yield Skipped("checksum", document.no_checksums)
-        elif document.file and not self._stats:
+        yield from skipped_by_reader(document)
+        if document.file and not (self._stats or document.no_checksums):
             yield Skipped("checksum", _NO_STATS)

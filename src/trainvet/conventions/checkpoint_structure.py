@@ -10,7 +10,7 @@ from functools import cached_property
 from trainvet.conventions import checkpoint_keys
 from trainvet.conventions.name_words import path_words
 from trainvet.core import limits
-from trainvet.core.paths import key_text
+from trainvet.core.paths import key_text, path_text
 from trainvet.core.tensor import Tensor
 from trainvet.core.tree import Fields, Items, Key, Node, Path
 from trainvet.core.walk import Visit
@@ -163,31 +163,34 @@ def is_pickled_module(node: Node) -> bool:
     return isinstance(node, Fields) and node.kind == "object" and "_modules" in node.names
 
 
+def state_dict_name(path: Path) -> str | None:
+    """Return `fc.weight` for a pickled module's `_modules/fc/_parameters/weight`, or else None."""
+    if len(path) % 2 or not re.fullmatch("(_modules/)*_(parameters|buffers)", path_text(path[::2])):
+        return None
+    return ".".join(map(key_text, path[1::2]))
+
+
 def _as_module(path: Path, node: Fields) -> Weights | None:
     if not is_pickled_module(node):
         return None
     weights = Weights(path, node, {}, {}, set())
     seen: set[int] = set()
-    stack: list[tuple[Path, str, Node]] = [(path, "", node)]
+    stack: list[tuple[Path, Node]] = [((), node)]
     while stack:
-        place, prefix, module = stack.pop()
+        inner, module = stack.pop()
         if not isinstance(module, Fields) or id(module) in seen:
             continue
-        if len(place) > limits.DEPTH.value:
-            raise limits.DEPTH.exceeded()
+        limits.DEPTH.check(len(path) + len(inner))
         seen.add(id(module))
         for part in ("_parameters", "_buffers"):
             for key, tensor in _entries(module, part):
-                if isinstance(tensor, Tensor):
-                    name = prefix + key_text(key)
-                    weights.tensors[name], weights.paths[name] = tensor, (*place, part, key)
+                name = state_dict_name((*inner, part, key))
+                if isinstance(tensor, Tensor) and name is not None:
+                    weights.tensors[name], weights.paths[name] = tensor, (*path, *inner, part, key)
                     if part == "_buffers":
                         weights.buffers.add(name)
         children = _entries(module, "_modules")[::-1]
-        stack += [
-            ((*place, "_modules", key), f"{prefix}{key_text(key)}.", child)
-            for key, child in children
-        ]
+        stack += [((*inner, "_modules", key), child) for key, child in children]
     return weights if weights.tensors else None
 
 

@@ -15,7 +15,7 @@ Mode = Literal["min", "max"]
 
 VALIDATION_WORDS = vocabulary("val valid validation eval dev")
 TRAINING_WORDS = vocabulary("train training tr")
-BEST_SO_FAR_WORDS = vocabulary("best min max lowest highest kth worse")
+_EXTREME_WORDS = vocabulary("best min max lowest highest kth worse")
 # A name that ends in one of these is a setting or a timing: loss_scale, eval_runtime.
 _NOT_METRIC_ENDINGS = vocabulary(
     "scale scaler weight weights coef lambda runtime second seconds time lr count counter",
@@ -25,7 +25,13 @@ _NOT_METRIC_BEGINNINGS = vocabulary("lambda weight w coef num n")
 
 
 def is_best_so_far(name: str) -> bool:
-    return bool(word_set(name) & BEST_SO_FAR_WORDS)
+    """Whether a metric is the record of the run, and not this checkpoint's own score."""
+    return "best" in word_set(name)
+
+
+def is_running_extreme(name: str) -> bool:
+    """Whether a number may start at infinity. `min_ade` counts here, but is no best so far."""
+    return bool(word_set(name) & _EXTREME_WORDS)
 
 
 def is_metric_name(name: str) -> bool:
@@ -46,5 +52,5 @@ def is_bookkeeping(name: str) -> bool:
     """`best_acc_epoch` is a position, but Lightning's `train_loss_epoch` is a loss."""
     ordered, found = ordered_words(name) or [""], word_set(name)
     if ordered[-1] in ("epoch", "step", "iter"):
-        return direction(name) is None or bool(found & BEST_SO_FAR_WORDS)
+        return direction(name) is None or bool(found & _EXTREME_WORDS)
     return ordered[-1] in _NOT_METRIC_ENDINGS or ordered[0] in _NOT_METRIC_BEGINNINGS

@@ -49,7 +49,7 @@ class ValueRoles:
             if inside[:1] == ("state",) or (inside[:1] == ("param_groups",) and fault == "nan"):
                 return "optimizer"
         is_single = summary.finite + summary.nan + summary.inf == 1
-        is_best = metric_names.is_best_so_far(name)
+        is_best = metric_names.is_running_extreme(name)
         if fault == "inf" and is_single and (is_best or (not held and "best" in path_words(path))):
             return "sentinel"
         if held or (isinstance(node, Tensor) and node.is_parameter):

@@ -5,8 +5,10 @@ from __future__ import annotations
 import fnmatch
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
+from trainvet.core.errors import NoMatchError
+from trainvet.core.text import listing
 from trainvet.core.tree import Key, Path
 
 
@@ -31,6 +33,14 @@ def key_json(key: Key) -> str | int | float | None:
 def glob_for(path: Path) -> str:
     """A glob that matches this path and what lies below it."""
     return re.sub(r"([*?[])", r"[\1]", path_text(path))
+
+
+def no_match(patterns: Sequence[str], paths: Iterable[Path], noun: str = "path") -> NoMatchError:
+    """Return the error for patterns that select none of `paths`."""
+    examples = [path_text(path) for path in paths]
+    hint = f"Paths here look like {listing(examples, 3)}."
+    message = f"no {noun} matches {listing(patterns)}"
+    return NoMatchError(message, hint if any(examples) else "It holds one value.")
 
 
 class Globs:

@@ -103,7 +103,7 @@ def non_finite_values(contents: Contents) -> Iterator[Finding]:
 @check
 def non_finite_metrics(checkpoint: Checkpoint) -> Iterator[Finding]:
     for name, value in checkpoint.all_metrics.items():
-        if math.isnan(value) or (math.isinf(value) and not metric_names.is_best_so_far(name)):
+        if math.isnan(value) or (math.isinf(value) and not metric_names.is_running_extreme(name)):
             finding_type = NAN if math.isnan(value) else INF
             yield finding_type(f"this metric is {value}", (name,), hint=_BAD_METRIC)
 

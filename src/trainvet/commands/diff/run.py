@@ -13,8 +13,8 @@ from trainvet.checkpoints.renames import Rename
 from trainvet.checks.files import damage
 from trainvet.commands.diff.alignment import Alignment, align
 from trainvet.commands.diff.values import differing_values
-from trainvet.core.errors import NoMatchError, UsageError, errors_in
-from trainvet.core.paths import Globs, path_json, path_text
+from trainvet.core.errors import UsageError, errors_in
+from trainvet.core.paths import Globs, no_match, path_json
 from trainvet.core.tensor import Tensor
 from trainvet.core.text import count, listing
 from trainvet.core.tree import Path
@@ -200,13 +200,12 @@ def diff(
 
 
 def _narrow(aligned: Alignment, globs: Globs) -> None:
-    examples = listing([path_text(left[0]) for left, _ in aligned.pairs], 3)
+    paths = [left[0] for left, _ in aligned.pairs] or aligned.only_a + aligned.only_b
     aligned.pairs = [pair for pair in aligned.pairs if any(globs.covers(path) for path, _ in pair)]
     aligned.only_a = list(filter(globs.covers, aligned.only_a))
     aligned.only_b = list(filter(globs.covers, aligned.only_b))
     if not (aligned.pairs or aligned.only_a or aligned.only_b):
-        message = f"no path matches {listing(globs.patterns)}"
-        raise NoMatchError(message, f"Paths here look like {examples}.")
+        raise no_match(globs.patterns, paths)
 
 
 def _open(source: object) -> Checkpoint:

@@ -7,11 +7,10 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any
 
-from trainvet.checkpoints.plain_values import leaf_value
+from trainvet.checkpoints.plain_values import describe_container, leaf_value
 from trainvet.commands.diff.alignment import Place
 from trainvet.core.storage import ByteSource
 from trainvet.core.tensor import Absent, Tensor
-from trainvet.core.text import count
 from trainvet.core.tree import Blob, Group, Items, Node, Path
 from trainvet.stats.distance import Tolerance
 
@@ -55,15 +54,10 @@ def _is_hollow(tensor: Tensor) -> bool:
 
 def _shown(node: Node) -> Any:
     if isinstance(node, Tensor):
-        return (
-            f"{'no values' if _is_hollow(node) else node.dtype + ' tensor'} of shape {node.shape}"
-        )
+        what = "no values" if _is_hollow(node) else f"{node.dtype} tensor"
+        return f"{what} of shape {node.shape}"
     value = leaf_value(node)
-    return (
-        f"{node.type_name} with {count(len(node), 'entry')}"
-        if value is ... and isinstance(node, Group)
-        else value
-    )
+    return describe_container(node) if value is ... and isinstance(node, Group) else value
 
 
 def _equal(a: Node, b: Node, tolerance: Tolerance) -> bool:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 from trainvet.checks import files
-from trainvet.commands.extract.tensor_names import named_tensors
+from trainvet.commands.extract.tensor_names import SEE_SHOW, named_tensors
 from trainvet.contents.copying import Copy, Extraction, write_intact
+from trainvet.contents.index import skipped_by_reader
 from trainvet.core.atomic import open_atomically
 from trainvet.core.errors import UsageError, error_for, errors_in
 from trainvet.core.paths import Globs, path_json, path_text
@@ -20,6 +21,10 @@ from trainvet.findings.ignore import Ignore
 from trainvet.findings.result import Result, common_fields
 from trainvet.parallel.executor import Progress
 from trainvet.sources import open_source
+
+_VALUES_NOT_CHECKED = Skipped(
+    "values", "they are copied as they are; `trainvet show` looks for NaN"
+)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -80,10 +85,8 @@ def extract(
             _require_some(copies)
             size = file.tell()
         failed = {storage for storage, matches in checksums.items() if not matches}
-        outcomes: Outcomes = [
-            *files.CHECKS.run(Extraction(document, copies, failed)),
-            *_skipped(document),
-        ]
+        found = files.CHECKS.run(Extraction(document, copies, failed))
+        outcomes: Outcomes = [*found, _VALUES_NOT_CHECKED, *skipped_by_reader(document)]
     saved = [copy for copy in copies if copy.loss is None]
     return ExtractResult(
         **common_fields(outcomes, rules, Count("checksum", sum(checksums.values()))),
@@ -111,12 +114,6 @@ def _require_some(copies: list[Copy]) -> None:
     if first.loss and all(copy.loss for copy in copies):
         where = f"{path_text(first.path)}: " if first.path else ""
         message = f"it has no tensor that can be saved ({where}{first.loss.reason})"
-        hint = "Nothing was written. `trainvet show` lists what it holds."
-        raise error_for(first.loss.code or "no-tensors", message, hint)
-
-
-def _skipped(document: Document) -> Iterator[Skipped]:
-    yield Skipped("values", "they are copied as they are; `trainvet show` looks for NaN")
-    yield from (Skipped("values", what) for what in document.unread)
-    if document.no_checksums:
-        yield Skipped("checksum", document.no_checksums)
+        raise error_for(
+            first.loss.code or "no-tensors", message, f"Nothing was written. {SEE_SHOW}"
+        )

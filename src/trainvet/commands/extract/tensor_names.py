@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import re
-
+from trainvet.conventions.checkpoint_structure import state_dict_name
 from trainvet.core import limits
 from trainvet.core.errors import NoMatchError, NoTensorsError
-from trainvet.core.paths import Globs, key_text, path_text
+from trainvet.core.paths import Globs, key_text, no_match, path_text
 from trainvet.core.tensor import Tensor
 from trainvet.core.text import listing
 from trainvet.core.tree import Group, Node, Path
 from trainvet.core.walk import walk
 from trainvet.sources import RESERVED_NAME
 
+SEE_SHOW = "`trainvet show` lists what it holds."
 _HEADER_BYTES_PER_TENSOR = 64  # besides its name
 
 
@@ -24,17 +24,16 @@ def named_tensors(
     tensors = [((*start, *path), tensor) for path, tensor in _tensors(node)]
     if not tensors:
         where = f" below {path_text(start)}" if start else ""
-        hint = "`trainvet show` lists what it holds."
-        raise NoTensorsError(f"it has no tensors{where}", hint)
-    chosen = [(path, tensor) for path, tensor in tensors if globs is None or globs.covers(path)]
-    for pattern in globs.patterns if globs else ():
-        one = Globs([pattern])
-        if not any(one.covers(path) for path, _ in chosen):
-            hint = f"Paths here look like {listing([path_text(path) for path, _ in tensors], 3)}."
-            raise NoMatchError(f"no tensor's path matches {pattern}", hint)
+        raise NoTensorsError(f"it has no tensors{where}", SEE_SHOW)
+    if globs:
+        for pattern in globs.patterns:
+            one = Globs([pattern])
+            if not any(one.covers(path) for path, _ in tensors):
+                raise no_match([pattern], (path for path, _ in tensors), "tensor's path")
+        tensors = [(path, tensor) for path, tensor in tensors if globs.covers(path)]
     taken = {RESERVED_NAME: 1}
-    name = _name if root is None else _name_in_state_dict
-    return [(path, _unique(name(path[len(start) :]), taken), tensor) for path, tensor in chosen]
+    names = (_name(path[len(start) :], root is not None) for path, _ in tensors)
+    return [(path, _unique(name, taken), t) for name, (path, t) in zip(names, tensors, strict=True)]
 
 
 def _descend(node: Node, wanted: str) -> tuple[Path, Node]:
@@ -48,8 +47,9 @@ def _descend(node: Node, wanted: str) -> tuple[Path, Node]:
                 break
         else:
             known = listing([path_text((*path, key)) for key, _ in entries])
-            hint = f"It has {known}." if known else "`trainvet show` lists what it holds."
-            raise NoMatchError(f"it has no path {wanted}", hint)
+            raise NoMatchError(
+                f"it has no path {wanted}", f"It has {known}." if known else SEE_SHOW
+            )
     return path, node
 
 
@@ -76,18 +76,12 @@ def _tensors(root: Node) -> list[tuple[Path, Tensor]]:
     return found
 
 
-def _name(path: Path) -> str:
-    """A state dict's keys stay as they are, so that it loads."""
+def _name(path: Path, as_state_dict: bool) -> str:
+    """Return a tensor's name. A state dict's keys stay as they are, so that it loads."""
+    if as_state_dict and (key := state_dict_name(path)) is not None:
+        path = (key,)
     name = path_text(path) if len(path) > 1 else key_text(path[0]) if path else "tensor"
     return name.encode("utf-8", "backslashreplace").decode()
-
-
-def _name_in_state_dict(path: Path) -> str:
-    """A whole pickled module keeps `fc.weight` at `_modules/fc/_parameters/weight`."""
-    steps = path_text(path[::2])
-    if len(path) % 2 or not re.fullmatch("(_modules/)*_(parameters|buffers)", steps):
-        return _name(path)
-    return _name((".".join(map(key_text, path[1::2])),))
 
 
 def _unique(name: str, taken: dict[str, int]) -> str:

@@ -7,10 +7,9 @@ from itertools import islice
 from typing import Any
 
 from trainvet.checkpoints.checkpoint import Checkpoint
-from trainvet.checkpoints.plain_values import flatten, unwrap
+from trainvet.checkpoints.plain_values import describe_container, flatten, unwrap
 from trainvet.conventions import checkpoint_keys
 from trainvet.core.paths import key_text
-from trainvet.core.text import count
 from trainvet.core.tree import Group, Node, Path
 
 _MOST_SECTIONS = 1000
@@ -61,7 +60,7 @@ def _lines(checkpoint: Checkpoint, shown: set[str]) -> dict[int, str | None]:
     lines = dict(checkpoint.summaries)
     for _, node in checkpoint_keys.find(checkpoint.root, "internal"):
         if isinstance(node, Group):
-            lines[id(node)] = f"{node.type_name} with {count(len(node), 'entry')}"
+            lines[id(node)] = describe_container(node)
     groups = [
         (id(v.node), repr(v.path) in shown) for v in checkpoint.visits if isinstance(v.node, Group)
     ]
