@@ -35,13 +35,13 @@ class Checkpoint(FileIndex):
     def __init__(self, document: Document) -> None:
         super().__init__(document)
         self.schedulers = find_schedulers(self.visits)
-        self._is_scheduler = any(path == () for path, _ in self.schedulers)
+        self.is_scheduler = any(path == () for path, _ in self.schedulers)
         self.named = read_name(document.file) if document.file else NameFacts(None, None, {})
         self.epoch = self._position("epoch", self.named.epoch)
         self.step = self._position("step", self.named.step)
 
     def _position(self, fact: Fact, named: int | None) -> Position:
-        for path, node in () if self._is_scheduler else checkpoint_keys.find(self.root, fact):
+        for path, node in () if self.is_scheduler else checkpoint_keys.find(self.root, fact):
             value = number(node)
             if value is not None and math.isfinite(value):
                 return Position(int(value) if value == int(value) else value, path)
@@ -49,7 +49,7 @@ class Checkpoint(FileIndex):
 
     @cached_property
     def metrics(self) -> Metrics:
-        root = None if self._is_scheduler or self.is_bare else self.root
+        root = None if self.is_scheduler or self.is_bare else self.root
         return read_metrics(root, self.document.file, self.epoch.value, self.step.value)
 
     @cached_property

@@ -12,13 +12,13 @@ from trainvet.core.tree import Fields, Items, Node, Path
 from trainvet.core.walk import Visit
 from trainvet.stats.scalars import number
 
-# A kind, and keys that only it has, in a group or in a parameter's state. The first match wins.
+# Class names, and the keys of a parameter group or state that identify them. The first match wins.
 _OPTIMIZERS = (
     ("Ranger", "betas lookahead_step"),
     ("NAdam", "betas momentum_decay"),
     ("Adamax", "betas exp_inf"),
     ("AdamW", "betas correct_bias"),
-    ("Adam or AdamW", "betas amsgrad"),
+    ("Adam AdamW", "betas amsgrad"),
     ("RAdam", "betas decoupled_weight_decay"),
     ("Muon", "ns_steps"),
     ("SGD", "dampening nesterov"),
@@ -53,47 +53,38 @@ _LENGTHS = ("total_steps", "T_max", "total_iters")
 _MOST_SCHEDULER_DEPTH = 3
 
 
-def _kind(table: Iterable[tuple[str, str]], *holders: Node) -> str | None:
-    keys = {
-        key
-        for holder in holders
-        if isinstance(holder, Fields)
-        for key in holder.names
-        if isinstance(key, str)
-    }
-    return next((kind for kind, marks in table if keys.issuperset(marks.split())), None)
+def _classes(table: Iterable[tuple[str, str]], *holders: Node) -> list[str]:
+    """Return the classes that could have saved these keys."""
+    mappings = [holder for holder in holders if isinstance(holder, Fields)]
+    keys = {key for mapping in mappings for key in mapping.names if isinstance(key, str)}
+    return next((names.split() for names, marks in table if keys.issuperset(marks.split())), [])
 
 
 def describe_optimizer(optimizer: Optimizer, stated_kind: str | None) -> dict[str, Any]:
     first = optimizer.groups[0] if optimizer.groups else None
-    state = next((state for _, state in optimizer.states()), None)
-    kind = _kind(_OPTIMIZERS, first, state)
-    if first and kind == "Adam or AdamW":
+    classes = _classes(_OPTIMIZERS, first, next((state for _, state in optimizer.states()), None))
+    if first and classes == ["Adam", "AdamW"]:
         decoupled = first.get("decoupled_weight_decay")  # saved since torch 2.6
         stated = (stated_kind or "").lower()
         if decoupled is None and "adam" in stated:
             decoupled = "adamw" in stated
-        kind = kind if decoupled is None else "AdamW" if decoupled else "Adam"
-    groups = []
-    for group in optimizer.groups:
-        listed = {
-            id(node): None for key, node in group.entries() if key in ("params", "param_names")
-        }
-        rates = {key: number(group.get(key)) for key in ("lr", "weight_decay")}
-        groups.append(
-            {
-                **rates,
-                "params": len(members(group)),
-                "options": {k: v for k, v in flatten(group, listed).items() if k not in rates},
-            }
-        )
+        if decoupled is not None:
+            classes = ["AdamW" if decoupled else "Adam"]
+    groups = [_describe_group(group) for group in optimizer.groups]
     return {
         "path": path_json(optimizer.path),
-        "kind": kind or stated_kind,
+        "kind": " or ".join(classes) or stated_kind,
         "groups": groups,
         "rates": [group["lr"] for group in groups],
         "states": len(optimizer.state),
     }
+
+
+def _describe_group(group: Fields) -> dict[str, Any]:
+    left_out = {id(node): None for key, node in group.entries() if key in ("params", "param_names")}
+    main = {key: number(group.get(key)) for key in ("lr", "weight_decay")}
+    options = {name: value for name, value in flatten(group, left_out).items() if name not in main}
+    return {**main, "params": len(members(group)), "options": options}
 
 
 def find_schedulers(visits: Iterable[Visit]) -> list[tuple[Path, Fields]]:
@@ -105,11 +96,8 @@ def find_schedulers(visits: Iterable[Visit]) -> list[tuple[Path, Fields]]:
         is_inner = bool(found) and path[: len(found[-1][0])] == found[-1][0]
         # Under its own name, a position is enough; elsewhere it could be the run's last epoch.
         is_named = any("sched" in str(key).lower() for key in path)
-        if (
-            has_position
-            and not is_inner
-            and (is_named or any(key in node.names for key in _SCHEDULER_MARKS))
-        ):
+        is_scheduler = is_named or any(key in node.names for key in _SCHEDULER_MARKS)
+        if has_position and is_scheduler and not is_inner:
             found.append((path, node))
     return found
 
@@ -118,11 +106,11 @@ def describe_scheduler(path: Path, state: Fields, stated_kind: str | None) -> di
     def first_number(keys: Iterable[str]) -> float | None:
         return next((value for key in keys if (value := number(state.get(key))) is not None), None)
 
+    classes = [state.type_name] if state.kind == "object" else _classes(_SCHEDULERS, state)
     rates = state.get("_last_lr") or state.get("_last_value")
     return {
         "path": path_json(path),
-        "kind": stated_kind
-        or (state.type_name if state.kind == "object" else _kind(_SCHEDULERS, state)),
+        "kind": stated_kind or next(iter(classes), None),
         "position": first_number(_POSITIONS),
         "length": first_number(_LENGTHS),
         "rates": [number(rate) for rate in rates.nodes] if isinstance(rates, Items) else [],

@@ -146,26 +146,18 @@ def _choose(files: list[str], metric: str | None, mode: Mode | None) -> tuple[st
 
 def _kind(checkpoint: Checkpoint) -> str:
     root, structure = checkpoint.root, checkpoint.structure
-    if checkpoint.document.format.startswith(("TorchScript", "torch.export")):
+    if checkpoint.document.is_exported_model:
         return "exported model"
-    if checkpoint.is_bare:
-        is_module = isinstance(root, Fields) and root.kind == "object"
-        return (
-            f"whole model ({root.type_name})"
-            if is_module and isinstance(root, Fields)
-            else "state dict"
-        )
+    if checkpoint.is_bare and isinstance(root, Fields):
+        return f"whole model ({root.type_name})" if root.kind == "object" else "state dict"
     if structure.optimizers and structure.optimizers[0].path == ():
         return "optimizer state"
-    if checkpoint.schedulers and checkpoint.schedulers[0][0] == ():
+    if checkpoint.is_scheduler:
         return "scheduler state"
     if structure.weights or structure.optimizers:
         return "training checkpoint"
-    tensors = len(checkpoint.tensors)
     if isinstance(root, Tensor):
         return "single tensor"
-    return (
-        f"batch or other data ({count(tensors, 'tensor')}, no model weights)"
-        if tensors
-        else "plain values, with no tensors"
-    )
+    if checkpoint.tensors:
+        return f"batch or other data ({count(len(checkpoint.tensors), 'tensor')}, no model weights)"
+    return "plain values, with no tensors"
