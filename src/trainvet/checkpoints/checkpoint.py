@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from trainvet.checkpoints.metrics import read_metrics
 from trainvet.checkpoints.optimizers import describe_optimizer, describe_scheduler, find_schedulers
@@ -23,8 +22,7 @@ from trainvet.findings.coverage import Count, Coverage, Skipped
 from trainvet.stats.scalars import number
 
 
-@dataclass(frozen=True, slots=True)
-class Position:
+class Position(NamedTuple):
     value: float | None = None
     path: Path | None = None  # None where the value is from the file's name
 
@@ -41,7 +39,7 @@ class Checkpoint(FileIndex):
         self.step = self._position("step", self.named.step)
 
     def _position(self, fact: Fact, named: int | None) -> Position:
-        for path, node in () if self.is_scheduler else checkpoint_keys.find(self.root, fact):
+        for path, node in checkpoint_keys.find(None if self.is_scheduler else self.root, fact):
             value = number(node)
             if value is not None and math.isfinite(value):
                 return Position(int(value) if value == int(value) else value, path)
@@ -80,16 +78,11 @@ class Checkpoint(FileIndex):
     def summaries(self) -> dict[int, str | None]:
         """A line in place of each set of weights and each optimizer, by the container's id."""
         lines = {weights.path: describe_weights(weights) for weights in self.structure.weights}
-        lines |= {
-            o.path: f"optimizer state for {count(len(o.state), 'parameter')}"
-            for o in self.structure.optimizers
-        }
-        lines.pop((), None)
-        return {
-            id(v.node): lines[v.path]
-            for v in self.visits
-            if isinstance(v.node, Group) and v.path in lines
-        }
+        for optimizer in self.structure.optimizers:
+            parameters = count(len(optimizer.state), "parameter")
+            lines[optimizer.path] = f"optimizer state for {parameters}"
+        groups = (visit for visit in self.visits if visit.path and isinstance(visit.node, Group))
+        return {id(node): lines[path] for path, node, _ in groups if path in lines}
 
     @cached_property
     def settings_by_place(self) -> dict[Path, dict[str, Any]]:
@@ -149,7 +142,6 @@ def parameter_count(weights: Weights) -> int:
 
 def describe_weights(weights: Weights) -> str:
     dtypes = ", ".join(dict.fromkeys(tensor.dtype for tensor in weights.parameters.values()))
-    line = (
-        f"{count(parameter_count(weights), 'parameter')} in {count(len(weights.tensors), 'tensor')}"
-    )
+    parameters = count(parameter_count(weights), "parameter")
+    line = f"{parameters} in {count(len(weights.tensors), 'tensor')}"
     return f"{line} ({dtypes})" if dtypes else line

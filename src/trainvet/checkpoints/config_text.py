@@ -30,10 +30,8 @@ def _entries(name: str, expression: ast.expr) -> Iterator[tuple[str, Any]]:
         case ast.Call(func=ast.Name(id="dict"), args=[], keywords=[_, *_]):
             parts = [(keyword.arg, keyword.value) for keyword in expression.keywords]
         case ast.Dict(keys=[_, *_]):
-            parts = [
-                (key and _value(key), value)
-                for key, value in zip(expression.keys, expression.values, strict=True)
-            ]
+            keys = (key and _value(key) for key in expression.keys)
+            parts = list(zip(keys, expression.values, strict=True))
         case ast.List(elts=items) | ast.Tuple(elts=items) if any(
             isinstance(item, ast.Call | ast.Dict) for item in items
         ):
@@ -53,8 +51,7 @@ def _value(expression: ast.expr) -> Any:
             return "an enormous integer"
         case ast.Constant(value=None | int() | float() | str() as value):
             return value
-        case ast.UnaryOp(op=ast.USub(), operand=operand) if isinstance(
-            value := _value(operand), int | float
-        ):
-            return -value
+        case ast.UnaryOp(op=ast.USub(), operand=operand):
+            if isinstance(value := _value(operand), int | float):
+                return -value
     return ast.unparse(expression)

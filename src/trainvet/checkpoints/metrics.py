@@ -29,7 +29,8 @@ def read_metrics(root: Node, file: str | None, epoch: float | None, step: float 
     for key, node in root.entries():
         if isinstance(key, str) and (value := _as_metric(key, node)) is not None:
             metrics.values[key] = value
-            metrics.paths += [(key,)] * (number(node) is not None)
+            if number(node) is not None:
+                metrics.paths.append((key,))
     for path, node in checkpoint_keys.find(root, "metrics"):
         _add_group(metrics, path, node)
     for path, node in checkpoint_keys.find(root, "metric"):
@@ -71,7 +72,8 @@ def _add_group(metrics: Metrics, path: Path, node: Node) -> None:
     for name, leaf in islice(_leaves(node, "", 0), _MOST_METRICS):
         if name and (value := _as_metric(name, leaf, among_metrics=takes_all)) is not None:
             metrics.values.setdefault(prefix + name, value)
-            metrics.paths += [(*path, name)] * (number(leaf) is not None)
+            if number(leaf) is not None:
+                metrics.paths.append((*path, name))
 
 
 def _leaves(node: Node, name: str, depth: int) -> Iterator[tuple[str, Node]]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from trainvet.checkpoints.plain_values import flatten
 from trainvet.conventions.checkpoint_structure import Optimizer, members
-from trainvet.core.paths import path_json
+from trainvet.core.paths import is_within, path_json
 from trainvet.core.tree import Fields, Items, Node, Path
 from trainvet.core.walk import Visit
 from trainvet.stats.scalars import number
@@ -93,7 +93,7 @@ def find_schedulers(visits: Iterable[Visit]) -> list[tuple[Path, Fields]]:
         if len(path) > _MOST_SCHEDULER_DEPTH or not isinstance(node, Fields):
             continue
         has_position = any(key in node.names for key in _POSITIONS) or "_schedulers" in node.names
-        is_inner = bool(found) and path[: len(found[-1][0])] == found[-1][0]
+        is_inner = bool(found) and is_within(path, found[-1][0])
         # Under its own name, a position is enough; elsewhere it could be the run's last epoch.
         is_named = any("sched" in str(key).lower() for key in path)
         is_scheduler = is_named or any(key in node.names for key in _SCHEDULER_MARKS)

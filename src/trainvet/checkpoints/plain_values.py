@@ -98,9 +98,8 @@ def leaf_value(node: Node) -> Any:
     if isinstance(node, Items):
         if len(node) > _MOST_LIST_VALUES:
             last = node.nodes[-1]
-            return f"{node.type_name} of {len(node):,} items" + (
-                f", the last {last:.6g}" if isinstance(last, float) else ""
-            )
+            text = f"{node.type_name} of {len(node):,} items"
+            return f"{text}, the last {last:.6g}" if isinstance(last, float) else text
         items = [unwrap(item) for item in node.nodes]
         if any(isinstance(item, Group) for item in items):
             return ...
@@ -133,6 +132,4 @@ def same(a: Any, b: Any) -> bool:
     """Equality of plain values, under which NaN is NaN."""
     if isinstance(a, list) and isinstance(b, list):
         return len(a) == len(b) and all(map(same, a, b))
-    return bool(a == b) or (
-        isinstance(a, float) and isinstance(b, float) and math.isnan(a) and math.isnan(b)
-    )
+    return bool(a == b) or all(isinstance(x, float) and math.isnan(x) for x in (a, b))

@@ -6,7 +6,7 @@ import math
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from itertools import pairwise, takewhile
 from typing import Any
 
@@ -43,19 +43,7 @@ class Row:
         return self.error is None and not self.non_finite
 
     def to_dict(self) -> dict[str, Any]:
-        names = (
-            "file",
-            "epoch",
-            "step",
-            "metrics",
-            "lr",
-            "size",
-            "error",
-            "weight_norm",
-            "change",
-            "non_finite",
-        )
-        return {name: json_value(getattr(self, name)) for name in names}
+        return {f.name: json_value(getattr(self, f.name)) for f in fields(self) if f.repr}
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,22 +76,21 @@ def in_training_order(rows: Sequence[Row]) -> list[Row]:
         if value is None:
             last.append(row)
             continue
-        later = (
-            n
-            for n, r in enumerate(ordered)
-            if getattr(r, other) is not None and getattr(r, other) > value
-        )
+        values = (getattr(r, other) for r in ordered)
+        later = (index for index, v in enumerate(values) if v is not None and v > value)
         ordered.insert(next(later, len(ordered)), row)
     return ordered + last
 
 
 def rows_before(rows: Sequence[Row], file: str) -> list[Row]:
-    """Without those of the same moment, as where each network has a file of its own."""
-    place = [row.file for row in rows].index(file)
-    moment = (rows[place].epoch, rows[place].step)
-    return [
-        row for row in rows[:place] if moment == (None, None) or (row.epoch, row.step) != moment
-    ]
+    """Return the earlier rows, except those of the same epoch and step, as of a GAN's networks."""
+    index = [row.file for row in rows].index(file)
+    time = _time(rows[index])
+    return [row for row in rows[:index] if time == (None, None) or _time(row) != time]
+
+
+def _time(row: Row) -> tuple[float | None, float | None]:
+    return row.epoch, row.step
 
 
 def before_blow_up(rows: Sequence[Row], last_good: str) -> str:
@@ -121,10 +108,8 @@ def ranked_metrics(rows: Sequence[Row]) -> list[str]:
 
     def unfitness(name: str) -> tuple[object, ...]:
         found = word_set(name)
-        is_loss, is_undirected = (
-            bool(found & {"loss", "losses"}),
-            metric_names.direction(name) is None,
-        )
+        is_loss = bool(found & {"loss", "losses"})
+        is_undirected = metric_names.direction(name) is None
         if found & metric_names.VALIDATION_WORDS:
             tier = 1
         elif found & metric_names.TRAINING_WORDS:
@@ -134,79 +119,57 @@ def ranked_metrics(rows: Sequence[Row]) -> list[str]:
         else:  # a plain `loss` is nearly always the training loss, and a plain `acc` not
             tier = 4 if is_loss and not is_best_so_far(name) else 2
         values = [row.metrics[name] for row in rows if name in row.metrics]
-        is_a_setting = (
-            is_undirected
-            and len(values) > 1
-            and min(values) == max(values)
-            and not metric_names.is_metric_name(name)
-        )
-        is_watched = name in monitored and tier < 4
-        return (
-            is_a_setting,
-            not is_watched,
-            tier,
-            is_best_so_far(name),
-            -len(values),
-            not is_loss,
-            is_undirected,
-        )
+        is_constant = len(values) > 1 and min(values) == max(values)
+        is_setting = is_constant and is_undirected and not metric_names.is_metric_name(name)
+        is_monitored = name in monitored and tier < 4
+        ties = (is_best_so_far(name), -len(values), not is_loss, is_undirected)
+        return is_setting, not is_monitored, tier, *ties
 
     return sorted(names, key=unfitness)
 
 
 def choose_best(rows: Sequence[Row], metric: str | None, mode: Mode | None) -> Best | None:
-    """`rows` are in training order. Only a sound file with a finite value can be the best."""
-
-    def candidates(name: str) -> list[Row]:
-        return [
-            row for row in rows if row.is_valid and math.isfinite(row.metrics.get(name, math.nan))
-        ]
-
-    names = ranked_metrics(rows)
-    name = _resolve(metric, names) if metric else next(filter(candidates, names), None)
-    if name is None or not candidates(name):
+    """Return the best of the valid rows with a finite metric. `rows` are in training order."""
+    names, valid = ranked_metrics(rows), [row for row in rows if row.is_valid]
+    usable = (name for name in names if _with_finite(valid, name))
+    name = _resolve(metric, names) if metric else next(usable, None)
+    if name is None or not (candidates := _with_finite(valid, name)):
         return None
-    values = [row.metrics[name] for row in candidates(name)]
-    found, why = (mode, "as you asked") if mode else mode_of(name, rows)
+    values = [row.metrics[name] for row in candidates]
+    found, why = (mode, "as you asked") if mode else _infer_mode(name, rows)
     value = max(values) if found == "max" else min(values)
-    tied = [row for row in candidates(name) if row.metrics[name] == value]
+    tied = [row for row in candidates if row.metrics[name] == value]
     # The earliest, because a best so far is copied into every later file.
-    peers = [
-        row
-        for row in tied
-        if (row.epoch, row.step) in ((tied[0].epoch, tied[0].step), (None, None))
-    ]
-    best = next((row for row in peers if "best" in os.path.basename(row.file).lower()), tied[0])
+    earliest = [row for row in tied if _time(row) in (_time(tied[0]), (None, None))]
+    named_best = [row for row in earliest if "best" in os.path.basename(row.file).lower()]
+    best = (named_best or tied)[0]
     reason = f"{'higher' if found == 'max' else 'lower'} is better, {why}"
     if is_best_so_far(name):
-        is_inherited = (
-            best is candidates(name)[0] and "best" not in os.path.basename(best.file).lower()
-        )
         reason += "; this is the first file to record that best"
-        reason += ", which an earlier, deleted checkpoint may have set" if is_inherited else ""
+        if best is candidates[0] and not named_best:
+            reason += ", which an earlier, deleted checkpoint may have set"
     return Best(best.file, name, value, found or "min", reason, found is None)
 
 
-def mode_of(name: str, rows: Sequence[Row]) -> tuple[Mode | None, str]:
+def _with_finite(rows: Sequence[Row], name: str) -> list[Row]:
+    return [row for row in rows if math.isfinite(row.metrics.get(name, math.nan))]
+
+
+def _infer_mode(name: str, rows: Sequence[Row]) -> tuple[Mode | None, str]:
+    """Return the direction in which a metric improves, and a phrase that says how it is known."""
     for row in reversed(rows):
-        mode, told_by = row.monitors.get(name) or row.monitors.get(
-            name.removeprefix("best_"), (None, "")
-        )
-        if mode:
-            return mode, f"according to {told_by}"
+        monitor = row.monitors.get(name) or row.monitors.get(name.removeprefix("best_"))
+        if monitor and monitor[0]:
+            return monitor[0], f"according to {monitor[1]}"
     if named := metric_names.direction(name):
         return named, "going by its name"
     record = name if is_best_so_far(name) else f"best_{name}"
-    series = [
-        row.metrics[record] for row in rows if math.isfinite(row.metrics.get(record, math.nan))
-    ]
-    moves = {after > before for before, after in pairwise(series) if after != before}
-    if len(moves) == 1:
-        return (
-            ("max", f"since {record} only rises")
-            if True in moves
-            else ("min", f"since {record} only falls")
-        )
+    series = [row.metrics[record] for row in _with_finite(rows, record)]
+    rises = {after > before for before, after in pairwise(series) if after != before}
+    if rises == {True}:
+        return "max", f"since {record} only rises"
+    if rises == {False}:
+        return "min", f"since {record} only falls"
     return None, "which is only assumed: --mode max reverses it"
 
 
@@ -214,16 +177,13 @@ def _resolve(asked: str, names: list[str]) -> str:
     def plain(name: str) -> str:
         return re.sub(r"[./ -]", "_", name.lower())
 
-    exact = [name for name in names if name == asked] or [
-        n for n in names if plain(n) == plain(asked)
-    ]
+    exact = [asked] if asked in names else [name for name in names if plain(name) == plain(asked)]
     endings = [name for name in names if plain(name).endswith("_" + plain(asked))]
     matches = exact or [name for name in endings if not is_best_so_far(name)] or endings
     if len(matches) == 1:
         return matches[0]
     if matches:
-        raise UsageError(
-            f"the metric {asked!r} is ambiguous", f"Choose one of {listing(matches, 20)}."
-        )
+        hint = f"Choose one of {listing(matches, 20)}."
+        raise UsageError(f"the metric {asked!r} is ambiguous", hint)
     hint = f"These files have {listing(names, 20)}." if names else "These files have no metrics."
     raise UsageError(f"no checkpoint has the metric {asked!r}", hint)

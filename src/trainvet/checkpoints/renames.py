@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 from trainvet.conventions.frameworks import FRAMEWORKS
@@ -40,31 +41,22 @@ def find_rename(a: Collection[str], b: Collection[str]) -> Rename | None:
     plain = len(set(a) & set(b))
     if plain == min(len(a), len(b)):
         return None
-    within = tuple(
-        wrapper for wrapper in _INNER_WRAPPERS if any("." + wrapper in name for name in (*a, *b))
-    )
+    within = tuple(w for w in _INNER_WRAPPERS if any("." + w in name for name in (*a, *b)))
     best, most = None, max(plain, (min(len(a), len(b)) - 1) // 2)
     for inner in dict.fromkeys([(), within]):
-        sides = [
-            {
-                prefix: {Rename(prefix, "", inner).common_name(name, is_a=True) for name in names}
-                for prefix in _prefixes(names)
-            }
-            for names in (a, b)
-        ]
-        for strip, left in sides[0].items():
-            for add, right in sides[1].items():
-                # encoder.* and decoder.* may have the same layers, and are still not one model.
-                is_plausible = not (strip and add) or (_is_wrapping(strip) and _is_wrapping(add))
-                if not is_plausible or (len(left), len(right)) != (len(a), len(b)):
-                    continue
-                matches = len(left & right)
-                if matches > most or (best and matches == most and not (strip or add)):
-                    best, most = Rename(strip, add, inner), matches
+        for (strip, left), (add, right) in product(_stripped(a, inner), _stripped(b, inner)):
+            # encoder.* and decoder.* may have the same layers, and are still not one model.
+            is_plausible = not (strip and add) or (_is_wrapping(strip) and _is_wrapping(add))
+            if not is_plausible or (len(left), len(right)) != (len(a), len(b)):
+                continue
+            matches = len(left & right)
+            if matches > most or (best and matches == most and not (strip or add)):
+                best, most = Rename(strip, add, inner), matches
     return best
 
 
-def _prefixes(names: Collection[str]) -> list[str]:
+def _stripped(names: Collection[str], inner: tuple[str, ...]) -> Iterator[tuple[str, set[str]]]:
+    """Yield each common prefix, the shortest first, with the names that it leaves."""
     counts: Counter[str] = Counter()
     for name in names:
         parts = name.split(".", _MOST_PREFIX_PARTS)[:-1]
@@ -72,7 +64,8 @@ def _prefixes(names: Collection[str]) -> list[str]:
             if part.isdecimal():  # a layer's number is no wrapper
                 break
             counts[".".join(parts[:end]) + "."] += 1
-    return ["", *sorted((prefix for prefix, _ in counts.most_common(_MOST_CANDIDATES)), key=len)]
+    for prefix in ["", *sorted(dict(counts.most_common(_MOST_CANDIDATES)), key=len)]:
+        yield prefix, {Rename(prefix, "", inner).common_name(name, is_a=True) for name in names}
 
 
 def _is_wrapping(prefix: str) -> bool:

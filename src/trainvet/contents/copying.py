@@ -95,7 +95,7 @@ def _write(
     done, total = 0, sum(copy.size for copy in copies)
     for copy in copies:
         try:
-            for block in _blocks(copy, verdicts) if copy.size else ():
+            for block in _blocks(copy, verdicts):
                 done += file.write(block)
                 if progress:
                     progress(done, total)
@@ -104,6 +104,8 @@ def _write(
 
 
 def _blocks(copy: Copy, verdicts: dict[Storage, bool]) -> Iterator[memoryview]:
+    if not copy.size:
+        return
     tensor, data = copy.tensor, copy.tensor.data
     if isinstance(data, Strided) and _is_as_written(data, tensor.shape):
         storage, buffer, crc = data.storage, thread_buffer(), 0

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from typing import Any
 
-from trainvet.core.tree import Blob
+from trainvet.core.tree import read_blob
 from trainvet.sources import open_source
 
 
@@ -21,4 +21,4 @@ def load(path: str | os.PathLike[str]) -> Any:
     document = open_source(os.fspath(path))
     # The tree would look complete, and has no place to say that it is not.
     document.require_readable()
-    return document.root.read() if isinstance(document.root, Blob) else document.root
+    return read_blob(document.root)

@@ -12,7 +12,7 @@ from trainvet.core.dtypes import DTYPES
 from trainvet.core.paths import key_json, path_json
 from trainvet.core.tensor import Tensor
 from trainvet.core.tree import Blob, Group, Items, Node, Path, Scalar, Symbol
-from trainvet.core.walk import Visit, is_flat
+from trainvet.core.walk import Visit
 from trainvet.findings.result import json_value
 from trainvet.stats.field_stats import Stats
 from trainvet.stats.kernel import Accumulator
@@ -58,10 +58,8 @@ class TensorEntry:
         if self.layout != "strided":
             entry["layout"] = self.layout
         if measured.histogram:
-            entry["histogram"] = {
-                "counts": list(measured.histogram),
-                "sampled": measured.is_sampled,
-            }
+            counts = list(measured.histogram)
+            entry["histogram"] = {"counts": counts, "sampled": measured.is_sampled}
         if measured.values is not None:
             entry["values"] = json_value(measured.values)
         if self.same_as is not None:
@@ -140,11 +138,8 @@ def _entry(path: Path, node: Group | Blob | Scalar, same_as: Path | None) -> Ent
         entry = Entry(path, node.kind, node.type_name, len(node), same_as=same_as)
         if same_as is not None:
             entry.kind = "reference"
-        if (
-            isinstance(node, Items)
-            and (same_as is None or len(node) <= MOST_LIST_VALUES)
-            and is_flat(node)
-        ):
+        shows_values = same_as is None or len(node) <= MOST_LIST_VALUES
+        if shows_values and isinstance(node, Items) and node.is_flat:
             entry.values = tuple(map(_shortened, node.nodes[:MOST_LIST_VALUES]))
             if same_as is None:
                 entry.kind, entry.numbers = "list", summarize_numbers(node.nodes)
@@ -154,9 +149,7 @@ def _entry(path: Path, node: Group | Blob | Scalar, same_as: Path | None) -> Ent
     if isinstance(node, Blob):
         start = node.read(MOST_TEXT)
         return Entry(path, "value", type(start).__name__, node.source.size, values=(start,))
-    type_name = (
-        "symbol" if isinstance(node, Symbol) else "None" if node is None else type(node).__name__
-    )
+    type_name = {Symbol: "symbol", type(None): "None"}.get(type(node), type(node).__name__)
     length = len(node) if isinstance(node, str | bytes) else None
     return Entry(path, "value", type_name, length, values=(_shortened(node),))
 

@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from trainvet.conventions import checkpoint_keys
-from trainvet.conventions.name_words import path_words
+from trainvet.conventions.name_words import path_words, vocabulary
 from trainvet.core import limits
-from trainvet.core.paths import key_text, path_text
+from trainvet.core.paths import is_within, key_text, path_text
 from trainvet.core.tensor import Tensor
 from trainvet.core.tree import Fields, Items, Key, Node, Path
 from trainvet.core.walk import Visit
 
 _MOST_NAMED_OPTIMIZERS = 32
+_COPY_WORDS = vocabulary("best ema swa avg averaged shadow teacher target")
+_NOT_MODEL_WORDS = _COPY_WORDS | {"criterion", "loss"}
 _LEAF = (
     r"(\w+_)?(weight|bias)(_\w+)?|running_(mean|var)|num_batches_tracked|gamma|beta|kernel|lora_\w+"
 )
@@ -75,7 +78,7 @@ class Structure:
     def optimizer_at(self, path: Path) -> Optimizer | None:
         """Return the optimizer in whose per-parameter state this path lies."""
         for optimizer in self.optimizers:
-            if path[: len(optimizer.path) + 1] == (*optimizer.path, "state"):
+            if is_within(path, (*optimizer.path, "state")):
                 return optimizer
         return None
 
@@ -88,18 +91,12 @@ class Structure:
     @cached_property
     def models(self) -> list[Weights]:
         """The weights being trained: one set, or several as in a GAN, but no copies."""
-        originals = [
-            w
-            for w in self.weights
-            if not (is_copy(w) or path_words(w.path) & {"criterion", "loss"})
-        ] or self.weights[:1]
+        originals = [w for w in self.weights if not path_words(w.path) & _NOT_MODEL_WORDS]
+        originals = originals or self.weights[:1]
         # Lightning keeps whole modules among its settings, and some files one set under two keys.
         depth = min((len(weights.path) for weights in originals), default=0)
-        distinct = {
-            tuple(t.identity for t in w.tensors.values()): w
-            for w in originals[::-1]
-            if len(w.path) == depth
-        }
+        outermost = [weights for weights in originals if len(weights.path) == depth]
+        distinct = {tuple(t.identity for t in w.tensors.values()): w for w in outermost[::-1]}
         return [weights for weights in originals if weights in distinct.values()]
 
 
@@ -109,9 +106,7 @@ def find_structure(root: Node, visits: Iterable[Visit]) -> Structure:
     by_container: dict[int, Weights] = {}
     claimed: Path | None = None
     for path, node, same_as in visits:
-        if not isinstance(node, Fields) or (
-            claimed is not None and path[: len(claimed)] == claimed
-        ):
+        if not isinstance(node, Fields) or (claimed is not None and is_within(path, claimed)):
             continue
         if same_as is not None:
             if first := by_container.get(id(node)):
@@ -125,18 +120,15 @@ def find_structure(root: Node, visits: Iterable[Visit]) -> Structure:
             # Weights at the top may have an optimizer beside them.
             claimed = path if path or is_pickled_module(node) else None
     structure.weights.sort(
-        key=lambda w: (is_copy(w), named.index(w.path) if w.path in named else len(named))
+        key=lambda w: (_is_copy(w), named.index(w.path) if w.path in named else len(named))
     )
     for optimizer in structure.optimizers[:_MOST_NAMED_OPTIMIZERS]:
         optimizer.models = structure.weights[:_MOST_NAMED_OPTIMIZERS]
     return structure
 
 
-def is_copy(weights: Weights) -> bool:
-    return bool(
-        path_words(weights.path)
-        & {"best", "ema", "swa", "avg", "averaged", "shadow", "teacher", "target"}
-    )
+def _is_copy(weights: Weights) -> bool:
+    return bool(path_words(weights.path) & _COPY_WORDS)
 
 
 def _as_state_dict(path: Path, node: Fields, is_named: bool) -> Weights | None:
@@ -205,9 +197,7 @@ def _as_optimizer(path: Path, node: Fields) -> Optimizer | None:
     state, groups = node.get("state"), node["param_groups"]
     if not (isinstance(state, Fields) and isinstance(groups, Items)):
         return None
-    return Optimizer(
-        path, node, [group for group in groups.nodes if isinstance(group, Fields)], state
-    )
+    return Optimizer(path, node, [g for g in groups.nodes if isinstance(g, Fields)], state)
 
 
 def members(group: Fields, key: str = "params") -> list[Node]:
@@ -223,25 +213,17 @@ def _owners(optimizer: Optimizer, models: list[Weights]) -> dict[str, str]:
         return dict(zip(keys, map(str, names), strict=True))
     if any(isinstance(key, str) and not key.isdecimal() for key in optimizer.state.names):
         return {repr(key): key for key in optimizer.state.names if isinstance(key, str)}
-    shapes = {
-        repr(key): shape
-        for key, state in optimizer.states()
-        if (shape := _shape_of(state)) is not None
-    }
+    shapes = {repr(key): shape for key, state in optimizer.states() if (shape := _shape_of(state))}
     # One group with every parameter of a model, each of the right shape, is model.parameters().
-    orders = {
-        tuple(parameters)
-        for parameters in (model.parameters for model in models)
-        if len(optimizer.groups) == 1
-        and len(parameters) == len(keys)
-        and all(
-            shapes.get(k, p.shape) == p.shape
-            for k, p in zip(keys, parameters.values(), strict=True)
-        )
-    }
+    orders = set()
+    for parameters in (model.parameters for model in models):
+        if len(optimizer.groups) == 1 and len(parameters) == len(keys):
+            pairs = zip(keys, parameters.values(), strict=True)
+            if all(shapes.get(key, p.shape) == p.shape for key, p in pairs):
+                orders.add(tuple(parameters))
     if len(orders) == 1 and shapes:
         return dict(zip(keys, orders.pop(), strict=True))
-    return _owners_by_shape(shapes, [model for model in models if not is_copy(model)] or models)
+    return _owners_by_shape(shapes, [model for model in models if not _is_copy(model)] or models)
 
 
 def _owners_by_shape(shapes: dict[str, tuple[int, ...]], models: list[Weights]) -> dict[str, str]:
@@ -250,19 +232,13 @@ def _owners_by_shape(shapes: dict[str, tuple[int, ...]], models: list[Weights]) 
     for model in models:
         for name, tensor in model.parameters.items():
             holders.setdefault(str(tensor.shape), []).append(name)
-    states: dict[str, list[str]] = {}
-    for key, shape in shapes.items():
-        states.setdefault(str(shape), []).append(key)
-    return {
-        keys[0]: holders[shape][0]
-        for shape, keys in states.items()
-        if len(keys) == len(holders.get(shape, ())) == 1
-    }
+    states = Counter(map(str, shapes.values()))
+    matches = {key: holders.get(str(s), []) for key, s in shapes.items() if states[str(s)] == 1}
+    return {key: names[0] for key, names in matches.items() if len(names) == 1}
 
 
 def _shape_of(state: Fields) -> tuple[int, ...] | None:
     """The parameter's shape, if all the per-element state agrees on one."""
-    shapes = [
-        t.shape for key, t in state.entries() if isinstance(t, Tensor) and t.shape and key != "step"
-    ]
+    tensors = (t for key, t in state.entries() if isinstance(t, Tensor) and key != "step")
+    shapes = [tensor.shape for tensor in tensors if tensor.shape]
     return shapes[0] if shapes and shapes.count(shapes[0]) == len(shapes) else None

@@ -2,14 +2,8 @@
 
 from typing import Literal
 
-from trainvet.conventions.name_words import (
-    HIGHER_IS_BETTER,
-    LOWER_IS_BETTER,
-    METRIC_WORDS,
-    ordered_words,
-    vocabulary,
-    word_set,
-)
+from trainvet.conventions import name_words
+from trainvet.conventions.name_words import ordered_words, vocabulary, word_set
 
 Mode = Literal["min", "max"]
 
@@ -36,16 +30,16 @@ def is_running_extreme(name: str) -> bool:
 
 def is_metric_name(name: str) -> bool:
     found = word_set(name)
-    return (bool(found & METRIC_WORDS) or found == {"best"}) and not is_bookkeeping(name)
+    return (bool(found & name_words.METRIC_WORDS) or found == {"best"}) and not is_bookkeeping(name)
 
 
 def direction(name: str) -> Mode | None:
     """Whether a metric is best at its least or its greatest, if its name tells."""
     found = word_set(name)
-    if found & LOWER_IS_BETTER:
+    if found & name_words.LOWER_IS_BETTER:
         # scikit-learn negates its losses; a negative log-likelihood is a loss already.
         return "max" if "neg" in found else "min"
-    return "max" if found & HIGHER_IS_BETTER else None
+    return "max" if found & name_words.HIGHER_IS_BETTER else None
 
 
 def is_bookkeeping(name: str) -> bool:

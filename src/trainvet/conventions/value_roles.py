@@ -8,7 +8,7 @@ from typing import Literal
 from trainvet.conventions import checkpoint_keys, metric_names
 from trainvet.conventions.checkpoint_structure import RUNNING_STATISTIC, Structure
 from trainvet.conventions.name_words import path_words
-from trainvet.core.paths import key_text
+from trainvet.core.paths import is_within, key_text
 from trainvet.core.tensor import Tensor
 from trainvet.core.tree import Node, Path
 from trainvet.stats.summary import Summary
@@ -42,12 +42,9 @@ class ValueRoles:
                 return "observer"
             if _is_mask(node, name, summary):
                 return "mask"
-        for optimizer in self._optimizers:
-            inside = (
-                path[len(optimizer.path) :] if path[: len(optimizer.path)] == optimizer.path else ()
-            )
-            if inside[:1] == ("state",) or (inside[:1] == ("param_groups",) and fault == "nan"):
-                return "optimizer"
+        parts = ("state", "param_groups") if fault == "nan" else ("state",)
+        if any(is_within(path, (*o.path, part)) for o in self._optimizers for part in parts):
+            return "optimizer"
         is_single = summary.finite + summary.nan + summary.inf == 1
         is_best = metric_names.is_running_extreme(name)
         if fault == "inf" and is_single and (is_best or (not held and "best" in path_words(path))):
@@ -56,7 +53,7 @@ class ValueRoles:
             return held or "weight"
         if fault == "nan" or isinstance(node, Tensor):
             return "data"
-        if any(path[: len(place)] == place for place in self._settings):
+        if any(is_within(path, settings) for settings in self._settings):
             return "sentinel"
         # Arithmetic seldom gives a plain Python float of inf; a person who writes a bound does.
         is_measured = metric_names.is_metric_name("_".join(map(key_text, path[-2:])))

@@ -83,9 +83,7 @@ def split(box: Box, most: int, strides: Sequence[int] | None = None) -> Iterator
 
 def tiles(box: Box, most: int, orders: Sequence[Sequence[int]]) -> Iterator[Box]:
     """Cut a box for reading from data stored in different orders: each tile is compact in all."""
-    scaled = [
-        [stride / min(filter(None, order), default=1) for stride in order] for order in orders
-    ]
+    scaled = [[stride / min(filter(None, o), default=1) for stride in o] for o in orders]
     stack = [box]
     while stack:
         part = stack.pop()

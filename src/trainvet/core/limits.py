@@ -34,10 +34,8 @@ class Limit:
         return setting(self.variable, self.default)
 
     def exceeded(self) -> TrainvetError:
-        return LimitError(
-            f"it needs more than {self.value:,} {self.counts}",
-            f"If you trust it, set {self.variable} to a larger number.",
-        )
+        hint = f"If you trust it, set {self.variable} to a larger number."
+        return LimitError(f"it needs more than {self.value:,} {self.counts}", hint)
 
     def check(self, amount: int) -> None:
         if amount > self.value:

@@ -30,6 +30,10 @@ def key_json(key: Key) -> str | int | float | None:
     return key_text(key)
 
 
+def is_within(path: Path, parent: Path) -> bool:
+    return path[: len(parent)] == parent
+
+
 def glob_for(path: Path) -> str:
     """A glob that matches this path and what lies below it."""
     return re.sub(r"([*?[])", r"[\1]", path_text(path))

@@ -44,9 +44,8 @@ class ByteSource(ABC):
 
     def require(self, offset: int, size: int) -> None:
         if offset < 0 or size < 0 or offset + size > self.size:
-            raise TruncatedFileError(
-                f"{size:,} bytes are wanted at byte {offset:,} of {self.size:,}"
-            )
+            message = f"{size:,} bytes are wanted at byte {offset:,} of {self.size:,}"
+            raise TruncatedFileError(message)
 
 
 class Memory(ByteSource):

@@ -10,12 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from trainvet.core import boxes
 from trainvet.core.dtypes import DType, for_users
-from trainvet.core.errors import (
-    DamagedFileError,
-    TrainvetError,
-    TruncatedFileError,
-    error_for,
-)
+from trainvet.core.errors import DamagedFileError, TrainvetError, TruncatedFileError, error_for
 from trainvet.core.storage import Storage
 
 if TYPE_CHECKING:

@@ -67,7 +67,7 @@ class Group:
         return f"<{self.type_name} with {len(self)} entries>"
 
 
-def _plain(node: Node) -> Any:
+def read_blob(node: Node) -> Any:
     return node.read() if isinstance(node, Blob) else node
 
 
@@ -104,7 +104,7 @@ class Fields(Group, Mapping[Any, Any]):
             key = operator.index(key)
         if repr(key) not in self._index:
             raise KeyError(key)
-        return _plain(self.nodes[self._index[repr(key)]])
+        return read_blob(self.nodes[self._index[repr(key)]])
 
     def __eq__(self, other: object) -> bool:
         return self is other or (isinstance(other, dict) and dict(self) == other)
@@ -136,8 +136,8 @@ class Items(Group, Sequence[Any]):
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
-            return [_plain(node) for node in self.nodes[index]]
-        return _plain(self.nodes[index])
+            return [read_blob(node) for node in self.nodes[index]]
+        return read_blob(self.nodes[index])
 
     def __eq__(self, other: object) -> bool:
         return self is other or (isinstance(other, list | tuple) and list(self) == list(other))

@@ -52,9 +52,10 @@ def walk(root: Node, only: Globs | None = None) -> Iterator[Visit]:
             yield Visit(path, node, same_as)
         elif only is not None and isinstance(node, Group):
             # A glob may name a shared container by any of its paths, so it is searched under each.
-            revisits_left -= len(node) * (id(node) in searched)
-            is_due = id(node) not in searched or revisits_left > 0
-            enters = is_due and not is_flat(node) and all(node is not frame[0] for frame in stack)
+            if id(node) in searched:
+                revisits_left -= len(node)
+            enters = id(node) not in searched or revisits_left > 0
+            enters = enters and not is_flat(node) and all(node is not frame[0] for frame in stack)
             searched.add(id(node))
             pending.append(Visit(path, node))
         if enters and isinstance(node, Group):

@@ -27,12 +27,8 @@ def best_is_last(index: FileIndex) -> Iterator[Finding]:
     kept = [weights for weights in every if "best" in path_words(weights.path)]
     if not kept:
         return
-    current = {
-        tensor.identity: weights.path
-        for weights in every[::-1]
-        if weights not in kept
-        for tensor in weights.tensors.values()
-    }
+    others = [weights for weights in every if weights not in kept]
+    current = {tensor.identity: w.path for w in others[::-1] for tensor in w.tensors.values()}
     for best in kept:
         # A frozen backbone may well be shared. With every parameter shared, nothing was copied.
         shared = [current.get(tensor.identity) for tensor in best.parameters.values()]

@@ -45,20 +45,18 @@ INF = FindingType(
 )
 NON_FINITE: dict[NonFinite, FindingType] = {"nan": NAN, "inf": INF}
 USUAL_MEANING = {"nan": '"not observed"', "inf": '"no bound"'}
+_GO_BACK = "Go back to an earlier checkpoint"
 _BY_ROLE: dict[Role, tuple[Severity, str]] = {
-    "weight": (
-        "error",
-        "Training diverged before this was saved. Go back to an earlier checkpoint.",
-    ),
+    "weight": ("error", f"Training diverged before this was saved. {_GO_BACK}."),
     "statistic": (
         "error",
         "Evaluation uses this running statistic and will fail, although training may look fine. "
-        "Go back to an earlier checkpoint, or reset the layer's statistics and gather them again.",
+        f"{_GO_BACK}, or reset the layer's statistics and gather them again.",
     ),
     "optimizer": (
         "error",
-        "The first step after resuming will spoil the weights. Go back to an earlier checkpoint, "
-        "or resume with a new optimizer.",
+        "The first step after resuming will spoil the weights. "
+        f"{_GO_BACK}, or resume with a new optimizer.",
     ),
     "mask": ("note", "-inf is how a mask excludes a position."),
     "observer": ("note", "A quantization observer has these bounds until it has seen data."),
@@ -82,9 +80,8 @@ def non_finite_values(contents: Contents) -> Iterator[Finding]:
         if isinstance(node, float | complex) and not cmath.isfinite(node):
             summary = summarize_numbers([node])
         elif _is_table(entry):
-            summary = reduce(
-                Summary.merge, (row.numbers for row in entry.children if row.numbers), Summary()
-            )
+            rows = (row.numbers for row in entry.children if row.numbers)
+            summary = reduce(Summary.merge, rows, Summary())
             rows_left = len(entry.children)
         for fault, finding_type in NON_FINITE.items():
             if not (summary and getattr(summary, fault)):
@@ -116,9 +113,8 @@ def _is_table(entry: Entry) -> bool:
 
 def _first_index(entry: Entry, node: Node, fault: NonFinite) -> tuple[int, ...] | None:
     if entry.tensor:
-        return (
-            entry.tensor.measured.first_nan if fault == "nan" else entry.tensor.measured.first_inf
-        )
+        measured = entry.tensor.measured
+        return measured.first_nan if fault == "nan" else measured.first_inf
     if not isinstance(node, Items):
         return None
     if entry.kind == "list":

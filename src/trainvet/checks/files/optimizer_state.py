@@ -49,12 +49,8 @@ def dead_moments(contents: Contents) -> Iterator[Finding]:
 def _are_comparable(mean: Tensor, square: Tensor) -> bool:
     """Optimizers with 8-bit state store codes, whose zeros mean something else."""
     is_float = all(t.element.kind == "float" and t.element.size > 1 for t in (mean, square))
-    return (
-        is_float
-        and mean.shape == square.shape
-        and mean.has_data
-        and mean.layout == square.layout == "strided"
-    )
+    is_dense = mean.layout == square.layout == "strided"
+    return is_float and is_dense and mean.shape == square.shape and mean.has_data
 
 
 def _count_dead(mean: Tensor, square: Tensor) -> int:
@@ -62,7 +58,6 @@ def _count_dead(mean: Tensor, square: Tensor) -> int:
     for box in boxes.split(boxes.full(mean.shape), ELEMENTS_PER_ARRAY):
         is_zero = widen(square.element, square.read(box)) == 0
         if is_zero.any():
-            dead += int(
-                (is_zero & (abs(widen(mean.element, mean.read(box))) > _MIN_LIVE_MOMENT)).sum()
-            )
+            is_live = abs(widen(mean.element, mean.read(box))) > _MIN_LIVE_MOMENT
+            dead += int((is_zero & is_live).sum())
     return dead

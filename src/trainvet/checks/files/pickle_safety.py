@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 
 from trainvet.contents.index import FileIndex
@@ -41,9 +42,8 @@ def needs_unsafe_load(contents: Contents) -> Iterator[Finding]:
 
 def refused_by_torch(index: FileIndex) -> Iterator[Finding]:
     if (facts := index.document.pickle) and (facts.refused or facts.obstacle):
-        reason = (
-            f"it needs {_with_paths(facts.refused, index)}" if facts.refused else facts.obstacle
-        )
+        names = _with_paths(facts.refused, index)
+        reason = f"it needs {names}" if facts.refused else facts.obstacle
         message = f"torch.load refuses this file by default: {reason}"
         yield NEEDS_UNSAFE_LOAD(message, hint=_how_to_load(facts))
 
@@ -73,10 +73,8 @@ def _how_to_load(facts: PickleFacts) -> str:
             f"No allow-list will do for torch.load: {obstacle}. trainvet.load reads the tensors "
             "safely; pass weights_only=False only if you trust the file."
         )
-    modules = {"torch", *(_in_numpy2(reference.module + ".")[:-1] for reference in facts.refused)}
-    allowed = [
-        name if _in_numpy2(name) == name else f'({_in_numpy2(name)}, "{name}")' for name in names
-    ]
+    modules = {"torch", *(_in_numpy2(reference.module) for reference in facts.refused)}
+    allowed = [n if _in_numpy2(n) == n else f'({_in_numpy2(n)}, "{n}")' for n in names]
     return (
         "If you trust these, allow them before torch.load:\n"
         f"    import {', '.join(sorted(modules))}\n"
@@ -87,8 +85,4 @@ def _how_to_load(facts: PickleFacts) -> str:
 
 
 def _in_numpy2(name: str) -> str:
-    return (
-        "numpy._core." + name.removeprefix("numpy.core.")
-        if name.startswith("numpy.core.")
-        else name
-    )
+    return re.sub(r"^numpy\.core(?=\.|$)", "numpy._core", name)

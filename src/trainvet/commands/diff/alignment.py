@@ -56,7 +56,9 @@ class _Side:
 
     def children(self, place: Place) -> Iterator[Place]:
         path, node = place
-        for key, child in node.entries() if isinstance(node, Group) else ():
+        if not isinstance(node, Group):
+            return
+        for key, child in node.entries():
             if not self.taken or repr((*path, key)) not in self.taken:
                 yield (*path, key), unwrap(child)
 
@@ -120,11 +122,11 @@ class _Aligner:
             side.taken = set(map(repr, [weights.path] if weights.path else weights.paths.values()))
             if other.is_bare:
                 where = path_text(weights.path)
-                reason = (
-                    f"{other.name} is weights alone, so of {side.name} only {where} was compared"
-                )
+                reason = f"{other.name} is weights alone, so "
+                reason += f"of {side.name} only {where} was compared"
                 others = [path_text(w.path) for w in side.weights.values() if w is not weights]
-                reason += f"; --only can choose {listing(others)}" if others else ""
+                if others:
+                    reason += f"; --only can choose {listing(others)}"
                 self.result.skipped.append(Skipped("values", reason))
 
     def _pair_children(self, left: Place, right: Place) -> None:
@@ -135,9 +137,8 @@ class _Aligner:
             self._pair_weights(a, b, with_extras=True)
             return
         if are_modules and isinstance(x, Group) and isinstance(y, Group):  # a ReLU is not a Tanh
-            self.result.pairs.append(
-                ((left[0], Symbol(x.type_name)), (right[0], Symbol(y.type_name)))
-            )
+            classes = (left[0], Symbol(x.type_name)), (right[0], Symbol(y.type_name))
+            self.result.pairs.append(classes)
         self._match(
             {repr(place[0][-1]): place for place in self.a.children(left)},
             {repr(place[0][-1]): place for place in self.b.children(right)},
@@ -157,9 +158,7 @@ class _Aligner:
                 places = side.children((weights.path, weights.node))
                 named |= {key_text(place[0][-1]): place for place in places}
             common = (rename or Rename()).common_name
-            sides.append(
-                {common(name, is_a=side is self.a): place for name, place in named.items()}
-            )
+            sides.append({common(n, is_a=side is self.a): place for n, place in named.items()})
         self._match(*sides)
 
     def _match(self, left: dict[str, Place], right: dict[str, Place]) -> None:

@@ -155,11 +155,8 @@ def diff(
     aligned = align(sides[0], sides[1], globs)
     if globs:
         _narrow(aligned, globs)
-    tensors = [
-        (p, x, y)
-        for (p, x), (_, y) in aligned.pairs
-        if isinstance(x, Tensor) and isinstance(y, Tensor)
-    ]
+    leaves = ((path, x, y) for (path, x), (_, y) in aligned.pairs)
+    tensors = [(p, x, y) for p, x, y in leaves if isinstance(x, Tensor) and isinstance(y, Tensor)]
     comparable = [(path, x, y) for path, x, y in tensors if x.shape == y.shape]
     measured = differences([(x, y) for _, x, y in comparable], tolerance, progress)
     compared = [_Compared(*entry, d) for entry, d in zip(comparable, measured, strict=True)]
@@ -168,30 +165,22 @@ def diff(
     values = tuple(Unequal(*entry) for entry in differing_values(aligned.pairs, tolerance))
     for side in sides:
         side.document.check_unchanged()
-    outcomes: Outcomes = [
-        *_damage(sides, aligned, compared),
-        *aligned.skipped,
-        *_skipped(measured, sides, globs),
-    ]
+    skipped = [*aligned.skipped, *_skipped(measured, sides, globs)]
+    outcomes: Outcomes = [*_damage(sides, aligned, compared), *skipped]
     structure = sides[0].structure
+    states = [change.path for change in changed if structure.optimizer_at(change.path)]
+    unchanged = [e.path for e in read if not e.difference.differs and e.a.dtype == e.b.dtype]
+    forms = (Unequal(path, _form(x), _form(y)) for path, x, y in tensors)
     return DiffResult(
         **common_fields(outcomes, rules, Count("tensor", len(read), len(compared))),
         a=sides[0].document.file,
         b=sides[1].document.file,
-        unchanged=tuple(
-            e.path for e in read if not e.difference.differs and e.a.dtype == e.b.dtype
-        ),
+        unchanged=tuple(unchanged),
         changed=tuple(sorted(changed, key=_size, reverse=True)),
-        states={
-            repr(c.path): structure.parameter_at(c.path)
-            for c in changed
-            if structure.optimizer_at(c.path)
-        },
+        states={repr(path): structure.parameter_at(path) for path in states},
         only_a=tuple(aligned.only_a),
         only_b=tuple(aligned.only_b),
-        mismatched=tuple(
-            Unequal(path, _form(x), _form(y)) for path, x, y in tensors if _form(x) != _form(y)
-        ),
+        mismatched=tuple(form for form in forms if form.a != form.b),
         values=values,
         renames=tuple(aligned.renames),
         weights=aligned.weights,

@@ -11,7 +11,7 @@ from trainvet.checkpoints.plain_values import describe_container, leaf_value
 from trainvet.commands.diff.alignment import Place
 from trainvet.core.storage import ByteSource
 from trainvet.core.tensor import Absent, Tensor
-from trainvet.core.tree import Blob, Group, Items, Node, Path
+from trainvet.core.tree import Blob, Group, Items, Node, Path, read_blob
 from trainvet.stats.distance import Tolerance
 
 _CHUNK = 1 << 20
@@ -36,11 +36,8 @@ def _differing_items(
 ) -> Iterator[tuple[Path, Any, Any]]:
     """A few changes in a long list stand each by its index, and otherwise the list as a whole."""
     items = enumerate(zip(a.nodes, b.nodes, strict=False))
-    places = list(
-        islice(
-            (n for n, (x, y) in items if not _equal(x, y, tolerance)), _MOST_LIST_SHOWN_WHOLE + 1
-        )
-    )
+    differing = (n for n, (x, y) in items if not _equal(x, y, tolerance))
+    places = list(islice(differing, _MOST_LIST_SHOWN_WHOLE + 1))
     if len(a) == len(b) > _MOST_LIST_SHOWN_WHOLE >= len(places):
         yield from (((*path, n), _shown(a.nodes[n]), _shown(b.nodes[n])) for n in places)
     elif places or len(a) != len(b):
@@ -64,9 +61,7 @@ def _equal(a: Node, b: Node, tolerance: Tolerance) -> bool:
     if isinstance(a, Blob) and isinstance(b, Blob):
         return a.is_text == b.is_text and _same_bytes(a.source, b.source)
     if isinstance(a, Blob) or isinstance(b, Blob):
-        return bool(
-            (a.read() if isinstance(a, Blob) else a) == (b.read() if isinstance(b, Blob) else b)
-        )
+        return bool(read_blob(a) == read_blob(b))
     if isinstance(a, Tensor | Group) or isinstance(b, Tensor | Group):
         return False
     if a == b:

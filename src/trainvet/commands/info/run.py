@@ -12,6 +12,7 @@ from trainvet.checks.files import CHECKS
 from trainvet.checks.files.folding import one_per_code
 from trainvet.commands.compare.run import compare
 from trainvet.commands.info.sections import sections_of
+from trainvet.conventions.checkpoint_structure import Weights
 from trainvet.conventions.metric_names import Mode
 from trainvet.core.errors import DamagedFileError, UsageError, errors_in
 from trainvet.core.paths import path_json
@@ -88,9 +89,7 @@ def info(
         checkpoint = Checkpoint(document)
         models = checkpoint.structure.models
         positions = {"epoch": checkpoint.epoch, "step": checkpoint.step}
-        from_name = [
-            name for name, p in positions.items() if p.value is not None and p.path is None
-        ]
+        from_name = [name for name, p in positions.items() if p.value is not None and not p.path]
         outcomes = [*CHECKS.run(checkpoint), *checkpoint.coverage.skipped]
         common = common_fields(outcomes, rules, *checkpoint.coverage.counts)
         common["findings"] = tuple(one_per_code(common["findings"]))
@@ -106,15 +105,7 @@ def info(
             metrics=checkpoint.all_metrics,
             from_name=(*from_name, *checkpoint.metrics_from_name),
             parameters=sum(map(parameter_count, models)) if models else None,
-            weights=[
-                {
-                    "path": path_json(w.path),
-                    "parameters": parameter_count(w),
-                    "tensors": len(w.tensors),
-                    "summary": describe_weights(w),
-                }
-                for w in checkpoint.listed_weights
-            ],
+            weights=[_weights_json(weights) for weights in checkpoint.listed_weights],
             optimizers=checkpoint.optimizers,
             schedulers=checkpoint.scheduler_descriptions(),
             settings=checkpoint.settings,
@@ -142,6 +133,11 @@ def _choose(files: list[str], metric: str | None, mode: Mode | None) -> tuple[st
     placed = [row for row in sound if row.epoch is not None or row.step is not None]
     how = "" if placed else ", going by their names"
     return (placed or sound)[-1].file, f"the latest {among}{how}, since none has a usable metric"
+
+
+def _weights_json(weights: Weights) -> dict[str, Any]:
+    sizes = {"parameters": parameter_count(weights), "tensors": len(weights.tensors)}
+    return {"path": path_json(weights.path), **sizes, "summary": describe_weights(weights)}
 
 
 def _kind(checkpoint: Checkpoint) -> str:

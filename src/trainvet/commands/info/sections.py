@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from itertools import islice
 from typing import Any
 
@@ -10,7 +10,7 @@ from trainvet.checkpoints.checkpoint import Checkpoint
 from trainvet.checkpoints.plain_values import describe_container, flatten, unwrap
 from trainvet.conventions import checkpoint_keys
 from trainvet.core.paths import key_text
-from trainvet.core.tree import Group, Node, Path
+from trainvet.core.tree import Fields, Group, Key, Node, Path
 
 _MOST_SECTIONS = 1000
 
@@ -34,24 +34,20 @@ def sections_of(checkpoint: Checkpoint) -> dict[str, Any]:
         sections["..."] = f"{left_out:,} more entries"
     for path, node in _beside_the_tensors(checkpoint):
         if repr(path[:-1]) in shown:
-            sections.setdefault(".".join(map(key_text, path[:-1])), {}).update(
-                {
-                    f"{key_text(path[-1])}.{name}".rstrip("."): v
-                    for name, v in flatten(node, lines).items()
-                }
-            )
+            section = sections.setdefault(".".join(map(key_text, path[:-1])), {})
+            for name, value in flatten(node, lines).items():
+                section[f"{key_text(path[-1])}.{name}".rstrip(".")] = value
     return sections
 
 
 def _shown_elsewhere(checkpoint: Checkpoint) -> Iterator[Path | None]:
-    structure = checkpoint.structure
     yield from (checkpoint.epoch.path, checkpoint.step.path)
     yield from checkpoint.metrics.paths
     yield from checkpoint.settings_by_place
     yield from (path for path, _ in checkpoint.schedulers)
     for weights in checkpoint.listed_weights:
         yield from [weights.path] if weights.path else weights.paths.values()
-    for optimizer in structure.optimizers:
+    for optimizer in checkpoint.structure.optimizers:
         yield from [optimizer.path] if optimizer.path else [("state",), ("param_groups",)]
 
 
@@ -61,23 +57,17 @@ def _lines(checkpoint: Checkpoint, shown: set[str]) -> dict[int, str | None]:
     for _, node in checkpoint_keys.find(checkpoint.root, "internal"):
         if isinstance(node, Group):
             lines[id(node)] = describe_container(node)
-    groups = [
-        (id(v.node), repr(v.path) in shown) for v in checkpoint.visits if isinstance(v.node, Group)
-    ]
+    groups = [visit for visit in checkpoint.visits if isinstance(visit.node, Group)]
     # A part that stands under a second path too is shown there.
-    unshown = {n for n, is_shown in groups if not is_shown}
-    return lines | {n: None for n, _ in groups if n not in unshown}
+    unshown = {id(node) for path, node, _ in groups if repr(path) not in shown}
+    return lines | {id(node): None for _, node, _ in groups if id(node) not in unshown}
 
 
 def _beside_the_tensors(checkpoint: Checkpoint) -> Iterator[tuple[Path, Node]]:
     """Such as an EMA's decay among its weights, or a loss scale in an optimizer's state dict."""
-    for weights in checkpoint.listed_weights:
-        if weights.node.kind == "mapping":
-            entries = weights.node.entries()
-            yield from (((*weights.path, k), v) for k, v in entries if k not in weights.tensors)
-    for optimizer in checkpoint.structure.optimizers:
-        entries = optimizer.node.entries()
-        if optimizer.node.kind == "mapping":
-            yield from (
-                ((*optimizer.path, k), v) for k, v in entries if k not in ("state", "param_groups")
-            )
+    parts: list[tuple[Path, Fields, Container[Key]]]
+    parts = [(w.path, w.node, w.tensors) for w in checkpoint.listed_weights]
+    parts += [(o.path, o.node, ("state", "param_groups")) for o in checkpoint.structure.optimizers]
+    for path, node, own_keys in parts:
+        if node.kind == "mapping":
+            yield from (((*path, k), v) for k, v in node.entries() if k not in own_keys)

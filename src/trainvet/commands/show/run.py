@@ -14,6 +14,7 @@ from trainvet.core.errors import UsageError, errors_in
 from trainvet.core.paths import Globs
 from trainvet.core.tree import Document
 from trainvet.findings.coverage import Skipped
+from trainvet.findings.finding import Finding
 from trainvet.findings.ignore import Ignore
 from trainvet.findings.result import Result, common_fields
 from trainvet.parallel.executor import Progress, on_cluster
@@ -89,14 +90,7 @@ def examine(
 ) -> ShowResult:
     with errors_in(document.file):
         contents = Contents(document, globs, stats, progress)
-        outcomes = [
-            found
-            for found in files.CHECKS.run(contents)
-            if not globs
-            or isinstance(found, Skipped)
-            or found.path is None
-            or globs.covers(found.path)
-        ]
+        outcomes = [found for found in files.CHECKS.run(contents) if _is_selected(found, globs)]
         document.check_unchanged()
     return ShowResult(
         **common_fields([*outcomes, *contents.skipped()], rules, *contents.counts()),
@@ -111,3 +105,7 @@ def examine(
         if keeps_preview
         else None,
     )
+
+
+def _is_selected(found: Finding | Skipped, globs: Globs | None) -> bool:
+    return not globs or isinstance(found, Skipped) or found.path is None or globs.covers(found.path)

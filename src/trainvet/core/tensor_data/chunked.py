@@ -84,9 +84,7 @@ def _tile(shape: tuple[int, ...], parts: list[boxes.Box]) -> bool:
         return False
     corners = Counter[str]()  # as text, because a file could choose numbers whose hashes collide
     for weight, box in ((-1, boxes.full(shape)), *((1, part) for part in parts)):
-        for ends in product((0, 1), repeat=len(cut)):
-            corner = [
-                box[n].stop if end else box[n].start for n, end in zip(cut, ends, strict=True)
-            ]
-            corners[str(corner)] += weight * (-1) ** sum(ends)
+        for corner in product(*(((box[n].start, 1), (box[n].stop, -1)) for n in cut)):
+            sign = math.prod(sign for _, sign in corner)
+            corners[str([index for index, _ in corner])] += weight * sign
     return not any(corners.values())

@@ -151,9 +151,8 @@ class Sparse(Data):
             bounds = compressed.read((*batch, range(compressed.shape[-1]))).reshape(-1)
             is_valid = len(bounds) == majors + 1 and bounds[0] == 0 and bounds[-1] == count
             if not is_valid or np.any(bounds[1:] < bounds[:-1]):
-                raise DamagedFileError(
-                    "its compressed indices do not rise from 0 to the number of values"
-                )
+                message = "its compressed indices do not rise from 0 to the number of values"
+                raise DamagedFileError(message)
             base = number * math.prod(self.shape[row:])
             for (run,) in boxes.split((range(count),), self._cells_per_run(plain.size)):
                 outer = np.searchsorted(bounds, np.arange(run.start, run.stop), "right") - 1
@@ -168,9 +167,8 @@ class Sparse(Data):
 
 def _checked(index: NDArray[Any], length: int) -> NDArray[Any]:
     if index.min() < 0 or index.max() >= length:
-        raise DamagedFileError(
-            f"its sparse indices run from {index.min()} to {index.max()} of {length}"
-        )
+        message = f"its sparse indices run from {index.min()} to {index.max()} of {length}"
+        raise DamagedFileError(message)
     return index.astype("i8")
 
 

@@ -92,7 +92,7 @@ class Strided(Data):
         if self.extent_of(box) <= max(_MOST_BYTES_PER_GATHER, self.dtype.size):
             out[...] = self._read_extent(box)
             return
-        axis = max(range(len(box)), key=lambda a: self.strides[a] * (len(box[a]) > 1))
+        axis = max(range(len(box)), key=lambda a: self.strides[a] if len(box[a]) > 1 else 0)
         middle = len(box[axis]) // 2
         for half in (slice(None, middle), slice(middle, None)):
             part = (*box[:axis], box[axis][half], *box[axis + 1 :])
@@ -141,7 +141,6 @@ def view(
         return Absent("its offset and strides do not describe a view", "unreadable")
     end = offset + boxes.span(shape, strides) + dtype.size
     if math.prod(shape) and end > storage.source.size:
-        return Absent(
-            f"it needs {end:,} bytes, but its storage has {storage.source.size:,}", "unreadable"
-        )
+        reason = f"it needs {end:,} bytes, but its storage has {storage.source.size:,}"
+        return Absent(reason, "unreadable")
     return Strided(storage, dtype, offset, strides, conj, neg)
