@@ -96,7 +96,10 @@ def _add_monitor(saved: Saved, metrics: Metrics) -> None:
     if not monitor:
         return
     best = dict.fromkeys(("best", "best_metric", "best_score"), f"best_{monitor}")
-    metrics.rename({"metric": monitor, **best})
+    names = {"metric": monitor, **best}
+    # A metric that a callback monitors keeps its name, even if that is `metric` or `score`.
+    kept = {prefix + name for name in metrics.monitors for prefix in ("", "best_")}
+    metrics.rename({old: new for old, new in names.items() if old not in kept})
     flags = (unwrap(node) for _, node in checkpoint_keys.find(saved.root, "higher_is_better"))
     is_max = next((flag for flag in flags if isinstance(flag, bool)), None)
     mode: Mode | None = None if is_max is None else "max" if is_max else "min"
