@@ -14,7 +14,7 @@ from trainvet.commands.compare.run import compare
 from trainvet.commands.info.sections import sections_of
 from trainvet.conventions.checkpoint_structure import Weights
 from trainvet.conventions.metric_names import Mode
-from trainvet.core.errors import DamagedFileError, UsageError, errors_in
+from trainvet.core.errors import DamagedFileError, TrainvetError, UsageError, error_for, errors_in
 from trainvet.core.paths import path_json
 from trainvet.core.tensor import Tensor
 from trainvet.core.text import count, rounded
@@ -79,8 +79,7 @@ def info(
     if isinstance(source, str | os.PathLike):
         files = find_checkpoints(os.fsdecode(source))
         if files != [os.fsdecode(source)]:
-            name, chosen = _choose(files, metric, mode)
-            source = next(file for file in files if name in (file, without_secrets(file)))
+            source, chosen = _choose(files, metric, mode)
     if chosen is None and (metric or mode):
         message = "--metric and --mode choose among a run's checkpoints, and this is only one"
         raise UsageError(message, "Name the run's folder, or leave them out.")
@@ -116,23 +115,38 @@ def info(
 
 
 def _choose(files: list[str], metric: str | None, mode: Mode | None) -> tuple[str, str]:
+    """Return the best file of a run, or else the latest, and the reason for the choice."""
     run = compare(files, metric=metric, mode=mode)
-    sound = [row for row in run.checkpoints if row.is_valid]
     if len(files) == 1:
         return files[0], "the only checkpoint found"
-    if not sound:
+    paths = {without_secrets(file): file for file in files}
+    valid = [row for row in run.checkpoints if row.is_valid]
+    if not valid:
         row = run.checkpoints[-1]
         message = f"none of the {len(files)} checkpoints is readable; of this one, {row.error}"
-        raise DamagedFileError(message, "`trainvet compare` gives each one's reason.", row.file)
-    among = f"of {count(len(sound), 'checkpoint')}"
-    if unread := len(files) - len(sound):
+        hint = "`trainvet compare` gives the reason for each."
+        raise error_for(_error_code(paths[row.file]), message, hint, row.file)
+    among = f"of {count(len(valid), 'checkpoint')}"
+    if unread := len(files) - len(valid):
         among += f" ({unread} more could not be read)"
     if best := run.best:
-        return best.file, f"the best {among}: {best.metric} {rounded(best.value, 6)}; {best.reason}"
-    sound = [row for row in sound if row.has_weights] or sound
-    placed = [row for row in sound if row.epoch is not None or row.step is not None]
-    how = "" if placed else ", going by their names"
-    return (placed or sound)[-1].file, f"the latest {among}{how}, since none has a usable metric"
+        score = f"{best.metric} {rounded(best.value, 6)}"
+        return paths[best.file], f"the best {among}: {score}; {best.reason}"
+    valid = [row for row in valid if row.has_weights] or valid
+    numbered = [row for row in valid if row.epoch is not None or row.step is not None]
+    how = "" if numbered else ", going by their names"
+    latest = (numbered or valid)[-1]
+    return paths[latest.file], f"the latest {among}{how}, since none has a usable metric"
+
+
+def _error_code(file: str) -> str:
+    """Return "damaged", unless something else kept the file from being read."""
+    try:
+        open_source(file).require_readable()
+    except TrainvetError as error:
+        if not isinstance(error, DamagedFileError):
+            return error.code
+    return DamagedFileError.code
 
 
 def _weights_json(weights: Weights) -> dict[str, Any]:
