@@ -133,7 +133,7 @@ def test_any_view(tensor, writer, in_pieces, tmp_path_factory):
             patch.setattr(pieces, "ELEMENTS_PER_ARRAY", 5)
             patch.setattr(pieces, "_ELEMENTS_PER_DEVICE_COPY", 5)
             patch.setattr("trainvet.stats.locate.ELEMENTS_PER_ARRAY", 3)
-            patch.setattr("trainvet.core.tensor_data.strided._MOST_BYTES_PER_GATHER", 20)
+            patch.setattr("trainvet.core.tensor_data.strided._MAX_BYTES_PER_GATHER", 20)
         check(tensor, writer, tmp_path_factory.mktemp("view"))
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from trainvet.checkpoints.metrics import read_metrics
 from trainvet.checkpoints.optimizers import describe_optimizer, describe_scheduler, find_schedulers
-from trainvet.checkpoints.plain_values import config_of, flatten, unwrap
+from trainvet.checkpoints.plain_values import flatten, parse_config_node, unwrap
 from trainvet.contents.index import FileIndex
 from trainvet.conventions import checkpoint_keys
 from trainvet.conventions.checkpoint_structure import Weights
@@ -22,7 +22,7 @@ from trainvet.findings.coverage import Count, Coverage, Skipped
 from trainvet.stats.scalars import number
 
 
-class Position(NamedTuple):
+class EpochOrStep(NamedTuple):
     value: float | None = None
     path: Path | None = None  # None where the value is from the file's name
 
@@ -35,15 +35,15 @@ class Checkpoint(FileIndex):
         self.schedulers = find_schedulers(self.visits)
         self.is_scheduler = any(path == () for path, _ in self.schedulers)
         self.named = read_name(document.file) if document.file else NameFacts(None, None, {})
-        self.epoch = self._position("epoch", self.named.epoch)
-        self.step = self._position("step", self.named.step)
+        self.epoch = self._epoch_or_step("epoch", self.named.epoch)
+        self.step = self._epoch_or_step("step", self.named.step)
 
-    def _position(self, fact: Fact, named: int | None) -> Position:
+    def _epoch_or_step(self, fact: Fact, named: int | None) -> EpochOrStep:
         for path, node in checkpoint_keys.find(None if self.is_scheduler else self.root, fact):
             value = number(node)
             if value is not None and math.isfinite(value):
-                return Position(int(value) if value == int(value) else value, path)
-        return Position(named)
+                return EpochOrStep(int(value) if value == int(value) else value, path)
+        return EpochOrStep(named)
 
     @cached_property
     def metrics(self) -> Metrics:
@@ -53,8 +53,8 @@ class Checkpoint(FileIndex):
     @cached_property
     def metrics_from_name(self) -> dict[str, float]:
         # A name like `val/loss=0.3.ckpt` is a folder and a file, and shows only the metric's end.
-        held = {name.rpartition("/")[2] for name in self.metrics.values}
-        return {name: value for name, value in self.named.metrics.items() if name not in held}
+        saved = {name.rpartition("/")[2] for name in self.metrics.values}
+        return {name: value for name, value in self.named.metrics.items() if name not in saved}
 
     @property
     def all_metrics(self) -> dict[str, float]:
@@ -85,13 +85,14 @@ class Checkpoint(FileIndex):
         return {id(node): lines[path] for path, node, _ in groups if path in lines}
 
     @cached_property
-    def settings_by_place(self) -> dict[Path, dict[str, Any]]:
+    def settings_by_path(self) -> dict[Path, dict[str, Any]]:
         found = {}
         for path, node in checkpoint_keys.find(self.root, "settings"):
             inner = unwrap(node)
-            if isinstance(inner, Fields) and id(node) not in self.summaries and not _is_data(inner):
-                found[path] = flatten(node, self.summaries) if len(inner) else {}
-            elif parsed := config_of(node):
+            is_settings = isinstance(inner, Fields) and not _is_mostly_tensors(inner)
+            if is_settings and id(node) not in self.summaries:
+                found[path] = flatten(node, self.summaries) if inner else {}
+            elif parsed := parse_config_node(node):
                 found[path] = parsed
         return found
 
@@ -99,12 +100,12 @@ class Checkpoint(FileIndex):
     def settings(self) -> dict[str, Any]:
         """The first set under its own names, and any further one under its key too."""
         settings: dict[str, Any] = {}
-        for path, values in self.settings_by_place.items():
+        for path, values in self.settings_by_path.items():
             prefix = f"{key_text(path[-1])}." if settings else ""
             settings |= {prefix + name: value for name, value in values.items()}
         return settings
 
-    def _stated(self, fact: Fact) -> str | None:
+    def _saved_class_name(self, fact: Fact) -> str | None:
         for _, node in checkpoint_keys.find(self.root, fact):
             if not isinstance(name := unwrap(node), Group | Tensor | None):
                 return str(name).rpartition(".")[2]
@@ -112,18 +113,18 @@ class Checkpoint(FileIndex):
 
     @cached_property
     def optimizers(self) -> list[dict[str, Any]]:
-        stated = self._stated("optimizer_name")
-        return [describe_optimizer(optimizer, stated) for optimizer in self.structure.optimizers]
+        name = self._saved_class_name("optimizer_name")
+        return [describe_optimizer(optimizer, name) for optimizer in self.structure.optimizers]
 
     def scheduler_descriptions(self) -> list[dict[str, Any]]:
-        stated = self._stated("scheduler_name")
-        return [describe_scheduler(path, state, stated) for path, state in self.schedulers]
+        name = self._saved_class_name("scheduler_name")
+        return [describe_scheduler(path, state, name) for path, state in self.schedulers]
 
     @property
     def rate(self) -> float | None:
         """The first group's learning rate."""
         described = self.optimizers or self.scheduler_descriptions()
-        return next((rate for entry in described[:1] for rate in entry["rates"]), None)
+        return next((lr for entry in described[:1] for lr in entry["rates"]), None)
 
     @property
     def coverage(self) -> Coverage:
@@ -132,7 +133,7 @@ class Checkpoint(FileIndex):
         return Coverage((Count("tensor", 0, len(self.tensors)),), (skipped,))
 
 
-def _is_data(node: Fields) -> bool:
+def _is_mostly_tensors(node: Fields) -> bool:
     return 2 * sum(isinstance(child, Tensor) for child in node.nodes) > len(node)
 
 

@@ -47,7 +47,7 @@ def _value(expression: ast.expr) -> Any:
     match expression:
         case ast.List(elts=items) | ast.Tuple(elts=items):
             return [_value(item) for item in items]
-        case ast.Constant(value=int(whole)) if whole.bit_length() > 1024:
+        case ast.Constant(value=int(integer)) if integer.bit_length() > 1024:
             return "an enormous integer"
         case ast.Constant(value=None | int() | float() | str() as value):
             return value

@@ -8,7 +8,7 @@ from itertools import islice
 from trainvet.checkpoints.plain_values import unwrap
 from trainvet.conventions import checkpoint_keys, metric_names
 from trainvet.conventions.frameworks import FRAMEWORKS
-from trainvet.conventions.frameworks.framework import Metrics, Saved
+from trainvet.conventions.frameworks.framework import Metrics, SavedCheckpoint
 from trainvet.conventions.metric_names import Mode
 from trainvet.conventions.name_words import word_set
 from trainvet.core.paths import key_text
@@ -16,8 +16,8 @@ from trainvet.core.tensor import Tensor
 from trainvet.core.tree import Fields, Items, Node, Path
 from trainvet.stats.scalars import last_number, number
 
-_MOST_DEPTH = 4
-_MOST_METRICS = 1000
+_MAX_DEPTH = 4
+_MAX_METRICS = 1000
 # An array under such a name is a value per epoch. Under `loss` alone it may be one per sample.
 _HISTORY_WORDS = metric_names.VALIDATION_WORDS | metric_names.TRAINING_WORDS | {"losses", "history"}
 
@@ -36,7 +36,7 @@ def read_metrics(root: Node, file: str | None, epoch: float | None, step: float 
     for path, node in checkpoint_keys.find(root, "metric"):
         if (value := number(node)) is not None:
             metrics.values[key_text(path[-1])] = value
-    saved = Saved(root, file, epoch, step)
+    saved = SavedCheckpoint(root, file, epoch, step)
     for framework in FRAMEWORKS:
         if framework.add_metrics:
             framework.add_metrics(saved, metrics)
@@ -46,30 +46,30 @@ def read_metrics(root: Node, file: str | None, epoch: float | None, step: float 
 
 def _as_metric(name: str, node: Node, *, among_metrics: bool = False) -> float | None:
     """A number, or the last of a history, if its name and its kind suit a metric."""
-    found = word_set(name)
+    words = word_set(name)
     is_named = metric_names.is_metric_name(name)
     if (value := number(node)) is not None:
         # `val_hd95` is a metric that nobody listed, and `eval_batches` is a count.
-        is_measured = isinstance(value, float) and bool(found & metric_names.VALIDATION_WORDS)
+        is_measured = isinstance(value, float) and bool(words & metric_names.VALIDATION_WORDS)
         is_unlisted = (among_metrics or is_measured) and not metric_names.is_bookkeeping(name)
         return value if is_named or is_unlisted else None
-    if not is_named or found & {"per", "class", "classes"}:
+    if not is_named or words & {"per", "class", "classes"}:
         return None
     if isinstance(node, Items) and len(node) and node.type_name == "list":
         value = number(node.nodes[-1])
-    elif isinstance(node, Tensor) and found & _HISTORY_WORDS and len(node.shape) == 1 and node.size:
+    elif isinstance(node, Tensor) and words & _HISTORY_WORDS and len(node.shape) == 1 and node.size:
         value = last_number(node)
     return value if isinstance(value, float) else None
 
 
 def _add_group(metrics: Metrics, path: Path, node: Node) -> None:
     group = key_text(path[-1])
-    found = word_set(group)
+    words = word_set(group)
     # In `metrics` any number is one. In `extras` or `train` it has to be named like one.
-    takes_all = bool(found & {"metric", "metrics", "scores", "results", "losses"})
-    is_split = found & (_HISTORY_WORDS - {"history"} | {"test"}) and "state" not in found
+    takes_all = bool(words & {"metric", "metrics", "scores", "results", "losses"})
+    is_split = words & (_HISTORY_WORDS - {"history"} | {"test"}) and "state" not in words
     prefix = f"{group}." if is_split else ""
-    for name, leaf in islice(_leaves(node, "", 0), _MOST_METRICS):
+    for name, leaf in islice(_leaves(node, "", 0), _MAX_METRICS):
         if name and (value := _as_metric(name, leaf, among_metrics=takes_all)) is not None:
             metrics.values.setdefault(prefix + name, value)
             if number(leaf) is not None:
@@ -79,17 +79,17 @@ def _add_group(metrics: Metrics, path: Path, node: Node) -> None:
 def _leaves(node: Node, name: str, depth: int) -> Iterator[tuple[str, Node]]:
     if isinstance(node, Items) and len(node) and isinstance(node.nodes[-1], Fields):
         node = node.nodes[-1]  # a record per epoch
-    if isinstance(node, Fields) and len(node) and depth < _MOST_DEPTH:
+    if isinstance(node, Fields) and len(node) and depth < _MAX_DEPTH:
         for key, child in node.entries():
             yield from _leaves(child, f"{name}.{key_text(key)[:200]}".lstrip("."), depth + 1)
     else:
         yield name, node
 
 
-def _add_monitor(saved: Saved, metrics: Metrics) -> None:
+def _add_monitor(saved: SavedCheckpoint, metrics: Metrics) -> None:
     """Rename `metric` and `best` after the metric that the trainer monitored."""
-    stated = (unwrap(node) for _, node in checkpoint_keys.find(saved.root, "monitor"))
-    monitor = next((name for name in stated if isinstance(name, str)), None)
+    saved_names = (unwrap(node) for _, node in checkpoint_keys.find(saved.root, "monitor"))
+    monitor = next((name for name in saved_names if isinstance(name, str)), None)
     for framework in FRAMEWORKS:
         if framework.monitor_name:
             monitor = framework.monitor_name(saved, metrics, monitor)

@@ -48,32 +48,32 @@ _SCHEDULERS = (
     ("ExponentialLR", "gamma"),
 )
 _POSITIONS = ("last_epoch", "last_step")
-_SCHEDULER_MARKS = ("base_lrs", "_last_lr", "_step_count", "num_bad_epochs", "base_values")
+_SCHEDULER_KEYS = ("base_lrs", "_last_lr", "_step_count", "num_bad_epochs", "base_values")
 _LENGTHS = ("total_steps", "T_max", "total_iters")
-_MOST_SCHEDULER_DEPTH = 3
+_MAX_SCHEDULER_DEPTH = 3
 
 
 def _classes(table: Iterable[tuple[str, str]], *holders: Node) -> list[str]:
     """Return the classes that could have saved these keys."""
     mappings = [holder for holder in holders if isinstance(holder, Fields)]
     keys = {key for mapping in mappings for key in mapping.names if isinstance(key, str)}
-    return next((names.split() for names, marks in table if keys.issuperset(marks.split())), [])
+    return next((names.split() for names, needed in table if keys.issuperset(needed.split())), [])
 
 
-def describe_optimizer(optimizer: Optimizer, stated_kind: str | None) -> dict[str, Any]:
+def describe_optimizer(optimizer: Optimizer, saved_name: str | None) -> dict[str, Any]:
     first = optimizer.groups[0] if optimizer.groups else None
     classes = _classes(_OPTIMIZERS, first, next((state for _, state in optimizer.states()), None))
     if first and classes == ["Adam", "AdamW"]:
         decoupled = first.get("decoupled_weight_decay")  # saved since torch 2.6
-        stated = (stated_kind or "").lower()
-        if decoupled is None and "adam" in stated:
-            decoupled = "adamw" in stated
+        name = (saved_name or "").lower()
+        if decoupled is None and "adam" in name:
+            decoupled = "adamw" in name
         if decoupled is not None:
             classes = ["AdamW" if decoupled else "Adam"]
     groups = [_describe_group(group) for group in optimizer.groups]
     return {
         "path": path_json(optimizer.path),
-        "kind": " or ".join(classes) or stated_kind,
+        "kind": " or ".join(classes) or saved_name,
         "groups": groups,
         "rates": [group["lr"] for group in groups],
         "states": len(optimizer.state),
@@ -90,28 +90,28 @@ def _describe_group(group: Fields) -> dict[str, Any]:
 def find_schedulers(visits: Iterable[Visit]) -> list[tuple[Path, Fields]]:
     found: list[tuple[Path, Fields]] = []
     for path, node, _ in visits:
-        if len(path) > _MOST_SCHEDULER_DEPTH or not isinstance(node, Fields):
+        if len(path) > _MAX_SCHEDULER_DEPTH or not isinstance(node, Fields):
             continue
         has_position = any(key in node.names for key in _POSITIONS) or "_schedulers" in node.names
         is_inner = bool(found) and is_within(path, found[-1][0])
         # Under its own name, a position is enough; elsewhere it could be the run's last epoch.
         is_named = any("sched" in str(key).lower() for key in path)
-        is_scheduler = is_named or any(key in node.names for key in _SCHEDULER_MARKS)
+        is_scheduler = is_named or any(key in node.names for key in _SCHEDULER_KEYS)
         if has_position and is_scheduler and not is_inner:
             found.append((path, node))
     return found
 
 
-def describe_scheduler(path: Path, state: Fields, stated_kind: str | None) -> dict[str, Any]:
+def describe_scheduler(path: Path, state: Fields, saved_name: str | None) -> dict[str, Any]:
     def first_number(keys: Iterable[str]) -> float | None:
         return next((value for key in keys if (value := number(state.get(key))) is not None), None)
 
     classes = [state.type_name] if state.kind == "object" else _classes(_SCHEDULERS, state)
-    rates = state.get("_last_lr") or state.get("_last_value")
+    lrs = state.get("_last_lr") or state.get("_last_value")
     return {
         "path": path_json(path),
-        "kind": stated_kind or next(iter(classes), None),
+        "kind": saved_name or next(iter(classes), None),
         "position": first_number(_POSITIONS),
         "length": first_number(_LENGTHS),
-        "rates": [number(rate) for rate in rates.nodes] if isinstance(rates, Items) else [],
+        "rates": [number(lr) for lr in lrs.nodes] if isinstance(lrs, Items) else [],
     }

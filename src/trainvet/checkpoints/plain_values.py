@@ -14,10 +14,10 @@ from trainvet.core.text import count
 from trainvet.core.tree import Blob, Fields, Group, Items, Node, Symbol
 from trainvet.stats.scalars import small_values
 
-_MOST_ENTRIES = 20_000
-_MOST_LIST_VALUES = 100
-_MOST_TEXT = 1000
-_MOST_CONFIG_TEXT = 1 << 20
+_MAX_ENTRIES = 20_000
+_MAX_LIST_VALUES = 100
+_MAX_TEXT = 1000
+_MAX_CONFIG_TEXT = 1 << 20
 # Config objects that keep their contents under one attribute: a class's name, and the attribute.
 _WRAPPERS = (
     ("omegaconf.", "_content"),
@@ -36,9 +36,9 @@ def unwrap(node: Node) -> Node:
         if not isinstance(node, Fields):
             break
         wrapper = node
-        held = [key for name, key in _WRAPPERS if name in wrapper.type_name and key in wrapper]
-        if held:
-            node = wrapper.nodes[wrapper.names.index(held[0])]
+        keys = [key for name, key in _WRAPPERS if name in wrapper.type_name and key in wrapper]
+        if keys:
+            node = wrapper.nodes[wrapper.names.index(keys[0])]
         elif wrapper.names == [0] and wrapper.kind == "object":
             node = wrapper.nodes[0]
         elif wrapper.names == ["state"] and wrapper.type_name.endswith("config.Config"):
@@ -49,9 +49,9 @@ def unwrap(node: Node) -> Node:
     return node
 
 
-def config_of(node: Node) -> dict[str, Any] | None:
+def parse_config_node(node: Node) -> dict[str, Any] | None:
     """The settings in a config that was saved as Python text, if that is what `node` is."""
-    text = node.read(_MOST_CONFIG_TEXT) if isinstance(node, Blob) else node
+    text = node.read(_MAX_CONFIG_TEXT) if isinstance(node, Blob) else node
     return parse_config(text) if isinstance(text, str) else None
 
 
@@ -62,26 +62,26 @@ def flatten(node: Node, summaries: Mapping[int, str | None]) -> dict[str, Any]:
     """
     flat: dict[str, Any] = {}
     stack: list[tuple[str, Node, tuple[int, ...]]] = [("", node, ())]
-    for _ in range(_MOST_ENTRIES):
+    for _ in range(_MAX_ENTRIES):
         if not stack:
             return flat
-        name, raw, above = stack.pop()
+        name, raw, ancestors = stack.pop()
         inner = unwrap(raw)
         if id(inner) in summaries:
             if summaries[id(inner)] is not None:
                 flat[name] = summaries[id(inner)]
         elif (value := leaf_value(inner)) is not ...:
             flat[name] = value
-        elif isinstance(inner, Group) and id(inner) not in above:
-            prefix, lineage = f"{name}." if name else "", (*above, id(inner))
-            children = [(prefix + key, child, lineage) for key, child in _named(inner).items()]
+        elif isinstance(inner, Group) and id(inner) not in ancestors:
+            prefix, parents = f"{name}." if name else "", (*ancestors, id(inner))
+            children = [(prefix + key, child, parents) for key, child in _children(inner).items()]
             if not children:
                 flat[name] = inner.type_name
-            stack += children[:_MOST_ENTRIES][::-1]
-    return flat | {"...": f"more than {_MOST_ENTRIES:,} entries"}
+            stack += children[:_MAX_ENTRIES][::-1]
+    return flat | {"...": f"more than {_MAX_ENTRIES:,} entries"}
 
 
-def _named(group: Group) -> dict[str, Node]:
+def _children(group: Group) -> dict[str, Node]:
     named: dict[str, Node] = {}
     for key, child in group.entries():
         text = key_text(key)[:300]
@@ -94,9 +94,9 @@ def _named(group: Group) -> dict[str, Node]:
 def leaf_value(node: Node) -> Any:
     """The node as one plain value, or Ellipsis if it has to be taken apart."""
     if isinstance(node, Tensor):
-        return _tensor(node)
+        return _tensor_value(node)
     if isinstance(node, Items):
-        if len(node) > _MOST_LIST_VALUES:
+        if len(node) > _MAX_LIST_VALUES:
             last = node.nodes[-1]
             text = f"{node.type_name} of {len(node):,} items"
             return f"{text}, the last {last:.6g}" if isinstance(last, float) else text
@@ -109,10 +109,10 @@ def leaf_value(node: Node) -> Any:
             return ...
         return {} if node.kind == "mapping" else node.type_name
     if isinstance(node, Blob):
-        node = node.read(_MOST_TEXT + 1)
+        node = node.read(_MAX_TEXT + 1)
     if isinstance(node, str | bytes | Symbol | complex):
-        text = str(node[: _MOST_TEXT + 1] if isinstance(node, bytes) else node)
-        return text if len(text) <= _MOST_TEXT else text[:_MOST_TEXT] + "..."
+        text = str(node[: _MAX_TEXT + 1] if isinstance(node, bytes) else node)
+        return text if len(text) <= _MAX_TEXT else text[:_MAX_TEXT] + "..."
     return node
 
 
@@ -120,7 +120,7 @@ def describe_container(group: Group) -> str:
     return f"{group.type_name} with {count(len(group), 'entry')}"
 
 
-def _tensor(tensor: Tensor) -> Any:
+def _tensor_value(tensor: Tensor) -> Any:
     values = small_values(tensor)
     if values is None:
         return f"{tensor.dtype} tensor of shape {tensor.shape}"
@@ -128,8 +128,8 @@ def _tensor(tensor: Tensor) -> Any:
     return plain[0] if tensor.shape == () and len(plain) == 1 else plain
 
 
-def same(a: Any, b: Any) -> bool:
+def values_equal(a: Any, b: Any) -> bool:
     """Equality of plain values, under which NaN is NaN."""
     if isinstance(a, list) and isinstance(b, list):
-        return len(a) == len(b) and all(map(same, a, b))
+        return len(a) == len(b) and all(map(values_equal, a, b))
     return bool(a == b) or all(isinstance(x, float) and math.isnan(x) for x in (a, b))

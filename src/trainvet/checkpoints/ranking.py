@@ -106,33 +106,33 @@ def ranked_metrics(rows: Sequence[Row]) -> list[str]:
     names = list(dict.fromkeys(name for row in rows for name in row.metrics))
     monitored = {prefix + name for row in rows for name in row.monitors for prefix in ("", "best_")}
 
-    def unfitness(name: str) -> tuple[object, ...]:
+    def sort_key(name: str) -> tuple[object, ...]:
         found = word_set(name)
         is_loss = bool(found & {"loss", "losses"})
         is_undirected = metric_names.direction(name) is None
         if found & metric_names.VALIDATION_WORDS:
-            tier = 1
+            priority = 1
         elif found & metric_names.TRAINING_WORDS:
-            tier = 5
+            priority = 5
         elif "test" in found:
-            tier = 3
+            priority = 3
         else:  # a plain `loss` is nearly always the training loss, and a plain `acc` not
-            tier = 4 if is_loss and not is_best_so_far(name) else 2
+            priority = 4 if is_loss and not is_best_so_far(name) else 2
         values = [row.metrics[name] for row in rows if name in row.metrics]
         is_constant = len(values) > 1 and min(values) == max(values)
         is_setting = is_constant and is_undirected and not metric_names.is_metric_name(name)
-        is_monitored = name in monitored and tier < 4
+        is_monitored = name in monitored and priority < 4
         ties = (is_best_so_far(name), -len(values), not is_loss, is_undirected)
-        return is_setting, not is_monitored, tier, *ties
+        return is_setting, not is_monitored, priority, *ties
 
-    return sorted(names, key=unfitness)
+    return sorted(names, key=sort_key)
 
 
 def choose_best(rows: Sequence[Row], metric: str | None, mode: Mode | None) -> Best | None:
     """Return the best of the valid rows with a finite metric. `rows` are in training order."""
     names, valid = ranked_metrics(rows), [row for row in rows if row.is_valid]
     usable = (name for name in names if _with_finite(valid, name))
-    name = _resolve(metric, names) if metric else next(usable, None)
+    name = _find_metric(metric, names) if metric else next(usable, None)
     if name is None or not (candidates := _with_finite(valid, name)):
         return None
     values = [row.metrics[name] for row in candidates]
@@ -173,12 +173,14 @@ def _infer_mode(name: str, rows: Sequence[Row]) -> tuple[Mode | None, str]:
     return None, "which is only assumed: --mode max reverses it"
 
 
-def _resolve(asked: str, names: list[str]) -> str:
-    def plain(name: str) -> str:
+def _find_metric(asked: str, names: list[str]) -> str:
+    def normalized(name: str) -> str:
         return re.sub(r"[./ -]", "_", name.lower())
 
-    exact = [asked] if asked in names else [name for name in names if plain(name) == plain(asked)]
-    endings = [name for name in names if plain(name).endswith("_" + plain(asked))]
+    if asked in names:
+        return asked
+    exact = [name for name in names if normalized(name) == normalized(asked)]
+    endings = [name for name in names if normalized(name).endswith("_" + normalized(asked))]
     matches = exact or [name for name in endings if not is_best_so_far(name)] or endings
     if len(matches) == 1:
         return matches[0]

@@ -14,8 +14,8 @@ from trainvet.core.text import natural_key
 
 _INNER_WRAPPERS = [prefix for framework in FRAMEWORKS for prefix in framework.inner_prefixes]
 _WRAPPERS = {*_INNER_WRAPPERS, *(prefix for f in FRAMEWORKS for prefix in f.prefixes)}
-_MOST_PREFIX_PARTS = 4
-_MOST_CANDIDATES = 12
+_MAX_PREFIX_PARTS = 4
+_MAX_CANDIDATES = 12
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,20 +38,20 @@ class Rename:
 
 def find_rename(a: Collection[str], b: Collection[str]) -> Rename | None:
     """The simplest rename under which the most names match, if it beats having none."""
-    plain = len(set(a) & set(b))
-    if plain == min(len(a), len(b)):
+    same_names = len(set(a) & set(b))
+    if same_names == min(len(a), len(b)):
         return None
     within = tuple(w for w in _INNER_WRAPPERS if any("." + w in name for name in (*a, *b)))
-    best, most = None, max(plain, (min(len(a), len(b)) - 1) // 2)
+    best, best_matches = None, max(same_names, (min(len(a), len(b)) - 1) // 2)
     for inner in dict.fromkeys([(), within]):
         for (strip, left), (add, right) in product(_stripped(a, inner), _stripped(b, inner)):
             # encoder.* and decoder.* may have the same layers, and are still not one model.
-            is_plausible = not (strip and add) or (_is_wrapping(strip) and _is_wrapping(add))
+            is_plausible = not (strip and add) or (_is_wrapper(strip) and _is_wrapper(add))
             if not is_plausible or (len(left), len(right)) != (len(a), len(b)):
                 continue
             matches = len(left & right)
-            if matches > most or (best and matches == most and not (strip or add)):
-                best, most = Rename(strip, add, inner), matches
+            if matches > best_matches or (best and matches == best_matches and not (strip or add)):
+                best, best_matches = Rename(strip, add, inner), matches
     return best
 
 
@@ -59,16 +59,16 @@ def _stripped(names: Collection[str], inner: tuple[str, ...]) -> Iterator[tuple[
     """Yield each common prefix, the shortest first, with the names that it leaves."""
     counts: Counter[str] = Counter()
     for name in names:
-        parts = name.split(".", _MOST_PREFIX_PARTS)[:-1]
+        parts = name.split(".", _MAX_PREFIX_PARTS)[:-1]
         for end, part in enumerate(parts, 1):
             if part.isdecimal():  # a layer's number is no wrapper
                 break
             counts[".".join(parts[:end]) + "."] += 1
-    for prefix in ["", *sorted(dict(counts.most_common(_MOST_CANDIDATES)), key=len)]:
+    for prefix in ["", *sorted(dict(counts.most_common(_MAX_CANDIDATES)), key=len)]:
         yield prefix, {Rename(prefix, "", inner).common_name(name, is_a=True) for name in names}
 
 
-def _is_wrapping(prefix: str) -> bool:
+def _is_wrapper(prefix: str) -> bool:
     return all(part + "." in _WRAPPERS for part in prefix[:-1].split("."))
 
 
@@ -77,33 +77,33 @@ def find_moved_layers(a: Mapping[str, object], b: Mapping[str, object]) -> dict[
     left, right = _layers(a), _layers(b)
     moved: dict[str, str] = {}
     # A layer without weights shifts the numbers after it, perhaps onto those of other layers.
-    ours, theirs = _families(left), _families(right)
-    for family, old in ours.items():
-        new = theirs.get(family, [])
+    patterns_a, patterns_b = _group_by_pattern(left), _group_by_pattern(right)
+    for pattern, old in patterns_a.items():
+        new = patterns_b.get(pattern, [])
         if [left[name] for name in old] == [right[name] for name in new]:
             moved |= zip(old, new, strict=True)
     taken = set(moved.values())
-    lone: dict[str, tuple[list[str], list[str]]] = {}
+    unmatched: dict[str, tuple[list[str], list[str]]] = {}
     for name, shapes in left.items():
         if name not in right and name not in moved:
-            lone.setdefault(shapes, ([], []))[0].append(name)
+            unmatched.setdefault(shapes, ([], []))[0].append(name)
     for name, shapes in right.items():
         if name not in left and name not in taken:
-            lone.setdefault(shapes, ([], []))[1].append(name)
-    moved |= {old[0]: new[0] for old, new in lone.values() if len(old) == len(new) == 1}
+            unmatched.setdefault(shapes, ([], []))[1].append(name)
+    moved |= {old[0]: new[0] for old, new in unmatched.values() if len(old) == len(new) == 1}
     return {old: new for old, new in moved.items() if old != new}
 
 
 def _layers(shapes: Mapping[str, object]) -> dict[str, str]:
-    held: dict[str, list[str]] = {}
+    leaves_of: dict[str, list[str]] = {}
     for name, shape in shapes.items():
         layer, _, leaf = name.rpartition(".")
         if layer and leaf != "num_batches_tracked":
-            held.setdefault(layer, []).append(f"{leaf}{shape}")
-    return {layer: str(sorted(leaves)) for layer, leaves in held.items()}
+            leaves_of.setdefault(layer, []).append(f"{leaf}{shape}")
+    return {layer: str(sorted(leaves)) for layer, leaves in leaves_of.items()}
 
 
-def _families(layers: Collection[str]) -> dict[str, list[str]]:
+def _group_by_pattern(layers: Collection[str]) -> dict[str, list[str]]:
     families: dict[str, list[str]] = {}
     for name in sorted(layers, key=natural_key):
         families.setdefault("*".join(LAYER_NUMBER.split(name)[::2]), []).append(name)

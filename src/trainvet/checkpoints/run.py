@@ -5,7 +5,7 @@ from functools import cached_property
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from trainvet.checkpoints.plain_values import same
+from trainvet.checkpoints.plain_values import values_equal
 from trainvet.checkpoints.ranking import Row, in_training_order
 
 
@@ -26,5 +26,5 @@ class Run:
             SettingChange(name, after.file, old, new)
             for before, after in pairwise(row for row in self.rows if row.settings)
             for name in before.settings | after.settings
-            if not same(old := before.settings.get(name), new := after.settings.get(name))
+            if not values_equal(old := before.settings.get(name), new := after.settings.get(name))
         )

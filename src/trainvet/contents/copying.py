@@ -26,7 +26,7 @@ from trainvet.stats.measure import measure
 from trainvet.stats.pieces import thread_buffer
 
 _BYTES_PER_ARRAY = 16 << 20
-_FAILS = Absent("its storage fails its checksum", "checksum")
+_BAD_CHECKSUM = Absent("its storage fails its checksum", "checksum")
 _TOO_LARGE = Absent(f"it is far larger than its stored data; raise {limits.WORK.variable}")
 
 
@@ -35,7 +35,7 @@ class Copy:
     path: Path
     name: str
     tensor: Tensor
-    loss: Absent | None = None  # why it is not in the file
+    problem: Absent | None = None  # why it is not in the file
 
     @property
     def dtype(self) -> DType:
@@ -56,58 +56,58 @@ def write_intact(
     file: BinaryIO, copies: list[Copy], records: list[Storage], progress: Progress | None
 ) -> dict[Storage, bool]:
     """Sets the `loss` of each copy that is left out. Gives the verdict on each checksum."""
-    _leave_out_unfit(copies)
-    verdicts: dict[Storage, bool] = {}
+    _leave_out_unwritable(copies)
+    checksums: dict[Storage, bool] = {}
     while True:
         # The widest elements first, which aligns every tensor for a reader that maps the file.
-        wanted = sorted((c for c in copies if not c.loss), key=lambda copy: -copy.dtype.size)
+        wanted = sorted((c for c in copies if not c.problem), key=lambda copy: -copy.dtype.size)
         file.seek(0)
         file.truncate()
-        _write(file, wanted, verdicts, progress)
+        _write(file, wanted, checksums, progress)
         storages = [*records, *(storage for copy in wanted for storage in copy.tensor.storages)]
-        verdicts |= measure([], [s for s in storages if s not in verdicts]).checksums
+        checksums |= measure([], [s for s in storages if s not in checksums]).checksums
         for copy in wanted:
-            if any(verdicts.get(storage) is False for storage in copy.tensor.storages):
-                copy.loss = _FAILS
-        if not any(copy.loss for copy in wanted):
-            return verdicts
+            if any(checksums.get(storage) is False for storage in copy.tensor.storages):
+                copy.problem = _BAD_CHECKSUM
+        if not any(copy.problem for copy in wanted):
+            return checksums
 
 
-def _leave_out_unfit(copies: list[Copy]) -> None:
+def _leave_out_unwritable(copies: list[Copy]) -> None:
     for copy in copies:
         if isinstance(copy.tensor.data, Absent):
-            copy.loss = copy.tensor.data
+            copy.problem = copy.tensor.data
         elif not can_be_written(copy.dtype, copy.tensor.shape):
-            copy.loss = Absent(f"safetensors cannot hold {copy.tensor.dtype}")
+            copy.problem = Absent(f"safetensors cannot hold {copy.tensor.dtype}")
     # An expanded or sparse tensor of a few bytes could fill any disk.
-    stored = [copy for copy in copies if not copy.loss and copy.tensor.storages]
+    stored = [copy for copy in copies if not copy.problem and copy.tensor.storages]
     allowed = allowed_work({storage for copy in stored for storage in copy.tensor.storages})
     for copy in sorted(stored, key=lambda copy: copy.size):
         allowed -= copy.size
         if allowed < 0:
-            copy.loss = _TOO_LARGE
+            copy.problem = _TOO_LARGE
 
 
 def _write(
-    file: BinaryIO, copies: list[Copy], verdicts: dict[Storage, bool], progress: Progress | None
+    file: BinaryIO, copies: list[Copy], checksums: dict[Storage, bool], progress: Progress | None
 ) -> None:
     file.write(header_for((copy.name, copy.dtype, copy.tensor.shape) for copy in copies))
     done, total = 0, sum(copy.size for copy in copies)
     for copy in copies:
         try:
-            for block in _blocks(copy, verdicts):
+            for block in _blocks(copy, checksums):
                 done += file.write(block)
                 if progress:
                     progress(done, total)
         except TrainvetError as error:
-            copy.loss = Absent.of(error)
+            copy.problem = Absent.of(error)
 
 
-def _blocks(copy: Copy, verdicts: dict[Storage, bool]) -> Iterator[memoryview]:
+def _blocks(copy: Copy, checksums: dict[Storage, bool]) -> Iterator[memoryview]:
     if not copy.size:
         return
     tensor, data = copy.tensor, copy.tensor.data
-    if isinstance(data, Strided) and _is_as_written(data, tensor.shape):
+    if isinstance(data, Strided) and _can_copy_bytes(data, tensor.shape):
         storage, buffer, crc = data.storage, thread_buffer(), 0
         verifies = storage.crc is not None and copy.size == storage.source.size
         for start in range(0, copy.size, len(buffer)):
@@ -116,7 +116,7 @@ def _blocks(copy: Copy, verdicts: dict[Storage, bool]) -> Iterator[memoryview]:
             crc = zlib_ng.crc32(block, crc) if verifies else 0
             yield block
         if verifies:
-            verdicts[storage] = crc == storage.crc
+            checksums[storage] = crc == storage.crc
         return
     import numpy as np
 
@@ -126,7 +126,7 @@ def _blocks(copy: Copy, verdicts: dict[Storage, bool]) -> Iterator[memoryview]:
         yield little_endian.reshape(-1).view("u1").data
 
 
-def _is_as_written(data: Strided, shape: tuple[int, ...]) -> bool:
+def _can_copy_bytes(data: Strided, shape: tuple[int, ...]) -> bool:
     steps = zip(shape, data.strides, boxes.row_major(shape, data.dtype.size), strict=True)
     is_row_major = all(length == 1 or has == wanted for length, has, wanted in steps)
     return is_row_major and data.is_verbatim and sys.byteorder == "little"

@@ -66,9 +66,9 @@ class Contents(FileIndex):
         for (path, t), measurement in pairs:
             first = first_paths.setdefault(t.identity, path)
             same_as = first if first is not path and t.size else None
-            owner = self.structure.parameter_at(path)
+            parameter = self.structure.parameter_at(path)
             yield TensorEntry(
-                path, t.dtype, t.shape, t.device, t.layout, measurement, same_as, owner
+                path, t.dtype, t.shape, t.device, t.layout, measurement, same_as, parameter
             )
 
     def counts(self) -> Iterator[Count]:

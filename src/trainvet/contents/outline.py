@@ -19,8 +19,8 @@ from trainvet.stats.kernel import Accumulator
 from trainvet.stats.measure import Measurement
 from trainvet.stats.summary import Summary
 
-MOST_TEXT = 1000  # characters of a string, or bytes
-MOST_LIST_VALUES = 100
+MAX_TEXT = 1000  # characters of a string, or bytes
+MAX_LIST_VALUES = 100
 
 
 @dataclass(slots=True, eq=False)
@@ -138,16 +138,16 @@ def _entry(path: Path, node: Group | Blob | Scalar, same_as: Path | None) -> Ent
         entry = Entry(path, node.kind, node.type_name, len(node), same_as=same_as)
         if same_as is not None:
             entry.kind = "reference"
-        shows_values = same_as is None or len(node) <= MOST_LIST_VALUES
+        shows_values = same_as is None or len(node) <= MAX_LIST_VALUES
         if shows_values and isinstance(node, Items) and node.is_flat:
-            entry.values = tuple(map(_shortened, node.nodes[:MOST_LIST_VALUES]))
+            entry.values = tuple(map(_shortened, node.nodes[:MAX_LIST_VALUES]))
             if same_as is None:
                 entry.kind, entry.numbers = "list", summarize_numbers(node.nodes)
                 kinds = {float} if isinstance(node.nodes, array) else {*map(type, node.nodes)}
                 entry.item_type = kinds.pop().__name__ if len(kinds) == 1 else ""
         return entry
     if isinstance(node, Blob):
-        start = node.read(MOST_TEXT)
+        start = node.read(MAX_TEXT)
         return Entry(path, "value", type(start).__name__, node.source.size, values=(start,))
     type_name = {Symbol: "symbol", type(None): "None"}.get(type(node), type(node).__name__)
     length = len(node) if isinstance(node, str | bytes) else None
@@ -155,7 +155,7 @@ def _entry(path: Path, node: Group | Blob | Scalar, same_as: Path | None) -> Ent
 
 
 def _shortened(value: Any) -> Scalar:
-    shortened: Scalar = value[:MOST_TEXT] if isinstance(value, str | bytes) else value
+    shortened: Scalar = value[:MAX_TEXT] if isinstance(value, str | bytes) else value
     return shortened
 
 
@@ -178,6 +178,6 @@ def _as_float(node: Node) -> float | None:
     return None
 
 
-def first_in_list(nodes: Iterable[Node], fault: Literal["nan", "inf"]) -> int:
-    test = math.isnan if fault == "nan" else math.isinf
-    return next(place for place, node in enumerate(nodes) if test(_as_float(node) or 0))
+def first_in_list(nodes: Iterable[Node], kind: Literal["nan", "inf"]) -> int:
+    test = math.isnan if kind == "nan" else math.isinf
+    return next(index for index, node in enumerate(nodes) if test(_as_float(node) or 0))

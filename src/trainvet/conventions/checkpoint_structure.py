@@ -16,7 +16,7 @@ from trainvet.core.tensor import Tensor
 from trainvet.core.tree import Fields, Items, Key, Node, Path
 from trainvet.core.walk import Visit
 
-_MOST_NAMED_OPTIMIZERS = 32
+_MAX_NAMED_OPTIMIZERS = 32
 _COPY_WORDS = vocabulary("best ema swa avg averaged shadow teacher target")
 _NOT_MODEL_WORDS = _COPY_WORDS | {"criterion", "loss"}
 _LEAF = (
@@ -62,9 +62,9 @@ class Optimizer:
     models: list[Weights] = field(default_factory=list)  # those that it may belong to
 
     @cached_property
-    def owners(self) -> dict[str, str]:
+    def parameter_names(self) -> dict[str, str]:
         """The parameter of each state, by the state's key as text, where that is certain."""
-        return _owners(self, self.models)
+        return _parameter_names(self, self.models)
 
     def states(self) -> Iterator[tuple[Key, Fields]]:
         return ((key, node) for key, node in self.state.entries() if isinstance(node, Fields))
@@ -86,7 +86,7 @@ class Structure:
         """Return the parameter that the optimizer state at `path` belongs to, if it is known."""
         optimizer = self.optimizer_at(path)
         key = path[len(optimizer.path) + 1 :][:1] if optimizer else ()
-        return optimizer.owners.get(repr(key[0])) if optimizer and key else None
+        return optimizer.parameter_names.get(repr(key[0])) if optimizer and key else None
 
     @cached_property
     def models(self) -> list[Weights]:
@@ -104,9 +104,9 @@ def find_structure(root: Node, visits: Iterable[Visit]) -> Structure:
     named = [path for path, _ in checkpoint_keys.find(root, "weights")]
     structure = Structure([], [])
     by_container: dict[int, Weights] = {}
-    claimed: Path | None = None
+    enclosing: Path | None = None
     for path, node, same_as in visits:
-        if not isinstance(node, Fields) or (claimed is not None and is_within(path, claimed)):
+        if not isinstance(node, Fields) or (enclosing is not None and is_within(path, enclosing)):
             continue
         if same_as is not None:
             if first := by_container.get(id(node)):
@@ -114,16 +114,16 @@ def find_structure(root: Node, visits: Iterable[Visit]) -> Structure:
                 structure.weights.append(Weights(path, node, first.tensors, moved, first.buffers))
         elif optimizer := _as_optimizer(path, node):
             structure.optimizers.append(optimizer)
-            claimed = path
+            enclosing = path
         elif weights := _as_module(path, node) or _as_state_dict(path, node, path in named):
             structure.weights.append(by_container.setdefault(id(node), weights))
             # Weights at the top may have an optimizer beside them.
-            claimed = path if path or is_pickled_module(node) else None
+            enclosing = path if path or is_pickled_module(node) else None
     structure.weights.sort(
         key=lambda w: (_is_copy(w), named.index(w.path) if w.path in named else len(named))
     )
-    for optimizer in structure.optimizers[:_MOST_NAMED_OPTIMIZERS]:
-        optimizer.models = structure.weights[:_MOST_NAMED_OPTIMIZERS]
+    for optimizer in structure.optimizers[:_MAX_NAMED_OPTIMIZERS]:
+        optimizer.models = structure.weights[:_MAX_NAMED_OPTIMIZERS]
     return structure
 
 
@@ -205,7 +205,7 @@ def members(group: Fields, key: str = "params") -> list[Node]:
     return list(listed.nodes) if isinstance(listed, Items) else []
 
 
-def _owners(optimizer: Optimizer, models: list[Weights]) -> dict[str, str]:
+def _parameter_names(optimizer: Optimizer, models: list[Weights]) -> dict[str, str]:
     """An optimizer's state dict numbers its parameters, and seldom names them."""
     keys = [repr(key) for group in optimizer.groups for key in members(group)]
     names = [name for group in optimizer.groups for name in members(group, "param_names")]
@@ -223,10 +223,10 @@ def _owners(optimizer: Optimizer, models: list[Weights]) -> dict[str, str]:
                 orders.add(tuple(parameters))
     if len(orders) == 1 and shapes:
         return dict(zip(keys, orders.pop(), strict=True))
-    return _owners_by_shape(shapes, [model for model in models if not _is_copy(model)] or models)
+    return _names_by_shape(shapes, [model for model in models if not _is_copy(model)] or models)
 
 
-def _owners_by_shape(shapes: dict[str, tuple[int, ...]], models: list[Weights]) -> dict[str, str]:
+def _names_by_shape(shapes: dict[str, tuple[int, ...]], models: list[Weights]) -> dict[str, str]:
     """Where one state and one parameter alone have a shape."""
     holders: dict[str, list[str]] = {}
     for model in models:

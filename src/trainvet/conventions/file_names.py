@@ -36,10 +36,10 @@ def read_name(path: str) -> NameFacts:
     parent, name = os.path.split(os.path.abspath(path))
     is_folder = os.path.isdir(path) or (is_url(path) and _NUMBERED_FOLDER.fullmatch(name))
     folder = name if is_folder else os.path.basename(parent)
-    epoch, step = _position(name)
+    epoch, step = _epoch_and_step(name)
     if _NUMBERED_FOLDER.fullmatch(folder) and epoch is None and step is None:
         # A Trainer numbers its folders by step. A file of that name, as timm's, counts epochs.
-        epoch, step = _position(folder.replace("checkpoint", "step").replace("ckpt", "step"))
+        epoch, step = _epoch_and_step(folder.replace("checkpoint", "step").replace("ckpt", "step"))
     metrics = {}
     for match in _METRIC.finditer(name):
         metric = _BEFORE_A_METRIC.sub("", match["name"])
@@ -48,7 +48,7 @@ def read_name(path: str) -> NameFacts:
     return NameFacts(epoch, step, metrics)
 
 
-def _position(name: str) -> tuple[int | None, int | None]:
+def _epoch_and_step(name: str) -> tuple[int | None, int | None]:
     """`3000_steps_2_epochs` reads both ways, and the way that explains more of it is right."""
     readings = []
     for patterns in (_WORD_FIRST, _NUMBER_FIRST):

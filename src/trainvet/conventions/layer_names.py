@@ -27,7 +27,7 @@ def pattern_of(name: str) -> tuple[str, ...]:
 def merge_names(names: Sequence[str], *, brief: bool) -> str:
     """Write names of one pattern as one. With `brief`, scattered numbers are elided."""
     slots = enumerate(zip(*map(split_numbers, names), strict=True))
-    return "".join(_ranges(slot, brief) if place % 2 else slot[0] for place, slot in slots)
+    return "".join(_ranges(slot, brief) if index % 2 else slot[0] for index, slot in slots)
 
 
 def _ranges(numbers: Sequence[str], brief: bool) -> str:
@@ -69,11 +69,11 @@ def _grouped(names: Sequence[str], key: Callable[[str], Hashable]) -> list[list[
     return list(groups.values())
 
 
-def summarize_names(names: Sequence[str], most: int = 4) -> str:
+def summarize_names(names: Sequence[str], limit: int = 4) -> str:
     """List the names if they are few, and else at most `most` prefixes that cover them."""
-    if len(names) <= most:
+    if len(names) <= limit:
         return ", ".join(names)
-    if len(folded := fold_names(names)) <= most:
+    if len(folded := fold_names(names)) <= limit:
         return ", ".join(folded)
     groups: list[str] = []
     for depth in range(max(name.count(".") for name in names), 0, -1):
@@ -82,7 +82,7 @@ def summarize_names(names: Sequence[str], most: int = 4) -> str:
             parts = name.split(".")
             start = ".".join([*parts[: min(depth, len(parts) - 1)], "*"])
             starts.setdefault(start, []).append(name)
-        groups = fold_names([s if len(held) > 1 else held[0] for s, held in starts.items()])
-        if len(groups) <= most:
+        groups = fold_names([s if len(group) > 1 else group[0] for s, group in starts.items()])
+        if len(groups) <= limit:
             break
-    return listing(groups if groups and groups != ["*"] else folded, most)
+    return listing(groups if groups and groups != ["*"] else folded, limit)

@@ -29,22 +29,22 @@ def is_running_extreme(name: str) -> bool:
 
 
 def is_metric_name(name: str) -> bool:
-    found = word_set(name)
-    return (bool(found & name_words.METRIC_WORDS) or found == {"best"}) and not is_bookkeeping(name)
+    words = word_set(name)
+    return (bool(words & name_words.METRIC_WORDS) or words == {"best"}) and not is_bookkeeping(name)
 
 
 def direction(name: str) -> Mode | None:
     """Whether a metric is best at its least or its greatest, if its name tells."""
-    found = word_set(name)
-    if found & name_words.LOWER_IS_BETTER:
+    words = word_set(name)
+    if words & name_words.LOWER_IS_BETTER:
         # scikit-learn negates its losses; a negative log-likelihood is a loss already.
-        return "max" if "neg" in found else "min"
-    return "max" if found & name_words.HIGHER_IS_BETTER else None
+        return "max" if "neg" in words else "min"
+    return "max" if words & name_words.HIGHER_IS_BETTER else None
 
 
 def is_bookkeeping(name: str) -> bool:
     """`best_acc_epoch` is a position, but Lightning's `train_loss_epoch` is a loss."""
-    ordered, found = ordered_words(name) or [""], word_set(name)
+    ordered, words = ordered_words(name) or [""], word_set(name)
     if ordered[-1] in ("epoch", "step", "iter"):
-        return direction(name) is None or bool(found & _EXTREME_WORDS)
+        return direction(name) is None or bool(words & _EXTREME_WORDS)
     return ordered[-1] in _NOT_METRIC_ENDINGS or ordered[0] in _NOT_METRIC_BEGINNINGS

@@ -25,33 +25,33 @@ class ValueRoles:
     def __init__(self, root: Node, structure: Structure) -> None:
         self._optimizers = structure.optimizers
         self._settings = [path for path, _ in checkpoint_keys.find(root, "settings")]
-        self._held: dict[int, Role] = {}
+        self._in_model: dict[int, Role] = {}
         for weights in structure.weights:
             for name, tensor in weights.tensors.items():
                 if name not in weights.buffers:
-                    self._held[id(tensor)] = "weight"
+                    self._in_model[id(tensor)] = "weight"
                 elif RUNNING_STATISTIC.fullmatch(name):
-                    self._held[id(tensor)] = "statistic"
+                    self._in_model[id(tensor)] = "statistic"
 
-    def role(self, fault: NonFinite, path: Path, node: Node, summary: Summary) -> Role:
+    def role(self, kind: NonFinite, path: Path, node: Node, summary: Summary) -> Role:
         """`summary` is of the tensor, list or single number at `path`."""
         name = key_text(path[-1]) if path else ""
-        held = self._held.get(id(node))
-        if isinstance(node, Tensor) and fault == "inf":
+        known = self._in_model.get(id(node))
+        if isinstance(node, Tensor) and kind == "inf":
             if _OBSERVER_NAME.fullmatch(name):
                 return "observer"
             if _is_mask(node, name, summary):
                 return "mask"
-        parts = ("state", "param_groups") if fault == "nan" else ("state",)
+        parts = ("state", "param_groups") if kind == "nan" else ("state",)
         if any(is_within(path, (*o.path, part)) for o in self._optimizers for part in parts):
             return "optimizer"
         is_single = summary.finite + summary.nan + summary.inf == 1
         is_best = metric_names.is_running_extreme(name)
-        if fault == "inf" and is_single and (is_best or (not held and "best" in path_words(path))):
+        if kind == "inf" and is_single and (is_best or (not known and "best" in path_words(path))):
             return "sentinel"
-        if held or (isinstance(node, Tensor) and node.is_parameter):
-            return held or "weight"
-        if fault == "nan" or isinstance(node, Tensor):
+        if known or (isinstance(node, Tensor) and node.is_parameter):
+            return known or "weight"
+        if kind == "nan" or isinstance(node, Tensor):
             return "data"
         if any(is_within(path, settings) for settings in self._settings):
             return "sentinel"

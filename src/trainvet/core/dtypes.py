@@ -31,7 +31,7 @@ class DType:
         return self.kind != "opaque"
 
 
-_ROWS = (
+_TABLE = (
     DType("float64", "float", 8, "f8"),
     DType("float32", "float", 4, "f4"),
     DType("float16", "float", 2, "f2"),
@@ -58,9 +58,9 @@ _ROWS = (
     *(DType(f"bits{name}", "opaque", 1, "u1") for name in ("8", "1x8", "2x4", "4x2")),
     DType("bits16", "opaque", 2, "u2"),
 )
-DTYPES = {row.name: row for row in _ROWS}
+DTYPES = {row.name: row for row in _TABLE}
 
-_HALVES = {"complex32": "float16", "bcomplex32": "bfloat16"}
+_COMPLEX_PARTS = {"complex32": "float16", "bcomplex32": "bfloat16"}
 _FLOAT4 = (0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0)
 # Mantissa bits, exponent bias, and the bytes that are NaN.
 _FLOAT8 = {
@@ -81,8 +81,8 @@ def _float8(name: str, byte: int) -> float:
     exponent, mantissa = divmod(byte & 0x7F, 1 << mantissa_bits)
     if name == "float8_e5m2" and exponent == 31:
         return sign * math.inf
-    whole = mantissa + (1 << mantissa_bits if exponent else 0)
-    return sign * math.ldexp(whole, max(exponent, 1) - bias - mantissa_bits)
+    significand = mantissa + (1 << mantissa_bits if exponent else 0)
+    return sign * math.ldexp(significand, max(exponent, 1) - bias - mantissa_bits)
 
 
 @cache
@@ -93,7 +93,7 @@ def byte_table(name: str) -> bytes:
     return array("f", [_float8(name, byte) for byte in range(256)]).tobytes()
 
 
-def decode(dtype: DType, carrier: NDArray[Any]) -> NDArray[Any]:
+def decode(dtype: DType, raw: NDArray[Any]) -> NDArray[Any]:
     """The values in a carrier, in a dtype that NumPy can compute with.
 
     The shape is kept, except that packed float4 gains a last axis of two.
@@ -101,33 +101,33 @@ def decode(dtype: DType, carrier: NDArray[Any]) -> NDArray[Any]:
     import numpy as np
 
     if dtype.name == "bfloat16":
-        return np.asarray(carrier.astype(np.uint32) << 16).view(np.float32)
+        return np.asarray(raw.astype(np.uint32) << 16).view(np.float32)
     if table := byte_table(dtype.name):
-        return np.asarray(np.frombuffer(table, np.float32)[carrier])
+        return np.asarray(np.frombuffer(table, np.float32)[raw])
     if dtype.values_per_element == 2:
         nibbles = np.array([*_FLOAT4, *(-value for value in _FLOAT4)], np.float32)
-        return np.stack([nibbles[carrier & 15], nibbles[carrier >> 4]], axis=-1)
-    if dtype.name in _HALVES:
-        half = DTYPES[_HALVES[dtype.name]]
-        parts = decode(half, np.ascontiguousarray(carrier).view(half.carrier))
-        return parts.astype(np.float32).view(np.complex64).reshape(carrier.shape)
-    return carrier
+        return np.stack([nibbles[raw & 15], nibbles[raw >> 4]], axis=-1)
+    if dtype.name in _COMPLEX_PARTS:
+        half = DTYPES[_COMPLEX_PARTS[dtype.name]]
+        parts = decode(half, np.ascontiguousarray(raw).view(half.carrier))
+        return parts.astype(np.float32).view(np.complex64).reshape(raw.shape)
+    return raw
 
 
-def widen(dtype: DType, carrier: NDArray[Any]) -> NDArray[Any]:
+def widen(dtype: DType, raw: NDArray[Any]) -> NDArray[Any]:
     """The values in a carrier as float64, or as complex128."""
     import numpy as np
 
     with np.errstate(invalid="ignore", over="ignore"):
         wide = np.complex128 if dtype.kind == "complex" else np.float64
-        return decode(dtype, carrier).astype(wide, copy=False)
+        return decode(dtype, raw).astype(wide, copy=False)
 
 
-def for_users(dtype: DType, carrier: NDArray[Any]) -> NDArray[Any]:
+def to_user_array(dtype: DType, raw: NDArray[Any]) -> NDArray[Any]:
     """The array that `Tensor.numpy` hands out."""
     if dtype.name == "bfloat16" or byte_table(dtype.name):
         import ml_dtypes
 
-        typed: NDArray[Any] = carrier.view(getattr(ml_dtypes, dtype.name))
+        typed: NDArray[Any] = raw.view(getattr(ml_dtypes, dtype.name))
         return typed
-    return decode(dtype, carrier) if dtype.name in _HALVES else carrier
+    return decode(dtype, raw) if dtype.name in _COMPLEX_PARTS else raw

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from trainvet.core import boxes
-from trainvet.core.dtypes import DType, for_users
+from trainvet.core.dtypes import DType, to_user_array
 from trainvet.core.errors import DamagedFileError, TrainvetError, TruncatedFileError, error_for
 from trainvet.core.storage import Storage
 
@@ -126,7 +126,7 @@ class Tensor:
         values = np.require(self.read(), requirements=["C", "W"])
         for storage in self.storages:
             storage.source.check_unchanged()
-        return for_users(self.element, values)
+        return to_user_array(self.element, values)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:

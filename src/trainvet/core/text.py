@@ -31,17 +31,17 @@ def rounded(value: float, digits: int = 3) -> str:
     return f"{mantissa}e{int(exponent)}" if exponent else mantissa
 
 
-def digits_for(least: float, greatest: float, usual: int) -> int:
+def digits_for(low: float, high: float, usual: int) -> int:
     """Enough significant digits to show how values between these two differ, as in 1e6 ± 0.1."""
-    spread, scale = greatest / 2 - least / 2, max(-least, greatest) / 2
+    spread, scale = high / 2 - low / 2, max(-low, high) / 2
     return min(usual + max(0, int(math.log10(scale / spread))), 12) if spread > 0 else usual
 
 
-def percent(part: int, whole: int) -> str:
+def percent(part: int, total: int) -> str:
     """A share that reads as 0% or 100% only when it is."""
-    share = 100 * part / whole if whole else 0.0
+    share = 100 * part / total if total else 0.0
     digits = 3
-    while part < whole and digits < 17 and float(rounded(share, digits)) >= 100:
+    while part < total and digits < 17 and float(rounded(share, digits)) >= 100:
         digits += 1
     if 1e-6 <= share < 1e-3:
         return f"{share:.{1 - math.floor(math.log10(share))}f}".rstrip("0") + "%"
@@ -74,7 +74,7 @@ def shell_quote(text: str) -> str:
 def natural_key(name: str) -> tuple[str, ...]:
     """A sort key under which layer2 comes before layer10."""
     parts = re.split(r"([0-9]+)", name)
-    return tuple(part.zfill(24) if place % 2 else part for place, part in enumerate(parts))
+    return tuple(part.zfill(24) if index % 2 else part for index, part in enumerate(parts))
 
 
 def shape_text(shape: Sequence[object]) -> str:

@@ -97,7 +97,7 @@ class Fields(Group, Mapping[Any, Any]):
 
     def __getitem__(self, key: Any) -> Any:
         if self._index is None:
-            self._index = {repr(name): place for place, name in enumerate(self.names)}
+            self._index = {repr(name): index for index, name in enumerate(self.names)}
         if isinstance(key, str):
             key = str.__str__(key)
         elif hasattr(key, "__index__") and not isinstance(key, bool):

@@ -9,7 +9,7 @@ from trainvet.core import limits
 from trainvet.core.paths import Globs, key_text, path_text
 from trainvet.core.tree import Group, Items, Key, Node, Path
 
-_MOST_ENTRIES_SEARCHED_AGAIN = 200_000
+_MAX_REVISITS = 200_000
 
 
 class Visit(NamedTuple):
@@ -27,10 +27,10 @@ def walk(root: Node, only: Globs | None = None) -> Iterator[Visit]:
 
     With `only`: the nodes that match, all below them, and the containers that lead to them.
     """
-    most_depth, text_left = limits.DEPTH.value, limits.PATH_TEXT.value
+    max_depth, text_left = limits.DEPTH.value, limits.PATH_TEXT.value
     first_paths: dict[int, Path] = {}
     searched: set[int] = set()
-    revisits_left = _MOST_ENTRIES_SEARCHED_AGAIN
+    revisits_left = _MAX_REVISITS
     pending: list[Visit] = []  # containers that are given only if something below them matches
     # Per open container: itself, its path, its entries, whether it matched, its path's length.
     stack: list[tuple[Group, Path, Iterator[tuple[Key, Node]], bool, int]] = []
@@ -59,7 +59,7 @@ def walk(root: Node, only: Globs | None = None) -> Iterator[Visit]:
             searched.add(id(node))
             pending.append(Visit(path, node))
         if enters and isinstance(node, Group):
-            if len(stack) >= most_depth:
+            if len(stack) >= max_depth:
                 raise limits.DEPTH.exceeded()
             stack.append((node, path, node.entries(), is_chosen, length))
         while stack and (entry := next(stack[-1][2], None)) is None:

@@ -49,7 +49,7 @@ NO_DATA = FindingType(
     cure="Such a file has room for the values, and zeros in it. Save it without skip_data.",
 )
 _TYPES = {entry.code: entry for entry in (TRUNCATED, CHECKSUM, UNREADABLE, NO_DATA)}
-_LEADS = {TRUNCATED: "missing", UNREADABLE: "cannot be read", CHECKSUM: "fails its checksum"}
+_PREFIXES = {TRUNCATED: "missing", UNREADABLE: "cannot be read", CHECKSUM: "fails its checksum"}
 
 
 @check
@@ -82,15 +82,17 @@ def open_failure(error: TrainvetError) -> Finding:
     return entry(error.message, hint=error.hint)
 
 
-def file_damage(document: Document, *, is_rescued: bool = False) -> Iterator[Finding]:
+def file_damage(document: Document, *, is_extracting: bool = False) -> Iterator[Finding]:
     """Yield the findings that belong to no single tensor."""
     if document.missing:
-        yield _what_survives(document, is_rescued)
+        yield _truncation_finding(document, is_extracting)
     for part in document.unreadable:
-        yield finding_for(replace(part, reason=f"{_LEADS[_TYPES[str(part.code)]]}: {part.reason}"))
+        yield finding_for(
+            replace(part, reason=f"{_PREFIXES[_TYPES[str(part.code)]]}: {part.reason}")
+        )
 
 
-def _what_survives(document: Document, is_rescued: bool) -> Finding:
+def _truncation_finding(document: Document, is_extracting: bool) -> Finding:
     tensors = [(path, node) for path, node, _ in walk(document.root) if isinstance(node, Tensor)]
     lost = [path for path, t in tensors if isinstance(t.data, Absent) and t.data.code]
     left = len(tensors) - len(lost)
@@ -99,7 +101,7 @@ def _what_survives(document: Document, is_rescued: bool) -> Finding:
         message += f"; {left:,} of {count(len(tensors), 'tensor')} left whole"
     if any(lost):
         message += f"; lost: {listing([path_text(path) for path in lost])}"
-    if left and document.file and not is_rescued:
+    if left and document.file and not is_extracting:
         command = f"trainvet extract {shell_quote(document.file)} -o rescued.safetensors"
         hint += f" To save what is left:\n    {command}"
     return TRUNCATED(message, hint=hint)
@@ -108,7 +110,7 @@ def _what_survives(document: Document, is_rescued: bool) -> Finding:
 def failed_records(document: Document, failed: Container[Storage]) -> Iterator[Finding]:
     for name, storage in document.records:
         if storage in failed:
-            yield CHECKSUM(f"{_LEADS[CHECKSUM]}: {name}")
+            yield CHECKSUM(f"{_PREFIXES[CHECKSUM]}: {name}")
 
 
 def unread_tensors(tensors: Iterable[tuple[Path, object]]) -> Iterator[Finding]:
@@ -118,10 +120,10 @@ def unread_tensors(tensors: Iterable[tuple[Path, object]]) -> Iterator[Finding]:
 
 
 def damage_in_brief(
-    document: Document, tensors: Iterable[tuple[Path, object]], *, is_rescued: bool = False
+    document: Document, tensors: Iterable[tuple[Path, object]], *, is_extracting: bool = False
 ) -> Iterator[Finding]:
     """For reports that list no tensors: all that a cut has lost is one finding."""
-    yield from file_damage(document, is_rescued=is_rescued)
+    yield from file_damage(document, is_extracting=is_extracting)
     yield from without_each_loss(document, unread_tensors(tensors))
 
 

@@ -31,12 +31,12 @@ CONVERTED = FindingType(
 
 
 @check
-def lost_tensors(extraction: Extraction) -> Iterator[Finding]:
+def unsaved_tensors(extraction: Extraction) -> Iterator[Finding]:
     document, copies, failed = extraction
-    losses = [(copy.path, copy.loss) for copy in copies if copy.loss]
-    yield from damage.damage_in_brief(document, losses, is_rescued=True)
+    problems = [(copy.path, copy.problem) for copy in copies if copy.problem]
+    yield from damage.damage_in_brief(document, problems, is_extracting=True)
     yield from damage.failed_records(document, failed)
-    yield from (NOT_SAVED(loss.reason, path) for path, loss in losses if loss.code is None)
+    yield from (NOT_SAVED(why.reason, path) for path, why in problems if why.code is None)
 
 
 @check
@@ -47,7 +47,7 @@ def source_runs_code(extraction: Extraction) -> Iterator[Finding]:
 
 @check
 def converted_tensors(extraction: Extraction) -> Iterator[Finding]:
-    saved = [copy for copy in extraction.copies if not copy.loss]
+    saved = [copy for copy in extraction.copies if not copy.problem]
     sparse = [path_text(copy.path) for copy in saved if "sparse" in copy.tensor.layout]
     quantized = [path_text(copy.path) for copy in saved if copy.dtype != copy.tensor.element]
     for paths, kind, form in ((sparse, "sparse", "dense"), (quantized, "quantized", "float32")):

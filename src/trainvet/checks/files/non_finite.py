@@ -83,17 +83,17 @@ def non_finite_values(contents: Contents) -> Iterator[Finding]:
             rows = (row.numbers for row in entry.children if row.numbers)
             summary = reduce(Summary.merge, rows, Summary())
             rows_left = len(entry.children)
-        for fault, finding_type in NON_FINITE.items():
-            if not (summary and getattr(summary, fault)):
+        for kind, finding_type in NON_FINITE.items():
+            if not (summary and getattr(summary, kind)):
                 continue
-            rule = shell_quote(f"{fault}:{glob_for(path)}" if path else fault)
-            hint = f"If it stands for {USUAL_MEANING[fault]} here, pass --ignore {rule}. "
+            rule = shell_quote(f"{kind}:{glob_for(path)}" if path else kind)
+            hint = f"If it stands for {USUAL_MEANING[kind]} here, pass --ignore {rule}. "
             usual: tuple[Severity, str] = "warning", hint + "If not, find what wrote it."
-            severity, hint = _BY_ROLE.get(roles.role(fault, path, node, summary), usual)
-            first = _first_index(entry, node, fault)
-            message = _describe(fault, summary, first)
-            if owner := contents.structure.parameter_at(path):
-                message += f", in the state of {owner}"
+            severity, hint = _BY_ROLE.get(roles.role(kind, path, node, summary), usual)
+            first = _first_index(entry, node, kind)
+            message = _describe(kind, summary, first)
+            if parameter := contents.structure.parameter_at(path):
+                message += f", in the state of {parameter}"
             yield finding_type(message, path, severity=severity, hint=hint, index=first or None)
 
 
@@ -111,23 +111,23 @@ def _is_table(entry: Entry) -> bool:
     return is_long and all(row.kind in ("list", "reference") for row in entry.children)
 
 
-def _first_index(entry: Entry, node: Node, fault: NonFinite) -> tuple[int, ...] | None:
+def _first_index(entry: Entry, node: Node, kind: NonFinite) -> tuple[int, ...] | None:
     if entry.tensor:
         measured = entry.tensor.measured
-        return measured.first_nan if fault == "nan" else measured.first_inf
+        return measured.first_nan if kind == "nan" else measured.first_inf
     if not isinstance(node, Items):
         return None
     if entry.kind == "list":
-        return (first_in_list(node.nodes, fault),)
-    row = next(row for row in entry.children if row.numbers and getattr(row.numbers, fault))
-    place = int(str(row.path[-1]))
-    return (place, first_in_list(node[place].nodes, fault))
+        return (first_in_list(node.nodes, kind),)
+    row = next(row for row in entry.children if row.numbers and getattr(row.numbers, kind))
+    index = int(str(row.path[-1]))
+    return (index, first_in_list(node[index].nodes, kind))
 
 
-def _describe(fault: NonFinite, summary: Summary, first: tuple[int, ...] | None) -> str:
+def _describe(kind: NonFinite, summary: Summary, first: tuple[int, ...] | None) -> str:
     total = summary.finite + summary.nan + summary.inf
-    number = summary.nan if fault == "nan" else summary.inf
-    what = "NaN" if fault == "nan" else "-Inf" if summary.negative_inf == number else "Inf"
+    number = summary.nan if kind == "nan" else summary.inf
+    what = "NaN" if kind == "nan" else "-Inf" if summary.negative_inf == number else "Inf"
     if total == 1:
         return f"is {what}"
     where = f", first at {list(first)}" if first else ""

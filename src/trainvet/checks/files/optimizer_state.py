@@ -40,9 +40,10 @@ def dead_moments(contents: Contents) -> Iterator[Finding]:
             if of_mean and of_mean.zeros == of_square.zeros and square.dtype != "float16":
                 continue
             if dead := _count_dead(mean, square):
-                owner = optimizer.owners.get(repr(key))
-                message = f"is 0 in {count(dead, 'place')} ({percent(dead, square.size)}) "
-                message += "where exp_avg is not" + (f", in the state of {owner}" if owner else "")
+                share = percent(dead, square.size)
+                message = f"is 0 in {count(dead, 'place')} ({share}) where exp_avg is not"
+                if parameter := optimizer.parameter_names.get(repr(key)):
+                    message += f", in the state of {parameter}"
                 yield DEAD_MOMENTS(message, (*optimizer.path, "state", key, "exp_avg_sq"))
 
 

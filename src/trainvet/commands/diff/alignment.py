@@ -17,13 +17,13 @@ from trainvet.core.tree import Fields, Group, Items, Node, Path, Symbol
 from trainvet.core.walk import is_flat
 from trainvet.findings.coverage import Skipped
 
-Place = tuple[Path, Node]
-_MOST_CANDIDATES = 16
+Item = tuple[Path, Node]
+_MAX_CANDIDATES = 16
 
 
 @dataclass(slots=True)
 class Alignment:
-    pairs: list[tuple[Place, Place]] = field(default_factory=list)
+    pairs: list[tuple[Item, Item]] = field(default_factory=list)
     only_a: list[Path] = field(default_factory=list)
     only_b: list[Path] = field(default_factory=list)
     renames: list[Rename] = field(default_factory=list)
@@ -38,7 +38,7 @@ class _Side:
         self.has_model = bool(checkpoint.structure.weights)
         self.is_bare = checkpoint.is_bare
         self.weights = {repr(weights.path): weights for weights in checkpoint.structure.weights}
-        self.taken: set[str] = set()  # paths that are paired already, wherever they stand
+        self.paired: set[str] = set()  # paths that are paired already, wherever they stand
         # A mapping of nothing but tensors may be weights, whatever their names.
         if not self.has_model and isinstance(self.root, Fields) and len(self.root):
             entries = self.root.entries()
@@ -50,20 +50,20 @@ class _Side:
 
     def candidates(self, globs: Globs | None) -> list[Weights]:
         """Its sets of weights, the model first. `--only` can name another."""
-        every = list(self.weights.values())[:_MOST_CANDIDATES]
+        every = list(self.weights.values())[:_MAX_CANDIDATES]
         named = [w for w in every if globs and any(map(globs.covers, w.paths.values()))]
         return named or every
 
-    def children(self, place: Place) -> Iterator[Place]:
-        path, node = place
+    def children(self, item: Item) -> Iterator[Item]:
+        path, node = item
         if not isinstance(node, Group):
             return
         for key, child in node.entries():
-            if not self.taken or repr((*path, key)) not in self.taken:
+            if not self.paired or repr((*path, key)) not in self.paired:
                 yield (*path, key), unwrap(child)
 
-    def leaf_paths(self, place: Place) -> Iterator[Path]:
-        stack, seen = [place], set()
+    def leaf_paths(self, item: Item) -> Iterator[Path]:
+        stack, seen = [item], set()
         while stack:
             path, node = stack.pop()
             if isinstance(node, Group) and len(node) and id(node) not in seen and not is_flat(node):
@@ -81,45 +81,45 @@ class _Aligner:
     def __init__(self, a: _Side, b: _Side) -> None:
         self.a, self.b = a, b
         self.result = Alignment()
-        self.stack: list[tuple[Place, Place]] = []
+        self.stack: list[tuple[Item, Item]] = []
 
     def run(self, globs: Globs | None) -> Alignment:
-        moved = self._moved_weights(globs)
+        moved = self._relocated_weights(globs)
         if not (moved and (self.a.is_bare or self.b.is_bare)):
             self.stack.append((((), unwrap(self.a.root)), ((), unwrap(self.b.root))))
         if moved:
-            self._take(*moved)
+            self._pair_relocated(*moved)
         seen: set[tuple[int, int]] = set()
-        most_pairs, most_depth = limits.NODES.value, limits.DEPTH.value
+        max_pairs, max_depth = limits.NODES.value, limits.DEPTH.value
         while self.stack:
             left, right = pair = self.stack.pop()
             if not _are_containers(left[1], right[1]):
                 self.result.pairs.append(pair)
             elif (id(left[1]), id(right[1])) not in seen:
                 seen.add((id(left[1]), id(right[1])))
-                if len(seen) + len(self.result.pairs) > most_pairs:
+                if len(seen) + len(self.result.pairs) > max_pairs:
                     raise limits.NODES.exceeded()
-                if len(left[0]) > most_depth:
+                if len(left[0]) > max_depth:
                     raise limits.DEPTH.exceeded()
                 self._pair_children(left, right)
         return self.result
 
-    def _moved_weights(self, globs: Globs | None) -> tuple[Weights, Weights] | None:
+    def _relocated_weights(self, globs: Globs | None) -> tuple[Weights, Weights] | None:
         """The two sets of weights that answer to each other, if they stand in different places."""
-        ours, theirs = self.a.candidates(globs), self.b.candidates(globs)
-        if not (ours and theirs):
+        in_a, in_b = self.a.candidates(globs), self.b.candidates(globs)
+        if not (in_a and in_b):
             return None
-        if repr(ours[0].path) in self.b.weights or repr(theirs[0].path) in self.a.weights:
+        if repr(in_a[0].path) in self.b.weights or repr(in_b[0].path) in self.a.weights:
             return None
-        pairs = [(w, theirs[0]) for w in ours] if ours[0].path else [(ours[0], w) for w in theirs]
+        pairs = [(w, in_b[0]) for w in in_a] if in_a[0].path else [(in_a[0], w) for w in in_b]
         best = max(pairs, key=lambda pair: _overlap(*pair))
         return best if _overlap(*best) or (self.a.has_model and self.b.has_model) else None
 
-    def _take(self, a: Weights, b: Weights) -> None:
+    def _pair_relocated(self, a: Weights, b: Weights) -> None:
         self.result.weights = (a.path, b.path)
         self._pair_weights(a, b, with_extras=bool(a.path and b.path))
         for side, other, weights in ((self.a, self.b, a), (self.b, self.a, b)):
-            side.taken = set(map(repr, [weights.path] if weights.path else weights.paths.values()))
+            side.paired = set(map(repr, [weights.path] if weights.path else weights.paths.values()))
             if other.is_bare:
                 where = path_text(weights.path)
                 reason = f"{other.name} is weights alone, so "
@@ -129,7 +129,7 @@ class _Aligner:
                     reason += f"; --only can choose {listing(others)}"
                 self.result.skipped.append(Skipped("values", reason))
 
-    def _pair_children(self, left: Place, right: Place) -> None:
+    def _pair_children(self, left: Item, right: Item) -> None:
         a, b = self.a.weights.get(repr(left[0])), self.b.weights.get(repr(right[0]))
         x, y = left[1], right[1]
         are_modules = is_pickled_module(x) and is_pickled_module(y)
@@ -140,8 +140,8 @@ class _Aligner:
             classes = (left[0], Symbol(x.type_name)), (right[0], Symbol(y.type_name))
             self.result.pairs.append(classes)
         self._match(
-            {repr(place[0][-1]): place for place in self.a.children(left)},
-            {repr(place[0][-1]): place for place in self.b.children(right)},
+            {repr(item[0][-1]): item for item in self.a.children(left)},
+            {repr(item[0][-1]): item for item in self.b.children(right)},
         )
 
     def _pair_weights(self, a: Weights, b: Weights, *, with_extras: bool) -> None:
@@ -150,31 +150,31 @@ class _Aligner:
             self.result.renames.append(rename)
         sides = []
         for side, weights in ((self.a, a), (self.b, b)):
-            named: dict[str, Place] = {n: (weights.paths[n], t) for n, t in weights.tensors.items()}
+            named: dict[str, Item] = {n: (weights.paths[n], t) for n, t in weights.tensors.items()}
             if weights.node.kind == "object":
                 reason = f"of the module in {side.name}, only parameters and buffers were compared"
                 self.result.skipped.append(Skipped("values", reason))
             elif with_extras:
-                places = side.children((weights.path, weights.node))
-                named |= {key_text(place[0][-1]): place for place in places}
+                items = side.children((weights.path, weights.node))
+                named |= {key_text(item[0][-1]): item for item in items}
             common = (rename or Rename()).common_name
-            sides.append({common(n, is_a=side is self.a): place for n, place in named.items()})
+            sides.append({common(n, is_a=side is self.a): item for n, item in named.items()})
         self._match(*sides)
 
-    def _match(self, left: dict[str, Place], right: dict[str, Place]) -> None:
-        self.stack += [(place, right[name]) for name, place in left.items() if name in right][::-1]
-        for name, place in left.items():
+    def _match(self, left: dict[str, Item], right: dict[str, Item]) -> None:
+        self.stack += [(item, right[name]) for name, item in left.items() if name in right][::-1]
+        for name, item in left.items():
             if name not in right:
-                self.result.only_a += self.a.leaf_paths(place)
-        for name, place in right.items():
+                self.result.only_a += self.a.leaf_paths(item)
+        for name, item in right.items():
             if name not in left:
-                self.result.only_b += self.b.leaf_paths(place)
+                self.result.only_b += self.b.leaf_paths(item)
 
 
 def _overlap(a: Weights, b: Weights) -> int:
     common = (find_rename(a.tensors, b.tensors) or Rename()).common_name
-    ours = {common(name, is_a=True) for name in a.tensors}
-    return sum(common(name, is_a=False) in ours for name in b.tensors)
+    in_a = {common(name, is_a=True) for name in a.tensors}
+    return sum(common(name, is_a=False) in in_a for name in b.tensors)
 
 
 def _are_containers(a: Node, b: Node) -> bool:

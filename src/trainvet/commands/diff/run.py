@@ -154,7 +154,7 @@ def diff(
     sides = [_open(source) for source in (a, b)]
     aligned = align(sides[0], sides[1], globs)
     if globs:
-        _narrow(aligned, globs)
+        _select(aligned, globs)
     leaves = ((path, x, y) for (path, x), (_, y) in aligned.pairs)
     tensors = [(p, x, y) for p, x, y in leaves if isinstance(x, Tensor) and isinstance(y, Tensor)]
     comparable = [(path, x, y) for path, x, y in tensors if x.shape == y.shape]
@@ -170,13 +170,13 @@ def diff(
     structure = sides[0].structure
     states = [change.path for change in changed if structure.optimizer_at(change.path)]
     unchanged = [e.path for e in read if not e.difference.differs and e.a.dtype == e.b.dtype]
-    forms = (Unequal(path, _form(x), _form(y)) for path, x, y in tensors)
+    forms = (Unequal(path, _dtype_and_shape(x), _dtype_and_shape(y)) for path, x, y in tensors)
     return DiffResult(
         **common_fields(outcomes, rules, Count("tensor", len(read), len(compared))),
         a=sides[0].document.file,
         b=sides[1].document.file,
         unchanged=tuple(unchanged),
-        changed=tuple(sorted(changed, key=_size, reverse=True)),
+        changed=tuple(sorted(changed, key=_sort_key, reverse=True)),
         states={repr(path): structure.parameter_at(path) for path in states},
         only_a=tuple(aligned.only_a),
         only_b=tuple(aligned.only_b),
@@ -188,7 +188,7 @@ def diff(
     )
 
 
-def _narrow(aligned: Alignment, globs: Globs) -> None:
+def _select(aligned: Alignment, globs: Globs) -> None:
     paths = [left[0] for left, _ in aligned.pairs] or aligned.only_a + aligned.only_b
     aligned.pairs = [pair for pair in aligned.pairs if any(globs.covers(path) for path, _ in pair)]
     aligned.only_a = list(filter(globs.covers, aligned.only_a))
@@ -203,7 +203,7 @@ def _open(source: object) -> Checkpoint:
         return Checkpoint(document)
 
 
-def _form(tensor: Tensor) -> dict[str, Any]:
+def _dtype_and_shape(tensor: Tensor) -> dict[str, Any]:
     return {"dtype": tensor.dtype, "shape": list(tensor.shape)}
 
 
@@ -212,7 +212,7 @@ def _change(path: Path, difference: Difference) -> Change:
     return Change(path, max_abs, difference.rel_l2, difference.cosine, difference.non_finite)
 
 
-def _size(change: Change) -> tuple[bool, float, float]:
+def _sort_key(change: Change) -> tuple[bool, float, float]:
     return change.non_finite > 0, change.rel_l2 or 0.0, change.max_abs or 0.0
 
 
@@ -220,8 +220,8 @@ def _damage(
     sides: list[Checkpoint], aligned: Alignment, compared: list[_Compared]
 ) -> Iterator[Finding]:
     for number, side in enumerate(sides):
-        places = (pair[number] for pair in aligned.pairs)
-        tensors = ((p, node.data) for p, node in places if isinstance(node, Tensor))
+        leaves = (pair[number] for pair in aligned.pairs)
+        tensors = ((p, node.data) for p, node in leaves if isinstance(node, Tensor))
         for finding in damage.damage_in_brief(side.document, tensors):
             yield replace(finding, file=side.document.file)
     yield from damage.unread_tensors(

@@ -8,24 +8,24 @@ from itertools import islice
 from typing import Any
 
 from trainvet.checkpoints.plain_values import describe_container, leaf_value
-from trainvet.commands.diff.alignment import Place
+from trainvet.commands.diff.alignment import Item
 from trainvet.core.storage import ByteSource
 from trainvet.core.tensor import Absent, Tensor
 from trainvet.core.tree import Blob, Group, Items, Node, Path, read_blob
 from trainvet.stats.distance import Tolerance
 
 _CHUNK = 1 << 20
-_MOST_LIST_SHOWN_WHOLE = 16
+_MAX_ITEMS_SHOWN = 16
 
 
 def differing_values(
-    pairs: Iterable[tuple[Place, Place]], tolerance: Tolerance
+    pairs: Iterable[tuple[Item, Item]], tolerance: Tolerance
 ) -> Iterator[tuple[Path, Any, Any]]:
     for (path, a), (_, b) in pairs:
         if isinstance(a, Items) and isinstance(b, Items):
             yield from _differing_items(path, a, b, tolerance)
         elif isinstance(a, Tensor) and isinstance(b, Tensor):
-            if _is_hollow(a) != _is_hollow(b):
+            if _has_no_values(a) != _has_no_values(b):
                 yield path, _shown(a), _shown(b)
         elif not _equal(a, b, tolerance):
             yield path, _shown(a), _shown(b)
@@ -37,21 +37,21 @@ def _differing_items(
     """A few changes in a long list stand each by its index, and otherwise the list as a whole."""
     items = enumerate(zip(a.nodes, b.nodes, strict=False))
     differing = (n for n, (x, y) in items if not _equal(x, y, tolerance))
-    places = list(islice(differing, _MOST_LIST_SHOWN_WHOLE + 1))
-    if len(a) == len(b) > _MOST_LIST_SHOWN_WHOLE >= len(places):
-        yield from (((*path, n), _shown(a.nodes[n]), _shown(b.nodes[n])) for n in places)
-    elif places or len(a) != len(b):
+    indices = list(islice(differing, _MAX_ITEMS_SHOWN + 1))
+    if len(a) == len(b) > _MAX_ITEMS_SHOWN >= len(indices):
+        yield from (((*path, n), _shown(a.nodes[n]), _shown(b.nodes[n])) for n in indices)
+    elif indices or len(a) != len(b):
         yield path, _shown(a), _shown(b)
 
 
-def _is_hollow(tensor: Tensor) -> bool:
+def _has_no_values(tensor: Tensor) -> bool:
     """Such as a meta tensor. Damage is a finding, and no difference."""
     return isinstance(tensor.data, Absent) and tensor.data.code is None
 
 
 def _shown(node: Node) -> Any:
     if isinstance(node, Tensor):
-        what = "no values" if _is_hollow(node) else f"{node.dtype} tensor"
+        what = "no values" if _has_no_values(node) else f"{node.dtype} tensor"
         return f"{what} of shape {node.shape}"
     value = leaf_value(node)
     return describe_container(node) if value is ... and isinstance(node, Group) else value

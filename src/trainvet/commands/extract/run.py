@@ -82,12 +82,12 @@ def extract(
         with open_atomically(target) as file:
             checksums = write_intact(file, copies, records, progress)
             document.check_unchanged()
-            _require_some(copies)
+            _require_any_saved(copies)
             size = file.tell()
         failed = {storage for storage, matches in checksums.items() if not matches}
         found = files.CHECKS.run(Extraction(document, copies, failed))
         outcomes: Outcomes = [*found, _VALUES_NOT_CHECKED, *skipped_by_reader(document)]
-    saved = [copy for copy in copies if copy.loss is None]
+    saved = [copy for copy in copies if copy.problem is None]
     return ExtractResult(
         **common_fields(outcomes, rules, Count("checksum", sum(checksums.values()))),
         file=document.file,
@@ -96,7 +96,7 @@ def extract(
         size=size,
         saved=tuple(copy.path for copy in saved),
         names=tuple(copy.name for copy in saved),
-        lost=tuple(copy.path for copy in copies if copy.loss),
+        lost=tuple(copy.path for copy in copies if copy.problem),
     )
 
 
@@ -109,11 +109,11 @@ def _check_target(target: str, document: Document) -> None:
         raise UsageError("extract writes safetensors and nothing else", hint, target)
 
 
-def _require_some(copies: list[Copy]) -> None:
+def _require_any_saved(copies: list[Copy]) -> None:
     first = copies[0]
-    if first.loss and all(copy.loss for copy in copies):
+    if first.problem and all(copy.problem for copy in copies):
         where = f"{path_text(first.path)}: " if first.path else ""
-        message = f"it has no tensor that can be saved ({where}{first.loss.reason})"
+        message = f"it has no tensor that can be saved ({where}{first.problem.reason})"
         raise error_for(
-            first.loss.code or "no-tensors", message, f"Nothing was written. {SEE_SHOW}"
+            first.problem.code or "no-tensors", message, f"Nothing was written. {SEE_SHOW}"
         )

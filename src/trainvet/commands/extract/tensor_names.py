@@ -66,7 +66,7 @@ def _tensors(root: Node) -> list[tuple[Path, Tensor]]:
         if isinstance(node, Tensor):
             found.append((path, node))
         elif same_as is not None:
-            for earlier, tensor in (found[place] for place in spans.get(id(node), ())):
+            for earlier, tensor in (found[index] for index in spans.get(id(node), ())):
                 found.append(((*path, *earlier[len(same_as) :]), tensor))
                 text_left -= _HEADER_BYTES_PER_TENSOR + len(path_text(found[-1][0]))
                 if text_left < 0:

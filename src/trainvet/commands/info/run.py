@@ -146,7 +146,7 @@ def _error_code(file: str) -> str:
     except TrainvetError as error:
         if not isinstance(error, DamagedFileError):
             return error.code
-    return DamagedFileError.code
+    return "damaged"
 
 
 def _weights_json(weights: Weights) -> dict[str, Any]:

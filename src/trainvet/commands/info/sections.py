@@ -12,7 +12,7 @@ from trainvet.conventions import checkpoint_keys
 from trainvet.core.paths import key_text
 from trainvet.core.tree import Fields, Group, Key, Node, Path
 
-_MOST_SECTIONS = 1000
+_MAX_SECTIONS = 1000
 
 
 def sections_of(checkpoint: Checkpoint) -> dict[str, Any]:
@@ -23,19 +23,19 @@ def sections_of(checkpoint: Checkpoint) -> dict[str, Any]:
     shown = set(map(repr, _shown_elsewhere(checkpoint)))
     if "()" in shown or (checkpoint.is_bare and root.kind == "object"):
         return {}
-    lines = _lines(checkpoint, shown)
+    summaries = _summaries(checkpoint, shown)
     sections: dict[str, Any] = {}
     entries = (entry for entry in root.entries() if repr(entry[:1]) not in shown)
-    for key, node in islice(entries, _MOST_SECTIONS):
-        flat = {k: v for k, v in flatten(node, lines).items() if repr((key, k)) not in shown}
+    for key, node in islice(entries, _MAX_SECTIONS):
+        flat = {k: v for k, v in flatten(node, summaries).items() if repr((key, k)) not in shown}
         if flat:
             sections[key_text(key)] = flat.get("", flat)
     if left_out := sum(1 for _ in entries):
         sections["..."] = f"{left_out:,} more entries"
-    for path, node in _beside_the_tensors(checkpoint):
+    for path, node in _extra_entries(checkpoint):
         if repr(path[:-1]) in shown:
             section = sections.setdefault(".".join(map(key_text, path[:-1])), {})
-            for name, value in flatten(node, lines).items():
+            for name, value in flatten(node, summaries).items():
                 section[f"{key_text(path[-1])}.{name}".rstrip(".")] = value
     return sections
 
@@ -43,7 +43,7 @@ def sections_of(checkpoint: Checkpoint) -> dict[str, Any]:
 def _shown_elsewhere(checkpoint: Checkpoint) -> Iterator[Path | None]:
     yield from (checkpoint.epoch.path, checkpoint.step.path)
     yield from checkpoint.metrics.paths
-    yield from checkpoint.settings_by_place
+    yield from checkpoint.settings_by_path
     yield from (path for path, _ in checkpoint.schedulers)
     for weights in checkpoint.listed_weights:
         yield from [weights.path] if weights.path else weights.paths.values()
@@ -51,19 +51,19 @@ def _shown_elsewhere(checkpoint: Checkpoint) -> Iterator[Path | None]:
         yield from [optimizer.path] if optimizer.path else [("state",), ("param_groups",)]
 
 
-def _lines(checkpoint: Checkpoint, shown: set[str]) -> dict[int, str | None]:
+def _summaries(checkpoint: Checkpoint, shown: set[str]) -> dict[int, str | None]:
     """For `flatten`: a line for each large part, and None for one that has its own heading."""
-    lines = dict(checkpoint.summaries)
+    summaries = dict(checkpoint.summaries)
     for _, node in checkpoint_keys.find(checkpoint.root, "internal"):
         if isinstance(node, Group):
-            lines[id(node)] = describe_container(node)
+            summaries[id(node)] = describe_container(node)
     groups = [visit for visit in checkpoint.visits if isinstance(visit.node, Group)]
     # A part that stands under a second path too is shown there.
     unshown = {id(node) for path, node, _ in groups if repr(path) not in shown}
-    return lines | {id(node): None for _, node, _ in groups if id(node) not in unshown}
+    return summaries | {id(node): None for _, node, _ in groups if id(node) not in unshown}
 
 
-def _beside_the_tensors(checkpoint: Checkpoint) -> Iterator[tuple[Path, Node]]:
+def _extra_entries(checkpoint: Checkpoint) -> Iterator[tuple[Path, Node]]:
     """Such as an EMA's decay among its weights, or a loss scale in an optimizer's state dict."""
     parts: list[tuple[Path, Fields, Container[Key]]]
     parts = [(w.path, w.node, w.tensors) for w in checkpoint.listed_weights]

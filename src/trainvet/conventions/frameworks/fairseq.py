@@ -1,9 +1,9 @@
 """fairseq."""
 
-from trainvet.conventions.frameworks.framework import Framework, Metrics, Saved
+from trainvet.conventions.frameworks.framework import Framework, Metrics, SavedCheckpoint
 
 
-def _monitor_name(saved: Saved, metrics: Metrics, monitor: str | None) -> str | None:
+def _monitor_name(saved: SavedCheckpoint, metrics: Metrics, monitor: str | None) -> str | None:
     if not (monitor and "extra_state" in saved.root):
         return monitor
     metrics.rename({"val_loss": f"val_{monitor}"})  # which holds any monitored metric, BLEU too

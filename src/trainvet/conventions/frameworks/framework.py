@@ -24,7 +24,7 @@ Fact = Literal[
 Splits = dict[str, Callable[[], Any]]  # lazy, since setting one up can take minutes
 
 
-class Saved(NamedTuple):
+class SavedCheckpoint(NamedTuple):
     """A checkpoint, as a framework's functions get it."""
 
     root: Fields
@@ -64,9 +64,9 @@ class Framework(NamedTuple):
     prefixes: tuple[str, ...] = ()
     inner_prefixes: tuple[str, ...] = ()
     # Adds the metrics that `keys` cannot describe.
-    add_metrics: Callable[[Saved, Metrics], None] | None = None
+    add_metrics: Callable[[SavedCheckpoint, Metrics], None] | None = None
     # Given the monitored metric's name in the settings, if any, returns its name among the metrics.
-    monitor_name: Callable[[Saved, Metrics, str | None], str | None] | None = None
+    monitor_name: Callable[[SavedCheckpoint, Metrics, str | None], str | None] | None = None
     # Given a live object and its name for messages, returns its splits if it is a data module.
     splits_of: Callable[[Any, str], Splits | None] | None = None
     # Given a live dataset, returns its classes.

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from trainvet.conventions.frameworks.framework import Classes, Framework, Metrics, Saved
+from trainvet.conventions.frameworks.framework import Classes, Framework, Metrics, SavedCheckpoint
 from trainvet.conventions.metric_names import is_bookkeeping
 from trainvet.core.paths import key_text
 from trainvet.core.tree import Fields, Items
@@ -11,7 +11,7 @@ from trainvet.stats.scalars import number
 _NOT_METRICS = ("grad_norm", "learning_rate", "total_flos")
 
 
-def _add_metrics(saved: Saved, metrics: Metrics) -> None:
+def _add_metrics(saved: SavedCheckpoint, metrics: Metrics) -> None:
     """An evaluation counts only at the checkpoint's own step. The training loss is an average."""
     state = saved.root.get("trainer_state")
     if not (isinstance(state, Fields) and isinstance(history := state.get("log_history"), Items)):
@@ -32,7 +32,7 @@ def _add_metrics(saved: Saved, metrics: Metrics) -> None:
         metrics.values["best_metric"] = best
 
 
-def _monitor_name(saved: Saved, metrics: Metrics, monitor: str | None) -> str | None:
+def _monitor_name(saved: SavedCheckpoint, metrics: Metrics, monitor: str | None) -> str | None:
     if monitor and "trainer_state" in saved.root:
         return "eval_" + monitor.removeprefix("eval_")
     return monitor

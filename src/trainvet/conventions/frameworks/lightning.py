@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from trainvet.conventions.file_names import base_name, read_name
-from trainvet.conventions.frameworks.framework import Framework, Metrics, Saved, Splits
+from trainvet.conventions.frameworks.framework import Framework, Metrics, SavedCheckpoint, Splits
 from trainvet.conventions.metric_names import Mode
 from trainvet.core.paths import key_text
 from trainvet.core.tree import Fields
@@ -16,7 +16,7 @@ CALLBACK_KEY = re.compile(r"(\w+)\{'monitor': '?([^',]*)'?, .*\}")
 _SETUP_STAGES = {"train": "fit", "val": "fit", "test": "test", "predict": "predict"}
 
 
-def _add_metrics(saved: Saved, metrics: Metrics) -> None:
+def _add_metrics(saved: SavedCheckpoint, metrics: Metrics) -> None:
     """Add each callback's score, where it belongs to this checkpoint.
 
     A callback keeps the score of the last file that it chose. In `last.ckpt`, or in a file that

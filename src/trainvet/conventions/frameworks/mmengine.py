@@ -3,14 +3,14 @@
 import re
 
 from trainvet.conventions.file_names import base_name
-from trainvet.conventions.frameworks.framework import Framework, Metrics, Saved
+from trainvet.conventions.frameworks.framework import Framework, Metrics, SavedCheckpoint
 from trainvet.conventions.key_paths import find_paths
 
 _BEST_FILE_KEYS = "meta/hook_msgs/best_ckpt message_hub/runtime_info/best_ckpt"
 _BEST_FILE = re.compile(r"best_(.+)_(epoch|iter)_[0-9]+\.pth")
 
 
-def _monitor_name(saved: Saved, metrics: Metrics, monitor: str | None) -> str | None:
+def _monitor_name(saved: SavedCheckpoint, metrics: Metrics, monitor: str | None) -> str | None:
     """Only the name of the best file says which metric `best_score` is."""
     for _, best_file in find_paths(saved.root, _BEST_FILE_KEYS):
         if not monitor and (match := _BEST_FILE.fullmatch(base_name(best_file))):

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 Chunk = tuple[boxes.Box, Tensor]
-_MOST_CUT_AXES = 6
+_MAX_CUT_AXES = 6
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -47,10 +47,10 @@ class Chunked(Data):
         import numpy as np
 
         values = np.empty(boxes.shape_of(box), self.dtype.carrier)
-        for place, chunk in self.chunks:
-            both = boxes.overlap(box, place)
+        for chunk_box, chunk in self.chunks:
+            both = boxes.overlap(box, chunk_box)
             if all(both):
-                inside = boxes.moved(both, [-start for start in boxes.corner(place)])
+                inside = boxes.moved(both, [-start for start in boxes.corner(chunk_box)])
                 target = boxes.moved(both, [-start for start in boxes.corner(box)])
                 values[boxes.slices(target)] = chunk.read(inside)
         return values
@@ -68,19 +68,19 @@ def chunked_tensor(dtype: DType, shape: tuple[int, ...], chunks: Sequence[Chunk]
     data: Data | Absent
     if covered < size:
         data = Absent(f"its shards hold {covered:,} of {size:,} elements", "truncated")
-    elif chunks and not _tile(shape, [box for box, _ in chunks]):
+    elif chunks and not _covers_exactly(shape, [box for box, _ in chunks]):
         data = Absent("its shards overlap or lie outside it", "unreadable")
     else:
         data = Chunked(dtype, tuple(sorted(chunks, key=lambda chunk: boxes.corner(chunk[0]))))
     return Tensor(dtype, shape, device, data)
 
 
-def _tile(shape: tuple[int, ...], parts: list[boxes.Box]) -> bool:
+def _covers_exactly(shape: tuple[int, ...], parts: list[boxes.Box]) -> bool:
     """Boxes tile another exactly when their corners, with alternating signs, add up to its own."""
     if any(len(part) != len(shape) for part in parts):
         return False
     cut = [n for n, length in enumerate(shape) if any(part[n] != range(length) for part in parts)]
-    if len(cut) > _MOST_CUT_AXES:
+    if len(cut) > _MAX_CUT_AXES:
         return False
     corners = Counter[str]()  # as text, because a file could choose numbers whose hashes collide
     for weight, box in ((-1, boxes.full(shape)), *((1, part) for part in parts)):

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 LAYOUTS = ("sparse_coo", "sparse_csr", "sparse_csc", "sparse_bsr", "sparse_bsc")
 _CHUNK = 1 << 17
 _ENTRIES_PER_MERGE = 1 << 19
-_MOST_MERGE_PASSES = 32
+_MAX_MERGE_PASSES = 32
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -51,13 +51,13 @@ class Sparse(Data):
                 yield positions, widen(dtype, values)
             return
         # Each pass takes the positions of one hash class, which bounds the memory.
-        passes = min(-(-self.values.size // _ENTRIES_PER_MERGE), _MOST_MERGE_PASSES)
-        for turn in range(passes):
+        passes = min(-(-self.values.size // _ENTRIES_PER_MERGE), _MAX_MERGE_PASSES)
+        for number in range(passes):
             taken = []
             for positions, values in self._stored():
                 scrambled = positions.view(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
-                mine = (scrambled >> np.uint64(40)) % np.uint64(passes) == turn
-                taken.append((positions[mine], widen(dtype, values[mine])))
+                in_pass = (scrambled >> np.uint64(40)) % np.uint64(passes) == number
+                taken.append((positions[in_pass], widen(dtype, values[in_pass])))
             positions, values = (np.concatenate(column) for column in zip(*taken, strict=True))
             distinct, slots = np.unique(positions, return_inverse=True)
             sums = np.zeros(len(distinct), values.dtype)

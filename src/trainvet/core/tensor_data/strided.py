@@ -16,7 +16,7 @@ from trainvet.core.tensor import Absent, Data
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-_MOST_BYTES_PER_GATHER = 2 << 20
+_MAX_BYTES_PER_GATHER = 2 << 20
 
 
 @dataclass(slots=True, eq=False)  # not frozen, which would triple the cost of making one
@@ -89,7 +89,7 @@ class Strided(Data):
 
     def _gather(self, box: boxes.Box, out: NDArray[Any]) -> None:
         """Read a scattered view through bounded extents, halving along the widest stride."""
-        if self.extent_of(box) <= max(_MOST_BYTES_PER_GATHER, self.dtype.size):
+        if self.extent_of(box) <= max(_MAX_BYTES_PER_GATHER, self.dtype.size):
             out[...] = self._read_extent(box)
             return
         axis = max(range(len(box)), key=lambda a: self.strides[a] if len(box[a]) > 1 else 0)
