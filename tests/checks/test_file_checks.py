@@ -249,7 +249,7 @@ def test_no_allow_list_is_offered_where_none_can_work(value, protocol, save):
         pytest.raises(Exception, match="Weights only"),
     ):
         torch.load(path)
-    assert "No allow-list will do" in trainvet.show(path).findings[0].hint
+    assert "No allow-list makes torch.load accept it" in trainvet.show(path).findings[0].hint
 
 
 def test_all_that_torch_allows_is_known_to_be_allowed():

@@ -104,7 +104,7 @@ def test_what_a_cut_checkpoint_still_tells(save, out):
     assert (described.epoch, described.metrics) == (12, {"val_loss": 0.25})
     (finding,) = described.findings
     assert finding.message == (
-        "the file is cut off; 7 of 10 tensors left whole; "
+        "the file is cut off; 7 of 10 tensors intact; "
         "lost: model/layer7.weight, model/layer8.weight, model/layer9.weight"
     )
     tree = trainvet.load(path)

@@ -1,1 +1,1 @@
-"""The story of a checkpoint and of a run: info, compare and diff."""
+"""A checkpoint's epoch, metrics, settings and optimizers, and the ranking of a run's files."""

@@ -1,4 +1,4 @@
-"""One checkpoint's facts, from its index and its name. No weights are read."""
+"""What a checkpoint's index and file name say about it. No weights are read."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class EpochOrStep(NamedTuple):
 
 
 class Checkpoint(FileIndex):
-    """Each part is worked out when it is first asked for."""
+    """The epoch, step, metrics, settings and optimizers of one checkpoint."""
 
     def __init__(self, document: Document) -> None:
         super().__init__(document)
@@ -62,7 +62,7 @@ class Checkpoint(FileIndex):
 
     @cached_property
     def is_bare(self) -> bool:
-        """Whether it is weights and nothing else."""
+        """Whether the file holds only weights: a state dict or a pickled module."""
         return isinstance(self.root, Fields) and any(
             weights.path == ()
             and (self.root.kind == "object" or len(weights.tensors) == len(self.root))
@@ -71,12 +71,12 @@ class Checkpoint(FileIndex):
 
     @property
     def listed_weights(self) -> list[Weights]:
-        """Those deeper down, such as early stopping's copy, belong to their section."""
+        """The sets of weights, without nested copies such as early stopping's."""
         return [w for w in self.structure.weights if len(w.path) <= 1 or w in self.structure.models]
 
     @cached_property
     def summaries(self) -> dict[int, str | None]:
-        """A line in place of each set of weights and each optimizer, by the container's id."""
+        """A one-line summary of each set of weights and each optimizer, by its container's id."""
         lines = {weights.path: describe_weights(weights) for weights in self.structure.weights}
         for optimizer in self.structure.optimizers:
             parameters = count(len(optimizer.state), "parameter")
@@ -98,7 +98,7 @@ class Checkpoint(FileIndex):
 
     @cached_property
     def settings(self) -> dict[str, Any]:
-        """The first set under its own names, and any further one under its key too."""
+        """All settings. Those of a second or later config are prefixed with its key."""
         settings: dict[str, Any] = {}
         for path, values in self.settings_by_path.items():
             prefix = f"{key_text(path[-1])}." if settings else ""
@@ -128,7 +128,7 @@ class Checkpoint(FileIndex):
 
     @property
     def coverage(self) -> Coverage:
-        """For a command that reads the index alone."""
+        """The coverage of a command that reads only the index."""
         skipped = Skipped("values", "no weights were read; `trainvet show` checks them")
         return Coverage((Count("tensor", 0, len(self.tensors)),), (skipped,))
 

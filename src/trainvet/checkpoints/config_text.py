@@ -9,7 +9,7 @@ from typing import Any
 
 
 def parse_config(text: str) -> dict[str, Any] | None:
-    """The top-level assignments, under dotted names. None if the text has none."""
+    """Return the top-level assignments under dotted names, or None if there are none."""
     try:
         with warnings.catch_warnings(action="ignore"):
             statements = ast.parse(text).body

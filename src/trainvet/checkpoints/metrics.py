@@ -1,4 +1,4 @@
-"""The metrics in a checkpoint, and which of them its trainer watched."""
+"""The metrics in a checkpoint, and which of them its trainer monitored."""
 
 from __future__ import annotations
 
@@ -45,11 +45,11 @@ def read_metrics(root: Node, file: str | None, epoch: float | None, step: float 
 
 
 def _as_metric(name: str, node: Node, *, among_metrics: bool = False) -> float | None:
-    """A number, or the last of a history, if its name and its kind suit a metric."""
+    """Return a number, or the last value of a history, or None if it is not a metric."""
     words = word_set(name)
     is_named = metric_names.is_metric_name(name)
     if (value := number(node)) is not None:
-        # `val_hd95` is a metric that nobody listed, and `eval_batches` is a count.
+        # `val_hd95` is a metric although its name is unknown, but `eval_batches` is a count.
         is_measured = isinstance(value, float) and bool(words & metric_names.VALIDATION_WORDS)
         is_unlisted = (among_metrics or is_measured) and not metric_names.is_bookkeeping(name)
         return value if is_named or is_unlisted else None
@@ -65,7 +65,7 @@ def _as_metric(name: str, node: Node, *, among_metrics: bool = False) -> float |
 def _add_group(metrics: Metrics, path: Path, node: Node) -> None:
     group = key_text(path[-1])
     words = word_set(group)
-    # In `metrics` any number is one. In `extras` or `train` it has to be named like one.
+    # In `metrics` any number counts. In `extras` or `train` it needs a metric's name.
     takes_all = bool(words & {"metric", "metrics", "scores", "results", "losses"})
     is_split = words & (_HISTORY_WORDS - {"history"} | {"test"}) and "state" not in words
     prefix = f"{group}." if is_split else ""

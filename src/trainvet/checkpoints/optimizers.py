@@ -1,4 +1,4 @@
-"""What an optimizer's or a scheduler's state dict says of itself. Neither names its class."""
+"""Describing optimizer and scheduler state dicts. Their classes are inferred from their keys."""
 
 from __future__ import annotations
 
@@ -94,7 +94,7 @@ def find_schedulers(visits: Iterable[Visit]) -> list[tuple[Path, Fields]]:
             continue
         has_position = any(key in node.names for key in _POSITIONS) or "_schedulers" in node.names
         is_inner = bool(found) and is_within(path, found[-1][0])
-        # Under its own name, a position is enough; elsewhere it could be the run's last epoch.
+        # Under a key like `scheduler`, `last_epoch` is enough. Elsewhere it may be the run's.
         is_named = any("sched" in str(key).lower() for key in path)
         is_scheduler = is_named or any(key in node.names for key in _SCHEDULER_KEYS)
         if has_position and is_scheduler and not is_inner:

@@ -31,7 +31,7 @@ _WRAPPERS = (
 
 
 def unwrap(node: Node) -> Node:
-    """What a config object or an enum member stands for."""
+    """Return the contents of a config object or an enum member, and other nodes as they are."""
     for _ in range(len(_WRAPPERS)):
         if not isinstance(node, Fields):
             break
@@ -50,15 +50,15 @@ def unwrap(node: Node) -> Node:
 
 
 def parse_config_node(node: Node) -> dict[str, Any] | None:
-    """The settings in a config that was saved as Python text, if that is what `node` is."""
+    """Return the settings of a config saved as Python text, or None for any other node."""
     text = node.read(_MAX_CONFIG_TEXT) if isinstance(node, Blob) else node
     return parse_config(text) if isinstance(text, str) else None
 
 
 def flatten(node: Node, summaries: Mapping[int, str | None]) -> dict[str, Any]:
-    """`summaries` has, by a container's id, a line to stand for it, or None to leave it out.
+    """Return the leaves by dotted name. A node that is itself a leaf gets the name "".
 
-    A value that is not a container gets the name "".
+    `summaries` maps a container's id to a line that replaces it, or to None to leave it out.
     """
     flat: dict[str, Any] = {}
     stack: list[tuple[str, Node, tuple[int, ...]]] = [("", node, ())]
@@ -92,7 +92,7 @@ def _children(group: Group) -> dict[str, Node]:
 
 
 def leaf_value(node: Node) -> Any:
-    """The node as one plain value, or Ellipsis if it has to be taken apart."""
+    """Return the node as one plain value, or Ellipsis if it is a container to be flattened."""
     if isinstance(node, Tensor):
         return _tensor_value(node)
     if isinstance(node, Items):
@@ -129,7 +129,7 @@ def _tensor_value(tensor: Tensor) -> Any:
 
 
 def values_equal(a: Any, b: Any) -> bool:
-    """Equality of plain values, under which NaN is NaN."""
+    """Compare plain values. NaN equals NaN."""
     if isinstance(a, list) and isinstance(b, list):
         return len(a) == len(b) and all(map(values_equal, a, b))
     return bool(a == b) or all(isinstance(x, float) and math.isnan(x) for x in (a, b))

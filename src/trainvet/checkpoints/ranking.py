@@ -1,4 +1,4 @@
-"""The order of a run's checkpoints, and the best of them."""
+"""Sorting the checkpoints of a run, and choosing the best."""
 
 from __future__ import annotations
 
@@ -17,12 +17,12 @@ from trainvet.core.errors import UsageError
 from trainvet.core.text import listing, natural_key
 from trainvet.findings.result import json_value
 
-_EXPLOSIVE_CHANGE = 10  # times the weights' own norm
+_MAX_STABLE_CHANGE = 10  # times the weights' own norm
 
 
 @dataclass(slots=True, eq=False)
 class Row:
-    """One checkpoint of a run. Public are the fields that `to_dict` gives."""
+    """One checkpoint of a run. The fields with a repr are public, and make up its JSON."""
 
     file: str
     epoch: float | None = None
@@ -52,7 +52,7 @@ class Best:
     metric: str
     value: float
     mode: Mode
-    reason: str  # for the metric and its direction
+    reason: str  # says how the direction is known
     mode_assumed: bool
 
     def to_dict(self) -> dict[str, Any]:
@@ -60,7 +60,7 @@ class Best:
 
 
 def in_training_order(rows: Sequence[Row]) -> list[Row]:
-    """By epoch and step. A file with only one of them goes by that, and one with neither last."""
+    """Sort by epoch and step. A file with only one is placed by it, and one with neither last."""
     rows = sorted(rows, key=lambda row: natural_key(row.file))
     with_epoch = [row for row in rows if row.epoch is not None]
     with_step = [row for row in rows if row.step is not None]
@@ -94,15 +94,15 @@ def _time(row: Row) -> tuple[float | None, float | None]:
 
 
 def before_blow_up(rows: Sequence[Row], last_good: str) -> str:
-    """The file to resume from. Weights usually blow up for a while before they overflow."""
+    """Return the file to resume from. Weights usually grow for a while before they overflow."""
     end = [row.file for row in rows].index(last_good) + 1
     valid = (row for row in rows[:end] if row.is_valid)
-    stable = list(takewhile(lambda row: (row.change or 0) < _EXPLOSIVE_CHANGE, valid))
+    stable = list(takewhile(lambda row: (row.change or 0) < _MAX_STABLE_CHANGE, valid))
     return stable[-1].file if stable else last_good
 
 
 def ranked_metrics(rows: Sequence[Row]) -> list[str]:
-    """All of them, the fittest to choose a checkpoint by first."""
+    """Return all metric names, sorted by how suitable each is for choosing a checkpoint."""
     names = list(dict.fromkeys(name for row in rows for name in row.metrics))
     monitored = {prefix + name for row in rows for name in row.monitors for prefix in ("", "best_")}
 
@@ -162,7 +162,7 @@ def _infer_mode(name: str, rows: Sequence[Row]) -> tuple[Mode | None, str]:
         if monitor and monitor[0]:
             return monitor[0], f"according to {monitor[1]}"
     if named := metric_names.direction(name):
-        return named, "going by its name"
+        return named, "judging by its name"
     record = name if is_best_so_far(name) else f"best_{name}"
     series = [row.metrics[record] for row in _with_finite(rows, record)]
     rises = {after > before for before, after in pairwise(series) if after != before}
@@ -170,7 +170,7 @@ def _infer_mode(name: str, rows: Sequence[Row]) -> tuple[Mode | None, str]:
         return "max", f"since {record} only rises"
     if rises == {False}:
         return "min", f"since {record} only falls"
-    return None, "which is only assumed: --mode max reverses it"
+    return None, "which is only assumed; use --mode max if higher is better"
 
 
 def _find_metric(asked: str, names: list[str]) -> str:

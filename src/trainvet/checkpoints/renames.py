@@ -1,4 +1,4 @@
-"""Seeing through the prefixes that wrappers put on a model's names, and layers that moved."""
+"""Matching two state dicts whose keys differ by a prefix, or by renamed layers."""
 
 from __future__ import annotations
 
@@ -20,11 +20,11 @@ _MAX_CANDIDATES = 12
 
 @dataclass(frozen=True, slots=True)
 class Rename:
-    """Taking `strip` off A's names and putting `add` before them gives B's."""
+    """Removing the prefix `strip` from A's keys and adding the prefix `add` gives B's keys."""
 
     strip: str = ""
     add: str = ""
-    inner: tuple[str, ...] = ()  # wrappers within names, disregarded on both sides
+    inner: tuple[str, ...] = ()  # wrappers inside keys, which are ignored on both sides
 
     def common_name(self, name: str, *, is_a: bool) -> str:
         name = name.removeprefix(self.strip if is_a else self.add)
@@ -37,7 +37,7 @@ class Rename:
 
 
 def find_rename(a: Collection[str], b: Collection[str]) -> Rename | None:
-    """The simplest rename under which the most names match, if it beats having none."""
+    """Return the simplest rename that matches the most keys, or None if none helps."""
     same_names = len(set(a) & set(b))
     if same_names == min(len(a), len(b)):
         return None
@@ -61,7 +61,7 @@ def _stripped(names: Collection[str], inner: tuple[str, ...]) -> Iterator[tuple[
     for name in names:
         parts = name.split(".", _MAX_PREFIX_PARTS)[:-1]
         for end, part in enumerate(parts, 1):
-            if part.isdecimal():  # a layer's number is no wrapper
+            if part.isdecimal():  # a layer number is not a wrapper
                 break
             counts[".".join(parts[:end]) + "."] += 1
     for prefix in ["", *sorted(dict(counts.most_common(_MAX_CANDIDATES)), key=len)]:
@@ -73,7 +73,7 @@ def _is_wrapper(prefix: str) -> bool:
 
 
 def find_moved_layers(a: Mapping[str, object], b: Mapping[str, object]) -> dict[str, str]:
-    """From A's layers to B's that hold the same shapes under another name. Both map to shapes."""
+    """Map A's layers to B's layers with the same shapes and another name, given shapes by key."""
     left, right = _layers(a), _layers(b)
     moved: dict[str, str] = {}
     # A layer without weights shifts the numbers after it, perhaps onto those of other layers.

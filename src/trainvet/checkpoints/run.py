@@ -11,7 +11,7 @@ from trainvet.checkpoints.ranking import Row, in_training_order
 
 class SettingChange(NamedTuple):
     name: str
-    file: str  # the first with the new value
+    file: str  # the first file with the new value
     before: Any
     after: Any
 

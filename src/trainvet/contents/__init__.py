@@ -1,1 +1,1 @@
-"""What is in a file or a live object."""
+"""The contents of a file or a live object: its index, its statistics, and copying it."""

@@ -1,7 +1,7 @@
 """Copying tensors into one file, and verifying them on the way.
 
-The header comes first and lists the tensors, but a fault in one shows only as it is read. So a
-sound source is read once, and a faulty one again, without what failed.
+The header comes first and lists the tensors, but corruption shows only when a tensor is read. So
+an intact source is copied once, and a corrupt one again without the tensors that failed.
 """
 
 from __future__ import annotations
@@ -35,7 +35,7 @@ class Copy:
     path: Path
     name: str
     tensor: Tensor
-    problem: Absent | None = None  # why it is not in the file
+    problem: Absent | None = None  # why it was left out
 
     @property
     def dtype(self) -> DType:
@@ -49,13 +49,13 @@ class Copy:
 class Extraction(NamedTuple):
     document: Document
     copies: list[Copy]
-    failed: set[Storage]  # those that do not match their checksums
+    failed: set[Storage]  # storages that do not match their checksums
 
 
 def write_intact(
     file: BinaryIO, copies: list[Copy], records: list[Storage], progress: Progress | None
 ) -> dict[Storage, bool]:
-    """Sets the `loss` of each copy that is left out. Gives the verdict on each checksum."""
+    """Set the `problem` of each copy left out, and return whether each checksum matched."""
     _leave_out_unwritable(copies)
     checksums: dict[Storage, bool] = {}
     while True:

@@ -10,7 +10,7 @@ from trainvet.findings.coverage import Skipped
 
 
 class FileIndex:
-    """Every node of a document, and its weights and optimizers among them."""
+    """Every node of a document, and the weights and optimizers found among them."""
 
     def __init__(self, document: Document) -> None:
         self.document = document

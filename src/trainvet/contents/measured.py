@@ -46,7 +46,7 @@ class Contents(FileIndex):
         self.outline = outline(self.selected, self.entries)
 
     def summary_of(self, tensor: Tensor) -> Summary | None:
-        """Return its statistics, or None if it was not read."""
+        """Return a tensor's statistics, or None if it was not read."""
         return self._summaries.get(id(tensor))
 
     @cached_property

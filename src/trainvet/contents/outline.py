@@ -1,4 +1,4 @@
-"""A tree as it is reported: measured, cut to size, and no longer tied to its source."""
+"""The tree that `show` reports: statistics and shortened values, detached from the file."""
 
 from __future__ import annotations
 
@@ -25,7 +25,14 @@ MAX_LIST_VALUES = 100
 
 @dataclass(slots=True, eq=False)
 class TensorEntry:
-    """Public are `path`, `dtype`, `shape`, `device`, `stats` and `unreadable`."""
+    """One tensor in the result of `show`.
+
+    Attributes:
+        path: Its keys from the top of the file.
+        dtype, shape, device: As saved.
+        stats: Its statistics, or None if it was not read.
+        unreadable: Why it has no values, or None.
+    """
 
     path: Path
     dtype: str
@@ -79,9 +86,9 @@ class Entry:
     length: int | None = None  # of the whole container or string
     children: Sequence[Entry] = ()
     tensor: TensorEntry | None = None
-    values: tuple[Scalar, ...] = ()  # a value alone, or the start of a list
+    values: tuple[Scalar, ...] = ()  # a single value, or the start of a list
     numbers: Summary | None = None  # of a list's numbers
-    item_type: str = ""  # of a list whose items are all of one
+    item_type: str = ""  # set if all of a list's items have one type
     same_as: Path | None = None
 
     def preorder(self) -> Iterator[Entry]:
@@ -117,7 +124,7 @@ class Entry:
 
 
 def outline(visits: Iterable[Visit], tensors: Iterable[TensorEntry]) -> Entry:
-    """`tensors` has an entry for each tensor among the visits, in their order."""
+    """Build the tree. `tensors` has an entry for each tensor among the visits, in their order."""
     upcoming = iter(tensors)
     ancestors: list[list[Entry]] = [[]]
     for visit in visits:
@@ -160,7 +167,7 @@ def _shortened(value: Any) -> Scalar:
 
 
 def summarize_numbers(nodes: Sequence[Node] | array[float]) -> Summary | None:
-    """Of the numbers among `nodes`, complex ones by magnitude; None if there are none."""
+    """Return statistics of the numbers (complex ones by magnitude), or None if there are none."""
     if not isinstance(nodes, array):
         nodes = array("d", [number for number in map(_as_float, nodes) if number is not None])
     if not nodes:

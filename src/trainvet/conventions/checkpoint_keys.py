@@ -24,7 +24,7 @@ KEY_SETTINGS = (
 
 
 def find(root: Node, fact: Fact) -> Iterator[tuple[Path, Node]]:
-    """Yield what is at each known place of a fact, the likeliest first."""
+    """Yield the node at each path where a framework keeps this fact, the likeliest first."""
     return find_paths(root, _paths_of(fact))
 
 

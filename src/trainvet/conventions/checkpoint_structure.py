@@ -37,7 +37,7 @@ _BUFFER_NAME = re.compile(
 
 @dataclass(eq=False)
 class Weights:
-    """A state dict, or a whole module under the names that its state dict would have."""
+    """A state dict, or a pickled module with its tensors under their state dict names."""
 
     path: Path
     node: Fields
@@ -47,7 +47,7 @@ class Weights:
 
     @cached_property
     def parameters(self) -> dict[str, Tensor]:
-        """In order, without buffers, and with tied ones once: what an optimizer is given."""
+        """The tensors that `model.parameters()` would yield: no buffers, and tied ones once."""
         distinct = {t.identity: name for name, t in reversed(self.tensors.items())}
         kept = set(distinct.values()) - self.buffers
         return {name: tensor for name, tensor in self.tensors.items() if name in kept}
@@ -59,11 +59,11 @@ class Optimizer:
     node: Fields
     groups: list[Fields]
     state: Fields
-    models: list[Weights] = field(default_factory=list)  # those that it may belong to
+    models: list[Weights] = field(default_factory=list)  # the models that it may belong to
 
     @cached_property
     def parameter_names(self) -> dict[str, str]:
-        """The parameter of each state, by the state's key as text, where that is certain."""
+        """The name of each state's parameter, by the repr of its key, where that is certain."""
         return _parameter_names(self, self.models)
 
     def states(self) -> Iterator[tuple[Key, Fields]]:
@@ -72,7 +72,7 @@ class Optimizer:
 
 @dataclass
 class Structure:
-    weights: list[Weights]  # the model itself first, then copies such as an average or the best
+    weights: list[Weights]  # the model itself first, then copies such as an EMA or the best
     optimizers: list[Optimizer]
 
     def optimizer_at(self, path: Path) -> Optimizer | None:
@@ -206,7 +206,7 @@ def members(group: Fields, key: str = "params") -> list[Node]:
 
 
 def _parameter_names(optimizer: Optimizer, models: list[Weights]) -> dict[str, str]:
-    """An optimizer's state dict numbers its parameters, and seldom names them."""
+    """Match states to parameters by saved names, by their order, or else by their shapes."""
     keys = [repr(key) for group in optimizer.groups for key in members(group)]
     names = [name for group in optimizer.groups for name in members(group, "param_names")]
     if names and len(names) == len(keys):
@@ -227,7 +227,7 @@ def _parameter_names(optimizer: Optimizer, models: list[Weights]) -> dict[str, s
 
 
 def _names_by_shape(shapes: dict[str, tuple[int, ...]], models: list[Weights]) -> dict[str, str]:
-    """Where one state and one parameter alone have a shape."""
+    """Match a state to a parameter if no other state and no other parameter has that shape."""
     holders: dict[str, list[str]] = {}
     for model in models:
         for name, tensor in model.parameters.items():
@@ -238,7 +238,7 @@ def _names_by_shape(shapes: dict[str, tuple[int, ...]], models: list[Weights]) -
 
 
 def _shape_of(state: Fields) -> tuple[int, ...] | None:
-    """The parameter's shape, if all the per-element state agrees on one."""
+    """Return the parameter's shape, if all the per-element state agrees on one."""
     tensors = (t for key, t in state.entries() if isinstance(t, Tensor) and key != "step")
     shapes = [tensor.shape for tensor in tensors if tensor.shape]
     return shapes[0] if shapes and shapes.count(shapes[0]) == len(shapes) else None

@@ -14,12 +14,12 @@ INPUT = vocabulary("x input inputs data sample")
 LABEL = vocabulary("label labels target targets y class classes cls category")
 TARGET = vocabulary("target targets gt y")  # masks in one task, and images in another
 CLASS_MASK = vocabulary("mask masks seg segmentation semantic")
-# A mask of tokens or of padding, which holds no classes.
+# A mask of tokens or of padding, which does not hold classes.
 PADDING_MASK = vocabulary("attention attn pad padding")
 NOT_A_LABEL = PADDING_MASK | vocabulary(
     "valid loss weight weights len length lengths size count num instance special source"
 )
-# Drawn like a class mask, although instance ids are no classes.
+# Drawn like a class mask, although instance ids are not classes.
 ANY_MASK = CLASS_MASK | vocabulary("instance annotation label labels")
 METADATA = vocabulary(
     "id idx index uid uuid key name path paths file url filename fname filepath split",
@@ -38,11 +38,11 @@ FRAME_NUMBER = vocabulary("frame frames idx idxs index indices t time timestamps
 
 
 def name_of(path: Path) -> str:
-    """The last key of the path that is a name, and not a position."""
+    """Return the last key of the path that is a name, and not an index."""
     return next((key for key in path[::-1] if isinstance(key, str) and key != ANY_ITEM), "")
 
 
 @lru_cache(1024)
 def words_of(path: Path) -> frozenset[str]:
-    """The words of the field's own name."""
+    """Return the words of the field's own name."""
     return frozenset(word_set(name_of(path)))

@@ -13,7 +13,7 @@ _WORDS = (r"epochs?|ep", r"(?:global)?steps?|iter(?:ation)?s?")  # for epoch, an
 _COUNT = r"([0-9]{1,15})(k(?![a-z]))?"
 _WORD_FIRST = [re.compile(rf"(?<![a-z])(?:{w})[=_-]?{_COUNT}(?!\.?[0-9])") for w in _WORDS]
 _NUMBER_FIRST = [re.compile(rf"(?<![a-z0-9.]){_COUNT}[_-]?(?:{w})(?![a-z])") for w in _WORDS]
-# A minus sign is one only after `=`: in `loss-0.25` it separates.
+# A `-` is a minus sign only after `=`. In `loss-0.25` it is a separator.
 _METRIC = re.compile(
     r"""(?P<name>[A-Za-z][A-Za-z0-9_@]*?)
     (=(?P<stated>-?([0-9]+(\.[0-9]+)?(e[-+]?[0-9]+)?|nan|inf))
@@ -49,7 +49,7 @@ def read_name(path: str) -> NameFacts:
 
 
 def _epoch_and_step(name: str) -> tuple[int | None, int | None]:
-    """`3000_steps_2_epochs` reads both ways, and the way that explains more of it is right."""
+    """Parse both `epoch_2` and `2_epochs`, and keep the reading that finds more numbers."""
     readings = []
     for patterns in (_WORD_FIRST, _NUMBER_FIRST):
         matches = (pattern.search(name.lower()) for pattern in patterns)
@@ -59,5 +59,5 @@ def _epoch_and_step(name: str) -> tuple[int | None, int | None]:
 
 
 def base_name(path: object) -> str:
-    """Of a path that a checkpoint recorded, perhaps on another system."""
+    """Return the file name in a saved path, which may be from Windows or not a string at all."""
     return re.split(r"[/\\]", path)[-1] if isinstance(path, str) else ""

@@ -1,4 +1,4 @@
-"""Looking up paths such as `meta/epoch` in a tree, in any case."""
+"""Case-insensitive lookup of paths such as `meta/epoch` in a tree."""
 
 from collections.abc import Iterator
 

@@ -20,7 +20,7 @@ def split_numbers(name: str) -> list[str]:
 
 
 def pattern_of(name: str) -> tuple[str, ...]:
-    """The name without its numbers, which is equal for the same layer of different blocks."""
+    """Return the name without its numbers, which is equal for one layer of different blocks."""
     return tuple(split_numbers(name)[::2])
 
 
@@ -70,7 +70,7 @@ def _grouped(names: Sequence[str], key: Callable[[str], Hashable]) -> list[list[
 
 
 def summarize_names(names: Sequence[str], limit: int = 4) -> str:
-    """List the names if they are few, and else at most `most` prefixes that cover them."""
+    """List the names if they are few, and else at most `limit` prefixes that cover them."""
     if len(names) <= limit:
         return ", ".join(names)
     if len(folded := fold_names(names)) <= limit:

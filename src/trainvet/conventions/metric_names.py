@@ -1,4 +1,4 @@
-"""Telling metrics from other numbers by their names, and which direction is better."""
+"""Recognising metrics by their names, and whether lower or higher is better."""
 
 from typing import Literal
 
@@ -34,7 +34,7 @@ def is_metric_name(name: str) -> bool:
 
 
 def direction(name: str) -> Mode | None:
-    """Whether a metric is best at its least or its greatest, if its name tells."""
+    """Return "min" or "max" if the name shows which is better, or else None."""
     words = word_set(name)
     if words & name_words.LOWER_IS_BETTER:
         # scikit-learn negates its losses; a negative log-likelihood is a loss already.
@@ -43,7 +43,7 @@ def direction(name: str) -> Mode | None:
 
 
 def is_bookkeeping(name: str) -> bool:
-    """`best_acc_epoch` is a position, but Lightning's `train_loss_epoch` is a loss."""
+    """Whether it names a setting, timing or epoch: `best_acc_epoch`, but not `loss_epoch`."""
     ordered, words = ordered_words(name) or [""], word_set(name)
     if ordered[-1] in ("epoch", "step", "iter"):
         return direction(name) is None or bool(words & _EXTREME_WORDS)

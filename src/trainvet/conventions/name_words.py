@@ -12,7 +12,7 @@ def vocabulary(*lines: str) -> frozenset[str]:
     return frozenset(" ".join(lines).split())
 
 
-# Words in a metric's name. With words of both directions, it is a loss or an error of something.
+# Words in a metric's name. A name with words of both sets, such as `dice_loss`, is a loss.
 LOWER_IS_BETTER = vocabulary(
     "loss losses error err mse mae rmse mape smape msle nll ppl perplexity wer cer fid kid lpips",
     "bpd bpc regret cost eer epe kl crps brier ade fde mpjpe",
@@ -47,5 +47,5 @@ def _key_words(key: str) -> frozenset[str]:
 
 
 def path_words(path: Path) -> frozenset[str]:
-    """The words of every name in the path."""
+    """Return the words of every string key in the path."""
     return frozenset().union(*(_key_words(key) for key in path if isinstance(key, str)))

@@ -34,7 +34,7 @@ class ValueRoles:
                     self._in_model[id(tensor)] = "statistic"
 
     def role(self, kind: NonFinite, path: Path, node: Node, summary: Summary) -> Role:
-        """`summary` is of the tensor, list or single number at `path`."""
+        """Classify the tensor, list or number at `path`, whose statistics are `summary`."""
         name = key_text(path[-1]) if path else ""
         known = self._in_model.get(id(node))
         if isinstance(node, Tensor) and kind == "inf":
@@ -55,7 +55,7 @@ class ValueRoles:
             return "data"
         if any(is_within(path, settings) for settings in self._settings):
             return "sentinel"
-        # Arithmetic seldom gives a plain Python float of inf; a person who writes a bound does.
+        # A Python float of inf seldom comes from arithmetic. It is usually a bound set by hand.
         is_measured = metric_names.is_metric_name("_".join(map(key_text, path[-2:])))
         is_bound = is_single or (summary.finite + summary.inf == 2 and not summary.nan)
         return "sentinel" if is_bound and not is_measured else "data"

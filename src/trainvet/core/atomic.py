@@ -1,4 +1,4 @@
-"""Writing a file so that it is either whole or as it was."""
+"""Atomic writes: a file is either replaced completely or left unchanged."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from trainvet.core.errors import ExternalError, UsageError
 
 @contextmanager
 def open_atomically(path: str) -> Iterator[BinaryIO]:
-    """A file to write, which takes the place of `path` only if the block ends without an error."""
+    """Open a temporary file, which replaces `path` only if the block ends without an error."""
     target = os.path.realpath(path)
     if os.path.exists(target) and not os.path.isfile(target):
         raise UsageError("it is not a regular file", "Name a file to write to.", path)
@@ -21,7 +21,7 @@ def open_atomically(path: str) -> Iterator[BinaryIO]:
     try:
         with open(temporary, "xb") as file:
             with suppress(OSError):
-                os.chmod(temporary, os.stat(target).st_mode & 0o777)  # A private file stays so.
+                os.chmod(temporary, os.stat(target).st_mode & 0o777)  # Keep its permissions.
             yield file
             file.flush()
             os.fsync(file.fileno())
@@ -42,7 +42,7 @@ def write_atomically(path: str, data: bytes) -> None:
 
 
 def _sync_folder(folder: str) -> None:
-    """Make a rename outlast a power cut, where the file system lets a folder be synced."""
+    """Make a rename survive a power cut, if the file system can sync a folder."""
     with suppress(OSError):
         descriptor = os.open(folder, os.O_RDONLY)
         try:

@@ -1,4 +1,4 @@
-"""Rectangular parts of a tensor. Every read and every unit of work is one of them."""
+"""Boxes: slices of a tensor along all its axes. Every read and unit of work covers one box."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ def overlap(first: Box, second: Box) -> Box:
 
 
 def row_major(shape: Sequence[int], item: int = 1) -> tuple[int, ...]:
-    """The strides of contiguous data."""
+    """Return the strides of contiguous data."""
     strides = []
     for length in reversed(shape):
         strides.append(item)
@@ -53,26 +53,26 @@ def unravel(position: int, shape: Sequence[int]) -> tuple[int, ...]:
 
 
 def span(shape: Sequence[int], strides: Sequence[int]) -> int:
-    """The distance from the first element of a non-empty view to its last."""
+    """Return the distance from the first element of a non-empty view to its last."""
     return sum(map(mul, shape, strides)) - sum(strides)
 
 
-def split(box: Box, most: int, strides: Sequence[int] | None = None) -> Iterator[Box]:
-    """Cut a box into parts of at most `most` elements, in the order in which they are stored.
+def split(box: Box, limit: int, strides: Sequence[int] | None = None) -> Iterator[Box]:
+    """Cut a box into parts of at most `limit` elements, in the order in which they are stored.
 
     Parts of contiguous data are themselves contiguous.
     """
-    if size_of(box) <= most:
+    if size_of(box) <= limit:
         yield box
         return
     order = list(range(len(box)))
     if strides is not None:
         order.sort(key=lambda axis: -strides[axis])
     inner = 1
-    while inner * len(box[order[-1]]) <= most:
+    while inner * len(box[order[-1]]) <= limit:
         inner *= len(box[order.pop()])
     *outer, cut = order
-    step, part = most // inner, list(box)
+    step, part = limit // inner, list(box)
     for indices in product(*(box[axis] for axis in outer)):
         for axis, index in zip(outer, indices, strict=True):
             part[axis] = range(index, index + 1)
@@ -81,13 +81,13 @@ def split(box: Box, most: int, strides: Sequence[int] | None = None) -> Iterator
             yield tuple(part)
 
 
-def tiles(box: Box, most: int, orders: Sequence[Sequence[int]]) -> Iterator[Box]:
-    """Cut a box for reading from data stored in different orders: each tile is compact in all."""
+def tiles(box: Box, limit: int, orders: Sequence[Sequence[int]]) -> Iterator[Box]:
+    """Split a box into tiles that are compact under each of several stride orders."""
     scaled = [[stride / min(filter(None, o), default=1) for stride in o] for o in orders]
     stack = [box]
     while stack:
         part = stack.pop()
-        if size_of(part) <= most:
+        if size_of(part) <= limit:
             yield part
             continue
         reach = [(len(axis) - 1) * (max(o[n] for o in scaled) or 1) for n, axis in enumerate(part)]

@@ -1,7 +1,7 @@
-"""One row per dtype, and the way from stored bits to numbers.
+"""The table of dtypes, and the decoding of their stored bits.
 
 NumPy has no bfloat16 or 8-bit floats, and ml_dtypes is slow to import. Inside trainvet such
-values travel in a *carrier*, an unsigned integer array of the same bits.
+values are passed around *raw*, as unsigned integers with the same bits.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ class DType:
     name: str
     kind: Kind
     size: int  # bytes per stored element
-    carrier: str  # the NumPy dtype in which its data is read
+    carrier: str  # the NumPy dtype of its raw values
     values_per_element: int = 1
 
     @property
@@ -87,14 +87,14 @@ def _float8(name: str, byte: int) -> float:
 
 @cache
 def byte_table(name: str) -> bytes:
-    """The 256 values of an 8-bit float as packed float32; empty for every other dtype."""
+    """Return the 256 values of an 8-bit float as packed float32, or b"" for other dtypes."""
     if not name.startswith("float8"):
         return b""
     return array("f", [_float8(name, byte) for byte in range(256)]).tobytes()
 
 
 def decode(dtype: DType, raw: NDArray[Any]) -> NDArray[Any]:
-    """The values in a carrier, in a dtype that NumPy can compute with.
+    """Convert raw values to a dtype that NumPy can compute with.
 
     The shape is kept, except that packed float4 gains a last axis of two.
     """
@@ -115,7 +115,7 @@ def decode(dtype: DType, raw: NDArray[Any]) -> NDArray[Any]:
 
 
 def widen(dtype: DType, raw: NDArray[Any]) -> NDArray[Any]:
-    """The values in a carrier as float64, or as complex128."""
+    """Convert raw values to float64 or complex128."""
     import numpy as np
 
     with np.errstate(invalid="ignore", over="ignore"):
@@ -124,7 +124,7 @@ def widen(dtype: DType, raw: NDArray[Any]) -> NDArray[Any]:
 
 
 def to_user_array(dtype: DType, raw: NDArray[Any]) -> NDArray[Any]:
-    """The array that `Tensor.numpy` hands out."""
+    """Convert raw values to the array that `Tensor.numpy` returns."""
     if dtype.name == "bfloat16" or byte_table(dtype.name):
         import ml_dtypes
 

@@ -28,7 +28,7 @@ class TrainvetError(Exception):
         file: The path or URL, if a file is involved.
     """
 
-    # Whether it stops the whole job. Other errors spare the remaining tensors and shards.
+    # Whether it stops the whole job. After other errors, the remaining tensors are still read.
     is_fatal: ClassVar[bool] = False
 
     def __init__(self, code: str, message: str, hint: str = "", file: str | None = None) -> None:
@@ -86,7 +86,7 @@ class UnknownFormatError(UnsupportedError, code="unknown-format"): ...
 
 
 class NotDataError(UnsupportedError, code="not-data"):
-    """Something stands in place of the data, such as a Git LFS pointer or an error page."""
+    """The file is a placeholder, such as a Git LFS pointer or an error page."""
 
 
 class NoDataError(UnsupportedError, code="no-data"):

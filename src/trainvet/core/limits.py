@@ -1,4 +1,4 @@
-"""Bounds on what a file may ask for, checked before the time or memory is spent."""
+"""Limits on the time and memory that a file may cost, checked before they are spent."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ MAX_WRAPPERS = 8  # archives and compression inside one another
 
 
 def setting(variable: str, default: int) -> int:
-    """A positive whole number from the environment."""
+    """Read a positive integer from an environment variable."""
     text = os.environ.get(variable)
     if not text:
         return default
@@ -27,7 +27,7 @@ def setting(variable: str, default: int) -> int:
 class Limit:
     variable: str
     default: int
-    counts: str
+    unit: str
 
     @property
     def value(self) -> int:
@@ -35,7 +35,7 @@ class Limit:
 
     def exceeded(self) -> TrainvetError:
         hint = f"If you trust it, set {self.variable} to a larger number."
-        return LimitError(f"it needs more than {self.value:,} {self.counts}", hint)
+        return LimitError(f"it needs more than {self.value:,} {self.unit}", hint)
 
     def check(self, amount: int) -> None:
         if amount > self.value:

@@ -35,7 +35,7 @@ def is_within(path: Path, parent: Path) -> bool:
 
 
 def glob_for(path: Path) -> str:
-    """A glob that matches this path and what lies below it."""
+    """Return a glob that matches this path and everything below it."""
     return re.sub(r"([*?[])", r"[\1]", path_text(path))
 
 
@@ -48,7 +48,7 @@ def no_match(patterns: Sequence[str], paths: Iterable[Path], noun: str = "path")
 
 
 class Globs:
-    """Shell patterns over path text. `*` crosses `/`, and a match takes all that lies below it."""
+    """Shell patterns for paths. `*` crosses `/`, and a match selects everything below it."""
 
     def __init__(self, patterns: Iterable[str]) -> None:
         self.patterns = tuple(patterns)
@@ -58,7 +58,7 @@ class Globs:
 
     @classmethod
     def of(cls, patterns: str | Iterable[str]) -> Globs | None:
-        """From a user's argument. None where it names none, and so takes everything."""
+        """Parse a user's argument. Return None if it is empty, which selects everything."""
         listed = [patterns] if isinstance(patterns, str) else list(patterns)
         return cls(listed) if listed else None
 

@@ -1,4 +1,4 @@
-"""Where bytes come from."""
+"""Random access to bytes in files and in memory."""
 
 from __future__ import annotations
 
@@ -10,11 +10,11 @@ from trainvet.core.errors import TruncatedFileError
 
 
 class FileInfo(NamedTuple):
-    """A file, as its folder tells of it."""
+    """A file's entry in a folder listing."""
 
     path: str
     size: int
-    version: str  # changes when the file does; empty where that cannot be told
+    version: str  # changes when the file does; empty if the file system does not say
 
 
 class ByteSource(ABC):
@@ -22,7 +22,7 @@ class ByteSource(ABC):
 
     __slots__ = ()
     size: int
-    # Reading out of order is right but slow, as in compressed data.
+    # Reading out of order works but is slow, as in compressed data.
     is_sequential = False
 
     @abstractmethod
@@ -44,7 +44,7 @@ class ByteSource(ABC):
 
     def require(self, offset: int, size: int) -> None:
         if offset < 0 or size < 0 or offset + size > self.size:
-            message = f"{size:,} bytes are wanted at byte {offset:,} of {self.size:,}"
+            message = f"it needs {size:,} bytes at offset {offset:,}, but ends at {self.size:,}"
             raise TruncatedFileError(message)
 
 
@@ -61,7 +61,7 @@ class Memory(ByteSource):
 
 
 class Window(ByteSource):
-    """A range of another source, which may end before the range does."""
+    """A byte range of another source. It may reach past the end of a truncated source."""
 
     __slots__ = ("is_sequential", "size", "source", "start")
 

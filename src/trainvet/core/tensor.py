@@ -1,4 +1,4 @@
-"""The lazy tensor: what is known from the index, and a way to read the rest."""
+"""The lazy tensor: a dtype and shape from a file's index, and a reader for its values."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 class Data(ABC):
-    """The values of a tensor, wherever they are."""
+    """Reads a tensor's values, from a file or from memory."""
 
     __slots__ = ()
     # False for data that only the caller's thread may touch, such as a tensor on a CUDA stream.
@@ -26,11 +26,11 @@ class Data(ABC):
 
     @abstractmethod
     def read(self, box: boxes.Box) -> NDArray[Any]:
-        """The values in a box, in the dtype's carrier and in native byte order."""
+        """Read a slice as raw NumPy values (bfloat16 as uint16), in native byte order."""
 
     @property
     def order(self) -> tuple[int, ...] | None:
-        """Strides, in any unit, that tell the cheap order of reading. None means row-major."""
+        """Strides, in any unit, that show the fastest order of reading. None means row-major."""
         return None
 
     @property
@@ -39,7 +39,7 @@ class Data(ABC):
 
     @property
     def identity(self) -> Hashable:
-        """Equal for two views of the same memory in the same way."""
+        """A key that is equal for two identical views of the same memory."""
         return id(self)
 
 
@@ -48,13 +48,13 @@ class Absent:
     """Why a tensor has no values."""
 
     reason: str
-    code: str | None = None  # of the finding; None where nothing is wrong
-    # The error that kept it from being read, where that was no damage to the file.
+    code: str | None = None  # the finding's code; None if nothing is wrong
+    # The error that prevented reading, unless it was damage to the file.
     cause: TrainvetError | None = field(default=None, compare=False)
 
     @classmethod
     def of(cls, error: TrainvetError, reason: str | None = None) -> Absent:
-        """Record the error of one tensor, or of one file of several. Raise a fatal one."""
+        """Record the error of one tensor or shard, so that reading can go on. Raise a fatal one."""
         if error.is_fatal:
             raise error
         code = "truncated" if isinstance(error, TruncatedFileError) else "unreadable"
@@ -74,9 +74,13 @@ UNINITIALIZED = Absent("a lazy module's parameter holds no data before its first
 
 @dataclass(slots=True, eq=False, repr=False)
 class Tensor:
-    """A tensor or array whose values are read only on request.
+    """A tensor or array whose values are read only by `numpy()` or `numpy.asarray`.
 
-    Public are `dtype`, `shape`, `device`, `size` and `numpy()`.
+    Attributes:
+        dtype: The dtype's name, such as "bfloat16".
+        shape: The length of each axis.
+        device: The device that it was saved from, such as "cuda:0".
+        size: The number of elements.
     """
 
     element: DType
@@ -84,7 +88,7 @@ class Tensor:
     device: str
     data: Data | Absent
     layout: str = "strided"
-    # None where the source does not tell parameters from buffers, as in a state dict.
+    # None where the source does not separate parameters and buffers, as in a state dict.
     is_parameter: bool | None = None
 
     @property
@@ -93,7 +97,6 @@ class Tensor:
 
     @property
     def size(self) -> int:
-        """The number of elements."""
         return math.prod(self.shape)
 
     @property
@@ -116,10 +119,14 @@ class Tensor:
         return self.data.read(boxes.full(self.shape) if box is None else box)
 
     def numpy(self) -> NDArray[Any]:
-        """Read all the values into a new array.
+        """Read all the values. This verifies no checksum; `show` does.
 
-        Sparse tensors come back dense, quantized ones as float32, and bfloat16 and the 8-bit
-        floats in ml_dtypes' types.
+        Returns:
+            A new array. Sparse tensors come back dense, quantized ones as float32, and bfloat16
+            and the 8-bit floats in ml_dtypes' types.
+
+        Raises:
+            TrainvetError: The values are missing, or the file has changed since it was opened.
         """
         import numpy as np
 
@@ -138,5 +145,5 @@ class Tensor:
 
 
 def unreadable(reason: str, code: str | None = "unreadable") -> Tensor:
-    """Stands for a value of which not even the dtype and shape are known."""
+    """Return a placeholder for a value whose dtype and shape are unknown too."""
     return Tensor(_UNKNOWN, (), "cpu", Absent(reason, code))

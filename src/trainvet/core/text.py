@@ -1,4 +1,4 @@
-"""Numbers in words, for messages and for the terminal."""
+"""Formatting numbers, sizes and lists for messages and reports."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 
 def count(number: int, noun: str) -> str:
-    """Such as "1 batch" or "1,024 batches"."""
+    """Return text such as "1 batch" or "1,024 batches"."""
     return f"{number:,} {noun if number == 1 else plural(noun)}"
 
 
@@ -17,7 +17,7 @@ def plural(noun: str) -> str:
 
 
 def rounded(value: float, digits: int = 3) -> str:
-    """A number with its significant digits, however small: 1e-7 is never 0.000."""
+    """Format a number to significant digits, so that 1e-7 never shows as 0.000."""
     if not math.isfinite(value):
         return "nan" if math.isnan(value) else "inf" if value > 0 else "-inf"
     if value == 0:
@@ -32,13 +32,13 @@ def rounded(value: float, digits: int = 3) -> str:
 
 
 def digits_for(low: float, high: float, usual: int) -> int:
-    """Enough significant digits to show how values between these two differ, as in 1e6 ± 0.1."""
+    """Return enough significant digits to tell values in this range apart, as in 1e6 ± 0.1."""
     spread, scale = high / 2 - low / 2, max(-low, high) / 2
     return min(usual + max(0, int(math.log10(scale / spread))), 12) if spread > 0 else usual
 
 
 def percent(part: int, total: int) -> str:
-    """A share that reads as 0% or 100% only when it is."""
+    """Format a percentage, which is never rounded to 0% or 100%."""
     share = 100 * part / total if total else 0.0
     digits = 3
     while part < total and digits < 17 and float(rounded(share, digits)) >= 100:
@@ -49,7 +49,7 @@ def percent(part: int, total: int) -> str:
 
 
 def size_text(number: int) -> str:
-    """Bytes, in powers of 1,000."""
+    """Format a number of bytes, in powers of 1,000."""
     scaled = float(number)
     for unit in ("B", "kB", "MB", "GB", "TB"):
         if scaled < 999.5 or unit == "TB":
@@ -65,18 +65,18 @@ def listing(items: Sequence[str], most: int = 5) -> str:
 
 
 def shell_quote(text: str) -> str:
-    """Text that can be pasted into a command line."""
+    """Quote text so that it can be pasted into a command line."""
     import shlex
 
     return shlex.quote(text)
 
 
 def natural_key(name: str) -> tuple[str, ...]:
-    """A sort key under which layer2 comes before layer10."""
+    """Return a sort key under which layer2 comes before layer10."""
     parts = re.split(r"([0-9]+)", name)
     return tuple(part.zfill(24) if index % 2 else part for index, part in enumerate(parts))
 
 
 def shape_text(shape: Sequence[object]) -> str:
-    """An axis may be given as text, such as 8..10."""
+    """Format a shape as 3×32×32. An axis may be given as text, such as 8..10."""
     return "×".join(map(str, shape)) or "()"

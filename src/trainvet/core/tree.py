@@ -1,8 +1,8 @@
-"""The tree that every source becomes.
+"""The tree that every file and live object is read into.
 
 Leaves are tensors, plain Python values, symbols and blobs. Containers may be shared and may form
-cycles, so code that covers a whole tree uses `walk`. Keys from a file are never hashed as
-numbers, because it could choose ones that collide.
+cycles, so code that visits a whole tree uses `walk`. Keys from a file are never hashed as
+numbers, because a malicious file could choose ones that collide.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ from trainvet.core.tensor import Absent, Tensor
 
 @dataclass(frozen=True, slots=True, repr=False)
 class Symbol:
-    """Something known only by how it is written: a class, a function, a dtype, a date."""
+    """A value kept only as text: a class, a function, a dtype or a date."""
 
     text: str
 
@@ -68,6 +68,7 @@ class Group:
 
 
 def read_blob(node: Node) -> Any:
+    """Return a blob's string or bytes, and any other node as it is."""
     return node.read() if isinstance(node, Blob) else node
 
 
@@ -115,7 +116,7 @@ class Fields(Group, Mapping[Any, Any]):
 
 
 class Items(Group, Sequence[Any]):
-    """A list, tuple or set. A long run of floats is held packed."""
+    """A list, tuple or set. A long list of floats is stored as an array."""
 
     __slots__ = ()
     kind = "sequence"
@@ -158,7 +159,7 @@ class PickleFacts:
 
     is_torch_file: bool
     refused: list[Reference] = field(default_factory=list)
-    # Why no allow-list gets it through torch.load(weights_only=True), if none does.
+    # Why torch.load(weights_only=True) refuses it under any allow-list, if it does.
     obstacle: str | None = None
     dangerous: list[Reference] = field(default_factory=list)
 
@@ -168,7 +169,7 @@ class PickleFacts:
         self.obstacle = self.obstacle or other.obstacle
 
     def keep_only_dangers(self) -> None:
-        """For a format that is not opened with torch.load."""
+        """Drop torch.load's refusals, for a format that it does not open."""
         self.refused, self.obstacle = [], None
 
 
@@ -189,7 +190,7 @@ class Missing(str):
 
 @dataclass(slots=True)
 class Document:
-    """A tree, and what is known about where it came from."""
+    """A tree, and what is known about its source."""
 
     root: Node
     format: str
@@ -201,7 +202,7 @@ class Document:
     records: list[tuple[str, Storage]] = field(default_factory=list)
     # Why the data has no checksums, if it has none.
     no_checksums: str | None = None
-    # Parts that are not in the tree, or are in doubt, and that belong to no single tensor.
+    # Parts that are not in the tree, or may be corrupt, and that belong to no single tensor.
     unreadable: list[Absent] = field(default_factory=list)
     # What is lost, although the tree still names everything that the file held.
     missing: list[Missing] = field(default_factory=list)

@@ -1,4 +1,4 @@
-"""Telling URLs from paths, and keeping their credentials out of all that is shown or stored."""
+"""Recognising URLs, and removing their credentials before they are shown or stored."""
 
 from __future__ import annotations
 
@@ -6,8 +6,8 @@ import re
 
 REQUESTS_AT_ONCE = 8
 FAILURES_OF_AN_OUTAGE = 16  # files in a row that could not be fetched
-_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")  # one letter would be a drive
-# A password may hold a slash; a port and a path with an @ in it are no password.
+_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")  # one letter would be a Windows drive
+# A password may hold a slash; a port and a path with an @ in it are not a password.
 _USER = re.compile(r"(?<=://)[^/\s?]*(?::(?![0-9]+/)[^\s@]*)?@(?=[^/@\s]*(?:[/\s?]|\Z))")
 # A path may hold spaces. After one, only a `?` that a name and `=` follow starts a query.
 _QUERY = re.compile(r"(\bhttps?://(?:[^\s?]*|[^\n?]*(?=\?[\w.-]+=)))\?[^\s'\"]*", re.I)
@@ -22,5 +22,5 @@ def is_web(path: str) -> bool:
 
 
 def without_secrets(text: str) -> str:
-    """Each URL in the text without its user and password, or the query that signs it."""
+    """Remove the user, password and query, which may be a signature, from each URL in a text."""
     return _QUERY.sub(r"\1", _USER.sub("", text)) if "://" in text else text

@@ -1,4 +1,4 @@
-"""What a call needs before it starts: numbers that make sense, and torch."""
+"""Checks of arguments, and that torch is installed."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ def require_torch(what: str) -> None:
 
 
 def require_int(name: str, value: object, least: int) -> int:
-    """As a plain int, which one of NumPy's is not."""
+    """Check an integer argument, and return it as a plain int even if it came from NumPy."""
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
         message = f"{name} must be a whole number of at least {least}, and is {value!r}"
         raise UsageError(message)

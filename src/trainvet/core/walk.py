@@ -1,4 +1,4 @@
-"""Covering a tree once, in order, whatever it shares and however it loops."""
+"""Pre-order traversal of a tree that is safe on cycles and shared containers."""
 
 from __future__ import annotations
 
@@ -23,15 +23,15 @@ def is_flat(node: Node) -> bool:
 
 
 def walk(root: Node, only: Globs | None = None) -> Iterator[Visit]:
-    """Every node, parents first. A flat list counts as a leaf.
+    """Yield every node, parents first. A list of plain values counts as a leaf.
 
-    With `only`: the nodes that match, all below them, and the containers that lead to them.
+    With `only`, yield the nodes that match, their descendants and their ancestors.
     """
     max_depth, text_left = limits.DEPTH.value, limits.PATH_TEXT.value
     first_paths: dict[int, Path] = {}
     searched: set[int] = set()
     revisits_left = _MAX_REVISITS
-    pending: list[Visit] = []  # containers that are given only if something below them matches
+    pending: list[Visit] = []  # containers that are yielded only if something below them matches
     # Per open container: itself, its path, its entries, whether it matched, its path's length.
     stack: list[tuple[Group, Path, Iterator[tuple[Key, Node]], bool, int]] = []
     path: Path = ()

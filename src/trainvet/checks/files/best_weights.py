@@ -1,4 +1,4 @@
-"""The best weights, where they were never copied."""
+"""A "best" state dict that was saved by reference, and so holds the latest weights."""
 
 from __future__ import annotations
 
@@ -42,6 +42,6 @@ def best_is_last(index: FileIndex) -> Iterator[Finding]:
 
 
 def _is_best_epoch(root: Node) -> bool:
-    """Then this file is right, and only the code that wrote it is suspect."""
+    """Whether the latest weights are the best, so that only later saves would be wrong."""
     epoch = root.get("epoch") if isinstance(root, Fields) else None
     return isinstance(root, Fields) and isinstance(epoch, int) and root.get("best_epoch") == epoch

@@ -46,7 +46,7 @@ NO_DATA = FindingType(
     "warning",
     cause="It was saved under `torch.serialization.skip_data` or, for `dryload`, from the meta "
     "device.",
-    cure="Such a file has room for the values, and zeros in it. Save it without skip_data.",
+    cure="The file holds zeros in place of the values. Save it without skip_data.",
 )
 _TYPES = {entry.code: entry for entry in (TRUNCATED, CHECKSUM, UNREADABLE, NO_DATA)}
 _PREFIXES = {TRUNCATED: "missing", UNREADABLE: "cannot be read", CHECKSUM: "fails its checksum"}
@@ -71,13 +71,13 @@ def damaged_index(checkpoint: Checkpoint) -> Iterator[Finding]:
 
 
 def finding_for(absent: Absent, path: Path | None = None) -> Finding:
-    """Where the cause was no damage, the hint is that of its error."""
+    """Make the finding for unread data. If it is not damaged, the hint is that of its error."""
     hint = absent.cause.hint if absent.cause else None
     return _TYPES[str(absent.code)](absent.reason, path, hint=hint)
 
 
 def open_failure(error: TrainvetError) -> Finding:
-    """For one of many files, which could not be opened at all."""
+    """Make the finding for one file of many that could not be opened."""
     entry = TRUNCATED if isinstance(error, TruncatedFileError) else UNREADABLE
     return entry(error.message, hint=error.hint)
 
@@ -98,7 +98,7 @@ def _truncation_finding(document: Document, is_extracting: bool) -> Finding:
     left = len(tensors) - len(lost)
     message, hint = listing(document.missing, 3), TRUNCATED.cure
     if tensors:
-        message += f"; {left:,} of {count(len(tensors), 'tensor')} left whole"
+        message += f"; {left:,} of {count(len(tensors), 'tensor')} intact"
     if any(lost):
         message += f"; lost: {listing([path_text(path) for path in lost])}"
     if left and document.file and not is_extracting:
@@ -122,7 +122,7 @@ def unread_tensors(tensors: Iterable[tuple[Path, object]]) -> Iterator[Finding]:
 def damage_in_brief(
     document: Document, tensors: Iterable[tuple[Path, object]], *, is_extracting: bool = False
 ) -> Iterator[Finding]:
-    """For reports that list no tensors: all that a cut has lost is one finding."""
+    """Yield the damage with one finding for all truncated tensors, for reports that list none."""
     yield from file_damage(document, is_extracting=is_extracting)
     yield from without_each_loss(document, unread_tensors(tensors))
 

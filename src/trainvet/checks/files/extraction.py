@@ -26,7 +26,7 @@ CONVERTED = FindingType(
     "converted",
     "note",
     cause="`extract` wrote a sparse tensor dense, or a quantized one as float32.",
-    cure="None is needed: the values are the same.",
+    cure="Nothing needs fixing: the values are the same.",
 )
 
 

@@ -1,4 +1,4 @@
-"""Fewer findings, for the reports that list no tensors."""
+"""Merging similar findings, for the reports that list no tensors."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -18,5 +18,5 @@ def one_per_code(findings: Iterable[Finding]) -> Iterator[Finding]:
         key = (finding.code, finding.severity) if is_per_tensor else number
         groups.setdefault(key, []).append(finding)
     for first, *rest in groups.values():
-        more = f"; likewise in {count(len(rest), 'more tensor')}" if rest else ""
+        more = f"; also in {count(len(rest), 'more tensor')}" if rest else ""
         yield replace(first, message=first.message + more)

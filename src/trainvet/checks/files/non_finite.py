@@ -26,8 +26,8 @@ _IN_STATE = "it is in weights, running statistics or optimizer state"
 NAN = FindingType(
     "nan",
     "warning",
-    cause="A tensor, list, number or metric holds NaN. Weights are what stands under a name such "
-    "as `state_dict`, or has the keys of one; a batch with a `weight` field is data.",
+    cause="A tensor, list, number or metric holds NaN. Weights are tensors under a key such "
+    "as `state_dict`, or with a state dict's keys; a batch with a `weight` field is data.",
     cure='Go back to an earlier checkpoint. In data, one file cannot show that NaN means "not '
     'observed", so the hint gives the `--ignore` rule.',
     error=_IN_STATE,
@@ -55,14 +55,14 @@ _BY_ROLE: dict[Role, tuple[Severity, str]] = {
     ),
     "optimizer": (
         "error",
-        "The first step after resuming will spoil the weights. "
+        "The first step after resuming will corrupt the weights. "
         f"{_GO_BACK}, or resume with a new optimizer.",
     ),
     "mask": ("note", "-inf is how a mask excludes a position."),
     "observer": ("note", "A quantization observer has these bounds until it has seen data."),
     "sentinel": (
         "note",
-        "This is usual for a limit that is off, or a best so far that is not set.",
+        "This is usual for a disabled limit, or a best score that is not set yet.",
     ),
 }
 _BAD_METRIC = "Training diverged, or there were no samples. `trainvet show` checks the weights."
@@ -87,7 +87,7 @@ def non_finite_values(contents: Contents) -> Iterator[Finding]:
             if not (summary and getattr(summary, kind)):
                 continue
             rule = shell_quote(f"{kind}:{glob_for(path)}" if path else kind)
-            hint = f"If it stands for {USUAL_MEANING[kind]} here, pass --ignore {rule}. "
+            hint = f"If it means {USUAL_MEANING[kind]} here, pass --ignore {rule}. "
             usual: tuple[Severity, str] = "warning", hint + "If not, find what wrote it."
             severity, hint = _BY_ROLE.get(roles.role(kind, path, node, summary), usual)
             first = _first_index(entry, node, kind)

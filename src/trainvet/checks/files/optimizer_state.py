@@ -26,7 +26,7 @@ DEAD_MOMENTS = FindingType(
 
 @check
 def dead_moments(contents: Contents) -> Iterator[Finding]:
-    """Adam divides by the root of `exp_avg_sq`, which float16 loses long before `exp_avg`."""
+    """Adam divides by the root of `exp_avg_sq`, which underflows in float16 before `exp_avg`."""
     for optimizer in contents.structure.optimizers:
         for key, state in optimizer.states():
             mean, square = state.get("exp_avg"), state.get("exp_avg_sq")
@@ -41,7 +41,7 @@ def dead_moments(contents: Contents) -> Iterator[Finding]:
                 continue
             if dead := _count_dead(mean, square):
                 share = percent(dead, square.size)
-                message = f"is 0 in {count(dead, 'place')} ({share}) where exp_avg is not"
+                message = f"is 0 in {count(dead, 'element')} ({share}) where exp_avg is not"
                 if parameter := optimizer.parameter_names.get(repr(key)):
                     message += f", in the state of {parameter}"
                 yield DEAD_MOMENTS(message, (*optimizer.path, "state", key, "exp_avg_sq"))

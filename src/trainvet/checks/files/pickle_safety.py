@@ -61,17 +61,17 @@ def _with_paths(references: list[Reference], index: FileIndex) -> str:
 
 def _how_to_load(facts: PickleFacts) -> str:
     names = list(dict.fromkeys(reference.name for reference in facts.refused))
-    # The user will paste this, so nothing from the file may be in it but dotted names.
+    # The user will paste this, so it may hold no text from the file except dotted names.
     is_plain = all(part.isidentifier() and part.isascii() for n in names for part in n.split("."))
     if facts.dangerous or not is_plain:
         return "Do not allow these. trainvet.load reads the tensors without running anything."
     obstacle = facts.obstacle
     if "builtins.getattr" in names:
-        obstacle = obstacle or "to allow getattr is to allow everything"
+        obstacle = obstacle or "allowing getattr would allow everything"
     if obstacle:
         return (
-            f"No allow-list will do for torch.load: {obstacle}. trainvet.load reads the tensors "
-            "safely; pass weights_only=False only if you trust the file."
+            f"No allow-list makes torch.load accept it: {obstacle}. trainvet.load reads the "
+            "tensors safely; pass weights_only=False only if you trust the file."
         )
     modules = {"torch", *(_in_numpy2(reference.module) for reference in facts.refused)}
     allowed = [n if _in_numpy2(n) == n else f'({_in_numpy2(n)}, "{n}")' for n in names]

@@ -27,7 +27,7 @@ class Alignment:
     only_a: list[Path] = field(default_factory=list)
     only_b: list[Path] = field(default_factory=list)
     renames: list[Rename] = field(default_factory=list)
-    weights: tuple[Path, Path] | None = None  # where each side's are, if not in the same place
+    weights: tuple[Path, Path] | None = None  # the weights' two paths, if they differ
     skipped: list[Skipped] = field(default_factory=list)
 
 
@@ -38,7 +38,7 @@ class _Side:
         self.has_model = bool(checkpoint.structure.weights)
         self.is_bare = checkpoint.is_bare
         self.weights = {repr(weights.path): weights for weights in checkpoint.structure.weights}
-        self.paired: set[str] = set()  # paths that are paired already, wherever they stand
+        self.paired: set[str] = set()  # paths that are already paired
         # A mapping of nothing but tensors may be weights, whatever their names.
         if not self.has_model and isinstance(self.root, Fields) and len(self.root):
             entries = self.root.entries()
@@ -49,7 +49,7 @@ class _Side:
                 self.is_bare = True
 
     def candidates(self, globs: Globs | None) -> list[Weights]:
-        """Its sets of weights, the model first. `--only` can name another."""
+        """Return the sets of weights that `--only` selects, or else all, the model first."""
         every = list(self.weights.values())[:_MAX_CANDIDATES]
         named = [w for w in every if globs and any(map(globs.covers, w.paths.values()))]
         return named or every
@@ -105,7 +105,7 @@ class _Aligner:
         return self.result
 
     def _relocated_weights(self, globs: Globs | None) -> tuple[Weights, Weights] | None:
-        """The two sets of weights that answer to each other, if they stand in different places."""
+        """Return the matching sets of weights of A and B, if they are under different paths."""
         in_a, in_b = self.a.candidates(globs), self.b.candidates(globs)
         if not (in_a and in_b):
             return None
@@ -122,8 +122,7 @@ class _Aligner:
             side.paired = set(map(repr, [weights.path] if weights.path else weights.paths.values()))
             if other.is_bare:
                 where = path_text(weights.path)
-                reason = f"{other.name} is weights alone, so "
-                reason += f"of {side.name} only {where} was compared"
+                reason = f"{other.name} is only weights, so only {side.name}'s {where} was compared"
                 others = [path_text(w.path) for w in side.weights.values() if w is not weights]
                 if others:
                     reason += f"; --only can choose {listing(others)}"
@@ -152,7 +151,7 @@ class _Aligner:
         for side, weights in ((self.a, a), (self.b, b)):
             named: dict[str, Item] = {n: (weights.paths[n], t) for n, t in weights.tensors.items()}
             if weights.node.kind == "object":
-                reason = f"of the module in {side.name}, only parameters and buffers were compared"
+                reason = f"only the parameters and buffers of {side.name}'s module were compared"
                 self.result.skipped.append(Skipped("values", reason))
             elif with_extras:
                 items = side.children((weights.path, weights.node))

@@ -30,7 +30,7 @@ from trainvet.stats.distance import Difference, Tolerance
 
 
 class Change(NamedTuple):
-    """Figures over the places where both are finite; None where undefined."""
+    """How a tensor changed, over the elements that are finite in both. None means undefined."""
 
     path: Path
     max_abs: float | None
@@ -56,7 +56,19 @@ class _Compared(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class DiffResult(Result):
-    """Its public fields are those of the JSON document."""
+    """The result of `diff`. It prints as the command does.
+
+    Attributes:
+        a, b: The two paths or URLs, or None for a live object.
+        differs: Whether any difference was found.
+        identical: The number of tensors that are equal within the tolerance.
+        changed: The tensors whose values differ, the largest change first.
+        only_a, only_b: The paths that only one side has.
+        mismatched: The tensors whose dtype or shape differs.
+        values: The other values that differ.
+        rename: The change of prefix under which the keys matched, or None.
+        weights: The paths of the weights in A and B if they are not the same, or None.
+    """
 
     command = "diff"
     a: str | None
@@ -140,12 +152,20 @@ def diff(
     ignore: str | Iterable[str] = (),
     progress: Progress | None = None,
 ) -> DiffResult:
-    """Compare two sources, each a path or a live object.
+    """Compare the tensors and other values of two files or live objects.
 
     >>> diff({"w": [1, 2], "lr": 0.1}, {"w": [1, 2], "lr": 0.2}).values
     (Unequal(path=('lr',), a=0.1, b=0.2),)
 
-    Two numbers count as equal where |a - b| <= atol + rtol * |b|, and NaN equals NaN.
+    Args:
+        a, b: Paths, URLs or live objects.
+        rtol, atol: Numbers count as equal if |a - b| <= atol + rtol * |b|. NaN equals NaN.
+        only: Globs of the paths to compare. By default, all are compared.
+        ignore: Findings to leave out, as CODE or CODE:GLOB.
+        progress: Called with the bytes read so far and the total.
+
+    Returns:
+        What differs and by how much, and the findings.
     """
     rules, globs = Ignore(ignore), Globs.of(only)
     tolerance = Tolerance(rtol, atol)

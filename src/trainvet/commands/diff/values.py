@@ -34,7 +34,7 @@ def differing_values(
 def _differing_items(
     path: Path, a: Items, b: Items, tolerance: Tolerance
 ) -> Iterator[tuple[Path, Any, Any]]:
-    """A few changes in a long list stand each by its index, and otherwise the list as a whole."""
+    """Yield each change in a long list by its index if they are few, and else the whole list."""
     items = enumerate(zip(a.nodes, b.nodes, strict=False))
     differing = (n for n, (x, y) in items if not _equal(x, y, tolerance))
     indices = list(islice(differing, _MAX_ITEMS_SHOWN + 1))
@@ -45,7 +45,7 @@ def _differing_items(
 
 
 def _has_no_values(tensor: Tensor) -> bool:
-    """Such as a meta tensor. Damage is a finding, and no difference."""
+    """Whether it never had values, like a meta tensor. Damage is reported as a finding."""
     return isinstance(tensor.data, Absent) and tensor.data.code is None
 
 

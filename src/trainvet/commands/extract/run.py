@@ -29,7 +29,14 @@ _VALUES_NOT_CHECKED = Skipped(
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class ExtractResult(Result):
-    """Its public fields are those of the JSON document."""
+    """The result of `extract`. It prints as the command does.
+
+    Attributes:
+        file: The source's path or URL, or None for a live object.
+        written: The output's path, as a tuple of one.
+        saved, lost: The paths of the tensors that were written, and of those left out.
+        names: The name in the output of each saved tensor.
+    """
 
     command = "extract"
     file: str | None
@@ -37,7 +44,7 @@ class ExtractResult(Result):
     written: tuple[str, ...]
     size: int  # of the file written
     saved: tuple[Path, ...]
-    names: tuple[str, ...]  # in that file, of each saved tensor
+    names: tuple[str, ...]
     lost: tuple[Path, ...]
 
     @property
@@ -71,7 +78,16 @@ def extract(
     >>> result.names[-1], result.lost
     ('fc.bias', ())
 
-    A tensor's name is its path below `root`. `only` takes globs over whole paths.
+    Args:
+        source: A path or URL, or a live object. It is never changed.
+        output: The file to write, atomically. Its name must end in .safetensors.
+        only: Globs of the tensors to write, matched against their whole paths.
+        root: Write only the tensors below this path, named from there, as in a state dict.
+        ignore: Findings to leave out, as CODE or CODE:GLOB.
+        progress: Called with the bytes written so far and the total.
+
+    Returns:
+        The tensors that were saved and lost, and the findings.
     """
     rules, globs, target = Ignore(ignore), Globs.of(only), os.fsdecode(output)
     document = open_source(source)
@@ -104,7 +120,7 @@ def _check_target(target: str, document: Document) -> None:
     if any(file.is_stored_at(target) for file in document.files):
         message = "it is the input or a part of it, which extract never writes over"
         raise UsageError(message, "Give the output another name.", target)
-    if not target.endswith(".safetensors"):  # which also spares checkpoints from a slip of the hand
+    if not target.endswith(".safetensors"):  # so that a typo cannot overwrite a checkpoint
         hint = "Give the output a name that ends in .safetensors."
         raise UsageError("extract writes safetensors and nothing else", hint, target)
 

@@ -19,7 +19,7 @@ _HEADER_BYTES_PER_TENSOR = 64  # besides its name
 def named_tensors(
     tree: Node, root: str | None, globs: Globs | None
 ) -> list[tuple[Path, str, Tensor]]:
-    """Each tensor's whole path, and its name, which is its path below `root`."""
+    """Return each tensor with its whole path and its name, which is its path below `root`."""
     start, node = _descend(tree, (root or "").strip("/"))
     tensors = [((*start, *path), tensor) for path, tensor in _tensors(node)]
     if not tensors:
@@ -54,7 +54,7 @@ def _descend(node: Node, wanted: str) -> tuple[Path, Node]:
 
 
 def _tensors(root: Node) -> list[tuple[Path, Tensor]]:
-    """A container that is met again gives its tensors again, unless it lies inside itself."""
+    """List the tensors. Those of a shared container repeat under each path, except in a cycle."""
     found: list[tuple[Path, Tensor]] = []
     spans: dict[int, range] = {}  # of each finished container's tensors in `found`
     unfinished: list[tuple[int, Group, int]] = []  # depth, container, its first tensor
@@ -85,7 +85,7 @@ def _name(path: Path, as_state_dict: bool) -> str:
 
 
 def _unique(name: str, taken: dict[str, int]) -> str:
-    """The keys 1 and "1" are written alike."""
+    """Add a suffix if the name is taken, as it is when a dict has the keys 1 and "1"."""
     unique = name
     while unique in taken:
         taken[name] += 1

@@ -1,4 +1,4 @@
-"""`info`: what one checkpoint is, and where in its run it stands."""
+"""`info`: a checkpoint's epoch, metrics, optimizer and settings."""
 
 from __future__ import annotations
 
@@ -27,14 +27,27 @@ from trainvet.sources import find_checkpoints, open_source
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class InfoResult(Result):
-    """Its public fields are those of the JSON document."""
+    """The result of `info`. It prints as the command does.
+
+    Attributes:
+        file, format, size: As in the result of `show`.
+        kind: What the file is, such as "state dict" or "training checkpoint".
+        chosen: Why this file of a run was chosen, or None if a single file was given.
+        epoch, step, metrics: As saved, or else as read from the file's name.
+        from_name: Which of those came from the file's name.
+        parameters: The model's number of parameters, or None if there is no model.
+        weights, optimizers, schedulers: A dict that describes each, as in the JSON.
+        optimizer, scheduler: The first of each, or None.
+        settings: The saved config, by dotted name.
+        sections: Everything else in the file, by top-level key.
+    """
 
     command = "info"
     file: str | None
     format: str
     size: int | None
     kind: str
-    chosen: str | None  # why this file of a run
+    chosen: str | None
     epoch: float | None
     step: float | None
     metrics: dict[str, float]
@@ -66,13 +79,21 @@ def info(
     mode: Mode | None = None,
     ignore: str | Iterable[str] = (),
 ) -> InfoResult:
-    """Describe a checkpoint, given its path or as a live object, without reading its weights.
+    """Describe a checkpoint without reading its weights.
 
     >>> described = info("examples/checkpoint.pt")
     >>> described.epoch, described.parameters
     (12, 634)
 
-    Given a run's folder, it describes the best checkpoint, chosen as `compare` chooses.
+    Args:
+        source: A path, a URL or a live checkpoint. For a run's folder, the best checkpoint is
+            described, as `compare` chooses it.
+        metric: The metric that chooses among a run's checkpoints. By default, it is inferred.
+        mode: "min" or "max", for whether a lower or a higher value of the metric is better.
+        ignore: Findings to leave out, as CODE or CODE:GLOB.
+
+    Returns:
+        The epoch, step, metrics, optimizers and settings, and the findings.
     """
     rules = Ignore(ignore)
     chosen = None
@@ -123,7 +144,7 @@ def _choose(files: list[str], metric: str | None, mode: Mode | None) -> tuple[st
     valid = [row for row in run.checkpoints if row.is_valid]
     if not valid:
         row = run.checkpoints[-1]
-        message = f"none of the {len(files)} checkpoints is readable; of this one, {row.error}"
+        message = f"none of the {len(files)} checkpoints is readable; for this one: {row.error}"
         hint = "`trainvet compare` gives the reason for each."
         raise error_for(_error_code(paths[row.file]), message, hint, row.file)
     among = f"of {count(len(valid), 'checkpoint')}"
@@ -134,7 +155,7 @@ def _choose(files: list[str], metric: str | None, mode: Mode | None) -> tuple[st
         return paths[best.file], f"the best {among}: {score}; {best.reason}"
     valid = [row for row in valid if row.has_weights] or valid
     numbered = [row for row in valid if row.epoch is not None or row.step is not None]
-    how = "" if numbered else ", going by their names"
+    how = "" if numbered else ", judging by their names"
     latest = (numbered or valid)[-1]
     return paths[latest.file], f"the latest {among}{how}, since none has a usable metric"
 

@@ -1,4 +1,4 @@
-"""All that a checkpoint's author saved and that no other heading of `info` shows."""
+"""The entries of a checkpoint that no other heading of `info` shows."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _MAX_SECTIONS = 1000
 
 
 def sections_of(checkpoint: Checkpoint) -> dict[str, Any]:
-    """By top-level key: a value, or values under dotted names."""
+    """Return, for each top-level key, a value or a dict of values by dotted name."""
     root = unwrap(checkpoint.root)
     if not isinstance(root, Group):
         return {"value": flatten(root, {})[""]}
@@ -52,19 +52,19 @@ def _shown_elsewhere(checkpoint: Checkpoint) -> Iterator[Path | None]:
 
 
 def _summaries(checkpoint: Checkpoint, shown: set[str]) -> dict[int, str | None]:
-    """For `flatten`: a line for each large part, and None for one that has its own heading."""
+    """Return the `summaries` for `flatten`: None hides a part that has its own heading."""
     summaries = dict(checkpoint.summaries)
     for _, node in checkpoint_keys.find(checkpoint.root, "internal"):
         if isinstance(node, Group):
             summaries[id(node)] = describe_container(node)
     groups = [visit for visit in checkpoint.visits if isinstance(visit.node, Group)]
-    # A part that stands under a second path too is shown there.
+    # A part that also has a second path is shown there.
     unshown = {id(node) for path, node, _ in groups if repr(path) not in shown}
     return summaries | {id(node): None for _, node, _ in groups if id(node) not in unshown}
 
 
 def _extra_entries(checkpoint: Checkpoint) -> Iterator[tuple[Path, Node]]:
-    """Such as an EMA's decay among its weights, or a loss scale in an optimizer's state dict."""
+    """Yield extra entries of state dicts, such as an EMA's decay or an optimizer's loss scale."""
     parts: list[tuple[Path, Fields, Container[Key]]]
     parts = [(w.path, w.node, w.tensors) for w in checkpoint.listed_weights]
     parts += [(o.path, o.node, ("state", "param_groups")) for o in checkpoint.structure.optimizers]

@@ -23,7 +23,14 @@ from trainvet.sources import live_document, open_source
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class ShowResult(Result):
-    """Adds the public `file`, `format`, `size`, `metadata` and `tensors` to a result."""
+    """The result of `show`. It prints as the command does.
+
+    Attributes:
+        file, size: The path or URL and its size in bytes, or None for a live object.
+        format: The format's name.
+        metadata: Text from the file's header, such as that of safetensors.
+        tensors: Each tensor's path, dtype, shape, device and statistics.
+    """
 
     command = "show"
     file: str | None
@@ -59,13 +66,21 @@ def show(
     ignore: str | Iterable[str] = (),
     progress: Progress | None = None,
 ) -> ShowResult:
-    """Examine a file, given its path, or a live object. The result prints as the command does.
+    """List and check every value of a file or a live object.
 
     >>> [(f.code, f.path) for f in show("examples/checkpoint.pt").findings]
     [('nan', ('model', 'bn.running_var'))]
 
-    `only` takes globs, and `ignore` rules of the form CODE or CODE:GLOB. With `stats=False` no
-    tensor data is read. `progress` is called with the bytes done and the bytes in all.
+    Args:
+        source: A path or URL, or a live object such as a batch or a module.
+        only: Globs of the paths to read. By default, all are read.
+        stats: If False, read only names, dtypes and shapes.
+        cluster: A dask `Client`, or a scheduler's address, whose workers read the file.
+        ignore: Findings to leave out, as CODE or CODE:GLOB.
+        progress: Called with the bytes read so far and the total.
+
+    Returns:
+        The tensors with their statistics, and the findings.
     """
     rules, globs = Ignore(ignore), Globs.of(only)
     document = open_source(source)

@@ -13,7 +13,7 @@ from trainvet.conventions.frameworks import (
     trainvet_training,
 )
 
-# Where two know a place for the same fact, the earlier one wins.
+# If a checkpoint has the keys of two frameworks for one fact, the earlier framework wins.
 FRAMEWORKS = (
     pytorch.FRAMEWORK,
     trainvet_training.FRAMEWORK,

@@ -25,7 +25,7 @@ Splits = dict[str, Callable[[], Any]]  # lazy, since setting one up can take min
 
 
 class SavedCheckpoint(NamedTuple):
-    """A checkpoint, as a framework's functions get it."""
+    """The view of a checkpoint that a framework's functions receive."""
 
     root: Fields
     file: str | None
@@ -38,7 +38,7 @@ class Metrics:
 
     def __init__(self) -> None:
         self.values: dict[str, float] = {}
-        # Those that the trainer chose checkpoints by: the direction if known, and what states it.
+        # The metrics that the trainer monitored: the direction if known, and that fact's source.
         self.monitors: dict[str, tuple[Mode | None, str]] = {}
         self.paths: list[Path] = []  # of the entries that hold a metric and nothing else
 
@@ -55,7 +55,7 @@ class Classes(NamedTuple):
 
 
 class Framework(NamedTuple):
-    """Its functions are given every checkpoint or object, and must pass over other frameworks'."""
+    """One framework's conventions. Its functions get every checkpoint and must ignore others'."""
 
     # Where its checkpoints keep each fact: paths from the top, in lower case, the likeliest first
     # and separated by spaces. `-1` is a list's last item.

@@ -12,7 +12,7 @@ _NOT_METRICS = ("grad_norm", "learning_rate", "total_flos")
 
 
 def _add_metrics(saved: SavedCheckpoint, metrics: Metrics) -> None:
-    """An evaluation counts only at the checkpoint's own step. The training loss is an average."""
+    """Add the last training loss, and the evaluation logged at this checkpoint's own step."""
     state = saved.root.get("trainer_state")
     if not (isinstance(state, Fields) and isinstance(history := state.get("log_history"), Items)):
         return

@@ -17,7 +17,7 @@ _SETUP_STAGES = {"train": "fit", "val": "fit", "test": "test", "predict": "predi
 
 
 def _add_metrics(saved: SavedCheckpoint, metrics: Metrics) -> None:
-    """Add each callback's score, where it belongs to this checkpoint.
+    """Add each callback's score, if it belongs to this checkpoint.
 
     A callback keeps the score of the last file that it chose. In `last.ckpt`, or in a file that
     another callback wrote, that can be the score of an earlier epoch.

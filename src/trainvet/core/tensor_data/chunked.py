@@ -24,10 +24,10 @@ _MAX_CUT_AXES = 6
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Chunked(Data):
-    """Make one with `joined`, which checks that the chunks tile the tensor."""
+    """Make one with `chunked_tensor`, which checks that the chunks tile the tensor."""
 
     dtype: DType
-    chunks: tuple[Chunk, ...]  # by their corners, in row-major order
+    chunks: tuple[Chunk, ...]  # sorted by first index, in row-major order
 
     @property
     def storages(self) -> tuple[Storage, ...]:
@@ -57,7 +57,7 @@ class Chunked(Data):
 
 
 def chunked_tensor(dtype: DType, shape: tuple[int, ...], chunks: Sequence[Chunk]) -> Tensor:
-    """Each chunk has this dtype and the shape of its box, or else no data."""
+    """Join chunks into a tensor. Each has this dtype and the shape of its box, or no data."""
     device = chunks[0][1].device if chunks else "cpu"
     for _, chunk in chunks:
         if isinstance(chunk.data, Absent):
@@ -76,7 +76,7 @@ def chunked_tensor(dtype: DType, shape: tuple[int, ...], chunks: Sequence[Chunk]
 
 
 def _covers_exactly(shape: tuple[int, ...], parts: list[boxes.Box]) -> bool:
-    """Boxes tile another exactly when their corners, with alternating signs, add up to its own."""
+    """Whether boxes tile a shape: their corners, with alternating signs, add up to the shape's."""
     if any(len(part) != len(shape) for part in parts):
         return False
     cut = [n for n, length in enumerate(shape) if any(part[n] != range(length) for part in parts)]

@@ -60,7 +60,7 @@ class Quantized(Data):
         with np.errstate(invalid="ignore", over="ignore"):
             zero_point, scale = (self._parameter(p, box) for p in (self.zero_point, self.scale))
             shifted = self.integers.read(box).astype(np.float32) - zero_point.astype(np.float32)
-            # torch narrows a tensor's one scale before it multiplies, but not a channel's.
+            # torch casts a per-tensor scale to float32 first, but not a per-channel one.
             scale = scale.astype(np.float32) if self.axis is None else scale
             return np.asarray(shifted * scale, np.float32)
 

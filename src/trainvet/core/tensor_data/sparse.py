@@ -42,7 +42,7 @@ class Sparse(Data):
         return tuple(storage for part in (*self.indices, self.values) for storage in part.storages)
 
     def entries(self) -> Iterator[Entries]:
-        """Every stored position once, with its value in float64. Repeated ones are summed."""
+        """Yield each stored position once, with its value in float64. Duplicates are summed."""
         import numpy as np
 
         dtype = self.values.element
@@ -90,7 +90,7 @@ class Sparse(Data):
         return total.astype(getattr(ml_dtypes, dtype.name)).view(dtype.carrier)
 
     def _is_sorted(self) -> bool:
-        """Whether the cells rise strictly, which rules out repeats. A file's flag is no proof."""
+        """Whether the indices rise strictly. A file's `is_coalesced` flag cannot be trusted."""
         import numpy as np
 
         last = -1
@@ -101,7 +101,7 @@ class Sparse(Data):
         return True
 
     def _stored(self) -> Iterator[Entries]:
-        """The stored elements as they come, in their carrier."""
+        """Yield the positions and raw values in stored order, duplicates included."""
         import numpy as np
 
         strides = boxes.row_major(self.shape)
@@ -117,9 +117,9 @@ class Sparse(Data):
                 yield positions.reshape(-1), self.values.read(cells + part).reshape(-1)
 
     def _cells(self) -> Iterator[tuple[boxes.Box, NDArray[Any], NDArray[Any]]]:
-        """Runs of stored cells (an element, or a block of them).
+        """Yield runs of stored cells (an element, or a block of them).
 
-        Gives their box in `values`, the position of each cell's first element, and a key that
+        Each has its box in `values`, the position of each cell's first element, and a key that
         rises through a tensor in canonical order.
         """
         if self.values.size:
@@ -175,7 +175,7 @@ def _checked(index: NDArray[Any], length: int) -> NDArray[Any]:
 def sparse_tensor(
     layout: str, shape: tuple[int, ...], indices: tuple[Tensor, ...], values: Tensor
 ) -> Tensor:
-    """A sparse tensor whose parts are certain to fit each other, or else has no data."""
+    """Make a sparse tensor. It has no data if its indices, values and shape do not fit."""
     data: Data | Absent = Sparse(layout, shape, indices, values)
     if not _fits(layout, shape, indices, values):
         data = Absent("its sparse indices and values do not fit its shape", "unreadable")

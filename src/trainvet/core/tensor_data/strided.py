@@ -45,7 +45,7 @@ class Strided(Data):
 
     @property
     def is_verbatim(self) -> bool:
-        """Whether the stored bits are the values as this machine reads them."""
+        """Whether the stored bytes need no byte swap, conjugation or negation."""
         return not (self.conj or self.neg or self._is_swapped)
 
     @property
@@ -105,7 +105,7 @@ class Strided(Data):
             return values
         flat = np.array(values, order="C").reshape(-1)
         is_complex = self.dtype.kind == "complex"
-        # The 16-bit complex types ride in one integer, but swap and negate part by part.
+        # The 16-bit complex types are one raw integer, but each half is swapped on its own.
         parts = flat.view("u2") if is_complex and self.dtype.size == 4 else flat
         if self._is_swapped:
             parts.byteswap(inplace=True)
@@ -134,7 +134,7 @@ def view(
     conj: bool = False,
     neg: bool = False,
 ) -> Strided | Absent:
-    """A view that is certain to lie inside its storage, or the reason why there is none."""
+    """Return a view after checking that it lies inside its storage, or the reason why not."""
     if strides is None:
         strides = boxes.row_major(shape, dtype.size)
     if len(strides) != len(shape) or offset < 0 or min(strides, default=0) < 0:
