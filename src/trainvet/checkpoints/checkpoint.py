@@ -1,7 +1,5 @@
 """What a checkpoint's index and file name say about it. No weights are read."""
 
-from __future__ import annotations
-
 import math
 from functools import cached_property
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """Configs that were saved as Python text, as mmcv and mmengine do. They are parsed, never run."""
 
-from __future__ import annotations
-
 import ast
 import warnings
 from collections.abc import Iterator

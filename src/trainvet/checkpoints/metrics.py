@@ -1,7 +1,5 @@
 """The metrics in a checkpoint, and which of them its trainer monitored."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from itertools import islice
 

@@ -1,7 +1,5 @@
 """Describing optimizer and scheduler state dicts. Their classes are inferred from their keys."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Settings and other small sections as plain values under dotted names."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from typing import Any

@@ -1,7 +1,5 @@
 """Sorting the checkpoints of a run, and choosing the best."""
 
-from __future__ import annotations
-
 import math
 import os
 import re

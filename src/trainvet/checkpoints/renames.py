@@ -1,7 +1,5 @@
 """Matching two state dicts whose keys differ by a prefix, or by renamed layers."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass

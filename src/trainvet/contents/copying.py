@@ -4,8 +4,6 @@ The header comes first and lists the tensors, but corruption shows only when a t
 an intact source is copied once, and a corrupt one again without the tensors that failed.
 """
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass

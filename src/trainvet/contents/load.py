@@ -1,7 +1,5 @@
 """The lazy tree, for use from Python."""
 
-from __future__ import annotations
-
 import os
 from typing import Any
 

@@ -1,7 +1,5 @@
 """A source with the statistics of its tensors."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property

@@ -1,7 +1,5 @@
 """Finding the weights and the optimizer states in a tree, by their structure."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator

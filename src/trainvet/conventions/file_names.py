@@ -1,7 +1,5 @@
 """Epoch, step and metrics from a checkpoint's name."""
 
-from __future__ import annotations
-
 import os
 import re
 from typing import NamedTuple

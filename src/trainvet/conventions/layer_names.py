@@ -1,7 +1,5 @@
 """Shortening lists of layer names, as in `blocks.{0..11}.bias`."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Callable, Hashable, Sequence

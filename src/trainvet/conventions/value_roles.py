@@ -1,7 +1,5 @@
 """What a value with a NaN or an Inf is for, which decides how serious that is."""
 
-from __future__ import annotations
-
 import re
 from typing import Literal
 

@@ -1,7 +1,5 @@
 """Atomic writes: a file is either replaced completely or left unchanged."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress

@@ -1,7 +1,5 @@
 """Boxes: slices of a tensor along all its axes. Every read and unit of work covers one box."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 from itertools import product

@@ -8,8 +8,6 @@
 Code decides by class. `code` is for users' programs, and is also stored in scan journals.
 """
 
-from __future__ import annotations
-
 import copyreg
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """Limits on the time and memory that a file may cost, checked before they are spent."""
 
-from __future__ import annotations
-
 import os
 from dataclasses import dataclass
 

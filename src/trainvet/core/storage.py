@@ -1,7 +1,5 @@
 """Random access to bytes in files and in memory."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import NamedTuple

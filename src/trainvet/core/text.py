@@ -1,7 +1,5 @@
 """Formatting numbers, sizes and lists for messages and reports."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Recognising URLs, and removing their credentials before they are shown or stored."""
 
-from __future__ import annotations
-
 import re
 
 REQUESTS_AT_ONCE = 8

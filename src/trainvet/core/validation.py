@@ -1,7 +1,5 @@
 """Checks of arguments, and that torch is installed."""
 
-from __future__ import annotations
-
 import importlib.util
 import numbers
 

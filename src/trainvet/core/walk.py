@@ -1,7 +1,5 @@
 """Pre-order traversal of a tree that is safe on cycles and shared containers."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """A "best" state dict that was saved by reference, and so holds the latest weights."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from trainvet.contents.index import FileIndex

@@ -1,7 +1,5 @@
 """Optimizer state that would break the first steps after a resume."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from trainvet.contents.measured import Contents

@@ -1,7 +1,5 @@
 """Slices that keep a large storage in the file."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from trainvet.contents.measured import Contents

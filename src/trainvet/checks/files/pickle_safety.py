@@ -1,7 +1,5 @@
 """Pickles that would run code, or that torch.load refuses by default."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 

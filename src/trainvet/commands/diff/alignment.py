@@ -1,7 +1,5 @@
 """Pairing the leaves of two trees."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 

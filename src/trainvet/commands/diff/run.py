@@ -1,7 +1,5 @@
 """`diff`: what differs between two sources, and by how much."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator

@@ -1,7 +1,5 @@
 """Comparing the leaves that are not tensors."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Iterator
 from itertools import islice

@@ -1,7 +1,5 @@
 """`extract`: a source's intact tensors, written as safetensors."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Which tensors `extract` takes, and under which names."""
 
-from __future__ import annotations
-
 from trainvet.conventions.checkpoint_structure import state_dict_name
 from trainvet.core import limits
 from trainvet.core.errors import NoMatchError, NoTensorsError

@@ -1,7 +1,5 @@
 """`info`: a checkpoint's epoch, metrics, optimizer and settings."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass

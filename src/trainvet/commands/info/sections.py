@@ -1,7 +1,5 @@
 """The entries of a checkpoint that no other heading of `info` shows."""
 
-from __future__ import annotations
-
 from collections.abc import Container, Iterator
 from itertools import islice
 from typing import Any

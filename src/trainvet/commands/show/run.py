@@ -1,7 +1,5 @@
 """`show`: every value of a file or a live object, and what is wrong with them."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """What a framework's module can declare."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, NamedTuple
 
