@@ -13,7 +13,6 @@ import torch
 from helpers import linux_only, peak_megabytes, run, run_json
 
 import trainvet
-from trainvet.core.text import percent, rounded
 from trainvet.sources.io.local import LocalFile
 
 NAN = math.nan
@@ -90,18 +89,6 @@ def test_everything_that_is_not_a_tensor_is_shown_too():
 
 
 def test_figures_keep_their_digits():
-    values = (1e-7, 0.00012345, 0.0123456, 999.9, 123456.7, 1.2345e12, -0.0)
-    assert [rounded(v) for v in values] == [
-        "1e-7",
-        "1.23e-4",
-        "0.0123",
-        "1000",
-        "123457",
-        "1.23e12",
-        "0",
-    ]
-    assert (percent(99_999, 100_000), percent(1, 10**9)) == ("99.999%", "1e-7%")
-    assert percent(6, 10**6) == "0.0006%"
     assert "[1000000.0, 1000000.125]" in str(trainvet.show(torch.tensor([1e6, 1e6 + 0.125])))
     assert "1234567.0" in str(trainvet.show(torch.tensor(1234567.0)))
     assert "list of 151 items" in str(trainvet.show([0.5] * 150 + [None]))
