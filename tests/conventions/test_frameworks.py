@@ -4,6 +4,8 @@ import argparse
 import dataclasses
 import os
 import shutil
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -197,3 +199,43 @@ def test_settings_of_every_kind_saved_and_live(save):
             assert trainvet.info(source).settings == {"optim.lr": 0.1, "names": ["a", "b"]}, type(
                 config
             )
+
+
+def test_a_callback_keeps_its_metric_whatever_the_settings_monitor():
+    callback = {"monitor": "score", "mode": "max", "current_score": 0.5, "best_model_score": 0.7}
+    checkpoint = {"args": {"eval_metric": "top1"}, "callbacks": {"ModelCheckpoint": callback}}
+    assert trainvet.info(checkpoint).metrics == {"score": 0.5, "best_score": 0.7}
+
+
+TOY_FRAMEWORK = """
+import numpy as np
+from trainvet.conventions import frameworks
+from trainvet.conventions.frameworks.framework import Framework
+
+def add_metrics(saved, metrics):
+    if "toy" in saved.root:
+        metrics.values["fun"] = saved.root["toy"]["tenths"] / 10
+
+keys = {"epoch": "toy/lap", "settings": "toy/knobs", "monitor": "toy/goal", "metric": "toy/best"}
+keys["higher_is_better"] = "toy/more"
+frameworks.FRAMEWORKS += (Framework(keys, prefixes=("toy.",), add_metrics=add_metrics),)
+
+import trainvet
+
+def checkpoint(lap, tenths):
+    toy = {"lap": lap, "tenths": tenths, "best": 0.9, "goal": "fun", "more": True}
+    return {"toy": toy | {"knobs": {"lr": 0.1}}}
+
+result = trainvet.info(checkpoint(3, 5))
+assert (result.epoch, result.settings) == (3, {"lr": 0.1})
+assert result.metrics == {"fun": 0.5, "best_fun": 0.9}
+best = trainvet.compare(checkpoint(1, 2), checkpoint(2, 9), checkpoint(3, 5)).best
+assert (best.metric, best.value, best.mode, best.mode_assumed) == ("fun", 0.9, "max", False)
+assert not trainvet.diff({"toy.fc.bias": np.ones(2)}, {"module.fc.bias": np.ones(2)}).differs
+"""
+
+
+def test_a_new_framework_needs_only_its_row():
+    # In a new process, since the table is read when its users are imported.
+    done = subprocess.run([sys.executable, "-c", TOY_FRAMEWORK], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr

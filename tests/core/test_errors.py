@@ -1,0 +1,105 @@
+"""Typed errors, and that only a damaged file is called damaged."""
+
+import builtins
+import json
+import os
+import pickle
+import shutil
+
+import pytest
+import torch
+from safetensors.torch import save_file
+
+import trainvet
+from trainvet.core import errors
+from trainvet.core.errors import DamagedFileError, TrainvetError, error_for
+
+CLASSES = [
+    value
+    for name, value in vars(errors).items()
+    if name.endswith("Error") and not name.startswith("_") and value is not TrainvetError
+]
+LFS_POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 1234\n"
+
+
+def fields(error):
+    return type(error), error.code, error.message, error.hint, error.file, str(error)
+
+
+@pytest.mark.parametrize("kind", CLASSES)
+def test_an_error_survives_pickling_and_rebuilding(kind):
+    error = kind("it broke", "Fix it.")
+    error.file = "a.pt"
+    assert fields(pickle.loads(pickle.dumps(error))) == fields(error)
+    assert fields(error_for(error.code, "it broke", "Fix it.", "a.pt")) == fields(error)
+
+
+@pytest.mark.parametrize(
+    ("code", "is_damage"), [("checksum", True), ("unreadable", True), ("from-the-future", False)]
+)
+def test_a_code_without_a_class_is_kept(code, is_damage):
+    error = pickle.loads(pickle.dumps(error_for(code, "it broke")))
+    assert (error.code, isinstance(error, DamagedFileError)) == (code, is_damage)
+
+
+@pytest.fixture
+def spoil(monkeypatch):
+    """Makes a file unreadable, in the way that an error code names."""
+    denied = set()
+
+    def guarded(real):
+        def opener(path, *args, **kwargs):
+            if str(path) in denied:
+                raise PermissionError(13, "Permission denied", str(path))
+            return real(path, *args, **kwargs)
+
+        return opener
+
+    # chmod would not stop root.
+    monkeypatch.setattr(os, "open", guarded(os.open))
+    monkeypatch.setattr(builtins, "open", guarded(open))
+
+    def spoil(path, code):
+        if code == "permission":
+            denied.add(str(path))
+        elif code == "not-data":
+            path.write_text(LFS_POINTER)
+        else:
+            path.write_bytes(path.read_bytes().replace(b'"dtype"', b'"dtype '))
+
+    return spoil
+
+
+@pytest.fixture
+def shard(tmp_path):
+    """The second of a model's two shards."""
+    files = {f"{n}.weight": f"model-0000{n}-of-00002.safetensors" for n in (1, 2)}
+    for key, name in files.items():
+        save_file({key: torch.ones(2)}, tmp_path / name)
+    (tmp_path / "model.safetensors.index.json").write_text(json.dumps({"weight_map": files}))
+    return tmp_path / files["2.weight"]
+
+
+@pytest.mark.parametrize("code", ["permission", "not-data", "damaged"])
+def test_only_a_corrupt_shard_is_called_damaged(code, shard, spoil):
+    spoil(shard, code)
+    for command in (trainvet.show, trainvet.info):
+        result = command(shard.parent)
+        assert {finding.code for finding in result.findings} == {"unreadable"}
+        report = json.dumps(result.to_dict()).replace(str(shard.parent), "")
+        assert ("damaged" in report) == (code == "damaged")
+    with pytest.raises(TrainvetError) as raised:
+        trainvet.load(shard.parent)["2.weight"].numpy()
+    assert isinstance(raised.value, DamagedFileError) == (code == "damaged")
+    if code != "damaged":
+        assert raised.value.code == code and "damaged" not in raised.value.message
+
+
+@pytest.mark.parametrize("code", ["permission", "not-data", "damaged"])
+def test_a_run_with_no_readable_file_gets_the_code_of_one_file(code, shard, spoil, tmp_path):
+    (run := tmp_path / "run").mkdir()
+    for epoch in (1, 2):
+        spoil(shutil.copy(shard, run / f"epoch_{epoch}.safetensors"), code)
+    with pytest.raises(TrainvetError, match="none of the 2") as raised:
+        trainvet.info(run)
+    assert raised.value.code == code
