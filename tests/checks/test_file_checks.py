@@ -286,7 +286,7 @@ def test_dead_moments(save):
     dead = int(((state["exp_avg_sq"] == 0) & (state["exp_avg"] != 0)).sum())
     (finding,) = trainvet.show(save(checkpoint)).findings
     assert (finding.code, finding.path) == ("dead-moments", ("optimizer", "state", 6, "exp_avg_sq"))
-    assert f"0 in {dead} places" in finding.message and "fc.weight" in finding.message
+    assert f"0 in {dead} elements" in finding.message and "fc.weight" in finding.message
 
 
 def test_a_table_of_lists_gets_one_finding():

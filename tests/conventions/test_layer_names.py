@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from trainvet.conventions.layer_names import fold_names, summarize_names
 
-PATTERNS = ("h.{}.bias", "h.{}.ln_{}.weight", "h.{}.e.{}.w", "s.{}.b.{}.c.{}", "conv{}_{}", "h.0{}")
+PATTERNS = ("h.{}.bias", "h.{}.ln_{}.weight", "h.{}.e.{}.w", "s.{}.b.{}.c.{}", "conv{}_{}", "{:02}")
 NUMBER = st.integers(0, 3) | st.integers(8, 11)
 NAME = st.builds(str.format, st.sampled_from(PATTERNS), NUMBER, NUMBER, NUMBER)
 

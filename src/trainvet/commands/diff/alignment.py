@@ -120,7 +120,9 @@ class _Aligner:
             side.paired = set(map(repr, [weights.path] if weights.path else weights.paths.values()))
             if other.is_bare:
                 where = path_text(weights.path)
-                reason = f"{other.name} is only weights, so only {side.name}'s {where} was compared"
+                reason = (
+                    f"{other.name} is only weights, so only {where} of {side.name} was compared"
+                )
                 others = [path_text(w.path) for w in side.weights.values() if w is not weights]
                 if others:
                     reason += f"; --only can choose {listing(others)}"
@@ -149,7 +151,7 @@ class _Aligner:
         for side, weights in ((self.a, a), (self.b, b)):
             named: dict[str, Item] = {n: (weights.paths[n], t) for n, t in weights.tensors.items()}
             if weights.node.kind == "object":
-                reason = f"only the parameters and buffers of {side.name}'s module were compared"
+                reason = f"only parameters and buffers of the module in {side.name} were compared"
                 self.result.skipped.append(Skipped("values", reason))
             elif with_extras:
                 items = side.children((weights.path, weights.node))
