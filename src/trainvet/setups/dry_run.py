@@ -18,19 +18,19 @@ from trainvet.user_code.random_state import own_randomness
 
 
 @contextmanager
-def quietly() -> Iterator[None]:
+def without_side_effects() -> Iterator[None]:
     """Schedulers warn when no optimizer has stepped, and the user's may draw random numbers."""
     with warnings.catch_warnings(), own_randomness(None):
         warnings.simplefilter("ignore")
         yield
 
 
-def rates_of(groups: Sequence[Mapping[str, Any]]) -> list[float]:
+def group_lrs(groups: Sequence[Mapping[str, Any]]) -> list[float]:
     """Adafactor may have None, and works out its own."""
     return [float(group.get("lr") or 0.0) for group in groups]
 
 
-def base_rate(group: Mapping[str, Any]) -> float:
+def base_lr(group: Mapping[str, Any]) -> float:
     """The group's own rate, wherever a schedule has moved `lr` to."""
     return float(group.get("max_lr", group.get("initial_lr", group.get("lr"))) or 0.0)
 
@@ -43,11 +43,11 @@ def needs_argument(scheduler: Any) -> bool:
     return any(p.default is p.empty and p.kind is p.POSITIONAL_OR_KEYWORD for p in parameters)
 
 
-def nested(scheduler: Any) -> Iterator[Any]:
+def nested_schedulers(scheduler: Any) -> Iterator[Any]:
     """It, and all those that it chains or runs in turn."""
     yield scheduler
     for inner in getattr(scheduler, "_schedulers", ()):
-        yield from nested(inner)
+        yield from nested_schedulers(inner)
 
 
 class DryRun:
@@ -55,23 +55,23 @@ class DryRun:
 
     def __init__(self, setup: Setup) -> None:
         memo: dict[int, Any] = {id(module): module for module in setup.model.modules()}
-        self.optimizer = _stand_in(setup.optimizer, memo)
+        self.optimizer = _no_op_copy(setup.optimizer, memo)
         self.groups = self.optimizer.param_groups
-        for scheduler in nested(setup.scheduler):
+        for scheduler in nested_schedulers(setup.scheduler):
             driven = getattr(scheduler, "optimizer", None)
             if hasattr(driven, "param_groups") and id(driven) not in memo:
-                _stand_in(driven, memo)
+                _no_op_copy(driven, memo)
         self.scheduler = copy.deepcopy(setup.scheduler, memo)
 
     def run(self, steps: int) -> Iterator[list[float]]:
         """The groups' rates during each step. The scheduler steps after each, as in a loop."""
         for _ in range(steps):
-            yield rates_of(self.groups)
+            yield group_lrs(self.groups)
             if self.scheduler is not None:
                 self.scheduler.step()
 
 
-class _Idle(Optimizer):
+class _NoOpOptimizer(Optimizer):
     """For a home-made scheduler that also drives its optimizer. The weights are the user's."""
 
     def step(self, *arguments: Any, **keywords: Any) -> Any:
@@ -80,12 +80,12 @@ class _Idle(Optimizer):
     zero_grad = step
 
 
-def _stand_in(optimizer: Any, memo: dict[int, Any]) -> Optimizer:
-    twin: Any = _Idle.__new__(_Idle)
+def _no_op_copy(optimizer: Any, memo: dict[int, Any]) -> Optimizer:
+    clone: Any = _NoOpOptimizer.__new__(_NoOpOptimizer)
     for group in optimizer.param_groups:
         memo[id(group["params"])] = group["params"]
-    twin.param_groups = copy.deepcopy(optimizer.param_groups, memo)
-    twin.defaults = dict(getattr(optimizer, "defaults", {}))
-    twin.state = defaultdict(dict)
-    stand_in: Optimizer = memo.setdefault(id(optimizer), twin)
+    clone.param_groups = copy.deepcopy(optimizer.param_groups, memo)
+    clone.defaults = dict(getattr(optimizer, "defaults", {}))
+    clone.state = defaultdict(dict)
+    stand_in: Optimizer = memo.setdefault(id(optimizer), clone)
     return stand_in

@@ -23,7 +23,7 @@ from trainvet.core.tree import Fields, Items, Path, Symbol
 
 _PLAIN = (bool, int, float, complex, str, bytes)
 _ARRAY = "numpy.ndarray"  # the one key of a mapping that stands for an array
-_MOST_DEPTH = 64
+_MAX_DEPTH = 64
 _MAPPINGS: dict[str, Callable[[Any], Any]] = {"Counter": Counter, "OrderedDict": OrderedDict}
 _SEQUENCES: dict[str, Callable[[Any], Any]] = {"list": list, "set": set, "torch.Size": torch.Size}
 
@@ -35,7 +35,7 @@ def _scalar(value: Any) -> Any:
     return value if kind is None else str.__str__(value) if kind is str else kind(value)
 
 
-def storable(value: Any, path: Path) -> Any:
+def to_storable(value: Any, path: Path) -> Any:
     """State, which has to come back as it was: anything that could not is refused."""
     value = _scalar(value)
     if value is None or isinstance(value, (*_PLAIN, torch.dtype, torch.device, torch.Size)):
@@ -44,12 +44,12 @@ def storable(value: Any, path: Path) -> Any:
         return value.detach()
     if isinstance(value, np.ndarray) and value.dtype.kind in "biufc":
         return {_ARRAY: torch.from_numpy(value.copy())}
-    if len(path) < _MOST_DEPTH and isinstance(value, Mapping):
-        pairs = {storable(k, path): storable(v, (*path, str(k))) for k, v in value.items()}
+    if len(path) < _MAX_DEPTH and isinstance(value, Mapping):
+        pairs = {to_storable(k, path): to_storable(v, (*path, str(k))) for k, v in value.items()}
         return _MAPPINGS.get(type(value).__name__, dict)(pairs)
     for kind in (list, tuple, set):
-        if len(path) < _MOST_DEPTH and isinstance(value, kind):
-            return kind(storable(item, (*path, n)) for n, item in enumerate(value))
+        if len(path) < _MAX_DEPTH and isinstance(value, kind):
+            return kind(to_storable(item, (*path, n)) for n, item in enumerate(value))
     what = "quantized tensor" if getattr(value, "is_quantized", False) else type(value).__name__
     raise UsageError(
         f"{path_text(path[:8])} is a {what}, which cannot be saved so that it loads safely",
@@ -57,7 +57,7 @@ def storable(value: Any, path: Path) -> Any:
     )
 
 
-def described(value: Any, above: tuple[int, ...] = ()) -> Any:
+def to_plain(value: Any, above: tuple[int, ...] = ()) -> Any:
     """Metrics and settings, which are for reading: an odd one becomes text, and fails no save."""
     if isinstance(value, enum.Enum):
         value = value.value
@@ -79,14 +79,14 @@ def described(value: Any, above: tuple[int, ...] = ()) -> Any:
         value = next((method() for method in methods if callable(method)), value)
     if isinstance(value, Mapping):
         keys = (key if isinstance(key, int | str) else str(key) for key in map(_scalar, value))
-        return {key: described(v, above) for key, v in zip(keys, value.values(), strict=True)}
+        return {key: to_plain(v, above) for key, v in zip(keys, value.values(), strict=True)}
     if isinstance(value, Sequence | Set) and not isinstance(value, bytes):
-        items = [described(item, above) for item in value]
+        items = [to_plain(item, above) for item in value]
         return tuple(items) if isinstance(value, tuple) else items
     return value.__qualname__ if isinstance(value, type | types.FunctionType) else str(value)
 
 
-class Restorer:
+class StateReader:
     """Reads parts of a tree into live values, and remembers the tensors that it read."""
 
     def __init__(self) -> None:
@@ -103,7 +103,7 @@ class Restorer:
     def value(self, node: Any, path: Path) -> Any:
         if isinstance(node, Fields) and node.type_name.startswith("omegaconf."):
             node = unwrap(node)  # Hydra leaves its own lists in an optimizer's groups
-        if len(path) > _MOST_DEPTH:
+        if len(path) > _MAX_DEPTH:
             raise LimitError(f"{path_text(path[:8])} holds itself, or nests too deep")
         if isinstance(node, Tensor):
             return self._tensor(node, path)

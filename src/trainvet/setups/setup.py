@@ -16,7 +16,7 @@ from trainvet.core.errors import TargetError
 from trainvet.setups.wrappers import named_parameters
 from trainvet.user_code.random_state import own_randomness
 
-UNKNOWN = "?"  # the name of an optimized parameter that is in no module
+UNKNOWN_NAME = "?"  # the name of an optimized parameter that is in no module
 _SHAPES = "A target gives a model, or a mapping with model and optionally optimizer and scheduler."
 
 

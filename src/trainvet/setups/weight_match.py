@@ -16,15 +16,15 @@ from trainvet.checkpoints.renames import Rename, find_rename
 from trainvet.core.errors import UsageError
 from trainvet.core.tensor import Tensor
 from trainvet.core.tree import Fields, Path
-from trainvet.setups.wrappers import plain_names
+from trainvet.setups.wrappers import name_unwrapper
 
 Shape = tuple[int, ...]
 EXTRA_STATE = "_extra_state"  # ends the key of what a module's get_extra_state gives
-_MOST_CANDIDATES = 32
+_MAX_CANDIDATES = 32
 _TORCH_WRAPPERS = {"module", "_orig_mod"}
 
 
-class Slot(NamedTuple):
+class LiveEntry(NamedTuple):
     """An entry of the model's state dict."""
 
     key: str  # as the model has it, wrappers included
@@ -33,17 +33,17 @@ class Slot(NamedTuple):
     identity: Hashable  # equal for tied weights
 
 
-def slots_of(model: nn.Module, *, looks_through: bool = True) -> dict[str, Slot]:
-    plain = plain_names(model) if looks_through else str
-    slots = {}
+def live_entries(model: nn.Module, *, strip_wrappers: bool = True) -> dict[str, LiveEntry]:
+    plain = name_unwrapper(model) if strip_wrappers else str
+    live = {}
     for key, value in model.state_dict(keep_vars=True).items():
         shape = shape_of(value)
         identity: Hashable = id(value) if isinstance(value, torch.Tensor) else key
         if shape and type(value) in (torch.Tensor, nn.Parameter) and value.layout == torch.strided:
             # Also tied by `a.data = b.data`. Meta and empty tensors have no address.
             identity = (value.data_ptr() or id(value), shape, value.stride())
-        slots[plain(key)] = Slot(key, value, shape, identity)
-    return slots
+        live[plain(key)] = LiveEntry(key, value, shape, identity)
+    return live
 
 
 def shape_of(value: object) -> Shape | None:
@@ -54,8 +54,8 @@ def shape_of(value: object) -> Shape | None:
 
 
 @dataclass(frozen=True, eq=False)
-class WeightFit:
-    slots: dict[str, Slot]
+class WeightMatch:
+    live: dict[str, LiveEntry]
     saved: dict[str, Any]  # the file's nodes, by name
     path: Path
 
@@ -66,23 +66,23 @@ class WeightFit:
     def mismatched(self) -> dict[str, tuple[Shape, Shape]]:
         """The saved shape, and the model's."""
         return {
-            name: (saved, slot.shape)
-            for name, slot in self.slots.items()
-            if name in self.saved and slot.shape is not None
-            if (saved := self.saved_shape(name) or ()) != slot.shape
-            and (saved, slot.shape) != ((1,), ())  # torch takes one value for a scalar
+            name: (saved, entry.shape)
+            for name, entry in self.live.items()
+            if name in self.saved and entry.shape is not None
+            if (saved := self.saved_shape(name) or ()) != entry.shape
+            and (saved, entry.shape) != ((1,), ())  # torch takes one value for a scalar
         }
 
     @cached_property
     def matched(self) -> list[str]:
-        return [name for name in self.slots if name in self.saved and name not in self.mismatched]
+        return [name for name in self.live if name in self.saved and name not in self.mismatched]
 
     @cached_property
     def tied(self) -> list[str]:
         """Not in the file, but the same tensor as one that is."""
-        held = {slot.identity for name, slot in self.slots.items() if name in self.saved}
+        held = {entry.identity for name, entry in self.live.items() if name in self.saved}
         return [
-            n for n, slot in self.slots.items() if n not in self.saved and slot.identity in held
+            n for n, entry in self.live.items() if n not in self.saved and entry.identity in held
         ]
 
     @cached_property
@@ -90,7 +90,7 @@ class WeightFit:
         tied = set(self.tied)
         return [
             name
-            for name in self.slots
+            for name in self.live
             if name not in self.saved and name not in tied
             # torch fills in this counter for files from before it existed.
             if not (
@@ -101,10 +101,10 @@ class WeightFit:
 
     @cached_property
     def unexpected(self) -> list[str]:
-        return [name for name in self.saved if name not in self.slots]
+        return [name for name in self.saved if name not in self.live]
 
     @property
-    def is_whole(self) -> bool:
+    def is_complete(self) -> bool:
         return not (self.missing or self.unexpected or self.mismatched)
 
     @cached_property
@@ -116,52 +116,52 @@ class WeightFit:
     @property
     def fraction(self) -> float:
         loaded, total = self.values
-        return loaded / total if total else float(self.is_whole)
+        return loaded / total if total else float(self.is_complete)
 
     def _size(self, names: list[str]) -> int:
-        slots = (self.slots[name] for name in names)
-        return sum({s.identity: math.prod(s.shape or ()) for s in slots}.values())
+        entries = (self.live[name] for name in names)
+        return sum({s.identity: math.prod(s.shape or ()) for s in entries}.values())
 
-    def renamed(self, names: dict[str, str]) -> WeightFit:
+    def renamed(self, names: dict[str, str]) -> WeightMatch:
         moved = {names[name]: node for name, node in self.saved.items() if name in names}
         return replace(self, saved={n: v for n, v in self.saved.items() if n not in names} | moved)
 
     @cached_property
     def prefix(self) -> Rename | None:
         """The change of prefix under which more would load."""
-        rename = find_rename(self.saved, self.slots) if self.missing and self.unexpected else None
+        rename = find_rename(self.saved, self.live) if self.missing and self.unexpected else None
         if rename is None:
             return None
         still_missing = self.renamed(self.names_under(rename)).missing
         return rename if len(still_missing) < len(self.missing) else None
 
-    def at_best(self) -> WeightFit:
+    def with_best_prefix(self) -> WeightMatch:
         """After the change of prefix, if there is one."""
         return self.renamed(self.names_under(self.prefix)) if self.prefix else self
 
     def names_under(self, rename: Rename) -> dict[str, str]:
         """From the file's names to the model's, for those that `rename` pairs."""
-        own = {rename.common_name(name, is_a=False): name for name in self.slots}
+        own = {rename.common_name(name, is_a=False): name for name in self.live}
         common = {name: rename.common_name(name, is_a=True) for name in self.saved}
         return {name: own[shared] for name, shared in common.items() if shared in own}
 
-    def without_wrappers(self) -> WeightFit:
+    def without_wrappers(self) -> WeightMatch:
         """For a file saved from inside DataParallel, DistributedDataParallel or torch.compile."""
         rename = self.prefix
         if rename and not rename.add and set(rename.strip.split(".")[:-1]) <= _TORCH_WRAPPERS:
-            return self.at_best()
+            return self.with_best_prefix()
         return self
 
 
-def fit_weights(checkpoint: Checkpoint, slots: dict[str, Slot]) -> WeightFit:
+def match_weights(checkpoint: Checkpoint, live: dict[str, LiveEntry]) -> WeightMatch:
     """Of all the sets of weights in the file, the one with the most of the model's names."""
-    best, most = None, (-1, -1)
-    for number, (path, nodes) in enumerate(_candidates(checkpoint, slots)):
-        fit = WeightFit(slots, nodes, path)
-        at_best = fit.at_best()
-        if (score := (len(at_best.matched), len(at_best.mismatched))) > most:
-            best, most = fit, score
-        if at_best.is_whole or number == _MOST_CANDIDATES:
+    best, best_score = None, (-1, -1)
+    for number, (path, nodes) in enumerate(_candidates(checkpoint, live)):
+        match = WeightMatch(live, nodes, path)
+        renamed = match.with_best_prefix()
+        if (score := (len(renamed.matched), len(renamed.mismatched))) > best_score:
+            best, best_score = match, score
+        if renamed.is_complete or number == _MAX_CANDIDATES:
             break
     if best is None:
         hint = "`trainvet show` lists what it does hold."
@@ -169,38 +169,42 @@ def fit_weights(checkpoint: Checkpoint, slots: dict[str, Slot]) -> WeightFit:
     return best
 
 
-def format_of(checkpoint: Checkpoint) -> object:
+def save_format(checkpoint: Checkpoint) -> object:
     """The format's version, if `save` wrote the file."""
     header = checkpoint.root.get("trainvet") if isinstance(checkpoint.root, Fields) else None
     return header.get("format") if isinstance(header, Fields) else None
 
 
-def entries_of(node: Fields, slots: dict[str, Slot]) -> dict[str, Any]:
+def saved_entries(node: Fields, live: dict[str, LiveEntry]) -> dict[str, Any]:
     """A state dict's entries, without an epoch or the like that was saved among them."""
     return {
         name: child
         for name, child in node.items()
         if isinstance(name, str)
-        and (isinstance(child, Tensor) or name in slots or name.endswith(EXTRA_STATE))
+        and (isinstance(child, Tensor) or name in live or name.endswith(EXTRA_STATE))
     }
 
 
 def _candidates(
-    checkpoint: Checkpoint, slots: dict[str, Slot]
+    checkpoint: Checkpoint, live: dict[str, LiveEntry]
 ) -> Iterator[tuple[Path, dict[str, Any]]]:
     root = checkpoint.root
-    if format_of(checkpoint) and isinstance(root, Fields) and isinstance(root.get("model"), Fields):
-        yield ("model",), entries_of(root["model"], slots)
+    if (
+        save_format(checkpoint)
+        and isinstance(root, Fields)
+        and isinstance(root.get("model"), Fields)
+    ):
+        yield ("model",), saved_entries(root["model"], live)
         return
     for weights in checkpoint.structure.weights:
         if weights.node.kind == "mapping":
-            yield weights.path, entries_of(weights.node, slots)
+            yield weights.path, saved_entries(weights.node, live)
         else:  # a whole module, with buffers that a state dict would leave out
-            unsaved = weights.buffers - slots.keys()
+            unsaved = weights.buffers - live.keys()
             yield weights.path, {n: t for n, t in weights.tensors.items() if n not in unsaved}
     # The model's own names show a state dict whose keys look like nothing usual.
     for path, node, _ in checkpoint.visits:
         if isinstance(node, Fields) and any(isinstance(n, Tensor) for n in node.nodes):
-            entries = entries_of(node, slots)
-            if not path or any(name in slots for name in entries):
+            entries = saved_entries(node, live)
+            if not path or any(name in live for name in entries):
                 yield path, entries

@@ -9,7 +9,7 @@ from torch import nn
 from trainvet.core.errors import UsageError
 
 
-def _held_as(module: nn.Module) -> str | None:
+def _wrapped_name(module: nn.Module) -> str | None:
     """The name under which a wrapper holds the real module."""
     if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
         return "module"
@@ -20,17 +20,17 @@ def unwrap(model: object) -> nn.Module:
     if not isinstance(model, nn.Module):
         message = f"the model must be a torch.nn.Module, and is of type {type(model).__name__}"
         raise UsageError(message)
-    while name := _held_as(model):
+    while name := _wrapped_name(model):
         model = model.get_submodule(name)
     return model
 
 
-def plain_names(model: nn.Module) -> Callable[[str], str]:
+def name_unwrapper(model: nn.Module) -> Callable[[str], str]:
     """A function from a name within `model` to what it would be with no wrappers."""
     hidden = {
         f"{path}.{name}".lstrip(".")
         for path, module in model.named_modules(remove_duplicate=False)
-        if (name := _held_as(module))
+        if (name := _wrapped_name(module))
     }
 
     def plain(name: str) -> str:
@@ -43,5 +43,5 @@ def plain_names(model: nn.Module) -> Callable[[str], str]:
 def named_parameters(model: nn.Module) -> dict[str, nn.Parameter]:
     """Tied ones once."""
     model = unwrap(model)
-    plain = plain_names(model)
+    plain = name_unwrapper(model)
     return {plain(name): parameter for name, parameter in model.named_parameters()}

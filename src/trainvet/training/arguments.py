@@ -29,15 +29,15 @@ def known_options(
     return {choose(f"option of {owner}", name, choices): value for name, value in options.items()}
 
 
-def keywords_of(function: Callable[..., Any], *leaving_out: str) -> list[str]:
-    return [name for name in inspect.signature(function).parameters if name not in leaving_out]
+def parameter_names(function: Callable[..., Any], *excluded: str) -> list[str]:
+    return [name for name in inspect.signature(function).parameters if name not in excluded]
 
 
-def amount(name: str, value: Any) -> float:
+def require_non_negative(name: str, value: Any) -> float:
     """A finite number that is not negative."""
     if not isinstance(value, numbers.Real) or not 0 <= float(value) < math.inf:
-        is_spelt = isinstance(value, str) and re.fullmatch(r"\d+[eE]-?\d+", value)
-        hint = "YAML reads 1e-3 as text; write 1.0e-3 there." if is_spelt else ""
+        is_exponent_text = isinstance(value, str) and re.fullmatch(r"\d+[eE]-?\d+", value)
+        hint = "YAML reads 1e-3 as text; write 1.0e-3 there." if is_exponent_text else ""
         message = f"{name} must be a finite number of at least 0, and is {value!r}"
         raise UsageError(message, hint)
     return float(value)

@@ -7,12 +7,18 @@ from typing import Any
 
 from torch.optim.lr_scheduler import CyclicLR, OneCycleLR
 
-from trainvet.checks.setup.learning_rates import is_same_rate, rates_text
+from trainvet.checks.setup.learning_rates import format_lrs, is_same_lr
 from trainvet.core.text import count
-from trainvet.setups.dry_run import DryRun, needs_argument, nested, quietly, rates_of
+from trainvet.setups.dry_run import (
+    DryRun,
+    group_lrs,
+    needs_argument,
+    nested_schedulers,
+    without_side_effects,
+)
 from trainvet.setups.setup import Setup
 
-_RATE_KEYS = ("initial_lr", "max_lr", "min_lr")
+_LR_KEYS = ("initial_lr", "max_lr", "min_lr")
 
 
 def fast_forward(
@@ -33,17 +39,17 @@ def fast_forward(
         if positions and hasattr(scheduler, "last_epoch"):
             scheduler.last_epoch = positions[0][0]
         return "the schedule starts with no history"
-    told = f"it names no {unit or 'epoch or step'}, so the schedule starts anew"
+    outcome = f"it names no {unit or 'epoch or step'}, so the schedule starts anew"
     if positions:
-        with quietly():
-            likely = (p for p in positions if saved and _gives_saved_rates(setup, p[0], saved))
+        with without_side_effects():
+            likely = (p for p in positions if saved and _gives_saved_lrs(setup, p[0], saved))
             target, counted = next(likely, positions[0]) if len(positions) > 1 else positions[0]
             for _ in range(target - getattr(scheduler, "last_epoch", 0)):
                 scheduler.step()
-        told = f"the schedule was fast-forwarded by {count(target, counted)}"
+        outcome = f"the schedule was fast-forwarded by {count(target, counted)}"
         if not unit:
-            told += " (set scheduler.unit to 'step' or 'epoch' if it counts the other)"
-    return told + (_meet_saved_rates(setup, saved) if saved else "")
+            outcome += " (set scheduler.unit to 'step' or 'epoch' if it counts the other)"
+    return outcome + (_scale_to_saved_lrs(setup, saved) if saved else "")
 
 
 def _base_ratio(saved: dict[str, Any], live: dict[str, Any]) -> float:
@@ -53,30 +59,30 @@ def _base_ratio(saved: dict[str, Any], live: dict[str, Any]) -> float:
     return 1.0
 
 
-def _gives_saved_rates(setup: Setup, position: int, saved: list[dict[str, Any]]) -> bool:
+def _gives_saved_lrs(setup: Setup, position: int, saved: list[dict[str, Any]]) -> bool:
     dry_run = DryRun(setup)
     deque(dry_run.run(position - getattr(setup.scheduler, "last_epoch", 0)), 0)
     ratios = map(_base_ratio, saved, dry_run.groups)
-    reached = [rate * ratio for rate, ratio in zip(rates_of(dry_run.groups), ratios, strict=True)]
-    return all(map(is_same_rate, reached, rates_of(saved)))
+    reached = [rate * ratio for rate, ratio in zip(group_lrs(dry_run.groups), ratios, strict=True)]
+    return all(map(is_same_lr, reached, group_lrs(saved)))
 
 
-def _meet_saved_rates(setup: Setup, saved: list[dict[str, Any]]) -> str:
+def _scale_to_saved_lrs(setup: Setup, saved: list[dict[str, Any]]) -> str:
     """Scales the whole curve, or its next step would undo the saved rate."""
-    held, reached = rates_of(saved), rates_of(setup.groups)
+    held, reached = group_lrs(saved), group_lrs(setup.groups)
     for number, (old, new) in enumerate(zip(saved, setup.groups, strict=True)):
         scale = held[number] / reached[number] if held[number] and reached[number] else None
         scale = _base_ratio(old, new) if scale is None else scale
-        scale = 1.0 if is_same_rate(scale, 1.0) else scale
-        old.update({key: new[key] * scale for key in _RATE_KEYS if key in new})
-        for scheduler in nested(setup.scheduler):
+        scale = 1.0 if is_same_lr(scale, 1.0) else scale
+        old.update({key: new[key] * scale for key in _LR_KEYS if key in new})
+        for scheduler in nested_schedulers(setup.scheduler):
             for name in ("base_lrs", "max_lrs"):
                 if rates := getattr(scheduler, name, None):
                     rates[number] = rates[number] * scale
             scheduler._last_lr = list(held)
-    if all(map(is_same_rate, held, reached)):
+    if all(map(is_same_lr, held, reached)):
         return ""
     return (
-        f". That gives rate {rates_text(reached)}, and the saved {rates_text(held)} wins: the "
+        f". That gives rate {format_lrs(reached)}, and the saved {format_lrs(held)} wins: the "
         "schedule is scaled to go on from it"
     )

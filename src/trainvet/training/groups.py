@@ -11,7 +11,7 @@ from torch import nn
 from trainvet.core.errors import UsageError
 from trainvet.core.text import listing
 from trainvet.setups.wrappers import named_parameters, unwrap
-from trainvet.training.arguments import amount, warn
+from trainvet.training.arguments import require_non_negative, warn
 
 _log = logging.getLogger("trainvet.training")
 
@@ -40,10 +40,14 @@ def param_groups(
     They are: no decay; decay; and the same two at `lr` × factor, for the names that start with a
     match of the regex in `lr_mult=(regex, factor)`.
     """
-    lr = amount("lr", lr)
+    lr = require_non_negative("lr", lr)
     if weight_decay is None and lr_mult is None:
         return [{"params": list(named_parameters(model).values()), "lr": lr}]
-    decay = {} if weight_decay is None else {"weight_decay": amount("weight_decay", weight_decay)}
+    decay = (
+        {}
+        if weight_decay is None
+        else {"weight_decay": require_non_negative("weight_decay", weight_decay)}
+    )
     trainable = _trainable(model)
     exempt = set(getattr(unwrap(model), "no_weight_decay", tuple)())
     undecayed = {
@@ -53,11 +57,14 @@ def param_groups(
     }
     _log.info("No weight decay on: %s", ", ".join(n for n in trainable if n in undecayed))
     multiplied: set[str] = set()
-    faster = {"lr": lr}
+    multiplied_lr = {"lr": lr}
     if lr_mult is not None:
         pattern, factor = _pattern_and_factor(lr_mult)
         multiplied = set(filter(pattern.match, trainable))
-        faster = {"lr": lr * factor, "lr_mult": factor}  # by which a schedule knows these groups
+        multiplied_lr = {
+            "lr": lr * factor,
+            "lr_mult": factor,
+        }  # by which a schedule knows these groups
         _log.info("Rate × %g on: %s", factor, ", ".join(n for n in trainable if n in multiplied))
         if not multiplied:
             starts = listing(list(dict.fromkeys(name.partition(".")[0] for name in trainable)), 8)
@@ -69,7 +76,7 @@ def param_groups(
                 for name, parameter in trainable.items()
                 if (name in multiplied, name not in undecayed) == (is_multiplied, decays)
             ],
-            **(faster if is_multiplied else {"lr": lr}),
+            **(multiplied_lr if is_multiplied else {"lr": lr}),
             **(decay if decays else {"weight_decay": 0.0}),
         }
         for is_multiplied in (False, True)
@@ -88,7 +95,7 @@ def _trainable(model: nn.Module) -> dict[str, nn.Parameter]:
 def _pattern_and_factor(lr_mult: Any) -> tuple[re.Pattern[str], float]:
     try:
         pattern, factor = lr_mult
-        return re.compile(pattern), amount("lr_mult's factor", factor)
+        return re.compile(pattern), require_non_negative("lr_mult's factor", factor)
     except (TypeError, ValueError, re.error) as error:
         raise UsageError(
             f"lr_mult is {lr_mult!r}, which is not (regex, factor): {error}",

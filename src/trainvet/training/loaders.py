@@ -63,9 +63,9 @@ def make_loaders(
         bool(shuffle),
         require_int("seed", seed, 0),
         {
-            choose("split to limit", split, Loaders._fields): require_int("a limit", most, 0)
-            for split, most in (limits or {}).items()
-            if most is not None
+            choose("split to limit", split, Loaders._fields): require_int("a limit", limit, 0)
+            for split, limit in (limits or {}).items()
+            if limit is not None
         },
     )
     return Loaders(
@@ -103,7 +103,7 @@ class _Maker:
             )
         order = SeededSampler(len(dataset), self.seed, self.shuffle and is_train, is_train)
         if is_train and len(order) < self.batch_size:
-            each = " for each rank" if order.share[1] > 1 else ""
+            each = " for each rank" if order.shard[1] > 1 else ""
             raise UsageError(
                 f"train has {count(len(order), 'sample')}{each}, which fill no batch of "
                 f"{self.batch_size:,}",

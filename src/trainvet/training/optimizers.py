@@ -10,7 +10,7 @@ from torch import nn, optim
 
 from trainvet.core.errors import UsageError
 from trainvet.core.validation import require_int
-from trainvet.training.arguments import amount, choose, keywords_of, known_options
+from trainvet.training.arguments import choose, known_options, parameter_names, require_non_negative
 from trainvet.training.groups import param_groups
 
 
@@ -33,7 +33,7 @@ class Ranger(optim.RAdam):
         foreach: bool | None = None,
         maximize: bool = False,
     ) -> None:
-        if not 0 < amount("alpha", alpha) <= 1:
+        if not 0 < require_non_negative("alpha", alpha) <= 1:
             raise ValueError(f"alpha must be above 0 and at most 1, and is {alpha}")
         super().__init__(
             params, lr, betas, eps, weight_decay, True, foreach=foreach, maximize=maximize
@@ -83,7 +83,7 @@ _OPTIMIZERS: dict[str, Callable[..., optim.Optimizer]] = {
 
 def optimizer_options(name: str) -> list[str]:
     kind = _OPTIMIZERS[choose("optimizer", name, _OPTIMIZERS)]
-    return ["lr_mult", *keywords_of(kind, "params", "lr")]
+    return ["lr_mult", *parameter_names(kind, "params", "lr")]
 
 
 def make_optimizer(model: nn.Module, name: str, lr: float, **options: Any) -> optim.Optimizer:

@@ -20,22 +20,28 @@ from trainvet.core.errors import MismatchError, UnsupportedError, errors_in
 from trainvet.core.text import listing
 from trainvet.core.tree import Fields, Path
 from trainvet.findings.finding import Finding
-from trainvet.setups.serialization import Restorer
+from trainvet.setups.serialization import StateReader
 from trainvet.setups.setup import Setup
-from trainvet.setups.weight_match import WeightFit, entries_of, fit_weights, format_of, slots_of
+from trainvet.setups.weight_match import (
+    WeightMatch,
+    live_entries,
+    match_weights,
+    save_format,
+    saved_entries,
+)
 from trainvet.setups.wrappers import unwrap
 from trainvet.training.arguments import warn
 from trainvet.training.fast_forward import fast_forward
-from trainvet.training.randomness import random_state, rank_and_count, set_random_state
-from trainvet.training.saving import FORMAT, check_stateful, extras_of
+from trainvet.training.randomness import random_state, rank_and_world_size, set_random_state
+from trainvet.training.saving import FORMAT, extra_objects, require_state_dict
 from trainvet.training.seeded_loader import SeededLoader
 from trainvet.training.weights import (
-    doubts_about,
-    put_weights,
+    ambiguity_warnings,
+    apply_weights,
+    as_mismatch,
+    open_checkpoint,
     read_weights,
-    reading,
-    refusing,
-    require_whole,
+    require_complete,
 )
 
 
@@ -63,23 +69,23 @@ def resume(
     It takes other code's checkpoints too, and runs no code from the file. If it raises, nothing
     has changed. Whatever keeps the run from going on exactly is a warning.
     """
-    setup = Setup(unwrap(model), optimizer, scheduler, extras_of(extra))
+    setup = Setup(unwrap(model), optimizer, scheduler, extra_objects(extra))
     parts = {"optimizer": optimizer, "scheduler": scheduler, "loader": loader}
     for name, part in (*parts.items(), *setup.others.items()):
         if part is not None:
-            check_stateful(name, part)
-    with reading(path) as (checkpoint, restorer):
-        resumption = _Resumption(checkpoint, restorer, setup)
-        resumption.read(loader)
+            require_state_dict(name, part)
+    with open_checkpoint(path) as (checkpoint, reader):
+        pending = _PendingResume(checkpoint, reader, setup)
+        pending.read(loader)
     with errors_in(os.fspath(path)):
-        resumption.apply(os.fspath(path))
-    return resumption.facts
+        pending.apply(os.fspath(path))
+    return pending.facts
 
 
 @dataclass
-class _Resumption:
+class _PendingResume:
     checkpoint: Checkpoint
-    restorer: Restorer
+    reader: StateReader
     setup: Setup
     weights: list[tuple[nn.Module, dict[str, Any]]] = field(default_factory=list)
     states: list[tuple[str, Any, Any]] = field(default_factory=list)  # name, object, its state
@@ -96,18 +102,18 @@ class _Resumption:
 
     def read(self, loader: Any) -> None:
         setup = self.setup
-        version = format_of(self.checkpoint)
+        version = save_format(self.checkpoint)
         if version is not None and version != FORMAT:
             message = f"it is in format {version!r}, and this release reads format {FORMAT}"
             raise UnsupportedError(message, "Upgrade trainvet.")
-        fit = fit_weights(self.checkpoint, slots_of(setup.model)).without_wrappers()
-        require_whole(fit, "the model")
-        self.warnings += doubts_about(fit, self.checkpoint)
+        match = match_weights(self.checkpoint, live_entries(setup.model)).without_wrappers()
+        require_complete(match, "the model")
+        self.warnings += ambiguity_warnings(match, self.checkpoint)
         if setup.optimizer is not None:
-            self._read_optimizer(fit)
+            self._read_optimizer(match)
         elif self.checkpoint.is_bare:
             self.absent.append("optimizer")
-        self.weights.append((setup.model, read_weights(fit, self.restorer)))
+        self.weights.append((setup.model, read_weights(match, self.reader)))
         if loader is not None:
             self._read_part("loader", loader, ())
         for name, part in setup.others.items():
@@ -120,11 +126,11 @@ class _Resumption:
         else:
             self._read_own_parts(loader)
 
-    def _read_optimizer(self, fit: WeightFit) -> None:
+    def _read_optimizer(self, match: WeightMatch) -> None:
         setup = self.setup
         saved = saved_optimizer(self.checkpoint, setup)
         rates = SavedRates.read(self.checkpoint, saved)
-        checks = check_optimizer(self.checkpoint, saved, setup, fit) if saved else ()
+        checks = check_optimizer(self.checkpoint, saved, setup, match) if saved else ()
         for found in (*checks, *check_rates(rates, setup)):
             if isinstance(found, Finding) and found.severity == "error":
                 raise MismatchError(found.message, found.hint)
@@ -134,9 +140,7 @@ class _Resumption:
             self.absent.append("optimizer")
         else:
             others = {k: v for k, v in saved.node.items() if k != "param_groups"}
-            self.optimizer = {
-                k: self.restorer.value(v, (*saved.path, k)) for k, v in others.items()
-            }
+            self.optimizer = {k: self.reader.value(v, (*saved.path, k)) for k, v in others.items()}
             self.optimizer["param_groups"] = rates.groups
         self.scheduler = rates.scheduler
         if self.scheduler is not None and setup.scheduler is None:
@@ -148,16 +152,16 @@ class _Resumption:
         if key is None:
             self.absent.append(name)
         elif isinstance(part, nn.Module) and isinstance(holder[key], Fields):
-            slots = slots_of(part)
-            fit = WeightFit(slots, entries_of(holder[key], slots), (*within, key))
-            require_whole(fit := fit.without_wrappers(), name)
-            self.weights.append((part, read_weights(fit, self.restorer)))
+            live = live_entries(part)
+            match = WeightMatch(live, saved_entries(holder[key], live), (*within, key))
+            require_complete(match := match.without_wrappers(), name)
+            self.weights.append((part, read_weights(match, self.reader)))
         else:
-            self.states.append((name, part, self.restorer.value(holder[key], (*within, key))))
+            self.states.append((name, part, self.reader.value(holder[key], (*within, key))))
 
     def _read_own_parts(self, loader: Any) -> None:
         epoch, step, metrics, settings = (
-            self.restorer.value(self.root.get(key), (key,))
+            self.reader.value(self.root.get(key), (key,))
             for key in ("epoch", "step", "metrics", "settings")
         )
         self.facts = Resumed(
@@ -166,9 +170,9 @@ class _Resumption:
             {} if metrics is None else metrics,
             {} if settings is None else settings,
         )
-        (rank, ranks), states = rank_and_count(), self.root.get("rng_states", ())
+        (rank, ranks), states = rank_and_world_size(), self.root.get("rng_states", ())
         if rank < len(states):
-            self.randomness = self.restorer.value(states[rank], ("rng_states", rank))
+            self.randomness = self.reader.value(states[rank], ("rng_states", rank))
         if len(states) != ranks:
             self.warnings.append(
                 f"it has the random states of {len(states)} ranks, and there are {ranks}, so the "
@@ -183,14 +187,14 @@ class _Resumption:
         """Only an object can tell whether a state suits it, so each load can be undone."""
         with ExitStack() as undo:
             for name, part, state in self.states:
-                with refusing(name):
-                    undo.callback(_undoing(part))
+                with as_mismatch(name):
+                    undo.callback(_undo_callback(part))
                     part.load_state_dict(state)
             if self.setup.optimizer is not None:
-                with refusing("the optimizer and the scheduler"):
+                with as_mismatch("the optimizer and the scheduler"):
                     self._apply_optimizer(undo)
             if self.randomness is not None:
-                with refusing("the random generators"):
+                with as_mismatch("the random generators"):
                     undo.callback(set_random_state, random_state())
                     set_random_state(self.randomness)
             if self.absent:
@@ -198,7 +202,7 @@ class _Resumption:
                 self.warnings.insert(0, f"{alone}it has no state for {listing(self.absent)}.")
             for text in self.warnings:  # which the user may have made errors
                 warn(f"{file}: {text}")
-            put_weights(self.weights)
+            apply_weights(self.weights)
             undo.pop_all()
 
     def _apply_optimizer(self, undo: ExitStack) -> None:
@@ -206,10 +210,10 @@ class _Resumption:
         undo.callback(optimizer.load_state_dict, optimizer.state_dict())
         groups = self.optimizer["param_groups"] if self.optimizer else None
         if scheduler is not None:
-            undo.callback(_undoing(scheduler))
+            undo.callback(_undo_callback(scheduler))
             if self.scheduler is None:
-                told = fast_forward(self.setup, groups, self.facts.epoch, self.facts.step)
-                self.warnings.append(f"it has no scheduler state: {told}.")
+                outcome = fast_forward(self.setup, groups, self.facts.epoch, self.facts.step)
+                self.warnings.append(f"it has no scheduler state: {outcome}.")
             else:
                 scheduler.load_state_dict(self.scheduler)
                 rates = self.scheduler.get("_last_lr", ()) if groups is None else ()
@@ -226,7 +230,7 @@ class _Resumption:
             optimizer._opt_called = True  # or a scheduler that steps next warns that it came first
 
 
-def _undoing(part: Any) -> Callable[[], object]:
+def _undo_callback(part: Any) -> Callable[[], object]:
     if isinstance(part, SeededLoader):  # whose state leaves out a pass that is under way
         return partial(vars(part.sampler).update, dict(vars(part.sampler)))
     return partial(part.load_state_dict, copy.deepcopy(part.state_dict()))

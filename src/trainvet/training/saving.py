@@ -13,11 +13,11 @@ from torch import distributed, nn
 
 from trainvet.core.atomic import open_atomically
 from trainvet.core.errors import UsageError, error_for, errors_in
-from trainvet.setups.serialization import described, storable
-from trainvet.setups.setup import UNKNOWN, Setup
-from trainvet.setups.wrappers import plain_names, unwrap
+from trainvet.setups.serialization import to_plain, to_storable
+from trainvet.setups.setup import UNKNOWN_NAME, Setup
+from trainvet.setups.wrappers import name_unwrapper, unwrap
 from trainvet.training.arguments import warn
-from trainvet.training.randomness import random_state, rank_and_count
+from trainvet.training.randomness import random_state, rank_and_world_size
 from trainvet.training.schedules import Schedule
 from trainvet.training.seeded_sampler import SeededSampler
 
@@ -42,7 +42,7 @@ def save(
     `extra` maps names to anything else with a state dict. Under torch.distributed every rank
     calls this, and all return, or fail, once rank 0 has written the file.
     """
-    rank, ranks = rank_and_count()
+    rank, ranks = rank_and_world_size()
     states: list[Any] = [random_state()] * ranks
     if ranks > 1:
         distributed.all_gather_object(states, states[rank])
@@ -52,7 +52,7 @@ def save(
             parts = {"optimizer": optimizer, "scheduler": scheduler, "loader": loader}
             facts = {"epoch": epoch, "step": step, "metrics": metrics, "settings": settings}
             with errors_in(os.fspath(path)):
-                contents = _contents(model, parts, extras_of(extra), facts)
+                contents = _contents(model, parts, extra_objects(extra), facts)
                 _write(os.fspath(path), contents | {"rng_states": states})
     except Exception as error:
         failure = [(getattr(error, "code", "io"), f"rank 0 could not save: {error}".rstrip("."))]
@@ -63,15 +63,15 @@ def save(
     if failure[0]:
         raise error_for(*failure[0])
     if rank == 0:
-        for text in _bad_timing(scheduler, loader, described(epoch), described(step)):
+        for text in _timing_warnings(scheduler, loader, to_plain(epoch), to_plain(step)):
             warn(text)
 
 
-def _bad_timing(scheduler: Any, loader: Any, epoch: Any, step: Any) -> Iterator[str]:
+def _timing_warnings(scheduler: Any, loader: Any, epoch: Any, step: Any) -> Iterator[str]:
     """Where the loop's own count is ahead of an object's, a resumed run would not catch up."""
     order = getattr(loader, "sampler", None)
     order = order if isinstance(order, SeededSampler) else None
-    if order and order.is_abandoned and not order.is_told_epochs and epoch == order.epoch + 1:
+    if order and order.is_abandoned and not order.was_epoch_set and epoch == order.epoch + 1:
         yield (
             "The loader's pass was left early, and a resumed run goes on with the rest of it. If "
             "the loop ends its epochs that way, start each with loader.sampler.set_epoch(epoch)."
@@ -86,7 +86,7 @@ def _bad_timing(scheduler: Any, loader: Any, epoch: Any, step: Any) -> Iterator[
             )
 
 
-def extras_of(extra: Mapping[str, Any] | None) -> dict[str, Any]:
+def extra_objects(extra: Mapping[str, Any] | None) -> dict[str, Any]:
     """Without those that are None, as a scaler is in a run with no mixed precision."""
     if not isinstance(extra, Mapping | None):
         hint = "Pass extra={'scaler': scaler}."
@@ -94,7 +94,7 @@ def extras_of(extra: Mapping[str, Any] | None) -> dict[str, Any]:
     return {str(name): part for name, part in (extra or {}).items() if part is not None}
 
 
-def check_stateful(name: str, thing: object) -> None:
+def require_state_dict(name: str, thing: object) -> None:
     if not (hasattr(thing, "state_dict") and hasattr(thing, "load_state_dict")):
         hint = (
             "Pass the train loader of make_loaders, over a dataset with indices."
@@ -109,7 +109,7 @@ def _contents(
 ) -> dict[str, Any]:
     header: dict[str, Any] = {"format": FORMAT}
     contents = {"trainvet": header}
-    contents |= {name: described(value) for name, value in facts.items() if value is not None}
+    contents |= {name: to_plain(value) for name, value in facts.items() if value is not None}
     contents["model"] = _state_of(unwrap(model), "model")
     contents |= {name: _state_of(part, name) for name, part in parts.items() if part is not None}
     if extra:
@@ -119,21 +119,21 @@ def _contents(
         names = Setup(model, others=extra).names
         saved_groups = contents["optimizer"].get("param_groups", ())
         for saved, group in zip(saved_groups, optimizer.param_groups, strict=False):
-            saved["param_names"] = [names.get(id(p), UNKNOWN) for p in group["params"]]
+            saved["param_names"] = [names.get(id(p), UNKNOWN_NAME) for p in group["params"]]
     if (scheduler := parts["scheduler"]) is not None:
         header["scheduler"] = str(getattr(scheduler, "name", type(scheduler).__name__))
     return contents
 
 
 def _state_of(thing: Any, *path: str) -> Any:
-    check_stateful("/".join(path), thing)
+    require_state_dict("/".join(path), thing)
     if not isinstance(thing, nn.Module):
-        return storable(thing.state_dict(), path)
-    plain, state = plain_names(thing), thing.state_dict()
-    kept: Any = OrderedDict((plain(k), storable(v, (*path, k))) for k, v in state.items())
+        return to_storable(thing.state_dict(), path)
+    plain, state = name_unwrapper(thing), thing.state_dict()
+    kept: Any = OrderedDict((plain(k), to_storable(v, (*path, k))) for k, v in state.items())
     # Layers record their versions here, and load_state_dict migrates by them.
     versions = {plain(name): version for name, version in getattr(state, "_metadata", {}).items()}
-    kept._metadata = OrderedDict(storable(versions, path))
+    kept._metadata = OrderedDict(to_storable(versions, path))
     return kept
 
 

@@ -12,10 +12,16 @@ from torch.optim.lr_scheduler import LRScheduler, MultiStepLR, OneCycleLR, Reduc
 from trainvet.core.errors import UsageError
 from trainvet.core.text import count
 from trainvet.core.validation import require_int
-from trainvet.setups.dry_run import base_rate
-from trainvet.training.arguments import amount, choose, keywords_of, known_options, warn
+from trainvet.setups.dry_run import base_lr
+from trainvet.training.arguments import (
+    choose,
+    known_options,
+    parameter_names,
+    require_non_negative,
+    warn,
+)
 
-_LEAST_FACTOR = 0.001
+_MIN_FACTOR = 0.001
 
 
 class RunPlan(NamedTuple):
@@ -60,7 +66,9 @@ class Steps(Schedule, MultiStepLR):
                 f"No milestone of {epochs} falls inside a run of {count(run.length, 'epoch')}, "
                 "so the rate never drops."
             )
-        super().__init__(optimizer, run, milestones=epochs, gamma=amount("gamma", gamma))
+        super().__init__(
+            optimizer, run, milestones=epochs, gamma=require_non_negative("gamma", gamma)
+        )
 
 
 class FlatThenDecay(Schedule):
@@ -99,13 +107,13 @@ class FlatThenAnneal(Schedule):
         else:
             done = max(0, step - self.flat_until) / (self.total_steps - self.flat_until)
             left = (1 + math.cos(math.pi * done)) / 2 if self.name == "flat+cos" else 1 - done
-            factor = max(_LEAST_FACTOR, left)
+            factor = max(_MIN_FACTOR, left)
         return [rate * factor for rate in self.base_lrs]
 
 
 class OneCycle(Schedule, OneCycleLR):
     def __init__(self, optimizer: Optimizer, run: RunPlan, **options: Any) -> None:
-        peaks = [base_rate(group) for group in optimizer.param_groups]
+        peaks = [base_lr(group) for group in optimizer.param_groups]
         if options.get("pct_start", 0) * run.length == 1:
             raise ValueError("pct_start leaves one step for the rise, and torch divides by zero")
         super().__init__(optimizer, run, max_lr=peaks, total_steps=run.length, **options)
@@ -122,19 +130,28 @@ class _Kind(NamedTuple):
     options: list[str]
 
 
-_SET_BY_THE_RUN = ("optimizer", "max_lr", "total_steps", "epochs", "steps_per_epoch", "last_epoch")
+_RESERVED_OPTIONS = (
+    "optimizer",
+    "max_lr",
+    "total_steps",
+    "epochs",
+    "steps_per_epoch",
+    "last_epoch",
+)
 _SCHEDULES = {
     "none": _Kind(None, "epoch", []),
     "steps": _Kind(Steps, "epoch", ["milestones", "gamma"]),
     "flat+decay": _Kind(FlatThenDecay, "epoch", ["decay"]),
     "flat+linear": _Kind(FlatThenAnneal, "step", []),
     "flat+cos": _Kind(FlatThenAnneal, "step", []),
-    "one-cycle": _Kind(OneCycle, "step", keywords_of(OneCycleLR, *_SET_BY_THE_RUN)),
-    "reduceplateau": _Kind(Plateau, "epoch", keywords_of(ReduceLROnPlateau, *_SET_BY_THE_RUN)),
+    "one-cycle": _Kind(OneCycle, "step", parameter_names(OneCycleLR, *_RESERVED_OPTIONS)),
+    "reduceplateau": _Kind(
+        Plateau, "epoch", parameter_names(ReduceLROnPlateau, *_RESERVED_OPTIONS)
+    ),
 }
 
 
-def kind_of(name: str) -> _Kind:
+def schedule_type(name: str) -> _Kind:
     return _SCHEDULES[choose("schedule", name, _SCHEDULES)]
 
 

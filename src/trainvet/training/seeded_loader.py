@@ -50,7 +50,7 @@ class _Requests:
         return iter(self.of_this_pass)
 
 
-def _as_it_is(batch: Any) -> Any:
+def _identity(batch: Any) -> Any:
     return batch
 
 
@@ -75,19 +75,19 @@ class SeededLoader(DataLoader[Any]):
 
     def __copy__(self) -> SeededLoader:
         """It starts the same epoch from its beginning, with a position and workers of its own."""
-        twin = object.__new__(type(self))
-        vars(twin).update(vars(self), _order=replace(self._order), _inner=None)
-        twin._requests = _Requests()
-        twin._order.move_to(self._order.epoch)
+        clone = object.__new__(type(self))
+        vars(clone).update(vars(self), _order=replace(self._order), _inner=None)
+        clone._requests = _Requests()
+        clone._order.move_to(self._order.epoch)
         if isinstance(given := self._given_sampler, SeededSampler):
-            twin._order.shuffle = given.shuffle
+            clone._order.shuffle = given.shuffle
             batcher: Any = copy.copy(self.batch_sampler)
-            batcher.sampler = twin._order
-            vars(twin).update(sampler=twin._order, batch_sampler=batcher)
-        return twin
+            batcher.sampler = clone._order
+            vars(clone).update(sampler=clone._order, batch_sampler=batcher)
+        return clone
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
-        return _Pass(self)
+        return _EpochIterator(self)
 
     @property
     def _given_sampler(self) -> object:
@@ -109,7 +109,7 @@ class SeededLoader(DataLoader[Any]):
                 _Batches(self.dataset, self.collate_fn),
                 batch_size=None,
                 sampler=self._requests,
-                collate_fn=_as_it_is,
+                collate_fn=_identity,
                 num_workers=self.num_workers,
                 persistent_workers=self.persistent_workers,
                 prefetch_factor=self.prefetch_factor,
@@ -130,7 +130,7 @@ class SeededLoader(DataLoader[Any]):
             "shuffle": order.shuffle,
             "size": order.size,
             "batch_size": self.batch_size,
-            "ranks": order.share[1],
+            "ranks": order.shard[1],
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -153,7 +153,7 @@ class SeededLoader(DataLoader[Any]):
         order.seed, order.shuffle = state["seed"], state["shuffle"]
 
 
-class _Pass(Iterator[Any]):
+class _EpochIterator(Iterator[Any]):
     """Not a generator, which could not go on after a sample that fails, as torch's iterators do."""
 
     def __init__(self, loader: SeededLoader) -> None:
@@ -175,9 +175,9 @@ class _Pass(Iterator[Any]):
                 self._order.next_epoch()
             raise
         except Exception:
-            self._move_on()
+            self._advance()
             raise
-        self._move_on()
+        self._advance()
         return batch
 
     def __del__(self) -> None:
@@ -188,6 +188,6 @@ class _Pass(Iterator[Any]):
     def _is_open(self) -> bool:
         return self._order.open_pass is self._token
 
-    def _move_on(self) -> None:
+    def _advance(self) -> None:
         if self._is_open and self._order.is_train:
-            self._order.used += (self._loader.batch_size or 1) * self._order.share[1]
+            self._order.used += (self._loader.batch_size or 1) * self._order.shard[1]

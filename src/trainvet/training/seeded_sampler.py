@@ -9,7 +9,7 @@ import numpy as np
 from torch.utils.data import Sampler
 
 from trainvet.core.validation import require_int
-from trainvet.training.randomness import rank_and_count, seeds_for
+from trainvet.training.randomness import rank_and_world_size, seeds_for
 
 
 @dataclass(eq=False)
@@ -22,14 +22,14 @@ class SeededSampler(Sampler[int]):
     used: int = 0  # samples of this epoch, over all ranks
     open_pass: object = None  # a token of the pass that moves the position
     is_abandoned: bool = False  # the open pass's iterator is gone, as after a `break`
-    is_told_epochs: bool = False
+    was_epoch_set: bool = False
 
     @property
-    def share(self) -> tuple[int, int]:
-        return rank_and_count() if self.is_train else (0, 1)
+    def shard(self) -> tuple[int, int]:
+        return rank_and_world_size() if self.is_train else (0, 1)
 
     def __len__(self) -> int:
-        return self.size // self.share[1]
+        return self.size // self.shard[1]
 
     def __iter__(self) -> Iterator[int]:
         """For code that builds its own DataLoader from this sampler: each pass moves on."""
@@ -40,7 +40,7 @@ class SeededSampler(Sampler[int]):
 
     def set_epoch(self, epoch: int) -> None:
         """The next pass is this epoch: the rest of it, if a run was resumed in its middle."""
-        epoch, self.is_told_epochs = require_int("epoch", epoch, 0), True
+        epoch, self.was_epoch_set = require_int("epoch", epoch, 0), True
         if self.is_train and (epoch != self.epoch or self.open_pass is not None):
             self.move_to(epoch)
 
@@ -57,7 +57,7 @@ class SeededSampler(Sampler[int]):
         return self.open_pass
 
     def remaining(self) -> Iterator[int]:
-        rank, ranks = self.share
+        rank, ranks = self.shard
         # NumPy promises that RandomState's stream never changes; torch.randperm does not.
         generator = np.random.RandomState(seeds_for("order", self.seed, self.epoch))
         order = generator.permutation(self.size) if self.shuffle else np.arange(self.size)

@@ -23,8 +23,14 @@ from trainvet.core.errors import (
 )
 from trainvet.core.paths import path_text
 from trainvet.core.text import count, listing, percent
-from trainvet.setups.serialization import Restorer
-from trainvet.setups.weight_match import EXTRA_STATE, WeightFit, fit_weights, format_of, slots_of
+from trainvet.setups.serialization import StateReader
+from trainvet.setups.weight_match import (
+    EXTRA_STATE,
+    WeightMatch,
+    live_entries,
+    match_weights,
+    save_format,
+)
 from trainvet.setups.wrappers import unwrap
 from trainvet.sources import open_source
 from trainvet.stats.measure import measure
@@ -48,18 +54,19 @@ def load_weights(
     it was. Without, what fits is loaded, and a warning and the result name the rest.
     """
     model = unwrap(model)
-    with reading(path) as (checkpoint, restorer):
-        fit = fit_weights(checkpoint, slots_of(model)).without_wrappers()
+    with open_checkpoint(path) as (checkpoint, reader):
+        match = match_weights(checkpoint, live_entries(model)).without_wrappers()
         if strict:
-            require_whole(fit, "the model", " strict=False loads the part that fits.")
-        state = read_weights(fit, restorer)
-        for doubt in doubts_about(fit, checkpoint):
+            require_complete(match, "the model", " strict=False loads the part that fits.")
+        state = read_weights(match, reader)
+        for doubt in ambiguity_warnings(match, checkpoint):
             warn(f"{os.fspath(path)}: {doubt}")
-    if not fit.is_whole:
-        warn(f"{os.fspath(path)} has {percent(*fit.values)} of the model's values: {_faults(fit)}.")
+    if not match.is_complete:
+        share = percent(*match.values)
+        warn(f"{os.fspath(path)} has {share} of the model's values: {_describe_mismatch(match)}.")
     with errors_in(os.fspath(path)):
-        put_weights([(model, state)])
-    return LoadedWeights(fit.missing, fit.unexpected, list(fit.mismatched))
+        apply_weights([(model, state)])
+    return LoadedWeights(match.missing, match.unexpected, list(match.mismatched))
 
 
 def load_model(
@@ -83,22 +90,22 @@ def load_model(
 
 
 @contextmanager
-def reading(path: str | os.PathLike[str]) -> Iterator[tuple[Checkpoint, Restorer]]:
+def open_checkpoint(path: str | os.PathLike[str]) -> Iterator[tuple[Checkpoint, StateReader]]:
     """A checkpoint to read from. At the end, what was read is held against its checksums."""
     document = open_source(os.fspath(path))
     with errors_in(document.file):
         document.require_readable()
-        restorer = Restorer()
-        yield Checkpoint(document), restorer
+        reader = StateReader()
+        yield Checkpoint(document), reader
         storages = [storage for _, storage in document.records]
-        storages += [storage for tensor in restorer.read for storage in tensor.storages]
+        storages += [storage for tensor in reader.read for storage in tensor.storages]
         if not all(measure([], storages).checksums.values()):
             raise DamagedFileError("it fails its checksums, so bytes changed after the save")
         document.check_unchanged()
 
 
 @contextmanager
-def refusing(name: str) -> Iterator[None]:
+def as_mismatch(name: str) -> Iterator[None]:
     """Around a load that the caller undoes if it fails."""
     try:
         yield
@@ -109,29 +116,30 @@ def refusing(name: str) -> Iterator[None]:
         raise MismatchError(message, "Nothing was changed.") from error
 
 
-def doubts_about(fit: WeightFit, checkpoint: Checkpoint) -> Iterator[str]:
+def ambiguity_warnings(match: WeightMatch, checkpoint: Checkpoint) -> Iterator[str]:
     """Copies, such as an average, are no rivals of the weights that are being trained."""
     shapes = {
         weights.path: {name: tensor.shape for name, tensor in weights.tensors.items()}
-        for weights in (() if format_of(checkpoint) else checkpoint.structure.models)
+        for weights in (() if save_format(checkpoint) else checkpoint.structure.models)
     }
-    alike = [path_text(path) for path in shapes if shapes[path] == shapes.get(fit.path)]
+    alike = [path_text(path) for path in shapes if shapes[path] == shapes.get(match.path)]
     if len(alike) > 1:
-        yield f"the weights at {listing(alike)} fit equally well; {path_text(fit.path)} was taken."
+        taken = path_text(match.path)
+        yield f"the weights at {listing(alike)} fit equally well; {taken} was taken."
 
 
-def require_whole(fit: WeightFit, what: str, advice: str = "") -> None:
-    if not fit.is_whole:
+def require_complete(match: WeightMatch, what: str, advice: str = "") -> None:
+    if not match.is_complete:
         hint = f"`trainvet dryload` shows every key, and the rename if there is one.{advice}"
-        if rename := fit.prefix:
+        if rename := match.prefix:
             was, now = (repr(side) if side else "no prefix" for side in (rename.strip, rename.add))
             hint = f"The file has {was} where the model has {now}. {hint}" if was != now else hint
-        raise MismatchError(f"its weights do not fit {what}: {_faults(fit)}", hint)
+        raise MismatchError(f"its weights do not fit {what}: {_describe_mismatch(match)}", hint)
 
 
-def _faults(fit: WeightFit) -> str:
-    shapes = [f"{name} (saved {a}, live {b})" for name, (a, b) in fit.mismatched.items()]
-    kinds = {"missing": fit.missing, "unexpected": fit.unexpected, "mismatched": shapes}
+def _describe_mismatch(match: WeightMatch) -> str:
+    shapes = [f"{name} (saved {a}, live {b})" for name, (a, b) in match.mismatched.items()]
+    kinds = {"missing": match.missing, "unexpected": match.unexpected, "mismatched": shapes}
     return "; ".join(
         f"{count(len(names), f'{kind} key')}: {listing(names, 8)}"
         for kind, names in kinds.items()
@@ -139,36 +147,36 @@ def _faults(fit: WeightFit) -> str:
     )
 
 
-def read_weights(fit: WeightFit, restorer: Restorer) -> dict[str, Any]:
+def read_weights(match: WeightMatch, reader: StateReader) -> dict[str, Any]:
     """What fits, under the model's own keys."""
     state = {}
-    for name in fit.matched:
-        slot = fit.slots[name]
-        if getattr(slot.value, "is_meta", False):
+    for name in match.matched:
+        entry = match.live[name]
+        if getattr(entry.value, "is_meta", False):
             hint = "Call model.to_empty(device=...) first."
             raise UsageError(f"{name} is on the meta device, and holds nothing", hint)
-        value = restorer.value(fit.saved[name], (*fit.path, name))
-        if getattr(slot.value, "layout", torch.strided) != torch.strided:
-            value = value.to_sparse(layout=slot.value.layout)
-        state[slot.key] = value
+        value = reader.value(match.saved[name], (*match.path, name))
+        if getattr(entry.value, "layout", torch.strided) != torch.strided:
+            value = value.to_sparse(layout=entry.value.layout)
+        state[entry.key] = value
     return state
 
 
-def put_weights(loads: Sequence[tuple[nn.Module, dict[str, Any]]]) -> None:
+def apply_weights(loads: Sequence[tuple[nn.Module, dict[str, Any]]]) -> None:
     """Shapes have been checked, but a module may refuse its extra state. So that goes first."""
     with ExitStack() as undo:
         for model, state in loads:
             if extra := {key: value for key, value in state.items() if key.endswith(EXTRA_STATE)}:
                 before = model.state_dict()
-                undo.callback(_put, model, {key: copy.deepcopy(before[key]) for key in extra})
-                with refusing("the model's set_extra_state"):
-                    _put(model, extra)
+                undo.callback(_load, model, {key: copy.deepcopy(before[key]) for key in extra})
+                with as_mismatch("the model's set_extra_state"):
+                    _load(model, extra)
         undo.pop_all()
     for model, state in loads:
-        _put(model, state)
+        _load(model, state)
 
 
-def _put(model: nn.Module, state: dict[str, Any]) -> None:
+def _load(model: nn.Module, state: dict[str, Any]) -> None:
     versioned: Any = OrderedDict(state)
     # The keys are the model's own, so no layer should take them for an older version's.
     versioned._metadata = getattr(model.state_dict(keep_vars=True), "_metadata", None)

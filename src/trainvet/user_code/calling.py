@@ -13,7 +13,7 @@ from trainvet.core.text import listing
 from trainvet.user_code.config_fields import field
 from trainvet.user_code.configs import config_of, name_of
 from trainvet.user_code.importing import did_you_mean, find
-from trainvet.user_code.target_options import TargetOptions, Typed, assignments
+from trainvet.user_code.target_options import RawValue, TargetOptions, assignments
 from trainvet.user_code.tracebacks import user_errors
 
 DEFAULT_BATCH_SIZE = 4
@@ -40,7 +40,7 @@ class Stage:
 
     @classmethod
     def of(cls, target: Any, options: TargetOptions) -> Stage:
-        name, function = _located(target, options, None)
+        name, function = _resolve(target, options, None)
         if not callable(function):
             hint = "A stage is a function that takes the batch."
             raise TargetError(f"{name} cannot be called", hint)
@@ -83,7 +83,7 @@ def build(
 ) -> Built:
     """What a spec, a factory or a live object gives. `spare` has the `--arg`s that others take."""
     config = config_of(options)
-    name, found = _located(target, options, default_name)
+    name, found = _resolve(target, options, default_name)
     is_factory = (
         inspect.isclass(found) or inspect.isroutine(found) or isinstance(found, functools.partial)
     )
@@ -95,7 +95,7 @@ def build(
         _refuse_unknown(name, args, declared)
     typed = assignments(options.args, "--arg").values()
     uses_config = "config" in {*declared, *spare} or any(
-        isinstance(v, Typed) and v.startswith("@") for v in typed
+        isinstance(v, RawValue) and v.startswith("@") for v in typed
     )
     if not is_factory:
         return Built(found, config, name, uses_config=uses_config)
@@ -108,7 +108,7 @@ def build(
         return Built(found(*by_position, **keywords), config, name, given, uses_config)
 
 
-def _located(target: Any, options: TargetOptions, default_name: str | None) -> tuple[str, Any]:
+def _resolve(target: Any, options: TargetOptions, default_name: str | None) -> tuple[str, Any]:
     if (spec := name_of(target)) is not None:
         return spec, find(spec, options, default_name)
     is_named = inspect.isclass(target) or inspect.isroutine(target)
@@ -125,12 +125,12 @@ def _parameters(function: Any) -> _Parameters:
 def _args(options: TargetOptions, config: Any) -> dict[str, Any]:
     args = assignments(options.args, "--arg")
     for name, value in args.items():
-        if isinstance(value, Typed) and value.startswith("@"):
+        if isinstance(value, RawValue) and value.startswith("@"):
             if config is None:
                 message = f"--arg {name}={value} needs a config"
                 raise UsageError(message, "Name one with --config.")
             args[name] = field(config, value[1:], f"--arg {name}")
-        elif isinstance(value, Typed):
+        elif isinstance(value, RawValue):
             args[name] = value.literal()
     return args
 

@@ -11,9 +11,9 @@ from typing import Any
 from trainvet.core.errors import ConfigError
 from trainvet.core.text import listing
 from trainvet.user_code.importing import did_you_mean
-from trainvet.user_code.target_options import Typed
+from trainvet.user_code.target_options import RawValue
 
-_MOST_DEPTH = 32
+_MAX_DEPTH = 32
 
 
 def _has_keys(config: Any) -> bool:
@@ -41,7 +41,7 @@ def _get(config: Any, key: Any) -> Any:
     return config[key] if _has_keys(config) or isinstance(key, int) else getattr(config, key)
 
 
-def _step(config: Any, rest: str, whole: str, option: str) -> tuple[Any, str]:
+def _first_key(config: Any, rest: str, whole: str, option: str) -> tuple[Any, str]:
     """The key with which `rest` begins, and what follows it. A key may have dots of its own."""
     keys = keys_of(config)
     if keys is None and hasattr(config, "index") and not isinstance(config, str):
@@ -59,16 +59,16 @@ def _step(config: Any, rest: str, whole: str, option: str) -> tuple[Any, str]:
 def field(config: Any, name: str, option: str) -> Any:
     rest = name
     while rest:
-        key, rest = _step(config, rest, name, option)
+        key, rest = _first_key(config, rest, name, option)
         config = _get(config, key)
     return config
 
 
-def overridden(config: Any, name: str, value: Any, rest: str | None = None) -> Any:
+def override_field(config: Any, name: str, value: Any, rest: str | None = None) -> Any:
     """The config with one field changed: itself, or a copy where it cannot be changed."""
-    key, rest = _step(config, rest or name, name, "--set")
+    key, rest = _first_key(config, rest or name, name, "--set")
     old = _get(config, key)
-    new = overridden(old, name, value, rest) if rest else _like(old, value, name)
+    new = override_field(old, name, value, rest) if rest else _parse_like(old, value, name)
     if new is old:
         return config
     try:
@@ -88,9 +88,9 @@ def overridden(config: Any, name: str, value: Any, rest: str | None = None) -> A
     return config
 
 
-def _like(old: Any, value: Any, name: str) -> Any:
+def _parse_like(old: Any, value: Any, name: str) -> Any:
     """Typed text, read as the kind of value that it replaces."""
-    if not isinstance(value, Typed):
+    if not isinstance(value, RawValue):
         return value
     new = value.literal()
     if isinstance(old, enum.Enum):
@@ -125,7 +125,7 @@ def flat_fields(config: Any, prefix: str = "", depth: int = 0) -> Iterator[tuple
             value = _get(config, key)
         except Exception:  # such as OmegaConf's ???, which is to be filled in later
             value = None
-        if depth < _MOST_DEPTH and keys_of(value):
+        if depth < _MAX_DEPTH and keys_of(value):
             yield from flat_fields(value, f"{prefix}{key}.", depth + 1)
         else:
             yield f"{prefix}{key}", value

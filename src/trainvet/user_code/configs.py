@@ -11,12 +11,12 @@ from typing import Any
 from trainvet.core.errors import ConfigError, TrainvetError, UsageError
 from trainvet.core.text import count
 from trainvet.user_code import config_files
-from trainvet.user_code.config_fields import keys_of, missing_fields, overridden
-from trainvet.user_code.importing import attribute, module_at, split_spec
+from trainvet.user_code.config_fields import keys_of, missing_fields, override_field
+from trainvet.user_code.importing import attribute, import_file_or_module, split_spec
 from trainvet.user_code.target_options import TargetOptions, assignments
 from trainvet.user_code.tracebacks import user_errors
 
-_DEFAULT = "get_config"
+_DEFAULT_FUNCTION = "get_config"
 
 
 def config_of(options: TargetOptions) -> Any:
@@ -33,7 +33,7 @@ def config_of(options: TargetOptions) -> Any:
     if options.config_base is not None:
         _require_fields(config, options)
     for name, value in changes.items():
-        config = overridden(config, name, value)
+        config = override_field(config, name, value)
     return config
 
 
@@ -58,7 +58,7 @@ def _read(source: Any, options: TargetOptions) -> Any:
         hint = "A config is FILE.py[:FUNCTION], or a whole .yaml, .json or .toml file."
         raise ConfigError("this is not a kind of config that is read", hint, spec)
     searched = list(sys.path)
-    config = _from_code(module_at(where, options), name, where)
+    config = _from_code(import_file_or_module(where, options), name, where)
     # The config's folder comes last from here on, or its datasets.py would hide the library.
     folder = os.path.dirname(os.path.abspath(where))
     if folder in sys.path and folder not in searched:
@@ -70,22 +70,22 @@ def _read(source: Any, options: TargetOptions) -> Any:
 
 
 def _from_code(module: Any, name: str | None, where: str) -> Any:
-    chooser = getattr(module, _DEFAULT, None)
+    chooser = getattr(module, _DEFAULT_FUNCTION, None)
     # As in ml_collections' flags, config.py:small can also mean get_config("small").
     if name and not hasattr(module, name.partition(".")[0]) and _accepts(chooser, name):
         try:
-            with user_errors(f"{where}:{_DEFAULT}({name!r})"):
+            with user_errors(f"{where}:{_DEFAULT_FUNCTION}({name!r})"):
                 return module.get_config(name)
         except TrainvetError as error:
             if not isinstance(error.__cause__, KeyError):
                 raise
-    found = attribute(module, name or _DEFAULT, where)
+    found = attribute(module, name or _DEFAULT_FUNCTION, where)
     if not (inspect.isroutine(found) or inspect.isclass(found)):
         return found
     if not _accepts(found):
-        message = f"{name or _DEFAULT} needs arguments"
+        message = f"{name or _DEFAULT_FUNCTION} needs arguments"
         raise ConfigError(message, f"Choose a config, as in {where}:NAME.", where)
-    with user_errors(f"{where}:{name or _DEFAULT}"):
+    with user_errors(f"{where}:{name or _DEFAULT_FUNCTION}"):
         return found()
 
 

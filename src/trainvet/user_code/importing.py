@@ -43,18 +43,18 @@ def find(
     spec: str | os.PathLike[str], options: TargetOptions, default_name: str | None = None
 ) -> Any:
     where, name = split_spec(os.fspath(spec))
-    return attribute(module_at(where, options), name or default_name, where)
+    return attribute(import_file_or_module(where, options), name or default_name, where)
 
 
 def attribute(module: ModuleType, name: str | None, where: str) -> Any:
     if name is None:
-        hint = f"Write {where}:NAME. {_offers(module, '')}"
+        hint = f"Write {where}:NAME. {_available_names(module, '')}"
         raise TargetError("no name in it is given", hint, where)
     found: Any = module
     for part in name.split("."):
         with user_errors(f"getting {name} of {where}"):
             if not hasattr(found, part):
-                raise TargetError(f"it has no {name!r}", _offers(found, part), where)
+                raise TargetError(f"it has no {name!r}", _available_names(found, part), where)
             found = getattr(found, part)
     return found
 
@@ -64,7 +64,7 @@ def did_you_mean(wrong: str, names: Iterable[str]) -> str:
     return f"Did you mean {close[0]}? " if close else ""
 
 
-def _offers(holder: Any, wrong: str) -> str:
+def _available_names(holder: Any, wrong: str) -> str:
     def is_own(value: object) -> bool:
         if inspect.isclass(value) or inspect.isroutine(value):
             return bool(value.__module__ == holder.__name__)
@@ -81,13 +81,13 @@ def _offers(holder: Any, wrong: str) -> str:
     )
 
 
-def module_at(where: str, options: TargetOptions) -> ModuleType:
+def import_file_or_module(where: str, options: TargetOptions) -> ModuleType:
     given = options.python_path
     folders = [os.fspath(f) for f in ([given] if isinstance(given, str | os.PathLike) else given)]
     for folder in folders:
         if not os.path.isdir(folder):
             raise UsageError("there is no such folder", "Check --python-path.", folder)
-    _search_first(*folders, os.getcwd())
+    _prepend_to_sys_path(*folders, os.getcwd())
     importlib.invalidate_caches()
     path = os.path.expanduser(where)
     if os.path.isfile(path):
@@ -107,7 +107,7 @@ def module_at(where: str, options: TargetOptions) -> ModuleType:
         sys.argv = ours
 
 
-def _search_first(*folders: str | Path) -> None:
+def _prepend_to_sys_path(*folders: str | Path) -> None:
     wanted = list(dict.fromkeys(os.path.abspath(folder) for folder in folders))
     sys.path[:] = [*wanted, *(entry for entry in sys.path if entry not in wanted)]
 
@@ -122,7 +122,7 @@ def _module_name(file: Path, where: str, python_path: list[str]) -> str:
         root = root.parent
     if root == file.parent and _RELATIVE_IMPORT.search(_source(file, where)):
         root = Path.cwd() if Path.cwd() in root.parents else root.parent  # a namespace package
-    _search_first(*python_path, root)
+    _prepend_to_sys_path(*python_path, root)
     # Siblings within a package come last, or its logging.py would hide Python's.
     if str(file.parent) not in sys.path:
         sys.path.append(str(file.parent))

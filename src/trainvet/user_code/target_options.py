@@ -13,7 +13,7 @@ from trainvet.core.validation import require_int
 
 # As typed, "name=value", or from Python as a mapping whose values are taken as they are.
 Assignments = str | Iterable[str] | Mapping[str, Any]
-_SPELLINGS = {"true": True, "false": False, "null": None, "none": None}
+_YAML_CONSTANTS = {"true": True, "false": False, "null": None, "none": None}
 
 
 class TargetKeywords(TypedDict, total=False):
@@ -45,9 +45,9 @@ class TargetOptions:
     python_path: str | Iterable[str | os.PathLike[str]] = ()
 
     def __post_init__(self) -> None:
-        for name, least in (("batch_size", 1), ("workers", 0), ("seed", 0)):
+        for name, minimum in (("batch_size", 1), ("workers", 0), ("seed", 0)):
             if (value := getattr(self, name)) is not None:
-                object.__setattr__(self, name, require_int(name, value, least))
+                object.__setattr__(self, name, require_int(name, value, minimum))
 
     @classmethod
     def of(cls, keywords: Mapping[str, Any]) -> TargetOptions:
@@ -57,7 +57,7 @@ class TargetOptions:
         return cls(**keywords)
 
 
-class Typed(str):
+class RawValue(str):
     """A value as it was typed on the command line, yet to be read."""
 
     __slots__ = ()
@@ -67,7 +67,7 @@ class Typed(str):
         try:
             return ast.literal_eval(self.strip())
         except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
-            return _SPELLINGS.get(self.lower(), str(self))
+            return _YAML_CONSTANTS.get(self.lower(), str(self))
 
 
 def assignments(given: Assignments, option: str) -> dict[str, Any]:
@@ -78,5 +78,5 @@ def assignments(given: Assignments, option: str) -> dict[str, Any]:
         name, has_value, value = text.partition("=")
         if not (name.strip() and has_value):
             raise UsageError(f"{option} {text!r} is not NAME=VALUE", f"Write {option} name=value.")
-        found[name.strip()] = Typed(value)
+        found[name.strip()] = RawValue(value)
     return found

@@ -12,16 +12,16 @@ from typing import NamedTuple
 
 from trainvet.core.errors import TrainvetError, UserCodeError
 
-_OURS = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
-_PLUMBING = re.compile(
+_PACKAGE_FOLDER = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
+_INTERNAL_FILE = re.compile(
     r"<frozen |[/\\](importlib[/\\]\w+|contextlib)\.py$"
     r"|torch[/\\](_utils|utils[/\\]data[/\\](dataloader|_utils[/\\]\w+))\.py$"
 )
 # torch raises a worker's exception again in the main process, with its traceback as the message.
 _FROM_A_WORKER = re.compile(r"Caught \w+ in .*?\nOriginal (Traceback .*)", re.DOTALL)
 _FRAME = re.compile(r'^  File "(.*)", line (\d+), in (.*)\n(?:    .*\n)*', re.M)
-_MOST_FRAMES = 12
-_MOST_TEXT = 2000
+_MAX_FRAMES = 12
+_MAX_TEXT_LENGTH = 2000
 
 
 class Failure(NamedTuple):
@@ -36,7 +36,7 @@ class Failure(NamedTuple):
             (frame.filename, str(frame.lineno or 0), frame.name)
             for frame in traceback.extract_tb(error.__traceback__)
         ]
-        text = _described(error)
+        text = _exception_text(error)
         if isinstance(error, SyntaxError) and error.filename:
             frames.append((error.filename, str(error.lineno or 0), "<module>"))
             text = f"{type(error).__name__}: {error.msg}"
@@ -50,26 +50,30 @@ class Failure(NamedTuple):
     @classmethod
     def at(cls, text: str, frames: Iterable[Sequence[str]]) -> Failure:
         """Each frame has a file, a line number and a function, the outermost first."""
-        theirs = [f for f in frames if not (f[0].startswith(_OURS) or _PLUMBING.search(f[0]))]
-        if len(theirs) > _MOST_FRAMES:
-            theirs = theirs[: _MOST_FRAMES // 2] + theirs[-_MOST_FRAMES // 2 :]
+        shown = [
+            f
+            for f in frames
+            if not (f[0].startswith(_PACKAGE_FOLDER) or _INTERNAL_FILE.search(f[0]))
+        ]
+        if len(shown) > _MAX_FRAMES:
+            shown = shown[: _MAX_FRAMES // 2] + shown[-_MAX_FRAMES // 2 :]
         lines = [
             line
-            for file, number, name in theirs
+            for file, number, name in shown
             for line in (
                 f'File "{file}", line {number}, in {name}',
                 f"  {linecache.getline(file, int(number)).strip()}",
             )
             if line.strip()
         ]
-        return cls(" ".join(text[:_MOST_TEXT].split()).rstrip("."), tuple(lines))
+        return cls(" ".join(text[:_MAX_TEXT_LENGTH].split()).rstrip("."), tuple(lines))
 
     def hint(self, advice: str) -> str:
         """Prose, then the frames on lines of their own."""
         return "\n".join([advice, *self.frames])
 
 
-def _described(error: BaseException) -> str:
+def _exception_text(error: BaseException) -> str:
     # Not str(error), which is the user's code too, and can fail.
     return traceback.format_exception_only(error)[0].strip()
 

@@ -16,10 +16,10 @@ from trainvet.conventions.checkpoint_structure import Optimizer
 from trainvet.core.text import listing, rounded
 from trainvet.core.tree import Fields, Path
 from trainvet.findings.finding import Finding, Severity
-from trainvet.setups.dry_run import base_rate, rates_of
-from trainvet.setups.serialization import Restorer
+from trainvet.setups.dry_run import base_lr, group_lrs
+from trainvet.setups.serialization import StateReader
 from trainvet.setups.setup import Setup
-from trainvet.setups.weight_match import format_of
+from trainvet.setups.weight_match import save_format
 from trainvet.sources import open_source
 
 # What a scheduler is built with, as against what it counts.
@@ -42,12 +42,12 @@ class SavedRates:
 
     @classmethod
     def read(cls, checkpoint: Checkpoint, optimizer: Optimizer | None) -> SavedRates:
-        restorer = Restorer()
+        reader = StateReader()
         groups, scheduler, path = None, None, optimizer.path if optimizer else ()
         if optimizer:
-            groups = [restorer.entries(group, path) for group in optimizer.groups]
+            groups = [reader.entries(group, path) for group in optimizer.groups]
         root, found = checkpoint.root, checkpoint.schedulers
-        if format_of(checkpoint) and isinstance(root, Fields):  # whatever its state looks like
+        if save_format(checkpoint) and isinstance(root, Fields):  # whatever its state looks like
             own = root.get("scheduler")
             found = [(("scheduler",), own)] if isinstance(own, Fields) else []
         if found:
@@ -55,15 +55,15 @@ class SavedRates:
             places = [o.path for o in checkpoint.structure.optimizers]
             is_paired = path in places and len(places) == len(found)
             place, state = found[places.index(path) if is_paired else 0]
-            scheduler, path = restorer.entries(state, place), path or place
+            scheduler, path = reader.entries(state, place), path or place
         return cls(groups, scheduler, path)
 
 
-def is_same_rate(a: float, b: float) -> bool:
+def is_same_lr(a: float, b: float) -> bool:
     return math.isclose(a, b, rel_tol=1e-6)  # a rate may have been through float32
 
 
-def rates_text(rates: list[float]) -> str:
+def format_lrs(rates: list[float]) -> str:
     return listing(list(dict.fromkeys(rounded(rate, 6) for rate in rates)), 4)
 
 
@@ -119,11 +119,11 @@ def _other_function(saved: Mapping[str, Any], live: Any, path: Path) -> Iterator
     pairs = zip(saved["base_lrs"], live.lr_lambdas, strict=False)
     now = [float(base * function(saved["last_epoch"])) for base, function in pairs]
     was = [float(rate) for rate in saved["_last_lr"]]
-    if not all(map(is_same_rate, was, now)):
+    if not all(map(is_same_lr, was, now)):
         yield Finding(
             "lr-mismatch",
             "warning",
-            f"the saved rate is {rates_text(was)}, and the live function gives {rates_text(now)} "
+            f"the saved rate is {format_lrs(was)}, and the live function gives {format_lrs(now)} "
             f"at that step, {saved['last_epoch']:,}",
             "LambdaLR does not save its function, so the rate will jump. Build the same one.",
             path,
@@ -133,13 +133,13 @@ def _other_function(saved: Mapping[str, Any], live: Any, path: Path) -> Iterator
 def _against_each_other(
     groups: list[dict[str, Any]], scheduler: Mapping[str, Any], path: Path
 ) -> Iterator[Finding]:
-    held, stated = rates_of(groups), [float(rate) for rate in scheduler.get("_last_lr", ())]
-    if len(held) == len(stated) and not all(map(is_same_rate, held, stated)):
+    held, stated = group_lrs(groups), [float(rate) for rate in scheduler.get("_last_lr", ())]
+    if len(held) == len(stated) and not all(map(is_same_lr, held, stated)):
         yield Finding(
             "lr-mismatch",
             "warning",
-            f"the optimizer was saved at rate {rates_text(held)}, and the scheduler at "
-            f"{rates_text(stated)}",
+            f"the optimizer was saved at rate {format_lrs(held)}, and the scheduler at "
+            f"{format_lrs(stated)}",
             "The first step takes the optimizer's. The two were saved at different times, or the "
             "rate was set by hand, or a scheduler was built after an earlier load.",
             path,
@@ -150,12 +150,12 @@ def _against_live(
     groups: list[dict[str, Any]], saved: SavedRates, setup: Setup
 ) -> Iterator[Finding]:
     pairs = [pair for pair in zip(groups, setup.groups, strict=True) if pair[1]["params"]]
-    starts = [(base_rate(old), base_rate(new)) for old, new in pairs]
+    starts = [(base_lr(old), base_lr(new)) for old, new in pairs]
     state, has_start = saved.scheduler or {}, "initial_lr" in groups[0]
     differing = [pair for pair in starts if not _leads_to(*pair, state)]
     # A home-made scheduler moves the rate, and leaves no trace of where it started.
     if differing and (has_start or not state or "num_bad_epochs" in state):
-        was, now = (rates_text(list(side)) for side in zip(*differing, strict=True))
+        was, now = (format_lrs(list(side)) for side in zip(*differing, strict=True))
         # With no scheduler anywhere, the loop may well set the rate itself at every step.
         is_scheduled = has_start or saved.scheduler is not None or setup.scheduler is not None
         message = f"the saved {'base ' * has_start}rate is {was}, and the live one is {now}"
@@ -170,6 +170,6 @@ def _against_live(
 def _leads_to(saved: float, live: float, scheduler: Mapping[str, Any]) -> bool:
     """A plateau schedule keeps no starting rate, only what its reductions made of it."""
     if "num_bad_epochs" not in scheduler:
-        return is_same_rate(saved, live)
+        return is_same_lr(saved, live)
     reduced = [live * scheduler.get("factor", 1) ** times for times in range(_MOST_REDUCTIONS)]
-    return any(is_same_rate(saved, rate) for rate in (*reduced, *scheduler.get("min_lrs", ())))
+    return any(is_same_lr(saved, rate) for rate in (*reduced, *scheduler.get("min_lrs", ())))

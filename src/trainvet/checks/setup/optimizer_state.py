@@ -22,8 +22,8 @@ from trainvet.core.text import count, listing
 from trainvet.core.tree import Fields
 from trainvet.findings.coverage import Skipped
 from trainvet.findings.finding import Finding
-from trainvet.setups.setup import UNKNOWN, Setup
-from trainvet.setups.weight_match import Shape, WeightFit, format_of, shape_of
+from trainvet.setups.setup import UNKNOWN_NAME, Setup
+from trainvet.setups.weight_match import Shape, WeightMatch, save_format, shape_of
 from trainvet.setups.wrappers import named_parameters
 from trainvet.sources import open_source
 
@@ -33,7 +33,7 @@ _SAME_GROUPS = "Build the optimizer as it was when saved, or load the weights al
 _SAME_ORDER = "Give the optimizer its parameters in the saved order, or load the weights alone."
 
 
-class Member(NamedTuple):
+class GroupParameter(NamedTuple):
     name: str | None
     shape: Shape | None
 
@@ -48,7 +48,7 @@ def saved_optimizer(checkpoint: Checkpoint, setup: Setup) -> Optimizer | None:
 def _likeliest(checkpoint: Checkpoint, setup: Setup) -> list[Optimizer]:
     """Of several, as a GAN has, those that are most like the live one."""
     found = [o for o in checkpoint.structure.optimizers if o.node.kind == "mapping"]
-    if format_of(checkpoint):  # any other is one of `extra`
+    if save_format(checkpoint):  # any other is one of `extra`
         return [o for o in found if o.path == ("optimizer",)]
     if len(found) < 2:
         return found
@@ -64,15 +64,15 @@ def _likeliest(checkpoint: Checkpoint, setup: Setup) -> list[Optimizer]:
     return [o for o, score in zip(found, scores, strict=True) if score == max(scores)]
 
 
-def _live_members(setup: Setup) -> list[list[Member]]:
+def _live_members(setup: Setup) -> list[list[GroupParameter]]:
     return [
-        [Member(setup.names.get(id(p)), shape_of(p)) for p in group["params"]]
+        [GroupParameter(setup.names.get(id(p)), shape_of(p)) for p in group["params"]]
         for group in setup.groups
     ]
 
 
 def check_optimizer(
-    checkpoint: Checkpoint, saved: Optimizer, setup: Setup, weights: WeightFit
+    checkpoint: Checkpoint, saved: Optimizer, setup: Setup, weights: WeightMatch
 ) -> Iterator[Finding | Skipped]:
     live, kept = _live_members(setup), _saved_members(saved, set(setup.names.values()))
     if len(places := [path_text(o.path) for o in _likeliest(checkpoint, setup)]) > 1:
@@ -98,20 +98,20 @@ def check_optimizer(
         yield Skipped("state-order", "the file's states show neither names nor shapes")
 
 
-def _saved_members(saved: Optimizer, live_names: set[str]) -> list[list[Member]]:
+def _saved_members(saved: Optimizer, live_names: set[str]) -> list[list[GroupParameter]]:
     """Names are as the model has them now, where a change of prefix explains the difference."""
     states = {repr(key): state for key, state in saved.states()}
     stated = {
         repr(key): str(name)
         for group in saved.groups
         for key, name in zip(members(group), members(group, "param_names"), strict=False)
-        if name != UNKNOWN
+        if name != UNKNOWN_NAME
     }
     rename = (find_rename(set(stated.values()), live_names) if stated else None) or Rename()
     now = {rename.common_name(name, is_a=False): name for name in live_names}
     return [
         [
-            Member(
+            GroupParameter(
                 now.get(rename.common_name(stated.get(key, ""), is_a=True)), _shape(states.get(key))
             )
             for key in map(repr, members(group))
@@ -125,7 +125,7 @@ def _shape(state: Fields | None) -> Shape | None:
     return next((tensor.shape for tensor in held if isinstance(tensor, Tensor)), None)
 
 
-def _goes_astray(saved: Member, live: Member, weights: WeightFit) -> bool:
+def _goes_astray(saved: GroupParameter, live: GroupParameter, weights: WeightMatch) -> bool:
     if saved.name and saved.name != live.name:
         return True
     # Where the weight itself changed shape, that is the finding.
@@ -133,7 +133,7 @@ def _goes_astray(saved: Member, live: Member, weights: WeightFit) -> bool:
     return None not in (saved.shape, live.shape) and saved.shape != live.shape and not is_resized
 
 
-def _named(member: Member, setup: Setup, but: frozenset[str | None] = frozenset()) -> str:
+def _named(member: GroupParameter, setup: Setup, but: frozenset[str | None] = frozenset()) -> str:
     """By its own name, or by that of the only parameter of its shape."""
     parameters = named_parameters(setup.model).items()
     alike = [name for name, p in parameters if shape_of(p) == member.shape and name not in but]
@@ -164,7 +164,10 @@ def _kind(optimizer: Optimizer) -> str | None:
 
 
 def _other_sizes(
-    saved: Optimizer, kept: list[list[Member]], live: list[list[Member]], setup: Setup
+    saved: Optimizer,
+    kept: list[list[GroupParameter]],
+    live: list[list[GroupParameter]],
+    setup: Setup,
 ) -> Iterator[Finding]:
     if len(kept) != len(live):
         was, now = (listing([str(len(group)) for group in side], 8) for side in (kept, live))
@@ -196,8 +199,8 @@ def _other_sizes(
 
 
 def _differing(
-    old: list[Member], new: list[Member], is_named: bool
-) -> tuple[list[Member], list[Member]]:
+    old: list[GroupParameter], new: list[GroupParameter], is_named: bool
+) -> tuple[list[GroupParameter], list[GroupParameter]]:
     if is_named:
         were, are = ({member.name for member in side} for side in (old, new))
         return [m for m in old if m.name not in are], [m for m in new if m.name not in were]
@@ -215,9 +218,9 @@ def _differing(
 def _declared_in_other_order(
     checkpoint: Checkpoint,
     saved: Optimizer,
-    pairs: list[tuple[Member, Member]],
+    pairs: list[tuple[GroupParameter, GroupParameter]],
     setup: Setup,
-    weights: WeightFit,
+    weights: WeightMatch,
 ) -> Iterator[Finding]:
     """torch.save keeps a state dict's order, which is that of model.parameters() at the time."""
     live = [member.name for _, member in pairs]

@@ -13,8 +13,8 @@ from trainvet.conventions.layer_names import summarize_names
 from trainvet.core.text import count, listing
 from trainvet.findings.coverage import Skipped
 from trainvet.findings.finding import Finding, Severity
-from trainvet.setups.dry_run import base_rate
-from trainvet.setups.setup import UNKNOWN, Setup
+from trainvet.setups.dry_run import base_lr
+from trainvet.setups.setup import UNKNOWN_NAME, Setup
 from trainvet.setups.weight_match import shape_of
 from trainvet.setups.wrappers import named_parameters, unwrap
 
@@ -39,9 +39,9 @@ def describe(setup: Setup) -> dict[str, Any]:
         "frozen": list(frozen),
         "groups": [
             {
-                "params": [setup.names.get(id(p), UNKNOWN) for p in group["params"]],
+                "params": [setup.names.get(id(p), UNKNOWN_NAME) for p in group["params"]],
                 "size": _size(group["params"]),
-                "lr": base_rate(group),
+                "lr": base_lr(group),
                 "weight_decay": float(group.get("weight_decay") or 0.0),
             }
             for group in setup.groups

@@ -6,13 +6,13 @@ import copy
 from dataclasses import replace
 
 from trainvet.checkpoints.checkpoint import Checkpoint
-from trainvet.checks.setup.learning_rates import SavedRates, check_rates, rates_text
+from trainvet.checks.setup.learning_rates import SavedRates, check_rates, format_lrs
 from trainvet.checks.setup.optimizer_state import check_optimizer, saved_optimizer
 from trainvet.findings.coverage import Skipped
 from trainvet.findings.finding import Finding
-from trainvet.setups.dry_run import DryRun, needs_argument, quietly
+from trainvet.setups.dry_run import DryRun, needs_argument, without_side_effects
 from trainvet.setups.setup import Setup
-from trainvet.setups.weight_match import fit_weights, slots_of
+from trainvet.setups.weight_match import live_entries, match_weights
 from trainvet.user_code.tracebacks import Failure
 
 _NEXT_STEPS = 5
@@ -27,9 +27,9 @@ def check(
         return [Skipped("resuming", "the target has no optimizer")] * (saved is not None), []
     if saved is None:
         return [Skipped("resuming", "the file has no optimizer state dict")], []
-    fit = fit_weights(checkpoint, slots_of(setup.model)).at_best()
+    match = match_weights(checkpoint, live_entries(setup.model)).with_best_prefix()
     rates = SavedRates.read(checkpoint, saved)
-    checked = [*check_optimizer(checkpoint, saved, setup, fit), *check_rates(rates, setup)]
+    checked = [*check_optimizer(checkpoint, saved, setup, match), *check_rates(rates, setup)]
     if setup.scheduler is None and rates.scheduler is not None:
         return [*checked, Skipped("next rates", "the file has a scheduler, the target none")], []
     if setup.scheduler is not None and rates.scheduler is None:
@@ -46,7 +46,7 @@ def check(
         return [*checked, Finding("lr-mismatch", "warning", message, hint, saved.path)], []
     columns = [list(column) for column in zip(*rows, strict=True)]
     first = next((c for c, g in zip(columns, setup.groups, strict=True) if g["params"]), [])
-    coming = f"; the next rates are {', '.join(rates_text([rate]) for rate in first)}"
+    coming = f"; the next rates are {', '.join(format_lrs([rate]) for rate in first)}"
     return [
         replace(entry, message=entry.message + coming)
         if isinstance(entry, Finding) and entry.code == "lr-mismatch" and len(first) > 1
@@ -66,5 +66,5 @@ def _next_rates(setup: Setup, saved: SavedRates) -> list[list[float]]:
     # A run that is nearly over has fewer steps to go.
     scheduler = dry_run.scheduler
     left = getattr(scheduler, "total_steps", 0) - getattr(scheduler, "last_epoch", 0)
-    with quietly():
+    with without_side_effects():
         return list(dry_run.run(left if 0 < left < _NEXT_STEPS else _NEXT_STEPS))

@@ -10,7 +10,13 @@ from torch.optim import lr_scheduler as torchs
 from trainvet.core.text import count, rounded
 from trainvet.findings.coverage import Skipped
 from trainvet.findings.finding import Finding, Severity
-from trainvet.setups.dry_run import DryRun, needs_argument, nested, quietly, rates_of
+from trainvet.setups.dry_run import (
+    DryRun,
+    group_lrs,
+    needs_argument,
+    nested_schedulers,
+    without_side_effects,
+)
 from trainvet.setups.setup import Setup
 from trainvet.training.schedules import Schedule
 from trainvet.user_code.tracebacks import Failure, user_errors
@@ -28,7 +34,7 @@ def _own_length(scheduler: Any) -> int | None:
         last = _total(scheduler._schedulers[-1])
         total = last and last + max(scheduler._milestones, default=0)
     else:
-        total = max(filter(None, map(_total, nested(scheduler))), default=None)
+        total = max(filter(None, map(_total, nested_schedulers(scheduler))), default=None)
     return total and max(total - getattr(scheduler, "last_epoch", 0), 1)
 
 
@@ -48,7 +54,7 @@ class Curve:
         self.unit = self._unit(steps, epochs, steps_per_epoch)
         per_epoch = 1 if self.unit == "epoch" else steps_per_epoch
         run = steps or (epochs * per_epoch if epochs and per_epoch else None)
-        self.rates: list[list[float]] = [[rate] for rate in rates_of(setup.groups)]
+        self.rates: list[list[float]] = [[rate] for rate in group_lrs(setup.groups)]
         if self._scheduler is None:
             self.rates = [rates * (run or 1) for rates in self.rates]
         elif needs_argument(self._scheduler):
@@ -80,7 +86,7 @@ class Curve:
             dry_run = DryRun(self._setup)
         failure = None
         try:
-            with quietly():
+            with without_side_effects():
                 rows.extend(dry_run.run(run or self._length or _STEPS_OF_A_SAMPLE))
         except Exception as error:
             failure = Failure.of(error).text
@@ -98,13 +104,13 @@ class Curve:
             shown = "the schedule's own length" if self._length else "a sample"
             reason = f"the curve is for {shown}; give the run's with --steps or --epochs"
             self.checked.append(Skipped("schedule-length", reason))
-        elif fault := next(self._faults(run), None):
+        elif fault := next(self._describe_mismatch(run), None):
             self._report(*fault)
 
     def _report(self, severity: Severity, message: str) -> None:
         self.checked.append(Finding("schedule-length", severity, message, _SAME_LENGTH))
 
-    def _faults(self, run: int) -> Iterator[tuple[Severity, str]]:
+    def _describe_mismatch(self, run: int) -> Iterator[tuple[Severity, str]]:
         groups = zip(self._setup.groups, self.rates, strict=True)
         moving = [rates for group, rates in groups if group["params"] and min(rates) != max(rates)]
         length, unit = self._length, self.unit
@@ -122,7 +128,7 @@ class Curve:
 
     def _early_end(self, rates: list[float]) -> Iterator[tuple[Severity, str]]:
         """Judged by the curve, since a schedule made of a function states no length."""
-        run, peak, parts = len(rates), max(rates), list(nested(self._scheduler))
+        run, peak, parts = len(rates), max(rates), list(nested_schedulers(self._scheduler))
 
         def at(step: int) -> str:
             return f"at {self.unit} {step:,} of {run:,}"

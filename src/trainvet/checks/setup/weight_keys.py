@@ -11,21 +11,21 @@ from trainvet.conventions.layer_names import summarize_names
 from trainvet.core.tensor import Tensor
 from trainvet.core.text import count, listing, percent
 from trainvet.findings.finding import Finding
-from trainvet.setups.weight_match import WeightFit
+from trainvet.setups.weight_match import WeightMatch
 
 _MOST_SHAPE_KINDS = 3
 
 
 @dataclass(frozen=True, slots=True)
-class Repair:
+class SuggestedRename:
     prefix: Rename
     layers: dict[str, str]  # from the file's name, after the change of prefix, to the model's
     code: list[str]  # lines that change `state`, given `model`
-    fit: WeightFit  # afterwards
+    match: WeightMatch  # afterwards
 
     def to_dict(self) -> dict[str, Any]:
         code = "\n".join(self.code)
-        own = {"layers": self.layers, "loaded_fraction": self.fit.fraction, "code": code}
+        own = {"layers": self.layers, "loaded_fraction": self.match.fraction, "code": code}
         return self.prefix.to_dict() | own
 
     @property
@@ -35,89 +35,91 @@ class Repair:
         steps += [f"adding the prefix {add!r}"] * bool(add)
         steps += [f"looking through {listing([repr(name) for name in inner])}"] * bool(inner)
         steps += [f"renaming {count(len(self.layers), 'layer')}"] * bool(self.layers)
-        return f"{percent(*self.fit.values)} loads after {' and '.join(steps)}"
+        return f"{percent(*self.match.values)} loads after {' and '.join(steps)}"
 
 
-def repair_of(fit: WeightFit) -> Repair | None:
+def suggest_rename(match: WeightMatch) -> SuggestedRename | None:
     code: list[str] = []
-    if prefix := fit.prefix:
-        code, fit = _change_prefix(prefix, fit)
+    if prefix := match.prefix:
+        code, match = _change_prefix(prefix, match)
     layers = {}
-    if fit.missing and fit.unexpected:
-        saved = {name: fit.saved_shape(name) for name in fit.saved}
-        layers = find_moved_layers(saved, {name: slot.shape for name, slot in fit.slots.items()})
+    if match.missing and match.unexpected:
+        saved = {name: match.saved_shape(name) for name in match.saved}
+        layers = find_moved_layers(saved, {name: entry.shape for name, entry in match.live.items()})
     if layers:
-        parts = {name: name.rpartition(".") for name in fit.saved}
-        fit = fit.renamed({n: f"{layers[a]}.{b}" for n, (a, _, b) in parts.items() if a in layers})
+        parts = {name: name.rpartition(".") for name in match.saved}
+        match = match.renamed(
+            {n: f"{layers[a]}.{b}" for n, (a, _, b) in parts.items() if a in layers}
+        )
         code += [
             f"moved = {layers!r}",
             "state = {moved.get(a, a) + dot + b: v for k, v in state.items() "
             "for a, dot, b in [k.rpartition('.')]}",
         ]
-    return Repair(prefix or Rename(), layers, code, fit) if code else None
+    return SuggestedRename(prefix or Rename(), layers, code, match) if code else None
 
 
-def _change_prefix(prefix: Rename, fit: WeightFit) -> tuple[list[str], WeightFit]:
+def _change_prefix(prefix: Rename, match: WeightMatch) -> tuple[list[str], WeightMatch]:
     """The code, and what it would leave."""
 
     def common(taken_off: str) -> str:
         inner = "".join(f".replace({'.' + wrapper!r}, '.')" for wrapper in prefix.inner)
         return "k" + f".removeprefix({taken_off!r})" * bool(taken_off) + inner
 
-    paired = fit.names_under(prefix)
-    every = {name: prefix.add + prefix.common_name(name, is_a=True) for name in fit.saved}
+    paired = match.names_under(prefix)
+    every = {name: prefix.add + prefix.common_name(name, is_a=True) for name in match.saved}
     if paired.items() <= every.items():
         key = f"{prefix.add!r} + " * bool(prefix.add) + common(prefix.strip)
-        return [f"state = {{{key}: v for k, v in state.items()}}"], fit.renamed(every)
+        return [f"state = {{{key}: v for k, v in state.items()}}"], match.renamed(every)
     return [  # only some of the model's names have the prefix or the wrapper
         f"own = {{{common(prefix.add)}: k for k in model.state_dict()}}",
         f"state = {{own.get({common(prefix.strip)}, k): v for k, v in state.items()}}",
-    ], fit.renamed(paired)
+    ], match.renamed(paired)
 
 
-def check(fit: WeightFit, repair: Repair | None) -> Iterator[Finding]:
-    if fit.missing:
-        yield _missing(fit, repair)
-    if fit.unexpected:
-        left = repair.fit.unexpected if repair else fit.unexpected
+def check(match: WeightMatch, rename: SuggestedRename | None) -> Iterator[Finding]:
+    if match.missing:
+        yield _missing(match, rename)
+    if match.unexpected:
+        left = rename.match.unexpected if rename else match.unexpected
         yield Finding(
             "unexpected-keys",
             "warning",
-            f"the model has no place for {count(len(fit.unexpected), 'key')}: "
-            f"{summarize_names(fit.unexpected)}",
+            f"the model has no place for {count(len(match.unexpected), 'key')}: "
+            f"{summarize_names(match.unexpected)}",
             "A strict load fails, and strict=False drops them. Check the model's version and size."
             if left
             else "The rename above places them all.",
-            fit.path,
+            match.path,
         )
-    yield from _mismatched(repair.fit if repair else fit, is_renamed=repair is not None)
-    nodes = ((name, fit.saved[name]) for name in fit.matched)
+    yield from _mismatched(rename.match if rename else match, is_renamed=rename is not None)
+    nodes = ((name, match.saved[name]) for name in match.matched)
     if empty := [n for n, node in nodes if isinstance(node, Tensor) and node.device == "meta"]:
         message = f"{count(len(empty), 'key')} saved from the meta device: {summarize_names(empty)}"
         hint = "They hold no values. Save the model after its weights are in place."
-        yield Finding("no-data", "warning", message, hint, fit.path)
+        yield Finding("no-data", "warning", message, hint, match.path)
 
 
-def _missing(fit: WeightFit, repair: Repair | None) -> Finding:
-    names = summarize_names(fit.missing)
-    message = f"{count(len(fit.missing), 'key')} would stay as initialised: {names}"
+def _missing(match: WeightMatch, rename: SuggestedRename | None) -> Finding:
+    names = summarize_names(match.missing)
+    message = f"{count(len(match.missing), 'key')} would stay as initialised: {names}"
     hint = "A strict load fails, and strict=False says nothing. Check the model's version and size."
-    if repair:
-        now = {id(node): name for name, node in repair.fit.saved.items()}
-        moves = {now.get(id(node)): name for name, node in fit.saved.items()}
-        if not fit.prefix and (first := next((n for n in fit.missing if n in moves), None)):
+    if rename:
+        now = {id(node): name for name, node in rename.match.saved.items()}
+        moves = {now.get(id(node)): name for name, node in match.saved.items()}
+        if not match.prefix and (first := next((n for n in match.missing if n in moves), None)):
             message += f"; for {first} the file has a same-shaped {moves[first]}"
-        if wrong := [name for name in fit.matched if moves.get(name, name) != name]:
+        if wrong := [name for name in match.matched if moves.get(name, name) != name]:
             message += f"; and {summarize_names(wrong)} would get another layer's weights"
-        if left := repair.fit.missing:
+        if left := rename.match.missing:
             message += f"; after the rename, still {summarize_names(left)}"
-        hint = "\n".join([f"{repair.text}. With the file's state dict as `state`:", *repair.code])
-    return Finding("missing-keys", "error", message, hint, fit.path)
+        hint = "\n".join([f"{rename.text}. With the file's state dict as `state`:", *rename.code])
+    return Finding("missing-keys", "error", message, hint, match.path)
 
 
-def _mismatched(fit: WeightFit, *, is_renamed: bool) -> Iterator[Finding]:
+def _mismatched(match: WeightMatch, *, is_renamed: bool) -> Iterator[Finding]:
     kinds: dict[str, list[str]] = {}
-    for name, (saved, live) in fit.mismatched.items():
+    for name, (saved, live) in match.mismatched.items():
         sizes = {pair for pair in zip(saved, live, strict=False) if pair[0] != pair[1]}
         was, now = sizes.pop() if len(saved) == len(live) and len(sizes) == 1 else (saved, live)
         kinds.setdefault(f"saved {was} against live {now}", []).append(name)
@@ -125,10 +127,12 @@ def _mismatched(fit: WeightFit, *, is_renamed: bool) -> Iterator[Finding]:
         return
     parts = [f"{summarize_names(names)}: {kind}" for kind, names in kinds.items()]
     more = f"; and {len(parts) - _MOST_SHAPE_KINDS:,} more" * (len(parts) > _MOST_SHAPE_KINDS)
-    layers = {name.rpartition(".")[0] for name in fit.mismatched}
-    layer = layers.pop() if len(layers) == 1 and fit.matched and not fit.missing else ""
+    layers = {name.rpartition(".")[0] for name in match.mismatched}
+    layer = layers.pop() if len(layers) == 1 and match.matched and not match.missing else ""
     lead = (
-        f"only {layer} differs" if layer else f"{count(len(fit.mismatched), 'key')} of other shape"
+        f"only {layer} differs"
+        if layer
+        else f"{count(len(match.mismatched), 'key')} of other shape"
     )
     yield Finding(
         "shape-mismatch",
@@ -136,5 +140,5 @@ def _mismatched(fit: WeightFit, *, is_renamed: bool) -> Iterator[Finding]:
         f"{'after the rename, ' * is_renamed}{lead}; {'; '.join(parts[:_MOST_SHAPE_KINDS])}{more}",
         "torch refuses these even with strict=False. Build the model at the saved size or, to "
         "fine-tune, leave them out: trainvet.training.load_weights(model, path, strict=False).",
-        fit.path,
+        match.path,
     )

@@ -62,21 +62,23 @@ def dryload(
     document = open_source(checkpoint)  # first, since importing torch takes seconds
     from trainvet.checks.setup import resuming, weight_keys
     from trainvet.setups.setup import build_setup
-    from trainvet.setups.weight_match import fit_weights, format_of, slots_of
+    from trainvet.setups.weight_match import live_entries, match_weights, save_format
 
     name, setup = build_setup(target, target_options, meta=meta)
     with errors_in(document.file):
         saved = Checkpoint(document)
         # `resume` looks through wrappers for our own files. load_state_dict does not.
-        fit = fit_weights(saved, slots_of(setup.model, looks_through=bool(format_of(saved))))
-        repair = weight_keys.repair_of(fit)
+        match = match_weights(
+            saved, live_entries(setup.model, strip_wrappers=bool(save_format(saved)))
+        )
+        rename = weight_keys.suggest_rename(match)
         of_resuming, next_rates = resuming.check(saved, setup)
         checked = [
             *damage.file_damage(document),
             *one_per_code(damage.unread_tensors((path, t.data) for path, t in saved.tensors)),
             *pickle_safety.runs_code(saved),
             *pickle_safety.refused_by_torch(saved),
-            *weight_keys.check(fit, repair),
+            *weight_keys.check(match, rename),
             *of_resuming,
             *saved.coverage.skipped,
         ]
@@ -85,16 +87,16 @@ def dryload(
         **common_fields(checked, rules, *saved.coverage.counts),
         file=document.file,
         target=name,
-        path=path_json(fit.path),
-        values=fit.values[1],
-        loaded_values=fit.values[0],
-        loaded_fraction=fit.fraction,
-        missing=fit.missing,
-        unexpected=fit.unexpected,
+        path=path_json(match.path),
+        values=match.values[1],
+        loaded_values=match.values[0],
+        loaded_fraction=match.fraction,
+        missing=match.missing,
+        unexpected=match.unexpected,
         mismatched=[
-            {"key": k, "saved": [*a], "live": [*b]} for k, (a, b) in fit.mismatched.items()
+            {"key": k, "saved": [*a], "live": [*b]} for k, (a, b) in match.mismatched.items()
         ],
-        tied=fit.tied,
-        rename=repair.to_dict() if repair else None,
+        tied=match.tied,
+        rename=rename.to_dict() if rename else None,
         next_rates=next_rates,
     )

@@ -13,11 +13,11 @@ from trainvet.setups.dry_run import DryRun
 from trainvet.setups.setup import Setup
 from trainvet.training.arguments import choose
 from trainvet.training.optimizers import make_optimizer, optimizer_options
-from trainvet.training.schedules import kind_of, make_schedule
-from trainvet.user_code.target_options import Assignments, Typed, assignments
+from trainvet.training.schedules import make_schedule, schedule_type
+from trainvet.user_code.target_options import Assignments, RawValue, assignments
 
-_DEFAULT_OPTIMIZER, _DEFAULT_RATE = "adamw", 0.001
-_FOR_THE_SCHEDULE = "schedule."  # before an option whose name the optimizer has too
+_DEFAULT_OPTIMIZER, _DEFAULT_LR = "adamw", 0.001
+_SCHEDULE_PREFIX = "schedule."  # before an option whose name the optimizer has too
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,23 +41,23 @@ class PlanOptions:
 
     def complete(self, given: Setup) -> tuple[Setup, list[Finding]]:
         """The whole set-up, and the library's warnings about it."""
-        for part, thing, flags, is_wished in (
+        for part, thing, flags, is_requested in (
             ("optimizer", given.optimizer, "--optimizer and --lr", self._wants_optimizer),
             ("scheduler", given.scheduler, "--schedule", self.schedule is not None),
         ):
-            if thing is not None and is_wished:
+            if thing is not None and is_requested:
                 message = f"the target has its own {part}"
                 raise UsageError(message, f"Leave out {flags}.")
         builds = given.optimizer is None and (
             self._wants_optimizer or self.options or self.schedule
         )
         name = (self.optimizer or _DEFAULT_OPTIMIZER) if builds else None
-        of_optimizer, of_schedule = self._sorted_options(name)
+        of_optimizer, of_schedule = self._split_options(name)
         setup = replace(given)
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             if name:
-                rate = _DEFAULT_RATE if self.lr is None else self.lr
+                rate = _DEFAULT_LR if self.lr is None else self.lr
                 setup.optimizer = make_optimizer(setup.model, name, rate, **of_optimizer)
             elif self.schedule:  # which would change the rates of the user's optimizer
                 setup.optimizer = DryRun(given).optimizer
@@ -73,21 +73,23 @@ class PlanOptions:
     def _wants_optimizer(self) -> bool:
         return self.optimizer is not None or self.lr is not None
 
-    def _sorted_options(self, optimizer: str | None) -> tuple[dict[str, Any], dict[str, Any]]:
+    def _split_options(self, optimizer: str | None) -> tuple[dict[str, Any], dict[str, Any]]:
         own = optimizer_options(optimizer) if optimizer else []
-        others = kind_of(self.schedule).options if self.schedule else []
-        choices = [*own, *(_FOR_THE_SCHEDULE * (name in own) + name for name in others)]
+        others = schedule_type(self.schedule).options if self.schedule else []
+        choices = [*own, *(_SCHEDULE_PREFIX * (name in own) + name for name in others)]
         given = {
-            choose("option", name, choices): value.literal() if isinstance(value, Typed) else value
+            choose("option", name, choices): value.literal()
+            if isinstance(value, RawValue)
+            else value
             for name, value in assignments(self.options, "--option").items()
         }
         return (
             {name: value for name, value in given.items() if name in own},
-            {n.removeprefix(_FOR_THE_SCHEDULE): v for n, v in given.items() if n not in own},
+            {n.removeprefix(_SCHEDULE_PREFIX): v for n, v in given.items() if n not in own},
         )
 
     def _scheduler(self, optimizer: Any, name: str, options: dict[str, Any]) -> Any:
-        kind, epochs, per_epoch = kind_of(name), self.epochs, self.steps_per_epoch
+        kind, epochs, per_epoch = schedule_type(name), self.epochs, self.steps_per_epoch
         is_by_step = kind.unit == "step"
         if epochs is None and (self.steps or kind.build is None):
             epochs, per_epoch = (1, self.steps) if is_by_step else (self.steps or 1, None)

@@ -64,11 +64,11 @@ def plan(
     from trainvet.commands.plan.building import PlanOptions
     from trainvet.setups.setup import build_setup
 
-    wishes = PlanOptions(
+    plan_options = PlanOptions(
         optimizer, lr, options, schedule, epochs, steps_per_epoch, warmup_steps, steps
     )
     name, given = build_setup(target, target_options, meta=meta)
-    setup, remarks = wishes.complete(given)
+    setup, remarks = plan_options.complete(given)
     curve = Curve(setup, steps, epochs, steps_per_epoch)
     checked = [*remarks, *parameter_groups.check(setup), *curve.checked]
     driver, scheduler = given.optimizer or setup.optimizer, setup.scheduler
