@@ -32,9 +32,9 @@ from trainvet.setups.weight_match import (
 from trainvet.setups.wrappers import unwrap
 from trainvet.training.arguments import warn
 from trainvet.training.fast_forward import fast_forward
-from trainvet.training.randomness import random_state, rank_and_world_size, set_random_state
 from trainvet.training.saving import FORMAT, extra_objects, require_state_dict
 from trainvet.training.seeded_loader import SeededLoader
+from trainvet.training.seeded_sampler import rank_and_world_size
 from trainvet.training.weights import (
     ambiguity_warnings,
     apply_weights,
@@ -43,6 +43,7 @@ from trainvet.training.weights import (
     read_weights,
     require_complete,
 )
+from trainvet.user_code.random_state import random_state, set_random_state
 
 
 @dataclass(frozen=True, slots=True)

@@ -17,9 +17,9 @@ from trainvet.setups.serialization import to_plain, to_storable
 from trainvet.setups.setup import UNKNOWN_NAME, Setup
 from trainvet.setups.wrappers import name_unwrapper, unwrap
 from trainvet.training.arguments import warn
-from trainvet.training.randomness import random_state, rank_and_world_size
 from trainvet.training.schedules import Schedule
-from trainvet.training.seeded_sampler import SeededSampler
+from trainvet.training.seeded_sampler import SeededSampler, rank_and_world_size
+from trainvet.user_code.random_state import random_state
 
 FORMAT = 1
 

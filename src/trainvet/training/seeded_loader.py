@@ -17,9 +17,8 @@ from torch.utils.data import BatchSampler, DataLoader, Dataset, get_worker_info
 
 from trainvet.core.errors import MismatchError
 from trainvet.training.arguments import warn
-from trainvet.training.randomness import seed_cpu
 from trainvet.training.seeded_sampler import SeededSampler
-from trainvet.user_code.random_state import own_randomness
+from trainvet.user_code.random_state import own_randomness, seed_each, seeds_for
 
 Request = tuple[int, int, list[int]]  # seed, epoch, indices
 
@@ -34,9 +33,9 @@ class _Batches(Dataset[Any]):
         with nullcontext() if get_worker_info() else own_randomness(None):
             samples = []
             for index in indices:
-                seed_cpu("sample", seed, epoch, index)
+                seed_each(*seeds_for("sample", seed, epoch, index))
                 samples.append(self.dataset[index])
-            seed_cpu("batch", seed, epoch, indices)  # for a collate function that mixes samples
+            seed_each(*seeds_for("batch", seed, epoch, indices))  # for mixup in a collate function
             return self.collate(samples)
 
 

@@ -6,10 +6,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from torch import distributed
 from torch.utils.data import Sampler
 
 from trainvet.core.validation import require_int
-from trainvet.training.randomness import rank_and_world_size, seeds_for
+from trainvet.user_code.random_state import seeds_for
+
+
+def rank_and_world_size() -> tuple[int, int]:
+    if distributed.is_available() and distributed.is_initialized():
+        return distributed.get_rank(), distributed.get_world_size()
+    return 0, 1
 
 
 @dataclass(eq=False)

@@ -1,35 +1,88 @@
-"""Python's, NumPy's and torch's global generators."""
+"""Seed, capture and restore the global generators of Python, NumPy and, once imported, torch."""
 
-from __future__ import annotations
-
+import hashlib
 import random
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from typing import Any
+
+
+def seeds_for(*key: object) -> tuple[int, int, int]:
+    """Return three unrelated seeds. Saved runs rely on these numbers, so they must never change."""
+    digest = hashlib.blake2b(repr(key).encode(), digest_size=12).digest()
+    first, second, third = (int.from_bytes(digest[n : n + 4], "little") for n in (0, 4, 8))
+    return first, second, third
+
+
+def seed_each(for_python: int, for_numpy: int, for_torch: int) -> None:
+    """Seed the CPU generators. All are Mersenne Twisters, so equal seeds give related streams."""
+    import numpy as np
+
+    random.seed(for_python)
+    np.random.seed(for_numpy)
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.manual_seed(for_torch)  # torch.manual_seed would seed the GPUs too
 
 
 def seed_all(seed: int) -> None:
-    import numpy as np
-
-    random.seed(seed)
-    np.random.seed(seed % 2**32)
-    if torch := sys.modules.get("torch"):
-        torch.default_generator.manual_seed(seed)
+    seed_each(seed, seed % 2**32, seed)
 
 
 @contextmanager
 def own_randomness(seed: int | None) -> Iterator[None]:
-    """Seeds the generators if a seed is given, and puts them back as they were."""
-    import numpy as np
-
-    torch = sys.modules.get("torch")
-    states = random.getstate(), np.random.get_state(), torch and torch.get_rng_state()
+    """Seed the CPU generators if a seed is given, and restore them on exit."""
+    state = _cpu_state()
     try:
         if seed is not None:
             seed_all(seed)
         yield
     finally:
-        random.setstate(states[0])
-        np.random.set_state(states[1])
-        if torch:
-            torch.set_rng_state(states[2])
+        _set_cpu_state(*state)
+
+
+def _cpu_state() -> tuple[Any, Any, Any]:
+    import numpy as np
+
+    torch = sys.modules.get("torch")
+    return random.getstate(), np.random.get_state(), torch and torch.get_rng_state()
+
+
+def _set_cpu_state(of_python: Any, of_numpy: Any, of_torch: Any = None) -> None:
+    import numpy as np
+
+    random.setstate(of_python)
+    np.random.set_state(of_numpy)
+    if of_torch is not None:
+        sys.modules["torch"].set_rng_state(of_torch)
+
+
+def random_state() -> dict[str, Any]:
+    """Return the state of the CPU and of each device in use, as values that torch.load accepts."""
+    torch = sys.modules["torch"]
+    (version, words, gauss), (kind, key, *rest), of_torch = _cpu_state()
+    state = {
+        "python": (version, torch.tensor(words), gauss),
+        "numpy": (kind, torch.from_numpy(key.astype("int64")), *rest),
+        "torch": of_torch,
+    }
+    for name in ("cuda", "xpu"):
+        if getattr(torch, name).is_initialized():
+            state[name] = getattr(torch, name).get_rng_state_all()
+    if torch.backends.mps.is_available():
+        state["mps"] = torch.mps.get_rng_state()
+    return state
+
+
+def set_random_state(state: Mapping[str, Any]) -> None:
+    torch = sys.modules["torch"]
+    (version, words, gauss), (kind, key, *rest) = state["python"], state["numpy"]
+    of_numpy = (kind, key.numpy().astype("uint32"), *rest)
+    _set_cpu_state((version, tuple(words.tolist()), gauss), of_numpy)
+    torch.set_rng_state(state["torch"])
+    for name in ("cuda", "xpu"):
+        backend = getattr(torch, name)
+        if name in state and backend.is_available():
+            backend.set_rng_state_all(state[name][: backend.device_count()])
+    if "mps" in state and torch.backends.mps.is_available():
+        torch.mps.set_rng_state(state["mps"])
