@@ -262,8 +262,11 @@ def test_optimizer_and_scheduler_disagree(save):
     result = dryload(save(state), setup())
     (finding,) = result.findings
     assert (finding.code, finding.severity) == ("lr-mismatch", "warning")
-    assert "optimizer was saved at rate 0.5, and the scheduler at 0.0853553" in finding.message
-    assert "the next rates are 0.5, 0.465052" in finding.message
+    assert (
+        "optimizer was saved at learning rate 0.5, and the scheduler at 0.0853553"
+        in finding.message
+    )
+    assert "the next learning rates are 0.5, 0.465052" in finding.message
     assert result.next_rates == [rates_after_loading(state, setup())]
 
 
@@ -274,12 +277,12 @@ def linear(length):
 @pytest.mark.parametrize(
     ("saved", "live", "severity", "said"),
     [
-        ({}, {"lr": 0.2}, "warning", "base rate is 0.1, and the live one is 0.2"),
+        ({}, {"lr": 0.2}, "warning", "base learning rate is 0.1, and the live one is 0.2"),
         ({}, {"schedule": lambda o: cosine(o, 99)}, "warning", "T_max=20 (live 99)"),
         ({}, linear(10), "error", "is CosineAnnealingLR, and the live one is LambdaLR"),
         (linear(10), linear(20), "warning", "is 0.05, and the live function gives 0.075"),
         ({"schedule": None}, {}, "warning", "the schedule would start again"),
-        ({"schedule": None}, {"schedule": None, "lr": 0.2}, "note", "saved rate is 0.1"),
+        ({"schedule": None}, {"schedule": None, "lr": 0.2}, "note", "saved learning rate is 0.1"),
         (*[{"schedule": lambda o: schedulers.OneCycleLR(o, 0.1, 5)}] * 2, "warning", "ValueError"),
     ],
 )
@@ -402,7 +405,7 @@ def test_the_parts_of_a_sequential_schedule(save):
         path = save({name: part.state_dict() for name, part in run.items()})
         assert dryload(path, build(falling(0.9))).findings == ()
     (jump,) = dryload(path, build(falling(0.5))).findings
-    assert "saved rate is 0.0729, and the live function gives 0.0125" in jump.message
+    assert "saved learning rate is 0.0729, and the live function gives 0.0125" in jump.message
     (other,) = dryload(path, build(lambda o: schedulers.ExponentialLR(o, 0.9))).findings
     assert other.severity == "error"
     assert "live one is SequentialLR(LinearLR, ExponentialLR)" in other.message

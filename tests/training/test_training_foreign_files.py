@@ -147,11 +147,11 @@ def test_a_schedule_goes_on_from_a_rate_that_was_set_by_hand(tmp_path):
 @pytest.mark.parametrize(
     ("schedule", "other", "said"),
     [
-        (None, {"lr": 0.5}, "saved rate is 0.1, and the live one is 0.5"),
-        ("flat+cos", {"lr": 0.5}, "saved base rate is 0.1, and the live one is 0.5"),
+        (None, {"lr": 0.5}, "saved learning rate is 0.1, and the live one is 0.5"),
+        ("flat+cos", {"lr": 0.5}, "saved base learning rate is 0.1, and the live one is 0.5"),
         ("flat+cos", {"epochs": 20}, r"total_steps=40 \(live 80\)"),
         ("one-cycle", {"pct_start": 0.5}, "phases of other lengths"),
-        ("reduceplateau", {"lr": 0.5}, "saved rate is 0.01, and the live one is 0.5"),
+        ("reduceplateau", {"lr": 0.5}, "saved learning rate is 0.01, and the live one is 0.5"),
     ],
 )
 def test_the_saved_rate_wins(tmp_path, schedule, other, said):

@@ -6,13 +6,14 @@ import copy
 import inspect
 import warnings
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import torch
 from torch.optim import Optimizer
+from torch.optim.lr_scheduler import CyclicLR, OneCycleLR, ReduceLROnPlateau
 
+from trainvet.setups.groups import group_lrs
 from trainvet.setups.setup import Setup
 from trainvet.user_code.random_state import own_randomness
 
@@ -25,19 +26,16 @@ def without_side_effects() -> Iterator[None]:
         yield
 
 
-def group_lrs(groups: Sequence[Mapping[str, Any]]) -> list[float]:
-    """Adafactor may have None, and works out its own."""
-    return [float(group.get("lr") or 0.0) for group in groups]
-
-
-def base_lr(group: Mapping[str, Any]) -> float:
-    """The group's own rate, wherever a schedule has moved `lr` to."""
-    return float(group.get("max_lr", group.get("initial_lr", group.get("lr"))) or 0.0)
+def known_unit(scheduler: Any) -> str | None:
+    """Return "step" or "epoch" if the scheduler or its class says how often it is stepped."""
+    if getattr(scheduler, "unit", None) in ("step", "epoch"):
+        return str(scheduler.unit)
+    return "step" if isinstance(scheduler, OneCycleLR | CyclicLR) else None
 
 
 def needs_argument(scheduler: Any) -> bool:
     """Whether `step` takes a metric, as on a plateau, or an epoch, as in timm."""
-    if isinstance(scheduler, torch.optim.lr_scheduler.ReduceLROnPlateau):
+    if isinstance(scheduler, ReduceLROnPlateau):
         return True
     parameters = inspect.signature(scheduler.step).parameters.values()
     return any(p.default is p.empty and p.kind is p.POSITIONAL_OR_KEYWORD for p in parameters)
@@ -65,10 +63,11 @@ class DryRun:
 
     def run(self, steps: int) -> Iterator[list[float]]:
         """The groups' rates during each step. The scheduler steps after each, as in a loop."""
-        for _ in range(steps):
-            yield group_lrs(self.groups)
-            if self.scheduler is not None:
-                self.scheduler.step()
+        with without_side_effects():
+            for _ in range(steps):
+                yield group_lrs(self.groups)
+                if self.scheduler is not None:
+                    self.scheduler.step()
 
 
 class _NoOpOptimizer(Optimizer):

@@ -36,6 +36,10 @@ class Setup:
         return [] if self.optimizer is None else list(self.optimizer.param_groups)
 
     @cached_property
+    def parameters(self) -> dict[str, nn.Parameter]:
+        return named_parameters(self.model)
+
+    @cached_property
     def names(self) -> dict[int, str]:
         """Of parameters, by their id."""
         names = {
@@ -45,7 +49,7 @@ class Setup:
             for name, parameter in named_parameters(other).items()
         }
         names |= {id(v): name for name, v in self.others.items() if isinstance(v, torch.Tensor)}
-        return names | {id(p): name for name, p in named_parameters(self.model).items()}
+        return names | {id(p): name for name, p in self.parameters.items()}
 
 
 def build_setup(target: Any, keywords: Mapping[str, Any], *, meta: bool) -> tuple[str, Setup]:

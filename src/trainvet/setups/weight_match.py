@@ -16,9 +16,9 @@ from trainvet.checkpoints.renames import Rename, find_rename
 from trainvet.core.errors import UsageError
 from trainvet.core.tensor import Tensor
 from trainvet.core.tree import Fields, Path
+from trainvet.setups.groups import Shape, shape_of
 from trainvet.setups.wrappers import name_unwrapper
 
-Shape = tuple[int, ...]
 EXTRA_STATE = "_extra_state"  # ends the key of what a module's get_extra_state gives
 _MAX_CANDIDATES = 32
 _TORCH_WRAPPERS = {"module", "_orig_mod"}
@@ -44,13 +44,6 @@ def live_entries(model: nn.Module, *, strip_wrappers: bool = True) -> dict[str, 
             identity = (value.data_ptr() or id(value), shape, value.stride())
         live[plain(key)] = LiveEntry(key, value, shape, identity)
     return live
-
-
-def shape_of(value: object) -> Shape | None:
-    if not isinstance(value, torch.Tensor):
-        return None
-    is_lazy = isinstance(value, nn.UninitializedParameter | nn.UninitializedBuffer)
-    return None if is_lazy else tuple(value.shape)
 
 
 @dataclass(frozen=True, eq=False)

@@ -43,9 +43,11 @@ def require_non_negative(name: str, value: Any) -> float:
     return float(value)
 
 
-def warn(message: str) -> None:
-    """A warning that points at the user's line, however deep in this package it arises."""
+def warn(problem: str, hint: str = "") -> None:
+    """Warn at the user's line, however deep in this package. `plan` reads the two fields."""
+    warning = UserWarning(f"{problem} {hint}" if hint else problem)
+    vars(warning).update(problem=problem, hint=hint)  # a subclass would print under its own name
     frame, level = inspect.currentframe(), 1
     while frame and os.path.dirname(frame.f_code.co_filename) == os.path.dirname(__file__):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, stacklevel=level)
+    warnings.warn(warning, stacklevel=level)

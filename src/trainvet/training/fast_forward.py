@@ -5,17 +5,15 @@ from __future__ import annotations
 from collections import deque
 from typing import Any
 
-from torch.optim.lr_scheduler import CyclicLR, OneCycleLR
-
-from trainvet.checks.setup.learning_rates import format_lrs, is_same_lr
 from trainvet.core.text import count
 from trainvet.setups.dry_run import (
     DryRun,
-    group_lrs,
+    known_unit,
     needs_argument,
     nested_schedulers,
     without_side_effects,
 )
+from trainvet.setups.groups import format_lrs, group_lrs, is_same_lr
 from trainvet.setups.setup import Setup
 
 _LR_KEYS = ("initial_lr", "max_lr", "min_lr")
@@ -26,9 +24,7 @@ def fast_forward(
 ) -> str:
     """Steps the scheduler and says what was done. `saved`, the groups yet to load, is adapted."""
     scheduler = setup.scheduler
-    unit = getattr(
-        scheduler, "unit", "step" if isinstance(scheduler, OneCycleLR | CyclicLR) else ""
-    )
+    unit = known_unit(scheduler)
     positions = []
     if epoch is not None and unit != "step":
         # A saved epoch may be the last one finished, or the next one to run.

@@ -67,8 +67,9 @@ def param_groups(
         }  # by which a schedule knows these groups
         _log.info("Rate × %g on: %s", factor, ", ".join(n for n in trainable if n in multiplied))
         if not multiplied:
-            starts = listing(list(dict.fromkeys(name.partition(".")[0] for name in trainable)), 8)
-            warn(f"lr_mult's {pattern.pattern!r} matches nothing. The names start with: {starts}.")
+            tops = listing(list(dict.fromkeys(name.partition(".")[0] for name in trainable)), 8)
+            hint = f"The names start with: {tops}."
+            warn(f"lr_mult's {pattern.pattern!r} matches nothing.", hint)
     return [
         {
             "params": [

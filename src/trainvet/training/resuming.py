@@ -14,12 +14,12 @@ import torch
 from torch import nn
 
 from trainvet.checkpoints.checkpoint import Checkpoint
-from trainvet.checks.setup.learning_rates import SavedRates, check_rates
-from trainvet.checks.setup.optimizer_state import check_optimizer, saved_optimizer
+from trainvet.checks.setup import CHECKS
 from trainvet.core.errors import MismatchError, UnsupportedError, errors_in
 from trainvet.core.text import listing
 from trainvet.core.tree import Fields, Path
 from trainvet.findings.finding import Finding
+from trainvet.setups.optimizer_match import OptimizerMatch
 from trainvet.setups.serialization import StateReader
 from trainvet.setups.setup import Setup
 from trainvet.setups.weight_match import (
@@ -127,25 +127,21 @@ class _PendingResume:
         else:
             self._read_own_parts(loader)
 
-    def _read_optimizer(self, match: WeightMatch) -> None:
-        setup = self.setup
-        saved = saved_optimizer(self.checkpoint, setup)
-        rates = SavedRates.read(self.checkpoint, saved)
-        checks = check_optimizer(self.checkpoint, saved, setup, match) if saved else ()
-        for found in (*checks, *check_rates(rates, setup)):
-            if isinstance(found, Finding) and found.severity == "error":
-                raise MismatchError(found.message, found.hint)
-            if isinstance(found, Finding):
-                self.warnings.append(f"{found.message}. {found.hint}")
-        if saved is None:
+    def _read_optimizer(self, weights: WeightMatch) -> None:
+        match = OptimizerMatch(self.checkpoint, self.setup, weights)
+        for finding in [found for found in CHECKS.run(match) if isinstance(found, Finding)]:
+            if finding.severity == "error":
+                raise MismatchError(finding.message, finding.hint)
+            self.warnings.append(f"{finding.message}. {finding.hint}")
+        if match.saved is None:
             self.absent.append("optimizer")
         else:
-            others = {k: v for k, v in saved.node.items() if k != "param_groups"}
-            self.optimizer = {k: self.reader.value(v, (*saved.path, k)) for k, v in others.items()}
-            self.optimizer["param_groups"] = rates.groups
-        self.scheduler = rates.scheduler
-        if self.scheduler is not None and setup.scheduler is None:
-            self.warnings.append("its scheduler was not passed, so the rate stays where it was.")
+            nodes = ((k, node) for k, node in match.saved.node.items() if k != "param_groups")
+            self.optimizer = {k: self.reader.value(node, (*match.path, k)) for k, node in nodes}
+            self.optimizer["param_groups"] = match.groups
+        self.scheduler = match.scheduler
+        if self.scheduler is not None and self.setup.scheduler is None:
+            self.warnings.append("its scheduler was not passed, so the learning rate stays fixed.")
 
     def _read_part(self, name: str, part: Any, within: Path) -> None:
         holder = self.root.get(within[0], {}) if within else self.root

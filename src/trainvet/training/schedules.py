@@ -12,7 +12,7 @@ from torch.optim.lr_scheduler import LRScheduler, MultiStepLR, OneCycleLR, Reduc
 from trainvet.core.errors import UsageError
 from trainvet.core.text import count
 from trainvet.core.validation import require_int
-from trainvet.setups.dry_run import base_lr
+from trainvet.setups.groups import base_lr
 from trainvet.training.arguments import (
     choose,
     known_options,
@@ -33,6 +33,8 @@ class RunPlan(NamedTuple):
 
 class Schedule(LRScheduler):
     """Holds its last rate past the end. Its attributes are its saved state, so all are plain."""
+
+    _holds_last_lr = True  # read by the check `schedule-length`
 
     def __init__(self, optimizer: Optimizer, run: RunPlan, **options: Any) -> None:
         self.name, self.unit, self.total_steps = run.name, run.unit, run.length
@@ -185,7 +187,8 @@ def make_schedule(
         length *= require_int("steps_per_epoch", steps_per_epoch, 1)
     warmup = require_int("warmup_steps", warmup_steps, 0)
     if warmup and kind.build is not FlatThenAnneal:
-        warn(f"{name} ignores warmup_steps={warmup}. Only flat+linear and flat+cos have a warm-up.")
+        hint = "Only flat+linear and flat+cos have a warm-up."
+        warn(f"{name} ignores warmup_steps={warmup}.", hint)
     if kind.build is None:
         return None
     if not isinstance(optimizer, Optimizer):
@@ -193,8 +196,8 @@ def make_schedule(
         raise UsageError(message)
     if optimizer.state and "initial_lr" in optimizer.param_groups[0]:
         warn(
-            "This optimizer is part-way through a schedule, and the new one starts from step 0. "
-            "To resume a run, build the schedule first and load afterwards."
+            "This optimizer is part-way through a schedule, and the new one starts from step 0.",
+            "To resume a run, build the schedule first and load afterwards.",
         )
     try:
         return kind.build(optimizer, RunPlan(name, kind.unit, length, warmup), **options)

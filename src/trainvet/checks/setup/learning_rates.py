@@ -1,99 +1,69 @@
-"""Holding a file's rates and schedule against each other, and against the live ones."""
+"""Compare the saved and the live learning rates and schedules."""
 
 from __future__ import annotations
 
-import math
-from bisect import bisect_right
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
-from torch.optim.lr_scheduler import LambdaLR, SequentialLR
-
-from trainvet.checkpoints.checkpoint import Checkpoint
-from trainvet.checkpoints.optimizers import describe_scheduler
-from trainvet.conventions.checkpoint_structure import Optimizer
+from trainvet.checks.setup import CHECKS
+from trainvet.checks.setup.optimizer_state import GROUP_MISMATCH
 from trainvet.core.text import listing, rounded
-from trainvet.core.tree import Fields, Path
-from trainvet.findings.finding import Finding, Severity
-from trainvet.setups.dry_run import base_lr, group_lrs
-from trainvet.setups.serialization import StateReader
-from trainvet.setups.setup import Setup
-from trainvet.setups.weight_match import save_format
-from trainvet.sources import open_source
+from trainvet.findings.catalogue import FindingType, Outcomes, check
+from trainvet.findings.coverage import Skipped
+from trainvet.findings.finding import Finding
+from trainvet.setups.groups import base_lr, format_lrs, group_lrs, is_same_lr
+from trainvet.user_code.tracebacks import Failure
 
-# What a scheduler is built with, as against what it counts.
+if TYPE_CHECKING:
+    from trainvet.setups.checkpoint_match import CheckpointMatch
+    from trainvet.setups.lr_curve import LRCurve
+    from trainvet.setups.optimizer_match import OptimizerMatch
+
+LR_MISMATCH = FindingType(
+    "lr-mismatch",
+    "warning",
+    cause="Saved and live learning rates or schedules disagree, or the saved schedule is missing "
+    "or at its end.",
+    cure="Loading puts the saved one in place. To change it, do so after loading.",
+    error="the schedule is of another kind, or the scheduler belongs to another optimizer",
+    note="neither the file nor the set-up has a scheduler",
+)
+# The keys of a scheduler's state that are its arguments, and not its position.
 _SETTINGS = (
     *("total_steps", "warmup_steps", "decays", "milestones", "_milestones", "gamma", "step_size"),
     *("T_max", "T_0", "T_mult", "eta_min", "total_iters", "power", "start_factor", "end_factor"),
     *("mode", "factor", "patience", "threshold", "cooldown", "min_lrs", "_anneal_func_type"),
 )
-_MOST_REDUCTIONS = 64
-_SAVED_WINS = "Loading puts the saved one in place. To change it, do so after loading."
+_MAX_REDUCTIONS = 64
+_NEXT_STEPS = 5
 
 
-@dataclass
-class SavedRates:
-    """The small parts of a run's state, as live values. Either may be absent."""
-
-    groups: list[dict[str, Any]] | None
-    scheduler: dict[str, Any] | None
-    path: Path
-
-    @classmethod
-    def read(cls, checkpoint: Checkpoint, optimizer: Optimizer | None) -> SavedRates:
-        reader = StateReader()
-        groups, scheduler, path = None, None, optimizer.path if optimizer else ()
-        if optimizer:
-            groups = [reader.entries(group, path) for group in optimizer.groups]
-        root, found = checkpoint.root, checkpoint.schedulers
-        if save_format(checkpoint) and isinstance(root, Fields):  # whatever its state looks like
-            own = root.get("scheduler")
-            found = [(("scheduler",), own)] if isinstance(own, Fields) else []
-        if found:
-            # Several optimizers and their schedulers are kept in the same order.
-            places = [o.path for o in checkpoint.structure.optimizers]
-            is_paired = path in places and len(places) == len(found)
-            place, state = found[places.index(path) if is_paired else 0]
-            scheduler, path = reader.entries(state, place), path or place
-        return cls(groups, scheduler, path)
+@check
+def other_optimizer(curve: LRCurve) -> Outcomes:
+    if curve.drives_other_optimizer:
+        message = "the scheduler belongs to another optimizer, so these learning rates never change"
+        hint = "Build the scheduler after the optimizer's last rebuild."
+        yield LR_MISMATCH(message, severity="error", hint=hint)
 
 
-def is_same_lr(a: float, b: float) -> bool:
-    return math.isclose(a, b, rel_tol=1e-6)  # a rate may have been through float32
-
-
-def format_lrs(rates: list[float]) -> str:
-    return listing(list(dict.fromkeys(rounded(rate, 6) for rate in rates)), 4)
-
-
-def schedule_kind(state: Mapping[str, Any]) -> str:
-    if str(state.get("name")).startswith("flat+"):
-        return str(state["name"])
-    keys = open_source(dict.fromkeys(state)).root
-    kind = describe_scheduler((), keys, None)["kind"] if isinstance(keys, Fields) else None
-    if parts := [schedule_kind(part) for part in state.get("_schedulers", ())]:
-        return f"{kind}({', '.join(parts)})"
-    return kind or "of no kind that torch has"
-
-
-def check_rates(saved: SavedRates, setup: Setup) -> Iterator[Finding]:
-    if saved.scheduler is not None and hasattr(setup.scheduler, "state_dict"):
-        live = setup.scheduler.state_dict()
-        was, now = schedule_kind(saved.scheduler), schedule_kind(live)
+@check
+def saved_learning_rates(match: OptimizerMatch) -> Outcomes:
+    if match.scheduler is not None and hasattr(match.setup.scheduler, "state_dict"):
+        saved, live = match.scheduler, match.setup.scheduler.state_dict()
+        was, now = match.scheduler_kind(saved), match.scheduler_kind(live)
         if was != now:
-            was, now = saved.scheduler.get("name", was), live.get("name", now)
+            was, now = saved.get("name", was), live.get("name", now)
             message = f"the saved schedule is {was}, and the live one is {now}"
             hint = "Build the saved kind, or load the weights alone and start a new run."
-            yield Finding("lr-mismatch", "error", message, hint, saved.path)
+            yield LR_MISMATCH(message, match.lr_path, severity="error", hint=hint)
             return
-        if changes := list(_changed_settings(saved.scheduler, live)):
-            message = f"the schedule was saved with {listing(changes)}"
-            yield Finding("lr-mismatch", "warning", message, _SAVED_WINS, saved.path)
-        yield from _other_function(saved.scheduler, setup.scheduler, saved.path)
-    if saved.groups is not None and len(saved.groups) == len(setup.groups):
-        yield from _against_each_other(saved.groups, saved.scheduler or {}, saved.path)
-        yield from _against_live(saved.groups, saved, setup)
+        if changes := list(_changed_settings(saved, live)):
+            yield LR_MISMATCH(f"the schedule was saved with {listing(changes)}", match.lr_path)
+        yield from _changed_lambda(match)
+    if match.groups is not None and len(match.groups) == len(match.setup.groups):
+        yield from _optimizer_against_scheduler(match, match.groups)
+        yield from _saved_against_live(match, match.groups)
 
 
 def _changed_settings(saved: Mapping[str, Any], live: Mapping[str, Any]) -> Iterator[str]:
@@ -108,68 +78,80 @@ def _changed_settings(saved: Mapping[str, Any], live: Mapping[str, Any]) -> Iter
         yield from _changed_settings(*pair)
 
 
-def _other_function(saved: Mapping[str, Any], live: Any, path: Path) -> Iterator[Finding]:
-    if isinstance(live, SequentialLR):
-        running = bisect_right(saved["_milestones"], saved["last_epoch"])
-        yield from _other_function(saved["_schedulers"][running], live._schedulers[running], path)
-    if not isinstance(live, LambdaLR):
-        return
-    if any(saved["lr_lambdas"]) or not {"base_lrs", "last_epoch", "_last_lr"} <= saved.keys():
-        return  # callable objects, whose own state is loaded too
-    pairs = zip(saved["base_lrs"], live.lr_lambdas, strict=False)
-    now = [float(base * function(saved["last_epoch"])) for base, function in pairs]
-    was = [float(rate) for rate in saved["_last_lr"]]
+def _changed_lambda(match: OptimizerMatch) -> Outcomes:
+    step, was, now = match.lambda_lrs() or (0, [], [])
     if not all(map(is_same_lr, was, now)):
-        yield Finding(
-            "lr-mismatch",
-            "warning",
-            f"the saved rate is {format_lrs(was)}, and the live function gives {format_lrs(now)} "
-            f"at that step, {saved['last_epoch']:,}",
-            "LambdaLR does not save its function, so the rate will jump. Build the same one.",
-            path,
+        message = f"the saved learning rate is {format_lrs(was)}, and the live function gives"
+        hint = "LambdaLR saves no function, so the learning rate will jump. Build the same one."
+        where = f"{format_lrs(now)} at that step, {step:,}"
+        yield LR_MISMATCH(f"{message} {where}", match.lr_path, hint=hint)
+
+
+def _optimizer_against_scheduler(match: OptimizerMatch, groups: list[dict[str, Any]]) -> Outcomes:
+    lrs, last_lrs = group_lrs(groups), list(map(float, (match.scheduler or {}).get("_last_lr", ())))
+    if len(lrs) == len(last_lrs) and not all(map(is_same_lr, lrs, last_lrs)):
+        yield LR_MISMATCH(
+            f"the optimizer was saved at learning rate {format_lrs(lrs)}, and the scheduler at "
+            f"{format_lrs(last_lrs)}",
+            match.lr_path,
+            hint="The first step takes the optimizer's. The two were saved at different times, or "
+            "the learning rate was set by hand, or a scheduler was built after an earlier load.",
         )
 
 
-def _against_each_other(
-    groups: list[dict[str, Any]], scheduler: Mapping[str, Any], path: Path
-) -> Iterator[Finding]:
-    held, stated = group_lrs(groups), [float(rate) for rate in scheduler.get("_last_lr", ())]
-    if len(held) == len(stated) and not all(map(is_same_lr, held, stated)):
-        yield Finding(
-            "lr-mismatch",
-            "warning",
-            f"the optimizer was saved at rate {format_lrs(held)}, and the scheduler at "
-            f"{format_lrs(stated)}",
-            "The first step takes the optimizer's. The two were saved at different times, or the "
-            "rate was set by hand, or a scheduler was built after an earlier load.",
-            path,
-        )
-
-
-def _against_live(
-    groups: list[dict[str, Any]], saved: SavedRates, setup: Setup
-) -> Iterator[Finding]:
-    pairs = [pair for pair in zip(groups, setup.groups, strict=True) if pair[1]["params"]]
-    starts = [(base_lr(old), base_lr(new)) for old, new in pairs]
-    state, has_start = saved.scheduler or {}, "initial_lr" in groups[0]
-    differing = [pair for pair in starts if not _leads_to(*pair, state)]
-    # A home-made scheduler moves the rate, and leaves no trace of where it started.
-    if differing and (has_start or not state or "num_bad_epochs" in state):
-        was, now = (format_lrs(list(side)) for side in zip(*differing, strict=True))
-        # With no scheduler anywhere, the loop may well set the rate itself at every step.
-        is_scheduled = has_start or saved.scheduler is not None or setup.scheduler is not None
-        message = f"the saved {'base ' * has_start}rate is {was}, and the live one is {now}"
-        severity: Severity = "warning" if is_scheduled else "note"
-        yield Finding("lr-mismatch", severity, message, _SAVED_WINS, saved.path)
+def _saved_against_live(match: OptimizerMatch, groups: list[dict[str, Any]]) -> Outcomes:
+    setup, state, has_base = match.setup, match.scheduler or {}, "initial_lr" in groups[0]
+    pairs = [(old, new) for old, new in zip(groups, setup.groups, strict=True) if new["params"]]
+    bases = [(base_lr(old), base_lr(new)) for old, new in pairs]
+    differing = [pair for pair in bases if not _is_reachable(*pair, state)]
+    # A custom scheduler changes the learning rate, and does not record where it started.
+    if differing and (has_base or not state or "num_bad_epochs" in state):
+        was, now = map(format_lrs, zip(*differing, strict=True))
+        # With no scheduler anywhere, the loop may set the learning rate itself at every step.
+        is_scheduled = has_base or match.scheduler is not None or setup.scheduler is not None
+        what = "base learning rate" if has_base else "learning rate"
+        message = f"the saved {what} is {was}, and the live one is {now}"
+        yield LR_MISMATCH(message, match.lr_path, severity="warning" if is_scheduled else "note")
     decays = [(old.get("weight_decay"), new.get("weight_decay")) for old, new in pairs]
     if changed := next(((a, b) for a, b in decays if a != b and None not in (a, b)), None):
         message = f"the saved weight_decay is {changed[0]}, and the live one is {changed[1]}"
-        yield Finding("group-mismatch", "note", message, _SAVED_WINS, saved.path)
+        yield GROUP_MISMATCH(message, match.lr_path, severity="note", hint=LR_MISMATCH.cure)
 
 
-def _leads_to(saved: float, live: float, scheduler: Mapping[str, Any]) -> bool:
-    """A plateau schedule keeps no starting rate, only what its reductions made of it."""
+def _is_reachable(saved: float, live: float, scheduler: Mapping[str, Any]) -> bool:
+    """ReduceLROnPlateau saves no base learning rate, only the result of its reductions."""
     if "num_bad_epochs" not in scheduler:
         return is_same_lr(saved, live)
-    reduced = [live * scheduler.get("factor", 1) ** times for times in range(_MOST_REDUCTIONS)]
-    return any(is_same_lr(saved, rate) for rate in (*reduced, *scheduler.get("min_lrs", ())))
+    reduced = [live * scheduler.get("factor", 1) ** times for times in range(_MAX_REDUCTIONS)]
+    return any(is_same_lr(saved, lr) for lr in (*reduced, *scheduler.get("min_lrs", ())))
+
+
+def check_resume(whole: CheckpointMatch) -> tuple[Outcomes, list[list[float]]]:
+    """Run the checks of `OptimizerMatch`. Also return the next learning rates, if it would load."""
+    match, scheduler = whole.optimizer, whole.setup.scheduler
+    if whole.setup.optimizer is not None and match is None:
+        return [Skipped("resuming", "the file has no optimizer state dict")], []
+    if match is None:
+        skipped = Skipped("resuming", "the target has no optimizer")
+        return [skipped] if whole.has_saved_optimizer else [], []
+    found = list(CHECKS.run(match))
+    if scheduler is None and match.scheduler is not None:
+        return [*found, Skipped("next rates", "the file has a scheduler, the target none")], []
+    if scheduler is not None and match.scheduler is None:
+        message = "the file has no scheduler state, so the schedule would start again"
+        hint = "Save scheduler.state_dict() too. trainvet.training.resume fast-forwards it."
+        found.append(LR_MISMATCH(message, match.path, hint=hint))
+    if any(isinstance(entry, Finding) and entry.severity == "error" for entry in found):
+        return [*found, Skipped("next rates", "the state does not fit")], []
+    try:
+        lrs = match.next_lrs(_NEXT_STEPS)
+    except Exception as error:
+        message = f"within {_NEXT_STEPS} steps the scheduler would raise {Failure.of(error).text}"
+        hint = "The saved schedule may be at its end. To train on, build a new one after loading."
+        return [*found, LR_MISMATCH(message, match.path, hint=hint)], []
+    first = next((row for row, g in zip(lrs, whole.setup.groups, strict=True) if g["params"]), [])
+    suffix = f"; the next learning rates are {', '.join(rounded(lr, 6) for lr in first)}"
+    for number, entry in enumerate(found):
+        if isinstance(entry, Finding) and entry.code == LR_MISMATCH.code and len(first) > 1:
+            found[number] = replace(entry, message=entry.message + suffix)
+    return found, lrs

@@ -1,4 +1,4 @@
-"""Holding a file's optimizer state against a live optimizer.
+"""Whether saved optimizer state suits the live optimizer.
 
 torch pairs states with parameters by position alone, and checks only how many there are.
 """
@@ -7,233 +7,148 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Container
 from difflib import SequenceMatcher
 from itertools import chain
-from typing import NamedTuple
+from typing import TYPE_CHECKING
 
-from trainvet.checkpoints.checkpoint import Checkpoint
-from trainvet.checkpoints.optimizers import describe_optimizer
-from trainvet.checkpoints.renames import Rename, find_rename
-from trainvet.conventions.checkpoint_structure import Optimizer, members
 from trainvet.core.paths import path_text
-from trainvet.core.tensor import Tensor
 from trainvet.core.text import count, listing
-from trainvet.core.tree import Fields
-from trainvet.findings.coverage import Skipped
-from trainvet.findings.finding import Finding
-from trainvet.setups.setup import UNKNOWN_NAME, Setup
-from trainvet.setups.weight_match import Shape, WeightMatch, save_format, shape_of
-from trainvet.setups.wrappers import named_parameters
-from trainvet.sources import open_source
+from trainvet.findings.catalogue import FindingType, Outcomes, check
+from trainvet.setups.groups import shape_of
 
-# States with a value for each of the parameter's. Others may be factored, packed or flat.
-_PER_ELEMENT = ("exp_avg", "exp_avg_sq", "momentum_buffer", "square_avg", "sum", "ax", "prev")
-_SAME_GROUPS = "Build the optimizer as it was when saved, or load the weights alone."
-_SAME_ORDER = "Give the optimizer its parameters in the saved order, or load the weights alone."
+if TYPE_CHECKING:
+    from trainvet.setups.optimizer_match import GroupParameter, OptimizerMatch
 
+    Group = list[GroupParameter]
 
-class GroupParameter(NamedTuple):
-    name: str | None
-    shape: Shape | None
-
-    def __str__(self) -> str:
-        return self.name or ("one" if self.shape is None else f"one of shape {self.shape}")
-
-
-def saved_optimizer(checkpoint: Checkpoint, setup: Setup) -> Optimizer | None:
-    return next(iter(_likeliest(checkpoint, setup)), None)
-
-
-def _likeliest(checkpoint: Checkpoint, setup: Setup) -> list[Optimizer]:
-    """Of several, as a GAN has, those that are most like the live one."""
-    found = [o for o in checkpoint.structure.optimizers if o.node.kind == "mapping"]
-    if save_format(checkpoint):  # any other is one of `extra`
-        return [o for o in found if o.path == ("optimizer",)]
-    if len(found) < 2:
-        return found
-    live, names = _live_members(setup), set(setup.names.values())
-
-    def likeness(optimizer: Optimizer) -> tuple[bool, int]:
-        kept = _saved_members(optimizer, names)
-        pairs = zip(chain(*kept), chain(*live), strict=False)
-        alike = sum((a.shape in (None, b.shape)) + (a.name == b.name) for a, b in pairs)
-        return list(map(len, kept)) == list(map(len, live)), alike
-
-    scores = list(map(likeness, found))
-    return [o for o, score in zip(found, scores, strict=True) if score == max(scores)]
+GROUP_MISMATCH = FindingType(
+    "group-mismatch",
+    "error",
+    cause="The optimizer's class, or the number or size of its parameter groups, changed.",
+    cure="Build the optimizer as it was when saved, or load the weights alone.",
+    warning="only one of the classes is recognised, and the saved groups lack options",
+    note="only the weight decay changed",
+)
+STATE_ORDER = FindingType(
+    "state-order",
+    "error",
+    cause="Optimizer state would go to the wrong parameter.",
+    cure="Give the optimizer its parameters in the saved order, or load the weights alone.",
+    warning="only the order of the weights suggests it, or two saved optimizers fit equally",
+)
+_AMBIGUOUS = {"Adam or AdamW": {"Adam", "AdamW"}}  # their groups are alike before torch 2.6
 
 
-def _live_members(setup: Setup) -> list[list[GroupParameter]]:
-    return [
-        [GroupParameter(setup.names.get(id(p)), shape_of(p)) for p in group["params"]]
-        for group in setup.groups
-    ]
-
-
-def check_optimizer(
-    checkpoint: Checkpoint, saved: Optimizer, setup: Setup, weights: WeightMatch
-) -> Iterator[Finding | Skipped]:
-    live, kept = _live_members(setup), _saved_members(saved, set(setup.names.values()))
-    if len(places := [path_text(o.path) for o in _likeliest(checkpoint, setup)]) > 1:
-        message = f"{listing(places)} fit equally well, and the first is taken"
+@check
+def several_optimizers(match: OptimizerMatch) -> Outcomes:
+    if len(paths := [path_text(optimizer.path) for optimizer in match.candidates]) > 1:
+        message = f"{listing(paths)} fit equally well, and the first is taken"
         hint = "If another is meant, save it and its model's weights to a file of their own."
-        yield Finding("state-order", "warning", message, hint, saved.path)
-    yield from _other_kind(saved, setup)
-    if list(map(len, kept)) != list(map(len, live)):
-        yield from _other_sizes(saved, kept, live, setup)
-        yield Skipped("state-order", "the groups differ in size")
-        return
-    pairs = [pair for groups in zip(kept, live, strict=True) for pair in zip(*groups, strict=True)]
-    if astray := [(a, b) for a, b in pairs if _goes_astray(a, b, weights)]:
-        moves = [f"state saved for {_named(a, setup)} would go to {b.name or b}" for a, b in astray]
-        yield Finding("state-order", "error", listing(moves, 3), _SAME_ORDER, saved.path)
-        return
-    shapes = Counter(a.shape for a, _ in pairs if a.shape is not None and a.name is None)
-    if alike := sum(number for number in shapes.values() if number > 1):
-        yield from _declared_in_other_order(checkpoint, saved, pairs, setup, weights)
-        reason = f"the file names no parameters, and {alike:,} states share a shape with another"
-        yield Skipped("state-order", reason)
-    elif any(len(s) for _, s in saved.states()) and not any(a.name or a.shape for a, _ in pairs):
-        yield Skipped("state-order", "the file's states show neither names nor shapes")
+        yield STATE_ORDER(message, match.path, severity="warning", hint=hint)
 
 
-def _saved_members(saved: Optimizer, live_names: set[str]) -> list[list[GroupParameter]]:
-    """Names are as the model has them now, where a change of prefix explains the difference."""
-    states = {repr(key): state for key, state in saved.states()}
-    stated = {
-        repr(key): str(name)
-        for group in saved.groups
-        for key, name in zip(members(group), members(group, "param_names"), strict=False)
-        if name != UNKNOWN_NAME
-    }
-    rename = (find_rename(set(stated.values()), live_names) if stated else None) or Rename()
-    now = {rename.common_name(name, is_a=False): name for name in live_names}
-    return [
-        [
-            GroupParameter(
-                now.get(rename.common_name(stated.get(key, ""), is_a=True)), _shape(states.get(key))
-            )
-            for key in map(repr, members(group))
-        ]
-        for group in saved.groups
-    ]
-
-
-def _shape(state: Fields | None) -> Shape | None:
-    held = (state.get(key) for key in _PER_ELEMENT) if state is not None else ()
-    return next((tensor.shape for tensor in held if isinstance(tensor, Tensor)), None)
-
-
-def _goes_astray(saved: GroupParameter, live: GroupParameter, weights: WeightMatch) -> bool:
-    if saved.name and saved.name != live.name:
-        return True
-    # Where the weight itself changed shape, that is the finding.
-    is_resized = live.name in weights.mismatched
-    return None not in (saved.shape, live.shape) and saved.shape != live.shape and not is_resized
-
-
-def _named(member: GroupParameter, setup: Setup, but: frozenset[str | None] = frozenset()) -> str:
-    """By its own name, or by that of the only parameter of its shape."""
-    parameters = named_parameters(setup.model).items()
-    alike = [name for name, p in parameters if shape_of(p) == member.shape and name not in but]
-    return member.name or (alike[0] if len(alike) == 1 else str(member))
-
-
-def _other_kind(saved: Optimizer, setup: Setup) -> Iterator[Finding]:
-    options = {key: value for key, value in setup.groups[0].items() if key != "params"}
-    group = open_source(options).root
-    if not isinstance(group, Fields):
-        return
-    was, now = _kind(saved), _kind(Optimizer((), group, [group], Fields("dict")))
-    if was and now and not set(was.split(" or ")) & set(now.split(" or ")):
-        message = f"the state is of {was}, and the optimizer is {now}"
-        yield Finding("group-mismatch", "error", message, _SAME_GROUPS, saved.path)
-    elif (was is None) != (now is None) and saved.groups:
-        defaults = getattr(setup.optimizer, "defaults", ())
-        if lacking := [key for key in defaults if key not in saved.groups[0]]:
+@check
+def optimizer_class(match: OptimizerMatch) -> Outcomes:
+    was, now = match.optimizer_kinds()
+    if was and now and _AMBIGUOUS.get(was, {was}).isdisjoint(_AMBIGUOUS.get(now, {now})):
+        yield GROUP_MISMATCH(f"the state is of {was}, and the optimizer is {now}", match.path)
+    elif (was is None) != (now is None) and match.saved and match.saved.groups:
+        defaults = getattr(match.setup.optimizer, "defaults", ())
+        if lacking := [key for key in defaults if key not in match.saved.groups[0]]:
             message = f"the state may be another kind of optimizer's: it has no {listing(lacking)}"
-            yield Finding("group-mismatch", "warning", message, _SAME_GROUPS, saved.path)
+            yield GROUP_MISMATCH(message, match.path, severity="warning")
 
 
-def _kind(optimizer: Optimizer) -> str | None:
-    # From the groups alone, since the live one has no state yet.
-    stateless = Optimizer(optimizer.path, optimizer.node, optimizer.groups[:1], Fields("dict"))
-    kind: str | None = describe_optimizer(stateless, None)["kind"]
-    return kind
-
-
-def _other_sizes(
-    saved: Optimizer,
-    kept: list[list[GroupParameter]],
-    live: list[list[GroupParameter]],
-    setup: Setup,
-) -> Iterator[Finding]:
-    if len(kept) != len(live):
-        was, now = (listing([str(len(group)) for group in side], 8) for side in (kept, live))
-        message = (
-            f"saved {count(len(kept), 'group')} (of {was} parameters), "
-            f"live {len(live):,} (of {now})"
-        )
-        yield Finding("group-mismatch", "error", message, _SAME_GROUPS, saved.path)
+@check
+def group_sizes(match: OptimizerMatch) -> Outcomes:
+    saved, live = match.saved_parameters, match.live_parameters
+    if match.saved and len(saved) != len(live):
+        was, now = (listing([str(len(group)) for group in side], 8) for side in (saved, live))
+        message = f"saved {count(len(saved), 'group')} (of {was} parameters)"
+        yield GROUP_MISMATCH(f"{message}, live {len(live):,} (of {now})", match.path)
         return
-    optimized = frozenset(member.name for group in live for member in group)
-    for number, (old, new) in enumerate(zip(kept, live, strict=True)):
+    optimized = {parameter.name for parameter in chain(*live)}
+    for number, (old, new) in enumerate(zip(saved, live, strict=False)):
         if len(old) == len(new):
             continue
-        is_named = all(member.name for member in old)
-        gone, added = _differing(old, new, is_named)
+        is_named = all(parameter.name for parameter in old)
+        removed, added = _removed_and_added(old, new, is_named)
         message = f"group {number}: saved {count(len(old), 'parameter')}, live {len(new):,}"
         likely = "" if is_named else "probably "
         if added:
-            message += f"; new in it: {likely}{listing([str(m) for m in added], 4)}"
-        if gone:
-            names = [_named(member, setup, optimized) for member in gone]
+            message += f"; new in it: {likely}{listing([str(p) for p in added], 4)}"
+        if names := [_likely_name(parameter, match, optimized) for parameter in removed]:
             message += f"; no longer in it: {likely}{listing(names, 4)}"
         hint = (
             "Was a layer frozen or unfrozen since? Build the optimizer as it was when saved, load, "
             "and then add_param_group for the rest."
         )
-        path = (*saved.path, "param_groups", number)
-        yield Finding("group-mismatch", "error", message, hint, path)
+        yield GROUP_MISMATCH(message, (*match.path, "param_groups", number), hint=hint)
 
 
-def _differing(
-    old: list[GroupParameter], new: list[GroupParameter], is_named: bool
-) -> tuple[list[GroupParameter], list[GroupParameter]]:
+def _removed_and_added(old: Group, new: Group, is_named: bool) -> tuple[Group, Group]:
     if is_named:
-        were, are = ({member.name for member in side} for side in (old, new))
-        return [m for m in old if m.name not in are], [m for m in new if m.name not in were]
-    if all(member.shape is None for member in old):
+        were, are = ({parameter.name for parameter in side} for side in (old, new))
+        return [p for p in old if p.name not in are], [p for p in new if p.name not in were]
+    if all(parameter.shape is None for parameter in old):
         return [], []
-    # From the end: of layers with the same shapes, it is the first that get frozen.
+    # Match from the end: among layers of the same shape, it is the first that get frozen.
     old, new = old[::-1], new[::-1]
-    matcher = SequenceMatcher(None, [m.shape for m in old], [m.shape for m in new], autojunk=False)
+    matcher = SequenceMatcher(None, [p.shape for p in old], [p.shape for p in new], autojunk=False)
     changes = [change for change in matcher.get_opcodes() if change[0] != "equal"]
-    gone = [member for _, start, end, _, _ in changes for member in old[start:end]]
-    added = [member for _, _, _, start, end in changes for member in new[start:end]]
-    return gone[::-1], added[::-1]
+    removed = [parameter for _, start, end, _, _ in changes for parameter in old[start:end]]
+    added = [parameter for _, _, _, start, end in changes for parameter in new[start:end]]
+    return removed[::-1], added[::-1]
 
 
-def _declared_in_other_order(
-    checkpoint: Checkpoint,
-    saved: Optimizer,
-    pairs: list[tuple[GroupParameter, GroupParameter]],
-    setup: Setup,
-    weights: WeightMatch,
-) -> Iterator[Finding]:
-    """torch.save keeps a state dict's order, which is that of model.parameters() at the time."""
-    live = [member.name for _, member in pairs]
-    held = set(live)
-    is_in_order = live == [name for name in named_parameters(setup.model) if name in held]
-    was = [name for name in weights.saved if name in held]
-    document = checkpoint.document
-    keeps_order = document.pickle and document.file and os.path.isfile(document.file)
-    if not (keeps_order and len(saved.groups) == 1 and is_in_order and len(was) == len(live)):
+def _likely_name(saved: GroupParameter, match: OptimizerMatch, excluded: Container[object]) -> str:
+    """Return its saved name, or else that of the model's only parameter of its shape."""
+    parameters = match.setup.parameters.items()
+    alike = [name for name, p in parameters if shape_of(p) == saved.shape and name not in excluded]
+    return saved.name or (alike[0] if len(alike) == 1 else str(saved))
+
+
+@check
+def state_order(match: OptimizerMatch) -> Outcomes:
+    if match.saved is None:
         return
-    owners = list(zip(was, pairs, strict=True))
-    if all(state.shape in (None, weights.saved_shape(name)) for name, (state, _) in owners) and (
-        moves := [f"for {a} would go to {b.name}" for a, (_, b) in owners if a != b.name]
-    ):
-        message = f"the layers were in another order, so state saved {listing(moves, 3)}"
-        yield Finding("state-order", "warning", message, _SAME_ORDER, saved.path)
+    if list(map(len, match.saved_parameters)) != list(map(len, match.live_parameters)):
+        yield STATE_ORDER.skipped("the groups differ in size")
+        return
+    saved, live = list(chain(*match.saved_parameters)), list(chain(*match.live_parameters))
+    shapes = Counter(p.shape for p in saved if p.shape is not None and p.name is None)
+    if wrong := [(a, b) for a, b in zip(saved, live, strict=True) if _is_other(a, b, match)]:
+        moves = [f"state saved for {_likely_name(a, match, ())} would go to {b}" for a, b in wrong]
+        yield STATE_ORDER(listing(moves, 3), match.path)
+    elif alike := sum(number for number in shapes.values() if number > 1):
+        if moves := _moves_by_weight_order(match):
+            message = f"the layers were in another order, so state saved {listing(moves, 3)}"
+            yield STATE_ORDER(message, match.path, severity="warning")
+        reason = f"the file names no parameters, and {alike:,} states share a shape with another"
+        yield STATE_ORDER.skipped(reason)
+    elif any(len(s) for _, s in match.saved.states()) and not any(p.name or p.shape for p in saved):
+        yield STATE_ORDER.skipped("the file's states show neither names nor shapes")
+
+
+def _is_other(saved: GroupParameter, live: GroupParameter, match: OptimizerMatch) -> bool:
+    if saved.name and saved.name != live.name:
+        return True
+    is_resized = live.name in match.weights.mismatched  # which `shape-mismatch` reports
+    return None not in (saved.shape, live.shape) and saved.shape != live.shape and not is_resized
+
+
+def _moves_by_weight_order(match: OptimizerMatch) -> list[str]:
+    """torch.save keeps a state dict's order, which is that of model.parameters() at the time."""
+    document, weights = match.checkpoint.document, match.weights
+    keeps_order = document.pickle and document.file and os.path.isfile(document.file)
+    now = [parameter.name for parameter in match.live_parameters[0]]
+    held = set(now)
+    was = [name for name in weights.saved if name in held]
+    is_in_order = now == [name for name in match.setup.parameters if name in held]
+    if not (keeps_order and len(match.setup.groups) == 1 and is_in_order and len(was) == len(now)):
+        return []
+    owners = zip(was, match.saved_parameters[0], strict=True)
+    if any(state.shape not in (None, weights.saved_shape(name)) for name, state in owners):
+        return []
+    return [f"for {a} would go to {b}" for a, b in zip(was, now, strict=True) if a != b]

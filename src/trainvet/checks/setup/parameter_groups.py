@@ -1,57 +1,53 @@
-"""Which of a model's parameters its optimizer holds, and how it treats them."""
+"""Which parameters the optimizer holds, and the options that it was built with."""
 
 from __future__ import annotations
 
-import math
 import re
-from collections.abc import Iterable, Iterator
-from typing import Any
-
-from torch import Tensor
+from typing import TYPE_CHECKING
 
 from trainvet.conventions.layer_names import summarize_names
 from trainvet.core.text import count, listing
+from trainvet.findings.catalogue import FindingType, Outcomes, check
 from trainvet.findings.coverage import Skipped
-from trainvet.findings.finding import Finding, Severity
-from trainvet.setups.dry_run import base_lr
-from trainvet.setups.setup import UNKNOWN_NAME, Setup
-from trainvet.setups.weight_match import shape_of
-from trainvet.setups.wrappers import named_parameters, unwrap
+from trainvet.findings.finding import Severity
+from trainvet.setups.groups import count_values, shape_of
 
+if TYPE_CHECKING:
+    from trainvet.setups.setup import Setup
+
+NOT_OPTIMIZED = FindingType(
+    "not-optimized",
+    "warning",
+    cause="A trainable parameter is in no optimizer's group.",
+    cure="Add them to the optimizer, or set requires_grad to False.",
+    error="`stale-parameter` is found too, as when a layer was replaced",
+)
+STALE_PARAMETER = FindingType(
+    "stale-parameter",
+    "warning",
+    cause="The optimizer holds a parameter that the model does not.",
+    cure="If another module has them, add it to the target's mapping.",
+    error="`not-optimized` is found too, as when a layer was replaced",
+)
+DECAY_ON_NORM = FindingType(
+    "decay-on-norm",
+    "note",
+    cause="A normalisation layer has weight decay.",
+    cure="Many recipes exempt these, as trainvet.training.param_groups does with weight_decay.",
+)
+IDLE_OPTION = FindingType(  # `plan` makes it from the warnings of building the optimizer
+    "idle-option",
+    "warning",
+    cause="An option of `plan` has no effect, such as an `lr_mult` that matches nothing.",
+    cure="Check the option.",
+)
 # By name, to cover every library's own RMSNorm, but no block that merely has one, as NormedLinear.
 _NORM_CLASS = re.compile(r"\w*Norm([1-3]d|Act\w*|32)?")
 
 
-def _size(parameters: Iterable[Tensor]) -> int:
-    return sum(math.prod(shape) for p in parameters if (shape := shape_of(p)) is not None)
-
-
-def describe(setup: Setup) -> dict[str, Any]:
-    """Fields of a PlanResult."""
-    parameters = named_parameters(setup.model)
-    frozen = {name: p for name, p in parameters.items() if not p.requires_grad}
-    return {
-        "model": type(unwrap(setup.model)).__name__,
-        "parameters": {
-            "trainable": _size(p for p in parameters.values() if p.requires_grad),
-            "frozen": _size(frozen.values()),
-        },
-        "frozen": list(frozen),
-        "groups": [
-            {
-                "params": [setup.names.get(id(p), UNKNOWN_NAME) for p in group["params"]],
-                "size": _size(group["params"]),
-                "lr": base_lr(group),
-                "weight_decay": float(group.get("weight_decay") or 0.0),
-            }
-            for group in setup.groups
-        ],
-    }
-
-
-def check(setup: Setup) -> Iterator[Finding | Skipped]:
-    parameters = named_parameters(setup.model)
-    if lazy := [name for name, p in parameters.items() if shape_of(p) is None]:
+@check
+def optimizer_covers_model(setup: Setup) -> Outcomes:
+    if lazy := [name for name, p in setup.parameters.items() if shape_of(p) is None]:
         yield Skipped("parameters", f"lazy ones have no size yet: {summarize_names(lazy)}")
     if setup.optimizer is None:
         yield Skipped("groups and rates", "the target has no optimizer; --optimizer builds one")
@@ -59,49 +55,36 @@ def check(setup: Setup) -> Iterator[Finding | Skipped]:
     held = {id(p): p for group in setup.groups for p in group["params"]}
     others = (getattr(other, "param_groups", ()) for other in setup.others.values())
     trained = held.keys() | {id(p) for groups in others for g in groups for p in g["params"]}
-    left_out = {n: p for n, p in parameters.items() if p.requires_grad and id(p) not in trained}
-    stale = [p for key, p in held.items() if key not in setup.names]
-    # Either alone can be meant: a second optimizer, or a loss with parameters of its own.
-    severity: Severity = "error" if left_out and stale else "warning"
-    rebuild = "A layer was replaced after the optimizer was built. Build the optimizer last."
-    if left_out:
-        yield Finding(
-            "not-optimized",
-            severity,
-            f"{count(len(left_out), 'trainable tensor')} in no group "
-            f"({count(_size(left_out.values()), 'value')}) will never learn: "
-            f"{summarize_names(list(left_out))}",
-            rebuild if stale else "Add them to the optimizer, or set requires_grad to False.",
+    omitted = {
+        n: p for n, p in setup.parameters.items() if p.requires_grad and id(p) not in trained
+    }
+    stale = [str(shape_of(p)) for key, p in held.items() if key not in setup.names]
+    severity: Severity = "warning"
+    hint = None
+    if omitted and stale:  # either alone may be meant: a second optimizer, or a loss's parameters
+        severity = "error"
+        hint = "A layer was replaced after the optimizer was built. Build the optimizer last."
+    if omitted:
+        message = (
+            f"{count(len(omitted), 'trainable tensor')} in no group "
+            f"({count(count_values(omitted.values()), 'value')}) will never learn: "
+            f"{summarize_names(list(omitted))}"
         )
+        yield NOT_OPTIMIZED(message, severity=severity, hint=hint)
     if stale:
-        yield Finding(
-            "stale-parameter",
-            severity,
-            f"{count(len(stale), 'tensor')} in the optimizer but not in the model, of shape "
-            f"{listing([str(shape_of(p)) for p in stale], 4)}",
-            rebuild if left_out else "If another module has them, add it to the target's mapping.",
-        )
-    yield from _decay_on_norm(setup)
+        message = f"{count(len(stale), 'tensor')} in the optimizer but not in the model, of shape"
+        yield STALE_PARAMETER(f"{message} {listing(stale, 4)}", severity=severity, hint=hint)
 
 
-def _decay_on_norm(setup: Setup) -> Iterator[Finding]:
+@check
+def decay_on_norm(setup: Setup) -> Outcomes:
     of_norms = {
         id(parameter)
         for module in setup.model.modules()
         if any(_NORM_CLASS.fullmatch(kind.__name__) for kind in type(module).__mro__)
         for parameter in module.parameters(recurse=False)
     }
-    decayed = [
-        setup.names[id(p)]
-        for group in setup.groups
-        for p in group["params"]
-        if group.get("weight_decay") and p.requires_grad and id(p) in of_norms
-    ]
-    if decayed:
-        yield Finding(
-            "decay-on-norm",
-            "note",
-            f"weight decay shrinks {count(len(decayed), 'tensor')} of normalisation layers: "
-            f"{summarize_names(decayed)}",
-            "Many recipes exempt these, as trainvet.training.param_groups does with weight_decay.",
-        )
+    decayed = (p for group in setup.groups if group.get("weight_decay") for p in group["params"])
+    if names := [setup.names[id(p)] for p in decayed if p.requires_grad and id(p) in of_norms]:
+        message = f"weight decay shrinks {count(len(names), 'tensor')} of normalisation layers"
+        yield DECAY_ON_NORM(f"{message}: {summarize_names(names)}")

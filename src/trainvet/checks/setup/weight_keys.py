@@ -1,144 +1,105 @@
-"""What is wrong with a file's keys, in few words, and the Python that would mend it."""
+"""Saved weights that the model lacks, and the model's that are missing or of another shape."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
-from trainvet.checkpoints.renames import Rename, find_moved_layers
+from trainvet.checks.files.damage import NO_DATA
 from trainvet.conventions.layer_names import summarize_names
 from trainvet.core.tensor import Tensor
 from trainvet.core.text import count, listing, percent
-from trainvet.findings.finding import Finding
-from trainvet.setups.weight_match import WeightMatch
+from trainvet.findings.catalogue import FindingType, Outcomes, check
 
-_MOST_SHAPE_KINDS = 3
+if TYPE_CHECKING:
+    from trainvet.setups.checkpoint_match import CheckpointMatch, SuggestedRename
 
-
-@dataclass(frozen=True, slots=True)
-class SuggestedRename:
-    prefix: Rename
-    layers: dict[str, str]  # from the file's name, after the change of prefix, to the model's
-    code: list[str]  # lines that change `state`, given `model`
-    match: WeightMatch  # afterwards
-
-    def to_dict(self) -> dict[str, Any]:
-        code = "\n".join(self.code)
-        own = {"layers": self.layers, "loaded_fraction": self.match.fraction, "code": code}
-        return self.prefix.to_dict() | own
-
-    @property
-    def text(self) -> str:
-        strip, add, inner = self.prefix.strip, self.prefix.add, self.prefix.inner
-        steps = [f"stripping the prefix {strip!r}"] * bool(strip)
-        steps += [f"adding the prefix {add!r}"] * bool(add)
-        steps += [f"looking through {listing([repr(name) for name in inner])}"] * bool(inner)
-        steps += [f"renaming {count(len(self.layers), 'layer')}"] * bool(self.layers)
-        return f"{percent(*self.match.values)} loads after {' and '.join(steps)}"
-
-
-def suggest_rename(match: WeightMatch) -> SuggestedRename | None:
-    code: list[str] = []
-    if prefix := match.prefix:
-        code, match = _change_prefix(prefix, match)
-    layers = {}
-    if match.missing and match.unexpected:
-        saved = {name: match.saved_shape(name) for name in match.saved}
-        layers = find_moved_layers(saved, {name: entry.shape for name, entry in match.live.items()})
-    if layers:
-        parts = {name: name.rpartition(".") for name in match.saved}
-        match = match.renamed(
-            {n: f"{layers[a]}.{b}" for n, (a, _, b) in parts.items() if a in layers}
-        )
-        code += [
-            f"moved = {layers!r}",
-            "state = {moved.get(a, a) + dot + b: v for k, v in state.items() "
-            "for a, dot, b in [k.rpartition('.')]}",
-        ]
-    return SuggestedRename(prefix or Rename(), layers, code, match) if code else None
+MISSING_KEYS = FindingType(
+    "missing-keys",
+    "error",
+    cause="The file lacks weights of the model. If a rename would help, the hint has its code.",
+    cure="A strict load fails, and strict=False says nothing. Check the model's version and size.",
+)
+UNEXPECTED_KEYS = FindingType(
+    "unexpected-keys",
+    "warning",
+    cause="The file has weights that the model does not.",
+    cure="A strict load fails, and strict=False drops them. Check the model's version and size.",
+)
+SHAPE_MISMATCH = FindingType(
+    "shape-mismatch",
+    "error",
+    cause="A saved weight has another shape than the model's.",
+    cure="torch refuses these even with strict=False. Build the model at the saved size or, to "
+    "fine-tune, leave them out: trainvet.training.load_weights(model, path, strict=False).",
+)
+_MAX_SHAPE_CHANGES = 3
 
 
-def _change_prefix(prefix: Rename, match: WeightMatch) -> tuple[list[str], WeightMatch]:
-    """The code, and what it would leave."""
+@check
+def missing_keys(match: CheckpointMatch) -> Outcomes:
+    weights, rename, missing = match.weights, match.rename, match.weights.missing
+    if not missing:
+        return
+    message = f"{count(len(missing), 'key')} would stay as initialised: {summarize_names(missing)}"
+    if rename:
+        new_names = {id(node): name for name, node in rename.result.saved.items()}
+        old_names = {new_names.get(id(node)): name for name, node in weights.saved.items()}
+        if not weights.prefix and (first := next((n for n in missing if n in old_names), None)):
+            message += f"; for {first} the file has a same-shaped {old_names[first]}"
+        if wrong := [name for name in weights.matched if old_names.get(name, name) != name]:
+            message += f"; and {summarize_names(wrong)} would get another layer's weights"
+        if left := rename.result.missing:
+            message += f"; after the rename, still {summarize_names(left)}"
+    yield MISSING_KEYS(message, weights.path, hint=_rename_hint(rename) if rename else None)
 
-    def common(taken_off: str) -> str:
-        inner = "".join(f".replace({'.' + wrapper!r}, '.')" for wrapper in prefix.inner)
-        return "k" + f".removeprefix({taken_off!r})" * bool(taken_off) + inner
 
-    paired = match.names_under(prefix)
-    every = {name: prefix.add + prefix.common_name(name, is_a=True) for name in match.saved}
-    if paired.items() <= every.items():
-        key = f"{prefix.add!r} + " * bool(prefix.add) + common(prefix.strip)
-        return [f"state = {{{key}: v for k, v in state.items()}}"], match.renamed(every)
-    return [  # only some of the model's names have the prefix or the wrapper
-        f"own = {{{common(prefix.add)}: k for k in model.state_dict()}}",
-        f"state = {{own.get({common(prefix.strip)}, k): v for k, v in state.items()}}",
-    ], match.renamed(paired)
+def _rename_hint(rename: SuggestedRename) -> str:
+    prefix = rename.prefix
+    steps = (
+        (prefix.strip, f"stripping the prefix {prefix.strip!r}"),
+        (prefix.add, f"adding the prefix {prefix.add!r}"),
+        (prefix.inner, f"looking through {listing([repr(name) for name in prefix.inner])}"),
+        (rename.layers, f"renaming {count(len(rename.layers), 'layer')}"),
+    )
+    how = " and ".join(text for change, text in steps if change)
+    share = percent(*rename.result.values)
+    return f"{share} loads after {how}. With the file's state dict as `state`:\n{rename.code}"
 
 
-def check(match: WeightMatch, rename: SuggestedRename | None) -> Iterator[Finding]:
-    if match.missing:
-        yield _missing(match, rename)
-    if match.unexpected:
-        left = rename.match.unexpected if rename else match.unexpected
-        yield Finding(
-            "unexpected-keys",
-            "warning",
-            f"the model has no place for {count(len(match.unexpected), 'key')}: "
-            f"{summarize_names(match.unexpected)}",
-            "A strict load fails, and strict=False drops them. Check the model's version and size."
-            if left
-            else "The rename above places them all.",
-            match.path,
-        )
-    yield from _mismatched(rename.match if rename else match, is_renamed=rename is not None)
-    nodes = ((name, match.saved[name]) for name in match.matched)
+@check
+def unexpected_keys(match: CheckpointMatch) -> Outcomes:
+    if keys := match.weights.unexpected:
+        message = f"the model has no place for {count(len(keys), 'key')}: {summarize_names(keys)}"
+        is_fixed = match.rename and not match.rename.result.unexpected
+        hint = "The rename above places them all." if is_fixed else None
+        yield UNEXPECTED_KEYS(message, match.weights.path, hint=hint)
+
+
+@check
+def shape_mismatch(match: CheckpointMatch) -> Outcomes:
+    weights = match.rename.result if match.rename else match.weights
+    if not weights.mismatched:
+        return
+    changes: dict[str, list[str]] = {}
+    for name, (saved, live) in weights.mismatched.items():
+        sizes = {pair for pair in zip(saved, live, strict=False) if pair[0] != pair[1]}
+        was, now = sizes.pop() if len(saved) == len(live) and len(sizes) == 1 else (saved, live)
+        changes.setdefault(f"saved {was} against live {now}", []).append(name)
+    parts = [f"{summarize_names(names)}: {change}" for change, names in changes.items()]
+    if len(parts) > _MAX_SHAPE_CHANGES:
+        parts[_MAX_SHAPE_CHANGES:] = [f"and {len(parts) - _MAX_SHAPE_CHANGES:,} more"]
+    layer, *others = {name.rpartition(".")[0] for name in weights.mismatched}
+    lead = f"{count(len(weights.mismatched), 'key')} of other shape"
+    if layer and not others and weights.matched and not weights.missing:
+        lead = f"only {layer} differs"
+    message = "; ".join([f"after the rename, {lead}" if match.rename else lead, *parts])
+    yield SHAPE_MISMATCH(message, weights.path)
+
+
+@check
+def saved_from_meta(match: CheckpointMatch) -> Outcomes:
+    nodes = ((name, match.weights.saved[name]) for name in match.weights.matched)
     if empty := [n for n, node in nodes if isinstance(node, Tensor) and node.device == "meta"]:
         message = f"{count(len(empty), 'key')} saved from the meta device: {summarize_names(empty)}"
         hint = "They hold no values. Save the model after its weights are in place."
-        yield Finding("no-data", "warning", message, hint, match.path)
-
-
-def _missing(match: WeightMatch, rename: SuggestedRename | None) -> Finding:
-    names = summarize_names(match.missing)
-    message = f"{count(len(match.missing), 'key')} would stay as initialised: {names}"
-    hint = "A strict load fails, and strict=False says nothing. Check the model's version and size."
-    if rename:
-        now = {id(node): name for name, node in rename.match.saved.items()}
-        moves = {now.get(id(node)): name for name, node in match.saved.items()}
-        if not match.prefix and (first := next((n for n in match.missing if n in moves), None)):
-            message += f"; for {first} the file has a same-shaped {moves[first]}"
-        if wrong := [name for name in match.matched if moves.get(name, name) != name]:
-            message += f"; and {summarize_names(wrong)} would get another layer's weights"
-        if left := rename.match.missing:
-            message += f"; after the rename, still {summarize_names(left)}"
-        hint = "\n".join([f"{rename.text}. With the file's state dict as `state`:", *rename.code])
-    return Finding("missing-keys", "error", message, hint, match.path)
-
-
-def _mismatched(match: WeightMatch, *, is_renamed: bool) -> Iterator[Finding]:
-    kinds: dict[str, list[str]] = {}
-    for name, (saved, live) in match.mismatched.items():
-        sizes = {pair for pair in zip(saved, live, strict=False) if pair[0] != pair[1]}
-        was, now = sizes.pop() if len(saved) == len(live) and len(sizes) == 1 else (saved, live)
-        kinds.setdefault(f"saved {was} against live {now}", []).append(name)
-    if not kinds:
-        return
-    parts = [f"{summarize_names(names)}: {kind}" for kind, names in kinds.items()]
-    more = f"; and {len(parts) - _MOST_SHAPE_KINDS:,} more" * (len(parts) > _MOST_SHAPE_KINDS)
-    layers = {name.rpartition(".")[0] for name in match.mismatched}
-    layer = layers.pop() if len(layers) == 1 and match.matched and not match.missing else ""
-    lead = (
-        f"only {layer} differs"
-        if layer
-        else f"{count(len(match.mismatched), 'key')} of other shape"
-    )
-    yield Finding(
-        "shape-mismatch",
-        "error",
-        f"{'after the rename, ' * is_renamed}{lead}; {'; '.join(parts[:_MOST_SHAPE_KINDS])}{more}",
-        "torch refuses these even with strict=False. Build the model at the saved size or, to "
-        "fine-tune, leave them out: trainvet.training.load_weights(model, path, strict=False).",
-        match.path,
-    )
+        yield NO_DATA(message, match.weights.path, hint=hint)

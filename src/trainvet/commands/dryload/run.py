@@ -9,6 +9,8 @@ from typing import Any, Unpack
 from trainvet.checkpoints.checkpoint import Checkpoint
 from trainvet.checks.files import damage, pickle_safety
 from trainvet.checks.files.folding import one_per_code
+from trainvet.checks.setup import CHECKS
+from trainvet.checks.setup.learning_rates import check_resume
 from trainvet.core.errors import errors_in
 from trainvet.core.paths import path_json
 from trainvet.core.validation import require_torch
@@ -60,43 +62,39 @@ def dryload(
     rules = Ignore(ignore)
     require_torch("dryload")
     document = open_source(checkpoint)  # first, since importing torch takes seconds
-    from trainvet.checks.setup import resuming, weight_keys
+    from trainvet.setups.checkpoint_match import CheckpointMatch
     from trainvet.setups.setup import build_setup
-    from trainvet.setups.weight_match import live_entries, match_weights, save_format
 
     name, setup = build_setup(target, target_options, meta=meta)
     with errors_in(document.file):
         saved = Checkpoint(document)
-        # `resume` looks through wrappers for our own files. load_state_dict does not.
-        match = match_weights(
-            saved, live_entries(setup.model, strip_wrappers=bool(save_format(saved)))
-        )
-        rename = weight_keys.suggest_rename(match)
-        of_resuming, next_rates = resuming.check(saved, setup)
+        match = CheckpointMatch(saved, setup)
+        of_resuming, next_lrs = check_resume(match)
         checked = [
             *damage.file_damage(document),
             *one_per_code(damage.unread_tensors((path, t.data) for path, t in saved.tensors)),
             *pickle_safety.runs_code(saved),
             *pickle_safety.refused_by_torch(saved),
-            *weight_keys.check(match, rename),
+            *CHECKS.run(match),
             *of_resuming,
             *saved.coverage.skipped,
         ]
         document.check_unchanged()
+    weights = match.weights
     return DryloadResult(
         **common_fields(checked, rules, *saved.coverage.counts),
         file=document.file,
         target=name,
-        path=path_json(match.path),
-        values=match.values[1],
-        loaded_values=match.values[0],
-        loaded_fraction=match.fraction,
-        missing=match.missing,
-        unexpected=match.unexpected,
+        path=path_json(weights.path),
+        values=weights.values[1],
+        loaded_values=weights.values[0],
+        loaded_fraction=weights.fraction,
+        missing=weights.missing,
+        unexpected=weights.unexpected,
         mismatched=[
-            {"key": k, "saved": [*a], "live": [*b]} for k, (a, b) in match.mismatched.items()
+            {"key": k, "saved": [*a], "live": [*b]} for k, (a, b) in weights.mismatched.items()
         ],
-        tied=match.tied,
-        rename=rename.to_dict() if rename else None,
-        next_rates=next_rates,
+        tied=weights.tied,
+        rename=match.rename.to_dict() if match.rename else None,
+        next_rates=next_lrs,
     )

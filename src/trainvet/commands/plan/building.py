@@ -6,6 +6,7 @@ import warnings
 from dataclasses import dataclass, replace
 from typing import Any
 
+from trainvet.checks.setup.parameter_groups import IDLE_OPTION
 from trainvet.core.errors import UsageError
 from trainvet.core.validation import require_int
 from trainvet.findings.finding import Finding
@@ -63,11 +64,7 @@ class PlanOptions:
                 setup.optimizer = DryRun(given).optimizer
             if self.schedule:
                 setup.scheduler = self._scheduler(setup.optimizer, self.schedule, of_schedule)
-        said = [str(w.message).partition(". ") for w in caught if w.category is UserWarning]
-        return setup, [
-            Finding("idle-option", "warning", message.rstrip("."), hint or "Check the option.")
-            for message, _, hint in said
-        ]
+        return setup, [_idle_option(w.message) for w in caught if w.category is UserWarning]
 
     @property
     def _wants_optimizer(self) -> bool:
@@ -104,3 +101,8 @@ class PlanOptions:
             warmup_steps=self.warmup_steps,
             **options,
         )
+
+
+def _idle_option(warning: object) -> Finding:
+    problem = getattr(warning, "problem", str(warning))  # torch's own warnings have no fields
+    return IDLE_OPTION(problem.rstrip("."), hint=getattr(warning, "hint", None) or None)

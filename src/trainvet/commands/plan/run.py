@@ -6,9 +6,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Unpack
 
+from trainvet.checks.setup import CHECKS
 from trainvet.core.validation import require_torch
 from trainvet.findings.ignore import Ignore
 from trainvet.findings.result import Result, common_fields, json_value
+from trainvet.setups.groups import base_lr, count_values
 from trainvet.user_code import TargetKeywords
 from trainvet.user_code.target_options import Assignments
 
@@ -59,25 +61,37 @@ def plan(
     """
     rules = Ignore(ignore)
     require_torch("plan")
-    from trainvet.checks.setup import parameter_groups
-    from trainvet.checks.setup.schedule_length import Curve
     from trainvet.commands.plan.building import PlanOptions
-    from trainvet.setups.setup import build_setup
+    from trainvet.setups.lr_curve import LRCurve
+    from trainvet.setups.setup import UNKNOWN_NAME, build_setup
+    from trainvet.setups.wrappers import unwrap
 
-    plan_options = PlanOptions(
+    requested = PlanOptions(
         optimizer, lr, options, schedule, epochs, steps_per_epoch, warmup_steps, steps
     )
     name, given = build_setup(target, target_options, meta=meta)
-    setup, remarks = plan_options.complete(given)
-    curve = Curve(setup, steps, epochs, steps_per_epoch)
-    checked = [*remarks, *parameter_groups.check(setup), *curve.checked]
-    driver, scheduler = given.optimizer or setup.optimizer, setup.scheduler
+    setup, idle_options = requested.complete(given)
+    curve = LRCurve(setup, steps, epochs, steps_per_epoch)
+    frozen = {key: p for key, p in setup.parameters.items() if not p.requires_grad}
+    trainable = count_values(p for p in setup.parameters.values() if p.requires_grad)
+    real_optimizer, scheduler = given.optimizer or setup.optimizer, setup.scheduler
     return PlanResult(
-        **common_fields(checked, rules),
+        **common_fields([*idle_options, *CHECKS.run(setup), *CHECKS.run(curve)], rules),
         target=name,
-        **parameter_groups.describe(setup),
-        optimizer=None if driver is None else type(driver).__name__,
+        model=type(unwrap(setup.model)).__name__,
+        parameters={"trainable": trainable, "frozen": count_values(frozen.values())},
+        frozen=list(frozen),
+        optimizer=None if real_optimizer is None else type(real_optimizer).__name__,
+        groups=[
+            {
+                "params": [setup.names.get(id(p), UNKNOWN_NAME) for p in group["params"]],
+                "size": count_values(group["params"]),
+                "lr": base_lr(group),
+                "weight_decay": float(group.get("weight_decay") or 0.0),
+            }
+            for group in setup.groups
+        ],
         scheduler=scheduler and str(getattr(scheduler, "name", type(scheduler).__name__)),
         unit=curve.unit,
-        rates=curve.rates,
+        rates=curve.lrs,
     )

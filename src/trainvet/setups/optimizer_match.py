@@ -1,0 +1,158 @@
+"""A checkpoint's optimizer and scheduler state, beside the live objects that would load it."""
+
+import copy
+from bisect import bisect_right
+from collections.abc import Mapping
+from itertools import chain
+from typing import Any, NamedTuple
+
+from torch.optim.lr_scheduler import LambdaLR, SequentialLR
+
+from trainvet.checkpoints.checkpoint import Checkpoint
+from trainvet.checkpoints.optimizers import describe_optimizer, describe_scheduler
+from trainvet.checkpoints.renames import Rename, find_rename
+from trainvet.conventions.checkpoint_structure import Optimizer, members
+from trainvet.core.tensor import Tensor
+from trainvet.core.tree import Fields, Path
+from trainvet.setups.dry_run import DryRun, needs_argument
+from trainvet.setups.groups import Shape, group_lrs, shape_of
+from trainvet.setups.serialization import StateReader
+from trainvet.setups.setup import UNKNOWN_NAME, Setup
+from trainvet.setups.weight_match import WeightMatch, save_format
+from trainvet.sources import open_source
+
+# States that have their parameter's shape. Others may be factored, packed or flat.
+_PER_ELEMENT = ("exp_avg", "exp_avg_sq", "momentum_buffer", "square_avg", "sum", "ax", "prev")
+
+
+class GroupParameter(NamedTuple):
+    name: str | None
+    shape: Shape | None
+
+    def __str__(self) -> str:
+        return self.name or ("one" if self.shape is None else f"one of shape {self.shape}")
+
+
+class OptimizerMatch:
+    """The file may lack either state: then `saved` and `groups`, or `scheduler`, are None."""
+
+    def __init__(self, checkpoint: Checkpoint, setup: Setup, weights: WeightMatch) -> None:
+        self.checkpoint, self.setup, self.weights = checkpoint, setup, weights
+        self.candidates = closest_optimizers(checkpoint, setup)
+        self.saved = saved = next(iter(self.candidates), None)
+        self.path = saved.path if saved else ()
+        self.live_parameters = _live_parameters(setup)
+        self.saved_parameters = _saved_parameters(saved, setup) if saved else []
+        self.groups = [StateReader().entries(g, self.path) for g in saved.groups] if saved else None
+        scheduler_path, self.scheduler = self._read_scheduler()
+        self.lr_path = self.path or scheduler_path
+
+    def _read_scheduler(self) -> tuple[Path, dict[str, Any] | None]:
+        root, found = self.checkpoint.root, self.checkpoint.schedulers
+        if save_format(self.checkpoint) and isinstance(root, Fields):  # whatever keys it has
+            own = root.get("scheduler")
+            found = [(("scheduler",), own)] if isinstance(own, Fields) else []
+        if not found:
+            return (), None
+        # Several optimizers and their schedulers are saved in the same order.
+        paths = [optimizer.path for optimizer in self.checkpoint.structure.optimizers]
+        is_paired = self.path in paths and len(paths) == len(found)
+        path, state = found[paths.index(self.path) if is_paired else 0]
+        return path, StateReader().entries(state, path)
+
+    def optimizer_kinds(self) -> tuple[str | None, str | None]:
+        """Return the saved and the live class name, each None if it is not recognised."""
+        options = {key: value for key, value in self.setup.groups[0].items() if key != "params"}
+        group = open_source(options).root
+        if self.saved is None or not isinstance(group, Fields):
+            return None, None
+        return _optimizer_kind(self.saved.groups[:1]), _optimizer_kind([group])
+
+    def scheduler_kind(self, state: Mapping[str, Any]) -> str:
+        if "name" in state and state.keys() & {"decays", "flat_until"}:  # our flat schedules
+            return str(state["name"])
+        keys = open_source(dict.fromkeys(state)).root
+        kind = describe_scheduler((), keys, None)["kind"] if isinstance(keys, Fields) else None
+        if parts := [self.scheduler_kind(part) for part in state.get("_schedulers", ())]:
+            return f"{kind}({', '.join(parts)})"
+        return kind or "not one of torch's"
+
+    def lambda_lrs(self) -> tuple[int, list[float], list[float]] | None:
+        """Return a LambdaLR's saved step and learning rates, and what the live function gives."""
+        saved: Any = self.scheduler
+        live = self.setup.scheduler
+        while isinstance(live, SequentialLR):
+            running = bisect_right(saved["_milestones"], saved["last_epoch"])
+            saved, live = saved["_schedulers"][running], live._schedulers[running]
+        # The state of callable objects is saved and loaded too.
+        has_functions = isinstance(live, LambdaLR) and not any(saved["lr_lambdas"])
+        if not (has_functions and {"base_lrs", "last_epoch", "_last_lr"} <= saved.keys()):
+            return None
+        step, pairs = saved["last_epoch"], zip(saved["base_lrs"], live.lr_lambdas, strict=False)
+        return step, list(map(float, saved["_last_lr"])), [float(lr * f(step)) for lr, f in pairs]
+
+    def next_lrs(self, steps: int) -> list[list[float]]:
+        """Load the state into copies, and return each group's learning rates in the next steps."""
+        dry_run = DryRun(self.setup)
+        scheduler = dry_run.scheduler
+        for group, options in zip(dry_run.groups, self.groups or (), strict=True):
+            group.update({key: value for key, value in options.items() if key != "params"})
+        if self.scheduler is not None:
+            scheduler.load_state_dict(copy.deepcopy(self.scheduler))
+        if scheduler is None or needs_argument(scheduler):
+            return [[lr] for lr in group_lrs(dry_run.groups)]
+        left = getattr(scheduler, "total_steps", 0) - getattr(scheduler, "last_epoch", 0)
+        rows = dry_run.run(left if 0 < left < steps else steps)  # the run may be nearly over
+        return [list(lrs) for lrs in zip(*rows, strict=True)]
+
+
+def closest_optimizers(checkpoint: Checkpoint, setup: Setup) -> list[Optimizer]:
+    """Return the saved optimizers that are most like the live one. A GAN's file has several."""
+    found = [o for o in checkpoint.structure.optimizers if o.node.kind == "mapping"]
+    if save_format(checkpoint):  # any other belongs to `extra`
+        return [o for o in found if o.path == ("optimizer",)]
+    if len(found) < 2:
+        return found
+    live = _live_parameters(setup)
+
+    def similarity(optimizer: Optimizer) -> tuple[bool, int]:
+        saved = _saved_parameters(optimizer, setup)
+        pairs = zip(chain(*saved), chain(*live), strict=False)
+        alike = sum((a.shape in (None, b.shape)) + (a.name == b.name) for a, b in pairs)
+        return list(map(len, saved)) == list(map(len, live)), alike
+
+    scores = list(map(similarity, found))
+    return [o for o, score in zip(found, scores, strict=True) if score == max(scores)]
+
+
+def _live_parameters(setup: Setup) -> list[list[GroupParameter]]:
+    return [
+        [GroupParameter(setup.names.get(id(p)), shape_of(p)) for p in group["params"]]
+        for group in setup.groups
+    ]
+
+
+def _saved_parameters(saved: Optimizer, setup: Setup) -> list[list[GroupParameter]]:
+    """Return them by group, under the model's names where only a prefix differs."""
+    states = {repr(key): state for key, state in saved.states()}
+    names = {
+        repr(key): str(name)
+        for group in saved.groups
+        for key, name in zip(members(group), members(group, "param_names"), strict=False)
+        if name != UNKNOWN_NAME
+    }
+    live_names = set(setup.names.values())
+    rename = (find_rename(set(names.values()), live_names) if names else None) or Rename()
+    live = {rename.common_name(name, is_a=False): name for name in live_names}
+
+    def parameter(key: str) -> GroupParameter:
+        values = map(states[key].get, _PER_ELEMENT) if key in states else ()
+        shape = next((value.shape for value in values if isinstance(value, Tensor)), None)
+        return GroupParameter(live.get(rename.common_name(names.get(key, ""), is_a=True)), shape)
+
+    return [[parameter(repr(key)) for key in members(group)] for group in saved.groups]
+
+
+def _optimizer_kind(groups: list[Fields]) -> Any:
+    # From the groups alone, since the live optimizer has no state yet.
+    return describe_optimizer(Optimizer((), Fields("dict"), groups, Fields("dict")), None)["kind"]
