@@ -7,7 +7,7 @@ from trainvet.checkpoints.checkpoint import Checkpoint
 from trainvet.checkpoints.renames import Rename, find_moved_layers
 from trainvet.setups.optimizer_match import OptimizerMatch, closest_optimizers
 from trainvet.setups.setup import Setup
-from trainvet.setups.weight_match import WeightMatch, live_entries, match_weights, save_format
+from trainvet.setups.weight_match import WeightMatch, match_weights, save_format
 
 
 class CheckpointMatch:
@@ -16,13 +16,12 @@ class CheckpointMatch:
     def __init__(self, checkpoint: Checkpoint, setup: Setup) -> None:
         self.checkpoint, self.setup = checkpoint, setup
         # `resume` strips wrappers for our own files. load_state_dict does not.
-        live = live_entries(setup.model, strip_wrappers=bool(save_format(checkpoint)))
-        self.weights = match_weights(checkpoint, live)
+        self.weights = match_weights(checkpoint, setup.model, unwrap=bool(save_format(checkpoint)))
         self.rename = _suggest_rename(self.weights)
         self.has_saved_optimizer = bool(closest_optimizers(checkpoint, setup))
         self.optimizer: OptimizerMatch | None = None
         if self.has_saved_optimizer and setup.optimizer is not None:
-            unwrapped = match_weights(checkpoint, live_entries(setup.model)).with_best_prefix()
+            unwrapped = match_weights(checkpoint, setup.model).with_best_prefix()
             self.optimizer = OptimizerMatch(checkpoint, setup, unwrapped)
 
 

@@ -1,7 +1,5 @@
 """Stepping a copy of a scheduler, so that the user's objects stay as they are."""
 
-from __future__ import annotations
-
 import copy
 import inspect
 import warnings

@@ -1,7 +1,5 @@
 """Live values to those that torch.load(weights_only=True) accepts, and back from a file's tree."""
 
-from __future__ import annotations
-
 import argparse
 import dataclasses
 import enum

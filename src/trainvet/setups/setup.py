@@ -1,7 +1,5 @@
 """A model with its optimizer and scheduler, whoever built them."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, field

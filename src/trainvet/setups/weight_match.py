@@ -1,12 +1,10 @@
 """Holding a file's weights against a model's, by name and shape. No values are read."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import nn
@@ -33,8 +31,8 @@ class LiveEntry(NamedTuple):
     identity: Hashable  # equal for tied weights
 
 
-def live_entries(model: nn.Module, *, strip_wrappers: bool = True) -> dict[str, LiveEntry]:
-    plain = name_unwrapper(model) if strip_wrappers else str
+def _live_entries(model: nn.Module, unwrap: bool) -> dict[str, LiveEntry]:
+    plain = name_unwrapper(model) if unwrap else str
     live = {}
     for key, value in model.state_dict(keep_vars=True).items():
         shape = shape_of(value)
@@ -74,23 +72,14 @@ class WeightMatch:
     def tied(self) -> list[str]:
         """Not in the file, but the same tensor as one that is."""
         held = {entry.identity for name, entry in self.live.items() if name in self.saved}
-        return [
-            n for n, entry in self.live.items() if n not in self.saved and entry.identity in held
-        ]
+        return [n for n, e in self.live.items() if n not in self.saved and e.identity in held]
 
     @cached_property
     def missing(self) -> list[str]:
-        tied = set(self.tied)
-        return [
-            name
-            for name in self.live
-            if name not in self.saved and name not in tied
-            # torch fills in this counter for files from before it existed.
-            if not (
-                name.endswith("num_batches_tracked")
-                and name.replace("num_batches_tracked", "running_mean") in self.saved
-            )
-        ]
+        # torch fills in BatchNorm's counter for files from before it existed.
+        means = (name for name in self.saved if name.endswith("running_mean"))
+        filled = {*self.tied, *(n.replace("running_mean", "num_batches_tracked") for n in means)}
+        return [name for name in self.live if name not in self.saved and name not in filled]
 
     @cached_property
     def unexpected(self) -> list[str]:
@@ -115,7 +104,7 @@ class WeightMatch:
         entries = (self.live[name] for name in names)
         return sum({s.identity: math.prod(s.shape or ()) for s in entries}.values())
 
-    def renamed(self, names: dict[str, str]) -> WeightMatch:
+    def renamed(self, names: dict[str, str]) -> Self:
         moved = {names[name]: node for name, node in self.saved.items() if name in names}
         return replace(self, saved={n: v for n, v in self.saved.items() if n not in names} | moved)
 
@@ -128,7 +117,7 @@ class WeightMatch:
         still_missing = self.renamed(self.names_under(rename)).missing
         return rename if len(still_missing) < len(self.missing) else None
 
-    def with_best_prefix(self) -> WeightMatch:
+    def with_best_prefix(self) -> Self:
         """After the change of prefix, if there is one."""
         return self.renamed(self.names_under(self.prefix)) if self.prefix else self
 
@@ -138,7 +127,7 @@ class WeightMatch:
         common = {name: rename.common_name(name, is_a=True) for name in self.saved}
         return {name: own[shared] for name, shared in common.items() if shared in own}
 
-    def without_wrappers(self) -> WeightMatch:
+    def without_wrappers(self) -> Self:
         """For a file saved from inside DataParallel, DistributedDataParallel or torch.compile."""
         rename = self.prefix
         if rename and not rename.add and set(rename.strip.split(".")[:-1]) <= _TORCH_WRAPPERS:
@@ -146,9 +135,9 @@ class WeightMatch:
         return self
 
 
-def match_weights(checkpoint: Checkpoint, live: dict[str, LiveEntry]) -> WeightMatch:
+def match_weights(checkpoint: Checkpoint, model: nn.Module, *, unwrap: bool = True) -> WeightMatch:
     """Of all the sets of weights in the file, the one with the most of the model's names."""
-    best, best_score = None, (-1, -1)
+    live, best, best_score = _live_entries(model, unwrap), None, (-1, -1)
     for number, (path, nodes) in enumerate(_candidates(checkpoint, live)):
         match = WeightMatch(live, nodes, path)
         renamed = match.with_best_prefix()
@@ -162,13 +151,18 @@ def match_weights(checkpoint: Checkpoint, live: dict[str, LiveEntry]) -> WeightM
     return best
 
 
+def match_state_dict(node: Fields, path: Path, model: nn.Module) -> WeightMatch:
+    live = _live_entries(model, unwrap=True)
+    return WeightMatch(live, _saved_entries(node, live), path)
+
+
 def save_format(checkpoint: Checkpoint) -> object:
     """The format's version, if `save` wrote the file."""
     header = checkpoint.root.get("trainvet") if isinstance(checkpoint.root, Fields) else None
     return header.get("format") if isinstance(header, Fields) else None
 
 
-def saved_entries(node: Fields, live: dict[str, LiveEntry]) -> dict[str, Any]:
+def _saved_entries(node: Fields, live: dict[str, LiveEntry]) -> dict[str, Any]:
     """A state dict's entries, without an epoch or the like that was saved among them."""
     return {
         name: child
@@ -187,17 +181,17 @@ def _candidates(
         and isinstance(root, Fields)
         and isinstance(root.get("model"), Fields)
     ):
-        yield ("model",), saved_entries(root["model"], live)
+        yield ("model",), _saved_entries(root["model"], live)
         return
     for weights in checkpoint.structure.weights:
         if weights.node.kind == "mapping":
-            yield weights.path, saved_entries(weights.node, live)
+            yield weights.path, _saved_entries(weights.node, live)
         else:  # a whole module, with buffers that a state dict would leave out
             unsaved = weights.buffers - live.keys()
             yield weights.path, {n: t for n, t in weights.tensors.items() if n not in unsaved}
     # The model's own names show a state dict whose keys look like nothing usual.
     for path, node, _ in checkpoint.visits:
         if isinstance(node, Fields) and any(isinstance(n, Tensor) for n in node.nodes):
-            entries = saved_entries(node, live)
+            entries = _saved_entries(node, live)
             if not path or any(name in live for name in entries):
                 yield path, entries

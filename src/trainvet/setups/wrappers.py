@@ -1,7 +1,5 @@
 """Looking through DataParallel, DistributedDataParallel and compiled wrappers, at any depth."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from torch import nn

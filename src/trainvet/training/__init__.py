@@ -3,8 +3,6 @@
 The names in `__all__` are the public interface. Every submodule is private.
 """
 
-from __future__ import annotations
-
 import importlib
 from typing import TYPE_CHECKING, Any
 
@@ -34,29 +32,17 @@ __all__ = [
     "save",
 ]
 
-# Imported on first use, so that `plan` and `dryload` can be named where torch is not installed.
-_HOMES = {
-    "LoadedWeights": "weights",
-    "Loaders": "loaders",
-    "Resumed": "resuming",
-    "count_parameters": "groups",
-    "load_model": "weights",
-    "load_weights": "weights",
-    "make_loaders": "loaders",
-    "make_optimizer": "optimizers",
-    "make_schedule": "schedules",
-    "param_groups": "groups",
-    "resume": "resuming",
-    "save": "saving",
-}
+# Imported on first use, so that this package can be imported where torch is not installed.
+_MODULES = ("groups", "optimizers", "schedules", "loaders", "saving", "weights", "resuming")
 
 if not TYPE_CHECKING:  # or a type checker would accept any attribute
 
     def __getattr__(name: str) -> Any:
-        if name not in _HOMES:
+        if name not in __all__:
             raise AttributeError(f"module 'trainvet.training' has no attribute {name!r}")
         validation.require_torch("trainvet.training")
-        return getattr(importlib.import_module(f"trainvet.training.{_HOMES[name]}"), name)
+        modules = (importlib.import_module(f"{__name__}.{module}") for module in _MODULES)
+        return next(getattr(module, name) for module in modules if hasattr(module, name))
 
 
 def __dir__() -> list[str]:

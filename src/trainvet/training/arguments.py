@@ -1,7 +1,5 @@
 """Checking what the caller passed, and warning the caller."""
 
-from __future__ import annotations
-
 import inspect
 import math
 import numbers

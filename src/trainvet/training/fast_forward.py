@@ -1,7 +1,5 @@
 """Bringing a scheduler to a run's position, for a file that has no scheduler state."""
 
-from __future__ import annotations
-
 from collections import deque
 from typing import Any
 

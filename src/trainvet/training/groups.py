@@ -1,7 +1,5 @@
 """Sorting a model's parameters into groups by decay and by rate."""
 
-from __future__ import annotations
-
 import logging
 import re
 from typing import Any
@@ -67,8 +65,8 @@ def param_groups(
         }  # by which a schedule knows these groups
         _log.info("Rate × %g on: %s", factor, ", ".join(n for n in trainable if n in multiplied))
         if not multiplied:
-            tops = listing(list(dict.fromkeys(name.partition(".")[0] for name in trainable)), 8)
-            hint = f"The names start with: {tops}."
+            starts = list(dict.fromkeys(name.partition(".")[0] for name in trainable))
+            hint = f"The names start with: {listing(starts, 8)}."
             warn(f"lr_mult's {pattern.pattern!r} matches nothing.", hint)
     return [
         {
@@ -98,7 +96,5 @@ def _pattern_and_factor(lr_mult: Any) -> tuple[re.Pattern[str], float]:
         pattern, factor = lr_mult
         return re.compile(pattern), require_non_negative("lr_mult's factor", factor)
     except (TypeError, ValueError, re.error) as error:
-        raise UsageError(
-            f"lr_mult is {lr_mult!r}, which is not (regex, factor): {error}",
-            "An example is ('head', 10).",
-        ) from None
+        message = f"lr_mult is {lr_mult!r}, which is not (regex, factor): {error}"
+        raise UsageError(message, "An example is ('head', 10).") from None

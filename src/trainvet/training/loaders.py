@@ -1,20 +1,11 @@
 """Loaders for train, val and test."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
-from torch.utils.data import (
-    ChainDataset,
-    ConcatDataset,
-    DataLoader,
-    Dataset,
-    IterableDataset,
-    Subset,
-)
+from torch.utils import data
+from torch.utils.data import DataLoader, IterableDataset
 
 from trainvet.core.errors import UsageError
 from trainvet.core.text import count
@@ -56,69 +47,44 @@ def make_loaders(
     if test is not None and not isinstance(test, Mapping):
         hint = "Pass test={'name': dataset}."
         raise UsageError("test must be a mapping from name to dataset", hint)
-    maker = _Maker(
-        require_int("batch_size", batch_size, 1),
-        require_int("workers", workers, 0),
-        collate,
-        bool(shuffle),
-        require_int("seed", seed, 0),
-        {
-            choose("split to limit", split, Loaders._fields): require_int("a limit", limit, 0)
-            for split, limit in (limits or {}).items()
-            if limit is not None
-        },
-    )
-    return Loaders(
-        maker.loader("train", train),
-        None if val is None else maker.loader("val", val),
-        {name: maker.loader("test", split) for name, split in (test or {}).items()},
-    )
+    batch_size, seed = require_int("batch_size", batch_size, 1), require_int("seed", seed, 0)
+    options: dict[str, Any] = {
+        "batch_size": batch_size,
+        "num_workers": require_int("workers", workers, 0),
+        "persistent_workers": bool(workers),
+        "pin_memory": torch.cuda.is_available() or torch.xpu.is_available(),
+    }
+    limit_of = {
+        choose("split to limit", split, Loaders._fields): require_int("a limit", limit, 0)
+        for split, limit in (limits or {}).items()
+        if limit is not None
+    }
 
-
-@dataclass
-class _Maker:
-    batch_size: int
-    workers: int
-    collate: Callable[[list[Any]], Any] | None
-    shuffle: bool
-    seed: int
-    limits: dict[str, int]
-
-    def loader(self, split: str, given: Any) -> DataLoader[Any]:
-        dataset, is_train = _dataset(split, given, self.limits.get(split)), split == "train"
-        collate = self.collate or own_collate(dataset, "collate_fn")
-        workers: dict[str, Any] = {
-            "num_workers": self.workers,
-            "persistent_workers": self.workers > 0,
-            "pin_memory": torch.cuda.is_available() or torch.xpu.is_available(),
-        }
+    def loader(split: str, given: Any) -> DataLoader[Any]:
+        dataset, is_train = _dataset(split, given, limit_of.get(split)), split == "train"
+        own = {"collate_fn": collate or own_collate(dataset, "collate_fn"), **options}
         if isinstance(dataset, IterableDataset):  # which keeps its own order
-            return DataLoader(
-                dataset,
-                self.batch_size,
-                collate_fn=collate,
-                drop_last=is_train,
-                generator=torch.Generator().manual_seed(self.seed),
-                **workers,
-            )
-        order = SeededSampler(len(dataset), self.seed, self.shuffle and is_train, is_train)
-        if is_train and len(order) < self.batch_size:
-            each = " for each rank" if order.shard[1] > 1 else ""
-            raise UsageError(
-                f"train has {count(len(order), 'sample')}{each}, which fill no batch of "
-                f"{self.batch_size:,}",
-                "Train drops a partial batch. Use a smaller batch_size, or more samples.",
-            )
-        return SeededLoader(dataset, order, batch_size=self.batch_size, collate=collate, **workers)
+            generator = torch.Generator().manual_seed(seed)
+            return DataLoader(dataset, drop_last=is_train, generator=generator, **own)
+        sampler = SeededSampler(len(dataset), seed, bool(shuffle) and is_train, is_train)
+        if is_train and len(sampler) < batch_size:
+            each = " for each rank" if sampler.shard[1] > 1 else ""
+            has = f"train has {count(len(sampler), 'sample')}{each}"
+            hint = "Train drops a partial batch. Use a smaller batch_size, or more samples."
+            raise UsageError(f"{has}, which fill no batch of {batch_size:,}", hint)
+        return SeededLoader(dataset, sampler, **own)
+
+    of_train, of_val = loader("train", train), None if val is None else loader("val", val)
+    return Loaders(of_train, of_val, {name: loader("test", s) for name, s in (test or {}).items()})
 
 
 def _dataset(split: str, given: Any, limit: int | None) -> Any:
-    if isinstance(given, list) and given and all(isinstance(part, Dataset) for part in given):
+    if isinstance(given, list) and given and all(isinstance(part, data.Dataset) for part in given):
         streams = {isinstance(part, IterableDataset) for part in given}
         if len(streams) > 1:
             message = f"{split} mixes IterableDatasets with indexed ones, which cannot be joined"
             raise UsageError(message)
-        given = ChainDataset(given) if True in streams else ConcatDataset(given)
+        given = data.ChainDataset(given) if True in streams else data.ConcatDataset(given)
     if isinstance(given, IterableDataset):
         if limit is not None:
             message = f"{split} is an IterableDataset, which has no indices to limit"
@@ -128,4 +94,4 @@ def _dataset(split: str, given: Any, limit: int | None) -> Any:
     if not is_indexed or isinstance(given, str) or (isinstance(given, dict) and 0 not in given):
         hint = "Pass a dataset with __len__ and __getitem__, a list of those, or a list of samples."
         raise UsageError(f"{split} is of type {type(given).__name__}", hint)
-    return given if limit is None or limit >= len(given) else Subset(given, range(limit))
+    return given if limit is None or limit >= len(given) else data.Subset(given, range(limit))

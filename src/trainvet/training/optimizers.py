@@ -1,7 +1,5 @@
 """Optimizers by name. All but Ranger are torch's own."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

@@ -1,12 +1,10 @@
 """Putting a run back as it was saved: read and check everything, and only then change anything."""
 
-from __future__ import annotations
-
 import copy
 import os
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -22,13 +20,7 @@ from trainvet.findings.finding import Finding
 from trainvet.setups.optimizer_match import OptimizerMatch
 from trainvet.setups.serialization import StateReader
 from trainvet.setups.setup import Setup
-from trainvet.setups.weight_match import (
-    WeightMatch,
-    live_entries,
-    match_weights,
-    save_format,
-    saved_entries,
-)
+from trainvet.setups.weight_match import WeightMatch, match_state_dict, match_weights, save_format
 from trainvet.setups.wrappers import unwrap
 from trainvet.training.arguments import warn
 from trainvet.training.fast_forward import fast_forward
@@ -80,39 +72,34 @@ def resume(
         pending.read(loader)
     with errors_in(os.fspath(path)):
         pending.apply(os.fspath(path))
-    return pending.facts
+    return pending.resumed
 
 
-@dataclass
 class _PendingResume:
-    checkpoint: Checkpoint
-    reader: StateReader
-    setup: Setup
-    weights: list[tuple[nn.Module, dict[str, Any]]] = field(default_factory=list)
-    states: list[tuple[str, Any, Any]] = field(default_factory=list)  # name, object, its state
-    optimizer: dict[str, Any] | None = None
-    scheduler: dict[str, Any] | None = None
-    randomness: dict[str, Any] | None = None
-    facts: Resumed = field(init=False)
-    absent: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
+    """Everything that `read` took from the file, for `apply` to load."""
 
-    @property
-    def root(self) -> Mapping[Any, Any]:
-        return root if isinstance(root := self.checkpoint.root, Fields) else {}
+    def __init__(self, checkpoint: Checkpoint, reader: StateReader, setup: Setup) -> None:
+        self.checkpoint, self.reader, self.setup = checkpoint, reader, setup
+        self.root: Any = checkpoint.root if isinstance(checkpoint.root, Fields) else {}
+        self.weights: list[tuple[nn.Module, dict[str, Any]]] = []
+        self.states: list[tuple[str, Any, Any]] = []  # name, object, its state
+        self.optimizer: dict[str, Any] | None = None
+        self.scheduler: dict[str, Any] | None = None
+        self.randomness: dict[str, Any] | None = None
+        self.absent: list[str] = []
+        self.warnings: list[str] = []
 
     def read(self, loader: Any) -> None:
-        setup = self.setup
-        version = save_format(self.checkpoint)
+        setup, saved, version = self.setup, self.checkpoint, save_format(self.checkpoint)
         if version is not None and version != FORMAT:
             message = f"it is in format {version!r}, and this release reads format {FORMAT}"
             raise UnsupportedError(message, "Upgrade trainvet.")
-        match = match_weights(self.checkpoint, live_entries(setup.model)).without_wrappers()
+        match = match_weights(saved, setup.model).without_wrappers()
         require_complete(match, "the model")
-        self.warnings += ambiguity_warnings(match, self.checkpoint)
+        self.warnings += ambiguity_warnings(match, saved)
         if setup.optimizer is not None:
             self._read_optimizer(match)
-        elif self.checkpoint.is_bare:
+        elif saved.is_bare:
             self.absent.append("optimizer")
         self.weights.append((setup.model, read_weights(match, self.reader)))
         if loader is not None:
@@ -120,10 +107,8 @@ class _PendingResume:
         for name, part in setup.others.items():
             self._read_part(name, part, ("extra",) if version else ())
         if version is None:
-            saved = self.checkpoint
-            self.facts = Resumed(
-                saved.epoch.value, saved.step.value, saved.all_metrics, saved.settings
-            )
+            epoch, step = saved.epoch.value, saved.step.value
+            self.resumed = Resumed(epoch, step, saved.all_metrics, saved.settings)
         else:
             self._read_own_parts(loader)
 
@@ -149,9 +134,8 @@ class _PendingResume:
         if key is None:
             self.absent.append(name)
         elif isinstance(part, nn.Module) and isinstance(holder[key], Fields):
-            live = live_entries(part)
-            match = WeightMatch(live, saved_entries(holder[key], live), (*within, key))
-            require_complete(match := match.without_wrappers(), name)
+            match = match_state_dict(holder[key], (*within, key), part).without_wrappers()
+            require_complete(match, name)
             self.weights.append((part, read_weights(match, self.reader)))
         else:
             self.states.append((name, part, self.reader.value(holder[key], (*within, key))))
@@ -161,7 +145,7 @@ class _PendingResume:
             self.reader.value(self.root.get(key), (key,))
             for key in ("epoch", "step", "metrics", "settings")
         )
-        self.facts = Resumed(
+        self.resumed = Resumed(
             self.checkpoint.named.epoch if epoch is None else epoch,
             self.checkpoint.named.step if step is None else step,
             {} if metrics is None else metrics,
@@ -176,7 +160,8 @@ class _PendingResume:
                 "run will not repeat an unbroken one."
             )
         unused = [name for name in self.root.get("extra", ()) if name not in self.setup.others]
-        unused += ["loader"] if "loader" in self.root and loader is None else []
+        if "loader" in self.root and loader is None:
+            unused.append("loader")
         if unused and self.setup.optimizer is not None:
             self.warnings.append(f"it also has state for {listing(unused)}, which was not passed.")
 
@@ -195,7 +180,7 @@ class _PendingResume:
                     undo.callback(set_random_state, random_state())
                     set_random_state(self.randomness)
             if self.absent:
-                alone = "only weights were loaded: " * ("optimizer" in self.absent)
+                alone = "only weights were loaded: " if "optimizer" in self.absent else ""
                 self.warnings.insert(0, f"{alone}it has no state for {listing(self.absent)}.")
             for text in self.warnings:  # which the user may have made errors
                 warn(f"{file}: {text}")
@@ -209,7 +194,7 @@ class _PendingResume:
         if scheduler is not None:
             undo.callback(_undo_callback(scheduler))
             if self.scheduler is None:
-                outcome = fast_forward(self.setup, groups, self.facts.epoch, self.facts.step)
+                outcome = fast_forward(self.setup, groups, self.resumed.epoch, self.resumed.step)
                 self.warnings.append(f"it has no scheduler state: {outcome}.")
             else:
                 scheduler.load_state_dict(self.scheduler)

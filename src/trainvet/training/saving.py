@@ -1,7 +1,5 @@
 """Writing a checkpoint. Its layout is stored user data, and docs/training.md describes it."""
 
-from __future__ import annotations
-
 import os
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping

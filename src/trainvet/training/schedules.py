@@ -1,7 +1,5 @@
 """Learning-rate schedules by name. Each knows the length of its run, and its unit."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple

@@ -4,13 +4,11 @@ Workers hold no state: each request carries its epoch and its indices. So the po
 numbers, and nothing is replayed to get back to it.
 """
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch.utils.data import BatchSampler, DataLoader, Dataset, get_worker_info
@@ -21,6 +19,10 @@ from trainvet.training.seeded_sampler import SeededSampler
 from trainvet.user_code.random_state import own_randomness, seed_each, seeds_for
 
 Request = tuple[int, int, list[int]]  # seed, epoch, indices
+_WORKER_OPTIONS = (
+    *("num_workers", "persistent_workers", "prefetch_factor", "pin_memory", "timeout"),
+    *("worker_init_fn", "multiprocessing_context", "generator"),
+)
 
 
 @dataclass(eq=False)
@@ -56,23 +58,14 @@ def _identity(batch: Any) -> Any:
 class SeededLoader(DataLoader[Any]):
     """Its own attributes describe it as any DataLoader's do. An inner loader does the work."""
 
-    def __init__(
-        self, dataset: Any, order: SeededSampler, *, batch_size: int, collate: Any, **workers: Any
-    ) -> None:
-        super().__init__(
-            dataset,
-            batch_size,
-            sampler=order,
-            collate_fn=collate,
-            drop_last=order.is_train,
-            generator=torch.Generator(),  # or each pass would draw from the global one
-            **workers,
-        )
+    def __init__(self, dataset: Any, order: SeededSampler, **options: Any) -> None:
+        options["generator"] = torch.Generator()  # or each pass would draw from the global one
+        super().__init__(dataset, sampler=order, drop_last=order.is_train, **options)
         self._order = order
         self._requests = _Requests()
         self._inner: DataLoader[Any] | None = None
 
-    def __copy__(self) -> SeededLoader:
+    def __copy__(self) -> Self:
         """It starts the same epoch from its beginning, with a position and workers of its own."""
         clone = object.__new__(type(self))
         vars(clone).update(vars(self), _order=replace(self._order), _inner=None)
@@ -104,19 +97,10 @@ class SeededLoader(DataLoader[Any]):
         seed, epoch = self._order.seed, self._order.epoch
         self._requests.of_this_pass = ((seed, epoch, batch) for batch in self._index_batches())
         if self._inner is None or not self.persistent_workers:
+            batches = _Batches(self.dataset, self.collate_fn)
+            options = {name: getattr(self, name) for name in _WORKER_OPTIONS}
             self._inner = DataLoader(
-                _Batches(self.dataset, self.collate_fn),
-                batch_size=None,
-                sampler=self._requests,
-                collate_fn=_identity,
-                num_workers=self.num_workers,
-                persistent_workers=self.persistent_workers,
-                prefetch_factor=self.prefetch_factor,
-                pin_memory=self.pin_memory,
-                timeout=self.timeout,
-                worker_init_fn=self.worker_init_fn,
-                multiprocessing_context=self.multiprocessing_context,
-                generator=self.generator,
+                batches, batch_size=None, sampler=self._requests, collate_fn=_identity, **options
             )
         return iter(self._inner)
 

@@ -1,7 +1,5 @@
 """Which indices a rank gets in each epoch, and how far the run has come."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Putting a file's weights into a model."""
 
-from __future__ import annotations
-
 import copy
 import os
 from collections import OrderedDict
@@ -24,13 +22,7 @@ from trainvet.core.errors import (
 from trainvet.core.paths import path_text
 from trainvet.core.text import count, listing, percent
 from trainvet.setups.serialization import StateReader
-from trainvet.setups.weight_match import (
-    EXTRA_STATE,
-    WeightMatch,
-    live_entries,
-    match_weights,
-    save_format,
-)
+from trainvet.setups.weight_match import EXTRA_STATE, WeightMatch, match_weights, save_format
 from trainvet.setups.wrappers import unwrap
 from trainvet.sources import open_source
 from trainvet.stats.measure import measure
@@ -55,7 +47,7 @@ def load_weights(
     """
     model = unwrap(model)
     with open_checkpoint(path) as (checkpoint, reader):
-        match = match_weights(checkpoint, live_entries(model)).without_wrappers()
+        match = match_weights(checkpoint, model).without_wrappers()
         if strict:
             require_complete(match, "the model", " strict=False loads the part that fits.")
         state = read_weights(match, reader)
@@ -74,9 +66,7 @@ def load_model(
 ) -> nn.Module:
     """Call `file.py:name`, `module:name` or a file's `get_model`, then load `weights` strictly."""
     if isinstance(target, str | os.PathLike):
-        target = user_code.find(
-            os.fspath(target), user_code.TargetOptions(), default_name="get_model"
-        )
+        target = user_code.find(target, user_code.TargetOptions(), "get_model")
     if isinstance(target, nn.Module) and kwargs:
         message = f"the target is a model already, and cannot take {listing(list(kwargs))}"
         raise UsageError(message, "Name the class or function that builds it.")
@@ -118,10 +108,10 @@ def as_mismatch(name: str) -> Iterator[None]:
 
 def ambiguity_warnings(match: WeightMatch, checkpoint: Checkpoint) -> Iterator[str]:
     """Copies, such as an average, are no rivals of the weights that are being trained."""
-    shapes = {
-        weights.path: {name: tensor.shape for name, tensor in weights.tensors.items()}
-        for weights in (() if save_format(checkpoint) else checkpoint.structure.models)
-    }
+    if save_format(checkpoint):
+        return
+    models = checkpoint.structure.models
+    shapes = {w.path: {name: tensor.shape for name, tensor in w.tensors.items()} for w in models}
     alike = [path_text(path) for path in shapes if shapes[path] == shapes.get(match.path)]
     if len(alike) > 1:
         taken = path_text(match.path)
@@ -140,11 +130,8 @@ def require_complete(match: WeightMatch, what: str, advice: str = "") -> None:
 def _describe_mismatch(match: WeightMatch) -> str:
     shapes = [f"{name} (saved {a}, live {b})" for name, (a, b) in match.mismatched.items()]
     kinds = {"missing": match.missing, "unexpected": match.unexpected, "mismatched": shapes}
-    return "; ".join(
-        f"{count(len(names), f'{kind} key')}: {listing(names, 8)}"
-        for kind, names in kinds.items()
-        if names
-    )
+    found = ((f"{kind} key", names) for kind, names in kinds.items() if names)
+    return "; ".join(f"{count(len(names), noun)}: {listing(names, 8)}" for noun, names in found)
 
 
 def read_weights(match: WeightMatch, reader: StateReader) -> dict[str, Any]:

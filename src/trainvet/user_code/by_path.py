@@ -4,8 +4,6 @@ It serves files whose own name is taken or cannot be imported. A spawned worker 
 by importing its module, which imports this first, and so finds the file again.
 """
 
-from __future__ import annotations
-
 import os
 import sys
 from importlib.machinery import ModuleSpec, SourceFileLoader

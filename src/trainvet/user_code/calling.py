@@ -1,12 +1,10 @@
 """Calling a target with those of the options that it declares."""
 
-from __future__ import annotations
-
 import functools
 import inspect
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 from trainvet.core.errors import TargetError, UsageError
 from trainvet.core.text import listing
@@ -18,6 +16,7 @@ from trainvet.user_code.tracebacks import user_errors
 
 DEFAULT_BATCH_SIZE = 4
 _CONFIG_NAMES = ("cfg", "conf", "args", "opt", "opts", "hparams")
+_HOW_TO_PASS = {"config": "--config FILE"} | {name: f"--arg {name}=@" for name in _CONFIG_NAMES}
 _Parameters = Mapping[str, inspect.Parameter]
 _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 
@@ -39,7 +38,7 @@ class Stage:
     function: Any
 
     @classmethod
-    def of(cls, target: Any, options: TargetOptions) -> Stage:
+    def of(cls, target: Any, options: TargetOptions) -> Self:
         name, function = _resolve(target, options, None)
         if not callable(function):
             hint = "A stage is a function that takes the batch."
@@ -84,19 +83,18 @@ def build(
     """What a spec, a factory or a live object gives. `spare` has the `--arg`s that others take."""
     config = config_of(options)
     name, found = _resolve(target, options, default_name)
-    is_factory = (
-        inspect.isclass(found) or inspect.isroutine(found) or isinstance(found, functools.partial)
-    )
+    is_factory = inspect.isroutine(found) or isinstance(found, type | functools.partial)
     parameters = _parameters(found) if is_factory else {}
     declared = {n: p for n, p in parameters.items() if p.kind not in _VARIADIC}
     takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
     args = {n: v for n, v in _args(options, config).items() if n in declared or n not in spare}
-    if not takes_any:
-        _refuse_unknown(name, args, declared)
+    if not takes_any and (unknown := [n for n in args if n not in declared]):
+        takes = listing(list(declared), 40) or "none"
+        hint = f"{did_you_mean(unknown[0], declared)}It takes {takes}."
+        raise UsageError(f"{name} takes no argument {unknown[0]!r}", hint)
     typed = assignments(options.args, "--arg").values()
-    uses_config = "config" in {*declared, *spare} or any(
-        isinstance(v, RawValue) and v.startswith("@") for v in typed
-    )
+    has_reference = any(isinstance(v, RawValue) and v.startswith("@") for v in typed)
+    uses_config = has_reference or "config" in {*declared, *spare}
     if not is_factory:
         return Built(found, config, name, uses_config=uses_config)
     keywords = _keywords(name, declared, options, config, args)
@@ -135,14 +133,6 @@ def _args(options: TargetOptions, config: Any) -> dict[str, Any]:
     return args
 
 
-def _refuse_unknown(name: str, args: Iterable[str], declared: _Parameters) -> None:
-    for argument in args:
-        if argument not in declared:
-            takes = listing(list(declared), 40) or "none"
-            hint = f"{did_you_mean(argument, declared)}It takes {takes}."
-            raise UsageError(f"{name} takes no argument {argument!r}", hint)
-
-
 def _keywords(
     name: str, declared: _Parameters, options: TargetOptions, config: Any, args: dict[str, Any]
 ) -> dict[str, Any]:
@@ -155,13 +145,7 @@ def _keywords(
         offered["debug"] = bool(options.debug)
     keywords = {n: v for n, v in offered.items() if n in declared and v is not None} | args
     if missing := [n for n in required if n not in keywords]:
-        ways = [
-            "--config FILE"
-            if n == "config"
-            else f"--arg {n}={'@' if n in _CONFIG_NAMES else 'VALUE'}"
-            for n in missing
-        ]
-        hint = f"Pass {' '.join(ways)}."
+        hint = f"Pass {' '.join(_HOW_TO_PASS.get(n, f'--arg {n}=VALUE') for n in missing)}."
         if missing != ["config"]:
             hint += " A VALUE of @a.b is that field of the config, and @ the whole of it."
         raise UsageError(f"{name} needs {listing(missing, 40)}", hint)

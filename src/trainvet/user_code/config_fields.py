@@ -1,7 +1,5 @@
 """Reading, overriding and listing the fields of any kind of config, by dotted name."""
 
-from __future__ import annotations
-
 import dataclasses
 import enum
 import os

@@ -1,8 +1,5 @@
 """YAML, JSON and TOML configs, as people save them."""
 
-from __future__ import annotations
-
-import codecs
 import json
 import os
 import re
@@ -12,13 +9,6 @@ from typing import Any
 
 from trainvet.core.errors import ConfigError, ExternalError, NotFoundError, errors_in
 
-# UTF-32's little-endian mark begins with UTF-16's.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 # YAML 1.1 wants a dot and a signed exponent, so PyYAML alone reads 1e-4 as text.
 _EXPONENT = re.compile(r"[-+]?(\d[\d_]*\.?[\d_]*|\.\d[\d_]*)[eE][-+]?\d+$")
 
@@ -86,8 +76,7 @@ def _text(path: str) -> str:
     try:
         with open(os.path.expanduser(path), "rb") as file:
             data = file.read()
-        encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8-sig")
-        return re.sub(r"\r\n?", "\n", data.decode(encoding))
+        return re.sub(r"\r\n?", "\n", data.decode(json.detect_encoding(data)))
     except OSError as error:
         kind = NotFoundError if isinstance(error, FileNotFoundError) else ExternalError
         raise kind(f"it cannot be read: {error.strerror}", "Check the path.") from None

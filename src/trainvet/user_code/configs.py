@@ -1,7 +1,5 @@
 """The config that a recipe asks for: read, checked against its base, and overridden."""
 
-from __future__ import annotations
-
 import copy
 import inspect
 import os
@@ -30,17 +28,13 @@ def config_of(options: TargetOptions) -> Any:
     if changes:  # a module's or a caller's own object must not change
         with user_errors("copying the config"):
             config = copy.deepcopy(config)
-    if options.config_base is not None:
-        _require_fields(config, options)
+    base = options.config_base
+    if base is not None and (missing := missing_fields(config, _read(base, options))):
+        message = f"the config lacks {count(len(missing), 'key')} of its base: {', '.join(missing)}"
+        raise ConfigError(message, "Add them to it.", name_of(options.config))
     for name, value in changes.items():
         config = override_field(config, name, value)
     return config
-
-
-def _require_fields(config: Any, options: TargetOptions) -> None:
-    if missing := missing_fields(config, _read(options.config_base, options)):
-        message = f"the config lacks {count(len(missing), 'key')} of its base: {', '.join(missing)}"
-        raise ConfigError(message, "Add them to it.", name_of(options.config))
 
 
 def name_of(source: object) -> str | None:

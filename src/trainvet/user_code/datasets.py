@@ -1,7 +1,5 @@
 """Looking through torch's Subset, ConcatDataset and ChainDataset to the user's own dataset."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -25,7 +23,5 @@ def inner_dataset(dataset: Any) -> Any:
 
 def own_collate(dataset: Any, *names: str) -> Callable[[list[Any]], Any] | None:
     """The outermost function under one of these names."""
-    found: Iterator[Any] = (
-        getattr(layer, name, None) for layer in _nested_datasets(dataset) for name in names
-    )
-    return next((function for function in found if callable(function)), None)
+    found = (getattr(part, name, None) for part in _nested_datasets(dataset) for name in names)
+    return next(filter(callable, found), None)

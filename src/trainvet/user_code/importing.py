@@ -4,8 +4,6 @@ A file is imported under the name that its project would use, with its folders l
 so that later imports work, and spawned workers can unpickle its classes.
 """
 
-from __future__ import annotations
-
 import difflib
 import importlib
 import importlib.util
@@ -18,12 +16,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from trainvet.core.errors import (
-    ExternalError,
-    NotFoundError,
-    TargetError,
-    UsageError,
-)
+from trainvet.core.errors import ExternalError, NotFoundError, TargetError, UsageError
 from trainvet.core.text import listing
 from trainvet.user_code.target_options import TargetOptions
 from trainvet.user_code.tracebacks import user_errors
@@ -76,9 +69,8 @@ def _available_names(holder: Any, wrong: str) -> str:
     if isinstance(holder, ModuleType):
         own = [name for name, value in vars(holder).items() if name in names and is_own(value)]
         names = own or names
-    return did_you_mean(wrong, names) + (
-        f"It offers {listing(names, 60)}." if names else "It defines nothing."
-    )
+    offered = f"It offers {listing(names, 60)}." if names else "It defines nothing."
+    return did_you_mean(wrong, names) + offered
 
 
 def import_file_or_module(where: str, options: TargetOptions) -> ModuleType:

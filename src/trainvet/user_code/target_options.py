@@ -1,12 +1,10 @@
 """The options that every command with a target shares."""
 
-from __future__ import annotations
-
 import ast
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
-from typing import Any, TypedDict
+from typing import Any, Self, TypedDict
 
 from trainvet.core.errors import UsageError
 from trainvet.core.validation import require_int
@@ -50,7 +48,7 @@ class TargetOptions:
                 object.__setattr__(self, name, require_int(name, value, minimum))
 
     @classmethod
-    def of(cls, keywords: Mapping[str, Any]) -> TargetOptions:
+    def of(cls, keywords: Mapping[str, Any]) -> Self:
         known = [field.name for field in fields(cls)]
         if unknown := [name for name in keywords if name not in known]:
             raise TypeError(f"unexpected argument {unknown[0]!r}; the options are {known}")

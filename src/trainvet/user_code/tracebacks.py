@@ -1,14 +1,12 @@
 """Showing an exception in the user's code as theirs: their frames, and none of ours."""
 
-from __future__ import annotations
-
 import linecache
 import os
 import re
 import traceback
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from trainvet.core.errors import TrainvetError, UserCodeError
 
@@ -20,6 +18,7 @@ _INTERNAL_FILE = re.compile(
 # torch raises a worker's exception again in the main process, with its traceback as the message.
 _FROM_A_WORKER = re.compile(r"Caught \w+ in .*?\nOriginal (Traceback .*)", re.DOTALL)
 _FRAME = re.compile(r'^  File "(.*)", line (\d+), in (.*)\n(?:    .*\n)*', re.M)
+_LIBRARIES = (os.path.dirname(os.__file__), f"-packages{os.sep}")
 _MAX_FRAMES = 12
 _MAX_TEXT_LENGTH = 2000
 
@@ -29,14 +28,14 @@ class Failure(NamedTuple):
 
     text: str  # such as "KeyError: 'image'"
     frames: tuple[str, ...]  # lines, as Python prints them
+    is_in_user_code: bool = False  # whether a frame is outside Python and installed packages
 
     @classmethod
-    def of(cls, error: BaseException) -> Failure:
-        frames = [
-            (frame.filename, str(frame.lineno or 0), frame.name)
-            for frame in traceback.extract_tb(error.__traceback__)
-        ]
-        text = _exception_text(error)
+    def of(cls, error: BaseException) -> Self:
+        stack = traceback.extract_tb(error.__traceback__)
+        frames = [(frame.filename, str(frame.lineno or 0), frame.name) for frame in stack]
+        # Not str(error), which is the user's code too, and can fail.
+        text = traceback.format_exception_only(error)[0].strip()
         if isinstance(error, SyntaxError) and error.filename:
             frames.append((error.filename, str(error.lineno or 0), "<module>"))
             text = f"{type(error).__name__}: {error.msg}"
@@ -48,7 +47,7 @@ class Failure(NamedTuple):
         return cls.at(text, frames)
 
     @classmethod
-    def at(cls, text: str, frames: Iterable[Sequence[str]]) -> Failure:
+    def at(cls, text: str, frames: Iterable[Sequence[str]]) -> Self:
         """Each frame has a file, a line number and a function, the outermost first."""
         shown = [
             f
@@ -57,25 +56,17 @@ class Failure(NamedTuple):
         ]
         if len(shown) > _MAX_FRAMES:
             shown = shown[: _MAX_FRAMES // 2] + shown[-_MAX_FRAMES // 2 :]
-        lines = [
-            line
-            for file, number, name in shown
-            for line in (
-                f'File "{file}", line {number}, in {name}',
-                f"  {linecache.getline(file, int(number)).strip()}",
-            )
-            if line.strip()
-        ]
-        return cls(" ".join(text[:_MAX_TEXT_LENGTH].split()).rstrip("."), tuple(lines))
+        lines = []
+        for file, number, name in shown:
+            lines.append(f'File "{file}", line {number}, in {name}')
+            if source := linecache.getline(file, int(number)).strip():
+                lines.append(f"  {source}")
+        is_users = any(all(part not in file for part in _LIBRARIES) for file, _, _ in shown)
+        return cls(" ".join(text[:_MAX_TEXT_LENGTH].split()).rstrip("."), tuple(lines), is_users)
 
     def hint(self, advice: str) -> str:
         """Prose, then the frames on lines of their own."""
         return "\n".join([advice, *self.frames])
-
-
-def _exception_text(error: BaseException) -> str:
-    # Not str(error), which is the user's code too, and can fail.
-    return traceback.format_exception_only(error)[0].strip()
 
 
 @contextmanager
@@ -87,9 +78,8 @@ def user_errors(what: str) -> Iterator[None]:
         raise
     except (Exception, SystemExit) as error:
         failure = Failure.of(error)
-        raise UserCodeError(
-            f"{what} raised {failure.text}", failure.hint(_advice(error, failure))
-        ) from error
+        hint = failure.hint(_advice(error, failure))
+        raise UserCodeError(f"{what} raised {failure.text}", hint) from error
 
 
 def _advice(error: BaseException, failure: Failure) -> str:
@@ -97,12 +87,6 @@ def _advice(error: BaseException, failure: Failure) -> str:
         return "Install it beside trainvet or, if it is yours, name its folder with --python-path."
     if isinstance(error, SystemExit):
         return 'Put what runs the script under `if __name__ == "__main__":`.'
-    libraries = (os.path.dirname(os.__file__), f"-packages{os.sep}")
-    is_theirs = any(
-        not any(part in line for part in libraries)
-        for line in failure.frames
-        if line.startswith("File")
-    )
-    if is_theirs:
+    if failure.is_in_user_code:
         return "It came from your code, here:"
     return "It came from here:" if failure.frames else ""

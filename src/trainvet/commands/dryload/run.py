@@ -1,7 +1,5 @@
 """`dryload`: whether a checkpoint would load into a set-up, and resume right."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Unpack

@@ -1,7 +1,5 @@
 """Building what a target leaves out, from the options of `plan`."""
 
-from __future__ import annotations
-
 import warnings
 from dataclasses import dataclass, replace
 from typing import Any
@@ -42,38 +40,30 @@ class PlanOptions:
 
     def complete(self, given: Setup) -> tuple[Setup, list[Finding]]:
         """The whole set-up, and the library's warnings about it."""
-        for part, thing, flags, is_requested in (
-            ("optimizer", given.optimizer, "--optimizer and --lr", self._wants_optimizer),
-            ("scheduler", given.scheduler, "--schedule", self.schedule is not None),
-        ):
-            if thing is not None and is_requested:
-                message = f"the target has its own {part}"
-                raise UsageError(message, f"Leave out {flags}.")
-        builds = given.optimizer is None and (
-            self._wants_optimizer or self.options or self.schedule
-        )
+        wants_optimizer = self.optimizer is not None or self.lr is not None
+        if given.optimizer is not None and wants_optimizer:
+            raise UsageError("the target has its own optimizer", "Leave out --optimizer and --lr.")
+        if given.scheduler is not None and self.schedule is not None:
+            raise UsageError("the target has its own scheduler", "Leave out --schedule.")
+        builds = given.optimizer is None and (wants_optimizer or self.options or self.schedule)
         name = (self.optimizer or _DEFAULT_OPTIMIZER) if builds else None
         of_optimizer, of_schedule = self._split_options(name)
         setup = replace(given)
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             if name:
-                rate = _DEFAULT_LR if self.lr is None else self.lr
-                setup.optimizer = make_optimizer(setup.model, name, rate, **of_optimizer)
+                lr = _DEFAULT_LR if self.lr is None else self.lr
+                setup.optimizer = make_optimizer(setup.model, name, lr, **of_optimizer)
             elif self.schedule:  # which would change the rates of the user's optimizer
                 setup.optimizer = DryRun(given).optimizer
             if self.schedule:
                 setup.scheduler = self._scheduler(setup.optimizer, self.schedule, of_schedule)
         return setup, [_idle_option(w.message) for w in caught if w.category is UserWarning]
 
-    @property
-    def _wants_optimizer(self) -> bool:
-        return self.optimizer is not None or self.lr is not None
-
     def _split_options(self, optimizer: str | None) -> tuple[dict[str, Any], dict[str, Any]]:
         own = optimizer_options(optimizer) if optimizer else []
         others = schedule_type(self.schedule).options if self.schedule else []
-        choices = [*own, *(_SCHEDULE_PREFIX * (name in own) + name for name in others)]
+        choices = [*own, *(_SCHEDULE_PREFIX + name if name in own else name for name in others)]
         given = {
             choose("option", name, choices): value.literal()
             if isinstance(value, RawValue)
@@ -91,16 +81,10 @@ class PlanOptions:
         if epochs is None and (self.steps or kind.build is None):
             epochs, per_epoch = (1, self.steps) if is_by_step else (self.steps or 1, None)
         if epochs is None or (is_by_step and per_epoch is None):
-            hint = f"Pass --epochs{' and --steps-per-epoch' * is_by_step}."
+            hint = "Pass --epochs and --steps-per-epoch." if is_by_step else "Pass --epochs."
             raise UsageError(f"{name} needs the length of the run", hint)
-        return make_schedule(
-            optimizer,
-            name,
-            epochs=epochs,
-            steps_per_epoch=per_epoch,
-            warmup_steps=self.warmup_steps,
-            **options,
-        )
+        options |= {"steps_per_epoch": per_epoch, "warmup_steps": self.warmup_steps}
+        return make_schedule(optimizer, name, epochs=epochs, **options)
 
 
 def _idle_option(warning: object) -> Finding:

@@ -1,7 +1,5 @@
 """`plan`: what a set-up would train, at which rates, before any of it runs."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Unpack
