@@ -140,7 +140,7 @@ def test_a_schedule_goes_on_from_a_rate_that_was_set_by_hand(tmp_path):
     torch.save(old.states("model", "optimizer"), tmp_path / "step_25.pt")
     with pytest.warns(UserWarning) as caught:
         resume(tmp_path / "step_25.pt", **vars(new))
-    assert "gives rate 0.1, and the saved 0.02 wins" in str(caught[-1].message)
+    assert "gives learning rate 0.1, and the saved 0.02 wins" in str(caught[-1].message)
     assert new.train(4) == pytest.approx([0.02, 0.02, 0.02, 0.02 * 12 / 13])
 
 

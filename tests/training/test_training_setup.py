@@ -227,7 +227,7 @@ def test_schedule_rates_and_the_end_of_the_run(name):
     assert scheduler.unit == {12: "epoch", 24: "step"}[len(RATES[name])]
     (rates,) = curve(optimizer, scheduler, len(RATES[name]))
     assert rates == pytest.approx(RATES[name], rel=1e-8, abs=0)
-    with pytest.warns(UserWarning, match="holds its last rate") as caught:
+    with pytest.warns(UserWarning, match="holds its last learning rate") as caught:
         assert curve(optimizer, scheduler, 30) == [[rates[-1]] * 30]
     assert len(caught) == 1
     assert scheduler.get_last_lr() == [rates[-1]]

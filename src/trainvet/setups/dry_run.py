@@ -1,4 +1,4 @@
-"""Stepping a copy of a scheduler, so that the user's objects stay as they are."""
+"""Step a copy of a scheduler, so that the user's objects stay unchanged."""
 
 import copy
 import inspect
@@ -18,7 +18,7 @@ from trainvet.user_code.random_state import own_randomness
 
 @contextmanager
 def without_side_effects() -> Iterator[None]:
-    """Schedulers warn when no optimizer has stepped, and the user's may draw random numbers."""
+    """Hide a scheduler's warning that no optimizer has stepped, and restore the random state."""
     with warnings.catch_warnings(), own_randomness(None):
         warnings.simplefilter("ignore")
         yield
@@ -32,7 +32,7 @@ def known_unit(scheduler: Any) -> str | None:
 
 
 def needs_argument(scheduler: Any) -> bool:
-    """Whether `step` takes a metric, as on a plateau, or an epoch, as in timm."""
+    """Return whether `step` takes a metric, as on a plateau, or an epoch, as in timm."""
     if isinstance(scheduler, ReduceLROnPlateau):
         return True
     parameters = inspect.signature(scheduler.step).parameters.values()
@@ -40,7 +40,7 @@ def needs_argument(scheduler: Any) -> bool:
 
 
 def nested_schedulers(scheduler: Any) -> Iterator[Any]:
-    """It, and all those that it chains or runs in turn."""
+    """Yield the scheduler, and those inside a SequentialLR or ChainedScheduler."""
     yield scheduler
     for inner in getattr(scheduler, "_schedulers", ()):
         yield from nested_schedulers(inner)
@@ -60,7 +60,7 @@ class DryRun:
         self.scheduler = copy.deepcopy(setup.scheduler, memo)
 
     def run(self, steps: int) -> Iterator[list[float]]:
-        """The groups' rates during each step. The scheduler steps after each, as in a loop."""
+        """Yield the groups' learning rates in each step. The scheduler steps after each."""
         with without_side_effects():
             for _ in range(steps):
                 yield group_lrs(self.groups)
@@ -69,7 +69,7 @@ class DryRun:
 
 
 class _NoOpOptimizer(Optimizer):
-    """For a home-made scheduler that also drives its optimizer. The weights are the user's."""
+    """A custom scheduler may step its optimizer, which must not change the user's weights."""
 
     def step(self, *arguments: Any, **keywords: Any) -> Any:
         return None

@@ -1,4 +1,4 @@
-"""Live values to those that torch.load(weights_only=True) accepts, and back from a file's tree."""
+"""Convert live values to those that torch.load(weights_only=True) accepts, and read them back."""
 
 import argparse
 import dataclasses
@@ -27,14 +27,14 @@ _SEQUENCES: dict[str, Callable[[Any], Any]] = {"list": list, "set": set, "torch.
 
 
 def _scalar(value: Any) -> Any:
-    """A number or text in its builtin type, which a NumPy scalar or a subclass is not."""
+    """Convert a NumPy scalar, or a subclass of a number or str, to the builtin type."""
     value = value.item() if isinstance(value, np.generic) else value
     kind = next((kind for kind in _PLAIN if isinstance(value, kind)), None)
     return value if kind is None else str.__str__(value) if kind is str else kind(value)
 
 
 def to_storable(value: Any, path: Path) -> Any:
-    """State, which has to come back as it was: anything that could not is refused."""
+    """Convert state for saving. Raise for anything that would not load back unchanged."""
     value = _scalar(value)
     if value is None or isinstance(value, (*_PLAIN, torch.dtype, torch.device, torch.Size)):
         return value
@@ -55,8 +55,8 @@ def to_storable(value: Any, path: Path) -> Any:
     )
 
 
-def to_plain(value: Any, above: tuple[int, ...] = ()) -> Any:
-    """Metrics and settings, which are for reading: an odd one becomes text, and fails no save."""
+def to_plain(value: Any, ancestors: tuple[int, ...] = ()) -> Any:
+    """Convert metrics or settings for saving. Anything unusual becomes text, so none fails."""
     if isinstance(value, enum.Enum):
         value = value.value
     if isinstance(value, torch.Tensor | np.ndarray):
@@ -64,9 +64,9 @@ def to_plain(value: Any, above: tuple[int, ...] = ()) -> Any:
     value = _scalar(value)
     if value is None or isinstance(value, bool | int | float | str):
         return value
-    if id(value) in above:
+    if id(value) in ancestors:
         return "..."
-    above = (*above, id(value))
+    ancestors = (*ancestors, id(value))
     if isinstance(value, argparse.Namespace | types.SimpleNamespace):
         value = vars(value)
     elif dataclasses.is_dataclass(value) and not isinstance(value, type):
@@ -77,21 +77,21 @@ def to_plain(value: Any, above: tuple[int, ...] = ()) -> Any:
         value = next((method() for method in methods if callable(method)), value)
     if isinstance(value, Mapping):
         keys = (key if isinstance(key, int | str) else str(key) for key in map(_scalar, value))
-        return {key: to_plain(v, above) for key, v in zip(keys, value.values(), strict=True)}
+        return {key: to_plain(v, ancestors) for key, v in zip(keys, value.values(), strict=True)}
     if isinstance(value, Sequence | Set) and not isinstance(value, bytes):
-        items = [to_plain(item, above) for item in value]
+        items = [to_plain(item, ancestors) for item in value]
         return tuple(items) if isinstance(value, tuple) else items
     return value.__qualname__ if isinstance(value, type | types.FunctionType) else str(value)
 
 
 class StateReader:
-    """Reads parts of a tree into live values, and remembers the tensors that it read."""
+    """Reads nodes of a file's tree as live values, and records the tensors that it read."""
 
     def __init__(self) -> None:
         self.read: list[Tensor] = []
 
     def entries(self, node: Fields, path: Path) -> dict[str, Any]:
-        """Without those that are code, such as a scheduler's function. Live objects have theirs."""
+        """Read a mapping, except for code such as a scheduler's function, which stays live."""
         found = {}
         for key, child in node.items():
             with suppress(UnsupportedError):
@@ -130,12 +130,12 @@ class StateReader:
             message = f"{path_text(path)} is of dtype {tensor.dtype}, which trainvet cannot restore"
             raise UnsupportedError(message, "Use torch.load and load_state_dict.")
         try:
-            # The bits travel in an integer array where NumPy lacks the dtype.
+            # A dtype that NumPy lacks is read as integers with the same bits.
             values = torch.from_numpy(np.require(tensor.read(), requirements=["C", "W"]))
         except TrainvetError as error:
             error.message = f"{path_text(path)} cannot be read: {error.message}"
             error.hint = error.hint or "`trainvet show` lists what is intact."
             raise
         self.read.append(tensor)
-        is_carried = not (values.is_floating_point() or values.is_complex())
-        return (values.view(dtype) if is_carried else values.to(dtype)).reshape(tensor.shape)
+        is_raw_bits = not (values.is_floating_point() or values.is_complex())
+        return (values.view(dtype) if is_raw_bits else values.to(dtype)).reshape(tensor.shape)

@@ -1,4 +1,4 @@
-"""A model with its optimizer and scheduler, whoever built them."""
+"""A model with its optimizer and scheduler, and how to get them from a target."""
 
 from collections.abc import Mapping
 from contextlib import nullcontext
@@ -15,7 +15,7 @@ from trainvet.setups.wrappers import named_parameters
 from trainvet.user_code.random_state import own_randomness
 
 UNKNOWN_NAME = "?"  # the name of an optimized parameter that is in no module
-_SHAPES = "A target gives a model, or a mapping with model and optionally optimizer and scheduler."
+_HINT = "A target gives a model, or a mapping with model and optionally optimizer and scheduler."
 
 
 @dataclass(eq=False)
@@ -39,7 +39,7 @@ class Setup:
 
     @cached_property
     def names(self) -> dict[int, str]:
-        """Of parameters, by their id."""
+        """The name of each parameter, also of `others`, by its id."""
         names = {
             id(parameter): f"{prefix}.{name}"
             for prefix, other in self.others.items()
@@ -51,7 +51,7 @@ class Setup:
 
 
 def build_setup(target: Any, keywords: Mapping[str, Any], *, meta: bool) -> tuple[str, Setup]:
-    """A name for the target, and what it gives."""
+    """Return a name for the target, and the set-up that it gives."""
     options = user_code.TargetOptions.of(keywords)
     with own_randomness(options.seed), torch.device("meta") if meta else nullcontext():
         built = user_code.build(target, options, "get_model")
@@ -60,13 +60,13 @@ def build_setup(target: Any, keywords: Mapping[str, Any], *, meta: bool) -> tupl
     scheduler = parts.pop("scheduler" if "scheduler" in parts else "lr_scheduler", None)
     if isinstance(scheduler, Mapping):  # as Lightning's configure_optimizers gives it
         scheduler = scheduler.get("scheduler", scheduler)
-    for role, thing, fits in (
+    for role, value, is_valid in (
         ("model", model, isinstance(model, nn.Module)),
         ("optimizer", optimizer, optimizer is None or hasattr(optimizer, "param_groups")),
         ("scheduler", scheduler, scheduler is None or hasattr(scheduler, "step")),
     ):
-        if not fits:
-            given = "nothing" if thing is None else f"a {type(thing).__name__}"
-            raise TargetError(f"{built.name} gives {given} as the {role}", _SHAPES)
+        if not is_valid:
+            given = "nothing" if value is None else f"a {type(value).__name__}"
+            raise TargetError(f"{built.name} gives {given} as the {role}", _HINT)
     name = type(model).__name__ if isinstance(target, Mapping) else built.name
     return name, Setup(model, optimizer, scheduler, parts)

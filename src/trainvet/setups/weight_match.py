@@ -1,4 +1,4 @@
-"""Holding a file's weights against a model's, by name and shape. No values are read."""
+"""Pair a file's weights with a model's, by name and shape. No values are read."""
 
 import math
 from collections.abc import Hashable, Iterator
@@ -55,7 +55,7 @@ class WeightMatch:
 
     @cached_property
     def mismatched(self) -> dict[str, tuple[Shape, Shape]]:
-        """The saved shape, and the model's."""
+        """The saved shape and the model's, for each key where they differ."""
         return {
             name: (saved, entry.shape)
             for name, entry in self.live.items()
@@ -70,7 +70,7 @@ class WeightMatch:
 
     @cached_property
     def tied(self) -> list[str]:
-        """Not in the file, but the same tensor as one that is."""
+        """The keys that the file lacks, but whose tensor it has under another key."""
         held = {entry.identity for name, entry in self.live.items() if name in self.saved}
         return [n for n, e in self.live.items() if n not in self.saved and e.identity in held]
 
@@ -110,7 +110,7 @@ class WeightMatch:
 
     @cached_property
     def prefix(self) -> Rename | None:
-        """The change of prefix under which more would load."""
+        """The change of prefix under which more would load, or None."""
         rename = find_rename(self.saved, self.live) if self.missing and self.unexpected else None
         if rename is None:
             return None
@@ -118,17 +118,16 @@ class WeightMatch:
         return rename if len(still_missing) < len(self.missing) else None
 
     def with_best_prefix(self) -> Self:
-        """After the change of prefix, if there is one."""
         return self.renamed(self.names_under(self.prefix)) if self.prefix else self
 
     def names_under(self, rename: Rename) -> dict[str, str]:
-        """From the file's names to the model's, for those that `rename` pairs."""
+        """Map the file's names to the model's, for those that `rename` pairs."""
         own = {rename.common_name(name, is_a=False): name for name in self.live}
         common = {name: rename.common_name(name, is_a=True) for name in self.saved}
         return {name: own[shared] for name, shared in common.items() if shared in own}
 
     def without_wrappers(self) -> Self:
-        """For a file saved from inside DataParallel, DistributedDataParallel or torch.compile."""
+        """Strip the prefix that DataParallel, DistributedDataParallel or torch.compile saved."""
         rename = self.prefix
         if rename and not rename.add and set(rename.strip.split(".")[:-1]) <= _TORCH_WRAPPERS:
             return self.with_best_prefix()
@@ -136,7 +135,7 @@ class WeightMatch:
 
 
 def match_weights(checkpoint: Checkpoint, model: nn.Module, *, unwrap: bool = True) -> WeightMatch:
-    """Of all the sets of weights in the file, the one with the most of the model's names."""
+    """Match the file's set of weights that has the most of the model's names."""
     live, best, best_score = _live_entries(model, unwrap), None, (-1, -1)
     for number, (path, nodes) in enumerate(_candidates(checkpoint, live)):
         match = WeightMatch(live, nodes, path)
@@ -157,13 +156,13 @@ def match_state_dict(node: Fields, path: Path, model: nn.Module) -> WeightMatch:
 
 
 def save_format(checkpoint: Checkpoint) -> object:
-    """The format's version, if `save` wrote the file."""
+    """Return the format's version if `training.save` wrote the file, or else None."""
     header = checkpoint.root.get("trainvet") if isinstance(checkpoint.root, Fields) else None
     return header.get("format") if isinstance(header, Fields) else None
 
 
 def _saved_entries(node: Fields, live: dict[str, LiveEntry]) -> dict[str, Any]:
-    """A state dict's entries, without an epoch or the like that was saved among them."""
+    """Return a state dict's entries, without an epoch or the like that was saved among them."""
     return {
         name: child
         for name, child in node.items()
@@ -189,7 +188,7 @@ def _candidates(
         else:  # a whole module, with buffers that a state dict would leave out
             unsaved = weights.buffers - live.keys()
             yield weights.path, {n: t for n, t in weights.tensors.items() if n not in unsaved}
-    # The model's own names show a state dict whose keys look like nothing usual.
+    # A state dict with unusual keys is recognised by the model's own names.
     for path, node, _ in checkpoint.visits:
         if isinstance(node, Fields) and any(isinstance(n, Tensor) for n in node.nodes):
             entries = _saved_entries(node, live)

@@ -1,4 +1,4 @@
-"""Looking through DataParallel, DistributedDataParallel and compiled wrappers, at any depth."""
+"""Unwrap DataParallel, DistributedDataParallel and compiled modules, at any depth."""
 
 from collections.abc import Callable
 
@@ -8,7 +8,7 @@ from trainvet.core.errors import UsageError
 
 
 def _wrapped_name(module: nn.Module) -> str | None:
-    """The name under which a wrapper holds the real module."""
+    """Return the name under which a wrapper holds the real module, or None."""
     if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
         return "module"
     return "_orig_mod" if "_orig_mod" in module._modules else None
@@ -24,7 +24,7 @@ def unwrap(model: object) -> nn.Module:
 
 
 def name_unwrapper(model: nn.Module) -> Callable[[str], str]:
-    """A function from a name within `model` to what it would be with no wrappers."""
+    """Return a function that removes the wrappers' parts from a name within `model`."""
     hidden = {
         f"{path}.{name}".lstrip(".")
         for path, module in model.named_modules(remove_duplicate=False)
@@ -39,7 +39,7 @@ def name_unwrapper(model: nn.Module) -> Callable[[str], str]:
 
 
 def named_parameters(model: nn.Module) -> dict[str, nn.Parameter]:
-    """Tied ones once."""
+    """Return the parameters by their names without wrappers, tied ones once."""
     model = unwrap(model)
     plain = name_unwrapper(model)
     return {plain(name): parameter for name, parameter in model.named_parameters()}

@@ -1,4 +1,4 @@
-"""Plain functions for your own training loop, which give ordinary torch objects.
+"""Functions for your own training loop, which return ordinary torch objects.
 
 The names in `__all__` are the public interface. Every submodule is private.
 """

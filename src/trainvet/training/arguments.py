@@ -1,4 +1,4 @@
-"""Checking what the caller passed, and warning the caller."""
+"""Validate the caller's arguments, and warn at the caller's line."""
 
 import inspect
 import math
@@ -13,7 +13,7 @@ from trainvet.core.errors import UsageError
 
 
 def choose(what: str, name: object, choices: Collection[str]) -> str:
-    """The choice that `name` is, in any case."""
+    """Return the choice that equals `name`, ignoring case."""
     for choice in choices:
         if choice.lower() == str(name).lower():
             return choice
@@ -32,7 +32,6 @@ def parameter_names(function: Callable[..., Any], *excluded: str) -> list[str]:
 
 
 def require_non_negative(name: str, value: Any) -> float:
-    """A finite number that is not negative."""
     if not isinstance(value, numbers.Real) or not 0 <= float(value) < math.inf:
         is_exponent_text = isinstance(value, str) and re.fullmatch(r"\d+[eE]-?\d+", value)
         hint = "YAML reads 1e-3 as text; write 1.0e-3 there." if is_exponent_text else ""

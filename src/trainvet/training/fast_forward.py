@@ -1,4 +1,4 @@
-"""Bringing a scheduler to a run's position, for a file that has no scheduler state."""
+"""Step a scheduler to a run's position, for a file that has no scheduler state."""
 
 from collections import deque
 from typing import Any
@@ -20,7 +20,7 @@ _LR_KEYS = ("initial_lr", "max_lr", "min_lr")
 def fast_forward(
     setup: Setup, saved: list[dict[str, Any]] | None, epoch: float | None, step: float | None
 ) -> str:
-    """Steps the scheduler and says what was done. `saved`, the groups yet to load, is adapted."""
+    """Step the scheduler, adapt the `saved` groups to it, and return what was done, in words."""
     scheduler = setup.scheduler
     unit = known_unit(scheduler)
     positions = []
@@ -33,7 +33,7 @@ def fast_forward(
         if positions and hasattr(scheduler, "last_epoch"):
             scheduler.last_epoch = positions[0][0]
         return "the schedule starts with no history"
-    outcome = f"it names no {unit or 'epoch or step'}, so the schedule starts anew"
+    outcome = f"it names no {unit or 'epoch or step'}, so the schedule starts again"
     if positions:
         with without_side_effects():
             likely = (p for p in positions if saved and _gives_saved_lrs(setup, p[0], saved))
@@ -57,12 +57,12 @@ def _gives_saved_lrs(setup: Setup, position: int, saved: list[dict[str, Any]]) -
     dry_run = DryRun(setup)
     deque(dry_run.run(position - getattr(setup.scheduler, "last_epoch", 0)), 0)
     ratios = map(_base_ratio, saved, dry_run.groups)
-    reached = [rate * ratio for rate, ratio in zip(group_lrs(dry_run.groups), ratios, strict=True)]
+    reached = [lr * ratio for lr, ratio in zip(group_lrs(dry_run.groups), ratios, strict=True)]
     return all(map(is_same_lr, reached, group_lrs(saved)))
 
 
 def _scale_to_saved_lrs(setup: Setup, saved: list[dict[str, Any]]) -> str:
-    """Scales the whole curve, or its next step would undo the saved rate."""
+    """Scale the whole schedule, or its next step would undo the saved learning rate."""
     held, reached = group_lrs(saved), group_lrs(setup.groups)
     for number, (old, new) in enumerate(zip(saved, setup.groups, strict=True)):
         scale = held[number] / reached[number] if held[number] and reached[number] else None
@@ -71,12 +71,12 @@ def _scale_to_saved_lrs(setup: Setup, saved: list[dict[str, Any]]) -> str:
         old.update({key: new[key] * scale for key in _LR_KEYS if key in new})
         for scheduler in nested_schedulers(setup.scheduler):
             for name in ("base_lrs", "max_lrs"):
-                if rates := getattr(scheduler, name, None):
-                    rates[number] = rates[number] * scale
+                if lrs := getattr(scheduler, name, None):
+                    lrs[number] = lrs[number] * scale
             scheduler._last_lr = list(held)
     if all(map(is_same_lr, held, reached)):
         return ""
     return (
-        f". That gives rate {format_lrs(reached)}, and the saved {format_lrs(held)} wins: the "
-        "schedule is scaled to go on from it"
+        f". That gives learning rate {format_lrs(reached)}, and the saved {format_lrs(held)} "
+        "wins: the schedule is scaled to go on from it"
     )

@@ -1,4 +1,4 @@
-"""Sorting a model's parameters into groups by decay and by rate."""
+"""Sort a model's parameters into groups by weight decay and learning rate."""
 
 import logging
 import re
@@ -15,10 +15,16 @@ _log = logging.getLogger("trainvet.training")
 
 
 def count_parameters(model: nn.Module) -> int:
-    """The elements that need gradients, tied ones once.
+    """Count a model's trainable values.
 
     >>> count_parameters(torch.nn.Linear(3, 2))
     8
+
+    Args:
+        model: The model. A tied parameter counts once.
+
+    Returns:
+        The number of elements that require gradients.
     """
     return sum(parameter.numel() for parameter in _trainable(model).values())
 
@@ -29,14 +35,21 @@ def param_groups(
     weight_decay: float | None = None,
     lr_mult: tuple[str, float] | None = None,
 ) -> list[dict[str, Any]]:
-    """Groups for any optimizer: one of all parameters, or with either option always four.
+    """Make parameter groups for any optimizer.
 
     >>> groups = param_groups(torch.nn.Linear(3, 2), 0.1, weight_decay=0.05)
     >>> [(len(group["params"]), group["weight_decay"]) for group in groups]
     [(1, 0.0), (1, 0.05), (0, 0.0), (0, 0.05)]
 
-    They are: no decay; decay; and the same two at `lr` × factor, for the names that start with a
-    match of the regex in `lr_mult=(regex, factor)`.
+    Args:
+        model: The model.
+        lr: The learning rate.
+        weight_decay: The decay of all but biases, 1-D parameters and `model.no_weight_decay()`.
+        lr_mult: `(regex, factor)`. Parameters whose names start with a match get `lr` × factor.
+
+    Returns:
+        One group of all parameters. With either option, always four, without frozen parameters:
+        no decay, decay, and the same two at the multiplied learning rate.
     """
     lr = require_non_negative("lr", lr)
     if weight_decay is None and lr_mult is None:
@@ -62,8 +75,8 @@ def param_groups(
         multiplied_lr = {
             "lr": lr * factor,
             "lr_mult": factor,
-        }  # by which a schedule knows these groups
-        _log.info("Rate × %g on: %s", factor, ", ".join(n for n in trainable if n in multiplied))
+        }  # schedules look for this key
+        _log.info("lr × %g on: %s", factor, ", ".join(n for n in trainable if n in multiplied))
         if not multiplied:
             starts = list(dict.fromkeys(name.partition(".")[0] for name in trainable))
             hint = f"The names start with: {listing(starts, 8)}."

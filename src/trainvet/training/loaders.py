@@ -17,6 +17,8 @@ from trainvet.user_code.datasets import own_collate
 
 
 class Loaders(NamedTuple):
+    """What `make_loaders` returns. `test` has a loader for each name that was given."""
+
     train: DataLoader[Any]
     val: DataLoader[Any] | None
     test: dict[str, DataLoader[Any]]
@@ -34,15 +36,24 @@ def make_loaders(
     seed: int = 0,
     limits: Mapping[str, int | None] | None = None,
 ) -> Loaders:
-    """Loaders whose order and augmentation depend only on `seed`, the epoch and the index.
+    """Build loaders whose order and augmentation depend only on `seed`, epoch and sample index.
 
     >>> loaders = make_loaders(range(10), range(3), batch_size=4, shuffle=False)
     >>> [batch.tolist() for batch in loaders.train], len(loaders.val)
     ([[0, 1, 2, 3], [4, 5, 6, 7]], 1)
 
-    A split is a dataset, a list of Datasets to join, or a list of samples. `limits` keeps the
-    first samples of "train", "val" or each set of "test". Without `collate`, a dataset's own
-    `collate_fn` is used if it has one.
+    Args:
+        train, val: Each is a dataset, a list of Datasets to join, or a list of samples.
+        test: More of those, by name.
+        batch_size: The batch size. Only `train` drops a partial batch.
+        workers: The number of worker processes of each loader.
+        collate: The collate function. By default, the dataset's own `collate_fn` if it has one.
+        shuffle: Whether to shuffle `train`.
+        seed: The seed of the order, and of the random numbers that samples draw.
+        limits: How many of the first samples to keep of "train", "val" or each set of "test".
+
+    Returns:
+        The loaders, as `.train`, `.val` and `.test`.
     """
     if test is not None and not isinstance(test, Mapping):
         hint = "Pass test={'name': dataset}."

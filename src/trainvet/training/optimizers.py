@@ -85,13 +85,20 @@ def optimizer_options(name: str) -> list[str]:
 
 
 def make_optimizer(model: nn.Module, name: str, lr: float, **options: Any) -> optim.Optimizer:
-    """`adam`, `adamw`, `radam`, `ranger` or `sgd`, over the groups of `param_groups`.
+    """Build an optimizer over the groups of `param_groups`.
 
     >>> optimizer = make_optimizer(torch.nn.Linear(3, 2), "AdamW", 0.5, lr_mult=("bias", 4))
     >>> [group["lr"] for group in optimizer.param_groups]
     [0.5, 0.5, 2.0, 2.0]
 
-    The options are `weight_decay`, `lr_mult`, and those of the optimizer's class.
+    Args:
+        model: The model.
+        name: "adam", "adamw", "radam", "ranger" or "sgd".
+        lr: The learning rate.
+        **options: `weight_decay` and `lr_mult` of `param_groups`, and the optimizer's own.
+
+    Returns:
+        A torch optimizer.
     """
     name = choose("optimizer", name, _OPTIMIZERS)
     options = known_options(name, options, optimizer_options(name))

@@ -1,4 +1,4 @@
-"""Putting a run back as it was saved: read and check everything, and only then change anything."""
+"""Restore a saved run: read and check everything first, and only then change anything."""
 
 import copy
 import os
@@ -40,7 +40,7 @@ from trainvet.user_code.random_state import random_state, set_random_state
 
 @dataclass(frozen=True, slots=True)
 class Resumed:
-    """As they were given to `save`. `epoch` and `step` are None where the file does not tell."""
+    """What `resume` returns, as given to `save`. `epoch` and `step` are None if unknown."""
 
     epoch: Any
     step: Any
@@ -59,8 +59,17 @@ def resume(
 ) -> Resumed:
     """Load a checkpoint into objects that are all built already, and restore the random states.
 
-    It takes other code's checkpoints too, and runs no code from the file. If it raises, nothing
-    has changed. Whatever keeps the run from going on exactly is a warning.
+    It runs no code from the file. If it raises, nothing has changed. It warns of anything that
+    keeps the run from continuing exactly.
+
+    Args:
+        path: A checkpoint, written by `save` or by other code.
+        model, optimizer, scheduler: The objects to load into.
+        loader: The train loader of `make_loaders`, which continues from the saved position.
+        extra: Other objects with a state dict, by the names that they were saved under.
+
+    Returns:
+        The saved epoch, step, metrics and settings.
     """
     setup = Setup(unwrap(model), optimizer, scheduler, extra_objects(extra))
     parts = {"optimizer": optimizer, "scheduler": scheduler, "loader": loader}
@@ -166,7 +175,7 @@ class _PendingResume:
             self.warnings.append(f"it also has state for {listing(unused)}, which was not passed.")
 
     def apply(self, file: str) -> None:
-        """Only an object can tell whether a state suits it, so each load can be undone."""
+        """Load it all, or undo it all: only loading shows whether a state suits its object."""
         with ExitStack() as undo:
             for name, part, state in self.states:
                 with as_mismatch(name):
@@ -182,7 +191,7 @@ class _PendingResume:
             if self.absent:
                 alone = "only weights were loaded: " if "optimizer" in self.absent else ""
                 self.warnings.insert(0, f"{alone}it has no state for {listing(self.absent)}.")
-            for text in self.warnings:  # which the user may have made errors
+            for text in self.warnings:  # inside the undo, since warnings may be errors
                 warn(f"{file}: {text}")
             apply_weights(self.weights)
             undo.pop_all()
@@ -198,11 +207,11 @@ class _PendingResume:
                 self.warnings.append(f"it has no scheduler state: {outcome}.")
             else:
                 scheduler.load_state_dict(self.scheduler)
-                rates = self.scheduler.get("_last_lr", ()) if groups is None else ()
-                for group, rate in zip(optimizer.param_groups, rates, strict=False):
-                    group["lr"] = rate
+                lrs = self.scheduler.get("_last_lr", ()) if groups is None else ()
+                for group, lr in zip(optimizer.param_groups, lrs, strict=False):
+                    group["lr"] = lr
         if self.optimizer and groups:
-            # Options that the file lacks stay. Its names go, or add_param_group would want some.
+            # Keep options that the file lacks. Drop its names, or add_param_group would need some.
             merged = [
                 live | {key: value for key, value in saved.items() if key != "param_names"}
                 for live, saved in zip(optimizer.param_groups, groups, strict=True)
@@ -219,7 +228,7 @@ def _undo_callback(part: Any) -> Callable[[], object]:
 
 
 def _match_memory_layout(optimizer: Any) -> None:
-    """Fused optimizers take a state to be laid out like its parameter, channels-last or not."""
+    """Give each state its parameter's strides, which fused optimizers assume."""
     for parameter, state in optimizer.state.items():
         if isinstance(parameter, torch.Tensor) and not parameter.is_contiguous():
             for key, value in state.items():

@@ -1,4 +1,4 @@
-"""Writing a checkpoint. Its layout is stored user data, and docs/training.md describes it."""
+"""Write a checkpoint. Its layout is a stored format, which docs/training.md describes."""
 
 import os
 from collections import OrderedDict
@@ -35,10 +35,16 @@ def save(
     metrics: Mapping[str, Any] | None = None,
     settings: Any = None,
 ) -> None:
-    """Write all that `resume` needs. If it fails, whatever was at `path` is still whole.
+    """Write all that `resume` needs. If it fails, the previous file at `path` is left intact.
 
-    `extra` maps names to anything else with a state dict. Under torch.distributed every rank
-    calls this, and all return, or fail, once rank 0 has written the file.
+    Under torch.distributed every rank calls this. Rank 0 writes, and all return or raise together.
+
+    Args:
+        path: The file to write. Its folder is created if needed.
+        model, optimizer, scheduler: The objects whose state dicts are saved.
+        loader: The train loader of `make_loaders`, whose position is saved.
+        extra: Other objects with a state dict, by name, such as a GradScaler.
+        epoch, step, metrics, settings: Saved as plain values, which `resume` returns.
     """
     rank, ranks = rank_and_world_size()
     states: list[Any] = [random_state()] * ranks
@@ -48,9 +54,9 @@ def save(
     try:
         if rank == 0:
             parts = {"optimizer": optimizer, "scheduler": scheduler, "loader": loader}
-            facts = {"epoch": epoch, "step": step, "metrics": metrics, "settings": settings}
+            values = {"epoch": epoch, "step": step, "metrics": metrics, "settings": settings}
             with errors_in(os.fspath(path)):
-                contents = _contents(model, parts, extra_objects(extra), facts)
+                contents = _contents(model, parts, extra_objects(extra), values)
                 _write(os.fspath(path), contents | {"rng_states": states})
     except Exception as error:
         failure = [(getattr(error, "code", "io"), f"rank 0 could not save: {error}".rstrip("."))]
@@ -66,7 +72,7 @@ def save(
 
 
 def _timing_warnings(scheduler: Any, loader: Any, epoch: Any, step: Any) -> Iterator[str]:
-    """Where the loop's own count is ahead of an object's, a resumed run would not catch up."""
+    """Warn where the loop's count is ahead of an object's, which would stay behind on resuming."""
     order = getattr(loader, "sampler", None)
     order = order if isinstance(order, SeededSampler) else None
     if order and order.is_abandoned and not order.was_epoch_set and epoch == order.epoch + 1:
@@ -85,29 +91,29 @@ def _timing_warnings(scheduler: Any, loader: Any, epoch: Any, step: Any) -> Iter
 
 
 def extra_objects(extra: Mapping[str, Any] | None) -> dict[str, Any]:
-    """Without those that are None, as a scaler is in a run with no mixed precision."""
+    """Return `extra` without the Nones, such as the scaler of a run with no mixed precision."""
     if not isinstance(extra, Mapping | None):
         hint = "Pass extra={'scaler': scaler}."
         raise UsageError("extra must be a mapping from name to object", hint)
     return {str(name): part for name, part in (extra or {}).items() if part is not None}
 
 
-def require_state_dict(name: str, thing: object) -> None:
-    if not (hasattr(thing, "state_dict") and hasattr(thing, "load_state_dict")):
+def require_state_dict(name: str, part: object) -> None:
+    if not (hasattr(part, "state_dict") and hasattr(part, "load_state_dict")):
         hint = (
             "Pass the train loader of make_loaders, over a dataset with indices."
             if name == "loader"
             else "It needs state_dict() and load_state_dict(). Plain values go in metrics."
         )
-        raise UsageError(f"{name} is a {type(thing).__name__}, with no state", hint)
+        raise UsageError(f"{name} is a {type(part).__name__}, with no state", hint)
 
 
 def _contents(
-    model: nn.Module, parts: dict[str, Any], extra: Mapping[str, Any], facts: dict[str, Any]
+    model: nn.Module, parts: dict[str, Any], extra: Mapping[str, Any], values: dict[str, Any]
 ) -> dict[str, Any]:
     header: dict[str, Any] = {"format": FORMAT}
     contents = {"trainvet": header}
-    contents |= {name: to_plain(value) for name, value in facts.items() if value is not None}
+    contents |= {name: to_plain(value) for name, value in values.items() if value is not None}
     contents["model"] = _state_of(unwrap(model), "model")
     contents |= {name: _state_of(part, name) for name, part in parts.items() if part is not None}
     if extra:
@@ -123,11 +129,11 @@ def _contents(
     return contents
 
 
-def _state_of(thing: Any, *path: str) -> Any:
-    require_state_dict("/".join(path), thing)
-    if not isinstance(thing, nn.Module):
-        return to_storable(thing.state_dict(), path)
-    plain, state = name_unwrapper(thing), thing.state_dict()
+def _state_of(part: Any, *path: str) -> Any:
+    require_state_dict("/".join(path), part)
+    if not isinstance(part, nn.Module):
+        return to_storable(part.state_dict(), path)
+    plain, state = name_unwrapper(part), part.state_dict()
     kept: Any = OrderedDict((plain(k), to_storable(v, (*path, k))) for k, v in state.items())
     # Layers record their versions here, and load_state_dict migrates by them.
     versions = {plain(name): version for name, version in getattr(state, "_metadata", {}).items()}

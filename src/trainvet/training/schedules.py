@@ -30,7 +30,7 @@ class RunPlan(NamedTuple):
 
 
 class Schedule(LRScheduler):
-    """Holds its last rate past the end. Its attributes are its saved state, so all are plain."""
+    """Keeps its last learning rate past the end. Attributes are saved, so all are plain values."""
 
     _holds_last_lr = True  # read by the check `schedule-length`
 
@@ -47,7 +47,8 @@ class Schedule(LRScheduler):
         if self.last_epoch == self.total_steps + 1:
             warn(
                 f"The schedule {self.name} is for {count(self.total_steps, self.unit)}, and was "
-                f"stepped more often: it holds its last rate. Step it once per {self.unit}."
+                "stepped more often: it holds its last learning rate.",
+                f"Step it once per {self.unit}.",
             )
 
 
@@ -64,7 +65,7 @@ class Steps(Schedule, MultiStepLR):
         if not any(epoch < run.length for epoch in epochs):
             warn(
                 f"No milestone of {epochs} falls inside a run of {count(run.length, 'epoch')}, "
-                "so the rate never drops."
+                "so the learning rate never drops."
             )
         super().__init__(
             optimizer, run, milestones=epochs, gamma=require_non_negative("gamma", gamma)
@@ -85,7 +86,7 @@ class FlatThenDecay(Schedule):
         done = max(0, self.last_epoch - (self.total_steps - falling) + 1)
         factor = 0.01 ** (done / falling)
         pairs = zip(self.base_lrs, self.decays, strict=True)
-        return [rate * factor if decays else rate for rate, decays in pairs]
+        return [lr * factor if decays else lr for lr, decays in pairs]
 
 
 class FlatThenAnneal(Schedule):
@@ -108,7 +109,7 @@ class FlatThenAnneal(Schedule):
             done = max(0, step - self.flat_until) / (self.total_steps - self.flat_until)
             left = (1 + math.cos(math.pi * done)) / 2 if self.name == "flat+cos" else 1 - done
             factor = max(_MIN_FACTOR, left)
-        return [rate * factor for rate in self.base_lrs]
+        return [lr * factor for lr in self.base_lrs]
 
 
 class OneCycle(Schedule, OneCycleLR):
@@ -164,15 +165,24 @@ def make_schedule(
     warmup_steps: int = 0,
     **options: Any,
 ) -> Schedule | None:
-    """A torch scheduler, to be stepped once per its `.unit`: "step" or "epoch".
+    """Build a learning-rate scheduler for a run of known length.
 
     >>> optimizer = torch.optim.SGD(torch.nn.Linear(3, 2).parameters(), lr=0.1)
     >>> scheduler = make_schedule(optimizer, "flat+cos", epochs=9, steps_per_epoch=5)
     >>> scheduler.unit, scheduler.get_last_lr()
     ('step', [0.1])
 
-    The names are `steps`, `flat+decay`, `flat+linear`, `flat+cos`, `one-cycle`, `reduceplateau`
-    (whose `step` takes the metric) and `none`, which gives None.
+    Args:
+        optimizer: The optimizer. Each group's `lr` is the peak of its schedule.
+        name: "steps", "flat+decay", "flat+linear", "flat+cos", "one-cycle", "none", or
+            "reduceplateau", whose `step` takes the metric.
+        epochs: The length of the run.
+        steps_per_epoch: The length of the train loader, for schedules that change at every step.
+        warmup_steps: The linear warm-up of "flat+linear" and "flat+cos".
+        **options: The schedule's own, such as `milestones` and `gamma` for "steps".
+
+    Returns:
+        A torch scheduler to step once per its `.unit` ("step" or "epoch"), or None for "none".
     """
     name = choose("schedule", name, _SCHEDULES)
     kind = _SCHEDULES[name]
@@ -180,7 +190,7 @@ def make_schedule(
     length = require_int("epochs", epochs, 1)
     if kind.unit == "step":
         if steps_per_epoch is None:
-            message = f"{name} moves with every step, so it needs steps_per_epoch"
+            message = f"{name} changes with every step, so it needs steps_per_epoch"
             raise UsageError(message, "That is the length of the train loader.")
         length *= require_int("steps_per_epoch", steps_per_epoch, 1)
     warmup = require_int("warmup_steps", warmup_steps, 0)

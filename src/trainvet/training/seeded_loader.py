@@ -43,7 +43,7 @@ class _Batches(Dataset[Any]):
 
 @dataclass(eq=False)
 class _Requests:
-    """The inner loader's sampler. It is filled anew for each pass, since workers may persist."""
+    """The inner loader's sampler. It is refilled for each pass, since workers may persist."""
 
     of_this_pass: Iterable[Request] = ()
 
@@ -56,7 +56,7 @@ def _identity(batch: Any) -> Any:
 
 
 class SeededLoader(DataLoader[Any]):
-    """Its own attributes describe it as any DataLoader's do. An inner loader does the work."""
+    """It has the usual attributes of a DataLoader, and an inner DataLoader does the work."""
 
     def __init__(self, dataset: Any, order: SeededSampler, **options: Any) -> None:
         options["generator"] = torch.Generator()  # or each pass would draw from the global one
@@ -66,7 +66,7 @@ class SeededLoader(DataLoader[Any]):
         self._inner: DataLoader[Any] | None = None
 
     def __copy__(self) -> Self:
-        """It starts the same epoch from its beginning, with a position and workers of its own."""
+        """Return a loader at the start of the same epoch, with its own position and workers."""
         clone = object.__new__(type(self))
         vars(clone).update(vars(self), _order=replace(self._order), _inner=None)
         clone._requests = _Requests()
@@ -86,7 +86,7 @@ class SeededLoader(DataLoader[Any]):
         return getattr(self.batch_sampler, "sampler", None)
 
     def _index_batches(self) -> Iterable[list[int]]:
-        """A copy may have been handed another batch sampler. The position is still its own."""
+        """Return this pass's indices. A copy may have been given another batch sampler."""
         batcher: Any = self.batch_sampler
         if isinstance(given := self._given_sampler, SeededSampler):
             indices = replace(self._order, shuffle=given.shuffle).remaining()
@@ -137,7 +137,7 @@ class SeededLoader(DataLoader[Any]):
 
 
 class _EpochIterator(Iterator[Any]):
-    """Not a generator, which could not go on after a sample that fails, as torch's iterators do."""
+    """Not a generator, which could not continue after a failing sample as torch's iterators do."""
 
     def __init__(self, loader: SeededLoader) -> None:
         self._loader, self._order, self._token = loader, loader._order, object()

@@ -1,4 +1,4 @@
-"""Which indices a rank gets in each epoch, and how far the run has come."""
+"""The sample indices that a rank gets in each epoch, and the run's position in them."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -37,14 +37,14 @@ class SeededSampler(Sampler[int]):
         return self.size // self.shard[1]
 
     def __iter__(self) -> Iterator[int]:
-        """For code that builds its own DataLoader from this sampler: each pass moves on."""
+        """Yield an epoch's indices and advance, for code that builds its own DataLoader."""
         self.begin_pass()
         indices = self.remaining()
         self.next_epoch()
         yield from indices
 
     def set_epoch(self, epoch: int) -> None:
-        """The next pass is this epoch: the rest of it, if a run was resumed in its middle."""
+        """Make the next pass this epoch, or the rest of it if the run was resumed in its middle."""
         epoch, self.was_epoch_set = require_int("epoch", epoch, 0), True
         if self.is_train and (epoch != self.epoch or self.open_pass is not None):
             self.move_to(epoch)

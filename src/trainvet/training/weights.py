@@ -1,4 +1,4 @@
-"""Putting a file's weights into a model."""
+"""Load a file's weights into a model."""
 
 import copy
 import os
@@ -30,7 +30,7 @@ from trainvet.training.arguments import warn
 
 
 class LoadedWeights(NamedTuple):
-    """The keys that did not load."""
+    """What `load_weights` returns: the keys that did not load."""
 
     missing: list[str]
     unexpected: list[str]
@@ -42,8 +42,14 @@ def load_weights(
 ) -> LoadedWeights:
     """Load the state dict in any file that `trainvet.load` reads, running none of its code.
 
-    With `strict`, a missing, unexpected or mismatched key is an error, and the model is left as
-    it was. Without, what fits is loaded, and a warning and the result name the rest.
+    Args:
+        model: The model to load into.
+        path: A file, folder or URL.
+        strict: Raise for a missing, unexpected or mismatched key, and leave the model unchanged.
+            If False, load what fits and warn of the rest.
+
+    Returns:
+        The keys that did not load.
     """
     model = unwrap(model)
     with open_checkpoint(path) as (checkpoint, reader):
@@ -64,7 +70,16 @@ def load_weights(
 def load_model(
     target: Any, *, weights: str | os.PathLike[str] | None = None, **kwargs: Any
 ) -> nn.Module:
-    """Call `file.py:name`, `module:name` or a file's `get_model`, then load `weights` strictly."""
+    """Build a model from your code, and optionally load weights into it.
+
+    Args:
+        target: A class or function, "file.py:name", "module:name", or a file with `get_model`.
+        weights: A file to load with `load_weights`, strictly.
+        **kwargs: Arguments for the target.
+
+    Returns:
+        The model.
+    """
     if isinstance(target, str | os.PathLike):
         target = user_code.find(target, user_code.TargetOptions(), "get_model")
     if isinstance(target, nn.Module) and kwargs:
@@ -81,7 +96,7 @@ def load_model(
 
 @contextmanager
 def open_checkpoint(path: str | os.PathLike[str]) -> Iterator[tuple[Checkpoint, StateReader]]:
-    """A checkpoint to read from. At the end, what was read is held against its checksums."""
+    """Yield a checkpoint and its reader. On exit, verify the checksums of what was read."""
     document = open_source(os.fspath(path))
     with errors_in(document.file):
         document.require_readable()
@@ -96,7 +111,7 @@ def open_checkpoint(path: str | os.PathLike[str]) -> Iterator[tuple[Checkpoint, 
 
 @contextmanager
 def as_mismatch(name: str) -> Iterator[None]:
-    """Around a load that the caller undoes if it fails."""
+    """Turn an exception from a load, which the caller undoes, into a MismatchError."""
     try:
         yield
     except (TrainvetError, Warning):
@@ -107,7 +122,7 @@ def as_mismatch(name: str) -> Iterator[None]:
 
 
 def ambiguity_warnings(match: WeightMatch, checkpoint: Checkpoint) -> Iterator[str]:
-    """Copies, such as an average, are no rivals of the weights that are being trained."""
+    """Yield a warning if several models fit equally. A copy, such as an EMA, does not count."""
     if save_format(checkpoint):
         return
     models = checkpoint.structure.models
@@ -135,7 +150,7 @@ def _describe_mismatch(match: WeightMatch) -> str:
 
 
 def read_weights(match: WeightMatch, reader: StateReader) -> dict[str, Any]:
-    """What fits, under the model's own keys."""
+    """Read the weights that fit, under the model's own keys."""
     state = {}
     for name in match.matched:
         entry = match.live[name]
@@ -150,7 +165,7 @@ def read_weights(match: WeightMatch, reader: StateReader) -> dict[str, Any]:
 
 
 def apply_weights(loads: Sequence[tuple[nn.Module, dict[str, Any]]]) -> None:
-    """Shapes have been checked, but a module may refuse its extra state. So that goes first."""
+    """Load each state. Extra state goes first, since it alone may still be refused."""
     with ExitStack() as undo:
         for model, state in loads:
             if extra := {key: value for key, value in state.items() if key.endswith(EXTRA_STATE)}:

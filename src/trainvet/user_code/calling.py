@@ -1,4 +1,4 @@
-"""Calling a target with those of the options that it declares."""
+"""Call a target with those of the options that it declares."""
 
 import functools
 import inspect
@@ -32,7 +32,7 @@ class Built:
 
 @dataclass(frozen=True, slots=True)
 class Stage:
-    """A step that a batch is passed through."""
+    """A function that `trace` passes a batch through."""
 
     name: str
     function: Any
@@ -47,7 +47,7 @@ class Stage:
 
     @property
     def _is_processor_class(self) -> bool:
-        """Such a class is set up from the options, and its instance is given the batch."""
+        """Such a class is built from the options, and its instance is called with the batch."""
         kind = self.function
         return inspect.isclass(kind) and any("__call__" in vars(base) for base in kind.__mro__)
 
@@ -80,7 +80,7 @@ def build(
     *,
     spare: Collection[str] = (),
 ) -> Built:
-    """What a spec, a factory or a live object gives. `spare` has the `--arg`s that others take."""
+    """Import and call a target as needed. `spare` names the `--arg`s that stages take."""
     config = config_of(options)
     name, found = _resolve(target, options, default_name)
     is_factory = inspect.isroutine(found) or isinstance(found, type | functools.partial)
@@ -116,7 +116,7 @@ def _resolve(target: Any, options: TargetOptions, default_name: str | None) -> t
 def _parameters(function: Any) -> _Parameters:
     try:
         return inspect.signature(function).parameters
-    except (TypeError, ValueError):  # some functions written in C tell none
+    except (TypeError, ValueError):  # some functions written in C have no signature
         return {"kwargs": inspect.Parameter("kwargs", inspect.Parameter.VAR_KEYWORD)}
 
 
@@ -138,7 +138,7 @@ def _keywords(
 ) -> dict[str, Any]:
     required = [n for n, parameter in declared.items() if parameter.default is parameter.empty]
     offered = {"config": config, "split": options.split or "train"}
-    # Unless these are given, the target's own defaults stand.
+    # Unless these are given, the target's own defaults apply.
     if options.batch_size or "batch_size" in required:
         offered["batch_size"] = options.batch_size or DEFAULT_BATCH_SIZE
     if options.debug or "debug" in required:

@@ -1,4 +1,4 @@
-"""Reading, overriding and listing the fields of any kind of config, by dotted name."""
+"""Read, override and list the fields of any kind of config, by dotted name."""
 
 import dataclasses
 import enum
@@ -20,7 +20,7 @@ def _has_keys(config: Any) -> bool:
 
 
 def keys_of(config: Any) -> list[Any] | None:
-    """None for a value that has no fields."""
+    """Return the names of its fields, or None for a value that has none."""
     if _has_keys(config):
         return list(config.keys())
     if isinstance(config, type | enum.Enum | os.PathLike) or callable(config):
@@ -40,7 +40,7 @@ def _get(config: Any, key: Any) -> Any:
 
 
 def _first_key(config: Any, rest: str, whole: str, option: str) -> tuple[Any, str]:
-    """The key with which `rest` begins, and what follows it. A key may have dots of its own."""
+    """Return the key with which `rest` begins, and what follows. A key may contain dots."""
     keys = keys_of(config)
     if keys is None and hasattr(config, "index") and not isinstance(config, str):
         keys = list(range(len(config)))
@@ -63,7 +63,7 @@ def field(config: Any, name: str, option: str) -> Any:
 
 
 def override_field(config: Any, name: str, value: Any, rest: str | None = None) -> Any:
-    """The config with one field changed: itself, or a copy where it cannot be changed."""
+    """Change one field in place, or in a copy if the config is immutable. Return the config."""
     key, rest = _first_key(config, rest or name, name, "--set")
     old = _get(config, key)
     new = override_field(old, name, value, rest) if rest else _parse_like(old, value, name)
@@ -87,7 +87,7 @@ def override_field(config: Any, name: str, value: Any, rest: str | None = None) 
 
 
 def _parse_like(old: Any, value: Any, name: str) -> Any:
-    """Typed text, read as the kind of value that it replaces."""
+    """Parse a command-line value as the type of the value that it replaces."""
     if not isinstance(value, RawValue):
         return value
     new = value.literal()
@@ -117,7 +117,7 @@ def _parse_like(old: Any, value: Any, name: str) -> Any:
 
 
 def flat_fields(config: Any, prefix: str = "", depth: int = 0) -> Iterator[tuple[str, Any]]:
-    """The values by dotted name."""
+    """Yield each value with its dotted name."""
     for key in keys_of(config) or ():
         try:
             value = _get(config, key)

@@ -1,4 +1,4 @@
-"""YAML, JSON and TOML configs, as people save them."""
+"""Read YAML, JSON and TOML configs."""
 
 import json
 import os
@@ -14,7 +14,7 @@ _EXPONENT = re.compile(r"[-+]?(\d[\d_]*\.?[\d_]*|\.\d[\d_]*)[eE][-+]?\d+$")
 
 
 class Settings(dict[Any, Any]):
-    """A dict whose keys are attributes too, since a file does not say which its reader wants."""
+    """A dict whose keys are attributes too, since the user's code may expect either."""
 
     def __getattr__(self, name: str) -> Any:
         try:
@@ -65,7 +65,7 @@ def read_file(path: str) -> Settings:
         except (ValueError, RecursionError) as error:
             problem = "it nests without end" if isinstance(error, RecursionError) else error
             message = f"it is not valid {language}: {problem}"
-            raise ConfigError(message, "Mend the file there.") from None
+            raise ConfigError(message, "Fix the syntax error.") from None
         if not isinstance(config, Settings):
             held = "nothing" if config is None else f"a {type(config).__name__}"
             raise ConfigError(f"it holds {held}", "A config maps names to values.")
@@ -86,7 +86,7 @@ def _text(path: str) -> str:
 
 
 def _with_attributes(value: Any) -> Any:
-    """Also undoes YAML's aliases, so that overriding one place leaves the others."""
+    """Convert dicts to Settings. This copies YAML's aliases, so an override changes only one."""
     if isinstance(value, dict):
         return Settings({key: _with_attributes(item) for key, item in value.items()})
     return [_with_attributes(item) for item in value] if isinstance(value, list) else value

@@ -1,4 +1,4 @@
-"""The config that a recipe asks for: read, checked against its base, and overridden."""
+"""Load the config that the options name, check it against its base, and apply `--set`."""
 
 import copy
 import inspect

@@ -1,4 +1,4 @@
-"""Looking through torch's Subset, ConcatDataset and ChainDataset to the user's own dataset."""
+"""Find the user's own dataset inside torch's Subset, ConcatDataset and ChainDataset."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -6,14 +6,14 @@ from typing import Any
 
 
 def _nested_datasets(dataset: Any) -> Iterator[Any]:
-    """The dataset, and each that it wraps in turn. Of several joined, the first stands for all."""
+    """Yield the dataset and each that it wraps. Of several joined ones, take the first."""
     yield dataset
     data = sys.modules.get("torch.utils.data")
     if data and isinstance(dataset, data.Subset):
         yield from _nested_datasets(dataset.dataset)
     elif data and isinstance(dataset, data.ConcatDataset | data.ChainDataset):
         parts = dataset.datasets
-        if parts and not isinstance(parts, Iterator):  # which looking would use up
+        if parts and not isinstance(parts, Iterator):  # which reading would exhaust
             yield from _nested_datasets(next(iter(parts)))
 
 
@@ -22,6 +22,6 @@ def inner_dataset(dataset: Any) -> Any:
 
 
 def own_collate(dataset: Any, *names: str) -> Callable[[list[Any]], Any] | None:
-    """The outermost function under one of these names."""
+    """Return the outermost dataset's function that has one of these names, or None."""
     found = (getattr(part, name, None) for part in _nested_datasets(dataset) for name in names)
     return next(filter(callable, found), None)

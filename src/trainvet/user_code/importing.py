@@ -26,7 +26,7 @@ _RELATIVE_IMPORT = re.compile(rb"^\s*from\s+\.", re.MULTILINE)
 
 
 def split_spec(spec: str) -> tuple[str, str | None]:
-    """The file or module, and the name in it if one is given. `C:\\cfg.py` has none."""
+    """Return the file or module, and the name in it or None. `C:\\cfg.py` has no name."""
     where, _, name = spec.rpartition(":")
     has_name = where and _DOTTED.fullmatch(name) and not os.path.isfile(spec)
     return (where, name) if has_name else (spec, None)
@@ -122,7 +122,7 @@ def _module_name(file: Path, where: str, python_path: list[str]) -> str:
         if base in file.parents:
             parts = file.with_suffix("").relative_to(base).parts
             parts = parts[:-1] if parts[-1] == "__init__" else parts
-            if parts and _leads_to(parts, base, file):
+            if parts and _imports_file(parts, base, file):
                 return ".".join(parts)
     from trainvet.user_code import by_path
 
@@ -136,14 +136,16 @@ def _source(file: Path, where: str) -> bytes:
         raise ExternalError(f"it cannot be read: {error.strerror}", "", where) from None
 
 
-def _leads_to(parts: tuple[str, ...], base: Path, file: Path) -> bool:
-    """Whether importing this name would give the file, and not something else so called."""
+def _imports_file(parts: tuple[str, ...], base: Path, file: Path) -> bool:
+    """Return whether importing this name gives the file, and not another module."""
     if any("." in part for part in parts) or parts[0] in sys.stdlib_module_names:
         return False
     try:
         top = importlib.util.find_spec(parts[0])
     except (ImportError, ValueError):
         return False
-    places = [top.origin, *(top.submodule_search_locations or ())] if top else []
+    locations = [top.origin, *(top.submodule_search_locations or ())] if top else []
     expected = file if len(parts) == 1 else base / parts[0]
-    return any(place and Path(place).resolve() == expected.resolve() for place in places)
+    return any(
+        location and Path(location).resolve() == expected.resolve() for location in locations
+    )

@@ -9,13 +9,13 @@ from typing import Any, Self, TypedDict
 from trainvet.core.errors import UsageError
 from trainvet.core.validation import require_int
 
-# As typed, "name=value", or from Python as a mapping whose values are taken as they are.
+# "name=value" strings, which are parsed, or a mapping, whose values are not.
 Assignments = str | Iterable[str] | Mapping[str, Any]
 _YAML_CONSTANTS = {"true": True, "false": False, "null": None, "none": None}
 
 
 class TargetKeywords(TypedDict, total=False):
-    """The fields of a Recipe, as keyword arguments."""
+    """The fields of TargetOptions, as keyword arguments."""
 
     config: Any
     set: Assignments
@@ -56,12 +56,12 @@ class TargetOptions:
 
 
 class RawValue(str):
-    """A value as it was typed on the command line, yet to be read."""
+    """A value as it was typed on the command line, not yet parsed."""
 
     __slots__ = ()
 
     def literal(self) -> Any:
-        """A Python literal, or one of YAML's and JSON's words for one; else the text."""
+        """Parse a Python literal, or true, false or null. Return anything else as text."""
         try:
             return ast.literal_eval(self.strip())
         except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):

@@ -1,4 +1,4 @@
-"""Showing an exception in the user's code as theirs: their frames, and none of ours."""
+"""Report an exception in the user's code with their frames, and none of ours."""
 
 import linecache
 import os
@@ -24,7 +24,7 @@ _MAX_TEXT_LENGTH = 2000
 
 
 class Failure(NamedTuple):
-    """An exception as text, which can leave its process."""
+    """An exception as text, which can be sent between processes."""
 
     text: str  # such as "KeyError: 'image'"
     frames: tuple[str, ...]  # lines, as Python prints them
@@ -48,7 +48,7 @@ class Failure(NamedTuple):
 
     @classmethod
     def at(cls, text: str, frames: Iterable[Sequence[str]]) -> Self:
-        """Each frame has a file, a line number and a function, the outermost first."""
+        """Build one from frames of file, line number and function, the outermost first."""
         shown = [
             f
             for f in frames
@@ -65,13 +65,13 @@ class Failure(NamedTuple):
         return cls(" ".join(text[:_MAX_TEXT_LENGTH].split()).rstrip("."), tuple(lines), is_users)
 
     def hint(self, advice: str) -> str:
-        """Prose, then the frames on lines of their own."""
+        """Return the advice, followed by the frames on lines of their own."""
         return "\n".join([advice, *self.frames])
 
 
 @contextmanager
 def user_errors(what: str) -> Iterator[None]:
-    """`what` completes "... raised ValueError", such as "importing train.py"."""
+    """Turn an exception into a UserCodeError. `what` is a phrase such as "importing train.py"."""
     try:
         yield
     except TrainvetError:

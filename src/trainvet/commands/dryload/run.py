@@ -1,4 +1,4 @@
-"""`dryload`: whether a checkpoint would load into a set-up, and resume right."""
+"""`dryload`: whether a checkpoint would load into a set-up, and resume correctly."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ from trainvet.user_code import TargetKeywords
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class DryloadResult(Result):
-    """Its public fields are those of the JSON document."""
+    """What `dryload` returns. Its fields are those of the JSON document."""
 
     command = "dryload"
     file: str | None
@@ -54,8 +54,17 @@ def dryload(
     >>> "fc.weight" in tried.unexpected, tried.findings[0].code
     (True, 'unexpected-keys')
 
-    `target` is a spec, a model, or a mapping with `model`, `optimizer` and `scheduler`. With
-    `meta`, a spec or a factory builds its model on the meta device, which takes no memory.
+    Args:
+        checkpoint: A file, folder or URL, or a live state dict.
+        target: A model, a mapping with `model`, `optimizer` and `scheduler`, a function that
+            returns either, or "file.py:name".
+        meta: Build the model on the meta device, which takes no memory.
+        ignore: Findings to leave out, as "CODE" or "CODE:GLOB".
+        **target_options: `config`, `set`, `config_base`, `args`, `split`, `batch_size`, `workers`,
+            `seed`, `debug` and `python_path`, as on the command line.
+
+    Returns:
+        The keys that would not load, a suggested rename, the next learning rates, and the findings.
     """
     rules = Ignore(ignore)
     require_torch("dryload")

@@ -1,4 +1,4 @@
-"""Building what a target leaves out, from the options of `plan`."""
+"""Build the optimizer and scheduler that a target lacks, from the options of `plan`."""
 
 import warnings
 from dataclasses import dataclass, replace
@@ -39,7 +39,7 @@ class PlanOptions:
             raise UsageError("--warmup-steps belongs to a --schedule", hint)
 
     def complete(self, given: Setup) -> tuple[Setup, list[Finding]]:
-        """The whole set-up, and the library's warnings about it."""
+        """Return the set-up with those parts, and a finding for each warning of building them."""
         wants_optimizer = self.optimizer is not None or self.lr is not None
         if given.optimizer is not None and wants_optimizer:
             raise UsageError("the target has its own optimizer", "Leave out --optimizer and --lr.")
@@ -54,7 +54,7 @@ class PlanOptions:
             if name:
                 lr = _DEFAULT_LR if self.lr is None else self.lr
                 setup.optimizer = make_optimizer(setup.model, name, lr, **of_optimizer)
-            elif self.schedule:  # which would change the rates of the user's optimizer
+            elif self.schedule:  # on a copy, since building a scheduler changes its optimizer
                 setup.optimizer = DryRun(given).optimizer
             if self.schedule:
                 setup.scheduler = self._scheduler(setup.optimizer, self.schedule, of_schedule)

@@ -1,4 +1,4 @@
-"""`plan`: what a set-up would train, at which rates, before any of it runs."""
+"""`plan`: what a set-up would train, and at which learning rates, before it runs."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from trainvet.user_code.target_options import Assignments
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class PlanResult(Result):
-    """Its public fields are those of the JSON document."""
+    """What `plan` returns. Its fields are those of the JSON document."""
 
     command = "plan"
     target: str
@@ -47,15 +47,27 @@ def plan(
     ignore: str | Iterable[str] = (),
     **target_options: Unpack[TargetKeywords],
 ) -> PlanResult:
-    """Show a set-up's groups and its rates over the run, and leave its objects as they were.
+    """Show a set-up's parameter groups and learning rates over the run, without changing it.
 
     >>> planned = plan("torch.nn:Linear", args={"in_features": 3, "out_features": 2}, lr=0.5)
     >>> planned.parameters["trainable"], planned.groups[0]["params"], planned.rates
     (8, ['weight', 'bias'], [[0.5]])
 
-    `target` is a spec, a model, or a mapping with `model`, `optimizer` and `scheduler`. What it
-    lacks is built by `trainvet.training` from the arguments of those names. `steps` is how often
-    the run steps its scheduler.
+    Args:
+        target: A model, a mapping with `model`, `optimizer` and `scheduler`, a function that
+            returns either, or "file.py:name". `trainvet.training` builds the parts that it lacks.
+        steps: How often the run steps its scheduler.
+        optimizer, lr: The optimizer to build, and its learning rate. By default "adamw" and 0.001.
+        options: Options for that optimizer or schedule, as a mapping or as "name=value".
+        schedule, warmup_steps: The schedule to build, such as "flat+cos", and its warm-up.
+        epochs, steps_per_epoch: The length of the run.
+        meta: Build the model on the meta device, which takes no memory.
+        ignore: Findings to leave out, as "CODE" or "CODE:GLOB".
+        **target_options: `config`, `set`, `config_base`, `args`, `split`, `batch_size`, `workers`,
+            `seed`, `debug` and `python_path`, as on the command line.
+
+    Returns:
+        The parameter groups, each one's learning rates, and the findings.
     """
     rules = Ignore(ignore)
     require_torch("plan")
