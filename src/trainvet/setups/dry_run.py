@@ -77,12 +77,11 @@ class _NoOpOptimizer(Optimizer):
     zero_grad = step
 
 
-def _no_op_copy(optimizer: Any, memo: dict[int, Any]) -> Optimizer:
+def _no_op_copy(optimizer: Any, memo: dict[int, Any]) -> Any:
     clone: Any = _NoOpOptimizer.__new__(_NoOpOptimizer)
     for group in optimizer.param_groups:
         memo[id(group["params"])] = group["params"]
     clone.param_groups = copy.deepcopy(optimizer.param_groups, memo)
     clone.defaults = dict(getattr(optimizer, "defaults", {}))
     clone.state = defaultdict(dict)
-    stand_in: Optimizer = memo.setdefault(id(optimizer), clone)
-    return stand_in
+    return memo.setdefault(id(optimizer), clone)

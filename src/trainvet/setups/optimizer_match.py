@@ -62,11 +62,10 @@ class OptimizerMatch:
 
     def optimizer_kinds(self) -> tuple[str | None, str | None]:
         """Return the saved and the live class name, each None if it is not recognised."""
-        options = {key: value for key, value in self.setup.groups[0].items() if key != "params"}
-        group = open_source(options).root
-        if self.saved is None or not isinstance(group, Fields):
+        if self.saved is None:
             return None, None
-        return _optimizer_kind(self.saved.groups[:1]), _optimizer_kind([group])
+        options = {key: value for key, value in self.setup.groups[0].items() if key != "params"}
+        return _optimizer_kind(self.saved.groups[:1]), _optimizer_kind([open_source(options).root])
 
     def scheduler_kind(self, state: Mapping[str, Any]) -> str:
         if "name" in state and state.keys() & {"decays", "flat_until"}:  # our flat schedules
@@ -153,6 +152,6 @@ def _saved_parameters(saved: Optimizer, setup: Setup) -> list[list[GroupParamete
     return [[parameter(repr(key)) for key in members(group)] for group in saved.groups]
 
 
-def _optimizer_kind(groups: list[Fields]) -> Any:
+def _optimizer_kind(groups: list[Any]) -> Any:
     # From the groups alone, since the live optimizer has no state yet.
     return describe_optimizer(Optimizer((), Fields("dict"), groups, Fields("dict")), None)["kind"]

@@ -72,7 +72,7 @@ def save(
 
 
 def _timing_warnings(scheduler: Any, loader: Any, epoch: Any, step: Any) -> Iterator[str]:
-    """Warn where the loop's count is ahead of an object's, which would stay behind on resuming."""
+    """Yield a warning where the loop's count is ahead of the loader's or the scheduler's."""
     order = getattr(loader, "sampler", None)
     order = order if isinstance(order, SeededSampler) else None
     if order and order.is_abandoned and not order.was_epoch_set and epoch == order.epoch + 1:

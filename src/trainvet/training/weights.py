@@ -57,8 +57,8 @@ def load_weights(
         if strict:
             require_complete(match, "the model", " strict=False loads the part that fits.")
         state = read_weights(match, reader)
-        for doubt in ambiguity_warnings(match, checkpoint):
-            warn(f"{os.fspath(path)}: {doubt}")
+        for text in ambiguity_warnings(match, checkpoint):
+            warn(f"{os.fspath(path)}: {text}")
     if not match.is_complete:
         share = percent(*match.values)
         warn(f"{os.fspath(path)} has {share} of the model's values: {_describe_mismatch(match)}.")

@@ -64,12 +64,10 @@ class PlanOptions:
         own = optimizer_options(optimizer) if optimizer else []
         others = schedule_type(self.schedule).options if self.schedule else []
         choices = [*own, *(_SCHEDULE_PREFIX + name if name in own else name for name in others)]
-        given = {
-            choose("option", name, choices): value.literal()
-            if isinstance(value, RawValue)
-            else value
-            for name, value in assignments(self.options, "--option").items()
-        }
+        given = {}
+        for text, value in assignments(self.options, "--option").items():
+            name = choose("option", text, choices)
+            given[name] = value.literal() if isinstance(value, RawValue) else value
         return (
             {name: value for name, value in given.items() if name in own},
             {n.removeprefix(_SCHEDULE_PREFIX): v for n, v in given.items() if n not in own},
