@@ -13,7 +13,7 @@ from trainvet.core.tensor_data.sparse import Sparse
 from trainvet.core.tensor_data.strided import Strided
 from trainvet.parallel import executor
 from trainvet.stats import kernel
-from trainvet.stats.distance import Difference, Tolerance, are_in_range, exact
+from trainvet.stats.distance import Difference, Tolerance, are_in_range, to_decimals
 from trainvet.stats.pieces import thread_buffer
 
 _BYTES_PER_PIECE = 4 << 20  # of each side
@@ -37,7 +37,7 @@ class _Pair(NamedTuple):
         return boxes.size_of(box) * (self.a.element.size + self.b.element.size)
 
 
-class _Piece(NamedTuple):
+class _Task(NamedTuple):
     pair: _Pair
     box: boxes.Box
     cost: int
@@ -58,77 +58,79 @@ def differences(
         if isinstance(a.data, Absent) or isinstance(b.data, Absent):
             result.failure = next(t.data for t in (a, b) if isinstance(t.data, Absent))
         elif results[-1] is result and a.size:
-            steps = zip(a.shape, _order(a), _order(b), strict=True)
+            steps = zip(a.shape, _strides(a), _strides(b), strict=True)
             box = tuple(range(length if first or second else 1) for length, first, second in steps)
             pairs.append(_Pair(a, b, (a.data, b.data), box, tolerance, result))
     stored = [pair for pair in pairs if pair.a.storages and pair.b.storages]
     storages = {storage for pair in stored for data in pair.data for storage in data.storages}
     if sum(pair.cost(pair.box) for pair in stored) > executor.allowed_work(storages):
         raise limits.WORK.exceeded()
-    pieces = (piece for pair in pairs for piece in _pieces(pair))
-    for piece, outcome in executor.run_tasks(
-        _do, pieces, sum(p.cost(p.box) for p in pairs), progress
+    tasks = (task for pair in pairs for task in _tasks_for(pair))
+    for task, part in executor.run_tasks(
+        _run_task, tasks, sum(p.cost(p.box) for p in pairs), progress
     ):
-        piece.pair.result.add(outcome, piece.pair.a.size // boxes.size_of(piece.pair.box))
+        task.pair.result.add(part, task.pair.a.size // boxes.size_of(task.pair.box))
     return results
 
 
-def _order(tensor: Tensor) -> tuple[int, ...]:
+def _strides(tensor: Tensor) -> tuple[int, ...]:
     order = tensor.data.order if isinstance(tensor.data, Data) else None
     return order or boxes.row_major(tensor.shape)
 
 
-def _pieces(pair: _Pair) -> Iterator[_Piece]:
+def _tasks_for(pair: _Pair) -> Iterator[_Task]:
     is_thread_safe = all(map(executor.can_read_in_parallel, pair.data))
-    most = max(1, _BYTES_PER_PIECE // max(pair.a.element.size, pair.b.element.size, 2))
+    max_elements = max(1, _BYTES_PER_PIECE // max(pair.a.element.size, pair.b.element.size, 2))
     tiles = (
         [pair.box]
         if pair.is_sparse
-        else boxes.tiles(pair.box, most, [_order(pair.a), _order(pair.b)])
+        else boxes.tiles(pair.box, max_elements, [_strides(pair.a), _strides(pair.b)])
     )
-    return (_Piece(pair, box, pair.cost(box), is_thread_safe) for box in tiles)
+    return (_Task(pair, box, pair.cost(box), is_thread_safe) for box in tiles)
 
 
-def _do(piece: _Piece) -> Difference:
+def _run_task(task: _Task) -> Difference:
     try:
-        return _in_the_kernel(piece.pair, piece.box) or _in_numpy(piece.pair, piece.box)
+        return _compare_in_c(task.pair, task.box) or _compare_in_numpy(task.pair, task.box)
     except TrainvetError as error:
         return Difference(failure=Absent.of(error))
 
 
-def _in_the_kernel(pair: _Pair, box: boxes.Box) -> Difference | None:
+def _compare_in_c(pair: _Pair, box: boxes.Box) -> Difference | None:
     """The usual case: finite floats, stored in the same order. None for any other."""
     a, b = pair.data
     if not (isinstance(a, Strided) and isinstance(b, Strided) and kernel.distance):
         return None
-    if not all(s.dtype.name in kernel.PAIRED and s.is_verbatim and s.is_dense(box) for s in (a, b)):
+    if not all(
+        s.dtype.name in kernel.DISTANCE_DTYPES and s.is_verbatim and s.is_dense(box) for s in (a, b)
+    ):
         return None
     steps = zip(box, a.strides, b.strides, strict=True)
     if any(len(axis) > 1 and x * b.dtype.size != y * a.dtype.size for axis, x, y in steps):
         return None
     buffer, count, total = thread_buffer(), boxes.size_of(box), Difference()
     half = len(buffer) // 2
-    most = half // max(a.dtype.size, b.dtype.size)
-    for done in range(0, count, most):
-        length = min(most, count - done)
-        ours, theirs = buffer[: length * a.dtype.size], buffer[half:][: length * b.dtype.size]
-        a.storage.source.read_into(ours, a.start_of(box) + done * a.dtype.size)
-        b.storage.source.read_into(theirs, b.start_of(box) + done * b.dtype.size)
+    max_elements = half // max(a.dtype.size, b.dtype.size)
+    for done in range(0, count, max_elements):
+        length = min(max_elements, count - done)
+        a_bytes, b_bytes = buffer[: length * a.dtype.size], buffer[half:][: length * b.dtype.size]
+        a.storage.source.read_into(a_bytes, a.start_of(box) + done * a.dtype.size)
+        b.storage.source.read_into(b_bytes, b.start_of(box) + done * b.dtype.size)
         sums, max_abs, exceeds = kernel.distance(
-            ours, a.dtype.name, theirs, b.dtype.name, *pair.tolerance
+            a_bytes, a.dtype.name, b_bytes, b.dtype.name, *pair.tolerance
         )
         can_underflow = "float64" in (a.dtype.name, b.dtype.name)
         if not all(map(math.isfinite, sums)) or (can_underflow and not are_in_range(sums)):
             return None
-        total.add(Difference(exceeds, length, 0, max_abs, exact(sums)))
+        total.add(Difference(exceeds, length, 0, max_abs, to_decimals(sums)))
     return total
 
 
-def _in_numpy(pair: _Pair, box: boxes.Box) -> Difference:
+def _compare_in_numpy(pair: _Pair, box: boxes.Box) -> Difference:
     from trainvet.stats import numpy_distance
 
     a, b = pair.data
     if isinstance(a, Sparse) and isinstance(b, Sparse):
-        return numpy_distance.of_sparse(a, b, pair.tolerance)
+        return numpy_distance.compare_sparse(a, b, pair.tolerance)
     types = (pair.a.element, pair.b.element)
-    return numpy_distance.of_carriers(types, a.read(box), b.read(box), pair.tolerance)
+    return numpy_distance.compare_raw(types, a.read(box), b.read(box), pair.tolerance)

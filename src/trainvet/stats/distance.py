@@ -25,7 +25,7 @@ def are_in_range(sums: tuple[float, ...]) -> bool:
     return _SAFE_SQUARES[0] < max(sums[:2]) < _SAFE_SQUARES[1]
 
 
-def exact(sums: Iterable[float], unit: float = 1.0) -> tuple[Decimal, ...]:
+def to_decimals(sums: Iterable[float], unit: float = 1.0) -> tuple[Decimal, ...]:
     """Sums of squares of values that were divided by `unit`."""
     scale = _CONTEXT.power(Decimal.from_float(unit), 2)
     return tuple(_CONTEXT.multiply(Decimal.from_float(value), scale) for value in sums)

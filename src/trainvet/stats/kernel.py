@@ -26,9 +26,9 @@ except ImportError:
 distance: Callable[..., tuple[tuple[float, ...], float, bool]] | None = getattr(
     _backend, "distance", None
 )
-PAIRED = ("float64", "float32", "float16", "bfloat16")
+DISTANCE_DTYPES = ("float64", "float32", "float16", "bfloat16")
 
-_DIRECT = frozenset(
+_DIRECT_DTYPES = frozenset(
     name
     for name, dtype in DTYPES.items()
     if dtype.kind in ("float", "int", "bool") and dtype.values_per_element == 1
@@ -37,7 +37,7 @@ _DIRECT = frozenset(
 
 def reads_directly(dtype: DType) -> bool:
     """Whether the kernel takes this dtype's stored bytes as they are."""
-    return dtype.name in _DIRECT
+    return dtype.name in _DIRECT_DTYPES
 
 
 class Accumulator:
@@ -53,8 +53,8 @@ class Accumulator:
     def add_bytes(self, buffer: Buffer) -> None:
         self._inner.update(buffer)
 
-    def add_array(self, carrier: NDArray[Any]) -> None:
-        flat = carrier.ravel("K")
+    def add_array(self, raw: NDArray[Any]) -> None:
+        flat = raw.ravel("K")
         if not reads_directly(self._dtype):
             flat = magnitudes(widen(self._dtype, flat)).reshape(-1)
         self._inner.update(flat.view("u1"))

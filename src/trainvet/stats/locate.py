@@ -12,27 +12,27 @@ from trainvet.core.tensor_data.chunked import Chunked
 from trainvet.core.tensor_data.sparse import Sparse
 from trainvet.core.tree import Scalar, Symbol
 from trainvet.stats.kernel import magnitudes
-from trainvet.stats.pieces import ELEMENTS_PER_ARRAY, Plan
+from trainvet.stats.pieces import ELEMENTS_PER_ARRAY, ReadPlan
 from trainvet.stats.summary import Summary
 
-TINY = 8  # elements
-_MOST_BYTES_PER_SHOWN_ELEMENT = 1024
+MAX_TINY_SIZE = 8  # elements
+_MAX_BYTES_PER_SHOWN_ELEMENT = 1024
 
 
 def first_index(
-    plan: Plan, suspects: Iterable[boxes.Box], what: Literal["nan", "inf"]
+    plan: ReadPlan, candidates: Iterable[boxes.Box], kind: Literal["nan", "inf"]
 ) -> tuple[int, ...] | None:
     """The first NaN or Inf in row-major order, whatever the order of storage."""
     import numpy as np
 
-    test = np.isnan if what == "nan" else np.isinf
+    test = np.isnan if kind == "nan" else np.isinf
     if isinstance(plan.data, Sparse):
         hits = (positions[test(magnitudes(values))] for positions, values in plan.data.entries())
         position = min((int(hit.min()) for hit in hits if hit.size), default=None)
         return None if position is None else boxes.unravel(position, plan.tensor.shape)
     best: tuple[int, ...] | None = None
-    for suspect in sorted(suspects, key=boxes.corner):
-        for box in boxes.split(suspect, ELEMENTS_PER_ARRAY, plan.data.order):
+    for candidate in sorted(candidates, key=boxes.corner):
+        for box in boxes.split(candidate, ELEMENTS_PER_ARRAY, plan.data.order):
             # Nothing in a box comes before its corner, and later corners only rise.
             if best is not None and boxes.corner(box) >= best:
                 break
@@ -47,7 +47,11 @@ def first_index(
 def tiny_values(tensor: Tensor, summary: Summary | None) -> tuple[Scalar, ...] | None:
     """All the values of a tiny tensor, in row-major order."""
     dtype = tensor.element
-    if tensor.size > TINY or dtype.size > _MOST_BYTES_PER_SHOWN_ELEMENT or dtype.carrier[0] == "V":
+    if (
+        tensor.size > MAX_TINY_SIZE
+        or dtype.size > _MAX_BYTES_PER_SHOWN_ELEMENT
+        or dtype.carrier[0] == "V"
+    ):
         return None
     if summary is not None and _sample_is_the_tensor(tensor, summary):
         kind = bool if dtype.kind == "bool" else int if dtype.kind == "int" else float

@@ -16,7 +16,14 @@ from trainvet.parallel import executor
 from trainvet.parallel.executor import Progress
 from trainvet.stats import kernel, locate
 from trainvet.stats.checksums import Checksums
-from trainvet.stats.pieces import Outcome, Piece, Plan, checksum_pieces, do, pieces_of
+from trainvet.stats.pieces import (
+    ReadPlan,
+    ReadTask,
+    TaskResult,
+    checksum_tasks,
+    pieces_of,
+    run_task,
+)
 from trainvet.stats.summary import Summary
 
 BINS = 8
@@ -53,40 +60,40 @@ def measure(
     """Statistics of `tensors`, and the checksums of their storages and of `records`."""
     distinct: dict[Hashable, Measurement] = {}
     in_order = []
-    plans: dict[Plan, Measurement] = {}
+    plans: dict[ReadPlan, Measurement] = {}
     storages = dict.fromkeys(records)
     for tensor in tensors:
-        fresh = Measurement()
-        in_order.append(distinct.setdefault(tensor.identity, fresh))
-        if in_order[-1] is not fresh:
+        measurement = Measurement()
+        in_order.append(distinct.setdefault(tensor.identity, measurement))
+        if in_order[-1] is not measurement:
             continue
         if isinstance(tensor.data, Absent):
-            fresh.absent = tensor.data
+            measurement.absent = tensor.data
             continue
         storages.update(dict.fromkeys(tensor.data.storages))
-        if plan := _plan(tensor, tensor.data, fresh):
-            plans[plan] = fresh
-    _leave_out_excess(plans, executor.allowed_work(storages))
+        if plan := _plan(tensor, tensor.data, measurement):
+            plans[plan] = measurement
+    _apply_work_limit(plans, executor.allowed_work(storages))
 
     checksums = Checksums(storages if verifies else (), plans)
     total = sum(plan.cost for plan in plans) + sum(gap.size for gap in checksums.gaps)
-    pieces = chain(chain.from_iterable(map(pieces_of, plans)), checksum_pieces(checksums.gaps))
+    tasks = chain(chain.from_iterable(map(pieces_of, plans)), checksum_tasks(checksums.gaps))
     current: _Tally | None = None
-    for piece, outcome in executor.run_tasks(do, pieces, total, progress):
-        if piece.run:
-            checksums.record(piece.run, outcome)
-        if current and current.plan is not piece.plan:
+    for task, result in executor.run_tasks(run_task, tasks, total, progress):
+        if task.byte_range:
+            checksums.record(task.byte_range, result)
+        if current and current.plan is not task.plan:
             current.finish(plans[current.plan])
             current = None
-        if piece.plan:
-            current = current or _Tally(piece.plan)
-            current.add(piece, outcome)
+        if task.plan:
+            current = current or _Tally(task.plan)
+            current.add(task, result)
     if current:
         current.finish(plans[current.plan])
-    return Measurements(in_order, checksums.verdicts())
+    return Measurements(in_order, checksums.matches())
 
 
-def _plan(tensor: Tensor, data: Data, measurement: Measurement) -> Plan | None:
+def _plan(tensor: Tensor, data: Data, measurement: Measurement) -> ReadPlan | None:
     """A plan to read the tensor, or None after settling one that has no numbers to read."""
     if not tensor.element.is_numeric:
         measurement.absent = Absent(f"trainvet takes no statistics of {tensor.dtype}")
@@ -97,18 +104,18 @@ def _plan(tensor: Tensor, data: Data, measurement: Measurement) -> Plan | None:
     elif tensor.size == 0:
         measurement.summary, measurement.values = Summary(), ()
     else:
-        return Plan.of(tensor, data)
+        return ReadPlan.of(tensor, data)
     return None
 
 
-def _work_of(plan: Plan) -> int:
+def _work_of(plan: ReadPlan) -> int:
     work = plan.cost if plan.data.storages else 0
-    if plan.run is None and isinstance(plan.data, Strided):
+    if plan.byte_range is None and isinstance(plan.data, Strided):
         work += plan.data.extent_of(plan.box) // _SKIPPED_BYTES_PER_BYTE_OF_WORK
     return work
 
 
-def _leave_out_excess(plans: dict[Plan, Measurement], allowed: int) -> None:
+def _apply_work_limit(plans: dict[ReadPlan, Measurement], allowed: int) -> None:
     """The cheapest tensors are read, as many as the limit allows."""
     if sum(map(_work_of, plans)) <= allowed:
         return
@@ -123,23 +130,23 @@ class _Tally:
 
     __slots__ = ("failure", "plan", "summary", "with_inf", "with_nan")
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: ReadPlan) -> None:
         self.plan = plan
         self.summary: Summary | None = None
         self.failure: Absent | None = None
         self.with_nan: list[boxes.Box] = []
         self.with_inf: list[boxes.Box] = []
 
-    def add(self, piece: Piece, outcome: Outcome) -> None:
-        part = outcome.summary
+    def add(self, task: ReadTask, result: TaskResult) -> None:
+        part = result.summary
         if part is None:
-            self.failure = self.failure or outcome.failure
+            self.failure = self.failure or result.failure
             return
         self.summary = self.summary.merge(part) if self.summary else part
         if part.nan:
-            self.with_nan.append(piece.box)
+            self.with_nan.append(task.box)
         if part.inf:
-            self.with_inf.append(piece.box)
+            self.with_inf.append(task.box)
 
     def finish(self, into: Measurement) -> None:
         summary, plan = self.summary, self.plan

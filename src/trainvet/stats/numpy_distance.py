@@ -9,15 +9,15 @@ import numpy as np
 
 from trainvet.core.dtypes import DType, widen
 from trainvet.core.tensor_data.sparse import Sparse
-from trainvet.stats.distance import Difference, Tolerance, are_in_range, exact
+from trainvet.stats.distance import Difference, Tolerance, are_in_range, to_decimals
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-_BLOCK = 1 << 15  # elements; their float64 copies stay in the cache
+_BLOCK_SIZE = 1 << 15  # elements; their float64 copies stay in the cache
 
 
-def of_carriers(
+def compare_raw(
     types: tuple[DType, DType], a: NDArray[Any], b: NDArray[Any], tolerance: Tolerance
 ) -> Difference:
     a, b = a.reshape(-1), b.reshape(-1)
@@ -31,10 +31,10 @@ def of_carriers(
         is_same = np.array_equal(a, b) if is_text else a.tobytes() == b.tobytes()
         return Difference(differs=not is_same)
     total = Difference()
-    for start in range(0, len(a), _BLOCK):
-        block = slice(start, start + _BLOCK)
+    for start in range(0, len(a), _BLOCK_SIZE):
+        block = slice(start, start + _BLOCK_SIZE)
         x, y = widen(first, a[block]).reshape(-1), widen(second, b[block]).reshape(-1)
-        total.add(_of_values(x, y, tolerance))
+        total.add(_compare_values(x, y, tolerance))
     # Beyond 2**53, integers that differ can be the same float.
     is_exact = first is second and first.kind == "int" and not any(tolerance)
     if is_exact and not total.differs and (a != b).any():
@@ -43,7 +43,7 @@ def of_carriers(
     return total
 
 
-def of_sparse(first: Sparse, second: Sparse, tolerance: Tolerance) -> Difference:
+def compare_sparse(first: Sparse, second: Sparse, tolerance: Tolerance) -> Difference:
     """Over the positions that either of them stores."""
     sides = [list(side.entries()) for side in (first, second)]
     stored = [positions for side in sides for positions, _ in side]
@@ -53,10 +53,10 @@ def of_sparse(first: Sparse, second: Sparse, tolerance: Tolerance) -> Difference
     for side, into in zip(sides, (a, b), strict=True):
         for positions, values in side:
             into[np.searchsorted(union, positions)] = values
-    return _of_values(a, b, tolerance)
+    return _compare_values(a, b, tolerance)
 
 
-def _of_values(a: NDArray[Any], b: NDArray[Any], tolerance: Tolerance) -> Difference:
+def _compare_values(a: NDArray[Any], b: NDArray[Any], tolerance: Tolerance) -> Difference:
     with np.errstate(all="ignore"):
         result, gap = Difference(), a - b
         sums, unit = _sums(a, b, gap), 1.0
@@ -70,7 +70,7 @@ def _of_values(a: NDArray[Any], b: NDArray[Any], tolerance: Tolerance) -> Differ
             unit = float(max(np.abs(a).max(initial=0), np.abs(b).max(initial=0))) or 1.0
             sums = _sums(a / unit, b / unit, a / unit - b / unit)
         distance = np.abs(gap)
-        result.finite, result.sums = len(gap), exact(sums, unit)
+        result.finite, result.sums = len(gap), to_decimals(sums, unit)
         result.max_abs = float(distance.max(initial=0))
         exceeds = result.max_abs > tolerance.absolute
         if exceeds and tolerance.relative:

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
     from typing_extensions import Buffer
 
-_BLOCK = 1 << 15  # elements; their float64 copies stay in the cache
+_BLOCK_SIZE = 1 << 15  # elements; their float64 copies stay in the cache
 
 
 class Accumulator:
@@ -24,8 +24,8 @@ class Accumulator:
     def update(self, buffer: Buffer) -> None:
         is_bool = self._dtype.kind == "bool"
         carrier = np.frombuffer(memoryview(buffer), "u1" if is_bool else self._dtype.carrier)
-        for start in range(0, len(carrier), _BLOCK):
-            block = carrier[start : start + _BLOCK]
+        for start in range(0, len(carrier), _BLOCK_SIZE):
+            block = carrier[start : start + _BLOCK_SIZE]
             values = widen(self._dtype, block != 0 if is_bool else block)
             self._summary = self._summary.merge(_summarize(values))
 
@@ -44,10 +44,10 @@ def _summarize(values: NDArray[np.float64]) -> Summary:
     count = len(values)
     if count == 0:
         return Summary(nan=nan, inf=inf, negative_inf=negative)
-    least, greatest = float(values.min()), float(values.max())
-    unit = 2.0 ** -exponent_of(least, greatest)
+    low, high = float(values.min()), float(values.max())
+    unit = 2.0 ** -exponent_of(low, high)
     with np.errstate(under="ignore"):
-        deviations = values * unit - least * unit
+        deviations = values * unit - low * unit
         offset = float(deviations.mean())
         deviations -= offset
         m2 = float(np.square(deviations, out=deviations).sum())
@@ -61,9 +61,9 @@ def _summarize(values: NDArray[np.float64]) -> Summary:
         inf,
         negative,
         zeros,
-        least,
-        greatest,
-        least,
+        low,
+        high,
+        low,
         offset,
         m2,
         sample.tobytes(),
@@ -71,7 +71,7 @@ def _summarize(values: NDArray[np.float64]) -> Summary:
     )
 
 
-def histogram(sample: bytes, least: float, greatest: float, bins: int) -> tuple[int, ...]:
-    unit = 2.0 ** -exponent_of(least, greatest)
-    places = (np.frombuffer(sample) * unit - least * unit) / (greatest * unit - least * unit) * bins
-    return tuple(np.bincount(places.astype(int).clip(0, bins - 1), minlength=bins).tolist())
+def histogram(sample: bytes, low: float, high: float, bins: int) -> tuple[int, ...]:
+    unit = 2.0 ** -exponent_of(low, high)
+    positions = (np.frombuffer(sample) * unit - low * unit) / (high * unit - low * unit) * bins
+    return tuple(np.bincount(positions.astype(int).clip(0, bins - 1), minlength=bins).tolist())

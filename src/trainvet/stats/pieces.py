@@ -44,38 +44,38 @@ class ByteRange(NamedTuple):
 
 
 @dataclass(slots=True, eq=False)
-class Plan:
+class ReadPlan:
     """How one tensor is read. `box` leaves out its repeats: stride 0 gives `repeats` copies."""
 
     tensor: Tensor
     data: Data
     box: boxes.Box
     repeats: int
-    run: ByteRange | None  # where the kernel can take the stored bytes as they are
-    takes_checksum: bool = False
+    byte_range: ByteRange | None  # where the kernel can take the stored bytes as they are
+    computes_checksum: bool = False
     # Of a joined tensor whose chunks are all runs: the corner and the plan of each.
-    parts: tuple[tuple[tuple[int, ...], Plan], ...] = ()
+    parts: tuple[tuple[tuple[int, ...], ReadPlan], ...] = ()
 
     @classmethod
-    def of(cls, tensor: Tensor, data: Data) -> Plan:
+    def of(cls, tensor: Tensor, data: Data) -> ReadPlan:
         box, repeats, order = boxes.full(tensor.shape), 1, data.order
         if order is not None and 0 in order:
             box = tuple(
                 axis if stride else axis[:1] for axis, stride in zip(box, order, strict=True)
             )
             repeats = tensor.size // boxes.size_of(box)
-        run = None
+        byte_range = None
         is_direct = isinstance(data, Strided) and data.is_verbatim and data.is_dense(box)
         if isinstance(data, Strided) and is_direct and reads_directly(tensor.element):
-            run = ByteRange(data.storage, data.offset, boxes.size_of(box) * data.dtype.size)
-        plan = cls(tensor, data, box, repeats, run)
+            byte_range = ByteRange(data.storage, data.offset, boxes.size_of(box) * data.dtype.size)
+        plan = cls(tensor, data, box, repeats, byte_range)
         if isinstance(data, Chunked):
             parts = tuple(
-                (boxes.corner(place), cls.of(chunk, chunk.data))
-                for place, chunk in data.chunks
+                (boxes.corner(chunk_box), cls.of(chunk, chunk.data))
+                for chunk_box, chunk in data.chunks
                 if isinstance(chunk.data, Data)
             )
-            if all(part.run and part.repeats == 1 for _, part in parts):
+            if all(part.byte_range and part.repeats == 1 for _, part in parts):
                 plan.parts = parts
         return plan
 
@@ -87,60 +87,64 @@ class Plan:
         return boxes.size_of(self.box) * self.tensor.element.size
 
 
-class Piece(NamedTuple):
+class ReadTask(NamedTuple):
     """Part of a tensor, or with no plan, bytes that are read for their checksum alone."""
 
-    plan: Plan | None
+    plan: ReadPlan | None
     box: boxes.Box
-    run: ByteRange | None
+    byte_range: ByteRange | None
     cost: int
-    part: Plan | None = None  # the chunk of a joined tensor that it lies in
+    part: ReadPlan | None = None  # the chunk of a joined tensor that it lies in
 
     @property
     def is_thread_safe(self) -> bool:
         plan = self.part or self.plan
-        source = plan.data if plan else self.run and self.run.storage
+        source = plan.data if plan else self.byte_range and self.byte_range.storage
         return not source or can_read_in_parallel(source)
 
 
-class Outcome(NamedTuple):
+class TaskResult(NamedTuple):
     summary: Summary | None = None
     crc: int | None = None
     failure: Absent | None = None
 
 
-def pieces_of(plan: Plan) -> Iterator[Piece]:
-    data, item = plan.data, plan.tensor.element.size
+def pieces_of(plan: ReadPlan) -> Iterator[ReadTask]:
+    data, itemsize = plan.data, plan.tensor.element.size
     if plan.parts:
         for corner, part in plan.parts:
-            for piece in pieces_of(part):
-                yield Piece(plan, boxes.moved(piece.box, corner), piece.run, piece.cost, part)
-    elif isinstance(data, Sparse) or (plan.run and plan.run.size <= BYTES_PER_PIECE):
-        yield Piece(plan, plan.box, plan.run, plan.run.size if plan.run else plan.cost)
-    elif plan.run and isinstance(data, Strided):
-        for box in boxes.split(plan.box, BYTES_PER_PIECE // item, data.order):
-            size = boxes.size_of(box) * item
-            yield Piece(plan, box, ByteRange(data.storage, data.start_of(box), size), size)
+            for task in pieces_of(part):
+                yield ReadTask(
+                    plan, boxes.moved(task.box, corner), task.byte_range, task.cost, part
+                )
+    elif isinstance(data, Sparse) or (plan.byte_range and plan.byte_range.size <= BYTES_PER_PIECE):
+        yield ReadTask(
+            plan, plan.box, plan.byte_range, plan.byte_range.size if plan.byte_range else plan.cost
+        )
+    elif plan.byte_range and isinstance(data, Strided):
+        for box in boxes.split(plan.box, BYTES_PER_PIECE // itemsize, data.order):
+            size = boxes.size_of(box) * itemsize
+            yield ReadTask(plan, box, ByteRange(data.storage, data.start_of(box), size), size)
     else:
-        most = ELEMENTS_PER_ARRAY if data.is_thread_safe else _ELEMENTS_PER_DEVICE_COPY
-        for box in boxes.split(plan.box, most, data.order):
-            yield Piece(plan, box, None, boxes.size_of(box) * item)
+        max_elements = ELEMENTS_PER_ARRAY if data.is_thread_safe else _ELEMENTS_PER_DEVICE_COPY
+        for box in boxes.split(plan.box, max_elements, data.order):
+            yield ReadTask(plan, box, None, boxes.size_of(box) * itemsize)
 
 
-def checksum_pieces(runs: Iterable[ByteRange]) -> Iterator[Piece]:
-    for storage, start, size in runs:
+def checksum_tasks(byte_ranges: Iterable[ByteRange]) -> Iterator[ReadTask]:
+    for storage, start, size in byte_ranges:
         for offset in range(start, start + size, BYTES_PER_PIECE):
             part = min(BYTES_PER_PIECE, start + size - offset)
-            yield Piece(None, (), ByteRange(storage, offset, part), part)
+            yield ReadTask(None, (), ByteRange(storage, offset, part), part)
 
 
-def do(piece: Piece) -> Outcome:
+def run_task(task: ReadTask) -> TaskResult:
     try:
-        if piece.run is not None:
-            return _read_run(piece.run, piece.part or piece.plan)
-        return Outcome(_summarize(piece.plan, piece.box) if piece.plan else None)
+        if task.byte_range is not None:
+            return _read_bytes(task.byte_range, task.part or task.plan)
+        return TaskResult(_summarize(task.plan, task.box) if task.plan else None)
     except TrainvetError as error:
-        return Outcome(failure=Absent.of(error))
+        return TaskResult(failure=Absent.of(error))
 
 
 def thread_buffer() -> memoryview:
@@ -151,22 +155,22 @@ def thread_buffer() -> memoryview:
     return buffer
 
 
-def _read_run(run: ByteRange, plan: Plan | None) -> Outcome:
+def _read_bytes(byte_range: ByteRange, plan: ReadPlan | None) -> TaskResult:
     buffer = thread_buffer()
     accumulator = plan and Accumulator(plan.tensor.element)
-    crc = 0 if plan is None or plan.takes_checksum else None
-    end = run.start + run.size
-    for offset in range(run.start, end, _BYTES_PER_READ):
+    crc = 0 if plan is None or plan.computes_checksum else None
+    end = byte_range.start + byte_range.size
+    for offset in range(byte_range.start, end, _BYTES_PER_READ):
         block = buffer[: min(_BYTES_PER_READ, end - offset)]
-        run.storage.source.read_into(block, offset)
+        byte_range.storage.source.read_into(block, offset)
         if crc is not None:
             crc = zlib_ng.crc32(block, crc)
         if accumulator:
             accumulator.add_bytes(block)
-    return Outcome(accumulator.summary() if accumulator else None, crc)
+    return TaskResult(accumulator.summary() if accumulator else None, crc)
 
 
-def _summarize(plan: Plan, box: boxes.Box) -> Summary:
+def _summarize(plan: ReadPlan, box: boxes.Box) -> Summary:
     if not isinstance(plan.data, Sparse):
         accumulator = Accumulator(plan.tensor.element)
         accumulator.add_array(plan.data.read(box))

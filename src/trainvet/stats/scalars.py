@@ -3,13 +3,17 @@
 from trainvet.core.dtypes import widen
 from trainvet.core.tensor import Tensor
 from trainvet.core.tree import Node, Scalar
-from trainvet.stats.locate import TINY
+from trainvet.stats.locate import MAX_TINY_SIZE
 from trainvet.stats.measure import measure
 
 
 def small_values(tensor: Tensor) -> tuple[Scalar, ...] | None:
     """Return all its values, or None if it is not tiny or cannot be read."""
-    return measure([tensor], verifies=False).of_tensors[0].values if tensor.size <= TINY else None
+    return (
+        measure([tensor], verifies=False).of_tensors[0].values
+        if tensor.size <= MAX_TINY_SIZE
+        else None
+    )
 
 
 def number(node: Node) -> int | float | None:

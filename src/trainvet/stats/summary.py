@@ -14,12 +14,12 @@ import math
 from typing import NamedTuple
 
 SAMPLE_SIZE = 2048  # as SAMPLE in _kernel.c
-_LEAST_EXPONENT = -1000  # keeps 2 ** -exponent finite
+_MIN_EXPONENT = -1000  # keeps 2 ** -exponent finite
 
 
-def exponent_of(least: float, greatest: float) -> int:
-    largest = max(-least, greatest)
-    return max(math.frexp(largest)[1], _LEAST_EXPONENT) if largest else _LEAST_EXPONENT
+def exponent_of(low: float, high: float) -> int:
+    largest = max(-low, high)
+    return max(math.frexp(largest)[1], _MIN_EXPONENT) if largest else _MIN_EXPONENT
 
 
 class Summary(NamedTuple):
@@ -82,12 +82,12 @@ class Summary(NamedTuple):
             return (self if self.finite else other)._replace(
                 nan=nan, inf=inf, negative_inf=negative_inf
             )
-        least, greatest = min(self.min, other.min), max(self.max, other.max)
-        exponent = exponent_of(least, greatest)
-        mine = math.ldexp(1, exponent_of(self.min, self.max) - exponent)
-        theirs = math.ldexp(1, exponent_of(other.min, other.max) - exponent)
+        low, high = min(self.min, other.min), max(self.max, other.max)
+        exponent = exponent_of(low, high)
+        own_scale = math.ldexp(1, exponent_of(self.min, self.max) - exponent)
+        other_scale = math.ldexp(1, exponent_of(other.min, other.max) - exponent)
         delta = math.ldexp(other.origin, -exponent) - math.ldexp(self.origin, -exponent)
-        delta += other.offset * theirs - self.offset * mine
+        delta += other.offset * other_scale - self.offset * own_scale
         finite = self.finite + other.finite
         share = other.finite / finite
         return Summary(
@@ -96,15 +96,15 @@ class Summary(NamedTuple):
             inf,
             negative_inf,
             self.zeros + other.zeros,
-            least,
-            greatest,
+            low,
+            high,
             self.origin,
-            self.offset * mine + delta * share,
-            self.m2 * mine**2 + other.m2 * theirs**2 + delta**2 * self.finite * share,
-            *self._joint_sample(other),
+            self.offset * own_scale + delta * share,
+            self.m2 * own_scale**2 + other.m2 * other_scale**2 + delta**2 * self.finite * share,
+            *self._merged_sample(other),
         )
 
-    def _joint_sample(self, other: Summary) -> tuple[bytes, int]:
+    def _merged_sample(self, other: Summary) -> tuple[bytes, int]:
         level = max(
             self.level, other.level, ((self.finite + other.finite) // SAMPLE_SIZE).bit_length()
         )
