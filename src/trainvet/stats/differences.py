@@ -1,7 +1,5 @@
 """How far apart pairs of tensors are, streaming both."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -11,7 +9,7 @@ from trainvet.core.errors import TrainvetError
 from trainvet.core.tensor import Absent, Data, Tensor
 from trainvet.core.tensor_data.sparse import Sparse
 from trainvet.core.tensor_data.strided import Strided
-from trainvet.parallel import executor
+from trainvet.parallel.executor import Progress, allowed_work, can_read_in_parallel, run_tasks
 from trainvet.stats import kernel
 from trainvet.stats.distance import Difference, Tolerance, are_in_range, to_decimals
 from trainvet.stats.pieces import thread_buffer
@@ -45,9 +43,7 @@ class _Task(NamedTuple):
 
 
 def differences(
-    tensors: Sequence[tuple[Tensor, Tensor]],
-    tolerance: Tolerance,
-    progress: executor.Progress | None = None,
+    tensors: Sequence[tuple[Tensor, Tensor]], tolerance: Tolerance, progress: Progress | None = None
 ) -> list[Difference]:
     """For pairs of equal shape. A pair that occurs twice is read once."""
     results, pairs = [], []
@@ -63,12 +59,10 @@ def differences(
             pairs.append(_Pair(a, b, (a.data, b.data), box, tolerance, result))
     stored = [pair for pair in pairs if pair.a.storages and pair.b.storages]
     storages = {storage for pair in stored for data in pair.data for storage in data.storages}
-    if sum(pair.cost(pair.box) for pair in stored) > executor.allowed_work(storages):
+    if sum(pair.cost(pair.box) for pair in stored) > allowed_work(storages):
         raise limits.WORK.exceeded()
     tasks = (task for pair in pairs for task in _tasks_for(pair))
-    for task, part in executor.run_tasks(
-        _run_task, tasks, sum(p.cost(p.box) for p in pairs), progress
-    ):
+    for task, part in run_tasks(_run_task, tasks, sum(p.cost(p.box) for p in pairs), progress):
         task.pair.result.add(part, task.pair.a.size // boxes.size_of(task.pair.box))
     return results
 
@@ -79,13 +73,10 @@ def _strides(tensor: Tensor) -> tuple[int, ...]:
 
 
 def _tasks_for(pair: _Pair) -> Iterator[_Task]:
-    is_thread_safe = all(map(executor.can_read_in_parallel, pair.data))
+    is_thread_safe = all(map(can_read_in_parallel, pair.data))
     max_elements = max(1, _BYTES_PER_PIECE // max(pair.a.element.size, pair.b.element.size, 2))
-    tiles = (
-        [pair.box]
-        if pair.is_sparse
-        else boxes.tiles(pair.box, max_elements, [_strides(pair.a), _strides(pair.b)])
-    )
+    strides = [_strides(pair.a), _strides(pair.b)]
+    tiles = [pair.box] if pair.is_sparse else boxes.tiles(pair.box, max_elements, strides)
     return (_Task(pair, box, pair.cost(box), is_thread_safe) for box in tiles)
 
 
@@ -101,9 +92,8 @@ def _compare_in_c(pair: _Pair, box: boxes.Box) -> Difference | None:
     a, b = pair.data
     if not (isinstance(a, Strided) and isinstance(b, Strided) and kernel.distance):
         return None
-    if not all(
-        s.dtype.name in kernel.DISTANCE_DTYPES and s.is_verbatim and s.is_dense(box) for s in (a, b)
-    ):
+    is_raw = all(side.is_verbatim and side.is_dense(box) for side in (a, b))
+    if not (is_raw and {a.dtype.name, b.dtype.name} <= kernel.DISTANCE_DTYPES):
         return None
     steps = zip(box, a.strides, b.strides, strict=True)
     if any(len(axis) > 1 and x * b.dtype.size != y * a.dtype.size for axis, x, y in steps):

@@ -29,15 +29,8 @@ class Stats(NamedTuple):
             return cls(summary.nan, summary.inf, 0, None, None, None, None)
         std = summary.std if summary.finite > 1 else None
         # Adding 0 turns -0.0 into 0.0, whichever of the two the kernel met first.
-        return cls(
-            summary.nan,
-            summary.inf,
-            summary.zeros,
-            summary.min + 0,
-            summary.max + 0,
-            summary.mean,
-            std,
-        )
+        low, high = summary.min + 0, summary.max + 0
+        return cls(summary.nan, summary.inf, summary.zeros, low, high, summary.mean, std)
 
     def to_dict(self) -> dict[str, Any]:
         return {**self._asdict(), "std": json_value(self.std)}

@@ -26,7 +26,7 @@ except ImportError:
 distance: Callable[..., tuple[tuple[float, ...], float, bool]] | None = getattr(
     _backend, "distance", None
 )
-DISTANCE_DTYPES = ("float64", "float32", "float16", "bfloat16")
+DISTANCE_DTYPES = {"float64", "float32", "float16", "bfloat16"}
 
 _DIRECT_DTYPES = frozenset(
     name

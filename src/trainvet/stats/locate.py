@@ -1,7 +1,5 @@
 """A second look at the few values that a report names: the first NaN, a tiny tensor's all."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Literal
 

@@ -1,29 +1,19 @@
 """Measuring a set of tensors: each distinct one is read once."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
-from itertools import chain
+from itertools import chain, groupby
 
-from trainvet.core import boxes, limits
+from trainvet.core import limits
 from trainvet.core.errors import TrainvetError
 from trainvet.core.storage import Storage
 from trainvet.core.tensor import Absent, Data, Tensor
 from trainvet.core.tensor_data.strided import Strided
 from trainvet.core.tree import Scalar
-from trainvet.parallel import executor
-from trainvet.parallel.executor import Progress
+from trainvet.parallel.executor import Progress, allowed_work, run_tasks
 from trainvet.stats import kernel, locate
 from trainvet.stats.checksums import Checksums
-from trainvet.stats.pieces import (
-    ReadPlan,
-    ReadTask,
-    TaskResult,
-    checksum_tasks,
-    pieces_of,
-    run_task,
-)
+from trainvet.stats.pieces import ReadPlan, Results, checksum_tasks, pieces_of, run_task
 from trainvet.stats.summary import Summary
 
 BINS = 8
@@ -73,23 +63,15 @@ def measure(
         storages.update(dict.fromkeys(tensor.data.storages))
         if plan := _plan(tensor, tensor.data, measurement):
             plans[plan] = measurement
-    _apply_work_limit(plans, executor.allowed_work(storages))
+    _apply_work_limit(plans, allowed_work(storages))
 
     checksums = Checksums(storages if verifies else (), plans)
     total = sum(plan.cost for plan in plans) + sum(gap.size for gap in checksums.gaps)
     tasks = chain(chain.from_iterable(map(pieces_of, plans)), checksum_tasks(checksums.gaps))
-    current: _Tally | None = None
-    for task, result in executor.run_tasks(run_task, tasks, total, progress):
-        if task.byte_range:
-            checksums.record(task.byte_range, result)
-        if current and current.plan is not task.plan:
-            current.finish(plans[current.plan])
-            current = None
-        if task.plan:
-            current = current or _Tally(task.plan)
-            current.add(task, result)
-    if current:
-        current.finish(plans[current.plan])
+    results = checksums.record(run_tasks(run_task, tasks, total, progress))
+    for plan, of_plan in groupby(results, lambda pair: pair[0].plan):
+        if plan:
+            _merge_results(plan, of_plan, plans[plan])
     return Measurements(in_order, checksums.matches())
 
 
@@ -125,47 +107,30 @@ def _apply_work_limit(plans: dict[ReadPlan, Measurement], allowed: int) -> None:
             plans.pop(plan).absent = _TOO_MUCH_WORK
 
 
-class _Tally:
-    """The outcomes of one tensor's pieces, which arrive together and in order."""
-
-    __slots__ = ("failure", "plan", "summary", "with_inf", "with_nan")
-
-    def __init__(self, plan: ReadPlan) -> None:
-        self.plan = plan
-        self.summary: Summary | None = None
-        self.failure: Absent | None = None
-        self.with_nan: list[boxes.Box] = []
-        self.with_inf: list[boxes.Box] = []
-
-    def add(self, task: ReadTask, result: TaskResult) -> None:
-        part = result.summary
-        if part is None:
-            self.failure = self.failure or result.failure
-            return
-        self.summary = self.summary.merge(part) if self.summary else part
-        if part.nan:
-            self.with_nan.append(task.box)
-        if part.inf:
-            self.with_inf.append(task.box)
-
-    def finish(self, into: Measurement) -> None:
-        summary, plan = self.summary, self.plan
-        if self.failure or summary is None:
-            into.absent = self.failure
-            return
-        try:
-            into.values = locate.tiny_values(plan.tensor, summary)
-            if summary.nan:
-                into.first_nan = locate.first_index(plan, self.with_nan, "nan")
-            if summary.inf:
-                into.first_inf = locate.first_index(plan, self.with_inf, "inf")
-        except TrainvetError as error:
-            into.absent = Absent.of(error)
-            return
-        into.histogram = kernel.histogram(summary, BINS)
-        into.is_sampled = summary.level > 0
-        if into.histogram and plan.repeats > 1:
-            into.histogram = tuple(count * plan.repeats for count in into.histogram)
-        # A sample for each of many tensors would be most of the memory.
-        summary = summary._replace(sample=b"")
-        into.summary = summary if plan.repeats == 1 else summary.repeated(plan.repeats)
+def _merge_results(plan: ReadPlan, results: Results, into: Measurement) -> None:
+    summary: Summary | None = None
+    with_nan, with_inf = [], []
+    for task, (part, _, failure) in results:
+        into.absent = into.absent or failure
+        if part:
+            summary = summary.merge(part) if summary else part
+            if part.nan:
+                with_nan.append(task.box)
+            if part.inf:
+                with_inf.append(task.box)
+    if into.absent or summary is None:
+        return
+    try:
+        into.values = locate.tiny_values(plan.tensor, summary)
+        into.first_nan = locate.first_index(plan, with_nan, "nan") if with_nan else None
+        into.first_inf = locate.first_index(plan, with_inf, "inf") if with_inf else None
+    except TrainvetError as error:
+        into.absent = Absent.of(error)
+        return
+    into.histogram = kernel.histogram(summary, BINS)
+    into.is_sampled = summary.level > 0
+    if into.histogram and plan.repeats > 1:
+        into.histogram = tuple(count * plan.repeats for count in into.histogram)
+    # Keeping a sample for each of many tensors would take most of the memory.
+    summary = summary._replace(sample=b"")
+    into.summary = summary if plan.repeats == 1 else summary.repeated(plan.repeats)

@@ -1,18 +1,14 @@
 """Distances in NumPy, for all that the C kernel leaves: other dtypes, NaN, Inf and extremes."""
 
-from __future__ import annotations
-
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from trainvet.core.dtypes import DType, widen
 from trainvet.core.tensor_data.sparse import Sparse
 from trainvet.stats.distance import Difference, Tolerance, are_in_range, to_decimals
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 _BLOCK_SIZE = 1 << 15  # elements; their float64 copies stay in the cache
 
@@ -22,11 +18,8 @@ def compare_raw(
 ) -> Difference:
     a, b = a.reshape(-1), b.reshape(-1)
     first, second = types
-    if not (
-        first.is_numeric
-        and second.is_numeric
-        and first.values_per_element == second.values_per_element
-    ):
+    are_numeric = first.is_numeric and second.is_numeric
+    if not are_numeric or first.values_per_element != second.values_per_element:
         is_text = a.dtype.kind == b.dtype.kind in "SU"  # whose widths may differ
         is_same = np.array_equal(a, b) if is_text else a.tobytes() == b.tobytes()
         return Difference(differs=not is_same)

@@ -55,20 +55,8 @@ def _summarize(values: NDArray[np.float64]) -> Summary:
     slots = np.arange(count >> level)
     sample = values[(slots << level) + (slots * 0.6180339887 % 1 * (1 << level)).astype(int)]
     zeros = count - int(np.count_nonzero(values))
-    return Summary(
-        count,
-        nan,
-        inf,
-        negative,
-        zeros,
-        low,
-        high,
-        low,
-        offset,
-        m2,
-        sample.tobytes(),
-        level,
-    )
+    counts = (count, nan, inf, negative, zeros)
+    return Summary(*counts, low, high, low, offset, m2, sample=sample.tobytes(), level=level)
 
 
 def histogram(sample: bytes, low: float, high: float, bins: int) -> tuple[int, ...]:

@@ -60,13 +60,11 @@ class ReadPlan:
     def of(cls, tensor: Tensor, data: Data) -> ReadPlan:
         box, repeats, order = boxes.full(tensor.shape), 1, data.order
         if order is not None and 0 in order:
-            box = tuple(
-                axis if stride else axis[:1] for axis, stride in zip(box, order, strict=True)
-            )
+            box = tuple(axis if step else axis[:1] for axis, step in zip(box, order, strict=True))
             repeats = tensor.size // boxes.size_of(box)
         byte_range = None
-        is_direct = isinstance(data, Strided) and data.is_verbatim and data.is_dense(box)
-        if isinstance(data, Strided) and is_direct and reads_directly(tensor.element):
+        is_direct = reads_directly(tensor.element)
+        if is_direct and isinstance(data, Strided) and data.is_verbatim and data.is_dense(box):
             byte_range = ByteRange(data.storage, data.offset, boxes.size_of(box) * data.dtype.size)
         plan = cls(tensor, data, box, repeats, byte_range)
         if isinstance(data, Chunked):
@@ -109,6 +107,9 @@ class TaskResult(NamedTuple):
     failure: Absent | None = None
 
 
+Results = Iterable[tuple[ReadTask, TaskResult]]
+
+
 def pieces_of(plan: ReadPlan) -> Iterator[ReadTask]:
     data, itemsize = plan.data, plan.tensor.element.size
     if plan.parts:
@@ -117,10 +118,10 @@ def pieces_of(plan: ReadPlan) -> Iterator[ReadTask]:
                 yield ReadTask(
                     plan, boxes.moved(task.box, corner), task.byte_range, task.cost, part
                 )
-    elif isinstance(data, Sparse) or (plan.byte_range and plan.byte_range.size <= BYTES_PER_PIECE):
-        yield ReadTask(
-            plan, plan.box, plan.byte_range, plan.byte_range.size if plan.byte_range else plan.cost
-        )
+    elif isinstance(data, Sparse):
+        yield ReadTask(plan, plan.box, None, plan.cost)
+    elif plan.byte_range and plan.byte_range.size <= BYTES_PER_PIECE:
+        yield ReadTask(plan, plan.box, plan.byte_range, plan.byte_range.size)
     elif plan.byte_range and isinstance(data, Strided):
         for box in boxes.split(plan.box, BYTES_PER_PIECE // itemsize, data.order):
             size = boxes.size_of(box) * itemsize
@@ -175,9 +176,8 @@ def _summarize(plan: ReadPlan, box: boxes.Box) -> Summary:
         accumulator = Accumulator(plan.tensor.element)
         accumulator.add_array(plan.data.read(box))
         return accumulator.summary()
-    accumulator = Accumulator(
-        DTYPES["complex128" if plan.tensor.element.kind == "complex" else "float64"]
-    )
+    is_complex = plan.tensor.element.kind == "complex"
+    accumulator = Accumulator(DTYPES["complex128" if is_complex else "float64"])
     implicit = plan.tensor.size
     for positions, values in plan.data.entries():
         accumulator.add_array(values)

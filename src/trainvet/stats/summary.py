@@ -79,9 +79,8 @@ class Summary(NamedTuple):
         nan, inf = self.nan + other.nan, self.inf + other.inf
         negative_inf = self.negative_inf + other.negative_inf
         if not (self.finite and other.finite):
-            return (self if self.finite else other)._replace(
-                nan=nan, inf=inf, negative_inf=negative_inf
-            )
+            nonempty = self if self.finite else other
+            return nonempty._replace(nan=nan, inf=inf, negative_inf=negative_inf)
         low, high = min(self.min, other.min), max(self.max, other.max)
         exponent = exponent_of(low, high)
         own_scale = math.ldexp(1, exponent_of(self.min, self.max) - exponent)
@@ -105,9 +104,8 @@ class Summary(NamedTuple):
         )
 
     def _merged_sample(self, other: Summary) -> tuple[bytes, int]:
-        level = max(
-            self.level, other.level, ((self.finite + other.finite) // SAMPLE_SIZE).bit_length()
-        )
+        finite = self.finite + other.finite
+        level = max(self.level, other.level, (finite // SAMPLE_SIZE).bit_length())
         return self._sample_at(level) + other._sample_at(level), level
 
     def _sample_at(self, level: int) -> bytes:
