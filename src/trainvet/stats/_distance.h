@@ -1,4 +1,4 @@
-/* The loops that hold one block of floats against another. Included as _loops.h is, after it. */
+/* The loops that compare two blocks of floats. Included once per instruction set, after _loops.h. */
 
 #define DEFINE_WIDEN(dtype, T, VALUE)                                                            \
     TARGET static void NAME(widen_##dtype)(const void *block, int n, double *restrict wide) {    \

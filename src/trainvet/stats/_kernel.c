@@ -1,6 +1,6 @@
-/* One-pass statistics over a buffer of numbers. reference.py is the same thing in NumPy.
+/* One-pass statistics over a buffer of numbers. numpy_kernel.py does the same in NumPy.
  *
- * The buffer is taken in blocks that fit the first-level cache. A block's least and greatest
+ * The buffer is taken in blocks that fit the first-level cache. A block's smallest and largest
  * bit patterns show whether it holds NaN or Inf; only then are its finite values copied out.
  * Sums are taken in float64 around the block's minimum, so cancellation is bounded by the
  * block's length whatever the data. Blocks are merged as in summary.py, which has the formulas.
@@ -90,7 +90,7 @@ static void add_block(State *state, int n, double min, double max, double origin
     merge(&state->finite, &block);
 }
 
-/* Each slot of 2^level values gives one, from a scrambled place: a fixed place would see only
+/* Each slot of 2^level values gives one, at a scrambled offset: a fixed offset would see only
  * one channel of an interleaved image. */
 static void keep_sample(State *state, double value) {
     state->sample[state->sampled++] = value;
@@ -200,7 +200,7 @@ static void scan_coded_bytes(State *state, const uint8_t *data, Py_ssize_t count
     }
 }
 
-/* Gives whether any pair is further apart than the tolerance. */
+/* Returns whether any pair is further apart than the tolerance. */
 static int scan_pair(Distance *total, const char *data[2], const int kinds[2], Py_ssize_t count,
                      double rtol, double atol, const PairLoops *loops) {
     double room[2 * PAIR_BLOCK + 8];
@@ -220,14 +220,14 @@ static int scan_pair(Distance *total, const char *data[2], const int kinds[2], P
 
 /* ---- Python interface ---- */
 
-/* KINDS if there is none of that name. */
+/* Returns KINDS if no kind has that name. */
 static int kind_named(const char *name) {
     int kind = 0;
     while (kind < KINDS && strcmp(name, KIND_NAMES[kind])) kind++;
     return kind;
 }
 
-/* The best for NULL, and -1 if this processor has none of that name. */
+/* Returns the best set for NULL, and -1 if this processor has no set of that name. */
 static int instruction_set_named(const char *name) {
     int set = instruction_set_count - 1;
     while (name && set >= 0 && strcmp(name, instruction_sets[set].name)) set--;
@@ -381,7 +381,7 @@ static PyType_Spec accumulator_spec = {"trainvet.stats._kernel.Accumulator", siz
 static PyMethodDef functions[] = {
     {"distance", distance, METH_VARARGS, "How far apart two buffers of floats are."},
     {"histogram", histogram, METH_VARARGS, "Count packed float64 values into equal bins."},
-    {"instruction_sets", supported, METH_NOARGS, "Those that this processor runs, best last."},
+    {"instruction_sets", supported, METH_NOARGS, "The sets that this CPU supports, best last."},
     {NULL, NULL, 0, NULL}};
 static PyModuleDef definition = {
     .m_base = PyModuleDef_HEAD_INIT, .m_name = "_kernel", .m_size = -1, .m_methods = functions};

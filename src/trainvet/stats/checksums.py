@@ -9,7 +9,7 @@ from trainvet.stats.pieces import ByteRange, ReadPlan, Results
 
 
 class Checksums:
-    """Tiles each storage with tensors that fill a run of it, and with `gaps` for the rest."""
+    """Covers each storage with the byte ranges of its tensors, and with `gaps` for the rest."""
 
     def __init__(self, storages: Iterable[Storage], plans: Collection[ReadPlan]) -> None:
         covered = {storage: 0 for storage in storages if storage.crc is not None}

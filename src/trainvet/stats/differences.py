@@ -1,4 +1,4 @@
-"""How far apart pairs of tensors are, streaming both."""
+"""Comparing pairs of tensors element by element, without loading them fully."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -21,7 +21,7 @@ class _Pair(NamedTuple):
     a: Tensor
     b: Tensor
     data: tuple[Data, Data]
-    box: boxes.Box  # without the repeats that both have
+    box: boxes.Box  # without the axes on which both have stride 0
     tolerance: Tolerance
     result: Difference
 
@@ -45,7 +45,7 @@ class _Task(NamedTuple):
 def differences(
     tensors: Sequence[tuple[Tensor, Tensor]], tolerance: Tolerance, progress: Progress | None = None
 ) -> list[Difference]:
-    """For pairs of equal shape. A pair that occurs twice is read once."""
+    """Return the difference of each pair of equal shape. A repeated pair is read once."""
     results, pairs = [], []
     known: dict[object, Difference] = {}
     for a, b in tensors:
@@ -88,7 +88,7 @@ def _run_task(task: _Task) -> Difference:
 
 
 def _compare_in_c(pair: _Pair, box: boxes.Box) -> Difference | None:
-    """The usual case: finite floats, stored in the same order. None for any other."""
+    """Handle the usual case: finite floats, stored in the same order. Otherwise return None."""
     a, b = pair.data
     if not (isinstance(a, Strided) and isinstance(b, Strided) and kernel.distance):
         return None

@@ -1,4 +1,4 @@
-"""How far apart two runs of values are, in a form that adds up over a tensor's pieces."""
+"""The difference between two tensors, in a form that can be summed over their parts."""
 
 from __future__ import annotations
 
@@ -21,23 +21,23 @@ class Tolerance(NamedTuple):
 
 
 def are_in_range(sums: tuple[float, ...]) -> bool:
-    """Whether float64 held these sums of squares without losing them at either end."""
+    """Whether float64 held these sums of squares without overflow or underflow."""
     return _SAFE_SQUARES[0] < max(sums[:2]) < _SAFE_SQUARES[1]
 
 
 def to_decimals(sums: Iterable[float], unit: float = 1.0) -> tuple[Decimal, ...]:
-    """Sums of squares of values that were divided by `unit`."""
+    """Convert sums of squares of values that were divided by `unit`, and undo the division."""
     scale = _CONTEXT.power(Decimal.from_float(unit), 2)
     return tuple(_CONTEXT.multiply(Decimal.from_float(value), scale) for value in sums)
 
 
 @dataclass(slots=True)
 class Difference:
-    """Sums over the places where both are finite, as decimals, which no square can overflow."""
+    """Sums over the elements where both are finite. They are decimals, which cannot overflow."""
 
     differs: bool = False
     finite: int = 0
-    non_finite: int = 0  # places where one has NaN or Inf, and the other not the same
+    non_finite: int = 0  # elements where one has NaN or Inf, and the other differs
     max_abs: float = 0.0
     sums: tuple[Decimal, ...] = (Decimal(0),) * 4  # of a², b², ab and (a - b)²
     failure: Absent | None = None

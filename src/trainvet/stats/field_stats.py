@@ -13,7 +13,7 @@ from trainvet.stats.summary import Summary
 
 
 class Stats(NamedTuple):
-    """Counts, then figures over the finite values. A figure that is undefined is None."""
+    """Counts, then statistics of the finite values. One that is undefined is None."""
 
     nan: int
     inf: int
@@ -38,7 +38,7 @@ class Stats(NamedTuple):
 
 @dataclass(slots=True, eq=False)
 class FieldStats:
-    """What is known of the values at one path. `audit` and `scan` each add their own fields."""
+    """The merged values at one path. `audit` and `scan` each add their own fields."""
 
     path: Path
     count: int = 0  # samples or files that have it
@@ -63,7 +63,7 @@ class FieldStats:
 
     @property
     def channel_summaries(self) -> list[Summary]:
-        """Of the samples or files with the most common number of channels."""
+        """Merged over the samples or files with the most common number of channels."""
         return next((self.by_channel[n] for n, _ in self.channel_counts.most_common(1)), [])
 
     @property

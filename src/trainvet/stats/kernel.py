@@ -1,4 +1,4 @@
-"""The choice between the C kernel and its NumPy twin, and the way in for NumPy arrays."""
+"""The interface to the C kernel, which falls back on NumPy if the C was not built."""
 
 from __future__ import annotations
 
@@ -21,8 +21,8 @@ except ImportError:
     _backend = importlib.import_module("trainvet.stats.numpy_kernel")
     DESCRIPTION = "NumPy kernel: the faster C kernel was not built"
 
-# For two buffers of PAIRED dtypes, their names, rtol and atol: the sums of a Difference, the
-# largest gap, and whether any exceeds the tolerance. None where the C was not built.
+# distance(a, a_dtype, b, b_dtype, rtol, atol) returns the sums of a Difference, the largest gap,
+# and whether any gap exceeds the tolerance. It is None if the C was not built.
 distance: Callable[..., tuple[tuple[float, ...], float, bool]] | None = getattr(
     _backend, "distance", None
 )
@@ -41,7 +41,7 @@ def reads_directly(dtype: DType) -> bool:
 
 
 class Accumulator:
-    """Takes the values of one dtype, in as many parts as there are."""
+    """Summarises values of one dtype, which may be added in any number of parts."""
 
     __slots__ = ("_dtype", "_inner")
 
@@ -64,7 +64,7 @@ class Accumulator:
 
 
 def magnitudes(values: NDArray[Any]) -> NDArray[Any]:
-    """Real values as they are. A complex value is NaN or Inf only if one of its parts is."""
+    """Return real values unchanged. A complex magnitude is NaN or Inf only if a part is."""
     import numpy as np
 
     if values.dtype.kind != "c":
@@ -75,7 +75,7 @@ def magnitudes(values: NDArray[Any]) -> NDArray[Any]:
 
 
 def histogram(summary: Summary, bins: int) -> tuple[int, ...] | None:
-    """Counts of the sample in equal bins from min to max; None where all values are the same."""
+    """Count the sample in equal bins from min to max. Return None if all values are equal."""
     if not summary.min < summary.max:
         return None
     counts: tuple[int, ...] = _backend.histogram(summary.sample, summary.min, summary.max, bins)

@@ -1,4 +1,4 @@
-"""A second look at the few values that a report names: the first NaN, a tiny tensor's all."""
+"""Reading single elements for a report: the first NaN or Inf, and the values of a tiny tensor."""
 
 from collections.abc import Iterable
 from typing import Literal
@@ -20,7 +20,7 @@ _MAX_BYTES_PER_SHOWN_ELEMENT = 1024
 def first_index(
     plan: ReadPlan, candidates: Iterable[boxes.Box], kind: Literal["nan", "inf"]
 ) -> tuple[int, ...] | None:
-    """The first NaN or Inf in row-major order, whatever the order of storage."""
+    """Return the index of the first NaN or Inf in row-major order, whatever the strides."""
     import numpy as np
 
     test = np.isnan if kind == "nan" else np.isinf
@@ -31,7 +31,7 @@ def first_index(
     best: tuple[int, ...] | None = None
     for candidate in sorted(candidates, key=boxes.corner):
         for box in boxes.split(candidate, ELEMENTS_PER_ARRAY, plan.data.order):
-            # Nothing in a box comes before its corner, and later corners only rise.
+            # Nothing in a box comes before its corner, and the corners only increase.
             if best is not None and boxes.corner(box) >= best:
                 break
             hit = test(magnitudes(decode(plan.tensor.element, plan.data.read(box))))
@@ -43,7 +43,7 @@ def first_index(
 
 
 def tiny_values(tensor: Tensor, summary: Summary | None) -> tuple[Scalar, ...] | None:
-    """All the values of a tiny tensor, in row-major order."""
+    """Return all its values in row-major order, or None if they are too large or not printable."""
     dtype = tensor.element
     if (
         tensor.size > MAX_TINY_SIZE

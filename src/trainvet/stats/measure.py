@@ -1,4 +1,4 @@
-"""Measuring a set of tensors: each distinct one is read once."""
+"""Computing the statistics of a set of tensors. Each distinct tensor is read once."""
 
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -23,7 +23,7 @@ _TOO_MUCH_WORK = Absent(f"views that repeat their storage too often; raise {limi
 
 @dataclass(slots=True)
 class Measurement:
-    """What is known of one tensor's values: a summary, or why there is none."""
+    """A summary of one tensor's values, or the reason why there is none."""
 
     summary: Summary | None = None
     absent: Absent | None = None
@@ -47,7 +47,7 @@ def measure(
     *,
     verifies: bool = True,
 ) -> Measurements:
-    """Statistics of `tensors`, and the checksums of their storages and of `records`."""
+    """Compute the statistics of `tensors`, and verify their storages and `records`."""
     distinct: dict[Hashable, Measurement] = {}
     in_order = []
     plans: dict[ReadPlan, Measurement] = {}
@@ -76,7 +76,7 @@ def measure(
 
 
 def _plan(tensor: Tensor, data: Data, measurement: Measurement) -> ReadPlan | None:
-    """A plan to read the tensor, or None after settling one that has no numbers to read."""
+    """Plan the read. If there are no numbers to read, fill in `measurement` and return None."""
     if not tensor.element.is_numeric:
         measurement.absent = Absent(f"trainvet takes no statistics of {tensor.dtype}")
         try:
@@ -98,7 +98,7 @@ def _work_of(plan: ReadPlan) -> int:
 
 
 def _apply_work_limit(plans: dict[ReadPlan, Measurement], allowed: int) -> None:
-    """The cheapest tensors are read, as many as the limit allows."""
+    """Keep as many of the cheapest plans as the limit allows, and drop the rest."""
     if sum(map(_work_of, plans)) <= allowed:
         return
     for plan in sorted(plans, key=_work_of):

@@ -1,4 +1,4 @@
-"""Distances in NumPy, for all that the C kernel leaves: other dtypes, NaN, Inf and extremes."""
+"""Differences in NumPy, for what the C kernel skips: other dtypes, NaN, Inf and extremes."""
 
 import math
 from typing import Any
@@ -37,7 +37,7 @@ def compare_raw(
 
 
 def compare_sparse(first: Sparse, second: Sparse, tolerance: Tolerance) -> Difference:
-    """Over the positions that either of them stores."""
+    """Compare the positions that either tensor stores."""
     sides = [list(side.entries()) for side in (first, second)]
     stored = [positions for side in sides for positions, _ in side]
     union = np.unique(np.concatenate([np.empty(0, np.int64), *stored]))

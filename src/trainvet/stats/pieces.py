@@ -1,6 +1,6 @@
-"""Cutting the work into pieces, and doing one.
+"""Splitting the reading of tensors into tasks, and running one task.
 
-The cuts depend on the tensors alone, so the results are the same on any number of threads.
+The split depends on the tensors alone, so the results are the same on any number of threads.
 """
 
 from __future__ import annotations
@@ -28,16 +28,14 @@ from trainvet.stats.summary import Summary
 BYTES_PER_PIECE = BYTES_PER_JOB
 ELEMENTS_PER_ARRAY = 1 << 18
 _ELEMENTS_PER_DEVICE_COPY = 1 << 21
-# Read, checksummed and summarised while it is still in the cache. Each of the three hands the
-# interpreter lock over, which makes smaller blocks slower.
+# A block is read, checksummed and summarised while it is still in the cache. Each of these steps
+# releases the interpreter lock, which makes smaller blocks slower.
 _BYTES_PER_READ = 2 << 20
 
 _thread = threading.local()
 
 
 class ByteRange(NamedTuple):
-    """A range of stored bytes."""
-
     storage: Storage
     start: int
     size: int
@@ -45,15 +43,15 @@ class ByteRange(NamedTuple):
 
 @dataclass(slots=True, eq=False)
 class ReadPlan:
-    """How one tensor is read. `box` leaves out its repeats: stride 0 gives `repeats` copies."""
+    """How one tensor is read. `box` omits axes of stride 0, which give `repeats` copies."""
 
     tensor: Tensor
     data: Data
     box: boxes.Box
     repeats: int
-    byte_range: ByteRange | None  # where the kernel can take the stored bytes as they are
+    byte_range: ByteRange | None  # set if the kernel can take the stored bytes as they are
     computes_checksum: bool = False
-    # Of a joined tensor whose chunks are all runs: the corner and the plan of each.
+    # For a chunked tensor whose chunks all have a byte range: the corner and the plan of each.
     parts: tuple[tuple[tuple[int, ...], ReadPlan], ...] = ()
 
     @classmethod
@@ -79,20 +77,19 @@ class ReadPlan:
 
     @property
     def cost(self) -> int:
-        """The bytes that it handles."""
         if isinstance(self.data, Sparse):
             return sum(t.size * t.element.size for t in (*self.data.indices, self.data.values))
         return boxes.size_of(self.box) * self.tensor.element.size
 
 
 class ReadTask(NamedTuple):
-    """Part of a tensor, or with no plan, bytes that are read for their checksum alone."""
+    """Part of a tensor. If it has no plan, its bytes are read only for their checksum."""
 
     plan: ReadPlan | None
     box: boxes.Box
     byte_range: ByteRange | None
     cost: int
-    part: ReadPlan | None = None  # the chunk of a joined tensor that it lies in
+    part: ReadPlan | None = None  # the chunk that it lies in, if the tensor is chunked
 
     @property
     def is_thread_safe(self) -> bool:
@@ -150,7 +147,7 @@ def run_task(task: ReadTask) -> TaskResult:
 
 def thread_buffer() -> memoryview:
     if not hasattr(_thread, "buffer"):
-        # A mapping is page-aligned, which vector loads like; a bytearray is not.
+        # A mapping is page-aligned, which speeds up vector loads; a bytearray is not.
         _thread.buffer = memoryview(mmap.mmap(-1, _BYTES_PER_READ, access=mmap.ACCESS_COPY))
     buffer: memoryview = _thread.buffer
     return buffer

@@ -17,7 +17,7 @@ def small_values(tensor: Tensor) -> tuple[Scalar, ...] | None:
 
 
 def number(node: Node) -> int | float | None:
-    """A plain number, or the one in a tensor of one element."""
+    """Return a plain number or the value of a one-element tensor, or None for anything else."""
     if isinstance(node, Tensor) and node.size == 1:
         node = (small_values(node) or (None,))[0]
     if isinstance(node, bool) or not isinstance(node, int | float):
@@ -26,7 +26,7 @@ def number(node: Node) -> int | float | None:
 
 
 def last_number(history: Tensor) -> float | None:
-    """Of a tensor with one axis."""
+    """Return the last value of a 1-D float tensor, or None if it is not float or has no data."""
     if not history.has_data or history.element.kind != "float":
         return None
     last = history.read((range(history.size - 1, history.size),))

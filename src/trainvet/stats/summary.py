@@ -1,4 +1,4 @@
-"""Statistics of a run of values, in a form that merges without losing digits.
+"""Statistics of a set of values, in a form that merges without losing precision.
 
 The mean is kept as one of the values (`origin`) plus a small `offset`, so that 1e6 ± 0.1 keeps
 the digits of the 0.1. `offset` and `m2`, the sum of squared deviations, are in units of the power
@@ -49,7 +49,7 @@ class Summary(NamedTuple):
 
     @property
     def std(self) -> float:
-        """With n - 1. It can exceed the range of float64 although every value is finite."""
+        """With Bessel's correction. It can overflow to Inf although every value is finite."""
         try:
             scaled = math.sqrt(self.m2 / (self.finite - 1))
             return math.ldexp(scaled, exponent_of(self.min, self.max))
@@ -65,7 +65,7 @@ class Summary(NamedTuple):
         return math.hypot(self.mean * math.sqrt(self.finite), spread)
 
     def repeated(self, times: int) -> Summary:
-        """The summary of these values, each taken `times` times."""
+        """Return the summary of these values, each taken `times` times."""
         return self._replace(
             finite=self.finite * times,
             nan=self.nan * times,
