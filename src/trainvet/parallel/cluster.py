@@ -6,7 +6,7 @@ import importlib
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -28,13 +28,12 @@ class Cluster(NamedTuple):
 CLUSTER: ContextVar[Cluster | None] = ContextVar("cluster", default=None)
 
 
-def on_cluster(where: Any) -> AbstractContextManager[None]:
-    """Read files on a cluster: a scheduler's address or file, a Client (left open), or None."""
-    return nullcontext() if where is None else _connected(where)
-
-
 @contextmanager
-def _connected(where: Any) -> Iterator[None]:
+def on_cluster(where: Any) -> Iterator[None]:
+    """Read files on a cluster: a scheduler's address or file, a Client (left open), or None."""
+    if where is None:
+        yield
+        return
     from concurrent.futures import CancelledError
     from importlib.util import find_spec
 

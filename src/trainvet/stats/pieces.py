@@ -112,9 +112,8 @@ def pieces_of(plan: ReadPlan) -> Iterator[ReadTask]:
     if plan.parts:
         for corner, part in plan.parts:
             for task in pieces_of(part):
-                yield ReadTask(
-                    plan, boxes.moved(task.box, corner), task.byte_range, task.cost, part
-                )
+                box = boxes.moved(task.box, corner)
+                yield ReadTask(plan, box, task.byte_range, task.cost, part)
     elif isinstance(data, Sparse):
         yield ReadTask(plan, plan.box, None, plan.cost)
     elif plan.byte_range and plan.byte_range.size <= BYTES_PER_PIECE:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from trainvet.checks.files.damage import open_failure
 from trainvet.checks.scans import CHECKS
-from trainvet.commands.scan.records import Record, findings_in, leaves_in, warnings_in
+from trainvet.commands.scan.records import Record, findings_in, leaves_in
 from trainvet.core.errors import error_for
 from trainvet.core.paths import path_text
 from trainvet.core.text import count, listing
@@ -22,7 +22,7 @@ _MAX_SKIP_REASONS = 20
 
 
 def merge_records(records: Iterable[Record]) -> FileSet:
-    return FileSet((leaves_in(r), warnings_in(r)) for r in records if "error" not in r)
+    return FileSet((leaves_in(r), findings_in(r)) for r in records if "error" not in r)
 
 
 def check_record(record: Record, file_set: FileSet) -> Outcomes:

@@ -13,7 +13,6 @@ from trainvet.contents.outline import Entry
 from trainvet.core.errors import NoMatchError, TrainvetError, error_for
 from trainvet.core.paths import Globs, path_json
 from trainvet.core.storage import FileInfo
-from trainvet.core.tree import Path
 from trainvet.core.urls import is_url, without_secrets
 from trainvet.findings.finding import Finding
 from trainvet.findings.ignore import Ignore
@@ -51,12 +50,6 @@ def leaves_in(record: Record) -> Iterator[Leaf]:
 def findings_in(record: Record) -> Iterator[Finding]:
     for code, severity, message, hint, path in record["findings"]:
         yield Finding(code, severity, message, hint, None if path is None else tuple(path))
-
-
-def warnings_in(record: Record) -> Iterator[tuple[str, Path]]:
-    for code, severity, _, _, path in record["findings"]:
-        if severity == "warning" and path is not None:
-            yield code, tuple(path)
 
 
 def error_in(line: bytes) -> TrainvetError | None:

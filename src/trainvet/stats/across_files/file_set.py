@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import NamedTuple
 
-from trainvet.core.tree import Path
+from trainvet.findings.finding import Finding
 from trainvet.stats.across_files.path_stats import MIN_FILES_FOR_MAJORITY, Leaf, PathStats
 from trainvet.stats.across_files.usual_keys import UsualKeys
 
@@ -12,21 +12,21 @@ MAX_PATHS = 50_000
 
 
 class FileSet:
-    """Merges readable files, each given as its leaves, and the code and path of its warnings."""
+    """Merges readable files, each given as its leaves and the findings of `show`."""
 
-    def __init__(self, files: Iterable[tuple[Iterable[Leaf], Iterable[tuple[str, Path]]]]) -> None:
+    def __init__(self, files: Iterable[tuple[Iterable[Leaf], Iterable[Finding]]]) -> None:
         self.count = 0
         self.paths: dict[str, PathStats] = {}  # by repr, which tells the keys 1, 1.0 and True apart
-        for leaves, warnings in files:
+        for leaves, findings in files:
             for leaf in leaves:
                 key = repr(leaf.path)
                 if key not in self.paths and len(self.paths) < MAX_PATHS:
                     self.paths[key] = PathStats(leaf.path, first_file=self.count)
                 if key in self.paths:
                     self.paths[key].add(leaf)
-            for code, path in warnings:
-                if stats := self.paths.get(repr(path)):
-                    stats.warnings[code] += 1
+            for finding in findings:
+                if finding.severity == "warning" and (stats := self.paths.get(repr(finding.path))):
+                    stats.warnings[finding.code] += 1
             self.count += 1
         for stats in self.paths.values():
             stats.finish()
