@@ -6,7 +6,7 @@ import os
 
 import pytest
 import torch
-from helpers import ROOT, alarms, document_of, run, run_json
+from helpers import ROOT, alarms, document_of, linux_only, run, run_json
 
 import trainvet
 from trainvet.sources.io.local import LocalFile
@@ -42,12 +42,8 @@ def test_periodic_files_and_a_best_one_with_other_metrics(make_run):
     status, document = run_json("compare", folder)
     assert status == 0 and [row["epoch"] for row in document["checkpoints"]] == [10, 20, 20, 100]
     best = document["best"]
-    assert (best["file"], best["metric"], best["value"], best["mode"]) == (
-        str(folder / "model_best.pth"),
-        "eval_metric",
-        0.3,
-        "min",
-    )
+    assert best["file"] == str(folder / "model_best.pth")
+    assert (best["metric"], best["value"], best["mode"]) == ("eval_metric", 0.3, "min")
     assert best["mode_assumed"] and "assumed" in run("compare", folder).stdout
     assert best_of(folder, metric="train_loss") == ("model_epoch_100.pth", "train_loss", "min")
 
@@ -100,15 +96,8 @@ def test_training_order_with_partial_positions(make_run):
         "x.pt": {"epoch": 2, "step": 30},
     }
     files |= {"step_25.pt": {}, "a10.pt": {}, "a9.pt": {}, "epoch_5.pt": {}}
-    assert names(trainvet.compare(make_run(files))) == [
-        "z.pt",
-        "y.pt",
-        "step_25.pt",
-        "x.pt",
-        "epoch_5.pt",
-        "a9.pt",
-        "a10.pt",
-    ]
+    expected = ["z.pt", "y.pt", "step_25.pt", "x.pt", "epoch_5.pt", "a9.pt", "a10.pt"]
+    assert names(trainvet.compare(make_run(files))) == expected
 
 
 def test_an_unreadable_file_is_a_row(make_run):
@@ -116,11 +105,8 @@ def test_an_unreadable_file_is_a_row(make_run):
     os.truncate(folder / "epoch_2.pt", 700)
     for options in ([], ["--deep"]):
         status, document = run_json("compare", folder, *options)
-        assert status == 1 and [bool(row["error"]) for row in document["checkpoints"]] == [
-            False,
-            True,
-            False,
-        ]
+        assert status == 1
+        assert [bool(row["error"]) for row in document["checkpoints"]] == [False, True, False]
         assert document["best"]["file"].endswith("epoch_3.pt") and len(document["findings"]) == 1
     assert "cut off" in run("compare", folder).stdout
 
@@ -128,11 +114,8 @@ def test_an_unreadable_file_is_a_row(make_run):
 def test_files_globs_and_live_objects(make_run):
     folder = make_run({f"epoch_{n}.pt": {"val_loss": 1 / n} for n in (1, 2, 10)})
     assert names(trainvet.compare(f"{folder}/epoch_1*.pt")) == ["epoch_1.pt", "epoch_10.pt"]
-    assert names(trainvet.compare(folder.glob("*.pt"))) == [
-        "epoch_1.pt",
-        "epoch_2.pt",
-        "epoch_10.pt",
-    ]
+    expected = ["epoch_1.pt", "epoch_2.pt", "epoch_10.pt"]
+    assert names(trainvet.compare(folder.glob("*.pt"))) == expected
     assert trainvet.compare(folder / "epoch_1.pt", {"epoch": 2, "val_loss": 0.1}).best.file == "#1"
     assert [run_json("compare", folder / name)[0] for name in ("absent.pt", "absent*")] == [2, 2]
 
@@ -229,12 +212,8 @@ def test_csv_keeps_text_as_text(make_run, tmp_path):
     assert run("compare", "=cmd().pt", "é,b.pt", "--csv", "out.csv", cwd=folder).returncode == 0
     with open(folder / "out.csv", encoding="utf-8-sig", newline="") as file:
         first, second = csv.DictReader(file)
-    assert (first["file"], first["'@sum"], first["val_loss"], first["best"]) == (
-        "'=cmd().pt",
-        "-1.5",
-        "NaN",
-        "0",
-    )
+    assert (first["file"], first["'@sum"]) == ("'=cmd().pt", "-1.5")
+    assert (first["val_loss"], first["best"]) == ("NaN", "0")
     assert (second["file"], float(second["val_loss"]), second["best"]) == ("é,b.pt", 1e-7, "1")
 
 
@@ -247,10 +226,8 @@ def test_csv_never_overwrites_a_checkpoint(make_run):
         [folder, "--csv", folder / "no/x.csv"],
     ):
         assert run("compare", *arguments).returncode == 2
-    assert (folder / "a.pt").read_bytes() == before and sorted(os.listdir(folder)) == [
-        "a.pt",
-        "b.pt",
-    ]
+    assert (folder / "a.pt").read_bytes() == before
+    assert sorted(os.listdir(folder)) == ["a.pt", "b.pt"]
 
 
 def test_processes_give_the_same_table(make_run):
@@ -260,6 +237,16 @@ def test_processes_give_the_same_table(make_run):
     os.truncate(folder / "epoch_3.pt", 10)
     documents = [run_json("compare", folder, env={"TRAINVET_THREADS": n})[1] for n in "12"]
     assert documents[0] == documents[1] and len(documents[0]["checkpoints"]) == 14
+
+
+@linux_only
+def test_a_file_that_kills_its_process_is_a_row(make_run, monkeypatch):
+    from trainvet.commands.compare import run
+
+    real = run.open_source
+    monkeypatch.setattr(run, "open_source", lambda p: os._exit(1) if "_7.pt" in p else real(p))
+    result = trainvet.compare(make_run({f"epoch_{n}.pt": {} for n in range(12)}), processes=2)
+    assert [row.epoch for row in result.checkpoints if row.error] == [7]
 
 
 def test_deep_counts_any_nan_where_weights_cannot_be_told(save, tmp_path):

@@ -1,4 +1,4 @@
-"""`scan`: each kind of odd file among sound ones, and sets that are sound though they vary."""
+"""`scan`: each kind of odd file among valid ones, and sets that are valid although they vary."""
 
 import json
 import os
@@ -47,8 +47,8 @@ def folder(tmp_path):
         (root := tmp_path / "data").mkdir(exist_ok=True)
         for number in range(count):
             batch = make(number)
-            for change in (change for place, change in dict(changes).items() if place == number):
-                change(batch)
+            if number in changes:
+                changes[number](batch)
             torch.save(batch, root / f"{number:02d}.pt")
         return root
 
@@ -91,7 +91,7 @@ T2M, SEEN = ("surface", "t2m"), ("species", "seen")
 
 
 @pytest.mark.parametrize(
-    ("change", "code", "path", "said"),
+    ("change", "code", "path", "phrase"),
     [
         (lambda batch: batch.pop("rain"), "schema-differs", ("rain",), "is missing, and 29 of 30"),
         (
@@ -132,10 +132,10 @@ T2M, SEEN = ("surface", "t2m"), ("species", "seen")
         ),
     ],
 )
-def test_one_odd_file(folder, change, code, path, said):
+def test_one_odd_file(folder, change, code, path, phrase):
     root = folder(changes={17: change})
     result = scan(root)
-    assert odd(result) == [(code, "17.pt", path)] and said in result.findings[0].message
+    assert odd(result) == [(code, "17.pt", path)] and phrase in result.findings[0].message
     assert result.flagged == (str(root / "17.pt"),)
     assert not scan(root, ignore=code).flagged
 
@@ -145,7 +145,7 @@ def test_a_run_of_odd_files(folder):
     assert [name for _, name, _ in odd(result)] == [f"0{n}.pt" for n in range(5)]
 
 
-def test_sets_that_vary_and_are_sound(tmp_path):
+def test_sets_that_vary_and_are_valid(tmp_path):
     for number in range(300):
         rng, size = np.random.default_rng(number), 2 if number == 299 else 64
         np.savez(
@@ -173,15 +173,14 @@ def test_sets_that_vary_and_are_sound(tmp_path):
     ],
     ids=["cut at a length", "samples", "empty sparse", "keyed by id", "keyed by id at the top"],
 )
-def test_more_sets_that_are_sound(folder, make):
+def test_more_sets_that_are_valid(folder, make):
     assert not scan(folder(make, 50)).findings
 
 
 def test_odd_keys_beside_those_that_may_vary(folder):
     def make(n):
-        return {"x": torch.ones(2), "about": {f"id{n}": 1}} | {
-            f"k{k}": 1 for k in range(20 * (n == 3))
-        }
+        extra = {f"k{k}": 1 for k in range(20)} if n == 3 else {}
+        return {"x": torch.ones(2), "about": {f"id{n}": 1}, **extra}
 
     assert odd(scan(folder(make, 12))) == [("schema-differs", "03.pt", ("k0",))]
     root = folder(lambda n: (torch.ones(2), torch.ones(2).long(), "name")[: 3 - (n == 5)], 12)
@@ -190,11 +189,8 @@ def test_odd_keys_beside_those_that_may_vary(folder):
 
 def test_a_share_of_inf_that_stands_out(folder):
     def make(n):
-        return {
-            "x": torch.arange(900.0).masked_fill(
-                torch.arange(900) < (900 if n == 3 else 300 + n), torch.inf
-            )
-        }
+        values = torch.arange(900.0)
+        return {"x": values.masked_fill(values < (900 if n == 3 else 300 + n), torch.inf)}
 
     result = scan(folder(make, 12))
     assert (
@@ -272,39 +268,29 @@ def test_per_channel(folder, shape, axis, given):
 
 def test_the_command(folder):
     root = folder(changes={3: lambda batch: batch.pop("rain")})
-    status, document = run_json(
-        "scan",
-        root / "0*.pt",
-        root / "05.pt",
-        root / "29.pt",
-        "--only",
-        "rain",
-        "--fail-on",
-        "warning",
-    )
+    paths = [root / "0*.pt", root / "05.pt", root / "29.pt"]
+    status, document = run_json("scan", *paths, "--only", "rain", "--fail-on", "warning")
     assert (status, document["files"], [t["count"] for t in document["tensors"]]) == (1, 11, [10])
     assert document_of(trainvet.scan(root)) == run_json("scan", root)[1]
-    for arguments, said in (
+    for arguments, phrase in (
         ([root / "x*"], "no file matches"),
         ([root, "--only", "x"], "no path matches"),
         ([root / "x"], "no such"),
     ):
         done = run("scan", *arguments)
-        assert done.returncode == 2 and said in done.stderr
+        assert done.returncode == 2 and phrase in done.stderr
 
 
 def without_count(result):
     return result.to_dict() | {"from_journal": None}
 
 
-def test_a_journal_spares_all_but_what_changed(folder, monkeypatch):
+def test_a_journal_rereads_only_what_changed(folder, monkeypatch):
     root = folder()
     journal = root / "scan.jsonl"
     first = scan(root, journal=journal)
-    assert (first.from_journal, without_count(scan(root, journal=journal))) == (
-        0,
-        without_count(first),
-    )
+    assert first.from_journal == 0
+    assert without_count(scan(root, journal=journal)) == without_count(first)
     torch.save({"other": torch.ones(1)}, root / "05.pt")
     (root / "06.pt").unlink()
     os.truncate(journal, journal.stat().st_size - 20)
@@ -320,7 +306,7 @@ def test_a_journal_spares_all_but_what_changed(folder, monkeypatch):
     assert (root / "00.pt").read_bytes() == before
 
 
-def test_what_a_journal_cannot_vouch_for(tmp_path, monkeypatch):
+def test_files_that_are_read_again_despite_a_journal(tmp_path, monkeypatch):
     from trainvet.sources.io.local import LocalFile
 
     journal, index = tmp_path / "journal", tmp_path / "model.safetensors.index.json"
@@ -358,10 +344,8 @@ def test_a_journal_of_version_1(tmp_path):
         os.utime(file, ns=(modified, modified))
     (tmp_path / "j.jsonl").write_text(stored.replace("/data/", f"{tmp_path}/"))
     result = scan(tmp_path, journal=tmp_path / "j.jsonl", per_channel=True)
-    assert result.from_journal == 2 and odd(result) == [
-        ("unreadable", "c.npy", None),
-        ("nan", "b.npy", ()),
-    ]
+    assert result.from_journal == 2
+    assert odd(result) == [("unreadable", "c.npy", None), ("nan", "b.npy", ())]
     assert_stats(result.tensors[0].stats, [1, 2, 3, 4, 5, np.nan])
     assert_stats(result.tensors[0].channels[0], [1, 3, 5])
 
@@ -375,7 +359,7 @@ def many(root, count):
 
 
 @linux_only
-def test_a_killed_scan_goes_on(tmp_path):
+def test_a_killed_scan_resumes(tmp_path):
     root, journal = many(tmp_path / "data", 3000), tmp_path / "journal"
     with subprocess.Popen(
         [sys.executable, "-m", "trainvet", "scan", root, "--journal", journal],

@@ -89,7 +89,7 @@ def test_a_worker_that_is_killed_midway(client, files, tmp_path, command):
     assert not victims and document_of(survived) == document_of(CALLS[command](tmp_path))
 
 
-def test_by_address_and_with_what_cannot_travel(client, tmp_path):
+def test_by_address_and_with_what_cannot_be_pickled(client, tmp_path):
     np.save(tmp_path / "a.npy", np.arange(9.0))
     (tmp_path / "b.npy.gz").write_bytes(gzip.compress((tmp_path / "a.npy").read_bytes()))
     address = client.scheduler.address

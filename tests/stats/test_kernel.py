@@ -1,4 +1,4 @@
-"""The C kernel, on every instruction set that this machine has, and its NumPy twin."""
+"""The C kernel, on every instruction set that this machine has, and the NumPy fallback."""
 
 import subprocess
 import sys
