@@ -20,12 +20,8 @@ from trainvet.parallel import cluster as connecting
 
 @pytest.fixture(scope="module")
 def client():
-    options = {
-        "n_workers": 2,
-        "threads_per_worker": 1,
-        "dashboard_address": None,
-        "host": "127.0.0.1",
-    }
+    options = {"n_workers": 2, "threads_per_worker": 1}
+    options |= {"dashboard_address": None, "host": "127.0.0.1"}
     options["scheduler_kwargs"] = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
     with (
         distributed.LocalCluster(**options) as started,

@@ -66,14 +66,8 @@ class Summary(NamedTuple):
 
     def repeated(self, times: int) -> Summary:
         """Return the summary of these values, each taken `times` times."""
-        return self._replace(
-            finite=self.finite * times,
-            nan=self.nan * times,
-            inf=self.inf * times,
-            negative_inf=self.negative_inf * times,
-            zeros=self.zeros * times,
-            m2=self.m2 * times,
-        )
+        sums = ("finite", "nan", "inf", "negative_inf", "zeros", "m2")
+        return self._replace(**{name: getattr(self, name) * times for name in sums})
 
     def merge(self, other: Summary) -> Summary:
         nan, inf = self.nan + other.nan, self.inf + other.inf
