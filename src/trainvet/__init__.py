@@ -1,6 +1,6 @@
-"""What is in this batch or checkpoint, and is it sound? Files are read without torch.
+"""What is in this batch or checkpoint, and is it valid? Files are read without torch.
 
-Public are the names in `__all__`, `trainvet.training` and `trainvet.events`. All else is private.
+The names in `__all__`, `trainvet.training` and `trainvet.events` are public. The rest is private.
 """
 
 from __future__ import annotations
@@ -8,7 +8,7 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # at run time, a name is imported on first use, which keeps start-up short
     from trainvet.commands.audit.run import AuditResult, audit
     from trainvet.commands.compare.run import CompareResult, compare
     from trainvet.commands.diff.run import DiffResult, diff
@@ -25,64 +25,29 @@ if TYPE_CHECKING:
     from trainvet.core.tensor import Tensor
     from trainvet.findings.finding import Finding
 
+# A row for each folder of trainvet/commands, in the order of --help. The command line follows.
+__all__ = [  # noqa: RUF022
+    "show", "ShowResult",
+    "scan", "ScanResult",
+    "extract", "ExtractResult",
+    "info", "InfoResult",
+    "compare", "CompareResult",
+    "diff", "DiffResult",
+    "trace", "TraceResult",
+    "audit", "AuditResult",
+    "view", "ViewResult",
+    "plan", "PlanResult",
+    "dryload", "DryloadResult",
+    "Finding", "Tensor", "TrainvetError", "load",
+]  # fmt: skip
 __version__ = "0.1.0"
-__all__ = [
-    "AuditResult",
-    "CompareResult",
-    "DiffResult",
-    "DryloadResult",
-    "ExtractResult",
-    "Finding",
-    "InfoResult",
-    "PlanResult",
-    "ScanResult",
-    "ShowResult",
-    "Tensor",
-    "TraceResult",
-    "TrainvetError",
-    "ViewResult",
-    "audit",
-    "compare",
-    "diff",
-    "dryload",
-    "extract",
-    "info",
-    "load",
-    "plan",
-    "scan",
-    "show",
-    "trace",
-    "view",
-]
 
-# Imported on first use, so that each command pays only for itself at start-up.
-_HOMES = {
-    "AuditResult": "commands.audit.run",
-    "CompareResult": "commands.compare.run",
-    "DiffResult": "commands.diff.run",
-    "DryloadResult": "commands.dryload.run",
-    "ExtractResult": "commands.extract.run",
+_COMMANDS = tuple(name for name in __all__ if f"{name.title()}Result" in __all__)
+_OTHER_MODULES = {
     "Finding": "findings.finding",
-    "InfoResult": "commands.info.run",
-    "PlanResult": "commands.plan.run",
-    "ScanResult": "commands.scan.run",
-    "ShowResult": "commands.show.run",
     "Tensor": "core.tensor",
-    "TraceResult": "commands.trace.run",
     "TrainvetError": "core.errors",
-    "ViewResult": "commands.view.run",
-    "audit": "commands.audit.run",
-    "compare": "commands.compare.run",
-    "diff": "commands.diff.run",
-    "dryload": "commands.dryload.run",
-    "extract": "commands.extract.run",
-    "info": "commands.info.run",
     "load": "contents.load",
-    "plan": "commands.plan.run",
-    "scan": "commands.scan.run",
-    "show": "commands.show.run",
-    "trace": "commands.trace.run",
-    "view": "commands.view.run",
 }
 
 if not TYPE_CHECKING:  # or a type checker would accept any attribute
@@ -90,9 +55,10 @@ if not TYPE_CHECKING:  # or a type checker would accept any attribute
     def __getattr__(name: str) -> Any:
         if name in ("training", "events"):
             return importlib.import_module(f"trainvet.{name}")
-        if name not in _HOMES:
+        if name not in __all__:
             raise AttributeError(f"module 'trainvet' has no attribute {name!r}")
-        return getattr(importlib.import_module(f"trainvet.{_HOMES[name]}"), name)
+        module = _OTHER_MODULES.get(name) or f"commands.{name.removesuffix('Result').lower()}.run"
+        return getattr(importlib.import_module(f"trainvet.{module}"), name)
 
 
 def __dir__() -> list[str]:

@@ -1,1 +1,1 @@
-"""The command line: parse, call, print. A module per command."""
+"""The command line. Each command declares its own options in commands/NAME/cli.py."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import importlib
 import io
 import os
@@ -11,26 +10,16 @@ from typing import NoReturn
 
 import click
 
-import trainvet
-from trainvet.cli.common import print_json_failure, reserve_stdout
+from trainvet import _COMMANDS, __version__
+from trainvet.cli.command import Command
+from trainvet.cli.output import print_json_error
 from trainvet.core.errors import UsageError
 from trainvet.core.urls import without_secrets
 
-_COMMANDS = (
-    "show",
-    "scan",
-    "extract",
-    "info",
-    "compare",
-    "diff",
-    "trace",
-    "audit",
-    "view",
-    "plan",
-    "dryload",
-)
-_FILE_LIKE = ("FILE", "DIR", "TARGET")
-_RUN_USER_CODE = {"trace", "audit", "view", "plan", "dryload"}
+
+def _load_command(name: str) -> Command:
+    command: Command = importlib.import_module(f"trainvet.commands.{name}.cli").command
+    return command
 
 
 class _LazyGroup(click.Group):
@@ -45,23 +34,16 @@ class _LazyGroup(click.Group):
             if close and not ctx.resilient_parsing:
                 ctx.fail(f"No such command {cmd_name!r}. Did you mean {close[0]!r}?")
             if os.path.exists(cmd_name) and not ctx.resilient_parsing:
-                ctx.fail(f"{cmd_name!r} is no command. To look into it, put `show` before it.")
+                ctx.fail(f"{cmd_name!r} is not a command. To inspect it, put `show` before it.")
             return None
-        command: click.Command = importlib.import_module(
-            f"trainvet.commands.{cmd_name}.cli"
-        ).command
-        for parameter in command.params:
-            is_argument = isinstance(parameter, click.Argument)
-            if is_argument or str(getattr(parameter, "metavar", "")).startswith(_FILE_LIKE):
-                parameter.type = click.Path(readable=False)  # so that the shell offers files
-        return command
+        return _load_command(cmd_name)
 
 
-def _print_version(context: click.Context, _: click.Parameter, is_asked: bool) -> None:
-    if is_asked and not context.resilient_parsing:
+def _print_version(context: click.Context, _: click.Parameter, is_given: bool) -> None:
+    if is_given and not context.resilient_parsing:
         from trainvet.stats.kernel import DESCRIPTION
 
-        click.echo(f"trainvet {trainvet.__version__} ({DESCRIPTION})")
+        click.echo(f"trainvet {__version__} ({DESCRIPTION})")
         context.exit()
 
 
@@ -88,25 +70,16 @@ def program() -> None:
 
 
 def run() -> NoReturn:
-    if _RUN_USER_CODE.intersection(sys.argv[1:2]):
-        if not {"-h", "--help"}.intersection(sys.argv):
-            reserve_stdout()
-        if sys.argv[1] == "audit":  # so that it ends what its workers started, as on Ctrl-C
-            import signal
-
-            signal.signal(signal.SIGTERM, signal.default_int_handler)
-    else:
-        # Trees are many small objects that all stay alive, which is the collector's worst case.
-        gc.set_threshold(200_000, 50, 50)
-        # OpenBLAS starts a thread per core when NumPy is imported, and none would have work.
-        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    name = sys.argv[1] if sys.argv[1:] else ""
+    if name in _COMMANDS:
+        _load_command(name).prepare_process()
     try:
         status = program.main(prog_name="trainvet", standalone_mode=False)
     except click.ClickException as error:
-        error.show(said := io.StringIO())
-        sys.stderr.write(without_secrets(said.getvalue()))
-        if "--json" in sys.argv[2:] and sys.argv[1] in _COMMANDS:
-            print_json_failure(sys.argv[1], UsageError(error.format_message().rstrip(".")))
+        error.show(message := io.StringIO())
+        sys.stderr.write(without_secrets(message.getvalue()))
+        if "--json" in sys.argv[2:] and name in _COMMANDS:
+            print_json_error(name, UsageError(error.format_message().rstrip(".")))
         status = 2
     except click.Abort:  # Ctrl-C
         status = 130

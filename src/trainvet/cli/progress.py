@@ -12,19 +12,19 @@ if TYPE_CHECKING:
     from trainvet.parallel.executor import Progress
 
 _DELAY = 1.0  # seconds; importing rich would cost a quick run more than its work
-_REFRESH = 0.1
+_REFRESH_INTERVAL = 0.1
 
 
 @contextmanager
 def delayed_progress(unit: str | None) -> Iterator[Progress]:
-    due = time.monotonic() + _DELAY
-    is_watched = sys.stderr.isatty()
+    show_at = time.monotonic() + _DELAY
+    is_terminal = sys.stderr.isatty()
     bar: Progress | None = None
     with ExitStack() as cleanup:
 
         def report(done: int, total: int) -> None:
             nonlocal bar
-            if bar is None and is_watched and time.monotonic() >= due:
+            if bar is None and is_terminal and time.monotonic() >= show_at:
                 bar = cleanup.enter_context(_bar(unit))
             if bar:
                 bar(done, total)
@@ -42,7 +42,7 @@ def _bar(unit: str | None) -> Iterator[Progress]:
         if unit
         else (progress.DownloadColumn(), progress.TransferSpeedColumn())
     )
-    # No thread of its own, and the streams left alone: workers are forked while it is shown.
+    # Workers are forked while the bar is shown, so it starts no thread and redirects no stream.
     display = progress.Progress(
         progress.TextColumn("reading"),
         progress.BarColumn(),
@@ -55,12 +55,12 @@ def _bar(unit: str | None) -> Iterator[Progress]:
         redirect_stderr=False,
     )
     with display:
-        task, due = display.add_task("", total=None), 0.0
+        task, next_refresh = display.add_task("", total=None), 0.0
 
         def update(done: int, total: int) -> None:
-            nonlocal due
-            if time.monotonic() >= due:
-                due = time.monotonic() + _REFRESH
+            nonlocal next_refresh
+            if time.monotonic() >= next_refresh:
+                next_refresh = time.monotonic() + _REFRESH_INTERVAL
                 display.update(task, completed=done, total=total or None, refresh=True)
 
         yield update

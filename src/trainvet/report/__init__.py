@@ -7,18 +7,15 @@ import sys
 from collections.abc import Iterator
 
 from trainvet.findings.result import Result
-from trainvet.report.terminal import Terminal
+from trainvet.report.terminal import Line, Terminal
 
 
-def lines_of(result: Result, terminal: Terminal) -> Iterator[str]:
-    drawn = importlib.import_module(f"trainvet.commands.{result.command}.layout").draw(
-        result, terminal
-    )
-    return map(terminal.paint, drawn)
+def draw_result(result: Result, terminal: Terminal) -> Iterator[Line]:
+    module = importlib.import_module(f"trainvet.commands.{result.command}.layout")
+    yield from module.draw(result, terminal)
 
 
 def to_text(result: Result, width: int | None, shows_all: bool) -> str:
-    found = Terminal.of(sys.stdout)
-    return "\n".join(
-        lines_of(result, Terminal(width or found.width, False, found.unicode, shows_all))
-    )
+    stdout = Terminal.of(sys.stdout)
+    terminal = Terminal(width or stdout.width, False, stdout.unicode, shows_all)
+    return "\n".join(map(terminal.paint, draw_result(result, terminal)))

@@ -1,4 +1,4 @@
-"""trainvet audit"""
+"""The options of `trainvet audit`."""
 
 from __future__ import annotations
 
@@ -7,11 +7,17 @@ from typing import Any
 import click
 
 import trainvet
-from trainvet.cli.common import Shared, reporting
-from trainvet.cli.targets import CountOrAll, names_option, target_options
+from trainvet.cli.command import Command, Session
+from trainvet.cli.options import CountOrAll, names_option, target_options
 
 
-@click.command(short_help="Check a loader's samples, workers and splits.")
+@click.command(
+    cls=Command,
+    short_help="Check a loader's samples, workers and splits.",
+    progress_unit="samples",
+    runs_user_code=True,
+    interrupt_on_sigterm=True,
+)
 @click.argument("target")
 @click.option(
     "--samples",
@@ -19,7 +25,7 @@ from trainvet.cli.targets import CountOrAll, names_option, target_options
     metavar="N|all",
     default=1000,
     show_default=True,
-    help="How many to read.",
+    help="How many samples to read.",
 )
 @click.option("--classes", type=click.IntRange(1), metavar="N", help="Labels must be 0 to N-1.")
 @click.option("--label", multiple=True, metavar="PATH", help="The field with labels. Repeatable.")
@@ -31,11 +37,14 @@ from trainvet.cli.targets import CountOrAll, names_option, target_options
     help="A label that the loss ignores, as -100 is.",
 )
 @click.option(
-    "--input", multiple=True, metavar="PATH", help="The field that tells copies apart. Repeatable."
+    "--input",
+    multiple=True,
+    metavar="PATH",
+    help="The field by which to find duplicates. Repeatable.",
 )
 @names_option
-@click.option("--against", metavar="TARGET", help="Look for its samples in this data too.")
-@click.option("--against-split", metavar="NAME", help="The split to look for its samples in.")
+@click.option("--against", metavar="TARGET", help="Check for overlap with this data too.")
+@click.option("--against-split", metavar="NAME", help="The split to check for overlap.")
 @click.option(
     "--timeout",
     type=float,
@@ -45,8 +54,7 @@ from trainvet.cli.targets import CountOrAll, names_option, target_options
     help="How long a sample may take; 0 reads in this process.",
 )
 @target_options
-@reporting
-def command(shared: Shared, target: str, **options: Any) -> trainvet.AuditResult:
+def command(session: Session, **options: Any) -> trainvet.AuditResult:
     """Find the samples that fail, hang or hold NaN, and test workers, epochs and splits.
 
     TARGET is file.py:name or module:name: a dataset, a loader, a mapping of them by split, or a
@@ -58,4 +66,4 @@ def command(shared: Shared, target: str, **options: Any) -> trainvet.AuditResult
       trainvet audit data.py:Photos --arg root=photos --classes 10 --samples all --workers 8
       trainvet audit data.py:train_set --against data.py:val_set
     """
-    return trainvet.audit(target, ignore=shared.ignore, progress=shared.progress, **options)
+    return trainvet.audit(progress=session.progress, **options)

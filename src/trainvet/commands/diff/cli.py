@@ -1,36 +1,30 @@
-"""trainvet diff"""
+"""The options of `trainvet diff`."""
 
 from __future__ import annotations
+
+from typing import Any
 
 import click
 
 import trainvet
-from trainvet.cli.common import Shared, only_option, reporting
+from trainvet.cli.command import Command, Session
+from trainvet.cli.options import only_option
 
 
-@click.command(short_help="Show what differs between two files, and by how much.")
-@click.argument("a", type=click.Path(readable=False))
-@click.argument("b", type=click.Path(readable=False))
-@click.option(
-    "--rtol", type=float, default=0.0, help="Count numbers as equal within this share of B's."
-)
-@click.option(
-    "--atol", type=float, default=0.0, help="Count numbers as equal within this distance."
-)
+@click.command(cls=Command, short_help="Show what differs between two files, and by how much.")
+@click.argument("a")
+@click.argument("b")
+@click.option("--rtol", type=float, default=0.0, help="Relative tolerance, as in torch.isclose.")
+@click.option("--atol", type=float, default=0.0, help="Absolute tolerance, as in torch.isclose.")
 @only_option
-@reporting
-def command(
-    shared: Shared, a: str, b: str, rtol: float, atol: float, only: tuple[str, ...]
-) -> trainvet.DiffResult:
+def command(session: Session, **options: Any) -> trainvet.DiffResult:
     """Compare two checkpoints or batches, of any formats. Exits with 1 if they differ.
 
-    It finds the weights inside a training checkpoint, and sees through prefixes such as `module.`.
+    It finds the weights inside a training checkpoint, and ignores prefixes such as `module.`.
 
     \b
     Examples:
       trainvet diff epoch_10.pt epoch_20.pt --only model
       trainvet diff last.ckpt model.safetensors --atol 1e-6
     """
-    return trainvet.diff(
-        a, b, rtol=rtol, atol=atol, only=only, ignore=shared.ignore, progress=shared.progress
-    )
+    return trainvet.diff(progress=session.progress, **options)

@@ -1,33 +1,32 @@
-"""trainvet extract"""
+"""The options of `trainvet extract`."""
 
 from __future__ import annotations
+
+from typing import Any
 
 import click
 
 import trainvet
-from trainvet.cli.common import Shared, only_option, reporting
+from trainvet.cli.command import Command, Session
+from trainvet.cli.options import only_option
 
 
-@click.command(short_help="Save a file's intact tensors as safetensors.")
-@click.argument("source", type=click.Path(readable=False))
+@click.command(cls=Command, short_help="Save a file's intact tensors as safetensors.")
+@click.argument("source")
 @click.option(
     "-o",
     "--output",
     required=True,
-    type=click.Path(readable=False),
     metavar="OUT.safetensors",
-    help="The file to write. It appears whole or not at all.",
+    help="The file to write. It is written atomically.",
 )
 @click.option(
     "--root",
     metavar="PATH",
-    help="Take what lies below this path, and name it from there. 'model' gives a state dict.",
+    help="Save only this subtree, with names relative to it. 'model' gives a state dict.",
 )
 @only_option
-@reporting
-def command(
-    shared: Shared, source: str, output: str, root: str | None, only: tuple[str, ...]
-) -> trainvet.ExtractResult:
+def command(session: Session, **options: Any) -> trainvet.ExtractResult:
     """Rescue the intact tensors of a damaged file, or convert a pickle without running it.
 
     SOURCE is anything that `show` reads, and is never changed.
@@ -38,6 +37,4 @@ def command(
       trainvet extract downloaded.ckpt --root state_dict -o model.safetensors
       trainvet extract checkpoint.pt --only 'model/encoder.*' -o encoder.safetensors
     """
-    return trainvet.extract(
-        source, output, only=only, root=root, ignore=shared.ignore, progress=shared.progress
-    )
+    return trainvet.extract(progress=session.progress, **options)

@@ -1,23 +1,21 @@
-"""trainvet info"""
+"""The options of `trainvet info`."""
 
 from __future__ import annotations
 
-from typing import Literal
+from typing import Any
 
 import click
 
 import trainvet
-from trainvet.cli.common import Shared, metric_option, mode_option, reporting
+from trainvet.cli.command import Command, Session
+from trainvet.cli.options import metric_option, mode_option
 
 
-@click.command(short_help="Describe a checkpoint, or the best one of a run.")
-@click.argument("checkpoint", type=click.Path(readable=False))
+@click.command(cls=Command, short_help="Describe a checkpoint, or the best one of a run.")
+@click.argument("checkpoint")
 @metric_option
 @mode_option
-@reporting
-def command(
-    shared: Shared, checkpoint: str, metric: str | None, mode: Literal["min", "max"] | None
-) -> trainvet.InfoResult:
+def command(session: Session, checkpoint: str, **options: Any) -> trainvet.InfoResult:
     """Show a checkpoint's epoch, step, metrics, optimizer, scheduler and settings.
 
     Given a run's folder, it shows the best checkpoint, or the latest where there is no metric.
@@ -28,4 +26,4 @@ def command(
       trainvet info model_best.pth
       trainvet info runs/baseline --metric val_acc --all
     """
-    return trainvet.info(checkpoint, metric=metric, mode=mode, ignore=shared.ignore)
+    return trainvet.info(checkpoint, **options)

@@ -1,4 +1,4 @@
-"""trainvet scan"""
+"""The options of `trainvet scan`."""
 
 from __future__ import annotations
 
@@ -7,25 +7,24 @@ from typing import Any
 import click
 
 import trainvet
-from trainvet.cli.common import Shared, cluster_option, only_option, reporting
+from trainvet.cli.command import Command, Session
+from trainvet.cli.options import cluster_option, only_option
 
 
-@click.command(short_help="Check thousands of files, and name the odd ones.")
-@click.argument("paths", nargs=-1, required=True, type=click.Path(readable=False))
+@click.command(cls=Command, short_help="Check thousands of files, and name the outliers.")
+@click.argument("paths", nargs=-1, required=True)
 @only_option
 @click.option("--per-channel", is_flag=True, help="Also give each channel's statistics.")
 @click.option(
-    "--channel-axis", type=int, metavar="N", help="The axis of the channels, if not the usual."
+    "--channel-axis", type=int, metavar="N", help="The channel axis.  [default: inferred]"
 )
 @click.option(
     "--journal",
-    type=click.Path(),
     metavar="FILE",
-    help="Keep each file's result here, to go on after a stop.",
+    help="Keep each file's result here, to resume after a stop.",
 )
 @cluster_option
-@reporting
-def command(shared: Shared, paths: tuple[str, ...], **options: Any) -> trainvet.ScanResult:
+def command(session: Session, paths: tuple[str, ...], **options: Any) -> trainvet.ScanResult:
     """Merge the statistics of saved batches or shards, and name the files that are damaged,
     differ from the rest in keys, shape or dtype, or stand out in their values.
 
@@ -39,6 +38,4 @@ def command(shared: Shared, paths: tuple[str, ...], **options: Any) -> trainvet.
     """
     from trainvet.parallel.executor import thread_count
 
-    return trainvet.scan(
-        paths, processes=thread_count(), ignore=shared.ignore, progress=shared.progress, **options
-    )
+    return trainvet.scan(paths, processes=thread_count(), progress=session.progress, **options)

@@ -1,22 +1,22 @@
-"""trainvet show"""
+"""The options of `trainvet show`."""
 
 from __future__ import annotations
+
+from typing import Any
 
 import click
 
 import trainvet
-from trainvet.cli.common import Shared, cluster_option, only_option, reporting
+from trainvet.cli.command import Command, Session
+from trainvet.cli.options import cluster_option, only_option
 
 
-@click.command(short_help="List and check every tensor of a file.")
-@click.argument("source", type=click.Path(readable=False))
+@click.command(cls=Command, short_help="List and check every tensor of a file.")
+@click.argument("source")
 @only_option
 @click.option("--no-stats", is_flag=True, help="Read only the index: names, dtypes and shapes.")
 @cluster_option
-@reporting
-def command(
-    shared: Shared, source: str, only: tuple[str, ...], no_stats: bool, cluster: str | None
-) -> trainvet.ShowResult:
+def command(session: Session, no_stats: bool, **options: Any) -> trainvet.ShowResult:
     """List everything in a saved batch or checkpoint, with statistics, and check it.
 
     SOURCE is a torch.save file, a pickle, safetensors, npy, npz, HDF5, TorchScript, a
@@ -29,11 +29,4 @@ def command(
       trainvet show checkpoint.pt --only 'model/*.bias' --json
       trainvet show batch.pt --fail-on warning --ignore 'nan:targets/*'
     """
-    return trainvet.show(
-        source,
-        only=only,
-        stats=not no_stats,
-        cluster=cluster,
-        ignore=shared.ignore,
-        progress=shared.progress,
-    )
+    return trainvet.show(stats=not no_stats, progress=session.progress, **options)

@@ -1,4 +1,4 @@
-"""trainvet trace"""
+"""The options of `trainvet trace`."""
 
 from __future__ import annotations
 
@@ -7,28 +7,32 @@ from typing import Any
 import click
 
 import trainvet
-from trainvet.cli.common import Shared, reporting
-from trainvet.cli.targets import names_option, target_options
+from trainvet.cli.command import Command, Session
+from trainvet.cli.options import names_option, target_options
 
 
-@click.command(short_help="Show the batch that a loader really yields.")
+@click.command(
+    cls=Command,
+    short_help="Show the batch that a loader really yields.",
+    progress_unit="batches",
+    runs_user_code=True,
+)
 @click.argument("target")
 @click.option(
     "--batches",
     type=click.IntRange(1),
     default=1,
     metavar="N",
-    help="How many to pull.  [default: 1]",
+    help="How many batches to load.  [default: 1]",
 )
 @names_option
 @click.option(
     "--then", multiple=True, metavar="TARGET", help="Pass the batch through this. Repeatable."
 )
-@click.option("--save", metavar="FILE", help="Keep the first batch, for show, diff and view.")
+@click.option("--save", metavar="FILE", help="Save the first batch, for show, diff and view.")
 @target_options
-@reporting
-def command(shared: Shared, target: str, **options: Any) -> trainvet.TraceResult:
-    """Pull a batch from your own code, and show and check every value of it.
+def command(session: Session, **options: Any) -> trainvet.TraceResult:
+    """Load a batch from your own code, and show and check every value of it.
 
     TARGET is file.py:name or module:name: a dataset, a loader, a mapping of them by split, or a
     class or function that makes one.
@@ -39,4 +43,4 @@ def command(shared: Shared, target: str, **options: Any) -> trainvet.TraceResult
       trainvet trace data.py:Photos --arg root=photos --names image,label
       trainvet trace data.py:loader --then process.py:tokenize --save batch.pt
     """
-    return trainvet.trace(target, ignore=shared.ignore, progress=shared.progress, **options)
+    return trainvet.trace(progress=session.progress, **options)

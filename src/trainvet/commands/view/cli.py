@@ -1,4 +1,4 @@
-"""trainvet view"""
+"""The options of `trainvet view`."""
 
 from __future__ import annotations
 
@@ -7,13 +7,19 @@ from typing import Any
 import click
 
 import trainvet
-from trainvet.cli.common import Shared, only_option, print_drawn, reporting
-from trainvet.cli.targets import CountOrAll, names_option, target_options
+from trainvet.cli.command import Command, Session
+from trainvet.cli.options import CountOrAll, names_option, only_option, target_options
+from trainvet.cli.output import print_lines
 
 _POSITIVE = click.IntRange(1)
 
 
-@click.command(short_help="Draw the images, videos and masks of a batch.")
+@click.command(
+    cls=Command,
+    short_help="Draw the images, videos and masks of a batch.",
+    progress_unit="batches",
+    runs_user_code=True,
+)
 @click.argument("source")
 @click.option("-o", "--output", metavar="FILE", help="Write a .png, an animated .gif or a .html.")
 @click.option("--window", is_flag=True, help="Step through the batches in a window.")
@@ -26,19 +32,20 @@ _POSITIVE = click.IntRange(1)
 @click.option(
     "--context", type=_POSITIVE, default=1, metavar="X", help="Keep the last of each X frames."
 )
-@click.option("--columns", type=_POSITIVE, metavar="N", help="Tiles a row: 5 frames, or 8 images.")
-@click.option("--range", metavar="LOW,HIGH", help="The values that are black and white.")
-@click.option("--mean", metavar="R,G,B", help="The mean that it was normalised with.")
-@click.option("--std", metavar="R,G,B", help="The std that it was normalised with.")
-@click.option("--raw", is_flag=True, help="Correct nothing: floats as 0..1, integers as 0..255.")
+@click.option(
+    "--columns", type=_POSITIVE, metavar="N", help="Tiles per row.  [default: 5 frames or 8 images]"
+)
+@click.option("--range", metavar="LOW,HIGH", help="The values to draw as black and as white.")
+@click.option("--mean", metavar="R,G,B", help="The mean used to normalise the images.")
+@click.option("--std", metavar="R,G,B", help="The std used to normalise the images.")
+@click.option("--raw", is_flag=True, help="Do not rescale: floats are 0..1, integers 0..255.")
 @names_option
 @target_options
-@reporting
-def command(shared: Shared, source: str, **options: Any) -> trainvet.ViewResult:
+def command(session: Session, **options: Any) -> trainvet.ViewResult:
     """Find what can be drawn in a batch and draw it, by default in the terminal.
 
     SOURCE is a saved file, or your own code as file.py:name or module:name: a dataset, a loader,
-    or what makes one.
+    or a class or function that makes one.
 
     \b
     Examples:
@@ -49,15 +56,13 @@ def command(shared: Shared, source: str, **options: Any) -> trainvet.ViewResult:
     from trainvet.commands.view.layout import TerminalOutput
     from trainvet.pictures.outputs import Output
 
-    is_preview = shared.prints_text and not (options["output"] or options["window"])
+    is_preview = session.prints_text and not (options["output"] or options["window"])
     if is_preview:
-        options["output"] = TerminalOutput(print_drawn)
-    elif not (options["output"] or shared.writes_html):
-        options["output"] = Output()  # JSON has room for any number of batches
+        options["output"] = TerminalOutput(print_lines)
+    elif not (options["output"] or session.writes_html):
+        options["output"] = Output()  # keeps no pixels, so any number of batches fits
     return trainvet.view(
-        source,
-        all=shared.shows_all,
-        ignore=shared.ignore,
-        progress=None if is_preview or options["window"] else shared.progress,
+        all=session.shows_all,
+        progress=None if is_preview or options["window"] else session.progress,
         **options,
     )

@@ -84,7 +84,7 @@ def for_notebook(result: Result) -> str:
     )
 
 
-def check_place(path: str) -> None:
+def check_destination(path: str) -> None:
     """A slip of the hand must not put a page in the place of a checkpoint."""
     if not os.path.isdir(os.path.dirname(path) or "."):
         raise ExternalError("its folder does not exist", "Make it first.", path)
@@ -98,5 +98,5 @@ def check_place(path: str) -> None:
 
 
 def save(result: Result, path: str) -> None:
-    check_place(path)
+    check_destination(path)
     write_atomically(path, to_html(result).encode())

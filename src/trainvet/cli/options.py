@@ -1,4 +1,4 @@
-"""The options of commands that run the user's code. Their names are those of a Recipe."""
+"""Options that several commands have. Each is named as the Python argument that it sets."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import click
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
-_FOR_ANY_TARGET = (
+_TARGET_OPTIONS = (
     click.option(
         "--config",
         metavar="FILE[:FUNCTION]",
@@ -26,7 +26,7 @@ _FOR_ANY_TARGET = (
         metavar="NAME=VALUE",
         help="Pass an argument: a Python literal, text, or @a.b for a config field. Repeatable.",
     ),
-    click.option("--split", metavar="NAME", help="The split to take.  [default: train]"),
+    click.option("--split", metavar="NAME", help="The split to use.  [default: train]"),
     click.option(
         "--batch-size", type=click.IntRange(1), metavar="N", help="Change the batch size."
     ),
@@ -42,17 +42,32 @@ _FOR_ANY_TARGET = (
     ),
 )
 
+only_option = click.option(
+    "--only",
+    multiple=True,
+    metavar="GLOB",
+    help="Read only these paths, such as 'model/*.bias'. Repeatable.",
+)
+cluster_option = click.option(
+    "--cluster", metavar="ADDRESS", help="Read on the workers of this dask.distributed scheduler."
+)
+metric_option = click.option(
+    "--metric", metavar="NAME", help="Choose the best checkpoint by this metric."
+)
+mode_option = click.option(
+    "--mode", type=click.Choice(["min", "max"]), help="Whether a lower or higher metric is better."
+)
 meta_option = click.option(
     "--meta", is_flag=True, help="Build the model on the meta device, which takes no memory."
 )
 names_option = click.option(
-    "--names", default="", metavar="A,B", help="Name the slots of a batch that is a tuple."
+    "--names", default="", metavar="A,B", help="Name the fields of a batch that is a tuple."
 )
 
 
 def target_options(command: _Command) -> _Command:
-    """The command takes them as `**options`, and passes them on as they are."""
-    for option in reversed(_FOR_ANY_TARGET):
+    """Add the options that say how to build a target in the user's code."""
+    for option in reversed(_TARGET_OPTIONS):
         command = option(command)
     return command
 

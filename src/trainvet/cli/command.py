@@ -1,0 +1,134 @@
+"""The base of every command: its common options, output, errors and exit status."""
+
+from __future__ import annotations
+
+import gc
+import os
+import sys
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import click
+
+from trainvet.cli import output
+from trainvet.cli.progress import delayed_progress
+from trainvet.core.errors import InternalError, OutOfMemoryError, TrainvetError
+
+if TYPE_CHECKING:
+    from trainvet.parallel.executor import Progress
+
+_FAILING_SEVERITIES = {"error": ("error",), "warning": ("error", "warning"), "never": ()}
+_FILE_METAVARS = ("FILE", "OUT", "DIR", "TARGET")
+_COMMON_OPTIONS = (
+    click.option("--all", "shows_all", is_flag=True, help="Fold nothing and leave nothing out."),
+    click.option("--json", "as_json", is_flag=True, help="Print one JSON document."),
+    click.option("--html", metavar="FILE", help="Also write the report as one web page."),
+    click.option(
+        "--fail-on",
+        type=click.Choice(list(_FAILING_SEVERITIES)),
+        default="error",
+        show_default=True,
+        help="Exit with status 1 on a finding of at least this severity.",
+    ),
+    click.option(
+        "--ignore",
+        multiple=True,
+        metavar="CODE[:GLOB]",
+        help="Leave out findings with this code, at these paths. Repeatable.",
+    ),
+    click.option("--traceback", is_flag=True, help="Show Python's traceback with an error."),
+)
+
+
+class Session(NamedTuple):
+    """How this run of the program reports its progress and its result."""
+
+    progress: Progress
+    prints_text: bool
+    shows_all: bool
+    writes_html: bool
+
+
+class Command(click.Command):
+    """A command whose function takes a `Session`, its own options and `ignore`, and returns a
+    result. Declare it with `@click.command(cls=Command, ...)`.
+
+    Args:
+        progress_unit: What the progress bar counts, if not bytes.
+        runs_user_code: Whether it does. What that code prints then goes to stderr.
+        interrupt_on_sigterm: Treat SIGTERM as Ctrl-C, so that the command can stop its workers.
+    """
+
+    def __init__(
+        self,
+        *arguments: Any,
+        progress_unit: str | None = None,
+        runs_user_code: bool = False,
+        interrupt_on_sigterm: bool = False,
+        **options: Any,
+    ) -> None:
+        super().__init__(*arguments, **options)
+        self._progress_unit = progress_unit
+        self._runs_user_code = runs_user_code
+        self._interrupt_on_sigterm = interrupt_on_sigterm
+        for add_option in _COMMON_OPTIONS:
+            add_option(self)
+        for parameter in self.params:
+            is_argument = isinstance(parameter, click.Argument)
+            if is_argument or (parameter.metavar or "").startswith(_FILE_METAVARS):
+                parameter.type = click.Path(readable=False)  # so that the shell offers files
+
+    def prepare_process(self) -> None:
+        """Change the process-wide settings that this command needs."""
+        if self._interrupt_on_sigterm:
+            import signal
+
+            signal.signal(signal.SIGTERM, signal.default_int_handler)
+        if not self._runs_user_code:
+            # Trees are many small objects that all stay alive, the collector's worst case.
+            gc.set_threshold(200_000, 50, 50)
+            # OpenBLAS starts a thread per core when NumPy is imported, and none would have work.
+            os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+        elif not {"-h", "--help"}.intersection(sys.argv):
+            output.reserve_stdout()
+
+    def invoke(self, ctx: click.Context) -> int:
+        """Run the command, print its result or its error, and return the exit status."""
+        options = dict(ctx.params)
+        shows_traceback = options.pop("traceback")
+        try:
+            return self._run(**options)
+        except Exception as error:
+            if shows_traceback:
+                sys.excepthook(type(error), error, error.__traceback__)
+            failure = _as_trainvet_error(error)
+            output.print_error(failure)
+            if options["as_json"]:
+                output.print_json_error(ctx.info_name or "", failure)
+            return 2
+
+    def _run(
+        self, *, shows_all: bool, as_json: bool, html: str | None, fail_on: str, **options: Any
+    ) -> int:
+        if html is not None:  # before work that may take an hour
+            from trainvet.report.html import check_destination
+
+            check_destination(html)
+        assert self.callback
+        with delayed_progress(self._progress_unit) as progress:
+            session = Session(progress, not as_json, shows_all, html is not None)
+            result = self.callback(session, **options)
+        if html is not None:
+            result.save_html(html)
+        if as_json:
+            output.print_json(result.to_dict())
+        else:
+            output.print_text(result, shows_all)
+        return int(result._fails(_FAILING_SEVERITIES[fail_on]))
+
+
+def _as_trainvet_error(error: Exception) -> TrainvetError:
+    if isinstance(error, TrainvetError):
+        return error
+    if isinstance(error, MemoryError):
+        return OutOfMemoryError("there was not enough memory", "Try again with more memory.")
+    return InternalError(f"unexpected {type(error).__name__}: {error}")

@@ -1,0 +1,87 @@
+"""Printing results to stdout, and errors to stderr."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable, Iterable
+from itertools import islice
+from typing import TYPE_CHECKING, Any, TextIO
+
+from trainvet.core.errors import ExternalError, TrainvetError, UserCodeError
+
+if TYPE_CHECKING:
+    from trainvet.findings.result import Result
+    from trainvet.report.terminal import Line, Terminal
+
+_reserved: TextIO | None = None
+
+
+def reserve_stdout() -> None:
+    """Keep stdout for results, and send everything else that is written to it to stderr.
+
+    The file descriptor is redirected, permanently, to cover C code, workers and exit handlers.
+    """
+    global _reserved
+    _reserved = open(os.dup(1), "w", encoding=sys.stdout.encoding, errors=sys.stdout.errors)  # noqa: SIM115
+    os.dup2(2, 1)
+    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+
+
+def print_error(error: TrainvetError) -> None:
+    from trainvet.report.terminal import Terminal
+
+    terminal = Terminal.of(sys.stderr)
+    where = f"{error.file}: " if error.file else ""
+    # Only a traceback of the user's code has lines. Elsewhere a newline is part of a name.
+    hints = error.hint.split("\n") if isinstance(error, UserCodeError) else [error.hint]
+    lines = [[("trainvet: ", "error"), (where + error.message, "")]]
+    lines += [[(f"  {hint}", "")] for hint in hints if hint]
+    sys.stderr.write("".join(terminal.paint(line) + "\n" for line in lines))
+
+
+def print_json_error(command: str, error: TrainvetError) -> None:
+    from trainvet.findings.result import SCHEMA_VERSION
+
+    document = {"schema": SCHEMA_VERSION, "command": command, "findings": [], "skipped": []}
+    print_json({**document, "error": {"code": error.code, "message": str(error)}})
+
+
+def print_json(document: dict[str, Any]) -> None:
+    import json
+
+    from trainvet.core.limits import DEPTH
+
+    # The encoder recurses twice per level of the tree.
+    sys.setrecursionlimit(max(sys.getrecursionlimit(), 2 * DEPTH.default + 500))
+    _write([json.dumps(document, allow_nan=False)])
+
+
+def print_text(result: Result, shows_all: bool) -> None:
+    from trainvet.report import draw_result
+
+    print_lines(lambda terminal: draw_result(result, terminal), shows_all)
+
+
+def print_lines(draw: Callable[[Terminal], Iterable[Line]], shows_all: bool = False) -> bool:
+    """Print what `draw` yields for this terminal. Return False if the pipe has been closed."""
+    from trainvet.report.terminal import Terminal
+
+    terminal = Terminal.of(_reserved or sys.stdout, shows_all=shows_all)
+    return _write(map(terminal.paint, draw(terminal)))
+
+
+def _write(lines: Iterable[str]) -> bool:
+    stream = _reserved or sys.stdout
+    try:
+        remaining = iter(lines)
+        while batch := list(islice(remaining, 256)):  # stdout may be unbuffered
+            stream.write("\n".join(batch) + "\n")
+        stream.flush()
+    except OSError as error:
+        # Otherwise Python's own flush at exit would fail again, and print a second error.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+        if not isinstance(error, BrokenPipeError):
+            raise ExternalError(f"the output could not be written: {error.strerror}") from None
+        return False
+    return True
