@@ -212,7 +212,7 @@ def test_diff_shows_change_by_layer(visit):
     assert [row.split() for row in rows] == [["l1", "0"], ["l2", "0.5"], ["l10", "2"]]
 
 
-def test_audit_shows_the_guilty_sample(visit):
+def test_audit_shows_the_bad_sample(visit):
     def make(index):
         image = noise(index, 3, 8, 8)
         image[:, 2, 5] *= torch.nan if index == 6 else 1
@@ -220,7 +220,7 @@ def test_audit_shows_the_guilty_sample(visit):
 
     page = visit(trainvet.audit(Made(9, make)))
     page.get_by_role("link", name="sample 6").click()
-    assert page.locator(".panel:focus h3").inner_text() == "sample 6, 0: nan"
+    assert page.locator(".panel:focus h3").inner_text() == "Sample 6, field 0: NaN"
     drawn = (
         Image.open(io.BytesIO(page.locator(".panel img").screenshot()))
         .convert("RGB")

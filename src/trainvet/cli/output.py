@@ -58,7 +58,7 @@ def print_json(document: dict[str, Any]) -> None:
 
 
 def print_text(result: Result, shows_all: bool) -> None:
-    from trainvet.report import draw_result
+    from trainvet.report.text import draw_result
 
     print_lines(lambda terminal: draw_result(result, terminal), shows_all)
 

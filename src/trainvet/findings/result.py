@@ -90,7 +90,7 @@ class Result:
     def to_text(self, *, width: int | None = None, all: bool = False) -> str:
         """What the command prints, without colour. `all` folds and shortens nothing."""
         # By name: rendering depends on results, and must not be loaded unless it is used.
-        text: str = importlib.import_module("trainvet.report").to_text(self, width, all)
+        text: str = importlib.import_module("trainvet.report.text").to_text(self, width, all)
         return text
 
     def to_html(self) -> str:

@@ -1,4 +1,4 @@
-"""What the terminal can show, and the one place where text is made safe for it.
+"""What the terminal can show. All text is escaped, measured and fitted to it here.
 
 A line is a list of (text, style) spans, and is escaped as it is measured and as it is painted.
 """
@@ -12,14 +12,17 @@ import textwrap
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TextIO
+from typing import TextIO, TypeVar
 
-Span = tuple[str, str]
+from trainvet.core.text import count
+from trainvet.report.blocks import Medium, Pair, Span
+
+_T = TypeVar("_T")
 Line = list[Span]
 
-_WIDTH_OF_A_PIPE = 160
-_LEAST_WIDTH = 40
-_MOST_PROSE_WIDTH = 100
+_PIPE_WIDTH = 160
+_MIN_WIDTH = 40
+_MAX_PROSE_WIDTH = 100
 _STYLES = {
     "bold": "1",
     "dim": "2",
@@ -31,7 +34,7 @@ _STYLES = {
 }
 _INDEX = re.compile(r"\[[0-9, ]{1,40}\]")  # kept on one line
 BARS = "▁▂▃▄▅▆▇█"
-_IN_ASCII = str.maketrans(
+_TO_ASCII = str.maketrans(
     {"×": "x", "…": "...", "·": "|", "→": "->", **dict(zip(BARS, "_.:-=+*#", strict=True))}
 )
 
@@ -46,7 +49,7 @@ class Terminal:
     @classmethod
     def of(cls, stream: TextIO | None, *, shows_all: bool = False) -> Terminal:
         is_tty = bool(stream and stream.isatty())
-        width = _WIDTH_OF_A_PIPE
+        width = _PIPE_WIDTH
         if os.environ.get("COLUMNS", "").isdecimal():
             width = int(os.environ["COLUMNS"])
         elif stream and is_tty:
@@ -56,19 +59,28 @@ class Terminal:
                 width = 80
         wants_color = (is_tty and os.environ.get("TERM") != "dumb") or os.environ.get("FORCE_COLOR")
         color = bool(wants_color) and not os.environ.get("NO_COLOR")
-        return cls(max(width, _LEAST_WIDTH), color, _takes_unicode(stream), shows_all)
+        return cls(max(width, _MIN_WIDTH), color, _supports_unicode(stream), shows_all)
+
+    @property
+    def medium(self) -> Medium:
+        return Medium.FULL_TEXT if self.shows_all else Medium.SHORT_TEXT
+
+    def first(self, items: Sequence[_T], limit: int | None) -> Sequence[_T]:
+        """Return the items to show. One over the limit is kept, since "1 more" saves no line."""
+        is_short = limit is None or len(items) <= limit + 1
+        return items if self.shows_all or is_short else items[:limit]
 
     def safe(self, text: str) -> str:
-        """Control characters, and all that the encoding lacks, as visible escapes."""
+        """Escape control characters, and those that the encoding lacks."""
         if not text.isprintable():
             text = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
         if self.unicode or text.isascii():
             return text
-        return text.translate(_IN_ASCII).encode("ascii", "backslashreplace").decode()
+        return text.translate(_TO_ASCII).encode("ascii", "backslashreplace").decode()
 
     def measure(self, text: str) -> int:
         text = self.safe(text)
-        return len(text) if text.isascii() else sum(map(_cells, text))
+        return len(text) if text.isascii() else sum(map(_character_width, text))
 
     def measure_line(self, line: Line) -> int:
         return sum(self.measure(text) for text, _ in line)
@@ -87,17 +99,25 @@ class Terminal:
             text = text[:-1]
         return text + "…"
 
+    def cut_pair(self, pair: Pair, width: int) -> str:
+        """Return "before → after". Long values are cut to `width`, around where they differ."""
+        texts = list(pair)
+        shared = len(os.path.commonprefix(texts))  # noqa: RUF071 (they are not paths)
+        if max(map(len, pair)) > width and shared > width // 2:
+            texts = ["…" + text[shared - width // 3 :] for text in pair]
+        return " → ".join(self.cut(text, width) for text in texts)
+
     def fit(self, line: Line) -> Line:
         room = self.width
-        for place, (text, style) in enumerate(line):
+        for index, (text, style) in enumerate(line):
             width = self.measure(text)
             if width > room:
-                return [*line[:place], (self.cut(text.rstrip(), room) if room > 3 else "", style)]
+                return [*line[:index], (self.cut(text.rstrip(), room) if room > 3 else "", style)]
             room -= width
         return line
 
-    def whole(self, text: str, style: str = "") -> Iterator[Line]:
-        """Text that must not be cut, on as many lines as it takes."""
+    def break_lines(self, text: str, style: str = "") -> Iterator[Line]:
+        """Spread text that must not be cut, such as a path, over as many lines as it takes."""
         text = self.safe(text)
         while self.measure(text[: self.width + 1]) > self.width:
             end = self.width
@@ -108,11 +128,12 @@ class Terminal:
         yield [(text, style)]
 
     def wrap(
-        self, text: str, indent: int = 0, style: str = "", lead: Sequence[Span] = ()
+        self, text: str, indent: int = 0, style: str = "", *leads: Span | None
     ) -> Iterator[Line]:
-        """A paragraph after `lead`, with later lines indented."""
-        width = min(self.width, _MOST_PROSE_WIDTH)
-        taken = self.measure_line(list(lead)) if lead else indent
+        """Wrap a paragraph. If it follows leading spans, only its later lines are indented."""
+        lead = [span for span in leads if span]
+        width = min(self.width, _MAX_PROSE_WIDTH)
+        taken = self.measure_line(lead) if lead else indent
         parts = textwrap.wrap(
             _INDEX.sub(lambda index: index[0].replace(" ", "\0"), self.safe(text)),
             width,
@@ -123,20 +144,15 @@ class Terminal:
         for number, part in enumerate(part.replace("\0", " ") for part in parts or [""]):
             yield [*lead, (part[taken:], style)] if lead and number == 0 else [(part, style)]
 
-    def table(
-        self, rows: Sequence[Sequence[Span]], right: Iterable[int] = (), indent: int = 0
-    ) -> Iterator[Line]:
-        """Aligned columns; those in `right` are flush right."""
+    def align(self, rows: Sequence[Sequence[Span]], right: Sequence[int] = ()) -> Iterator[Line]:
+        """Align the rows in columns. Those in `right` are right-aligned."""
         widths = [
             max(self.measure(text) for text, _ in column) for column in zip(*rows, strict=True)
         ]
-        pads = [self.right if column in set(right) else self.left for column in range(len(widths))]
+        pads = [self.right if column in right else self.left for column in range(len(widths))]
         for row in rows:
             cells = zip(row, pads, widths, strict=True)
-            yield [
-                (" " * indent, ""),
-                *((pad(text, n) + "  ", style) for (text, style), pad, n in cells),
-            ]
+            yield [(pad(text, n) + "  ", style) for (text, style), pad, n in cells]
 
     def paint(self, line: Line) -> str:
         spans = [(self.safe(text), style) for text, style in line]
@@ -150,28 +166,41 @@ class Terminal:
         )
 
 
+def with_all_hint(text: str) -> str:
+    """Add to a remark on what was left out the option that shows it."""
+    return f"{text} (--all)"
+
+
+def more(number: int, noun: str = "", indent: int = 0, *, has_no_findings: bool = False) -> Line:
+    """Return the line that ends a shortened list."""
+    text = count(number, f"more {noun}") if noun else f"{number:,} more"
+    if has_no_findings:
+        text += ", with no findings"
+    return [(" " * indent + with_all_hint(f"… {text}"), "dim")]
+
+
 def _is_pixels(style: str) -> bool:
-    """Such a style is the terminal's own code for two colours, and shows on a space too."""
+    """Return whether a style is a raw code for two colours, which shows on a space too."""
     return style[:1].isdecimal()
 
 
-def _cells(character: str) -> int:
+def _character_width(character: str) -> int:
     if unicodedata.combining(character):
         return 0
     return 2 if unicodedata.east_asian_width(character) in "WF" else 1
 
 
-def _takes_unicode(stream: TextIO | None) -> bool:
+def _supports_unicode(stream: TextIO | None) -> bool:
     if not (getattr(stream, "encoding", None) or "utf-8").lower().startswith("utf"):
         return False
     # In the C locale Python switches itself to UTF-8, whatever the terminal can show.
-    is_asked_for = os.environ.get("PYTHONUTF8") or os.environ.get("PYTHONIOENCODING")
+    is_requested = os.environ.get("PYTHONUTF8") or os.environ.get("PYTHONIOENCODING")
     locale = os.environ.get("LC_ALL") or os.environ.get("LANG")
-    return bool(is_asked_for) or not (sys.flags.utf8_mode and locale in ("C", "POSIX"))
+    return bool(is_requested) or not (sys.flags.utf8_mode and locale in ("C", "POSIX"))
 
 
 def bars(heights: Iterable[float]) -> str:
-    """Counts as a row of bars. Only an empty bin is blank."""
+    """Return counts as a row of bars. Only an empty bin is blank."""
     counts = list(heights)
     top = max(counts)
     return "".join(BARS[min(int(n / top * len(BARS)), len(BARS) - 1)] if n else " " for n in counts)

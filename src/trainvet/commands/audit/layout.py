@@ -1,38 +1,74 @@
-"""`audit` in the terminal."""
+"""The report of `audit`."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 
 from trainvet.commands.audit.run import AuditResult
 from trainvet.core.paths import path_text
 from trainvet.core.text import listing, rounded, shape_text
 from trainvet.loaders.fields import Field
-from trainvet.report.findings import draw_findings, draw_verdict
-from trainvet.report.loader import draw_about, duration
-from trainvet.report.terminal import Line, Terminal, bars
-from trainvet.report.tree.cells import fault_spans, figures_of, is_whole_dtype
+from trainvet.report.blocks import (
+    Bars,
+    Block,
+    Cell,
+    Charts,
+    Column,
+    Facts,
+    Histogram,
+    Medium,
+    Only,
+    Paragraph,
+    Pictures,
+    Report,
+    Row,
+    Section,
+    Table,
+)
+from trainvet.report.links import path_key, severities_by_path
+from trainvet.report.loaders import LABEL_WIDTH, config_section, duration, loader_facts
+from trainvet.report.statistics import FIGURES, figure_cells, non_finite_text
+from trainvet.report.thumbnails import thumbnails
+from trainvet.sources import live_document
 
-_MOST_FIELDS = 40
-_MOST_CLASSES = 10
-_MOST_SHAPES = 4
-TITLES = ("", "role", "dtype", "shape", "min", "max", "mean", "std")
+_MAX_FIELDS = 40
+_MAX_CLASSES = 10
+_MAX_CLASS_BARS = 300
+_MAX_SHAPES = 4
+_CODE_NAMES = {"nan": "NaN", "inf": "Inf"}
+_COLUMNS = (
+    Column("field"),
+    Column("role", is_minor=True, drop_order=2, style="dim"),
+    Column("dtype", is_minor=True, style="dim"),
+    Column("shape"),
+    *(Column(title, True, title in ("mean", "std")) for title in FIGURES),
+    Column("histogram", is_minor=True, drop_order=1),
+    Column("NaN, Inf", media=Medium.PAGE),
+)
 
 
-def draw(result: AuditResult, terminal: Terminal) -> Iterator[Line]:
-    yield from draw_about(result.about, terminal)
-    for title, fields in (("samples", result.fields), ("collated", result.batch_fields)):
-        if fields:
-            yield []
-            yield from _table(title, fields, terminal)
-    yield []
-    for title, text in behaviour(result):
-        yield from terminal.wrap(text, 11, lead=[(f"  {title:<9}", "dim")])
-    yield from draw_findings(result, terminal)
-    yield from draw_verdict(result, terminal)
+def layout(result: AuditResult) -> Report:
+    note = "loaded again, so an augmentation may differ"
+    timing = Facts(list(_speed_and_randomness(result)), label_style="dim", wrap_after=LABEL_WIDTH)
+    samples = _table("samples", result.fields, result)
+    collated = _table("collated", result.batch_fields, result)
+    sections = [
+        Section("samples to look at", _flagged_samples(result), note, Medium.PAGE),
+        Section("fields", [samples], has_text_title=False),
+        Section("distributions", _distributions(result.fields), media=Medium.PAGE),
+        Section("after collating", [collated], has_text_title=False),
+        Section("speed and randomness", [timing], has_text_title=False, key=("code", "slow-start")),
+        config_section(result.about),
+    ]
+    return Report(result.about.target, [loader_facts(result.about)], sections)
 
 
-def behaviour(result: AuditResult) -> Iterator[tuple[str, str]]:
+def _in_prose(name: str) -> str:
+    """A tuple's fields are named by their index, which alone would read as a count."""
+    return f"field {name}" if name[:1].isdecimal() else name
+
+
+def _speed_and_randomness(result: AuditResult) -> Iterator[Row]:
     timing, speeds = result.timing, []
     if timing.samples_per_second:
         speeds.append(f"{float(rounded(timing.samples_per_second, 2)):,.10g} samples/s")
@@ -41,101 +77,112 @@ def behaviour(result: AuditResult) -> Iterator[tuple[str, str]]:
     if timing.next_epoch_seconds is not None:
         speeds.append(f"in the next epoch after {duration(timing.next_epoch_seconds)}")
     if speeds:
-        yield "speed", ", ".join(speeds)
-    if slowest := timing.slowest[:3]:
-        slow = (
-            f"{s.sample} ({', '.join(filter(None, [duration(s.seconds), s.file]))})"
-            for s in slowest
-        )
-        yield "slowest", ", ".join(slow)
+        yield Row("speed", text=", ".join(speeds))
+    if slowest := [
+        f"sample {slow.sample} ({', '.join(filter(None, [duration(slow.seconds), slow.file]))})"
+        for slow in timing.slowest[:3]
+    ]:
+        yield Row("slowest", text=", ".join(slowest))
     if result.random_fields is not None:
-        names = [path_text(path) or "the sample" for path in result.random_fields]
-        yield (
-            "random",
-            listing(names) or "no field was seen to change when a sample is loaded again",
+        names = [_in_prose(path_text(path)) or "the sample" for path in result.random_fields]
+        none = "no field was seen to change when a sample is loaded again"
+        yield Row("random", text=listing(names) or none)
+
+
+def _table(title: str, fields: Sequence[Field], result: AuditResult) -> Table:
+    severities, shapes = severities_by_path(result.findings), _shape_lines(fields)
+    rows = [
+        Row(
+            path_text(field.path) or "(sample)",
+            _cells(field),
+            style=severities.get(repr(field.path), ""),
+            details=_details(field, shapes.get(field)),
+            key=path_key(field.path),
         )
+        for field in fields
+    ]
+    return Table(_COLUMNS, rows, _MAX_FIELDS, corner=(title, "bold"), long_labels="overflow")
 
 
-def cells(field: Field) -> list[str]:
-    """As TITLES."""
-    extents = [
+def _cells(field: Field) -> Iterator[Cell]:
+    yield "" if field.role == "tag" else field.role
+    yield "|".join(field.dtypes)
+    yield "|".join(
         shape_text([a if a == b else f"{a}..{b}" for a, b in zip(*ends, strict=True)])
         for _, ends in sorted(field.extents.items())
-    ]
-    figures: Sequence[str] = [""] * 4
-    if field.summary and field.summary.finite:
-        figures = figures_of(field.summary, is_whole=is_whole_dtype(field.dtypes[0]))
-    role = "" if field.role == "tag" else field.role
-    return [
-        path_text(field.path) or "(sample)",
-        role,
-        "|".join(field.dtypes),
-        "|".join(extents),
-        *figures,
-    ]
+    )
+    yield from figure_cells(field.summary, next(iter(field.dtypes), ""))
+    yield Histogram(field.histogram, is_sampled=True)
+    yield non_finite_text(field.summary)
 
 
-def details(fields: Sequence[Field], shows_all: bool) -> list[list[str]]:
-    """The lines under each field."""
-    shapes = _shape_lines(fields)
-    return [[*shapes.get(field, ()), *_value_lines(field, shows_all)] for field in fields]
-
-
-def _shape_lines(fields: Sequence[Field]) -> dict[Field, list[str]]:
-    """Siblings whose shapes vary alike, as the columns of one collection do, share a line."""
-    alike: dict[tuple[str, str], list[Field]] = {}
+def _shape_lines(fields: Sequence[Field]) -> dict[Field, str]:
+    """Sibling fields whose shapes vary together, like the columns of a table, share a line."""
+    siblings: dict[tuple[str, str], list[Field]] = {}
     for field in fields:
-        if 1 < len(shapes := field.shapes) <= _MOST_SHAPES:
+        if 1 < len(shapes := field.shapes) <= _MAX_SHAPES:
             text = ", ".join(f"{shape_text(shape)} ({n:,})" for shape, n in shapes)
-            alike.setdefault((path_text(field.path[:-1]), text), []).append(field)
+            siblings.setdefault((path_text(field.path[:-1]), text), []).append(field)
     lines = {}
-    for (_, text), (first, *others) in alike.items():
+    for (_, text), (first, *others) in siblings.items():
         names = listing([path_text(other.path[-1:]) for other in others])
-        lines[first] = [f"shapes {text}; the same in {names}" if others else f"shapes {text}"]
+        lines[first] = f"shapes {text}; the same in {names}" if others else f"shapes {text}"
     return lines
 
 
-def _value_lines(field: Field, shows_all: bool) -> Iterator[str]:
+def _details(field: Field, shapes: str | None) -> Iterator[Block]:
+    def line(text: str) -> Paragraph:
+        return Paragraph(text, "dim", 4)
+
+    if non_finite := non_finite_text(field.summary):
+        yield Only(Medium.TEXT, [Paragraph(non_finite, "warning", 4)])
+    if shapes:
+        yield line(shapes)
     channels = field.channels or ()
     if len(channels) > 1 and all(channel.std is not None for channel in channels):
         means = ", ".join(rounded(channel.mean or 0, 4) for channel in channels)
         stds = ", ".join(rounded(channel.std or 0, 4) for channel in channels)
-        yield f"by channel: mean ({means}), std ({stds})"
+        yield line(f"by channel: mean ({means}), std ({stds})")
     if classes := field.classes:
-        if len(classes) <= _MOST_CLASSES or shows_all:
-            yield "classes " + ", ".join(
-                f"{label}: {classes[label]:,}" for label in sorted(classes)
-            )
-        else:
-            ranked = sorted(classes, key=lambda label: (-classes[label], label))
-            ends = [f"{classes[label]:,} of class {label}" for label in (ranked[0], ranked[-1])]
-            yield f"{len(classes):,} classes, from {ends[0]} to {ends[1]}"
+        counts = ", ".join(f"{label}: {classes[label]:,}" for label in sorted(classes))
+        lists_each = Medium.ANY if len(classes) <= _MAX_CLASSES else Medium.FULL_TEXT
+        yield Only(lists_each, [line(f"classes {counts}")])
+        ranked = sorted(classes, key=lambda label: (-classes[label], label))
+        ends = " to ".join(f"{classes[c]:,} of class {c}" for c in (ranked[0], ranked[-1]))
+        yield Only(~lists_each, [line(f"{len(classes):,} classes, from {ends}")])
     if field.example:
-        yield f"such as {field.example[:70]!r}"
+        yield line(f"such as {field.example[:70]!r}")
 
 
-def _table(title: str, fields: Sequence[Field], terminal: Terminal) -> Iterator[Line]:
-    shown = fields if terminal.shows_all else fields[:_MOST_FIELDS]
-    rows = [[(title, "bold"), *((text, "dim") for text in TITLES[1:]), ("", "")]]
-    for field in shown:
-        name, *rest = cells(field)
-        styles = ("dim", "dim", "", "", "", "", "")
-        histogram = field.histogram(8)
-        chart = (bars(histogram) if histogram and any(histogram) else "", "chart")
-        rows.append([(f"  {name}", ""), *zip(rest, styles, strict=True), chart])
-    lines = list(terminal.table(rows, right=range(4, 8)))
-    for dropped in (8, 1):  # the histogram, then the role, where they do not fit
-        if terminal.measure_line(lines[0]) - 2 > terminal.width:
-            rows = [row[:dropped] + row[dropped + 1 :] for row in rows]
-            lines = list(terminal.table(rows, right=range(len(rows[0]) - 4, len(rows[0]))))
-    yield lines[0]
-    for field, line, texts in zip(
-        shown, lines[1:], details(shown, terminal.shows_all), strict=True
-    ):
-        yield line
-        for text, style in fault_spans(field.summary, "warning") if field.summary else ():
-            yield from terminal.wrap(text, 4, style)
-        for text in texts:
-            yield from terminal.wrap(text, 4, "dim")
-    if rest_count := len(fields) - len(shown):
-        yield [(f"  … {rest_count:,} more (--all)", "dim")]
+def _flagged_samples(result: AuditResult) -> Iterator[Pictures]:
+    panels, titles = [], []
+    keys: list[Hashable] = []
+    for sample, arrays in result.portraits.items():
+        codes = dict.fromkeys(f.code for f in result.findings if sample in (f.samples or ()))
+        problems = ", ".join(_CODE_NAMES.get(code, code) for code in codes)
+        named = {path_text(path) or "sample": array for path, array in arrays.items()}
+        for panel in thumbnails(live_document(named).root, is_batch=False)[:3]:
+            panels.append(panel)
+            titles.append(f"Sample {sample}, {_in_prose(panel.name)}: {problems}")
+            keys.append(("sample", sample))
+    yield Pictures(panels, keys, titles, is_gallery=True)
+
+
+def _distributions(fields: Sequence[Field]) -> Iterator[Charts]:
+    yield Charts([chart for field in fields if (chart := _distribution(field))])
+
+
+def _distribution(field: Field) -> Bars | None:
+    name, classes = _in_prose(path_text(field.path)) or "the sample", field.classes
+    if classes and max(classes) - min(classes) < _MAX_CLASS_BARS:
+        labels = range(min(classes), max(classes) + 1)
+        heights = [classes[label] for label in labels]
+        tips = [f"class {label}: {classes[label]:,}" for label in labels]
+        low, high = labels[0] - 0.5, labels[-1] + 0.5
+        return Bars(f"{name}: count by class", "class", low, high, heights, tips, is_integer=True)
+    if field.summary and (counts := field.histogram()) and any(counts):
+        shares = [100 * n / sum(counts) for n in counts]
+        tips = [f"{rounded(share, 2)}%" for share in shares]
+        title = f"{name}: % of values{', from a sample' if field.summary.level > 0 else ''}"
+        return Bars(title, "value", field.summary.min, field.summary.max, shares, tips)
+    return None

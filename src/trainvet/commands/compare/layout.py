@@ -1,187 +1,187 @@
-"""`compare` in the terminal."""
+"""The report of `compare`."""
 
 from __future__ import annotations
 
 import math
 import os
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
 from itertools import takewhile
 
-from trainvet.checkpoints.ranking import Row, ranked_metrics
+from trainvet.checkpoints.ranking import ranked_metrics
 from trainvet.commands.compare.run import CompareResult
 from trainvet.core.paths import path_text
-from trainvet.core.text import count, listing, rounded, size_text
-from trainvet.report.findings import draw_findings, draw_verdict
-from trainvet.report.terminal import BARS, Line, Span, Terminal
+from trainvet.core.text import count, rounded, size_text
+from trainvet.report.blocks import (
+    Cell,
+    Charts,
+    Column,
+    Curve,
+    Marker,
+    Medium,
+    Number,
+    Only,
+    Paragraph,
+    Report,
+    Row,
+    Section,
+    Table,
+    number,
+)
 
-_MOST_TREND_WIDTH = 30
-_MOST_TRENDS = 12
-_LEAST_NAME_WIDTH = 16
-Column = tuple[str, list[Span]]
-
-
-def draw(result: CompareResult, terminal: Terminal) -> Iterator[Line]:
-    rows = result.checkpoints
-    folder = common_folder([row.file for row in rows])
-
-    def short(file: str) -> str:
-        return file.removeprefix(folder)
-
-    if folder:
-        yield from terminal.whole(folder, "bold")
-    is_placed = any(row.epoch is not None or row.step is not None for row in rows)
-    order = "in training order" if is_placed else "by name, since none has an epoch or a step"
-    yield from terminal.wrap(f"{count(len(rows), 'checkpoint')}, {order}")
-    yield []
-    names = ordered_metrics(result)
-    yield from _table(result, names, short, terminal)
-    yield from _trends(rows, names, terminal)
-    yield []
-    for lead, style, text in conclusions(result, short):
-        yield from terminal.wrap(text, 2 * bool(lead), lead=[(f"{lead}: ", style)] * bool(lead))
-    shortened = tuple(replace(f, file=f.file and short(f.file)) for f in result.findings)
-    yield from draw_findings(replace(result, findings=shortened), terminal)
-    yield from draw_verdict(result, terminal)
+_MAX_SPARKLINES = 12
+_MAX_CHARTS = 24
+_OTHER_CURVES = {"learning rate": "lr", "weight norm": "weight_norm", "weight change": "change"}
 
 
-def ordered_metrics(result: CompareResult) -> list[str]:
+def layout(result: CompareResult) -> Report:
+    checkpoints = result.checkpoints
+    folder = _common_folder([checkpoint.file for checkpoint in checkpoints])
     chosen = result.best and result.best.metric
-    return sorted(
-        ranked_metrics(result.checkpoints),
-        key=lambda name: (name != chosen, name.startswith("best_")),
+    metrics = sorted(
+        ranked_metrics(checkpoints), key=lambda m: (m != chosen, m.startswith("best_"))
     )
+    is_ordered = any(c.epoch is not None or c.step is not None for c in checkpoints)
+    order = "in training order" if is_ordered else "by name, since none has an epoch or a step"
+    total = count(len(checkpoints), "checkpoint")
+    charts = Charts(list(_curves(result, metrics, folder)), _MAX_SPARKLINES, _MAX_CHARTS)
+    sections = [
+        Section("checkpoints", [_table(result, metrics, folder)], has_text_title=False),
+        Section("curves", [charts], has_text_title=False, is_first_on_page=True),
+        Section("", _conclusions(result, folder)),
+    ]
+    summary = [Paragraph(f"{total}, {order}")]
+    return Report(folder or total, summary, sections, has_text_title=bool(folder), folder=folder)
 
 
-def common_folder(files: Sequence[str]) -> str:
+def _common_folder(files: Sequence[str]) -> str:
     folders = (file.rstrip(os.sep).split(os.sep)[:-1] for file in files)
     shared = takewhile(lambda parts: len(set(parts)) == 1, zip(*folders, strict=False))
     return "".join(parts[0] + os.sep for parts in shared)
 
 
-def _column(title: str, values: Sequence[float | None], digits: int = 4) -> list[Column]:
-    """None where no row has a value."""
-    if all(value is None for value in values):
-        return []
+def _table(result: CompareResult, metrics: list[str], folder: str) -> Table:
+    checkpoints = result.checkpoints
+    # A narrow terminal drops the metrics after the second, then size, lr and the second metric.
+    last = len(metrics) + 1
+    drop_orders = [0, last + 3, *range(last, 0, -1)]
+    series: list[tuple[str, int, list[Cell]]] = [
+        ("epoch", 0, _numbers([c.epoch for c in checkpoints])),
+        ("step", 0, _numbers([c.step for c in checkpoints])),
+        *(
+            (name, drop_order, _numbers([c.metrics.get(name) for c in checkpoints]))
+            for name, drop_order in zip(metrics, drop_orders, strict=False)
+        ),
+        ("norm", 0, _numbers([c.weight_norm for c in checkpoints])),
+        ("change", 0, _numbers([c.change for c in checkpoints], 3)),
+        ("lr", last + 2, _numbers([c.lr for c in checkpoints], 3)),
+        ("size", last + 1, [number(c.size, size_text(c.size or 0)) for c in checkpoints]),
+    ]
+    series = [(title, drop_order, cells) for title, drop_order, cells in series if any(cells)]
+    columns = [
+        Column(title, True, index > 1, drop_order, "dim" if title == "size" else "")
+        for index, (title, drop_order, _) in enumerate(series)
+    ]
+    notes = {file: label for file, label, _ in _highlights(result)}
+    rows = []
+    for index, checkpoint in enumerate(checkpoints):
+        file, error = checkpoint.file, checkpoint.error
+        is_best = result.best is not None and file == result.best.file
+        error_line = [Paragraph(error, "error", 4, overflow="cut")] if error else []
+        row = Row(
+            file.removeprefix(folder),
+            [cells[index] for _, _, cells in series],
+            note=error or notes.get(file, ""),
+            style="error" if not checkpoint.is_valid else "good" if is_best else "",
+            details=[Only(Medium.TEXT, error_line)],
+            key=("file", file),
+        )
+        rows.append(row)
+    columns.insert(0, Column("file"))
+    return Table(columns, rows, corner=("  file", "dim"), has_markers=True, long_labels="cut")
+
+
+def _numbers(values: Sequence[float | None], digits: int = 4) -> list[Cell]:
+    """Return a column's cells. Four digits become up to seven, to tell close values apart."""
     finite = {value for value in values if value is not None and math.isfinite(value)}
     while 4 <= digits < 7 and len({rounded(value, digits) for value in finite}) < len(finite):
         digits += 1
-    texts = [
-        "" if v is None else f"{v:,}" if isinstance(v, int) else rounded(v, digits) for v in values
+    return [
+        number(value, digits=digits)
+        if value is None or value in finite
+        else Number(rounded(value), value, "error")
+        for value in values
     ]
-    return [(title, [(text, "error" if text.endswith(("nan", "inf")) else "") for text in texts])]
 
 
-def _table(
-    result: CompareResult, names: list[str], short: Callable[[str], str], terminal: Terminal
-) -> Iterator[Line]:
-    rows = result.checkpoints
-    lead = [*_column("epoch", [r.epoch for r in rows]), *_column("step", [r.step for r in rows])]
-    metrics = [c for name in names for c in _column(name, [r.metrics.get(name) for r in rows])]
-    deep = [
-        *_column("norm", [r.weight_norm for r in rows]),
-        *_column("change", [r.change for r in rows], 3),
+def _highlights(result: CompareResult) -> Iterator[tuple[str, str, str]]:
+    """Yield the file, label and style of the best and of the first bad checkpoint."""
+    if result.best:
+        yield result.best.file, "best", "good"
+    if result.first_bad:
+        yield result.first_bad.file, "first bad", "error"
+
+
+def _curves(result: CompareResult, metrics: list[str], folder: str) -> Iterator[Curve]:
+    checkpoints = result.checkpoints
+    series = {name: [c.metrics.get(name) for c in checkpoints] for name in metrics}
+    for title, attribute in _OTHER_CURVES.items():
+        if any(values := [getattr(c, attribute) for c in checkpoints]):
+            series.setdefault(title, values)
+    unit, xs = _x_axis(result)
+    markers = [
+        Marker(xs[file], text, style) for file, text, style in _highlights(result) if file in xs
     ]
-    extra = [
-        *_column("lr", [r.lr for r in rows], 3),
-        ("size", [("" if r.size is None else size_text(r.size), "dim") for r in rows]),
-    ]
-    files = [short(row.file) for row in rows]
-
-    def width_of(columns: list[Column]) -> int:
-        return sum(
-            2 + max(terminal.measure(title), *(len(text) for text, _ in cells))
-            for title, cells in columns
-        )
-
-    # Names give way down to a third of the width; then the lesser metrics do, then size and rate.
-    wanted = max(map(terminal.measure, files))
-    least = min(wanted, max(terminal.width // 3, _LEAST_NAME_WIDTH))
-    left_out = []
-    while (
-        not terminal.shows_all
-        and 2 + least + width_of(lead + metrics + deep + extra) > terminal.width
-        and (len(metrics) > 1 or extra)
-    ):
-        left_out.append((metrics if len(metrics) > (2 if extra else 1) else extra).pop()[0])
-    columns = lead + metrics + deep + extra
-    room = wanted if terminal.shows_all else max(terminal.width - 2 - width_of(columns), least)
-
-    table: list[list[Span]] = [[("  file", "dim"), *((title, "dim") for title, _ in columns)]]
-    for number, (row, file) in enumerate(zip(rows, files, strict=True)):
-        is_best = result.best is not None and row.file == result.best.file
-        mark, style = (
-            ("!", "error") if not row.is_valid else ("*", "good") if is_best else (" ", "")
-        )
-        name = file if terminal.measure(file) <= room else "…" + file[3 - room :]
-        table.append([(f"{mark} {name}", style), *(cells[number] for _, cells in columns)])
-    lines = terminal.table(table, right=range(1, len(columns) + 1))
-    yield next(lines)
-    for row, line in zip(rows, lines, strict=True):
-        yield line
-        if row.error:
-            yield terminal.fit([(f"    {row.error}", "error")])
-    if left_out:
-        yield from terminal.wrap(f"No room for {listing(left_out[::-1], 8)} (--all).", 0, "dim")
-
-
-def _trends(rows: Sequence[Row], names: list[str], terminal: Terminal) -> Iterator[Line]:
-    series = {name: [row.metrics[name] for row in rows if name in row.metrics] for name in names}
-    table = [
-        [
-            (name, ""),
-            (_sparkline(values), "chart"),
-            (f"{rounded(values[0], 4)} → {rounded(values[-1], 4)}", ""),
-        ]
-        for name, values in series.items()
-        if len(values) > 1
-    ]
-    if table:
-        yield []
-        yield from map(
-            terminal.fit,
-            terminal.table(table if terminal.shows_all else table[:_MOST_TRENDS], indent=2),
+    for name, values in series.items():
+        points = [(c.file, y) for c, y in zip(checkpoints, values, strict=True) if y is not None]
+        yield Curve(
+            name,
+            unit,
+            ys=[y for _, y in points],
+            xs=[xs.get(file) for file, _ in points],
+            tips=[f"{file.removeprefix(folder)}: {rounded(y, 6)}" for file, y in points],
+            markers=markers,
+            media=Medium.ANY if name in metrics else Medium.PAGE,
         )
 
 
-def _sparkline(values: list[float]) -> str:
-    """A long series shows the last value of each stretch. `!` is NaN or Inf."""
-    width = min(len(values), _MOST_TREND_WIDTH)
-    shown = [values[(n + 1) * len(values) // width - 1] for n in range(width)]
-    finite = [value / 2 for value in shown if math.isfinite(value)]
-    low, high = min(finite, default=0), max(finite, default=0)
-    levels = (
-        round((v / 2 - low) / ((high - low) or 1) * (len(BARS) - 1)) if math.isfinite(v) else None
-        for v in shown
-    )
-    return "".join("!" if level is None else BARS[level] for level in levels)
+def _x_axis(result: CompareResult) -> tuple[str, dict[str, float]]:
+    """Return the unit that tells the most checkpoints apart, and each file's position in it."""
+    checkpoints = result.checkpoints
+    unit, xs = "checkpoint", {c.file: float(index) for index, c in enumerate(checkpoints)}
+    readable, distinct = sum(not c.error for c in checkpoints), 1
+    for name in ("epoch", "step"):
+        values = {c.file: getattr(c, name) for c in checkpoints}
+        known = {file: x for file, x in values.items() if x is not None and math.isfinite(x)}
+        if len(known) >= readable and len(set(known.values())) > distinct:
+            unit, xs, distinct = name, known, len(set(known.values()))
+    return unit, xs
 
 
-def conclusions(
-    result: CompareResult, short: Callable[[str], str]
-) -> Iterator[tuple[str, str, str]]:
-    """Each has a lead, its style, and the text."""
+def _conclusions(result: CompareResult, folder: str) -> Iterator[Paragraph]:
+    def line(label: str, style: str, text: str) -> Paragraph:
+        return Paragraph(text, indent=2, lead=(f"{label}: ", style))
+
     if best := result.best:
-        having = sum(best.metric in row.metrics for row in result.checkpoints)
+        having = sum(best.metric in checkpoint.metrics for checkpoint in result.checkpoints)
         files = len(result.checkpoints)
         scope = f" Only {having} of {files} files record it." if having < files else ""
-        score = f"{best.metric} {rounded(best.value, 6)}"
-        yield ("Best", "good", f"{short(best.file)}, with {score} ({best.reason}).{scope}")
+        score = f"{best.metric} {rounded(best.value, 6)} ({best.reason})"
+        yield line("Best", "good", f"{best.file.removeprefix(folder)}, with {score}.{scope}")
     else:
-        yield ("Best", "bold", "none can be named, since no sound file has a usable metric.")
+        yield line("Best", "bold", "none can be named, since no valid file has a usable metric.")
     if bad := result.first_bad:
-        yield ("First bad", "error", f"{short(bad.file)}, at {path_text(bad.path)}.")
-        yield ("Last good", "good", _advice(result, short))
+        where = f"{bad.file.removeprefix(folder)}, at {path_text(bad.path)}."
+        yield line("First bad", "error", where)
+        yield line("Last good", "good", _last_good(result, folder))
     elif result.all_clear:
-        yield ("", "", result.all_clear)
+        yield Paragraph(result.all_clear)
 
 
-def _advice(result: CompareResult, short: Callable[[str], str]) -> str:
+def _last_good(result: CompareResult, folder: str) -> str:
     if result.last_good is None or result.resume_from is None:
         return "none before it."
+    last_good = result.last_good.removeprefix(folder)
     if result.resume_from == result.last_good:
-        return f"{short(result.last_good)}. Resume from there."
-    return (
-        f"{short(result.last_good)}, but its weights had already blown up. "
-        f"Resume from {short(result.resume_from)}."
-    )
+        return f"{last_good}. Resume from there."
+    resume_from = result.resume_from.removeprefix(folder)
+    return f"{last_good}, but its weights had already blown up. Resume from {resume_from}."

@@ -1,4 +1,4 @@
-"""`dryload` in the terminal. The findings name the keys in groups, and --all lists each."""
+"""The report of `dryload`. The findings name keys in groups; --all and the page list each."""
 
 from __future__ import annotations
 
@@ -8,57 +8,58 @@ from trainvet.commands.dryload.run import DryloadResult
 from trainvet.conventions.layer_names import summarize_names
 from trainvet.core.paths import path_text
 from trainvet.core.text import count, percent, rounded
-from trainvet.report.findings import draw_findings, draw_verdict
-from trainvet.report.terminal import Line, Terminal
+from trainvet.report.blocks import (
+    Column,
+    Facts,
+    Medium,
+    Names,
+    Paragraph,
+    Report,
+    Row,
+    Section,
+    Table,
+)
 
-_MOST_RATE_LINES = 6
+_MAX_LR_LINES = 6
 
 
-def draw(result: DryloadResult, terminal: Terminal) -> Iterator[Line]:
-    yield from terminal.whole(f"{result.file or 'a live checkpoint'} → {result.target}", "bold")
+def layout(result: DryloadResult) -> Report:
+    share = percent(result.loaded_values, result.values)
+    style = "good" if result.loaded_fraction == 1 else "error"
     source = f", from {path_text(tuple(result.path))}" if result.path else ""
-    yield from terminal.wrap(
-        f" of the model's {count(result.values, 'value')} would load{source}",
-        2,
-        lead=[(percent(result.loaded_values, result.values), _style(result))],
-    )
+    text = f" of the model's {count(result.values, 'value')} would load{source}"
+    summary = [Paragraph(text, indent=2, lead=(share, style))]
     if result.tied:
-        yield from terminal.wrap(
-            f"Tied, and loaded under another name: {summarize_names(result.tied)}. A plain "
-            "load_state_dict needs strict=False for that.",
-            style="dim",
-        )
-    yield from _next_rates(result, terminal)
-    if terminal.shows_all:
-        yield from _every_key(result, terminal)
-    yield from draw_findings(result, terminal)
-    yield from draw_verdict(result, terminal)
+        tied = f"Tied, and loaded under another name: {summarize_names(result.tied)}."
+        hint = "A plain load_state_dict needs strict=False for that."
+        summary.append(Paragraph(f"{tied} {hint}", "dim"))
+    title = f"{result.file or 'a live checkpoint'} → {result.target}"
+    return Report(title, summary, _sections(result), headline=(f"{share} would load", style))
 
 
-def _style(result: DryloadResult) -> str:
-    return "good" if result.loaded_fraction == 1 else "error"
+def _sections(result: DryloadResult) -> Iterator[Section]:
+    yield Section("next learning rates", [_next_lrs(result)], key=("code", "lr-mismatch"))
+    shapes = [
+        Row(m["key"], text=f"saved {m['saved']}, live {m['live']}") for m in result.mismatched
+    ]
+    for title, note, code, block in (
+        ("missing", "not in the file", "missing-keys", Names(result.missing)),
+        ("unexpected", "not in the model", "unexpected-keys", Names(result.unexpected)),
+        ("mismatched", "", "shape-mismatch", Table([Column("key"), Column("")], shapes)),
+    ):
+        media = Medium.FULL_TEXT | Medium.PAGE
+        yield Section(title, [block], note, media, is_first_on_page=True, key=("code", code))
+    yield Section("tied", [Names(result.tied)], "loaded under another name", Medium.PAGE)
 
 
-def _next_rates(result: DryloadResult, terminal: Terminal) -> Iterator[Line]:
-    alike: dict[str, list[str]] = {}
-    for number, rates in enumerate(result.next_rates):
-        alike.setdefault(", ".join(rounded(rate, 6) for rate in rates), []).append(str(number))
-    if alike:
-        yield []
-        yield [("next rates", "bold")]
-    shown = list(alike.items())[: None if terminal.shows_all else _MOST_RATE_LINES]
-    for rates_text, numbers in shown:
-        label = "all groups" if len(alike) == 1 else f"group {summarize_names(numbers)}"
-        yield from terminal.wrap(rates_text, 4, lead=[(f"  {label}  ", "dim")])
-    if len(shown) < len(alike):
-        yield [(f"  … {len(alike) - len(shown):,} more (--all)", "dim")]
-
-
-def _every_key(result: DryloadResult, terminal: Terminal) -> Iterator[Line]:
-    shapes = [f"{m['key']}  saved {m['saved']}, live {m['live']}" for m in result.mismatched]
-    kinds = {"missing": result.missing, "unexpected": result.unexpected, "mismatched": shapes}
-    for title, keys in kinds.items():
-        if keys:
-            yield []
-            yield [(title, "bold")]
-            yield from ([(f"  {key}", "")] for key in keys)
+def _next_lrs(result: DryloadResult) -> Facts:
+    """Parameter groups with the same learning rates share a row."""
+    groups: dict[str, list[str]] = {}
+    for index, lrs in enumerate(result.next_rates):
+        groups.setdefault(", ".join(rounded(lr, 6) for lr in lrs), []).append(str(index))
+    rows = [
+        Row("all groups" if len(groups) == 1 else f"group {summarize_names(indices)}", text=text)
+        for text, indices in groups.items()
+    ]
+    columns = [Column("group"), Column("")]
+    return Facts(rows, _MAX_LR_LINES, label_style="dim", wrap_after=0, columns=columns)

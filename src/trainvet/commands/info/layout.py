@@ -1,4 +1,4 @@
-"""`info` in the terminal."""
+"""The report of `info`."""
 
 from __future__ import annotations
 
@@ -10,136 +10,100 @@ from trainvet.commands.info.run import InfoResult
 from trainvet.conventions.checkpoint_keys import KEY_SETTINGS
 from trainvet.core.paths import path_text
 from trainvet.core.text import count, rounded, size_text
-from trainvet.report.findings import draw_findings, draw_verdict
-from trainvet.report.terminal import Line, Terminal
+from trainvet.report.blocks import Column, Facts, Paragraph, Report, Row, Section
+from trainvet.report.links import path_key
 from trainvet.report.values import value_text
 
-_MOST_PER_SECTION = 14
-_MOST_KEY_SETTINGS = 24
-_MOST_LABEL_WIDTH = 60
-_FROM_NAME = " (from the file's name)"
-
-Entry = tuple[str, str, str]  # label, text, and a remark
+_MAX_ROWS = 14
+_MAX_KEY_SETTINGS = 24
+_MAX_GROUPS = 6
 
 
-def draw(result: InfoResult, terminal: Terminal) -> Iterator[Line]:
-    if result.file:
-        yield from terminal.whole(result.file, "bold")
-    yield from terminal.wrap(" · ".join(facts(result)))
+def layout(result: InfoResult) -> Report:
+    size = [] if result.size is None else [size_text(result.size)]
+    summary = [Paragraph(" · ".join([result.kind, result.format, *size]))]
     if result.chosen:
-        yield from terminal.wrap(f"This is {result.chosen}.")
-    yield from _block("", list(overview(result, terminal)), terminal)
-    for title, entries, most in blocks(result):
-        yield from _block(title, entries, terminal, most)
-    yield from draw_findings(result, terminal)
-    yield from draw_verdict(result, terminal)
+        summary.append(Paragraph(f"This is {result.chosen}."))
+    title = result.file or "a live checkpoint"
+    return Report(title, summary, _sections(result), has_text_title=bool(result.file))
 
 
-def facts(result: InfoResult) -> list[str]:
-    return [result.kind, result.format, *([] if result.size is None else [size_text(result.size)])]
-
-
-def blocks(result: InfoResult) -> Iterator[tuple[str, list[Entry], int]]:
-    """Each has a title, its entries, and how many of them a terminal shows."""
+def _sections(result: InfoResult) -> Iterator[Section]:
+    yield Section("", [Facts(list(_overview(result)), indent=0, label_style="bold")])
     metrics = [
-        (name, rounded(v, 6), _FROM_NAME * (name in result.from_name))
-        for name, v in result.metrics.items()
+        Row(name, text=rounded(value, 6), note=_origin(name, result))
+        for name, value in result.metrics.items()
     ]
-    yield "metrics", metrics, 2 * _MOST_PER_SECTION
+    yield _section("metrics", metrics, 2 * _MAX_ROWS)
+
     ranks = {name: _rank(name) for name in result.settings}
-    settings = [
-        (name, value_text(result.settings[name]), "")
-        for name in sorted(ranks, key=ranks.__getitem__)
-    ]
-    key_ones = sum(rank[0] < len(KEY_SETTINGS) for rank in ranks.values())
-    yield "settings", settings, max(min(key_ones, _MOST_KEY_SETTINGS), _MOST_PER_SECTION)
-    loose = []
+    names = sorted(ranks, key=ranks.__getitem__)
+    settings = [Row(name, text=value_text(result.settings[name])) for name in names]
+    key_settings = sum(rank[0] < len(KEY_SETTINGS) for rank in ranks.values())
+    yield _section("settings", settings, max(min(key_settings, _MAX_KEY_SETTINGS), _MAX_ROWS))
+
+    others = []
     for name, section in result.sections.items():
         if isinstance(section, dict) and section:
             title = f"{name}, the rest" if name in ("metrics", "settings") else name
-            yield title, [(k, _text(v), "") for k, v in section.items()], _MOST_PER_SECTION
+            rows = [Row(key, text=_text(value)) for key, value in section.items()]
+            yield _section(title or "''", rows, _MAX_ROWS)
         else:
-            loose.append((name, _text(section), ""))
-    yield "other entries" if result.weights else "contents", loose, 3 * _MOST_PER_SECTION
+            others.append(Row(name, text=_text(section)))
+    yield _section("other entries" if result.weights else "contents", others, 3 * _MAX_ROWS)
+
+
+def _section(title: str, rows: list[Row], limit: int) -> Section:
+    rows = [row._replace(key=path_key((row.label,))) for row in rows]
+    facts = Facts(rows, limit, columns=[Column("name"), Column("value")])
+    return Section(title, [facts], title_is_name=True)
 
 
 def _text(value: Any) -> str:
-    """Sections mix the author's strings with our summaries, so neither is quoted."""
+    """Sections mix the file's own strings with our summaries, so neither is quoted."""
     return value if isinstance(value, str) and value else value_text(value)
 
 
 def _rank(name: str) -> tuple[int, int]:
+    """Return a sort key that puts the key settings first."""
     last = name.rpartition(".")[2].lower()
     matches = (n for n, pattern in enumerate(KEY_SETTINGS) if re.fullmatch(pattern, last[:100]))
     rank = next(matches, len(KEY_SETTINGS))
     return rank, name.count(".") if rank < len(KEY_SETTINGS) else 0
 
 
-def overview(result: InfoResult, terminal: Terminal) -> Iterator[Entry]:
+def _overview(result: InfoResult) -> Iterator[Row]:
     for name, value in (("epoch", result.epoch), ("step", result.step)):
         if value is not None:
-            yield (
-                name,
-                f"{value:,}" if isinstance(value, int) else rounded(value, 6),
-                _FROM_NAME * (name in result.from_name),
-            )
+            text = f"{value:,}" if isinstance(value, int) else rounded(value, 6)
+            yield Row(name, text=text, note=_origin(name, result))
     for weights in result.weights:
-        yield "weights", weights["summary"], _place(weights)
+        yield Row("weights", text=weights["summary"], note=_location(weights))
     for optimizer in result.optimizers:
-        groups = optimizer["groups"]
-        yield (
-            "optimizer",
-            f"{optimizer['kind'] or 'of unknown kind'}, {count(len(groups), 'group')}",
-            _place(optimizer),
-        )
-        for number, group in enumerate(groups):
-            if number == 6 and len(groups) > 7 and not terminal.shows_all:
-                yield "", "", f"… {len(groups) - number:,} more groups (--all)"
-                break
-            parts = [
-                f"{key} {rounded(group[key], 6)}"
-                for key in ("lr", "weight_decay")
-                if group[key] is not None
-            ]
-            yield f"  group {number}", ", ".join([*parts, count(group["params"], "tensor")]), ""
+        rows = [_group(index, group) for index, group in enumerate(optimizer["groups"])]
+        text = f"{optimizer['kind'] or 'of unknown kind'}, {count(len(rows), 'group')}"
+        groups = Facts(rows, _MAX_GROUPS, "group", label_style="bold")
+        yield Row("optimizer", text=text, note=_location(optimizer), details=[groups])
     for scheduler in result.schedulers:
         text = scheduler["kind"] or "of unknown kind"
         if scheduler["position"] is not None:
             text += f", at step {scheduler['position']:,}"
             text += f" of {scheduler['length']:,}" if scheduler["length"] else ""
-        if not result.optimizers and (
-            rates := [rounded(r, 6) for r in scheduler["rates"] if r is not None]
-        ):
-            text += f", lr {', '.join(dict.fromkeys(rates))}"
-        yield "scheduler", text, _place(scheduler)
+        lrs = [rounded(lr, 6) for lr in scheduler["rates"] if lr is not None]
+        if lrs and not result.optimizers:
+            text += f", lr {', '.join(dict.fromkeys(lrs))}"
+        yield Row("scheduler", text=text, note=_location(scheduler))
 
 
-def _place(part: dict[str, Any]) -> str:
+def _group(index: int, group: dict[str, Any]) -> Row:
+    keys = [key for key in ("lr", "weight_decay") if group[key] is not None]
+    parts = [*(f"{key} {rounded(group[key], 6)}" for key in keys), count(group["params"], "tensor")]
+    return Row(f"group {index}", text=", ".join(parts))
+
+
+def _origin(name: str, result: InfoResult) -> str:
+    return " (from the file's name)" if name in result.from_name else ""
+
+
+def _location(part: dict[str, Any]) -> str:
     return f"  in {path_text(tuple(part['path']))}" if part["path"] else ""
-
-
-def _block(
-    title: str, entries: list[Entry], terminal: Terminal, most: int = _MOST_PER_SECTION
-) -> Iterator[Line]:
-    if not entries:
-        return
-    yield []
-    if title:
-        yield from terminal.whole(title, "bold")
-    shown = (
-        entries if terminal.shows_all or not title or len(entries) <= most + 1 else entries[:most]
-    )
-    indent = "  " if title else ""
-    most_width = min(_MOST_LABEL_WIDTH, terminal.width * 3 // 5)
-    width = min(max(terminal.measure(label) for label, _, _ in shown), most_width)
-    for label, text, remark in shown:
-        if len(label) > width and not terminal.shows_all:
-            label = "…" + label[terminal.measure("…") - width :]  # a dotted name ends in what it is
-        line = [
-            (f"{indent}{terminal.left(label, width)}  ", "" if title else "bold"),
-            (text, ""),
-            (remark, "dim"),
-        ]
-        yield line if terminal.shows_all else terminal.fit(line)
-    if len(shown) < len(entries):
-        yield [(f"{indent}… {len(entries) - len(shown):,} more (--all)", "dim")]

@@ -1,91 +1,109 @@
-"""`plan` in the terminal."""
+"""The report of `plan`."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
+from typing import Any
 
 from trainvet.commands.plan.run import PlanResult
-from trainvet.conventions.layer_names import fold_names
 from trainvet.core.text import count, listing, rounded
-from trainvet.report.chart import draw_chart
-from trainvet.report.findings import draw_findings, draw_verdict
-from trainvet.report.terminal import Line, Terminal
+from trainvet.report.blocks import (
+    Charts,
+    Column,
+    Curve,
+    Facts,
+    Medium,
+    Names,
+    Paragraph,
+    Report,
+    Row,
+    Section,
+    number,
+)
 
-_MOST_NAMES = 24
-_MOST_GROUPS = 12
-_MOST_CHARTS = 3
+_MAX_NAMES = 24
+_MAX_GROUPS = 12
+_MAX_CHARTS = 3
+_MAX_TIPS = 100
+_COLUMNS = [
+    Column("group"),
+    *(Column(t, True) for t in ("lr", "weight decay", "tensors", "values")),
+]
 
 
-def draw(result: PlanResult, terminal: Terminal) -> Iterator[Line]:
-    yield from terminal.whole(result.target, "bold")
-    sizes = (f"{size:,} {kind}" for kind, size in result.parameters.items())
-    yield from terminal.wrap(f"{result.model} · parameters: {', '.join(sizes)}")
-    if result.frozen:
-        yield []
-        yield [("frozen", "bold")]
-        yield from _names(result.frozen, 2, terminal)
+def layout(result: PlanResult) -> Report:
+    sizes = ", ".join(f"{size:,} {kind}" for kind, size in result.parameters.items())
+    summary = [Paragraph(f"{result.model} · parameters: {sizes}")]
+    return Report(result.target, summary, _sections(result))
+
+
+def _sections(result: PlanResult) -> Iterator[Section]:
+    frozen = Names(result.frozen, _MAX_NAMES, folds=True, is_inline=True)
+    yield Section("frozen", [frozen], key=None if result.optimizer else "any")
     if result.optimizer:
-        yield []
-        yield [(result.optimizer, "bold"), (f", {count(len(result.groups), 'group')}", "")]
-        yield from _groups(result, terminal)
+        rows = [_group(index, group) for index, group in enumerate(result.groups)]
+        groups = Facts(
+            rows, _MAX_GROUPS, "group", label_style="bold", wrap_after=0, columns=_COLUMNS
+        )
+        title = f"{result.optimizer}, {count(len(rows), 'group')}"
+        yield Section(title, [groups], title_is_name=True, key="any")
     if result.scheduler:
-        yield from _curves(result, terminal)
+        yield Section(
+            "learning rates",
+            [Charts(list(_curves(result, result.scheduler)), _MAX_CHARTS, is_large=True)],
+            result.scheduler,
+            has_text_title=False,
+            is_first_on_page=True,
+            key=("code", "schedule-length"),
+        )
     elif result.optimizer:
-        yield []
-        yield [("No scheduler: the rates are constant.", "")]
-    yield from draw_findings(result, terminal)
-    yield from draw_verdict(result, terminal)
+        yield Section("", [Paragraph("No scheduler: the learning rates are constant.")])
 
 
-def _names(names: list[str], indent: int, terminal: Terminal) -> Iterator[Line]:
-    folded = names if terminal.shows_all else fold_names(names)
-    is_cut = len(folded) > _MOST_NAMES and not terminal.shows_all
-    text = f"{listing(folded, _MOST_NAMES)} (--all)" if is_cut else ", ".join(folded)
-    yield from terminal.wrap(text, indent, "dim")
+def _group(index: int, group: dict[str, Any]) -> Row:
+    names, lr, decay = group["params"], group["lr"], group["weight_decay"]
+    size = f"{count(group['size'], 'value')} in {count(len(names), 'tensor')}" if names else "empty"
+    return Row(
+        f"group {index}",
+        [number(value, digits=6) for value in (lr, decay, len(names), group["size"])],
+        text=f"lr {rounded(lr, 6)}, weight_decay {rounded(decay, 6)}, {size}",
+        details=[Names(names, _MAX_NAMES, folds=True, is_inline=True, indent=4)],
+    )
 
 
-def _groups(result: PlanResult, terminal: Terminal) -> Iterator[Line]:
-    shown = result.groups if terminal.shows_all else result.groups[:_MOST_GROUPS]
-    for number, group in enumerate(shown):
-        names = group["params"]
-        held = f"{count(group['size'], 'value')} in {count(len(names), 'tensor')}"
-        rates = f"lr {rounded(group['lr'], 6)}, weight_decay {rounded(group['weight_decay'], 6)}"
-        lead = [(f"  group {number}  ", "bold")]
-        yield from terminal.wrap(f"{rates}, {held if names else 'empty'}", 4, lead=lead)
-        if names:
-            yield from _names(names, 4, terminal)
-    if rest := len(result.groups) - len(shown):
-        yield [(f"  … {rest:,} more groups (--all)", "dim")]
+def _curves(result: PlanResult, scheduler: str) -> Iterator[Curve]:
+    """Equal curves are drawn once. Of those that differ only in height, the terminal draws one."""
+    same_shape: dict[tuple[float, ...], list[int]] = {}
+    for index, lrs in enumerate(result.rates):
+        if lrs and result.groups[index]["params"]:
+            top = max(lrs) or 1.0
+            shape = tuple(round(lr / top, 6) for lr in lrs[:: len(lrs) // 500 + 1])
+            same_shape.setdefault(shape, []).append(index)
+    for first, *others in same_shape.values():
+        heading = f", {count(len(result.rates[first]), result.unit)}"
+        if len(result.groups) > 1:
+            heading += f", group {first}"
+        if others:
+            heading += f" (same shape: {listing([str(index) for index in others])})"
+        equal: dict[tuple[float, ...], list[int]] = {}
+        for index in (first, *others):
+            equal.setdefault(tuple(result.rates[index]), []).append(index)
+        for groups in equal.values():
+            yield _curve(result.rates[groups[0]], groups, result.unit)._replace(
+                heading=Paragraph(heading, indent=2, lead=(scheduler, "bold")),
+                media=Medium.ANY if first in groups else Medium.PAGE,
+            )
 
 
-def _curves(result: PlanResult, terminal: Terminal) -> Iterator[Line]:
-    """Groups whose curves differ only in height share a chart."""
-    shapes: dict[tuple[float, ...], list[int]] = {}
-    for number, rates in enumerate(result.rates):
-        if result.groups[number]["params"]:
-            top = max(rates) or 1.0
-            shape = tuple(round(rate / top, 6) for rate in rates[:: len(rates) // 500 + 1])
-            shapes.setdefault(shape, []).append(number)
-    charts = list(shapes.values())
-    for first, *others in charts if terminal.shows_all else charts[:_MOST_CHARTS]:
-        rates, unit = result.rates[first], result.unit
-        alike = f" (same shape: {listing([str(n) for n in others])})" if others else ""
-        yield []
-        title = f", group {first}{alike}" if len(result.groups) > 1 else ""
-        yield from terminal.wrap(
-            f", {count(len(rates), unit)}{title}", 2, lead=[(result.scheduler or "", "bold")]
-        )
-        peak = max(rates)
-        if min(rates) == peak:
-            yield [(f"  {rounded(peak)} throughout", "")]
-            continue
-        if peak > 0 and all(map(math.isfinite, rates)):
-            yield from draw_chart(rates, unit, terminal)
-        at = rates.index(peak)
-        rise = f", peaks at {rounded(peak)} in {unit} {at:,}" * (peak > 1.000001 * rates[0])
-        yield from terminal.wrap(
-            f"starts at {rounded(rates[0])}{rise}, ends at {rounded(rates[-1])}", 2
-        )
-    if len(charts) > _MOST_CHARTS and not terminal.shows_all:
-        yield [(f"… {len(charts) - _MOST_CHARTS:,} more curves (--all)", "dim")]
+def _curve(lrs: list[float], groups: list[int], unit: str) -> Curve:
+    peak = max(lrs)
+    rise = f", peaks at {rounded(peak)} in {unit} {lrs.index(peak):,}"
+    caption = f"starts at {rounded(lrs[0])}{rise if peak > 1.000001 * lrs[0] else ''}"
+    caption += f", ends at {rounded(lrs[-1])}"
+    if min(lrs) == peak:
+        caption = f"{rounded(peak)} throughout"
+    tips = []
+    if len(lrs) < _MAX_TIPS:
+        tips = [f"{unit} {index}: {rounded(lr)}" for index, lr in enumerate(lrs)]
+    title = f"{'group' if len(groups) == 1 else 'groups'} {listing(list(map(str, groups)))}"
+    return Curve(title, unit, lrs, tips=tips, caption=caption)

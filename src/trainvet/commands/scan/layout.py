@@ -1,82 +1,114 @@
-"""`scan` in the terminal."""
+"""The report of `scan`."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from trainvet.commands.scan.fields import Merged, shape_text
 from trainvet.commands.scan.run import ScanResult
 from trainvet.core.paths import path_text
 from trainvet.core.text import count, listing, percent, rounded, size_text
-from trainvet.report.findings import draw_findings, draw_verdict
-from trainvet.report.terminal import Line, Terminal
-from trainvet.report.tree.cells import figures_of, is_whole_dtype
+from trainvet.findings.finding import Finding
+from trainvet.report.blocks import (
+    Block,
+    Cell,
+    Column,
+    Medium,
+    Names,
+    Only,
+    Paragraph,
+    Report,
+    Row,
+    Section,
+    Table,
+    number,
+)
+from trainvet.report.links import path_key, severities_by_path
+from trainvet.report.statistics import FIGURES, figure_cells
 
-TITLES = ("files", "dtype", "shape", "min", "max", "mean", "std", "NaN", "Inf")
-_MOST_ROWS = 60
-_MOST_CHANNELS = 8
+_MAX_ROWS = 60
+_MAX_CHANNELS = 8
 
 
-def facts(result: ScanResult) -> str:
+def layout(result: ScanResult) -> Report:
     paths = count(len(result.tensors), "tensor path")
-    recalled = [f"{result.from_journal:,} from the journal"] * bool(result.from_journal)
-    return " · ".join([count(result.files, "file"), size_text(result.size), paths, *recalled])
+    facts = [count(result.files, "file"), size_text(result.size), paths]
+    if result.from_journal:
+        facts.append(f"{result.from_journal:,} from the journal")
+    sections = [
+        Section("files to look at", _flagged_files(result), media=Medium.PAGE),
+        Section("all files together", _tensors(result), has_text_title=False),
+        Section("by channel", _channel_table(result), media=Medium.PAGE),
+    ]
+    return Report(listing(result.paths, 3), [Paragraph(" · ".join(facts))], sections)
 
 
-def cells(tensor: Merged) -> list[str]:
-    """As TITLES."""
-    summary, shares = tensor.summary, ["", ""]
-    figures: Sequence[str] = [""] * 4
-    if summary:
+def _name(tensor: Merged) -> str:
+    return path_text(tensor.path) or "(the whole)"
+
+
+def _flagged_files(result: ScanResult) -> Iterator[Table]:
+    by_file: dict[str | None, list[Finding]] = {}
+    for finding in result.findings:
+        by_file.setdefault(finding.file, []).append(finding)
+    rows = []
+    for file in result.flagged:
+        findings = by_file.get(file, [])
+        codes = ", ".join(finding.code for finding in findings)
+        style = findings[0].severity if findings else "warning"
+        rows.append(Row(file, [codes], style=style, key=("file", file)))
+    yield Table([Column("file"), Column("findings")], rows)
+
+
+def _tensors(result: ScanResult) -> Iterator[Block]:
+    in_every_file = all(tensor.count == result.files for tensor in result.tensors)
+    columns = [
+        Column("path"),
+        Column(
+            "files", True, True, style="dim", media=Medium.PAGE if in_every_file else Medium.ANY
+        ),
+        Column("dtype", is_minor=True, style="dim"),
+        Column("shape"),
+        *(Column(title, True, title in ("min", "max")) for title in (*FIGURES, "NaN", "Inf")),
+    ]
+    severities = severities_by_path(result.findings)
+    rows = [
+        Row(
+            _name(tensor),
+            _cells(tensor),
+            style=severities.get(repr(tensor.path), ""),
+            details=[Only(Medium.TEXT, _channel_lines(tensor))] if tensor.channels else (),
+            key=path_key(tensor.path),
+        )
+        for tensor in result.tensors
+    ]
+    yield Table(columns, rows, _MAX_ROWS, keeps_flagged=True, indent=0)
+    if any(None in tensor.shape for tensor in result.tensors):
+        yield Paragraph("* marks an axis whose length varies.", "dim")
+
+
+def _cells(tensor: Merged) -> Iterator[Cell]:
+    yield from (number(tensor.count), str(tensor.dtype), shape_text(tensor.shape))
+    yield from figure_cells(tensor.summary, str(tensor.dtype))
+    if summary := tensor.summary:
         total = summary.finite + summary.nan + summary.inf
-        shares = [f"{n:,} ({percent(n, total)})" if n else "" for n in (summary.nan, summary.inf)]
-        if summary.finite:
-            figures = figures_of(summary, is_whole=is_whole_dtype(str(tensor.dtype)))
-    return [f"{tensor.count:,}", str(tensor.dtype), shape_text(tensor.shape), *figures, *shares]
+        for n in (summary.nan, summary.inf):
+            yield number(n, f"{n:,} ({percent(n, total)})" if n else "")
 
 
-def by_channel(tensor: Merged, most: int) -> Iterator[str]:
-    for name in ("mean", "std") if tensor.channels else ():
+def _channel_lines(tensor: Merged) -> Iterator[Names]:
+    for name in ("mean", "std"):
         values = [getattr(channel, name) for channel in tensor.channels or ()]
         texts = ["-" if value is None else rounded(value, 4) for value in values]
-        yield f"{name} by channel: {listing(texts, most)}"
+        yield Names(texts, _MAX_CHANNELS, is_inline=True, prefix=f"{name} by channel: ")
 
 
-def draw(result: ScanResult, terminal: Terminal) -> Iterator[Line]:
-    yield from terminal.whole(listing(result.paths, 3), "bold")
-    yield from terminal.wrap(facts(result))
-    if result.tensors:
-        yield []
-        yield from _table(result, terminal)
-    yield from draw_findings(result, terminal)
-    yield from draw_verdict(result, terminal)
-
-
-def _table(result: ScanResult, terminal: Terminal) -> Iterator[Line]:
-    styles = {repr(f.path): f.severity for f in reversed(result.findings) if f.severity != "note"}
-    most = len(result.tensors) if terminal.shows_all else _MOST_ROWS
-    shown = [t for place, t in enumerate(result.tensors) if place < most or repr(t.path) in styles]
-    rows = [list(TITLES), *map(cells, shown)]
-    is_even = all(tensor.count == result.files for tensor in shown)
-    used = [n for n in range(is_even, len(TITLES)) if any(row[n] for row in rows[1:])]
-    table = [[(row[n], "dim" if row is rows[0] or n < 2 else "") for n in used] for row in rows]
-    lines = list(terminal.table(table, right=[p for p, n in enumerate(used) if n not in (1, 2)]))
-    names = [path_text(tensor.path) or "(the whole)" for tensor in shown]
-    width = min(
-        max(map(terminal.measure, names)), max(2, terminal.width - terminal.measure_line(lines[0]))
-    )
-    yield [(" " * (width + 2), ""), *lines[0]]
-    for tensor, name, line in zip(shown, names, lines[1:], strict=True):
-        style = styles.get(repr(tensor.path), "")
-        if terminal.measure(name) > width:  # it gets a line to itself
-            yield from terminal.whole(name, style)
-            name = ""
-        yield [(terminal.left(name, width + 2), style), *line]
-        for text in by_channel(
-            tensor, len(tensor.channels or ()) if terminal.shows_all else _MOST_CHANNELS
-        ):
-            yield from terminal.wrap(text, 2, "dim")
-    if rest := len(result.tensors) - len(shown):
-        yield [(f"… {rest:,} more, with no findings (--all)", "dim")]
-    if any(None in tensor.shape for tensor in shown):
-        yield [("* marks an axis whose length varies.", "dim")]
+def _channel_table(result: ScanResult) -> Iterator[Table]:
+    titles, rows = ("mean", "std", "min", "max"), []
+    for tensor in result.tensors:
+        if tensor.channels:
+            rows.append(Row(_name(tensor)))
+        for index, stats in enumerate(tensor.channels or ()):
+            cells = [number(getattr(stats, title), digits=6) for title in titles]
+            rows.append(Row(str(index), cells, depth=1, full_name=f"{_name(tensor)} {index}"))
+    yield Table([Column("path"), *(Column(title, True) for title in titles)], rows)

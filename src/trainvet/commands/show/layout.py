@@ -1,4 +1,4 @@
-"""`show` in the terminal."""
+"""The report of `show`."""
 
 from __future__ import annotations
 
@@ -8,55 +8,56 @@ from collections.abc import Iterator
 
 from trainvet.commands.show.run import ShowResult
 from trainvet.core.text import count, listing, size_text
-from trainvet.report.findings import draw_findings, draw_verdict
-from trainvet.report.terminal import Line, Terminal
-from trainvet.report.tree.text import draw_tree
+from trainvet.report.blocks import (
+    Block,
+    Column,
+    Medium,
+    Paragraph,
+    Report,
+    Row,
+    Section,
+    Table,
+    Tree,
+)
+from trainvet.report.thumbnails import previews
 
 
-def draw(result: ShowResult, terminal: Terminal) -> Iterator[Line]:
-    yield from _header(result, terminal)
-    yield []
-    yield from draw_tree(result.outline, result.findings, terminal)
-    yield from draw_findings(result, terminal)
-    yield from draw_verdict(result, terminal)
+def layout(result: ShowResult) -> Report:
+    sections = [
+        Section("contents", [Tree(result.outline, result.findings)], has_text_title=False),
+        Section("pictures", previews(result.preview), media=Medium.PAGE),
+    ]
+    title = result.file or result.format
+    return Report(title, _summary(result), sections, has_text_title=bool(result.file))
 
 
-def by_dtype(result: ShowResult) -> list[tuple[str, int, int]]:
-    """Each dtype with its numbers of tensors and of elements, the largest first."""
-    tensors, elements = Counter[str](), Counter[str]()
+def _summary(result: ShowResult) -> Iterator[Block]:
+    tensors, elements = Counter[str](), Counter[str]()  # by dtype
     for tensor in result.tensors:
         tensors[tensor.dtype] += 1
         elements[tensor.dtype] += math.prod(tensor.shape) if tensor.same_as is None else 0
-    return [(dtype, tensors[dtype], number) for dtype, number in elements.most_common()]
 
-
-def facts(result: ShowResult) -> list[str]:
-    found = [result.format, *([size_text(result.size)] if result.size is not None else [])]
-    found.append(count(len(result.tensors), "tensor"))
+    facts = [result.format] if result.size is None else [result.format, size_text(result.size)]
+    facts.append(count(len(result.tensors), "tensor"))
     if devices := list(dict.fromkeys(tensor.device for tensor in result.tensors)):
-        found[-1] += f" on {listing(devices)}"
-        found.append(count(sum(elements for _, _, elements in by_dtype(result)), "element"))
+        facts[-1] += f" on {listing(devices)}"
+        facts.append(count(elements.total(), "element"))
     if shared := sum(tensor.same_as is not None for tensor in result.tensors):
-        found[-1] += f" ({count(shared, 'tensor')} shared)"
+        facts[-1] += f" ({count(shared, 'tensor')} shared)"
     if result.only:
-        found.append(f"only {listing(result.only)}")
-    return found
+        facts.append(f"only {listing(result.only)}")
+    yield Paragraph(" · ".join(facts))
 
-
-def _header(result: ShowResult, terminal: Terminal) -> Iterator[Line]:
-    if result.file:
-        yield from terminal.whole(result.file, "bold")
-    yield from terminal.wrap(" · ".join(facts(result)), 0)
+    columns = [Column("dtype"), *(Column(t, True, style="dim") for t in ("tensors", "elements"))]
     rows = [
-        [
-            (dtype, ""),
-            (count(tensors, "tensor") + " " * (tensors == 1), "dim"),
-            (count(elements, "element") + " " * (elements == 1), "dim"),
-        ]
-        for dtype, tensors, elements in by_dtype(result)
+        Row(dtype, [_padded_count(tensors[dtype], "tensor"), _padded_count(number, "element")])
+        for dtype, number in elements.most_common()
     ]
-    if rows:
-        yield from terminal.table(rows, right=(1, 2), indent=2)
+    yield Table(columns, rows, long_labels="overflow", is_small=True)
     for key, value in result.metadata.items():
-        text = f"  metadata {key}: {value}"
-        yield [(text if terminal.shows_all else terminal.cut(text, terminal.width), "dim")]
+        yield Paragraph(f"metadata {key}: {value}", "dim", 2, overflow="cut")
+
+
+def _padded_count(number: int, noun: str) -> str:
+    """A space stands in for the plural's s, so that the numbers line up."""
+    return f"1 {noun} " if number == 1 else count(number, noun)

@@ -53,8 +53,8 @@ def command(session: Session, **options: Any) -> trainvet.ViewResult:
       trainvet view batch.pt --only depth -o depth.png
       trainvet view data.py:get_loaders --config config.py --debug --batches all
     """
-    from trainvet.commands.view.layout import TerminalOutput
     from trainvet.pictures.outputs import Output
+    from trainvet.report.text.pictures import TerminalOutput
 
     is_preview = session.prints_text and not (options["output"] or options["window"])
     if is_preview:

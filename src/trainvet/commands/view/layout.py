@@ -1,175 +1,37 @@
-"""`view` in the terminal: two pixels to a character in colour, and shades of text without."""
+"""The report of `view`."""
 
 from __future__ import annotations
 
-import os
-import textwrap
-from collections.abc import Callable, Iterable, Iterator
-from itertools import groupby, zip_longest
-from typing import Any
-
-import numpy as np
-from PIL import Image
+from collections.abc import Iterator
 
 from trainvet.commands.view.run import ViewResult
-from trainvet.pictures.colouring import heat_colours
-from trainvet.pictures.outputs import Output
-from trainvet.pictures.sheets import (
-    INF_COLOUR,
-    NAN_COLOUR,
-    NO_DATA_COLOUR,
-    Colour,
-    Grid,
-    Panel,
-    Sheet,
-)
-from trainvet.report.findings import draw_findings, draw_verdict
-from trainvet.report.terminal import Line, Terminal
-
-_LEAST_TILE, _USUAL_TILE, _MOST_TILE = 10, 22, 64  # characters
-_CAPTION_LINES = 3
-_SHADES = " .:-=+*#%@"
-_MARKS = {NAN_COLOUR: "N", INF_COLOUR: "I"}
-_CUBE = (0, 95, 135, 175, 215, 255)  # the levels of a 256-colour terminal
+from trainvet.report.blocks import Block, Medium, Omitted, Only, Pictures, Report, Section
+from trainvet.report.links import path_key
+from trainvet.report.loaders import config_section, loader_facts
 
 
-class TerminalOutput(Output):
-    """Prints each batch as it comes, for as long as anyone reads."""
-
-    def __init__(self, write: Callable[[Callable[[Terminal], Iterable[Line]]], bool]) -> None:
-        super().__init__()
-        self._write = write
-
-    def add(self, sheet: Sheet) -> bool:
-        return self._write(lambda terminal: draw_sheet(sheet, terminal))
+def layout(result: ViewResult) -> Report:
+    title = result.source or "a live batch"
+    return Report(title, _summary(result), _sections(result), has_text_title=False)
 
 
-def draw(result: ViewResult, terminal: Terminal) -> Iterator[Line]:
-    if not result.is_shown:
-        for sheet in result.sheets:
-            yield from draw_sheet(sheet, terminal)
-    elif result.written:
-        yield from terminal.whole(result.sheets[0].title, "bold")
-        for panel in result.sheets[0].panels:
-            yield from _heading(panel, terminal)
-    yield from draw_findings(result, terminal)
-    yield from draw_verdict(result, terminal)
+def _summary(result: ViewResult) -> Iterator[Block]:
+    if result.about:
+        omitted = Omitted(len(result.sheets), result.batches, "batch")
+        yield Only(Medium.PAGE, [loader_facts(result.about), omitted])
+    if result.written:
+        first = result.sheets[0]
+        yield Only(Medium.TEXT, [Pictures(first.panels, heading=first.title, captions_only=True)])
 
 
-def draw_sheet(sheet: Sheet, terminal: Terminal) -> Iterator[Line]:
-    if sheet.panels[0].batch:
-        yield []
-    if sheet.title:
-        yield from terminal.wrap(sheet.title, 2, "bold")
-    for panel in sheet.panels:
-        yield []
-        yield from _heading(panel, terminal)
-        yield from _legend(panel, terminal)
-        for grid in panel.grids:
-            if grid.title:
-                yield terminal.fit([(grid.title, "")])
-            yield from _grid(grid, panel, terminal)
-
-
-def _heading(panel: Panel, terminal: Terminal) -> Iterator[Line]:
-    name = terminal.cut(panel.name, terminal.width // 2)
-    return terminal.wrap(panel.caption, 2, "dim", [(f"{name}  ", "bold")])
-
-
-def _legend(panel: Panel, terminal: Terminal) -> Iterator[Line]:
-    line: Line = []
-    if panel.colour_bar:
-        bar = _rows(heat_colours(np.tile(np.linspace(0, 1, 20), (2, 1))), terminal)[0]
-        line += [(f"{panel.colour_bar[0]} ", "dim"), *bar, (f" {panel.colour_bar[1]}  ", "dim")]
-    for text, colour in panel.legend:
-        if terminal.measure_line(line) + len(text) + 5 > terminal.width:
-            yield line
-            line = []
-        line += [*_rows(np.full((2, 2, 3), colour, np.uint8), terminal)[0], (f" {text}  ", "dim")]
-    if line:
-        yield line
-
-
-def _grid(grid: Grid, panel: Panel, terminal: Terminal) -> Iterator[Line]:
-    least = _LEAST_TILE if "T" in panel.layout or grid.is_set else _USUAL_TILE
-    columns = max(1, min(grid.columns, len(grid.tiles), (terminal.width + 1) // (least + 1)))
-    cell = min((terminal.width + 1) // columns - 1, _MOST_TILE)
-    for start in range(0, len(grid.tiles), columns):
-        tiles = grid.tiles[start : start + columns]
-        blocks = [_rows(_fitted(tile.pixels, cell, panel), terminal) for tile in tiles]
-        for parts in zip_longest(*blocks, fillvalue=[]):
-            yield [
-                span
-                for part in parts
-                for span in (*part, (" " * (cell + 1 - terminal.measure_line(part)), ""))
-            ]
-        captions = [_caption(tile.caption, cell, terminal) for tile in tiles]
-        for texts in zip_longest(*captions, fillvalue=""):
-            yield [(terminal.left(text, cell + 1), "dim") for text in texts]
-
-
-def _caption(text: str, cell: int, terminal: Terminal) -> list[str]:
-    """Up to three lines, since a prompt does not fit one."""
-    lines = textwrap.wrap(terminal.safe(text), cell)
-    if len(lines) > _CAPTION_LINES:
-        lines[_CAPTION_LINES - 1 :] = [" ".join(lines[_CAPTION_LINES - 1 :])]
-    return [terminal.cut(line, cell) for line in lines]
-
-
-def _fitted(pixels: Any, cell: int, panel: Panel) -> Any:
-    height, width = pixels.shape[:2]
-    zoom = cell / max(height, width)
-    size = max(1, round(width * zoom)), 2 * max(1, round(height * zoom / 2))
-    is_sharp = zoom >= 1 or panel.kind == "mask"
-    resized = np.array(
-        Image.fromarray(pixels).resize(
-            size, Image.Resampling.NEAREST if is_sharp else Image.Resampling.BOX
-        )
-    )
-    if zoom < 1 and (panel.nan or panel.inf):  # what is rare must not be averaged away
-        is_nan = (pixels == panel.nan_colour).all(-1)
-        is_rare = ~is_nan if panel.nan_colour == NO_DATA_COLOUR else is_nan
-        rows, columns = (is_rare | (pixels == INF_COLOUR).all(-1)).nonzero()
-        resized[rows * size[1] // height, columns * size[0] // width] = pixels[rows, columns]
-    return resized
-
-
-def _rows(pixels: Any, terminal: Terminal) -> list[Line]:
-    """Of an even number of rows of pixels."""
-    pairs = [
-        list(zip(map(tuple, top), map(tuple, bottom), strict=True))
-        for top, bottom in zip(pixels[::2].tolist(), pixels[1::2].tolist(), strict=True)
-    ]
-    if not terminal.color:
-        return [[("".join(_shade(*pair) for pair in row), "")] for row in pairs]
-    code = (
-        _true_colour if os.environ.get("COLORTERM") in ("truecolor", "24bit") else _nearest_of_256
-    )
-    character = "▀" if terminal.unicode else " "
-    return [
-        [
-            (character * len(list(run)), style)
-            for style, run in groupby(f"38;{code(top)};48;{code(bottom)}" for top, bottom in row)
-        ]
-        for row in pairs
-    ]
-
-
-def _shade(top: Any, bottom: Any) -> str:
-    light = sum(
-        weight * (a + b) for weight, a, b in zip((0.3, 0.59, 0.11), top, bottom, strict=True)
-    )
-    return _MARKS.get(top) or _MARKS.get(bottom) or _SHADES[int(light / 511 * len(_SHADES))]
-
-
-def _true_colour(colour: Colour) -> str:
-    return "2;{};{};{}".format(*colour)
-
-
-def _nearest_of_256(colour: Colour) -> str:
-    steps = [0 if level < 48 else max(1, (level - 35) // 40) for level in colour]
-    grey = min(23, max(0, (sum(colour) // 3 - 3) // 10))
-    cube_error = sum((_CUBE[step] - level) ** 2 for step, level in zip(steps, colour, strict=True))
-    if sum((8 + 10 * grey - level) ** 2 for level in colour) < cube_error:
-        return f"5;{232 + grey}"
-    return f"5;{16 + 36 * steps[0] + 6 * steps[1] + steps[2]}"
+def _sections(result: ViewResult) -> Iterator[Section]:
+    media = Medium.PAGE if result.is_shown else Medium.ANY
+    for number, sheet in enumerate(result.sheets):
+        title, note, batch = "pictures", "", None
+        if result.about:
+            title, note, batch = f"batch {number}", sheet.title.rpartition(" · ")[2], number
+        keys = [path_key(panel.path, batch) for panel in sheet.panels]
+        pictures = Pictures(sheet.panels, keys, heading=sheet.title)
+        yield Section(title, [pictures], note, media, has_text_title=False)
+    if result.about:
+        yield config_section(result.about)

@@ -1,4 +1,4 @@
-"""Results as web pages. The module named after a command builds that command's page.
+"""The HTML writer: a report as one web page, which needs no other file and no network.
 
 Text from files and from the user's code reaches a page only through the template's escaping, or
 as JSON that the script puts into `textContent`.
@@ -9,7 +9,6 @@ from __future__ import annotations
 import base64
 import hashlib
 import html
-import importlib
 import os
 from functools import cache
 from pathlib import Path
@@ -19,8 +18,9 @@ import trainvet
 from trainvet.core.atomic import write_atomically
 from trainvet.core.errors import ExternalError, UsageError
 from trainvet.findings.result import Result
-from trainvet.report.findings import by_kind
-from trainvet.report.html.blocks import Page, visible
+from trainvet.report.blocks import Report, findings_by_kind, report_of
+from trainvet.report.html.parts import Page
+from trainvet.report.html.tables import visible
 
 if TYPE_CHECKING:
     import jinja2
@@ -55,29 +55,21 @@ def _template() -> jinja2.Template:
 
 
 def to_html(result: Result) -> str:
-    page: Page = importlib.import_module(f"trainvet.commands.{result.command}.page").page(result)
-    kinds = {
-        kind: [(finding, page.place_of(finding)) for finding in findings]
-        for kind, findings in by_kind(result).items()
-    }
+    return render(report_of(result), result)
+
+
+def render(report: Report, result: Result) -> str:
     return _template().render(
-        page=page,
-        command=result.command,
-        kinds=kinds,
+        report=report,
+        page=Page(report),
+        result=result,
+        kinds=findings_by_kind(result),
         verdict=result._verdict(),
-        ignored=result.ignored,
-        summary=[
-            *page.facts,
-            *(
-                ("not checked" * (not n), text)
-                for n, text in enumerate(result.coverage.not_checked)
-            ),
-        ],
     )
 
 
 def for_notebook(result: Result) -> str:
-    """In a frame, so that the page and the notebook keep their styles and their keys apart."""
+    """Return the page in a frame, so that its styles and shortcuts stay out of the notebook."""
     return (
         f'<iframe title="trainvet {result.command}" srcdoc="{html.escape(to_html(result))}" '
         'style="width:100%;height:36rem;border:0"></iframe>'
@@ -85,16 +77,16 @@ def for_notebook(result: Result) -> str:
 
 
 def check_destination(path: str) -> None:
-    """A slip of the hand must not put a page in the place of a checkpoint."""
+    """Raise if the page cannot be saved there, or if it would overwrite, say, a checkpoint."""
     if not os.path.isdir(os.path.dirname(path) or "."):
-        raise ExternalError("its folder does not exist", "Make it first.", path)
+        raise ExternalError("its folder does not exist", "Create the folder first.", path)
     if (
         os.path.isfile(path)
         and os.path.getsize(path)
         and not path.lower().endswith((".html", ".htm"))
     ):
         hint = "Name a new file, or one that ends in .html."
-        raise UsageError("it exists, and a page would replace it", hint, path)
+        raise UsageError("it exists, and the page would replace it", hint, path)
 
 
 def save(result: Result, path: str) -> None:

@@ -8,10 +8,11 @@ from functools import reduce
 
 from trainvet.contents.outline import Entry, TensorEntry
 from trainvet.core.paths import path_text
-from trainvet.core.text import count, digits_for, percent, rounded, shape_text, size_text
-from trainvet.report.terminal import Line, Span, Terminal, bars
+from trainvet.core.text import count, digits_for, shape_text, size_text
+from trainvet.report.blocks import Span
+from trainvet.report.statistics import figure_texts, non_finite_text
+from trainvet.report.terminal import Line, Terminal, bars
 from trainvet.report.values import value_text, values_text
-from trainvet.stats.field_stats import Stats
 from trainvet.stats.measure import BINS
 from trainvet.stats.summary import Summary
 
@@ -52,33 +53,12 @@ def tensor_cells(tensors: Sequence[TensorEntry], fault_style: str) -> TensorCell
     summaries = [summary for tensor in tensors if (summary := tensor.measured.summary)]
     if summaries:
         summary = reduce(Summary.merge, summaries)
-        cells.faults = fault_spans(summary, fault_style)
+        if non_finite := non_finite_text(summary):
+            cells.faults = [(non_finite, fault_style)]
         if summary.finite:
-            cells.figures = figures_of(summary, is_whole=is_whole_dtype(first.dtype))
+            cells.figures = figure_texts(summary, first.dtype)
             cells.histogram = _histogram(tensors, summary)
     return cells
-
-
-def is_whole_dtype(name: str) -> bool:
-    """By its start, which also covers Python's own `int` in a sample."""
-    return name.startswith(("int", "uint", "bool"))
-
-
-def figures_of(summary: Summary, *, is_whole: bool = False) -> tuple[str, ...]:
-    stats = Stats.of(summary)
-    digits = digits_for(summary.min, summary.max, 3)
-    ends = [
-        f"{v:.0f}" if is_whole and abs(v) < 1e8 else rounded(v, digits)
-        for v in (summary.min, summary.max)
-    ]
-    return (*ends, rounded(summary.mean, digits), "" if stats.std is None else rounded(stats.std))
-
-
-def fault_spans(summary: Summary, style: str, total: int = 0) -> Line:
-    total = total or summary.finite + summary.nan + summary.inf
-    faults = ((summary.nan, "NaN"), (summary.inf, "Inf"))
-    text = ", ".join(f"{n:,} {name} ({percent(n, total)})" for n, name in faults if n)
-    return [(text, style)] if text else []
 
 
 def _histogram(tensors: Sequence[TensorEntry], whole: Summary) -> str:
@@ -160,9 +140,9 @@ def _long_list(members: Sequence[Entry], fault_style: str) -> Line:
     line = [(f"{first.type_name} of {least}{count(max(lengths), noun)}", "dim")]
     if summaries := [entry.numbers for entry in members if entry.numbers]:
         summary = reduce(Summary.merge, summaries)
-        for span in fault_spans(summary, fault_style, sum(lengths)):
-            line += [(", ", "dim"), span]
+        if non_finite := non_finite_text(summary, sum(lengths)):
+            line += [(", ", "dim"), (non_finite, fault_style)]
         if summary.finite:
-            low, high, mean, _ = figures_of(summary, is_whole=noun == "int")
+            low, high, mean, _ = figure_texts(summary, noun)
             line.append((f", {low} to {high}, mean {mean}", "dim"))
     return line

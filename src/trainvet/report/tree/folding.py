@@ -9,6 +9,7 @@ from trainvet.contents.outline import Entry
 from trainvet.conventions.layer_names import MIN_REPEATS, merge_names, pattern_of
 from trainvet.core.paths import key_text
 from trainvet.core.tree import Key
+from trainvet.report.terminal import with_all_hint
 
 _MOST_ENTRIES_UNFOLDED = 60
 _LEAST_REPEATED_VALUES = 12  # top1, top3 and top5 are each worth their line
@@ -88,9 +89,13 @@ def _child_rows(parent: Row, forms: dict[int, int] | None) -> list[Row]:
         if number < _MOST_ROWS_PER_CONTAINER or forms[id(row.members[0])] < 0
     ]
     if left_out := sum(row.repeats for row in ordered) - sum(row.repeats for row in shown):
-        shown.append(Row(depth, "", (), remark=f"… {left_out:,} more, with no findings (--all)"))
+        shown.append(
+            Row(depth, "", (), remark=with_all_hint(f"… {left_out:,} more, with no findings"))
+        )
     if hooks:
-        shown.append(Row(depth, "", (), remark=f"… {len(hooks)} empty private fields (--all)"))
+        shown.append(
+            Row(depth, "", (), remark=with_all_hint(f"… {len(hooks)} empty private fields"))
+        )
     return shown
 
 

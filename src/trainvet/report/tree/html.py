@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from trainvet.contents.outline import Entry, TensorEntry
 from trainvet.core.paths import key_text, path_text
 from trainvet.core.text import count
-from trainvet.findings.finding import Finding
-from trainvet.report.html.blocks import Column, Table, histogram, marks, number, path_key
+from trainvet.report.blocks import Cell, Column, Histogram, Row, Table, Tree, number
+from trainvet.report.links import path_key, severities_by_path
 from trainvet.report.terminal import Terminal
 from trainvet.report.tree.cells import description, tensor_cells
 
@@ -52,37 +52,25 @@ def nested(
         yield from nested(run, depth + 1, dots + 1)
 
 
-def tree_table(
-    root: Entry, findings: Iterable[Finding], batch: int | None = None, stage: str | None = None
-) -> Table:
-    table, severities = Table(COLUMNS), marks(findings)
-    stack = [
-        iter([(0, "(the whole)", root)])
-        if not root.children or root.kind == "object"
-        else _below(root, 0)
-    ]
+def tree_table(tree: Tree) -> Table:
+    root, severities, rows = tree.root, severities_by_path(tree.findings), []
+    shows_root = not root.children or root.kind == "object"
+    stack = [iter([(0, "(the whole)", root)]) if shows_root else _below(root, 0)]
     while stack:
         if (found := next(stack[-1], None)) is None:
             stack.pop()
             continue
         depth, label, entry = found
         if isinstance(entry, int):
-            table.add(label, depth=depth, note=count(entry, "entry"))
+            rows.append(Row(label, note=count(entry, "entry"), depth=depth))
             continue
         cells, note = _tensor(entry.tensor) if entry.tensor else ([], _text(entry))
-        mark, key = severities.get(repr(entry.path), ""), path_key(entry.path, batch, stage)
-        table.add(
-            label,
-            cells,
-            depth=depth,
-            path=path_text(entry.path) or label,
-            note=note,
-            mark=mark,
-            key=key,
-        )
+        style, name = severities.get(repr(entry.path), ""), path_text(entry.path) or label
+        key = path_key(entry.path, tree.batch, tree.stage)
+        rows.append(Row(label, cells, note=note, style=style, depth=depth, full_name=name, key=key))
         if entry.children:
             stack.append(_below(entry, depth + 1))
-    return table
+    return Table(COLUMNS, rows)
 
 
 def _below(entry: Entry, depth: int) -> Iterator[tuple[int, str, Entry | int]]:
@@ -96,10 +84,10 @@ def _text(entry: Entry) -> str:
     return "".join(text for text, _ in description([entry], _TEXT_ROOM, Terminal(), ""))
 
 
-def _tensor(tensor: TensorEntry) -> tuple[list[object], str]:
+def _tensor(tensor: TensorEntry) -> tuple[list[Cell], str]:
     cells, stats, measured = tensor_cells([tensor], ""), tensor.stats, tensor.measured
     size = math.prod(tensor.shape)
-    row = [cells.dtype, number(size, cells.shape), cells.device]
+    row: list[Cell] = [cells.dtype, number(size, cells.shape), cells.device]
     faults = "".join(text for text, _ in cells.faults)
     if not (stats and cells.figures) or (cells.instead and size == 1):
         return row, " ".join(
@@ -107,6 +95,6 @@ def _tensor(tensor: TensorEntry) -> tuple[list[object], str]:
         )
     values = (stats.min, stats.max, stats.mean, stats.std)
     row += [number(value, text) for value, text in zip(values, cells.figures, strict=True)]
-    row.append(histogram(measured.histogram, measured.is_sampled))
+    row.append(Histogram(lambda _: measured.histogram, measured.is_sampled))
     row.append(number(stats.nan + stats.inf, faults))
     return row, " ".join(filter(None, [cells.instead and cells.instead[0], cells.remark]))

@@ -13,11 +13,13 @@ from itertools import groupby
 
 from trainvet.contents.outline import Entry
 from trainvet.findings.finding import Finding
+from trainvet.report.links import severities_by_path
+from trainvet.report.statistics import FIGURES
 from trainvet.report.terminal import Line, Terminal
 from trainvet.report.tree.cells import SAMPLED, TensorCells, description, tensor_cells
 from trainvet.report.tree.folding import Row, rows_of
 
-_TITLES = ("dtype", "shape", "device", "min", "max", "mean", "std")
+_TITLES = ("dtype", "shape", "device", *FIGURES)
 _LEAST_LABEL_WIDTH = 12
 _MOST_LABEL_WIDTH = 90
 _MOST_COLUMN_WIDTH = 20  # a rare wider cell pushes its own line along, and not all the others
@@ -38,7 +40,7 @@ class _Layout:
 
 
 def draw_tree(root: Entry, findings: Sequence[Finding], terminal: Terminal) -> Iterator[Line]:
-    severities = {repr(f.path): f.severity for f in reversed(findings) if f.path is not None}
+    severities = severities_by_path(findings)
     styles: dict[int, str] = {}
     if severities:
         styles = {id(e): found for e in root.preorder() if (found := severities.get(repr(e.path)))}
@@ -163,13 +165,13 @@ def _draw_row(
     is_container = bool(row.members and row.members[0].children)
     label_style = style or ("bold" if is_container else "")
     if not row.members:
-        yield from terminal.whole(label + row.remark, "dim" if row.remark else "")
+        yield from terminal.break_lines(label + row.remark, "dim" if row.remark else "")
         return
     start = max(terminal.measure(label), layout.label)
     # A long name pushes its line along if there is room, and otherwise gets a line to itself.
     needed = terminal.measure_line(_tensor_line(cells, layout, terminal)) if cells else 24
     if start > layout.label and start + needed > terminal.width:
-        yield from terminal.whole(label, label_style)
+        yield from terminal.break_lines(label, label_style)
         label, start = "", layout.label
     if row.depth < 0 and not cells:  # the whole source is one value, or an object of this class
         yield terminal.fit(description(row.members, terminal.width, terminal, style))

@@ -1,0 +1,95 @@
+"""A report's blocks as the parts that the template draws, with ids for findings to link to."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from typing import Any, Literal, NamedTuple
+
+from trainvet.core.text import count
+from trainvet.findings.finding import Finding
+from trainvet.report import blocks
+from trainvet.report.blocks import Block, Medium, Paragraph, Report, Row, Table, blocks_for
+from trainvet.report.html.charts import plot
+from trainvet.report.html.tables import TableData, text_of
+from trainvet.report.links import keys_of, path_key
+from trainvet.report.tree.html import tree_table
+
+
+class Part(NamedTuple):
+    kind: Literal["paragraph", "facts", "table", "charts", "pictures"]
+    data: Any
+    id: str = ""
+
+
+class Page:
+    def __init__(self, report: Report) -> None:
+        self._ids: dict[Hashable, str] = {}
+        self._linked_parts = 0
+        self.summary = self._parts(report.summary)
+        self.sections: list[dict[str, Any]] = []
+        for section in sorted(report.sections, key=lambda section: not section.is_first_on_page):
+            if Medium.PAGE not in section.media or not (parts := self._parts(section.blocks)):
+                continue
+            if not (title := section.title):
+                self.summary += parts
+                continue
+            if not section.title_is_name:
+                title = title[0].upper() + title[1:]
+            id = f"s{len(self.sections)}"
+            self._ids.setdefault(section.key, id)
+            self.sections.append({"id": id, "title": title, "note": section.note, "parts": parts})
+
+    def link(self, finding: Finding) -> str | None:
+        """Return the id of what a finding is about, or None if the page does not show it."""
+        return next((self._ids[key] for key in keys_of(finding) if key in self._ids), None)
+
+    def _parts(self, content: Iterable[Block]) -> list[Part]:
+        return [part for block in blocks_for(Medium.PAGE, content) for part in self._convert(block)]
+
+    def _convert(self, block: Block) -> Iterator[Part]:
+        match block:
+            case Paragraph():
+                yield Part("paragraph", block)
+            case blocks.Omitted(shown, total, noun):
+                yield Part("paragraph", Paragraph(f"Showing {shown:,} of {count(total, noun)}."))
+            case blocks.Names():
+                keys = [path_key(path) for path in block.paths] or [None] * len(block.names)
+                rows = [Row(name, key=key) for name, key in zip(block.names, keys, strict=True)]
+                yield from self._convert(Table([blocks.Column("name")], rows))
+            case blocks.Facts(columns=[]) | Table(is_small=True):
+                yield Part("facts", list(_pairs(block.rows)))
+            case blocks.Facts() | Table():
+                data = TableData(Table(block.columns, block.rows))
+                yield Part("table", data, self._new_id(data.keys))
+                yield Part("facts", data.footnotes)
+            case blocks.Tree():
+                yield from self._convert(tree_table(block))
+            case blocks.Charts():
+                plots = [plot(chart, block.is_large) for chart in block.charts[: block.page_limit]]
+                yield Part("charts", plots)
+                yield from self._parts([blocks.Omitted(len(plots), len(block.charts), "chart")])
+            case blocks.Pictures():
+                from trainvet.report.html import pictures  # which imports NumPy and PIL
+
+                yield Part("pictures", (block, pictures), self._new_id(block.keys))
+
+    def _new_id(self, keys: Sequence[Hashable]) -> str:
+        """Return an id for a table or for pictures, and note the ids of its rows or panels."""
+        id = f"t{self._linked_parts}"
+        self._linked_parts += 1
+        for index, key in enumerate(keys):
+            self._ids.setdefault(key, f"{id}-{index}")
+        return id
+
+
+def _pairs(rows: Iterable[Row]) -> Iterator[tuple[str, str]]:
+    for row in rows:
+        cells = [cell.text if isinstance(cell, blocks.Number) else str(cell) for cell in row.cells]
+        yield row.label, text_of(row) or ", ".join(map(str.strip, cells))
+        for detail in blocks_for(Medium.PAGE, row.details):
+            if isinstance(detail, blocks.Facts):
+                yield from _pairs(detail.rows)
+            elif isinstance(detail, Paragraph):
+                yield "", detail.text
+            elif isinstance(detail, blocks.Names):
+                yield "", ", ".join(detail.names)

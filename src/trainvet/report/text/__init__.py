@@ -1,0 +1,140 @@
+"""The text writer: a report as lines that fit a terminal."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
+
+from trainvet.conventions.layer_names import fold_names
+from trainvet.core.text import listing
+from trainvet.findings.result import Result
+from trainvet.report import blocks
+from trainvet.report.blocks import Block, Paragraph, Report, Row, Table, blocks_for
+from trainvet.report.terminal import Line, Terminal, more, with_all_hint
+from trainvet.report.text.charts import draw_charts
+from trainvet.report.text.tables import draw_facts, draw_table
+
+_MAX_FINDINGS_OF_A_KIND = 12
+
+
+def to_text(result: Result, width: int | None, shows_all: bool) -> str:
+    stdout = Terminal.of(sys.stdout)
+    terminal = Terminal(width or stdout.width, False, stdout.unicode, shows_all)
+    return "\n".join(map(terminal.paint, draw_result(result, terminal)))
+
+
+def draw_result(result: Result, terminal: Terminal) -> Iterator[Line]:
+    report = blocks.report_of(result)
+    yield from draw_report(report, terminal)
+    yield from _findings(result, report.folder, terminal)
+    yield from _verdict(result, terminal)
+
+
+def draw_report(report: Report, terminal: Terminal) -> Iterator[Line]:
+    lines = list(terminal.break_lines(report.title, "bold")) if report.has_text_title else []
+    lines += _blocks(report.summary, terminal)
+    yield from lines
+    has_started = bool(lines)
+    for section in report.sections:
+        if terminal.medium not in section.media:
+            continue
+        body = _blocks(section.blocks, terminal)
+        if (first := next(body, None)) is None:
+            continue
+        if has_started:
+            yield []
+        has_started = True
+        if section.title and section.has_text_title:
+            *start, last = terminal.break_lines(section.title, "bold")
+            yield from (*start, [*last, (f"  {section.note}", "dim")])
+        yield from chain([first], body)
+
+
+def _blocks(content: Iterable[Block], terminal: Terminal) -> Iterator[Line]:
+    def draw_details(row: Row) -> Iterator[Line]:
+        return _blocks(row.details, terminal)
+
+    for block in blocks_for(terminal.medium, content):
+        match block:
+            case Paragraph():
+                yield from _paragraph(block, terminal)
+            case blocks.Names(is_inline=True):
+                yield from _inline_names(block, terminal)
+            case blocks.Names():
+                rows = [Row(name) for name in _folded(block, terminal)]
+                table = Table([blocks.Column("")], rows, block.limit, indent=block.indent)
+                yield from draw_table(table, terminal, draw_details)
+            case blocks.Omitted():
+                yield more(block.total - block.shown, block.noun)
+            case blocks.Facts():
+                yield from draw_facts(block, terminal, draw_details)
+            case Table():
+                yield from draw_table(block, terminal, draw_details)
+            case blocks.Charts():
+                yield from draw_charts(block, terminal)
+            case blocks.Tree():  # late imports keep the other commands quick to start
+                from trainvet.report.tree.text import draw_tree
+
+                yield from draw_tree(block.root, block.findings, terminal)
+            case blocks.Pictures():
+                from trainvet.report.text.pictures import draw_pictures
+
+                yield from draw_pictures(block, terminal)
+
+
+def _paragraph(block: Paragraph, terminal: Terminal) -> Iterable[Line]:
+    text = " " * block.indent + block.text
+    if block.overflow == "break":
+        return terminal.break_lines(text, block.style)
+    if block.overflow == "cut":
+        return [[(text if terminal.shows_all else terminal.cut(text, terminal.width), block.style)]]
+    lines = list(terminal.wrap(block.text, block.indent, block.style, block.lead))
+    if block.limit and not terminal.shows_all:
+        max_lines, size = block.limit
+        if len(lines) > max_lines:
+            rest = with_all_hint(f"… {size} in all")
+            lines[max_lines - 1 :] = terminal.wrap(rest, block.indent, "dim")
+    return lines
+
+
+def _folded(block: blocks.Names, terminal: Terminal) -> Sequence[str]:
+    if block.folds and not terminal.shows_all:
+        return fold_names(block.names, brief=not block.is_inline)
+    return block.names
+
+
+def _inline_names(block: blocks.Names, terminal: Terminal) -> Iterator[Line]:
+    names = _folded(block, terminal)
+    if terminal.shows_all or block.limit is None or len(names) <= block.limit:
+        text = ", ".join(names)
+    else:
+        text = with_all_hint(listing(names, block.limit))
+    return terminal.wrap(block.prefix + text, block.indent, "dim")
+
+
+def _findings(result: Result, folder: str, terminal: Terminal) -> Iterator[Line]:
+    for (severity, code), findings in blocks.findings_by_kind(result).items():
+        shown = findings if terminal.shows_all else findings[:_MAX_FINDINGS_OF_A_KIND]
+        lead = [(f"{severity} ", severity), (f"{code}  ", "bold")]
+        yield []
+        for finding, following in zip(shown, [*shown[1:], None], strict=True):
+            where = f"{finding.file.removeprefix(folder)}: " if finding.file else ""
+            yield from terminal.wrap(where + finding.text, 4, "", *lead)
+            if following is None or following.hint != finding.hint:
+                prose, *code_lines = finding.hint.split("\n")  # wrapping would break the code
+                yield from terminal.wrap(prose, 4, "dim")
+                yield from ([(f"  {line}", "")] for line in code_lines)
+        if rest := len(findings) - len(shown):
+            yield [*lead, (with_all_hint(f"and {rest:,} more"), "")]
+
+
+def _verdict(result: Result, terminal: Terminal) -> Iterator[Line]:
+    labels, detail = result._verdict()
+    style = next((style for _, style in labels if style != "note"), "good")
+    ignored = f" ({result.ignored:,} ignored)" if result.ignored else ""
+    lead = f"{', '.join(text for text, _ in labels)}{ignored}. "
+    yield []
+    yield from terminal.wrap(detail, 2, "", (lead, style))
+    for text in result.coverage.not_checked:
+        yield from terminal.wrap(f"Not checked: {text}.", 2, "dim")

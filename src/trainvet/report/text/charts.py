@@ -1,0 +1,94 @@
+"""Curves as sparklines, or as charts of a few rows."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+
+from trainvet.core.text import rounded
+from trainvet.report.blocks import Charts, Curve
+from trainvet.report.terminal import BARS, Line, Terminal, more
+
+_ROWS = 6
+_MAX_COLUMNS = 72
+_MAX_SPARKLINE_WIDTH = 30
+
+
+def draw_charts(block: Charts, terminal: Terminal) -> Iterator[Line]:
+    curves = [c for c in block.charts if isinstance(c, Curve) and terminal.medium in c.media]
+    if not block.is_large:
+        curves = [curve for curve in curves if len(curve.ys) > 1]
+    shown = terminal.first(curves, block.limit)
+    if block.is_large:
+        for index, curve in enumerate(shown):
+            if index:
+                yield []
+            yield from _large_chart(curve, terminal)
+    else:
+        yield from map(terminal.fit, terminal.align([_sparkline(curve) for curve in shown]))
+    if rest := len(curves) - len(shown):
+        yield more(rest, "curve", indent=0 if block.is_large else 2)
+
+
+def _sparkline(curve: Curve) -> Line:
+    """A long series shows the last value of each interval. `!` is NaN or Inf."""
+    values = curve.ys
+    width = min(len(values), _MAX_SPARKLINE_WIDTH)
+    halves = [values[(n + 1) * len(values) // width - 1] / 2 for n in range(width)]  # no overflow
+    finite = [value for value in halves if math.isfinite(value)]
+    low, high = min(finite, default=0), max(finite, default=0)
+    line = "".join(
+        BARS[round((value - low) / ((high - low) or 1) * (len(BARS) - 1))]
+        if math.isfinite(value)
+        else "!"
+        for value in halves
+    )
+    ends = f"{rounded(values[0], 4)} → {rounded(values[-1], 4)}"
+    return [(f"  {curve.title}", ""), (line, "chart"), (ends, "")]
+
+
+def _large_chart(curve: Curve, terminal: Terminal) -> Iterator[Line]:
+    if heading := curve.heading:
+        yield from terminal.wrap(heading.text, heading.indent, heading.style, heading.lead)
+    else:
+        yield from terminal.wrap(curve.title, 0, "bold")
+    top = max(curve.ys)
+    if top > 0 and min(curve.ys) < top and all(map(math.isfinite, curve.ys)):
+        yield from _area(curve.ys, top, curve.x_title, terminal)
+    if curve.caption:
+        yield from terminal.wrap(curve.caption, 2)
+
+
+def _area(values: Sequence[float], top: float, unit: str, terminal: Terminal) -> Iterator[Line]:
+    """Draw from 0 up. Where a column's values go both up and down, their range is shaded."""
+    labels = {_ROWS - 1: rounded(top), 0: "0"}
+    margin = max(map(len, labels.values()))
+    width = min(_MAX_COLUMNS, terminal.width - margin - 4)
+    if len(values) < width:
+        width -= width % len(values)
+    columns = [_column(values, index, width, top) for index in range(width)]
+    shade = "░" if terminal.unicode else ":"
+    for row in reversed(range(_ROWS)):
+        cells = "".join(
+            shade if low < row + 0.5 < high else _bar(low - row, is_lowest=row == 0)
+            for low, high in columns
+        )
+        yield [(f"  {labels.get(row, ''):>{margin}} ", "dim"), (cells, "chart")]
+    end = f"{unit} {len(values) - 1:,}"
+    yield [(f"  {'':{margin}} 0{end:>{width - 1}}", "dim")]
+
+
+def _column(values: Sequence[float], index: int, width: int, top: float) -> tuple[float, float]:
+    """Return a column's solid height and its shaded height, in rows."""
+    start = index * len(values) // width
+    part = list(values[start : max((index + 1) * len(values) // width, start + 1)])
+    low, high, mean = (_ROWS * v / top for v in (min(part), max(part), sum(part) / len(part)))
+    is_monotonic = sorted(part) in (part, part[::-1])
+    return (mean, mean) if is_monotonic or high - low < 1 else (low, high)
+
+
+def _bar(height: float, *, is_lowest: bool) -> str:
+    """Only a value of 0 leaves the lowest row blank."""
+    min_eighths = 1 if is_lowest and height > 0 else 0
+    eighths = min(max(round(height * len(BARS)), min_eighths), len(BARS))
+    return BARS[eighths - 1] if eighths else " "

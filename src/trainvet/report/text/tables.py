@@ -1,0 +1,130 @@
+"""Facts and tables as aligned lines, cut to their limit and fitted to the terminal's width."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from trainvet.core.text import listing
+from trainvet.report.blocks import Cell, Column, Facts, Histogram, Number, Pair, Row, Span, Table
+from trainvet.report.terminal import Line, Terminal, bars, more, with_all_hint
+
+_MAX_LABEL_WIDTH = 60  # of facts
+_MIN_CUT_LABEL_WIDTH = 16
+_HISTOGRAM_BINS = 8
+_MARKERS = {"error": "! ", "good": "* "}
+DrawDetails = Callable[[Row], Iterator[Line]]
+
+
+class _FilledColumn(NamedTuple):
+    column: Column
+    spans: list[Span]  # the header, then a span for each row
+    width: int  # with the gap before it
+
+
+def draw_facts(facts: Facts, terminal: Terminal, draw_details: DrawDetails) -> Iterator[Line]:
+    rows, indent = terminal.first(facts.rows, facts.limit), " " * facts.indent
+    width = facts.wrap_after
+    if width is None:
+        widest = max(terminal.measure(row.label) for row in rows)
+        width = min(widest, _MAX_LABEL_WIDTH, terminal.width * 3 // 5)
+    for row in rows:
+        label, text = row.label, _text(row, terminal)
+        if facts.wrap_after is None and len(label) > width and not terminal.shows_all:
+            label = "…" + label[terminal.measure("…") - width :]  # a dotted name's end says most
+        lead = (f"{indent}{terminal.left(label, width)}  ", facts.label_style)
+        if facts.wrap_after is None:
+            line = [lead, (text, ""), (row.note, "dim")]
+            yield line if terminal.shows_all else terminal.fit(line)
+        else:
+            yield from terminal.wrap(text + row.note, facts.indent + width + 2, "", lead)
+        yield from draw_details(row)
+    if rest := len(facts.rows) - len(rows):
+        yield more(rest, facts.noun, facts.indent)
+
+
+def draw_table(table: Table, terminal: Terminal, draw_details: DrawDetails) -> Iterator[Line]:
+    rows = list(terminal.first(table.rows, table.limit))
+    if table.keeps_flagged:
+        rows += [row for row in table.rows[len(rows) :] if row.style in ("error", "warning")]
+    columns = _filled_columns(table, rows, terminal)
+    room, dropped = _fit(table, rows, columns, terminal)
+    labels = [_label(table, row, room, terminal) for row in rows]
+    spans = [[table.corner, *labels], *(column.spans for column in columns)]
+    right = [index for index, filled in enumerate(columns, 1) if filled.column.is_number]
+    header, *lines = terminal.align(list(zip(*spans, strict=True)), right)
+    if any(text.strip() for text, _ in header):
+        yield header
+    for row, line in zip(rows, lines, strict=True):
+        has_own_line = table.long_labels == "own line" and terminal.measure(row.label) > room
+        if has_own_line:
+            yield from terminal.break_lines(" " * table.indent + row.label, row.style)
+        if columns or not has_own_line:
+            yield line
+        yield from draw_details(row)
+    if rest := len(table.rows) - len(rows):
+        yield more(rest, indent=table.indent, has_no_findings=table.keeps_flagged)
+    if dropped:
+        yield from terminal.wrap(
+            with_all_hint(f"No room for {listing(dropped, 8)}") + ".", 0, "dim"
+        )
+
+
+def _filled_columns(table: Table, rows: Sequence[Row], terminal: Terminal) -> list[_FilledColumn]:
+    filled = []
+    cells = [list(row.cells) or [_text(row, terminal)] for row in rows]
+    for index, column in enumerate(table.columns[1:]):
+        own = [row[index] if index < len(row) else "" for row in cells]
+        spans = [_span(cell, column) for cell in own]
+        if terminal.medium in column.media and any(text for text, _ in spans):
+            has_title = not (table.is_small or any(isinstance(cell, Histogram) for cell in own))
+            spans.insert(0, (column.title if has_title else "", "dim"))
+            width = 2 + max(terminal.measure(text) for text, _ in spans)
+            filled.append(_FilledColumn(column, spans, width))
+    return filled
+
+
+def _fit(
+    table: Table, rows: Sequence[Row], columns: list[_FilledColumn], terminal: Terminal
+) -> tuple[int, list[str]]:
+    """Drop columns that do not fit. Return the labels' room, and the dropped numbers' titles."""
+
+    def room() -> int:
+        return terminal.width - table.indent - sum(filled.width for filled in columns)
+
+    needed = max(terminal.measure(row.label) for row in rows)
+    needed = max(needed, terminal.measure(table.corner[0]) - table.indent)
+    if table.long_labels == "cut" and not terminal.shows_all:  # labels shrink before columns go
+        needed = min(needed, max(terminal.width // 3, _MIN_CUT_LABEL_WIDTH))
+    dropped: list[str] = []
+    for filled in sorted(columns, key=lambda filled: filled.column.drop_order):
+        if filled.column.drop_order and room() < needed and not terminal.shows_all:
+            columns.remove(filled)
+            if filled.column.is_number:
+                dropped.insert(0, filled.column.title)
+    return room() if table.long_labels == "own line" else max(room(), needed), dropped
+
+
+def _label(table: Table, row: Row, room: int, terminal: Terminal) -> Span:
+    label, indent = row.label, " " * table.indent
+    if terminal.measure(label) > room:
+        label = "…" + label[3 - room :] if table.long_labels == "cut" else ""
+    if table.has_markers:
+        indent = _MARKERS.get(row.style, indent)
+    return indent + label, row.style
+
+
+def _span(cell: Cell, column: Column) -> Span:
+    if isinstance(cell, Histogram):
+        counts = cell.counts(_HISTOGRAM_BINS)
+        return bars(counts) if counts and any(counts) else "", "chart"
+    if isinstance(cell, Number):
+        return cell.text, cell.style or column.style
+    return cell, column.style
+
+
+def _text(row: Row, terminal: Terminal) -> str:
+    if not isinstance(row.text, Pair):
+        return row.text
+    room = terminal.width if terminal.shows_all else max(terminal.width // 3 - 4, 12)
+    return terminal.cut_pair(row.text, room)
