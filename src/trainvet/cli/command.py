@@ -39,7 +39,7 @@ _COMMON_OPTIONS = (
 )
 
 
-class Session(NamedTuple):
+class Settings(NamedTuple):
     """How this run of the program reports its progress and its result."""
 
     progress: Progress
@@ -49,7 +49,7 @@ class Session(NamedTuple):
 
 
 class Command(click.Command):
-    """A command whose function takes a `Session`, its own options and `ignore`, and returns a
+    """A command whose function takes a `Settings`, its own options and `ignore`, and returns a
     result. Declare it with `@click.command(cls=Command, ...)`.
 
     Args:
@@ -115,8 +115,8 @@ class Command(click.Command):
             check_destination(html)
         assert self.callback
         with delayed_progress(self._progress_unit) as progress:
-            session = Session(progress, not as_json, shows_all, html is not None)
-            result = self.callback(session, **options)
+            settings = Settings(progress, not as_json, shows_all, html is not None)
+            result = self.callback(settings, **options)
         if html is not None:
             result.save_html(html)
         if as_json:

@@ -9,44 +9,41 @@ import click
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
+
+def repeatable_option(*names: str, help: str, **more: Any) -> Callable[[_Command], _Command]:
+    return click.option(*names, multiple=True, help=f"{help} Repeatable.", **more)
+
+
+def count_option(name: str, help: str, min: int = 1, **more: Any) -> Callable[[_Command], _Command]:
+    return click.option(name, type=click.IntRange(min), help=help, **{"metavar": "N", **more})
+
+
 _TARGET_OPTIONS = (
     click.option(
         "--config",
         metavar="FILE[:FUNCTION]",
         help="A Python, YAML, JSON or TOML config, passed to a target that takes `config`.",
     ),
-    click.option(
-        "--set", multiple=True, metavar="A.B=VALUE", help="Override a config field. Repeatable."
-    ),
+    repeatable_option("--set", metavar="A.B=VALUE", help="Override a config field."),
     click.option("--config-base", metavar="FILE", help="Require every key of this config."),
-    click.option(
+    repeatable_option(
         "--arg",
         "args",
-        multiple=True,
         metavar="NAME=VALUE",
-        help="Pass an argument: a Python literal, text, or @a.b for a config field. Repeatable.",
+        help="Pass an argument: a Python literal, text, or @a.b for a config field.",
     ),
     click.option("--split", metavar="NAME", help="The split to use.  [default: train]"),
-    click.option(
-        "--batch-size", type=click.IntRange(1), metavar="N", help="Change the batch size."
-    ),
-    click.option("--workers", type=click.IntRange(0), metavar="N", help="Change the worker count."),
-    click.option(
-        "--seed", type=click.IntRange(0), metavar="N", help="Seed Python, NumPy and torch first."
-    ),
+    count_option("--batch-size", "Change the batch size."),
+    count_option("--workers", "Change the worker count.", min=0),
+    count_option("--seed", "Seed Python, NumPy and torch first.", min=0),
     click.option(
         "--debug", is_flag=True, help="No shuffling or workers; passed to a target that takes it."
     ),
-    click.option(
-        "--python-path", multiple=True, metavar="DIR", help="Import from here too. Repeatable."
-    ),
+    repeatable_option("--python-path", metavar="DIR", help="Import from here too."),
 )
 
-only_option = click.option(
-    "--only",
-    multiple=True,
-    metavar="GLOB",
-    help="Read only these paths, such as 'model/*.bias'. Repeatable.",
+only_option = repeatable_option(
+    "--only", metavar="GLOB", help="Read only these paths, such as 'model/*.bias'."
 )
 cluster_option = click.option(
     "--cluster", metavar="ADDRESS", help="Read on the workers of this dask.distributed scheduler."

@@ -7,8 +7,14 @@ from typing import Any
 import click
 
 import trainvet
-from trainvet.cli.command import Command, Session
-from trainvet.cli.options import CountOrAll, names_option, target_options
+from trainvet.cli.command import Command, Settings
+from trainvet.cli.options import (
+    CountOrAll,
+    count_option,
+    names_option,
+    repeatable_option,
+    target_options,
+)
 
 
 @click.command(
@@ -27,8 +33,8 @@ from trainvet.cli.options import CountOrAll, names_option, target_options
     show_default=True,
     help="How many samples to read.",
 )
-@click.option("--classes", type=click.IntRange(1), metavar="N", help="Labels must be 0 to N-1.")
-@click.option("--label", multiple=True, metavar="PATH", help="The field with labels. Repeatable.")
+@count_option("--classes", "Labels must be 0 to N-1.")
+@repeatable_option("--label", metavar="PATH", help="The field with labels.")
 @click.option(
     "--ignore-index",
     type=int,
@@ -36,12 +42,7 @@ from trainvet.cli.options import CountOrAll, names_option, target_options
     metavar="N",
     help="A label that the loss ignores, as -100 is.",
 )
-@click.option(
-    "--input",
-    multiple=True,
-    metavar="PATH",
-    help="The field by which to find duplicates. Repeatable.",
-)
+@repeatable_option("--input", metavar="PATH", help="The field by which to find duplicates.")
 @names_option
 @click.option("--against", metavar="TARGET", help="Check for overlap with this data too.")
 @click.option("--against-split", metavar="NAME", help="The split to check for overlap.")
@@ -54,7 +55,7 @@ from trainvet.cli.options import CountOrAll, names_option, target_options
     help="How long a sample may take; 0 reads in this process.",
 )
 @target_options
-def command(session: Session, **options: Any) -> trainvet.AuditResult:
+def command(settings: Settings, **options: Any) -> trainvet.AuditResult:
     """Find the samples that fail, hang or hold NaN, and test workers, epochs and splits.
 
     TARGET is file.py:name or module:name: a dataset, a loader, a mapping of them by split, or a
@@ -66,4 +67,4 @@ def command(session: Session, **options: Any) -> trainvet.AuditResult:
       trainvet audit data.py:Photos --arg root=photos --classes 10 --samples all --workers 8
       trainvet audit data.py:train_set --against data.py:val_set
     """
-    return trainvet.audit(progress=session.progress, **options)
+    return trainvet.audit(progress=settings.progress, **options)

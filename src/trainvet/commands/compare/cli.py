@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 import trainvet
-from trainvet.cli.command import Command, Session
+from trainvet.cli.command import Command, Settings
 from trainvet.cli.options import cluster_option, metric_option, mode_option
 from trainvet.core.errors import UsageError
 
@@ -20,7 +20,7 @@ from trainvet.core.errors import UsageError
 @click.option("--csv", metavar="FILE", help="Also write the table to this file.")
 @cluster_option
 def command(
-    session: Session, sources: tuple[str, ...], csv: str | None, **options: Any
+    settings: Settings, sources: tuple[str, ...], csv: str | None, **options: Any
 ) -> trainvet.CompareResult:
     """Show a run's checkpoints in training order, with their metrics, and name the best.
 
@@ -38,7 +38,7 @@ def command(
         hint = "Give --csv the name of the table to write, such as table.csv."
         raise UsageError("--csv would overwrite this checkpoint", hint, csv)
     result = trainvet.compare(
-        sources, processes=thread_count(), progress=session.progress, **options
+        sources, processes=thread_count(), progress=settings.progress, **options
     )
     if csv:
         from trainvet.commands.compare.csv_table import to_csv

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 import trainvet
-from trainvet.cli.command import Command, Session
+from trainvet.cli.command import Command, Settings
 from trainvet.cli.options import only_option
 
 
@@ -17,7 +17,7 @@ from trainvet.cli.options import only_option
 @click.option("--rtol", type=float, default=0.0, help="Relative tolerance, as in torch.isclose.")
 @click.option("--atol", type=float, default=0.0, help="Absolute tolerance, as in torch.isclose.")
 @only_option
-def command(session: Session, **options: Any) -> trainvet.DiffResult:
+def command(settings: Settings, **options: Any) -> trainvet.DiffResult:
     """Compare two checkpoints or batches, of any formats. Exits with 1 if they differ.
 
     It finds the weights inside a training checkpoint, and ignores prefixes such as `module.`.
@@ -27,4 +27,4 @@ def command(session: Session, **options: Any) -> trainvet.DiffResult:
       trainvet diff epoch_10.pt epoch_20.pt --only model
       trainvet diff last.ckpt model.safetensors --atol 1e-6
     """
-    return trainvet.diff(progress=session.progress, **options)
+    return trainvet.diff(progress=settings.progress, **options)

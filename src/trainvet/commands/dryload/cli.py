@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 import trainvet
-from trainvet.cli.command import Command, Session
+from trainvet.cli.command import Command, Settings
 from trainvet.cli.options import meta_option, target_options
 
 
@@ -20,7 +20,7 @@ from trainvet.cli.options import meta_option, target_options
 @click.argument("target")
 @meta_option
 @target_options
-def command(session: Session, **options: Any) -> trainvet.DryloadResult:
+def command(settings: Settings, **options: Any) -> trainvet.DryloadResult:
     """Say what loading CHECKPOINT into TARGET would do. No weights are read.
 
     TARGET is file.py:name or module:name, and is or returns a model, or a mapping with model,

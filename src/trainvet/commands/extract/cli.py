@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 import trainvet
-from trainvet.cli.command import Command, Session
+from trainvet.cli.command import Command, Settings
 from trainvet.cli.options import only_option
 
 
@@ -26,7 +26,7 @@ from trainvet.cli.options import only_option
     help="Save only this subtree, with names relative to it. 'model' gives a state dict.",
 )
 @only_option
-def command(session: Session, **options: Any) -> trainvet.ExtractResult:
+def command(settings: Settings, **options: Any) -> trainvet.ExtractResult:
     """Rescue the intact tensors of a damaged file, or convert a pickle without running it.
 
     SOURCE is anything that `show` reads, and is never changed.
@@ -37,4 +37,4 @@ def command(session: Session, **options: Any) -> trainvet.ExtractResult:
       trainvet extract downloaded.ckpt --root state_dict -o model.safetensors
       trainvet extract checkpoint.pt --only 'model/encoder.*' -o encoder.safetensors
     """
-    return trainvet.extract(progress=session.progress, **options)
+    return trainvet.extract(progress=settings.progress, **options)

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 import trainvet
-from trainvet.cli.command import Command, Session
+from trainvet.cli.command import Command, Settings
 from trainvet.cli.options import metric_option, mode_option
 
 
@@ -15,7 +15,7 @@ from trainvet.cli.options import metric_option, mode_option
 @click.argument("checkpoint")
 @metric_option
 @mode_option
-def command(session: Session, checkpoint: str, **options: Any) -> trainvet.InfoResult:
+def command(settings: Settings, checkpoint: str, **options: Any) -> trainvet.InfoResult:
     """Show a checkpoint's epoch, step, metrics, optimizer, scheduler and settings.
 
     Given a run's folder, it shows the best checkpoint, or the latest where there is no metric.

@@ -7,10 +7,8 @@ from typing import Any
 import click
 
 import trainvet
-from trainvet.cli.command import Command, Session
-from trainvet.cli.options import meta_option, target_options
-
-_COUNT = click.IntRange(1)
+from trainvet.cli.command import Command, Settings
+from trainvet.cli.options import count_option, meta_option, repeatable_option, target_options
 
 
 @click.command(
@@ -19,9 +17,9 @@ _COUNT = click.IntRange(1)
     runs_user_code=True,
 )
 @click.argument("target")
-@click.option("--steps", type=_COUNT, metavar="N", help="How often the run steps its scheduler.")
-@click.option("--epochs", type=_COUNT, metavar="N", help="The run's length in epochs.")
-@click.option("--steps-per-epoch", type=_COUNT, metavar="N", help="The train loader's length.")
+@count_option("--steps", "How often the run steps its scheduler.")
+@count_option("--epochs", "The run's length in epochs.")
+@count_option("--steps-per-epoch", "The train loader's length.")
 @click.option("--optimizer", metavar="NAME", help="Build adamw, adam, radam, ranger or sgd.")
 @click.option("--lr", type=float, metavar="RATE", help="The learning rate.  [default: 0.001]")
 @click.option(
@@ -29,19 +27,16 @@ _COUNT = click.IntRange(1)
     metavar="NAME",
     help="Build steps, flat+decay, flat+linear, flat+cos, one-cycle, reduceplateau or none.",
 )
-@click.option(
-    "--warmup-steps", type=click.IntRange(0), default=0, metavar="N", help="Warm-up steps."
-)
-@click.option(
+@count_option("--warmup-steps", "Warm-up steps.", min=0, default=0)
+@repeatable_option(
     "--option",
     "options",
-    multiple=True,
     metavar="NAME=VALUE",
-    help="An optimizer or schedule option, such as weight_decay=0.05. Repeatable.",
+    help="An optimizer or schedule option, such as weight_decay=0.05.",
 )
 @meta_option
 @target_options
-def command(session: Session, **options: Any) -> trainvet.PlanResult:
+def command(settings: Settings, **options: Any) -> trainvet.PlanResult:
     """Show what TARGET would train, in which groups, at which learning rates. Nothing is trained.
 
     TARGET is file.py:name or module:name, and is or returns a model, or a mapping with model,

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 import trainvet
-from trainvet.cli.command import Command, Session
+from trainvet.cli.command import Command, Settings
 from trainvet.cli.options import cluster_option, only_option
 
 
@@ -24,7 +24,7 @@ from trainvet.cli.options import cluster_option, only_option
     help="Keep each file's result here, to resume after a stop.",
 )
 @cluster_option
-def command(session: Session, paths: tuple[str, ...], **options: Any) -> trainvet.ScanResult:
+def command(settings: Settings, paths: tuple[str, ...], **options: Any) -> trainvet.ScanResult:
     """Merge the statistics of saved batches or shards, and name the files that are damaged,
     differ from the rest in keys, shape or dtype, or stand out in their values.
 
@@ -38,4 +38,4 @@ def command(session: Session, paths: tuple[str, ...], **options: Any) -> trainve
     """
     from trainvet.parallel.executor import thread_count
 
-    return trainvet.scan(paths, processes=thread_count(), progress=session.progress, **options)
+    return trainvet.scan(paths, processes=thread_count(), progress=settings.progress, **options)

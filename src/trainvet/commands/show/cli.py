@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 import trainvet
-from trainvet.cli.command import Command, Session
+from trainvet.cli.command import Command, Settings
 from trainvet.cli.options import cluster_option, only_option
 
 
@@ -16,7 +16,7 @@ from trainvet.cli.options import cluster_option, only_option
 @only_option
 @click.option("--no-stats", is_flag=True, help="Read only the index: names, dtypes and shapes.")
 @cluster_option
-def command(session: Session, no_stats: bool, **options: Any) -> trainvet.ShowResult:
+def command(settings: Settings, no_stats: bool, **options: Any) -> trainvet.ShowResult:
     """List everything in a saved batch or checkpoint, with statistics, and check it.
 
     SOURCE is a torch.save file, a pickle, safetensors, npy, npz, HDF5, TorchScript, a
@@ -29,4 +29,4 @@ def command(session: Session, no_stats: bool, **options: Any) -> trainvet.ShowRe
       trainvet show checkpoint.pt --only 'model/*.bias' --json
       trainvet show batch.pt --fail-on warning --ignore 'nan:targets/*'
     """
-    return trainvet.show(stats=not no_stats, progress=session.progress, **options)
+    return trainvet.show(stats=not no_stats, progress=settings.progress, **options)

@@ -7,8 +7,8 @@ from typing import Any
 import click
 
 import trainvet
-from trainvet.cli.command import Command, Session
-from trainvet.cli.options import names_option, target_options
+from trainvet.cli.command import Command, Settings
+from trainvet.cli.options import names_option, repeatable_option, target_options
 
 
 @click.command(
@@ -26,12 +26,10 @@ from trainvet.cli.options import names_option, target_options
     help="How many batches to load.  [default: 1]",
 )
 @names_option
-@click.option(
-    "--then", multiple=True, metavar="TARGET", help="Pass the batch through this. Repeatable."
-)
+@repeatable_option("--then", metavar="TARGET", help="Pass the batch through this.")
 @click.option("--save", metavar="FILE", help="Save the first batch, for show, diff and view.")
 @target_options
-def command(session: Session, **options: Any) -> trainvet.TraceResult:
+def command(settings: Settings, **options: Any) -> trainvet.TraceResult:
     """Load a batch from your own code, and show and check every value of it.
 
     TARGET is file.py:name or module:name: a dataset, a loader, a mapping of them by split, or a
@@ -43,4 +41,4 @@ def command(session: Session, **options: Any) -> trainvet.TraceResult:
       trainvet trace data.py:Photos --arg root=photos --names image,label
       trainvet trace data.py:loader --then process.py:tokenize --save batch.pt
     """
-    return trainvet.trace(progress=session.progress, **options)
+    return trainvet.trace(progress=settings.progress, **options)

@@ -7,11 +7,9 @@ from typing import Any
 import click
 
 import trainvet
-from trainvet.cli.command import Command, Session
-from trainvet.cli.options import CountOrAll, names_option, only_option, target_options
+from trainvet.cli.command import Command, Settings
+from trainvet.cli.options import CountOrAll, count_option, names_option, only_option, target_options
 from trainvet.cli.output import print_lines
-
-_POSITIVE = click.IntRange(1)
 
 
 @click.command(
@@ -26,22 +24,18 @@ _POSITIVE = click.IntRange(1)
 @click.option(
     "--batches", type=CountOrAll(), metavar="N|all", help="How many to draw.  [default: 1]"
 )
-@click.option("--items", type=_POSITIVE, metavar="N", help="How many items of a batch to draw.")
+@count_option("--items", "How many items of a batch to draw.")
 @only_option
 @click.option("--layout", metavar="BTCHW", help="The axes: B item, T frame, C channel, H and W.")
-@click.option(
-    "--context", type=_POSITIVE, default=1, metavar="X", help="Keep the last of each X frames."
-)
-@click.option(
-    "--columns", type=_POSITIVE, metavar="N", help="Tiles per row.  [default: 5 frames or 8 images]"
-)
+@count_option("--context", "Keep the last of each X frames.", default=1, metavar="X")
+@count_option("--columns", "Tiles per row.  [default: 5 frames or 8 images]")
 @click.option("--range", metavar="LOW,HIGH", help="The values to draw as black and as white.")
 @click.option("--mean", metavar="R,G,B", help="The mean used to normalise the images.")
 @click.option("--std", metavar="R,G,B", help="The std used to normalise the images.")
 @click.option("--raw", is_flag=True, help="Do not rescale: floats are 0..1, integers 0..255.")
 @names_option
 @target_options
-def command(session: Session, **options: Any) -> trainvet.ViewResult:
+def command(settings: Settings, **options: Any) -> trainvet.ViewResult:
     """Find what can be drawn in a batch and draw it, by default in the terminal.
 
     SOURCE is a saved file, or your own code as file.py:name or module:name: a dataset, a loader,
@@ -56,13 +50,13 @@ def command(session: Session, **options: Any) -> trainvet.ViewResult:
     from trainvet.pictures.outputs import Output
     from trainvet.report.text.pictures import TerminalOutput
 
-    is_preview = session.prints_text and not (options["output"] or options["window"])
+    is_preview = settings.prints_text and not (options["output"] or options["window"])
     if is_preview:
         options["output"] = TerminalOutput(print_lines)
-    elif not (options["output"] or session.writes_html):
+    elif not (options["output"] or settings.writes_html):
         options["output"] = Output()  # keeps no pixels, so any number of batches fits
     return trainvet.view(
-        all=session.shows_all,
-        progress=None if is_preview or options["window"] else session.progress,
+        all=settings.shows_all,
+        progress=None if is_preview or options["window"] else settings.progress,
         **options,
     )
