@@ -1,4 +1,4 @@
-"""Draws the pictures in docs/images that show `view` and a page. Run it after scripts/test."""
+"""Draw the pictures of `view` and of a page in docs/images. Run it after scripts/test."""
 
 import os
 import sys
@@ -12,13 +12,13 @@ IMAGES = ROOT / "docs/images"
 sys.path.append(str(ROOT / "tests"))
 
 
-def video():
+def draw_video():
     os.chdir(ROOT / "examples/video")
     options = {"config": "configs/pretrain.py", "set": "data.batch_size=2", "debug": True}
     trainvet.view("data.py:get_loaders", context=2, output=IMAGES / "view.png", **options)
 
 
-def page():
+def draw_page():
     from browsing import chromium
 
     os.chdir(ROOT)
@@ -31,5 +31,5 @@ def page():
 
 
 if __name__ == "__main__":
-    video()
-    page()
+    draw_video()
+    draw_page()

@@ -20,7 +20,7 @@ SCHEMA_VERSION = 1
 
 
 def json_value(value: object) -> Any:
-    """A plain value in strict JSON."""
+    """Convert a value for strict JSON, in which NaN and Infinity are strings."""
     if isinstance(value, float) and not math.isfinite(value):
         return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
     if value is None or isinstance(value, int | float | str):
@@ -72,7 +72,7 @@ class Result:
         return [(count(counts[name], name), name) for name in SEVERITIES if counts[name]]
 
     def to_dict(self) -> dict[str, Any]:
-        """The document that `--json` prints."""
+        """Return the document that `--json` prints, as plain dicts and lists."""
         return {
             "schema": SCHEMA_VERSION,
             "command": self.command,
@@ -88,17 +88,30 @@ class Result:
         return {}
 
     def to_text(self, *, width: int | None = None, all: bool = False) -> str:
-        """What the command prints, without colour. `all` folds and shortens nothing."""
-        # By name: rendering depends on results, and must not be loaded unless it is used.
+        """Write the report as text.
+
+        Args:
+            width: The width of a line. By default, that of the terminal.
+            all: Fold nothing and leave nothing out, as `--all` does.
+
+        Returns:
+            What the command prints, without colour.
+        """
+        # Imported by name: the writers depend on results, and are loaded only when used.
         text: str = importlib.import_module("trainvet.report.text").to_text(self, width, all)
         return text
 
     def to_html(self) -> str:
-        """The page that `--html` writes, which needs no other file and no network."""
+        """Return the page that `--html` writes, which needs no other file and no network."""
         page: str = importlib.import_module("trainvet.report.html").to_html(self)
         return page
 
     def save_html(self, path: str | os.PathLike[str]) -> None:
+        """Write the page of `to_html` to a file.
+
+        Args:
+            path: The file. An existing one is replaced only if it is empty or named .html or .htm.
+        """
         importlib.import_module("trainvet.report.html").save(self, os.fspath(path))
 
     def _repr_html_(self) -> str:

@@ -1,4 +1,4 @@
-"""Single values as short text."""
+"""Python values as short text."""
 
 from __future__ import annotations
 

@@ -1,8 +1,8 @@
 "use strict";
 // Text from the report is only ever given to textContent.
 
-const PAGE = 200; // rows drawn at a time
-const OPEN_UP_TO = 60; // rows in sight at first
+const ROWS_PER_DRAW = 200;
+const MAX_ROWS_UNFOLDED = 60; // when the page opens
 const SEVERITIES = ["error", "warning", "note"];
 const narrow = matchMedia("(max-width: 44rem)");
 
@@ -22,19 +22,19 @@ function histogram(bins) {
 }
 
 class Table {
-  constructor(holder) {
-    const data = JSON.parse(holder.firstElementChild.textContent);
-    this.holder = holder;
+  constructor(container) {
+    const data = JSON.parse(container.firstElementChild.textContent);
+    this.container = container;
     this.columns = data.columns.map(([title, isNumber, isMinor]) => ({ title, isNumber, isMinor }));
     this.rows = data.rows;
     this.sort = null;
-    this.link();
+    this.linkRows();
     this.unfold();
     this.build();
     this.refresh();
   }
 
-  link() {
+  linkRows() {
     const ancestors = [];
     for (const row of this.rows) {
       row.depth ??= 0;
@@ -45,13 +45,13 @@ class Table {
       if (row.parent) row.parent.size += 1;
       const rank = SEVERITIES.indexOf(row.mark);
       for (let above = row.parent; above && rank >= 0; above = above.parent) {
-        above.holds = Math.min(above.holds ?? rank, rank);
+        above.innerSeverity = Math.min(above.innerSeverity ?? rank, rank);
       }
     }
     this.isNested = this.rows.some((row) => row.size);
   }
 
-  // Level by level, small groups first, while there is room; and the way to the first findings.
+  // Unfold level by level, small groups first, while there is room. Then unfold the first findings.
   unfold() {
     let shown = this.rows.filter((row) => !row.parent).length;
     const groups = this.rows.filter((row) => row.size);
@@ -59,10 +59,10 @@ class Table {
       const level = groups.filter((row) => row.depth === depth && (!row.parent || row.parent.isOpen));
       const sizes = [...new Set(level.map((row) => row.size))].sort((a, b) => a - b);
       for (const size of sizes) {
-        const alike = level.filter((row) => row.size === size);
-        if (shown + alike.length * size > OPEN_UP_TO && shown > 1) break;
-        alike.forEach((row) => (row.isOpen = true));
-        shown += alike.length * size;
+        const sameSize = level.filter((row) => row.size === size);
+        if (shown + sameSize.length * size > MAX_ROWS_UNFOLDED && shown > 1) break;
+        sameSize.forEach((row) => (row.isOpen = true));
+        shown += sameSize.length * size;
       }
     }
     this.rows.filter((row) => row.mark).slice(0, 5).forEach((row) => this.openTo(row));
@@ -73,7 +73,7 @@ class Table {
   }
 
   build() {
-    const title = this.holder.dataset.title;
+    const title = this.container.dataset.title;
     this.filter = make("input", { type: "search", placeholder: "Filter  /", oninput: () => this.refresh() });
     this.filter.setAttribute("aria-label", `Filter ${title}`);
     this.filter.onkeydown = (event) => {
@@ -99,8 +99,8 @@ class Table {
     this.table.setAttribute("role", "treegrid");
     this.table.setAttribute("aria-label", title);
     this.scroller = make("div", { className: "scroller" }, this.table);
-    if (this.rows.length > 6 || this.isNested) this.holder.append(tools);
-    this.holder.append(this.scroller);
+    if (this.rows.length > 6 || this.isNested) this.container.append(tools);
+    this.container.append(this.scroller);
     this.scroller.onscroll = () => {
       const { scrollTop, clientHeight, scrollHeight } = this.scroller;
       if (scrollTop + clientHeight > scrollHeight - 400) this.extend();
@@ -109,29 +109,29 @@ class Table {
   }
 
   drawHead() {
-    const isUsed = (place) => !place || this.rows.some((row) => textOf(row.cells[place - 1]) || row.cells[place - 1]?.bins);
-    const isFilled = this.columns.some((_, place) => place && isUsed(place));
-    this.places = [...this.columns.keys()].filter(
-      (place) => (isUsed(place) || (!isFilled && this.columns.length === 2)) && !(narrow.matches && this.columns[place].isMinor),
+    const isUsed = (index) => !index || this.rows.some((row) => textOf(row.cells[index - 1]) || row.cells[index - 1]?.bins);
+    const isFilled = this.columns.some((_, index) => index && isUsed(index));
+    this.visibleColumns = [...this.columns.keys()].filter(
+      (index) => (isUsed(index) || (!isFilled && this.columns.length === 2)) && !(narrow.matches && this.columns[index].isMinor),
     );
-    const cells = this.places.map((place) => {
-      const { title, isNumber } = this.columns[place];
-      const hasBars = this.rows.some((row) => row.cells[place - 1]?.share !== undefined);
-      const button = make("button", { type: "button", onclick: () => this.sortBy(place) }, title);
+    const cells = this.visibleColumns.map((index) => {
+      const { title, isNumber } = this.columns[index];
+      const hasBars = this.rows.some((row) => row.cells[index - 1]?.share !== undefined);
+      const button = make("button", { type: "button", onclick: () => this.sortBy(index) }, title);
       return make("th", { scope: "col", className: isNumber && !hasBars ? "number" : "" }, title ? button : "");
     });
-    this.head.replaceChildren(...cells, ...(isFilled || this.places.length === 1 ? [make("th")] : []));
+    this.head.replaceChildren(...cells, ...(isFilled || this.visibleColumns.length === 1 ? [make("th")] : []));
   }
 
-  // One way, the other way, and back to the tree.
-  sortBy(place) {
-    const first = this.rows.some((row) => row.cells[place - 1]?.value !== undefined) ? -1 : 1;
-    const isSame = this.sort?.place === place;
-    this.sort = !isSame ? { place, way: first } : this.sort.way === first ? { place, way: -first } : null;
+  // Each click moves on: one direction, the other, and back to the tree.
+  sortBy(index) {
+    const first = this.rows.some((row) => row.cells[index - 1]?.value !== undefined) ? -1 : 1;
+    const isSame = this.sort?.index === index;
+    this.sort = !isSame ? { index, direction: first } : this.sort.direction === first ? { index, direction: -first } : null;
     this.refresh();
   }
 
-  chosen() {
+  visibleRows() {
     const words = this.filter.value.toLowerCase().split(/\s+/).filter(Boolean);
     const matches = (row) => {
       if (this.onlyMarked.checked && !SEVERITIES.includes(row.mark)) return false;
@@ -140,11 +140,11 @@ class Table {
     };
     this.isFiltered = words.length > 0 || this.onlyMarked.checked;
     if (this.sort) {
-      const { place, way } = this.sort;
-      const keyOf = (row) => (place ? (row.cells[place - 1]?.value ?? textOf(row.cells[place - 1])) : (row.path ?? row.label));
+      const { index, direction } = this.sort;
+      const keyOf = (row) => (index ? (row.cells[index - 1]?.value ?? textOf(row.cells[index - 1])) : (row.path ?? row.label));
       const order = new Intl.Collator("en", { numeric: true }).compare;
       const keyed = this.rows.filter((row) => (!row.size || row.cells.length) && matches(row)).map((row) => [keyOf(row), row]);
-      keyed.sort(([a], [b]) => (a === "") - (b === "") || way * (typeof a === "number" ? a - b : order(a, b)));
+      keyed.sort(([a], [b]) => (a === "") - (b === "") || direction * (typeof a === "number" ? a - b : order(a, b)));
       this.matched = keyed.length;
       return keyed.map(([, row]) => row);
     }
@@ -160,29 +160,29 @@ class Table {
     });
   }
 
-  // A filter opens everything, and what is folded under it is forgotten with it.
+  // A filter unfolds everything. Rows folded under a filter reopen when it changes.
   isOpen(row) {
     return this.isFiltered ? row.closedUnder !== this.filter.value : Boolean(row.isOpen);
   }
 
   refresh(around) {
-    this.shown = this.chosen();
-    const place = this.shown.indexOf(around);
-    if (place < this.start || place >= this.end) this.start = place < PAGE ? 0 : place - PAGE / 2;
+    this.shown = this.visibleRows();
+    const index = this.shown.indexOf(around);
+    if (index < this.start || index >= this.end) this.start = index < ROWS_PER_DRAW ? 0 : index - ROWS_PER_DRAW / 2;
     this.start ??= 0;
     this.end = this.start;
     const leaves = this.rows.filter((row) => !row.size).length.toLocaleString("en");
     this.status.textContent = this.isFiltered ? `${this.matched.toLocaleString("en")} of ${leaves} rows` : `${leaves} rows`;
     this.table.className = this.isNested && !this.sort ? "nested" : "";
-    this.places.forEach((place, column) => {
+    this.visibleColumns.forEach((index, column) => {
       const cell = this.head.children[column];
-      if (this.sort?.place === place) cell.setAttribute("aria-sort", this.sort.way > 0 ? "ascending" : "descending");
+      if (this.sort?.index === index) cell.setAttribute("aria-sort", this.sort.direction > 0 ? "ascending" : "descending");
       else cell.removeAttribute("aria-sort");
     });
-    const top = place < 0 ? 0 : this.scroller.scrollTop;
+    const top = index < 0 ? 0 : this.scroller.scrollTop;
     this.body.replaceChildren(...(this.start ? [this.button(`${this.start.toLocaleString("en")} earlier rows`, this.shown[this.start - 1])] : []));
     do this.extend();
-    while (this.end <= place + PAGE / 4 && this.end < this.shown.length);
+    while (this.end <= index + ROWS_PER_DRAW / 4 && this.end < this.shown.length);
     this.scroller.scrollTop = top;
     const current = around ?? this.shown[0];
     if (current?.element) current.element.tabIndex = 0;
@@ -194,7 +194,7 @@ class Table {
   }
 
   extend() {
-    const rows = this.shown.slice(this.end, this.end + PAGE);
+    const rows = this.shown.slice(this.end, this.end + ROWS_PER_DRAW);
     this.end += rows.length;
     this.body.append(...rows.map((row) => this.draw(row)));
   }
@@ -203,14 +203,14 @@ class Table {
     const label = this.sort ? (row.path ?? row.label) : row.label;
     const line = make("tr", { row, tabIndex: -1 }, make("td", { title: row.path ?? "" }, label));
     if (row.mark) line.className = `marked ${row.mark}`;
-    else if (row.holds !== undefined) line.className = `holds ${SEVERITIES[row.holds]}`;
+    else if (row.innerSeverity !== undefined) line.className = `contains ${SEVERITIES[row.innerSeverity]}`;
     if (!this.sort) {
       line.style.setProperty("--depth", row.depth);
       line.setAttribute("aria-level", row.depth + 1);
       if (row.size) line.setAttribute("aria-expanded", this.isOpen(row));
     }
-    for (const place of this.places.filter((place) => place && place <= row.cells.length)) {
-      line.append(drawCell(row.cells[place - 1], this.columns[place]));
+    for (const index of this.visibleColumns.filter((index) => index && index <= row.cells.length)) {
+      line.append(drawCell(row.cells[index - 1], this.columns[index]));
     }
     const colSpan = this.head.children.length - line.children.length;
     const isPlain = !row.size && row.cells.length < this.columns.length - 1;
@@ -243,12 +243,12 @@ class Table {
   onKey(event) {
     const row = event.target.row;
     if (!row || event.ctrlKey || event.metaKey || event.altKey) return;
-    const place = this.shown.indexOf(row);
+    const index = this.shown.indexOf(row);
     const folds = row.size > 0 && !this.sort;
     const steps = { ArrowDown: 1, ArrowUp: -1, PageDown: 20, PageUp: -20, End: Infinity, Home: -Infinity };
     const toggles = { Enter: true, " ": true, ArrowRight: !this.isOpen(row), ArrowLeft: this.isOpen(row) };
     if (event.key in steps) {
-      this.focus(this.shown[Math.max(0, Math.min(this.shown.length - 1, place + steps[event.key]))], event);
+      this.focus(this.shown[Math.max(0, Math.min(this.shown.length - 1, index + steps[event.key]))], event);
     } else if (folds && toggles[event.key]) {
       event.preventDefault();
       this.toggle(row);
@@ -277,7 +277,7 @@ function textOf(cell) {
 function drawCell(cell, { title, isNumber, isMinor }) {
   const element = make("td", { className: isNumber ? "number" : "" });
   element.classList.toggle("minor", isMinor);
-  element.classList.toggle("fault", title.startsWith("NaN"));
+  element.classList.toggle("non-finite", title.startsWith("NaN"));
   if (cell.bins) {
     element.append(histogram(cell.bins), cell.sampled ? "~" : "");
     element.title = cell.sampled ? "From min to max, of a sample of the values" : "From min to max";
@@ -291,7 +291,7 @@ function drawCell(cell, { title, isNumber, isMinor }) {
   return element;
 }
 
-const tables = new Map([...document.querySelectorAll(".table")].map((holder) => [holder.id, new Table(holder)]));
+const tables = new Map([...document.querySelectorAll(".table")].map((container) => [container.id, new Table(container)]));
 
 function goTo(id) {
   const [name, row] = id.split("-");
@@ -300,7 +300,7 @@ function goTo(id) {
   document.getElementById(id)?.scrollIntoView({ block: "start" });
 }
 
-// By hand, since in a notebook's frame a link would load the notebook itself.
+// Links are followed here, since in a notebook's frame a link would load the notebook itself.
 document.addEventListener("click", (event) => {
   const link = event.target.closest("a[href^='#']");
   if (!link) return;

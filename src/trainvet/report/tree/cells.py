@@ -1,4 +1,4 @@
-"""What one row of the tree says, before it is fitted to a width."""
+"""The contents of one row of the tree, before they are fitted to a width."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from trainvet.stats.measure import BINS
 from trainvet.stats.summary import Summary
 
 SAMPLED = "~"
-_MOST_HISTOGRAMS_JOINED = 1000
+_MAX_HISTOGRAMS_MERGED = 1000
 _BRACKETS = {"list": ("[", "]"), "tuple": ("(", ")"), "set": ("{", "}")}
 
 
@@ -28,13 +28,13 @@ class TensorCells:
     device: str
     figures: tuple[str, ...] = ()  # min, max, mean, std
     histogram: str = ""
-    instead: Span | None = None  # of the figures: a tiny tensor's values, or why there are none
-    faults: Line = field(default_factory=list)
+    values: Span | None = None  # replaces the figures: a tiny tensor's values, or why it has none
+    non_finite: Line = field(default_factory=list)
     remark: str = ""
 
 
-def tensor_cells(tensors: Sequence[TensorEntry], fault_style: str) -> TensorCells:
-    """For one tensor, or for several alike, with their statistics taken together."""
+def tensor_cells(tensors: Sequence[TensorEntry], finding_style: str) -> TensorCells:
+    """Return the cells of one tensor, or of several similar ones with their statistics merged."""
     first = tensors[0]
     cells = TensorCells(first.dtype, shape_text(first.shape), first.device)
     remarks = [first.layout] if first.layout != "strided" else []
@@ -43,63 +43,67 @@ def tensor_cells(tensors: Sequence[TensorEntry], fault_style: str) -> TensorCell
     cells.remark = ", ".join(remarks)
     values = first.measured.values
     if values is not None and all(tensor.measured.values == values for tensor in tensors):
-        spread = first.measured.summary
-        text = values_text(values, digits_for(spread.min, spread.max, 4) if spread else 4)
+        own = first.measured.summary
+        text = values_text(values, digits_for(own.min, own.max, 4) if own else 4)
         if first.shape or len(values) != 1:
             text = f"[{text}]" if values else "empty"
-        cells.instead = (text, "")
+        cells.values = (text, "")
     elif absent := first.measured.absent:
-        cells.instead = (absent.reason, "error" if absent.code else "dim")
+        cells.values = (absent.reason, "error" if absent.code else "dim")
     summaries = [summary for tensor in tensors if (summary := tensor.measured.summary)]
     if summaries:
         summary = reduce(Summary.merge, summaries)
         if non_finite := non_finite_text(summary):
-            cells.faults = [(non_finite, fault_style)]
+            cells.non_finite = [(non_finite, finding_style)]
         if summary.finite:
             cells.figures = figure_texts(summary, first.dtype)
             cells.histogram = _histogram(tensors, summary)
     return cells
 
 
-def _histogram(tensors: Sequence[TensorEntry], whole: Summary) -> str:
-    if not whole.min < whole.max:
+def _histogram(tensors: Sequence[TensorEntry], merged: Summary) -> str:
+    if not merged.min < merged.max:
         return ""
     if len(tensors) == 1:
         measured = tensors[0].measured
-        return " " + bars(measured.histogram or [0]) + SAMPLED * measured.is_sampled
+        return " " + bars(measured.histogram or [0]) + (SAMPLED if measured.is_sampled else "")
     # Each member's bins are spread over the joint range, by their overlap.
-    heights, width = [0.0] * BINS, (whole.max / 2 - whole.min / 2) / BINS
-    for tensor in tensors[:: 1 + len(tensors) // _MOST_HISTOGRAMS_JOINED]:
+    heights, width = [0.0] * BINS, (merged.max / 2 - merged.min / 2) / BINS
+    for tensor in tensors[:: 1 + len(tensors) // _MAX_HISTOGRAMS_MERGED]:
         part, counts = tensor.measured.summary, tensor.measured.histogram or (1,)
         if not (part and part.finite and width):
             continue
-        low, high = ((value / 2 - whole.min / 2) / width for value in (part.min, part.max))
+        low, high = ((value / 2 - merged.min / 2) / width for value in (part.min, part.max))
         step, weight = (high - low) / len(counts), part.finite / (sum(counts) or 1)
         for number, amount in enumerate(counts):
             start = low + number * step
-            place = min(int(start), BINS - 1)
-            inside = min((place + 1 - start) / step, 1) if step else 1
-            heights[place] += amount * weight * inside
-            heights[min(place + 1, BINS - 1)] += amount * weight * (1 - inside)
+            index = min(int(start), BINS - 1)
+            inside = min((index + 1 - start) / step, 1) if step else 1
+            heights[index] += amount * weight * inside
+            heights[min(index + 1, BINS - 1)] += amount * weight * (1 - inside)
     return " " + bars(heights) + SAMPLED
 
 
-def description(members: Sequence[Entry], room: int, terminal: Terminal, fault_style: str) -> Line:
-    """For anything but a tensor."""
+def description(
+    members: Sequence[Entry], room: int, terminal: Terminal, finding_style: str
+) -> Line:
+    """Describe entries that are not tensors."""
     first = members[0]
     if first.kind in ("mapping", "object", "sequence"):
         return _container(first)
     lines = [
-        _leaf(entry, room, terminal, fault_style) for entry in (*members[:2], *members[2:][-1:])
+        _leaf(entry, room, terminal, finding_style) for entry in (*members[:2], *members[2:][-1:])
     ]
     contents = (first.values, first.length, first.same_as, first.numbers)
     if all((e.values, e.length, e.same_as, e.numbers) == contents for e in members[1:]):
         return lines[0]
-    has_faults = any(e.numbers and (e.numbers.nan or e.numbers.inf) for e in members)
-    if first.kind == "list" and ((first.length or 0) > 4 or has_faults):
-        return _long_list(members, fault_style)
+    has_non_finite = any(e.numbers and (e.numbers.nan or e.numbers.inf) for e in members)
+    if first.kind == "list" and ((first.length or 0) > 4 or has_non_finite):
+        return _long_list(members, finding_style)
     texts = ["".join(text for text, _ in line) for line in lines]
-    return [(", ".join([*texts[:2], *["…"] * (len(members) > 3), *texts[2:]]), "")]
+    if len(members) > 3:
+        texts.insert(2, "…")
+    return [(", ".join(texts), "")]
 
 
 def _container(entry: Entry) -> Line:
@@ -111,7 +115,7 @@ def _container(entry: Entry) -> Line:
     return [(f"{entry.type_name}, {length}{shown}", "dim")]
 
 
-def _leaf(entry: Entry, room: int, terminal: Terminal, fault_style: str) -> Line:
+def _leaf(entry: Entry, room: int, terminal: Terminal, finding_style: str) -> Line:
     if entry.kind == "value":
         value = entry.values[0]
         text = value_text(value)
@@ -120,28 +124,28 @@ def _leaf(entry: Entry, room: int, terminal: Terminal, fault_style: str) -> Line
         ):
             length = f" ({size_text(entry.length or 0)})" if len(value) >= 100 else ""
             return [(terminal.cut(text + " " * room, room - len(length)), ""), (length, "dim")]
-        return [(text, fault_style if isinstance(value, float) else "")]
+        return [(text, finding_style if isinstance(value, float) else "")]
     opening, closing = _BRACKETS.get(entry.type_name, (f"{entry.type_name}[", "]"))
-    whole = opening + values_text(entry.values) + closing
-    if len(entry.values) == entry.length and terminal.measure(whole) <= room:
-        return [(whole, fault_style)]
+    text = opening + values_text(entry.values) + closing
+    if len(entry.values) == entry.length and terminal.measure(text) <= room:
+        return [(text, finding_style)]
     if entry.same_as is not None:
         return [(f"same as {path_text(entry.same_as) or 'the top'}", "dim")]
-    line = _long_list([entry], fault_style)
+    line = _long_list([entry], finding_style)
     room -= terminal.measure_line(line) + 2
-    return [*line, (f": {terminal.cut(whole, room)}" if room > 12 else "", "")]
+    return [*line, (f": {terminal.cut(text, room)}" if room > 12 else "", "")]
 
 
-def _long_list(members: Sequence[Entry], fault_style: str) -> Line:
+def _long_list(members: Sequence[Entry], finding_style: str) -> Line:
     first = members[0]
     noun = first.item_type if first.item_type in ("int", "float", "str") else "item"
     lengths = [entry.length or 0 for entry in members]
-    least = f"{min(lengths):,} to " if min(lengths) < max(lengths) else ""
-    line = [(f"{first.type_name} of {least}{count(max(lengths), noun)}", "dim")]
+    shortest = f"{min(lengths):,} to " if min(lengths) < max(lengths) else ""
+    line = [(f"{first.type_name} of {shortest}{count(max(lengths), noun)}", "dim")]
     if summaries := [entry.numbers for entry in members if entry.numbers]:
         summary = reduce(Summary.merge, summaries)
         if non_finite := non_finite_text(summary, sum(lengths)):
-            line += [(", ", "dim"), (non_finite, fault_style)]
+            line += [(", ", "dim"), (non_finite, finding_style)]
         if summary.finite:
             low, high, mean, _ = figure_texts(summary, noun)
             line.append((f", {low} to {high}, mean {mean}", "dim"))

@@ -1,4 +1,4 @@
-"""An outline as a table that folds. Dotted names fold too, as the modules that they stand for."""
+"""An outline as a table that folds. Dotted names fold too, by their modules."""
 
 from __future__ import annotations
 
@@ -14,10 +14,10 @@ from trainvet.report.links import path_key, severities_by_path
 from trainvet.report.terminal import Terminal
 from trainvet.report.tree.cells import description, tensor_cells
 
-_LEAST_ENTRIES_NESTED = 40
-_MOST_DOTS = 12
-_TEXT_ROOM = 300
-COLUMNS = (
+_MIN_ENTRIES_NESTED = 40
+_MAX_DOTS = 12
+_MAX_TEXT_WIDTH = 300
+_COLUMNS = (
     Column("name"),
     Column("dtype", is_minor=True),
     Column("shape"),
@@ -30,15 +30,15 @@ COLUMNS = (
 Named = tuple[str, Entry]
 
 
-def nested(
+def _nested(
     named: Sequence[Named], depth: int, dots: int = 0
 ) -> Iterator[tuple[int, str, Entry | int]]:
-    """Depth, label, and an entry; or for a prefix that neighbours share, how many they are."""
+    """Yield depth, label and entry. A prefix that neighbours share comes with their count."""
     for prefix, grouped in groupby(
         named, lambda pair: pair[0].partition(".")[0] if "." in pair[0][:-1] else None
     ):
         run = list(grouped)
-        if prefix is None or len(run) < 2 or dots > _MOST_DOTS:
+        if prefix is None or len(run) < 2 or dots > _MAX_DOTS:
             yield from ((depth, label, entry) for label, entry in run)
             continue
         heading = prefix
@@ -49,7 +49,7 @@ def nested(
             heading += f".{(prefix := starts.pop())}"
             run = [(label[len(prefix) + 1 :], entry) for label, entry in run]
         yield depth, heading, len(run)
-        yield from nested(run, depth + 1, dots + 1)
+        yield from _nested(run, depth + 1, dots + 1)
 
 
 def tree_table(tree: Tree) -> Table:
@@ -70,31 +70,30 @@ def tree_table(tree: Tree) -> Table:
         rows.append(Row(label, cells, note=note, style=style, depth=depth, full_name=name, key=key))
         if entry.children:
             stack.append(_below(entry, depth + 1))
-    return Table(COLUMNS, rows)
+    return Table(_COLUMNS, rows)
 
 
 def _below(entry: Entry, depth: int) -> Iterator[tuple[int, str, Entry | int]]:
     named = [(key_text(child.path[-1]), child) for child in entry.children]
-    if len(named) >= _LEAST_ENTRIES_NESTED:
-        return nested(named, depth)
+    if len(named) >= _MIN_ENTRIES_NESTED:
+        return _nested(named, depth)
     return ((depth, label, child) for label, child in named)
 
 
 def _text(entry: Entry) -> str:
-    return "".join(text for text, _ in description([entry], _TEXT_ROOM, Terminal(), ""))
+    return "".join(text for text, _ in description([entry], _MAX_TEXT_WIDTH, Terminal(), ""))
 
 
 def _tensor(tensor: TensorEntry) -> tuple[list[Cell], str]:
     cells, stats, measured = tensor_cells([tensor], ""), tensor.stats, tensor.measured
     size = math.prod(tensor.shape)
     row: list[Cell] = [cells.dtype, number(size, cells.shape), cells.device]
-    faults = "".join(text for text, _ in cells.faults)
-    if not (stats and cells.figures) or (cells.instead and size == 1):
-        return row, " ".join(
-            filter(None, [cells.instead and cells.instead[0], faults, cells.remark])
-        )
+    non_finite = "".join(text for text, _ in cells.non_finite)
+    text = cells.values[0] if cells.values else ""
+    if not (stats and cells.figures) or (cells.values and size == 1):
+        return row, " ".join(filter(None, [text, non_finite, cells.remark]))
     values = (stats.min, stats.max, stats.mean, stats.std)
-    row += [number(value, text) for value, text in zip(values, cells.figures, strict=True)]
+    row += map(number, values, cells.figures)
     row.append(Histogram(lambda _: measured.histogram, measured.is_sampled))
-    row.append(number(stats.nan + stats.inf, faults))
-    return row, " ".join(filter(None, [cells.instead and cells.instead[0], cells.remark]))
+    row.append(number(stats.nan + stats.inf, non_finite))
+    return row, " ".join(filter(None, [text, cells.remark]))

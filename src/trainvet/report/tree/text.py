@@ -1,6 +1,6 @@
 """The tree as aligned lines.
 
-To fit a narrow terminal it gives up, in this order: a device column that never varies, long dtype
+To fit a narrow terminal it drops, in this order: a device column that never varies, long dtype
 names, and the repeating of dotted prefixes. A name is never cut.
 """
 
@@ -20,16 +20,16 @@ from trainvet.report.tree.cells import SAMPLED, TensorCells, description, tensor
 from trainvet.report.tree.folding import Row, rows_of
 
 _TITLES = ("dtype", "shape", "device", *FIGURES)
-_LEAST_LABEL_WIDTH = 12
-_MOST_LABEL_WIDTH = 90
-_MOST_COLUMN_WIDTH = 20  # a rare wider cell pushes its own line along, and not all the others
+_MIN_LABEL_WIDTH = 12
+_MAX_LABEL_WIDTH = 90
+_MAX_COLUMN_WIDTH = 20  # a rare wider cell shifts only its own line
 _PREFIX = re.compile(r"(\{[^}]*\}|[^.])+\.(?=.)")
 
 
 @dataclass(frozen=True, slots=True)
-class _Layout:
+class _Widths:
     label: int
-    columns: tuple[int, ...]  # as _TITLES; 0 leaves one out
+    columns: tuple[int, ...]  # a width for each of _TITLES, or 0 to leave it out
     histogram: int
     gap: int
     short_dtypes: bool
@@ -51,7 +51,7 @@ def draw_tree(root: Entry, findings: Sequence[Finding], terminal: Terminal) -> I
         if (tensors := [member.tensor for member in row.members if member.tensor])
     }
     layout = _fit(rows, list(cells.values()), terminal)
-    rows = list(_hoisted(rows, layout.label, terminal))
+    rows = list(_with_prefix_headings(rows, layout.label, terminal))
     widths = (terminal.measure(_label(row, terminal)) for row in rows if row.members)
     layout = replace(layout, label=max((w for w in widths if w <= layout.label), default=0))
     if cells:
@@ -80,19 +80,19 @@ def _label(row: Row, terminal: Terminal) -> str:
     return " " * indent + row.label + (f" ×{row.repeats:,}" if row.repeats > 1 else "")
 
 
-def _short(dtype: str) -> str:
+def _short_dtype(dtype: str) -> str:
     return re.sub(r"^(b?f)loat|^(u)int|^(i)nt|^(c)omplex", lambda m: m[m.lastindex or 0], dtype)
 
 
-def _fit(rows: list[Row], cells: list[TensorCells], terminal: Terminal) -> _Layout:
+def _fit(rows: list[Row], cells: list[TensorCells], terminal: Terminal) -> _Widths:
     labels = [terminal.measure(_label(row, terminal)) for row in rows if row.members]
-    wanted = min(max(labels, default=0), _MOST_LABEL_WIDTH)
+    wanted = min(max(labels, default=0), _MAX_LABEL_WIDTH)
     if not cells:
-        return _Layout(min(wanted, terminal.width // 2), (), 0, 2, False)
+        return _Widths(min(wanted, terminal.width // 2), (), 0, 2, False)
 
     def widest(texts: list[str], title: str) -> int:
         widths = [
-            width for text in set(texts) if (width := terminal.measure(text)) <= _MOST_COLUMN_WIDTH
+            width for text in set(texts) if (width := terminal.measure(text)) <= _MAX_COLUMN_WIDTH
         ]
         return max([len(title), *widths]) if texts else 0
 
@@ -102,17 +102,17 @@ def _fit(rows: list[Row], cells: list[TensorCells], terminal: Terminal) -> _Layo
     devices = list({entry.device for entry in cells})
     dtypes = list({entry.dtype for entry in cells})
     histogram = max(len(entry.histogram) for entry in cells)
-    faults = max(terminal.measure_line(entry.faults) for entry in cells)
+    non_finite = max(terminal.measure_line(entry.non_finite) for entry in cells)
     for gap, short_dtypes, shows_device, spare in (
-        (2, False, True, faults and faults + 2),
-        (1, False, True, faults and faults + 1),
+        (2, False, True, non_finite and non_finite + 2),
+        (1, False, True, non_finite and non_finite + 1),
         (1, False, True, 0),
         (1, False, False, 0),
         (1, True, False, 0),
     ):
-        dtype = widest([_short(name) if short_dtypes else name for name in dtypes], "dtype")
+        dtype = widest([_short_dtype(name) if short_dtypes else name for name in dtypes], "dtype")
         device = widest(devices, "device") if shows_device or len(devices) > 1 else 0
-        layout = _Layout(
+        layout = _Widths(
             wanted,
             (dtype, shape, device, *figures),
             histogram and histogram + gap - 1,
@@ -121,13 +121,13 @@ def _fit(rows: list[Row], cells: list[TensorCells], terminal: Terminal) -> _Layo
         )
         if wanted + layout.cells + spare <= terminal.width:
             return layout
-    if terminal.width - layout.cells < _LEAST_LABEL_WIDTH:
+    if terminal.width - layout.cells < _MIN_LABEL_WIDTH:
         layout = replace(layout, histogram=0)
     return replace(layout, label=min(wanted, max(terminal.width - layout.cells, 0)))
 
 
-def _hoisted(rows: Sequence[Row], width: int, terminal: Terminal) -> Iterator[Row]:
-    """Where dotted names are too long, their common start becomes a heading."""
+def _with_prefix_headings(rows: Sequence[Row], width: int, terminal: Terminal) -> Iterator[Row]:
+    """Where dotted names are too long, make their common prefix a heading."""
 
     def start(row: Row) -> tuple[int, str]:
         is_leaf = row.members and not row.members[0].children
@@ -155,11 +155,11 @@ def _hoisted(rows: Sequence[Row], width: int, terminal: Terminal) -> Iterator[Ro
         )
         yield Row(depth, heading, (), run[0].repeats if is_shared else 1)
         inner = [replace(r, depth=depth + 1, repeats=1 if is_shared else r.repeats) for r in run]
-        yield from _hoisted(inner, width, terminal)
+        yield from _with_prefix_headings(inner, width, terminal)
 
 
 def _draw_row(
-    row: Row, cells: TensorCells | None, style: str, layout: _Layout, terminal: Terminal
+    row: Row, cells: TensorCells | None, style: str, layout: _Widths, terminal: Terminal
 ) -> Iterator[Line]:
     label = _label(row, terminal)
     is_container = bool(row.members and row.members[0].children)
@@ -168,7 +168,7 @@ def _draw_row(
         yield from terminal.break_lines(label + row.remark, "dim" if row.remark else "")
         return
     start = max(terminal.measure(label), layout.label)
-    # A long name pushes its line along if there is room, and otherwise gets a line to itself.
+    # A long name shifts its line if there is room, and otherwise gets a line to itself.
     needed = terminal.measure_line(_tensor_line(cells, layout, terminal)) if cells else 24
     if start > layout.label and start + needed > terminal.width:
         yield from terminal.break_lines(label, label_style)
@@ -182,29 +182,29 @@ def _draw_row(
         return
     room = terminal.width - start - layout.gap
     rest = description(row.members, room, terminal, style)
-    if owner := _owner(row):
-        rest = [(f"state of {owner}", "dim")]
+    if parameter := _parameter_of(row):
+        rest = [(f"state of {parameter}", "dim")]
     yield terminal.fit([*line, (" " * layout.gap, ""), *rest])
 
 
-def _owner(row: Row) -> str | None:
-    """The parameter whose optimizer state this container is."""
+def _parameter_of(row: Row) -> str | None:
+    """Return the parameter whose optimizer state this row holds, if any."""
     first = row.members[0]
     if len(row.members) > 1 or first.path[-2:-1] != ("state",):
         return None
-    owner = next((child.tensor.parameter for child in first.children if child.tensor), None)
-    return None if owner == first.path[-1] else owner
+    parameter = next((child.tensor.parameter for child in first.children if child.tensor), None)
+    return None if parameter == first.path[-1] else parameter
 
 
-def _tensor_line(cells: TensorCells, layout: _Layout, terminal: Terminal) -> Line:
+def _tensor_line(cells: TensorCells, layout: _Widths, terminal: Terminal) -> Line:
     gap = " " * layout.gap
-    dtype = _short(cells.dtype) if layout.short_dtypes else cells.dtype
+    dtype = _short_dtype(cells.dtype) if layout.short_dtypes else cells.dtype
     texts = zip(
         (dtype, cells.shape, cells.device), layout.columns, ("dim", "", "dim"), strict=False
     )
     line = [(gap + terminal.left(text, width), style) for text, width, style in texts if width]
-    if cells.instead:
-        text, style = cells.instead
+    if cells.values:
+        text, style = cells.values
         room = terminal.width - layout.label - terminal.measure_line(line) - layout.gap
         room = min(room, max(sum(layout.columns[3:]) + 3 * layout.gap + layout.histogram, 40))
         if not cells.figures or terminal.measure(text) <= room:
@@ -219,17 +219,17 @@ def _tensor_line(cells: TensorCells, layout: _Layout, terminal: Terminal) -> Lin
 
 
 def _with_extras(
-    label: Line, cells: TensorCells, layout: _Layout, terminal: Terminal
+    label: Line, cells: TensorCells, layout: _Widths, terminal: Terminal
 ) -> Iterator[Line]:
     """NaN counts and remarks follow the figures, or take a line of their own."""
     extras = [
         (" " * layout.gap + text, style)
-        for text, style in (*cells.faults, (cells.remark, "dim"))
+        for text, style in (*cells.non_finite, (cells.remark, "dim"))
         if text
     ]
     line = [*label, *_tensor_line(cells, layout, terminal)]
     # A count of NaN is worth more than the histogram, and takes its place if that is enough.
-    for kept in (line, line[:-1] if cells.faults and line[-1][1] == "chart" else line):
+    for kept in (line, line[:-1] if cells.non_finite and line[-1][1] == "chart" else line):
         if not extras or terminal.measure_line([*kept, *extras]) <= terminal.width:
             yield terminal.fit([*kept, *extras])
             return
