@@ -61,7 +61,7 @@ class Feed:
         """PIL images and ragged samples do not collate, but are still worth looking at."""
         if not self.has_our_collate:
             return self
-        from trainvet.loaders.copies import changed, collate_or_list
+        from trainvet.loaders.loader_copies import changed, collate_or_list
 
         return replace(self, batches=changed(self.loader, collate_fn=collate_or_list))
 
@@ -164,18 +164,18 @@ def _feed(value: Any, built: Built, split: str | None, options: TargetOptions) -
     if not (splits.is_torch_data(value) or splits.is_dataset(value)):
         return _plain_feed(value, built, split, options)
     require_torch("batching a dataset")
-    from trainvet.loaders import copies
+    from trainvet.loaders import loader_copies
 
     if splits.is_dataset(value):
         size = options.batch_size or DEFAULT_BATCH_SIZE
-        loader = copies.wrapped(value, size, 0 if options.debug else options.workers or 0)
+        loader = loader_copies.wrapped(value, size, 0 if options.debug else options.workers or 0)
         if is_map(loader) and length(value) is None:
             hint = "Give the loader instead, whose sampler knows the indices."
             raise TargetError(f"{built.name} is a dataset without a length", hint)
         return Feed(loader, built, split, value, is_wrapped=True, original=loader)
     if "batch_size" in built.given:
         options = replace(options, batch_size=None)
-    loader, remarks = copies.adjusted(value, options)
+    loader, remarks = loader_copies.adjusted(value, options)
     return Feed(loader, built, split, loader.dataset, original=value, remarks=remarks)
 
 

@@ -12,10 +12,10 @@ from itertools import islice
 from typing import Any
 
 from trainvet.core.tree import Path
-from trainvet.loaders.copies import plain
 from trainvet.loaders.leaves import fingerprint
+from trainvet.loaders.loader_copies import plain
 from trainvet.loaders.sample_pass.driver import Surveyor
-from trainvet.loaders.sample_pass.sample_checks import Rules
+from trainvet.loaders.sample_pass.recorder import Rules
 from trainvet.loaders.sample_pass.totals import Survey
 from trainvet.loaders.sample_pass.workers import Child, Lost, Pulse, context_for, next_answer
 from trainvet.user_code.tracebacks import Failure

@@ -15,7 +15,7 @@ from trainvet.core.tree import Path
 from trainvet.findings.finding import Finding
 from trainvet.loaders.fields import Field
 from trainvet.loaders.sample_pass.driver import Surveyor
-from trainvet.loaders.sample_pass.sample_checks import Rules
+from trainvet.loaders.sample_pass.recorder import Rules
 from trainvet.loaders.sample_pass.totals import Survey
 
 _LEAST_USUAL = 0.75  # the share of one shape, below which a field is ragged by design

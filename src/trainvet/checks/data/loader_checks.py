@@ -11,7 +11,7 @@ from trainvet.core.paths import path_text
 from trainvet.core.text import count, listing, rounded
 from trainvet.core.tree import Path
 from trainvet.findings.finding import Finding, Severity
-from trainvet.loaders.copies import with_workers
+from trainvet.loaders.loader_copies import with_workers
 from trainvet.loaders.opening import Feed, is_map, length
 from trainvet.loaders.rng_probe import Trial, trial
 from trainvet.loaders.sample_pass import sampling

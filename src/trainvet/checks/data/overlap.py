@@ -10,7 +10,7 @@ import numpy as np
 from trainvet.core.paths import path_text
 from trainvet.core.text import count, listing, percent
 from trainvet.findings.finding import Finding
-from trainvet.loaders.sample_pass.faults import MOST_SAMPLES_LISTED, in_order
+from trainvet.loaders.sample_pass.observations import MOST_SAMPLES_LISTED, in_order
 from trainvet.loaders.sample_pass.totals import Survey
 
 _EXAMPLES = 3

@@ -13,7 +13,7 @@ from trainvet.core.dtypes import widen
 from trainvet.core.paths import glob_for, key_text
 from trainvet.core.text import listing, shell_quote
 from trainvet.loaders.leaves import Leaf
-from trainvet.loaders.sample_pass.faults import Fault
+from trainvet.loaders.sample_pass.observations import Fault
 
 TORCH_IGNORE_INDEX = -100
 VOID = 255  # in segmentation masks, by custom, the pixels that count for no class

@@ -23,7 +23,7 @@ from trainvet.loaders.description import Description
 from trainvet.loaders.fields import Field
 from trainvet.loaders.opening import Feed, import_torch, length, open_feed
 from trainvet.loaders.sample_pass.driver import Surveyor
-from trainvet.loaders.sample_pass.sample_checks import Rules
+from trainvet.loaders.sample_pass.recorder import Rules
 from trainvet.loaders.sample_pass.totals import Survey
 from trainvet.parallel.executor import Progress
 from trainvet.user_code import TargetKeywords, TargetOptions, user_errors

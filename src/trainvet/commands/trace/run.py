@@ -145,7 +145,7 @@ def trace(
                 labelled = named(batch, names)
                 shown = show_live(labelled)
                 if save is not None and not steps:  # before a stage can change it, or fail
-                    from trainvet.commands.trace.saving import save_batch
+                    from trainvet.loaders.saving import save_batch
 
                     save_batch(labelled, os.fspath(save))
                 step = Step(None, seconds, shown, tuple(_through(calls, batch)))

@@ -13,7 +13,7 @@ from trainvet.conventions.field_roles import ANY_ITEM
 from trainvet.core.text import shape_text
 from trainvet.core.tree import Path
 from trainvet.loaders.fields import Field, Form
-from trainvet.loaders.sample_pass.faults import Fault
+from trainvet.loaders.sample_pass.observations import Fault
 from trainvet.user_code.tracebacks import Failure
 
 _MOST_CAMPS = 8

@@ -20,7 +20,7 @@ from trainvet.loaders.sample_pass.index_readers import (
     plain_index,
 )
 from trainvet.loaders.sample_pass.readers import Source, source_of
-from trainvet.loaders.sample_pass.sample_checks import Report, Rules
+from trainvet.loaders.sample_pass.recorder import Report, Rules
 from trainvet.loaders.sample_pass.source_files import listed_file
 from trainvet.loaders.sample_pass.stream_readers import BatchReader, StreamReader
 from trainvet.loaders.sample_pass.totals import Survey

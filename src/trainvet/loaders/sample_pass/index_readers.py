@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from trainvet.core.dtypes import decode
 from trainvet.loaders.leaves import Leaf, fingerprint
 from trainvet.loaders.sample_pass.readers import Reader, samples_in
-from trainvet.loaders.sample_pass.sample_checks import Examiner, Report
+from trainvet.loaders.sample_pass.recorder import Examiner, Report
 from trainvet.loaders.sample_pass.source_files import listed_file
 from trainvet.loaders.sample_pass.workers import COLLATING
 

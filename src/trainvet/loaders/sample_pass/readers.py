@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from trainvet.loaders.sample_pass.sample_checks import Examiner, Rules
+from trainvet.loaders.sample_pass.recorder import Examiner, Rules
 from trainvet.loaders.sample_pass.source_files import Opened
 from trainvet.loaders.sample_pass.workers import STARTING, Pulse
 from trainvet.loaders.splits import is_array

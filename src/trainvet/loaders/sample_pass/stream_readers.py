@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from trainvet.loaders.sample_pass.readers import END, Reader, samples_in
-from trainvet.loaders.sample_pass.sample_checks import Examiner, Report
+from trainvet.loaders.sample_pass.recorder import Examiner, Report
 from trainvet.loaders.sample_pass.workers import COLLATING
 
 _MOST_ERRORS_IN_A_ROW = 100

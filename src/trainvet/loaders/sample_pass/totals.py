@@ -10,8 +10,8 @@ from typing import Any
 from trainvet.core.tree import Path
 from trainvet.loaders.fields import MOST_FIELDS, Field, merge_fields
 from trainvet.loaders.sample_pass import collation
-from trainvet.loaders.sample_pass.faults import Fault, Ledger
-from trainvet.loaders.sample_pass.sample_checks import MOST_SLOWEST, Report
+from trainvet.loaders.sample_pass.observations import Fault, Ledger
+from trainvet.loaders.sample_pass.recorder import MOST_SLOWEST, Report
 from trainvet.loaders.sample_pass.workers import COLLATING, STARTING, Lost
 
 _MOST_CLASHES_HELD = 200

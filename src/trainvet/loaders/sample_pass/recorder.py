@@ -17,7 +17,7 @@ from trainvet.loaders.fields import Field, Tally
 from trainvet.loaders.leaves import Leaf, fingerprint, leaves_of
 from trainvet.loaders.roles import assign_roles, force_role, rename_slots
 from trainvet.loaders.sample_pass.collation import Clash, Member, diagnose
-from trainvet.loaders.sample_pass.faults import Fault
+from trainvet.loaders.sample_pass.observations import Fault
 from trainvet.loaders.sample_pass.source_files import file_behind, file_prints
 from trainvet.user_code.tracebacks import Failure
 
