@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from trainvet.findings.result import json_value
-from trainvet.loaders.opening import Feed, is_map, length
+from trainvet.loaders.opening import DataSource, is_map_style, length
 from trainvet.user_code import TargetOptions
 from trainvet.user_code.config_fields import flat_fields
 from trainvet.user_code.configs import name_of
@@ -27,21 +27,21 @@ class Description:
     remarks: tuple[str, ...]
 
     @classmethod
-    def of(cls, feed: Feed, options: TargetOptions) -> Description:
-        config = feed.built.config
+    def of(cls, source: DataSource, options: TargetOptions) -> Description:
+        config = source.built.config
         unused = "it takes no `config`, so it got none; --arg NAME=@ passes it by another name"
         return cls(
-            target=feed.built.name,
+            target=source.built.name,
             config_source=name_of(options.config),
             config=None if config is None else {n: _plain(v) for n, v in flat_fields(config)},
-            split=feed.split,
-            dataset=None if feed.dataset is None else type(feed.dataset).__name__,
-            dataset_len=feed.dataset_len,
-            offered_count=feed.offered_count,
-            loader=_settings(feed),
+            split=source.split,
+            dataset=None if source.dataset is None else type(source.dataset).__name__,
+            dataset_len=source.dataset_len,
+            offered_count=source.offered_count,
+            loader=_settings(source),
             remarks=(
-                *feed.remarks,
-                *[unused] * (config is not None and not feed.built.uses_config),
+                *source.remarks,
+                *[unused] * (config is not None and not source.built.uses_config),
             ),
         )
 
@@ -73,9 +73,9 @@ def _plain(value: Any) -> Any:
     return getattr(value, "__qualname__", None) or str(value)[:200]
 
 
-def _settings(feed: Feed) -> dict[str, Any]:
-    loader = feed.loader
-    settings = {"type": type(feed.batches).__name__, "batches": length(feed.batches)}
+def _settings(source: DataSource) -> dict[str, Any]:
+    loader = source.loader
+    settings = {"type": type(source.batches).__name__, "batches": length(source.batches)}
     if loader is None:
         return settings
     batcher = loader.batch_sampler
@@ -83,10 +83,10 @@ def _settings(feed: Feed) -> dict[str, Any]:
     sampler = sampler.sampler if type(sampler).__name__ == "BatchSampler" else sampler
     size, collate = getattr(batcher, "batch_size", None), loader.collate_fn
     return settings | {
-        "wrapped": feed.is_wrapped,
+        "wrapped": source.is_wrapped,
         "batch_size": size if type(size) is int else None,
         "workers": loader.num_workers,
-        "sampler": type(sampler).__name__ if is_map(loader) else None,
+        "sampler": type(sampler).__name__ if is_map_style(loader) else None,
         "collate": getattr(collate, "__name__", type(collate).__name__),
         "drop_last": bool(getattr(batcher, "drop_last", False)),
     }

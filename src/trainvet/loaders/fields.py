@@ -15,9 +15,9 @@ from trainvet.stats import kernel
 from trainvet.stats.field_stats import FieldStats
 from trainvet.stats.summary import Summary
 
-MOST_FIELDS = 500
-_MOST_FORMS = 256
-_MOST_CLASSES = 25_000
+MAX_FIELDS = 500
+_MAX_FORMS = 256
+_MAX_CLASSES = 25_000
 _BINS = 32
 Form = tuple[str, tuple[int, ...]]  # dtype and shape
 
@@ -38,8 +38,8 @@ class Field(FieldStats):
     def merge(self, other: Field) -> None:
         self.count += other.count
         self.forms.update(other.forms)
-        if len(self.forms) > 2 * _MOST_FORMS:
-            self.forms = Counter(dict(self.forms.most_common(_MOST_FORMS)))
+        if len(self.forms) > 2 * _MAX_FORMS:
+            self.forms = Counter(dict(self.forms.most_common(_MAX_FORMS)))
         for ends in other.extents.values():
             self.extend(*ends)
         self.add_values(other.summary)
@@ -47,7 +47,7 @@ class Field(FieldStats):
             self.add_channels(channels, other.channel_counts[number])
         if self.classes is not None and other.classes is not None:
             self.classes.update(other.classes)
-            self.classes = self.classes if len(self.classes) <= _MOST_CLASSES else None
+            self.classes = self.classes if len(self.classes) <= _MAX_CLASSES else None
 
     def extend(self, least: tuple[int, ...], greatest: tuple[int, ...]) -> None:
         low, high = self.extents.get(len(least), (least, greatest))
@@ -63,7 +63,7 @@ class Field(FieldStats):
         shapes: Counter[tuple[int, ...]] = Counter()
         for (_, shape), number in self.forms.items():
             shapes[shape] += number
-        return sorted(shapes.items(), key=lambda item: (-item[1], item[0]))[:_MOST_FORMS]
+        return sorted(shapes.items(), key=lambda item: (-item[1], item[0]))[:_MAX_FORMS]
 
     def histogram(self, bins: int = _BINS) -> tuple[int, ...] | None:
         return kernel.histogram(self.summary, bins) if self.summary else None
@@ -86,12 +86,12 @@ def merge_fields(into: dict[Path, Field], fields: list[Field]) -> bool:
     for new in fields:
         if new.path in into:
             into[new.path].merge(new)
-        elif len(into) < MOST_FIELDS:
+        elif len(into) < MAX_FIELDS:
             into[new.path] = new
     return all(new.path in into for new in fields)
 
 
-class Tally:
+class FieldAccumulator:
     """Takes the leaves of a run of samples. The kernel's accumulators stay open until the end."""
 
     def __init__(self) -> None:

@@ -19,8 +19,8 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 Role = Literal["input", "label", "target", "tag"]
-_MOST_SLOTS = 8  # a longer list is a collection, and not a record
-_MOST_DENSE = 1 << 24
+_MAX_SLOTS = 8  # a longer list is a collection, and not a record
+_MAX_DENSE = 1 << 24
 _FILE_NAME = re.compile(r"[^\n]{1,1000}\.[A-Za-z][A-Za-z0-9]{1,4}")
 
 
@@ -37,7 +37,7 @@ class Leaf:
     role: Role = "tag"
 
     @property
-    def is_whole(self) -> bool:
+    def is_integer(self) -> bool:
         return self.values is not None and self.element.kind == "int"
 
     @property
@@ -76,13 +76,13 @@ def _is_collection(group: Group, path: Path) -> bool:
     """A short tuple has slots, and so has a short list that is the whole sample."""
     if not isinstance(group, Items):
         return False
-    return len(group) > _MOST_SLOTS or (group.type_name != "tuple" and bool(path))
+    return len(group) > _MAX_SLOTS or (group.type_name != "tuple" and bool(path))
 
 
 def _is_record(items: Items) -> bool:
     """("some text", 3) has two fields, and [0.5, 0.1] has one."""
     is_mixed = items.type_name == "tuple" or len({*map(type, items.nodes)}) > 1
-    return is_mixed and 0 < len(items) <= _MOST_SLOTS
+    return is_mixed and 0 < len(items) <= _MAX_SLOTS
 
 
 def _leaf(path: Path, field: Path, node: Node) -> Leaf:
@@ -92,7 +92,7 @@ def _leaf(path: Path, field: Path, node: Node) -> Leaf:
         leaf = Leaf(path, field, node, node.dtype, node.shape, element=node.element)
         if isinstance(node.data, Absent):
             leaf.unread = node.data
-        elif node.layout.startswith("sparse") and node.size > _MOST_DENSE:
+        elif node.layout.startswith("sparse") and node.size > _MAX_DENSE:
             leaf.unread = Absent("it is sparse, and too large to make dense")
         else:
             try:

@@ -17,30 +17,30 @@ _COLLATE_NAMES = ("collate_fn", "collate", "collater")
 _PREFETCH = 2  # DataLoader's default
 
 
-def wrapped(dataset: Any, batch_size: int, workers: int) -> data.DataLoader[Any]:
+def default_loader(dataset: Any, batch_size: int, workers: int) -> data.DataLoader[Any]:
     collate = own_collate(dataset, *_COLLATE_NAMES)
     return data.DataLoader(dataset, batch_size, num_workers=workers, collate_fn=collate)
 
 
-def changed(loader: Any, **attributes: Any) -> Any:
+def copy_with(loader: Any, **attributes: Any) -> Any:
     """A copy, and not a new DataLoader, so that a subclass keeps its ways and its arguments."""
-    twin = copy.copy(loader) if hasattr(type(loader), "__copy__") else _shallow(loader)
+    duplicate = copy.copy(loader) if hasattr(type(loader), "__copy__") else _shallow_copy(loader)
     # DataLoader forbids setting these once it is built.
-    vars(twin).update(attributes, _iterator=None)
+    vars(duplicate).update(attributes, _iterator=None)
     for name, inner in vars(loader).items():  # Accelerate's loaders leave the work to another
         if isinstance(inner, data.DataLoader) and inner.dataset is loader.dataset:
-            vars(twin)[name] = changed(inner, **attributes)
-    return twin
+            vars(duplicate)[name] = copy_with(inner, **attributes)
+    return duplicate
 
 
-def _shallow(loader: Any) -> Any:
+def _shallow_copy(loader: Any) -> Any:
     """Not by copy.copy, which some subclasses answer by building a new loader."""
-    twin = object.__new__(type(loader))
-    vars(twin).update(vars(loader))
-    return twin
+    duplicate = object.__new__(type(loader))
+    vars(duplicate).update(vars(loader))
+    return duplicate
 
 
-def plain(loader: Any, **changes: Any) -> Any:
+def plain_loader(loader: Any, **changes: Any) -> Any:
     """A DataLoader of the same parts, which does what it is told whatever a subclass would."""
     names = ["collate_fn", "num_workers", "worker_init_fn", "generator"]
     if loader.num_workers:
@@ -60,15 +60,15 @@ def collate_or_list(samples: list[Any]) -> Any:
 def with_workers(loader: Any, workers: int) -> Any:
     if workers:
         prefetch = loader.prefetch_factor or _PREFETCH
-        return changed(loader, num_workers=workers, prefetch_factor=prefetch)
-    return changed(loader, num_workers=0, persistent_workers=False, timeout=0)
+        return copy_with(loader, num_workers=workers, prefetch_factor=prefetch)
+    return copy_with(loader, num_workers=0, persistent_workers=False, timeout=0)
 
 
-def adjusted(loader: Any, options: TargetOptions) -> tuple[Any, tuple[str, ...]]:
+def apply_options(loader: Any, options: TargetOptions) -> tuple[Any, tuple[str, ...]]:
     """The loader as the options want it, and remarks on what they could not change."""
     remarks, original = [], loader
     if hasattr(type(loader), "__copy__"):  # it counts epochs, and ours must not be among them
-        loader = original = changed(loader)
+        loader = original = copy_with(loader)
     if options.batch_size:
         loader = _with_batch_size(loader, options.batch_size)
     workers = 0 if options.debug else options.workers
@@ -79,7 +79,7 @@ def adjusted(loader: Any, options: TargetOptions) -> tuple[Any, tuple[str, ...]]
         sampler = getattr(loader, slot)
         if (in_order := _unshuffled(sampler)) is not None:
             inner = getattr(in_order, "sampler", loader.sampler)
-            loader = changed(loader, **{"sampler": inner, slot: in_order})
+            loader = copy_with(loader, **{"sampler": inner, slot: in_order})
         else:
             name = type(getattr(sampler, "sampler", sampler)).__name__
             remarks.append(f"--debug leaves the order to {name}, which has no `shuffle` to unset")
@@ -91,10 +91,10 @@ def adjusted(loader: Any, options: TargetOptions) -> tuple[Any, tuple[str, ...]]
     return loader, tuple(remarks)
 
 
-def _with(holder: Any, name: str, value: Any) -> Any:
-    twin = copy.copy(holder)
-    setattr(twin, name, value)
-    return twin
+def _copy_setting(holder: Any, name: str, value: Any) -> Any:
+    duplicate = copy.copy(holder)
+    setattr(duplicate, name, value)
+    return duplicate
 
 
 def _with_batch_size(loader: Any, size: int) -> Any:
@@ -103,8 +103,8 @@ def _with_batch_size(loader: Any, size: int) -> Any:
         maker = "its dataset or sampler" if batcher is None else type(batcher).__name__
         hint = "Change it with --set or --arg, or let the target take `batch_size`."
         raise UsageError(f"--batch-size: the batches are made by {maker}", hint)
-    batcher = _with(batcher, "batch_size", size)
-    return changed(loader, batch_sampler=batcher, batch_size=loader.batch_size and size)
+    batcher = _copy_setting(batcher, "batch_size", size)
+    return copy_with(loader, batch_sampler=batcher, batch_size=loader.batch_size and size)
 
 
 def _unshuffled(sampler: Any) -> Any:
@@ -119,6 +119,6 @@ def _unshuffled(sampler: Any) -> Any:
         return [int(index) for index in sampler.weights.nonzero()]
     attributes = getattr(sampler, "__dict__", {})
     if isinstance(attributes.get("shuffle"), bool):
-        return _with(sampler, "shuffle", False)
+        return _copy_setting(sampler, "shuffle", False)
     inner = _unshuffled(attributes["sampler"]) if "sampler" in attributes else None
-    return None if inner is None else _with(sampler, "sampler", inner)
+    return None if inner is None else _copy_setting(sampler, "sampler", inner)

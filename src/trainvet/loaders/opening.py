@@ -20,7 +20,7 @@ _COUNT_NAMES = ("total_vids", "num_videos", "num_samples", "num_rows", "n_sample
 
 
 @dataclass(frozen=True, slots=True)
-class Feed:
+class DataSource:
     batches: Iterable[Any]  # a DataLoader, if there is a dataset
     built: Built
     split: str | None  # None where the target has no splits and was told none
@@ -36,7 +36,7 @@ class Feed:
 
     @property
     def is_evaluation(self) -> bool:
-        return splits.usual_name(self.split or "") in ("val", "test", "predict")
+        return splits.standard_name(self.split or "") in ("val", "test", "predict")
 
     @property
     def dataset_len(self) -> int | None:
@@ -51,19 +51,19 @@ class Feed:
         return None
 
     @property
-    def has_our_collate(self) -> bool:
+    def lacks_collate_fn(self) -> bool:
         """Whether nothing says how the samples are meant to be joined."""
         return self.is_wrapped and getattr(self.loader.collate_fn, "__module__", "").startswith(
             "torch."
         )
 
-    def forgiving(self) -> Feed:
+    def forgiving(self) -> DataSource:
         """PIL images and ragged samples do not collate, but are still worth looking at."""
-        if not self.has_our_collate:
+        if not self.lacks_collate_fn:
             return self
-        from trainvet.loaders.loader_copies import changed, collate_or_list
+        from trainvet.loaders.loader_copies import collate_or_list, copy_with
 
-        return replace(self, batches=changed(self.loader, collate_fn=collate_or_list))
+        return replace(self, batches=copy_with(self.loader, collate_fn=collate_or_list))
 
     def __iter__(self) -> Generator[Any, None, None]:
         """The batches. An exception in making one is the user's, and so is having none."""
@@ -84,9 +84,9 @@ class Feed:
             if not is_kept and hasattr(iterator, "_shutdown_workers"):
                 iterator._shutdown_workers()  # now, and not when a traceback lets go of it
         if not number:
-            raise self.emptiness()
+            raise self.empty_error()
 
-    def emptiness(self) -> TrainvetError:
+    def empty_error(self) -> TrainvetError:
         why, hint = self._why_empty()
         where = f"the {self.split} split of " if self.split else ""
         return EmptyLoaderError(f"{where}{self.built.name} yields no batch: {why}", hint)
@@ -100,14 +100,16 @@ class Feed:
         if size == 0:
             return "its dataset has no samples", "Check its path, its filters and --split."
         batcher = loader.batch_sampler
-        drawn = length(getattr(batcher, "sampler", loader.sampler)) if is_map(loader) else size
+        drawn = (
+            length(getattr(batcher, "sampler", loader.sampler)) if is_map_style(loader) else size
+        )
         if drawn == 0:
             return f"its sampler draws none of {count(size or 0, 'sample')}", "Check the sampler."
         if getattr(batcher, "drop_last", False):
             few = "any samples that it has" if drawn is None else count(drawn, "sample")
             why = f"{few} do not fill a batch of {batcher.batch_size:,}, and drop_last drops them"
             return why, "Pass a smaller --batch-size, or set drop_last=False."
-        if is_map(loader):
+        if is_map_style(loader):
             return "its batch sampler yields nothing", "Check the batch sampler."
         return "its dataset's iterator ends at once", "Check its path, its filters and --split."
 
@@ -119,7 +121,7 @@ def length(value: Any) -> int | None:
         return None
 
 
-def is_map(loader: Any) -> bool:
+def is_map_style(loader: Any) -> bool:
     from torch.utils.data import IterableDataset
 
     return not isinstance(loader.dataset, IterableDataset)
@@ -132,54 +134,58 @@ def import_torch() -> None:
 
 
 def open_feed(
-    target: Any, options: TargetOptions, spare: Collection[str] = (), usual_split: str = "train"
-) -> Feed:
+    target: Any, options: TargetOptions, spare: Collection[str] = (), default_split: str = "train"
+) -> DataSource:
     """`usual_split` is taken where there are splits and the recipe names none."""
-    built = build(target, replace(options, split=options.split or usual_split), spare=spare)
+    built = build(target, replace(options, split=options.split or default_split), spare=spare)
     found = splits.splits_of(built.value, built.name)
     if found is not None:
         is_only = len(found) == 1 and not options.split
-        chosen = next(iter(found)) if is_only else options.split or usual_split
-        return feed_of_split(built, found, replace(options, split=chosen))
-    split = (options.split or usual_split) if "split" in built.given else None
-    feed = _feed(built.value, built, split or options.split, options)
+        chosen = next(iter(found)) if is_only else options.split or default_split
+        return open_split(built, found, replace(options, split=chosen))
+    split = (options.split or default_split) if "split" in built.given else None
+    source = _source_of(built.value, built, split or options.split, options)
     if options.split and not split:
         remark = f"{built.name} has no splits and takes no `split`, so --split only names it"
-        return replace(feed, remarks=(*feed.remarks, remark))
-    return feed
+        return replace(source, remarks=(*source.remarks, remark))
+    return source
 
 
-def feed_of_split(built: Built, found: Splits, options: TargetOptions) -> Feed:
+def open_split(built: Built, found: Splits, options: TargetOptions) -> DataSource:
     split = splits.choose(found, options.split or "train", built.name)
     value, remarks = found[split](), []
     if inner := splits.splits_of(value, built.name):  # Lightning allows several loaders a split
         value = next(iter(inner.values()))()
         remarks = [f"{split} has {len(inner)} loaders, and this is the first"] * (len(inner) > 1)
-    feed = _feed(value, built, split, options)
+    source = _source_of(value, built, split, options)
     others = {name: make for name, make in found.items() if name != split}
-    return replace(feed, others=others, remarks=(*feed.remarks, *remarks))
+    return replace(source, others=others, remarks=(*source.remarks, *remarks))
 
 
-def _feed(value: Any, built: Built, split: str | None, options: TargetOptions) -> Feed:
+def _source_of(value: Any, built: Built, split: str | None, options: TargetOptions) -> DataSource:
     if not (splits.is_torch_data(value) or splits.is_dataset(value)):
-        return _plain_feed(value, built, split, options)
+        return _iterable_source(value, built, split, options)
     require_torch("batching a dataset")
     from trainvet.loaders import loader_copies
 
     if splits.is_dataset(value):
         size = options.batch_size or DEFAULT_BATCH_SIZE
-        loader = loader_copies.wrapped(value, size, 0 if options.debug else options.workers or 0)
-        if is_map(loader) and length(value) is None:
+        loader = loader_copies.default_loader(
+            value, size, 0 if options.debug else options.workers or 0
+        )
+        if is_map_style(loader) and length(value) is None:
             hint = "Give the loader instead, whose sampler knows the indices."
             raise TargetError(f"{built.name} is a dataset without a length", hint)
-        return Feed(loader, built, split, value, is_wrapped=True, original=loader)
+        return DataSource(loader, built, split, value, is_wrapped=True, original=loader)
     if "batch_size" in built.given:
         options = replace(options, batch_size=None)
-    loader, remarks = loader_copies.adjusted(value, options)
-    return Feed(loader, built, split, loader.dataset, original=value, remarks=remarks)
+    loader, remarks = loader_copies.apply_options(value, options)
+    return DataSource(loader, built, split, loader.dataset, original=value, remarks=remarks)
 
 
-def _plain_feed(value: Any, built: Built, split: str | None, options: TargetOptions) -> Feed:
+def _iterable_source(
+    value: Any, built: Built, split: str | None, options: TargetOptions
+) -> DataSource:
     if isinstance(value, Mapping) or splits.is_array(value):
         value = [value]  # one batch
     if isinstance(value, str | bytes) or not isinstance(value, Iterable):
@@ -189,4 +195,4 @@ def _plain_feed(value: Any, built: Built, split: str | None, options: TargetOpti
     unused = ["--batch-size"] * bool(options.batch_size and "batch_size" not in built.given)
     unused += ["--workers"] * (options.workers is not None)
     remarks = tuple(f"{option} has no effect, since this is no DataLoader" for option in unused)
-    return Feed(value, built, split, remarks=remarks)
+    return DataSource(value, built, split, remarks=remarks)

@@ -13,11 +13,17 @@ from typing import Any
 
 from trainvet.core.tree import Path
 from trainvet.loaders.leaves import fingerprint
-from trainvet.loaders.loader_copies import plain
+from trainvet.loaders.loader_copies import plain_loader
 from trainvet.loaders.sample_pass.driver import Surveyor
-from trainvet.loaders.sample_pass.recorder import Rules
-from trainvet.loaders.sample_pass.totals import Survey
-from trainvet.loaders.sample_pass.workers import Child, Lost, Pulse, context_for, next_answer
+from trainvet.loaders.sample_pass.recorder import SampleOptions
+from trainvet.loaders.sample_pass.totals import SamplePass
+from trainvet.loaders.sample_pass.workers import (
+    Worker,
+    WorkerFailure,
+    WorkerStatus,
+    context_for,
+    next_answer,
+)
 from trainvet.user_code.tracebacks import Failure
 
 Draw = dict[Path, int]  # the fingerprint of each field of a batch
@@ -58,21 +64,21 @@ def _is_random(run: list[int | None]) -> bool:
     return len(run) - max(Counter(run).values()) >= _LEAST_SURPRISES
 
 
-def trial(surveyor: Surveyor, survey: Survey, loader: Any) -> Trial:
-    batch, shares = survey.sound_batch, max(loader.num_workers, 1)
+def trial(surveyor: Surveyor, sample_pass: SamplePass, loader: Any) -> Trial:
+    batch, shares = sample_pass.valid_batch, max(loader.num_workers, 1)
     if batch is None:  # a stream
-        copy = plain(loader, batch_size=getattr(loader.batch_sampler, "batch_size", None))
+        copy = plain_loader(loader, batch_size=getattr(loader.batch_sampler, "batch_size", None))
         return _run(surveyor, copy, 0, _STREAM_BATCHES * shares, copy.batch_size or 1)
     # A few samples are quicker, but a collate function may need the whole batch.
     for size in sorted({min(_PROBE_SAMPLES, len(batch)), len(batch)}):
-        affordable = int(_SECONDS_PER_EPOCH / (size * survey.seconds_per_sample + 1e-9))
+        affordable = int(_SECONDS_PER_EPOCH / (size * sample_pass.seconds_per_sample + 1e-9))
         draws = shares * max(_LEAST_DRAWS, min(_MOST_DRAWS, affordable))
         # Batches go to the workers in turn: first a whole one each, which is timed.
         plan = [batch] * shares + [batch[:size]] * draws
         if loader.batch_sampler is None:
-            copy = plain(loader, batch_size=None, sampler=[indices[0] for indices in plan])
+            copy = plain_loader(loader, batch_size=None, sampler=[indices[0] for indices in plan])
         else:
-            copy = plain(loader, batch_sampler=plan)
+            copy = plain_loader(loader, batch_sampler=plan)
         found = _run(surveyor, copy, shares, draws, len(batch))
         if not (found.failure and found.first_batch_seconds):
             break
@@ -83,10 +89,10 @@ def _run(surveyor: Surveyor, loader: Any, lead: int, draws: int, size: int) -> T
     job = partial(_Runner, loader, surveyor.rules, lead, draws, size)
     # The runner only starts workers, in the loader's own way, so it is forked where it can be.
     context = surveyor.context and (context_for(None) or context_for(loader))
-    with closing(Child(context, job, surveyor.timeout)) as child:
-        child.ask(True)
-        answer: Trial | Lost = next_answer([child])[1]
-    if isinstance(answer, Lost):
+    with closing(Worker(context, job, surveyor.timeout)) as worker:
+        worker.ask(True)
+        answer: Trial | WorkerFailure = next_answer([worker])[1]
+    if isinstance(answer, WorkerFailure):
         return Trial(loader.num_workers, failure=answer.failure, code=answer.code)
     return answer
 
@@ -94,11 +100,11 @@ def _run(surveyor: Surveyor, loader: Any, lead: int, draws: int, size: int) -> T
 @dataclass(slots=True)
 class _Runner:
     loader: Any
-    rules: Rules
+    rules: SampleOptions
     lead: int
     draws: int
     batch_size: int
-    pulse: Pulse
+    status: WorkerStatus
 
     def __call__(self, task: object) -> Trial:
         found = Trial(self.loader.num_workers)
@@ -110,11 +116,11 @@ class _Runner:
         return found
 
     def _epoch(self, started: Callable[[float], None]) -> Iterator[Draw]:
-        self.pulse.begin(1, 0, patience=self.batch_size, is_start=True)
+        self.status.begin(1, 0, timeouts=self.batch_size, is_start=True)
         start = time.perf_counter()
         for number, batch in enumerate(islice(self.loader, self.lead + self.draws)):
             if not number:
                 started(time.perf_counter() - start)
-            self.pulse.begin(1, 0, patience=self.batch_size)
+            self.status.begin(1, 0, timeouts=self.batch_size)
             if number >= self.lead:
                 yield {leaf.path: fingerprint([leaf]) for leaf in self.rules.leaves(batch)[0]}

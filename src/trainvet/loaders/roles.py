@@ -22,7 +22,7 @@ _MASK_WORDS = CLASS_MASK | {"gt"}
 
 def assign_roles(leaves: list[Leaf]) -> None:
     for leaf in leaves:
-        leaf.role = _role_by_name(leaf.field, leaf.is_content, leaf.is_whole)
+        leaf.role = _role_by_name(leaf.field, leaf.is_content, leaf.is_integer)
     is_tuple = bool(leaves and leaves[0].path) and type(leaves[0].path[0]) is int
     if not any(leaf.role == "input" and not isinstance(leaf.node, str) for leaf in leaves):
         _roles_in_a_row(leaves, is_tuple)
@@ -42,7 +42,7 @@ def _roles_in_a_row(leaves: list[Leaf], is_tuple: bool) -> None:
     if is_tuple and len(values) + len(files) > 1 and values:
         target = next((leaf for leaf in values[::-1] if not isinstance(leaf.node, str)), None)
         if target is not None:
-            target.role = "label" if target.is_whole else "target"
+            target.role = "label" if target.is_integer else "target"
             values = [leaf for leaf in values if leaf is not target]
     has_text = any(leaf.role == "input" for leaf in values)
     for leaf in values if has_text or not files else files:
@@ -61,7 +61,7 @@ def rename_slots(leaves: list[Leaf], names: Sequence[str]) -> None:
         if leaf.path and type(leaf.path[0]) is int:
             name = names[leaf.path[0]]
             leaf.path, leaf.field = (name, *leaf.path[1:]), (name, *leaf.field[1:])
-            role = _role_by_name(leaf.field, leaf.is_content, leaf.is_whole)
+            role = _role_by_name(leaf.field, leaf.is_content, leaf.is_integer)
             is_no_label = leaf.role == "label" and words_of(leaf.field) & NOT_A_LABEL
             if role in ("label", "target") or is_no_label or _is_own_id(leaf.field):
                 leaf.role = role
@@ -80,9 +80,9 @@ def _is_tag(field: Path) -> bool:
     return bool(path_words(field) & METADATA)
 
 
-def _role_by_name(field: Path, is_content: bool, is_whole: bool) -> Role:
+def _role_by_name(field: Path, is_content: bool, is_integer: bool) -> Role:
     own, all_words = words_of(field), path_words(field)
-    may_be_classes = own & LABEL if is_whole else None
+    may_be_classes = own & LABEL if is_integer else None
     if (may_be_classes or (own & _MASK_WORDS and is_content)) and not own & NOT_A_LABEL:
         return "label"
     if all_words & (LABEL | _MASK_WORDS):
@@ -96,7 +96,7 @@ def _roles_by_slot(leaves: list[Leaf]) -> None:
     later = [leaf for leaf in leaves[leaves.index(first) :] if leaf.field[0] != first.field[0]]
     if not later:
         return
-    is_tokens = first.is_whole and len(first.shape) == 1
+    is_tokens = first.is_integer and len(first.shape) == 1
     for leaf in later:
         is_last = leaf.path[0] == later[-1].path[0]
         is_name = isinstance(leaf.node, str) and " " not in leaf.node
@@ -104,5 +104,5 @@ def _roles_by_slot(leaves: list[Leaf]) -> None:
             leaf.role = "tag" if is_name else "target"
     for leaf in later if all(leaf.role != "label" for leaf in leaves) else ():
         goes_with_tokens = is_tokens and leaf.shape == first.shape and leaf is not later[-1]
-        if len(leaf.path) == 1 and leaf.is_whole and not goes_with_tokens:
+        if len(leaf.path) == 1 and leaf.is_integer and not goes_with_tokens:
             leaf.role = "label"

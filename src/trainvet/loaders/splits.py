@@ -21,7 +21,7 @@ _SPELLINGS = {
 }
 
 
-def usual_name(split: str) -> str | None:
+def standard_name(split: str) -> str | None:
     """Such as "val" for "valid_loader"."""
     word = split.lower().replace("-", "_").replace("/", "_").partition("_")[0]
     return next((name for name, words in _SPELLINGS.items() if word in words), None)
@@ -75,8 +75,8 @@ def splits_of(value: Any, name: str) -> Splits | None:
         parts = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     elif isinstance(value, tuple | list) and any(map(is_data, value[:3])):
         # Samplers, class counts and the like often come with the loaders.
-        places = [part for part in value if part is None or is_data(part)]
-        parts = dict(zip(("train", "val", "test"), places, strict=False))
+        positions = [part for part in value if part is None or is_data(part)]
+        parts = dict(zip(("train", "val", "test"), positions, strict=False))
     else:
         return None
     return {key: partial(_same, part) for key, part in _named_data(parts, "")} or None
@@ -88,7 +88,7 @@ def _same(value: Any) -> Any:
 
 def _named_data(parts: Mapping[Any, Any], prefix: str) -> Iterable[tuple[str, Any]]:
     for key, part in parts.items():
-        is_split = str(key).lower() in _SPELLINGS.get(usual_name(str(key)) or "", ())
+        is_split = str(key).lower() in _SPELLINGS.get(standard_name(str(key)) or "", ())
         if isinstance(part, Mapping) and is_split and not prefix:
             yield from _named_data(part, f"{key}/")
         elif is_data(part) or (is_split and (isinstance(part, list) or is_dataset(part))):
@@ -98,11 +98,12 @@ def _named_data(parts: Mapping[Any, Any], prefix: str) -> Iterable[tuple[str, An
 def choose(splits: Splits, asked: str, name: str) -> str:
     if asked in splits:
         return asked
-    is_usual = asked.lower() in _SPELLINGS.get(usual_name(asked) or "", ())
+    is_usual = asked.lower() in _SPELLINGS.get(standard_name(asked) or "", ())
     alike = [
         split
         for split in splits
-        if split.endswith(f"/{asked}") or (is_usual and usual_name(split) == usual_name(asked))
+        if split.endswith(f"/{asked}")
+        or (is_usual and standard_name(split) == standard_name(asked))
     ]
     if len(alike) == 1:
         return alike[0]

@@ -15,15 +15,15 @@ from trainvet.core.tree import Path
 from trainvet.findings.finding import Finding
 from trainvet.loaders.fields import Field
 from trainvet.loaders.sample_pass.driver import Surveyor
-from trainvet.loaders.sample_pass.recorder import Rules
-from trainvet.loaders.sample_pass.totals import Survey
+from trainvet.loaders.sample_pass.recorder import SampleOptions
+from trainvet.loaders.sample_pass.totals import SamplePass
 
 _LEAST_USUAL = 0.75  # the share of one shape, below which a field is ragged by design
 
 
-def require_matches(rules: Rules, survey: Survey) -> None:
+def require_matches(rules: SampleOptions, sample_pass: SamplePass) -> None:
     """An option that names nothing would pass for a check that found nothing."""
-    fields = [*survey.fields.values(), *survey.batch_fields.values()]
+    fields = [*sample_pass.fields.values(), *sample_pass.batch_fields.values()]
     names = listing(list(dict.fromkeys(path_text(field.path) for field in fields)), 20)
     for globs, role in ((rules.labels, "label"), (rules.inputs, "input")):
         if fields and globs and not any(field.role == role for field in fields):
@@ -34,49 +34,51 @@ def require_matches(rules: Rules, survey: Survey) -> None:
         raise UsageError(message, f"The fields are: {names}.")
 
 
-def judge(surveyor: Surveyor, survey: Survey, found: Outcomes) -> None:
-    size = surveyor.feed.dataset_len
-    if not survey.is_complete:
-        total = f" of {survey.population:,}" if survey.population else ""
-        why = survey.cut_short or "--samples all reads the rest"
-        found.skip(f"{survey.checked:,}{total} were read; {why}", "samples")
+def judge(surveyor: Surveyor, sample_pass: SamplePass, found: Outcomes) -> None:
+    size = surveyor.source.dataset_len
+    if not sample_pass.is_complete:
+        total = f" of {sample_pass.total:,}" if sample_pass.total else ""
+        why = sample_pass.cut_short or "--samples all reads the rest"
+        found.skip(f"{sample_pass.checked:,}{total} were read; {why}", "samples")
     elif (
-        survey.is_drawn
+        sample_pass.is_drawn
         and size
-        and (drawn := survey.distinct + survey.checked - len(survey.inputs)) < size
+        and (drawn := sample_pass.distinct + sample_pass.checked - len(sample_pass.inputs)) < size
     ):
         found.skip(f"in this epoch the sampler drew {drawn:,} of the dataset's {size:,}", "samples")
     if surveyor.context is None:
         found.skip("samples were read in this process", "worker-crash", "timeout")
-    for what in sorted(survey.unread):
+    for what in sorted(sample_pass.unread):
         found.skip(what, "values")
-    _labels(surveyor.rules, survey, found)
-    if surveyor.feed.has_our_collate:
-        _ragged(survey, found)
-    found.findings += survey.ledger.findings(survey.checked)
-    faulty = list(_value_ranges(survey.fields.values(), ""))
-    found.findings += faulty or _value_ranges(survey.batch_fields.values(), " after collating")
+    _labels(surveyor.rules, sample_pass, found)
+    if surveyor.source.lacks_collate_fn:
+        _ragged(sample_pass, found)
+    found.findings += sample_pass.ledger.findings(sample_pass.checked)
+    faulty = list(_value_ranges(sample_pass.fields.values(), ""))
+    found.findings += faulty or _value_ranges(sample_pass.batch_fields.values(), " after collating")
 
 
-def _ragged(survey: Survey, found: Outcomes) -> None:
+def _ragged(sample_pass: SamplePass, found: Outcomes) -> None:
     """Samples that mostly differ, or that torch cannot stack at all, are meant for a collate_fn."""
     ragged = [
         (field.path, "")
-        for field in survey.fields.values()
+        for field in sample_pass.fields.values()
         if max(field.forms.values()) < _LEAST_USUAL * field.count or ANY_ITEM in field.path
     ]
-    ledger = survey.ledger
+    ledger = sample_pass.ledger
     kinds: list[tuple[Path | None, str]] = [*ragged, (None, "batch")] if ragged else []
-    if ledger.count("collate-error", None, "alone") > survey.checked / 2:
+    if ledger.count("collate-error", None, "alone") > sample_pass.checked / 2:
         kinds.append((None, "alone"))
     if sum(ledger.forget("collate-error", *kind) for kind in kinds):
         found.skip("the samples need a collate_fn, so give your DataLoader", "collate-error")
 
 
-def _labels(rules: Rules, survey: Survey, found: Outcomes) -> None:
-    ledger = survey.ledger
+def _labels(rules: SampleOptions, sample_pass: SamplePass, found: Outcomes) -> None:
+    ledger = sample_pass.ledger
     labels = [
-        f for f in (*survey.fields.values(), *survey.batch_fields.values()) if f.role == "label"
+        f
+        for f in (*sample_pass.fields.values(), *sample_pass.batch_fields.values())
+        if f.role == "label"
     ]
     for field in labels:
         name, seen = path_text(field.path), list(field.classes or ())

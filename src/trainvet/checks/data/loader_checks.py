@@ -12,11 +12,11 @@ from trainvet.core.text import count, listing, rounded
 from trainvet.core.tree import Path
 from trainvet.findings.finding import Finding, Severity
 from trainvet.loaders.loader_copies import with_workers
-from trainvet.loaders.opening import Feed, is_map, length
+from trainvet.loaders.opening import DataSource, is_map_style, length
 from trainvet.loaders.rng_probe import Trial, trial
 from trainvet.loaders.sample_pass import sampling
 from trainvet.loaders.sample_pass.driver import Surveyor
-from trainvet.loaders.sample_pass.totals import Survey
+from trainvet.loaders.sample_pass.totals import SamplePass
 from trainvet.user_code.tracebacks import Failure
 
 _SLOW_START = 0.5  # seconds more than a batch takes
@@ -25,35 +25,35 @@ _SUPPOSED_SAMPLES = 200
 _WOULD = f"with {_SUPPOSED_WORKERS} workers, "
 
 
-def observe(surveyor: Surveyor, survey: Survey, found: Outcomes) -> None:
-    feed = surveyor.feed
+def observe(surveyor: Surveyor, sample_pass: SamplePass, found: Outcomes) -> None:
+    source = surveyor.source
     if not surveyor.workers and not surveyor.supposes_workers:
         check = "worker-rng" if surveyor.is_indexed else "worker-duplicates"
         found.skip("the loader has no workers; try --workers 2", check)
     if surveyor.is_indexed:
-        _of_indexed(surveyor, survey, found)
+        _of_indexed(surveyor, sample_pass, found)
     else:
-        _of_stream(surveyor, survey, found)
-    found.findings += dropped_samples(feed, survey)
+        _of_stream(surveyor, sample_pass, found)
+    found.findings += dropped_samples(source, sample_pass)
 
 
-def _of_indexed(surveyor: Surveyor, survey: Survey, found: Outcomes) -> None:
-    feed = surveyor.feed
-    if not feed.is_evaluation and sampling.repeats_its_order(feed.loader):
-        found.findings.append(_same_order(feed))
-    if survey.sound_batch is None:
+def _of_indexed(surveyor: Surveyor, sample_pass: SamplePass, found: Outcomes) -> None:
+    source = surveyor.source
+    if not source.is_evaluation and sampling.repeats_its_order(source.loader):
+        found.findings.append(_same_order(source))
+    if sample_pass.valid_batch is None:
         found.skip("no batch loaded whole", "worker-rng", "epoch-repeats", "slow-start")
         return
-    real = trial(surveyor, survey, feed.loader)
+    real = trial(surveyor, sample_pass, source.loader)
     found.first_batch_seconds = real.first_batch_seconds
     if real.failure:
         _failed(real, real.failure, found)
         return
     found.random_fields = real.random_fields
-    found.findings += _randomness(real, "note" if feed.is_evaluation else "warning", "")
-    found.findings += _slow_start(feed, survey, real)
+    found.findings += _randomness(real, "note" if source.is_evaluation else "warning", "")
+    found.findings += _slow_start(source, sample_pass, real)
     if surveyor.supposes_workers and real.random_fields:
-        supposed = trial(surveyor, survey, with_workers(feed.loader, _SUPPOSED_WORKERS))
+        supposed = trial(surveyor, sample_pass, with_workers(source.loader, _SUPPOSED_WORKERS))
         if supposed.failure:
             found.skip(f"{_WOULD}it fails: {supposed.failure.text}", "worker-rng")
         else:
@@ -69,31 +69,31 @@ def _failed(real: Trial, failure: Failure, found: Outcomes) -> None:
     found.skip(f"a trial run failed: {failure.text}", "worker-rng", "epoch-repeats")
 
 
-def _of_stream(surveyor: Surveyor, survey: Survey, found: Outcomes) -> None:
-    feed, would = surveyor.feed, ""
+def _of_stream(surveyor: Surveyor, sample_pass: SamplePass, found: Outcomes) -> None:
+    source, would = surveyor.source, ""
     found.skip("a stream cannot be asked for one sample twice", "worker-rng", "epoch-repeats")
-    if survey.cut_short or survey.ledger.stops_training:
+    if sample_pass.cut_short or sample_pass.ledger.stops_training:
         found.skip("the stream fails", "slow-start")
     else:
-        real = trial(surveyor, survey, feed.loader)
+        real = trial(surveyor, sample_pass, source.loader)
         found.first_batch_seconds = real.first_batch_seconds
         if real.failure:
             _failed(real, real.failure, found)
         else:
-            found.findings += _slow_start(feed, survey, real)
+            found.findings += _slow_start(source, sample_pass, real)
             found.stream_varies = real.epochs[0] != real.epochs[1]
-    if surveyor.supposes_workers and not survey.cut_short:
-        supposed = replace(feed, batches=with_workers(feed.loader, _SUPPOSED_WORKERS))
-        survey, would = replace(surveyor, feed=supposed).run(_SUPPOSED_SAMPLES, None), _WOULD
+    if surveyor.supposes_workers and not sample_pass.cut_short:
+        supposed = replace(source, batches=with_workers(source.loader, _SUPPOSED_WORKERS))
+        sample_pass, would = replace(surveyor, source=supposed).run(_SUPPOSED_SAMPLES, None), _WOULD
     if evidence := next(
-        overlap.worker_duplicates(survey, feed.dataset_len, found.stream_varies), None
+        overlap.worker_duplicates(sample_pass, source.dataset_len, found.stream_varies), None
     ):
         message = f"{would}{evidence}: each worker reads everything"
         hint = "In __iter__, take a share by torch.utils.data.get_worker_info()."
         found.findings.append(
             Finding("worker-duplicates", "note" if would else "error", message, hint)
         )
-    elif found.stream_varies and len(survey.tags) > 1:
+    elif found.stream_varies and len(sample_pass.tags) > 1:
         found.skip(
             "none were seen, but the stream is random, which can hide them", "worker-duplicates"
         )
@@ -122,9 +122,11 @@ def _randomness(found: Trial, severity: Severity, would: str) -> Iterator[Findin
         )
 
 
-def _same_order(feed: Feed) -> Finding:
-    sampler = sampling.index_sampler(feed.loader)
-    owner = next((s for s in (feed.loader.batch_sampler, sampler) if hasattr(s, "set_epoch")), None)
+def _same_order(source: DataSource) -> Finding:
+    sampler = sampling.index_sampler(source.loader)
+    owner = next(
+        (s for s in (source.loader.batch_sampler, sampler) if hasattr(s, "set_epoch")), None
+    )
     if owner is None:
         message = "the sampler gives the same order in every epoch"
         return Finding("epoch-repeats", "note", message, "Shuffle anew in its __iter__.")
@@ -137,11 +139,11 @@ def _same_order(feed: Feed) -> Finding:
     return Finding("epoch-repeats", "note", message, hint)
 
 
-def _slow_start(feed: Feed, survey: Survey, found: Trial) -> Iterator[Finding]:
-    if len(found.first_batch_seconds) < 2 or not found.workers or feed.loader.persistent_workers:
+def _slow_start(source: DataSource, sample_pass: SamplePass, found: Trial) -> Iterator[Finding]:
+    if len(found.first_batch_seconds) < 2 or not found.workers or source.loader.persistent_workers:
         return
-    size = len(survey.sound_batch or ()) or feed.loader.batch_size or 1
-    usual, waited = size * survey.seconds_per_sample, min(found.first_batch_seconds)
+    size = len(sample_pass.valid_batch or ()) or source.loader.batch_size or 1
+    usual, waited = size * sample_pass.seconds_per_sample, min(found.first_batch_seconds)
     if waited - 2 * usual > _SLOW_START:
         message = f"each epoch waits {rounded(waited, 2)} s for its first batch"
         message += f", which takes {rounded(usual, 2)} s to load"
@@ -149,24 +151,24 @@ def _slow_start(feed: Feed, survey: Survey, found: Trial) -> Iterator[Finding]:
         yield Finding("slow-start", "note", message, hint)
 
 
-def dropped_samples(feed: Feed, survey: Survey) -> Iterator[Finding]:
-    loader = feed.loader
+def dropped_samples(source: DataSource, sample_pass: SamplePass) -> Iterator[Finding]:
+    loader = source.loader
     if loader is None or not getattr(loader.batch_sampler, "drop_last", False):
         return
     size, samples = getattr(loader.batch_sampler, "batch_size", 0), None
-    if is_map(loader):
+    if is_map_style(loader):
         total = length(sampling.index_sampler(loader)) or 0
         dropped = total % size if size else 0
-        is_fixed = not sampling.is_shuffled(sampling.index_sampler(feed.original))
+        is_fixed = not sampling.is_shuffled(sampling.index_sampler(source.original))
         samples = tuple(range(total - dropped, total)) if is_fixed else None
     else:
-        total, dropped, is_fixed = survey.checked, survey.dropped, False
+        total, dropped, is_fixed = sample_pass.checked, sample_pass.dropped, False
     # In training it is usual, and harmless where each epoch drops others.
-    if dropped and (feed.is_evaluation or is_fixed):
-        where = f" of {feed.split}" if feed.split else ""
+    if dropped and (source.is_evaluation or is_fixed):
+        where = f" of {source.split}" if source.split else ""
         message = f"drop_last leaves out {dropped:,} of the {count(total, 'sample')}{where}"
         hint = "Set drop_last=False for evaluation, or the score changes with the batch size."
-        is_training = feed.split is not None and not feed.is_evaluation
+        is_training = source.split is not None and not source.is_evaluation
         if is_training:
             hint = "Without shuffling they are the same ones in every epoch."
         yield Finding(

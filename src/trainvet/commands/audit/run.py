@@ -21,10 +21,10 @@ from trainvet.findings.result import Result, json_value
 from trainvet.loaders.batch_slots import slot_names
 from trainvet.loaders.description import Description
 from trainvet.loaders.fields import Field
-from trainvet.loaders.opening import Feed, import_torch, length, open_feed
+from trainvet.loaders.opening import DataSource, import_torch, length, open_feed
 from trainvet.loaders.sample_pass.driver import Surveyor
-from trainvet.loaders.sample_pass.recorder import Rules
-from trainvet.loaders.sample_pass.totals import Survey
+from trainvet.loaders.sample_pass.recorder import SampleOptions
+from trainvet.loaders.sample_pass.totals import SamplePass
 from trainvet.parallel.executor import Progress
 from trainvet.user_code import TargetKeywords, TargetOptions, user_errors
 from trainvet.user_code.datasets import inner_dataset
@@ -115,99 +115,105 @@ def audit(
     `options` are the command's, such as `split`. The global random state is left as it was.
     """
     options, ignoring = TargetOptions.of(target_options), Ignore(ignore)
-    most = None if samples == "all" else require_int("samples", samples, 1)
+    max_samples = None if samples == "all" else require_int("samples", samples, 1)
     if classes is not None:
         classes = require_int("classes", classes, 1)
     if not 0 <= timeout < math.inf:
         raise UsageError(f"timeout is {timeout!r}", "Give seconds, or 0 for none.")
     import_torch()
     with own_randomness(options.seed):
-        feed = open_feed(target, options)
-        rival = leaks.named_rival(target, feed, options, against, against_split)
+        source = open_feed(target, options)
+        rival = leaks.named_rival(target, source, options, against, against_split)
         ignored = [ignore_index] if isinstance(ignore_index, int) else list(ignore_index)
-        rules = Rules(
-            _classes(feed, classes, ignored), slot_names(names), Globs.of(label), Globs.of(input)
+        rules = SampleOptions(
+            _classes(source, classes, ignored), slot_names(names), Globs.of(label), Globs.of(input)
         )
-        surveyor = Surveyor(feed, rules, timeout, options.workers is None and not options.debug)
-        if feed.loader is not None and length(feed.loader) == 0:
-            raise feed.emptiness()
-        survey = surveyor.run(most, progress)
-        if not (survey.checked or survey.cut_short):
-            raise feed.emptiness()
-        dataset_checks.require_matches(rules, survey)
+        surveyor = Surveyor(source, rules, timeout, options.workers is None and not options.debug)
+        if source.loader is not None and length(source.loader) == 0:
+            raise source.empty_error()
+        sample_pass = surveyor.run(max_samples, progress)
+        if not (sample_pass.checked or sample_pass.cut_short):
+            raise source.empty_error()
+        dataset_checks.require_matches(rules, sample_pass)
         found = Outcomes()
-        dataset_checks.judge(surveyor, survey, found)
-        _observe(surveyor, survey, found)
-        leaks.within(surveyor, survey, found)
-        for name, other in leaks.rivals(feed, options, rival, found):
-            read = replace(surveyor, feed=other).run(most, progress)
-            leaks.across(surveyor, survey, name, other, read, found)
-        return _result(surveyor, survey, found, Description.of(feed, options), ignoring)
+        dataset_checks.judge(surveyor, sample_pass, found)
+        _observe(surveyor, sample_pass, found)
+        leaks.within(surveyor, sample_pass, found)
+        for name, other in leaks.rivals(source, options, rival, found):
+            read = replace(surveyor, source=other).run(max_samples, progress)
+            leaks.across(surveyor, sample_pass, name, other, read, found)
+        return _result(surveyor, sample_pass, found, Description.of(source, options), ignoring)
 
 
-def _observe(surveyor: Surveyor, survey: Survey, found: Outcomes) -> None:
-    if surveyor.feed.loader is None:
+def _observe(surveyor: Surveyor, sample_pass: SamplePass, found: Outcomes) -> None:
+    if surveyor.source.loader is None:
         checks = "collate-error worker-rng epoch-repeats worker-duplicates dropped-samples"
         found.skip("it yields batches, but is no DataLoader", *checks.split())
     else:
         from trainvet.checks.data.loader_checks import observe
 
-        observe(surveyor, survey, found)
+        observe(surveyor, sample_pass, found)
 
 
-def _classes(feed: Feed, given: int | None, ignored: list[int]) -> Classes:
+def _classes(source: DataSource, given: int | None, ignored: list[int]) -> Classes:
     with user_errors("asking the dataset for its classes"):
-        return values.classes_of(inner_dataset(feed.dataset), given, ignored)
+        return values.classes_of(inner_dataset(source.dataset), given, ignored)
 
 
-def _samples_read(survey: Survey, against: dict[str, int]) -> Count:
-    read, total = survey.checked, survey.population
-    if survey.is_complete:
+def _samples_read(sample_pass: SamplePass, against: dict[str, int]) -> Count:
+    read, total = sample_pass.checked, sample_pass.total
+    if sample_pass.is_complete:
         phrase = "all {}"
     elif total:
-        phrase = f"{{}} ({percent(min(read, total), total)}), {survey.how}"
+        phrase = f"{{}} ({percent(min(read, total), total)}), {sample_pass.how}"
     else:
-        phrase = f"{{}}, {survey.how}"
+        phrase = f"{{}}, {sample_pass.how}"
     if against:
         phrase += ", against " + " and ".join(f"{n:,} of {name}" for name, n in against.items())
     return Count("sample", read, total, phrase)
 
 
 def _result(
-    surveyor: Surveyor, survey: Survey, found: Outcomes, about: Description, ignoring: Ignore
+    surveyor: Surveyor,
+    sample_pass: SamplePass,
+    found: Outcomes,
+    about: Description,
+    ignoring: Ignore,
 ) -> AuditResult:
     findings, ignored = ignoring.apply(found.findings)
     starts, random_fields = found.first_batch_seconds, found.random_fields
-    guilty = [s for f in findings if f.code in _PICTURED for s in (f.samples or ())[:4]]
+    faulty = [s for f in findings if f.code in _PICTURED for s in (f.samples or ())[:4]]
     if any(finding.code == "duplicates" for finding in findings):
-        guilty += found.twins
-    pictured = list(dict.fromkeys(guilty))[:_MOST_PORTRAITS]
-    has_arrays = any(axes > 1 for field in survey.fields.values() for axes in field.extents)
+        faulty += found.twins
+    pictured = list(dict.fromkeys(faulty))[:_MOST_PORTRAITS]
+    has_arrays = any(axes > 1 for field in sample_pass.fields.values() for axes in field.extents)
     portraits = (
         surveyor.portraits(pictured) if pictured and has_arrays and surveyor.is_indexed else []
     )
     rate = (
-        len(survey.inputs) * max(surveyor.workers, 1) / survey.seconds if survey.seconds else None
+        len(sample_pass.inputs) * max(surveyor.workers, 1) / sample_pass.seconds
+        if sample_pass.seconds
+        else None
     )
     return AuditResult(
         findings=findings,
         ignored=ignored,
         coverage=Coverage(
-            (_samples_read(survey, found.against),), tuple(dict.fromkeys(found.skipped))
+            (_samples_read(sample_pass, found.against),), tuple(dict.fromkeys(found.skipped))
         ),
         about=about,
-        checked=survey.checked,
-        total=survey.population,
-        complete=survey.is_complete,
-        fields=tuple(survey.fields.values()),
-        batch_fields=tuple(field for field in survey.batch_fields.values() if field.summary),
+        checked=sample_pass.checked,
+        total=sample_pass.total,
+        complete=sample_pass.is_complete,
+        fields=tuple(sample_pass.fields.values()),
+        batch_fields=tuple(field for field in sample_pass.batch_fields.values() if field.summary),
         random_fields=None if random_fields is None else tuple(random_fields),
         against=found.against,
         timing=Timing(
             rate,
             starts[0] if starts else None,
             starts[1] if starts[1:] else None,
-            tuple(Slow(sample, seconds, file) for seconds, sample, file in survey.slowest),
+            tuple(Slow(sample, seconds, file) for seconds, sample, file in sample_pass.slowest),
         ),
         portraits=dict(zip(pictured, portraits, strict=False)),
     )

@@ -131,13 +131,13 @@ def trace(
         stages = [
             Stage.of(t, options) for t in (then if isinstance(then, list | tuple) else [then])
         ]
-        feed = open_feed(target, options, {name for stage in stages for name in stage.declared})
-        calls = [(stage.name, stage.prepared(options, feed.built.config)) for stage in stages]
+        source = open_feed(target, options, {name for stage in stages for name in stage.declared})
+        calls = [(stage.name, stage.prepared(options, source.built.config)) for stage in stages]
         setup_seconds = time.perf_counter() - start
         steps: list[Step] = []
         notes: list[Finding] = []
-        guilty = 0
-        with closing(iter(feed.forgiving())) as pulled:
+        faulty = 0
+        with closing(iter(source.forgiving())) as pulled:
             for batch, seconds in _timed(islice(pulled, batches)):
                 if isinstance(batch, Uncollated):
                     notes.append(_uncollated(batch.reason, len(steps)))
@@ -149,8 +149,8 @@ def trace(
 
                     save_batch(labelled, os.fspath(save))
                 step = Step(None, seconds, shown, tuple(_through(calls, batch)))
-                guilty += step.has_faults
-                is_shown = len(steps) < MOST_SHOWN or (step.has_faults and guilty <= MOST_SHOWN)
+                faulty += step.has_faults
+                is_shown = len(steps) < MOST_SHOWN or (step.has_faults and faulty <= MOST_SHOWN)
                 steps.append(step if is_shown else step.without_pictures())
                 if progress:
                     progress(len(steps), batches)
@@ -166,7 +166,7 @@ def trace(
     )
     return TraceResult(
         **common_fields([*found, *notes[:1], *_skipped(steps, batches)], rules, *counts),
-        about=Description.of(feed, options),
+        about=Description.of(source, options),
         setup_seconds=setup_seconds,
         batches=tuple(steps),
         saved=None if save is None else os.fspath(save),

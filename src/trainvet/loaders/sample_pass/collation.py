@@ -40,28 +40,30 @@ def diagnose(
     members: Sequence[Member],
     failure: Failure,
 ) -> Clash:
-    def attempt(*places: int) -> Failure | None:
+    def attempt(*positions: int) -> Failure | None:
         try:
-            collate([items[place] for place in places])
+            collate([items[position] for position in positions])
         except Exception as error:
             return Failure.of(error)
         return None
 
     camps: list[list[int]] = []
     loners = []
-    for place, member in enumerate(members):
-        if alone := attempt(place, place):
+    for position, member in enumerate(members):
+        if alone := attempt(position, position):
             loners.append((member, alone))
             continue
         # Both ways round: the default collate takes its keys from the first sample.
         fitting = (
-            c for c in camps[:_MOST_CAMPS] if not (attempt(c[0], place) or attempt(place, c[0]))
+            c
+            for c in camps[:_MOST_CAMPS]
+            if not (attempt(c[0], position) or attempt(position, c[0]))
         )
         if camp := next(fitting, None):
-            camp.append(place)
+            camp.append(position)
         else:
-            camps.append([place])
-    return Clash(failure, [[members[place] for place in camp] for camp in camps], loners)
+            camps.append([position])
+    return Clash(failure, [[members[position] for position in camp] for camp in camps], loners)
 
 
 def faults_of(clash: Clash, fields: Mapping[Path, Field]) -> Iterator[Fault]:

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 from trainvet.core.dtypes import decode
 from trainvet.loaders.leaves import Leaf, fingerprint
 from trainvet.loaders.sample_pass.readers import Reader, samples_in
-from trainvet.loaders.sample_pass.recorder import Examiner, Report
+from trainvet.loaders.sample_pass.recorder import Recorder, Report
 from trainvet.loaders.sample_pass.source_files import listed_file
 from trainvet.loaders.sample_pass.workers import COLLATING
 
-_SAMPLES_DRAWN_AGAIN = 12
+_RANDOMNESS_RELOADS = 12
 _ABSTRACT = "torch.utils.data.dataset"  # where a __getitem__ only raises, or passes the call on
 
 
@@ -29,37 +29,37 @@ class Task(NamedTuple):
 
 
 class IndexReader(Reader):
-    _is_cold = True
+    _is_first_sample = True
 
     def __call__(self, task: Task) -> Report:
-        source = self._source
-        examiner = Examiner(source.rules, partial(listed_file, source.data))
-        retries = _SAMPLES_DRAWN_AGAIN if task.tests_randomness else 0
+        parts = self._parts
+        recorder = Recorder(parts.rules, partial(listed_file, parts.data))
+        retries = _RANDOMNESS_RELOADS if task.tests_randomness else 0
         for number, (indices, counted) in enumerate(task.batches):
-            for place, index in enumerate(indices):
-                if (number, place) in task.left_out:
+            for position, index in enumerate(indices):
+                if (number, position) in task.left_out:
                     continue
-                self._pulse.begin(number, place)
-                if place >= counted:
-                    examiner.accompany(plain_index(index), partial(self._get, index))
+                self._status.begin(number, position)
+                if position >= counted:
+                    recorder.accompany(plain_index(index), partial(self._get, index))
                     continue
-                found = self._load(examiner, plain_index(index), partial(self._get, index))
+                found = self._load(recorder, plain_index(index), partial(self._get, index))
                 # A dataset of few samples draws each of them more often.
                 for _ in range(-(-retries // len(indices)) if found and not number else 0):
-                    if place < retries and not examiner.report.is_random:
-                        self._pulse.begin(number, place)
-                        examiner.report.is_random = self._differs(index, found)
-            self._pulse.begin(number, COLLATING)
-            is_dropped = source.drop_last and len(indices) < (source.batch_size or 0)
+                    if position < retries and not recorder.report.is_random:
+                        self._status.begin(number, position)
+                        recorder.report.is_random = self._differs(index, found)
+            self._status.begin(number, COLLATING)
+            is_dropped = parts.drop_last and len(indices) < (parts.batch_size or 0)
             skips = is_dropped or (number, COLLATING) in task.left_out
             collate = None if skips else partial(self._collate, indices)
-            is_valid = examiner.end_batch(collate, is_custom=source.has_own_collate)
+            is_valid = recorder.end_batch(collate, is_custom=parts.has_custom_collate)
             if is_valid and collate and all(batch != number for batch, _ in task.left_out):
-                examiner.report.sound_batch = examiner.report.sound_batch or indices
-        return examiner.finish()
+                recorder.report.valid_batch = recorder.report.valid_batch or indices
+        return recorder.finish()
 
     def _get(self, index: Any) -> Any:
-        dataset = self._source.data
+        dataset = self._parts.data
         home = getattr(getattr(type(dataset), "__getitem__", None), "__module__", _ABSTRACT)
         if home != _ABSTRACT or not hasattr(dataset, "__getitems__"):
             return dataset[index]
@@ -67,22 +67,22 @@ class IndexReader(Reader):
         return batch[0] if isinstance(batch, list) and len(batch) == 1 else samples_in(batch)[0]
 
     def _collate(self, indices: list[Any], items: list[Any]) -> Any:
-        source = self._source
+        parts = self._parts
         try:
-            return source.collate_list(items)
+            return parts.collate_list(items)
         except Exception:
             # __getitems__ may give the collate function something other than a list of samples.
             if (
-                source.is_batched
+                parts.is_batched
                 and len(items) == len(indices)
-                and hasattr(source.data, "__getitems__")
+                and hasattr(parts.data, "__getitems__")
             ):
-                return source.collate_list(source.data.__getitems__(indices))
+                return parts.collate_list(parts.data.__getitems__(indices))
             raise
 
     def _leaves(self, index: Any) -> list[Leaf] | None:
         try:
-            return self._source.rules.leaves(self._get(index))[0]
+            return self._parts.rules.leaves(self._get(index))[0]
         except Exception:
             return None
 
@@ -90,14 +90,14 @@ class IndexReader(Reader):
         return fingerprint([x for x in self._leaves(index) or () if x.role == "input"]) != before
 
 
-class PortraitReader(IndexReader):
+class ArrayReader(IndexReader):
     """Gives the arrays of a sample that might be drawn."""
 
     def __call__(self, indices: Any) -> Any:
-        return [self._portrait(index) for index in indices]
+        return [self._arrays(index) for index in indices]
 
-    def _portrait(self, index: Any) -> dict[Any, Any]:
-        self._pulse.begin(0, 0)
+    def _arrays(self, index: Any) -> dict[Any, Any]:
+        self._status.begin(0, 0)
         return {
             leaf.path: decode(leaf.element, leaf.values)
             for leaf in self._leaves(index) or ()

@@ -8,9 +8,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from trainvet.loaders.sample_pass.recorder import Examiner, Rules
-from trainvet.loaders.sample_pass.source_files import Opened
-from trainvet.loaders.sample_pass.workers import STARTING, Pulse
+from trainvet.loaders.sample_pass.recorder import Recorder, SampleOptions
+from trainvet.loaders.sample_pass.source_files import OpenedFiles
+from trainvet.loaders.sample_pass.workers import STARTING, WorkerStatus
 from trainvet.loaders.splits import is_array
 from trainvet.user_code import user_errors
 from trainvet.user_code.random_state import seed_all
@@ -19,21 +19,21 @@ END = object()
 
 
 @dataclass(frozen=True, slots=True)
-class Source:
+class LoaderParts:
     """The parts of a loader that its workers get."""
 
     data: Any  # a dataset, or an iterable of batches
-    rules: Rules
+    rules: SampleOptions
     collate: Callable[[Any], Any] | None = None
     is_batched: bool = False  # whether `collate` takes a list of samples
     batch_size: int | None = None
     drop_last: bool = False
     workers: int = 0
-    start_worker: Callable[[int], None] | None = None
+    worker_init_fn: Callable[[int], None] | None = None
     seed: int = 0
 
     @property
-    def has_own_collate(self) -> bool:
+    def has_custom_collate(self) -> bool:
         return not getattr(self.collate, "__module__", "").startswith("torch.utils.data")
 
     def collate_list(self, items: list[Any]) -> Any:
@@ -41,30 +41,30 @@ class Source:
 
 
 class Reader:
-    _is_cold = False
+    _is_first_sample = False
 
-    def __init__(self, source: Source, number: int, pulse: Pulse) -> None:
-        self._source, self._pulse, self._opened = source, pulse, Opened()
-        pulse.begin(1, STARTING)
-        if source.workers:
-            self._become_worker(number)
-        if pulse.is_shared:
-            self._opened.watch(pulse.opened)
+    def __init__(self, parts: LoaderParts, number: int, status: WorkerStatus) -> None:
+        self._parts, self._status, self._opened = parts, status, OpenedFiles()
+        status.begin(1, STARTING)
+        if parts.workers:
+            self._init_worker(number)
+        if status.is_shared:
+            self._opened.watch(status.opened)
 
-    def _become_worker(self, number: int) -> None:
+    def _init_worker(self, number: int) -> None:
         from torch.utils.data._utils import worker
 
-        source = self._source
-        seed_all(source.seed + number)
+        parts = self._parts
+        seed_all(parts.seed + number)
         # get_worker_info() reads this, and torch has no public way to set it.
         worker._worker_info = worker.WorkerInfo(
-            id=number, num_workers=source.workers, seed=source.seed + number, dataset=source.data
+            id=number, num_workers=parts.workers, seed=parts.seed + number, dataset=parts.data
         )
-        if source.start_worker:
+        if parts.worker_init_fn:
             with user_errors("worker_init_fn"):
-                source.start_worker(number)
+                parts.worker_init_fn(number)
 
-    def _load(self, examiner: Examiner, sample: Any, get: Callable[[], Any]) -> Any:
+    def _load(self, recorder: Recorder, sample: Any, get: Callable[[], Any]) -> Any:
         """The fingerprint of what it gave; None if it raised, and END if a stream has ended."""
         opened: list[str] = []
         self._opened.files = opened
@@ -72,18 +72,18 @@ class Reader:
         try:
             item = get()
         except (Exception, SystemExit) as error:
-            examiner.failed(sample, error, opened)
+            recorder.failed(sample, error, opened)
             return None
         if item is END:
             return END
         seconds, self._opened.files = time.perf_counter() - start, []
-        if self._is_cold:  # the first sample also pays for imports and for opening things
-            self._is_cold, start = False, time.perf_counter()
-            self._pulse.again()
+        if self._is_first_sample:  # the first sample also pays for imports and for opening things
+            self._is_first_sample, start = False, time.perf_counter()
+            self._status.again()
             with suppress(Exception):
                 get()
                 seconds = min(seconds, time.perf_counter() - start)
-        return examiner.add(sample, item, seconds, opened)
+        return recorder.add(sample, item, seconds, opened)
 
 
 def samples_in(batch: Any) -> list[Any]:
@@ -94,21 +94,23 @@ def samples_in(batch: Any) -> list[Any]:
         is_sized = (is_array(value) and value.ndim) or isinstance(value, tuple | list)
         return {len(value) if is_sized else 0}
 
-    def part(value: Any, place: int, is_top: bool) -> Any:
+    def part(value: Any, position: int, is_top: bool) -> Any:
         if isinstance(value, Mapping):
-            return {key: part(item, place, False) for key, item in value.items()}
+            return {key: part(item, position, False) for key, item in value.items()}
         is_record = is_top and isinstance(value, tuple | list)
-        return tuple(part(item, place, False) for item in value) if is_record else value[place]
+        return (
+            tuple(part(item, position, False) for item in value) if is_record else value[position]
+        )
 
     found = lengths(batch, True)
     size = found.pop() if len(found) == 1 else 0
-    return [part(batch, place, True) for place in range(size)] or [batch]
+    return [part(batch, position, True) for position in range(size)] or [batch]
 
 
-def source_of(loader: Any, rules: Rules, seed: int) -> Source:
+def parts_of(loader: Any, rules: SampleOptions, seed: int) -> LoaderParts:
     batcher = loader.batch_sampler
     size = getattr(batcher, "batch_size", None)
-    return Source(
+    return LoaderParts(
         loader.dataset,
         rules,
         loader.collate_fn,

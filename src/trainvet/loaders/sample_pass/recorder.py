@@ -13,19 +13,19 @@ from trainvet.checks.data import values
 from trainvet.conventions.frameworks.framework import Classes
 from trainvet.core.errors import TrainvetError
 from trainvet.core.paths import Globs, path_text
-from trainvet.loaders.fields import Field, Tally
+from trainvet.loaders.fields import Field, FieldAccumulator
 from trainvet.loaders.leaves import Leaf, fingerprint, leaves_of
 from trainvet.loaders.roles import assign_roles, force_role, rename_slots
 from trainvet.loaders.sample_pass.collation import Clash, Member, diagnose
 from trainvet.loaders.sample_pass.observations import Fault
-from trainvet.loaders.sample_pass.source_files import file_behind, file_prints
+from trainvet.loaders.sample_pass.source_files import file_fingerprints, file_of_leaf
 from trainvet.user_code.tracebacks import Failure
 
 MOST_SLOWEST = 5
 
 
 @dataclass(frozen=True, slots=True)
-class Rules:
+class SampleOptions:
     """How samples are to be read and judged."""
 
     classes: Classes
@@ -59,16 +59,18 @@ class Report:
     slowest: list[tuple[float, int, Any, str | None]] = field(default_factory=list)
     seconds: float = 0.0  # spent in the user's code
     unread: set[str] = field(default_factory=set)
-    sound_batch: list[Any] | None = None
+    valid_batch: list[Any] | None = None
     is_random: bool = False
     has_ended: bool = False
 
 
-class Examiner:
-    def __init__(self, rules: Rules, listed_file: Callable[[Any], str | None] | None) -> None:
+class Recorder:
+    def __init__(
+        self, rules: SampleOptions, listed_file: Callable[[Any], str | None] | None
+    ) -> None:
         """`listed_file` is None for a stream."""
         self._rules, self._listed_file = rules, listed_file
-        self._tally, self._batch_tally = Tally(), Tally()
+        self._tally, self._batch_tally = FieldAccumulator(), FieldAccumulator()
         self._items: list[Any] = []
         self._seen: list[tuple[Any, list[Leaf], Sequence[str]]] = []
         self._codes: set[str] = set()  # of the faults in the current batch
@@ -77,7 +79,7 @@ class Examiner:
     def _file(
         self, sample: Any, leaf: Leaf | None, leaves: list[Leaf], opened: Sequence[str]
     ) -> str | None:
-        if found := file_behind(leaf, leaves, opened):
+        if found := file_of_leaf(leaf, leaves, opened):
             return found
         return self._listed_file(sample) if self._listed_file and not opened else None
 
@@ -105,7 +107,7 @@ class Examiner:
                 report.faults.append(fault._replace(samples=(sample,), file=file))
         report.samples.append(sample)
         report.inputs.append(fingerprint([leaf for leaf in leaves if leaf.role == "input"]))
-        report.files.append(file_prints(opened) if opened else (0, 0))
+        report.files.append(file_fingerprints(opened) if opened else (0, 0))
         if self._listed_file is None:
             report.tags.append(fingerprint([leaf for leaf in leaves if leaf.role != "input"]))
         for leaf in leaves:
@@ -128,7 +130,7 @@ class Examiner:
         self._items.append(item)
         self._codes |= {"nan", "inf"}  # any in the batch may be its own
 
-    def _faults(self, leaf: Leaf, tally: Tally, *, checks_labels: bool) -> list[Fault]:
+    def _faults(self, leaf: Leaf, tally: FieldAccumulator, *, checks_labels: bool) -> list[Fault]:
         faults = list(values.non_finite_faults(leaf)) if tally.add(leaf) else []
         if leaf.unread and leaf.unread.code:
             fault = sample_error((), Failure(leaf.unread.reason, ()), None)
@@ -148,9 +150,9 @@ class Examiner:
         """Whether the batch was made from all of its samples."""
         items, seen, codes = self._items, self._seen, self._codes
         self._items, self._seen, self._codes = [], [], set()
-        is_whole = "sample-error" not in codes
+        is_integer = "sample-error" not in codes
         if collate is None or not items:
-            return is_whole and bool(items)
+            return is_integer and bool(items)
         collate = partial(_on_copies, collate) if is_custom else collate
         start = time.perf_counter()
         try:
@@ -168,7 +170,7 @@ class Examiner:
                 )
                 for sample, leaves, opened in seen
             ]
-            if is_whole or len(items) > 1:
+            if is_integer or len(items) > 1:
                 self.report.clashes.append(diagnose(collate, items, members, Failure.of(error)))
             return False
         self.report.seconds += time.perf_counter() - start
@@ -183,7 +185,7 @@ class Examiner:
         if is_custom:
             has_labels = any(leaf.role == "label" for _, leaves, _ in seen for leaf in leaves)
             self._examine_batch(batch, tuple(sample for sample, _, _ in seen), codes, has_labels)
-        return is_whole
+        return is_integer
 
     def _examine_batch(
         self, batch: Any, samples: tuple[Any, ...], known: set[str], has_labels: bool

@@ -14,19 +14,19 @@ from trainvet.loaders.opening import length
 from trainvet.loaders.sample_pass.index_readers import Batch, plain_index
 from trainvet.user_code import user_errors
 
-_GOLDEN = 0.6180339887
+_GOLDEN_RATIO = 0.6180339887
 _INDICES_COMPARED = 1000
-_MOST_FROM_AN_ENDLESS_SAMPLER = 100_000
+_MAX_FROM_ENDLESS_SAMPLER = 100_000
 
 
-class Choice(NamedTuple):
+class Selection(NamedTuple):
     batches: Iterator[Batch]
-    population: int | None  # how many samples an epoch has
+    total: int | None  # how many samples an epoch has
     is_drawn: bool  # as a sampler draws them, which may miss some and repeat others
-    most: int | None
+    max_samples: int | None
 
 
-def _own_copy(loader: Any) -> Any:
+def _sampler_copy(loader: Any) -> Any:
     """Drawing from a sampler moves its generator on, and may count an epoch."""
     sampler = loader.sampler if loader.batch_sampler is None else loader.batch_sampler
     try:
@@ -45,7 +45,7 @@ def index_sampler(loader: Any) -> Any:
     return getattr(loader.batch_sampler, "sampler", loader.sampler)
 
 
-def _support(sampler: Any) -> Sequence[Any] | None:
+def _drawable_indices(sampler: Any) -> Sequence[Any] | None:
     """All that one of torch's own samplers can ever draw."""
     kind = type(sampler)
     if kind in (data.SequentialSampler, data.RandomSampler):
@@ -57,23 +57,23 @@ def _support(sampler: Any) -> Sequence[Any] | None:
     return sampler.indices if kind is data.SubsetRandomSampler else None
 
 
-def choose(loader: Any, most: int | None) -> Choice:
+def choose(loader: Any, max_samples: int | None) -> Selection:
     batcher, sampler = loader.batch_sampler, index_sampler(loader)
     is_plain = batcher is None or type(batcher) is data.BatchSampler
-    if is_plain and (support := _support(sampler)) is not None:
+    if is_plain and (support := _drawable_indices(sampler)) is not None:
         size = 1 if batcher is None else batcher.batch_size
-        places = _mixed if is_shuffled(sampler) else _in_order
-        wanted = min(len(support), most or len(support))
+        positions = _shuffled_batches if is_shuffled(sampler) else _sequential_batches
+        wanted = min(len(support), max_samples or len(support))
         batches = (
-            Batch([support[place] for place in batch], counted)
-            for batch, counted in places(len(support), size, wanted)
+            Batch([support[position] for position in batch], counted)
+            for batch, counted in positions(len(support), size, wanted)
         )
-        return Choice(batches, len(support), False, most)
+        return Selection(batches, len(support), False, max_samples)
     total = length(sampler) if is_plain else _sampled_count(loader)
-    if most is None and length(loader) is None:  # it may never end
-        most = max(length(loader.dataset) or 0, _MOST_FROM_AN_ENDLESS_SAMPLER)
-    epoch = islice(_batches(loader, _own_copy(loader)), length(loader))
-    return Choice(_first(epoch, most), total, True, most)
+    if max_samples is None and length(loader) is None:  # it may never end
+        max_samples = max(length(loader.dataset) or 0, _MAX_FROM_ENDLESS_SAMPLER)
+    epoch = islice(_batches(loader, _sampler_copy(loader)), length(loader))
+    return Selection(_first(epoch, max_samples), total, True, max_samples)
 
 
 def _sampled_count(loader: Any) -> int | None:
@@ -89,21 +89,21 @@ def is_shuffled(sampler: Any) -> bool:
 
 def _stride(total: int) -> int:
     """Stepping by it visits all of range(total), and any run of steps is spread evenly."""
-    stride = max(1, round(total * _GOLDEN))
+    stride = max(1, round(total * _GOLDEN_RATIO))
     while math.gcd(stride, total) > 1:
         stride += 1
     return stride
 
 
-def _mixed(total: int, size: int, wanted: int) -> Iterator[Batch]:
+def _shuffled_batches(total: int, size: int, wanted: int) -> Iterator[Batch]:
     """Under shuffling any sample may meet any other, so the last batch is filled up too."""
     stride = _stride(total)
     for start in range(0, wanted, size):
-        places = [n * stride % total for n in range(start, start + min(size, total))]
-        yield Batch(places, min(len(places), wanted - start))
+        positions = [n * stride % total for n in range(start, start + min(size, total))]
+        yield Batch(positions, min(len(positions), wanted - start))
 
 
-def _in_order(total: int, size: int, wanted: int) -> Iterator[Batch]:
+def _sequential_batches(total: int, size: int, wanted: int) -> Iterator[Batch]:
     """Batches stay as the loader makes them, since the data may be sorted by shape."""
     batches = -(-total // size)
     stride = 1 if wanted == total else _stride(batches)
@@ -111,16 +111,16 @@ def _in_order(total: int, size: int, wanted: int) -> Iterator[Batch]:
     return _first((list(range(start, min(start + size, total))) for start in starts), wanted)
 
 
-def _first(batches: Iterator[list[Any]], most: int | None) -> Iterator[Batch]:
+def _first(batches: Iterator[list[Any]], max_samples: int | None) -> Iterator[Batch]:
     for batch in batches:
-        yield Batch(batch, len(batch[:most]))
-        if most is not None and (most := most - len(batch)) <= 0:
+        yield Batch(batch, len(batch[:max_samples]))
+        if max_samples is not None and (max_samples := max_samples - len(batch)) <= 0:
             return
 
 
 def repeats_its_order(loader: Any) -> bool:
     """Whether it shuffles, and yet begins two epochs in the same order."""
-    sampler = _own_copy(loader)
+    sampler = _sampler_copy(loader)
     if isinstance(getattr(sampler, "sampler", None), data.SequentialSampler):
         return False
 

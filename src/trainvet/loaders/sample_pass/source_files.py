@@ -24,17 +24,17 @@ _LISTS_OF_FILES = (
     "file_paths",
 )
 _CODE = (".py", ".pyc", ".so", ".pyd", ".dll")
-_MOST_FILES = 16
-_MOST_FILE_BYTES = 1 << 24
+_MAX_FILES = 16
+_MAX_FILE_BYTES = 1 << 24
 
 
-class Opened:
+class OpenedFiles:
     """The files that Python has opened for the current sample. C libraries go unseen."""
 
     def __init__(self) -> None:
         self.files: list[str] = []
 
-    def watch(self, tell: Callable[[str], None]) -> None:
+    def watch(self, notify: Callable[[str], None]) -> None:
         """Only for a process of our own: an audit hook can never be removed."""
         elsewhere = ("/proc/", "/sys/", "/dev/", "/etc/", os.path.dirname(os.__file__))
 
@@ -44,13 +44,13 @@ class Opened:
                 is_ours = file.startswith(elsewhere) or "-packages" + os.sep in file
                 is_read = not arguments[2] & (os.O_WRONLY | os.O_RDWR)
                 if is_read and not (is_ours or file.endswith(_CODE) or "__pycache__" in file):
-                    self.files[:] = [*self.files[1 - _MOST_FILES :], file]
-                    tell(file)
+                    self.files[:] = [*self.files[1 - _MAX_FILES :], file]
+                    notify(file)
 
         sys.addaudithook(hook)
 
 
-def file_behind(leaf: Leaf | None, leaves: Sequence[Leaf], opened: Sequence[str]) -> str | None:
+def file_of_leaf(leaf: Leaf | None, leaves: Sequence[Leaf], opened: Sequence[str]) -> str | None:
     """Among several files, only one that is named after the leaf's field is taken."""
     named = [x.node for x in leaves if isinstance(x.node, str) and is_file_name(x.node)]
     files = list(dict.fromkeys(opened or named))
@@ -64,13 +64,13 @@ def file_behind(leaf: Leaf | None, leaves: Sequence[Leaf], opened: Sequence[str]
     return files[0] if len(files) == 1 else None
 
 
-def file_prints(files: Sequence[str]) -> tuple[int, int]:
+def file_fingerprints(files: Sequence[str]) -> tuple[int, int]:
     """Fingerprints of the largest file's content and of its path; zeros for none, or a shard."""
     from xxhash import xxh3_64_intdigest as digest
 
     try:
         size, file = max((os.path.getsize(file), file) for file in files)
-        if 0 < size <= _MOST_FILE_BYTES:
+        if 0 < size <= _MAX_FILE_BYTES:
             with open(file, "rb", buffering=0) as stream:
                 return digest(stream.read()), digest(os.fsencode(os.path.abspath(file)))
     except (OSError, ValueError):

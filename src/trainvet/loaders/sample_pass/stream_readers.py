@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from trainvet.loaders.sample_pass.readers import END, Reader, samples_in
-from trainvet.loaders.sample_pass.recorder import Examiner, Report
+from trainvet.loaders.sample_pass.recorder import Recorder, Report
 from trainvet.loaders.sample_pass.workers import COLLATING
 
-_MOST_ERRORS_IN_A_ROW = 100
+_MAX_ERRORS_IN_A_ROW = 100
 
 
 class StreamReader(Reader):
@@ -21,45 +21,43 @@ class StreamReader(Reader):
     def _next(self) -> Any:
         if self._stream is None:
             self._stream = iter(())
-            self._stream = iter(self._source.data)
+            self._stream = iter(self._parts.data)
         return next(self._stream, END)
 
     def __call__(self, task: object) -> Report:
-        source = self._source
-        examiner = Examiner(source.rules, None)
-        report, size = examiner.report, source.batch_size or 1
+        parts = self._parts
+        recorder = Recorder(parts.rules, None)
+        report, size = recorder.report, parts.batch_size or 1
         while len(report.samples) < size and not report.has_ended:
-            self._pulse.begin(1, report.tried)
-            is_over = self._load(examiner, report.tried, self._next) is END
-            report.has_ended = (
-                is_over or report.tried - len(report.samples) >= _MOST_ERRORS_IN_A_ROW
-            )
-        self._pulse.begin(1, COLLATING)
-        is_dropped = source.drop_last and len(report.samples) < size
-        examiner.end_batch(
-            None if is_dropped else source.collate_list, is_custom=source.has_own_collate
+            self._status.begin(1, report.tried)
+            is_over = self._load(recorder, report.tried, self._next) is END
+            report.has_ended = is_over or report.tried - len(report.samples) >= _MAX_ERRORS_IN_A_ROW
+        self._status.begin(1, COLLATING)
+        is_dropped = parts.drop_last and len(report.samples) < size
+        recorder.end_batch(
+            None if is_dropped else parts.collate_list, is_custom=parts.has_custom_collate
         )
-        return examiner.finish()
+        return recorder.finish()
 
 
 class BatchReader(StreamReader):
     """For what yields whole batches. They are taken apart where their fields agree on a length."""
 
     def __call__(self, task: object) -> Report:
-        examiner = Examiner(self._source.rules, None)
-        self._pulse.begin(1, 0)
+        recorder = Recorder(self._parts.rules, None)
+        self._status.begin(1, 0)
         start = time.perf_counter()
         try:
             batch = self._next()
         except (Exception, SystemExit) as error:
-            examiner.failed(0, error, self._opened.files)
-            (fault,) = examiner.report.faults
-            examiner.report.faults = [fault._replace(text=f"begins a batch that {fault.text}")]
+            recorder.failed(0, error, self._opened.files)
+            (fault,) = recorder.report.faults
+            recorder.report.faults = [fault._replace(text=f"begins a batch that {fault.text}")]
             batch = END
-        examiner.report.has_ended = batch is END
+        recorder.report.has_ended = batch is END
         if batch is not END:
             seconds, items = time.perf_counter() - start, samples_in(batch)
-            for place, item in enumerate(items):
-                examiner.add(place, item, seconds / len(items), ())
-            examiner.report.slowest.clear()
-        return examiner.finish()
+            for position, item in enumerate(items):
+                recorder.add(position, item, seconds / len(items), ())
+            recorder.report.slowest.clear()
+        return recorder.finish()

@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from trainvet.core.tree import Path
-from trainvet.loaders.fields import MOST_FIELDS, Field, merge_fields
+from trainvet.loaders.fields import MAX_FIELDS, Field, merge_fields
 from trainvet.loaders.sample_pass import collation
 from trainvet.loaders.sample_pass.observations import Fault, Ledger
 from trainvet.loaders.sample_pass.recorder import MOST_SLOWEST, Report
-from trainvet.loaders.sample_pass.workers import COLLATING, STARTING, Lost
+from trainvet.loaders.sample_pass.workers import COLLATING, STARTING, WorkerFailure
 
 _MOST_CLASHES_HELD = 200
 _HINTS = {
@@ -22,11 +22,11 @@ _HINTS = {
 
 
 @dataclass(slots=True)
-class Survey:
+class SamplePass:
     """All that one pass found. Only the arrays grow with the data."""
 
     checked: int = 0
-    population: int | None = None
+    total: int | None = None
     how: str = "the first of the stream"
     is_drawn: bool = False  # by a sampler that may miss some of the dataset
     is_complete: bool = False
@@ -42,7 +42,7 @@ class Survey:
     slowest: list[tuple[float, Any, str | None]] = field(default_factory=list)
     seconds: float = 0.0
     unread: set[str] = field(default_factory=set)
-    sound_batch: list[Any] | None = None
+    valid_batch: list[Any] | None = None
     is_random: bool = False
     dropped: int = 0  # by drop_last, at the end of a stream
     cut_short: str | None = None
@@ -63,7 +63,7 @@ class Survey:
             merge_fields(self.batch_fields, report.batch_fields),
         )
         if not all(fit):
-            self.unread.add(f"statistics of more than the first {MOST_FIELDS} fields")
+            self.unread.add(f"statistics of more than the first {MAX_FIELDS} fields")
         for fault in report.faults:
             self.ledger.add(fault)
         self.clashes += report.clashes
@@ -71,9 +71,9 @@ class Survey:
             self.settle_clashes()
         slow = [(seconds, sample, file) for seconds, _, sample, file in report.slowest]
         self.slowest = sorted([*self.slowest, *slow], key=lambda s: -s[0])[:MOST_SLOWEST]
-        if len(self.unread) < MOST_FIELDS:
+        if len(self.unread) < MAX_FIELDS:
             self.unread |= report.unread
-        self.sound_batch = self.sound_batch or report.sound_batch
+        self.valid_batch = self.valid_batch or report.valid_batch
         self.is_random |= report.is_random
 
     @property
@@ -94,9 +94,9 @@ class Survey:
                 self.ledger.add(fault)
         self.clashes.clear()
 
-    def lose(self, lost: Lost, samples: tuple[Any, ...], file: str | None) -> None:
+    def lose(self, lost: WorkerFailure, samples: tuple[Any, ...], file: str | None) -> None:
         doing = {STARTING: "starting a worker ", COLLATING: "were being collated when that "}
-        text = doing.get(lost.place, "") + lost.failure.text
+        text = doing.get(lost.position, "") + lost.failure.text
         hint = lost.failure.hint(_HINTS[lost.code])
         self.ledger.add(Fault(lost.code, "error", samples, text, hint, file=lost.file or file))
-        self.checked += lost.place >= 0
+        self.checked += lost.position >= 0

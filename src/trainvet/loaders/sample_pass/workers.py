@@ -31,57 +31,66 @@ from trainvet.parallel.executor import end_with_parent
 from trainvet.user_code.tracebacks import Failure, user_errors
 
 STARTING, COLLATING = -1, -2  # places that are no sample
-_LEAST_SECONDS_TO_START = 120  # a spawned process imports torch first
-_MOST_OBJECTS_SEARCHED = 2000
+_MIN_START_TIMEOUT = 120  # a spawned process imports torch first
+_MAX_OBJECTS_SEARCHED = 2000
 _POLL = 0.1
-_MOST_PATH = 1024
+_MAX_PATH = 1024
 _DUMPED_FRAME = re.compile(r'File "(.*)", line (\d+) in (.*)')
 
 
 class _State(ctypes.Structure):
     _fields_ = (
         ("since", ctypes.c_double),  # 0 while it is not in the user's code
-        ("patience", ctypes.c_double),  # how many times the timeout it may take
+        ("timeouts", ctypes.c_double),  # how many times the timeout it may take
         ("least", ctypes.c_double),  # and how many seconds in any case
         ("batch", ctypes.c_int64),
-        ("place", ctypes.c_int64),
-        ("file", ctypes.c_char * _MOST_PATH),
+        ("position", ctypes.c_int64),
+        ("file", ctypes.c_char * _MAX_PATH),
     )
 
 
-class Pulse:
+class WorkerStatus:
     """What a child is doing, in memory that its parent can read after it has died."""
 
     def __init__(self, state: Any = None) -> None:
         self.is_shared = state is not None
         self._state = state or _State()
 
-    def begin(self, batch: int, place: int, *, patience: int = 1, is_start: bool = False) -> None:
+    def begin(
+        self, batch: int, position: int, *, timeouts: int = 1, is_start: bool = False
+    ) -> None:
         state = self._state
-        state.patience, state.least = patience, _LEAST_SECONDS_TO_START * is_start
-        state.batch, state.place, state.file, state.since = batch, place, b"", time.monotonic()
+        state.timeouts, state.least = timeouts, _MIN_START_TIMEOUT * is_start
+        state.batch, state.position, state.file, state.since = (
+            batch,
+            position,
+            b"",
+            time.monotonic(),
+        )
 
     def again(self) -> None:
         self._state.since = time.monotonic()
 
     def opened(self, file: str) -> None:
-        self._state.file = os.fsencode(file)[: _MOST_PATH - 1]
+        self._state.file = os.fsencode(file)[: _MAX_PATH - 1]
 
     def rest(self) -> None:
         self._state.since = 0
 
 
-class Lost(NamedTuple):
+class WorkerFailure(NamedTuple):
     """In place of an answer."""
 
     code: str  # "worker-crash" or "timeout"
     failure: Failure
     batch: int
-    place: int
+    position: int
     file: str | None
 
 
-Job = Callable[[Pulse], Callable[[Any], Any]]  # runs in the child, and gives what answers tasks
+Job = Callable[
+    [WorkerStatus], Callable[[Any], Any]
+]  # runs in the child, and gives what answers tasks
 
 
 def context_for(loader: Any) -> Any:
@@ -100,10 +109,10 @@ def context_for(loader: Any) -> Any:
     )
 
 
-def is_tied_here(data: object) -> bool:
+def holds_threads(data: object) -> bool:
     """Whether it holds threads or processes, which a fork would leave behind."""
     seen, queue = {id(data)}, deque([data])
-    for _ in range(_MOST_OBJECTS_SEARCHED):
+    for _ in range(_MAX_OBJECTS_SEARCHED):
         if not queue:
             break
         if isinstance(found := queue.popleft(), threading.Thread | BaseProcess):
@@ -113,7 +122,7 @@ def is_tied_here(data: object) -> bool:
         if not isinstance(found, type | ModuleType | FunctionType | Logger):
             inside = [
                 x
-                for x in gc.get_referents(found)[: _MOST_OBJECTS_SEARCHED // 20]
+                for x in gc.get_referents(found)[: _MAX_OBJECTS_SEARCHED // 20]
                 if id(x) not in seen
             ]
             seen.update(map(id, inside))
@@ -121,16 +130,16 @@ def is_tied_here(data: object) -> bool:
     return False
 
 
-class Child:
+class Worker:
     """Answers one task at a time. With no context it does so in this process."""
 
     def __init__(self, context: Any, job: Job, timeout: float) -> None:
         self._timeout, self._process = timeout, None
         if context is None:
-            self._inline, self._task = job(Pulse()), None
+            self._inline, self._task = job(WorkerStatus()), None
             return
         self._state = context.RawValue(_State)
-        Pulse(self._state).begin(0, STARTING, is_start=True)
+        WorkerStatus(self._state).begin(0, STARTING, is_start=True)
         descriptor, self._dump = tempfile.mkstemp(prefix="trainvet-")
         os.close(descriptor)
         self._pipe, theirs = context.Pipe()
@@ -165,7 +174,7 @@ class Child:
         if not is_alive:
             return self._lost("worker-crash", _cause_of_death(self._process.exitcode))
         since = self._state.since
-        limit = max(self._timeout * self._state.patience, self._state.least)
+        limit = max(self._timeout * self._state.timeouts, self._state.least)
         if since and time.monotonic() - since > limit:
             if hasattr(signal, "SIGUSR1"):
                 os.kill(self._process.pid, signal.SIGUSR1)
@@ -173,7 +182,7 @@ class Child:
             return self._lost("timeout", f"did not finish in {limit:g} s")
         return None
 
-    def _lost(self, code: str, text: str) -> Lost:
+    def _lost(self, code: str, text: str) -> WorkerFailure:
         with open(self._dump, errors="replace") as file:
             stack = file.read().partition("Current thread")[2].partition("\n\n")[0]
         frames = _DUMPED_FRAME.findall(stack)
@@ -181,7 +190,9 @@ class Child:
         failure = Failure.at(text, frames[: min(ours, default=len(frames))][::-1])
         state = self._state
         self.close()
-        return Lost(code, failure, state.batch, state.place, os.fsdecode(state.file) or None)
+        return WorkerFailure(
+            code, failure, state.batch, state.position, os.fsdecode(state.file) or None
+        )
 
     def close(self) -> None:
         if self._process is None:
@@ -196,13 +207,13 @@ class Child:
         os.unlink(self._dump)
 
 
-def next_answer(children: Sequence[Child]) -> tuple[Child, Any]:
+def next_answer(workers: Sequence[Worker]) -> tuple[Worker, Any]:
     """From whichever is first. All of them must have been asked. The answer may be `Lost`."""
     while True:
-        for child in children:
-            if (answer := child._answer_now()) is not None:
-                return child, answer
-        wait([child._pipe for child in children], _POLL)
+        for worker in workers:
+            if (answer := worker._answer_now()) is not None:
+                return worker, answer
+        wait([worker._pipe for worker in workers], _POLL)
 
 
 def _cause_of_death(status: int | None) -> str:
@@ -223,13 +234,13 @@ def _serve(pipe: Any, state: Any, dump: str, job: Job) -> None:
         faulthandler.register(signal.SIGUSR1, descriptor)
     if torch := sys.modules.get("torch"):
         torch.set_num_threads(1)  # OpenMP's threads do not survive a fork
-    pulse = Pulse(state)
+    status = WorkerStatus(state)
     try:
-        answer = job(pulse)
+        answer = job(status)
         while True:
-            pulse.rest()
+            status.rest()
             reply = answer(pipe.recv())
-            pulse.rest()
+            status.rest()
             sys.stdout.flush()
             pipe.send(reply)
     except (EOFError, BrokenPipeError):
