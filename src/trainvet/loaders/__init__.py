@@ -1,1 +1,1 @@
-"""`trace` and `audit`: what a live loader yields."""
+"""Gathering facts about live datasets and loaders. `trainvet.checks.data` judges them."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from trainvet.findings.result import json_value
-from trainvet.loaders.opening import DataSource, is_map_style, length
+from trainvet.loaders.opening import DataSource, length
 from trainvet.user_code import TargetOptions
 from trainvet.user_code.config_fields import flat_fields
 from trainvet.user_code.configs import name_of
@@ -28,8 +28,11 @@ class Description:
 
     @classmethod
     def of(cls, source: DataSource, options: TargetOptions) -> Description:
-        config = source.built.config
-        unused = "it takes no `config`, so it got none; --arg NAME=@ passes it by another name"
+        config, remarks = source.built.config, source.remarks
+        if config is not None and not source.built.uses_config:
+            remarks += (
+                "it takes no `config`, so it got none; --arg NAME=@ passes it by another name",
+            )
         return cls(
             target=source.built.name,
             config_source=name_of(options.config),
@@ -39,10 +42,7 @@ class Description:
             dataset_len=source.dataset_len,
             offered_count=source.offered_count,
             loader=_settings(source),
-            remarks=(
-                *source.remarks,
-                *[unused] * (config is not None and not source.built.uses_config),
-            ),
+            remarks=remarks,
         )
 
     def to_dict(self) -> dict[str, Any]:
@@ -81,12 +81,12 @@ def _settings(source: DataSource) -> dict[str, Any]:
     batcher = loader.batch_sampler
     sampler = loader.sampler if batcher is None else batcher
     sampler = sampler.sampler if type(sampler).__name__ == "BatchSampler" else sampler
-    size, collate = getattr(batcher, "batch_size", None), loader.collate_fn
+    collate = loader.collate_fn
     return settings | {
         "wrapped": source.is_wrapped,
-        "batch_size": size if type(size) is int else None,
+        "batch_size": source.batch_size,
         "workers": loader.num_workers,
-        "sampler": type(sampler).__name__ if is_map_style(loader) else None,
+        "sampler": type(sampler).__name__ if source.is_indexed else None,
         "collate": getattr(collate, "__name__", type(collate).__name__),
-        "drop_last": bool(getattr(batcher, "drop_last", False)),
+        "drop_last": source.drops_last,
     }

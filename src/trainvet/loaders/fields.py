@@ -8,6 +8,7 @@ from functools import reduce
 from typing import Any
 
 from trainvet.conventions.images import channel_axis
+from trainvet.core.dtypes import widen
 from trainvet.core.paths import path_json
 from trainvet.core.tree import Path
 from trainvet.loaders.leaves import Leaf, Role
@@ -18,6 +19,7 @@ from trainvet.stats.summary import Summary
 MAX_FIELDS = 500
 _MAX_FORMS = 256
 _MAX_CLASSES = 25_000
+_MAX_BINCOUNT = 1 << 16
 _BINS = 32
 Form = tuple[str, tuple[int, ...]]  # dtype and shape
 
@@ -81,14 +83,14 @@ class Field(FieldStats):
         }
 
 
-def merge_fields(into: dict[Path, Field], fields: list[Field]) -> bool:
+def merge_fields(into: dict[Path, Field], fields: dict[Path, Field]) -> bool:
     """Whether there was room for all of them."""
-    for new in fields:
+    for new in fields.values():
         if new.path in into:
             into[new.path].merge(new)
         elif len(into) < MAX_FIELDS:
             into[new.path] = new
-    return all(new.path in into for new in fields)
+    return fields.keys() <= into.keys()
 
 
 class FieldAccumulator:
@@ -98,10 +100,17 @@ class FieldAccumulator:
         self._fields: dict[Path, Field] = {}
         self._open: dict[tuple[Path, str, int], list[kernel.Accumulator]] = {}
         self._counts = Counter[tuple[Path, str, int]]()
-        self._faults: dict[tuple[Path, str, int], int] = {}
+        self._non_finite: dict[tuple[Path, str, int], int] = {}
 
-    def add(self, leaf: Leaf) -> bool:
-        """Whether the leaf has a NaN or an Inf."""
+    def add(self, leaves: list[Leaf], *, counts_classes: bool) -> None:
+        for leaf in leaves:
+            self._add(leaf)
+            if counts_classes and leaf.role == "label" and (counts := _class_counts(leaf)):
+                entry = self._fields[leaf.field]
+                leaf.class_counts, entry.classes = counts, entry.classes or Counter()
+                entry.classes.update(counts)
+
+    def _add(self, leaf: Leaf) -> None:
         entry = self._fields.get(leaf.field)
         if entry is None:
             entry = self._fields[leaf.field] = Field(leaf.field, role=leaf.role)
@@ -111,29 +120,20 @@ class FieldAccumulator:
         entry.forms[leaf.dtype, leaf.shape] += 1
         values = leaf.values
         if values is None or not values.size or not leaf.element.is_numeric:
-            return False
+            return
         axis = None if leaf.role == "label" else channel_axis(values.shape)
-        parts = [values]
-        if axis is not None:
-            parts = list(values.swapaxes(0, axis))
+        parts = [values] if axis is None else list(values.swapaxes(0, axis))
         key = (leaf.field, leaf.element.name, len(parts) if axis else 0)
         self._counts[key] += 1
         if key not in self._open:
             self._open[key] = [kernel.Accumulator(leaf.element) for _ in parts]
         for accumulator, part in zip(self._open[key], parts, strict=True):
             accumulator.add_array(part)
-        if leaf.element.kind in ("int", "bool"):
-            return False
-        faults = sum(s.nan + s.inf for s in (part.summary() for part in self._open[key]))
-        before, self._faults[key] = self._faults.get(key, 0), faults
-        return faults > before
+        if leaf.element.kind not in ("int", "bool"):
+            total = sum(s.nan + s.inf for s in (part.summary() for part in self._open[key]))
+            leaf.has_non_finite, self._non_finite[key] = total > self._non_finite.get(key, 0), total
 
-    def count_classes(self, leaf: Leaf, counts: dict[int, int]) -> None:
-        entry = self._fields[leaf.field]
-        entry.classes = entry.classes or Counter()
-        entry.classes.update(counts)
-
-    def fields(self) -> list[Field]:
+    def finish(self) -> dict[Path, Field]:
         for key, accumulators in self._open.items():
             path, _, channels = key
             parts = [accumulator.summary() for accumulator in accumulators]
@@ -144,4 +144,26 @@ class FieldAccumulator:
         for entry in self._fields.values():
             for _, shape in entry.forms:
                 entry.extend(shape, shape)
-        return list(self._fields.values())
+        return self._fields
+
+
+def _class_counts(leaf: Leaf) -> dict[int, int] | None:
+    """Return how often each value occurs, or None unless all of them are integers."""
+    import numpy as np
+
+    values: Any = leaf.values
+    if values is None or leaf.element.kind not in ("int", "float") or not values.size:
+        return None
+    if leaf.element.kind == "float":
+        values = widen(leaf.element, values)
+        if not (np.abs(values) < 2**53).all() or (values != np.round(values)).any():
+            return None
+        values = values.astype(np.int64)
+    if values.size == 1:
+        return {values.item(): 1}
+    if values.min() >= 0 and values.max() < _MAX_BINCOUNT and values.dtype != np.uint64:
+        counts = np.bincount(values.ravel("K"))
+        found = counts.nonzero()[0]
+        return dict(zip(found.tolist(), counts[found].tolist(), strict=True))
+    found, counts = np.unique(values, return_counts=True)
+    return dict(zip(found.tolist(), counts.tolist(), strict=True))

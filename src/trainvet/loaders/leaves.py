@@ -35,6 +35,9 @@ class Leaf:
     element: DType = DTYPES["float64"]
     unread: Absent | None = None
     role: Role = "tag"
+    # Set by FieldAccumulator, as it reads the values.
+    has_non_finite: bool = False
+    class_counts: dict[int, int] | None = None  # of a label whose values are all integers
 
     @property
     def is_integer(self) -> bool:

@@ -35,6 +35,31 @@ class DataSource:
         return None if self.dataset is None else self.batches
 
     @property
+    def is_indexed(self) -> bool:
+        return self.dataset is not None and is_map_style(self.loader)
+
+    @property
+    def is_stream(self) -> bool:
+        return self.dataset is not None and not is_map_style(self.loader)
+
+    @property
+    def workers(self) -> int:
+        return int(getattr(self.loader, "num_workers", 0))
+
+    @property
+    def batch_size(self) -> int | None:
+        size = getattr(self._batch_sampler, "batch_size", None)
+        return size if type(size) is int else None
+
+    @property
+    def drops_last(self) -> bool:
+        return bool(getattr(self._batch_sampler, "drop_last", False))
+
+    @property
+    def _batch_sampler(self) -> Any:
+        return getattr(self.loader, "batch_sampler", None)
+
+    @property
     def is_evaluation(self) -> bool:
         return splits.standard_name(self.split or "") in ("val", "test", "predict")
 
@@ -52,10 +77,9 @@ class DataSource:
 
     @property
     def lacks_collate_fn(self) -> bool:
-        """Whether nothing says how the samples are meant to be joined."""
-        return self.is_wrapped and getattr(self.loader.collate_fn, "__module__", "").startswith(
-            "torch."
-        )
+        """Whether it is a dataset without a loader or a collate function of its own."""
+        collate = self.loader.collate_fn if self.is_wrapped else None
+        return getattr(collate, "__module__", "").startswith("torch.")
 
     def forgiving(self) -> DataSource:
         """PIL images and ragged samples do not collate, but are still worth looking at."""
@@ -99,17 +123,15 @@ class DataSource:
             return "it is empty", "Check what fills it."
         if size == 0:
             return "its dataset has no samples", "Check its path, its filters and --split."
-        batcher = loader.batch_sampler
-        drawn = (
-            length(getattr(batcher, "sampler", loader.sampler)) if is_map_style(loader) else size
-        )
+        drawn = length(index_sampler(loader)) if self.is_indexed else size
         if drawn == 0:
             return f"its sampler draws none of {count(size or 0, 'sample')}", "Check the sampler."
-        if getattr(batcher, "drop_last", False):
+        if self.drops_last:
             few = "any samples that it has" if drawn is None else count(drawn, "sample")
-            why = f"{few} do not fill a batch of {batcher.batch_size:,}, and drop_last drops them"
+            size = loader.batch_sampler.batch_size
+            why = f"{few} do not fill a batch of {size:,}, and drop_last drops them"
             return why, "Pass a smaller --batch-size, or set drop_last=False."
-        if is_map_style(loader):
+        if self.is_indexed:
             return "its batch sampler yields nothing", "Check the batch sampler."
         return "its dataset's iterator ends at once", "Check its path, its filters and --split."
 
@@ -125,6 +147,17 @@ def is_map_style(loader: Any) -> bool:
     from torch.utils.data import IterableDataset
 
     return not isinstance(loader.dataset, IterableDataset)
+
+
+def index_sampler(loader: Any) -> Any:
+    return getattr(loader.batch_sampler, "sampler", loader.sampler)
+
+
+def is_shuffled(sampler: Any) -> bool:
+    from torch.utils.data import SequentialSampler
+
+    is_in_order = isinstance(sampler, SequentialSampler | list | range)
+    return not is_in_order and bool(getattr(sampler, "shuffle", True))
 
 
 def import_torch() -> None:
@@ -156,7 +189,8 @@ def open_split(built: Built, found: Splits, options: TargetOptions) -> DataSourc
     value, remarks = found[split](), []
     if inner := splits.splits_of(value, built.name):  # Lightning allows several loaders a split
         value = next(iter(inner.values()))()
-        remarks = [f"{split} has {len(inner)} loaders, and this is the first"] * (len(inner) > 1)
+        if len(inner) > 1:
+            remarks.append(f"{split} has {len(inner)} loaders, and this is the first")
     source = _source_of(value, built, split, options)
     others = {name: make for name, make in found.items() if name != split}
     return replace(source, others=others, remarks=(*source.remarks, *remarks))
@@ -192,7 +226,9 @@ def _iterable_source(
         hint = "It must give a dataset, a loader, an iterable of batches, or a mapping of them."
         gave = "None" if value is None else f"a {type(value).__name__}"
         raise TargetError(f"{built.name} gave {gave}", hint)
-    unused = ["--batch-size"] * bool(options.batch_size and "batch_size" not in built.given)
-    unused += ["--workers"] * (options.workers is not None)
-    remarks = tuple(f"{option} has no effect, since this is no DataLoader" for option in unused)
+    is_given = {
+        "--batch-size": options.batch_size and "batch_size" not in built.given,
+        "--workers": options.workers is not None,
+    }
+    remarks = tuple(f"{o} has no effect without a DataLoader" for o in is_given if is_given[o])
     return DataSource(value, built, split, remarks=remarks)

@@ -1,10 +1,8 @@
-"""Two short epochs of the real loader, with its real workers: its randomness and its start."""
-
-from __future__ import annotations
+"""Two short epochs with the loader's real workers, which show its randomness and start-up time."""
 
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
@@ -13,114 +11,113 @@ from typing import Any
 
 from trainvet.core.tree import Path
 from trainvet.loaders.leaves import fingerprint
-from trainvet.loaders.loader_copies import plain_loader
-from trainvet.loaders.sample_pass.driver import Surveyor
-from trainvet.loaders.sample_pass.recorder import SampleOptions
+from trainvet.loaders.sample_pass.observations import LoadFailure
+from trainvet.loaders.sample_pass.sample import SampleOptions
 from trainvet.loaders.sample_pass.totals import SamplePass
-from trainvet.loaders.sample_pass.workers import (
-    Worker,
-    WorkerFailure,
-    WorkerStatus,
-    context_for,
-    next_answer,
-)
+from trainvet.loaders.sample_pass.workers import Worker, WorkerFailure, WorkerStatus, context_for
 from trainvet.user_code.tracebacks import Failure
 
 Draw = dict[Path, int]  # the fingerprint of each field of a batch
-_MOST_DRAWS, _LEAST_DRAWS = 24, 8
+_MIN_DRAWS, _MAX_DRAWS = 8, 24
 _SECONDS_PER_EPOCH = 1.0
 _PROBE_SAMPLES = 2
 _STREAM_BATCHES = 4
-# Fewer draws that stand out, as with a rare augmentation, could agree between workers by chance.
-_LEAST_SURPRISES = 3
+# With fewer unusual draws, as of a rare augmentation, two workers could agree by chance.
+_MIN_UNUSUAL_DRAWS = 3
 
 
 @dataclass(slots=True)
-class Trial:
+class Probe:
     workers: int
     first_batch_seconds: list[float] = field(default_factory=list)  # of each epoch
     epochs: list[list[Draw]] = field(default_factory=list)
-    failure: Failure | None = None
-    code: str = "sample-error"  # of the failure
+    error: LoadFailure | None = None
 
-    def _runs(self, epoch: int, path: Path) -> list[list[int | None]]:
-        """What each worker made of the same samples, time after time."""
-        step = max(self.workers, 1)
-        return [[draw.get(path) for draw in self.epochs[epoch][w::step]] for w in range(step)]
+    def _draws(self, path: Path, epoch: int = 0, worker: int = 0) -> list[int | None]:
+        """Return a field's fingerprints from one worker's repeated loads of the same samples."""
+        return [draw.get(path) for draw in self.epochs[epoch][worker :: max(self.workers, 1)]]
 
     @property
-    def random_fields(self) -> list[Path]:
-        return [path for path in self.epochs[0][0] if _is_random(self._runs(0, path)[0])]
+    def random_fields(self) -> tuple[Path, ...]:
+        return tuple(path for path in self.epochs[0][0] if _is_random(self._draws(path)))
 
-    def shared_by_workers(self) -> list[Path]:
-        runs = {path: self._runs(0, path) for path in self.random_fields}
-        return [path for path, found in runs.items() if found[0] in found[1:]]
+    @property
+    def same_in_workers(self) -> list[Path]:
+        return [
+            path
+            for path in self.random_fields
+            if any(self._draws(path) == self._draws(path, worker=w) for w in range(1, self.workers))
+        ]
 
-    def repeated_by_epochs(self) -> list[Path]:
-        return [p for p in self.random_fields if self._runs(0, p)[0] == self._runs(1, p)[0]]
+    @property
+    def same_in_epochs(self) -> list[Path]:
+        return [p for p in self.random_fields if self._draws(p) == self._draws(p, epoch=1)]
 
 
-def _is_random(run: list[int | None]) -> bool:
-    return len(run) - max(Counter(run).values()) >= _LEAST_SURPRISES
+def _is_random(draws: list[int | None]) -> bool:
+    return len(draws) - max(Counter(draws).values()) >= _MIN_UNUSUAL_DRAWS
 
 
-def trial(surveyor: Surveyor, sample_pass: SamplePass, loader: Any) -> Trial:
-    batch, shares = sample_pass.valid_batch, max(loader.num_workers, 1)
+def run_probe(sample_pass: SamplePass, loader: Any) -> Probe:
+    from trainvet.loaders.loader_copies import plain_loader
+
+    batch, workers = sample_pass.valid_batch, max(loader.num_workers, 1)
     if batch is None:  # a stream
         copy = plain_loader(loader, batch_size=getattr(loader.batch_sampler, "batch_size", None))
-        return _run(surveyor, copy, 0, _STREAM_BATCHES * shares, copy.batch_size or 1)
+        return _run(sample_pass, copy, 0, _STREAM_BATCHES * workers, copy.batch_size or 1)
     # A few samples are quicker, but a collate function may need the whole batch.
     for size in sorted({min(_PROBE_SAMPLES, len(batch)), len(batch)}):
         affordable = int(_SECONDS_PER_EPOCH / (size * sample_pass.seconds_per_sample + 1e-9))
-        draws = shares * max(_LEAST_DRAWS, min(_MOST_DRAWS, affordable))
-        # Batches go to the workers in turn: first a whole one each, which is timed.
-        plan = [batch] * shares + [batch[:size]] * draws
+        draws = workers * max(_MIN_DRAWS, min(_MAX_DRAWS, affordable))
+        # Batches go to the workers in turn. Each first gets a full one, which is timed.
+        plan = [batch] * workers + [batch[:size]] * draws
         if loader.batch_sampler is None:
             copy = plain_loader(loader, batch_size=None, sampler=[indices[0] for indices in plan])
         else:
             copy = plain_loader(loader, batch_sampler=plan)
-        found = _run(surveyor, copy, shares, draws, len(batch))
-        if not (found.failure and found.first_batch_seconds):
+        probe = _run(sample_pass, copy, workers, draws, len(batch))
+        if not (probe.error and probe.first_batch_seconds):
             break
-    return found
+    return probe
 
 
-def _run(surveyor: Surveyor, loader: Any, lead: int, draws: int, size: int) -> Trial:
-    job = partial(_Runner, loader, surveyor.rules, lead, draws, size)
+def _run(sample_pass: SamplePass, loader: Any, timed: int, draws: int, batch_size: int) -> Probe:
+    settings = sample_pass.settings
+    job = partial(_EpochRunner, loader, settings.options, timed, draws, batch_size)
     # The runner only starts workers, in the loader's own way, so it is forked where it can be.
-    context = surveyor.context and (context_for(None) or context_for(loader))
-    with closing(Worker(context, job, surveyor.timeout)) as worker:
-        worker.ask(True)
-        answer: Trial | WorkerFailure = next_answer([worker])[1]
+    context = settings.context and (context_for(None) or context_for(loader))
+    with closing(Worker(context, job, settings.timeout)) as worker:
+        worker.send(True)
+        answer: Probe | WorkerFailure = worker.receive()
     if isinstance(answer, WorkerFailure):
-        return Trial(loader.num_workers, failure=answer.failure, code=answer.code)
+        return Probe(loader.num_workers, error=LoadFailure(answer.cause, answer.failure))
     return answer
 
 
 @dataclass(slots=True)
-class _Runner:
+class _EpochRunner:
     loader: Any
-    rules: SampleOptions
-    lead: int
+    options: SampleOptions
+    timed: int  # the number of batches before the draws
     draws: int
     batch_size: int
     status: WorkerStatus
 
-    def __call__(self, task: object) -> Trial:
-        found = Trial(self.loader.num_workers)
+    def __call__(self, task: object) -> Probe:
+        probe = Probe(self.loader.num_workers)
         try:
             for _ in range(2):
-                found.epochs.append(list(self._epoch(found.first_batch_seconds.append)))
+                probe.epochs.append(list(self._epoch(probe)))
         except Exception as error:
-            found.failure = Failure.of(error)
-        return found
+            probe.error = LoadFailure("exception", Failure.of(error))
+        return probe
 
-    def _epoch(self, started: Callable[[float], None]) -> Iterator[Draw]:
+    def _epoch(self, probe: Probe) -> Iterator[Draw]:
         self.status.begin(1, 0, timeouts=self.batch_size, is_start=True)
         start = time.perf_counter()
-        for number, batch in enumerate(islice(self.loader, self.lead + self.draws)):
+        for number, batch in enumerate(islice(self.loader, self.timed + self.draws)):
             if not number:
-                started(time.perf_counter() - start)
+                probe.first_batch_seconds.append(time.perf_counter() - start)
             self.status.begin(1, 0, timeouts=self.batch_size)
-            if number >= self.lead:
-                yield {leaf.path: fingerprint([leaf]) for leaf in self.rules.leaves(batch)[0]}
+            if number >= self.timed:
+                yield {leaf.path: fingerprint([leaf]) for leaf in self.options.leaves(batch)[0]}

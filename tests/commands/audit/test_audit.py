@@ -353,7 +353,7 @@ def test_an_iterable_of_batches_is_taken_apart():
     result = audit(batches)
     assert blamed(result) == [("sample-error", None, (12,)), ("inf", (0,), (9,))]
     assert (result.findings[1].file, result.complete) == ("2-1.png", False)
-    assert "no DataLoader" in reasons(result, "worker-rng")
+    assert "not a DataLoader" in reasons(result, "worker-rng")
 
 
 def test_pair_indices():

@@ -5,41 +5,41 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, NamedTuple, Unpack
+from typing import Any, Literal, Unpack
 
-from trainvet.checks.data import dataset_checks, leaks, values
-from trainvet.checks.data.outcomes import Outcomes
-from trainvet.conventions.frameworks.framework import Classes
-from trainvet.core.errors import UsageError
-from trainvet.core.paths import Globs, path_json
-from trainvet.core.text import percent
+from trainvet.checks.data import CHECKS, load_failures, sample_checks
+from trainvet.checks.data.dropped_samples import DROPPED_SAMPLES
+from trainvet.checks.data.duplicates import DUPLICATES, MAX_EXAMPLES
+from trainvet.checks.data.per_sample import check_pass
+from trainvet.commands.audit.other_splits import open_requested, other_splits
+from trainvet.core.errors import NoMatchError, UsageError
+from trainvet.core.paths import Globs, path_json, path_text
+from trainvet.core.text import count, listing, percent
 from trainvet.core.tree import Path
 from trainvet.core.validation import require_int
-from trainvet.findings.coverage import Count, Coverage
+from trainvet.findings.coverage import Count, Skipped
+from trainvet.findings.finding import Finding
 from trainvet.findings.ignore import Ignore
-from trainvet.findings.result import Result, json_value
+from trainvet.findings.result import Result, common_fields, json_value
 from trainvet.loaders.batch_slots import slot_names
 from trainvet.loaders.description import Description
 from trainvet.loaders.fields import Field
-from trainvet.loaders.opening import DataSource, import_torch, length, open_feed
-from trainvet.loaders.sample_pass.driver import Surveyor
-from trainvet.loaders.sample_pass.recorder import SampleOptions
-from trainvet.loaders.sample_pass.totals import SamplePass
+from trainvet.loaders.opening import import_torch, length, open_feed
+from trainvet.loaders.probed_loader import ProbedLoader, SplitPair, probe_loader
+from trainvet.loaders.sample_pass.driver import load_arrays, run_pass
+from trainvet.loaders.sample_pass.sample import SampleOptions, classes_of
+from trainvet.loaders.sample_pass.settings import PassSettings
+from trainvet.loaders.sample_pass.totals import SamplePass, SlowSample
 from trainvet.parallel.executor import Progress
-from trainvet.user_code import TargetKeywords, TargetOptions, user_errors
-from trainvet.user_code.datasets import inner_dataset
+from trainvet.user_code import TargetKeywords, TargetOptions
 from trainvet.user_code.random_state import own_randomness
 
 DEFAULT_SAMPLES = 1000
 DEFAULT_TIMEOUT = 60.0
-_MOST_PORTRAITS = 12
-_PICTURED = ("nan", "inf", "label-range", "collate-error", "leak")
-
-
-class Slow(NamedTuple):
-    sample: Any
-    seconds: float
-    file: str | None
+_MAX_PICTURED = 12
+_NOT_PICTURED = {
+    entry.code for entry in (*load_failures.BY_CAUSE.values(), DROPPED_SAMPLES, DUPLICATES)
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,7 +47,16 @@ class Timing:
     samples_per_second: float | None
     first_batch_seconds: float | None
     next_epoch_seconds: float | None  # to the first batch of the second epoch
-    slowest: tuple[Slow, ...]
+    slowest: tuple[SlowSample, ...]
+
+    @classmethod
+    def of(cls, probed: ProbedLoader) -> Timing:
+        sample_pass, workers = probed.sample_pass, max(probed.source.workers, 1)
+        speed = (
+            len(sample_pass.inputs) * workers / sample_pass.seconds if sample_pass.seconds else None
+        )
+        starts = dict(enumerate(probed.probe.first_batch_seconds)) if probed.probe else {}
+        return cls(speed, starts.get(0), starts.get(1), tuple(sample_pass.slowest))
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -112,9 +121,26 @@ def audit(
     >>> [(f.code, f.samples) for f in audit(data, classes=2).findings]
     [('label-range', (2,))]
 
-    `options` are the command's, such as `split`. The global random state is left as it was.
+    Args:
+        target: The data. The global random state is left as it was.
+        samples: How many to read from each split, or "all".
+        classes: Labels must be below this number. By default the dataset is asked.
+        label: Globs for the fields that hold labels.
+        input: Globs for the fields that are compared to find copies.
+        ignore_index: Labels that the loss ignores, besides -100.
+        names: Names for the slots of a sample that is a tuple.
+        against: Another target in which to look for leaks.
+        against_split: The split in which to look for leaks. The default is all others.
+        timeout: The seconds that one sample may take. With 0, no worker process is used.
+        ignore: Findings to leave out, as CODE or CODE:GLOB.
+        progress: Called with the number of samples read and the number to read.
+        **target_options: `config`, `config_base`, `set`, `args`, `split`, `batch_size`, `workers`,
+            `seed`, `debug` and `python_path`, as on the command line.
+
+    Returns:
+        The findings, the statistics of each field, and the loader's speed.
     """
-    options, ignoring = TargetOptions.of(target_options), Ignore(ignore)
+    options, rules = TargetOptions.of(target_options), Ignore(ignore)
     max_samples = None if samples == "all" else require_int("samples", samples, 1)
     if classes is not None:
         classes = require_int("classes", classes, 1)
@@ -123,97 +149,88 @@ def audit(
     import_torch()
     with own_randomness(options.seed):
         source = open_feed(target, options)
-        rival = leaks.named_rival(target, source, options, against, against_split)
-        ignored = [ignore_index] if isinstance(ignore_index, int) else list(ignore_index)
-        rules = SampleOptions(
-            _classes(source, classes, ignored), slot_names(names), Globs.of(label), Globs.of(input)
+        # Before the pass, so that a typo fails at once.
+        requested = open_requested(target, source, options, against, against_split)
+        ignored = [ignore_index] if isinstance(ignore_index, int) else ignore_index
+        valid_labels = classes_of(source.dataset, classes, ignored)
+        fields = slot_names(names), Globs.of(label), Globs.of(input)
+        per_sample = SampleOptions(sample_checks(), valid_labels, *fields)
+        may_add_workers = options.workers is None and not options.debug
+        settings = PassSettings(source, per_sample, timeout, may_add_workers)
+        sample_pass = _run_valid_pass(settings, max_samples, progress)
+        outcomes = list(check_pass(sample_pass))
+        probed = probe_loader(sample_pass)
+        outcomes += CHECKS.run(probed)
+        compared = {}
+        for entry in other_splits(source, options, requested):
+            if isinstance(entry, Skipped):
+                outcomes.append(entry)
+                continue
+            name, other_source = entry
+            other = run_pass(replace(settings, source=other_source), max_samples, progress)
+            outcomes += CHECKS.run(SplitPair(probed, other, name))
+            compared[name] = other.checked
+        common = common_fields(outcomes, rules, _samples_read(sample_pass, compared))
+        return AuditResult(
+            **common,
+            about=Description.of(source, options),
+            checked=sample_pass.checked,
+            total=sample_pass.total,
+            complete=sample_pass.is_complete,
+            fields=tuple(sample_pass.fields.values()),
+            batch_fields=tuple(f for f in sample_pass.batch_fields.values() if f.summary),
+            random_fields=probed.random_fields,
+            against=compared,
+            timing=Timing.of(probed),
+            portraits=_arrays_to_picture(probed, common["findings"]),
         )
-        surveyor = Surveyor(source, rules, timeout, options.workers is None and not options.debug)
-        if source.loader is not None and length(source.loader) == 0:
-            raise source.empty_error()
-        sample_pass = surveyor.run(max_samples, progress)
-        if not (sample_pass.checked or sample_pass.cut_short):
-            raise source.empty_error()
-        dataset_checks.require_matches(rules, sample_pass)
-        found = Outcomes()
-        dataset_checks.judge(surveyor, sample_pass, found)
-        _observe(surveyor, sample_pass, found)
-        leaks.within(surveyor, sample_pass, found)
-        for name, other in leaks.rivals(source, options, rival, found):
-            read = replace(surveyor, source=other).run(max_samples, progress)
-            leaks.across(surveyor, sample_pass, name, other, read, found)
-        return _result(surveyor, sample_pass, found, Description.of(source, options), ignoring)
 
 
-def _observe(surveyor: Surveyor, sample_pass: SamplePass, found: Outcomes) -> None:
-    if surveyor.source.loader is None:
-        checks = "collate-error worker-rng epoch-repeats worker-duplicates dropped-samples"
-        found.skip("it yields batches, but is no DataLoader", *checks.split())
-    else:
-        from trainvet.checks.data.loader_checks import observe
+def _run_valid_pass(
+    settings: PassSettings, limit: int | None, progress: Progress | None
+) -> SamplePass:
+    """Run the pass. Raise if it has no samples, or if an option that names a field matches none."""
+    source, options = settings.source, settings.options
+    if source.loader is not None and length(source.loader) == 0:
+        raise source.empty_error()
+    sample_pass = run_pass(settings, limit, progress)
+    if not (sample_pass.checked or sample_pass.stop_reason):
+        raise source.empty_error()
+    fields = sample_pass.all_fields
+    hint = f"The fields are: {listing(list(dict.fromkeys(path_text(f.path) for f in fields)), 20)}."
+    for globs, role in ((options.labels, "label"), (options.inputs, "input")):
+        if fields and globs and not any(field.role == role for field in fields):
+            raise NoMatchError(f"--{role} {listing(globs.patterns)} matches no field", hint)
+    if fields and options.names and not any(f.path[:1] == (options.names[0],) for f in fields):
+        raise UsageError(f"--names needs a tuple of {count(len(options.names), 'slot')}", hint)
+    return sample_pass
 
-        observe(surveyor, sample_pass, found)
 
-
-def _classes(source: DataSource, given: int | None, ignored: list[int]) -> Classes:
-    with user_errors("asking the dataset for its classes"):
-        return values.classes_of(inner_dataset(source.dataset), given, ignored)
-
-
-def _samples_read(sample_pass: SamplePass, against: dict[str, int]) -> Count:
+def _samples_read(sample_pass: SamplePass, compared: dict[str, int]) -> Count:
     read, total = sample_pass.checked, sample_pass.total
     if sample_pass.is_complete:
         phrase = "all {}"
-    elif total:
-        phrase = f"{{}} ({percent(min(read, total), total)}), {sample_pass.how}"
     else:
-        phrase = f"{{}}, {sample_pass.how}"
-    if against:
-        phrase += ", against " + " and ".join(f"{n:,} of {name}" for name, n in against.items())
+        phrase = f"{{}} ({percent(min(read, total), total)}), " if total else "{}, "
+        if sample_pass.follows_sampler:
+            phrase += "the first that the sampler draws"
+        elif sample_pass.source.is_indexed:
+            phrase += "spread over the dataset"
+        else:
+            phrase += "the first of the stream"
+    if compared:
+        phrase += ", against " + " and ".join(f"{n:,} of {name}" for name, n in compared.items())
     return Count("sample", read, total, phrase)
 
 
-def _result(
-    surveyor: Surveyor,
-    sample_pass: SamplePass,
-    found: Outcomes,
-    about: Description,
-    ignoring: Ignore,
-) -> AuditResult:
-    findings, ignored = ignoring.apply(found.findings)
-    starts, random_fields = found.first_batch_seconds, found.random_fields
-    faulty = [s for f in findings if f.code in _PICTURED for s in (f.samples or ())[:4]]
-    if any(finding.code == "duplicates" for finding in findings):
-        faulty += found.twins
-    pictured = list(dict.fromkeys(faulty))[:_MOST_PORTRAITS]
-    has_arrays = any(axes > 1 for field in sample_pass.fields.values() for axes in field.extents)
-    portraits = (
-        surveyor.portraits(pictured) if pictured and has_arrays and surveyor.is_indexed else []
-    )
-    rate = (
-        len(sample_pass.inputs) * max(surveyor.workers, 1) / sample_pass.seconds
-        if sample_pass.seconds
-        else None
-    )
-    return AuditResult(
-        findings=findings,
-        ignored=ignored,
-        coverage=Coverage(
-            (_samples_read(sample_pass, found.against),), tuple(dict.fromkeys(found.skipped))
-        ),
-        about=about,
-        checked=sample_pass.checked,
-        total=sample_pass.total,
-        complete=sample_pass.is_complete,
-        fields=tuple(sample_pass.fields.values()),
-        batch_fields=tuple(field for field in sample_pass.batch_fields.values() if field.summary),
-        random_fields=None if random_fields is None else tuple(random_fields),
-        against=found.against,
-        timing=Timing(
-            rate,
-            starts[0] if starts else None,
-            starts[1] if starts[1:] else None,
-            tuple(Slow(sample, seconds, file) for seconds, sample, file in sample_pass.slowest),
-        ),
-        portraits=dict(zip(pictured, portraits, strict=False)),
-    )
+def _arrays_to_picture(
+    probed: ProbedLoader, findings: Sequence[Finding]
+) -> dict[Any, dict[Path, Any]]:
+    samples = [s for f in findings if f.code not in _NOT_PICTURED for s in (f.samples or ())[:4]]
+    if any(finding.code == DUPLICATES.code for finding in findings):  # each beside its copy
+        samples += [s for group in probed.duplicates.groups[:MAX_EXAMPLES] for s in group[:2]]
+    sample_pass = probed.sample_pass
+    has_images = any(axes > 1 for field in sample_pass.fields.values() for axes in field.extents)
+    if not (samples and has_images and probed.source.is_indexed):
+        return {}
+    return load_arrays(sample_pass.settings, list(dict.fromkeys(samples))[:_MAX_PICTURED])

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any, Unpack
 
+from trainvet.checks.data.collation import shown_uncollated
 from trainvet.commands.show.run import ShowResult, show_live
 from trainvet.contents.outline import TensorEntry
 from trainvet.core.errors import TargetError
@@ -140,7 +141,7 @@ def trace(
         with closing(iter(source.forgiving())) as pulled:
             for batch, seconds in _timed(islice(pulled, batches)):
                 if isinstance(batch, Uncollated):
-                    notes.append(_uncollated(batch.reason, len(steps)))
+                    notes.append(shown_uncollated(batch.reason, len(steps)))
                     batch = by_slot(batch)
                 labelled = named(batch, names)
                 shown = show_live(labelled)
@@ -180,12 +181,6 @@ def _through(stages: Iterable[tuple[str, Callable[[Any], Any]]], batch: Any) -> 
         if batch is None:
             raise TargetError(f"{name} returned None", "A stage must return its output.")
         yield Step(name, time.perf_counter() - start, show_live(batch))
-
-
-def _uncollated(reason: str, batch: int) -> Finding:
-    message = f"torch's default collate function cannot join its samples ({reason})"
-    hint = "They are shown as lists. To see them as you train on them, give your DataLoader."
-    return Finding("collate-error", "note", message, hint, batch=batch)
 
 
 def _timed(batches: Iterable[Any]) -> Iterator[tuple[Any, float]]:

@@ -3,127 +3,106 @@
 They are found by trying, and not by their shapes, since a collate function may pad some fields.
 """
 
-from __future__ import annotations
-
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from trainvet.conventions.field_roles import ANY_ITEM
-from trainvet.core.text import shape_text
 from trainvet.core.tree import Path
 from trainvet.loaders.fields import Field, Form
-from trainvet.loaders.sample_pass.observations import Fault
+from trainvet.loaders.sample_pass.observations import Observation
 from trainvet.user_code.tracebacks import Failure
 
-_MOST_CAMPS = 8
-_ADVICE = "Make the samples alike (resize, or convert to RGB), or pad them in a collate_fn."
+_MAX_GROUPS_TRIED = 8
 
 
-class Member(NamedTuple):
-    sample: Any
-    file: str | None
-    forms: dict[Path, Form]
-
-
-class Clash(NamedTuple):
-    """A batch that failed, split into camps that each collate."""
+class FailsAlone(NamedTuple):
+    """A sample cannot be collated even with itself."""
 
     failure: Failure
-    camps: list[list[Member]]
-    loners: list[tuple[Member, Failure]]  # which fail even by themselves
 
 
-def diagnose(
-    collate: Callable[[list[Any]], Any],
-    items: Sequence[Any],
-    members: Sequence[Member],
-    failure: Failure,
-) -> Clash:
-    def attempt(*positions: int) -> Failure | None:
+class FailsTogether(NamedTuple):
+    """A batch fails, and no single field explains why."""
+
+    failure: Failure
+
+
+class Mismatch(NamedTuple):
+    """A sample differs from most others in one field. A form of None is a missing field."""
+
+    failure: Failure
+    field: Path
+    form: Form | None
+    usual: Form | None
+
+
+class FailedBatch(NamedTuple):
+    failure: Failure
+    # These have an entry for each position in the batch.
+    samples: list[Any]
+    files: list[str | None]
+    forms: list[dict[Path, Form]]
+    # These hold positions.
+    groups: list[list[int]]  # each of which collates
+    fail_alone: dict[int, Failure]
+
+
+def group_by_collating(
+    collate: Callable[[list[Any]], Any], items: list[Any]
+) -> tuple[list[list[int]], dict[int, Failure]]:
+    """Return the groups of positions that collate together, and the positions that fail alone."""
+
+    def failure_of(*positions: int) -> Failure | None:
         try:
             collate([items[position] for position in positions])
         except Exception as error:
             return Failure.of(error)
         return None
 
-    camps: list[list[int]] = []
-    loners = []
-    for position, member in enumerate(members):
-        if alone := attempt(position, position):
-            loners.append((member, alone))
+    groups: list[list[int]] = []
+    fail_alone = {}
+    for position in range(len(items)):
+        if failure := failure_of(position, position):
+            fail_alone[position] = failure
             continue
-        # Both ways round: the default collate takes its keys from the first sample.
-        fitting = (
-            c
-            for c in camps[:_MOST_CAMPS]
-            if not (attempt(c[0], position) or attempt(position, c[0]))
-        )
-        if camp := next(fitting, None):
-            camp.append(position)
+        for group in groups[:_MAX_GROUPS_TRIED]:
+            # Both ways round: the default collate function takes its keys from the first sample.
+            if not (failure_of(group[0], position) or failure_of(position, group[0])):
+                group.append(position)
+                break
         else:
-            camps.append([position])
-    return Clash(failure, [[members[position] for position in camp] for camp in camps], loners)
+            groups.append([position])
+    return groups, fail_alone
 
 
-def faults_of(clash: Clash, fields: Mapping[Path, Field]) -> Iterator[Fault]:
-    """`fields` tell which camp is the usual one, where the batch alone cannot."""
-    for member, failure in clash.loners:
-        text = f"cannot be collated even with itself: {failure.text}"
-        hint = failure.hint("Give tensors, numbers or strings, or a collate_fn that takes this.")
-        yield Fault(
-            "collate-error", "error", (member.sample,), text, hint, file=member.file, kind="alone"
-        )
-    if len(clash.camps) < 2:
-        if not clash.loners:
-            yield _of_whole_batch(clash)
-        return
-    path = _dividing_field(clash.camps)
+def explain(batch: FailedBatch, fields: Mapping[Path, Field]) -> Iterator[Observation]:
+    """`fields`, of the whole pass, show which group is the usual one when the batch cannot."""
+    for position, failure in batch.fail_alone.items():
+        yield Observation(FailsAlone(failure), (batch.samples[position],), batch.files[position])
+    path = _dividing_field(batch)
     if path is None:
-        yield _of_whole_batch(clash)
+        if len(batch.groups) > 1 or not batch.fail_alone:
+            samples = tuple(batch.samples[position] for group in batch.groups for position in group)
+            yield Observation(FailsTogether(batch.failure), samples)
         return
-    forms: Counter[Form | None] = Counter()
+    counts: Counter[Form | None] = Counter()
     if path in fields:
-        forms.update(fields[path].forms)
-        samples = max(field.count for field in fields.values() if ANY_ITEM not in field.path)
-        forms[None] = samples - fields[path].count
-    usual = max(clash.camps, key=lambda camp: (forms[camp[0].forms.get(path)], len(camp)))
-    theirs = usual[0].forms.get(path)
-    for member in (member for camp in clash.camps if camp is not usual for member in camp):
-        mine = member.forms.get(path)
-        if mine == theirs:
-            continue
-        text = f"is {_form_text(mine, theirs)}, the others {_form_text(theirs, mine)}"
-        hint = clash.failure.hint(
-            f"{_ADVICE} Collating raised {clash.failure.text.split(', but got')[0]}."
-        )
-        yield Fault(
-            "collate-error", "error", (member.sample,), text, hint, path, member.file, field=path
-        )
+        counts.update(fields[path].forms)
+        total = max(field.count for field in fields.values() if ANY_ITEM not in field.path)
+        counts[None] = total - fields[path].count
+    forms = [sample_forms.get(path) for sample_forms in batch.forms]
+    usual = forms[max(batch.groups, key=lambda group: (counts[forms[group[0]]], len(group)))[0]]
+    for position in (p for group in batch.groups for p in group if forms[p] != usual):
+        mismatch = Mismatch(batch.failure, path, forms[position], usual)
+        yield Observation(mismatch, (batch.samples[position],), batch.files[position], path)
 
 
-def _of_whole_batch(clash: Clash) -> Fault:
-    samples = tuple(member.sample for camp in clash.camps for member in camp)
-    text = f"cannot be collated together: {clash.failure.text}"
-    return Fault("collate-error", "error", samples, text, clash.failure.hint(_ADVICE), kind="batch")
-
-
-def _dividing_field(camps: list[list[Member]]) -> Path | None:
-    """One that differs between camps and never within one; of those, the one that varies least."""
-    paths = dict.fromkeys(path for camp in camps for path in camp[0].forms)
+def _dividing_field(batch: FailedBatch) -> Path | None:
+    """Return the least varied field that differs between the groups and never within one."""
     variety = {}
-    for path in paths:
-        forms = [{member.forms.get(path) for member in camp} for camp in camps]
+    for path in dict.fromkeys(path for group in batch.groups for path in batch.forms[group[0]]):
+        forms = [{batch.forms[position].get(path) for position in group} for group in batch.groups]
         if all(len(found) == 1 for found in forms) and len(set().union(*forms)) > 1:
             variety[path] = len(set().union(*forms))
     return min(variety, key=variety.__getitem__, default=None)
-
-
-def _form_text(form: Form | None, other: Form | None) -> str:
-    if form is None:
-        return "without it"
-    dtype, shape = form
-    if not shape:
-        return dtype
-    is_same_dtype = other is not None and other[0] == dtype
-    return shape_text(shape) if is_same_dtype else f"{dtype} {shape_text(shape)}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection
 from functools import partial
 from typing import Any, NamedTuple
@@ -9,12 +10,15 @@ from typing import Any, NamedTuple
 from trainvet.core.dtypes import decode
 from trainvet.loaders.leaves import Leaf, fingerprint
 from trainvet.loaders.sample_pass.readers import Reader, samples_in
-from trainvet.loaders.sample_pass.recorder import Recorder, Report
-from trainvet.loaders.sample_pass.source_files import listed_file
+from trainvet.loaders.sample_pass.recorder import Recorder
+from trainvet.loaders.sample_pass.totals import Report
 from trainvet.loaders.sample_pass.workers import COLLATING
 
 _RANDOMNESS_RELOADS = 12
-_ABSTRACT = "torch.utils.data.dataset"  # where a __getitem__ only raises, or passes the call on
+_MAX_ARRAY_BYTES = 1 << 25
+_TORCH_DATASETS = (
+    "torch.utils.data.dataset"  # where a __getitem__ only raises, or passes the call on
+)
 
 
 class Batch(NamedTuple):
@@ -33,35 +37,35 @@ class IndexReader(Reader):
 
     def __call__(self, task: Task) -> Report:
         parts = self._parts
-        recorder = Recorder(parts.rules, partial(listed_file, parts.data))
-        retries = _RANDOMNESS_RELOADS if task.tests_randomness else 0
+        recorder = Recorder(parts.options, parts.data)
+        report, reloads = recorder.report, _RANDOMNESS_RELOADS if task.tests_randomness else 0
         for number, (indices, counted) in enumerate(task.batches):
             for position, index in enumerate(indices):
                 if (number, position) in task.left_out:
                     continue
                 self._status.begin(number, position)
                 if position >= counted:
-                    recorder.accompany(plain_index(index), partial(self._get, index))
+                    recorder.add_filler(plain_index(index), partial(self._get, index))
                     continue
                 found = self._load(recorder, plain_index(index), partial(self._get, index))
-                # A dataset of few samples draws each of them more often.
-                for _ in range(-(-retries // len(indices)) if found and not number else 0):
-                    if position < retries and not recorder.report.is_random:
+                if found and not number and position < reloads:
+                    # In a small batch, each sample is reloaded more often.
+                    for _ in range(math.ceil(reloads / len(indices))):
                         self._status.begin(number, position)
-                        recorder.report.is_random = self._differs(index, found)
+                        report.is_random = report.is_random or self._differs(index, found)
             self._status.begin(number, COLLATING)
             is_dropped = parts.drop_last and len(indices) < (parts.batch_size or 0)
             skips = is_dropped or (number, COLLATING) in task.left_out
             collate = None if skips else partial(self._collate, indices)
             is_valid = recorder.end_batch(collate, is_custom=parts.has_custom_collate)
             if is_valid and collate and all(batch != number for batch, _ in task.left_out):
-                recorder.report.valid_batch = recorder.report.valid_batch or indices
+                report.valid_batch = report.valid_batch or indices
         return recorder.finish()
 
     def _get(self, index: Any) -> Any:
         dataset = self._parts.data
-        home = getattr(getattr(type(dataset), "__getitem__", None), "__module__", _ABSTRACT)
-        if home != _ABSTRACT or not hasattr(dataset, "__getitems__"):
+        module = getattr(getattr(type(dataset), "__getitem__", None), "__module__", _TORCH_DATASETS)
+        if module != _TORCH_DATASETS or not hasattr(dataset, "__getitems__"):
             return dataset[index]
         batch = dataset.__getitems__([index])
         return batch[0] if isinstance(batch, list) and len(batch) == 1 else samples_in(batch)[0]
@@ -72,22 +76,19 @@ class IndexReader(Reader):
             return parts.collate_list(items)
         except Exception:
             # __getitems__ may give the collate function something other than a list of samples.
-            if (
-                parts.is_batched
-                and len(items) == len(indices)
-                and hasattr(parts.data, "__getitems__")
-            ):
+            has_all = parts.is_batched and len(items) == len(indices)
+            if has_all and hasattr(parts.data, "__getitems__"):
                 return parts.collate_list(parts.data.__getitems__(indices))
             raise
 
-    def _leaves(self, index: Any) -> list[Leaf] | None:
+    def _leaves(self, index: Any) -> list[Leaf]:
         try:
-            return self._parts.rules.leaves(self._get(index))[0]
+            return self._parts.options.leaves(self._get(index))[0]
         except Exception:
-            return None
+            return []
 
     def _differs(self, index: Any, before: int) -> bool:
-        return fingerprint([x for x in self._leaves(index) or () if x.role == "input"]) != before
+        return fingerprint([x for x in self._leaves(index) if x.role == "input"]) != before
 
 
 class ArrayReader(IndexReader):
@@ -100,8 +101,10 @@ class ArrayReader(IndexReader):
         self._status.begin(0, 0)
         return {
             leaf.path: decode(leaf.element, leaf.values)
-            for leaf in self._leaves(index) or ()
-            if leaf.values is not None and leaf.values.ndim > 1 and leaf.values.nbytes < 1 << 25
+            for leaf in self._leaves(index)
+            if leaf.values is not None
+            and leaf.values.ndim > 1
+            and leaf.values.nbytes < _MAX_ARRAY_BYTES
         }
 
 

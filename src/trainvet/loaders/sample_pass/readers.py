@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import random
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from trainvet.loaders.sample_pass.recorder import Recorder, SampleOptions
+from trainvet.loaders.sample_pass.recorder import Recorder
+from trainvet.loaders.sample_pass.sample import SampleOptions
+from trainvet.loaders.sample_pass.settings import PassSettings
 from trainvet.loaders.sample_pass.source_files import OpenedFiles
 from trainvet.loaders.sample_pass.workers import STARTING, WorkerStatus
 from trainvet.loaders.splits import is_array
@@ -23,7 +26,7 @@ class LoaderParts:
     """The parts of a loader that its workers get."""
 
     data: Any  # a dataset, or an iterable of batches
-    rules: SampleOptions
+    options: SampleOptions
     collate: Callable[[Any], Any] | None = None
     is_batched: bool = False  # whether `collate` takes a list of samples
     batch_size: int | None = None
@@ -31,6 +34,23 @@ class LoaderParts:
     workers: int = 0
     worker_init_fn: Callable[[int], None] | None = None
     seed: int = 0
+
+    @classmethod
+    def of(cls, settings: PassSettings) -> LoaderParts:
+        source, loader = settings.source, settings.source.loader
+        if loader is None:
+            return cls(source.batches, settings.options)
+        return cls(
+            loader.dataset,
+            settings.options,
+            loader.collate_fn,
+            loader.batch_sampler is not None,
+            source.batch_size,
+            source.drops_last,
+            source.workers if settings.timeout else 0,
+            loader.worker_init_fn,
+            random.getrandbits(62),
+        )
 
     @property
     def has_custom_collate(self) -> bool:
@@ -49,7 +69,7 @@ class Reader:
         if parts.workers:
             self._init_worker(number)
         if status.is_shared:
-            self._opened.watch(status.opened)
+            self._opened.watch(status.set_file)
 
     def _init_worker(self, number: int) -> None:
         from torch.utils.data._utils import worker
@@ -72,14 +92,14 @@ class Reader:
         try:
             item = get()
         except (Exception, SystemExit) as error:
-            recorder.failed(sample, error, opened)
+            recorder.add_error(sample, error, opened)
             return None
         if item is END:
             return END
         seconds, self._opened.files = time.perf_counter() - start, []
         if self._is_first_sample:  # the first sample also pays for imports and for opening things
             self._is_first_sample, start = False, time.perf_counter()
-            self._status.again()
+            self._status.restart_timer()
             with suppress(Exception):
                 get()
                 seconds = min(seconds, time.perf_counter() - start)
@@ -97,27 +117,10 @@ def samples_in(batch: Any) -> list[Any]:
     def part(value: Any, position: int, is_top: bool) -> Any:
         if isinstance(value, Mapping):
             return {key: part(item, position, False) for key, item in value.items()}
-        is_record = is_top and isinstance(value, tuple | list)
-        return (
-            tuple(part(item, position, False) for item in value) if is_record else value[position]
-        )
+        if is_top and isinstance(value, tuple | list):
+            return tuple(part(item, position, False) for item in value)
+        return value[position]
 
     found = lengths(batch, True)
     size = found.pop() if len(found) == 1 else 0
     return [part(batch, position, True) for position in range(size)] or [batch]
-
-
-def parts_of(loader: Any, rules: SampleOptions, seed: int) -> LoaderParts:
-    batcher = loader.batch_sampler
-    size = getattr(batcher, "batch_size", None)
-    return LoaderParts(
-        loader.dataset,
-        rules,
-        loader.collate_fn,
-        batcher is not None,
-        size if type(size) is int else None,
-        bool(getattr(batcher, "drop_last", False)),
-        loader.num_workers,
-        loader.worker_init_fn,
-        seed,
-    )

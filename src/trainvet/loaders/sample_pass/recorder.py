@@ -1,211 +1,176 @@
-"""Examining the samples of some batches. It runs in a worker, and only its report leaves."""
-
-from __future__ import annotations
+"""Recording the facts of the samples that a worker loads. Only the report leaves the worker."""
 
 import copy
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
-from trainvet.checks.data import values
-from trainvet.conventions.frameworks.framework import Classes
 from trainvet.core.errors import TrainvetError
-from trainvet.core.paths import Globs, path_text
-from trainvet.loaders.fields import Field, FieldAccumulator
-from trainvet.loaders.leaves import Leaf, fingerprint, leaves_of
-from trainvet.loaders.roles import assign_roles, force_role, rename_slots
-from trainvet.loaders.sample_pass.collation import Clash, Member, diagnose
-from trainvet.loaders.sample_pass.observations import Fault
-from trainvet.loaders.sample_pass.source_files import file_fingerprints, file_of_leaf
+from trainvet.findings.coverage import Skipped
+from trainvet.findings.finding import Finding
+from trainvet.loaders.fields import FieldAccumulator
+from trainvet.loaders.leaves import Leaf, fingerprint
+from trainvet.loaders.sample_pass.collation import FailedBatch, group_by_collating
+from trainvet.loaders.sample_pass.observations import LoadFailure, NoneSample, Observation
+from trainvet.loaders.sample_pass.sample import Sample, SampleOptions
+from trainvet.loaders.sample_pass.source_files import file_fingerprints, file_of_leaf, listed_file
+from trainvet.loaders.sample_pass.totals import MAX_SLOWEST, Report, SlowSample
 from trainvet.user_code.tracebacks import Failure
 
-MOST_SLOWEST = 5
+Collate = Callable[[list[Any]], Any]
 
 
-@dataclass(frozen=True, slots=True)
-class SampleOptions:
-    """How samples are to be read and judged."""
-
-    classes: Classes
-    names: Sequence[str] = ()
-    labels: Globs | None = None
-    inputs: Globs | None = None
-
-    def leaves(self, sample: Any) -> tuple[list[Leaf], list[str]]:
-        leaves, unread = leaves_of(sample)
-        assign_roles(leaves)
-        if isinstance(sample, tuple | list) and len(sample) == len(self.names):
-            rename_slots(leaves, self.names)
-        if self.inputs:
-            force_role(leaves, self.inputs, "input")
-        if self.labels:
-            force_role(leaves, self.labels, "label")
-        return leaves, unread
-
-
-@dataclass(slots=True)
-class Report:
-    tried: int = 0
-    samples: list[Any] = field(default_factory=list)  # those that loaded, and for each:
-    inputs: list[int] = field(default_factory=list)  # the fingerprint of its inputs,
-    tags: list[int] = field(default_factory=list)  # and of all else, for a stream
-    files: list[tuple[int, int]] = field(default_factory=list)  # and of its file
-    fields: list[Field] = field(default_factory=list)
-    batch_fields: list[Field] = field(default_factory=list)
-    faults: list[Fault] = field(default_factory=list)
-    clashes: list[Clash] = field(default_factory=list)
-    slowest: list[tuple[float, int, Any, str | None]] = field(default_factory=list)
-    seconds: float = 0.0  # spent in the user's code
-    unread: set[str] = field(default_factory=set)
-    valid_batch: list[Any] | None = None
-    is_random: bool = False
-    has_ended: bool = False
+class _Loaded(NamedTuple):
+    index: Any
+    item: Any
+    leaves: list[Leaf]
+    opened: Sequence[str]  # files
 
 
 class Recorder:
-    def __init__(
-        self, rules: SampleOptions, listed_file: Callable[[Any], str | None] | None
-    ) -> None:
-        """`listed_file` is None for a stream."""
-        self._rules, self._listed_file = rules, listed_file
-        self._tally, self._batch_tally = FieldAccumulator(), FieldAccumulator()
-        self._items: list[Any] = []
-        self._seen: list[tuple[Any, list[Leaf], Sequence[str]]] = []
-        self._codes: set[str] = set()  # of the faults in the current batch
+    def __init__(self, options: SampleOptions, dataset: Any = None) -> None:
+        """`dataset` is None for a stream."""
+        self._options, self._dataset = options, dataset
+        self._fields, self._batch_fields = FieldAccumulator(), FieldAccumulator()
         self.report = Report()
+        self._start_batch()
 
-    def _file(
-        self, sample: Any, leaf: Leaf | None, leaves: list[Leaf], opened: Sequence[str]
-    ) -> str | None:
-        if found := file_of_leaf(leaf, leaves, opened):
-            return found
-        return self._listed_file(sample) if self._listed_file and not opened else None
+    def _start_batch(self) -> None:
+        self._batch: list[_Loaded] = []
+        self._codes: set[str] = set()  # of the findings in its samples
+        self._has_errors = self._has_filler = False
 
-    def failed(self, sample: Any, error: BaseException, opened: Sequence[str]) -> None:
-        failure, named = Failure.of(error), getattr(error, "filename", None)
-        file = named if isinstance(named, str) else self._file(sample, None, [], opened[-1:])
-        self.report.tried += 1
-        self._codes.add("sample-error")
-        self.report.faults.append(sample_error((sample,), failure, file))
+    def _file(self, loaded: _Loaded, leaf: Leaf | None = None) -> str | None:
+        file = file_of_leaf(leaf, loaded.leaves, loaded.opened)
+        if file or loaded.opened or self._dataset is None:
+            return file
+        return listed_file(self._dataset, loaded.index)
 
-    def add(self, sample: Any, item: Any, seconds: float, opened: Sequence[str]) -> int:
-        """Returns the fingerprint of its inputs."""
+    def add_error(
+        self, index: Any, error: BaseException, opened: Sequence[str], is_batch: bool = False
+    ) -> None:
+        file = getattr(error, "filename", None)
+        if not isinstance(file, str):
+            file = self._file(_Loaded(index, None, [], opened[-1:]))
+        fact = LoadFailure("exception", Failure.of(error), "batch" if is_batch else "sample")
+        self.report.observations.append(
+            Observation(fact, (index,), file, None, type(error).__name__)
+        )
+        self.report.checked += 1
+        self._has_errors = True
+
+    def add(self, index: Any, item: Any, seconds: float, opened: Sequence[str]) -> int:
+        """Record and check a sample, and return the fingerprint of its inputs."""
         report = self.report
-        report.tried += 1
+        report.checked += 1
         report.seconds += seconds
-        try:
-            leaves, unread = ([], []) if item is None else self._rules.leaves(item)
-        except TrainvetError as error:
-            leaves, unread = [], [f"a sample, since {error.message}"]
-        report.unread.update(unread)
-        for leaf in leaves:
-            for fault in self._faults(leaf, self._tally, checks_labels=True):
-                self._codes.add(fault.code)
-                file = self._file(sample, leaf, leaves, opened)
-                report.faults.append(fault._replace(samples=(sample,), file=file))
-        report.samples.append(sample)
+        leaves = [] if item is None else self._leaves(item)
+        loaded = _Loaded(index, item, leaves, opened)
+        self._fields.add(leaves, counts_classes=True)
+        for observation, leaf in self._run_checks(leaves, (index,), is_batch=False):
+            self._codes.add(observation.fact.code)
+            report.observations.append(observation._replace(file=self._file(loaded, leaf)))
+        report.samples.append(index)
         report.inputs.append(fingerprint([leaf for leaf in leaves if leaf.role == "input"]))
-        report.files.append(file_fingerprints(opened) if opened else (0, 0))
-        if self._listed_file is None:
+        report.files.extend(file_fingerprints(opened) if opened else (0, 0))
+        if self._dataset is None:
             report.tags.append(fingerprint([leaf for leaf in leaves if leaf.role != "input"]))
         for leaf in leaves:
             leaf.values = None  # a copy, which need not last until the batch is full
-        if len(report.slowest) < MOST_SLOWEST or seconds > report.slowest[0][0]:
-            entry = (seconds, report.tried, sample, self._file(sample, None, leaves, opened))
-            report.slowest = sorted([*report.slowest, entry])[-MOST_SLOWEST:]
-        self._items.append(item)
-        self._seen.append((sample, leaves, opened))
+        if len(report.slowest) < MAX_SLOWEST or seconds > report.slowest[-1].seconds:
+            report.keep_slowest(SlowSample(index, seconds, self._file(loaded)))
+        self._batch.append(loaded)
         return report.inputs[-1]
 
-    def accompany(self, sample: Any, get: Callable[[], Any]) -> None:
-        """A sample that only fills the batch."""
+    def add_filler(self, index: Any, load: Callable[[], Any]) -> None:
+        """Load a sample that only fills the batch, and is not checked."""
         try:
-            item = get()
-            self._seen.append((sample, self._rules.leaves(item)[0], ()))
+            item = load()
+            self._batch.append(_Loaded(index, item, self._options.leaves(item)[0], ()))
+            self._has_filler = True
         except Exception:
-            self._codes.add("sample-error")
-            return
-        self._items.append(item)
-        self._codes |= {"nan", "inf"}  # any in the batch may be its own
+            self._has_errors = True
 
-    def _faults(self, leaf: Leaf, tally: FieldAccumulator, *, checks_labels: bool) -> list[Fault]:
-        faults = list(values.non_finite_faults(leaf)) if tally.add(leaf) else []
-        if leaf.unread and leaf.unread.code:
-            fault = sample_error((), Failure(leaf.unread.reason, ()), None)
-            faults.append(
-                fault._replace(text=f"is unreadable: {leaf.unread.reason}", path=leaf.path)
-            )
-        elif leaf.unread:
-            self.report.unread.add(f"{path_text(leaf.field)}: {leaf.unread.reason}")
-        if leaf.role == "label" and checks_labels and (counts := values.class_counts(leaf)):
-            tally.count_classes(leaf, counts)
-            faults += filter(None, [values.label_fault(leaf, counts, self._rules.classes)])
-        return faults
+    def _leaves(self, item: Any) -> list[Leaf]:
+        try:
+            leaves, unread = self._options.leaves(item)
+        except TrainvetError as error:
+            leaves, unread = [], [f"a sample, since {error.message}"]
+        for reason in unread:
+            self.report.skipped.add(Skipped("values", reason))
+        return leaves
 
-    def end_batch(
-        self, collate: Callable[[list[Any]], Any] | None, *, is_custom: bool = False
-    ) -> bool:
-        """Whether the batch was made from all of its samples."""
-        items, seen, codes = self._items, self._seen, self._codes
-        self._items, self._seen, self._codes = [], [], set()
-        is_integer = "sample-error" not in codes
-        if collate is None or not items:
-            return is_integer and bool(items)
-        collate = partial(_on_copies, collate) if is_custom else collate
-        start = time.perf_counter()
+    def _run_checks(
+        self, leaves: list[Leaf], indices: tuple[Any, ...], is_batch: bool
+    ) -> Iterator[tuple[Observation, Leaf | None]]:
+        sample = Sample(leaves, self._options, is_batch, [])
+        for check in self._options.checks:
+            for outcome in check(sample):
+                if isinstance(outcome, Finding):
+                    sample.findings.append((None, outcome))
+                else:
+                    self.report.skipped.add(outcome)
+        for kind, finding in sample.findings:
+            leaf = next((leaf for leaf in leaves if leaf.path == finding.path), None)
+            field, variant = leaf.field if leaf else finding.path, (finding.code, finding.severity)
+            yield Observation(finding, indices, None, field, variant, kind, is_batch), leaf
+
+    def end_batch(self, collate: Collate | None, *, is_custom: bool = False) -> bool:
+        """Collate the samples since the last batch. Return whether all loaded and collated."""
+        is_valid = bool(self._batch) and not self._has_errors
+        if collate and self._batch:
+            collate = partial(_collate_copies, collate) if is_custom else collate
+            is_valid &= self._collate(collate, is_custom)
+        self._start_batch()
+        return is_valid
+
+    def _collate(self, collate: Collate, is_custom: bool) -> bool:
+        items, start = [loaded.item for loaded in self._batch], time.perf_counter()
         try:
             batch = collate(list(items))
-            sizes = [len(leaves) for _, leaves, _ in seen]
+            sizes = [len(loaded.leaves) for loaded in self._batch]
             # torch takes the first sample's keys, so another order of these could fail.
             if not is_custom and sizes[0] < max(sizes):
                 collate([items[sizes.index(max(sizes))], items[0]])
         except Exception as error:
-            members = [
-                Member(
-                    sample,
-                    self._file(sample, None, leaves, opened),
-                    {x.field: (x.dtype, x.shape) for x in leaves},
+            if len(items) > 1 or not self._has_errors:
+                failed = FailedBatch(
+                    Failure.of(error),
+                    [loaded.index for loaded in self._batch],
+                    [self._file(loaded) for loaded in self._batch],
+                    [{x.field: (x.dtype, x.shape) for x in s.leaves} for s in self._batch],
+                    *group_by_collating(collate, items),
                 )
-                for sample, leaves, opened in seen
-            ]
-            if is_integer or len(items) > 1:
-                self.report.clashes.append(diagnose(collate, items, members, Failure.of(error)))
+                self.report.failed_batches.append(failed)
             return False
         self.report.seconds += time.perf_counter() - start
-        for item, (sample, _, opened) in zip(items, seen, strict=True):
-            if item is None:
-                text = "is None, and the collate function lets it pass"
-                hint = "If it stands for a sample that failed to load, that sample is never used."
-                file = self._file(sample, None, [], opened[-1:])
-                self.report.faults.append(
-                    Fault("dropped-samples", "warning", (sample,), text, hint, file=file)
-                )
+        for loaded in self._batch:
+            if loaded.item is None:
+                file = self._file(loaded._replace(opened=loaded.opened[-1:]))
+                self.report.observations.append(Observation(NoneSample(), (loaded.index,), file))
         if is_custom:
-            has_labels = any(leaf.role == "label" for _, leaves, _ in seen for leaf in leaves)
-            self._examine_batch(batch, tuple(sample for sample, _, _ in seen), codes, has_labels)
-        return is_integer
+            self._check_batch(batch)
+        return True
 
-    def _examine_batch(
-        self, batch: Any, samples: tuple[Any, ...], known: set[str], has_labels: bool
-    ) -> None:
-        """A collate function may compute anything: tokens, labels, normalised images."""
-        leaves, unread = self._rules.leaves(batch)
-        self.report.unread.update(unread)
-        for leaf in leaves:
-            for fault in self._faults(leaf, self._batch_tally, checks_labels=not has_labels):
-                if fault.code not in known:
-                    text = f"make a batch that {fault.text}"
-                    self.report.faults.append(fault._replace(samples=samples, text=text))
+    def _check_batch(self, batch: Any) -> None:
+        """A custom collate function may compute anything: tokens, labels, normalised images."""
+        leaves, indices = self._leaves(batch), tuple(loaded.index for loaded in self._batch)
+        has_labels = any(leaf.role == "label" for loaded in self._batch for leaf in loaded.leaves)
+        self._batch_fields.add(leaves, counts_classes=not has_labels)
+        for observation, _ in self._run_checks(leaves, indices, is_batch=True):
+            # Blame the batch only for what cannot have come from one of its samples.
+            may_be_from_filler = self._has_filler and observation.kind is None
+            if observation.fact.code not in self._codes and not may_be_from_filler:
+                self.report.observations.append(observation)
 
     def finish(self) -> Report:
-        self.report.fields = self._tally.fields()
-        self.report.batch_fields = self._batch_tally.fields()
+        self.report.fields = self._fields.finish()
+        self.report.batch_fields = self._batch_fields.finish()
         return self.report
 
 
-def _on_copies(collate: Callable[[list[Any]], Any], items: list[Any]) -> Any:
+def _collate_copies(collate: Collate, items: list[Any]) -> Any:
     """A collate function may pop keys, and the samples are needed again if it fails."""
 
     def copied(item: Any) -> Any:
@@ -214,16 +179,3 @@ def _on_copies(collate: Callable[[list[Any]], Any], items: list[Any]) -> Any:
         return copy.copy(item) if isinstance(item, dict | list) else item
 
     return collate(list(map(copied, items)))
-
-
-def sample_error(samples: tuple[Any, ...], failure: Failure, file: str | None) -> Fault:
-    hint = failure.hint("Training stops when it gets there. Mend the sample, or leave it out.")
-    return Fault(
-        "sample-error",
-        "error",
-        samples,
-        f"raised {failure.text}",
-        hint,
-        file=file,
-        kind=failure.text.partition(":")[0],
-    )

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from torch.utils import data
 
-from trainvet.loaders.opening import length
+from trainvet.loaders.opening import DataSource, index_sampler, is_shuffled, length
 from trainvet.loaders.sample_pass.index_readers import Batch, plain_index
 from trainvet.user_code import user_errors
 
@@ -22,7 +22,7 @@ _MAX_FROM_ENDLESS_SAMPLER = 100_000
 class Selection(NamedTuple):
     batches: Iterator[Batch]
     total: int | None  # how many samples an epoch has
-    is_drawn: bool  # as a sampler draws them, which may miss some and repeat others
+    follows_sampler: bool  # which may miss some samples and repeat others
     max_samples: int | None
 
 
@@ -41,10 +41,6 @@ def _batches(loader: Any, sampler: Any) -> Iterator[list[Any]]:
             yield [drawn] if loader.batch_sampler is None else list(drawn)
 
 
-def index_sampler(loader: Any) -> Any:
-    return getattr(loader.batch_sampler, "sampler", loader.sampler)
-
-
 def _drawable_indices(sampler: Any) -> Sequence[Any] | None:
     """All that one of torch's own samplers can ever draw."""
     kind = type(sampler)
@@ -57,34 +53,26 @@ def _drawable_indices(sampler: Any) -> Sequence[Any] | None:
     return sampler.indices if kind is data.SubsetRandomSampler else None
 
 
-def choose(loader: Any, max_samples: int | None) -> Selection:
+def select(source: DataSource, max_samples: int | None) -> Selection:
+    loader = source.loader
     batcher, sampler = loader.batch_sampler, index_sampler(loader)
     is_plain = batcher is None or type(batcher) is data.BatchSampler
-    if is_plain and (support := _drawable_indices(sampler)) is not None:
+    if is_plain and (indices := _drawable_indices(sampler)) is not None:
         size = 1 if batcher is None else batcher.batch_size
         positions = _shuffled_batches if is_shuffled(sampler) else _sequential_batches
-        wanted = min(len(support), max_samples or len(support))
+        wanted = min(len(indices), max_samples or len(indices))
         batches = (
-            Batch([support[position] for position in batch], counted)
-            for batch, counted in positions(len(support), size, wanted)
+            Batch([indices[position] for position in batch], counted)
+            for batch, counted in positions(len(indices), size, wanted)
         )
-        return Selection(batches, len(support), False, max_samples)
-    total = length(sampler) if is_plain else _sampled_count(loader)
+        return Selection(batches, len(indices), False, max_samples)
+    total = length(sampler) if is_plain else None
+    if not is_plain and source.batch_size and (number := length(batcher)) is not None:
+        total = number * source.batch_size
     if max_samples is None and length(loader) is None:  # it may never end
         max_samples = max(length(loader.dataset) or 0, _MAX_FROM_ENDLESS_SAMPLER)
     epoch = islice(_batches(loader, _sampler_copy(loader)), length(loader))
     return Selection(_first(epoch, max_samples), total, True, max_samples)
-
-
-def _sampled_count(loader: Any) -> int | None:
-    batches, size = length(loader.batch_sampler), getattr(loader.batch_sampler, "batch_size", None)
-    return batches * size if batches is not None and type(size) is int else None
-
-
-def is_shuffled(sampler: Any) -> bool:
-    return not isinstance(sampler, data.SequentialSampler | list | range) and bool(
-        getattr(sampler, "shuffle", True)
-    )
 
 
 def _stride(total: int) -> int:
@@ -130,8 +118,6 @@ def repeats_its_order(loader: Any) -> bool:
 
     first, second = start_of_an_epoch(), start_of_an_epoch()
     is_long = len(set(first)) >= 8  # or it could be chance
-    return is_long and first == second and first != sorted(first, key=_sortable)
-
-
-def _sortable(index: Any) -> Any:
-    return (type(index).__name__, index)
+    return (
+        is_long and first == second and first != sorted(first, key=lambda i: (type(i).__name__, i))
+    )

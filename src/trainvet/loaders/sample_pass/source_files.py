@@ -10,19 +10,8 @@ from typing import Any
 
 from trainvet.loaders.leaves import Leaf, is_file_name
 
-_LISTS_OF_FILES = (
-    "samples",
-    "imgs",
-    "files",
-    "paths",
-    "filenames",
-    "file_list",
-    "images",
-    "image_paths",
-    "img_paths",
-    "image_files",
-    "file_paths",
-)
+_FILE_LIST_NAMES = """samples imgs files paths filenames file_list images image_paths img_paths
+    image_files file_paths"""
 _CODE = (".py", ".pyc", ".so", ".pyd", ".dll")
 _MAX_FILES = 16
 _MAX_FILE_BYTES = 1 << 24
@@ -56,11 +45,8 @@ def file_of_leaf(leaf: Leaf | None, leaves: Sequence[Leaf], opened: Sequence[str
     files = list(dict.fromkeys(opened or named))
     if len(files) > 1 and leaf and leaf.path and isinstance(leaf.path[-1], str):
         shared = len(os.path.commonpath(map(os.path.abspath, files)))
-        files = [
-            file
-            for file in files
-            if leaf.path[-1].lower() in os.path.abspath(file)[shared:].lower()
-        ]
+        name = leaf.path[-1].lower()
+        files = [file for file in files if name in os.path.abspath(file)[shared:].lower()]
     return files[0] if len(files) == 1 else None
 
 
@@ -90,7 +76,7 @@ def listed_file(dataset: Any, index: Any) -> str | None:
                 part = bisect_right(dataset.cumulative_sizes, index)
                 index -= dataset.cumulative_sizes[part - 1] if part else 0
                 dataset = dataset.datasets[part]
-        for name in _LISTS_OF_FILES:
+        for name in _FILE_LIST_NAMES.split():
             files = vars(dataset).get(name)
             if isinstance(files, list | tuple) and len(files) == len(dataset):
                 entry = files[index][0] if isinstance(files[index], tuple | list) else files[index]

@@ -1,80 +1,88 @@
-"""What a pass over the data found, merged from the reports of its workers."""
-
-from __future__ import annotations
+"""The facts that a worker reports for one task, and their sum over a pass."""
 
 from array import array
 from collections.abc import MutableSequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from trainvet.core.tree import Path
+from trainvet.findings.coverage import Skipped
 from trainvet.loaders.fields import MAX_FIELDS, Field, merge_fields
-from trainvet.loaders.sample_pass import collation
-from trainvet.loaders.sample_pass.observations import Fault, Ledger
-from trainvet.loaders.sample_pass.recorder import MOST_SLOWEST, Report
-from trainvet.loaders.sample_pass.workers import COLLATING, STARTING, WorkerFailure
+from trainvet.loaders.opening import DataSource
+from trainvet.loaders.sample_pass.collation import FailedBatch, explain
+from trainvet.loaders.sample_pass.observations import LoadFailure, Observation, ObservationGroup
+from trainvet.loaders.sample_pass.settings import PassSettings
 
-_MOST_CLASHES_HELD = 200
-_HINTS = {
-    "worker-crash": "A DataLoader only says that a worker exited. Mend or remove the sample.",
-    "timeout": "Training would hang there. If it is only slow, raise --timeout.",
-}
+MAX_SLOWEST = 5
+_MAX_UNEXPLAINED_BATCHES = 200
 
 
-@dataclass(slots=True)
-class SamplePass:
+class SlowSample(NamedTuple):
+    sample: Any
+    seconds: float
+    file: str | None
+
+
+@dataclass(kw_only=True)
+class _Totals:
+    checked: int = 0  # samples, including those that failed
+    seconds: float = 0.0  # spent in the user's code
+    # For each sample that loaded: its index, and fingerprints of its inputs and of its file.
+    samples: MutableSequence[Any] = field(default_factory=list)
+    inputs: "array[int]" = field(default_factory=lambda: array("Q"))
+    files: "array[int]" = field(default_factory=lambda: array("Q"))  # content and path in turn
+    fields: dict[Path, Field] = field(default_factory=dict)
+    batch_fields: dict[Path, Field] = field(default_factory=dict)  # after a custom collate_fn
+    failed_batches: list[FailedBatch] = field(default_factory=list)  # not yet explained
+    slowest: list[SlowSample] = field(default_factory=list)
+    skipped: set[Skipped] = field(default_factory=set)
+    valid_batch: list[Any] | None = None  # the indices of a batch that loaded and collated
+    is_random: bool = False  # a sample's inputs changed when it was loaded again
+
+    def keep_slowest(self, *samples: SlowSample) -> None:
+        self.slowest = sorted([*self.slowest, *samples], key=lambda s: -s.seconds)[:MAX_SLOWEST]
+
+
+@dataclass
+class Report(_Totals):
+    observations: list[Observation] = field(default_factory=list)
+    tags: list[int] = field(default_factory=list)  # of a stream: fingerprints of the non-inputs
+    has_ended: bool = False
+
+    def shift(self, start: int) -> None:
+        """Turn positions in a batch into positions in the stream."""
+        for samples in (self.samples, *(batch.samples for batch in self.failed_batches)):
+            samples[:] = [start + position for position in samples]
+        self.slowest = [slow._replace(sample=start + slow.sample) for slow in self.slowest]
+        self.observations = [
+            o._replace(samples=tuple(start + s for s in o.samples)) for o in self.observations
+        ]
+
+
+@dataclass(kw_only=True)
+class SamplePass(_Totals):
     """All that one pass found. Only the arrays grow with the data."""
 
-    checked: int = 0
-    total: int | None = None
-    how: str = "the first of the stream"
-    is_drawn: bool = False  # by a sampler that may miss some of the dataset
-    is_complete: bool = False
+    settings: PassSettings
     samples: MutableSequence[Any] = field(default_factory=lambda: array("q"))
-    inputs: array[int] = field(default_factory=lambda: array("Q"))
-    files: array[int] = field(default_factory=lambda: array("Q"))  # content and path, if any
-    readers: array[int] = field(default_factory=lambda: array("H"))  # of a stream: whose each is
-    tags: dict[int, list[int]] = field(default_factory=dict)  # of a stream: each worker's first
-    fields: dict[Path, Field] = field(default_factory=dict)
-    batch_fields: dict[Path, Field] = field(default_factory=dict)
-    ledger: Ledger = field(default_factory=Ledger)
-    clashes: list[collation.Clash] = field(default_factory=list)
-    slowest: list[tuple[float, Any, str | None]] = field(default_factory=list)
-    seconds: float = 0.0
-    unread: set[str] = field(default_factory=set)
-    valid_batch: list[Any] | None = None
-    is_random: bool = False
-    dropped: int = 0  # by drop_last, at the end of a stream
-    cut_short: str | None = None
+    total: int | None = None  # the number of samples in an epoch
+    follows_sampler: bool = False  # which may miss some of the dataset
+    is_complete: bool = False
+    stop_reason: str | None = None  # if failures ended it early
+    has_failures: bool = False  # in loading or collating
+    # Only for a stream: each sample's worker, each worker's first tags, and what drop_last drops.
+    worker_ids: "array[int]" = field(default_factory=lambda: array("H"))
+    tags: dict[int, list[int]] = field(default_factory=dict)
+    dropped: int = 0
+    _groups: dict[tuple[Any, ...], ObservationGroup] = field(default_factory=dict)
 
-    def take(self, report: Report) -> None:
-        self.checked += report.tried
-        self.seconds += report.seconds
-        if isinstance(self.samples, array) and not all(type(s) is int for s in report.samples):
-            self.samples = list(self.samples)
-        self.samples.extend(report.samples)
-        if self.files or any(content for content, _ in report.files):
-            # Zeros for the earlier samples, none of which had a file.
-            self.files.frombytes(bytes(8 * (2 * len(self.inputs) - len(self.files))))
-            self.files.extend(number for pair in report.files for number in pair)
-        self.inputs.extend(report.inputs)
-        fit = (
-            merge_fields(self.fields, report.fields),
-            merge_fields(self.batch_fields, report.batch_fields),
-        )
-        if not all(fit):
-            self.unread.add(f"statistics of more than the first {MAX_FIELDS} fields")
-        for fault in report.faults:
-            self.ledger.add(fault)
-        self.clashes += report.clashes
-        if len(self.clashes) > _MOST_CLASHES_HELD:
-            self.settle_clashes()
-        slow = [(seconds, sample, file) for seconds, _, sample, file in report.slowest]
-        self.slowest = sorted([*self.slowest, *slow], key=lambda s: -s[0])[:MOST_SLOWEST]
-        if len(self.unread) < MAX_FIELDS:
-            self.unread |= report.unread
-        self.valid_batch = self.valid_batch or report.valid_batch
-        self.is_random |= report.is_random
+    @property
+    def source(self) -> DataSource:
+        return self.settings.source
+
+    @property
+    def all_fields(self) -> list[Field]:
+        return [*self.fields.values(), *self.batch_fields.values()]
 
     @property
     def seconds_per_sample(self) -> float:
@@ -82,21 +90,52 @@ class SamplePass:
 
     @property
     def distinct(self) -> int:
-        """How many different samples loaded."""
+        """The number of different samples that loaded."""
         import numpy as np
 
         return len(set(self.samples) if isinstance(self.samples, list) else np.unique(self.samples))
 
-    def settle_clashes(self) -> None:
-        """As late as can be, when most is known of which shapes are usual."""
-        for clash in self.clashes:
-            for fault in collation.faults_of(clash, self.fields):
-                self.ledger.add(fault)
-        self.clashes.clear()
+    def groups(self, kind: object, field: Field | None = None) -> list[ObservationGroup]:
+        """Return the groups of observations of one kind, in one field or in all."""
+        groups = [group for key, group in self._groups.items() if key[0] == kind]
+        groups.sort(key=lambda group: repr(group.field))
+        return [group for group in groups if field is None or group.field == field.path]
 
-    def lose(self, lost: WorkerFailure, samples: tuple[Any, ...], file: str | None) -> None:
-        doing = {STARTING: "starting a worker ", COLLATING: "were being collated when that "}
-        text = doing.get(lost.position, "") + lost.failure.text
-        hint = lost.failure.hint(_HINTS[lost.code])
-        self.ledger.add(Fault(lost.code, "error", samples, text, hint, file=lost.file or file))
-        self.checked += lost.position >= 0
+    def observe(self, observation: Observation) -> None:
+        self.has_failures |= isinstance(observation.fact, LoadFailure)
+        key = (observation.kind or type(observation.fact), observation.field, observation.variant)
+        self._groups.setdefault(key, ObservationGroup(observation)).add(observation)
+
+    def add(self, report: Report) -> None:
+        self.checked += report.checked
+        self.seconds += report.seconds
+        if isinstance(self.samples, array) and not all(type(s) is int for s in report.samples):
+            self.samples = list(self.samples)
+        self.samples.extend(report.samples)
+        if self.files or any(report.files):
+            # Zeros for the earlier samples, none of which had a file.
+            self.files.frombytes(bytes(8 * (2 * len(self.inputs) - len(self.files))))
+            self.files += report.files
+        self.inputs += report.inputs
+        fit = merge_fields(self.fields, report.fields)
+        if not (merge_fields(self.batch_fields, report.batch_fields) and fit):
+            reason = f"statistics of more than the first {MAX_FIELDS} fields"
+            self.skipped.add(Skipped("values", reason))
+        for observation in report.observations:
+            self.observe(observation)
+        self.failed_batches += report.failed_batches
+        if len(self.failed_batches) > _MAX_UNEXPLAINED_BATCHES:
+            self.explain_failed_batches()
+        self.keep_slowest(*report.slowest)
+        if len(self.skipped) < MAX_FIELDS:
+            self.skipped |= report.skipped
+        self.valid_batch = self.valid_batch or report.valid_batch
+        self.is_random |= report.is_random
+
+    def explain_failed_batches(self) -> None:
+        """Called as late as possible, when the usual shapes are best known."""
+        for batch in self.failed_batches:
+            self.has_failures = True
+            for observation in explain(batch, self.fields):
+                self.observe(observation)
+        self.failed_batches.clear()

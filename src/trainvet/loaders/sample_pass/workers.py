@@ -24,7 +24,7 @@ from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
 from queue import Queue
 from types import FunctionType, ModuleType
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from trainvet.core.errors import InternalError, TrainvetError
 from trainvet.parallel.executor import end_with_parent
@@ -33,7 +33,7 @@ from trainvet.user_code.tracebacks import Failure, user_errors
 STARTING, COLLATING = -1, -2  # places that are no sample
 _MIN_START_TIMEOUT = 120  # a spawned process imports torch first
 _MAX_OBJECTS_SEARCHED = 2000
-_POLL = 0.1
+_POLL_SECONDS = 0.1
 _MAX_PATH = 1024
 _DUMPED_FRAME = re.compile(r'File "(.*)", line (\d+) in (.*)')
 
@@ -42,7 +42,7 @@ class _State(ctypes.Structure):
     _fields_ = (
         ("since", ctypes.c_double),  # 0 while it is not in the user's code
         ("timeouts", ctypes.c_double),  # how many times the timeout it may take
-        ("least", ctypes.c_double),  # and how many seconds in any case
+        ("min_seconds", ctypes.c_double),  # and how many seconds in any case
         ("batch", ctypes.c_int64),
         ("position", ctypes.c_int64),
         ("file", ctypes.c_char * _MAX_PATH),
@@ -56,41 +56,34 @@ class WorkerStatus:
         self.is_shared = state is not None
         self._state = state or _State()
 
-    def begin(
-        self, batch: int, position: int, *, timeouts: int = 1, is_start: bool = False
-    ) -> None:
+    def begin(self, batch: int, position: int, timeouts: int = 1, is_start: bool = False) -> None:
         state = self._state
-        state.timeouts, state.least = timeouts, _MIN_START_TIMEOUT * is_start
-        state.batch, state.position, state.file, state.since = (
-            batch,
-            position,
-            b"",
-            time.monotonic(),
-        )
+        state.timeouts, state.min_seconds = timeouts, _MIN_START_TIMEOUT if is_start else 0
+        state.batch, state.position, state.file = batch, position, b""
+        state.since = time.monotonic()
 
-    def again(self) -> None:
+    def restart_timer(self) -> None:
         self._state.since = time.monotonic()
 
-    def opened(self, file: str) -> None:
+    def set_file(self, file: str) -> None:
         self._state.file = os.fsencode(file)[: _MAX_PATH - 1]
 
-    def rest(self) -> None:
+    def stop_timer(self) -> None:
         self._state.since = 0
 
 
 class WorkerFailure(NamedTuple):
     """In place of an answer."""
 
-    code: str  # "worker-crash" or "timeout"
+    cause: Literal["crash", "timeout"]
     failure: Failure
     batch: int
     position: int
     file: str | None
 
 
-Job = Callable[
-    [WorkerStatus], Callable[[Any], Any]
-]  # runs in the child, and gives what answers tasks
+# A job runs in the worker, and returns the function that answers its tasks.
+Job = Callable[[WorkerStatus], Callable[[Any], Any]]
 
 
 def context_for(loader: Any) -> Any:
@@ -98,15 +91,13 @@ def context_for(loader: Any) -> Any:
     torch = sys.modules.get("torch")
     can_fork = sys.platform == "linux"
     if getattr(loader, "num_workers", 0):
-        return loader.multiprocessing_context or multiprocessing.get_context(
-            "fork" if can_fork else None
-        )
+        method = "fork" if can_fork else None
+        return loader.multiprocessing_context or multiprocessing.get_context(method)
     # Without workers, nothing says that the dataset can be pickled, or keeps off the GPU.
     uses_cuda = torch and torch.cuda.is_initialized()
-    is_daemon = multiprocessing.current_process().daemon
-    return (
-        multiprocessing.get_context("fork") if can_fork and not (uses_cuda or is_daemon) else None
-    )
+    if uses_cuda or multiprocessing.current_process().daemon or not can_fork:
+        return None
+    return multiprocessing.get_context("fork")
 
 
 def holds_threads(data: object) -> bool:
@@ -120,11 +111,8 @@ def holds_threads(data: object) -> bool:
         if isinstance(found, Queue) and threading.active_count() > 1:
             return True
         if not isinstance(found, type | ModuleType | FunctionType | Logger):
-            inside = [
-                x
-                for x in gc.get_referents(found)[: _MAX_OBJECTS_SEARCHED // 20]
-                if id(x) not in seen
-            ]
+            referents = gc.get_referents(found)[: _MAX_OBJECTS_SEARCHED // 20]
+            inside = [referent for referent in referents if id(referent) not in seen]
             seen.update(map(id, inside))
             queue += inside
     return False
@@ -142,10 +130,10 @@ class Worker:
         WorkerStatus(self._state).begin(0, STARTING, is_start=True)
         descriptor, self._dump = tempfile.mkstemp(prefix="trainvet-")
         os.close(descriptor)
-        self._pipe, theirs = context.Pipe()
-        process = context.Process(target=_serve, args=(theirs, self._state, self._dump, job))
+        self._pipe, child_pipe = context.Pipe()
+        process = context.Process(target=_serve, args=(child_pipe, self._state, self._dump, job))
         try:
-            with theirs, user_errors("starting a worker"):
+            with child_pipe, user_errors("starting a worker"):
                 process.start()
         except BaseException:
             self._pipe.close()
@@ -153,14 +141,17 @@ class Worker:
             raise
         self._process = process
 
-    def ask(self, task: Any) -> None:
+    def send(self, task: Any) -> None:
         if self._process is None:
             self._task = task
             return
         with suppress(OSError):  # its death is noticed when the answer is due
             self._pipe.send(task)
 
-    def _answer_now(self) -> Any:
+    def receive(self) -> Any:
+        return next_answer([self])[1]
+
+    def _poll(self) -> Any:
         """None if there is none yet."""
         if self._process is None:
             return self._inline(self._task)
@@ -172,27 +163,25 @@ class Worker:
                     raise answer
                 return answer
         if not is_alive:
-            return self._lost("worker-crash", _cause_of_death(self._process.exitcode))
+            return self._failure("crash", _cause_of_death(self._process.exitcode))
         since = self._state.since
-        limit = max(self._timeout * self._state.timeouts, self._state.least)
+        limit = max(self._timeout * self._state.timeouts, self._state.min_seconds)
         if since and time.monotonic() - since > limit:
             if hasattr(signal, "SIGUSR1"):
                 os.kill(self._process.pid, signal.SIGUSR1)
-                time.sleep(_POLL)  # for it to write its stack
-            return self._lost("timeout", f"did not finish in {limit:g} s")
+                time.sleep(_POLL_SECONDS)  # for it to write its stack
+            return self._failure("timeout", f"did not finish in {limit:g} s")
         return None
 
-    def _lost(self, code: str, text: str) -> WorkerFailure:
-        with open(self._dump, errors="replace") as file:
-            stack = file.read().partition("Current thread")[2].partition("\n\n")[0]
+    def _failure(self, cause: Literal["crash", "timeout"], text: str) -> WorkerFailure:
+        with open(self._dump, errors="replace") as dump:
+            stack = dump.read().partition("Current thread")[2].partition("\n\n")[0]
         frames = _DUMPED_FRAME.findall(stack)
         ours = [number for number, frame in enumerate(frames) if frame[2] == _serve.__name__]
         failure = Failure.at(text, frames[: min(ours, default=len(frames))][::-1])
-        state = self._state
+        state, file = self._state, os.fsdecode(self._state.file) or None
         self.close()
-        return WorkerFailure(
-            code, failure, state.batch, state.position, os.fsdecode(state.file) or None
-        )
+        return WorkerFailure(cause, failure, state.batch, state.position, file)
 
     def close(self) -> None:
         if self._process is None:
@@ -211,16 +200,17 @@ def next_answer(workers: Sequence[Worker]) -> tuple[Worker, Any]:
     """From whichever is first. All of them must have been asked. The answer may be `Lost`."""
     while True:
         for worker in workers:
-            if (answer := worker._answer_now()) is not None:
+            if (answer := worker._poll()) is not None:
                 return worker, answer
-        wait([worker._pipe for worker in workers], _POLL)
+        wait([worker._pipe for worker in workers], _POLL_SECONDS)
 
 
 def _cause_of_death(status: int | None) -> str:
     if status is None or status >= 0:
         return f"ended its process with status {status}"
     name = signal.Signals(-status).name if -status in list(signal.Signals) else f"signal {-status}"
-    return f"killed its process with {name}" + (", as when memory runs out" * (name == "SIGKILL"))
+    usual_reason = ", as when memory runs out" if name == "SIGKILL" else ""
+    return f"killed its process with {name}{usual_reason}"
 
 
 def _serve(pipe: Any, state: Any, dump: str, job: Job) -> None:
@@ -238,9 +228,9 @@ def _serve(pipe: Any, state: Any, dump: str, job: Job) -> None:
     try:
         answer = job(status)
         while True:
-            status.rest()
+            status.stop_timer()
             reply = answer(pipe.recv())
-            status.rest()
+            status.stop_timer()
             sys.stdout.flush()
             pipe.send(reply)
     except (EOFError, BrokenPipeError):

@@ -1,0 +1,69 @@
+"""Samples of one split that have the same input."""
+
+from trainvet.checks.data.worker_duplicates import evidence_of_no_sharding
+from trainvet.core.paths import path_text
+from trainvet.core.text import count, listing, percent
+from trainvet.findings.catalogue import FindingType, Outcomes, check
+from trainvet.loaders import overlap
+from trainvet.loaders.probed_loader import ProbedLoader
+from trainvet.loaders.sample_pass.observations import MAX_SAMPLES_LISTED, sorted_unique
+from trainvet.loaders.sample_pass.totals import SamplePass
+
+DUPLICATES = FindingType(
+    "duplicates",
+    "warning",
+    cause="Samples of one split have the same input or, under augmentation, the same file content.",
+    cure="Copies count twice, and may have different labels.",
+    note="it is most of a stream that was not read to its end",
+)
+MAX_EXAMPLES = 3
+IS_RANDOM = "{} is random, which hides copies; turn augmentation off, as --debug may"
+
+
+@check
+def duplicates(probed: ProbedLoader) -> Outcomes:
+    sample_pass = probed.sample_pass
+    if not probed.pass_with_workers and evidence_of_no_sharding(probed):
+        return  # `worker-duplicates` explains them
+    if reason := why_incomparable(sample_pass):
+        yield DUPLICATES.skipped(reason)
+        return
+    by_file, groups = probed.duplicates
+    if probed.is_random and not by_file:
+        yield DUPLICATES.skipped(IS_RANDOM.format("the data"))
+    if not groups:
+        return
+    examples = [" = ".join(map(str, g if len(g) <= 4 else (*g[:4], "…"))) for g in groups]
+    if len(groups) > MAX_EXAMPLES:
+        examples[MAX_EXAMPLES:] = ["…"]
+    copies, checked = sum(len(group) - 1 for group in groups), sample_pass.checked
+    message = (
+        f"{copies:,} of {count(checked, 'sample')} ({percent(copies, checked)}) "
+        f"{'has' if copies == 1 else 'have'} the same {'file content' if by_file else 'input'} "
+        f"as another: {'; '.join(examples)}"
+    )
+    samples = sorted_unique([sample for group in groups for sample in group])[:MAX_SAMPLES_LISTED]
+    if not (probed.source.is_indexed or sample_pass.is_complete) and len(samples) > checked / 2:
+        hint = "It may be a stream that starts over."
+        yield DUPLICATES(message, severity="note", hint=hint, samples=samples)
+    else:
+        hint = DUPLICATES.cure + compared_fields(sample_pass, by_file)
+        yield DUPLICATES(message, hint=hint, samples=samples)
+
+
+def why_incomparable(sample_pass: SamplePass) -> str | None:
+    if not any(sample_pass.inputs):
+        return "no input could be read; --input names the fields"
+    # Rows of a few categorical values are often equal without being copies.
+    inputs = [field for field in sample_pass.fields.values() if field.role == "input"]
+    are_scalars = all(set(field.extents) <= {0} for field in inputs)
+    if are_scalars and overlap.count_distinct(sample_pass.inputs) < sample_pass.distinct / 4:
+        return "the inputs have too few distinct values to identify copies"
+    return None
+
+
+def compared_fields(sample_pass: SamplePass, by_file: bool) -> str:
+    names = [
+        path_text(path) for path, f in sample_pass.fields.items() if f.role == "input" and path
+    ]
+    return f" Compared: {listing(names)}; --input names others." if names and not by_file else ""

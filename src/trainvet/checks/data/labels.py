@@ -1,0 +1,94 @@
+"""Labels outside the range of the classes."""
+
+from enum import Enum
+
+from trainvet.checks.data.per_sample import findings_of
+from trainvet.core.paths import path_text
+from trainvet.core.text import listing
+from trainvet.findings.catalogue import FindingType, Outcomes, check
+from trainvet.findings.finding import Severity
+from trainvet.loaders.fields import Field
+from trainvet.loaders.leaves import Leaf
+from trainvet.loaders.sample_pass.sample import Sample
+from trainvet.loaders.sample_pass.totals import SamplePass
+
+LABEL_RANGE = FindingType(
+    "label-range",
+    "error",
+    cause="A label is negative, or not below the number of classes.",
+    cure="See --ignore-index if the loss ignores it, and --label if it is not a label.",
+    warning="the label is -1, or the number of classes came from the dataset",
+)
+_VOID = 255  # by convention, the pixels of a segmentation mask that belong to no class
+# In a binary mask without a 1, 255 may be either void or the second class.
+OutOfRange = Enum("OutOfRange", "LABEL VOID VOID_OR_CLASS")
+
+
+@check
+def labels_of_sample(sample: Sample) -> Outcomes:
+    """Only the whole pass shows whether a value is wrong, so each finding is deferred."""
+    if (number := sample.options.classes.number) is not None:
+        for leaf in sample.leaves:
+            if leaf.class_counts:
+                _defer_out_of_range(sample, leaf, sorted(leaf.class_counts), number)
+    return ()
+
+
+def _defer_out_of_range(sample: Sample, leaf: Leaf, labels: list[int], number: int) -> None:
+    classes = sample.options.classes
+    wrong = [n for n in labels if not 0 <= n < number and n not in classes.ignored]
+    if not wrong:
+        return
+    shown = listing(list(map(str, labels if len(labels) <= 4 else wrong)), 8)
+    held = f"has {{{shown}}}" if leaf.shape else f"is {shown}"
+    origin = f" (from {classes.source})" if classes.source else ""
+    message = f"{held}; {number:,} classes expected{origin}, 0 to {number - 1:,}"
+    kind, advice = (
+        OutOfRange.LABEL,
+        "Cross-entropy fails on it, on a GPU with a device-side assert.",
+    )
+    if wrong == [_VOID] and len(leaf.shape) > 1:
+        kind = OutOfRange.VOID if number > 2 or 1 in labels else OutOfRange.VOID_OR_CLASS
+        advice = "A mask saved as 0 and 255 must be divided by 255."
+    elif wrong == [number]:
+        advice += " Do the labels count from 1?"
+    severity: Severity = "warning" if classes.source or wrong == [-1] else "error"
+    hint = f"{advice} {LABEL_RANGE.cure}"
+    sample.defer(kind, LABEL_RANGE(message, leaf.path, severity=severity, hint=hint))
+
+
+@check
+def labels_of_pass(sample_pass: SamplePass) -> Outcomes:
+    options = sample_pass.settings.options
+    fields = [field for field in sample_pass.all_fields if field.role == "label"]
+    misfits = [field for field in fields if _count_wrong(field, sample_pass) > field.count / 2]
+    if options.labels or len(misfits) == len(fields):
+        misfits = []
+    for field in fields:
+        name, groups = path_text(field.path), sample_pass.groups(OutOfRange.VOID_OR_CLASS, field)
+        if sample_pass.groups(OutOfRange.VOID, field):
+            groups = []
+            yield LABEL_RANGE.skipped(f"{_VOID} in {name} was treated as an ignore_index")
+        if field in misfits:  # the report then shows it with this role, and without classes
+            field.role, field.classes = "target", None
+            yield LABEL_RANGE.skipped(f"{name} does not seem to hold labels; --label checks it")
+        elif _count_wrong(field, sample_pass):
+            groups += sample_pass.groups(OutOfRange.LABEL, field)
+        for group in groups:
+            yield from findings_of(group, sample_pass)
+    if not fields:
+        yield LABEL_RANGE.skipped("no field looks like a label; name one with --label")
+    elif options.classes.number is None:
+        yield LABEL_RANGE.skipped("the number of classes is not known; pass --classes")
+    elif all(field.classes is None for field in fields):
+        yield LABEL_RANGE.skipped("the labels are not integers, or are too many to count")
+
+
+def _count_wrong(field: Field, sample_pass: SamplePass) -> int:
+    """Return the number of samples in which this field has a label out of range."""
+    classes, seen = sample_pass.settings.options.classes, list(field.classes or ())
+    # Detection counts from 1, and keeps 0 for the background.
+    counts_from_one = classes.source and 0 not in field.extents and min(seen, default=0) > 0
+    if counts_from_one and max(seen) == classes.number:
+        return 0
+    return sum(group.total for group in sample_pass.groups(OutOfRange.LABEL, field))

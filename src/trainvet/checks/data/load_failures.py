@@ -1,0 +1,66 @@
+"""Samples and loaders that raise, crash their worker or hang."""
+
+from trainvet.checks.data.per_sample import findings_of
+from trainvet.core.paths import path_text
+from trainvet.findings.catalogue import FindingType, Outcomes, check
+from trainvet.findings.coverage import Skipped
+from trainvet.findings.finding import Finding
+from trainvet.loaders.probed_loader import ProbedLoader
+from trainvet.loaders.sample_pass.observations import LoadFailure
+from trainvet.loaders.sample_pass.sample import Sample
+from trainvet.loaders.sample_pass.totals import SamplePass
+
+SAMPLE_ERROR = FindingType(
+    "sample-error",
+    "error",
+    cause="Loading a sample raises, or the loader raises before its first batch.",
+    cure="Training stops at this sample. Fix it, or leave it out.",
+)
+WORKER_CRASH = FindingType(
+    "worker-crash",
+    "error",
+    cause="A sample kills its process, as with a segmentation fault or too much memory.",
+    cure="A DataLoader only says that a worker exited. Fix or remove the sample.",
+)
+TIMEOUT = FindingType(
+    "timeout",
+    "error",
+    cause="A sample takes longer than `--timeout`. The hint shows where it waits.",
+    cure="Training would hang there. If it is only slow, raise --timeout.",
+)
+BY_CAUSE = {"exception": SAMPLE_ERROR, "crash": WORKER_CRASH, "timeout": TIMEOUT}
+_BY_STAGE = {
+    "sample": "",
+    "batch": "begins a batch that ",
+    "start": "starting a worker ",
+    "collate": "are in a batch whose collate_fn ",
+}
+
+
+@check
+def unreadable_fields(sample: Sample) -> Outcomes:
+    for leaf in sample.leaves:
+        if leaf.unread and leaf.unread.code:
+            yield SAMPLE_ERROR(f"is unreadable: {leaf.unread.reason}", leaf.path)
+        elif leaf.unread:
+            yield Skipped("values", f"{path_text(leaf.field)}: {leaf.unread.reason}")
+
+
+@check
+def failed_samples(sample_pass: SamplePass) -> Outcomes:
+    for group in sample_pass.groups(LoadFailure):
+        yield from findings_of(group, sample_pass, _describe)
+
+
+@check
+def failed_loader(probed: ProbedLoader) -> Outcomes:
+    if probed.probe and probed.probe.error and not probed.probe.first_batch_seconds:
+        lead = "its samples load one by one, but the loader itself "
+        advice = "Look at how its workers start, and at what they must pickle."
+        yield _describe(probed.probe.error, lead, advice)
+
+
+def _describe(error: LoadFailure, lead: str = "", advice: str = "") -> Finding:
+    entry, verb = BY_CAUSE[error.cause], "raised " if error.cause == "exception" else ""
+    message = f"{lead}{_BY_STAGE[error.stage]}{verb}{error.failure.text}"
+    return entry(message, hint=error.failure.hint(advice or entry.cure))

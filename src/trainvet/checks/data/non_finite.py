@@ -1,0 +1,37 @@
+"""NaN and Inf in the fields of a sample."""
+
+from dataclasses import replace
+
+from trainvet.checks.files.non_finite import non_finite_values
+from trainvet.contents.measured import Contents
+from trainvet.conventions.field_roles import ANY_ITEM
+from trainvet.core.paths import glob_for, key_text
+from trainvet.core.text import shell_quote
+from trainvet.findings.catalogue import Outcomes, check
+from trainvet.loaders.leaves import Leaf
+from trainvet.loaders.sample_pass.sample import Sample
+from trainvet.sources import live_document
+
+
+@check
+def non_finite_fields(sample: Sample) -> Outcomes:
+    for leaf in sample.leaves:
+        if leaf.has_non_finite:
+            yield from _findings(leaf)
+
+
+def _findings(leaf: Leaf) -> Outcomes:
+    """Apply the check of files to one leaf, so that -Inf in a mask is a note here too."""
+    name = key_text(leaf.path[-1]) if leaf.path else "value"
+    contents = Contents(live_document({name: leaf.node}))
+    (entry,) = contents.outline.children
+    summary = entry.tensor.measured.summary if entry.tensor else entry.numbers
+    has_several = summary and summary.finite + summary.nan + summary.inf > 1
+    glob = "/".join("*" if key == ANY_ITEM else glob_for((key,)) for key in leaf.field)
+    for finding in non_finite_values(contents):
+        if finding.severity != "note":
+            rule = shell_quote(f"{finding.code}:{glob}" if glob else finding.code)
+            hint = "One such value makes the loss NaN. If your code masks it, pass --ignore"
+            finding = replace(finding, severity="warning", hint=f"{hint} {rule}.")
+        message = f"has {finding.message}" if has_several else finding.message
+        yield replace(finding, message=message, path=leaf.path)

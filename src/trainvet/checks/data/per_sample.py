@@ -1,0 +1,73 @@
+"""Turning what was observed in single samples into findings that name those samples."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+from trainvet.checks.data import CHECKS
+from trainvet.core.text import count, listing
+from trainvet.findings.catalogue import Outcomes, check
+from trainvet.findings.finding import Finding
+from trainvet.loaders.probed_loader import SplitPair
+from trainvet.loaders.sample_pass.observations import Observation, ObservationGroup
+from trainvet.loaders.sample_pass.totals import SamplePass
+
+
+@check
+def findings_from_workers(sample_pass: SamplePass) -> Outcomes:
+    for group in sample_pass.groups(Finding):
+        yield from findings_of(group, sample_pass)
+
+
+def findings_of(
+    group: ObservationGroup,
+    sample_pass: SamplePass,
+    describe: Callable[[Any], Finding] = lambda finding: finding,
+) -> Iterator[Finding]:
+    """Yield a finding for each observation, or one for all of them if there are many.
+
+    `describe` turns a fact into a finding whose message completes "sample 3 ...".
+    """
+
+    def finding_of(seen: Observation, file_note: str = "") -> Finding:
+        finding = describe(seen.fact)
+        text = f"make a batch that {finding.message}" if seen.is_batch else finding.message
+        if seen.samples:
+            noun = "sample" if len(seen.samples) == 1 else "samples"
+            text = f"{noun} {listing(list(map(str, seen.samples)), 8)}{file_note} {text}"
+        return replace(finding, message=text, samples=seen.samples, file=seen.file)
+
+    observations = group.sorted_observations()
+    if not group.is_truncated:
+        yield from map(finding_of, observations)
+        return
+    first = observations[0]
+    example = finding_of(first, f" ({first.file})" if first.file else "")
+    share = f"in {group.total:,} of {count(sample_pass.checked, 'sample')}"
+    summary = replace(example, path=group.field, file=None, index=None, samples=group.samples)
+    yield replace(summary, message=f"{share}. For example, {example.message}")
+
+
+def check_pass(sample_pass: SamplePass) -> Outcomes:
+    """Run the checks of a pass. Findings about samples come first, field by field."""
+
+    def order(outcome: object) -> tuple[bool, str]:
+        if isinstance(outcome, Finding) and outcome.samples is not None:
+            return False, repr(outcome.path and outcome.path[:1])
+        return True, ""
+
+    return sorted(CHECKS.run(sample_pass), key=order)
+
+
+@check
+def findings_in_other_split(pair: SplitPair) -> Outcomes:
+    """Report one finding of each kind, without `samples`, which index the audited split."""
+    name, kinds = pair.other_name, defaultdict(list)
+    for outcome in check_pass(pair.other):
+        if isinstance(outcome, Finding):
+            kinds[outcome.code, outcome.severity].append(outcome)
+    for first, *rest in kinds.values():
+        more = f"; and {len(rest):,} more like it" if rest else ""
+        hint = f"Audit {name} itself to see each of them."
+        yield replace(first, message=f"in {name}, {first.message}{more}", hint=hint, samples=None)

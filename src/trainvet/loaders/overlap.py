@@ -1,0 +1,84 @@
+"""Finding equal samples by their fingerprints: in a split, between splits and between workers."""
+
+from typing import Any, NamedTuple
+
+from trainvet.loaders.sample_pass.observations import sorted_unique
+from trainvet.loaders.sample_pass.totals import SamplePass
+
+_MIN_SHARE = 0.9  # that counts as all of them
+_MIN_SHARED_IDS = 8  # a few distinct labels could agree by chance
+
+
+class Duplicates(NamedTuple):
+    by_file: bool  # whether file contents were compared, and not inputs
+    groups: tuple[tuple[Any, ...], ...]  # of equal samples
+
+
+class Overlap(NamedTuple):
+    by_file: bool
+    pairs: tuple[tuple[Any, Any], ...]  # a sample of the other split, and an equal one of this
+    samples: tuple[Any, ...]  # of this split
+    shared: int  # the number of the other split's samples that are in this one
+
+
+def _fingerprints(sample_pass: SamplePass, by_file: bool) -> Any:
+    import numpy as np
+
+    return np.asarray(sample_pass.files)[::2] if by_file else np.asarray(sample_pass.inputs)
+
+
+def count_distinct(fingerprints: Any) -> int:
+    import numpy as np
+
+    return int(np.count_nonzero(np.unique(fingerprints)))  # 0 is no fingerprint
+
+
+def has_file_per_sample(sample_pass: SamplePass) -> bool:
+    """Whether files identify the samples. They do so under augmentation too, unlike inputs."""
+    return count_distinct(sample_pass.files[1::2]) >= _MIN_SHARE * sample_pass.distinct > 0
+
+
+def find_duplicates(sample_pass: SamplePass, by_file: bool) -> Duplicates:
+    import numpy as np
+
+    fingerprints = _fingerprints(sample_pass, by_file)
+    ordered = np.sort(fingerprints)
+    repeated = np.unique(ordered[1:][(ordered[1:] == ordered[:-1]) & (ordered[1:] != 0)])
+    del ordered
+    groups: dict[int, dict[Any, None]] = {}
+    for position in np.flatnonzero(np.isin(fingerprints, repeated)).tolist():
+        groups.setdefault(int(fingerprints[position]), {})[sample_pass.samples[position]] = None
+    # A sampler may draw one index twice, which is not a copy in the data.
+    copies = [sorted_unique(group) for group in groups.values() if len(group) > 1]
+    return Duplicates(by_file, sorted_unique(copies))
+
+
+def find_overlap(own: SamplePass, other: SamplePass, by_file: bool) -> Overlap:
+    import numpy as np
+
+    mine, theirs = _fingerprints(own, by_file), _fingerprints(other, by_file)
+    distinct, first_positions = np.unique(theirs, return_index=True)
+    positions = np.flatnonzero(np.isin(mine, distinct) & (mine != 0)).tolist()
+    matches = first_positions[np.searchsorted(distinct, mine[positions])].tolist()
+    pairs = [(other.samples[b], own.samples[a]) for a, b in zip(positions, matches, strict=True)]
+    shared = {other.samples[b] for b in np.flatnonzero(np.isin(theirs, mine[positions])).tolist()}
+    return Overlap(by_file, sorted_unique(pairs), sorted_unique([a for _, a in pairs]), len(shared))
+
+
+def workers_share_inputs(stream: SamplePass, *workers: int) -> bool:
+    """Whether two workers of a stream yielded the same inputs."""
+    import numpy as np
+
+    first, second = (np.asarray(stream.inputs)[np.asarray(stream.worker_ids) == w] for w in workers)
+    # A stream of few distinct values also overlaps with itself.
+    is_varied = count_distinct(first) >= max(2, len(first) / 2)
+    shared = int(np.isin(second, first).sum())
+    return is_varied and shared >= _MIN_SHARE * min(len(first), len(second))
+
+
+def workers_share_ids(stream: SamplePass, *workers: int) -> bool:
+    """Whether they yielded the same unique ids or paths, which augmentation does not change."""
+    first, second = (set(stream.tags[worker]) for worker in workers)
+    are_unique = len(first) + len(second) == sum(len(stream.tags[worker]) for worker in workers)
+    needed = max(_MIN_SHARED_IDS, _MIN_SHARE * min(len(first), len(second)))
+    return are_unique and len(first & second) >= needed

@@ -1,0 +1,65 @@
+"""One sample as its checks see it, and the options that say how to read it."""
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from trainvet.conventions.frameworks import FRAMEWORKS
+from trainvet.conventions.frameworks.framework import Classes
+from trainvet.core.paths import Globs
+from trainvet.findings.catalogue import Outcomes
+from trainvet.findings.finding import Finding
+from trainvet.loaders.leaves import Leaf, leaves_of
+from trainvet.loaders.roles import assign_roles, force_role, rename_slots
+from trainvet.user_code import user_errors
+from trainvet.user_code.datasets import inner_dataset
+
+_TORCH_IGNORE_INDEX = -100
+
+
+@dataclass(frozen=True, slots=True)
+class SampleOptions:
+    """What each worker is given. It must be picklable, since workers may be spawned."""
+
+    checks: Sequence[Callable[["Sample"], Outcomes]]
+    classes: Classes
+    names: Sequence[str] = ()
+    labels: Globs | None = None
+    inputs: Globs | None = None
+
+    def leaves(self, sample: Any) -> tuple[list[Leaf], list[str]]:
+        """Return the sample's leaves with their roles, and the parts that could not be read."""
+        leaves, unread = leaves_of(sample)
+        assign_roles(leaves)
+        if isinstance(sample, tuple | list) and len(sample) == len(self.names):
+            rename_slots(leaves, self.names)
+        if self.inputs:
+            force_role(leaves, self.inputs, "input")
+        if self.labels:
+            force_role(leaves, self.labels, "label")
+        return leaves, unread
+
+
+def classes_of(dataset: Any, number: int | None, ignore_index: Iterable[int]) -> Classes:
+    """Return the valid labels. If `number` is None, the dataset is asked for it."""
+    with user_errors("asking the dataset for its classes"):
+        dataset, ignored = inner_dataset(dataset), {_TORCH_IGNORE_INDEX, *ignore_index}
+        if type(own := getattr(dataset, "ignore_index", None)) is int:
+            ignored.add(own)
+        if number is None:
+            for framework in FRAMEWORKS:
+                if framework.classes_of and (found := framework.classes_of(dataset)):
+                    return found._replace(ignored=found.ignored | ignored)
+    return Classes(number, None, frozenset(ignored))
+
+
+@dataclass(slots=True)
+class Sample:
+    leaves: list[Leaf]
+    options: SampleOptions
+    is_batch: bool  # it is the output of a custom collate_fn
+    findings: list[tuple[Hashable, Finding]]  # each after its kind; the recorder collects them
+
+    def defer(self, kind: Hashable, finding: Finding) -> None:
+        """Leave a finding to a check of the finished pass, which gets it from `groups(kind)`."""
+        self.findings.append((kind, finding))
