@@ -1,7 +1,5 @@
 """The slots of a batch: names for those of a tuple, and lists where samples do not stack."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

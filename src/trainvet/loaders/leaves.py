@@ -24,8 +24,10 @@ _MAX_DENSE = 1 << 24
 _FILE_NAME = re.compile(r"[^\n]{1,1000}\.[A-Za-z][A-Za-z0-9]{1,4}")
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Leaf:
+    """One field of one sample: a tensor, a list of numbers or a single value."""
+
     path: Path
     field: Path  # the path, with ANY_ITEM for a place in a collection
     node: Node

@@ -1,7 +1,5 @@
 """Making a DataLoader for a dataset, and changed copies of the user's own."""
 
-from __future__ import annotations
-
 import copy
 from typing import Any
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import importlib.util
 from collections.abc import Collection, Generator, Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -198,26 +197,24 @@ def open_split(built: Built, found: Splits, options: TargetOptions) -> DataSourc
 
 def _source_of(value: Any, built: Built, split: str | None, options: TargetOptions) -> DataSource:
     if not (splits.is_torch_data(value) or splits.is_dataset(value)):
-        return _iterable_source(value, built, split, options)
+        return _plain_source(value, built, split, options)
     require_torch("batching a dataset")
-    from trainvet.loaders import loader_copies
+    from trainvet.loaders.loader_copies import apply_options, default_loader
 
     if splits.is_dataset(value):
-        size = options.batch_size or DEFAULT_BATCH_SIZE
-        loader = loader_copies.default_loader(
-            value, size, 0 if options.debug else options.workers or 0
-        )
+        workers = 0 if options.debug else options.workers or 0
+        loader = default_loader(value, options.batch_size or DEFAULT_BATCH_SIZE, workers)
         if is_map_style(loader) and length(value) is None:
             hint = "Give the loader instead, whose sampler knows the indices."
             raise TargetError(f"{built.name} is a dataset without a length", hint)
         return DataSource(loader, built, split, value, is_wrapped=True, original=loader)
     if "batch_size" in built.given:
         options = replace(options, batch_size=None)
-    loader, remarks = loader_copies.apply_options(value, options)
+    loader, remarks = apply_options(value, options)
     return DataSource(loader, built, split, loader.dataset, original=value, remarks=remarks)
 
 
-def _iterable_source(
+def _plain_source(
     value: Any, built: Built, split: str | None, options: TargetOptions
 ) -> DataSource:
     if isinstance(value, Mapping) or splits.is_array(value):

@@ -1,28 +1,20 @@
 """What each leaf of a sample is for: input, label, other target, or a tag like a path."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
-from trainvet.conventions.field_roles import (
-    CLASS_MASK,
-    LABEL,
-    METADATA,
-    NOT_A_LABEL,
-    SAMPLE,
-    words_of,
-)
+from trainvet.conventions import field_roles
+from trainvet.conventions.field_roles import LABEL, METADATA, NOT_A_LABEL, SAMPLE, words_of
 from trainvet.conventions.name_words import path_words
 from trainvet.core.paths import Globs
 from trainvet.core.tree import Path
 from trainvet.loaders.leaves import Leaf, Role, is_file_name
 
-_MASK_WORDS = CLASS_MASK | {"gt"}
+_MASK_WORDS = field_roles.CLASS_MASK | {"gt"}
 
 
 def assign_roles(leaves: list[Leaf]) -> None:
     for leaf in leaves:
-        leaf.role = _role_by_name(leaf.field, leaf.is_content, leaf.is_integer)
+        leaf.role = _role_by_name(leaf)
     is_tuple = bool(leaves and leaves[0].path) and type(leaves[0].path[0]) is int
     if not any(leaf.role == "input" and not isinstance(leaf.node, str) for leaf in leaves):
         _roles_in_a_row(leaves, is_tuple)
@@ -33,17 +25,13 @@ def assign_roles(leaves: list[Leaf]) -> None:
 def _roles_in_a_row(leaves: list[Leaf], is_tuple: bool) -> None:
     """With no array among them, all the values together are the input, or else a path is."""
     files = [leaf for leaf in leaves if isinstance(leaf.node, str) and is_file_name(leaf.node)]
-    values = [
-        leaf
-        for leaf in leaves
-        if leaf.role in ("input", "tag") and not any(leaf is f for f in files)
-    ]
+    values = [leaf for leaf in leaves if leaf.role in ("input", "tag") and leaf not in files]
     values = [leaf for leaf in values if not _is_own_id(leaf.field)]
     if is_tuple and len(values) + len(files) > 1 and values:
         target = next((leaf for leaf in values[::-1] if not isinstance(leaf.node, str)), None)
         if target is not None:
             target.role = "label" if target.is_integer else "target"
-            values = [leaf for leaf in values if leaf is not target]
+            values.remove(target)
     has_text = any(leaf.role == "input" for leaf in values)
     for leaf in values if has_text or not files else files:
         leaf.role = "input"
@@ -61,7 +49,7 @@ def rename_slots(leaves: list[Leaf], names: Sequence[str]) -> None:
         if leaf.path and type(leaf.path[0]) is int:
             name = names[leaf.path[0]]
             leaf.path, leaf.field = (name, *leaf.path[1:]), (name, *leaf.field[1:])
-            role = _role_by_name(leaf.field, leaf.is_content, leaf.is_integer)
+            role = _role_by_name(leaf)
             is_no_label = leaf.role == "label" and words_of(leaf.field) & NOT_A_LABEL
             if role in ("label", "target") or is_no_label or _is_own_id(leaf.field):
                 leaf.role = role
@@ -76,18 +64,14 @@ def force_role(leaves: list[Leaf], globs: Globs, role: Role) -> None:
             leaf.role = "tag"
 
 
-def _is_tag(field: Path) -> bool:
-    return bool(path_words(field) & METADATA)
-
-
-def _role_by_name(field: Path, is_content: bool, is_integer: bool) -> Role:
-    own, all_words = words_of(field), path_words(field)
-    may_be_classes = own & LABEL if is_integer else None
+def _role_by_name(leaf: Leaf) -> Role:
+    own, all_words, is_content = words_of(leaf.field), path_words(leaf.field), leaf.is_content
+    may_be_classes = own & LABEL and leaf.is_integer
     if (may_be_classes or (own & _MASK_WORDS and is_content)) and not own & NOT_A_LABEL:
         return "label"
     if all_words & (LABEL | _MASK_WORDS):
         return "target"
-    return "input" if is_content and not _is_tag(field) else "tag"
+    return "input" if is_content and not all_words & METADATA else "tag"
 
 
 def _roles_by_slot(leaves: list[Leaf]) -> None:
@@ -102,7 +86,9 @@ def _roles_by_slot(leaves: list[Leaf]) -> None:
         is_name = isinstance(leaf.node, str) and " " not in leaf.node
         if leaf.role == "input" and (is_name or (is_last and not isinstance(leaf.node, str))):
             leaf.role = "tag" if is_name else "target"
-    for leaf in later if all(leaf.role != "label" for leaf in leaves) else ():
+    if any(leaf.role == "label" for leaf in leaves):
+        return
+    for leaf in later:
         goes_with_tokens = is_tokens and leaf.shape == first.shape and leaf is not later[-1]
         if len(leaf.path) == 1 and leaf.is_integer and not goes_with_tokens:
             leaf.role = "label"

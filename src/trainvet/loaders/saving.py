@@ -1,7 +1,5 @@
 """Keeping a batch in a file that `show`, `diff` and `view` read as `trace` saw it."""
 
-from __future__ import annotations
-
 import pickle
 import sys
 from types import SimpleNamespace

@@ -1,7 +1,5 @@
 """Finding the splits in what a target gives, and choosing one."""
 
-from __future__ import annotations
-
 import dataclasses
 import sys
 from collections.abc import Iterable, Mapping

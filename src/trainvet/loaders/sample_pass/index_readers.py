@@ -1,7 +1,5 @@
 """A worker's part in reading a dataset by its indices."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Collection
 from functools import partial

@@ -1,7 +1,5 @@
 """Which samples of an indexed dataset are read, and in which batches."""
 
-from __future__ import annotations
-
 import copy
 import math
 from collections.abc import Iterator, Sequence
@@ -23,7 +21,7 @@ class Selection(NamedTuple):
     batches: Iterator[Batch]
     total: int | None  # how many samples an epoch has
     follows_sampler: bool  # which may miss some samples and repeat others
-    max_samples: int | None
+    max_samples: int | None  # also set for a sampler that may never end
 
 
 def _sampler_copy(loader: Any) -> Any:

@@ -1,7 +1,5 @@
 """Telling which file a sample came from."""
 
-from __future__ import annotations
-
 import os
 import sys
 from bisect import bisect_right

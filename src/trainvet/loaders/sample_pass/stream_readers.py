@@ -1,7 +1,5 @@
 """A worker's part in reading an iterable dataset, or an iterable of batches."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Iterator
 from typing import Any

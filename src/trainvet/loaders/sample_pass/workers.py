@@ -3,8 +3,6 @@
 Each child leads a process group, so that ending it also ends whatever it started.
 """
 
-from __future__ import annotations
-
 import ctypes
 import faulthandler
 import gc
