@@ -21,7 +21,7 @@ class Uncollated(list[Any]):
 
 
 def by_slot(batch: Any) -> Any:
-    """Uncollated samples as a list for each field, which is how a batch is laid out."""
+    """Rearrange uncollated samples like a batch, with a list for each field."""
     if not isinstance(batch, Uncollated):
         return batch
     if all(isinstance(sample, Mapping) and sample.keys() == batch[0].keys() for sample in batch):
@@ -32,6 +32,7 @@ def by_slot(batch: Any) -> Any:
 
 
 def named(batch: Any, names: str | Sequence[str]) -> Any:
+    """Turn a tuple into a dict with these keys. Without names, return the batch unchanged."""
     listed = slot_names(names)
     if not listed:
         return batch

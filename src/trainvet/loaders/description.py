@@ -1,4 +1,4 @@
-"""What the reports on a loader begin with: where it came from and how it is set."""
+"""The header of every report on a loader: its target, config and settings."""
 
 from __future__ import annotations
 
@@ -30,9 +30,7 @@ class Description:
     def of(cls, source: DataSource, options: TargetOptions) -> Description:
         config, remarks = source.built.config, source.remarks
         if config is not None and not source.built.uses_config:
-            remarks += (
-                "it takes no `config`, so it got none; --arg NAME=@ passes it by another name",
-            )
+            remarks += ("it takes no `config`; --arg NAME=@ passes it by another name",)
         return cls(
             target=source.built.name,
             config_source=name_of(options.config),

@@ -1,4 +1,4 @@
-"""What is known of each field over many samples, in bounded memory."""
+"""The statistics of each field over many samples, in bounded memory."""
 
 from __future__ import annotations
 
@@ -26,16 +26,16 @@ Form = tuple[str, tuple[int, ...]]  # dtype and shape
 
 @dataclass(slots=True, eq=False)
 class Field(FieldStats):
-    """Public are `path`, `role`, `count`, `dtypes`, `shapes`, `stats`, `channels` and `classes`."""
+    """Its API: `path`, `role`, `count`, `dtypes`, `shapes`, `stats`, `channels` and `classes`."""
 
     role: Role = "tag"
     forms: Counter[Form] = field(default_factory=Counter, repr=False)
-    # Per number of axes, the least and the greatest length of each.
+    # For each number of axes, the minimum and maximum length of each axis.
     extents: dict[int, tuple[tuple[int, ...], tuple[int, ...]]] = field(
         default_factory=dict, repr=False
     )
-    classes: Counter[int] | None = None  # None for too many, or for what is no label
-    example: str | None = None  # of text
+    classes: Counter[int] | None = None  # None if it is not a label, or has too many
+    example: str | None = None  # of a text field
 
     def merge(self, other: Field) -> None:
         self.count += other.count
@@ -51,9 +51,9 @@ class Field(FieldStats):
             self.classes.update(other.classes)
             self.classes = self.classes if len(self.classes) <= _MAX_CLASSES else None
 
-    def extend(self, least: tuple[int, ...], greatest: tuple[int, ...]) -> None:
-        low, high = self.extents.get(len(least), (least, greatest))
-        self.extents[len(least)] = tuple(map(min, low, least)), tuple(map(max, high, greatest))
+    def extend(self, smallest: tuple[int, ...], largest: tuple[int, ...]) -> None:
+        low, high = self.extents.get(len(smallest), (smallest, largest))
+        self.extents[len(smallest)] = tuple(map(min, low, smallest)), tuple(map(max, high, largest))
 
     @property
     def dtypes(self) -> list[str]:
@@ -61,7 +61,7 @@ class Field(FieldStats):
 
     @property
     def shapes(self) -> list[tuple[tuple[int, ...], int]]:
-        """The commonest, with their counts."""
+        """The most common shapes, with their counts."""
         shapes: Counter[tuple[int, ...]] = Counter()
         for (_, shape), number in self.forms.items():
             shapes[shape] += number
@@ -84,7 +84,7 @@ class Field(FieldStats):
 
 
 def merge_fields(into: dict[Path, Field], fields: dict[Path, Field]) -> bool:
-    """Whether there was room for all of them."""
+    """Merge the fields, and return whether there was room for all of them."""
     for new in fields.values():
         if new.path in into:
             into[new.path].merge(new)
@@ -94,11 +94,11 @@ def merge_fields(into: dict[Path, Field], fields: dict[Path, Field]) -> bool:
 
 
 class FieldAccumulator:
-    """Takes the leaves of a run of samples. The kernel's accumulators stay open until the end."""
+    """Sums up the leaves of many samples. The kernel's accumulators stay open until `finish`."""
 
     def __init__(self) -> None:
         self._fields: dict[Path, Field] = {}
-        self._open: dict[tuple[Path, str, int], list[kernel.Accumulator]] = {}
+        self._accumulators: dict[tuple[Path, str, int], list[kernel.Accumulator]] = {}
         self._counts = Counter[tuple[Path, str, int]]()
         self._non_finite: dict[tuple[Path, str, int], int] = {}
 
@@ -125,16 +125,16 @@ class FieldAccumulator:
         parts = [values] if axis is None else list(values.swapaxes(0, axis))
         key = (leaf.field, leaf.element.name, len(parts) if axis else 0)
         self._counts[key] += 1
-        if key not in self._open:
-            self._open[key] = [kernel.Accumulator(leaf.element) for _ in parts]
-        for accumulator, part in zip(self._open[key], parts, strict=True):
+        if key not in self._accumulators:
+            self._accumulators[key] = [kernel.Accumulator(leaf.element) for _ in parts]
+        for accumulator, part in zip(self._accumulators[key], parts, strict=True):
             accumulator.add_array(part)
         if leaf.element.kind not in ("int", "bool"):
-            total = sum(s.nan + s.inf for s in (part.summary() for part in self._open[key]))
+            total = sum(s.nan + s.inf for s in (part.summary() for part in self._accumulators[key]))
             leaf.has_non_finite, self._non_finite[key] = total > self._non_finite.get(key, 0), total
 
     def finish(self) -> dict[Path, Field]:
-        for key, accumulators in self._open.items():
+        for key, accumulators in self._accumulators.items():
             path, _, channels = key
             parts = [accumulator.summary() for accumulator in accumulators]
             self._fields[path].add_values(reduce(Summary.merge, parts))

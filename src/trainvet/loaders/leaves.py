@@ -29,11 +29,11 @@ class Leaf:
     """One field of one sample: a tensor, a list of numbers or a single value."""
 
     path: Path
-    field: Path  # the path, with ANY_ITEM for a place in a collection
+    field: Path  # the path, with ANY_ITEM for an index into a collection
     node: Node
     dtype: str
     shape: tuple[int, ...]
-    values: NDArray[Any] | None = None  # in the carrier of `element`
+    values: NDArray[Any] | None = None  # raw, so bfloat16 is uint16; `element` decodes them
     element: DType = DTYPES["float64"]
     unread: Absent | None = None
     role: Role = "tag"
@@ -47,7 +47,7 @@ class Leaf:
 
     @property
     def is_content(self) -> bool:
-        """Whether it says enough to tell one sample from another."""
+        """Whether it holds enough data to distinguish one sample from another."""
         if isinstance(self.node, str):
             return not is_file_name(self.node)
         if self.values is None:
@@ -60,7 +60,7 @@ def is_file_name(text: str) -> bool:
 
 
 def leaves_of(sample: Any) -> tuple[list[Leaf], list[str]]:
-    """The leaves with their values, and what could not be looked into."""
+    """Return the leaves with their values, and the parts that could not be read."""
     document = live_document(sample)
     root = document.root
     if isinstance(root, Items) and root.is_flat and _is_record(root):
@@ -78,14 +78,14 @@ def leaves_of(sample: Any) -> tuple[list[Leaf], list[str]]:
 
 
 def _is_collection(group: Group, path: Path) -> bool:
-    """A short tuple has slots, and so has a short list that is the whole sample."""
+    """Whether its items are one field. Those of a short tuple or top-level list are separate."""
     if not isinstance(group, Items):
         return False
     return len(group) > _MAX_SLOTS or (group.type_name != "tuple" and bool(path))
 
 
 def _is_record(items: Items) -> bool:
-    """("some text", 3) has two fields, and [0.5, 0.1] has one."""
+    """Whether its items are separate fields, as in ("text", 3) and unlike [0.5, 0.1]."""
     is_mixed = items.type_name == "tuple" or len({*map(type, items.nodes)}) > 1
     return is_mixed and 0 < len(items) <= _MAX_SLOTS
 
@@ -121,7 +121,7 @@ def _leaf(path: Path, field: Path, node: Node) -> Leaf:
 
 
 def fingerprint(leaves: Sequence[Leaf]) -> int:
-    """64 bits of the values and shapes, whatever the fields are called. 0 means none."""
+    """Return a 64-bit hash of the values and shapes, or 0 if there are none to read."""
     from xxhash import xxh3_64_intdigest as digest
 
     parts = []

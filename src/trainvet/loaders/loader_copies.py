@@ -21,25 +21,25 @@ def default_loader(dataset: Any, batch_size: int, workers: int) -> data.DataLoad
 
 
 def copy_with(loader: Any, **attributes: Any) -> Any:
-    """A copy, and not a new DataLoader, so that a subclass keeps its ways and its arguments."""
-    duplicate = copy.copy(loader) if hasattr(type(loader), "__copy__") else _shallow_copy(loader)
+    """Copy the loader and set attributes. A subclass keeps its behaviour and its arguments."""
+    copied = copy.copy(loader) if hasattr(type(loader), "__copy__") else _shallow_copy(loader)
     # DataLoader forbids setting these once it is built.
-    vars(duplicate).update(attributes, _iterator=None)
-    for name, inner in vars(loader).items():  # Accelerate's loaders leave the work to another
+    vars(copied).update(attributes, _iterator=None)
+    for name, inner in vars(loader).items():  # Accelerate's loaders delegate to an inner one
         if isinstance(inner, data.DataLoader) and inner.dataset is loader.dataset:
-            vars(duplicate)[name] = copy_with(inner, **attributes)
-    return duplicate
+            vars(copied)[name] = copy_with(inner, **attributes)
+    return copied
 
 
 def _shallow_copy(loader: Any) -> Any:
-    """Not by copy.copy, which some subclasses answer by building a new loader."""
-    duplicate = object.__new__(type(loader))
-    vars(duplicate).update(vars(loader))
-    return duplicate
+    """Copy without copy.copy, for which some subclasses build a new loader."""
+    copied = object.__new__(type(loader))
+    vars(copied).update(vars(loader))
+    return copied
 
 
 def plain_loader(loader: Any, **changes: Any) -> Any:
-    """A DataLoader of the same parts, which does what it is told whatever a subclass would."""
+    """Build a plain DataLoader from the same parts, bypassing what a subclass overrides."""
     names = ["collate_fn", "num_workers", "worker_init_fn", "generator"]
     if loader.num_workers:
         names += ["multiprocessing_context", "prefetch_factor", "persistent_workers"]
@@ -63,7 +63,7 @@ def with_workers(loader: Any, workers: int) -> Any:
 
 
 def apply_options(loader: Any, options: TargetOptions) -> tuple[Any, tuple[str, ...]]:
-    """The loader as the options want it, and remarks on what they could not change."""
+    """Return the loader with the options applied, and remarks on any that could not be."""
     remarks, original = [], loader
     if hasattr(type(loader), "__copy__"):  # it counts epochs, and ours must not be among them
         loader = original = copy_with(loader)
@@ -90,23 +90,23 @@ def apply_options(loader: Any, options: TargetOptions) -> tuple[Any, tuple[str, 
 
 
 def _copy_setting(holder: Any, name: str, value: Any) -> Any:
-    duplicate = copy.copy(holder)
-    setattr(duplicate, name, value)
-    return duplicate
+    copied = copy.copy(holder)
+    setattr(copied, name, value)
+    return copied
 
 
 def _with_batch_size(loader: Any, size: int) -> Any:
-    batcher = loader.batch_sampler
-    if "batch_size" not in getattr(batcher, "__dict__", ()):
-        maker = "its dataset or sampler" if batcher is None else type(batcher).__name__
+    batch_sampler = loader.batch_sampler
+    if "batch_size" not in getattr(batch_sampler, "__dict__", ()):
+        origin = "its dataset or sampler" if batch_sampler is None else type(batch_sampler).__name__
         hint = "Change it with --set or --arg, or let the target take `batch_size`."
-        raise UsageError(f"--batch-size: the batches are made by {maker}", hint)
-    batcher = _copy_setting(batcher, "batch_size", size)
-    return copy_with(loader, batch_sampler=batcher, batch_size=loader.batch_size and size)
+        raise UsageError(f"--batch-size: the batches are made by {origin}", hint)
+    batch_sampler = _copy_setting(batch_sampler, "batch_size", size)
+    return copy_with(loader, batch_sampler=batch_sampler, batch_size=loader.batch_size and size)
 
 
 def _unshuffled(sampler: Any) -> Any:
-    """None where there is no telling how."""
+    """Return an unshuffled sampler, or None if this sampler is not supported."""
     if isinstance(sampler, data.SequentialSampler | list | tuple | range):
         return sampler
     if isinstance(sampler, data.RandomSampler):

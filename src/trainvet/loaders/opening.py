@@ -1,4 +1,4 @@
-"""From a target to something that yields batches, changed only as the options say."""
+"""Opening a target as a source of batches, changed only as the options say."""
 
 from __future__ import annotations
 
@@ -20,13 +20,15 @@ _COUNT_NAMES = ("total_vids", "num_videos", "num_samples", "num_rows", "n_sample
 
 @dataclass(frozen=True, slots=True)
 class DataSource:
+    """One split of a target: a DataLoader, or any other iterable of batches."""
+
     batches: Iterable[Any]  # a DataLoader, if there is a dataset
     built: Built
-    split: str | None  # None where the target has no splits and was told none
+    split: str | None  # None if the target has no splits and --split was not given
     dataset: Any = None
-    is_wrapped: bool = False  # whether the loader is ours
+    is_wrapped: bool = False  # the target gave a dataset, and trainvet made the loader
     original: Any = None  # the loader before the options changed it
-    others: Splits = field(default_factory=dict)
+    others: Splits = field(default_factory=dict)  # the target's other splits
     remarks: tuple[str, ...] = ()  # on options that could not take full effect
 
     @property
@@ -68,7 +70,7 @@ class DataSource:
 
     @property
     def offered_count(self) -> tuple[str, int] | None:
-        """For a dataset that has no length: the name and value of an attribute that counts it."""
+        """The name and value of an attribute that gives the size of a dataset without `len`."""
         for name in _COUNT_NAMES:
             if type(value := getattr(self.dataset, name, None)) is int:
                 return name, value
@@ -81,7 +83,7 @@ class DataSource:
         return getattr(collate, "__module__", "").startswith("torch.")
 
     def forgiving(self) -> DataSource:
-        """PIL images and ragged samples do not collate, but are still worth looking at."""
+        """Return a source that yields lists of samples, such as PIL images, if collating fails."""
         if not self.lacks_collate_fn:
             return self
         from trainvet.loaders.loader_copies import collate_or_list, copy_with
@@ -89,7 +91,7 @@ class DataSource:
         return replace(self, batches=copy_with(self.loader, collate_fn=collate_or_list))
 
     def __iter__(self) -> Generator[Any, None, None]:
-        """The batches. An exception in making one is the user's, and so is having none."""
+        """Yield the batches. An exception or an empty loader raises a usage error."""
         number = 0
         with user_errors(f"starting {self.built.name}"):
             iterator = iter(self.batches)
@@ -105,7 +107,7 @@ class DataSource:
         finally:
             is_kept = self.loader is None or self.loader.persistent_workers
             if not is_kept and hasattr(iterator, "_shutdown_workers"):
-                iterator._shutdown_workers()  # now, and not when a traceback lets go of it
+                iterator._shutdown_workers()  # now, since a traceback may keep it alive
         if not number:
             raise self.empty_error()
 
@@ -138,7 +140,7 @@ class DataSource:
 def length(value: Any) -> int | None:
     try:
         return len(value)
-    except Exception:  # TypeError or NotImplementedError, by the class's taste
+    except Exception:  # TypeError or NotImplementedError, depending on the class
         return None
 
 
@@ -160,7 +162,7 @@ def is_shuffled(sampler: Any) -> bool:
 
 
 def import_torch() -> None:
-    """Before the user's code, so that --seed reaches torch and its state can be put back."""
+    """Import torch before the user's code, so that its RNG can be seeded and restored."""
     if importlib.util.find_spec("torch"):
         importlib.import_module("torch")
 
@@ -168,7 +170,7 @@ def import_torch() -> None:
 def open_feed(
     target: Any, options: TargetOptions, spare: Collection[str] = (), default_split: str = "train"
 ) -> DataSource:
-    """`usual_split` is taken where there are splits and the recipe names none."""
+    """Build the target. `default_split` is used if it has splits and the options name none."""
     built = build(target, replace(options, split=options.split or default_split), spare=spare)
     found = splits.splits_of(built.value, built.name)
     if found is not None:
@@ -186,7 +188,7 @@ def open_feed(
 def open_split(built: Built, found: Splits, options: TargetOptions) -> DataSource:
     split = splits.choose(found, options.split or "train", built.name)
     value, remarks = found[split](), []
-    if inner := splits.splits_of(value, built.name):  # Lightning allows several loaders a split
+    if inner := splits.splits_of(value, built.name):  # Lightning allows several loaders per split
         value = next(iter(inner.values()))()
         if len(inner) > 1:
             remarks.append(f"{split} has {len(inner)} loaders, and this is the first")

@@ -1,4 +1,4 @@
-"""What each leaf of a sample is for: input, label, other target, or a tag like a path."""
+"""Guessing the role of each leaf: input, label, other target, or a tag such as a path."""
 
 from collections.abc import Sequence
 
@@ -17,13 +17,13 @@ def assign_roles(leaves: list[Leaf]) -> None:
         leaf.role = _role_by_name(leaf)
     is_tuple = bool(leaves and leaves[0].path) and type(leaves[0].path[0]) is int
     if not any(leaf.role == "input" and not isinstance(leaf.node, str) for leaf in leaves):
-        _roles_in_a_row(leaves, is_tuple)
+        _roles_in_table_row(leaves, is_tuple)
     elif is_tuple:
         _roles_by_slot(leaves)
 
 
-def _roles_in_a_row(leaves: list[Leaf], is_tuple: bool) -> None:
-    """With no array among them, all the values together are the input, or else a path is."""
+def _roles_in_table_row(leaves: list[Leaf], is_tuple: bool) -> None:
+    """For a sample without arrays: its values together are the input, or else its path is."""
     files = [leaf for leaf in leaves if isinstance(leaf.node, str) and is_file_name(leaf.node)]
     values = [leaf for leaf in leaves if leaf.role in ("input", "tag") and leaf not in files]
     values = [leaf for leaf in values if not _is_own_id(leaf.field)]
@@ -38,25 +38,27 @@ def _roles_in_a_row(leaves: list[Leaf], is_tuple: bool) -> None:
 
 
 def _is_own_id(field: Path) -> bool:
-    """Such as `id` or `sample_idx`, and not `user_id`."""
-    own, every = words_of(field), path_words(field)
-    return bool(every & METADATA) and (own <= METADATA | SAMPLE or bool((every - own) & METADATA))
+    """Whether it identifies the sample, as `id` and `sample_idx` do and `user_id` does not."""
+    own, all_words = words_of(field), path_words(field)
+    return bool(all_words & METADATA) and (
+        own <= METADATA | SAMPLE or bool((all_words - own) & METADATA)
+    )
 
 
 def rename_slots(leaves: list[Leaf], names: Sequence[str]) -> None:
-    """A name that says what a slot is for counts for more than its place."""
+    """Name the slots of a tuple. A role that the name implies overrides that of the position."""
     for leaf in leaves:
         if leaf.path and type(leaf.path[0]) is int:
             name = names[leaf.path[0]]
             leaf.path, leaf.field = (name, *leaf.path[1:]), (name, *leaf.field[1:])
             role = _role_by_name(leaf)
-            is_no_label = leaf.role == "label" and words_of(leaf.field) & NOT_A_LABEL
-            if role in ("label", "target") or is_no_label or _is_own_id(leaf.field):
+            is_not_label = leaf.role == "label" and words_of(leaf.field) & NOT_A_LABEL
+            if role in ("label", "target") or is_not_label or _is_own_id(leaf.field):
                 leaf.role = role
 
 
 def force_role(leaves: list[Leaf], globs: Globs, role: Role) -> None:
-    """Gives it to those that match, and to no others."""
+    """Give the role to the leaves that match, and take it from all others."""
     for leaf in leaves:
         if globs.covers(leaf.path):
             leaf.role = role

@@ -1,4 +1,4 @@
-"""Keeping a batch in a file that `show`, `diff` and `view` read as `trace` saw it."""
+"""Saving a batch so that `show`, `diff` and `view` read what `trace` showed."""
 
 import pickle
 import sys
@@ -24,7 +24,7 @@ class _Pickler(pickle.Pickler):
             return tensor.__reduce_ex__(2)
         is_plain = type(value) is torch.Tensor and value.layout == torch.strided
         if is_plain and not value.is_nested and value.untyped_storage().nbytes() > value.nbytes:
-            return value.detach().clone().__reduce_ex__(2)  # a slice would drag its dataset in
+            return value.detach().clone().__reduce_ex__(2)  # or a slice saves its whole dataset
         return NotImplemented
 
 

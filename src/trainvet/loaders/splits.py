@@ -20,7 +20,7 @@ _SPELLINGS = {
 
 
 def standard_name(split: str) -> str | None:
-    """Such as "val" for "valid_loader"."""
+    """Return a name such as "val" for "valid_loader", or None for an unknown one."""
     word = split.lower().replace("-", "_").replace("/", "_").partition("_")[0]
     return next((name for name, words in _SPELLINGS.items() if word in words), None)
 
@@ -52,14 +52,14 @@ def is_data(value: object) -> bool:
     is_plain = isinstance(value, str | bytes | list | tuple | range | set | Mapping)
     if is_plain or is_array(value) or (data and isinstance(value, data.Sampler)):
         return False
-    # What has a length and items may be a batch of a class of its own, unless it is Hugging Face's.
+    # An object that is both iterable and indexable may be a batch, unless it is Hugging Face's.
     return hasattr(value, "column_names") or (
         hasattr(type(value), "__iter__") != hasattr(type(value), "__getitem__")
     )
 
 
 def splits_of(value: Any, name: str) -> Splits | None:
-    """None where `value` is one dataset, loader or iterable."""
+    """Return the splits, or None if `value` is a single dataset, loader or iterable."""
     for framework in FRAMEWORKS:
         if framework.splits_of and (found := framework.splits_of(value, name)) is not None:
             return found
@@ -73,14 +73,14 @@ def splits_of(value: Any, name: str) -> Splits | None:
         parts = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     elif isinstance(value, tuple | list) and any(map(is_data, value[:3])):
         # Samplers, class counts and the like often come with the loaders.
-        positions = [part for part in value if part is None or is_data(part)]
-        parts = dict(zip(("train", "val", "test"), positions, strict=False))
+        datasets = [part for part in value if part is None or is_data(part)]
+        parts = dict(zip(("train", "val", "test"), datasets, strict=False))
     else:
         return None
-    return {key: partial(_same, part) for key, part in _named_data(parts, "")} or None
+    return {key: partial(_identity, part) for key, part in _named_data(parts, "")} or None
 
 
-def _same(value: Any) -> Any:
+def _identity(value: Any) -> Any:
     return value
 
 
@@ -96,14 +96,14 @@ def _named_data(parts: Mapping[Any, Any], prefix: str) -> Iterable[tuple[str, An
 def choose(splits: Splits, asked: str, name: str) -> str:
     if asked in splits:
         return asked
-    is_usual = asked.lower() in _SPELLINGS.get(standard_name(asked) or "", ())
-    alike = [
+    is_standard = asked.lower() in _SPELLINGS.get(standard_name(asked) or "", ())
+    matches = [
         split
         for split in splits
         if split.endswith(f"/{asked}")
-        or (is_usual and standard_name(split) == standard_name(asked))
+        or (is_standard and standard_name(split) == standard_name(asked))
     ]
-    if len(alike) == 1:
-        return alike[0]
+    if len(matches) == 1:
+        return matches[0]
     hint = f"Choose one with --split: {listing(list(splits), 20) or 'it has none'}."
     raise TargetError(f"{name} has no split {asked!r}", hint)

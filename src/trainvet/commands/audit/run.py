@@ -77,11 +77,11 @@ class AuditResult(Result):
     total: int | None
     complete: bool
     fields: tuple[Field, ...]
-    batch_fields: tuple[Field, ...]  # after a collate function of the user's own
+    batch_fields: tuple[Field, ...]  # after a custom collate function
     random_fields: tuple[Path, ...] | None
     against: dict[str, int]
     timing: Timing
-    portraits: dict[Any, dict[Path, Any]]  # the arrays of some guilty samples, for pictures
+    portraits: dict[Any, dict[Path, Any]]  # the arrays of some samples with findings, for pictures
 
     def _own_fields(self) -> dict[str, Any]:
         random = self.random_fields

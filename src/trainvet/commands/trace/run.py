@@ -1,4 +1,4 @@
-"""`trace`: a loader's first batches, and what further stages make of them."""
+"""`trace`: a loader's first batches, and the output of each further stage."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ MOST_SHOWN = 4  # of the first batches, and of those with findings
 
 @dataclass(frozen=True, slots=True)
 class Step:
-    """A batch as the loader gave it, or as a stage did. Public are `name`, `seconds`, `tensors`."""
+    """A batch from the loader or from a stage. Its API: `name`, `seconds` and `tensors`."""
 
     name: str | None  # the stage's
     seconds: float
@@ -45,7 +45,7 @@ class Step:
         return self.shown.tensors
 
     @property
-    def has_faults(self) -> bool:
+    def has_warnings(self) -> bool:
         return any(f.severity != "note" for s in (self, *self.stages) for f in s.shown.findings)
 
     def without_pictures(self) -> Step:
@@ -65,7 +65,7 @@ class Step:
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class TraceResult(Result):
-    """Adds `config`, `split`, `dataset_len`, `batches`, and the first's `tensors` and `stages`."""
+    """Adds `config`, `split`, `dataset_len`, `batches`, and batch 0's `tensors` and `stages`."""
 
     command = "trace"
     about: Description
@@ -122,7 +122,18 @@ def trace(
     >>> [(t.path, t.shape) for t in trace(data, batch_size=2, names="x,y").tensors]
     [(('x',), (2, 3)), (('y',), (2,))]
 
-    `then` takes a stage or a list of stages. `options` are the command's, such as `split`.
+    Args:
+        target: The data. The global random state is left as it was.
+        batches: How many batches to pull.
+        names: Names for the slots of a batch that is a tuple.
+        then: A stage or a list of stages: callables or targets that each batch is passed through.
+        save: A file to which the first batch is written.
+        ignore: Findings to leave out, as CODE or CODE:GLOB.
+        progress: Called with the number of batches pulled and the number to pull.
+        **target_options: As for `audit`.
+
+    Returns:
+        The findings, and the tensors of each batch before and after each stage.
     """
     options, rules = TargetOptions.of(target_options), Ignore(ignore)
     batches = require_int("batches", batches, 1)
@@ -137,9 +148,9 @@ def trace(
         setup_seconds = time.perf_counter() - start
         steps: list[Step] = []
         notes: list[Finding] = []
-        faulty = 0
-        with closing(iter(source.forgiving())) as pulled:
-            for batch, seconds in _timed(islice(pulled, batches)):
+        with_warnings = 0
+        with closing(iter(source.forgiving())) as iterator:
+            for batch, seconds in _timed(islice(iterator, batches)):
                 if isinstance(batch, Uncollated):
                     notes.append(shown_uncollated(batch.reason, len(steps)))
                     batch = by_slot(batch)
@@ -149,9 +160,11 @@ def trace(
                     from trainvet.loaders.saving import save_batch
 
                     save_batch(labelled, os.fspath(save))
-                step = Step(None, seconds, shown, tuple(_through(calls, batch)))
-                faulty += step.has_faults
-                is_shown = len(steps) < MOST_SHOWN or (step.has_faults and faulty <= MOST_SHOWN)
+                step = Step(None, seconds, shown, tuple(_run_stages(calls, batch)))
+                with_warnings += step.has_warnings
+                is_shown = len(steps) < MOST_SHOWN or (
+                    step.has_warnings and with_warnings <= MOST_SHOWN
+                )
                 steps.append(step if is_shown else step.without_pictures())
                 if progress:
                     progress(len(steps), batches)
@@ -174,7 +187,7 @@ def trace(
     )
 
 
-def _through(stages: Iterable[tuple[str, Callable[[Any], Any]]], batch: Any) -> Iterator[Step]:
+def _run_stages(stages: Iterable[tuple[str, Callable[[Any], Any]]], batch: Any) -> Iterator[Step]:
     for name, call in stages:
         start = time.perf_counter()
         batch = call(batch)

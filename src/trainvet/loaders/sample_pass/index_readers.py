@@ -1,4 +1,4 @@
-"""A worker's part in reading a dataset by its indices."""
+"""The readers of a map-style dataset, which run in a worker."""
 
 import math
 from collections.abc import Collection
@@ -21,12 +21,12 @@ _TORCH_DATASETS = (
 
 class Batch(NamedTuple):
     indices: list[Any]
-    counted: int  # how many are examined; the rest are there to be collated with
+    counted: int  # how many are checked; the rest only fill the batch
 
 
 class Task(NamedTuple):
     batches: list[Batch]
-    left_out: Collection[tuple[int, int]] = ()  # batch and place of what killed a worker
+    left_out: Collection[tuple[int, int]] = ()  # the batch and position of each crash or hang
     tests_randomness: bool = False
 
 
@@ -90,7 +90,7 @@ class IndexReader(Reader):
 
 
 class ArrayReader(IndexReader):
-    """Gives the arrays of a sample that might be drawn."""
+    """Returns each sample's arrays of two or more axes, for pictures."""
 
     def __call__(self, indices: Any) -> Any:
         return [self._arrays(index) for index in indices]
@@ -107,7 +107,7 @@ class ArrayReader(IndexReader):
 
 
 def plain_index(index: Any) -> Any:
-    """An index as it is reported: a number, a string or a tuple of them."""
+    """Convert an index to a number, a string or a tuple of them, for the report."""
     if type(index) is int or isinstance(index, str):
         return index
     if hasattr(index, "tolist"):

@@ -1,4 +1,4 @@
-"""What all workers share: they start as a DataLoader's would, and load one sample at a time."""
+"""The base of the readers, which start like DataLoader workers and load single samples."""
 
 from __future__ import annotations
 
@@ -85,7 +85,7 @@ class Reader:
                 parts.worker_init_fn(number)
 
     def _load(self, recorder: Recorder, sample: Any, get: Callable[[], Any]) -> Any:
-        """The fingerprint of what it gave; None if it raised, and END if a stream has ended."""
+        """Load and record a sample. Return its fingerprint, None if it raised, or END."""
         opened: list[str] = []
         self._opened.files = opened
         start = time.perf_counter()
@@ -107,6 +107,8 @@ class Reader:
 
 
 def samples_in(batch: Any) -> list[Any]:
+    """Split a batch into samples, or return it as one if its fields differ in length."""
+
     def lengths(value: Any, is_top: bool) -> set[int]:
         if isinstance(value, Mapping) or (is_top and isinstance(value, tuple | list)):
             parts = value.values() if isinstance(value, Mapping) else value

@@ -1,4 +1,4 @@
-"""Which samples of an indexed dataset are read, and in which batches."""
+"""Choosing which samples of a map-style dataset are read, and in which batches."""
 
 import copy
 import math
@@ -25,7 +25,7 @@ class Selection(NamedTuple):
 
 
 def _sampler_copy(loader: Any) -> Any:
-    """Drawing from a sampler moves its generator on, and may count an epoch."""
+    """Copy the sampler, since drawing from it advances its generator and may count an epoch."""
     sampler = loader.sampler if loader.batch_sampler is None else loader.batch_sampler
     try:
         return copy.deepcopy(sampler, {id(loader.dataset): loader.dataset})
@@ -40,7 +40,7 @@ def _batches(loader: Any, sampler: Any) -> Iterator[list[Any]]:
 
 
 def _drawable_indices(sampler: Any) -> Sequence[Any] | None:
-    """All that one of torch's own samplers can ever draw."""
+    """Return every index that one of torch's samplers can draw, or None for other samplers."""
     kind = type(sampler)
     if kind in (data.SequentialSampler, data.RandomSampler):
         return range(len(sampler.data_source))
@@ -74,7 +74,7 @@ def select(source: DataSource, max_samples: int | None) -> Selection:
 
 
 def _stride(total: int) -> int:
-    """Stepping by it visits all of range(total), and any run of steps is spread evenly."""
+    """Return a step that visits all of range(total), and spreads any run of steps evenly."""
     stride = max(1, round(total * _GOLDEN_RATIO))
     while math.gcd(stride, total) > 1:
         stride += 1
@@ -82,7 +82,7 @@ def _stride(total: int) -> int:
 
 
 def _shuffled_batches(total: int, size: int, wanted: int) -> Iterator[Batch]:
-    """Under shuffling any sample may meet any other, so the last batch is filled up too."""
+    """Fill the last batch too, since under shuffling any two samples may share a batch."""
     stride = _stride(total)
     for start in range(0, wanted, size):
         positions = [n * stride % total for n in range(start, start + min(size, total))]
@@ -90,7 +90,7 @@ def _shuffled_batches(total: int, size: int, wanted: int) -> Iterator[Batch]:
 
 
 def _sequential_batches(total: int, size: int, wanted: int) -> Iterator[Batch]:
-    """Batches stay as the loader makes them, since the data may be sorted by shape."""
+    """Keep batches as the loader makes them, since the data may be sorted by shape."""
     batches = -(-total // size)
     stride = 1 if wanted == total else _stride(batches)
     starts = (n * stride % batches * size for n in range(batches))

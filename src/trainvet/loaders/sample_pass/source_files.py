@@ -1,4 +1,4 @@
-"""Telling which file a sample came from."""
+"""Finding which file a sample came from."""
 
 import os
 import sys
@@ -16,21 +16,21 @@ _MAX_FILE_BYTES = 1 << 24
 
 
 class OpenedFiles:
-    """The files that Python has opened for the current sample. C libraries go unseen."""
+    """The files that Python has opened for the current sample. Those of C libraries are missed."""
 
     def __init__(self) -> None:
         self.files: list[str] = []
 
     def watch(self, notify: Callable[[str], None]) -> None:
-        """Only for a process of our own: an audit hook can never be removed."""
-        elsewhere = ("/proc/", "/sys/", "/dev/", "/etc/", os.path.dirname(os.__file__))
+        """Start recording. Call it only in a worker, since an audit hook cannot be removed."""
+        system_folders = ("/proc/", "/sys/", "/dev/", "/etc/", os.path.dirname(os.__file__))
 
         def hook(event: str, arguments: tuple[Any, ...]) -> None:
             if event == "open" and isinstance(arguments[0], str | bytes | os.PathLike):
                 file = os.fsdecode(arguments[0])
-                is_ours = file.startswith(elsewhere) or "-packages" + os.sep in file
+                is_system = file.startswith(system_folders) or "-packages" + os.sep in file
                 is_read = not arguments[2] & (os.O_WRONLY | os.O_RDWR)
-                if is_read and not (is_ours or file.endswith(_CODE) or "__pycache__" in file):
+                if is_read and not (is_system or file.endswith(_CODE) or "__pycache__" in file):
                     self.files[:] = [*self.files[1 - _MAX_FILES :], file]
                     notify(file)
 
@@ -38,7 +38,7 @@ class OpenedFiles:
 
 
 def file_of_leaf(leaf: Leaf | None, leaves: Sequence[Leaf], opened: Sequence[str]) -> str | None:
-    """Among several files, only one that is named after the leaf's field is taken."""
+    """Return the sample's only file or, of several, the only one named after the leaf's field."""
     named = [x.node for x in leaves if isinstance(x.node, str) and is_file_name(x.node)]
     files = list(dict.fromkeys(opened or named))
     if len(files) > 1 and leaf and leaf.path and isinstance(leaf.path[-1], str):
@@ -49,7 +49,7 @@ def file_of_leaf(leaf: Leaf | None, leaves: Sequence[Leaf], opened: Sequence[str
 
 
 def file_fingerprints(files: Sequence[str]) -> tuple[int, int]:
-    """Fingerprints of the largest file's content and of its path; zeros for none, or a shard."""
+    """Hash the largest file's content and path. Return zeros for none, or for a large shard."""
     from xxhash import xxh3_64_intdigest as digest
 
     try:
@@ -63,7 +63,7 @@ def file_fingerprints(files: Sequence[str]) -> tuple[int, int]:
 
 
 def listed_file(dataset: Any, index: Any) -> str | None:
-    """From the list of files that many datasets keep."""
+    """Look the sample up in the list of files that many datasets keep."""
     from torch.utils.data import ConcatDataset, Subset
 
     try:

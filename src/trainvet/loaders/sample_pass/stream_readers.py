@@ -1,4 +1,4 @@
-"""A worker's part in reading an iterable dataset, or an iterable of batches."""
+"""The readers of an iterable dataset and of an iterable of batches, which run in a worker."""
 
 import time
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ _MAX_ERRORS_IN_A_ROW = 100
 
 
 class StreamReader(Reader):
-    """Gives a batch for each task. Samples are numbered within the batch."""
+    """Reads one batch for each task. Samples are numbered within the batch."""
 
     _stream: Iterator[Any] | None = None
 
@@ -40,7 +40,7 @@ class StreamReader(Reader):
 
 
 class BatchReader(StreamReader):
-    """For what yields whole batches. They are taken apart where their fields agree on a length."""
+    """Reads an iterable of batches, and splits each into samples."""
 
     def __call__(self, task: object) -> Report:
         recorder = Recorder(self._parts.options)

@@ -1,6 +1,6 @@
-"""Running the user's data code in processes that may crash or hang without taking us along.
+"""Running the user's data code in worker processes, so that a crash or a hang can be reported.
 
-Each child leads a process group, so that ending it also ends whatever it started.
+Each worker leads a process group, so that ending it also ends whatever it started.
 """
 
 import ctypes
@@ -28,7 +28,7 @@ from trainvet.core.errors import InternalError, TrainvetError
 from trainvet.parallel.executor import end_with_parent
 from trainvet.user_code.tracebacks import Failure, user_errors
 
-STARTING, COLLATING = -1, -2  # places that are no sample
+STARTING, COLLATING = -1, -2  # special positions in a batch
 _MIN_START_TIMEOUT = 120  # a spawned process imports torch first
 _MAX_OBJECTS_SEARCHED = 2000
 _POLL_SECONDS = 0.1
@@ -48,7 +48,7 @@ class _State(ctypes.Structure):
 
 
 class WorkerStatus:
-    """What a child is doing, in memory that its parent can read after it has died."""
+    """What a worker is doing, in memory that its parent can read after it has died."""
 
     def __init__(self, state: Any = None) -> None:
         self.is_shared = state is not None
@@ -71,7 +71,7 @@ class WorkerStatus:
 
 
 class WorkerFailure(NamedTuple):
-    """In place of an answer."""
+    """Returned when a worker crashes or times out."""
 
     cause: Literal["crash", "timeout"]
     failure: Failure
@@ -85,13 +85,13 @@ Job = Callable[[WorkerStatus], Callable[[Any], Any]]
 
 
 def context_for(loader: Any) -> Any:
-    """How to start children for this loader; None if they could not run its code."""
+    """Return the multiprocessing context for this loader, or None if it cannot use processes."""
     torch = sys.modules.get("torch")
     can_fork = sys.platform == "linux"
     if getattr(loader, "num_workers", 0):
         method = "fork" if can_fork else None
         return loader.multiprocessing_context or multiprocessing.get_context(method)
-    # Without workers, nothing says that the dataset can be pickled, or keeps off the GPU.
+    # Without workers, the dataset may not be picklable, and may use the GPU.
     uses_cuda = torch and torch.cuda.is_initialized()
     if uses_cuda or multiprocessing.current_process().daemon or not can_fork:
         return None
@@ -99,7 +99,7 @@ def context_for(loader: Any) -> Any:
 
 
 def holds_threads(data: object) -> bool:
-    """Whether it holds threads or processes, which a fork would leave behind."""
+    """Whether it holds threads or processes, which do not survive a fork."""
     seen, queue = {id(data)}, deque([data])
     for _ in range(_MAX_OBJECTS_SEARCHED):
         if not queue:
@@ -143,14 +143,14 @@ class Worker:
         if self._process is None:
             self._task = task
             return
-        with suppress(OSError):  # its death is noticed when the answer is due
+        with suppress(OSError):  # its death is noticed while waiting for the answer
             self._pipe.send(task)
 
     def receive(self) -> Any:
         return next_answer([self])[1]
 
     def _poll(self) -> Any:
-        """None if there is none yet."""
+        """Return the answer, or None if there is none yet."""
         if self._process is None:
             return self._inline(self._task)
         is_alive = self._process.is_alive()
@@ -195,7 +195,7 @@ class Worker:
 
 
 def next_answer(workers: Sequence[Worker]) -> tuple[Worker, Any]:
-    """From whichever is first. All of them must have been asked. The answer may be `Lost`."""
+    """Wait for the first answer or `WorkerFailure`. Every worker must have been sent a task."""
     while True:
         for worker in workers:
             if (answer := worker._poll()) is not None:
