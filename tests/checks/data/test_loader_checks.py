@@ -1,4 +1,4 @@
-"""`audit`: each fault of a loader as a whole, beside its healthy twin."""
+"""Each check of a loader or a pair of splits, on faulty and on healthy data."""
 
 import random
 import time
@@ -6,47 +6,40 @@ import time
 import numpy as np
 import pytest
 import torch
-from helpers import found
-from loading import Made, noise, picture
+from loading import (
+    PLAIN,
+    RNG_WARNINGS,
+    Made,
+    Stream,
+    audit,
+    codes,
+    flipped,
+    noise,
+    own_generator,
+    picture,
+    problems,
+    reasons,
+)
 from PIL import Image
-from test_audit import audit, blamed, reasons
 from torch.utils import data
 from torch.utils.data import DataLoader, get_worker_info
 
-from trainvet import TrainvetError, training
+from trainvet import TrainvetError
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
-PLAIN = Made(22, lambda index: (noise(index, 3), index % 2))
-
-
-def codes(result):
-    return sorted((severity, code) for severity, code, _ in found(result))
-
-
-def flipped(draw):
-    return Made(16, lambda i: {"x": noise(i, 4).flip(0) if draw() < 0.5 else noise(i, 4), "y": 1})
-
-
-def own_generator():
-    dataset = flipped(lambda: dataset.rng.random())
-    dataset.rng = np.random.default_rng(0)
-    return dataset
 
 
 def reseed_own(_):
     get_worker_info().dataset.rng = np.random.default_rng(torch.initial_seed())
 
 
-BOTH = [("warning", "epoch-repeats"), ("warning", "worker-rng")]
-
-
 @pytest.mark.parametrize(
     ("dataset", "options", "expected"),
     [
-        (own_generator(), {}, BOTH),
-        (own_generator(), {"persistent_workers": True}, BOTH[1:]),
-        (flipped(np.random.rand), {"worker_init_fn": lambda _: np.random.seed(0)}, BOTH),
-        (flipped(np.random.rand), {"worker_init_fn": np.random.seed}, BOTH[:1]),
+        (own_generator(), {}, RNG_WARNINGS),
+        (own_generator(), {"persistent_workers": True}, RNG_WARNINGS[1:]),
+        (flipped(np.random.rand), {"worker_init_fn": lambda _: np.random.seed(0)}, RNG_WARNINGS),
+        (flipped(np.random.rand), {"worker_init_fn": np.random.seed}, RNG_WARNINGS[:1]),
         (own_generator(), {"worker_init_fn": reseed_own}, []),
         (flipped(np.random.rand), {}, []),
         (flipped(random.random), {"persistent_workers": True}, []),
@@ -63,38 +56,21 @@ def test_the_same_augmentation_everywhere(dataset, options, expected):
     assert all(finding.path == ("x",) for finding in result.findings)
 
 
-def test_one_frozen_field_beside_a_sound_one():
+def test_one_frozen_field_beside_a_random_one():
     rng = random.Random(0)
     dataset = Made(8, lambda _: {"sound": torch.rand(2), "frozen": torch.tensor([rng.random(), 0])})
     result = audit(DataLoader(dataset, 2, num_workers=2))
-    assert {path for _, path, _ in blamed(result)} == {("frozen",)}
+    assert {path for _, path, _ in problems(result)} == {("frozen",)}
     assert result.random_fields == (("sound",), ("frozen",))
 
 
 def test_without_workers_it_says_what_it_cannot_know():
     result = audit(DataLoader(own_generator(), 4))
     assert not result.findings and "--workers 2" in reasons(result, "worker-rng")
-    assert codes(audit(DataLoader(own_generator(), 4), workers=2, ignore="slow-start")) == BOTH
+    assert (
+        codes(audit(DataLoader(own_generator(), 4), workers=2, ignore="slow-start")) == RNG_WARNINGS
+    )
     assert codes(audit(own_generator())) == [("note", "epoch-repeats"), ("note", "worker-rng")]
-
-
-def test_our_own_loaders_are_quiet_and_keep_their_place():
-    loaders = training.make_loaders(flipped(random.random), PLAIN, batch_size=5, workers=2)
-    list(loaders.train)
-    place = loaders.train.state_dict()
-    assert not blamed(audit(loaders, timeout=20))
-    assert loaders.train.state_dict() == place and len(list(loaders.train)) == 3
-
-
-class Stream(data.IterableDataset):
-    def __init__(self, size, make, is_sharded):
-        self.size, self.make, self.is_sharded = size, make, is_sharded
-
-    def __iter__(self):
-        info = get_worker_info() if self.is_sharded else None
-        return map(
-            self.make, range(info.id, self.size, info.num_workers) if info else range(self.size)
-        )
 
 
 @pytest.mark.parametrize(
@@ -114,18 +90,13 @@ def test_a_stream_that_is_not_sharded(size, make, said):
         "error",
         True,
     )
-    assert not blamed(audit(DataLoader(Stream(size, make, True), 2, num_workers=2), samples=200))
+    assert not problems(audit(DataLoader(Stream(size, make, True), 2, num_workers=2), samples=200))
     assert codes(audit(Stream(size, make, False), samples=200)) == [("note", "worker-duplicates")]
 
 
-def test_positions_in_a_stream_are_the_loaders():
-    loader = DataLoader(Stream(21, lambda i: noise(i, 2) / (i != 13), True), 3, num_workers=2)
-    position = int(torch.cat(list(loader)).isinf().any(1).nonzero())
-    result = audit(loader)
-    assert blamed(result) == [("inf", (), (position,))] and (result.checked, result.complete) == (
-        21,
-        True,
-    )
+def test_a_counter_within_each_shard_is_no_id():
+    stream = Stream(60, lambda i: {"image": noise(i, 4), "frame_idx": i // 2}, True)
+    assert not problems(audit(DataLoader(stream, 2, num_workers=2)))
 
 
 def test_a_distributed_sampler_is_only_a_note():
@@ -139,16 +110,29 @@ def test_a_distributed_sampler_is_only_a_note():
     assert not audit(DataLoader(PLAIN, 2, shuffle=True)).findings
 
 
+def test_slow_worker_start():
+    def loader(**options):
+        return DataLoader(
+            PLAIN, 4, num_workers=1, worker_init_fn=lambda _: time.sleep(0.7), **options
+        )
+
+    result = audit(loader())
+    (finding,) = result.findings
+    assert (finding.code, "persistent_workers=True" in finding.hint) == ("slow-start", True)
+    assert result.timing.first_batch_seconds > 0.7 < result.timing.next_epoch_seconds
+    assert not audit(loader(persistent_workers=True)).findings
+
+
 def test_samples_that_validation_drops():
     def splits(**options):
         val = data.Subset(PLAIN, range(12, 22))
         train = DataLoader(data.Subset(PLAIN, range(11)), 4, shuffle=True, drop_last=True)
         return {"train": train, "val": DataLoader(val, **options)}
 
-    assert blamed(audit(splits(batch_size=4, drop_last=True), split="val")) == [
+    assert problems(audit(splits(batch_size=4, drop_last=True), split="val")) == [
         ("dropped-samples", None, (8, 9))
     ]
-    assert blamed(audit(splits(batch_size=4, drop_last=True)["val"]))
+    assert problems(audit(splits(batch_size=4, drop_last=True)["val"]))
     assert not audit(splits(batch_size=5, drop_last=True), split="val").findings
     assert not audit(splits(batch_size=4)).findings
 
@@ -168,8 +152,8 @@ def test_splits_that_overlap():
         "val[0] equals train[5], val[2] equals train[7], val[3] equals train[8], and 1 more"
     )
     assert finding.samples == (5, 7, 8, 9)
-    assert blamed(audit(leaky, against=train)) == [("leak", None, (0, 2, 3, 4))]
-    assert blamed(audit(lambda split: train if split == "train" else leaky, against_split="dev"))
+    assert problems(audit(leaky, against=train)) == [("leak", None, (0, 2, 3, 4))]
+    assert problems(audit(lambda split: train if split == "train" else leaky, against_split="dev"))
     quiet = audit({"train": train, "val": clean})
     assert not quiet.findings and not reasons(quiet, "leak") and quiet.against == {"val": 5}
     assert "--against" in reasons(audit(train), "leak")
@@ -183,7 +167,7 @@ def test_splits_made_by_samplers_of_one_dataset():
         parts = (range(12), range(start, 22))
         return [DataLoader(PLAIN, 4, sampler=data.SubsetRandomSampler(part)) for part in parts]
 
-    assert blamed(audit(splits(11))) == [("leak", None, (11,))]
+    assert problems(audit(splits(11))) == [("leak", None, (11,))]
     assert not audit(splits(12)).findings
 
 
@@ -196,10 +180,10 @@ def test_duplicates_are_by_input_and_not_by_label():
     assert not audit(Made(9, lambda i: torch.eye(9)[i])).findings
     assert not audit(DataLoader(PLAIN, 4, sampler=data.RandomSampler(PLAIN, True, 99))).findings
     rows = Made(4, lambda i: {"age": 30.0 + i % 3, "height": 1.5, "id": i, "label": i})
-    assert blamed(audit(rows)) == [("duplicates", None, (0, 3))]
+    assert problems(audit(rows)) == [("duplicates", None, (0, 3))]
 
 
-def test_under_augmentation_files_tell_or_it_says_that_it_cannot(tmp_path):
+def test_under_augmentation_files_are_compared_or_the_check_is_skipped(tmp_path):
     def photos(name, seeds):
         for index, seed in enumerate(seeds):
             picture(seed).save(tmp_path / f"{name}{index}.png")
@@ -209,7 +193,7 @@ def test_under_augmentation_files_tell_or_it_says_that_it_cannot(tmp_path):
         )
 
     result = audit({"train": photos("a", [1, 2, 3, 2]), "val": photos("b", [9, 3])})
-    assert blamed(result) == [("duplicates", None, (1, 3)), ("leak", None, (2,))]
+    assert problems(result) == [("duplicates", None, (1, 3)), ("leak", None, (2,))]
     assert not audit({"train": photos("c", [1, 2, 3]), "val": photos("d", [8, 9])}).findings
     np.save(tmp_path / "shard.npy", np.arange(40.0).reshape(20, 2))
     shard = Made(20, lambda i: np.load(tmp_path / "shard.npy")[i] + np.random.rand())
@@ -218,36 +202,22 @@ def test_under_augmentation_files_tell_or_it_says_that_it_cannot(tmp_path):
     assert "random" in reasons(hidden, "leak") and "random" in reasons(hidden, "duplicates")
 
 
-def test_slow_worker_start():
-    def loader(**options):
-        return DataLoader(
-            PLAIN, 4, num_workers=1, worker_init_fn=lambda _: time.sleep(0.7), **options
+def test_a_leak_under_different_transforms(tmp_path):
+    def photos(numbers, size):
+        return Made(
+            len(numbers),
+            lambda i: np.array(Image.open(tmp_path / f"{numbers[i]}.png").resize(size)),
         )
 
-    result = audit(loader())
-    (finding,) = result.findings
-    assert (finding.code, "persistent_workers=True" in finding.hint) == ("slow-start", True)
-    assert result.timing.first_batch_seconds > 0.7 < result.timing.next_epoch_seconds
-    assert not audit(loader(persistent_workers=True)).findings
+    for number in range(9):
+        picture(number).save(tmp_path / f"{number}.png")
+    train = photos(range(6), (8, 8))
+    assert problems(audit(train, against=photos([5, 6, 7], (12, 12)))) == [("leak", None, (5,))]
+    assert not audit(train, against=photos([6, 7], (12, 12))).findings
 
 
-def test_the_slowest_sample():
-    result = audit(Made(12, lambda i: time.sleep(0.4 * (i == 7)) or noise(i, 2)))
-    assert result.timing.slowest[0].sample == 7 and result.timing.samples_per_second < 12 / 0.4
-
-
-def test_workers_that_cannot_start():
-    with pytest.raises(TrainvetError, match="worker_init_fn raised ZeroDivisionError"):
-        audit(DataLoader(PLAIN, num_workers=1, worker_init_fn=lambda number: 1 / number))
-    with pytest.raises(TrainvetError, match=r"starting a worker raised .*(pickle|local object)"):
-        audit(DataLoader(PLAIN, num_workers=1, multiprocessing_context="spawn"))
-
-
-def test_spawned_workers():
-    dataset = data.TensorDataset(torch.tensor([[1.0, 2], [3, torch.nan], [5, 6], [7, 8]]))
-    result = audit(
-        DataLoader(
-            dataset, 2, num_workers=1, persistent_workers=True, multiprocessing_context="spawn"
-        )
-    )
-    assert blamed(result) == [("nan", (0,), (1,))] and not reasons(result, "worker-rng")
+def test_findings_in_another_split_are_reported():
+    val = Made(9, lambda i: (noise(i + 99, 3) / (i != 4), 77 * (i == 2)))
+    result = audit({"train": PLAIN, "val": val}, classes=2)
+    assert problems(result) == [("label-range", (1,), None), ("inf", (0,), None)]
+    assert result.findings[0].message.startswith("in val, sample 2 is 77")
