@@ -1,6 +1,7 @@
 """Guessing the role of each leaf: input, label, other target, or a tag such as a path."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 from trainvet.conventions import field_roles
 from trainvet.conventions.field_roles import LABEL, METADATA, NOT_A_LABEL, SAMPLE, words_of
@@ -14,7 +15,7 @@ _MASK_WORDS = field_roles.CLASS_MASK | {"gt"}
 
 def assign_roles(leaves: list[Leaf]) -> None:
     for leaf in leaves:
-        leaf.role = _role_by_name(leaf)
+        leaf.role = _role_by_name(leaf.field, leaf.is_content, leaf.is_integer)
     is_tuple = bool(leaves and leaves[0].path) and type(leaves[0].path[0]) is int
     if not any(leaf.role == "input" and not isinstance(leaf.node, str) for leaf in leaves):
         _roles_in_table_row(leaves, is_tuple)
@@ -51,7 +52,7 @@ def rename_slots(leaves: list[Leaf], names: Sequence[str]) -> None:
         if leaf.path and type(leaf.path[0]) is int:
             name = names[leaf.path[0]]
             leaf.path, leaf.field = (name, *leaf.path[1:]), (name, *leaf.field[1:])
-            role = _role_by_name(leaf)
+            role = _role_by_name(leaf.field, leaf.is_content, leaf.is_integer)
             is_not_label = leaf.role == "label" and words_of(leaf.field) & NOT_A_LABEL
             if role in ("label", "target") or is_not_label or _is_own_id(leaf.field):
                 leaf.role = role
@@ -66,9 +67,10 @@ def force_role(leaves: list[Leaf], globs: Globs, role: Role) -> None:
             leaf.role = "tag"
 
 
-def _role_by_name(leaf: Leaf) -> Role:
-    own, all_words, is_content = words_of(leaf.field), path_words(leaf.field), leaf.is_content
-    may_be_classes = own & LABEL and leaf.is_integer
+@lru_cache(1024)
+def _role_by_name(field: Path, is_content: bool, is_integer: bool) -> Role:
+    own, all_words = words_of(field), path_words(field)
+    may_be_classes = is_integer and own & LABEL
     if (may_be_classes or (own & _MASK_WORDS and is_content)) and not own & NOT_A_LABEL:
         return "label"
     if all_words & (LABEL | _MASK_WORDS):

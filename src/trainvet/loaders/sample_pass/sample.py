@@ -55,6 +55,8 @@ def classes_of(dataset: Any, number: int | None, ignore_index: Iterable[int]) ->
 
 @dataclass(slots=True)
 class Sample:
+    """The subject of the checks that run in a worker."""
+
     leaves: list[Leaf]
     options: SampleOptions
     is_batch: bool  # it is the output of a custom collate_fn
