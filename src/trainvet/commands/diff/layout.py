@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from trainvet.commands.diff.run import Change, DiffResult, Unequal
 from trainvet.core.paths import key_text, path_text
@@ -126,8 +125,7 @@ def _bar(value: float, top: float) -> Number:
 
 
 def _dtypes_and_shapes(entry: Unequal) -> str | Pair:
-    sides: list[dict[str, Any]] = [entry.a, entry.b]
-    return " → ".join(f"{side['dtype']} {shape_text(side['shape'])}" for side in sides)
+    return " → ".join(f"{side['dtype']} {shape_text(side['shape'])}" for side in (entry.a, entry.b))
 
 
 def _two_values(entry: Unequal) -> str | Pair:

@@ -12,7 +12,7 @@ from trainvet.report.blocks import Block, Medium, Paragraph, Report, Row, Table,
 from trainvet.report.html.charts import plot
 from trainvet.report.html.tables import TableData, text_of
 from trainvet.report.links import keys_of, path_key
-from trainvet.report.tree.html import tree_table
+from trainvet.report.tree.html import TREE_COLUMNS, tree_rows
 
 
 class Part(NamedTuple):
@@ -55,15 +55,13 @@ class Page:
             case blocks.Names():
                 keys = [path_key(path) for path in block.paths] or [None] * len(block.names)
                 rows = [Row(name, key=key) for name, key in zip(block.names, keys, strict=True)]
-                yield from self._convert(Table([blocks.Column("name")], rows))
+                yield from self._table([blocks.Column("name")], rows)
             case blocks.Facts(columns=[]) | Table(is_small=True):
                 yield Part("facts", list(_pairs(block.rows)))
             case blocks.Facts() | Table():
-                data = TableData(Table(block.columns, block.rows))
-                yield Part("table", data, self._new_id(data.keys))
-                yield Part("facts", data.footnotes)
+                yield from self._table(block.columns, block.rows)
             case blocks.Tree():
-                yield from self._convert(tree_table(block))
+                yield from self._table(TREE_COLUMNS, tree_rows(block))
             case blocks.Charts():
                 plots = [plot(chart, block.is_large) for chart in block.charts[: block.page_limit]]
                 yield Part("charts", plots)
@@ -72,6 +70,11 @@ class Page:
                 from trainvet.report.html import pictures  # which imports NumPy and PIL
 
                 yield Part("pictures", (block, pictures), self._new_id(block.keys))
+
+    def _table(self, columns: Sequence[blocks.Column], rows: Iterable[Row]) -> Iterator[Part]:
+        data = TableData(columns, rows)
+        yield Part("table", data, self._new_id(data.keys))
+        yield Part("facts", data.footnotes)
 
     def _new_id(self, keys: Sequence[Hashable]) -> str:
         """Return an id for a table or for pictures, and note the ids of its rows or panels."""

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 from trainvet.report import blocks
-from trainvet.report.blocks import Medium, Paragraph, Row, Table, blocks_for
+from trainvet.report.blocks import Medium, Paragraph, Row, blocks_for
 from trainvet.report.terminal import Terminal
 
 _HISTOGRAM_BINS = _HISTOGRAM_HEIGHT = 16
@@ -17,12 +17,12 @@ visible = Terminal().safe
 
 
 class TableData:
-    def __init__(self, table: Table) -> None:
-        self.columns = [[visible(c.title), c.is_number, c.is_minor] for c in table.columns]
+    def __init__(self, columns: Sequence[blocks.Column], rows: Iterable[Row]) -> None:
+        self.columns = [[visible(c.title), c.is_number, c.is_minor] for c in columns]
         self.rows: list[dict[str, Any]] = []
         self.keys: list[Hashable] = []  # for each row
         self.footnotes: list[tuple[str, str]] = []  # a row's label, and a paragraph about it
-        for row in table.rows:
+        for row in rows:
             self._add(row)
 
     def _add(self, row: Row) -> None:
@@ -36,6 +36,10 @@ class TableData:
         }
         self.rows.append({"label": visible(row.label), **{k: v for k, v in optional.items() if v}})
         self.keys.append(row.key)
+        if row.details:
+            self._add_details(row)
+
+    def _add_details(self, row: Row) -> None:
         for detail in blocks_for(Medium.PAGE, row.details):
             if isinstance(detail, Paragraph):
                 self.footnotes.append((row.label, detail.text))

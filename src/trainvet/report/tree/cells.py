@@ -43,14 +43,14 @@ def tensor_cells(tensors: Sequence[TensorEntry], finding_style: str) -> TensorCe
     cells.remark = ", ".join(remarks)
     values = first.measured.values
     if values is not None and all(tensor.measured.values == values for tensor in tensors):
-        own = first.measured.summary
-        text = values_text(values, digits_for(own.min, own.max, 4) if own else 4)
+        summary = first.measured.summary
+        text = values_text(values, digits_for(summary.min, summary.max, 4) if summary else 4)
         if first.shape or len(values) != 1:
             text = f"[{text}]" if values else "empty"
         cells.values = (text, "")
     elif absent := first.measured.absent:
         cells.values = (absent.reason, "error" if absent.code else "dim")
-    summaries = [summary for tensor in tensors if (summary := tensor.measured.summary)]
+    summaries = [tensor.measured.summary for tensor in tensors if tensor.measured.summary]
     if summaries:
         summary = reduce(Summary.merge, summaries)
         if non_finite := non_finite_text(summary):

@@ -9,7 +9,7 @@ from itertools import groupby
 from trainvet.contents.outline import Entry, TensorEntry
 from trainvet.core.paths import key_text, path_text
 from trainvet.core.text import count
-from trainvet.report.blocks import Cell, Column, Histogram, Row, Table, Tree, number
+from trainvet.report.blocks import Cell, Column, Histogram, Row, Tree, number
 from trainvet.report.links import path_key, severities_by_path
 from trainvet.report.terminal import Terminal
 from trainvet.report.tree.cells import description, tensor_cells
@@ -17,7 +17,7 @@ from trainvet.report.tree.cells import description, tensor_cells
 _MIN_ENTRIES_NESTED = 40
 _MAX_DOTS = 12
 _MAX_TEXT_WIDTH = 300
-_COLUMNS = (
+TREE_COLUMNS = (
     Column("name"),
     Column("dtype", is_minor=True),
     Column("shape"),
@@ -52,8 +52,8 @@ def _nested(
         yield from _nested(run, depth + 1, dots + 1)
 
 
-def tree_table(tree: Tree) -> Table:
-    root, severities, rows = tree.root, severities_by_path(tree.findings), []
+def tree_rows(tree: Tree) -> Iterator[Row]:
+    root, severities = tree.root, severities_by_path(tree.findings)
     shows_root = not root.children or root.kind == "object"
     stack = [iter([(0, "(the whole)", root)]) if shows_root else _below(root, 0)]
     while stack:
@@ -62,15 +62,14 @@ def tree_table(tree: Tree) -> Table:
             continue
         depth, label, entry = found
         if isinstance(entry, int):
-            rows.append(Row(label, note=count(entry, "entry"), depth=depth))
+            yield Row(label, note=count(entry, "entry"), depth=depth)
             continue
         cells, note = _tensor(entry.tensor) if entry.tensor else ([], _text(entry))
         style, name = severities.get(repr(entry.path), ""), path_text(entry.path) or label
         key = path_key(entry.path, tree.batch, tree.stage)
-        rows.append(Row(label, cells, note=note, style=style, depth=depth, full_name=name, key=key))
+        yield Row(label, cells, note=note, style=style, depth=depth, full_name=name, key=key)
         if entry.children:
             stack.append(_below(entry, depth + 1))
-    return Table(_COLUMNS, rows)
 
 
 def _below(entry: Entry, depth: int) -> Iterator[tuple[int, str, Entry | int]]:
