@@ -173,6 +173,7 @@ class Table(NamedTuple):
     corner: Span = ("", "")  # above the labels, in the terminal
     has_markers: bool = False  # whether the indent holds ! for an error and * for a good row
     long_labels: Literal["own line", "cut", "overflow"] = "own line"
+    fills_width: bool = False  # whether a label on its own line keeps the cells at the right edge
     is_small: bool = False  # without a header, and plain text on the page
 
 

@@ -82,7 +82,7 @@ def _tensors(result: ScanResult) -> Iterator[Block]:
         )
         for tensor in result.tensors
     ]
-    yield Table(columns, rows, _MAX_ROWS, keeps_flagged=True, indent=0)
+    yield Table(columns, rows, _MAX_ROWS, keeps_flagged=True, indent=0, fills_width=True)
     if any(None in tensor.shape for tensor in result.tensors):
         yield Paragraph("* marks an axis whose length varies.", "dim")
 

@@ -108,7 +108,8 @@ def _fit(
 def _label(table: Table, row: Row, room: int, terminal: Terminal) -> Span:
     label, indent = row.label, " " * table.indent
     if terminal.measure(label) > room:
-        label = "…" + label[3 - room :] if table.long_labels == "cut" else ""
+        blank = " " * max(room, 2) if table.fills_width else ""
+        label = "…" + label[3 - room :] if table.long_labels == "cut" else blank
     if table.has_markers:
         indent = _MARKERS.get(row.style, indent)
     return indent + label, row.style
