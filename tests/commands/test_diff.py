@@ -13,7 +13,7 @@ from safetensors.torch import save_file
 from torch import nn
 
 import trainvet
-from trainvet.stats import differences
+from trainvet.stats.pairs import comparing
 
 NAN, INF = math.nan, math.inf
 FLOATS = [torch.float64, torch.float32, torch.float16, torch.bfloat16]
@@ -62,7 +62,7 @@ def test_figures_in_any_dtype_and_layout(dtypes, shape, layouts, faults, piece, 
         torch.save(views.get(layout, tensor), folder / name)
         sources.append(tensor if layout == "live" else folder / name)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(differences, "_BYTES_PER_PIECE", piece)
+        patch.setattr(comparing, "_BYTES_PER_TASK", piece)
         result = trainvet.diff(*sources)
     assert result.changed[0][1:] == pytest.approx(
         [float(x) for x in expected(*pair)], rel=1e-9, abs=1e-12

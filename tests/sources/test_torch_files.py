@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 import trainvet
 from trainvet.core.dtypes import DTYPES
 from trainvet.sources.pickles import fast_paths
-from trainvet.stats import measure, pieces
+from trainvet.stats import measure, read_tasks
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 NUMERIC = [
@@ -129,10 +129,10 @@ def views(draw):
 def test_any_view(tensor, writer, in_pieces, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         if in_pieces:  # as a huge tensor is read
-            patch.setattr(pieces, "BYTES_PER_PIECE", 48)
-            patch.setattr(pieces, "ELEMENTS_PER_ARRAY", 5)
-            patch.setattr(pieces, "_ELEMENTS_PER_DEVICE_COPY", 5)
-            patch.setattr("trainvet.stats.locate.ELEMENTS_PER_ARRAY", 3)
+            patch.setattr(read_tasks, "BYTES_PER_TASK", 48)
+            patch.setattr(read_tasks, "ELEMENTS_PER_ARRAY", 5)
+            patch.setattr(read_tasks, "_ELEMENTS_PER_DEVICE_COPY", 5)
+            patch.setattr("trainvet.stats.elements.ELEMENTS_PER_ARRAY", 3)
             patch.setattr("trainvet.core.tensor_data.strided._MAX_BYTES_PER_GATHER", 20)
         check(tensor, writer, tmp_path_factory.mktemp("view"))
 
@@ -231,7 +231,7 @@ def test_a_shared_tensor_has_two_entries_and_is_read_once(save, monkeypatch):
     path = save({"a": tied, "b": tied.detach(), "as_int": tied.view(40)[5:]})
     planned = []
     monkeypatch.setattr(
-        measure, "pieces_of", lambda plan: planned.append(plan) or pieces.pieces_of(plan)
+        measure, "tasks_for", lambda plan: planned.append(plan) or read_tasks.tasks_for(plan)
     )
     result = trainvet.show(path)
     assert [t.to_dict().get("same_as") for t in result.tensors] == [None, ["a"], None]

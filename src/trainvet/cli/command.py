@@ -14,7 +14,7 @@ from trainvet.cli.progress import delayed_progress
 from trainvet.core.errors import InternalError, OutOfMemoryError, TrainvetError
 
 if TYPE_CHECKING:
-    from trainvet.parallel.executor import Progress
+    from trainvet.parallel.tasks import Progress
 
 _FAILING_SEVERITIES = {"error": ("error",), "warning": ("error", "warning"), "never": ()}
 _FILE_METAVARS = ("FILE", "OUT", "DIR", "TARGET")

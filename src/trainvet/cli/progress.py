@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from trainvet.parallel.executor import Progress
+    from trainvet.parallel.tasks import Progress
 
 _DELAY = 1.0  # seconds; importing rich would cost a quick run more than its work
 _REFRESH_INTERVAL = 0.1

@@ -14,14 +14,14 @@ from zlib_ng import zlib_ng
 from trainvet.core import boxes, limits
 from trainvet.core.dtypes import DTYPES, DType
 from trainvet.core.errors import TrainvetError
-from trainvet.core.storage import Storage
+from trainvet.core.storage import Storage, allowed_work
 from trainvet.core.tensor import Absent, Tensor
 from trainvet.core.tensor_data.strided import Strided
 from trainvet.core.tree import Document, Path
-from trainvet.parallel.executor import Progress, allowed_work
+from trainvet.parallel.tasks import Progress
 from trainvet.sources import can_be_written, header_for
 from trainvet.stats.measure import measure
-from trainvet.stats.pieces import thread_buffer
+from trainvet.stats.read_tasks import thread_buffer
 
 _BYTES_PER_ARRAY = 16 << 20
 _BAD_CHECKSUM = Absent("its storage fails its checksum", "checksum")

@@ -12,7 +12,7 @@ from trainvet.core.text import count, listing
 from trainvet.core.tree import Document, Path
 from trainvet.core.walk import Visit, walk
 from trainvet.findings.coverage import Count, Skipped
-from trainvet.parallel.executor import Progress
+from trainvet.parallel.tasks import Progress
 from trainvet.stats.measure import Measurement, Measurements, measure
 from trainvet.stats.summary import Summary
 

@@ -1,9 +1,11 @@
 """Random access to bytes in files and in memory."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from trainvet.core import limits
 from trainvet.core.errors import TruncatedFileError
 
 
@@ -84,3 +86,9 @@ class Storage:
     source: ByteSource
     crc: int | None = None
     big_endian: bool = False
+
+
+def allowed_work(storages: Iterable[Storage]) -> int:
+    """Return how many bytes may be read. Overlapping views can make a small file take forever."""
+    always_allowed = (1 << 30) // limits.WORK.default  # 1 GiB at the default limit
+    return limits.WORK.value * (sum(storage.source.size for storage in storages) + always_allowed)

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 from trainvet.core.errors import ExternalError
 from trainvet.core.urls import REQUESTS_AT_ONCE
 from trainvet.parallel.cluster import CLUSTER
-from trainvet.parallel.executor import Item, Output, run_job, split_into_jobs
 from trainvet.parallel.processes import process_pool
+from trainvet.parallel.tasks import Item, Output, run_job, split_into_jobs
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor, Future

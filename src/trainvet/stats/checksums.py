@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from zlib_ng import zlib_ng
 
 from trainvet.core.storage import Storage
-from trainvet.stats.pieces import ByteRange, ReadPlan, Results
+from trainvet.stats.read_tasks import ByteRange, ReadPlan, Results
 
 
 class Checksums:

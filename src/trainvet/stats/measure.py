@@ -6,14 +6,14 @@ from itertools import chain, groupby
 
 from trainvet.core import limits
 from trainvet.core.errors import TrainvetError
-from trainvet.core.storage import Storage
+from trainvet.core.storage import Storage, allowed_work
 from trainvet.core.tensor import Absent, Data, Tensor
 from trainvet.core.tensor_data.strided import Strided
 from trainvet.core.tree import Scalar
-from trainvet.parallel.executor import Progress, allowed_work, run_tasks
-from trainvet.stats import kernel, locate
+from trainvet.parallel.tasks import Progress, run_tasks
+from trainvet.stats import elements, kernel
 from trainvet.stats.checksums import Checksums
-from trainvet.stats.pieces import ReadPlan, Results, checksum_tasks, pieces_of, run_task
+from trainvet.stats.read_tasks import ReadPlan, Results, checksum_tasks, run_task, tasks_for
 from trainvet.stats.summary import Summary
 
 BINS = 8
@@ -67,7 +67,7 @@ def measure(
 
     checksums = Checksums(storages if verifies else (), plans)
     total = sum(plan.cost for plan in plans) + sum(gap.size for gap in checksums.gaps)
-    tasks = chain(chain.from_iterable(map(pieces_of, plans)), checksum_tasks(checksums.gaps))
+    tasks = chain(chain.from_iterable(map(tasks_for, plans)), checksum_tasks(checksums.gaps))
     results = checksums.record(run_tasks(run_task, tasks, total, progress))
     for plan, of_plan in groupby(results, lambda pair: pair[0].plan):
         if plan:
@@ -80,7 +80,7 @@ def _plan(tensor: Tensor, data: Data, measurement: Measurement) -> ReadPlan | No
     if not tensor.element.is_numeric:
         measurement.absent = Absent(f"trainvet takes no statistics of {tensor.dtype}")
         try:
-            measurement.values = locate.tiny_values(tensor, None)
+            measurement.values = elements.tiny_values(tensor, None)
         except TrainvetError as error:
             measurement.absent = Absent.of(error)
     elif tensor.size == 0:
@@ -121,9 +121,9 @@ def _merge_results(plan: ReadPlan, results: Results, into: Measurement) -> None:
     if into.absent or summary is None:
         return
     try:
-        into.values = locate.tiny_values(plan.tensor, summary)
-        into.first_nan = locate.first_index(plan, with_nan, "nan") if with_nan else None
-        into.first_inf = locate.first_index(plan, with_inf, "inf") if with_inf else None
+        into.values = elements.tiny_values(plan.tensor, summary)
+        into.first_nan = elements.first_index(plan, with_nan, "nan") if with_nan else None
+        into.first_inf = elements.first_index(plan, with_inf, "inf") if with_inf else None
     except TrainvetError as error:
         into.absent = Absent.of(error)
         return

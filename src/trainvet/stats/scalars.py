@@ -3,7 +3,7 @@
 from trainvet.core.dtypes import widen
 from trainvet.core.tensor import Tensor
 from trainvet.core.tree import Node, Scalar
-from trainvet.stats.locate import MAX_TINY_SIZE
+from trainvet.stats.elements import MAX_TINY_SIZE
 from trainvet.stats.measure import measure
 
 

@@ -9,7 +9,7 @@ from trainvet.core.tensor import Tensor
 from trainvet.core.text import count, percent
 from trainvet.findings.catalogue import FindingType, check
 from trainvet.findings.finding import Finding
-from trainvet.stats.pieces import ELEMENTS_PER_ARRAY
+from trainvet.stats.read_tasks import ELEMENTS_PER_ARRAY
 
 # Below this, a gradient's square underflows even in float32, and the step is negligible anyway.
 _MIN_LIVE_MOMENT = 1e-15

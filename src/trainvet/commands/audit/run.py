@@ -30,7 +30,7 @@ from trainvet.loaders.sample_pass.driver import load_arrays, run_pass
 from trainvet.loaders.sample_pass.sample import SampleOptions, classes_of
 from trainvet.loaders.sample_pass.settings import PassSettings
 from trainvet.loaders.sample_pass.totals import SamplePass, SlowSample
-from trainvet.parallel.executor import Progress
+from trainvet.parallel.tasks import Progress
 from trainvet.user_code import TargetKeywords, TargetOptions
 from trainvet.user_code.random_state import own_randomness
 

@@ -30,7 +30,7 @@ def command(
       trainvet compare 'runs/*/best.pt' --metric val_acc --csv table.csv
       trainvet compare runs/diverged --deep
     """
-    from trainvet.parallel.executor import thread_count
+    from trainvet.parallel.tasks import thread_count
     from trainvet.sources import holds_tensors
 
     # In `--csv run/*.pt`, the shell would make the first checkpoint the output.

@@ -71,8 +71,8 @@ class WeightTracker:
     def _change(self, models: list[Weights], is_finite: bool) -> float | None:
         """Return |after - before| / |before|, since the last checkpoint of this architecture."""
         # Not at the top: `info` imports this module, and `decimal` would slow its start.
-        from trainvet.stats.differences import differences
-        from trainvet.stats.distance import Difference, Tolerance
+        from trainvet.stats.pairs.comparing import compare_tensors
+        from trainvet.stats.pairs.difference import Difference, Tolerance
 
         after = {f"{n}:{key}": t for n, m in enumerate(models) for key, t in m.parameters.items()}
         architecture = repr(sorted((name, tensor.shape) for name, tensor in after.items()))
@@ -85,6 +85,6 @@ class WeightTracker:
         if not is_finite:
             return math.nan
         total = Difference()
-        for difference in differences([(before[k], after[k]) for k in after], Tolerance()):
+        for difference in compare_tensors([(before[k], after[k]) for k in after], Tolerance()):
             total.add(difference)
         return None if total.failure else math.nan if total.non_finite else total.rel_l2

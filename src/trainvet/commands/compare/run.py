@@ -25,8 +25,8 @@ from trainvet.findings.finding import Finding
 from trainvet.findings.ignore import Ignore
 from trainvet.findings.result import Result, Verdict, common_fields, json_value
 from trainvet.parallel.cluster import on_cluster
-from trainvet.parallel.executor import Progress
 from trainvet.parallel.files import map_files
+from trainvet.parallel.tasks import Progress
 from trainvet.sources import find_checkpoints, open_source
 
 _MIN_FILES_PER_PROCESS = 6  # fewer indexes are parsed sooner than a process starts

@@ -21,10 +21,10 @@ from trainvet.findings.coverage import Count, Skipped
 from trainvet.findings.finding import Finding
 from trainvet.findings.ignore import Ignore
 from trainvet.findings.result import Result, Verdict, common_fields, json_value
-from trainvet.parallel.executor import Progress
+from trainvet.parallel.tasks import Progress
 from trainvet.sources import open_source
-from trainvet.stats.differences import differences
-from trainvet.stats.distance import Difference, Tolerance
+from trainvet.stats.pairs.comparing import compare_tensors
+from trainvet.stats.pairs.difference import Difference, Tolerance
 
 
 class Change(NamedTuple):
@@ -176,7 +176,7 @@ def diff(
     leaves = ((path, x, y) for (path, x), (_, y) in aligned.pairs)
     tensors = [(p, x, y) for p, x, y in leaves if isinstance(x, Tensor) and isinstance(y, Tensor)]
     comparable = [(path, x, y) for path, x, y in tensors if x.shape == y.shape]
-    measured = differences([(x, y) for _, x, y in comparable], tolerance, progress)
+    measured = compare_tensors([(x, y) for _, x, y in comparable], tolerance, progress)
     compared = [_Compared(*entry, d) for entry, d in zip(comparable, measured, strict=True)]
     read = [entry for entry in compared if not entry.difference.failure]
     changed = [_change(entry.path, entry.difference) for entry in read if entry.difference.differs]

@@ -10,7 +10,7 @@ from trainvet.commands.diff.alignment import Item
 from trainvet.core.storage import ByteSource
 from trainvet.core.tensor import Absent, Tensor
 from trainvet.core.tree import Blob, Group, Items, Node, Path, read_blob
-from trainvet.stats.distance import Tolerance
+from trainvet.stats.pairs.difference import Tolerance
 
 _CHUNK = 1 << 20
 _MAX_ITEMS_SHOWN = 16

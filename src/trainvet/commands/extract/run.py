@@ -17,7 +17,7 @@ from trainvet.findings.catalogue import Outcomes
 from trainvet.findings.coverage import Count, Skipped
 from trainvet.findings.ignore import Ignore
 from trainvet.findings.result import Result, common_fields
-from trainvet.parallel.executor import Progress
+from trainvet.parallel.tasks import Progress
 from trainvet.sources import open_source
 
 _VALUES_NOT_CHECKED = Skipped(

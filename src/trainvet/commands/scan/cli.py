@@ -36,6 +36,6 @@ def command(settings: Settings, paths: tuple[str, ...], **options: Any) -> train
       trainvet scan 'data/**/train_*.pt' --per-channel --json
       trainvet scan s3://bucket/batches --journal scan.jsonl --cluster tcp://head:8786
     """
-    from trainvet.parallel.executor import thread_count
+    from trainvet.parallel.tasks import thread_count
 
     return trainvet.scan(paths, processes=thread_count(), progress=settings.progress, **options)

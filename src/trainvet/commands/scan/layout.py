@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from trainvet.commands.scan.fields import Merged, shape_text
 from trainvet.commands.scan.run import ScanResult
 from trainvet.core.paths import path_text
 from trainvet.core.text import count, listing, percent, rounded, size_text
@@ -25,6 +24,7 @@ from trainvet.report.blocks import (
 )
 from trainvet.report.links import path_key, severities_by_path
 from trainvet.report.statistics import FIGURES, figure_cells
+from trainvet.stats.across_files.path_stats import PathStats, shape_text
 
 _MAX_ROWS = 60
 _MAX_CHANNELS = 8
@@ -43,7 +43,7 @@ def layout(result: ScanResult) -> Report:
     return Report(listing(result.paths, 3), [Paragraph(" · ".join(facts))], sections)
 
 
-def _name(tensor: Merged) -> str:
+def _name(tensor: PathStats) -> str:
     return path_text(tensor.path) or "(the whole)"
 
 
@@ -87,7 +87,7 @@ def _tensors(result: ScanResult) -> Iterator[Block]:
         yield Paragraph("* marks an axis whose length varies.", "dim")
 
 
-def _cells(tensor: Merged) -> Iterator[Cell]:
+def _cells(tensor: PathStats) -> Iterator[Cell]:
     yield from (number(tensor.count), str(tensor.dtype), shape_text(tensor.shape))
     yield from figure_cells(tensor.summary, str(tensor.dtype))
     if summary := tensor.summary:
@@ -96,7 +96,7 @@ def _cells(tensor: Merged) -> Iterator[Cell]:
             yield number(n, f"{n:,} ({percent(n, total)})" if n else "")
 
 
-def _channel_lines(tensor: Merged) -> Iterator[Names]:
+def _channel_lines(tensor: PathStats) -> Iterator[Names]:
     for name in ("mean", "std"):
         values = [getattr(channel, name) for channel in tensor.channels or ()]
         texts = ["-" if value is None else rounded(value, 4) for value in values]

@@ -12,8 +12,8 @@ from trainvet.core.errors import NetworkError, TrainvetError
 from trainvet.core.storage import FileInfo
 from trainvet.core.urls import FAILURES_OF_AN_OUTAGE, is_url, without_secrets
 from trainvet.parallel.cluster import CLUSTER
-from trainvet.parallel.executor import Progress
 from trainvet.parallel.files import map_files
+from trainvet.parallel.tasks import Progress
 from trainvet.sources import has_tensor_suffix, list_files, non_data_suffixes
 
 _MIN_FILES_PER_PROCESS = 4  # fewer are read sooner by threads within each file

@@ -18,7 +18,7 @@ from trainvet.findings.coverage import Count, Skipped
 from trainvet.findings.ignore import Ignore
 from trainvet.findings.result import Result, Verdict, common_fields
 from trainvet.parallel.cluster import on_cluster
-from trainvet.parallel.executor import Progress
+from trainvet.parallel.tasks import Progress
 from trainvet.stats.across_files.file_set import MAX_PATHS
 from trainvet.stats.across_files.path_stats import PathStats
 

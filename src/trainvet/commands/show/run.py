@@ -15,7 +15,8 @@ from trainvet.findings.coverage import Skipped
 from trainvet.findings.finding import Finding
 from trainvet.findings.ignore import Ignore
 from trainvet.findings.result import Result, common_fields
-from trainvet.parallel.executor import Progress, on_cluster
+from trainvet.parallel.cluster import on_cluster
+from trainvet.parallel.tasks import Progress
 from trainvet.sources import live_document, open_source
 
 

@@ -23,7 +23,7 @@ from trainvet.findings.result import Result, common_fields
 from trainvet.loaders.batch_slots import Uncollated, by_slot, named
 from trainvet.loaders.description import Description
 from trainvet.loaders.opening import import_torch, open_feed
-from trainvet.parallel.executor import Progress
+from trainvet.parallel.tasks import Progress
 from trainvet.user_code import TargetKeywords, TargetOptions
 from trainvet.user_code.calling import Stage
 from trainvet.user_code.random_state import own_randomness

@@ -14,7 +14,7 @@ from trainvet.core.text import count, listing, shape_text, shell_quote
 from trainvet.core.tree import Document, Items, Node
 from trainvet.findings.coverage import Skipped
 from trainvet.findings.finding import Finding
-from trainvet.parallel.executor import Progress
+from trainvet.parallel.tasks import Progress
 from trainvet.pictures.batch_fields import batch_fields
 from trainvet.pictures.drawing import sheet_of
 from trainvet.pictures.outputs import Output

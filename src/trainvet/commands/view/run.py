@@ -20,7 +20,7 @@ from trainvet.core.validation import require_int
 from trainvet.findings.coverage import Count
 from trainvet.findings.ignore import Ignore
 from trainvet.findings.result import Result, Verdict, common_fields
-from trainvet.parallel.executor import Progress
+from trainvet.parallel.tasks import Progress
 from trainvet.pictures import outputs
 from trainvet.pictures.sheets import DrawOptions, Panel, Sheet
 from trainvet.user_code import TargetKeywords

@@ -14,7 +14,7 @@ from trainvet.loaders.sample_pass.settings import PassSettings
 from trainvet.loaders.sample_pass.source_files import listed_file
 from trainvet.loaders.sample_pass.totals import SamplePass
 from trainvet.loaders.sample_pass.workers import STARTING, Worker, WorkerFailure, next_answer
-from trainvet.parallel.executor import Progress
+from trainvet.parallel.tasks import Progress
 
 _MAX_CRASHES, _MAX_TIMEOUTS = 50, 10
 _SAMPLES_PER_TASK = 128

@@ -25,7 +25,7 @@ from types import FunctionType, ModuleType
 from typing import Any, Literal, NamedTuple
 
 from trainvet.core.errors import InternalError, TrainvetError
-from trainvet.parallel.executor import end_with_parent
+from trainvet.parallel.processes import end_with_parent
 from trainvet.user_code.tracebacks import Failure, user_errors
 
 STARTING, COLLATING = -1, -2  # special positions in a batch

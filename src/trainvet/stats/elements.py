@@ -10,7 +10,7 @@ from trainvet.core.tensor_data.chunked import Chunked
 from trainvet.core.tensor_data.sparse import Sparse
 from trainvet.core.tree import Scalar, Symbol
 from trainvet.stats.kernel import magnitudes
-from trainvet.stats.pieces import ELEMENTS_PER_ARRAY, ReadPlan
+from trainvet.stats.read_tasks import ELEMENTS_PER_ARRAY, ReadPlan
 from trainvet.stats.summary import Summary
 
 MAX_TINY_SIZE = 8  # elements

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from trainvet.core.dtypes import DType, widen
 from trainvet.core.tensor_data.sparse import Sparse
-from trainvet.stats.distance import Difference, Tolerance, are_in_range, to_decimals
+from trainvet.stats.pairs.difference import Difference, Tolerance, are_in_range, to_decimals
 
 _BLOCK_SIZE = 1 << 15  # elements; their float64 copies stay in the cache
 

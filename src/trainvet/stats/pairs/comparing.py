@@ -6,15 +6,16 @@ from typing import NamedTuple
 
 from trainvet.core import boxes, limits
 from trainvet.core.errors import TrainvetError
+from trainvet.core.storage import allowed_work
 from trainvet.core.tensor import Absent, Data, Tensor
 from trainvet.core.tensor_data.sparse import Sparse
 from trainvet.core.tensor_data.strided import Strided
-from trainvet.parallel.executor import Progress, allowed_work, can_read_in_parallel, run_tasks
+from trainvet.parallel.tasks import Progress, can_read_in_parallel, run_tasks
 from trainvet.stats import kernel
-from trainvet.stats.distance import Difference, Tolerance, are_in_range, to_decimals
-from trainvet.stats.pieces import thread_buffer
+from trainvet.stats.pairs.difference import Difference, Tolerance, are_in_range, to_decimals
+from trainvet.stats.read_tasks import thread_buffer
 
-_BYTES_PER_PIECE = 4 << 20  # of each side
+_BYTES_PER_TASK = 4 << 20  # of each side
 
 
 class _Pair(NamedTuple):
@@ -42,7 +43,7 @@ class _Task(NamedTuple):
     is_thread_safe: bool
 
 
-def differences(
+def compare_tensors(
     tensors: Sequence[tuple[Tensor, Tensor]], tolerance: Tolerance, progress: Progress | None = None
 ) -> list[Difference]:
     """Return the difference of each pair of equal shape. A repeated pair is read once."""
@@ -74,7 +75,7 @@ def _strides(tensor: Tensor) -> tuple[int, ...]:
 
 def _tasks_for(pair: _Pair) -> Iterator[_Task]:
     is_thread_safe = all(map(can_read_in_parallel, pair.data))
-    max_elements = max(1, _BYTES_PER_PIECE // max(pair.a.element.size, pair.b.element.size, 2))
+    max_elements = max(1, _BYTES_PER_TASK // max(pair.a.element.size, pair.b.element.size, 2))
     strides = [_strides(pair.a), _strides(pair.b)]
     tiles = [pair.box] if pair.is_sparse else boxes.tiles(pair.box, max_elements, strides)
     return (_Task(pair, box, pair.cost(box), is_thread_safe) for box in tiles)
@@ -117,10 +118,10 @@ def _compare_in_c(pair: _Pair, box: boxes.Box) -> Difference | None:
 
 
 def _compare_in_numpy(pair: _Pair, box: boxes.Box) -> Difference:
-    from trainvet.stats import numpy_distance
+    from trainvet.stats.pairs import numpy_difference
 
     a, b = pair.data
     if isinstance(a, Sparse) and isinstance(b, Sparse):
-        return numpy_distance.compare_sparse(a, b, pair.tolerance)
+        return numpy_difference.compare_sparse(a, b, pair.tolerance)
     types = (pair.a.element, pair.b.element)
-    return numpy_distance.compare_raw(types, a.read(box), b.read(box), pair.tolerance)
+    return numpy_difference.compare_raw(types, a.read(box), b.read(box), pair.tolerance)

@@ -21,11 +21,11 @@ from trainvet.core.tensor import Absent, Data, Tensor
 from trainvet.core.tensor_data.chunked import Chunked
 from trainvet.core.tensor_data.sparse import Sparse
 from trainvet.core.tensor_data.strided import Strided
-from trainvet.parallel.executor import BYTES_PER_JOB, can_read_in_parallel
+from trainvet.parallel.tasks import BYTES_PER_JOB, can_read_in_parallel
 from trainvet.stats.kernel import Accumulator, reads_directly
 from trainvet.stats.summary import Summary
 
-BYTES_PER_PIECE = BYTES_PER_JOB
+BYTES_PER_TASK = BYTES_PER_JOB
 ELEMENTS_PER_ARRAY = 1 << 18
 _ELEMENTS_PER_DEVICE_COPY = 1 << 21
 # A block is read, checksummed and summarised while it is still in the cache. Each of these steps
@@ -107,19 +107,19 @@ class TaskResult(NamedTuple):
 Results = Iterable[tuple[ReadTask, TaskResult]]
 
 
-def pieces_of(plan: ReadPlan) -> Iterator[ReadTask]:
+def tasks_for(plan: ReadPlan) -> Iterator[ReadTask]:
     data, itemsize = plan.data, plan.tensor.element.size
     if plan.parts:
         for corner, part in plan.parts:
-            for task in pieces_of(part):
+            for task in tasks_for(part):
                 box = boxes.moved(task.box, corner)
                 yield ReadTask(plan, box, task.byte_range, task.cost, part)
     elif isinstance(data, Sparse):
         yield ReadTask(plan, plan.box, None, plan.cost)
-    elif plan.byte_range and plan.byte_range.size <= BYTES_PER_PIECE:
+    elif plan.byte_range and plan.byte_range.size <= BYTES_PER_TASK:
         yield ReadTask(plan, plan.box, plan.byte_range, plan.byte_range.size)
     elif plan.byte_range and isinstance(data, Strided):
-        for box in boxes.split(plan.box, BYTES_PER_PIECE // itemsize, data.order):
+        for box in boxes.split(plan.box, BYTES_PER_TASK // itemsize, data.order):
             size = boxes.size_of(box) * itemsize
             yield ReadTask(plan, box, ByteRange(data.storage, data.start_of(box), size), size)
     else:
@@ -130,8 +130,8 @@ def pieces_of(plan: ReadPlan) -> Iterator[ReadTask]:
 
 def checksum_tasks(byte_ranges: Iterable[ByteRange]) -> Iterator[ReadTask]:
     for storage, start, size in byte_ranges:
-        for offset in range(start, start + size, BYTES_PER_PIECE):
-            part = min(BYTES_PER_PIECE, start + size - offset)
+        for offset in range(start, start + size, BYTES_PER_TASK):
+            part = min(BYTES_PER_TASK, start + size - offset)
             yield ReadTask(None, (), ByteRange(storage, offset, part), part)
 
 

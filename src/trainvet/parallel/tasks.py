@@ -15,8 +15,6 @@ from trainvet.core import limits
 from trainvet.core.storage import Storage
 from trainvet.core.tensor import Data
 from trainvet.parallel.cluster import CLUSTER
-from trainvet.parallel.cluster import on_cluster as on_cluster
-from trainvet.parallel.processes import end_with_parent as end_with_parent
 
 BYTES_PER_JOB = 32 << 20  # a job is the tasks that one worker takes at once
 _TASKS_PER_JOB = 64
@@ -51,12 +49,6 @@ def can_read_in_parallel(source: Data | Storage) -> bool:
     if isinstance(source, Storage):
         return not (source.source.is_sequential and source.source.size > BYTES_PER_JOB)
     return source.is_thread_safe and all(map(can_read_in_parallel, source.storages))
-
-
-def allowed_work(storages: Iterable[Storage]) -> int:
-    """Return how many bytes may be read. Overlapping views can make a small file take forever."""
-    always_allowed = (1 << 30) // limits.WORK.default  # 1 GiB at the default limit
-    return limits.WORK.value * (sum(storage.source.size for storage in storages) + always_allowed)
 
 
 def split_into_jobs(
