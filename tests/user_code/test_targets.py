@@ -13,8 +13,8 @@ import pytest
 from omegaconf import OmegaConf
 
 from trainvet import TrainvetError
-from trainvet.user_code import TargetOptions, build, find
-from trainvet.user_code.configs import config_of
+from trainvet.user_code import TargetOptions, build_target, import_target
+from trainvet.user_code.configs import load_config
 from trainvet.user_code.importing import split_spec
 
 pytestmark = pytest.mark.usefixtures("project")
@@ -27,7 +27,7 @@ def failure(call, *arguments, **options):
 
 
 def config(source, **options):
-    return config_of(TargetOptions(config=source, **options))
+    return load_config(TargetOptions(config=source, **options))
 
 
 @pytest.mark.parametrize(
@@ -70,7 +70,7 @@ def test_imports_of_siblings_and_the_project(project, spec):
             "code.py": "x = 3",
         }
     )
-    assert find(spec, TargetOptions()) == 3
+    assert import_target(spec, TargetOptions()) == 3
 
 
 def test_two_files_of_one_name(project):
@@ -82,7 +82,7 @@ def test_two_files_of_one_name(project):
         }
     )
     found = [
-        find(f"{folder}/run.py:x", TargetOptions())
+        import_target(f"{folder}/run.py:x", TargetOptions())
         for folder in ("configs", "scripts", "..", "configs")
     ]
     assert found == ["config", "script", "far", "config"]
@@ -90,22 +90,22 @@ def test_two_files_of_one_name(project):
 
 def test_python_path(project):
     project({"src/lib_of_mine.py": "x = 1", "job.py": "from lib_of_mine import x"})
-    assert "--python-path" in failure(find, "job.py:x", TargetOptions()).hint
-    assert find("job.py:x", TargetOptions(python_path="src")) == 1
+    assert "--python-path" in failure(import_target, "job.py:x", TargetOptions()).hint
+    assert import_target("job.py:x", TargetOptions(python_path="src")) == 1
 
 
 def test_a_script_does_not_get_our_arguments(project):
     project({"job.py": "import argparse; x = argparse.ArgumentParser().parse_args()"})
-    assert find("job.py:x", TargetOptions()) == argparse.Namespace()
+    assert import_target("job.py:x", TargetOptions()) == argparse.Namespace()
 
 
 def test_a_wrong_name_lists_what_there_is(project):
     project({"job.py": "from pathlib import Path\nN = 3\nclass Photos: ...\ndef get_loader(): ..."})
-    assert failure(find, "job.py:get_loaders", TargetOptions()).hint == (
+    assert failure(import_target, "job.py:get_loaders", TargetOptions()).hint == (
         "Did you mean get_loader? It offers Photos, get_loader."
     )
-    assert "Photos" in failure(find, "job.py", TargetOptions()).hint
-    assert failure(find, "jb.py:x", TargetOptions()).code == "not-found"
+    assert "Photos" in failure(import_target, "job.py", TargetOptions()).hint
+    assert failure(import_target, "jb.py:x", TargetOptions()).code == "not-found"
 
 
 @pytest.mark.parametrize(
@@ -118,7 +118,7 @@ def test_a_wrong_name_lists_what_there_is(project):
 )
 def test_their_exception_has_their_frames_only(project, code, said, line):
     project({"job.py": code})
-    error = failure(build, "job.py:make", TargetOptions())
+    error = failure(build_target, "job.py:make", TargetOptions())
     frames = [text for text in error.hint.split("\n") if text.startswith("File")]
     assert (error.code, said in error.message, line in error.hint) == ("user-code", True, True)
     assert frames and all("job.py" in frame for frame in frames)
@@ -130,7 +130,7 @@ def test_the_call_gets_what_it_declares():
 
     args = ["root=@data.root", "n=1e-3", "text=a b", "extra=[1, None]", "flag=false"]
     options = TargetOptions(config={"data": {"root": "/d"}}, args=args, batch_size=2)
-    assert build(everything, options).value == {
+    assert build_target(everything, options).value == {
         "root": "/d",
         "config": {"data": {"root": "/d"}},
         "split": "train",
@@ -140,7 +140,7 @@ def test_the_call_gets_what_it_declares():
         "text": "a b",
         "more": {"extra": [1, None], "flag": False},
     }
-    assert build(
+    assert build_target(
         lambda batch_size=7, **more: (batch_size, more), TargetOptions(debug=True)
     ).value == (
         7,
@@ -151,12 +151,14 @@ def test_the_call_gets_what_it_declares():
 def test_wrong_arguments():
     def make(root, config): ...
 
-    assert failure(build, make, TargetOptions()).hint.startswith(
+    assert failure(build_target, make, TargetOptions()).hint.startswith(
         "Pass --arg root=VALUE --config FILE."
     )
-    assert failure(build, make, TargetOptions(args="rot=1")).hint.startswith("Did you mean root?")
-    assert "--config" in failure(build, make, TargetOptions(args="root=@a")).hint
-    assert "NAME=VALUE" in failure(build, make, TargetOptions(args="root")).message
+    assert failure(build_target, make, TargetOptions(args="rot=1")).hint.startswith(
+        "Did you mean root?"
+    )
+    assert "--config" in failure(build_target, make, TargetOptions(args="root=@a")).hint
+    assert "NAME=VALUE" in failure(build_target, make, TargetOptions(args="root")).message
 
 
 TEXTS = {

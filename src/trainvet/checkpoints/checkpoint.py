@@ -45,7 +45,7 @@ class Checkpoint(FileIndex):
 
     @cached_property
     def metrics(self) -> Metrics:
-        root = None if self.is_scheduler or self.is_bare else self.root
+        root = None if self.is_scheduler or self.is_weights_only else self.root
         return read_metrics(root, self.document.file, self.epoch.value, self.step.value)
 
     @cached_property
@@ -59,7 +59,7 @@ class Checkpoint(FileIndex):
         return self.metrics.values | self.metrics_from_name
 
     @cached_property
-    def is_bare(self) -> bool:
+    def is_weights_only(self) -> bool:
         """Whether the file holds only weights: a state dict or a pickled module."""
         return isinstance(self.root, Fields) and any(
             weights.path == ()
@@ -119,7 +119,7 @@ class Checkpoint(FileIndex):
         return [describe_scheduler(path, state, name) for path, state in self.schedulers]
 
     @property
-    def rate(self) -> float | None:
+    def lr(self) -> float | None:
         """The first group's learning rate."""
         described = self.optimizers or self.scheduler_descriptions()
         return next((lr for entry in described[:1] for lr in entry["rates"]), None)

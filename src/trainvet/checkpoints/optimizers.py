@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from trainvet.checkpoints.plain_values import flatten
-from trainvet.conventions.checkpoint_structure import Optimizer, members
+from trainvet.conventions.checkpoint_structure import Optimizer, group_members
 from trainvet.core.paths import is_within, path_json
 from trainvet.core.tree import Fields, Items, Node, Path
 from trainvet.core.walk import Visit
@@ -82,7 +82,7 @@ def _describe_group(group: Fields) -> dict[str, Any]:
     left_out = {id(node): None for key, node in group.entries() if key in ("params", "param_names")}
     main = {key: number(group.get(key)) for key in ("lr", "weight_decay")}
     options = {name: value for name, value in flatten(group, left_out).items() if name not in main}
-    return {**main, "params": len(members(group)), "options": options}
+    return {**main, "params": len(group_members(group)), "options": options}
 
 
 def find_schedulers(visits: Iterable[Visit]) -> list[tuple[Path, Fields]]:

@@ -198,15 +198,15 @@ def _as_optimizer(path: Path, node: Fields) -> Optimizer | None:
     return Optimizer(path, node, [g for g in groups.nodes if isinstance(g, Fields)], state)
 
 
-def members(group: Fields, key: str = "params") -> list[Node]:
+def group_members(group: Fields, key: str = "params") -> list[Node]:
     listed = group.get(key)
     return list(listed.nodes) if isinstance(listed, Items) else []
 
 
 def _parameter_names(optimizer: Optimizer, models: list[Weights]) -> dict[str, str]:
     """Match states to parameters by saved names, by their order, or else by their shapes."""
-    keys = [repr(key) for group in optimizer.groups for key in members(group)]
-    names = [name for group in optimizer.groups for name in members(group, "param_names")]
+    keys = [repr(key) for group in optimizer.groups for key in group_members(group)]
+    names = [name for group in optimizer.groups for name in group_members(group, "param_names")]
     if names and len(names) == len(keys):
         return dict(zip(keys, map(str, names), strict=True))
     if any(isinstance(key, str) and not key.isdecimal() for key in optimizer.state.names):

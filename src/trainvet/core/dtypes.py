@@ -23,7 +23,7 @@ class DType:
     name: str
     kind: Kind
     size: int  # bytes per stored element
-    carrier: str  # the NumPy dtype of its raw values
+    raw_dtype: str  # the NumPy dtype of its raw values
     values_per_element: int = 1
 
     @property
@@ -109,7 +109,7 @@ def decode(dtype: DType, raw: NDArray[Any]) -> NDArray[Any]:
         return np.stack([nibbles[raw & 15], nibbles[raw >> 4]], axis=-1)
     if dtype.name in _COMPLEX_PARTS:
         half = DTYPES[_COMPLEX_PARTS[dtype.name]]
-        parts = decode(half, np.ascontiguousarray(raw).view(half.carrier))
+        parts = decode(half, np.ascontiguousarray(raw).view(half.raw_dtype))
         return parts.astype(np.float32).view(np.complex64).reshape(raw.shape)
     return raw
 

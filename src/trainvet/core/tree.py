@@ -160,17 +160,17 @@ class PickleFacts:
     is_torch_file: bool
     refused: list[Reference] = field(default_factory=list)
     # Why torch.load(weights_only=True) refuses it under any allow-list, if it does.
-    obstacle: str | None = None
+    refusal: str | None = None
     dangerous: list[Reference] = field(default_factory=list)
 
     def add(self, other: PickleFacts) -> None:
         self.refused += other.refused
         self.dangerous += other.dangerous
-        self.obstacle = self.obstacle or other.obstacle
+        self.refusal = self.refusal or other.refusal
 
-    def keep_only_dangers(self) -> None:
+    def drop_refusals(self) -> None:
         """Drop torch.load's refusals, for a format that it does not open."""
-        self.refused, self.obstacle = [], None
+        self.refused, self.refusal = [], None
 
 
 class Missing(str):

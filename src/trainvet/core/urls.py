@@ -2,8 +2,8 @@
 
 import re
 
-REQUESTS_AT_ONCE = 8
-FAILURES_OF_AN_OUTAGE = 16  # files in a row that could not be fetched
+MAX_CONCURRENT_REQUESTS = 8
+MAX_CONSECUTIVE_FAILURES = 16  # files in a row that could not be fetched
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")  # one letter would be a Windows drive
 # A password may hold a slash; a port and a path with an @ in it are not a password.
 _USER = re.compile(r"(?<=://)[^/\s?]*(?::(?![0-9]+/)[^\s@]*)?@(?=[^/@\s]*(?:[/\s?]|\Z))")

@@ -20,7 +20,7 @@ class Uncollated(list[Any]):
     reason = ""
 
 
-def by_slot(batch: Any) -> Any:
+def lists_by_field(batch: Any) -> Any:
     """Rearrange uncollated samples like a batch, with a list for each field."""
     if not isinstance(batch, Uncollated):
         return batch
@@ -31,7 +31,7 @@ def by_slot(batch: Any) -> Any:
     return list(batch)
 
 
-def named(batch: Any, names: str | Sequence[str]) -> Any:
+def name_slots(batch: Any, names: str | Sequence[str]) -> Any:
     """Turn a tuple into a dict with these keys. Without names, return the batch unchanged."""
     listed = slot_names(names)
     if not listed:

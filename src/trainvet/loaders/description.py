@@ -15,19 +15,19 @@ from trainvet.user_code.configs import name_of
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Description:
+class LoaderDescription:
     target: str
     config_source: str | None
     config: dict[str, Any] | None  # by dotted name
     split: str | None
     dataset: str | None  # the class
     dataset_len: int | None
-    offered_count: tuple[str, int] | None
+    count_attribute: tuple[str, int] | None
     loader: dict[str, Any]
     remarks: tuple[str, ...]
 
     @classmethod
-    def of(cls, source: DataSource, options: TargetOptions) -> Description:
+    def of(cls, source: DataSource, options: TargetOptions) -> LoaderDescription:
         config, remarks = source.built.config, source.remarks
         if config is not None and not source.built.uses_config:
             remarks += ("it takes no `config`; --arg NAME=@ passes it by another name",)
@@ -38,7 +38,7 @@ class Description:
             split=source.split,
             dataset=None if source.dataset is None else type(source.dataset).__name__,
             dataset_len=source.dataset_len,
-            offered_count=source.offered_count,
+            count_attribute=source.count_attribute,
             loader=_settings(source),
             remarks=remarks,
         )
@@ -51,7 +51,7 @@ class Description:
             "split": self.split or "train",
             "dataset": self.dataset,
             "dataset_len": self.dataset_len,
-            "dataset_count": self.offered_count[1] if self.offered_count else self.dataset_len,
+            "dataset_count": self.count_attribute[1] if self.count_attribute else self.dataset_len,
             "loader": self.loader,
             "remarks": list(self.remarks),
         }

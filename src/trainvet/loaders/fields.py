@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any
 
-from trainvet.conventions.images import channel_axis
+from trainvet.conventions.image_axes import channel_axis
 from trainvet.core.dtypes import widen
 from trainvet.core.paths import path_json
 from trainvet.core.tree import Path
@@ -31,7 +31,7 @@ class Field(FieldStats):
     role: Role = "tag"
     forms: Counter[Form] = field(default_factory=Counter, repr=False)
     # For each number of axes, the minimum and maximum length of each axis.
-    extents: dict[int, tuple[tuple[int, ...], tuple[int, ...]]] = field(
+    shape_ranges: dict[int, tuple[tuple[int, ...], tuple[int, ...]]] = field(
         default_factory=dict, repr=False
     )
     classes: Counter[int] | None = None  # None if it is not a label, or has too many
@@ -42,7 +42,7 @@ class Field(FieldStats):
         self.forms.update(other.forms)
         if len(self.forms) > 2 * _MAX_FORMS:
             self.forms = Counter(dict(self.forms.most_common(_MAX_FORMS)))
-        for ends in other.extents.values():
+        for ends in other.shape_ranges.values():
             self.extend(*ends)
         self.add_values(other.summary)
         for number, channels in other.by_channel.items():
@@ -52,8 +52,11 @@ class Field(FieldStats):
             self.classes = self.classes if len(self.classes) <= _MAX_CLASSES else None
 
     def extend(self, smallest: tuple[int, ...], largest: tuple[int, ...]) -> None:
-        low, high = self.extents.get(len(smallest), (smallest, largest))
-        self.extents[len(smallest)] = tuple(map(min, low, smallest)), tuple(map(max, high, largest))
+        low, high = self.shape_ranges.get(len(smallest), (smallest, largest))
+        self.shape_ranges[len(smallest)] = (
+            tuple(map(min, low, smallest)),
+            tuple(map(max, high, largest)),
+        )
 
     @property
     def dtypes(self) -> list[str]:

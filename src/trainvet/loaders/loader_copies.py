@@ -8,7 +8,7 @@ from torch.utils import data
 from trainvet.core.errors import UsageError
 from trainvet.loaders.batch_slots import Uncollated
 from trainvet.user_code import TargetOptions
-from trainvet.user_code.datasets import own_collate
+from trainvet.user_code.datasets import dataset_collate_fn
 from trainvet.user_code.tracebacks import Failure
 
 _COLLATE_NAMES = ("collate_fn", "collate", "collater")
@@ -16,7 +16,7 @@ _PREFETCH = 2  # DataLoader's default
 
 
 def default_loader(dataset: Any, batch_size: int, workers: int) -> data.DataLoader[Any]:
-    collate = own_collate(dataset, *_COLLATE_NAMES)
+    collate = dataset_collate_fn(dataset, *_COLLATE_NAMES)
     return data.DataLoader(dataset, batch_size, num_workers=workers, collate_fn=collate)
 
 

@@ -12,7 +12,7 @@ from trainvet.core.errors import EmptyLoaderError, TargetError, TrainvetError
 from trainvet.core.text import count
 from trainvet.core.validation import require_torch
 from trainvet.loaders import splits
-from trainvet.user_code import Built, TargetOptions, build, user_errors
+from trainvet.user_code import BuiltTarget, TargetOptions, build_target, user_errors
 from trainvet.user_code.calling import DEFAULT_BATCH_SIZE
 
 _COUNT_NAMES = ("total_vids", "num_videos", "num_samples", "num_rows", "n_samples", "n_events")
@@ -23,7 +23,7 @@ class DataSource:
     """One split of a target: a DataLoader, or any other iterable of batches."""
 
     batches: Iterable[Any]  # a DataLoader, if there is a dataset
-    built: Built
+    built: BuiltTarget
     split: str | None  # None if the target has no splits and --split was not given
     dataset: Any = None
     is_wrapped: bool = False  # the target gave a dataset, and trainvet made the loader
@@ -69,7 +69,7 @@ class DataSource:
         return length(self.dataset)
 
     @property
-    def offered_count(self) -> tuple[str, int] | None:
+    def count_attribute(self) -> tuple[str, int] | None:
         """The name and value of an attribute that gives the size of a dataset without `len`."""
         for name in _COUNT_NAMES:
             if type(value := getattr(self.dataset, name, None)) is int:
@@ -82,7 +82,7 @@ class DataSource:
         collate = self.loader.collate_fn if self.is_wrapped else None
         return getattr(collate, "__module__", "").startswith("torch.")
 
-    def forgiving(self) -> DataSource:
+    def with_fallback_collate(self) -> DataSource:
         """Return a source that yields lists of samples, such as PIL images, if collating fails."""
         if not self.lacks_collate_fn:
             return self
@@ -167,11 +167,16 @@ def import_torch() -> None:
         importlib.import_module("torch")
 
 
-def open_feed(
-    target: Any, options: TargetOptions, spare: Collection[str] = (), default_split: str = "train"
+def open_data_source(
+    target: Any,
+    options: TargetOptions,
+    stage_args: Collection[str] = (),
+    default_split: str = "train",
 ) -> DataSource:
     """Build the target. `default_split` is used if it has splits and the options name none."""
-    built = build(target, replace(options, split=options.split or default_split), spare=spare)
+    built = build_target(
+        target, replace(options, split=options.split or default_split), stage_args=stage_args
+    )
     found = splits.splits_of(built.value, built.name)
     if found is not None:
         is_only = len(found) == 1 and not options.split
@@ -185,7 +190,7 @@ def open_feed(
     return source
 
 
-def open_split(built: Built, found: Splits, options: TargetOptions) -> DataSource:
+def open_split(built: BuiltTarget, found: Splits, options: TargetOptions) -> DataSource:
     split = splits.choose(found, options.split or "train", built.name)
     value, remarks = found[split](), []
     if inner := splits.splits_of(value, built.name):  # Lightning allows several loaders per split
@@ -197,7 +202,9 @@ def open_split(built: Built, found: Splits, options: TargetOptions) -> DataSourc
     return replace(source, others=others, remarks=(*source.remarks, *remarks))
 
 
-def _source_of(value: Any, built: Built, split: str | None, options: TargetOptions) -> DataSource:
+def _source_of(
+    value: Any, built: BuiltTarget, split: str | None, options: TargetOptions
+) -> DataSource:
     if not (splits.is_torch_data(value) or splits.is_dataset(value)):
         return _plain_source(value, built, split, options)
     require_torch("batching a dataset")
@@ -217,7 +224,7 @@ def _source_of(value: Any, built: Built, split: str | None, options: TargetOptio
 
 
 def _plain_source(
-    value: Any, built: Built, split: str | None, options: TargetOptions
+    value: Any, built: BuiltTarget, split: str | None, options: TargetOptions
 ) -> DataSource:
     if isinstance(value, Mapping) or splits.is_array(value):
         value = [value]  # one batch

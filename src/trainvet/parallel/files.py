@@ -7,7 +7,7 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from trainvet.core.errors import ExternalError
-from trainvet.core.urls import REQUESTS_AT_ONCE
+from trainvet.core.urls import MAX_CONCURRENT_REQUESTS
 from trainvet.parallel.cluster import CLUSTER
 from trainvet.parallel.processes import process_pool
 from trainvet.parallel.tasks import Item, Output, run_job, split_into_jobs
@@ -46,8 +46,10 @@ def map_files(
     elif has_urls:  # most of the time is spent waiting
         from trainvet.parallel.threads import Threads
 
-        with Threads(REQUESTS_AT_ONCE) as pool:
-            yield from _run_jobs(pool, function, jobs_for(REQUESTS_AT_ONCE), REQUESTS_AT_ONCE)
+        with Threads(MAX_CONCURRENT_REQUESTS) as pool:
+            yield from _run_jobs(
+                pool, function, jobs_for(MAX_CONCURRENT_REQUESTS), MAX_CONCURRENT_REQUESTS
+            )
     elif processes > 1:
         yield from _run_in_processes(function, jobs_for(processes), processes)
     else:

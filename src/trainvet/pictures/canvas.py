@@ -48,7 +48,7 @@ def _wrapped(text: str, size: int, width: int, max_lines: int) -> list[str]:
     return lines
 
 
-def zoom_of(tiles: Sequence[Tile]) -> int:
+def tile_zoom(tiles: Sequence[Tile]) -> int:
     """Return the zoom for small tiles. It is an integer, so that pixels stay sharp squares."""
     return max(1, -(-_MIN_TILE // max(max(tile.pixels.shape[:2]) for tile in tiles)))
 
@@ -82,12 +82,12 @@ class _Canvas:
 def _cell(panel: Panel) -> tuple[int, int]:
     """Return the zoom of the panel's tiles, and the width of their cells."""
     tiles = [tile for grid in panel.grids for tile in grid.tiles]
-    zoom = zoom_of(tiles)
+    zoom = tile_zoom(tiles)
     return zoom, max(_MIN_TILE // 2, zoom * max(tile.pixels.shape[1] for tile in tiles))
 
 
 def _columns(grid: Grid, cell: int) -> int:
-    room = grid.columns if grid.is_set else max(5, _MAX_WIDTH // (cell + _GAP))
+    room = grid.columns if grid.has_given_columns else max(5, _MAX_WIDTH // (cell + _GAP))
     return min(grid.columns, len(grid.tiles), room)
 
 

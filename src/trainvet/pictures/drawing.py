@@ -33,7 +33,7 @@ class _Frame(NamedTuple):
     offset: int  # among the part's frames
 
 
-def sheet_of(root: Node, title: str, options: DrawOptions, *, is_batch: bool = False) -> Sheet:
+def make_sheet(root: Node, title: str, options: DrawOptions, *, is_batch: bool = False) -> Sheet:
     fields = batch_fields(root, options.only, is_batch)
     drawable = list(image_fields(fields, options.layout, is_batch))
     # If there is no room for all, photographs and videos come first.
@@ -45,7 +45,7 @@ def sheet_of(root: Node, title: str, options: DrawOptions, *, is_batch: bool = F
             continue
         try:
             builder = _PanelBuilder(field, fields, options)
-            sheet.panels.append(builder.build(options.most_values // len(kept)))
+            sheet.panels.append(builder.build(options.max_values // len(kept)))
         except TrainvetError as error:
             if error.is_fatal:
                 raise
@@ -83,23 +83,23 @@ class _PanelBuilder:
         return panel
 
     def _remark_on_limit(self, text: str, option: str) -> None:
-        self._remarks.append(text if self._options.is_brief else f"{text} ({option})")
+        self._remarks.append(text if self._options.is_thumbnail else f"{text} ({option})")
 
     def _choose(self, channels: int, is_multiband: bool) -> tuple[list[_Frame], int]:
         """Return the frames that there is room for, and how many of their channels to read."""
         field, options = self._field, self._options
-        max_items = options.most_items // (8 if is_multiband else 4 if self._is_video else 1)
+        max_items = options.max_items // (8 if is_multiband else 4 if self._is_video else 1)
         present = range(field.stacked.readable_length("B")) if field.stacked else [*field.listed]
         items = present[: options.items or max_items]
         if len(items) < (field.length if field.stacked else len(present)):
             self._remark_on_limit(f"{len(items):,} of {field.length:,} items", "--items")
         readable = max(part.readable_length("C") for part in field.parts)
-        bands = min(readable, max(4, options.most_channels // (8 if self._is_video else 1)))
+        bands = min(readable, max(4, options.max_channels // (8 if self._is_video else 1)))
         if bands < channels:
             self._remark_on_limit(f"{bands} of {channels:,} channels", "--all")
         area = max(part.length("H") * part.length("W") for part in field.parts)
         affordable = options.max_values_read // (len(items) * area * bands)
-        each = min(options.most_frames, max(_MIN_FRAMES, affordable))
+        each = min(options.max_frames, max(_MIN_FRAMES, affordable))
         return [frame for item in items for frame in islice(self._frames(item, each), each)], bands
 
     def _frames(self, item: int, max_frames: int) -> Iterator[_Frame]:
@@ -155,7 +155,9 @@ class _PanelBuilder:
         is_animated = self._is_video and not (by_channel or self._are_objects)
         given = self._options.columns
         columns = given or (_FRAME_COLUMNS if is_animated else _IMAGE_COLUMNS)
-        grid = partial(Grid, columns=columns, is_set=given is not None, is_animated=is_animated)
+        grid = partial(
+            Grid, columns=columns, has_given_columns=given is not None, is_animated=is_animated
+        )
         paint = partial(colouring.paint, scale=scale, nan_colour=panel.nan_colour)
         unpainted.reverse()  # each is popped as it is painted, to free its memory
         if not (self._is_video or by_channel):
@@ -191,6 +193,6 @@ class _PanelBuilder:
         step = total // len(numbers)
         if step in (1, self._options.context):
             return {(index + 1) * step - 1: number for index, number in enumerate(numbers)}
-        if not self._options.is_brief:
+        if not self._options.is_thumbnail:
             self._remarks.append(f"{name} numbers one frame in {step}, so try --context {step}")
         return {}

@@ -33,13 +33,15 @@ class DrawOptions:
     class_names: tuple[str, ...] = ()
     batch: int = 0  # its number in the loader, and that of its first item
     first_item: int = 0
-    most_values: int = 16_000_000  # of all tiles together, which are shrunk to fit
+    max_values: int = 16_000_000  # of all tiles together, which are shrunk to fit
     max_fields: int = 12
-    most_items: int = 32
-    most_frames: int = 100
+    max_items: int = 32
+    max_frames: int = 100
     max_values_read: int = 30_000_000  # values of one field's frames, which take about a second
-    most_channels: int = 32
-    is_brief: bool = False  # for another command's page, whose captions name no options of `view`
+    max_channels: int = 32
+    is_thumbnail: bool = (
+        False  # for another command's page, whose captions name no options of `view`
+    )
 
 
 @dataclass(slots=True)
@@ -55,7 +57,7 @@ class Grid:
     title: str
     tiles: list[Tile]
     columns: int
-    is_set: bool = False  # whether the user chose the columns
+    has_given_columns: bool = False  # whether the user chose the columns
     is_animated: bool = False  # whether the tiles are frames, which a GIF shows in turn
 
 

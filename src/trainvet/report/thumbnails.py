@@ -15,13 +15,13 @@ if TYPE_CHECKING:
 
 
 def thumbnails(root: Node, *, is_batch: bool) -> list[Panel]:
-    from trainvet.pictures.drawing import sheet_of
+    from trainvet.pictures.drawing import make_sheet
     from trainvet.pictures.sheets import DrawOptions
 
     small = DrawOptions(
-        most_values=1_500_000, most_frames=10, most_items=8, most_channels=8, is_brief=True
+        max_values=1_500_000, max_frames=10, max_items=8, max_channels=8, is_thumbnail=True
     )
-    return sheet_of(root, "", small, is_batch=is_batch).panels
+    return make_sheet(root, "", small, is_batch=is_batch).panels
 
 
 def previews(preview: Preview | None, *, is_batch: bool = False) -> Iterator[Pictures]:

@@ -13,13 +13,13 @@ from torch.optim.lr_scheduler import CyclicLR, OneCycleLR, ReduceLROnPlateau
 
 from trainvet.setups.groups import group_lrs
 from trainvet.setups.setup import Setup
-from trainvet.user_code.random_state import own_randomness
+from trainvet.user_code.random_state import fork_random_state
 
 
 @contextmanager
 def without_side_effects() -> Iterator[None]:
     """Hide a scheduler's warning that no optimizer has stepped, and restore the random state."""
-    with warnings.catch_warnings(), own_randomness(None):
+    with warnings.catch_warnings(), fork_random_state(None):
         warnings.simplefilter("ignore")
         yield
 

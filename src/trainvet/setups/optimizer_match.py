@@ -11,7 +11,7 @@ from torch.optim.lr_scheduler import LambdaLR, SequentialLR
 from trainvet.checkpoints.checkpoint import Checkpoint
 from trainvet.checkpoints.optimizers import describe_optimizer, describe_scheduler
 from trainvet.checkpoints.renames import Rename, find_rename
-from trainvet.conventions.checkpoint_structure import Optimizer, members
+from trainvet.conventions.checkpoint_structure import Optimizer, group_members
 from trainvet.core.tensor import Tensor
 from trainvet.core.tree import Fields, Path
 from trainvet.setups.dry_run import DryRun, needs_argument
@@ -137,7 +137,9 @@ def _saved_parameters(saved: Optimizer, setup: Setup) -> list[list[GroupParamete
     names = {
         repr(key): str(name)
         for group in saved.groups
-        for key, name in zip(members(group), members(group, "param_names"), strict=False)
+        for key, name in zip(
+            group_members(group), group_members(group, "param_names"), strict=False
+        )
         if name != UNKNOWN_NAME
     }
     live_names = set(setup.names.values())
@@ -149,7 +151,7 @@ def _saved_parameters(saved: Optimizer, setup: Setup) -> list[list[GroupParamete
         shape = next((value.shape for value in values if isinstance(value, Tensor)), None)
         return GroupParameter(live.get(rename.common_name(names.get(key, ""), is_a=True)), shape)
 
-    return [[parameter(repr(key)) for key in members(group)] for group in saved.groups]
+    return [[parameter(repr(key)) for key in group_members(group)] for group in saved.groups]
 
 
 def _optimizer_kind(groups: list[Any]) -> Any:

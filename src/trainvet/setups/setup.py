@@ -12,7 +12,7 @@ from torch import nn
 from trainvet import user_code
 from trainvet.core.errors import TargetError
 from trainvet.setups.wrappers import named_parameters
-from trainvet.user_code.random_state import own_randomness
+from trainvet.user_code.random_state import fork_random_state
 
 UNKNOWN_NAME = "?"  # the name of an optimized parameter that is in no module
 _HINT = "A target gives a model, or a mapping with model and optionally optimizer and scheduler."
@@ -53,8 +53,8 @@ class Setup:
 def build_setup(target: Any, keywords: Mapping[str, Any], *, meta: bool) -> tuple[str, Setup]:
     """Return a name for the target, and the set-up that it gives."""
     options = user_code.TargetOptions.of(keywords)
-    with own_randomness(options.seed), torch.device("meta") if meta else nullcontext():
-        built = user_code.build(target, options, "get_model")
+    with fork_random_state(options.seed), torch.device("meta") if meta else nullcontext():
+        built = user_code.build_target(target, options, "get_model")
     parts = dict(built.value) if isinstance(built.value, Mapping) else {"model": built.value}
     model, optimizer = parts.pop("model", None), parts.pop("optimizer", None)
     scheduler = parts.pop("scheduler" if "scheduler" in parts else "lr_scheduler", None)

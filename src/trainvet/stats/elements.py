@@ -46,7 +46,7 @@ def tiny_values(tensor: Tensor, summary: Summary | None) -> tuple[Scalar, ...] |
     """Return all its values in row-major order, or None if they are too large or not printable."""
     dtype = tensor.element
     is_large = tensor.size > MAX_TINY_SIZE or dtype.size > _MAX_BYTES_PER_SHOWN_ELEMENT
-    if is_large or dtype.carrier[0] == "V":
+    if is_large or dtype.raw_dtype[0] == "V":
         return None
     if summary is not None and _sample_is_the_tensor(tensor, summary):
         kind = bool if dtype.kind == "bool" else int if dtype.kind == "int" else float

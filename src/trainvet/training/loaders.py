@@ -13,7 +13,7 @@ from trainvet.core.validation import require_int
 from trainvet.training.arguments import choose
 from trainvet.training.seeded_loader import SeededLoader
 from trainvet.training.seeded_sampler import SeededSampler
-from trainvet.user_code.datasets import own_collate
+from trainvet.user_code.datasets import dataset_collate_fn
 
 
 class Loaders(NamedTuple):
@@ -73,7 +73,7 @@ def make_loaders(
 
     def loader(split: str, given: Any) -> DataLoader[Any]:
         dataset, is_train = _dataset(split, given, limit_of.get(split)), split == "train"
-        own = {"collate_fn": collate or own_collate(dataset, "collate_fn"), **options}
+        own = {"collate_fn": collate or dataset_collate_fn(dataset, "collate_fn"), **options}
         if isinstance(dataset, IterableDataset):  # which keeps its own order
             generator = torch.Generator().manual_seed(seed)
             return DataLoader(dataset, drop_last=is_train, generator=generator, **own)

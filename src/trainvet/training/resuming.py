@@ -108,7 +108,7 @@ class _PendingResume:
         self.warnings += ambiguity_warnings(match, saved)
         if setup.optimizer is not None:
             self._read_optimizer(match)
-        elif saved.is_bare:
+        elif saved.is_weights_only:
             self.absent.append("optimizer")
         self.weights.append((setup.model, read_weights(match, self.reader)))
         if loader is not None:

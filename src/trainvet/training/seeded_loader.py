@@ -16,7 +16,7 @@ from torch.utils.data import BatchSampler, DataLoader, Dataset, get_worker_info
 from trainvet.core.errors import MismatchError
 from trainvet.training.arguments import warn
 from trainvet.training.seeded_sampler import SeededSampler
-from trainvet.user_code.random_state import own_randomness, seed_each, seeds_for
+from trainvet.user_code.random_state import fork_random_state, seed_each, seeds_for
 
 Request = tuple[int, int, list[int]]  # seed, epoch, indices
 _WORKER_OPTIONS = (
@@ -32,7 +32,7 @@ class _Batches(Dataset[Any]):
 
     def __getitem__(self, request: Request) -> Any:
         seed, epoch, indices = request
-        with nullcontext() if get_worker_info() else own_randomness(None):
+        with nullcontext() if get_worker_info() else fork_random_state(None):
             samples = []
             for index in indices:
                 seed_each(*seeds_for("sample", seed, epoch, index))

@@ -81,7 +81,7 @@ def load_model(
         The model.
     """
     if isinstance(target, str | os.PathLike):
-        target = user_code.find(target, user_code.TargetOptions(), "get_model")
+        target = user_code.import_target(target, user_code.TargetOptions(), "get_model")
     if isinstance(target, nn.Module) and kwargs:
         message = f"the target is a model already, and cannot take {listing(list(kwargs))}"
         raise UsageError(message, "Name the class or function that builds it.")

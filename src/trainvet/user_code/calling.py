@@ -9,8 +9,8 @@ from typing import Any, Self
 from trainvet.core.errors import TargetError, UsageError
 from trainvet.core.text import listing
 from trainvet.user_code.config_fields import field
-from trainvet.user_code.configs import config_of, name_of
-from trainvet.user_code.importing import did_you_mean, find
+from trainvet.user_code.configs import load_config, name_of
+from trainvet.user_code.importing import did_you_mean, import_target
 from trainvet.user_code.target_options import RawValue, TargetOptions, assignments
 from trainvet.user_code.tracebacks import user_errors
 
@@ -22,7 +22,7 @@ _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 
 
 @dataclass(frozen=True, slots=True)
-class Built:
+class BuiltTarget:
     value: Any
     config: Any
     name: str  # for messages
@@ -73,42 +73,42 @@ class Stage:
         return call
 
 
-def build(
+def build_target(
     target: Any,
     options: TargetOptions,
     default_name: str | None = None,
     *,
-    spare: Collection[str] = (),
-) -> Built:
+    stage_args: Collection[str] = (),
+) -> BuiltTarget:
     """Import and call a target as needed. `spare` names the `--arg`s that stages take."""
-    config = config_of(options)
+    config = load_config(options)
     name, found = _resolve(target, options, default_name)
     is_factory = inspect.isroutine(found) or isinstance(found, type | functools.partial)
     parameters = _parameters(found) if is_factory else {}
     declared = {n: p for n, p in parameters.items() if p.kind not in _VARIADIC}
     takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
-    args = {n: v for n, v in _args(options, config).items() if n in declared or n not in spare}
+    args = {n: v for n, v in _args(options, config).items() if n in declared or n not in stage_args}
     if not takes_any and (unknown := [n for n in args if n not in declared]):
         takes = listing(list(declared), 40) or "none"
         hint = f"{did_you_mean(unknown[0], declared)}It takes {takes}."
         raise UsageError(f"{name} takes no argument {unknown[0]!r}", hint)
     typed = assignments(options.args, "--arg").values()
     has_reference = any(isinstance(v, RawValue) and v.startswith("@") for v in typed)
-    uses_config = has_reference or "config" in {*declared, *spare}
+    uses_config = has_reference or "config" in {*declared, *stage_args}
     if not is_factory:
-        return Built(found, config, name, uses_config=uses_config)
+        return BuiltTarget(found, config, name, uses_config=uses_config)
     keywords = _keywords(name, declared, options, config, args)
     given = frozenset(keywords)
     by_position = [
         keywords.pop(n, p.default) for n, p in declared.items() if p.kind is p.POSITIONAL_ONLY
     ]
     with user_errors(name):
-        return Built(found(*by_position, **keywords), config, name, given, uses_config)
+        return BuiltTarget(found(*by_position, **keywords), config, name, given, uses_config)
 
 
 def _resolve(target: Any, options: TargetOptions, default_name: str | None) -> tuple[str, Any]:
     if (spec := name_of(target)) is not None:
-        return spec, find(spec, options, default_name)
+        return spec, import_target(spec, options, default_name)
     is_named = inspect.isclass(target) or inspect.isroutine(target)
     return (target if is_named else type(target)).__name__, target
 

@@ -17,7 +17,7 @@ from trainvet.user_code.tracebacks import user_errors
 _DEFAULT_FUNCTION = "get_config"
 
 
-def config_of(options: TargetOptions) -> Any:
+def load_config(options: TargetOptions) -> Any:
     changes = assignments(options.set, "--set")
     if options.config is None:
         if changes or options.config_base is not None:

@@ -21,7 +21,7 @@ def inner_dataset(dataset: Any) -> Any:
     return list(_nested_datasets(dataset))[-1]
 
 
-def own_collate(dataset: Any, *names: str) -> Callable[[list[Any]], Any] | None:
+def dataset_collate_fn(dataset: Any, *names: str) -> Callable[[list[Any]], Any] | None:
     """Return the outermost dataset's function that has one of these names, or None."""
     found = (getattr(part, name, None) for part in _nested_datasets(dataset) for name in names)
     return next(filter(callable, found), None)

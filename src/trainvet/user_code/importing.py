@@ -32,7 +32,7 @@ def split_spec(spec: str) -> tuple[str, str | None]:
     return (where, name) if has_name else (spec, None)
 
 
-def find(
+def import_target(
     spec: str | os.PathLike[str], options: TargetOptions, default_name: str | None = None
 ) -> Any:
     where, name = split_spec(os.fspath(spec))

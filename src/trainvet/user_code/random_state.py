@@ -25,17 +25,17 @@ def seed_each(for_python: int, for_numpy: int, for_torch: int) -> None:
         torch.default_generator.manual_seed(for_torch)  # torch.manual_seed would seed the GPUs too
 
 
-def seed_all(seed: int) -> None:
+def seed_cpu_generators(seed: int) -> None:
     seed_each(seed, seed % 2**32, seed)
 
 
 @contextmanager
-def own_randomness(seed: int | None) -> Iterator[None]:
+def fork_random_state(seed: int | None) -> Iterator[None]:
     """Seed the CPU generators if a seed is given, and restore them on exit."""
     state = _cpu_state()
     try:
         if seed is not None:
-            seed_all(seed)
+            seed_cpu_generators(seed)
         yield
     finally:
         _set_cpu_state(*state)

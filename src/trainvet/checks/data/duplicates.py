@@ -56,7 +56,7 @@ def why_incomparable(sample_pass: SamplePass) -> str | None:
         return "no input could be read; --input names the fields"
     # Rows of a few categorical values are often equal without being copies.
     inputs = [field for field in sample_pass.fields.values() if field.role == "input"]
-    are_scalars = all(set(field.extents) <= {0} for field in inputs)
+    are_scalars = all(set(field.shape_ranges) <= {0} for field in inputs)
     if are_scalars and overlap.count_distinct(sample_pass.inputs) < sample_pass.distinct / 4:
         return "the inputs have too few distinct values to identify copies"
     return None

@@ -88,7 +88,7 @@ def _count_wrong(field: Field, sample_pass: SamplePass) -> int:
     """Return the number of samples in which this field has a label out of range."""
     classes, seen = sample_pass.settings.options.classes, list(field.classes or ())
     # Detection counts from 1, and keeps 0 for the background.
-    counts_from_one = classes.source and 0 not in field.extents and min(seen, default=0) > 0
+    counts_from_one = classes.source and 0 not in field.shape_ranges and min(seen, default=0) > 0
     if counts_from_one and max(seen) == classes.number:
         return 0
     return sum(group.total for group in sample_pass.groups(OutOfRange.LABEL, field))

@@ -124,10 +124,10 @@ def damage_in_brief(
 ) -> Iterator[Finding]:
     """Yield the damage with one finding for all truncated tensors, for reports that list none."""
     yield from file_damage(document, is_extracting=is_extracting)
-    yield from without_each_loss(document, unread_tensors(tensors))
+    yield from without_lost_tensors(document, unread_tensors(tensors))
 
 
-def without_each_loss(document: Document, findings: Iterable[Finding]) -> Iterator[Finding]:
+def without_lost_tensors(document: Document, findings: Iterable[Finding]) -> Iterator[Finding]:
     """Leave out the lost tensors that the finding about the whole file has counted."""
     for finding in findings:
         if not (document.missing and finding.code == TRUNCATED.code and finding.path is not None):

@@ -39,9 +39,9 @@ def needs_unsafe_load(contents: Contents) -> Iterator[Finding]:
 
 
 def refused_by_torch(index: FileIndex) -> Iterator[Finding]:
-    if (facts := index.document.pickle) and (facts.refused or facts.obstacle):
+    if (facts := index.document.pickle) and (facts.refused or facts.refusal):
         names = _with_paths(facts.refused, index)
-        reason = f"it needs {names}" if facts.refused else facts.obstacle
+        reason = f"it needs {names}" if facts.refused else facts.refusal
         message = f"torch.load refuses this file by default: {reason}"
         yield NEEDS_UNSAFE_LOAD(message, hint=_how_to_load(facts))
 
@@ -63,12 +63,12 @@ def _how_to_load(facts: PickleFacts) -> str:
     is_plain = all(part.isidentifier() and part.isascii() for n in names for part in n.split("."))
     if facts.dangerous or not is_plain:
         return "Do not allow these. trainvet.load reads the tensors without running anything."
-    obstacle = facts.obstacle
+    refusal = facts.refusal
     if "builtins.getattr" in names:
-        obstacle = obstacle or "allowing getattr would allow everything"
-    if obstacle:
+        refusal = refusal or "allowing getattr would allow everything"
+    if refusal:
         return (
-            f"No allow-list makes torch.load accept it: {obstacle}. trainvet.load reads the "
+            f"No allow-list makes torch.load accept it: {refusal}. trainvet.load reads the "
             "tensors safely; pass weights_only=False only if you trust the file."
         )
     modules = {"torch", *(_in_numpy2(reference.module) for reference in facts.refused)}

@@ -58,9 +58,9 @@ def layout(result: AuditResult) -> Report:
         Section("distributions", _distributions(result.fields), media=Medium.PAGE),
         Section("after collating", [collated], has_text_title=False),
         Section("speed and randomness", [timing], has_text_title=False, key=("code", "slow-start")),
-        config_section(result.about),
+        config_section(result.description),
     ]
-    return Report(result.about.target, [loader_facts(result.about)], sections)
+    return Report(result.description.target, [loader_facts(result.description)], sections)
 
 
 def _in_prose(name: str) -> str:
@@ -109,7 +109,7 @@ def _cells(field: Field) -> Iterator[Cell]:
     yield "|".join(field.dtypes)
     yield "|".join(
         shape_text([a if a == b else f"{a}..{b}" for a, b in zip(*ends, strict=True)])
-        for _, ends in sorted(field.extents.items())
+        for _, ends in sorted(field.shape_ranges.items())
     )
     yield from figure_cells(field.summary, next(iter(field.dtypes), ""))
     yield Histogram(field.histogram, is_sampled=True)
@@ -157,7 +157,7 @@ def _details(field: Field, shapes: str | None) -> Iterator[Block]:
 def _flagged_samples(result: AuditResult) -> Iterator[Pictures]:
     panels, titles = [], []
     keys: list[Hashable] = []
-    for sample, arrays in result.portraits.items():
+    for sample, arrays in result.sample_arrays.items():
         codes = dict.fromkeys(f.code for f in result.findings if sample in (f.samples or ()))
         problems = ", ".join(_CODE_NAMES.get(code, code) for code in codes)
         named = {path_text(path) or "sample": array for path, array in arrays.items()}

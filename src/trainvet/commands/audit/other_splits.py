@@ -7,7 +7,7 @@ from typing import Any
 from trainvet.checks.data.leaks import LEAK
 from trainvet.core.errors import TrainvetError, UsageError
 from trainvet.findings.coverage import Skipped
-from trainvet.loaders.opening import DataSource, open_feed, open_split
+from trainvet.loaders.opening import DataSource, open_data_source, open_split
 from trainvet.loaders.splits import standard_name
 from trainvet.user_code import TargetOptions
 from trainvet.user_code.target_options import assignments
@@ -20,7 +20,7 @@ def open_requested(
     options = replace(options, split=split)
     if against is not None:
         default = "train" if source.is_evaluation else "val"
-        return open_feed(against, options, assignments(options.args, "--arg"), default)
+        return open_data_source(against, options, assignments(options.args, "--arg"), default)
     if split is None:
         return None
     if source.others:
@@ -28,7 +28,7 @@ def open_requested(
     if "split" not in source.built.given or split == source.split:
         hint = "Name the other data with --against TARGET."
         raise UsageError(f"{source.built.name} gives no other split {split!r}", hint)
-    return open_feed(target, options)
+    return open_data_source(target, options)
 
 
 def other_splits(

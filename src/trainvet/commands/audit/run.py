@@ -22,9 +22,9 @@ from trainvet.findings.finding import Finding
 from trainvet.findings.ignore import Ignore
 from trainvet.findings.result import Result, common_fields, json_value
 from trainvet.loaders.batch_slots import slot_names
-from trainvet.loaders.description import Description
+from trainvet.loaders.description import LoaderDescription
 from trainvet.loaders.fields import Field
-from trainvet.loaders.opening import import_torch, length, open_feed
+from trainvet.loaders.opening import import_torch, length, open_data_source
 from trainvet.loaders.probed_loader import ProbedLoader, SplitPair, probe_loader
 from trainvet.loaders.sample_pass.driver import load_arrays, run_pass
 from trainvet.loaders.sample_pass.sample import SampleOptions, classes_of
@@ -32,7 +32,7 @@ from trainvet.loaders.sample_pass.settings import PassSettings
 from trainvet.loaders.sample_pass.totals import SamplePass, SlowSample
 from trainvet.parallel.tasks import Progress
 from trainvet.user_code import TargetKeywords, TargetOptions
-from trainvet.user_code.random_state import own_randomness
+from trainvet.user_code.random_state import fork_random_state
 
 DEFAULT_SAMPLES = 1000
 DEFAULT_TIMEOUT = 60.0
@@ -72,7 +72,7 @@ class AuditResult(Result):
     """Adds `checked`, `total`, `complete`, `fields`, `batch_fields`, `timing` and `against`."""
 
     command = "audit"
-    about: Description
+    description: LoaderDescription
     checked: int
     total: int | None
     complete: bool
@@ -81,12 +81,14 @@ class AuditResult(Result):
     random_fields: tuple[Path, ...] | None
     against: dict[str, int]
     timing: Timing
-    portraits: dict[Any, dict[Path, Any]]  # the arrays of some samples with findings, for pictures
+    sample_arrays: dict[
+        Any, dict[Path, Any]
+    ]  # the arrays of some samples with findings, for pictures
 
     def _own_fields(self) -> dict[str, Any]:
         random = self.random_fields
         return {
-            **self.about.to_dict(),
+            **self.description.to_dict(),
             "checked": self.checked,
             "total": self.total,
             "complete": self.complete,
@@ -147,8 +149,8 @@ def audit(
     if not 0 <= timeout < math.inf:
         raise UsageError(f"timeout is {timeout!r}", "Give seconds, or 0 for none.")
     import_torch()
-    with own_randomness(options.seed):
-        source = open_feed(target, options)
+    with fork_random_state(options.seed):
+        source = open_data_source(target, options)
         # Before the pass, so that a typo fails at once.
         requested = open_requested(target, source, options, against, against_split)
         ignored = [ignore_index] if isinstance(ignore_index, int) else ignore_index
@@ -173,7 +175,7 @@ def audit(
         common = common_fields(outcomes, rules, _samples_read(sample_pass, compared))
         return AuditResult(
             **common,
-            about=Description.of(source, options),
+            description=LoaderDescription.of(source, options),
             checked=sample_pass.checked,
             total=sample_pass.total,
             complete=sample_pass.is_complete,
@@ -182,7 +184,7 @@ def audit(
             random_fields=probed.random_fields,
             against=compared,
             timing=Timing.of(probed),
-            portraits=_arrays_to_picture(probed, common["findings"]),
+            sample_arrays=_arrays_to_picture(probed, common["findings"]),
         )
 
 
@@ -230,7 +232,9 @@ def _arrays_to_picture(
     if any(finding.code == DUPLICATES.code for finding in findings):  # each beside its copy
         samples += [s for group in probed.duplicates.groups[:MAX_EXAMPLES] for s in group[:2]]
     sample_pass = probed.sample_pass
-    has_images = any(axes > 1 for field in sample_pass.fields.values() for axes in field.extents)
+    has_images = any(
+        axes > 1 for field in sample_pass.fields.values() for axes in field.shape_ranges
+    )
     if not (samples and has_images and probed.source.is_indexed):
         return {}
     return load_arrays(sample_pass.settings, list(dict.fromkeys(samples))[:_MAX_PICTURED])

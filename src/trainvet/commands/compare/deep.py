@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from trainvet.checkpoints.ranking import Row
 from trainvet.checks import files
-from trainvet.checks.files.damage import without_each_loss
+from trainvet.checks.files.damage import without_lost_tensors
 from trainvet.checks.files.non_finite import NON_FINITE
 from trainvet.contents.measured import Contents
 from trainvet.conventions.checkpoint_structure import Weights
@@ -44,7 +44,7 @@ class WeightTracker:
         found = (outcome for outcome in outcomes if isinstance(outcome, Finding))
         findings = [
             f
-            for f in without_each_loss(contents.document, found)
+            for f in without_lost_tensors(contents.document, found)
             if f.severity == "error" or (f.severity == "warning" and repr(f.path) in tensors)
         ]
         findings.sort(key=lambda finding: repr(finding.path) not in weights)  # the weights first

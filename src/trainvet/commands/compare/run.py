@@ -186,7 +186,7 @@ def _read_index(named_source: tuple[str, object]) -> tuple[Row, _Outcomes]:
             checkpoint.epoch.value,
             checkpoint.step.value,
             checkpoint.all_metrics,
-            checkpoint.rate,
+            checkpoint.lr,
             checkpoint.document.size,
             error=next(problems, None),
             has_weights=bool(checkpoint.structure.weights),

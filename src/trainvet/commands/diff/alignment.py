@@ -34,7 +34,7 @@ class _Side:
         self.name = name
         self.root = checkpoint.root
         self.has_model = bool(checkpoint.structure.weights)
-        self.is_bare = checkpoint.is_bare
+        self.is_weights_only = checkpoint.is_weights_only
         self.weights = {repr(weights.path): weights for weights in checkpoint.structure.weights}
         self.paired: set[str] = set()  # paths that are already paired
         # A mapping of nothing but tensors may be weights, whatever their names.
@@ -44,7 +44,7 @@ class _Side:
             if len(tensors) == len(self.root):
                 paths: dict[str, Path] = {name: (name,) for name in tensors}
                 self.weights["()"] = Weights((), self.root, tensors, paths, set())
-                self.is_bare = True
+                self.is_weights_only = True
 
     def candidates(self, globs: Globs | None) -> list[Weights]:
         """Return the sets of weights that `--only` selects, or else all, the model first."""
@@ -83,7 +83,7 @@ class _Aligner:
 
     def run(self, globs: Globs | None) -> Alignment:
         moved = self._relocated_weights(globs)
-        if not (moved and (self.a.is_bare or self.b.is_bare)):
+        if not (moved and (self.a.is_weights_only or self.b.is_weights_only)):
             self.stack.append((((), unwrap(self.a.root)), ((), unwrap(self.b.root))))
         if moved:
             self._pair_relocated(*moved)
@@ -118,7 +118,7 @@ class _Aligner:
         self._pair_weights(a, b, with_extras=bool(a.path and b.path))
         for side, other, weights in ((self.a, self.b, a), (self.b, self.a, b)):
             side.paired = set(map(repr, [weights.path] if weights.path else weights.paths.values()))
-            if other.is_bare:
+            if other.is_weights_only:
                 where = path_text(weights.path)
                 reason = (
                     f"{other.name} is only weights, so only {where} of {side.name} was compared"

@@ -177,7 +177,7 @@ def _kind(checkpoint: Checkpoint) -> str:
     root, structure = checkpoint.root, checkpoint.structure
     if checkpoint.document.is_exported_model:
         return "exported model"
-    if checkpoint.is_bare and isinstance(root, Fields):
+    if checkpoint.is_weights_only and isinstance(root, Fields):
         return f"whole model ({root.type_name})" if root.kind == "object" else "state dict"
     if structure.optimizers and structure.optimizers[0].path == ():
         return "optimizer state"

@@ -19,7 +19,7 @@ def sections_of(checkpoint: Checkpoint) -> dict[str, Any]:
     if not isinstance(root, Group):
         return {"value": flatten(root, {})[""]}
     shown = set(map(repr, _shown_elsewhere(checkpoint)))
-    if "()" in shown or (checkpoint.is_bare and root.kind == "object"):
+    if "()" in shown or (checkpoint.is_weights_only and root.kind == "object"):
         return {}
     summaries = _summaries(checkpoint, shown)
     sections: dict[str, Any] = {}

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from trainvet.contents.outline import TensorEntry
-from trainvet.conventions.images import channel_axis
+from trainvet.conventions.image_axes import channel_axis
 from trainvet.core import boxes
 from trainvet.core.paths import path_text
 from trainvet.core.tensor import Data, Tensor

@@ -10,7 +10,7 @@ from trainvet.commands.scan.records import Options, contents_line, error_in, err
 from trainvet.core import errors
 from trainvet.core.errors import NetworkError, TrainvetError
 from trainvet.core.storage import FileInfo
-from trainvet.core.urls import FAILURES_OF_AN_OUTAGE, is_url, without_secrets
+from trainvet.core.urls import MAX_CONSECUTIVE_FAILURES, is_url, without_secrets
 from trainvet.parallel.cluster import CLUSTER
 from trainvet.parallel.files import map_files
 from trainvet.parallel.tasks import Progress
@@ -67,7 +67,7 @@ def read_missing(journal: Journal, processes: int, progress: Progress | None) ->
                 failures = 0
             elif index not in journal.failed_before:  # or a rerun would stop at the same files
                 failures += 1
-                if failures == FAILURES_OF_AN_OUTAGE:
+                if failures == MAX_CONSECUTIVE_FAILURES:
                     stop = f"{failures} files in a row failed, so the scan has stopped"
                     hint = f"{error.hint} With --journal, it resumes from here."
                     raise NetworkError(f"{error.message}; {stop}", hint, journal.files[index].path)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import trainvet
-from trainvet.checks.files.damage import without_each_loss
+from trainvet.checks.files.damage import without_lost_tensors
 from trainvet.commands.scan.channels import summaries_by_channel
 from trainvet.commands.show.run import examine
 from trainvet.contents.outline import Entry
@@ -73,7 +73,7 @@ def contents_line(file: FileInfo, options: Options) -> bytes:
     leaves = [_leaf(entry, channels) for entry in shown.outline.preorder() if not entry.children]
     findings = [
         [f.code, f.severity, f.message, f.hint, None if f.path is None else path_json(f.path)]
-        for f in without_each_loss(document, shown.findings)
+        for f in without_lost_tensors(document, shown.findings)
     ]
     skipped = [[entry.check, entry.reason] for entry in shown.skipped]
     return _line(file, options, leaves=leaves, findings=findings, skipped=skipped)

@@ -4,21 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from trainvet.commands.trace.run import MOST_SHOWN, Step, TraceResult
+from trainvet.commands.trace.run import MAX_SHOWN, Step, TraceResult
 from trainvet.report.blocks import Medium, Omitted, Only, Paragraph, Report, Row, Section, Tree
 from trainvet.report.loaders import config_section, duration, loader_facts
 from trainvet.report.thumbnails import previews
 
 
 def layout(result: TraceResult) -> Report:
-    facts = loader_facts(result.about, Row("set-up", text=duration(result.setup_seconds)))
-    return Report(result.about.target, [facts], _sections(result))
+    facts = loader_facts(result.description, Row("set-up", text=duration(result.setup_seconds)))
+    return Report(result.description.target, [facts], _sections(result))
 
 
 def _sections(result: TraceResult) -> Iterator[Section]:
     # Without --all: the first few batches, and the first few with errors or warnings.
     flagged = sorted({f.batch or 0 for f in result.findings if f.severity != "note"})
-    shown = {*range(len(result.batches))[:MOST_SHOWN], *flagged[:MOST_SHOWN]}
+    shown = {*range(len(result.batches))[:MAX_SHOWN], *flagged[:MAX_SHOWN]}
     for number, batch in enumerate(result.batches):
         for step in (batch, *batch.stages):
             yield Section(
@@ -32,7 +32,7 @@ def _sections(result: TraceResult) -> Iterator[Section]:
     yield Section("", [omitted], media=Medium.SHORT_TEXT | Medium.PAGE)
     if result.saved:
         yield Section("", [Paragraph(f"Saved batch 0 to {result.saved}", overflow="break")])
-    yield config_section(result.about)
+    yield config_section(result.description)
 
 
 def _step_blocks(result: TraceResult, number: int, step: Step) -> Iterator[Tree | Only]:

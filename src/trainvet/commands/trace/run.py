@@ -20,15 +20,15 @@ from trainvet.findings.coverage import Count, Skipped
 from trainvet.findings.finding import Finding
 from trainvet.findings.ignore import Ignore
 from trainvet.findings.result import Result, common_fields
-from trainvet.loaders.batch_slots import Uncollated, by_slot, named
-from trainvet.loaders.description import Description
-from trainvet.loaders.opening import import_torch, open_feed
+from trainvet.loaders.batch_slots import Uncollated, lists_by_field, name_slots
+from trainvet.loaders.description import LoaderDescription
+from trainvet.loaders.opening import import_torch, open_data_source
 from trainvet.parallel.tasks import Progress
 from trainvet.user_code import TargetKeywords, TargetOptions
 from trainvet.user_code.calling import Stage
-from trainvet.user_code.random_state import own_randomness
+from trainvet.user_code.random_state import fork_random_state
 
-MOST_SHOWN = 4  # of the first batches, and of those with findings
+MAX_SHOWN = 4  # of the first batches, and of those with findings
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,22 +68,22 @@ class TraceResult(Result):
     """Adds `config`, `split`, `dataset_len`, `batches`, and batch 0's `tensors` and `stages`."""
 
     command = "trace"
-    about: Description
+    description: LoaderDescription
     setup_seconds: float
     batches: tuple[Step, ...]
     saved: str | None
 
     @property
     def config(self) -> dict[str, Any] | None:
-        return self.about.config
+        return self.description.config
 
     @property
     def split(self) -> str:
-        return self.about.split or "train"
+        return self.description.split or "train"
 
     @property
     def dataset_len(self) -> int | None:
-        return self.about.dataset_len
+        return self.description.dataset_len
 
     @property
     def tensors(self) -> tuple[TensorEntry, ...]:
@@ -96,7 +96,7 @@ class TraceResult(Result):
     def _own_fields(self) -> dict[str, Any]:
         batches = [batch.to_dict() for batch in self.batches]
         return {
-            **self.about.to_dict(),
+            **self.description.to_dict(),
             "setup_seconds": self.setup_seconds,
             **batches[0],
             "batches": batches,
@@ -138,23 +138,25 @@ def trace(
     options, rules = TargetOptions.of(target_options), Ignore(ignore)
     batches = require_int("batches", batches, 1)
     import_torch()
-    with own_randomness(options.seed):
+    with fork_random_state(options.seed):
         start = time.perf_counter()
         stages = [
             Stage.of(t, options) for t in (then if isinstance(then, list | tuple) else [then])
         ]
-        source = open_feed(target, options, {name for stage in stages for name in stage.declared})
+        source = open_data_source(
+            target, options, {name for stage in stages for name in stage.declared}
+        )
         calls = [(stage.name, stage.prepared(options, source.built.config)) for stage in stages]
         setup_seconds = time.perf_counter() - start
         steps: list[Step] = []
         notes: list[Finding] = []
         with_warnings = 0
-        with closing(iter(source.forgiving())) as iterator:
+        with closing(iter(source.with_fallback_collate())) as iterator:
             for batch, seconds in _timed(islice(iterator, batches)):
                 if isinstance(batch, Uncollated):
                     notes.append(shown_uncollated(batch.reason, len(steps)))
-                    batch = by_slot(batch)
-                labelled = named(batch, names)
+                    batch = lists_by_field(batch)
+                labelled = name_slots(batch, names)
                 shown = show_live(labelled)
                 if save is not None and not steps:  # before a stage can change it, or fail
                     from trainvet.loaders.saving import save_batch
@@ -162,8 +164,8 @@ def trace(
                     save_batch(labelled, os.fspath(save))
                 step = Step(None, seconds, shown, tuple(_run_stages(calls, batch)))
                 with_warnings += step.has_warnings
-                is_shown = len(steps) < MOST_SHOWN or (
-                    step.has_warnings and with_warnings <= MOST_SHOWN
+                is_shown = len(steps) < MAX_SHOWN or (
+                    step.has_warnings and with_warnings <= MAX_SHOWN
                 )
                 steps.append(step if is_shown else step.without_pictures())
                 if progress:
@@ -180,7 +182,7 @@ def trace(
     )
     return TraceResult(
         **common_fields([*found, *notes[:1], *_skipped(steps, batches)], rules, *counts),
-        about=Description.of(source, options),
+        description=LoaderDescription.of(source, options),
         setup_seconds=setup_seconds,
         batches=tuple(steps),
         saved=None if save is None else os.fspath(save),

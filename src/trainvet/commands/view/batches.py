@@ -10,20 +10,20 @@ from typing import TYPE_CHECKING, Any
 
 from trainvet.core.errors import UsageError
 from trainvet.core.tree import Document, Fields, Items, Node
-from trainvet.loaders.batch_slots import by_slot, named
+from trainvet.loaders.batch_slots import lists_by_field, name_slots
 from trainvet.sources import live_document, open_source
 from trainvet.user_code import TargetOptions
 from trainvet.user_code.importing import split_spec
 
 if TYPE_CHECKING:
-    from trainvet.loaders.description import Description
+    from trainvet.loaders.description import LoaderDescription
 
 
 @dataclass(frozen=True, slots=True)
 class Batches:
     name: str
     documents: Generator[Document, None, None]
-    about: Description | None = None  # for a loader
+    description: LoaderDescription | None = None  # for a loader
     class_names: tuple[str, ...] = ()
 
 
@@ -53,7 +53,7 @@ def open_batches(source: Any, keywords: Mapping[str, Any], names: Any, stack: Ex
         if names:
             document.root = _named_slots(document.root, names)
     else:
-        document = live_document(named(source, names))
+        document = live_document(name_slots(source, names))
     return Batches(document.file or "", (one for one in [document]))
 
 
@@ -62,24 +62,24 @@ def _named_slots(root: Node, names: Any) -> Fields:
         message = "--names is for a tuple or a list, and the file holds neither"
         raise UsageError(message, "Leave it out.")
     fields = Fields("dict")
-    for name, node in named(list(root.nodes), names).items():
+    for name, node in name_slots(list(root.nodes), names).items():
         fields.add(name, node)
     return fields
 
 
 def _open_target(target: Any, keywords: Mapping[str, Any], names: Any, stack: ExitStack) -> Batches:
-    from trainvet.loaders.description import Description
-    from trainvet.loaders.opening import import_torch, open_feed
+    from trainvet.loaders.description import LoaderDescription
+    from trainvet.loaders.opening import import_torch, open_data_source
     from trainvet.user_code.datasets import inner_dataset
-    from trainvet.user_code.random_state import own_randomness
+    from trainvet.user_code.random_state import fork_random_state
 
     options = TargetOptions.of(keywords)
     import_torch()
-    stack.enter_context(own_randomness(options.seed))
-    feed = open_feed(target, options)
-    about = Description.of(feed, options)
+    stack.enter_context(fork_random_state(options.seed))
+    feed = open_data_source(target, options)
+    description = LoaderDescription.of(feed, options)
     listed = getattr(inner_dataset(feed.dataset), "classes", None)
     classes = tuple(map(str, listed)) if isinstance(listed, list | tuple) else ()
-    batches = stack.enter_context(closing(iter(feed.forgiving())))
-    documents = (live_document(named(by_slot(batch), names)) for batch in batches)
-    return Batches(about.target, documents, about, classes)
+    batches = stack.enter_context(closing(iter(feed.with_fallback_collate())))
+    documents = (live_document(name_slots(lists_by_field(batch), names)) for batch in batches)
+    return Batches(description.target, documents, description, classes)

@@ -16,7 +16,7 @@ from trainvet.findings.coverage import Skipped
 from trainvet.findings.finding import Finding
 from trainvet.parallel.tasks import Progress
 from trainvet.pictures.batch_fields import batch_fields
-from trainvet.pictures.drawing import sheet_of
+from trainvet.pictures.drawing import make_sheet
 from trainvet.pictures.outputs import Output
 from trainvet.pictures.sheets import NAN_COLOUR, DrawOptions, Panel, Sheet
 
@@ -34,9 +34,13 @@ class DrawingLoop:
         self.skipped = [Skipped("values", "only what is drawn was read")]
 
     def draw(self, max_batches: int | None, progress: Progress | None) -> None:
-        about = self._batches.about
-        total = min(filter(None, (max_batches, about.loader["batches"])), default=0) if about else 0
-        if not about and max_batches != 1:
+        description = self._batches.description
+        total = (
+            min(filter(None, (max_batches, description.loader["batches"])), default=0)
+            if description
+            else 0
+        )
+        if not description and max_batches != 1:
             self.skipped.append(Skipped("batches", "this is one batch; --items draws more of it"))
         for document in islice(self._batches.documents, max_batches):
             with errors_in(document.file):
@@ -48,28 +52,32 @@ class DrawingLoop:
                 return
             is_full = any(output.is_full for output in self._outputs)
             is_full |= self._pixels > _MAX_PIXELS_KEPT and not self._outputs
-            if is_full and about and self.count != total:
+            if is_full and description and self.count != total:
                 reason = f"only {self.count:,} fit a page or a GIF; write PNG files instead"
                 self.skipped.append(Skipped("batches", reason))
                 return
-            if progress and about:
+            if progress and description:
                 progress(self.count, total)
 
     def _sheet(self, document: Document) -> Sheet:
-        about = self._batches.about
+        description = self._batches.description
         options = replace(self._options, batch=self.count, first_item=self._items)
-        sheet = sheet_of(document.root, self._batches.name, options, is_batch=bool(about))
+        sheet = make_sheet(document.root, self._batches.name, options, is_batch=bool(description))
         if not sheet.panels:
-            raise _nothing_to_draw(document.root, sheet, options, bool(about))
+            raise _nothing_to_draw(document.root, sheet, options, bool(description))
         if not self.count:
             _reject_unused_options(sheet, options)
-        if about:
+        if description:
             first, size = self._items, max(panel.items for panel in sheet.panels)
             self._items += size
             items = f"items {first:,} to {self._items - 1:,}" if size > 1 else f"item {first:,}"
-            total = about.offered_count[1] if about.offered_count else about.dataset_len
-            batch = _out_of(f"batch {self.count:,}", about.loader["batches"])
-            parts = sheet.title, about.split, batch, _out_of(items, total)
+            total = (
+                description.count_attribute[1]
+                if description.count_attribute
+                else description.dataset_len
+            )
+            batch = _out_of(f"batch {self.count:,}", description.loader["batches"])
+            parts = sheet.title, description.split, batch, _out_of(items, total)
             sheet.title = " · ".join(filter(None, parts))
         return sheet
 
@@ -86,7 +94,7 @@ class DrawingLoop:
         self.count += 1
 
     def _non_finite_findings(self, sheet: Sheet) -> Iterator[Finding]:
-        batch = self.count if self._batches.about else None
+        batch = self.count if self._batches.description else None
         for panel in sheet.panels:
             nan_colour = "magenta" if panel.nan_colour == NAN_COLOUR else "grey"
             marks = (NAN, panel.nan, "NaN", nan_colour), (INF, panel.inf, "Inf", "cyan")

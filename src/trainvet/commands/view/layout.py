@@ -16,9 +16,9 @@ def layout(result: ViewResult) -> Report:
 
 
 def _summary(result: ViewResult) -> Iterator[Block]:
-    if result.about:
+    if result.description:
         omitted = Omitted(len(result.sheets), result.batches, "batch")
-        yield Only(Medium.PAGE, [loader_facts(result.about), omitted])
+        yield Only(Medium.PAGE, [loader_facts(result.description), omitted])
     if result.written:
         first = result.sheets[0]
         yield Only(Medium.TEXT, [Pictures(first.panels, heading=first.title, captions_only=True)])
@@ -28,10 +28,10 @@ def _sections(result: ViewResult) -> Iterator[Section]:
     media = Medium.PAGE if result.is_shown else Medium.ANY
     for number, sheet in enumerate(result.sheets):
         title, note, batch = "pictures", "", None
-        if result.about:
+        if result.description:
             title, note, batch = f"batch {number}", sheet.title.rpartition(" · ")[2], number
         keys = [path_key(panel.path, batch) for panel in sheet.panels]
         pictures = Pictures(sheet.panels, keys, heading=sheet.title)
         yield Section(title, [pictures], note, media, has_text_title=False)
-    if result.about:
-        yield config_section(result.about)
+    if result.description:
+        yield config_section(result.description)

@@ -26,10 +26,10 @@ from trainvet.pictures.sheets import DrawOptions, Panel, Sheet
 from trainvet.user_code import TargetKeywords
 
 if TYPE_CHECKING:
-    from trainvet.loaders.description import Description
+    from trainvet.loaders.description import LoaderDescription
 
 _HTML_SUFFIXES = (".html", ".htm")
-_LIMITS = ("max_fields", "most_items", "most_frames", "max_values_read", "most_channels")
+_LIMITS = ("max_fields", "max_items", "max_frames", "max_values_read", "max_channels")
 _Numbers = str | float | Sequence[float] | None
 
 
@@ -39,7 +39,7 @@ class ViewResult(Result):
 
     command = "view"
     source: str
-    about: Description | None
+    description: LoaderDescription | None
     images: tuple[Panel, ...]
     batches: int
     written: tuple[str, ...]
@@ -47,14 +47,14 @@ class ViewResult(Result):
     is_shown: bool  # whether the sheets went to a file or a screen as they were made
 
     def _verdict(self) -> Verdict:
-        batches = f" of {self.coverage['batch'].amount}" if self.about else ""
+        batches = f" of {self.coverage['batch'].amount}" if self.description else ""
         files = f" to {listing(self.written, 2)}" if self.written else ""
         drawn = f"Drew {self.coverage['tile'].amount}{batches}{files}."
         return super()._verdict()._replace(detail=drawn)
 
     def _own_fields(self) -> dict[str, Any]:
         return {
-            **(self.about.to_dict() if self.about else {}),
+            **(self.description.to_dict() if self.description else {}),
             "source": self.source or None,
             "batches": self.batches,
             "images": [panel.to_dict() for panel in self.images],
@@ -137,13 +137,15 @@ def view(
             sinks.append(outputs.WindowOutput())
             stack.callback(sinks[-1].close)
         opened = open_batches(source, target_options, names, stack)
-        if batches is None and not (window and opened.about):
+        if batches is None and not (window and opened.description):
             max_batches = 1
         if path and not is_page:
             if path.lower().endswith(".gif"):
                 sinks.insert(0, outputs.GifOutput(path))
             else:
-                sinks.insert(0, outputs.PngOutput(path, bool(opened.about) and max_batches != 1))
+                sinks.insert(
+                    0, outputs.PngOutput(path, bool(opened.description) and max_batches != 1)
+                )
             stack.callback(sinks[0].close)
         loop = DrawingLoop(opened, replace(options, class_names=opened.class_names), sinks)
         try:
@@ -155,7 +157,7 @@ def view(
     result = ViewResult(
         **common_fields([*loop.findings, *loop.skipped], rules, *counts),
         source=opened.name,
-        about=opened.about,
+        description=opened.description,
         images=tuple(loop.panels),
         batches=loop.count,
         written=tuple(name for sink in sinks for name in sink.written),

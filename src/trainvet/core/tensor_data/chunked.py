@@ -46,7 +46,7 @@ class Chunked(Data):
     def read(self, box: boxes.Box) -> NDArray[Any]:
         import numpy as np
 
-        values = np.empty(boxes.shape_of(box), self.dtype.carrier)
+        values = np.empty(boxes.shape_of(box), self.dtype.raw_dtype)
         for chunk_box, chunk in self.chunks:
             both = boxes.overlap(box, chunk_box)
             if all(both):

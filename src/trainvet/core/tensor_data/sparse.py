@@ -69,7 +69,7 @@ class Sparse(Data):
         import numpy as np
 
         dtype = self.values.element
-        dense = np.zeros(boxes.shape_of(box), dtype.carrier)
+        dense = np.zeros(boxes.shape_of(box), dtype.raw_dtype)
         total = dense if decode(dtype, dense) is dense else decode(dtype, dense)
         flat, steps = total.reshape(-1), boxes.row_major(dense.shape)
         for positions, values in self._stored():
@@ -87,7 +87,7 @@ class Sparse(Data):
             raise UnsupportedError(f"a sparse {dtype.name} tensor cannot be made dense")
         import ml_dtypes
 
-        return total.astype(getattr(ml_dtypes, dtype.name)).view(dtype.carrier)
+        return total.astype(getattr(ml_dtypes, dtype.name)).view(dtype.raw_dtype)
 
     def _is_sorted(self) -> bool:
         """Whether the indices rise strictly. A file's `is_coalesced` flag cannot be trusted."""

@@ -73,10 +73,10 @@ class Strided(Data):
         import numpy as np
 
         if boxes.size_of(box) == 0:
-            return np.empty(boxes.shape_of(box), self.dtype.carrier)
+            return np.empty(boxes.shape_of(box), self.dtype.raw_dtype)
         if self.is_dense(box):
             return self._resolve(self._read_extent(box))
-        values = np.empty(boxes.shape_of(box), self.dtype.carrier)
+        values = np.empty(boxes.shape_of(box), self.dtype.raw_dtype)
         self._gather(box, values)
         return self._resolve(values)
 
@@ -85,7 +85,7 @@ class Strided(Data):
 
         raw = self.storage.source.read(self.start_of(box), self.extent_of(box))
         strides = [s if len(axis) > 1 else 0 for axis, s in zip(box, self.strides, strict=True)]
-        return np.ndarray(boxes.shape_of(box), self.dtype.carrier, raw, 0, strides)
+        return np.ndarray(boxes.shape_of(box), self.dtype.raw_dtype, raw, 0, strides)
 
     def _gather(self, box: boxes.Box, out: NDArray[Any]) -> None:
         """Read a scattered view through bounded extents, halving along the widest stride."""

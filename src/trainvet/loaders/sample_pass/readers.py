@@ -16,7 +16,7 @@ from trainvet.loaders.sample_pass.source_files import OpenedFiles
 from trainvet.loaders.sample_pass.workers import STARTING, WorkerStatus
 from trainvet.loaders.splits import is_array
 from trainvet.user_code import user_errors
-from trainvet.user_code.random_state import seed_all
+from trainvet.user_code.random_state import seed_cpu_generators
 
 END = object()
 
@@ -75,7 +75,7 @@ class Reader:
         from torch.utils.data._utils import worker
 
         parts = self._parts
-        seed_all(parts.seed + number)
+        seed_cpu_generators(parts.seed + number)
         # get_worker_info() reads this, and torch has no public way to set it.
         worker._worker_info = worker.WorkerInfo(
             id=number, num_workers=parts.workers, seed=parts.seed + number, dataset=parts.data

@@ -7,7 +7,7 @@ import io
 
 from PIL import Image
 
-from trainvet.pictures.canvas import zoom_of
+from trainvet.pictures.canvas import tile_zoom
 from trainvet.pictures.colouring import HEAT
 from trainvet.pictures.sheets import Panel, Tile
 
@@ -21,4 +21,4 @@ def data_url(tile: Tile) -> str:
 
 
 def zoom(panel: Panel) -> int:
-    return zoom_of([tile for grid in panel.grids for tile in grid.tiles])
+    return tile_zoom([tile for grid in panel.grids for tile in grid.tiles])

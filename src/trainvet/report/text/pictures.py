@@ -83,7 +83,9 @@ def _legend(panel: Panel, terminal: Terminal) -> Iterator[Line]:
 
 
 def _grid(grid: Grid, panel: Panel, terminal: Terminal) -> Iterator[Line]:
-    min_width = _MIN_FRAME_WIDTH if "T" in panel.layout or grid.is_set else _MIN_IMAGE_WIDTH
+    min_width = (
+        _MIN_FRAME_WIDTH if "T" in panel.layout or grid.has_given_columns else _MIN_IMAGE_WIDTH
+    )
     columns = max(1, min(grid.columns, len(grid.tiles), (terminal.width + 1) // (min_width + 1)))
     cell = min((terminal.width + 1) // columns - 1, _MAX_TILE_WIDTH)
     for start in range(0, len(grid.tiles), columns):

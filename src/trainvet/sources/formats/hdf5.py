@@ -92,13 +92,13 @@ class _Dataset(Data):
     path: bytes
     fields: tuple[str, ...]
     rank: int  # of the dataset; a field that is an array has more axes
-    carrier: str
+    raw_dtype: str
 
     def read(self, box: boxes.Box) -> NDArray[Any]:
         import numpy as np
 
         if not boxes.size_of(box):
-            return np.empty(boxes.shape_of(box), self.carrier)
+            return np.empty(boxes.shape_of(box), self.raw_dtype)
         with _hdf5_errors():
             dataset = self.file.dataset(self.path)
             view = dataset.fields(list(self.fields[:1])) if self.fields else dataset
@@ -107,7 +107,7 @@ class _Dataset(Data):
                 values = values[name]
             values = values[(slice(None),) * self.rank + boxes.slices(box[self.rank :])]
             self.file.source.check_unchanged()
-            return np.array(values, values.dtype.newbyteorder("=")).view(self.carrier)
+            return np.array(values, values.dtype.newbyteorder("=")).view(self.raw_dtype)
 
 
 class _Reader:
@@ -239,5 +239,5 @@ class _Reader:
         element = array_type(dtype.str).dtype
         if element is None or not element.size:
             element, absent = _OBJECT, absent or Absent("its elements vary in length")
-        data = absent or _Dataset(self._file, path, fields, rank, element.carrier)
+        data = absent or _Dataset(self._file, path, fields, rank, element.raw_dtype)
         return Tensor(element, shape, "cpu", data)

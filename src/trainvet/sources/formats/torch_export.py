@@ -52,7 +52,7 @@ def read(archive: Archive, scope: Scope) -> Document:
         document.records += reader.unused.items()
         document.unread.append(f"no tensor was found for {listing(list(reader.unused))}")
     if document.pickle:
-        document.pickle.keep_only_dangers()
+        document.pickle.drop_refusals()
     archive.note_extra_files(document)
     return document
 

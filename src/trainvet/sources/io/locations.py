@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from trainvet.core.errors import NetworkError, NotFoundError, TrainvetError
 from trainvet.core.storage import FileInfo
-from trainvet.core.urls import FAILURES_OF_AN_OUTAGE, REQUESTS_AT_ONCE, is_url, is_web
+from trainvet.core.urls import MAX_CONCURRENT_REQUESTS, MAX_CONSECUTIVE_FAILURES, is_url, is_web
 from trainvet.sources.io.local import LocalFile, read_error
 
 if TYPE_CHECKING:
@@ -122,13 +122,13 @@ def _remote_files(found: dict[str, dict[str, Any]]) -> Iterator[FileInfo]:
     files = {url: info for url, info in found.items() if info["type"] != "directory"}
     yield from (_remote_info(url, info) for url, info in files.items() if info["size"] is not None)
     unknown = [url for url, info in files.items() if info["size"] is None]
-    with Threads(REQUESTS_AT_ONCE) as pool:
-        for start in range(0, len(unknown), FAILURES_OF_AN_OUTAGE):
+    with Threads(MAX_CONCURRENT_REQUESTS) as pool:
+        for start in range(0, len(unknown), MAX_CONSECUTIVE_FAILURES):
             futures = {
-                u: pool.submit(file_info, u) for u in unknown[start:][:FAILURES_OF_AN_OUTAGE]
+                u: pool.submit(file_info, u) for u in unknown[start:][:MAX_CONSECUTIVE_FAILURES]
             }
             errors = [future.exception() for future in futures.values()]
-            is_outage = sum(isinstance(e, NetworkError) for e in errors) == FAILURES_OF_AN_OUTAGE
+            is_outage = sum(isinstance(e, NetworkError) for e in errors) == MAX_CONSECUTIVE_FAILURES
             for (url, future), error in zip(futures.items(), errors, strict=True):
                 fails_later = isinstance(error, TrainvetError) and not is_outage
                 yield FileInfo(url, 0, "") if fails_later else future.result()

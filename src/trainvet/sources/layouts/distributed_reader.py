@@ -54,7 +54,7 @@ def read_folder(folder: str, indexes: list[str]) -> Document:
     document.metadata = {}  # of safetensors shards, which repeats the index
     document.size = sum(file.size for file in document.files)
     if document.pickle:
-        document.pickle.keep_only_dangers()
+        document.pickle.drop_refusals()
     return document
 
 

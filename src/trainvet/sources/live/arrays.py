@@ -35,10 +35,10 @@ class _Array(Data):
 
         index: Any = (*boxes.slices(box), ...)  # the ellipsis keeps a 0-d array an array
         part: NDArray[Any] = self.array[index]
-        if self.dtype.kind == "float" and self.dtype.carrier.startswith("u"):  # from ml_dtypes
-            part = part.view(self.dtype.carrier)
+        if self.dtype.kind == "float" and self.dtype.raw_dtype.startswith("u"):  # from ml_dtypes
+            part = part.view(self.dtype.raw_dtype)
         with np.errstate(over="ignore"):
-            return part.astype(self.dtype.carrier)
+            return part.astype(self.dtype.raw_dtype)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -77,7 +77,7 @@ class _Torch(Data):
         except (RuntimeError, TypeError) as error:
             reason = str(error).partition("\n")[0].rstrip(".")
             raise UnsupportedError(f"torch could not read it: {reason}") from None
-        return values.view(self.dtype.carrier)
+        return values.view(self.dtype.raw_dtype)
 
 
 def _dequantized(tensor: Any, box: boxes.Box) -> Any:

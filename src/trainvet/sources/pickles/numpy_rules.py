@@ -172,7 +172,7 @@ def _plain_value(source: ByteSource, element: ArrayType) -> Node:
         number: Node = struct.unpack(layout, source.read(0, source.size))[0]
         return number
     node = array_node(source, element, (), False)
-    if not isinstance(node, Tensor) or node.element.carrier.startswith("V"):
+    if not isinstance(node, Tensor) or node.element.raw_dtype.startswith("V"):
         return node
     value = decode(node.element, node.read())
     return value.item() if node.element.is_numeric else Symbol(str(value))

@@ -62,9 +62,9 @@ def pickle_facts(
     unfillable = [name for name in session.filled_classes if name not in _TORCH_FILLABLE_TYPES]
     blocked = [r.name for r in facts.refused if r.module in _TORCH_BLOCKED_MODULES]
     if any(opcode not in _TORCH_OPCODES for opcode in session.opcodes_seen):
-        facts.obstacle = f"it cannot read this pickle's opcodes (protocol {session.protocol})"
+        facts.refusal = f"it cannot read this pickle's opcodes (protocol {session.protocol})"
     elif blocked:
-        facts.obstacle = f"it never allows {blocked[0]}"
+        facts.refusal = f"it never allows {blocked[0]}"
     elif unfillable:
-        facts.obstacle = f"it cannot put items into a {unfillable[0] or 'computed object'}"
+        facts.refusal = f"it cannot put items into a {unfillable[0] or 'computed object'}"
     return facts
