@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from trainvet.findings.catalogue import FindingType, groups
-from trainvet.findings.finding import SEVERITIES
+from trainvet.findings import SEVERITIES, FindingType
+from trainvet.findings.catalogue import groups
 
 PAGE = Path(__file__).parent.parent / "docs" / "findings.md"
 INTRODUCTION = """\

@@ -23,7 +23,7 @@ if TYPE_CHECKING:  # at run time, a name is imported on first use, which keeps s
     from trainvet.contents.load import load
     from trainvet.core.errors import TrainvetError
     from trainvet.core.tensor import Tensor
-    from trainvet.findings.finding import Finding
+    from trainvet.findings import Finding
 
 # A row for each folder of trainvet/commands, in the order of --help. The command line follows.
 __all__ = [  # noqa: RUF022

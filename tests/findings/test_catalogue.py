@@ -13,7 +13,8 @@ from helpers import ROOT
 
 import trainvet
 from trainvet.checks import files
-from trainvet.findings.catalogue import CheckGroup, FindingType, finding_types, groups
+from trainvet.findings import CheckGroup, FindingType
+from trainvet.findings.catalogue import finding_types, groups
 
 ALL_ZERO = """
     from trainvet.contents.measured import Contents

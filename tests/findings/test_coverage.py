@@ -3,7 +3,7 @@
 import torch
 
 import trainvet
-from trainvet.findings.coverage import Count, Coverage, Skipped
+from trainvet.findings import Count, Coverage, Skipped
 
 
 def test_the_sentence_counts_what_was_read():

@@ -10,8 +10,7 @@ import pytest
 from helpers import ROOT
 
 import trainvet
-from trainvet.findings.coverage import Coverage, Skipped
-from trainvet.findings.result import Result
+from trainvet.findings import Coverage, Result, Skipped
 from trainvet.report import html, text
 from trainvet.report.blocks import (
     Bars,

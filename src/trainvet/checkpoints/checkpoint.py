@@ -16,7 +16,7 @@ from trainvet.core.paths import key_text
 from trainvet.core.tensor import Tensor
 from trainvet.core.text import count
 from trainvet.core.tree import Document, Fields, Group, Path
-from trainvet.findings.coverage import Count, Coverage, Skipped
+from trainvet.findings import Count, Coverage, Skipped
 from trainvet.stats.scalars import number
 
 

@@ -13,7 +13,7 @@ from trainvet.conventions.metric_names import Mode, is_best_so_far
 from trainvet.conventions.name_words import word_set
 from trainvet.core.errors import UsageError
 from trainvet.core.text import listing, natural_key
-from trainvet.findings.result import json_value
+from trainvet.findings import json_value
 
 _MAX_STABLE_CHANGE = 10  # times the weights' own norm
 

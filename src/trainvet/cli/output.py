@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 from trainvet.core.errors import ExternalError, TrainvetError, UserCodeError
 
 if TYPE_CHECKING:
-    from trainvet.findings.result import Result
+    from trainvet.findings import Result
     from trainvet.report.terminal import Line, Terminal
 
 _reserved: TextIO | None = None

@@ -6,7 +6,7 @@ from trainvet.conventions.checkpoint_structure import find_structure
 from trainvet.core.tensor import Tensor
 from trainvet.core.tree import Document, Path
 from trainvet.core.walk import Visit, walk
-from trainvet.findings.coverage import Skipped
+from trainvet.findings import Skipped
 
 
 class FileIndex:

@@ -11,7 +11,7 @@ from trainvet.core.tensor import Absent, Tensor
 from trainvet.core.text import count, listing
 from trainvet.core.tree import Document, Path
 from trainvet.core.walk import Visit, walk
-from trainvet.findings.coverage import Count, Skipped
+from trainvet.findings import Count, Skipped
 from trainvet.parallel.tasks import Progress
 from trainvet.stats.measure import Measurement, Measurements, measure
 from trainvet.stats.summary import Summary

@@ -13,7 +13,7 @@ from trainvet.core.paths import key_json, path_json
 from trainvet.core.tensor import Tensor
 from trainvet.core.tree import Blob, Group, Items, Node, Path, Scalar, Symbol
 from trainvet.core.walk import Visit
-from trainvet.findings.result import json_value
+from trainvet.findings import json_value
 from trainvet.stats.field_stats import Stats
 from trainvet.stats.kernel import Accumulator
 from trainvet.stats.measure import Measurement

@@ -9,8 +9,6 @@ from trainvet.core.paths import Globs
 from trainvet.findings.catalogue import finding_types
 from trainvet.findings.finding import SEVERITIES, Finding
 
-_UNDECLARED = "nan inf truncated checksum unreadable no-data runs-code needs-unsafe-load oversized-view best-is-last dead-moments settings-changed sample-error collate-error worker-crash timeout label-range value-range worker-duplicates worker-rng epoch-repeats leak duplicates dropped-samples slow-start not-optimized stale-parameter decay-on-norm schedule-length missing-keys unexpected-keys shape-mismatch group-mismatch state-order lr-mismatch idle-option not-saved converted schema-differs outlier".split()  # noqa
-
 
 class Ignore:
     """Rules of the form `CODE` or `CODE:GLOB`."""
@@ -19,7 +17,7 @@ class Ignore:
         self._rules: list[tuple[str, Globs | None]] = []
         for rule in [rules] if isinstance(rules, str) else rules:
             code, has_glob, glob = rule.partition(":")
-            if code not in _UNDECLARED and not any(entry.code == code for entry in finding_types()):
+            if not any(entry.code == code for entry in finding_types()):
                 codes = ", ".join(dict.fromkeys(entry.code for entry in finding_types()))
                 message = f"there is no finding called {code!r} to ignore"
                 raise UsageError(message, f"The codes are: {codes}.")

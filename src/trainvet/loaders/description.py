@@ -7,7 +7,7 @@ import os
 from dataclasses import dataclass
 from typing import Any
 
-from trainvet.findings.result import json_value
+from trainvet.findings import json_value
 from trainvet.loaders.opening import DataSource, length
 from trainvet.user_code import TargetOptions
 from trainvet.user_code.config_fields import flat_fields

@@ -17,8 +17,7 @@ from trainvet.core.text import rounded
 if TYPE_CHECKING:
     from trainvet.contents.outline import Entry
     from trainvet.core.tree import Path
-    from trainvet.findings.finding import Finding
-    from trainvet.findings.result import Result
+    from trainvet.findings import Finding, Result
     from trainvet.pictures.sheets import Panel
 
 Span = tuple[str, str]  # text and style

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 
-from trainvet.findings.finding import Finding
+from trainvet.findings import Finding
 
 
 def path_key(path: object, batch: int | None = None, stage: str | None = None) -> Hashable:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from trainvet.core.tree import Path
-from trainvet.findings.result import json_value
+from trainvet.findings import json_value
 from trainvet.stats.summary import Summary
 
 

@@ -16,7 +16,7 @@ from trainvet.checks.setup import CHECKS
 from trainvet.core.errors import MismatchError, UnsupportedError, errors_in
 from trainvet.core.text import listing
 from trainvet.core.tree import Fields, Path
-from trainvet.findings.finding import Finding
+from trainvet.findings import Finding
 from trainvet.setups.optimizer_match import OptimizerMatch
 from trainvet.setups.serialization import StateReader
 from trainvet.setups.setup import Setup

@@ -14,7 +14,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from trainvet.findings.catalogue import CheckGroup, Outcomes
+from trainvet.findings import CheckGroup, Outcomes
 
 _ORDER = """coverage labels collation load_failures value_range worker_rng slow_start
     worker_duplicates leaks dropped_samples"""

@@ -5,8 +5,7 @@ from functools import partial
 from trainvet.checks.data.per_sample import findings_of
 from trainvet.conventions.field_roles import ANY_ITEM
 from trainvet.core.text import shape_text
-from trainvet.findings.catalogue import FindingType, Outcomes, check
-from trainvet.findings.finding import Finding
+from trainvet.findings import Finding, FindingType, Outcomes, check
 from trainvet.loaders.fields import Form
 from trainvet.loaders.sample_pass.collation import FailsAlone, FailsTogether, Mismatch
 from trainvet.loaders.sample_pass.totals import SamplePass

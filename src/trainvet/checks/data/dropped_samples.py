@@ -4,8 +4,7 @@ from dataclasses import replace
 
 from trainvet.checks.data.per_sample import findings_of
 from trainvet.core.text import count
-from trainvet.findings.catalogue import FindingType, Outcomes, check
-from trainvet.findings.finding import Finding
+from trainvet.findings import Finding, FindingType, Outcomes, check
 from trainvet.loaders.opening import index_sampler, is_shuffled, length
 from trainvet.loaders.probed_loader import ProbedLoader, SplitPair
 from trainvet.loaders.sample_pass.observations import NoneSample

@@ -3,7 +3,7 @@
 from trainvet.checks.data.worker_duplicates import evidence_of_no_sharding
 from trainvet.core.paths import path_text
 from trainvet.core.text import count, listing, percent
-from trainvet.findings.catalogue import FindingType, Outcomes, check
+from trainvet.findings import FindingType, Outcomes, check
 from trainvet.loaders import overlap
 from trainvet.loaders.probed_loader import ProbedLoader
 from trainvet.loaders.sample_pass.observations import MAX_SAMPLES_LISTED, sorted_unique

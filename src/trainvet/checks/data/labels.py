@@ -5,8 +5,7 @@ from enum import Enum
 from trainvet.checks.data.per_sample import findings_of
 from trainvet.core.paths import path_text
 from trainvet.core.text import listing
-from trainvet.findings.catalogue import FindingType, Outcomes, check
-from trainvet.findings.finding import Severity
+from trainvet.findings import FindingType, Outcomes, Severity, check
 from trainvet.loaders.fields import Field
 from trainvet.loaders.leaves import Leaf
 from trainvet.loaders.sample_pass.sample import Sample

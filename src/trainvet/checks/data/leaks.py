@@ -3,8 +3,7 @@
 from trainvet.checks.data import duplicates
 from trainvet.checks.data.duplicates import MAX_EXAMPLES
 from trainvet.core.text import listing, percent
-from trainvet.findings.catalogue import FindingType, Outcomes, check
-from trainvet.findings.finding import Finding
+from trainvet.findings import Finding, FindingType, Outcomes, check
 from trainvet.loaders.overlap import Overlap, find_overlap, has_file_per_sample
 from trainvet.loaders.probed_loader import SplitPair
 from trainvet.loaders.sample_pass.observations import MAX_SAMPLES_LISTED

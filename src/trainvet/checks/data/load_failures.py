@@ -2,9 +2,7 @@
 
 from trainvet.checks.data.per_sample import findings_of
 from trainvet.core.paths import path_text
-from trainvet.findings.catalogue import FindingType, Outcomes, check
-from trainvet.findings.coverage import Skipped
-from trainvet.findings.finding import Finding
+from trainvet.findings import Finding, FindingType, Outcomes, Skipped, check
 from trainvet.loaders.probed_loader import ProbedLoader
 from trainvet.loaders.sample_pass.observations import LoadFailure
 from trainvet.loaders.sample_pass.sample import Sample

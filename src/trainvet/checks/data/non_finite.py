@@ -7,7 +7,7 @@ from trainvet.contents.measured import Contents
 from trainvet.conventions.field_roles import ANY_ITEM
 from trainvet.core.paths import glob_for, key_text
 from trainvet.core.text import shell_quote
-from trainvet.findings.catalogue import Outcomes, check
+from trainvet.findings import Outcomes, check
 from trainvet.loaders.leaves import Leaf
 from trainvet.loaders.sample_pass.sample import Sample
 from trainvet.sources import live_document

@@ -7,8 +7,7 @@ from typing import Any
 
 from trainvet.checks.data import CHECKS
 from trainvet.core.text import count, listing
-from trainvet.findings.catalogue import Outcomes, check
-from trainvet.findings.finding import Finding
+from trainvet.findings import Finding, Outcomes, check
 from trainvet.loaders.probed_loader import SplitPair
 from trainvet.loaders.sample_pass.observations import Observation, ObservationGroup
 from trainvet.loaders.sample_pass.totals import SamplePass

@@ -1,7 +1,7 @@
 """Workers that take long to start in each epoch."""
 
 from trainvet.core.text import rounded
-from trainvet.findings.catalogue import FindingType, Outcomes, check
+from trainvet.findings import FindingType, Outcomes, check
 from trainvet.loaders.probed_loader import ProbedLoader
 
 SLOW_START = FindingType(

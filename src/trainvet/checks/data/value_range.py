@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from trainvet.conventions.normalisation import mistake_in
 from trainvet.core.text import rounded
-from trainvet.findings.catalogue import FindingType, Outcomes, check
+from trainvet.findings import FindingType, Outcomes, check
 from trainvet.loaders.fields import Field
 from trainvet.loaders.sample_pass.totals import SamplePass
 

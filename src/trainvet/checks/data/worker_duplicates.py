@@ -1,6 +1,6 @@
 """Iterable datasets that are not sharded between the workers."""
 
-from trainvet.findings.catalogue import FindingType, Outcomes, check
+from trainvet.findings import FindingType, Outcomes, check
 from trainvet.loaders import overlap
 from trainvet.loaders.probed_loader import TRIAL_WORKERS, ProbedLoader
 

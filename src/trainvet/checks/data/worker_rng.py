@@ -2,8 +2,7 @@
 
 from trainvet.core.paths import path_text
 from trainvet.core.text import listing
-from trainvet.findings.catalogue import FindingType, Outcomes, check
-from trainvet.findings.finding import Severity
+from trainvet.findings import FindingType, Outcomes, Severity, check
 from trainvet.loaders.opening import index_sampler
 from trainvet.loaders.probed_loader import TRIAL_WORKERS, ProbedLoader
 from trainvet.loaders.rng_probe import Probe

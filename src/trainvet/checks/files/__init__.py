@@ -6,7 +6,7 @@
 - `Extraction`: extract.
 """
 
-from trainvet.findings.catalogue import CheckGroup
+from trainvet.findings import CheckGroup
 
 CHECKS = CheckGroup(
     __name__,

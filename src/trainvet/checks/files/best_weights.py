@@ -6,8 +6,7 @@ from trainvet.contents.index import FileIndex
 from trainvet.conventions.name_words import path_words
 from trainvet.core.paths import path_text
 from trainvet.core.tree import Fields, Node
-from trainvet.findings.catalogue import FindingType, check
-from trainvet.findings.finding import Finding
+from trainvet.findings import Finding, FindingType, check
 
 BEST_IS_LAST = FindingType(
     "best-is-last",

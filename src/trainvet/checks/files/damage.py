@@ -14,8 +14,7 @@ from trainvet.core.tensor import Absent, Tensor
 from trainvet.core.text import count, listing, shell_quote
 from trainvet.core.tree import Document, Path
 from trainvet.core.walk import walk
-from trainvet.findings.catalogue import FindingType, check
-from trainvet.findings.finding import Finding
+from trainvet.findings import Finding, FindingType, check
 
 if TYPE_CHECKING:
     from trainvet.checkpoints.checkpoint import Checkpoint

@@ -9,8 +9,7 @@ from trainvet.checks.files import damage, pickle_safety
 from trainvet.contents.index import FileIndex
 from trainvet.core.paths import path_text
 from trainvet.core.text import count, listing
-from trainvet.findings.catalogue import FindingType, check
-from trainvet.findings.finding import Finding
+from trainvet.findings import Finding, FindingType, check
 
 if TYPE_CHECKING:
     from trainvet.contents.copying import Extraction

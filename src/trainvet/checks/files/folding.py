@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from trainvet.checks.files.optimizer_state import DEAD_MOMENTS
 from trainvet.core.text import count
-from trainvet.findings.finding import Finding
+from trainvet.findings import Finding
 
 
 def one_per_code(findings: Iterable[Finding]) -> Iterator[Finding]:

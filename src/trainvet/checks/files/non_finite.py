@@ -15,8 +15,7 @@ from trainvet.conventions.value_roles import NonFinite, Role, ValueRoles
 from trainvet.core.paths import glob_for
 from trainvet.core.text import percent, shell_quote
 from trainvet.core.tree import Items, Node
-from trainvet.findings.catalogue import FindingType, check
-from trainvet.findings.finding import Finding, Severity
+from trainvet.findings import Finding, FindingType, Severity, check
 from trainvet.stats.summary import Summary
 
 if TYPE_CHECKING:

@@ -7,8 +7,7 @@ from trainvet.core import boxes
 from trainvet.core.dtypes import widen
 from trainvet.core.tensor import Tensor
 from trainvet.core.text import count, percent
-from trainvet.findings.catalogue import FindingType, check
-from trainvet.findings.finding import Finding
+from trainvet.findings import Finding, FindingType, check
 from trainvet.stats.read_tasks import ELEMENTS_PER_ARRAY
 
 # Below this, a gradient's square underflows even in float32, and the step is negligible anyway.

@@ -7,8 +7,7 @@ from trainvet.core.storage import Storage
 from trainvet.core.tensor_data.strided import Strided
 from trainvet.core.text import size_text
 from trainvet.core.tree import Path
-from trainvet.findings.catalogue import FindingType, check
-from trainvet.findings.finding import Finding
+from trainvet.findings import Finding, FindingType, check
 
 _MIN_WASTE = 64 << 10  # bytes
 OVERSIZED_VIEW = FindingType(

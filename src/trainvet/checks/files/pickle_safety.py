@@ -8,8 +8,7 @@ from trainvet.contents.measured import Contents
 from trainvet.core.paths import path_text
 from trainvet.core.text import listing
 from trainvet.core.tree import Group, PickleFacts, Reference
-from trainvet.findings.catalogue import FindingType, check
-from trainvet.findings.finding import Finding
+from trainvet.findings import Finding, FindingType, check
 
 RUNS_CODE = FindingType(
     "runs-code",

@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 
 from trainvet.checkpoints.run import Run
-from trainvet.findings.catalogue import FindingType, check
-from trainvet.findings.finding import Finding
+from trainvet.findings import Finding, FindingType, check
 
 SETTINGS_CHANGED = FindingType(
     "settings-changed",

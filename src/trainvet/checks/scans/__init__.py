@@ -7,7 +7,7 @@
 `scan` adds the file's name to the findings of the first two, and flags the file.
 """
 
-from trainvet.findings.catalogue import CheckGroup
+from trainvet.findings import CheckGroup
 
 CHECKS = CheckGroup(
     __name__, "Sets of files", subjects=("ScannedFile", "ScannedLeaf", "FileSet"), order=("schema",)

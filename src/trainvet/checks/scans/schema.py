@@ -1,6 +1,6 @@
 """Keys, dtypes and shapes that differ from those of most files."""
 
-from trainvet.findings.catalogue import FindingType, Outcomes, check
+from trainvet.findings import FindingType, Outcomes, check
 from trainvet.stats.across_files.file_set import FileSet, ScannedFile, ScannedLeaf
 from trainvet.stats.across_files.path_stats import MIN_FILES_FOR_MAJORITY, shape_text
 

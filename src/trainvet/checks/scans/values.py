@@ -2,7 +2,7 @@
 
 from trainvet.checks.files.non_finite import NON_FINITE, USUAL_MEANING
 from trainvet.core.text import percent, rounded
-from trainvet.findings.catalogue import FindingType, Outcomes, check
+from trainvet.findings import FindingType, Outcomes, check
 from trainvet.stats.across_files.file_set import FileSet, ScannedLeaf
 from trainvet.stats.across_files.usual_values import MIN_FILES_FOR_OUTLIERS
 

@@ -9,7 +9,7 @@
 These classes are in `trainvet.setups` and need torch, so import them under `TYPE_CHECKING`.
 """
 
-from trainvet.findings.catalogue import CheckGroup
+from trainvet.findings import CheckGroup
 
 CHECKS = CheckGroup(
     __name__,

@@ -9,9 +9,7 @@ from typing import TYPE_CHECKING, Any
 from trainvet.checks.setup import CHECKS
 from trainvet.checks.setup.optimizer_state import GROUP_MISMATCH
 from trainvet.core.text import listing, rounded
-from trainvet.findings.catalogue import FindingType, Outcomes, check
-from trainvet.findings.coverage import Skipped
-from trainvet.findings.finding import Finding
+from trainvet.findings import Finding, FindingType, Outcomes, Skipped, check
 from trainvet.setups.groups import base_lr, format_lrs, group_lrs, is_same_lr
 from trainvet.user_code.tracebacks import Failure
 

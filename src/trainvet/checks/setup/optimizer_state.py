@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 
 from trainvet.core.paths import path_text
 from trainvet.core.text import count, listing
-from trainvet.findings.catalogue import FindingType, Outcomes, check
+from trainvet.findings import FindingType, Outcomes, check
 from trainvet.setups.groups import shape_of
 
 if TYPE_CHECKING:

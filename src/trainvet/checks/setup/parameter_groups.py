@@ -7,9 +7,7 @@ from typing import TYPE_CHECKING
 
 from trainvet.conventions.layer_names import summarize_names
 from trainvet.core.text import count, listing
-from trainvet.findings.catalogue import FindingType, Outcomes, check
-from trainvet.findings.coverage import Skipped
-from trainvet.findings.finding import Severity
+from trainvet.findings import FindingType, Outcomes, Severity, Skipped, check
 from trainvet.setups.groups import count_values, shape_of
 
 if TYPE_CHECKING:

@@ -7,9 +7,7 @@ from itertools import islice
 from typing import TYPE_CHECKING
 
 from trainvet.core.text import count, rounded
-from trainvet.findings.catalogue import FindingType, Outcomes, check
-from trainvet.findings.coverage import Skipped
-from trainvet.findings.finding import Finding
+from trainvet.findings import Finding, FindingType, Outcomes, Skipped, check
 
 if TYPE_CHECKING:
     from trainvet.setups.lr_curve import LRCurve

@@ -8,7 +8,7 @@ from trainvet.checks.files.damage import NO_DATA
 from trainvet.conventions.layer_names import summarize_names
 from trainvet.core.tensor import Tensor
 from trainvet.core.text import count, listing, percent
-from trainvet.findings.catalogue import FindingType, Outcomes, check
+from trainvet.findings import FindingType, Outcomes, check
 
 if TYPE_CHECKING:
     from trainvet.setups.checkpoint_match import CheckpointMatch, SuggestedRename

@@ -6,7 +6,7 @@ from typing import Any
 
 from trainvet.checks.data.leaks import LEAK
 from trainvet.core.errors import TrainvetError, UsageError
-from trainvet.findings.coverage import Skipped
+from trainvet.findings import Skipped
 from trainvet.loaders.opening import DataSource, open_data_source, open_split
 from trainvet.loaders.splits import standard_name
 from trainvet.user_code import TargetOptions

@@ -17,10 +17,7 @@ from trainvet.core.paths import Globs, path_json, path_text
 from trainvet.core.text import count, listing, percent
 from trainvet.core.tree import Path
 from trainvet.core.validation import require_int
-from trainvet.findings.coverage import Count, Skipped
-from trainvet.findings.finding import Finding
-from trainvet.findings.ignore import Ignore
-from trainvet.findings.result import Result, common_fields, json_value
+from trainvet.findings import Count, Finding, Ignore, Result, Skipped, common_fields, json_value
 from trainvet.loaders.batch_slots import slot_names
 from trainvet.loaders.description import LoaderDescription
 from trainvet.loaders.fields import Field

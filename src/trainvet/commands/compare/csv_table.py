@@ -8,7 +8,7 @@ import re
 
 from trainvet.checkpoints.ranking import ranked_metrics
 from trainvet.commands.compare.run import CompareResult
-from trainvet.findings.result import json_value
+from trainvet.findings import json_value
 
 # What a spreadsheet would run as a formula, or turn into a number, a date or a boolean.
 _NEEDS_ESCAPE = re.compile(r"\s*[=+\-@]|[\t\r]|[0-9.][0-9.,:/ eE%+-]*\Z|(?i:true|false)\Z")

@@ -12,9 +12,7 @@ from trainvet.contents.measured import Contents
 from trainvet.conventions.checkpoint_structure import Weights
 from trainvet.core.tensor import Tensor
 from trainvet.core.tree import Path
-from trainvet.findings.coverage import Skipped
-from trainvet.findings.finding import Finding
-from trainvet.findings.ignore import Ignore
+from trainvet.findings import Finding, Ignore, Skipped
 
 _MAX_ARCHITECTURES = 8  # each keeps a file open
 

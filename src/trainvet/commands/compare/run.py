@@ -20,10 +20,16 @@ from trainvet.core.errors import TrainvetError, UsageError
 from trainvet.core.paths import path_json
 from trainvet.core.text import listing
 from trainvet.core.urls import is_url, without_secrets
-from trainvet.findings.coverage import Count, Skipped
-from trainvet.findings.finding import Finding
-from trainvet.findings.ignore import Ignore
-from trainvet.findings.result import Result, Verdict, common_fields, json_value
+from trainvet.findings import (
+    Count,
+    Finding,
+    Ignore,
+    Result,
+    Skipped,
+    Verdict,
+    common_fields,
+    json_value,
+)
 from trainvet.parallel.cluster import on_cluster
 from trainvet.parallel.files import map_files
 from trainvet.parallel.tasks import Progress

@@ -13,7 +13,7 @@ from trainvet.core.tensor import Tensor
 from trainvet.core.text import listing
 from trainvet.core.tree import Fields, Group, Items, Node, Path, Symbol
 from trainvet.core.walk import is_flat
-from trainvet.findings.coverage import Skipped
+from trainvet.findings import Skipped
 
 Item = tuple[Path, Node]
 _MAX_CANDIDATES = 16

@@ -16,11 +16,17 @@ from trainvet.core.paths import Globs, no_match, path_json
 from trainvet.core.tensor import Tensor
 from trainvet.core.text import count, listing
 from trainvet.core.tree import Path
-from trainvet.findings.catalogue import Outcomes
-from trainvet.findings.coverage import Count, Skipped
-from trainvet.findings.finding import Finding
-from trainvet.findings.ignore import Ignore
-from trainvet.findings.result import Result, Verdict, common_fields, json_value
+from trainvet.findings import (
+    Count,
+    Finding,
+    Ignore,
+    Outcomes,
+    Result,
+    Skipped,
+    Verdict,
+    common_fields,
+    json_value,
+)
 from trainvet.parallel.tasks import Progress
 from trainvet.sources import open_source
 from trainvet.stats.pairs.comparing import compare_tensors

@@ -12,8 +12,7 @@ from trainvet.checks.setup.learning_rates import check_resume
 from trainvet.core.errors import errors_in
 from trainvet.core.paths import path_json
 from trainvet.core.validation import require_torch
-from trainvet.findings.ignore import Ignore
-from trainvet.findings.result import Result, common_fields, json_value
+from trainvet.findings import Ignore, Result, common_fields, json_value
 from trainvet.sources import open_source
 from trainvet.user_code import TargetKeywords
 

@@ -13,10 +13,7 @@ from trainvet.core.atomic import open_atomically
 from trainvet.core.errors import UsageError, error_for, errors_in
 from trainvet.core.paths import Globs, path_json, path_text
 from trainvet.core.tree import Document, Path
-from trainvet.findings.catalogue import Outcomes
-from trainvet.findings.coverage import Count, Skipped
-from trainvet.findings.ignore import Ignore
-from trainvet.findings.result import Result, common_fields
+from trainvet.findings import Count, Ignore, Outcomes, Result, Skipped, common_fields
 from trainvet.parallel.tasks import Progress
 from trainvet.sources import open_source
 

@@ -18,8 +18,7 @@ from trainvet.core.tensor import Tensor
 from trainvet.core.text import count, rounded
 from trainvet.core.tree import Fields
 from trainvet.core.urls import without_secrets
-from trainvet.findings.ignore import Ignore
-from trainvet.findings.result import Result, common_fields, json_value
+from trainvet.findings import Ignore, Result, common_fields, json_value
 from trainvet.sources import find_checkpoints, open_source
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from trainvet.checks.setup.parameter_groups import IDLE_OPTION
 from trainvet.core.errors import UsageError
 from trainvet.core.validation import require_int
-from trainvet.findings.finding import Finding
+from trainvet.findings import Finding
 from trainvet.setups.dry_run import DryRun
 from trainvet.setups.setup import Setup
 from trainvet.training.arguments import choose

@@ -6,8 +6,7 @@ from typing import Any, Unpack
 
 from trainvet.checks.setup import CHECKS
 from trainvet.core.validation import require_torch
-from trainvet.findings.ignore import Ignore
-from trainvet.findings.result import Result, common_fields, json_value
+from trainvet.findings import Ignore, Result, common_fields, json_value
 from trainvet.setups.groups import base_lr, count_values
 from trainvet.user_code import TargetKeywords
 from trainvet.user_code.target_options import Assignments

@@ -10,7 +10,7 @@ from trainvet.core.tensor import Data, Tensor
 from trainvet.core.text import listing
 from trainvet.core.tree import Document
 from trainvet.core.walk import walk
-from trainvet.findings.coverage import Skipped
+from trainvet.findings import Skipped
 from trainvet.stats.across_files.path_stats import PathStats
 from trainvet.stats.kernel import Accumulator
 from trainvet.stats.summary import Summary

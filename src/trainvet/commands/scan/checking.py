@@ -10,11 +10,7 @@ from trainvet.commands.scan.records import Record, findings_in, leaves_in
 from trainvet.core.errors import error_for
 from trainvet.core.paths import path_text
 from trainvet.core.text import count, listing
-from trainvet.findings.catalogue import Outcomes
-from trainvet.findings.coverage import Skipped
-from trainvet.findings.finding import Finding
-from trainvet.findings.ignore import Ignore
-from trainvet.findings.result import common_fields
+from trainvet.findings import Finding, Ignore, Outcomes, Skipped, common_fields
 from trainvet.stats.across_files.file_set import FileSet, ScannedFile, ScannedLeaf
 
 _MAX_FINDINGS_PER_CODE = 1000

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from trainvet.commands.scan.run import ScanResult
 from trainvet.core.paths import path_text
 from trainvet.core.text import count, listing, percent, rounded, size_text
-from trainvet.findings.finding import Finding
+from trainvet.findings import Finding
 from trainvet.report.blocks import (
     Block,
     Cell,

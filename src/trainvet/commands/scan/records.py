@@ -14,8 +14,7 @@ from trainvet.core.errors import NoMatchError, TrainvetError, error_for
 from trainvet.core.paths import Globs, path_json
 from trainvet.core.storage import FileInfo
 from trainvet.core.urls import is_url, without_secrets
-from trainvet.findings.finding import Finding
-from trainvet.findings.ignore import Ignore
+from trainvet.findings import Finding, Ignore
 from trainvet.sources import open_source
 from trainvet.stats.across_files.path_stats import Leaf
 from trainvet.stats.summary import Summary

@@ -14,9 +14,7 @@ from trainvet.commands.scan.records import Options
 from trainvet.core.errors import NoMatchError, NotFoundError
 from trainvet.core.text import count, listing
 from trainvet.core.urls import without_secrets
-from trainvet.findings.coverage import Count, Skipped
-from trainvet.findings.ignore import Ignore
-from trainvet.findings.result import Result, Verdict, common_fields
+from trainvet.findings import Count, Ignore, Result, Skipped, Verdict, common_fields
 from trainvet.parallel.cluster import on_cluster
 from trainvet.parallel.tasks import Progress
 from trainvet.stats.across_files.file_set import MAX_PATHS

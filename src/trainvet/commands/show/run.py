@@ -11,10 +11,7 @@ from trainvet.contents.preview import Preview, preview
 from trainvet.core.errors import UsageError, errors_in
 from trainvet.core.paths import Globs
 from trainvet.core.tree import Document
-from trainvet.findings.coverage import Skipped
-from trainvet.findings.finding import Finding
-from trainvet.findings.ignore import Ignore
-from trainvet.findings.result import Result, common_fields
+from trainvet.findings import Finding, Ignore, Result, Skipped, common_fields
 from trainvet.parallel.cluster import on_cluster
 from trainvet.parallel.tasks import Progress
 from trainvet.sources import live_document, open_source

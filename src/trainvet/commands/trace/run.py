@@ -16,10 +16,7 @@ from trainvet.contents.outline import TensorEntry
 from trainvet.core.errors import TargetError
 from trainvet.core.text import count
 from trainvet.core.validation import require_int
-from trainvet.findings.coverage import Count, Skipped
-from trainvet.findings.finding import Finding
-from trainvet.findings.ignore import Ignore
-from trainvet.findings.result import Result, common_fields
+from trainvet.findings import Count, Finding, Ignore, Result, Skipped, common_fields
 from trainvet.loaders.batch_slots import Uncollated, lists_by_field, name_slots
 from trainvet.loaders.description import LoaderDescription
 from trainvet.loaders.opening import import_torch, open_data_source

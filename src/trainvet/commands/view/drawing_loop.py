@@ -12,8 +12,7 @@ from trainvet.core.paths import glob_for, path_text
 from trainvet.core.tensor import Tensor
 from trainvet.core.text import count, listing, shape_text, shell_quote
 from trainvet.core.tree import Document, Items, Node
-from trainvet.findings.coverage import Skipped
-from trainvet.findings.finding import Finding
+from trainvet.findings import Finding, Skipped
 from trainvet.parallel.tasks import Progress
 from trainvet.pictures.batch_fields import batch_fields
 from trainvet.pictures.drawing import make_sheet

@@ -17,9 +17,7 @@ from trainvet.core.errors import ExternalError, UsageError
 from trainvet.core.paths import Globs
 from trainvet.core.text import listing
 from trainvet.core.validation import require_int
-from trainvet.findings.coverage import Count
-from trainvet.findings.ignore import Ignore
-from trainvet.findings.result import Result, Verdict, common_fields
+from trainvet.findings import Count, Ignore, Result, Verdict, common_fields
 from trainvet.parallel.tasks import Progress
 from trainvet.pictures import outputs
 from trainvet.pictures.sheets import DrawOptions, Panel, Sheet

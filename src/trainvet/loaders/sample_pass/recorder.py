@@ -7,8 +7,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from trainvet.core.errors import TrainvetError
-from trainvet.findings.coverage import Skipped
-from trainvet.findings.finding import Finding
+from trainvet.findings import Finding, Skipped
 from trainvet.loaders.fields import FieldAccumulator
 from trainvet.loaders.leaves import Leaf, fingerprint
 from trainvet.loaders.sample_pass.collation import FailedBatch, group_by_collating

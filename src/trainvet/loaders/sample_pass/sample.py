@@ -7,8 +7,7 @@ from typing import Any
 from trainvet.conventions.frameworks import FRAMEWORKS
 from trainvet.conventions.frameworks.framework import Classes
 from trainvet.core.paths import Globs
-from trainvet.findings.catalogue import Outcomes
-from trainvet.findings.finding import Finding
+from trainvet.findings import Finding, Outcomes
 from trainvet.loaders.leaves import Leaf, leaves_of
 from trainvet.loaders.roles import assign_roles, force_role, rename_slots
 from trainvet.user_code import user_errors

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from trainvet.core.tree import Path
-from trainvet.findings.coverage import Skipped
+from trainvet.findings import Skipped
 from trainvet.loaders.fields import MAX_FIELDS, Field, merge_fields
 from trainvet.loaders.opening import DataSource
 from trainvet.loaders.sample_pass.collation import FailedBatch, explain

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING
 import trainvet
 from trainvet.core.atomic import write_atomically
 from trainvet.core.errors import ExternalError, UsageError
-from trainvet.findings.result import Result
+from trainvet.findings import Result
 from trainvet.report.blocks import Report, findings_by_kind, report_of
 from trainvet.report.html.parts import Page
 from trainvet.report.html.tables import visible

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
 from trainvet.core.text import count
-from trainvet.findings.finding import Finding
+from trainvet.findings import Finding
 from trainvet.report import blocks
 from trainvet.report.blocks import Block, Medium, Paragraph, Report, Row, Table, blocks_for
 from trainvet.report.html.charts import plot

@@ -8,7 +8,7 @@ from itertools import chain
 
 from trainvet.conventions.layer_names import fold_names
 from trainvet.core.text import listing
-from trainvet.findings.result import Result
+from trainvet.findings import Result
 from trainvet.report import blocks
 from trainvet.report.blocks import Block, Paragraph, Report, Row, Table, blocks_for
 from trainvet.report.terminal import Line, Terminal, more, with_all_hint

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 
 from trainvet.contents.outline import Entry
-from trainvet.findings.finding import Finding
+from trainvet.findings import Finding
 from trainvet.report.links import severities_by_path
 from trainvet.report.statistics import FIGURES
 from trainvet.report.terminal import Line, Terminal

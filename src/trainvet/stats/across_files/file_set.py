@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import NamedTuple
 
-from trainvet.findings.finding import Finding
+from trainvet.findings import Finding
 from trainvet.stats.across_files.path_stats import MIN_FILES_FOR_MAJORITY, Leaf, PathStats
 from trainvet.stats.across_files.usual_keys import UsualKeys
 
