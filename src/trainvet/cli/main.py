@@ -1,7 +1,5 @@
 """The `trainvet` program."""
 
-from __future__ import annotations
-
 import importlib
 import io
 import os

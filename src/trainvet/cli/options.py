@@ -1,7 +1,5 @@
 """Options that several commands have. Each is named as the Python argument that it sets."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any, TypeVar
 

@@ -7,8 +7,6 @@ commands, `--ignore` and docs/findings.md all find them here.
 `--ignore` may import any of those modules, so none of them imports torch or NumPy at its top.
 """
 
-from __future__ import annotations
-
 import importlib
 import pkgutil
 from collections.abc import Callable, Iterable, Iterator

@@ -1,7 +1,5 @@
 """What a command found, what it read, and what it did not check."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """The user's `--ignore` rules."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 from trainvet.core.errors import UsageError

@@ -1,7 +1,5 @@
 """What every command returns."""
 
-from __future__ import annotations
-
 import importlib
 import math
 import os

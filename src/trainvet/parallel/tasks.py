@@ -1,7 +1,5 @@
 """Running tasks on threads or a cluster, with their results in order and few in memory at once."""
 
-from __future__ import annotations
-
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence

@@ -1,7 +1,5 @@
 """Which row, panel or section a finding is about. A block that has a `key` can be linked to."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Sequence
 
 from trainvet.findings import Finding

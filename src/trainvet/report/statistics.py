@@ -1,7 +1,5 @@
 """A tensor's statistics as the cells of a row."""
 
-from __future__ import annotations
-
 from trainvet.core.text import digits_for, percent, rounded
 from trainvet.report.blocks import Cell, number
 from trainvet.stats.field_stats import Stats

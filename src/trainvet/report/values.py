@@ -1,7 +1,5 @@
 """Python values as short text."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 from trainvet.core.text import rounded

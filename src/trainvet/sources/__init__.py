@@ -3,8 +3,6 @@
 Each function imports what it needs, to keep start-up fast.
 """
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable, Iterator
 

@@ -1,7 +1,5 @@
 """A row of the table of file formats, and the lookups in it. The rows are in `registry`."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Iterable, Set
 from typing import Literal, NamedTuple

@@ -1,7 +1,5 @@
 """Reading JSON within the limits."""
 
-from __future__ import annotations
-
 import json
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Opening a file with the reader for its format, which is detected from content, not name."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from trainvet.core.errors import errors_in

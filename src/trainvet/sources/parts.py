@@ -1,7 +1,5 @@
 """Documents that are made of several files."""
 
-from __future__ import annotations
-
 import ntpath
 import os
 import re

@@ -1,7 +1,5 @@
 """The table of file formats. To add one, write its module in `formats/` and add a row here."""
 
-from __future__ import annotations
-
 import importlib
 import os
 from collections.abc import Callable, Set

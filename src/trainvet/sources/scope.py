@@ -1,7 +1,5 @@
 """The remaining limits for opening one source. Nested files share them, so none can reset them."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property

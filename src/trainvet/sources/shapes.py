@@ -1,7 +1,5 @@
 """Checking the sizes that a file declares."""
 
-from __future__ import annotations
-
 import math
 
 from trainvet.core.limits import MAX_ELEMENTS, MAX_RANK

@@ -1,7 +1,5 @@
 """Errors that say what a file is when trainvet cannot read it, and what to do about it."""
 
-from __future__ import annotations
-
 import re
 
 from trainvet.core.errors import NotDataError, TrainvetError, UnknownFormatError, UnsupportedError

@@ -1,7 +1,5 @@
 """The report of `audit`."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Iterator, Sequence
 
 from trainvet.commands.audit.run import AuditResult

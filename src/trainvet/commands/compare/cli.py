@@ -1,7 +1,5 @@
 """The options of `trainvet compare`."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import click

@@ -1,7 +1,5 @@
 """The table of `compare` as CSV."""
 
-from __future__ import annotations
-
 import csv
 import io
 import re

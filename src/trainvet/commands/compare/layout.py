@@ -1,7 +1,5 @@
 """The report of `compare`."""
 
-from __future__ import annotations
-
 import math
 import os
 from collections.abc import Iterator, Sequence

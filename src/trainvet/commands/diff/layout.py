@@ -1,7 +1,5 @@
 """The report of `diff`."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 

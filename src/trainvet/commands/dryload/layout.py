@@ -1,7 +1,5 @@
 """The report of `dryload`. The findings name keys in groups; --all and the page list each."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from trainvet.commands.dryload.run import DryloadResult

@@ -1,7 +1,5 @@
 """The report of `extract`."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from trainvet.commands.extract.run import ExtractResult

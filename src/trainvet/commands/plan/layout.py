@@ -1,7 +1,5 @@
 """The report of `plan`."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any
 

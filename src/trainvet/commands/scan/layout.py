@@ -1,7 +1,5 @@
 """The report of `scan`."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from trainvet.commands.scan.run import ScanResult

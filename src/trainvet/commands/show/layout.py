@@ -1,7 +1,5 @@
 """The report of `show`."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """The report of `trace`."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from trainvet.commands.trace.run import MAX_SHOWN, Step, TraceResult

@@ -1,7 +1,5 @@
 """The report of `view`."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from trainvet.commands.view.run import ViewResult

@@ -1,7 +1,5 @@
 """Curves and bars, as coordinates for the template's SVG, which follows the page's colours."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field

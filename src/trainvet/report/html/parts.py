@@ -1,7 +1,5 @@
 """A report's blocks as the parts that the template draws, with ids for findings to link to."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 

@@ -1,7 +1,5 @@
 """What the template needs to show the panels of a `Pictures` block."""
 
-from __future__ import annotations
-
 import base64
 import io
 

@@ -1,7 +1,5 @@
 """Tables as the JSON from which the page's script draws the rows that are in view."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """The text writer: a report as lines that fit a terminal."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain

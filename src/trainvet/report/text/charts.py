@@ -1,7 +1,5 @@
 """Curves as sparklines, or as charts of a few rows."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 

@@ -1,7 +1,5 @@
 """Pictures in the terminal: two pixels per character in colour, and text shades without colour."""
 
-from __future__ import annotations
-
 import os
 import textwrap
 from collections.abc import Callable, Iterable, Iterator

@@ -1,7 +1,5 @@
 """Facts and tables as aligned lines, cut to their limit and fitted to the terminal's width."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """The contents of one row of the tree, before they are fitted to a width."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import reduce

@@ -1,7 +1,5 @@
 """The rows of an outline. Siblings that differ only by a number in their name share a row."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """An outline as a table that folds. Dotted names fold too, by their modules."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 from itertools import groupby

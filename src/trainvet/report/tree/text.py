@@ -4,8 +4,6 @@ To fit a narrow terminal it drops, in this order: a device column that never var
 names, and the repeating of dotted prefixes. A name is never cut.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace

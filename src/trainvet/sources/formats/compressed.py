@@ -4,8 +4,6 @@ The formats inside need random access, which is impossible in xz and bzip2 and s
 the data is unpacked once, into a temporary file.
 """
 
-from __future__ import annotations
-
 import bz2
 import lzma
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """NumPy's .npy files, and .npz files, which are zips of them."""
 
-from __future__ import annotations
-
 import ast
 import math
 import re

@@ -1,7 +1,5 @@
 """Files from pickle.dump. Several pickles in one file become a list of their objects."""
 
-from __future__ import annotations
-
 from trainvet.core.errors import DamagedFileError, TrainvetError, UnsupportedError
 from trainvet.core.storage import ByteSource
 from trainvet.core.tensor import Absent

@@ -1,7 +1,5 @@
 """safetensors: a header length, a JSON header, then row-major little-endian data."""
 
-from __future__ import annotations
-
 import json
 import math
 from collections.abc import Iterable

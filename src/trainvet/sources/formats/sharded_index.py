@@ -1,7 +1,5 @@
 """A Hugging Face index, whose `weight_map` says which file holds each tensor."""
 
-from __future__ import annotations
-
 import os
 from functools import partial
 

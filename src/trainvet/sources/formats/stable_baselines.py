@@ -3,8 +3,6 @@
 A value that JSON cannot hold is stored as a pickle in base64, beside a readable description.
 """
 
-from __future__ import annotations
-
 import base64
 import re
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """The torch.export.save format: a record per storage, and JSON that maps tensors to records."""
 
-from __future__ import annotations
-
 import re
 from functools import partial
 from typing import Any

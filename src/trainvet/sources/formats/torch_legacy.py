@@ -1,7 +1,5 @@
 """The torch.save format before torch 1.6."""
 
-from __future__ import annotations
-
 from trainvet.core.storage import ByteSource
 from trainvet.core.tree import Document
 from trainvet.sources.pickles import legacy_storages

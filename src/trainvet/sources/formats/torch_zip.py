@@ -1,7 +1,5 @@
 """The torch.save format since torch 1.6: a zip of one pickle and a record per storage."""
 
-from __future__ import annotations
-
 from zlib_ng import zlib_ng
 
 from trainvet.core.errors import (

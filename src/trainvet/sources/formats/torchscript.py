@@ -4,8 +4,6 @@ The code is only searched for the names of parameters and buffers, so that the t
 dict that the module would give.
 """
 
-from __future__ import annotations
-
 import re
 
 from trainvet.core import limits

@@ -1,7 +1,5 @@
 """A zip of other files, such as a zipped checkpoint or what stable-baselines3 saves."""
 
-from __future__ import annotations
-
 from functools import partial
 
 from trainvet.core.errors import TrainvetError, TruncatedFileError, UnknownFormatError

@@ -1,7 +1,5 @@
 """Trying a C library on a file in a child process first, where a crash or a hang is harmless."""
 
-from __future__ import annotations
-
 import json
 import os
 import signal

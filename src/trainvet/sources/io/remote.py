@@ -1,7 +1,5 @@
 """Files and folders behind URLs, read by ranges through fsspec."""
 
-from __future__ import annotations
-
 import re
 import threading
 import time

@@ -4,8 +4,6 @@ A distributed checkpoint has one for each rank's chunk of each tensor. If a file
 like an earlier one, it describes the same tensor, so its zip and its pickle need not be parsed.
 """
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import NamedTuple
 

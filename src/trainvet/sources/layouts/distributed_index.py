@@ -1,7 +1,5 @@
 """The metadata of a distributed checkpoint: each value's path, chunks and their locations."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 
 from trainvet.core import limits

@@ -1,7 +1,5 @@
 """The table of folder layouts, and opening a path. To add a layout, write a module and a row."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """A folder's listing, and a row of the table of folder layouts. The rows are in `folders`."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable
 from typing import NamedTuple

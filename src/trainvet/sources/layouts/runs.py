@@ -1,7 +1,5 @@
 """Finding the checkpoints in a run's folder, among its logs, configs and predictions."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Objects in memory as a tree. Libraries are recognised through sys.modules, never imported."""
 
-from __future__ import annotations
-
 import dataclasses
 import datetime
 import enum

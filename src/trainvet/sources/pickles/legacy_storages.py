@@ -4,8 +4,6 @@ Five pickles (magic, version, system, the object, storage keys), then for each k
 count and the bytes, always little-endian. Only the object's pickle gives the element sizes.
 """
 
-from __future__ import annotations
-
 from trainvet.core.errors import DamagedFileError, TruncatedFileError
 from trainvet.core.storage import ByteSource, Storage, Window
 from trainvet.core.tensor import Absent

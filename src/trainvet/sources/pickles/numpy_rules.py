@@ -1,7 +1,5 @@
 """NumPy's arrays, scalars and dtypes in a pickle. Their `__setstate__` is never called."""
 
-from __future__ import annotations
-
 import math
 import struct
 from array import array

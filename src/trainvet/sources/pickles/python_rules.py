@@ -1,7 +1,5 @@
 """Values of the standard library that pickle writes as calls."""
 
-from __future__ import annotations
-
 import struct
 
 from trainvet.core.tree import Blob, Node, Symbol

@@ -5,8 +5,6 @@ one `array`. Never hash, compare or print a whole record: a few bytes can descri
 too deep or too wide for that.
 """
 
-from __future__ import annotations
-
 from array import array
 from collections.abc import Iterable, Iterator
 

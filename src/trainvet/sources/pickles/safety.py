@@ -1,7 +1,5 @@
 """What torch.load and pickle.load would do with a file. The lists follow torch 2.13."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable
 

@@ -1,7 +1,5 @@
 """torch's persistent ids, by which a pickle refers to a storage."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import NamedTuple
 

@@ -3,8 +3,6 @@
 Quantized and sparse tensors are rare, so their modules are imported late, to keep start-up fast.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Opening a zip file with the reader that its member names select."""
 
-from __future__ import annotations
-
 from trainvet.core.errors import TruncatedFileError
 from trainvet.core.storage import ByteSource
 from trainvet.core.tensor import Absent

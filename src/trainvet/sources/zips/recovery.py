@@ -5,8 +5,6 @@ anything, so no descriptor is searched for among them: data.pkl, which precedes 
 and gives the size of each storage.
 """
 
-from __future__ import annotations
-
 import re
 import struct
 from typing import NamedTuple
