@@ -23,7 +23,8 @@ def row(entry: FindingType) -> str:
         if (condition := getattr(entry, severity))
     ]
     cells = (f"`{entry.code}`", entry.severity, " ".join([entry.cause, *exceptions]), entry.cure)
-    return "| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |"
+    # A cure is also a hint, and so is not written as Markdown.
+    return f"| {' | '.join(cells)} |".replace("__", r"\_\_")
 
 
 def page() -> str:

@@ -13,7 +13,7 @@ DUPLICATES = FindingType(
     "duplicates",
     "warning",
     cause="Samples of one split have the same input or, under augmentation, the same file content.",
-    cure="Copies count twice, and may have different labels.",
+    cure="Copies count twice, and may have different labels. Remove them.",
     note="it is most of a stream that was not read to its end",
 )
 MAX_EXAMPLES = 3

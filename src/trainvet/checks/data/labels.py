@@ -15,7 +15,8 @@ LABEL_RANGE = FindingType(
     "label-range",
     "error",
     cause="A label is negative, or not below the number of classes.",
-    cure="See --ignore-index if the loss ignores it, and --label if it is not a label.",
+    cure="Fix the label, or pass --ignore-index if the loss ignores it, or --label if it is "
+    "not a label.",
     warning="the label is -1, or the number of classes came from the dataset",
 )
 _VOID = 255  # by convention, the pixels of a segmentation mask that belong to no class
