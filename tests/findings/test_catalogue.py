@@ -1,10 +1,10 @@
 """The catalogue: its page, its rules, and that a new check takes one file."""
 
 import ast
+import re
 import runpy
 import subprocess
 import sys
-import textwrap
 from pathlib import Path
 
 import pytest
@@ -16,20 +16,8 @@ from trainvet.checks import files
 from trainvet.findings import CheckGroup, FindingType
 from trainvet.findings.catalogue import finding_types, groups
 
-ALL_ZERO = """
-    from trainvet.contents.measured import Contents
-    from trainvet.findings.catalogue import FindingType, check
-
-    ALL_ZERO = FindingType("all-zero", "warning", cause="It is all 0.", cure="Initialise it.")
-
-    @check
-    def all_zero(contents: Contents):
-        for entry in contents.entries:
-            if entry.stats is None:
-                yield ALL_ZERO.skipped("a tensor was not read")
-            elif entry.stats.min == entry.stats.max == 0:
-                yield ALL_ZERO("is all zero", entry.path)
-"""
+# The example of the manual.
+ALL_ZERO = re.search(r"(?s)```python\n(.*?)```", (ROOT / "docs/architecture.md").read_text())[1]
 
 
 @pytest.fixture
@@ -37,7 +25,7 @@ def add_check(tmp_path, monkeypatch):
     """Puts a module among the checks of files, for one test."""
 
     def add(source):
-        (tmp_path / "toy.py").write_text(textwrap.dedent(source))
+        (tmp_path / "toy.py").write_text(source)
         monkeypatch.setattr(files, "__path__", [*files.__path__, str(tmp_path)])
         old = files.CHECKS
         new = CheckGroup(old.package, old.title, subjects=old.subjects, order=old.order)
