@@ -13,9 +13,10 @@ import pytest
 from omegaconf import OmegaConf
 
 from trainvet import TrainvetError
-from trainvet.user_code import TargetOptions, build_target, import_target
+from trainvet.user_code.calling import build_target
 from trainvet.user_code.configs import load_config
-from trainvet.user_code.importing import split_spec
+from trainvet.user_code.importing import import_target, split_spec
+from trainvet.user_code.target_options import TargetOptions
 
 pytestmark = pytest.mark.usefixtures("project")
 

@@ -9,9 +9,9 @@ from typing import Any
 
 from trainvet.findings import json_value
 from trainvet.loaders.opening import DataSource, length
-from trainvet.user_code import TargetOptions
 from trainvet.user_code.config_fields import flat_fields
 from trainvet.user_code.configs import name_of
+from trainvet.user_code.target_options import TargetOptions
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -7,8 +7,8 @@ from torch.utils import data
 
 from trainvet.core.errors import UsageError
 from trainvet.loaders.batch_slots import Uncollated
-from trainvet.user_code import TargetOptions
 from trainvet.user_code.datasets import dataset_collate_fn
+from trainvet.user_code.target_options import TargetOptions
 from trainvet.user_code.tracebacks import Failure
 
 _COLLATE_NAMES = ("collate_fn", "collate", "collater")

@@ -12,8 +12,9 @@ from trainvet.core.errors import EmptyLoaderError, TargetError, TrainvetError
 from trainvet.core.text import count
 from trainvet.core.validation import require_torch
 from trainvet.loaders import splits
-from trainvet.user_code import BuiltTarget, TargetOptions, build_target, user_errors
-from trainvet.user_code.calling import DEFAULT_BATCH_SIZE
+from trainvet.user_code.calling import DEFAULT_BATCH_SIZE, BuiltTarget, build_target
+from trainvet.user_code.target_options import TargetOptions
+from trainvet.user_code.tracebacks import user_errors
 
 _COUNT_NAMES = ("total_vids", "num_videos", "num_samples", "num_rows", "n_samples", "n_events")
 

@@ -9,10 +9,11 @@ from typing import Any
 import torch
 from torch import nn
 
-from trainvet import user_code
 from trainvet.core.errors import TargetError
 from trainvet.setups.wrappers import named_parameters
+from trainvet.user_code.calling import build_target
 from trainvet.user_code.random_state import fork_random_state
+from trainvet.user_code.target_options import TargetOptions
 
 UNKNOWN_NAME = "?"  # the name of an optimized parameter that is in no module
 _HINT = "A target gives a model, or a mapping with model and optionally optimizer and scheduler."
@@ -52,9 +53,9 @@ class Setup:
 
 def build_setup(target: Any, keywords: Mapping[str, Any], *, meta: bool) -> tuple[str, Setup]:
     """Return a name for the target, and the set-up that it gives."""
-    options = user_code.TargetOptions.of(keywords)
+    options = TargetOptions.of(keywords)
     with fork_random_state(options.seed), torch.device("meta") if meta else nullcontext():
-        built = user_code.build_target(target, options, "get_model")
+        built = build_target(target, options, "get_model")
     parts = dict(built.value) if isinstance(built.value, Mapping) else {"model": built.value}
     model, optimizer = parts.pop("model", None), parts.pop("optimizer", None)
     scheduler = parts.pop("scheduler" if "scheduler" in parts else "lr_scheduler", None)

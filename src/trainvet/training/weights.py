@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
-from trainvet import user_code
 from trainvet.checkpoints.checkpoint import Checkpoint
 from trainvet.core.errors import (
     DamagedFileError,
@@ -27,6 +26,8 @@ from trainvet.setups.wrappers import unwrap
 from trainvet.sources import open_source
 from trainvet.stats.measure import measure
 from trainvet.training.arguments import warn
+from trainvet.user_code.importing import import_target
+from trainvet.user_code.target_options import TargetOptions
 
 
 class LoadedWeights(NamedTuple):
@@ -81,7 +82,7 @@ def load_model(
         The model.
     """
     if isinstance(target, str | os.PathLike):
-        target = user_code.import_target(target, user_code.TargetOptions(), "get_model")
+        target = import_target(target, TargetOptions(), "get_model")
     if isinstance(target, nn.Module) and kwargs:
         message = f"the target is a model already, and cannot take {listing(list(kwargs))}"
         raise UsageError(message, "Name the class or function that builds it.")

@@ -9,8 +9,7 @@ from trainvet.core.errors import TrainvetError, UsageError
 from trainvet.findings import Skipped
 from trainvet.loaders.opening import DataSource, open_data_source, open_split
 from trainvet.loaders.splits import standard_name
-from trainvet.user_code import TargetOptions
-from trainvet.user_code.target_options import assignments
+from trainvet.user_code.target_options import TargetOptions, assignments
 
 
 def open_requested(

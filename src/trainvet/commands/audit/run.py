@@ -28,8 +28,8 @@ from trainvet.loaders.sample_pass.sample import SampleOptions, classes_of
 from trainvet.loaders.sample_pass.settings import PassSettings
 from trainvet.loaders.sample_pass.totals import SamplePass, SlowSample
 from trainvet.parallel.tasks import Progress
-from trainvet.user_code import TargetKeywords, TargetOptions
 from trainvet.user_code.random_state import fork_random_state
+from trainvet.user_code.target_options import TargetKeywords, TargetOptions
 
 DEFAULT_SAMPLES = 1000
 DEFAULT_TIMEOUT = 60.0

@@ -14,7 +14,7 @@ from trainvet.core.paths import path_json
 from trainvet.core.validation import require_torch
 from trainvet.findings import Ignore, Result, common_fields, json_value
 from trainvet.sources import open_source
-from trainvet.user_code import TargetKeywords
+from trainvet.user_code.target_options import TargetKeywords
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)

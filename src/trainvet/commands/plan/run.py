@@ -8,8 +8,7 @@ from trainvet.checks.setup import CHECKS
 from trainvet.core.validation import require_torch
 from trainvet.findings import Ignore, Result, common_fields, json_value
 from trainvet.setups.groups import base_lr, count_values
-from trainvet.user_code import TargetKeywords
-from trainvet.user_code.target_options import Assignments
+from trainvet.user_code.target_options import Assignments, TargetKeywords
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)

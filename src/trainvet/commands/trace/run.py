@@ -21,9 +21,9 @@ from trainvet.loaders.batch_slots import Uncollated, lists_by_field, name_slots
 from trainvet.loaders.description import LoaderDescription
 from trainvet.loaders.opening import import_torch, open_data_source
 from trainvet.parallel.tasks import Progress
-from trainvet.user_code import TargetKeywords, TargetOptions
 from trainvet.user_code.calling import Stage
 from trainvet.user_code.random_state import fork_random_state
+from trainvet.user_code.target_options import TargetKeywords, TargetOptions
 
 MAX_SHOWN = 4  # of the first batches, and of those with findings
 

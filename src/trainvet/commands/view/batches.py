@@ -12,8 +12,8 @@ from trainvet.core.errors import UsageError
 from trainvet.core.tree import Document, Fields, Items, Node
 from trainvet.loaders.batch_slots import lists_by_field, name_slots
 from trainvet.sources import live_document, open_source
-from trainvet.user_code import TargetOptions
 from trainvet.user_code.importing import split_spec
+from trainvet.user_code.target_options import TargetOptions
 
 if TYPE_CHECKING:
     from trainvet.loaders.description import LoaderDescription

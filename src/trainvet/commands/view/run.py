@@ -21,7 +21,7 @@ from trainvet.findings import Count, Ignore, Result, Verdict, common_fields
 from trainvet.parallel.tasks import Progress
 from trainvet.pictures import outputs
 from trainvet.pictures.sheets import DrawOptions, Panel, Sheet
-from trainvet.user_code import TargetKeywords
+from trainvet.user_code.target_options import TargetKeywords
 
 if TYPE_CHECKING:
     from trainvet.loaders.description import LoaderDescription

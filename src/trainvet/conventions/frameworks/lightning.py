@@ -60,7 +60,7 @@ def _kept_files(state: Fields) -> dict[str, float | None]:
 def _splits(module: Any, name: str) -> Splits | None:
     if not hasattr(module, "train_dataloader"):
         return None
-    from trainvet.user_code import user_errors
+    from trainvet.user_code.tracebacks import user_errors
 
     prepared: set[str] = set()
 

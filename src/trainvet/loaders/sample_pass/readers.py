@@ -15,8 +15,8 @@ from trainvet.loaders.sample_pass.settings import PassSettings
 from trainvet.loaders.sample_pass.source_files import OpenedFiles
 from trainvet.loaders.sample_pass.workers import STARTING, WorkerStatus
 from trainvet.loaders.splits import is_array
-from trainvet.user_code import user_errors
 from trainvet.user_code.random_state import seed_cpu_generators
+from trainvet.user_code.tracebacks import user_errors
 
 END = object()
 

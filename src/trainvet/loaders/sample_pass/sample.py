@@ -10,8 +10,8 @@ from trainvet.core.paths import Globs
 from trainvet.findings import Finding, Outcomes
 from trainvet.loaders.leaves import Leaf, leaves_of
 from trainvet.loaders.roles import assign_roles, force_role, rename_slots
-from trainvet.user_code import user_errors
 from trainvet.user_code.datasets import inner_dataset
+from trainvet.user_code.tracebacks import user_errors
 
 _TORCH_IGNORE_INDEX = -100
 

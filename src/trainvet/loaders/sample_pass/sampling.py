@@ -10,7 +10,7 @@ from torch.utils import data
 
 from trainvet.loaders.opening import DataSource, index_sampler, is_shuffled, length
 from trainvet.loaders.sample_pass.index_readers import Batch, plain_index
-from trainvet.user_code import user_errors
+from trainvet.user_code.tracebacks import user_errors
 
 _GOLDEN_RATIO = 0.6180339887
 _INDICES_COMPARED = 1000
