@@ -28,6 +28,8 @@ def read(file: ByteSource, scope: Scope) -> Document:
         contents = f", with {count(len(names), 'tensor')}: {listing(names)}"
         open_shard = partial(read_file, os.path.join(folder, shard), scope)
         if part := add_part(document, shard, open_shard, contents):
+            if not formats:  # the first shard says what kind of model it is
+                document.is_exported_model = part.is_exported_model
             formats[part.format] = None
             shard_root = part.root if isinstance(part.root, Fields) else Fields("dict")
             if missing := [name for name in names if name not in shard_root]:
