@@ -1,7 +1,7 @@
 """A row of the table of file formats, and the lookups in it. The rows are in `registry`."""
 
 import re
-from collections.abc import Callable, Iterable, Set
+from collections.abc import Callable, Set
 from typing import Literal, NamedTuple
 
 from trainvet.core.storage import ByteSource
@@ -13,25 +13,16 @@ _HEAD_BYTES = 520
 
 
 class Format(NamedTuple):
-    """A file format. One with no `read` function is only recognised, to name it in an error."""
-
     name: str
-    head: bytes | None = None  # a regular expression for its first bytes
-    read: Callable[..., Document] | None = None  # takes a ByteSource or an Archive, and a Scope
+    head: bytes | None  # a regular expression for its first bytes
+    read: Callable[..., Document]  # takes a ByteSource (an Archive for a zip format) and a Scope
     # For a zip format: tests all member names, and the names below torch's top folder.
     has_members: Callable[[Set[str], Set[str]], bool] | None = None
     suffixes: tuple[str, ...] = ()
     shared_suffixes: tuple[str, ...] = ()  # which files without tensors have too
     # What a file is in a run's folder. A "fallback" counts only if there is no "checkpoint".
     role: Literal["checkpoint", "fallback", "data", "compression", "index"] = "data"
-    trusts_suffix: bool = False  # the search of a run need not open a file with such a suffix
     looks_like_text: bool = False  # so a zip member also needs the suffix to be read as this
-    lists_members: bool = False  # so its reader can say which ones a cut-off zip has lost
-    hint: str = ""  # what to do with it, if trainvet cannot read it
-
-
-def first_match(rows: Iterable[Format], head: bytes) -> Format | None:
-    return next((row for row in rows if row.head and re.match(row.head, head, re.DOTALL)), None)
 
 
 class FormatTable:
@@ -39,10 +30,13 @@ class FormatTable:
 
     def __init__(self, *rows: Format) -> None:
         self.rows = rows
+        names = ", ".join(dict.fromkeys(row.name for row in rows))
+        self.hint = f"trainvet reads checkpoint folders and these formats: {names}."
 
     def identify(self, file: ByteSource) -> Format | None:
         """Return the file's format, or None if trainvet does not read it."""
-        return first_match((row for row in self.rows if row.read), read_up_to(file, 0, _HEAD_BYTES))
+        head = read_up_to(file, 0, _HEAD_BYTES)
+        return next((r for r in self.rows if r.head and re.match(r.head, head, re.DOTALL)), None)
 
     def suffixes(self, *roles: str) -> tuple[str, ...]:
         return tuple(suffix for row in self.rows if row.role in roles for suffix in row.suffixes)
@@ -53,8 +47,3 @@ class FormatTable:
         if name.endswith(self.suffixes("compression")):
             name = name.rpartition(".")[0]
         return name.endswith(self.suffixes(*roles))
-
-    @property
-    def hint(self) -> str:
-        names = ", ".join(dict.fromkeys(row.name for row in self.rows if row.read))
-        return f"trainvet reads checkpoint folders and these formats: {names}."

@@ -15,7 +15,7 @@ Reader = Callable[[ByteSource, Scope], Document]
 
 def read_any_format(file: ByteSource, scope: Scope) -> Document:
     row = scope.formats.identify(file)
-    if not (row and row.read):
+    if row is None:
         raise unknown_format(file, scope.formats)
     if row.has_members:
         from trainvet.sources.zips.reader import read_zip

@@ -9,12 +9,10 @@ from trainvet.core.tree import Document
 from trainvet.sources.file_format import Format, FormatTable
 from trainvet.sources.opening import Reader, read_any_format, read_file
 from trainvet.sources.scope import Scope
-from trainvet.sources.unsupported import JOBLIB_HINT, TENSORFLOW_HINT
 
 # Logs, configs and code.
 TEXT_SUFFIXES = (".jsonl", ".md", ".txt", ".csv", ".yaml", ".yml", ".log", ".html", ".py")
 _TORCH_RECORDS = ("version", ".data/version", ".format_version", "byteorder", "data/0")
-_UNPACK = "Unpack it first."
 
 
 def _lazy(module: str, function: str = "read") -> Callable[..., Document]:
@@ -47,13 +45,23 @@ FORMATS = FormatTable(
     # Zip files. Their members choose the reader. A `head` is for the search of a run's folder.
     Format(
         "torch.export",
-        read=_lazy("torch_export"),
+        None,
+        _lazy("torch_export"),
         has_members=lambda names, records: "archive_format" in records,
     ),
     Format(
         "TorchScript",
-        read=_lazy("torchscript"),
+        None,
+        _lazy("torchscript"),
         has_members=lambda names, records: {"data.pkl", "constants.pkl"} <= records,
+    ),
+    Format(
+        "stable-baselines3",
+        rb"PK\x03\x04.{22}\x04\0\0\0data",
+        _lazy("zip_of_files"),
+        has_members=lambda names, records: {"data", "policy.pth"} <= names,
+        shared_suffixes=(".zip",),
+        role="fallback",
     ),
     Format(
         "torch.save",
@@ -63,27 +71,13 @@ FORMATS = FormatTable(
         suffixes=(".pt", ".pth", ".ckpt", ".pth.tar", ".pt.tar"),
         shared_suffixes=(".bin",),
         role="checkpoint",
-        lists_members=True,
     ),
     Format(
         "npz",
-        read=_lazy("npy", "read_npz"),
+        None,
+        _lazy("npy", "read_npz"),
         has_members=lambda names, records: all(name.endswith(".npy") for name in names),
         suffixes=(".npz",),
-        role="fallback",
-        trusts_suffix=True,
-    ),
-    Format(
-        "a zip of a distributed checkpoint's folder",
-        has_members=lambda names, records: any(name.endswith(".distcp") for name in names),
-        hint=_UNPACK,
-    ),
-    Format(
-        "stable-baselines3",
-        rb"PK\x03\x04.{22}\x04\0\0\0data",
-        _lazy("zip_of_files"),
-        has_members=lambda names, records: "data" in names,
-        shared_suffixes=(".zip",),
         role="fallback",
     ),
     Format(
@@ -109,7 +103,6 @@ FORMATS = FormatTable(
         _lazy("sharded_index"),
         suffixes=(".json",),
         role="index",
-        trusts_suffix=True,
     ),
     Format("pickle", rb"\x80[\x02-\x05]", _lazy("plain_pickle"), role="fallback"),
     Format(
@@ -126,35 +119,6 @@ FORMATS = FormatTable(
         suffixes=(".h5", ".hdf5"),
         role="fallback",
     ),
-    # Formats that trainvet does not read.
-    Format(
-        "a GGUF or GGML model", rb"GGUF|lmgg|fmgg|tjgg", hint="List its tensors with `gguf-dump`."
-    ),
-    Format("a TensorFlow Lite model", rb"....TFL3", hint="Open it with Netron."),
-    Format("an ExecuTorch program", rb"....ET[0-9]{2}", hint="Use the .pt2 file it was made from."),
-    Format(
-        "an ONNX model", rb"\x08[\x03-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]", hint="Use onnx.load."
-    ),
-    Format("a TensorFlow SavedModel", rb"\x08\x01\x12", hint=TENSORFLOW_HINT),
-    Format(
-        "a TensorBoard log", rb".{12,48}brain\.Event", hint="Open its folder with `tensorboard`."
-    ),
-    Format(
-        "a checkpoint in the oldest torch format, a tar file",
-        rb"(?=.{257}ustar)(.{1024})?(sys_info|pickle|tensors|storages)\0",
-        hint="If you trust it, load it with torch.load(weights_only=False) and save it again.",
-    ),
-    Format("a tar archive", rb".{257}ustar", hint=_UNPACK),
-    Format(
-        "zlib data, such as a compressed joblib file",
-        rb"\x78[\x01\x5e\x9c\xda]|ZF0x",
-        hint=JOBLIB_HINT,
-    ),
-    Format("compressed with Zstandard", rb"\x28\xb5\x2f\xfd", hint=_UNPACK),
-    Format("compressed with LZ4", rb"\x04\x22\x4d\x18", hint=_UNPACK),
-    Format("a 7-Zip or RAR archive", rb"7z\xbc\xaf|Rar!", hint=_UNPACK),
-    Format("a Parquet or Arrow table", rb"PAR1|ARROW1", hint="Read it with pyarrow."),
-    Format("an image", rb"\x89PNG|\xff\xd8\xff|GIF8", hint="Check the path."),
 )
 
 

@@ -4,11 +4,12 @@ import re
 
 from trainvet.core.errors import NotDataError, TrainvetError, UnknownFormatError, UnsupportedError
 from trainvet.core.storage import ByteSource
-from trainvet.sources.file_format import FormatTable, first_match
+from trainvet.sources.file_format import FormatTable
 from trainvet.sources.truncation import read_up_to
 
 _HEAD_BYTES = 2048
 _DOWNLOAD_HINT = "Check the address and your access to it, and download it again."
+UNPACK_HINT = "Unpack it first."
 TENSORFLOW_HINT = "Load it with TensorFlow, and save its weights as HDF5 or npz."
 JOBLIB_HINT = "If you trust it, load it with joblib.load and write it with pickle.dump."
 _LEVELDB_FOOTER = (0xDB4775248B80FB57).to_bytes(8, "little")
@@ -33,6 +34,27 @@ _PLACEHOLDERS = (
     ),
     (rb"\s*<(\?xml|Error>)", "it is XML, such as a server's error, not the data", _DOWNLOAD_HINT),
 )
+# Formats that are recognised only to name them: the first bytes, the name and the hint.
+_OTHER_FORMATS = (
+    (rb"GGUF|lmgg|fmgg|tjgg", "a GGUF or GGML model", "List its tensors with `gguf-dump`."),
+    (rb"....TFL3", "a TensorFlow Lite model", "Open it with Netron."),
+    (rb"....ET[0-9]{2}", "an ExecuTorch program", "Use the .pt2 file it was made from."),
+    (rb"\x08[\x03-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]", "an ONNX model", "Use onnx.load."),
+    (rb"\x08\x01\x12", "a TensorFlow SavedModel", TENSORFLOW_HINT),
+    (rb".{12,48}brain\.Event", "a TensorBoard log", "Open its folder with `tensorboard`."),
+    (
+        rb"(?=.{257}ustar)(.{1024})?(sys_info|pickle|tensors|storages)\0",
+        "a checkpoint in the oldest torch format, a tar file",
+        "If you trust it, load it with torch.load(weights_only=False) and save it again.",
+    ),
+    (rb".{257}ustar", "a tar archive", UNPACK_HINT),
+    (rb"\x78[\x01\x5e\x9c\xda]|ZF0x", "zlib data, such as a compressed joblib file", JOBLIB_HINT),
+    (rb"\x28\xb5\x2f\xfd", "compressed with Zstandard", UNPACK_HINT),
+    (rb"\x04\x22\x4d\x18", "compressed with LZ4", UNPACK_HINT),
+    (rb"7z\xbc\xaf|Rar!", "a 7-Zip or RAR archive", UNPACK_HINT),
+    (rb"PAR1|ARROW1", "a Parquet or Arrow table", "Read it with pyarrow."),
+    (rb"\x89PNG|\xff\xd8\xff|GIF8", "an image", "Check the path."),
+)
 _LINK = re.compile(r"(?!\w+://)(\S+/\S[^\n:]*|[^\s/]+\.\w{1,12})\n?")
 
 
@@ -49,8 +71,9 @@ def unknown_format(file: ByteSource, formats: FormatTable) -> TrainvetError:
     has_footer = file.size >= 8 and file.read(file.size - 8, 8) == _LEVELDB_FOOTER
     if has_footer or re.search(r"\.data-[0-9]{5}-of-[0-9]{5}\Z", getattr(file, "path", "")):
         return not_read("a TensorFlow checkpoint", TENSORFLOW_HINT)
-    if row := first_match((row for row in formats.rows if not row.read), head):
-        return not_read(row.name, row.hint)
+    for start, what, hint in _OTHER_FORMATS:
+        if re.match(start, head, re.DOTALL):
+            return not_read(what, hint)
     text = head.decode("utf-8", "replace")
     if "\ufffd" not in text[:-1] and re.sub(r"[\t\r\n]", "", text).isprintable():
         return _text_error(text, file.size, formats)

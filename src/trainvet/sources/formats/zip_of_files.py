@@ -12,10 +12,13 @@ from trainvet.sources.json_data import json_document
 from trainvet.sources.opening import Reader, read_any_format
 from trainvet.sources.parts import add_part
 from trainvet.sources.scope import Scope
+from trainvet.sources.unsupported import UNPACK_HINT, not_read
 from trainvet.sources.zips.archive import Archive
 
 
 def read(archive: Archive, scope: Scope) -> Document:
+    if any(name.endswith(".distcp") for name in archive.members):
+        raise not_read("a zip of a distributed checkpoint's folder", UNPACK_HINT)
     root = Fields("archive")
     document = Document(root, "zip")
     formats: dict[str, bool] = {}
@@ -27,13 +30,13 @@ def read(archive: Archive, scope: Scope) -> Document:
         elif part := add_part(document, name, partial(open_member, member, scope, reader)):
             root.add(name, part.root)
             formats[part.format] = part.is_exported_model
-    if not (formats.keys() - {"JSON"} or document.unreadable or stable_baselines.is_agent(root)):
+    if stable_baselines.is_agent(root):
+        stable_baselines.arrange_tree(document, root, scope)
+    elif not (formats.keys() - {"JSON"} or document.unreadable):
         if archive.is_cut:
             raise TruncatedFileError("this zip file is cut off", "Copy it again.")
         message = f"it is a zip of other files: {listing(list(archive.members))}"
         raise UnknownFormatError(message, scope.formats.hint)
-    if stable_baselines.is_agent(root):
-        stable_baselines.arrange_tree(document, root, scope)
     elif len(root) == 1:
         document.root, document.format = root.nodes[0], f"{next(iter(formats))} in a zip"
         document.is_exported_model = any(formats.values())

@@ -13,7 +13,7 @@ from trainvet.sources.registry import FORMATS
 
 _MAX_DEPTH = 4  # as in outputs/lightning_logs/version_0/checkpoints
 _SKIPPED_FOLDERS = ("wandb", "__pycache__", "site-packages", "node_modules")
-_TEMPORARY_SUFFIXES = (".tmp", ".part")
+_SKIPPED_SUFFIXES = (".tmp", ".part", *FORMATS.suffixes("index"))
 
 
 def find(path: str) -> list[str]:
@@ -62,10 +62,9 @@ def is_checkpoint_file(path: str, *, with_fallbacks: bool) -> bool:
     roles = ("checkpoint", "fallback") if with_fallbacks else ("checkpoint",)
     if FORMATS.is_named_like(name, "checkpoint"):
         return True  # whatever is in it, so that a broken one is reported and not skipped
-    if name == TRAINING_ARGS or name.endswith(_TEMPORARY_SUFFIXES):
+    if name == TRAINING_ARGS or name.endswith(_SKIPPED_SUFFIXES):
         return False
-    unwanted = (row for row in FORMATS.rows if row.trusts_suffix and row.role not in roles)
-    if any(name.endswith(row.suffixes) for row in unwanted):
+    if name.endswith(".npz") and not with_fallbacks:  # predictions can be too many to open
         return False
     try:
         row = FORMATS.identify(open_location(path))

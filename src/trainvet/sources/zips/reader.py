@@ -5,7 +5,7 @@ from trainvet.core.storage import ByteSource
 from trainvet.core.tensor import Absent
 from trainvet.core.tree import Document
 from trainvet.sources.scope import Scope
-from trainvet.sources.unsupported import not_read
+from trainvet.sources.truncation import FILE_CUT_OFF
 from trainvet.sources.zips.archive import read_directory
 
 
@@ -20,12 +20,10 @@ def read_zip(file: ByteSource, scope: Scope) -> Document:
             raise TruncatedFileError(message)
     names, records = archive.members.keys(), archive.torch_records.members.keys()
     row = next(r for r in scope.formats.rows if r.has_members and r.has_members(names, records))
-    if row.read is None:
-        raise not_read(row.name, row.hint)
     document = row.read(archive, scope)
     if archive.trailing_bytes:
         document.unread.append(f"{archive.trailing_bytes:,} bytes follow the first zip file")
-    if archive.is_cut and not row.lists_members:
+    if archive.is_cut and FILE_CUT_OFF not in document.missing:  # only torch.save lists its members
         lost = "the end of the zip, and any members that came later"
         document.unreadable.append(Absent(lost, "truncated"))
     return document
