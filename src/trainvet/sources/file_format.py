@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from trainvet.core.storage import ByteSource
 from trainvet.core.tree import Document
-from trainvet.sources.truncation import read_up_to
+from trainvet.sources.bounds import read_up_to
 
 RESERVED_NAME = "__metadata__"  # safetensors lets no tensor have this name
 _HEAD_BYTES = 520

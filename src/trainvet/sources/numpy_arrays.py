@@ -14,8 +14,7 @@ from trainvet.core.storage import ByteSource, Storage
 from trainvet.core.tensor import Absent, Data, Tensor
 from trainvet.core.tensor_data.strided import view
 from trainvet.core.tree import Fields
-from trainvet.sources.shapes import as_shape
-from trainvet.sources.truncation import DATA_CUT_OFF
+from trainvet.sources.bounds import DATA_CUT_OFF, as_shape
 
 MAX_RECORD_DEPTH = 16
 _UNITS = "Y|M|W|D|h|m|s|ms|us|ns|ps|fs|as"

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable
 
-from trainvet.core.errors import errors_in
+from trainvet.core.errors import TruncatedFileError, errors_in
 from trainvet.core.storage import ByteSource
+from trainvet.core.tensor import Absent
 from trainvet.core.tree import Document
 from trainvet.core.urls import without_secrets
+from trainvet.sources.bounds import FILE_CUT_OFF
 from trainvet.sources.io.locations import open_location
 from trainvet.sources.scope import Scope
 from trainvet.sources.unsupported import unknown_format
@@ -17,11 +19,30 @@ def read_any_format(file: ByteSource, scope: Scope) -> Document:
     row = scope.formats.identify(file)
     if row is None:
         raise unknown_format(file, scope.formats)
-    if row.has_members:
-        from trainvet.sources.zips.reader import read_zip
+    return _read_zip(file, scope) if row.has_members else row.read(file, scope)
 
-        return read_zip(file, scope)
-    return row.read(file, scope)
+
+def _read_zip(file: ByteSource, scope: Scope) -> Document:
+    """Open a zip file with the reader that its member names select."""
+    from trainvet.sources.zips.archive import read_directory
+
+    archive = read_directory(file, scope)
+    if archive is None:
+        from trainvet.sources.zips.recovery import recover_members
+
+        archive = recover_members(file, scope)
+        if not archive.members:
+            message = "this zip file is cut off or damaged, and none of its members is complete"
+            raise TruncatedFileError(message)
+    names, records = archive.members.keys(), archive.torch_records.members.keys()
+    row = next(r for r in scope.formats.rows if r.has_members and r.has_members(names, records))
+    document = row.read(archive, scope)
+    if archive.trailing_bytes:
+        document.unread.append(f"{archive.trailing_bytes:,} bytes follow the first zip file")
+    if archive.is_cut and FILE_CUT_OFF not in document.missing:  # only torch.save lists its members
+        lost = "the end of the zip, and any members that came later"
+        document.unreadable.append(Absent(lost, "truncated"))
+    return document
 
 
 def read_file(path: str, scope: Scope, read: Reader = read_any_format) -> Document:

@@ -4,8 +4,8 @@ import re
 
 from trainvet.core.errors import NotDataError, TrainvetError, UnknownFormatError, UnsupportedError
 from trainvet.core.storage import ByteSource
+from trainvet.sources.bounds import read_up_to
 from trainvet.sources.file_format import FormatTable
-from trainvet.sources.truncation import read_up_to
 
 _HEAD_BYTES = 2048
 _DOWNLOAD_HINT = "Check the address and your access to it, and download it again."

@@ -16,9 +16,9 @@ from trainvet.core.errors import DamagedFileError, TrainvetError, TruncatedFileE
 from trainvet.core.storage import ByteSource
 from trainvet.core.tensor import Absent
 from trainvet.core.tree import Document
+from trainvet.sources.bounds import FILE_CUT_OFF, read_up_to
 from trainvet.sources.opening import read_any_format
 from trainvet.sources.scope import Scope
-from trainvet.sources.truncation import FILE_CUT_OFF, read_up_to
 
 _BYTES_IN = 1 << 16
 _BYTES_OUT = 1 << 20

@@ -10,10 +10,10 @@ from trainvet.core.storage import ByteSource, Storage, Window
 from trainvet.core.tensor import Absent, Data, Tensor
 from trainvet.core.tensor_data.strided import view
 from trainvet.core.tree import Document, Fields, Node
+from trainvet.sources.bounds import as_shape
 from trainvet.sources.numpy_arrays import MAX_RECORD_DEPTH, ArrayType, array_node, array_type
 from trainvet.sources.pickles.machine import Session
 from trainvet.sources.scope import Scope
-from trainvet.sources.shapes import as_shape
 from trainvet.sources.zips.archive import Archive
 
 _MAX_HEADER_BYTES = 65_536  # NumPy refuses over 10,000 unless told otherwise

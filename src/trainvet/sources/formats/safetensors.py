@@ -13,11 +13,10 @@ from trainvet.core.tensor import Absent, Data, Tensor
 from trainvet.core.tensor_data.strided import view
 from trainvet.core.text import natural_key
 from trainvet.core.tree import Document, Fields
+from trainvet.sources.bounds import DATA_CUT_OFF, FILE_CUT_OFF, as_counts, as_shape
 from trainvet.sources.file_format import RESERVED_NAME
 from trainvet.sources.json_data import read_json_text
 from trainvet.sources.scope import Scope
-from trainvet.sources.shapes import as_counts, as_shape
-from trainvet.sources.truncation import DATA_CUT_OFF, FILE_CUT_OFF
 
 _NAMES = {
     "F64": "float64",

@@ -10,12 +10,12 @@ from trainvet.core.tensor import META, Absent, Data, Tensor, unreadable
 from trainvet.core.tensor_data.strided import view
 from trainvet.core.text import listing
 from trainvet.core.tree import Document, Fields, Node
+from trainvet.sources.bounds import as_counts, as_shape
 from trainvet.sources.formats.torch_zip import is_big_endian
 from trainvet.sources.formats.zip_of_files import open_member
 from trainvet.sources.json_data import read_json
 from trainvet.sources.parts import add_part
 from trainvet.sources.scope import Scope
-from trainvet.sources.shapes import as_counts, as_shape
 from trainvet.sources.zips.archive import Archive
 
 # ScalarType in torch/_export/serde/schema.py, which is not torch's usual numbering.

@@ -2,16 +2,16 @@
 
 from trainvet.core.storage import ByteSource
 from trainvet.core.tree import Document
-from trainvet.sources.pickles import legacy_storages
+from trainvet.sources.bounds import FILE_CUT_OFF
 from trainvet.sources.pickles.machine import Session
 from trainvet.sources.pickles.rules import make_converter
+from trainvet.sources.pickles.storages import parse_legacy
 from trainvet.sources.scope import Scope
-from trainvet.sources.truncation import FILE_CUT_OFF
 
 
 def read(file: ByteSource, scope: Scope) -> Document:
     session = Session(scope)
-    value, find, end = legacy_storages.parse(file, session)
+    value, find, end = parse_legacy(file, session)
     converter = make_converter(session, find)
     document = Document(converter.tree(value), "torch legacy")
     document.no_checksums = "the legacy torch format has none"

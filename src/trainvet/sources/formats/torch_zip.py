@@ -12,11 +12,11 @@ from trainvet.core.storage import ByteSource, Memory, Storage
 from trainvet.core.tensor import Absent
 from trainvet.core.text import count, listing
 from trainvet.core.tree import Document, Missing, Node
+from trainvet.sources.bounds import DATA_CUT_OFF, FILE_CUT_OFF
 from trainvet.sources.pickles.machine import Session
 from trainvet.sources.pickles.rules import make_converter
 from trainvet.sources.pickles.storages import StorageId
 from trainvet.sources.scope import Scope
-from trainvet.sources.truncation import DATA_CUT_OFF, FILE_CUT_OFF
 from trainvet.sources.zips.archive import Archive
 
 # A larger pickle holds arrays. It is read lazily, and verified along with the tensors.

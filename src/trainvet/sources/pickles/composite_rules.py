@@ -13,9 +13,9 @@ from trainvet.core.storage import Memory, Storage
 from trainvet.core.tensor import Tensor
 from trainvet.core.tensor_data.strided import Strided, view
 from trainvet.core.tree import Items, Node
+from trainvet.sources.bounds import as_counts, as_shape
 from trainvet.sources.pickles.converter import Converter, Rule
 from trainvet.sources.pickles.records import Call, attributes_of, malformed, shape_in
-from trainvet.sources.shapes import as_counts, as_shape
 
 _NODES_PER_TENSOR = 8
 

@@ -11,10 +11,10 @@ from trainvet.core.storage import ByteSource
 from trainvet.core.tensor import Tensor
 from trainvet.core.tensor_data.strided import Strided
 from trainvet.core.tree import Fields, Node, Symbol
+from trainvet.sources.bounds import as_shape
 from trainvet.sources.numpy_arrays import MAX_RECORD_DEPTH, ArrayType, array_node, array_type
 from trainvet.sources.pickles.converter import Converter, Rule
 from trainvet.sources.pickles.records import Call, Dict, Global, malformed, pairs_in
-from trainvet.sources.shapes import as_shape
 
 _STRUCT_CODES = {"float64": "d", "float32": "f", "float16": "e", "bool": "?"} | {
     f"{sign}int{bits}": code.upper() if sign else code

@@ -9,8 +9,8 @@ from array import array
 from collections.abc import Iterable, Iterator
 
 from trainvet.core.errors import DamagedFileError, TrainvetError
+from trainvet.sources.bounds import as_shape
 from trainvet.sources.scope import Scope
-from trainvet.sources.shapes import as_shape
 
 
 class Global:

@@ -14,7 +14,7 @@ from trainvet.core.storage import Storage
 from trainvet.core.tensor import META, UNINITIALIZED, Absent, Data, Tensor, unreadable
 from trainvet.core.tensor_data.strided import Strided, view
 from trainvet.core.tree import Fields, Node, Symbol
-from trainvet.sources.pickles import legacy_storages
+from trainvet.sources.bounds import as_counts, as_shape
 from trainvet.sources.pickles.composite_rules import JAGGED, distributed_tensor
 from trainvet.sources.pickles.converter import Converter, Geometry, Rule
 from trainvet.sources.pickles.records import (
@@ -27,8 +27,7 @@ from trainvet.sources.pickles.records import (
     shape_in,
     unpacked,
 )
-from trainvet.sources.pickles.storages import CLASS_DTYPES, StorageFinder, storage_id
-from trainvet.sources.shapes import as_counts, as_shape
+from trainvet.sources.pickles.storages import CLASS_DTYPES, StorageFinder, parse_legacy, storage_id
 
 _ARRAY_MAKERS = ("._reconstruct", "._frombuffer", "._load_from_bytes")
 
@@ -49,7 +48,7 @@ def _storage_argument(converter: Converter, record: object) -> _StorageArgument:
         # A plain pickle holds each storage as a whole legacy file.
         try:
             file = converter.bytes_of(record.args[0])
-            record, find, _ = legacy_storages.parse(file, converter.session)
+            record, find, _ = parse_legacy(file, converter.session)
         except TruncatedFileError as error:
             raise DamagedFileError(error.message) from None
     wanted = storage_id(record.id) if isinstance(record, Persistent) else None

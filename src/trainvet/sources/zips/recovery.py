@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 from trainvet.core.errors import TruncatedFileError
 from trainvet.core.storage import ByteSource, Storage, Window
+from trainvet.sources.bounds import read_up_to
 from trainvet.sources.pickles.machine import Session
 from trainvet.sources.pickles.storages import storage_id
 from trainvet.sources.scope import Scope
-from trainvet.sources.truncation import read_up_to
 from trainvet.sources.zips.archive import DESCRIPTOR, MAGIC, Archive, decompressed, read_directory
 
 _HEADER = struct.Struct("<4s2xHH4xIIIHH")
