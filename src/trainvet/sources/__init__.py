@@ -1,15 +1,16 @@
 """Opening a file, a folder or a live object as a tree. No other package knows a file format.
 
-Each function imports what it needs, to keep start-up fast.
+Readers and layouts are imported when they are needed, to keep start-up fast.
 """
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 from trainvet.core.dtypes import DType
-from trainvet.core.storage import FileInfo
 from trainvet.core.tree import Document
 from trainvet.sources.file_format import RESERVED_NAME as RESERVED_NAME
+from trainvet.sources.io.locations import list_files as list_files
+from trainvet.sources.registry import FORMATS, TEXT_SUFFIXES, open_file
 
 
 def open_source(source: object) -> Document:
@@ -18,8 +19,6 @@ def open_source(source: object) -> Document:
         return live_document(source)
     path = os.fsdecode(source)
     if has_tensor_suffix(path) and os.path.isfile(path):  # the usual case needs no layouts
-        from trainvet.sources.registry import open_file
-
         return open_file(path)
     from trainvet.sources.layouts.folders import open_path
 
@@ -40,13 +39,6 @@ def find_checkpoints(path: str) -> list[str]:
     return find(path)
 
 
-def list_files(path: str) -> Iterator[FileInfo]:
-    """Yield the files in a folder at any depth, those that a glob matches, or the one named."""
-    from trainvet.sources.io import locations
-
-    return locations.list_files(path)
-
-
 def holds_tensors(path: str) -> bool:
     """Return whether a local file exists here and is, or is named like, a checkpoint."""
     from trainvet.sources.layouts.runs import is_checkpoint_file
@@ -56,15 +48,12 @@ def holds_tensors(path: str) -> bool:
 
 def has_tensor_suffix(name: str) -> bool:
     """Return whether a file is named like one that holds tensors."""
-    from trainvet.sources.registry import FORMATS
-
     return FORMATS.is_named_like(name, "checkpoint", "fallback", "data")
 
 
 def non_data_suffixes() -> tuple[str, ...]:
     """Return the suffixes of text files, indexes, and parts that need their folder to be read."""
     from trainvet.sources.layouts.folders import LAYOUTS
-    from trainvet.sources.registry import FORMATS, TEXT_SUFFIXES
 
     parts = [suffix for layout in LAYOUTS for suffix in layout.part_suffixes]
     return (*TEXT_SUFFIXES, *FORMATS.suffixes("index"), *parts)

@@ -1,6 +1,7 @@
 """Reading JSON within the limits."""
 
 import json
+from collections.abc import Callable
 from typing import Any
 
 from trainvet.core import limits
@@ -10,23 +11,21 @@ from trainvet.core.tree import Document
 from trainvet.sources.scope import Scope
 
 
-def read_json_text(file: ByteSource, scope: Scope) -> bytearray:
-    """Read JSON text, and check it against the limits by counting its brackets and commas."""
+def read_json(
+    file: ByteSource, scope: Scope, what: str = "it", parse: Callable[[bytearray], Any] = json.loads
+) -> dict[str, Any]:
+    """Read a JSON object, after checking the limits by counting its brackets and commas."""
     limits.HEADER.check(file.size)
     scope.hold(file.size)
     text = file.read(0, file.size)
     scope.spend_nodes(text.count(b"[") + text.count(b"{"))
     scope.spend_opcodes(text.count(b","))
-    return text
-
-
-def read_json(file: ByteSource, scope: Scope) -> dict[str, Any]:
     try:
-        value = json.loads(read_json_text(file, scope))
+        value = parse(text)
     except (ValueError, RecursionError) as error:
-        raise DamagedFileError(f"it is not valid JSON ({error})") from None
+        raise DamagedFileError(f"{what} is not valid JSON ({error})") from None
     if not isinstance(value, dict):
-        raise DamagedFileError("it is not a JSON object")
+        raise DamagedFileError(f"{what} is not a JSON object")
     return value
 
 

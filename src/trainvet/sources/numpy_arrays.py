@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 import re
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from trainvet.core import boxes
 from trainvet.core.dtypes import DTYPES, DType
 from trainvet.core.errors import DamagedFileError
 from trainvet.core.storage import ByteSource, Storage
-from trainvet.core.tensor import Absent, Data, Tensor
+from trainvet.core.tensor import Absent, Tensor
 from trainvet.core.tensor_data.strided import view
 from trainvet.core.tree import Fields
 from trainvet.sources.bounds import DATA_CUT_OFF, as_shape
@@ -44,7 +44,7 @@ class ArrayType:
         checked = as_shape(shape)
         if checked is None or self.shape:
             raise DamagedFileError("a NumPy field has no valid shape")
-        return ArrayType(self.size, self.dtype, self.big_endian, self.fields, checked)
+        return replace(self, shape=checked)
 
 
 def array_type(code: str) -> ArrayType:
@@ -103,12 +103,9 @@ def _node(
         for name, start, field in element.fields:
             record.add(name, _node(storages, field, shape, strides, offset + start))
         return record
-    data: Data | Absent
     if isinstance(storages, Absent):
-        data = storages
-    elif element.size == 0:
-        data = Absent("its elements have no size")
-    else:
-        storage = storages[element.big_endian]
-        data = view(storage, element.dtype, shape, offset=offset, strides=strides)
+        return Tensor(element.dtype, shape, "cpu", storages)
+    if element.size == 0:
+        return Tensor(element.dtype, shape, "cpu", Absent("its elements have no size"))
+    data = view(storages[element.big_endian], element.dtype, shape, offset=offset, strides=strides)
     return Tensor(element.dtype, shape, "cpu", data)

@@ -15,14 +15,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
-from trainvet.core import boxes, limits
+from trainvet.core import boxes, errors, limits
 from trainvet.core.dtypes import DType
-from trainvet.core.errors import (
-    DamagedFileError,
-    MissingPackageError,
-    TrainvetError,
-    TruncatedFileError,
-)
 from trainvet.core.storage import ByteSource, Window
 from trainvet.core.tensor import Absent, Data, Tensor, unreadable
 from trainvet.core.text import listing
@@ -48,7 +42,7 @@ def read(file: ByteSource, scope: Scope) -> Document:
         import h5py
     except ImportError:
         hint = "Install h5py, or trainvet with its `hdf5` extra."
-        raise MissingPackageError("it is HDF5, which needs h5py", hint) from None
+        raise errors.MissingPackageError("it is HDF5, which needs h5py", hint) from None
 
     def read_tree(heartbeat: Heartbeat) -> Document:
         with _hdf5_errors():
@@ -64,12 +58,12 @@ def _hdf5_errors() -> Iterator[None]:
     """Convert h5py's errors: a corrupt file can raise nearly any built-in exception."""
     try:
         yield
-    except TrainvetError:
+    except errors.TrainvetError:
         raise
     except Exception as error:
         if "truncated file" in str(error):
-            raise TruncatedFileError("this HDF5 file is cut off") from None
-        raise DamagedFileError(f"HDF5 cannot read it ({str(error)[:200]})") from None
+            raise errors.TruncatedFileError("this HDF5 file is cut off") from None
+        raise errors.DamagedFileError(f"HDF5 cannot read it ({str(error)[:200]})") from None
 
 
 class _File:
@@ -150,7 +144,7 @@ class _Reader:
         for name, key in zip(names, keys, strict=True):
             self._heartbeat()
             if b"/" in name:  # the library would take it as a path, and follow any link on it
-                raise DamagedFileError(f"it has a link named {key!r}")
+                raise errors.DamagedFileError(f"it has a link named {key!r}")
             kind = group.id.links.get_info(name).type
             if kind == h5l.TYPE_HARD:
                 item = group[name]

@@ -15,7 +15,7 @@ from trainvet.core.text import natural_key
 from trainvet.core.tree import Document, Fields
 from trainvet.sources.bounds import DATA_CUT_OFF, FILE_CUT_OFF, as_counts, as_shape
 from trainvet.sources.file_format import RESERVED_NAME
-from trainvet.sources.json_data import read_json_text
+from trainvet.sources.json_data import read_json
 from trainvet.sources.scope import Scope
 
 _NAMES = {
@@ -42,13 +42,7 @@ def read(file: ByteSource, scope: Scope) -> Document:
     limits.HEADER.check(length)
     if 8 + length > file.size:
         raise TruncatedFileError(f"it ends inside its safetensors header of {length:,} bytes")
-    try:
-        text = read_json_text(Window(file, 8, length), scope).decode()
-        header = json.loads(text, object_pairs_hook=_without_repeats)
-    except (ValueError, RecursionError) as error:
-        raise DamagedFileError(f"its safetensors header is not valid JSON ({error})") from None
-    if not isinstance(header, dict):
-        raise DamagedFileError("its safetensors header is not a JSON object")
+    header = read_json(Window(file, 8, length), scope, "its safetensors header", _parse_strictly)
     root = Fields("dict")
     document = Document(root, "safetensors", no_checksums="safetensors has none")
     metadata = header.pop(RESERVED_NAME, None)
@@ -89,6 +83,10 @@ def header_for(tensors: Iterable[tuple[str, DType, tuple[int, ...]]]) -> bytes:
     text += b" " * (-len(text) % 8)
     limits.HEADER.check(len(text))
     return len(text).to_bytes(8, "little") + text
+
+
+def _parse_strictly(text: bytearray) -> Any:
+    return json.loads(text.decode(), object_pairs_hook=_without_repeats)
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

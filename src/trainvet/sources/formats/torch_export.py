@@ -11,7 +11,6 @@ from trainvet.core.tensor_data.strided import view
 from trainvet.core.text import listing
 from trainvet.core.tree import Document, Fields, Node
 from trainvet.sources.bounds import as_counts, as_shape
-from trainvet.sources.formats.torch_zip import is_big_endian
 from trainvet.sources.formats.zip_of_files import open_member
 from trainvet.sources.json_data import read_json
 from trainvet.sources.parts import add_part
@@ -58,7 +57,7 @@ def read(archive: Archive, scope: Scope) -> Document:
 class _Reader:
     def __init__(self, archive: Archive, document: Document, scope: Scope) -> None:
         self._members, self._document, self._scope = archive.members, document, scope
-        self._is_big_endian = is_big_endian(archive)
+        self._is_big_endian = archive.is_big_endian()
         self._opened: dict[str, Node] = {}
         self.unused = {name: m for name, m in archive.members.items() if name.startswith("data/")}
 

@@ -2,12 +2,7 @@
 
 from zlib_ng import zlib_ng
 
-from trainvet.core.errors import (
-    DamagedFileError,
-    FileChangedError,
-    TrainvetError,
-    TruncatedFileError,
-)
+from trainvet.core import errors
 from trainvet.core.storage import ByteSource, Memory, Storage
 from trainvet.core.tensor import Absent
 from trainvet.core.text import count, listing
@@ -26,7 +21,9 @@ _MAX_BYTES_READ_AT_ONCE = 4 << 20
 def read(archive: Archive, scope: Scope) -> Document:
     archive = archive.torch_records
     if "data.pkl" not in archive.members:
-        raise TruncatedFileError("torch.save failed before it wrote data.pkl, so it holds nothing")
+        raise errors.TruncatedFileError(
+            "torch.save failed before it wrote data.pkl, so it holds nothing"
+        )
     document = Document(None, "torch zip")
     document.root = read_pickle("data", archive, document, scope, is_torch_file=True)
     if archive.unchecked:
@@ -49,7 +46,7 @@ def read_pickle(
         document.unreadable.append(Absent(f"{index}, which holds every name and value", "checksum"))
     elif is_valid is None:
         document.records.append((index, Storage(source, pickled.crc)))
-    big_endian = is_big_endian(archive)
+    big_endian = archive.is_big_endian()
     unused = {name for name in members if name.startswith(f"{stem}/")}
     lost = set()
 
@@ -76,10 +73,10 @@ def read_pickle(
     try:
         converter = make_converter(Session(scope), find)
         root = converter.tree(converter.session.load(source).value)
-    except TrainvetError as error:
-        if is_valid is not False or isinstance(error, FileChangedError):
+    except errors.TrainvetError as error:
+        if is_valid is not False or isinstance(error, errors.FileChangedError):
             raise
-        raise DamagedFileError(f"{index} fails its checksum, and {error.message}") from None
+        raise errors.DamagedFileError(f"{index} fails its checksum, and {error.message}") from None
     if unused:
         document.records += [(name, members[name]) for name in sorted(unused)]
         document.unread.append(f"no tensor was found for {listing(sorted(unused))}")
@@ -97,11 +94,3 @@ def _load_pickle_bytes(pickled: Storage, scope: Scope) -> tuple[ByteSource, bool
     scope.hold(source.size)
     data = source.read(0, source.size)
     return Memory(data), pickled.crc in (None, zlib_ng.crc32(data))
-
-
-def is_big_endian(archive: Archive) -> bool:
-    record = archive.members.get("byteorder")
-    order = record.source.read(0, min(record.source.size, 16)) if record else b"little"
-    if order not in (b"little", b"big") and not (archive.is_cut and record and not record.crc):
-        raise DamagedFileError(f"its byte order is given as {bytes(order)!r}")
-    return order == b"big"

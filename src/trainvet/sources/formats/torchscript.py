@@ -27,7 +27,7 @@ def read(archive: Archive, scope: Scope) -> Document:
     document = Document(root, "TorchScript", is_exported_model=True)
     document.unread.append("its code, which torch.jit.load would run")
     module = read_pickle("data", archive, document, scope, is_torch_file=False)
-    state, attributes = _flatten(module, _state_names_by_class(archive, document, scope), scope)
+    state, attributes = _flatten(module, _state_names(archive, document, scope), scope)
     root.add("state_dict", state)
     if len(attributes):
         root.add("attributes", attributes)
@@ -40,9 +40,7 @@ def read(archive: Archive, scope: Scope) -> Document:
     return document
 
 
-def _state_names_by_class(
-    archive: Archive, document: Document, scope: Scope
-) -> dict[str, set[str]]:
+def _state_names(archive: Archive, document: Document, scope: Scope) -> dict[str, set[str]]:
     """Return the names of the parameters and buffers of each module class."""
     classes = {}
     for name, member in archive.members.items():

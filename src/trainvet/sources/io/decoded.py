@@ -1,7 +1,5 @@
 """Sources that must be decoded from their start: deflated data, and bytes written as text."""
 
-from __future__ import annotations
-
 import bisect
 import threading
 from abc import abstractmethod
@@ -13,6 +11,7 @@ from trainvet.core.errors import DamagedFileError
 from trainvet.core.storage import ByteSource
 
 _CHUNK = 1 << 18
+_CONTINUATION_BYTES = bytes(range(0x80, 0xC0))  # of UTF-8
 _MAX_MARKS = 64
 _MIN_BYTES_BETWEEN_MARKS = 4 << 20
 
@@ -86,6 +85,12 @@ class Inflated(_Decoded):
 class Latin1Bytes(_Decoded):
     """Bytes that pickle protocol 2 wrote as text: a character each, stored as UTF-8."""
 
+    def __init__(self, encoded: ByteSource, size: int | None) -> None:
+        super().__init__(encoded, size or 0)
+        if size is None:  # count the characters
+            parts = (self._take(start, _CHUNK) for start in range(0, encoded.size, _CHUNK))
+            self.size = sum(len(part.translate(None, _CONTINUATION_BYTES)) for part in parts)
+
     def _step(self, consumed: int, state: Any, limit: int) -> tuple[bytes, int, Any]:
         text = self._take(consumed, limit + 1)
         if len(text) > limit and text[limit] & 0xC0 != 0x80:
@@ -95,11 +100,3 @@ class Latin1Bytes(_Decoded):
         except UnicodeError:
             raise DamagedFileError("its bytes are not stored as Latin-1 text") from None
         return data, consumed + len(text), None
-
-    @classmethod
-    def counted(cls, encoded: ByteSource) -> Latin1Bytes:
-        """Count the characters first, for bytes whose length is not known."""
-        continuations = bytes(range(0x80, 0xC0))
-        starts = range(0, encoded.size, _CHUNK)
-        parts = (encoded.read(start, min(_CHUNK, encoded.size - start)) for start in starts)
-        return cls(encoded, sum(len(part.translate(None, continuations)) for part in parts))

@@ -16,16 +16,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
-from trainvet.core.errors import (
-    AccessError,
-    ExternalError,
-    FileChangedError,
-    LimitError,
-    NetworkError,
-    NotAFileError,
-    NotFoundError,
-    TrainvetError,
-)
+from trainvet.core import errors
 from trainvet.core.storage import ByteSource, Window
 
 if TYPE_CHECKING:
@@ -35,23 +26,23 @@ _BLOCK = 1 << 20
 _MANY_OPEN_FILES = 128
 
 
-def read_error(error: OSError, path: str) -> TrainvetError:
+def read_error(error: OSError, path: str) -> errors.TrainvetError:
     if isinstance(error, FileNotFoundError | NotADirectoryError):
         if os.path.islink(path):
             message = f"it is a link to {os.readlink(path)}, which does not exist"
-            return NotFoundError(message, "Restore that file.", path)
+            return errors.NotFoundError(message, "Restore that file.", path)
         hint = "For your own code, use `trace`, `audit` or `view`." if ".py:" in path else None
-        return NotFoundError("there is no such file", hint, path)
+        return errors.NotFoundError("there is no such file", hint, path)
     if isinstance(error, PermissionError):
         hint = "Ask its owner for read access, or check the folders above it."
-        return AccessError("you have no permission to read it", hint, path)
+        return errors.AccessError("you have no permission to read it", hint, path)
     message = f"the system could not read it: {error.strerror or error}"
-    return ExternalError(message, "Check the disk or the mount, then try again.", path)
+    return errors.ExternalError(message, "Check the disk or the mount, then try again.", path)
 
 
-def changed_error(path: str) -> TrainvetError:
+def changed_error(path: str) -> errors.TrainvetError:
     hint = "Wait until it has been written, then try again."
-    return FileChangedError("it changed while it was being read", hint, path)
+    return errors.FileChangedError("it changed while it was being read", hint, path)
 
 
 class _Descriptor(ByteSource):
@@ -89,11 +80,11 @@ class LocalFile(_Descriptor):
         except OSError as error:
             raise read_error(error, path) from None
         except ValueError as error:
-            raise NotFoundError(str(error), "Check the path.", path) from None
+            raise errors.NotFoundError(str(error), "Check the path.", path) from None
         self._status = os.fstat(self._descriptor)
         if not stat.S_ISREG(self._status.st_mode):
             hint = "Write the data to a file first."
-            raise NotAFileError("it is not a regular file", hint, path)
+            raise errors.NotAFileError("it is not a regular file", hint, path)
         self.size = self._status.st_size
 
     def check_unchanged(self) -> None:
@@ -115,16 +106,16 @@ def _reopened(path: str, size: int, modified: float) -> ByteSource:
     """Reopen a file on a cluster worker. An error waits for the first read, to be reported."""
     try:
         file = LocalFile(path)
-    except TrainvetError as error:
+    except errors.TrainvetError as error:
         hint = "Workers must see the files at the same paths, or be given URLs."
-        return _Unreachable(size, NetworkError(f"on a worker, {error.message}", hint, path))
+        return _Unreachable(size, errors.NetworkError(f"on a worker, {error.message}", hint, path))
     # Network file systems keep times to different precisions.
     is_same = file.size == size and abs(file._status.st_mtime - modified) < 2
     return file if is_same else _Unreachable(size, changed_error(path))
 
 
 class _Unreachable(ByteSource):
-    def __init__(self, size: int, error: TrainvetError) -> None:
+    def __init__(self, size: int, error: errors.TrainvetError) -> None:
         self.size, self._error = size, error
 
     def read_into(self, buffer: memoryview, offset: int) -> None:
@@ -180,7 +171,7 @@ def _spooling() -> Iterator[None]:
         yield
     except OSError as error:
         message = f"it could not be unpacked into a temporary file: {error.strerror or error}"
-        raise LimitError(message, "Set TMPDIR to a folder with room.") from None
+        raise errors.LimitError(message, "Set TMPDIR to a folder with room.") from None
 
 
 class _RawStream(io.RawIOBase):

@@ -1,27 +1,19 @@
 """Files and folders, whether a path or a URL names them. fsspec is imported only for a URL."""
 
-from __future__ import annotations
-
 import glob
 import os
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from trainvet.core.errors import NetworkError, NotFoundError, TrainvetError
 from trainvet.core.storage import FileInfo
 from trainvet.core.urls import MAX_CONCURRENT_REQUESTS, MAX_CONSECUTIVE_FAILURES, is_url, is_web
+from trainvet.sources.io import remote
 from trainvet.sources.io.local import LocalFile, read_error
 
-if TYPE_CHECKING:
-    from trainvet.sources.io.remote import RemoteFile
 
-
-def open_location(path: str) -> LocalFile | RemoteFile:
-    if not is_url(path):
-        return LocalFile(path)
-    from trainvet.sources.io.remote import RemoteFile
-
-    return RemoteFile(path)
+def open_location(path: str) -> LocalFile | remote.RemoteFile:
+    return remote.RemoteFile(path) if is_url(path) else LocalFile(path)
 
 
 def is_folder(path: str) -> bool:
@@ -30,21 +22,15 @@ def is_folder(path: str) -> bool:
         return os.path.isdir(path)
     if is_web(path):
         return path.endswith("/")
-    from trainvet.sources.io import remote
-
     try:
         return bool(remote.details(path)["type"] == "directory")
-    except TrainvetError as error:
-        if isinstance(error, NotFoundError):
-            return False
-        raise
+    except NotFoundError:
+        return False
 
 
 def list_folder(folder: str) -> dict[str, bool]:
     """Return whether each entry is a folder, by name: sorted, and including hidden ones."""
     if is_url(folder):
-        from trainvet.sources.io import remote
-
         found = {name: info["type"] == "directory" for name, info in remote.entries(folder).items()}
     else:
         try:
@@ -63,8 +49,6 @@ def is_pattern(path: str) -> bool:
 
 def matches(pattern: str) -> list[str]:
     if is_url(pattern):
-        from trainvet.sources.io import remote
-
         found = list(remote.matches(pattern))
     else:  # Brackets are more common in folder names than in patterns, so try them literally too.
         literal = pattern.replace("[", "[[]")
@@ -86,8 +70,6 @@ def list_files(path: str) -> Iterator[FileInfo]:
         for match in matches(path):
             yield from files_under(match)
     else:
-        from trainvet.sources.io import remote
-
         if not (found := remote.matches(path)):
             raise _no_match(path)
         yield from _remote_files(found)
@@ -98,8 +80,6 @@ def list_files(path: str) -> Iterator[FileInfo]:
 
 def file_info(path: str) -> FileInfo:
     if is_url(path):
-        from trainvet.sources.io import remote
-
         return _remote_info(path, remote.details(path))
     try:
         status = os.stat(path)
@@ -109,9 +89,7 @@ def file_info(path: str) -> FileInfo:
 
 
 def _remote_info(url: str, info: dict[str, Any]) -> FileInfo:
-    from trainvet.sources.io.remote import version_of
-
-    version = version_of(info)
+    version = remote.version_of(info)
     return FileInfo(url, int(info.get("size") or 0), "" if version.endswith(" ") else version)
 
 
@@ -124,9 +102,8 @@ def _remote_files(found: dict[str, dict[str, Any]]) -> Iterator[FileInfo]:
     unknown = [url for url, info in files.items() if info["size"] is None]
     with Threads(MAX_CONCURRENT_REQUESTS) as pool:
         for start in range(0, len(unknown), MAX_CONSECUTIVE_FAILURES):
-            futures = {
-                u: pool.submit(file_info, u) for u in unknown[start:][:MAX_CONSECUTIVE_FAILURES]
-            }
+            batch = unknown[start : start + MAX_CONSECUTIVE_FAILURES]
+            futures = {url: pool.submit(file_info, url) for url in batch}
             errors = [future.exception() for future in futures.values()]
             is_outage = sum(isinstance(e, NetworkError) for e in errors) == MAX_CONSECUTIVE_FAILURES
             for (url, future), error in zip(futures.items(), errors, strict=True):
@@ -137,8 +114,6 @@ def _remote_files(found: dict[str, dict[str, Any]]) -> Iterator[FileInfo]:
 def files_under(folder: str) -> Iterator[FileInfo]:
     """Yield all files that are not hidden. An unlistable path is included, to fail on opening."""
     if is_url(folder):
-        from trainvet.sources.io import remote
-
         found = remote.entries(folder, is_deep=True).items()
         visible = {name: info for name, info in found if "/." not in f"/{name}"}
         yield from _remote_files({f"{folder.rstrip('/')}/{n}": info for n, info in visible.items()})

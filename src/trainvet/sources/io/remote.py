@@ -6,15 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
-from trainvet.core.errors import (
-    AccessError,
-    ExternalError,
-    MissingPackageError,
-    NetworkError,
-    NotFoundError,
-    TrainvetError,
-    UsageError,
-)
+from trainvet.core import errors
 from trainvet.core.storage import ByteSource, Memory
 from trainvet.core.urls import is_web, without_secrets
 from trainvet.sources.io.local import Spool, changed_error
@@ -31,7 +23,8 @@ _RETRY_STATUSES = (408, 425, 429)
 _VERSION_KEYS = ("ETag", "etag", "generation", "blob_id", "LastModified", "mtime", "created")
 
 
-def filesystem(url: str) -> tuple[Any, str]:
+def filesystem(url: str) -> Any:
+    """Return fsspec's file system for a URL, and the path in it."""
     import fsspec
 
     scheme = url.partition("://")[0].lower()
@@ -47,16 +40,17 @@ def filesystem(url: str) -> tuple[Any, str]:
             timeout = aiohttp.ClientTimeout(sock_connect=_TIMEOUT, sock_read=_TIMEOUT)
             options["client_kwargs"] = {"timeout": timeout, "trust_env": True}
             options["encoded"] = "%" in url
-        found: tuple[Any, str] = fsspec.core.url_to_fs(url, **options)
+        return fsspec.core.url_to_fs(url, **options)
     except ImportError as error:
         hint = f"Install trainvet with its `{extra}` extra." if extra else str(error)
-        raise MissingPackageError(f"no driver for {scheme}:// is installed", hint, url) from None
+        raise errors.MissingPackageError(
+            f"no driver for {scheme}:// is installed", hint, url
+        ) from None
     except ValueError as error:
         hint = "Write a URL such as s3://bucket/file.pt, gs://..., hf://... or https://..."
-        raise UsageError(f"the URL is not understood: {error}", hint, url) from None
+        raise errors.UsageError(f"the URL is not understood: {error}", hint, url) from None
     except OSError as error:
         raise _request_error(error, url) from None
-    return found
 
 
 def _with_retries(url: str, request: Callable[[], Response]) -> Response:
@@ -65,10 +59,13 @@ def _with_retries(url: str, request: Callable[[], Response]) -> Response:
     while True:
         try:
             return request()
-        except TrainvetError:
+        except errors.TrainvetError:
             raise
         except Exception as error:
-            if not isinstance(failure := _request_error(error, url), NetworkError) or not delays:
+            if (
+                not isinstance(failure := _request_error(error, url), errors.NetworkError)
+                or not delays
+            ):
                 raise failure from None
         time.sleep(delays.pop(0))
 
@@ -79,7 +76,7 @@ def _http_status(error: BaseException | None) -> int:
     return status if isinstance(status, int) else 0
 
 
-def _request_error(error: BaseException, url: str) -> TrainvetError:
+def _request_error(error: BaseException, url: str) -> errors.TrainvetError:
     """Convert a driver's error. Never chain the two: its text may hold the URL's secrets."""
     status = _http_status(error) or _http_status(error.__cause__)
     text = " ".join(without_secrets(f"{type(error).__name__}: {error}").split())[:300].rstrip(".")
@@ -87,14 +84,14 @@ def _request_error(error: BaseException, url: str) -> TrainvetError:
     lacks_access = isinstance(error, PermissionError) or "Credentials" in type(error).__name__
     if lacks_access or status in (401, 403):
         hint = "Check your credentials, and that a signed link has not expired."
-        return AccessError(f"the server refuses it ({detail})", hint, url)
+        return errors.AccessError(f"the server refuses it ({detail})", hint, url)
     if (isinstance(error, FileNotFoundError) and not status) or status in (404, 410):
-        return NotFoundError("the server has no such object", "Check the URL.", url)
+        return errors.NotFoundError("the server has no such object", "Check the URL.", url)
     is_permanent = 400 <= status < 500 and status not in _RETRY_STATUSES
     if is_permanent or isinstance(error, ValueError | NotImplementedError):
-        return ExternalError(f"the request failed ({detail})", "Check the URL.", url)
+        return errors.ExternalError(f"the request failed ({detail})", "Check the URL.", url)
     message = f"it could not be fetched in {len(RETRY_DELAYS) + 1} tries ({detail})"
-    return NetworkError(message, "Check the connection, then try again.", url)
+    return errors.NetworkError(message, "Check the connection, then try again.", url)
 
 
 def version_of(info: dict[str, Any]) -> str:
@@ -182,12 +179,14 @@ class RemoteFile(ByteSource):
 
         try:
             data = _with_retries(self._url, fetch)
-        except TrainvetError as error:  # such as an expired link, which is no fault of a tensor
-            if isinstance(error, NotFoundError):
-                raise changed_error(self._url) from None
+        except errors.NotFoundError:
+            raise changed_error(self._url) from None
+        except (
+            errors.TrainvetError
+        ) as error:  # such as an expired link, which is no fault of a tensor
             if error.is_fatal:
                 raise
-            raise NetworkError(error.message, error.hint, self._url) from None
+            raise errors.NetworkError(error.message, error.hint, self._url) from None
         self._threads.window = offset, data
         self._head = data[:_CACHED_HEAD_BYTES] if offset == 0 else self._head
         return offset, data

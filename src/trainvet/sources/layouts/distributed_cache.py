@@ -47,9 +47,9 @@ class ChunkCache:
                 self._known[str(file.size), head] = _Template(tensor, data, end)
 
     def match(self, file: ByteSource) -> Tensor | None:
-        start = self._starts.get(str(file.size))
+        start = self._starts.get(str(file.size), 0)
         template = start and self._known.get((str(file.size), bytes(file.read(0, start))))
-        if not (start and template):
+        if not template:
             return None
         first = template.data.storage
         tail = file.read(start + first.source.size, file.size - start - first.source.size)

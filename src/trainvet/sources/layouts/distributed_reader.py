@@ -124,13 +124,12 @@ class _Shards:
             try:
                 file = self.files[name] = open_location(path)
                 self._document.files.append(file)
+            except NotFoundError:
+                what = Missing("is missing", f"its shard {name}")
+                self._document.missing.append(what)
+                self.files[name] = Absent(str(what), "truncated")
             except TrainvetError as error:
-                if isinstance(error, NotFoundError):
-                    what = Missing("is missing", f"its shard {name}")
-                    self._document.missing.append(what)
-                    self.files[name] = Absent(str(what), "truncated")
-                else:
-                    self.files[name] = Absent.of(error, f"in its shard {name}, {error.message}")
+                self.files[name] = Absent.of(error, f"in its shard {name}, {error.message}")
         return self.files[name]
 
 

@@ -1,6 +1,5 @@
 """A Hugging Face model folder: one weights file, or one index with its shards."""
 
-from trainvet.core.tree import Document
 from trainvet.sources.layouts.distributed import has_shards
 from trainvet.sources.layouts.layout import Folder, Layout
 from trainvet.sources.registry import FORMATS, open_file
@@ -25,14 +24,6 @@ def weight_files(folder: Folder) -> list[str]:
     )
 
 
-def _matches(folder: Folder) -> bool:
-    return len(weight_files(folder)) == 1 and not has_shards(folder)
-
-
-def _read(folder: Folder) -> Document:
-    return open_file(folder.path_of(weight_files(folder)[0]))
-
-
 def _is_checkpoint(folder: Folder) -> bool:
     """Return whether the folder is only a model, and not a run that also saved torch files."""
     others = [name for name in folder.names if not name.endswith(".safetensors")]
@@ -41,4 +32,8 @@ def _is_checkpoint(folder: Folder) -> bool:
     return "config.json" in others or weight_files(folder)[0].endswith(".index.json")
 
 
-LAYOUT = Layout(_matches, _read, _is_checkpoint)
+LAYOUT = Layout(
+    matches=lambda folder: len(weight_files(folder)) == 1 and not has_shards(folder),
+    read=lambda folder: open_file(folder.path_of(weight_files(folder)[0])),
+    is_checkpoint=_is_checkpoint,
+)

@@ -17,20 +17,18 @@ _SKIPPED_SUFFIXES = (".tmp", ".part", *FORMATS.suffixes("index"))
 
 
 def find(path: str) -> list[str]:
-    found: list[str] = []
     if is_pattern(path):
+        found: list[str] = []
         for match in matches(path):
             found += _search(match, with_fallbacks=False) if is_folder(match) else [match]
-    elif is_folder(path):
-        found += _search(path, with_fallbacks=False)
-        if not found:
-            found += _search(path, with_fallbacks=True)
-        if not found:
-            hint = "Name the folder that the checkpoints are in, or the files themselves."
-            raise NoCheckpointsError("there is no checkpoint in this folder", hint, path)
-    else:
+        return _without_links(found)
+    if not is_folder(path):
         return [path]
-    return _without_links(found)
+    for with_fallbacks in (False, True):
+        if found := list(_search(path, with_fallbacks=with_fallbacks)):
+            return _without_links(found)
+    hint = "Name the folder that the checkpoints are in, or the files themselves."
+    raise NoCheckpointsError("there is no checkpoint in this folder", hint, path)
 
 
 def _search(path: str, *, with_fallbacks: bool, depth: int = 0) -> Iterator[str]:

@@ -5,10 +5,10 @@ import datetime
 import enum
 import os
 import sys
-import types
 from array import array
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Set, ValuesView
+from types import BuiltinFunctionType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
 from trainvet.core import limits
@@ -18,13 +18,7 @@ from trainvet.sources.live import arrays
 
 _PLAIN: tuple[Any, ...] = (bool, int, float, complex, str, bytes)
 _WRITTEN_AS_TEXT = (range, slice, datetime.date, datetime.time, datetime.timedelta)
-_SHOWN_BY_NAME = (
-    type,
-    types.FunctionType,
-    types.BuiltinFunctionType,
-    types.MethodType,
-    types.ModuleType,
-)
+_SHOWN_BY_NAME = (type, FunctionType, BuiltinFunctionType, MethodType, ModuleType)
 _SEQUENCES = (list, tuple, deque, Set, ValuesView, array)
 
 
@@ -159,7 +153,7 @@ def _attributes(value: Any) -> Iterator[tuple[str, object]]:
             name
             for kind in type(value).__mro__[::-1]
             for name, member in vars(kind).items()
-            if isinstance(member, types.MemberDescriptorType) and "__slots__" in vars(kind)
+            if isinstance(member, MemberDescriptorType) and "__slots__" in vars(kind)
         ]
     stored = {name: getattr(value, name) for name in names if hasattr(value, name)}
     yield from {**stored, **getattr(value, "__dict__", {})}.items()

@@ -124,7 +124,7 @@ def _dtensor(converter: Converter, wrapper: tuple[object, ...], state: object) -
     return local if is_complete else _as_part(converter, local, full_shape)
 
 
-def _sharded(converter: Converter, wrapper: tuple[object, ...], state: object) -> Node | None:
+def _sharded(converter: Converter, state: object) -> Node | None:
     scope = converter.session.scope
     match state:
         case (list(shards), info, *_) if shape := shape_in(attributes_of(info, scope).get("size")):
@@ -139,14 +139,15 @@ def distributed_tensor(
     converter: Converter, kind: str, wrapper: tuple[object, ...], state: object
 ) -> Node | None:
     """Return the local part of a DTensor or a ShardedTensor, or None for any other class."""
-    read = {"DTensor": _dtensor, "ShardedTensor": _sharded}.get(kind.rpartition(".")[2])
-    if read and kind.startswith("torch.distributed."):
-        return read(converter, wrapper, state)
+    if kind.startswith("torch.distributed.") and kind.endswith(".DTensor"):
+        return _dtensor(converter, wrapper, state)
+    if kind.startswith("torch.distributed.") and kind.endswith(".ShardedTensor"):
+        return _sharded(converter, state)
     return None
 
 
 def _sharded_object(converter: Converter, call: Call) -> Node:
-    part = _sharded(converter, (), call.state)
+    part = _sharded(converter, call.state)
     return converter.instance(call) if part is None else part
 
 

@@ -16,18 +16,7 @@ from trainvet.core import limits
 from trainvet.core.errors import DamagedFileError, LimitError, TruncatedFileError
 from trainvet.core.storage import ByteSource, Memory
 from trainvet.core.tensor import Tensor, unreadable
-from trainvet.core.tree import (
-    Blob,
-    Document,
-    Fields,
-    Group,
-    Items,
-    Key,
-    Node,
-    PickleFacts,
-    Scalar,
-    Symbol,
-)
+from trainvet.core.tree import Blob, Document, Fields, Group, Items, Key, Node, Scalar, Symbol
 from trainvet.sources.io.decoded import Latin1Bytes
 from trainvet.sources.pickles.machine import Session
 from trainvet.sources.pickles.records import (
@@ -102,9 +91,11 @@ class Converter:
 
     def add_facts(self, document: Document, *, is_torch_file: bool) -> None:
         """Record how torch.load would treat the pickle, and whether it has only one rank's part."""
-        document.pickle = document.pickle or PickleFacts(is_torch_file)
         facts = pickle_facts(self.session, self._first_uses, self.implied_classes, is_torch_file)
-        document.pickle.add(facts)
+        if document.pickle:
+            document.pickle.add(facts)
+        else:
+            document.pickle = facts
         if self.has_partial_tensors:
             document.format += ", one rank's part"
             document.unread.append("the other ranks' parts of its tensors are in other files")
@@ -141,16 +132,15 @@ class Converter:
         raise malformed("a value")
 
     def _call(self, call: Call) -> Node:
-        node: Node
         rule = self._rules.get(call.name)
         if self._rule_depth > _MAX_RULE_DEPTH:
             raise LimitError("a value in its pickle is built from itself", "Do not trust it.")
         self._rule_depth += 1
         try:
             node = rule(self, call) if rule else self.instance(call)
+        except TruncatedFileError:
+            raise
         except DamagedFileError as error:
-            if isinstance(error, TruncatedFileError):
-                raise
             # Show it as it was pickled, and add an unreadable tensor that gives the reason.
             node = self.instance(call, problem=error.message)
         finally:
@@ -266,7 +256,7 @@ def text_as_bytes(call: Call, size: int | None = None) -> ByteSource | None:
     """Protocol 2 has no bytes, and writes them as `_codecs.encode(text, "latin1")`."""
     match call.name, call.args:
         case "_codecs.encode", (Blob(is_text=True, source=source), "latin1" | "latin-1"):
-            return Latin1Bytes.counted(source) if size is None else Latin1Bytes(source, size)
+            return Latin1Bytes(source, size)
     return None
 
 

@@ -15,13 +15,7 @@ from _compat_pickle import IMPORT_MAPPING, NAME_MAPPING
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from trainvet.core import limits
-from trainvet.core.errors import (
-    DamagedFileError,
-    TrainvetError,
-    TruncatedFileError,
-    UnsupportedError,
-)
+from trainvet.core import errors, limits
 from trainvet.core.storage import ByteSource, Window
 from trainvet.core.tree import Blob
 from trainvet.sources.io.local import stream
@@ -41,6 +35,7 @@ _DIGITS_PER_OPCODE = 32
 _OPCODES_PER_BATCH = 4096  # between two checks of the limits
 _MAX_NAME_BYTES = 1024
 _MAX_MARKS = 100_000
+_CUT_OFF = "it ends in the middle of a pickle"
 _FLOAT = struct.Struct(">d")
 _INT = struct.Struct("<i")
 
@@ -79,7 +74,7 @@ class _Machine:
         self.memo: dict[int, Any] = {}
         self.persistent_ids: list[object] = []
         # Filled on each opcode's first use, which also records that the file uses it.
-        self.actions: dict[int, Callable[[_Machine], None]] = {}
+        self.actions: dict[int, Callable[[_Machine], object]] = {}
         self.held = 0  # bytes, in this batch
 
     def run(self) -> Loaded:
@@ -133,28 +128,25 @@ class _Machine:
                     stack = self.stack
         except (IndexError, KeyError, ValueError, TypeError, struct.error) as error:
             if self.file.tell() >= self.source.size and opcode != 0x2E:
-                raise self._truncated() from None
+                raise errors.TruncatedFileError(_CUT_OFF) from None
             raise self._invalid(f"opcode {bytes([opcode])!r}: {type(error).__name__}") from None
         finally:  # a pickle that fails was work too, and an archive can hold many
             scope.opcodes_left -= spent + 1
         scope.spend_nodes(made)
         return loaded
 
-    def _action_for(self, opcode: bytes) -> Callable[[_Machine], None]:
+    def _action_for(self, opcode: bytes) -> Callable[[_Machine], object]:
         if opcode in _UNSUPPORTED:
             message = f"its pickle uses {_UNSUPPORTED[opcode]}"
-            raise UnsupportedError(message, "Save it again with torch.save.")
+            raise errors.UnsupportedError(message, "Save it again with torch.save.")
         if opcode not in _ACTIONS:
             raise self._invalid(f"{opcode!r} is not an opcode")
         self.session.opcodes_seen.add(opcode)
         return _ACTIONS[opcode]
 
-    def _truncated(self) -> TrainvetError:
-        return TruncatedFileError("it ends in the middle of a pickle")
-
-    def _invalid(self, detail: str) -> TrainvetError:
+    def _invalid(self, detail: str) -> errors.TrainvetError:
         position = self.file.tell()
-        return DamagedFileError(f"its pickle is not valid near byte {position:,} ({detail})")
+        return errors.DamagedFileError(f"its pickle is not valid near byte {position:,} ({detail})")
 
     # Operands. A short read at the end of the file fails at the next opcode at the latest.
 
@@ -180,7 +172,7 @@ class _Machine:
             return self.file.read(size)
         start = self.file.tell()
         if start + size > self.source.size:
-            raise self._truncated()
+            raise errors.TruncatedFileError(_CUT_OFF)
         self.file.seek(size, 1)
         return Blob(Window(self.source, start, size), is_text)
 
@@ -206,12 +198,6 @@ class _Machine:
             self.stack.pop()
         else:
             self.since_mark()
-
-    def drop_marked(self) -> None:
-        self.since_mark()
-
-    def skip_frame(self) -> None:
-        self.file.read(8)
 
     def protocol(self) -> None:
         self.session.protocol = self.unsigned(1)
@@ -314,8 +300,7 @@ class _Machine:
 
     def call(self, function: object, args: Any, keywords: object = None) -> None:
         record = Call(function, args)
-        if isinstance(keywords, Dict):
-            record.keywords = keywords
+        record.keywords = keywords if isinstance(keywords, Dict) else None
         self.push_new(record)
 
     def call_marked(self) -> None:
@@ -371,11 +356,11 @@ _UNSUPPORTED = {
 }
 
 # All but those in `_run_batch`. The comments give each opcode's name in pickletools.
-_ACTIONS: dict[bytes, Callable[[_Machine], None]] = {
+_ACTIONS: dict[bytes, Callable[[_Machine], object]] = {
     b"\x80": _Machine.protocol,  # PROTO
-    b"\x95": _Machine.skip_frame,  # FRAME
+    b"\x95": lambda m: m.file.read(8),  # FRAME
     b"0": _Machine.pop,  # POP
-    b"1": _Machine.drop_marked,  # POP_MARK
+    b"1": _Machine.since_mark,  # POP_MARK
     b"2": lambda m: m.stack.append(m.stack[-1]),  # DUP
     b"N": lambda m: m.stack.append(None),  # NONE
     b"\x88": lambda m: m.stack.append(True),  # NEWTRUE

@@ -27,7 +27,7 @@ from trainvet.sources.pickles.records import (
     shape_in,
     unpacked,
 )
-from trainvet.sources.pickles.storages import CLASS_DTYPES, StorageFinder, parse_legacy, storage_id
+from trainvet.sources.pickles.storages import CLASS_DTYPES, parse_legacy, storage_id
 
 _ARRAY_MAKERS = ("._reconstruct", "._frombuffer", "._load_from_bytes")
 
@@ -43,7 +43,7 @@ class _StorageArgument(NamedTuple):
 
 
 def _storage_argument(converter: Converter, record: object) -> _StorageArgument:
-    find: StorageFinder | None = converter.find
+    find = converter.find
     if isinstance(record, Call) and record.name == "torch.storage._load_from_bytes" and record.args:
         # A plain pickle holds each storage as a whole legacy file.
         try:
@@ -131,9 +131,9 @@ def persistent(converter: Converter, record: Persistent) -> Node:
         case ("storage", *_):
             try:
                 return _bare_storage(converter, record)
+            except TruncatedFileError:
+                raise
             except DamagedFileError as error:
-                if isinstance(error, TruncatedFileError):
-                    raise
                 return unreadable(error.message)
     return converter.mapping(Fields("persistent id", "object"), lambda: [("id", record.id)])
 
@@ -268,10 +268,10 @@ def _from_type(converter: Converter, call: Call) -> Node:
     """Rebuild a tensor subclass. It becomes a plain tensor unless its attributes hold arrays."""
     match call.args:
         case (Global() as function, Global() as kind, tuple(args), state):
-            pass
+            part = distributed_tensor(converter, kind.name, args, state)
         case _:
             raise malformed("a tensor subclass")
-    if (part := distributed_tensor(converter, kind.name, args, state)) is not None:
+    if part is not None:
         return part
     if function.name == JAGGED:  # its attributes repeat its arguments
         return converter.node(Call(function, args))

@@ -17,6 +17,7 @@ from trainvet.core.errors import DamagedFileError, UnsupportedError
 from trainvet.core.storage import ByteSource, Storage
 from trainvet.core.text import listing
 from trainvet.core.tree import Document
+from trainvet.sources.bounds import read_up_to
 from trainvet.sources.io.decoded import Inflated
 from trainvet.sources.io.local import stream
 from trainvet.sources.scope import Scope
@@ -71,6 +72,13 @@ class Archive:
         prefix = next(iter(self.members), "").partition("/")[0] + "/"
         members = {n[len(prefix) :]: m for n, m in self.members.items() if n.startswith(prefix)}
         return Archive(members, self.is_cut, self.unchecked and self.unchecked[len(prefix) :])
+
+    def is_big_endian(self) -> bool:
+        record = self.members.get("byteorder")
+        order = read_up_to(record.source, 0, 16) if record else b"little"
+        if order not in (b"little", b"big") and not (self.is_cut and record and not record.crc):
+            raise DamagedFileError(f"its byte order is given as {order!r}")
+        return order == b"big"
 
     def note_extra_files(self, document: Document) -> None:
         """List as unread the extra files given to torch.jit.save or torch.export.save."""
