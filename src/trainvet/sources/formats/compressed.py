@@ -64,7 +64,7 @@ class _Stream:
         self._file = file
         self._scope = scope
         self._position = 0
-        self.name = next(name for name, magic in _MAGICS.items() if self._comes_next(magic))
+        self.name = next(name for name in _MAGICS if self._peek(8).startswith(_MAGICS[name]))
         self.is_cut = False
         self.corruption: str | None = None
         self.has_checksum = True
@@ -73,12 +73,9 @@ class _Stream:
     def _peek(self, limit: int) -> bytes:
         return read_up_to(self._file, self._position, limit)
 
-    def _comes_next(self, magic: bytes) -> bool:
-        return self._peek(len(magic)) == magic
-
     def blocks(self) -> Iterator[bytes]:
         try:
-            while self._comes_next(_MAGICS[self.name]) and not self.is_cut:
+            while self._peek(8).startswith(_MAGICS[self.name]) and not self.is_cut:
                 self._scope.spend_opcodes(100)  # an empty stream is work too
                 yield from self._one_stream()
                 while (padding := self._peek(_BYTES_IN)).startswith(b"\0"):

@@ -29,6 +29,8 @@ from trainvet.sources.scope import Scope
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
+Shape = tuple[int, ...]
+
 _CHUNK_CACHE_BYTES = 64 << 20
 _MAX_STRINGS = 10_000
 _OBJECT = DType("object", "opaque", 8, "V8")
@@ -84,8 +86,7 @@ class _Dataset(Data):
     is_thread_safe = False  # h5py holds one lock, and chunks are cheapest in order
     file: _File
     path: bytes
-    fields: tuple[str, ...]
-    rank: int  # of the dataset; a field that is an array has more axes
+    fields: list[str]  # names that select a nested field of a compound dataset
     raw_dtype: str
 
     def read(self, box: boxes.Box) -> NDArray[Any]:
@@ -95,11 +96,12 @@ class _Dataset(Data):
             return np.empty(boxes.shape_of(box), self.raw_dtype)
         with _hdf5_errors():
             dataset = self.file.dataset(self.path)
-            view = dataset.fields(list(self.fields[:1])) if self.fields else dataset
-            values = np.asarray(view[boxes.slices(box[: self.rank])])
+            rank = dataset.ndim  # a field that is an array has more axes
+            view = dataset.fields(self.fields[:1]) if self.fields else dataset
+            values = np.asarray(view[boxes.slices(box[:rank])])
             for name in self.fields:
                 values = values[name]
-            values = values[(slice(None),) * self.rank + boxes.slices(box[self.rank :])]
+            values = values[(slice(None),) * rank + boxes.slices(box[rank:])]
             self.file.source.check_unchanged()
             return np.array(values, values.dtype.newbyteorder("=")).view(self.raw_dtype)
 
@@ -201,7 +203,7 @@ class _Reader:
                 source = self._file.source
                 stored = Window(source, start, max(0, min(dataset.nbytes, source.size - start)))
                 return array_node(stored, array_type(dtype.str), shape, False)
-        return self._lazy_dataset(path, (), dtype, shape, len(shape), absent)
+        return self._lazy_dataset(path, [], dtype, shape, absent)
 
     def _why_unreadable(self, dataset: Any, layout: Any) -> Absent | None:
         # Chunks that were never written take no room, so a small file can declare any size.
@@ -215,23 +217,17 @@ class _Reader:
         return None if self._scope.can_expand(math.prod(dataset.shape) * item) else _TOO_LARGE
 
     def _lazy_dataset(
-        self,
-        path: bytes,
-        fields: tuple[str, ...],
-        dtype: Any,
-        shape: tuple[int, ...],
-        rank: int,
-        absent: Absent | None,
+        self, path: bytes, fields: list[str], dtype: Any, shape: Shape, absent: Absent | None
     ) -> Node:
         shape, dtype = shape + dtype.shape, dtype.base
         if dtype.names:
             record = Fields("numpy.ndarray", "object")
             for name in dtype.names:
-                node = self._lazy_dataset(path, (*fields, name), dtype[name], shape, rank, absent)
+                node = self._lazy_dataset(path, [*fields, name], dtype[name], shape, absent)
                 record.add(name, node)
             return record
         element = array_type(dtype.str).dtype
         if element is None or not element.size:
             element, absent = _OBJECT, absent or Absent("its elements vary in length")
-        data = absent or _Dataset(self._file, path, fields, rank, element.raw_dtype)
+        data = absent or _Dataset(self._file, path, fields, element.raw_dtype)
         return Tensor(element, shape, "cpu", data)

@@ -74,11 +74,8 @@ def header_for(tensors: Iterable[tuple[str, DType, tuple[int, ...]]]) -> bytes:
         start, end = end, end + math.prod(shape) * dtype.size
         if dtype.values_per_element == 2:
             shape = (*shape[:-1], 2 * shape[-1])
-        header[name] = {
-            "dtype": DTYPE_CODES[dtype.name],
-            "shape": shape,
-            "data_offsets": (start, end),
-        }
+        code = DTYPE_CODES[dtype.name]
+        header[name] = {"dtype": code, "shape": shape, "data_offsets": (start, end)}
     text = json.dumps(header, separators=(",", ":")).encode()
     text += b" " * (-len(text) % 8)
     limits.HEADER.check(len(text))

@@ -21,9 +21,8 @@ _MAX_BYTES_READ_AT_ONCE = 4 << 20
 def read(archive: Archive, scope: Scope) -> Document:
     archive = archive.torch_records
     if "data.pkl" not in archive.members:
-        raise errors.TruncatedFileError(
-            "torch.save failed before it wrote data.pkl, so it holds nothing"
-        )
+        message = "torch.save failed before it wrote data.pkl, so it holds nothing"
+        raise errors.TruncatedFileError(message)
     document = Document(None, "torch zip")
     document.root = read_pickle("data", archive, document, scope, is_torch_file=True)
     if archive.unchecked:

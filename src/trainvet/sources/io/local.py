@@ -80,7 +80,7 @@ class LocalFile(_Descriptor):
         except OSError as error:
             raise read_error(error, path) from None
         except ValueError as error:
-            raise errors.NotFoundError(str(error), "Check the path.", path) from None
+            raise errors.NotFoundError(str(error), file=path) from None
         self._status = os.fstat(self._descriptor)
         if not stat.S_ISREG(self._status.st_mode):
             hint = "Write the data to a file first."

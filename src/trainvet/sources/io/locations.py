@@ -11,6 +11,8 @@ from trainvet.core.urls import MAX_CONCURRENT_REQUESTS, MAX_CONSECUTIVE_FAILURES
 from trainvet.sources.io import remote
 from trainvet.sources.io.local import LocalFile, read_error
 
+_NO_MATCH = "no file matches this pattern"
+
 
 def open_location(path: str) -> LocalFile | remote.RemoteFile:
     return remote.RemoteFile(path) if is_url(path) else LocalFile(path)
@@ -54,12 +56,8 @@ def matches(pattern: str) -> list[str]:
         literal = pattern.replace("[", "[[]")
         found = glob.glob(pattern, recursive=True) or glob.glob(literal, recursive=True)
     if not found:
-        raise _no_match(pattern)
+        raise NotFoundError(_NO_MATCH, file=pattern)
     return sorted(found)
-
-
-def _no_match(pattern: str) -> TrainvetError:
-    return NotFoundError("no file matches this pattern", "Check the path.", pattern)
 
 
 def list_files(path: str) -> Iterator[FileInfo]:
@@ -71,7 +69,7 @@ def list_files(path: str) -> Iterator[FileInfo]:
             yield from files_under(match)
     else:
         if not (found := remote.matches(path)):
-            raise _no_match(path)
+            raise NotFoundError(_NO_MATCH, file=path)
         yield from _remote_files(found)
         for url, info in found.items():
             if info["type"] == "directory":

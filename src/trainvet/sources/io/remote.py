@@ -23,8 +23,7 @@ _RETRY_STATUSES = (408, 425, 429)
 _VERSION_KEYS = ("ETag", "etag", "generation", "blob_id", "LastModified", "mtime", "created")
 
 
-def filesystem(url: str) -> Any:
-    """Return fsspec's file system for a URL, and the path in it."""
+def filesystem(url: str) -> tuple[Any, str]:
     import fsspec
 
     scheme = url.partition("://")[0].lower()
@@ -40,17 +39,17 @@ def filesystem(url: str) -> Any:
             timeout = aiohttp.ClientTimeout(sock_connect=_TIMEOUT, sock_read=_TIMEOUT)
             options["client_kwargs"] = {"timeout": timeout, "trust_env": True}
             options["encoded"] = "%" in url
-        return fsspec.core.url_to_fs(url, **options)
+        found: tuple[Any, str] = fsspec.core.url_to_fs(url, **options)
     except ImportError as error:
         hint = f"Install trainvet with its `{extra}` extra." if extra else str(error)
-        raise errors.MissingPackageError(
-            f"no driver for {scheme}:// is installed", hint, url
-        ) from None
+        message = f"no driver for {scheme}:// is installed"
+        raise errors.MissingPackageError(message, hint, url) from None
     except ValueError as error:
         hint = "Write a URL such as s3://bucket/file.pt, gs://..., hf://... or https://..."
         raise errors.UsageError(f"the URL is not understood: {error}", hint, url) from None
     except OSError as error:
         raise _request_error(error, url) from None
+    return found
 
 
 def _with_retries(url: str, request: Callable[[], Response]) -> Response:
@@ -62,10 +61,8 @@ def _with_retries(url: str, request: Callable[[], Response]) -> Response:
         except errors.TrainvetError:
             raise
         except Exception as error:
-            if (
-                not isinstance(failure := _request_error(error, url), errors.NetworkError)
-                or not delays
-            ):
+            failure = _request_error(error, url)
+            if not isinstance(failure, errors.NetworkError) or not delays:
                 raise failure from None
         time.sleep(delays.pop(0))
 
@@ -181,9 +178,7 @@ class RemoteFile(ByteSource):
             data = _with_retries(self._url, fetch)
         except errors.NotFoundError:
             raise changed_error(self._url) from None
-        except (
-            errors.TrainvetError
-        ) as error:  # such as an expired link, which is no fault of a tensor
+        except errors.TrainvetError as error:  # such as an expired link: no fault of a tensor
             if error.is_fatal:
                 raise
             raise errors.NetworkError(error.message, error.hint, self._url) from None

@@ -6,7 +6,7 @@ from trainvet.core import limits
 from trainvet.core.boxes import Box, size_of
 from trainvet.core.dtypes import DTYPES, DType
 from trainvet.core.errors import DamagedFileError
-from trainvet.sources.pickles.records import Global, attributes_of, pairs_of, shape_in, state_of
+from trainvet.sources.pickles.records import Call, Global, attributes_of, pairs_of, shape_in
 from trainvet.sources.scope import Scope
 
 # The file, offset and length, and whether an extension transformed the bytes.
@@ -54,7 +54,8 @@ def _path(record: object, scope: Scope) -> tuple[str | int, ...]:
 
 
 def _describe_tensor(entry: Entry, name: str, fields: dict[str, object], scope: Scope) -> None:
-    state = state_of(fields.get("properties"))  # a tuple, or in older files a dict
+    properties = fields.get("properties")
+    state = properties.state if isinstance(properties, Call) else None  # a dict in older files
     if isinstance(state, tuple) and state:
         kind = state[0]
     else:

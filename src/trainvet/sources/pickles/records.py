@@ -89,10 +89,6 @@ def pairs_in(flat: list[object] | None) -> Iterator[tuple[object, object]]:
     return zip(items, items, strict=True)
 
 
-def state_of(record: object) -> object:
-    return record.state if isinstance(record, Call) else None
-
-
 def pairs_of(record: object, scope: Scope) -> Iterator[tuple[object, object]]:
     """Return the items of a dict or the attributes of an object. Other records have none."""
     if isinstance(record, Call):

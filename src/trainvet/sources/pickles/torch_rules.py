@@ -169,9 +169,7 @@ def _built_tensor(converter: Converter, call: Call) -> Node:
     """Rebuild a tensor in the oldest form: an empty torch.FloatTensor, then BUILD."""
     match call.state:
         case (storage, offset, size, stride):
-            stored = _storage_argument(converter, storage)
-            geometry = _geometry(converter, size, stride, stored.dtype.size)
-            return _view(stored, _plain_dtype(stored.dtype), offset, geometry)
+            return _rebuild(converter, Call(call.function, (storage, offset, size, stride)))
     return _parameter(converter, call)
 
 
