@@ -24,8 +24,9 @@ import safetensors
 with atheris.instrument_imports(include=["trainvet"], enable_loader_override=False):
     import trainvet
 
-    for package in ("core", "sources", "stats", "contents"):
-        folder = os.path.join(trainvet.__path__[0], package)
+    commands = ("commands.show", "commands.extract")
+    for package in ("core", "sources", "stats", "contents", "checks.files", *commands):
+        folder = os.path.join(trainvet.__path__[0], *package.split("."))
         for module in pkgutil.walk_packages([folder], f"trainvet.{package}."):
             importlib.import_module(module.name)
 
