@@ -106,6 +106,19 @@ def test_an_exported_program(exported, write, tmp_path):
     )
 
 
+def test_an_index_of_exported_programs_is_an_exported_model(exported, write):
+    write(exported[1], "shard")
+    index = write(json.dumps({"weight_map": {"state_dict": "shard"}}).encode())
+    assert trainvet.info(index).kind == "exported model"
+
+
+def test_an_agent_is_found_whatever_its_settings_say(write, tmp_path):
+    settings = {"tensorboard_log": "logs/version_0", "num_timesteps": 5, "policy_class": "Mlp"}
+    files = {"data": json.dumps(settings), "policy.pth": saved({"w": torch.ones(2)})}
+    path = write(zipped(files, zipfile.ZIP_STORED), "agent.zip")
+    assert [row.file for row in trainvet.compare(tmp_path).checkpoints] == [str(path)]
+
+
 def test_an_exported_program_that_lacks_a_weight(exported, write):
     files = unzipped(exported[1])
     del files[next(name for name in files if name.endswith("weight_0"))]
