@@ -1,13 +1,28 @@
-"""A checkpoint beside a set-up, and the rename under which more of its weights would load."""
+"""A checkpoint's weights, optimizer and scheduler, beside the live objects that would load them."""
 
-from dataclasses import dataclass
-from typing import Any
+import copy
+from bisect import bisect_right
+from collections.abc import Mapping
+from itertools import chain
+from typing import Any, NamedTuple
+
+from torch.optim.lr_scheduler import LambdaLR, SequentialLR
 
 from trainvet.checkpoints.checkpoint import Checkpoint
-from trainvet.checkpoints.renames import Rename, find_moved_layers
-from trainvet.setups.optimizer_match import OptimizerMatch, closest_optimizers
-from trainvet.setups.setup import Setup
-from trainvet.setups.weight_match import WeightMatch, match_weights, save_format
+from trainvet.checkpoints.optimizers import describe_optimizer, describe_scheduler
+from trainvet.checkpoints.renames import Rename, find_rename
+from trainvet.conventions.checkpoint_structure import Optimizer, group_members
+from trainvet.core.tensor import Tensor
+from trainvet.core.tree import Fields, Path
+from trainvet.setups.dry_run import DryRun, needs_argument
+from trainvet.setups.groups import Shape, group_lrs, shape_of
+from trainvet.setups.serialization import StateReader
+from trainvet.setups.setup import UNKNOWN_NAME, Setup
+from trainvet.setups.weight_match import WeightMatch, match_weights, save_format, suggest_rename
+from trainvet.sources import open_source
+
+# States that have their parameter's shape. Others may be factored, packed or flat.
+_PER_ELEMENT = ("exp_avg", "exp_avg_sq", "momentum_buffer", "square_avg", "sum", "ax", "prev")
 
 
 class CheckpointMatch:
@@ -17,7 +32,7 @@ class CheckpointMatch:
         self.checkpoint, self.setup = checkpoint, setup
         # `resume` strips wrappers for our own files. load_state_dict does not.
         self.weights = match_weights(checkpoint, setup.model, unwrap=bool(save_format(checkpoint)))
-        self.rename = _suggest_rename(self.weights)
+        self.rename = suggest_rename(self.weights)
         self.has_saved_optimizer = bool(closest_optimizers(checkpoint, setup))
         self.optimizer: OptimizerMatch | None = None
         if self.has_saved_optimizer and setup.optimizer is not None:
@@ -25,51 +40,135 @@ class CheckpointMatch:
             self.optimizer = OptimizerMatch(checkpoint, setup, unwrapped)
 
 
-@dataclass(frozen=True, slots=True)
-class SuggestedRename:
-    prefix: Rename
-    layers: dict[str, str]  # from the file's name, after the change of prefix, to the model's
-    code: str  # Python that changes `state`, given `model`
-    result: WeightMatch
+class GroupParameter(NamedTuple):
+    name: str | None
+    shape: Shape | None
 
-    def to_dict(self) -> dict[str, Any]:
-        own = {"layers": self.layers, "loaded_fraction": self.result.fraction, "code": self.code}
-        return self.prefix.to_dict() | own
+    def __str__(self) -> str:
+        return self.name or ("one" if self.shape is None else f"one of shape {self.shape}")
 
 
-def _suggest_rename(match: WeightMatch) -> SuggestedRename | None:
-    code: list[str] = []
-    if prefix := match.prefix:
-        code, match = _change_prefix(prefix, match)
-    layers = {}
-    if match.missing and match.unexpected:
-        saved = {name: match.saved_shape(name) for name in match.saved}
-        layers = find_moved_layers(saved, {name: entry.shape for name, entry in match.live.items()})
-    if layers:
-        parts = {name: name.rpartition(".") for name in match.saved}
-        names = {name: f"{layers[a]}.{b}" for name, (a, _, b) in parts.items() if a in layers}
-        match = match.renamed(names)
-        code += [
-            f"moved = {layers!r}",
-            "state = {moved.get(a, a) + dot + b: v for k, v in state.items() "
-            "for a, dot, b in [k.rpartition('.')]}",
-        ]
-    return SuggestedRename(prefix or Rename(), layers, "\n".join(code), match) if code else None
+class OptimizerMatch:
+    """The file may lack either state: then `saved` and `groups`, or `scheduler`, are None."""
+
+    def __init__(self, checkpoint: Checkpoint, setup: Setup, weights: WeightMatch) -> None:
+        self.checkpoint, self.setup, self.weights = checkpoint, setup, weights
+        self.candidates = closest_optimizers(checkpoint, setup)
+        self.saved = saved = next(iter(self.candidates), None)
+        self.path = saved.path if saved else ()
+        self.live_parameters = _live_parameters(setup)
+        self.saved_parameters = _saved_parameters(saved, setup) if saved else []
+        self.groups = [StateReader().entries(g, self.path) for g in saved.groups] if saved else None
+        scheduler_path, self.scheduler = self._read_scheduler()
+        self.lr_path = self.path or scheduler_path
+
+    def _read_scheduler(self) -> tuple[Path, dict[str, Any] | None]:
+        root, found = self.checkpoint.root, self.checkpoint.schedulers
+        if save_format(self.checkpoint) and isinstance(root, Fields):  # whatever keys it has
+            own = root.get("scheduler")
+            found = [(("scheduler",), own)] if isinstance(own, Fields) else []
+        if not found:
+            return (), None
+        # Several optimizers and their schedulers are saved in the same order.
+        paths = [optimizer.path for optimizer in self.checkpoint.structure.optimizers]
+        is_paired = self.path in paths and len(paths) == len(found)
+        path, state = found[paths.index(self.path) if is_paired else 0]
+        return path, StateReader().entries(state, path)
+
+    def optimizer_kinds(self) -> tuple[str | None, str | None]:
+        """Return the saved and the live class name, each None if it is not recognised."""
+        if self.saved is None:
+            return None, None
+        options = {key: value for key, value in self.setup.groups[0].items() if key != "params"}
+        return _optimizer_kind(self.saved.groups[:1]), _optimizer_kind([open_source(options).root])
+
+    def scheduler_kind(self, state: Mapping[str, Any]) -> str:
+        if "name" in state and state.keys() & {"decays", "flat_until"}:  # our flat schedules
+            return str(state["name"])
+        keys = open_source(dict.fromkeys(state)).root
+        kind = describe_scheduler((), keys, None)["kind"] if isinstance(keys, Fields) else None
+        if parts := [self.scheduler_kind(part) for part in state.get("_schedulers", ())]:
+            return f"{kind}({', '.join(parts)})"
+        return kind or "not one of torch's"
+
+    def lambda_lrs(self) -> tuple[int, list[float], list[float]] | None:
+        """Return a LambdaLR's saved step and learning rates, and what the live function gives."""
+        saved: Any = self.scheduler
+        live = self.setup.scheduler
+        while isinstance(live, SequentialLR):
+            running = bisect_right(saved["_milestones"], saved["last_epoch"])
+            saved, live = saved["_schedulers"][running], live._schedulers[running]
+        # The state of callable objects is saved and loaded too.
+        has_functions = isinstance(live, LambdaLR) and not any(saved["lr_lambdas"])
+        if not (has_functions and {"base_lrs", "last_epoch", "_last_lr"} <= saved.keys()):
+            return None
+        step, pairs = saved["last_epoch"], zip(saved["base_lrs"], live.lr_lambdas, strict=False)
+        return step, list(map(float, saved["_last_lr"])), [float(lr * f(step)) for lr, f in pairs]
+
+    def next_lrs(self, steps: int) -> list[list[float]]:
+        """Load the state into copies, and return each group's learning rates in the next steps."""
+        dry_run = DryRun(self.setup)
+        scheduler = dry_run.scheduler
+        for group, options in zip(dry_run.groups, self.groups or (), strict=True):
+            group.update({key: value for key, value in options.items() if key != "params"})
+        if self.scheduler is not None:
+            scheduler.load_state_dict(copy.deepcopy(self.scheduler))
+        if scheduler is None or needs_argument(scheduler):
+            return [[lr] for lr in group_lrs(dry_run.groups)]
+        left = getattr(scheduler, "total_steps", 0) - getattr(scheduler, "last_epoch", 0)
+        rows = dry_run.run(left if 0 < left < steps else steps)  # the run may be nearly over
+        return [list(lrs) for lrs in zip(*rows, strict=True)]
 
 
-def _change_prefix(prefix: Rename, match: WeightMatch) -> tuple[list[str], WeightMatch]:
-    """Return the lines of Python that change the prefix, and the match after them."""
+def closest_optimizers(checkpoint: Checkpoint, setup: Setup) -> list[Optimizer]:
+    """Return the saved optimizers that are most like the live one. A GAN's file has several."""
+    found = [o for o in checkpoint.structure.optimizers if o.node.kind == "mapping"]
+    if save_format(checkpoint):  # any other belongs to `extra`
+        return [o for o in found if o.path == ("optimizer",)]
+    if len(found) < 2:
+        return found
+    live = _live_parameters(setup)
 
-    def key_without(start: str) -> str:
-        inner = "".join(f".replace({'.' + wrapper!r}, '.')" for wrapper in prefix.inner)
-        return f"k.removeprefix({start!r}){inner}" if start else f"k{inner}"
+    def similarity(optimizer: Optimizer) -> tuple[bool, int]:
+        saved = _saved_parameters(optimizer, setup)
+        pairs = zip(chain(*saved), chain(*live), strict=False)
+        alike = sum((a.shape in (None, b.shape)) + (a.name == b.name) for a, b in pairs)
+        return list(map(len, saved)) == list(map(len, live)), alike
 
-    paired, stripped = match.names_under(prefix), key_without(prefix.strip)
-    every = {name: prefix.add + prefix.common_name(name, is_a=True) for name in match.saved}
-    if paired.items() <= every.items():
-        key = f"{prefix.add!r} + {stripped}" if prefix.add else stripped
-        return [f"state = {{{key}: v for k, v in state.items()}}"], match.renamed(every)
-    return [  # only some of the model's names have the prefix or the wrapper
-        f"own = {{{key_without(prefix.add)}: k for k in model.state_dict()}}",
-        f"state = {{own.get({stripped}, k): v for k, v in state.items()}}",
-    ], match.renamed(paired)
+    scores = list(map(similarity, found))
+    return [o for o, score in zip(found, scores, strict=True) if score == max(scores)]
+
+
+def _live_parameters(setup: Setup) -> list[list[GroupParameter]]:
+    return [
+        [GroupParameter(setup.names.get(id(p)), shape_of(p)) for p in group["params"]]
+        for group in setup.groups
+    ]
+
+
+def _saved_parameters(saved: Optimizer, setup: Setup) -> list[list[GroupParameter]]:
+    """Return them by group, under the model's names where only a prefix differs."""
+    states = {repr(key): state for key, state in saved.states()}
+    names = {
+        repr(key): str(name)
+        for group in saved.groups
+        for key, name in zip(
+            group_members(group), group_members(group, "param_names"), strict=False
+        )
+        if name != UNKNOWN_NAME
+    }
+    live_names = set(setup.names.values())
+    rename = (find_rename(set(names.values()), live_names) if names else None) or Rename()
+    live = {rename.common_name(name, is_a=False): name for name in live_names}
+
+    def parameter(key: str) -> GroupParameter:
+        values = map(states[key].get, _PER_ELEMENT) if key in states else ()
+        shape = next((value.shape for value in values if isinstance(value, Tensor)), None)
+        return GroupParameter(live.get(rename.common_name(names.get(key, ""), is_a=True)), shape)
+
+    return [[parameter(repr(key)) for key in group_members(group)] for group in saved.groups]
+
+
+def _optimizer_kind(groups: list[Any]) -> Any:
+    # From the groups alone, since the live optimizer has no state yet.
+    return describe_optimizer(Optimizer((), Fields("dict"), groups, Fields("dict")), None)["kind"]

@@ -1,4 +1,4 @@
-"""Step a copy of a scheduler, so that the user's objects stay unchanged."""
+"""Get future learning rates from a copy of a scheduler. The user's objects stay unchanged."""
 
 import copy
 import inspect
@@ -9,11 +9,17 @@ from contextlib import contextmanager
 from typing import Any
 
 from torch.optim import Optimizer
-from torch.optim.lr_scheduler import CyclicLR, OneCycleLR, ReduceLROnPlateau
+from torch.optim import lr_scheduler as schedulers
 
 from trainvet.setups.groups import group_lrs
 from trainvet.setups.setup import Setup
 from trainvet.user_code.random_state import fork_random_state
+from trainvet.user_code.tracebacks import Failure, user_errors
+
+_DEFAULT_LENGTH = 1000
+_BY_STEP = (schedulers.OneCycleLR, schedulers.CyclicLR)
+_PERIODIC = (schedulers.CyclicLR, schedulers.CosineAnnealingWarmRestarts)
+_USUALLY_BY_EPOCH = (schedulers.StepLR, schedulers.MultiStepLR, schedulers.ExponentialLR)
 
 
 @contextmanager
@@ -28,12 +34,12 @@ def known_unit(scheduler: Any) -> str | None:
     """Return "step" or "epoch" if the scheduler or its class says how often it is stepped."""
     if getattr(scheduler, "unit", None) in ("step", "epoch"):
         return str(scheduler.unit)
-    return "step" if isinstance(scheduler, OneCycleLR | CyclicLR) else None
+    return "step" if isinstance(scheduler, _BY_STEP) else None
 
 
 def needs_argument(scheduler: Any) -> bool:
     """Return whether `step` takes a metric, as on a plateau, or an epoch, as in timm."""
-    if isinstance(scheduler, ReduceLROnPlateau):
+    if isinstance(scheduler, schedulers.ReduceLROnPlateau):
         return True
     parameters = inspect.signature(scheduler.step).parameters.values()
     return any(p.default is p.empty and p.kind is p.POSITIONAL_OR_KEYWORD for p in parameters)
@@ -85,3 +91,73 @@ def _no_op_copy(optimizer: Any, memo: dict[int, Any]) -> Any:
     clone.defaults = dict(getattr(optimizer, "defaults", {}))
     clone.state = defaultdict(dict)
     return memo.setdefault(id(optimizer), clone)
+
+
+class LRCurve:
+    """`lrs` has a list per parameter group. It and the lengths count in `unit`: step or epoch."""
+
+    def __init__(
+        self, setup: Setup, steps: int | None, epochs: int | None, steps_per_epoch: int | None
+    ) -> None:
+        self.setup, scheduler = setup, setup.scheduler
+        parts = list(nested_schedulers(scheduler))
+        self.is_periodic = any(isinstance(part, _PERIODIC) for part in parts)
+        self.has_cosine = any(isinstance(part, schedulers.CosineAnnealingLR) for part in parts)
+        self.needs_argument = scheduler is not None and needs_argument(scheduler)
+        self.schedule_length = _remaining_length(scheduler)
+        self.unit, self.is_unit_guessed = self._unit(steps, epochs, steps_per_epoch)
+        per_epoch = 1 if self.unit == "epoch" else steps_per_epoch
+        self.run_length = steps or (epochs * per_epoch if epochs and per_epoch else None)
+        self.failure: Failure | None = None  # what the scheduler raised after the last of `lrs`
+        self.drives_other_optimizer = False
+        self.is_stepped = bool(setup.groups) and scheduler is not None and not self.needs_argument
+        length = self.run_length or self.schedule_length
+        if self.is_stepped:
+            self.lrs = self._dry_run(length or _DEFAULT_LENGTH)
+        else:
+            self.lrs = [[lr] * (length or 1) for lr in group_lrs(setup.groups)]
+
+    def _unit(
+        self, steps: int | None, epochs: int | None, steps_per_epoch: int | None
+    ) -> tuple[str, bool]:
+        """Return how often the run steps the scheduler, and whether that is a guess."""
+        scheduler, length = self.setup.scheduler, self.schedule_length
+        if unit := known_unit(scheduler):
+            return unit, False
+        if steps or not epochs:
+            return "step", False
+        if not steps_per_epoch:
+            return "epoch", False
+        if scheduler is None:
+            return "step", False
+        is_usual = isinstance(scheduler, (*_USUALLY_BY_EPOCH, schedulers.ReduceLROnPlateau))
+        is_by_epoch = length <= epochs if length else is_usual
+        return "epoch" if is_by_epoch else "step", True
+
+    def _dry_run(self, length: int) -> list[list[float]]:
+        with user_errors("copying the scheduler"):
+            dry_run = DryRun(self.setup)
+        rows: list[list[float]] = []
+        try:
+            rows.extend(dry_run.run(length))
+        except Exception as error:
+            self.failure = Failure.of(error)
+        driven = getattr(dry_run.scheduler, "optimizer", dry_run.optimizer)
+        self.drives_other_optimizer = driven is not dry_run.optimizer
+        return [list(lrs) for lrs in zip(*rows, strict=True)]
+
+
+def _remaining_length(scheduler: Any) -> int | None:
+    """Return how many more steps it is built for. A warm-up's `total_iters` does not count."""
+    if isinstance(scheduler, schedulers.SequentialLR):
+        last = _total(scheduler._schedulers[-1])
+        total = last and last + max(scheduler._milestones, default=0)
+    else:
+        total = max(filter(None, map(_total, nested_schedulers(scheduler))), default=None)
+    return total and max(total - getattr(scheduler, "last_epoch", 0), 1)
+
+
+def _total(scheduler: Any) -> int | None:
+    is_polynomial = isinstance(scheduler, schedulers.PolynomialLR)
+    names = ("total_iters",) if is_polynomial else ("total_steps", "T_max")
+    return next((int(total) for name in names if (total := getattr(scheduler, name, None))), None)

@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING, Any
 from trainvet.core import validation
 
 if TYPE_CHECKING:
-    from trainvet.training.groups import count_parameters, param_groups
     from trainvet.training.loaders import Loaders, make_loaders
-    from trainvet.training.optimizers import make_optimizer
+    from trainvet.training.optimizers import count_parameters, make_optimizer, param_groups
     from trainvet.training.resuming import Resumed, resume
     from trainvet.training.saving import save
     from trainvet.training.schedules import make_schedule
@@ -33,7 +32,7 @@ __all__ = [
 ]
 
 # Imported on first use, so that this package can be imported where torch is not installed.
-_MODULES = ("groups", "optimizers", "schedules", "loaders", "saving", "weights", "resuming")
+_MODULES = ("optimizers", "schedules", "loaders", "saving", "weights", "resuming")
 
 if not TYPE_CHECKING:  # or a type checker would accept any attribute
 

@@ -11,8 +11,7 @@ from trainvet.core.errors import UsageError
 from trainvet.core.text import count
 from trainvet.core.validation import require_int
 from trainvet.training.arguments import choose
-from trainvet.training.seeded_loader import SeededLoader
-from trainvet.training.seeded_sampler import SeededSampler
+from trainvet.training.seeded_loader import SeededLoader, SeededSampler
 from trainvet.user_code.datasets import dataset_collate_fn
 
 

@@ -16,7 +16,7 @@ from trainvet.setups.setup import UNKNOWN_NAME, Setup
 from trainvet.setups.wrappers import name_unwrapper, unwrap
 from trainvet.training.arguments import warn
 from trainvet.training.schedules import Schedule
-from trainvet.training.seeded_sampler import SeededSampler, rank_and_world_size
+from trainvet.training.seeded_loader import SeededSampler, rank_and_world_size
 from trainvet.user_code.random_state import random_state
 
 FORMAT = 1

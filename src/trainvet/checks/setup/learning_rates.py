@@ -14,9 +14,8 @@ from trainvet.setups.groups import base_lr, format_lrs, group_lrs, is_same_lr
 from trainvet.user_code.tracebacks import Failure
 
 if TYPE_CHECKING:
-    from trainvet.setups.checkpoint_match import CheckpointMatch
-    from trainvet.setups.lr_curve import LRCurve
-    from trainvet.setups.optimizer_match import OptimizerMatch
+    from trainvet.setups.checkpoint_match import CheckpointMatch, OptimizerMatch
+    from trainvet.setups.dry_run import LRCurve
 
 LR_MISMATCH = FindingType(
     "lr-mismatch",

@@ -18,7 +18,7 @@ from trainvet.findings import FindingType, Outcomes, check
 from trainvet.setups.groups import shape_of
 
 if TYPE_CHECKING:
-    from trainvet.setups.optimizer_match import GroupParameter, OptimizerMatch
+    from trainvet.setups.checkpoint_match import GroupParameter, OptimizerMatch
 
     Group = list[GroupParameter]
 

@@ -11,7 +11,8 @@ from trainvet.core.text import count, listing, percent
 from trainvet.findings import FindingType, Outcomes, check
 
 if TYPE_CHECKING:
-    from trainvet.setups.checkpoint_match import CheckpointMatch, SuggestedRename
+    from trainvet.setups.checkpoint_match import CheckpointMatch
+    from trainvet.setups.weight_match import SuggestedRename
 
 MISSING_KEYS = FindingType(
     "missing-keys",
