@@ -18,8 +18,15 @@ from trainvet.setups.dry_run import DryRun, needs_argument
 from trainvet.setups.groups import Shape, group_lrs, shape_of
 from trainvet.setups.serialization import StateReader
 from trainvet.setups.setup import UNKNOWN_NAME, Setup
-from trainvet.setups.weight_match import WeightMatch, match_weights, save_format, suggest_rename
+from trainvet.setups.weight_match import (
+    WeightMatch,
+    match_weights,
+    save_format,
+    saved_part,
+    suggest_rename,
+)
 from trainvet.sources import open_source
+from trainvet.user_code.tracebacks import Failure
 
 # States that have their parameter's shape. Others may be factored, packed or flat.
 _PER_ELEMENT = ("exp_avg", "exp_avg_sq", "momentum_buffer", "square_avg", "sum", "ax", "prev")
@@ -61,12 +68,13 @@ class OptimizerMatch:
         self.groups = [StateReader().entries(g, self.path) for g in saved.groups] if saved else None
         scheduler_path, self.scheduler = self._read_scheduler()
         self.lr_path = self.path or scheduler_path
+        self.next_lrs: list[list[float]] = []  # a list per group, once `dry_run` has succeeded
 
     def _read_scheduler(self) -> tuple[Path, dict[str, Any] | None]:
-        root, found = self.checkpoint.root, self.checkpoint.schedulers
-        if save_format(self.checkpoint) and isinstance(root, Fields):  # whatever keys it has
-            own = root.get("scheduler")
-            found = [(("scheduler",), own)] if isinstance(own, Fields) else []
+        found = self.checkpoint.schedulers
+        if save_format(self.checkpoint):  # whatever keys it has
+            own = saved_part(self.checkpoint, "scheduler")
+            found = [] if own is None else [(("scheduler",), own)]
         if not found:
             return (), None
         # Several optimizers and their schedulers are saved in the same order.
@@ -105,19 +113,24 @@ class OptimizerMatch:
         step, pairs = saved["last_epoch"], zip(saved["base_lrs"], live.lr_lambdas, strict=False)
         return step, list(map(float, saved["_last_lr"])), [float(lr * f(step)) for lr, f in pairs]
 
-    def next_lrs(self, steps: int) -> list[list[float]]:
-        """Load the state into copies, and return each group's learning rates in the next steps."""
-        dry_run = DryRun(self.setup)
-        scheduler = dry_run.scheduler
-        for group, options in zip(dry_run.groups, self.groups or (), strict=True):
-            group.update({key: value for key, value in options.items() if key != "params"})
-        if self.scheduler is not None:
-            scheduler.load_state_dict(copy.deepcopy(self.scheduler))
-        if scheduler is None or needs_argument(scheduler):
-            return [[lr] for lr in group_lrs(dry_run.groups)]
-        left = getattr(scheduler, "total_steps", 0) - getattr(scheduler, "last_epoch", 0)
-        rows = dry_run.run(left if 0 < left < steps else steps)  # the run may be nearly over
-        return [list(lrs) for lrs in zip(*rows, strict=True)]
+    def dry_run(self, steps: int) -> Failure | None:
+        """Load the state into copies, and step them to get `next_lrs`. Return what that raised."""
+        try:
+            dry_run = DryRun(self.setup)
+            scheduler = dry_run.scheduler
+            for group, options in zip(dry_run.groups, self.groups or (), strict=True):
+                group.update({key: value for key, value in options.items() if key != "params"})
+            if self.scheduler is not None:
+                scheduler.load_state_dict(copy.deepcopy(self.scheduler))
+            if scheduler is None or needs_argument(scheduler):
+                rows = [group_lrs(dry_run.groups)]
+            else:  # the run may be nearly over
+                left = getattr(scheduler, "total_steps", 0) - getattr(scheduler, "last_epoch", 0)
+                rows = list(dry_run.run(left if 0 < left < steps else steps))
+            self.next_lrs = [list(lrs) for lrs in zip(*rows, strict=True)]
+        except Exception as error:
+            return Failure.of(error)
+        return None
 
 
 def closest_optimizers(checkpoint: Checkpoint, setup: Setup) -> list[Optimizer]:

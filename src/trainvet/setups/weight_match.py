@@ -102,7 +102,7 @@ class WeightMatch:
 
     def _size(self, names: list[str]) -> int:
         entries = (self.live[name] for name in names)
-        return sum({s.identity: math.prod(s.shape or ()) for s in entries}.values())
+        return sum({entry.identity: math.prod(entry.shape or ()) for entry in entries}.values())
 
     def renamed(self, names: dict[str, str]) -> Self:
         moved = {names[name]: node for name, node in self.saved.items() if name in names}
@@ -136,9 +136,8 @@ class WeightMatch:
 
 def match_weights(checkpoint: Checkpoint, model: nn.Module, *, unwrap: bool = True) -> WeightMatch:
     """Match the file's set of weights that has the most of the model's names."""
-    live, best, best_score = _live_entries(model, unwrap), None, (-1, -1)
-    for number, (path, nodes) in enumerate(_candidates(checkpoint, live)):
-        match = WeightMatch(live, nodes, path)
+    best, best_score = None, (-1, -1)
+    for number, match in enumerate(_candidates(checkpoint, _live_entries(model, unwrap))):
         renamed = match.with_best_prefix()
         if (score := (len(renamed.matched), len(renamed.mismatched))) > best_score:
             best, best_score = match, score
@@ -155,10 +154,15 @@ def match_state_dict(node: Fields, path: Path, model: nn.Module) -> WeightMatch:
     return WeightMatch(live, _saved_entries(node, live), path)
 
 
+def saved_part(checkpoint: Checkpoint, key: str) -> Fields | None:
+    part = checkpoint.root.get(key) if isinstance(checkpoint.root, Fields) else None
+    return part if isinstance(part, Fields) else None
+
+
 def save_format(checkpoint: Checkpoint) -> object:
     """Return the format's version if `training.save` wrote the file, or else None."""
-    header = checkpoint.root.get("trainvet") if isinstance(checkpoint.root, Fields) else None
-    return header.get("format") if isinstance(header, Fields) else None
+    header = saved_part(checkpoint, "trainvet")
+    return None if header is None else header.get("format")
 
 
 def _saved_entries(node: Fields, live: dict[str, LiveEntry]) -> dict[str, Any]:
@@ -171,29 +175,23 @@ def _saved_entries(node: Fields, live: dict[str, LiveEntry]) -> dict[str, Any]:
     }
 
 
-def _candidates(
-    checkpoint: Checkpoint, live: dict[str, LiveEntry]
-) -> Iterator[tuple[Path, dict[str, Any]]]:
-    root = checkpoint.root
-    if (
-        save_format(checkpoint)
-        and isinstance(root, Fields)
-        and isinstance(root.get("model"), Fields)
-    ):
-        yield ("model",), _saved_entries(root["model"], live)
+def _candidates(checkpoint: Checkpoint, live: dict[str, LiveEntry]) -> Iterator[WeightMatch]:
+    if save_format(checkpoint) and (own := saved_part(checkpoint, "model")) is not None:
+        yield WeightMatch(live, _saved_entries(own, live), ("model",))
         return
     for weights in checkpoint.structure.weights:
         if weights.node.kind == "mapping":
-            yield weights.path, _saved_entries(weights.node, live)
+            yield WeightMatch(live, _saved_entries(weights.node, live), weights.path)
         else:  # a whole module, with buffers that a state dict would leave out
             unsaved = weights.buffers - live.keys()
-            yield weights.path, {n: t for n, t in weights.tensors.items() if n not in unsaved}
+            tensors = {name: t for name, t in weights.tensors.items() if name not in unsaved}
+            yield WeightMatch(live, tensors, weights.path)
     # A state dict with unusual keys is recognised by the model's own names.
     for path, node, _ in checkpoint.visits:
         if isinstance(node, Fields) and any(isinstance(n, Tensor) for n in node.nodes):
             entries = _saved_entries(node, live)
             if not path or any(name in live for name in entries):
-                yield path, entries
+                yield WeightMatch(live, entries, path)
 
 
 @dataclass(frozen=True, slots=True)

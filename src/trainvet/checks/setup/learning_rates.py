@@ -11,7 +11,6 @@ from trainvet.checks.setup.optimizer_state import GROUP_MISMATCH
 from trainvet.core.text import listing, rounded
 from trainvet.findings import Finding, FindingType, Outcomes, Skipped, check
 from trainvet.setups.groups import base_lr, format_lrs, group_lrs, is_same_lr
-from trainvet.user_code.tracebacks import Failure
 
 if TYPE_CHECKING:
     from trainvet.setups.checkpoint_match import CheckpointMatch, OptimizerMatch
@@ -123,32 +122,33 @@ def _is_reachable(saved: float, live: float, scheduler: Mapping[str, Any]) -> bo
     return any(is_same_lr(saved, lr) for lr in (*reduced, *scheduler.get("min_lrs", ())))
 
 
-def check_resume(whole: CheckpointMatch) -> tuple[Outcomes, list[list[float]]]:
-    """Run the checks of `OptimizerMatch`. Also return the next learning rates, if it would load."""
-    match, scheduler = whole.optimizer, whole.setup.scheduler
-    if whole.setup.optimizer is not None and match is None:
-        return [Skipped("resuming", "the file has no optimizer state dict")], []
+@check
+def resuming(whole: CheckpointMatch) -> Outcomes:
+    """Run the checks of `OptimizerMatch` and, if the state would load, take the next steps."""
+    match, setup = whole.optimizer, whole.setup
     if match is None:
-        skipped = Skipped("resuming", "the target has no optimizer")
-        return [skipped] if whole.has_saved_optimizer else [], []
+        if setup.optimizer is not None:
+            yield Skipped("resuming", "the file has no optimizer state dict")
+        elif whole.has_saved_optimizer:
+            yield Skipped("resuming", "the target has no optimizer")
+        return
     found = list(CHECKS.run(match))
-    if scheduler is None and match.scheduler is not None:
-        return [*found, Skipped("next rates", "the file has a scheduler, the target none")], []
-    if scheduler is not None and match.scheduler is None:
+    if setup.scheduler is not None and match.scheduler is None:
         message = "the file has no scheduler state, so the schedule would start again"
         hint = "Save scheduler.state_dict() too. trainvet.training.resume fast-forwards it."
         found.append(LR_MISMATCH(message, match.path, hint=hint))
-    if any(isinstance(entry, Finding) and entry.severity == "error" for entry in found):
-        return [*found, Skipped("next rates", "the state does not fit")], []
-    try:
-        lrs = match.next_lrs(_NEXT_STEPS)
-    except Exception as error:
-        message = f"within {_NEXT_STEPS} steps the scheduler would raise {Failure.of(error).text}"
+    if setup.scheduler is None and match.scheduler is not None:
+        found.append(Skipped("next rates", "the file has a scheduler, the target none"))
+    elif any(isinstance(entry, Finding) and entry.severity == "error" for entry in found):
+        found.append(Skipped("next rates", "the state does not fit"))
+    elif failure := match.dry_run(_NEXT_STEPS):
+        message = f"within {_NEXT_STEPS} steps the scheduler would raise {failure.text}"
         hint = "The saved schedule may be at its end. To train on, build a new one after loading."
-        return [*found, LR_MISMATCH(message, match.path, hint=hint)], []
-    first = next((row for row, g in zip(lrs, whole.setup.groups, strict=True) if g["params"]), [])
+        found.append(LR_MISMATCH(message, match.path, hint=hint))
+    groups = zip(match.next_lrs, setup.groups, strict=False)
+    first = next((lrs for lrs, group in groups if group["params"]), [])
     suffix = f"; the next learning rates are {', '.join(rounded(lr, 6) for lr in first)}"
-    for number, entry in enumerate(found):
+    for entry in found:
         if isinstance(entry, Finding) and entry.code == LR_MISMATCH.code and len(first) > 1:
-            found[number] = replace(entry, message=entry.message + suffix)
-    return found, lrs
+            entry = replace(entry, message=entry.message + suffix)
+        yield entry

@@ -8,7 +8,6 @@ from trainvet.checkpoints.checkpoint import Checkpoint
 from trainvet.checks.files import damage, pickle_safety
 from trainvet.checks.files.folding import one_per_code
 from trainvet.checks.setup import CHECKS
-from trainvet.checks.setup.learning_rates import check_resume
 from trainvet.core.errors import errors_in
 from trainvet.core.paths import path_json
 from trainvet.core.validation import require_torch
@@ -75,14 +74,12 @@ def dryload(
     with errors_in(document.file):
         saved = Checkpoint(document)
         match = CheckpointMatch(saved, setup)
-        of_resuming, next_lrs = check_resume(match)
         checked = [
             *damage.file_damage(document),
             *one_per_code(damage.unread_tensors((path, t.data) for path, t in saved.tensors)),
             *pickle_safety.runs_code(saved),
             *pickle_safety.refused_by_torch(saved),
             *CHECKS.run(match),
-            *of_resuming,
             *saved.coverage.skipped,
         ]
         document.check_unchanged()
@@ -102,5 +99,5 @@ def dryload(
         ],
         tied=weights.tied,
         rename=match.rename.to_dict() if match.rename else None,
-        next_rates=next_lrs,
+        next_rates=match.optimizer.next_lrs if match.optimizer else [],
     )
