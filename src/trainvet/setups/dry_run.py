@@ -124,11 +124,9 @@ class LRCurve:
         scheduler, length = self.setup.scheduler, self.schedule_length
         if unit := known_unit(scheduler):
             return unit, False
-        if steps or not epochs:
-            return "step", False
-        if not steps_per_epoch:
+        if epochs and not (steps or steps_per_epoch):
             return "epoch", False
-        if scheduler is None:
+        if steps or not epochs or scheduler is None:
             return "step", False
         is_usual = isinstance(scheduler, (*_USUALLY_BY_EPOCH, schedulers.ReduceLROnPlateau))
         is_by_epoch = length <= epochs if length else is_usual

@@ -19,7 +19,7 @@ from trainvet.core.paths import path_text
 from trainvet.core.tensor import Tensor
 from trainvet.core.tree import Fields, Items, Path, Symbol
 
-_PLAIN = (bool, int, float, complex, str, bytes)
+_PLAIN: tuple[Any, ...] = (bool, int, float, complex, str, bytes)
 _ARRAY = "numpy.ndarray"  # the one key of a mapping that stands for an array
 _MAX_DEPTH = 64
 _MAPPINGS: dict[str, Callable[[Any], Any]] = {"Counter": Counter, "OrderedDict": OrderedDict}
@@ -29,8 +29,9 @@ _SEQUENCES: dict[str, Callable[[Any], Any]] = {"list": list, "set": set, "torch.
 def _scalar(value: Any) -> Any:
     """Convert a NumPy scalar, or a subclass of a number or str, to the builtin type."""
     value = value.item() if isinstance(value, np.generic) else value
-    kind = next((kind for kind in _PLAIN if isinstance(value, kind)), None)
-    return value if kind is None else str.__str__(value) if kind is str else kind(value)
+    if isinstance(value, str):
+        return str.__str__(value)  # str() would give an Enum's name
+    return next((kind(value) for kind in _PLAIN if isinstance(value, kind)), value)
 
 
 def to_storable(value: Any, path: Path) -> Any:

@@ -51,6 +51,10 @@ class Setup:
         return names | {id(p): name for name, p in self.parameters.items()}
 
 
+def scheduler_name(scheduler: Any) -> str:
+    return str(getattr(scheduler, "name", type(scheduler).__name__))
+
+
 def build_setup(target: Any, keywords: Mapping[str, Any], *, meta: bool) -> tuple[str, Setup]:
     """Return a name for the target, and the set-up that it gives."""
     options = TargetOptions.of(keywords)

@@ -6,7 +6,7 @@ import numbers
 import os
 import re
 import warnings
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection
 from typing import Any
 
 from trainvet.core.errors import UsageError
@@ -19,12 +19,6 @@ def choose(what: str, name: object, choices: Collection[str]) -> str:
             return choice
     hint = f"The choices are: {', '.join(choices)}." if choices else "It takes none."
     raise UsageError(f"there is no {what} called {name!r}", hint)
-
-
-def known_options(
-    owner: str, options: Mapping[str, Any], choices: Collection[str]
-) -> dict[str, Any]:
-    return {choose(f"option of {owner}", name, choices): value for name, value in options.items()}
 
 
 def parameter_names(function: Callable[..., Any], *excluded: str) -> list[str]:

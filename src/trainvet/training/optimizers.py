@@ -12,13 +12,7 @@ from trainvet.core.errors import UsageError
 from trainvet.core.text import listing
 from trainvet.core.validation import require_int
 from trainvet.setups.wrappers import named_parameters, unwrap
-from trainvet.training.arguments import (
-    choose,
-    known_options,
-    parameter_names,
-    require_non_negative,
-    warn,
-)
+from trainvet.training.arguments import choose, parameter_names, require_non_negative, warn
 
 _log = logging.getLogger("trainvet.training")
 
@@ -63,45 +57,34 @@ def param_groups(
     lr = require_non_negative("lr", lr)
     if weight_decay is None and lr_mult is None:
         return [{"params": list(named_parameters(model).values()), "lr": lr}]
-    decay = (
-        {}
-        if weight_decay is None
-        else {"weight_decay": require_non_negative("weight_decay", weight_decay)}
-    )
+    decay = {}
+    if weight_decay is not None:
+        decay["weight_decay"] = require_non_negative("weight_decay", weight_decay)
     trainable = _trainable(model)
     exempt = set(getattr(unwrap(model), "no_weight_decay", tuple)())
-    undecayed = {
-        name
-        for name, parameter in trainable.items()
-        if parameter.ndim == 1 or name.endswith(".bias") or name in exempt
-    }
-    _log.info("No weight decay on: %s", ", ".join(n for n in trainable if n in undecayed))
+    exempt |= {name for name, p in trainable.items() if p.ndim == 1 or name.endswith(".bias")}
+    _log.info("No weight decay on: %s", ", ".join(n for n in trainable if n in exempt))
     multiplied: set[str] = set()
     multiplied_lr = {"lr": lr}
     if lr_mult is not None:
         pattern, factor = _pattern_and_factor(lr_mult)
         multiplied = set(filter(pattern.match, trainable))
-        multiplied_lr = {
-            "lr": lr * factor,
-            "lr_mult": factor,
-        }  # schedules look for this key
+        multiplied_lr = {"lr": lr * factor, "lr_mult": factor}  # schedules look for this key
         _log.info("lr × %g on: %s", factor, ", ".join(n for n in trainable if n in multiplied))
         if not multiplied:
             starts = list(dict.fromkeys(name.partition(".")[0] for name in trainable))
             hint = f"The names start with: {listing(starts, 8)}."
             warn(f"lr_mult's {pattern.pattern!r} matches nothing.", hint)
+
+    def group(names: set[str], options: dict[str, float]) -> dict[str, Any]:
+        return {"params": [p for name, p in trainable.items() if name in names], **options}
+
+    ordinary = trainable.keys() - multiplied
     return [
-        {
-            "params": [
-                parameter
-                for name, parameter in trainable.items()
-                if (name in multiplied, name not in undecayed) == (is_multiplied, decays)
-            ],
-            **(multiplied_lr if is_multiplied else {"lr": lr}),
-            **(decay if decays else {"weight_decay": 0.0}),
-        }
-        for is_multiplied in (False, True)
-        for decays in (False, True)
+        group(ordinary & exempt, {"lr": lr, "weight_decay": 0.0}),
+        group(ordinary - exempt, {"lr": lr} | decay),
+        group(multiplied & exempt, multiplied_lr | {"weight_decay": 0.0}),
+        group(multiplied - exempt, multiplied_lr | decay),
     ]
 
 
@@ -211,7 +194,8 @@ def make_optimizer(model: nn.Module, name: str, lr: float, **options: Any) -> op
         A torch optimizer.
     """
     name = choose("optimizer", name, _OPTIMIZERS)
-    options = known_options(name, options, optimizer_options(name))
+    known = optimizer_options(name)
+    options = {choose(f"option of {name}", key, known): value for key, value in options.items()}
     weight_decay, lr_mult = options.pop("weight_decay", None), options.pop("lr_mult", None)
     groups = param_groups(model, lr, weight_decay, lr_mult)
     if not any(group["params"] for group in groups):

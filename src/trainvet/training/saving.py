@@ -12,7 +12,7 @@ from torch import distributed, nn
 from trainvet.core.atomic import open_atomically
 from trainvet.core.errors import UsageError, error_for, errors_in
 from trainvet.setups.serialization import to_plain, to_storable
-from trainvet.setups.setup import UNKNOWN_NAME, Setup
+from trainvet.setups.setup import UNKNOWN_NAME, Setup, scheduler_name
 from trainvet.setups.wrappers import name_unwrapper, unwrap
 from trainvet.training.arguments import warn
 from trainvet.training.schedules import Schedule
@@ -80,14 +80,15 @@ def _timing_warnings(scheduler: Any, loader: Any, epoch: Any, step: Any) -> Iter
             "The loader's pass was left early, and a resumed run goes on with the rest of it. If "
             "the loop ends its epochs that way, start each with loader.sampler.set_epoch(epoch)."
         )
-    if isinstance(scheduler, Schedule):
-        is_mid_epoch = order and order.used  # where `epoch` may count from 1
-        done = step if scheduler.unit == "step" else None if is_mid_epoch else epoch
-        if done == scheduler.last_epoch + 1:
-            yield (
-                f"The schedule is one {scheduler.unit} behind the {scheduler.unit} that was saved. "
-                "If scheduler.step() is yet to come, a resumed run misses it: save after it."
-            )
+    if not isinstance(scheduler, Schedule):
+        return
+    if scheduler.unit == "epoch" and order and order.used:  # mid-epoch, `epoch` may count from 1
+        return
+    if (step if scheduler.unit == "step" else epoch) == scheduler.last_epoch + 1:
+        yield (
+            f"The schedule is one {scheduler.unit} behind the {scheduler.unit} that was saved. "
+            "If scheduler.step() is yet to come, a resumed run misses it: save after it."
+        )
 
 
 def extra_objects(extra: Mapping[str, Any] | None) -> dict[str, Any]:
@@ -125,7 +126,7 @@ def _contents(
         for saved, group in zip(saved_groups, optimizer.param_groups, strict=False):
             saved["param_names"] = [names.get(id(p), UNKNOWN_NAME) for p in group["params"]]
     if (scheduler := parts["scheduler"]) is not None:
-        header["scheduler"] = str(getattr(scheduler, "name", type(scheduler).__name__))
+        header["scheduler"] = scheduler_name(scheduler)
     return contents
 
 

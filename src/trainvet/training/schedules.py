@@ -11,13 +11,7 @@ from trainvet.core.errors import UsageError
 from trainvet.core.text import count
 from trainvet.core.validation import require_int
 from trainvet.setups.groups import base_lr
-from trainvet.training.arguments import (
-    choose,
-    known_options,
-    parameter_names,
-    require_non_negative,
-    warn,
-)
+from trainvet.training.arguments import choose, parameter_names, require_non_negative, warn
 
 _MIN_FACTOR = 0.001
 
@@ -67,9 +61,8 @@ class Steps(Schedule, MultiStepLR):
                 f"No milestone of {epochs} falls inside a run of {count(run.length, 'epoch')}, "
                 "so the learning rate never drops."
             )
-        super().__init__(
-            optimizer, run, milestones=epochs, gamma=require_non_negative("gamma", gamma)
-        )
+        gamma = require_non_negative("gamma", gamma)
+        super().__init__(optimizer, run, milestones=epochs, gamma=gamma)
 
 
 class FlatThenDecay(Schedule):
@@ -131,24 +124,16 @@ class _Kind(NamedTuple):
     options: list[str]
 
 
-_RESERVED_OPTIONS = (
-    "optimizer",
-    "max_lr",
-    "total_steps",
-    "epochs",
-    "steps_per_epoch",
-    "last_epoch",
-)
+# The arguments of torch's schedulers that are not the caller's to set.
+_RESERVED = ("optimizer", "max_lr", "total_steps", "epochs", "steps_per_epoch", "last_epoch")
 _SCHEDULES = {
     "none": _Kind(None, "epoch", []),
     "steps": _Kind(Steps, "epoch", ["milestones", "gamma"]),
     "flat+decay": _Kind(FlatThenDecay, "epoch", ["decay"]),
     "flat+linear": _Kind(FlatThenAnneal, "step", []),
     "flat+cos": _Kind(FlatThenAnneal, "step", []),
-    "one-cycle": _Kind(OneCycle, "step", parameter_names(OneCycleLR, *_RESERVED_OPTIONS)),
-    "reduceplateau": _Kind(
-        Plateau, "epoch", parameter_names(ReduceLROnPlateau, *_RESERVED_OPTIONS)
-    ),
+    "one-cycle": _Kind(OneCycle, "step", parameter_names(OneCycleLR, *_RESERVED)),
+    "reduceplateau": _Kind(Plateau, "epoch", parameter_names(ReduceLROnPlateau, *_RESERVED)),
 }
 
 
@@ -186,7 +171,7 @@ def make_schedule(
     """
     name = choose("schedule", name, _SCHEDULES)
     kind = _SCHEDULES[name]
-    options = known_options(name, options, kind.options)
+    options = {choose(f"option of {name}", key, kind.options): v for key, v in options.items()}
     length = require_int("epochs", epochs, 1)
     if kind.unit == "step":
         if steps_per_epoch is None:

@@ -69,7 +69,7 @@ class SeededSampler(Sampler[int]):
         self.epoch, self.used, self.open_pass, self.is_abandoned = epoch, used, None, False
 
     def next_epoch(self) -> None:
-        self.move_to(self.epoch + self.is_train)  # validation is the same on every pass
+        self.move_to(self.epoch + 1 if self.is_train else self.epoch)  # validation always repeats
 
     def begin_pass(self) -> object:
         if self.open_pass is not None:  # the one before was left early
@@ -133,7 +133,7 @@ class SeededLoader(DataLoader[Any]):
         vars(clone).update(vars(self), _order=replace(self._order), _inner=None)
         clone._requests = _Requests()
         clone._order.move_to(self._order.epoch)
-        if isinstance(given := self._given_sampler, SeededSampler):
+        if isinstance(given := getattr(self.batch_sampler, "sampler", None), SeededSampler):
             clone._order.shuffle = given.shuffle
             batcher: Any = copy.copy(self.batch_sampler)
             batcher.sampler = clone._order
@@ -143,14 +143,10 @@ class SeededLoader(DataLoader[Any]):
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
         return _EpochIterator(self)
 
-    @property
-    def _given_sampler(self) -> object:
-        return getattr(self.batch_sampler, "sampler", None)
-
     def _index_batches(self) -> Iterable[list[int]]:
         """Return this pass's indices. A copy may have been given another batch sampler."""
         batcher: Any = self.batch_sampler
-        if isinstance(given := self._given_sampler, SeededSampler):
+        if isinstance(given := getattr(self.batch_sampler, "sampler", None), SeededSampler):
             indices = replace(self._order, shuffle=given.shuffle).remaining()
             return BatchSampler(indices, batcher.batch_size, batcher.drop_last)
         return map(list, batcher)

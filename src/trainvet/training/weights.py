@@ -88,8 +88,7 @@ def load_model(
         raise UsageError(message, "Name the class or function that builds it.")
     model = target(**kwargs) if callable(target) and not isinstance(target, nn.Module) else target
     if not isinstance(model, nn.Module):
-        message = f"the target gave a {type(model).__name__}, and not a torch.nn.Module"
-        raise UsageError(message)
+        raise UsageError(f"the target gave a {type(model).__name__}, and not a torch.nn.Module")
     if weights is not None:
         load_weights(model, weights)
     return model

@@ -80,7 +80,7 @@ def build_target(
     *,
     stage_args: Collection[str] = (),
 ) -> BuiltTarget:
-    """Import and call a target as needed. `spare` names the `--arg`s that stages take."""
+    """Import and call a target as needed. `stage_args` names the `--arg`s that stages take."""
     config = load_config(options)
     name, found = _resolve(target, options, default_name)
     is_factory = inspect.isroutine(found) or isinstance(found, type | functools.partial)

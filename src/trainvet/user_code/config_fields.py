@@ -92,8 +92,7 @@ def _parse_like(old: Any, value: Any, name: str) -> Any:
         return value
     new = value.literal()
     if isinstance(old, enum.Enum):
-        members = [m for m in type(old) if new in (m.name, m.value)]
-        if members:
+        if members := [m for m in type(old) if new in (m.name, m.value)]:
             return members[0]
         hint = f"The choices are {listing([m.name for m in type(old)], 40)}."
         raise ConfigError(f"--set {name}: {new!r} is no {type(old).__name__}", hint)

@@ -79,7 +79,7 @@ def set_random_state(state: Mapping[str, Any]) -> None:
     (version, words, gauss), (kind, key, *rest) = state["python"], state["numpy"]
     of_numpy = (kind, key.numpy().astype("uint32"), *rest)
     _set_cpu_state((version, tuple(words.tolist()), gauss), of_numpy)
-    torch.set_rng_state(state["torch"])
+    torch.set_rng_state(state["torch"])  # here, so that a file without one is refused
     for name in ("cuda", "xpu"):
         backend = getattr(torch, name)
         if name in state and backend.is_available():

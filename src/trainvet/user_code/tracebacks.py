@@ -12,7 +12,8 @@ from trainvet.core.errors import TrainvetError, UserCodeError
 
 _PACKAGE_FOLDER = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
 _INTERNAL_FILE = re.compile(
-    r"<frozen |[/\\](importlib[/\\]\w+|contextlib)\.py$"
+    f"^{re.escape(_PACKAGE_FOLDER)}"
+    r"|<frozen |[/\\](importlib[/\\]\w+|contextlib)\.py$"
     r"|torch[/\\](_utils|utils[/\\]data[/\\](dataloader|_utils[/\\]\w+))\.py$"
 )
 # torch raises a worker's exception again in the main process, with its traceback as the message.
@@ -39,21 +40,17 @@ class Failure(NamedTuple):
         if isinstance(error, SyntaxError) and error.filename:
             frames.append((error.filename, str(error.lineno or 0), "<module>"))
             text = f"{type(error).__name__}: {error.msg}"
-        elif (remote := _FROM_A_WORKER.search(text)) and (
-            found := list(_FRAME.finditer(remote[1].rpartition("Traceback (most")[2]))
-        ):
-            frames += [(frame[1], frame[2], frame[3]) for frame in found]
-            text = found[-1].string[found[-1].end() :]
+        elif remote := _FROM_A_WORKER.search(text):
+            last = remote[1].rpartition("Traceback (most")[2]
+            for frame in _FRAME.finditer(last):
+                frames.append((frame[1], frame[2], frame[3]))
+                text = last[frame.end() :]
         return cls.at(text, frames)
 
     @classmethod
     def at(cls, text: str, frames: Iterable[Sequence[str]]) -> Self:
         """Build one from frames of file, line number and function, the outermost first."""
-        shown = [
-            f
-            for f in frames
-            if not (f[0].startswith(_PACKAGE_FOLDER) or _INTERNAL_FILE.search(f[0]))
-        ]
+        shown = [frame for frame in frames if not _INTERNAL_FILE.search(frame[0])]
         if len(shown) > _MAX_FRAMES:
             shown = shown[: _MAX_FRAMES // 2] + shown[-_MAX_FRAMES // 2 :]
         lines = []

@@ -71,7 +71,7 @@ def plan(
     require_torch("plan")
     from trainvet.commands.plan.building import PlanOptions
     from trainvet.setups.dry_run import LRCurve
-    from trainvet.setups.setup import UNKNOWN_NAME, build_setup
+    from trainvet.setups.setup import UNKNOWN_NAME, build_setup, scheduler_name
     from trainvet.setups.wrappers import unwrap
 
     requested = PlanOptions(
@@ -99,7 +99,7 @@ def plan(
             }
             for group in setup.groups
         ],
-        scheduler=scheduler and str(getattr(scheduler, "name", type(scheduler).__name__)),
+        scheduler=scheduler and scheduler_name(scheduler),
         unit=curve.unit,
         rates=curve.lrs,
     )
