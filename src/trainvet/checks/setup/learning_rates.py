@@ -19,10 +19,12 @@ if TYPE_CHECKING:
 LR_MISMATCH = FindingType(
     "lr-mismatch",
     "warning",
-    cause="Saved and live learning rates or schedules disagree, or the saved schedule is missing "
-    "or at its end.",
+    cause="The saved optimizer and scheduler disagree, the saved learning rate or schedule would "
+    "replace yours, a LambdaLR's function gives another learning rate, or the saved schedule is "
+    "missing or at its end.",
     cure="Loading puts the saved one in place. To change it, do so after loading.",
-    error="the schedule is of another kind, or the scheduler belongs to another optimizer",
+    error="the schedule, or a part of a SequentialLR, is of another kind, or the scheduler "
+    "belongs to another optimizer",
     note="neither the file nor the set-up has a scheduler",
 )
 # The keys of a scheduler's state that are its arguments, and not its position.

@@ -25,7 +25,8 @@ if TYPE_CHECKING:
 GROUP_MISMATCH = FindingType(
     "group-mismatch",
     "error",
-    cause="The optimizer's class, or the number or size of its parameter groups, changed.",
+    cause="The optimizer's class, or the number or size of its parameter groups, changed. For a "
+    "group of another size, the finding names the likely parameters.",
     cure="Build the optimizer as it was when saved, or load the weights alone.",
     warning="only one of the classes is recognised, and the saved groups lack options",
     note="only the weight decay changed",
@@ -33,7 +34,7 @@ GROUP_MISMATCH = FindingType(
 STATE_ORDER = FindingType(
     "state-order",
     "error",
-    cause="Optimizer state would go to the wrong parameter.",
+    cause="Optimizer state that was saved for one parameter would go to another.",
     cure="Give the optimizer its parameters in the saved order, or load the weights alone.",
     warning="only the order of the weights suggests it, or two saved optimizers fit equally",
 )

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 NOT_OPTIMIZED = FindingType(
     "not-optimized",
     "warning",
-    cause="A trainable parameter is in no optimizer's group.",
+    cause="A trainable parameter is in no group of any optimizer in the target's mapping.",
     cure="Add them to the optimizer, or set requires_grad to False.",
     error="`stale-parameter` is found too, as when a layer was replaced",
 )
