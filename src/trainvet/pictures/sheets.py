@@ -104,3 +104,4 @@ class Sheet:
     title: str
     panels: list[Panel]
     left_out: list[str] = field(default_factory=list)  # fields for which there was no room
+    item_range: str = ""  # in a loader, such as "items 8 to 15 of 100"

@@ -38,8 +38,8 @@ def layout(result: CompareResult) -> Report:
     metrics = sorted(
         ranked_metrics(checkpoints), key=lambda m: (m != chosen, m.startswith("best_"))
     )
-    is_ordered = any(c.epoch is not None or c.step is not None for c in checkpoints)
-    order = "in training order" if is_ordered else "by name, since none has an epoch or a step"
+    by_name = "by name, since none has an epoch or a step"
+    order = "in training order" if result.is_in_training_order else by_name
     total = count(len(checkpoints), "checkpoint")
     charts = Charts(list(_curves(result, metrics, folder)), _MAX_SPARKLINES, _MAX_CHARTS)
     sections = [
@@ -166,7 +166,7 @@ def _conclusions(result: CompareResult, folder: str) -> Iterator[Paragraph]:
         score = f"{best.metric} {rounded(best.value, 6)} ({best.reason})"
         yield line("Best", "good", f"{best.file.removeprefix(folder)}, with {score}.{scope}")
     else:
-        yield line("Best", "bold", "none can be named, since no valid file has a usable metric.")
+        yield line("Best", "bold", f"none can be named, since {result.why_no_best}.")
     if bad := result.first_bad:
         where = f"{bad.file.removeprefix(folder)}, at {path_text(bad.path)}."
         yield line("First bad", "error", where)
@@ -176,10 +176,10 @@ def _conclusions(result: CompareResult, folder: str) -> Iterator[Paragraph]:
 
 
 def _last_good(result: CompareResult, folder: str) -> str:
-    if result.last_good is None or result.resume_from is None:
+    if result.last_good is None:
         return "none before it."
     last_good = result.last_good.removeprefix(folder)
-    if result.resume_from == result.last_good:
+    if result.last_stable is None:
         return f"{last_good}. Resume from there."
-    resume_from = result.resume_from.removeprefix(folder)
-    return f"{last_good}, but its weights had already blown up. Resume from {resume_from}."
+    stable = result.last_stable.removeprefix(folder)
+    return f"{last_good}, but its weights had already blown up. Resume from {stable}."

@@ -59,7 +59,16 @@ class CompareResult(Result):
     deep: bool
     first_bad: FirstBad | None
     last_good: str | None
-    resume_from: str | None  # earlier than `last_good` if the weights had blown up by then
+    last_stable: str | None  # only if the weights of `last_good` had already blown up
+
+    @property
+    def is_in_training_order(self) -> bool:
+        """False if no checkpoint has an epoch or a step, so that they are sorted by name."""
+        return any(row.epoch is not None or row.step is not None for row in self.checkpoints)
+
+    @property
+    def why_no_best(self) -> str | None:
+        return None if self.best else "no valid file has a usable metric"
 
     @property
     def all_clear(self) -> str | None:
@@ -142,6 +151,7 @@ def compare(
     measured = Count("file", sum(row.non_finite is not None for row in rows), len(rows))
     common = common_fields([*outcomes, *runs.CHECKS.run(run)], rules, measured)
     common["ignored"] += ignored
+    stable = last_good and before_blow_up(rows, last_good)
     return CompareResult(
         **common,
         checkpoints=tuple(rows),
@@ -150,7 +160,7 @@ def compare(
         deep=deep,
         first_bad=first_bad,
         last_good=last_good,
-        resume_from=last_good and before_blow_up(rows, last_good),
+        last_stable=None if stable == last_good else stable,
     )
 
 

@@ -23,7 +23,7 @@ _MAX_LR_LINES = 6
 
 def layout(result: DryloadResult) -> Report:
     share = percent(result.loaded_values, result.values)
-    style = "good" if result.loaded_fraction == 1 else "error"
+    style = "good" if result.loads_fully else "error"
     source = f", from {path_text(tuple(result.path))}" if result.path else ""
     text = f" of the model's {count(result.values, 'value')} would load{source}"
     summary = [Paragraph(text, indent=2, lead=(share, style))]

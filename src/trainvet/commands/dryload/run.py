@@ -34,6 +34,10 @@ class DryloadResult(Result):
     rename: dict[str, Any] | None
     next_rates: list[list[float]]  # a list per group
 
+    @property
+    def loads_fully(self) -> bool:
+        return self.loaded_fraction == 1
+
     def _own_fields(self) -> dict[str, Any]:
         return {name: json_value(getattr(self, name)) for name in DryloadResult.__annotations__}
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from trainvet.commands.trace.run import MAX_SHOWN, Step, TraceResult
+from trainvet.commands.trace.run import Step, TraceResult
 from trainvet.report.blocks import Medium, Omitted, Only, Paragraph, Report, Row, Section, Tree
 from trainvet.report.loaders import config_section, duration, loader_facts
 from trainvet.report.thumbnails import previews
@@ -14,19 +14,16 @@ def layout(result: TraceResult) -> Report:
 
 
 def _sections(result: TraceResult) -> Iterator[Section]:
-    # Without --all: the first few batches, and the first few with errors or warnings.
-    flagged = sorted({f.batch or 0 for f in result.findings if f.severity != "note"})
-    shown = {*range(len(result.batches))[:MAX_SHOWN], *flagged[:MAX_SHOWN]}
     for number, batch in enumerate(result.batches):
         for step in (batch, *batch.stages):
             yield Section(
                 f"batch {number} after {step.name}" if step.name else f"batch {number}",
                 _step_blocks(result, number, step),
                 duration(step.seconds),
-                Medium.ANY if number in shown else Medium.FULL_TEXT,
+                Medium.FULL_TEXT if step.is_omitted else Medium.ANY,
                 key=("batch", number, step.name),
             )
-    omitted = Omitted(len(shown), len(result.batches), "batch")
+    omitted = Omitted(sum(not b.is_omitted for b in result.batches), len(result.batches), "batch")
     yield Section("", [omitted], media=Medium.SHORT_TEXT | Medium.PAGE)
     if result.saved:
         yield Section("", [Paragraph(f"Saved batch 0 to {result.saved}", overflow="break")])

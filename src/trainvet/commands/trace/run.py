@@ -25,7 +25,7 @@ from trainvet.user_code.calling import Stage
 from trainvet.user_code.random_state import fork_random_state
 from trainvet.user_code.target_options import TargetKeywords, TargetOptions
 
-MAX_SHOWN = 4  # of the first batches, and of those with findings
+_MAX_SHOWN = 4  # of the first batches, and of those with errors or warnings
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,18 +36,17 @@ class Step:
     seconds: float
     shown: ShowResult
     stages: tuple[Step, ...] = ()
+    is_omitted: bool = False  # from the report, unless it is text with --all
 
     @property
     def tensors(self) -> tuple[TensorEntry, ...]:
         return self.shown.tensors
 
-    @property
-    def has_warnings(self) -> bool:
-        return any(f.severity != "note" for s in (self, *self.stages) for f in s.shown.findings)
-
-    def without_pictures(self) -> Step:
-        stages = tuple(stage.without_pictures() for stage in self.stages)
-        return replace(self, shown=replace(self.shown, preview=None), stages=stages)
+    def omitted(self) -> Step:
+        """Return a copy that is marked as omitted, and has no pictures to take up memory."""
+        stages = tuple(stage.omitted() for stage in self.stages)
+        shown = replace(self.shown, preview=None)
+        return replace(self, shown=shown, stages=stages, is_omitted=True)
 
     def to_dict(self) -> dict[str, Any]:
         fields = {
@@ -137,17 +136,15 @@ def trace(
     import_torch()
     with fork_random_state(options.seed):
         start = time.perf_counter()
-        stages = [
-            Stage.of(t, options) for t in (then if isinstance(then, list | tuple) else [then])
-        ]
-        source = open_data_source(
-            target, options, {name for stage in stages for name in stage.declared}
-        )
+        targets = then if isinstance(then, list | tuple) else [then]
+        stages = [Stage.of(stage, options) for stage in targets]
+        declared = {name for stage in stages for name in stage.declared}
+        source = open_data_source(target, options, declared)
         calls = [(stage.name, stage.prepared(options, source.built.config)) for stage in stages]
         setup_seconds = time.perf_counter() - start
         steps: list[Step] = []
         notes: list[Finding] = []
-        with_warnings = 0
+        flagged = 0  # batches with errors or warnings
         with closing(iter(source.with_fallback_collate())) as iterator:
             for batch, seconds in _timed(islice(iterator, batches)):
                 if isinstance(batch, Uncollated):
@@ -160,25 +157,18 @@ def trace(
 
                     save_batch(labelled, os.fspath(save))
                 step = Step(None, seconds, shown, tuple(_run_stages(calls, batch)))
-                with_warnings += step.has_warnings
-                is_shown = len(steps) < MAX_SHOWN or (
-                    step.has_warnings and with_warnings <= MAX_SHOWN
-                )
-                steps.append(step if is_shown else step.without_pictures())
+                is_flagged = _has_warnings(step, rules)
+                flagged += is_flagged
+                is_shown = len(steps) < _MAX_SHOWN or (is_flagged and flagged <= _MAX_SHOWN)
+                steps.append(step if is_shown else step.omitted())
                 if progress:
                     progress(len(steps), batches)
-    found = (
-        replace(finding, batch=number, stage=step.name)
-        for number, first in enumerate(steps)
-        for step in (first, *first.stages)
-        for finding in step.shown.findings
-    )
     counts = (
         Count("batch", len(steps), phrase="every value of {}"),
         Count("stage", len(stages), phrase="of {}"),
     )
     return TraceResult(
-        **common_fields([*found, *notes[:1], *_skipped(steps, batches)], rules, *counts),
+        **common_fields([*_outcomes(steps, batches), *notes[:1]], rules, *counts),
         description=LoaderDescription.of(source, options),
         setup_seconds=setup_seconds,
         batches=tuple(steps),
@@ -202,9 +192,15 @@ def _timed(batches: Iterable[Any]) -> Iterator[tuple[Any, float]]:
         start = time.perf_counter()
 
 
-def _skipped(steps: list[Step], wanted: int) -> Iterator[Skipped]:
-    for first in steps:
-        for step in (first, *first.stages):
+def _has_warnings(batch: Step, rules: Ignore) -> bool:
+    kept, _ = rules.apply(f for step in (batch, *batch.stages) for f in step.shown.findings)
+    return any(finding.severity != "note" for finding in kept)
+
+
+def _outcomes(steps: list[Step], wanted: int) -> Iterator[Finding | Skipped]:
+    for number, batch in enumerate(steps):
+        for step in (batch, *batch.stages):
+            yield from (replace(f, batch=number, stage=step.name) for f in step.shown.findings)
             yield from step.shown.skipped
     if len(steps) < wanted:
         ended = f"the loader ended after {count(len(steps), 'batch')}"

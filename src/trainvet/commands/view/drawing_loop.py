@@ -70,13 +70,10 @@ class DrawingLoop:
             first, size = self._items, max(panel.items for panel in sheet.panels)
             self._items += size
             items = f"items {first:,} to {self._items - 1:,}" if size > 1 else f"item {first:,}"
-            total = (
-                description.count_attribute[1]
-                if description.count_attribute
-                else description.dataset_len
-            )
+            counted = description.count_attribute
+            sheet.item_range = _out_of(items, counted[1] if counted else description.dataset_len)
             batch = _out_of(f"batch {self.count:,}", description.loader["batches"])
-            parts = sheet.title, description.split, batch, _out_of(items, total)
+            parts = sheet.title, description.split, batch, sheet.item_range
             sheet.title = " · ".join(filter(None, parts))
         return sheet
 

@@ -25,11 +25,9 @@ def _summary(result: ViewResult) -> Iterator[Block]:
 def _sections(result: ViewResult) -> Iterator[Section]:
     media = Medium.PAGE if result.is_shown else Medium.ANY
     for number, sheet in enumerate(result.sheets):
-        title, note, batch = "pictures", "", None
-        if result.description:
-            title, note, batch = f"batch {number}", sheet.title.rpartition(" · ")[2], number
+        title, batch = (f"batch {number}", number) if result.description else ("pictures", None)
         keys = [path_key(panel.path, batch) for panel in sheet.panels]
         pictures = Pictures(sheet.panels, keys, heading=sheet.title)
-        yield Section(title, [pictures], note, media, has_text_title=False)
+        yield Section(title, [pictures], sheet.item_range, media, has_text_title=False)
     if result.description:
         yield config_section(result.description)
