@@ -66,7 +66,7 @@ def numbered(count, **fields):
 def test_a_table_is_aligned_and_has_no_empty_column():
     rows = [Row("a", [number(1200), ""]), Row("longer", [number(0.5), ""])]
     assert lines(Table([*TWO, Column("unused")], rows)) == [
-        "           size",
+        "  name     size",
         "  a       1,200",
         "  longer    0.5",
     ]
@@ -107,7 +107,7 @@ def test_a_narrow_terminal_drops_columns_in_order_and_names_them():
         *(Column(f"column_{n}_title", True, drop_order=n) for n in (0, 2, 1)),
     ]
     table = Table(columns, [Row("a", [number(1)] * 3)])
-    assert lines(table, width=40)[0].split() == ["column_0_title", "column_2_title"]
+    assert lines(table, width=40)[0].split() == ["name", "column_0_title", "column_2_title"]
     assert lines(table, width=40)[-1] == "No room for column_1_title (--all)."
     assert "column_1_title" in lines(table, width=40, all=True)[0]
 
@@ -142,13 +142,13 @@ def test_sections():
     sections = [
         Section("empty", [Names([]), Omitted(2, 2, "batch")]),
         Section("values", [Paragraph("one")], "a note"),
-        Section("curves", [Paragraph("two")], has_text_title=False, is_first_on_page=True),
+        Section("curves", [Paragraph("two")], has_text_title=False),
         Section("", [Omitted(2, 5, "batch")]),
     ]
     expected = ["values  a note", "one", "", "two", "", "… 3 more batches (--all)"]
     assert lines(sections=sections) == expected
     order = re.findall(r"Empty|Values|Curves|Showing 2 of 5 batches", page(sections=sections))
-    assert order == ["Showing 2 of 5 batches", "Curves", "Values"]
+    assert order == ["Showing 2 of 5 batches", "Values", "Curves"]
 
 
 def test_a_curve_is_a_sparkline_or_an_svg():
@@ -185,7 +185,7 @@ def blocks_of(words):
         Names([words], is_inline=True, prefix=words),
         Omitted(1, 2, words),
         Facts([row, Row(words, text=Pair(words, words))]),
-        Table([Column(words)] * 3, [row._replace(full_name=words + "!")], corner=(words, "")),
+        Table([Column(words)] * 3, [row._replace(full_name=words + "!")]),
         Charts([Bars(words, words, 0, 1, [1], [words]), Curve(words, words, [1, 2])]),
         Charts(
             [

@@ -51,7 +51,6 @@ class Section(NamedTuple):
     media: Medium = Medium.ANY
     has_text_title: bool = True
     title_is_name: bool = False  # otherwise the page capitalises it
-    is_first_on_page: bool = False
     key: Hashable = None  # see links.py
 
 
@@ -81,7 +80,7 @@ class Names(NamedTuple):
     folds: bool = False  # whether names that differ only in their numbers are merged
     is_inline: bool = False
     prefix: str = ""  # before an inline list
-    indent: int = 2
+    indent: int = 2  # of an inline list
     paths: Sequence[Path] = ()  # of the names, for links from findings
 
 
@@ -150,30 +149,29 @@ class Column(NamedTuple):
 
 
 class Facts(NamedTuple):
-    """Labels and their texts. The terminal aligns them, and cuts a long line."""
+    """Labels and their texts. The terminal aligns them."""
 
     rows: Sequence[Row]
     limit: int | None = None
     noun: str = ""  # what a row is, as in "… 3 more groups"
     indent: int = 2
     label_style: str = ""
-    wrap_after: int | None = None  # pad labels to this width instead, and wrap a long line
+    wraps: bool = False  # otherwise a long line is cut
     columns: Sequence[Column] = ()  # with these, the page shows the rows as a table
 
 
 class Table(NamedTuple):
-    """The first column holds the rows' labels. On the page, rows fold, filter and sort."""
+    """The first column holds the rows' labels. On the page, rows fold, filter and sort.
+
+    If no column has a title, there is no header, and the page shows the rows as plain facts.
+    """
 
     columns: Sequence[Column]
     rows: Sequence[Row]
     limit: int | None = None
     keeps_flagged: bool = False  # whether errors and warnings are shown beyond the limit
-    indent: int = 2
-    corner: Span = ("", "")  # above the labels, in the terminal
     has_markers: bool = False  # whether the indent holds ! for an error and * for a good row
     long_labels: Literal["own line", "cut", "overflow"] = "own line"
-    fills_width: bool = False  # whether a label on its own line keeps the cells at the right edge
-    is_small: bool = False  # without a header, and plain text on the page
 
 
 class Marker(NamedTuple):
@@ -211,7 +209,6 @@ class Charts(NamedTuple):
 
     charts: Sequence[Curve | Bars]
     limit: int | None = None
-    page_limit: int = 12
     is_large: bool = False
 
 
@@ -230,7 +227,6 @@ class Pictures(NamedTuple):
     titles: Sequence[str] = ()  # on the page, in place of the panels' names
     heading: str = ""  # in the terminal
     is_gallery: bool = False  # small panels, side by side
-    captions_only: bool = False  # in the terminal
 
 
 Block = Only | Paragraph | Names | Omitted | Facts | Table | Charts | Tree | Pictures

@@ -12,7 +12,6 @@ from trainvet.report.values import value_text
 if TYPE_CHECKING:
     from trainvet.loaders.description import LoaderDescription
 
-LABEL_WIDTH = 7
 _MAX_CONFIG_LINES = 3
 _ORDERS = {"SequentialSampler": "in order", "RandomSampler": "shuffled"}
 
@@ -22,7 +21,7 @@ def duration(seconds: float) -> str:
 
 
 def loader_facts(description: LoaderDescription, *more: Row) -> Facts:
-    return Facts([*_rows(description), *more], label_style="dim", wrap_after=LABEL_WIDTH)
+    return Facts([*_rows(description), *more], label_style="dim", wraps=True)
 
 
 def config_section(description: LoaderDescription) -> Section:
@@ -35,7 +34,8 @@ def _rows(description: LoaderDescription) -> Iterator[Row]:
     if description.config is not None:
         text = " ".join(f"{name}={value_text(value)}" for name, value in description.config.items())
         limit = _MAX_CONFIG_LINES, count(len(description.config), "field")
-        fields = [Paragraph(text, "dim", LABEL_WIDTH + 4, limit=limit)] if text else []
+        indent = len("  dataset  " if description.dataset else "  loader  ")  # the longest label
+        fields = [Paragraph(text, "dim", indent, limit=limit)] if text else []
         yield Row(
             "config", text=description.config_source or "given", details=[Only(Medium.TEXT, fields)]
         )

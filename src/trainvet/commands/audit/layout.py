@@ -24,7 +24,7 @@ from trainvet.report.blocks import (
     Table,
 )
 from trainvet.report.links import path_key, severities_by_path
-from trainvet.report.loaders import LABEL_WIDTH, config_section, duration, loader_facts
+from trainvet.report.loaders import config_section, duration, loader_facts
 from trainvet.report.statistics import FIGURES, figure_cells, non_finite_text
 from trainvet.report.thumbnails import thumbnails
 from trainvet.sources import live_document
@@ -47,14 +47,12 @@ _COLUMNS = (
 
 def layout(result: AuditResult) -> Report:
     note = "loaded again, so an augmentation may differ"
-    timing = Facts(list(_speed_and_randomness(result)), label_style="dim", wrap_after=LABEL_WIDTH)
-    samples = _table("samples", result.fields, result)
-    collated = _table("collated", result.batch_fields, result)
+    timing = Facts(list(_speed_and_randomness(result)), label_style="dim", wraps=True)
     sections = [
         Section("samples to look at", _flagged_samples(result), note, Medium.PAGE),
-        Section("fields", [samples], has_text_title=False),
+        Section("fields", [_table(result.fields, result)]),
         Section("distributions", _distributions(result.fields), media=Medium.PAGE),
-        Section("after collating", [collated], has_text_title=False),
+        Section("after collating", [_table(result.batch_fields, result)]),
         Section("speed and randomness", [timing], has_text_title=False, key=("code", "slow-start")),
         config_section(result.description),
     ]
@@ -87,7 +85,7 @@ def _speed_and_randomness(result: AuditResult) -> Iterator[Row]:
         yield Row("random", text=listing(names) or none)
 
 
-def _table(title: str, fields: Sequence[Field], result: AuditResult) -> Table:
+def _table(fields: Sequence[Field], result: AuditResult) -> Table:
     severities, shapes = severities_by_path(result.findings), _shape_lines(fields)
     rows = [
         Row(
@@ -99,7 +97,7 @@ def _table(title: str, fields: Sequence[Field], result: AuditResult) -> Table:
         )
         for field in fields
     ]
-    return Table(_COLUMNS, rows, _MAX_FIELDS, corner=(title, "bold"), long_labels="overflow")
+    return Table(_COLUMNS, rows, _MAX_FIELDS, long_labels="overflow")
 
 
 def _cells(field: Field) -> Iterator[Cell]:

@@ -27,7 +27,6 @@ from trainvet.report.blocks import (
 )
 
 _MAX_SPARKLINES = 12
-_MAX_CHARTS = 24
 _OTHER_CURVES = {"learning rate": "lr", "weight norm": "weight_norm", "weight change": "change"}
 
 
@@ -41,10 +40,10 @@ def layout(result: CompareResult) -> Report:
     by_name = "by name, since none has an epoch or a step"
     order = "in training order" if result.is_in_training_order else by_name
     total = count(len(checkpoints), "checkpoint")
-    charts = Charts(list(_curves(result, metrics, folder)), _MAX_SPARKLINES, _MAX_CHARTS)
+    charts = Charts(list(_curves(result, metrics, folder)), _MAX_SPARKLINES)
     sections = [
         Section("checkpoints", [_table(result, metrics, folder)], has_text_title=False),
-        Section("curves", [charts], has_text_title=False, is_first_on_page=True),
+        Section("curves", [charts], has_text_title=False),
         Section("", _conclusions(result, folder)),
     ]
     summary = [Paragraph(f"{total}, {order}")]
@@ -95,7 +94,7 @@ def _table(result: CompareResult, metrics: list[str], folder: str) -> Table:
         )
         rows.append(row)
     columns.insert(0, Column("file"))
-    return Table(columns, rows, corner=("  file", "dim"), has_markers=True, long_labels="cut")
+    return Table(columns, rows, has_markers=True, long_labels="cut")
 
 
 def _numbers(values: Sequence[float | None], digits: int = 4) -> list[Cell]:

@@ -36,7 +36,6 @@ def layout(result: DryloadResult) -> Report:
 
 
 def _sections(result: DryloadResult) -> Iterator[Section]:
-    yield Section("next learning rates", [_next_lrs(result)], key=("code", "lr-mismatch"))
     shapes = [
         Row(m["key"], text=f"saved {m['saved']}, live {m['live']}") for m in result.mismatched
     ]
@@ -46,7 +45,8 @@ def _sections(result: DryloadResult) -> Iterator[Section]:
         ("mismatched", "", "shape-mismatch", Table([Column("key"), Column("")], shapes)),
     ):
         media = Medium.FULL_TEXT | Medium.PAGE
-        yield Section(title, [block], note, media, is_first_on_page=True, key=("code", code))
+        yield Section(title, [block], note, media, key=("code", code))
+    yield Section("next learning rates", [_next_lrs(result)], key=("code", "lr-mismatch"))
     yield Section("tied", [Names(result.tied)], "loaded under another name", Medium.PAGE)
 
 
@@ -60,4 +60,4 @@ def _next_lrs(result: DryloadResult) -> Facts:
         for text, indices in groups.items()
     ]
     columns = [Column("group"), Column("")]
-    return Facts(rows, _MAX_LR_LINES, label_style="dim", wrap_after=0, columns=columns)
+    return Facts(rows, _MAX_LR_LINES, label_style="dim", wraps=True, columns=columns)

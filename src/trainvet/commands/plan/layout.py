@@ -40,9 +40,7 @@ def _sections(result: PlanResult) -> Iterator[Section]:
     yield Section("frozen", [frozen], key=None if result.optimizer else "any")
     if result.optimizer:
         rows = [_group(index, group) for index, group in enumerate(result.groups)]
-        groups = Facts(
-            rows, _MAX_GROUPS, "group", label_style="bold", wrap_after=0, columns=_COLUMNS
-        )
+        groups = Facts(rows, _MAX_GROUPS, "group", label_style="bold", wraps=True, columns=_COLUMNS)
         title = f"{result.optimizer}, {count(len(rows), 'group')}"
         yield Section(title, [groups], title_is_name=True, key="any")
     if result.scheduler:
@@ -51,7 +49,6 @@ def _sections(result: PlanResult) -> Iterator[Section]:
             [Charts(list(_curves(result, result.scheduler)), _MAX_CHARTS, is_large=True)],
             result.scheduler,
             has_text_title=False,
-            is_first_on_page=True,
             key=("code", "schedule-length"),
         )
     elif result.optimizer:

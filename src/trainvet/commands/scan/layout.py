@@ -80,7 +80,7 @@ def _tensors(result: ScanResult) -> Iterator[Block]:
         )
         for tensor in result.tensors
     ]
-    yield Table(columns, rows, _MAX_ROWS, keeps_flagged=True, indent=0, fills_width=True)
+    yield Table(columns, rows, _MAX_ROWS, keeps_flagged=True)
     if any(None in tensor.shape for tensor in result.tensors):
         yield Paragraph("* marks an axis whose length varies.", "dim")
 
@@ -98,7 +98,7 @@ def _channel_lines(tensor: PathStats) -> Iterator[Names]:
     for name in ("mean", "std"):
         values = [getattr(channel, name) for channel in tensor.channels or ()]
         texts = ["-" if value is None else rounded(value, 4) for value in values]
-        yield Names(texts, _MAX_CHANNELS, is_inline=True, prefix=f"{name} by channel: ")
+        yield Names(texts, _MAX_CHANNELS, is_inline=True, prefix=f"{name} by channel: ", indent=4)
 
 
 def _channel_table(result: ScanResult) -> Iterator[Table]:

@@ -46,12 +46,12 @@ def _summary(result: ShowResult) -> Iterator[Block]:
         facts.append(f"only {listing(result.only)}")
     yield Paragraph(" · ".join(facts))
 
-    columns = [Column("dtype"), *(Column(t, True, style="dim") for t in ("tensors", "elements"))]
+    columns = [Column(""), Column("", True, style="dim"), Column("", True, style="dim")]
     rows = [
         Row(dtype, [_padded_count(tensors[dtype], "tensor"), _padded_count(number, "element")])
         for dtype, number in elements.most_common()
     ]
-    yield Table(columns, rows, long_labels="overflow", is_small=True)
+    yield Table(columns, rows, long_labels="overflow")
     for key, value in result.metadata.items():
         yield Paragraph(f"metadata {key}: {value}", "dim", 2, overflow="cut")
 

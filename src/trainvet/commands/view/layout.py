@@ -3,7 +3,18 @@
 from collections.abc import Iterator
 
 from trainvet.commands.view.run import ViewResult
-from trainvet.report.blocks import Block, Medium, Omitted, Only, Pictures, Report, Section
+from trainvet.report.blocks import (
+    Block,
+    Facts,
+    Medium,
+    Omitted,
+    Only,
+    Paragraph,
+    Pictures,
+    Report,
+    Row,
+    Section,
+)
 from trainvet.report.links import path_key
 from trainvet.report.loaders import config_section, loader_facts
 
@@ -19,7 +30,9 @@ def _summary(result: ViewResult) -> Iterator[Block]:
         yield Only(Medium.PAGE, [loader_facts(result.description), omitted])
     if result.written:
         first = result.sheets[0]
-        yield Only(Medium.TEXT, [Pictures(first.panels, heading=first.title, captions_only=True)])
+        rows = [Row(panel.name, text=panel.caption) for panel in first.panels]
+        captions = Facts(rows, indent=0, label_style="bold", wraps=True)
+        yield Only(Medium.TEXT, [Paragraph(first.title, "bold", overflow="break"), captions])
 
 
 def _sections(result: ViewResult) -> Iterator[Section]:

@@ -12,6 +12,8 @@ from trainvet.report.html.tables import TableData, text_of
 from trainvet.report.links import keys_of, path_key
 from trainvet.report.tree.html import TREE_COLUMNS, tree_rows
 
+_MAX_CHARTS = 24
+
 
 class Part(NamedTuple):
     kind: Literal["paragraph", "facts", "table", "charts", "pictures"]
@@ -25,7 +27,7 @@ class Page:
         self._linked_parts = 0
         self.summary = self._parts(report.summary)
         self.sections: list[dict[str, Any]] = []
-        for section in sorted(report.sections, key=lambda section: not section.is_first_on_page):
+        for section in report.sections:
             if Medium.PAGE not in section.media or not (parts := self._parts(section.blocks)):
                 continue
             if not (title := section.title):
@@ -54,14 +56,14 @@ class Page:
                 keys = [path_key(path) for path in block.paths] or [None] * len(block.names)
                 rows = [Row(name, key=key) for name, key in zip(block.names, keys, strict=True)]
                 yield from self._table([blocks.Column("name")], rows)
-            case blocks.Facts(columns=[]) | Table(is_small=True):
+            case blocks.Facts() | Table() if not any(column.title for column in block.columns):
                 yield Part("facts", list(_pairs(block.rows)))
             case blocks.Facts() | Table():
                 yield from self._table(block.columns, block.rows)
             case blocks.Tree():
                 yield from self._table(TREE_COLUMNS, tree_rows(block))
             case blocks.Charts():
-                plots = [plot(chart, block.is_large) for chart in block.charts[: block.page_limit]]
+                plots = [plot(chart, block.is_large) for chart in block.charts[:_MAX_CHARTS]]
                 yield Part("charts", plots)
                 yield from self._parts([blocks.Omitted(len(plots), len(block.charts), "chart")])
             case blocks.Pictures():

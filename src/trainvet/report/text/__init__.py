@@ -61,7 +61,7 @@ def _blocks(content: Iterable[Block], terminal: Terminal) -> Iterator[Line]:
                 yield from _inline_names(block, terminal)
             case blocks.Names():
                 rows = [Row(name) for name in _folded(block, terminal)]
-                table = Table([blocks.Column("")], rows, block.limit, indent=block.indent)
+                table = Table([blocks.Column("")], rows, block.limit)
                 yield from draw_table(table, terminal, draw_details)
             case blocks.Omitted():
                 yield more(block.total - block.shown, block.noun)

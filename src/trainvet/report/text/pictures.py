@@ -44,26 +44,17 @@ class TerminalOutput(Output):
 
 
 def draw_pictures(block: Pictures, terminal: Terminal) -> Iterator[Line]:
-    if block.captions_only:
-        yield from terminal.break_lines(block.heading, "bold")
-        for panel in block.panels:
-            yield from _heading(panel, terminal)
-        return
     if block.heading:
         yield from terminal.wrap(block.heading, 2, "bold")
     for panel in block.panels:
         yield []
-        yield from _heading(panel, terminal)
+        name = terminal.cut(panel.name, terminal.width // 2)
+        yield from terminal.wrap(panel.caption, 2, "dim", (f"{name}  ", "bold"))
         yield from _legend(panel, terminal)
         for grid in panel.grids:
             if grid.title:
                 yield terminal.fit([(grid.title, "")])
             yield from _grid(grid, panel, terminal)
-
-
-def _heading(panel: Panel, terminal: Terminal) -> Iterator[Line]:
-    name = terminal.cut(panel.name, terminal.width // 2)
-    return terminal.wrap(panel.caption, 2, "dim", (f"{name}  ", "bold"))
 
 
 def _legend(panel: Panel, terminal: Terminal) -> Iterator[Line]:

@@ -10,6 +10,7 @@ from trainvet.report.terminal import Line, Terminal, bars, more, with_all_hint
 _MAX_LABEL_WIDTH = 60  # of facts
 _MIN_CUT_LABEL_WIDTH = 16
 _HISTOGRAM_BINS = 8
+_INDENT = "  "  # of a table
 _MARKERS = {"error": "! ", "good": "* "}
 DrawDetails = Callable[[Row], Iterator[Line]]
 
@@ -22,20 +23,18 @@ class _FilledColumn(NamedTuple):
 
 def draw_facts(facts: Facts, terminal: Terminal, draw_details: DrawDetails) -> Iterator[Line]:
     rows, indent = terminal.first(facts.rows, facts.limit), " " * facts.indent
-    width = facts.wrap_after
-    if width is None:
-        widest = max(terminal.measure(row.label) for row in rows)
-        width = min(widest, _MAX_LABEL_WIDTH, terminal.width * 3 // 5)
+    widest = max(terminal.measure(row.label) for row in rows)
+    width = min(widest, _MAX_LABEL_WIDTH, terminal.width * 3 // 5)
     for row in rows:
         label, text = row.label, _text(row, terminal)
-        if facts.wrap_after is None and len(label) > width and not terminal.shows_all:
+        if len(label) > width and not terminal.shows_all:
             label = "…" + label[terminal.measure("…") - width :]  # a dotted name's end says most
         lead = (f"{indent}{terminal.left(label, width)}  ", facts.label_style)
-        if facts.wrap_after is None:
+        if facts.wraps:
+            yield from terminal.wrap(text + row.note, facts.indent + width + 2, "", lead)
+        else:
             line = [lead, (text, ""), (row.note, "dim")]
             yield line if terminal.shows_all else terminal.fit(line)
-        else:
-            yield from terminal.wrap(text + row.note, facts.indent + width + 2, "", lead)
         yield from draw_details(row)
     if rest := len(facts.rows) - len(rows):
         yield more(rest, facts.noun, facts.indent)
@@ -46,26 +45,27 @@ def draw_table(table: Table, terminal: Terminal, draw_details: DrawDetails) -> I
     if table.keeps_flagged:
         rows += [row for row in table.rows[len(rows) :] if row.style in ("error", "warning")]
     columns = _filled_columns(table, rows, terminal)
-    room, dropped = _fit(table, rows, columns, terminal)
-    labels = [_label(table, row, room, terminal) for row in rows]
-    spans = [[table.corner, *labels], *(column.spans for column in columns)]
+    has_header = any(filled.spans[0][0] for filled in columns)
+    header_row = Row(table.columns[0].title if has_header else "", style="dim")
+    room, dropped = _fit(table, [header_row, *rows], columns, terminal)
+    labels = [_label(table, row, room, terminal) for row in (header_row, *rows)]
+    spans = [labels, *(column.spans for column in columns)]
     right = [index for index, filled in enumerate(columns, 1) if filled.column.is_number]
     header, *lines = terminal.align(list(zip(*spans, strict=True)), right)
-    if any(text.strip() for text, _ in header):
+    if has_header:
         yield header
     for row, line in zip(rows, lines, strict=True):
         has_own_line = table.long_labels == "own line" and terminal.measure(row.label) > room
         if has_own_line:
-            yield from terminal.break_lines(" " * table.indent + row.label, row.style)
+            yield from terminal.break_lines(_INDENT + row.label, row.style)
         if columns or not has_own_line:
             yield line
         yield from draw_details(row)
     if rest := len(table.rows) - len(rows):
-        yield more(rest, indent=table.indent, has_no_findings=table.keeps_flagged)
+        yield more(rest, indent=len(_INDENT), has_no_findings=table.keeps_flagged)
     if dropped:
-        yield from terminal.wrap(
-            with_all_hint(f"No room for {listing(dropped, 8)}") + ".", 0, "dim"
-        )
+        remark = with_all_hint(f"No room for {listing(dropped, 8)}")
+        yield from terminal.wrap(f"{remark}.", 0, "dim")
 
 
 def _filled_columns(table: Table, rows: Sequence[Row], terminal: Terminal) -> list[_FilledColumn]:
@@ -75,7 +75,7 @@ def _filled_columns(table: Table, rows: Sequence[Row], terminal: Terminal) -> li
         own = [row[index] if index < len(row) else "" for row in cells]
         spans = [_span(cell, column) for cell in own]
         if terminal.medium in column.media and any(text for text, _ in spans):
-            has_title = not (table.is_small or any(isinstance(cell, Histogram) for cell in own))
+            has_title = not any(isinstance(cell, Histogram) for cell in own)
             spans.insert(0, (column.title if has_title else "", "dim"))
             width = 2 + max(terminal.measure(text) for text, _ in spans)
             filled.append(_FilledColumn(column, spans, width))
@@ -88,10 +88,9 @@ def _fit(
     """Drop columns that do not fit. Return the labels' room, and the dropped numbers' titles."""
 
     def room() -> int:
-        return terminal.width - table.indent - sum(filled.width for filled in columns)
+        return terminal.width - len(_INDENT) - sum(filled.width for filled in columns)
 
     needed = max(terminal.measure(row.label) for row in rows)
-    needed = max(needed, terminal.measure(table.corner[0]) - table.indent)
     if table.long_labels == "cut" and not terminal.shows_all:  # labels shrink before columns go
         needed = min(needed, max(terminal.width // 3, _MIN_CUT_LABEL_WIDTH))
     dropped: list[str] = []
@@ -104,12 +103,10 @@ def _fit(
 
 
 def _label(table: Table, row: Row, room: int, terminal: Terminal) -> Span:
-    label, indent = row.label, " " * table.indent
+    label = row.label
     if terminal.measure(label) > room:
-        blank = " " * max(room, 2) if table.fills_width else ""
-        label = "…" + label[3 - room :] if table.long_labels == "cut" else blank
-    if table.has_markers:
-        indent = _MARKERS.get(row.style, indent)
+        label = "…" + label[3 - room :] if table.long_labels == "cut" else ""
+    indent = _MARKERS.get(row.style, _INDENT) if table.has_markers else _INDENT
     return indent + label, row.style
 
 
