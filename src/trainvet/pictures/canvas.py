@@ -2,7 +2,7 @@
 
 import importlib.util
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, partial
 
@@ -14,7 +14,7 @@ from trainvet.pictures.sheets import Colour, Grid, Panel, Sheet, Tile
 
 BACKGROUND, _TEXT, _DIM_TEXT = (255, 255, 255), (28, 30, 36), (100, 106, 118)
 _MARGIN, _GAP, _LINE = 16, 6, 17
-_MIN_TILE = 112
+_MIN_CELL_WIDTH = 56
 _MIN_WIDTH, _MAX_WIDTH = 560, 1900
 _BAR_WIDTH = 160
 _CAPTION_LINES = 3
@@ -48,11 +48,6 @@ def _wrapped(text: str, size: int, width: int, max_lines: int) -> list[str]:
     return lines
 
 
-def tile_zoom(tiles: Sequence[Tile]) -> int:
-    """Return the zoom for small tiles. It is an integer, so that pixels stay sharp squares."""
-    return max(1, -(-_MIN_TILE // max(max(tile.pixels.shape[:2]) for tile in tiles)))
-
-
 class _Canvas:
     """Collects the steps of drawing, since the image's height is known only after the last."""
 
@@ -79,11 +74,8 @@ class _Canvas:
         self.steps.append(step)
 
 
-def _cell(panel: Panel) -> tuple[int, int]:
-    """Return the zoom of the panel's tiles, and the width of their cells."""
-    tiles = [tile for grid in panel.grids for tile in grid.tiles]
-    zoom = tile_zoom(tiles)
-    return zoom, max(_MIN_TILE // 2, zoom * max(tile.pixels.shape[1] for tile in tiles))
+def _cell_width(panel: Panel) -> int:
+    return max(_MIN_CELL_WIDTH, panel.zoom * max(tile.shape[1] for tile in panel.arrays))
 
 
 def _columns(grid: Grid, cell: int) -> int:
@@ -92,7 +84,7 @@ def _columns(grid: Grid, cell: int) -> int:
 
 
 def compose(sheet: Sheet) -> Image.Image:
-    panels = [(panel, *_cell(panel)) for panel in sheet.panels]
+    panels = [(panel, panel.zoom, _cell_width(panel)) for panel in sheet.panels]
     widths = (_columns(g, cell) * (cell + _GAP) - _GAP for p, _, cell in panels for g in p.grids)
     canvas = _Canvas(max(_MIN_WIDTH, *widths) + 2 * _MARGIN)
     canvas.paragraph(sheet.title, 13, _DIM_TEXT)

@@ -7,13 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainvet.pictures.scales import IGNORED_LABELS, Scale
-from trainvet.pictures.sheets import INF_COLOUR, Colour
+from trainvet.pictures.sheets import HEAT, INF_COLOUR, Colour
 
 BACKGROUND_CLASS, IGNORED_CLASS = (24, 24, 28), (224, 224, 224)
 _CHECKERS, _CHECKER_SIDE = (204, 153), 8  # behind transparent pixels
-# Viridis, at even steps.
-_VIRIDIS = "440154 48186a 472d7b 424086 3b528b 33638d 2c728e 26828e 21918c "
-HEAT = (_VIRIDIS + "1fa088 28ae80 3fbc73 5ec962 84d44b addc30 d8e219 fde725").split()
 _FIRST_CLASSES = "3987e5 f08c1e 2fa84f e0403f 9a6fd6 e8d531 22b5b0 e77fc0 96603c a3d977".split()  # noqa: SIM905
 
 

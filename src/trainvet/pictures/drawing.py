@@ -78,7 +78,7 @@ class _PanelBuilder:
             panel.nan_colour = sheets.NO_DATA_COLOUR
         self._add_legend(panel, scale, tiles)
         panel.grids = list(self._grids(panel, scale, frames, tiles))
-        panel.tiles = sum(len(grid.tiles) for grid in panel.grids)
+        panel.tiles = len(panel.arrays)
         panel.remarks = list(dict.fromkeys(filter(None, [scale.remark, *self._remarks])))
         return panel
 

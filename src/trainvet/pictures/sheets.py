@@ -5,6 +5,7 @@ A Sheet has a Panel for each field. A panel has Grids of Tiles, and a tile is on
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +18,10 @@ if TYPE_CHECKING:
 Colour = tuple[int, int, int]
 NAN_COLOUR, INF_COLOUR = (255, 0, 255), (0, 255, 255)
 NO_DATA_COLOUR = (190, 190, 190)  # for NaN in a map that is mostly NaN
+# Viridis, at even steps.
+_VIRIDIS = "440154 48186a 472d7b 424086 3b528b 33638d 2c728e 26828e 21918c "
+HEAT = (_VIRIDIS + "1fa088 28ae80 3fbc73 5ec962 84d44b addc30 d8e219 fde725").split()
+_MIN_ZOOMED_SIDE = 112
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -39,9 +44,7 @@ class DrawOptions:
     max_frames: int = 100
     max_values_read: int = 30_000_000  # values of one field's frames, which take about a second
     max_channels: int = 32
-    is_thumbnail: bool = (
-        False  # for another command's page, whose captions name no options of `view`
-    )
+    is_thumbnail: bool = False  # for another command's page, where no option of `view` applies
 
 
 @dataclass(slots=True)
@@ -85,6 +88,15 @@ class Panel:
     @property
     def name(self) -> str:
         return path_text(self.path) or "(the whole)"
+
+    @property
+    def arrays(self) -> list[NDArray[Any]]:
+        return [tile.pixels for grid in self.grids for tile in grid.tiles]
+
+    @property
+    def zoom(self) -> int:
+        """The zoom for small tiles. It is an integer, so that pixels stay sharp squares."""
+        return math.ceil(_MIN_ZOOMED_SIDE / max(max(tile.shape[:2]) for tile in self.arrays))
 
     @property
     def caption(self) -> str:

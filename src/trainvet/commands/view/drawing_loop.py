@@ -34,12 +34,10 @@ class DrawingLoop:
 
     def draw(self, max_batches: int | None, progress: Progress | None) -> None:
         description = self._batches.description
-        total = (
-            min(filter(None, (max_batches, description.loader["batches"])), default=0)
-            if description
-            else 0
-        )
-        if not description and max_batches != 1:
+        total = 0
+        if description:
+            total = min(filter(None, (max_batches, description.loader["batches"])), default=0)
+        elif max_batches != 1:
             self.skipped.append(Skipped("batches", "this is one batch; --items draws more of it"))
         for document in islice(self._batches.documents, max_batches):
             with errors_in(document.file):
@@ -80,8 +78,7 @@ class DrawingLoop:
     def _keep(self, sheet: Sheet, document: Document) -> None:
         if self._pixels <= _MAX_PIXELS_KEPT:
             self.sheets.append(sheet)
-            tiles = (tile for panel in sheet.panels for grid in panel.grids for tile in grid.tiles)
-            self._pixels += sum(tile.pixels.size // 3 for tile in tiles)
+            self._pixels += sum(tile.size // 3 for panel in sheet.panels for tile in panel.arrays)
         self.panels += [replace(panel, grids=[]) for panel in sheet.panels]
         self.findings += [*damage.file_damage(document), *self._non_finite_findings(sheet)]
         if sheet.left_out:

@@ -4,33 +4,29 @@ Text from files and from the user's code reaches a page only through the templat
 as JSON that the script puts into `textContent`.
 """
 
-from __future__ import annotations
-
 import base64
 import hashlib
 import html
+import io
 import os
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 import trainvet
 from trainvet.core.atomic import write_atomically
 from trainvet.core.errors import ExternalError, UsageError
 from trainvet.findings import Result
+from trainvet.pictures.sheets import HEAT, Tile
 from trainvet.report.blocks import Report, findings_by_kind, report_of
-from trainvet.report.html.parts import Page
-from trainvet.report.html.tables import visible
-
-if TYPE_CHECKING:
-    import jinja2
+from trainvet.report.html.parts import Page, visible
 
 _HERE = Path(__file__).parent
 _FINDINGS_UNFOLDED = 8  # of one kind
 
 
 @cache
-def _template() -> jinja2.Template:
+def _template() -> Any:
     import jinja2
     from markupsafe import Markup
 
@@ -50,8 +46,18 @@ def _template() -> jinja2.Template:
         script_hash=Markup(base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()),
         version=trainvet.__version__,
         unfolded=_FINDINGS_UNFOLDED,
+        heat_stops=",".join(f"#{colour}" for colour in HEAT),
+        data_url=_data_url,
     )
     return environment.get_template("page.html")
+
+
+def _data_url(tile: Tile) -> str:
+    from PIL import Image
+
+    data = io.BytesIO()
+    Image.fromarray(tile.pixels).save(data, "PNG", compress_level=3)
+    return "data:image/png;base64," + base64.b64encode(data.getvalue()).decode()
 
 
 def to_html(result: Result) -> str:
@@ -59,13 +65,14 @@ def to_html(result: Result) -> str:
 
 
 def render(report: Report, result: Result) -> str:
-    return _template().render(
+    page: str = _template().render(
         report=report,
         page=Page(report),
         result=result,
         kinds=findings_by_kind(result),
         verdict=result._verdict(),
     )
+    return page
 
 
 def for_notebook(result: Result) -> str:
@@ -80,11 +87,8 @@ def check_destination(path: str) -> None:
     """Raise if the page cannot be saved there, or if it would overwrite, say, a checkpoint."""
     if not os.path.isdir(os.path.dirname(path) or "."):
         raise ExternalError("its folder does not exist", "Create the folder first.", path)
-    if (
-        os.path.isfile(path)
-        and os.path.getsize(path)
-        and not path.lower().endswith((".html", ".htm"))
-    ):
+    is_page = path.lower().endswith((".html", ".htm"))
+    if os.path.isfile(path) and os.path.getsize(path) and not is_page:
         hint = "Name a new file, or one that ends in .html."
         raise UsageError("it exists, and the page would replace it", hint, path)
 

@@ -1,5 +1,6 @@
 """A report's blocks as the parts that the template draws, with ids for findings to link to."""
 
+import math
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
@@ -8,11 +9,15 @@ from trainvet.findings import Finding
 from trainvet.report import blocks
 from trainvet.report.blocks import Block, Medium, Paragraph, Report, Row, Table, blocks_for
 from trainvet.report.html.charts import plot
-from trainvet.report.html.tables import TableData, text_of
 from trainvet.report.links import keys_of, path_key
+from trainvet.report.terminal import Terminal
 from trainvet.report.tree.html import TREE_COLUMNS, tree_rows
 
 _MAX_CHARTS = 24
+_MAX_VALUE_WIDTH = 600
+_HISTOGRAM_BINS = _HISTOGRAM_HEIGHT = 16
+# Control characters and changes of writing direction become escapes, as in the terminal.
+visible = Terminal().safe
 
 
 class Part(NamedTuple):
@@ -67,14 +72,24 @@ class Page:
                 yield Part("charts", plots)
                 yield from self._parts([blocks.Omitted(len(plots), len(block.charts), "chart")])
             case blocks.Pictures():
-                from trainvet.report.html import pictures  # which imports NumPy and PIL
-
-                yield Part("pictures", (block, pictures), self._new_id(block.keys))
+                yield Part("pictures", block, self._new_id(block.keys))
 
     def _table(self, columns: Sequence[blocks.Column], rows: Iterable[Row]) -> Iterator[Part]:
-        data = TableData(columns, rows)
-        yield Part("table", data, self._new_id(data.keys))
-        yield Part("facts", data.footnotes)
+        """Yield a table as the JSON from which the script draws it, and then its footnotes."""
+        data, keys, footnotes = [], [], []
+        for row in rows:
+            nested: list[Row] = []
+            for detail in blocks_for(Medium.PAGE, row.details):
+                if isinstance(detail, Paragraph):
+                    footnotes.append((row.label, detail.text))
+                elif isinstance(detail, blocks.Names):
+                    nested += [Row(name, depth=row.depth + 1) for name in detail.names]
+            for each in (row, *nested):
+                data.append(_row_data(each))
+                keys.append(each.key)
+        header = [[visible(column.title), column.is_number, column.is_minor] for column in columns]
+        yield Part("table", {"columns": header, "rows": data}, self._new_id(keys))
+        yield Part("facts", footnotes)
 
     def _new_id(self, keys: Sequence[Hashable]) -> str:
         """Return an id for a table or for pictures, and note the ids of its rows or panels."""
@@ -88,7 +103,7 @@ class Page:
 def _pairs(rows: Iterable[Row]) -> Iterator[tuple[str, str]]:
     for row in rows:
         cells = [cell.text if isinstance(cell, blocks.Number) else str(cell) for cell in row.cells]
-        yield row.label, text_of(row) or ", ".join(map(str.strip, cells))
+        yield row.label, _text(row) or ", ".join(map(str.strip, cells))
         for detail in blocks_for(Medium.PAGE, row.details):
             if isinstance(detail, blocks.Facts):
                 yield from _pairs(detail.rows)
@@ -96,3 +111,37 @@ def _pairs(rows: Iterable[Row]) -> Iterator[tuple[str, str]]:
                 yield "", detail.text
             elif isinstance(detail, blocks.Names):
                 yield "", ", ".join(detail.names)
+
+
+def _row_data(row: Row) -> dict[str, Any]:
+    cells = [_cell(cell) for cell in row.cells]
+    optional = {
+        "cells": cells,
+        "depth": row.depth,
+        "path": "" if row.full_name == row.label else visible(row.full_name),
+        "note": visible(row.note if cells else _text(row)),
+        "mark": row.style,
+    }
+    return {"label": visible(row.label), **{k: v for k, v in optional.items() if v}}
+
+
+def _text(row: Row) -> str:
+    if isinstance(row.text, blocks.Pair):
+        return Terminal().cut_pair(row.text, _MAX_VALUE_WIDTH) + row.note
+    return row.text + row.note
+
+
+def _cell(cell: blocks.Cell) -> Any:
+    if isinstance(cell, blocks.Number):
+        # NaN and Inf sort to the far end, where one looks for trouble.
+        value = cell.value
+        is_finite = abs(value) < 1e308 if isinstance(value, int) else math.isfinite(value)
+        data = {"text": visible(cell.text), "value": value if is_finite else 1.7e308}
+        return data if cell.share is None else {**data, "share": round(cell.share, 3)}
+    if isinstance(cell, blocks.Histogram):
+        counts = cell.counts(_HISTOGRAM_BINS)
+        if not (counts and (top := max(counts))):
+            return ""
+        bins = [math.ceil(_HISTOGRAM_HEIGHT * n / top) for n in counts]
+        return {"bins": bins, "sampled": cell.is_sampled}
+    return visible(cell)
