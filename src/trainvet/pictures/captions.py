@@ -1,8 +1,7 @@
 """Captions for tiles, from the batch's other fields."""
 
 import re
-from collections.abc import Iterator, Sequence
-from itertools import islice
+from collections.abc import Sequence
 from typing import Any
 
 from trainvet.conventions import field_roles
@@ -43,11 +42,7 @@ def _number_text(value: Any) -> str:
 
 class Captions:
     def __init__(
-        self,
-        fields: Sequence[BatchField],
-        path: Path,
-        items: int | None,
-        class_names: Sequence[str],
+        self, fields: Sequence[BatchField], path: Path, items: int | None, classes: Sequence[str]
     ) -> None:
         """Caption the field at `path`. `items` is None for a single image or video."""
 
@@ -57,7 +52,7 @@ class Captions:
             is_near = field.path[:-1] == path[:-1] or field.words & _ABOUT_A_SAMPLE
             return not field.depth and bool(is_near)
 
-        self._is_single, self._class_names = items is None, class_names
+        self._is_single, self._class_names = items is None, classes
         fields = sorted(filter(fits, fields), key=lambda f: not f.words & field_roles.DESCRIPTION)
         self._fields = fields[:50]
 
@@ -67,13 +62,14 @@ class Captions:
         return _values(field.first, None if self._is_single else item)
 
     def of_item(self, item: int) -> list[str]:
-        return list(islice(self._texts(item), _MAX_FIELDS))
-
-    def _texts(self, item: int) -> Iterator[str]:
+        texts = []
         for field in self._fields:
             values = self._values_of(field, item)
             if len(values) == 1 and values[0] not in (None, ""):
-                yield self._text(field, values[0])
+                texts.append(self._text(field, values[0]))
+            if len(texts) == _MAX_FIELDS:
+                break
+        return texts
 
     def _text(self, field: BatchField, value: Any) -> str:
         if isinstance(value, str):

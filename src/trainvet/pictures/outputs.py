@@ -19,9 +19,8 @@ _FRAME_MS, _STILL_MS = 160, 1200
 class Output:
     """Receives a sheet for each batch. The base class discards them."""
 
-    def __init__(self) -> None:
-        self.written: list[str] = []
-        self.is_full = False
+    written: tuple[str, ...] = ()  # file names
+    is_full = False
 
     def add(self, sheet: Sheet) -> bool:
         """Take a sheet, and return whether to go on with the next batch."""
@@ -33,7 +32,6 @@ class Output:
 
 class PngOutput(Output):
     def __init__(self, path: str, is_numbered: bool) -> None:
-        super().__init__()
         self._path, self._is_numbered = path, is_numbered
 
     def add(self, sheet: Sheet) -> bool:
@@ -41,7 +39,7 @@ class PngOutput(Output):
         path = f"{stem}-{len(self.written):04d}{suffix}" if self._is_numbered else self._path
         with open_atomically(path) as file:
             compose(sheet).save(file, "PNG", compress_level=3)
-        self.written.append(path)
+        self.written += (path,)
         return True
 
 
@@ -65,7 +63,6 @@ def _with_palette(picture: Image.Image) -> Image.Image:
 
 class GifOutput(Output):
     def __init__(self, path: str) -> None:
-        super().__init__()
         self._path = path
         self._frames: list[Image.Image] = []
         self._ms: list[int] = []  # the duration of each frame
@@ -91,14 +88,13 @@ class GifOutput(Output):
         first, *rest = self._frames
         with open_atomically(self._path) as file:
             first.save(file, "GIF", save_all=True, append_images=rest, duration=self._ms, loop=0)
-        self.written.append(self._path)
+        self.written = (self._path,)
 
 
 class WindowOutput(Output):
     """Shows a batch until a key asks for the next."""
 
     def __init__(self) -> None:
-        super().__init__()
         from matplotlib import pyplot
 
         hint = "Leave out --window for a preview in the terminal, or write a file with -o."
@@ -110,8 +106,8 @@ class WindowOutput(Output):
         if not self._figure.canvas.required_interactive_framework:
             self.close()
             raise NoDisplayError("no window can be opened here", hint)
-        self._axes, self._wants_next = self._figure.add_axes((0, 0, 1, 1)), False
-        self._is_sized = False
+        self._axes = self._figure.add_axes((0, 0, 1, 1))
+        self._wants_next = self._is_sized = False
         canvas = self._figure.canvas
         canvas.mpl_connect("key_press_event", self._on_key)
         canvas.mpl_connect("close_event", lambda _: canvas.stop_event_loop())

@@ -19,7 +19,7 @@ from trainvet.core.text import listing
 from trainvet.core.validation import require_int
 from trainvet.findings import Count, Ignore, Result, Verdict, common_fields
 from trainvet.parallel.tasks import Progress
-from trainvet.pictures import outputs
+from trainvet.pictures.outputs import GifOutput, Output, PngOutput, WindowOutput
 from trainvet.pictures.sheets import DrawOptions, Panel, Sheet
 from trainvet.user_code.target_options import TargetKeywords
 
@@ -63,7 +63,7 @@ class ViewResult(Result):
 def view(
     source: Any,
     *,
-    output: str | os.PathLike[str] | outputs.Output | None = None,
+    output: str | os.PathLike[str] | Output | None = None,
     only: str | Iterable[str] = (),
     layout: str | None = None,
     range: _Numbers = None,
@@ -127,25 +127,22 @@ def view(
     if all:
         options = replace(options, **dict.fromkeys(_LIMITS, sys.maxsize))  # type: ignore[arg-type]
     max_batches = None if batches in (None, "all") else require_int("batches", batches, 1)
-    sinks = [output] if isinstance(output, outputs.Output) else []
-    path = None if output is None or isinstance(output, outputs.Output) else _check_path(output)
+    outputs = [output] if isinstance(output, Output) else []
+    path = None if output is None or isinstance(output, Output) else _check_path(output)
     is_page = bool(path and path.lower().endswith(_HTML_SUFFIXES))
     with ExitStack() as stack:
         if window:
-            sinks.append(outputs.WindowOutput())
-            stack.callback(sinks[-1].close)
+            outputs.append(WindowOutput())
+            stack.callback(outputs[-1].close)
         opened = open_batches(source, target_options, names, stack)
         if batches is None and not (window and opened.description):
             max_batches = 1
         if path and not is_page:
-            if path.lower().endswith(".gif"):
-                sinks.insert(0, outputs.GifOutput(path))
-            else:
-                sinks.insert(
-                    0, outputs.PngOutput(path, bool(opened.description) and max_batches != 1)
-                )
-            stack.callback(sinks[0].close)
-        loop = DrawingLoop(opened, replace(options, class_names=opened.class_names), sinks)
+            is_gif = path.lower().endswith(".gif")
+            is_numbered = bool(opened.description) and max_batches != 1
+            outputs.insert(0, GifOutput(path) if is_gif else PngOutput(path, is_numbered))
+            stack.callback(outputs[0].close)
+        loop = DrawingLoop(opened, replace(options, class_names=opened.class_names), outputs)
         try:
             loop.draw(max_batches, progress)
         except KeyboardInterrupt:
@@ -158,9 +155,9 @@ def view(
         description=opened.description,
         images=tuple(loop.panels),
         batches=loop.count,
-        written=tuple(name for sink in sinks for name in sink.written),
+        written=tuple(name for each in outputs for name in each.written),
         sheets=tuple(loop.sheets),
-        is_shown=bool(sinks or is_page),
+        is_shown=bool(outputs or is_page),
     )
     if path and is_page:
         result.save_html(path)

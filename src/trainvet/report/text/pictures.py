@@ -11,21 +11,14 @@ from PIL import Image
 
 from trainvet.pictures.colouring import heat_colours
 from trainvet.pictures.outputs import Output
-from trainvet.pictures.sheets import (
-    INF_COLOUR,
-    NAN_COLOUR,
-    NO_DATA_COLOUR,
-    Colour,
-    Grid,
-    Panel,
-    Sheet,
-)
+from trainvet.pictures.sheets import INF_COLOUR, NAN_COLOUR, Colour, Grid, Panel, Sheet
 from trainvet.report.blocks import Pictures
 from trainvet.report.terminal import Line, Terminal
 
 _MIN_FRAME_WIDTH, _MIN_IMAGE_WIDTH, _MAX_TILE_WIDTH = 10, 22, 64  # characters
 _MAX_CAPTION_LINES = 3
 _SHADES = " .:-=+*#%@"
+_LUMA_WEIGHTS = (0.3, 0.59, 0.11)
 _MARKS = {NAN_COLOUR: "N", INF_COLOUR: "I"}
 _CUBE = (0, 95, 135, 175, 215, 255)  # the levels of a 256-colour terminal
 
@@ -34,7 +27,6 @@ class TerminalOutput(Output):
     """Prints each batch as it comes, until the pipe is closed."""
 
     def __init__(self, write: Callable[[Callable[[Terminal], Iterable[Line]]], bool]) -> None:
-        super().__init__()
         self._write = write
 
     def add(self, sheet: Sheet) -> bool:
@@ -72,20 +64,18 @@ def _legend(panel: Panel, terminal: Terminal) -> Iterator[Line]:
 
 
 def _grid(grid: Grid, panel: Panel, terminal: Terminal) -> Iterator[Line]:
-    min_width = (
-        _MIN_FRAME_WIDTH if "T" in panel.layout or grid.has_given_columns else _MIN_IMAGE_WIDTH
-    )
+    is_narrow = "T" in panel.layout or grid.has_given_columns
+    min_width = _MIN_FRAME_WIDTH if is_narrow else _MIN_IMAGE_WIDTH
     columns = max(1, min(grid.columns, len(grid.tiles), (terminal.width + 1) // (min_width + 1)))
     cell = min((terminal.width + 1) // columns - 1, _MAX_TILE_WIDTH)
     for start in range(0, len(grid.tiles), columns):
         tiles = grid.tiles[start : start + columns]
         blocks = [_rows(_resized(tile.pixels, cell, panel), terminal) for tile in tiles]
         for parts in zip_longest(*blocks, fillvalue=[]):
-            yield [
-                span
-                for part in parts
-                for span in (*part, (" " * (cell + 1 - terminal.measure_line(part)), ""))
-            ]
+            line: Line = []
+            for part in parts:
+                line += [*part, (" " * (cell + 1 - terminal.measure_line(part)), "")]
+            yield line
         captions = [_caption(tile.caption, cell, terminal) for tile in tiles]
         for texts in zip_longest(*captions, fillvalue=""):
             yield [(terminal.left(text, cell + 1), "dim") for text in texts]
@@ -104,14 +94,11 @@ def _resized(pixels: Any, cell: int, panel: Panel) -> Any:
     zoom = cell / max(height, width)
     size = max(1, round(width * zoom)), 2 * max(1, round(height * zoom / 2))
     is_sharp = zoom >= 1 or panel.kind == "mask"
-    resized = np.array(
-        Image.fromarray(pixels).resize(
-            size, Image.Resampling.NEAREST if is_sharp else Image.Resampling.BOX
-        )
-    )
+    method = Image.Resampling.NEAREST if is_sharp else Image.Resampling.BOX
+    resized = np.array(Image.fromarray(pixels).resize(size, method))
     if zoom < 1 and (panel.nan or panel.inf):  # a few NaN or Inf must not be averaged away
         is_nan = (pixels == panel.nan_colour).all(-1)
-        is_rare = ~is_nan if panel.nan_colour == NO_DATA_COLOUR else is_nan
+        is_rare = ~is_nan if panel.nan_colour != NAN_COLOUR else is_nan
         rows, columns = (is_rare | (pixels == INF_COLOUR).all(-1)).nonzero()
         resized[rows * size[1] // height, columns * size[0] // width] = pixels[rows, columns]
     return resized
@@ -125,23 +112,15 @@ def _rows(pixels: Any, terminal: Terminal) -> list[Line]:
     ]
     if not terminal.color:
         return [[("".join(_shade(*pair) for pair in row), "")] for row in pairs]
-    code = (
-        _true_colour if os.environ.get("COLORTERM") in ("truecolor", "24bit") else _nearest_of_256
-    )
+    has_true_colour = os.environ.get("COLORTERM") in ("truecolor", "24bit")
+    code = _true_colour if has_true_colour else _nearest_of_256
     character = "▀" if terminal.unicode else " "
-    return [
-        [
-            (character * len(list(run)), style)
-            for style, run in groupby(f"38;{code(top)};48;{code(bottom)}" for top, bottom in row)
-        ]
-        for row in pairs
-    ]
+    styles = ((f"38;{code(top)};48;{code(bottom)}" for top, bottom in row) for row in pairs)
+    return [[(character * len(list(run)), style) for style, run in groupby(row)] for row in styles]
 
 
 def _shade(top: Any, bottom: Any) -> str:
-    brightness = sum(
-        weight * (a + b) for weight, a, b in zip((0.3, 0.59, 0.11), top, bottom, strict=True)
-    )
+    brightness = sum(w * (a + b) for w, a, b in zip(_LUMA_WEIGHTS, top, bottom, strict=True))
     return _MARKS.get(top) or _MARKS.get(bottom) or _SHADES[int(brightness / 511 * len(_SHADES))]
 
 
