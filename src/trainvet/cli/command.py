@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import click
 
 from trainvet.cli import output
+from trainvet.cli.options import repeatable_option
 from trainvet.cli.progress import delayed_progress
 from trainvet.core.errors import InternalError, OutOfMemoryError, TrainvetError
 
@@ -29,11 +30,8 @@ _COMMON_OPTIONS = (
         show_default=True,
         help="Exit with status 1 on a finding of at least this severity.",
     ),
-    click.option(
-        "--ignore",
-        multiple=True,
-        metavar="CODE[:GLOB]",
-        help="Leave out findings with this code, at these paths. Repeatable.",
+    repeatable_option(
+        "--ignore", metavar="CODE[:GLOB]", help="Leave out findings with this code, at these paths."
     ),
     click.option("--traceback", is_flag=True, help="Show Python's traceback with an error."),
 )

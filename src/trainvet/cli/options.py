@@ -67,11 +67,12 @@ def target_options(command: _Command) -> _Command:
     return command
 
 
-class CountOrAll(click.ParamType):  # type: ignore[type-arg, unused-ignore]
-    name = "N|all"
+def count_or_all_option(name: str, help: str, **more: Any) -> Callable[[_Command], _Command]:
+    return click.option(name, type=_count_or_all, metavar="N|all", help=help, **more)
 
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        text = str(value).replace(",", "").replace("_", "")
-        if text != "all" and not (text.isdecimal() and int(text) > 0):
-            self.fail(f"{value!r} is neither a positive number nor 'all'.", param, ctx)
-        return text if text == "all" else int(text)
+
+def _count_or_all(value: str | int) -> str | int:
+    text = str(value).replace(",", "").replace("_", "")
+    if text != "all" and not (text.isdecimal() and int(text) > 0):
+        raise click.BadParameter(f"{value!r} is neither a positive number nor 'all'.")
+    return text if text == "all" else int(text)

@@ -9,6 +9,8 @@ from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    import rich.progress
+
     from trainvet.parallel.tasks import Progress
 
 _DELAY = 1.0  # seconds; importing rich would cost a quick run more than its work
@@ -17,23 +19,25 @@ _REFRESH_INTERVAL = 0.1
 
 @contextmanager
 def delayed_progress(unit: str | None) -> Iterator[Progress]:
-    show_at = time.monotonic() + _DELAY
+    next_refresh = time.monotonic() + _DELAY
     is_terminal = sys.stderr.isatty()
-    bar: Progress | None = None
+    bar: rich.progress.Progress | None = None
     with ExitStack() as cleanup:
 
         def report(done: int, total: int) -> None:
-            nonlocal bar
-            if bar is None and is_terminal and time.monotonic() >= show_at:
+            nonlocal bar, next_refresh
+            if not is_terminal or time.monotonic() < next_refresh:
+                return
+            if bar is None:
                 bar = cleanup.enter_context(_bar(unit))
-            if bar:
-                bar(done, total)
+                bar.add_task("", total=None)
+            next_refresh = time.monotonic() + _REFRESH_INTERVAL
+            bar.update(bar.task_ids[0], completed=done, total=total or None, refresh=True)
 
         yield report
 
 
-@contextmanager
-def _bar(unit: str | None) -> Iterator[Progress]:
+def _bar(unit: str | None) -> rich.progress.Progress:
     from rich import progress
     from rich.console import Console
 
@@ -43,7 +47,7 @@ def _bar(unit: str | None) -> Iterator[Progress]:
         else (progress.DownloadColumn(), progress.TransferSpeedColumn())
     )
     # Workers are forked while the bar is shown, so it starts no thread and redirects no stream.
-    display = progress.Progress(
+    return progress.Progress(
         progress.TextColumn("reading"),
         progress.BarColumn(),
         *amounts,
@@ -54,13 +58,3 @@ def _bar(unit: str | None) -> Iterator[Progress]:
         redirect_stdout=False,
         redirect_stderr=False,
     )
-    with display:
-        task, next_refresh = display.add_task("", total=None), 0.0
-
-        def update(done: int, total: int) -> None:
-            nonlocal next_refresh
-            if time.monotonic() >= next_refresh:
-                next_refresh = time.monotonic() + _REFRESH_INTERVAL
-                display.update(task, completed=done, total=total or None, refresh=True)
-
-        yield update

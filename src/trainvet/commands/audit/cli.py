@@ -5,14 +5,8 @@ from typing import Any
 import click
 
 import trainvet
+from trainvet.cli import options as shared
 from trainvet.cli.command import Command, Settings
-from trainvet.cli.options import (
-    CountOrAll,
-    count_option,
-    names_option,
-    repeatable_option,
-    target_options,
-)
 
 
 @click.command(
@@ -23,16 +17,11 @@ from trainvet.cli.options import (
     interrupt_on_sigterm=True,
 )
 @click.argument("target")
-@click.option(
-    "--samples",
-    type=CountOrAll(),
-    metavar="N|all",
-    default=1000,
-    show_default=True,
-    help="How many samples to read.",
+@shared.count_or_all_option(
+    "--samples", "How many samples to read.", default=1000, show_default=True
 )
-@count_option("--classes", "Labels must be 0 to N-1.")
-@repeatable_option("--label", metavar="PATH", help="The field with labels.")
+@shared.count_option("--classes", "Labels must be 0 to N-1.")
+@shared.repeatable_option("--label", metavar="PATH", help="The field with labels.")
 @click.option(
     "--ignore-index",
     type=int,
@@ -40,8 +29,8 @@ from trainvet.cli.options import (
     metavar="N",
     help="A label that the loss ignores, as -100 is.",
 )
-@repeatable_option("--input", metavar="PATH", help="The field by which to find duplicates.")
-@names_option
+@shared.repeatable_option("--input", metavar="PATH", help="The field by which to find duplicates.")
+@shared.names_option
 @click.option("--against", metavar="TARGET", help="Check for overlap with this data too.")
 @click.option("--against-split", metavar="NAME", help="The split to check for overlap.")
 @click.option(
@@ -52,7 +41,7 @@ from trainvet.cli.options import (
     metavar="SECONDS",
     help="How long a sample may take; 0 reads in this process.",
 )
-@target_options
+@shared.target_options
 def command(settings: Settings, **options: Any) -> trainvet.AuditResult:
     """Find the samples that fail, hang or hold NaN, and test workers, epochs and splits.
 

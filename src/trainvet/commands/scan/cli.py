@@ -17,9 +17,7 @@ from trainvet.cli.options import cluster_option, only_option
     "--channel-axis", type=int, metavar="N", help="The channel axis.  [default: inferred]"
 )
 @click.option(
-    "--journal",
-    metavar="FILE",
-    help="Keep each file's result here, to resume after a stop.",
+    "--journal", metavar="FILE", help="Keep each file's result here, to resume after a stop."
 )
 @cluster_option
 def command(settings: Settings, paths: tuple[str, ...], **options: Any) -> trainvet.ScanResult:

@@ -6,7 +6,7 @@ import click
 
 import trainvet
 from trainvet.cli.command import Command, Settings
-from trainvet.cli.options import names_option, repeatable_option, target_options
+from trainvet.cli.options import count_option, names_option, repeatable_option, target_options
 
 
 @click.command(
@@ -16,13 +16,7 @@ from trainvet.cli.options import names_option, repeatable_option, target_options
     runs_user_code=True,
 )
 @click.argument("target")
-@click.option(
-    "--batches",
-    type=click.IntRange(1),
-    default=1,
-    metavar="N",
-    help="How many batches to load.  [default: 1]",
-)
+@count_option("--batches", "How many batches to load.  [default: 1]", default=1)
 @names_option
 @repeatable_option("--then", metavar="TARGET", help="Pass the batch through this.")
 @click.option("--save", metavar="FILE", help="Save the first batch, for show, diff and view.")

@@ -5,8 +5,8 @@ from typing import Any
 import click
 
 import trainvet
+from trainvet.cli import options as shared
 from trainvet.cli.command import Command, Settings
-from trainvet.cli.options import CountOrAll, count_option, names_option, only_option, target_options
 from trainvet.cli.output import print_lines
 
 
@@ -19,20 +19,18 @@ from trainvet.cli.output import print_lines
 @click.argument("source")
 @click.option("-o", "--output", metavar="FILE", help="Write a .png, an animated .gif or a .html.")
 @click.option("--window", is_flag=True, help="Step through the batches in a window.")
-@click.option(
-    "--batches", type=CountOrAll(), metavar="N|all", help="How many to draw.  [default: 1]"
-)
-@count_option("--items", "How many items of a batch to draw.")
-@only_option
+@shared.count_or_all_option("--batches", "How many to draw.  [default: 1]")
+@shared.count_option("--items", "How many items of a batch to draw.")
+@shared.only_option
 @click.option("--layout", metavar="BTCHW", help="The axes: B item, T frame, C channel, H and W.")
-@count_option("--context", "Keep the last of each X frames.", default=1, metavar="X")
-@count_option("--columns", "Tiles per row.  [default: 5 frames or 8 images]")
+@shared.count_option("--context", "Keep the last of each X frames.", default=1, metavar="X")
+@shared.count_option("--columns", "Tiles per row.  [default: 5 frames or 8 images]")
 @click.option("--range", metavar="LOW,HIGH", help="The values to draw as black and as white.")
 @click.option("--mean", metavar="R,G,B", help="The mean used to normalise the images.")
 @click.option("--std", metavar="R,G,B", help="The std used to normalise the images.")
 @click.option("--raw", is_flag=True, help="Do not rescale: floats are 0..1, integers 0..255.")
-@names_option
-@target_options
+@shared.names_option
+@shared.target_options
 def command(settings: Settings, **options: Any) -> trainvet.ViewResult:
     """Find what can be drawn in a batch and draw it, by default in the terminal.
 
