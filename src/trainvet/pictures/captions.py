@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import islice
 from typing import Any
 
 from trainvet.conventions import field_roles
@@ -62,14 +63,13 @@ class Captions:
         return _values(field.first, None if self._is_single else item)
 
     def of_item(self, item: int) -> list[str]:
-        texts = []
-        for field in self._fields:
-            values = self._values_of(field, item)
-            if len(values) == 1 and values[0] not in (None, ""):
-                texts.append(self._text(field, values[0]))
-            if len(texts) == _MAX_FIELDS:
-                break
-        return texts
+        by_field = ((field, self._values_of(field, item)) for field in self._fields)
+        texts = (
+            self._text(field, values[0])
+            for field, values in by_field
+            if len(values) == 1 and values[0] not in (None, "")
+        )
+        return list(islice(texts, _MAX_FIELDS))
 
     def _text(self, field: BatchField, value: Any) -> str:
         if isinstance(value, str):

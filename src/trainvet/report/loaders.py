@@ -36,20 +36,15 @@ def _rows(description: LoaderDescription) -> Iterator[Row]:
         limit = _MAX_CONFIG_LINES, count(len(description.config), "field")
         indent = len("  dataset  " if description.dataset else "  loader  ")  # the longest label
         fields = [Paragraph(text, "dim", indent, limit=limit)] if text else []
-        yield Row(
-            "config", text=description.config_source or "given", details=[Only(Medium.TEXT, fields)]
-        )
+        source = description.config_source or "given"
+        yield Row("config", text=source, details=[Only(Medium.TEXT, fields)])
     if description.split:
         yield Row("split", text=description.split)
     if description.dataset:
-        sizes = (
-            [] if description.dataset_len is None else [count(description.dataset_len, "sample")]
-        )
-        if (
-            description.count_attribute
-            and description.count_attribute[1] != description.dataset_len
-        ):
-            sizes.append("{} {:,}".format(*description.count_attribute))
+        length, attribute = description.dataset_len, description.count_attribute
+        sizes = [] if length is None else [count(length, "sample")]
+        if attribute and attribute[1] != length:
+            sizes.append("{} {:,}".format(*attribute))
         yield Row("dataset", text=f"{description.dataset}, {', '.join(sizes) or 'length unknown'}")
     yield Row("loader", text=_loader_text(description))
     for remark in description.remarks:

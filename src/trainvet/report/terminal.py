@@ -11,6 +11,7 @@ import sys
 import textwrap
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TextIO, TypeVar
 
@@ -53,10 +54,9 @@ class Terminal:
         if os.environ.get("COLUMNS", "").isdecimal():
             width = int(os.environ["COLUMNS"])
         elif stream and is_tty:
-            try:
-                width = os.get_terminal_size(stream.fileno()).columns or 80
-            except OSError:
-                width = 80
+            width = 80
+            with suppress(OSError):
+                width = os.get_terminal_size(stream.fileno()).columns or width
         wants_color = (is_tty and os.environ.get("TERM") != "dumb") or os.environ.get("FORCE_COLOR")
         color = bool(wants_color) and not os.environ.get("NO_COLOR")
         return cls(max(width, _MIN_WIDTH), color, _supports_unicode(stream), shows_all)
@@ -146,9 +146,8 @@ class Terminal:
 
     def align(self, rows: Sequence[Sequence[Span]], right: Sequence[int] = ()) -> Iterator[Line]:
         """Align the rows in columns. Those in `right` are right-aligned."""
-        widths = [
-            max(self.measure(text) for text, _ in column) for column in zip(*rows, strict=True)
-        ]
+        columns = zip(*rows, strict=True)
+        widths = [max(self.measure(text) for text, _ in column) for column in columns]
         pads = [self.right if column in right else self.left for column in range(len(widths))]
         for row in rows:
             cells = zip(row, pads, widths, strict=True)

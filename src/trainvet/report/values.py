@@ -1,8 +1,19 @@
-"""Python values as short text."""
+"""Paths, Python values and a tensor's statistics, as short text and as cells."""
 
 from collections.abc import Iterable
 
-from trainvet.core.text import rounded
+from trainvet.core.paths import path_text
+from trainvet.core.text import digits_for, percent, rounded
+from trainvet.core.tree import Path
+from trainvet.report.blocks import Cell, number
+from trainvet.stats.field_stats import Stats
+from trainvet.stats.summary import Summary
+
+FIGURES = ("min", "max", "mean", "std")
+
+
+def path_label(path: Path) -> str:
+    return path_text(path) or "(the whole)"
 
 
 def value_text(value: object, digits: int = 6) -> str:
@@ -24,3 +35,31 @@ def value_text(value: object, digits: int = 6) -> str:
 
 def values_text(values: Iterable[object], digits: int = 6) -> str:
     return ", ".join(value_text(value, digits) for value in values)
+
+
+def figure_texts(summary: Summary, dtype: str) -> tuple[str, ...]:
+    """Return the FIGURES of a summary that has finite values."""
+    is_integer = dtype.startswith(("int", "uint", "bool"))  # also Python's own int, in a sample
+    digits, std = digits_for(summary.min, summary.max, 3), Stats.of(summary).std
+    ends = [
+        f"{value:.0f}" if is_integer and abs(value) < 1e8 else rounded(value, digits)
+        for value in (summary.min, summary.max)
+    ]
+    return (*ends, rounded(summary.mean, digits), "" if std is None else rounded(std))
+
+
+def figure_cells(summary: Summary | None, dtype: str) -> list[Cell]:
+    if not (summary and summary.finite):
+        return [""] * len(FIGURES)
+    stats = Stats.of(summary)
+    values = (stats.min, stats.max, stats.mean, stats.std)
+    return list(map(number, values, figure_texts(summary, dtype)))
+
+
+def non_finite_text(summary: Summary | None, total: int = 0) -> str:
+    """Return text such as "3 NaN (1.5%)", which is empty if every value is finite."""
+    if not summary:
+        return ""
+    total = total or summary.finite + summary.nan + summary.inf
+    counts = ((summary.nan, "NaN"), (summary.inf, "Inf"))
+    return ", ".join(f"{n:,} {name} ({percent(n, total)})" for n, name in counts if n)

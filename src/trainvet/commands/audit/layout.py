@@ -25,8 +25,8 @@ from trainvet.report.blocks import (
 )
 from trainvet.report.links import path_key, severities_by_path
 from trainvet.report.loaders import config_section, duration, loader_facts
-from trainvet.report.statistics import FIGURES, figure_cells, non_finite_text
 from trainvet.report.thumbnails import thumbnails
+from trainvet.report.values import FIGURES, figure_cells, non_finite_text
 from trainvet.sources import live_document
 
 _MAX_FIELDS = 40

@@ -34,9 +34,8 @@ def layout(result: CompareResult) -> Report:
     checkpoints = result.checkpoints
     folder = _common_folder([checkpoint.file for checkpoint in checkpoints])
     chosen = result.best and result.best.metric
-    metrics = sorted(
-        ranked_metrics(checkpoints), key=lambda m: (m != chosen, m.startswith("best_"))
-    )
+    metrics = ranked_metrics(checkpoints)
+    metrics.sort(key=lambda name: (name != chosen, name.startswith("best_")))
     by_name = "by name, since none has an epoch or a step"
     order = "in training order" if result.is_in_training_order else by_name
     total = count(len(checkpoints), "checkpoint")
@@ -74,7 +73,7 @@ def _table(result: CompareResult, metrics: list[str], folder: str) -> Table:
         ("size", last + 1, [number(c.size, size_text(c.size or 0)) for c in checkpoints]),
     ]
     series = [(title, drop_order, cells) for title, drop_order, cells in series if any(cells)]
-    columns = [
+    columns = [Column("file")] + [
         Column(title, True, index > 1, drop_order, "dim" if title == "size" else "")
         for index, (title, drop_order, _) in enumerate(series)
     ]
@@ -93,7 +92,6 @@ def _table(result: CompareResult, metrics: list[str], folder: str) -> Table:
             key=("file", file),
         )
         rows.append(row)
-    columns.insert(0, Column("file"))
     return Table(columns, rows, has_markers=True, long_labels="cut")
 
 

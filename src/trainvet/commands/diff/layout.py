@@ -25,7 +25,7 @@ from trainvet.report.blocks import (
     number,
 )
 from trainvet.report.links import path_key
-from trainvet.report.values import value_text
+from trainvet.report.values import path_label, value_text
 
 _MAX_ROWS = 25
 _MAX_STATE_ROWS = 4
@@ -42,15 +42,10 @@ _CHANGE_COLUMNS = (
 
 
 def layout(result: DiffResult) -> Report:
-    files = [file or "a live object" for file in (result.a, result.b)]
-    title = " → ".join(file.rstrip("/").rpartition("/")[2] for file in files)
-    summary = [
-        *(
-            Paragraph(f"{s}  {f}", "bold", overflow="break")
-            for s, f in zip("AB", files, strict=True)
-        ),
-        *map(Paragraph, _how_matched(result)),
-    ]
+    a, b = (file or "a live object" for file in (result.a, result.b))
+    title = " → ".join(file.rstrip("/").rpartition("/")[2] for file in (a, b))
+    summary = [Paragraph(text, "bold", overflow="break") for text in (f"A  {a}", f"B  {b}")]
+    summary += map(Paragraph, _how_matched(result))
     return Report(title, summary, _sections(result), has_text_title=False)
 
 
@@ -81,7 +76,7 @@ def _sections(result: DiffResult) -> Iterator[Section]:
         ("other dtype or shape", result.mismatched, _dtypes_and_shapes),
         ("other values", result.values, _two_values),
     ):
-        rows = [Row(_name(e.path), text=describe(e), key=path_key(e.path)) for e in entries]
+        rows = [Row(path_label(e.path), text=describe(e), key=path_key(e.path)) for e in entries]
         yield Section(title, [Table([Column("path"), Column("")], rows, _MAX_ROWS)])
     for side, paths in (("A", result.only_a), ("B", result.only_b)):
         yield Section(f"{len(paths):,} only in {side}", _names(paths, _MAX_ROWS))
@@ -92,22 +87,18 @@ def _sections(result: DiffResult) -> Iterator[Section]:
     )
 
 
-def _name(path: Path) -> str:
-    return path_text(path) or "(the whole)"
-
-
 def _names(paths: Sequence[Path], limit: int) -> Iterator[Names]:
-    yield Names([_name(path) for path in paths], limit, folds=True, paths=paths)
+    yield Names([path_label(path) for path in paths], limit, folds=True, paths=paths)
 
 
 def _change_rows(changes: Sequence[Change], result: DiffResult) -> list[Row]:
     top = max((c.rel_l2 for c in changes if c.rel_l2 and math.isfinite(c.rel_l2)), default=1)
     rows = []
     for change in changes:
-        parameter = result.states.get(repr(change.path))
-        name = f"{key_text(change.path[-1])} of {parameter}" if parameter else _name(change.path)
+        path, parameter = change.path, result.states.get(repr(change.path))
+        name = f"{key_text(path[-1])} of {parameter}" if parameter else path_label(path)
         style = "error" if change.non_finite else ""
-        rows.append(Row(name, _change_cells(change, top), style=style, key=path_key(change.path)))
+        rows.append(Row(name, _change_cells(change, top), style=style, key=path_key(path)))
     return rows
 
 

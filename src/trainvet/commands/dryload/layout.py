@@ -36,13 +36,11 @@ def layout(result: DryloadResult) -> Report:
 
 
 def _sections(result: DryloadResult) -> Iterator[Section]:
-    shapes = [
-        Row(m["key"], text=f"saved {m['saved']}, live {m['live']}") for m in result.mismatched
-    ]
+    rows = [Row(m["key"], text=f"saved {m['saved']}, live {m['live']}") for m in result.mismatched]
     for title, note, code, block in (
         ("missing", "not in the file", "missing-keys", Names(result.missing)),
         ("unexpected", "not in the model", "unexpected-keys", Names(result.unexpected)),
-        ("mismatched", "", "shape-mismatch", Table([Column("key"), Column("")], shapes)),
+        ("mismatched", "", "shape-mismatch", Table([Column("key"), Column("")], rows)),
     ):
         media = Medium.FULL_TEXT | Medium.PAGE
         yield Section(title, [block], note, media, key=("code", code))

@@ -23,10 +23,7 @@ _MAX_NAMES = 24
 _MAX_GROUPS = 12
 _MAX_CHARTS = 3
 _MAX_TIPS = 100
-_COLUMNS = [
-    Column("group"),
-    *(Column(t, True) for t in ("lr", "weight decay", "tensors", "values")),
-]
+_NUMBERS = ("lr", "weight decay", "tensors", "values")
 
 
 def layout(result: PlanResult) -> Report:
@@ -40,17 +37,14 @@ def _sections(result: PlanResult) -> Iterator[Section]:
     yield Section("frozen", [frozen], key=None if result.optimizer else "any")
     if result.optimizer:
         rows = [_group(index, group) for index, group in enumerate(result.groups)]
-        groups = Facts(rows, _MAX_GROUPS, "group", label_style="bold", wraps=True, columns=_COLUMNS)
+        columns = [Column("group"), *(Column(title, True) for title in _NUMBERS)]
+        groups = Facts(rows, _MAX_GROUPS, "group", label_style="bold", wraps=True, columns=columns)
         title = f"{result.optimizer}, {count(len(rows), 'group')}"
         yield Section(title, [groups], title_is_name=True, key="any")
     if result.scheduler:
-        yield Section(
-            "learning rates",
-            [Charts(list(_curves(result, result.scheduler)), _MAX_CHARTS, is_large=True)],
-            result.scheduler,
-            has_text_title=False,
-            key=("code", "schedule-length"),
-        )
+        charts = Charts(list(_curves(result, result.scheduler)), _MAX_CHARTS, is_large=True)
+        key = "code", "schedule-length"
+        yield Section("learning rates", [charts], result.scheduler, has_text_title=False, key=key)
     elif result.optimizer:
         yield Section("", [Paragraph("No scheduler: the learning rates are constant.")])
 

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from trainvet.commands.scan.run import ScanResult
-from trainvet.core.paths import path_text
 from trainvet.core.text import count, listing, percent, rounded, size_text
 from trainvet.findings import Finding
 from trainvet.report.blocks import (
@@ -21,7 +20,7 @@ from trainvet.report.blocks import (
     number,
 )
 from trainvet.report.links import path_key, severities_by_path
-from trainvet.report.statistics import FIGURES, figure_cells
+from trainvet.report.values import FIGURES, figure_cells, path_label
 from trainvet.stats.across_files.path_stats import PathStats, shape_text
 
 _MAX_ROWS = 60
@@ -41,10 +40,6 @@ def layout(result: ScanResult) -> Report:
     return Report(listing(result.paths, 3), [Paragraph(" · ".join(facts))], sections)
 
 
-def _name(tensor: PathStats) -> str:
-    return path_text(tensor.path) or "(the whole)"
-
-
 def _flagged_files(result: ScanResult) -> Iterator[Table]:
     by_file: dict[str | None, list[Finding]] = {}
     for finding in result.findings:
@@ -60,11 +55,10 @@ def _flagged_files(result: ScanResult) -> Iterator[Table]:
 
 def _tensors(result: ScanResult) -> Iterator[Block]:
     in_every_file = all(tensor.count == result.files for tensor in result.tensors)
+    media = Medium.PAGE if in_every_file else Medium.ANY
     columns = [
         Column("path"),
-        Column(
-            "files", True, True, style="dim", media=Medium.PAGE if in_every_file else Medium.ANY
-        ),
+        Column("files", True, True, style="dim", media=media),
         Column("dtype", is_minor=True, style="dim"),
         Column("shape"),
         *(Column(title, True, title in ("min", "max")) for title in (*FIGURES, "NaN", "Inf")),
@@ -72,7 +66,7 @@ def _tensors(result: ScanResult) -> Iterator[Block]:
     severities = severities_by_path(result.findings)
     rows = [
         Row(
-            _name(tensor),
+            path_label(tensor.path),
             _cells(tensor),
             style=severities.get(repr(tensor.path), ""),
             details=[Only(Medium.TEXT, _channel_lines(tensor))] if tensor.channels else (),
@@ -104,9 +98,10 @@ def _channel_lines(tensor: PathStats) -> Iterator[Names]:
 def _channel_table(result: ScanResult) -> Iterator[Table]:
     titles, rows = ("mean", "std", "min", "max"), []
     for tensor in result.tensors:
+        name = path_label(tensor.path)
         if tensor.channels:
-            rows.append(Row(_name(tensor)))
+            rows.append(Row(name))
         for index, stats in enumerate(tensor.channels or ()):
             cells = [number(getattr(stats, title), digits=6) for title in titles]
-            rows.append(Row(str(index), cells, depth=1, full_name=f"{_name(tensor)} {index}"))
+            rows.append(Row(str(index), cells, depth=1, full_name=f"{name} {index}"))
     yield Table([Column("path"), *(Column(title, True) for title in titles)], rows)

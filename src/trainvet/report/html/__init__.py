@@ -4,6 +4,8 @@ Text from files and from the user's code reaches a page only through the templat
 as JSON that the script puts into `textContent`.
 """
 
+from __future__ import annotations
+
 import base64
 import hashlib
 import html
@@ -11,7 +13,7 @@ import io
 import os
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import trainvet
 from trainvet.core.atomic import write_atomically
@@ -21,12 +23,15 @@ from trainvet.pictures.sheets import HEAT, Tile
 from trainvet.report.blocks import Report, findings_by_kind, report_of
 from trainvet.report.html.parts import Page, visible
 
+if TYPE_CHECKING:
+    import jinja2
+
 _HERE = Path(__file__).parent
 _FINDINGS_UNFOLDED = 8  # of one kind
 
 
 @cache
-def _template() -> Any:
+def _template() -> jinja2.Template:
     import jinja2
     from markupsafe import Markup
 
@@ -65,14 +70,13 @@ def to_html(result: Result) -> str:
 
 
 def render(report: Report, result: Result) -> str:
-    page: str = _template().render(
+    return _template().render(
         report=report,
         page=Page(report),
         result=result,
         kinds=findings_by_kind(result),
         verdict=result._verdict(),
     )
-    return page
 
 
 def for_notebook(result: Result) -> str:

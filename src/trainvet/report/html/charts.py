@@ -26,8 +26,8 @@ class Point(NamedTuple):
 class Plot:
     title: str
     x_title: str
-    x_ticks: list[tuple[float, str]] = field(default_factory=list)
-    y_ticks: list[tuple[float, str]] = field(default_factory=list)
+    x_ticks: list[tuple[float, str]]
+    y_ticks: list[tuple[float, str]]
     caption: str = ""
     path: str = ""
     dots: list[Point] = field(default_factory=list)
@@ -55,13 +55,11 @@ def _axis(
     power = 10.0 ** math.floor(math.log10(half / 2.5))
     step = next(n * power for n in (1, 2, 5, 10) if n * power >= half / 2.5)
     step = max(step, 1) if is_integer else step
-    values = [
-        n * step for n in range(math.ceil(low / step - 1e-9), math.floor(high / step + 1e-9) + 1)
-    ]
+    first, last = math.ceil(low / step - 1e-9), math.floor(high / step + 1e-9)
     digits = digits_for(low, high, 3)
     return position, [
         (position(v), f"{v:,.0f}" if is_integer and abs(v) < 1e6 else rounded(v, digits))
-        for v in values
+        for v in (n * step for n in range(first, last + 1))
     ]
 
 
@@ -74,14 +72,12 @@ def _curve(curve: Curve, from_zero: bool) -> Plot:
     xs = [*(point.x for point in points), *(marker.x for marker in curve.markers)] or [0.0]
     ys = [point.y for point in points if math.isfinite(point.y)] or [0.0]
     low, high = min(*ys, 0) if from_zero else min(ys), max(ys)
-    x_of, x_ticks = _axis(
-        min(xs), max(xs), LEFT + 6, RIGHT - 6, is_integer=all(x == int(x) for x in xs)
-    )
+    are_integers = all(x == int(x) for x in xs)
+    x_of, x_ticks = _axis(min(xs), max(xs), LEFT + 6, RIGHT - 6, is_integer=are_integers)
     is_log = not from_zero and low > 0 and high > _LOG_RATIO * low
     if is_log:
-        linear, powers = _axis(
-            math.log10(low), math.log10(high), BOTTOM - 6, TOP + 4, is_integer=True
-        )
+        low, high = math.log10(low), math.log10(high)
+        linear, powers = _axis(low, high, BOTTOM - 6, TOP + 4, is_integer=True)
         y_ticks = [(at, rounded(float(f"1e{text}"))) for at, text in powers]
     else:
         linear, y_ticks = _axis(low, high, BOTTOM if from_zero else BOTTOM - 6, TOP + 4)

@@ -1,16 +1,15 @@
 """The contents of one row of the tree, before they are fitted to a width."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import reduce
 
 from trainvet.contents.outline import Entry, TensorEntry
 from trainvet.core.paths import path_text
 from trainvet.core.text import count, digits_for, shape_text, size_text
 from trainvet.report.blocks import Span
-from trainvet.report.statistics import figure_texts, non_finite_text
 from trainvet.report.terminal import Line, Terminal, bars
-from trainvet.report.values import value_text, values_text
+from trainvet.report.values import figure_texts, non_finite_text, value_text, values_text
 from trainvet.stats.measure import BINS
 from trainvet.stats.summary import Summary
 
@@ -27,11 +26,11 @@ class TensorCells:
     figures: tuple[str, ...] = ()  # min, max, mean, std
     histogram: str = ""
     values: Span | None = None  # replaces the figures: a tiny tensor's values, or why it has none
-    non_finite: Line = field(default_factory=list)
+    non_finite: str = ""
     remark: str = ""
 
 
-def tensor_cells(tensors: Sequence[TensorEntry], finding_style: str) -> TensorCells:
+def tensor_cells(tensors: Sequence[TensorEntry]) -> TensorCells:
     """Return the cells of one tensor, or of several similar ones with their statistics merged."""
     first = tensors[0]
     cells = TensorCells(first.dtype, shape_text(first.shape), first.device)
@@ -48,11 +47,9 @@ def tensor_cells(tensors: Sequence[TensorEntry], finding_style: str) -> TensorCe
         cells.values = (text, "")
     elif absent := first.measured.absent:
         cells.values = (absent.reason, "error" if absent.code else "dim")
-    summaries = [tensor.measured.summary for tensor in tensors if tensor.measured.summary]
-    if summaries:
+    if summaries := [tensor.measured.summary for tensor in tensors if tensor.measured.summary]:
         summary = reduce(Summary.merge, summaries)
-        if non_finite := non_finite_text(summary):
-            cells.non_finite = [(non_finite, finding_style)]
+        cells.non_finite = non_finite_text(summary)
         if summary.finite:
             cells.figures = figure_texts(summary, first.dtype)
             cells.histogram = _histogram(tensors, summary)
@@ -82,22 +79,18 @@ def _histogram(tensors: Sequence[TensorEntry], merged: Summary) -> str:
     return " " + bars(heights) + SAMPLED
 
 
-def description(
-    members: Sequence[Entry], room: int, terminal: Terminal, finding_style: str
-) -> Line:
-    """Describe entries that are not tensors."""
+def description(members: Sequence[Entry], room: int, terminal: Terminal, style: str) -> Line:
+    """Describe entries that are not tensors. `style` is that of their finding, if any."""
     first = members[0]
     if first.kind in ("mapping", "object", "sequence"):
         return _container(first)
-    lines = [
-        _leaf(entry, room, terminal, finding_style) for entry in (*members[:2], *members[2:][-1:])
-    ]
+    lines = [_leaf(entry, room, terminal, style) for entry in (*members[:2], *members[2:][-1:])]
     contents = (first.values, first.length, first.same_as, first.numbers)
     if all((e.values, e.length, e.same_as, e.numbers) == contents for e in members[1:]):
         return lines[0]
     has_non_finite = any(e.numbers and (e.numbers.nan or e.numbers.inf) for e in members)
     if first.kind == "list" and ((first.length or 0) > 4 or has_non_finite):
-        return _long_list(members, finding_style)
+        return _long_list(members, style)
     texts = ["".join(text for text, _ in line) for line in lines]
     if len(members) > 3:
         texts.insert(2, "…")
@@ -113,7 +106,7 @@ def _container(entry: Entry) -> Line:
     return [(f"{entry.type_name}, {length}{shown}", "dim")]
 
 
-def _leaf(entry: Entry, room: int, terminal: Terminal, finding_style: str) -> Line:
+def _leaf(entry: Entry, room: int, terminal: Terminal, style: str) -> Line:
     if entry.kind == "value":
         value = entry.values[0]
         text = value_text(value)
@@ -122,19 +115,19 @@ def _leaf(entry: Entry, room: int, terminal: Terminal, finding_style: str) -> Li
         ):
             length = f" ({size_text(entry.length or 0)})" if len(value) >= 100 else ""
             return [(terminal.cut(text + " " * room, room - len(length)), ""), (length, "dim")]
-        return [(text, finding_style if isinstance(value, float) else "")]
+        return [(text, style if isinstance(value, float) else "")]
     opening, closing = _BRACKETS.get(entry.type_name, (f"{entry.type_name}[", "]"))
     text = opening + values_text(entry.values) + closing
     if len(entry.values) == entry.length and terminal.measure(text) <= room:
-        return [(text, finding_style)]
+        return [(text, style)]
     if entry.same_as is not None:
         return [(f"same as {path_text(entry.same_as) or 'the top'}", "dim")]
-    line = _long_list([entry], finding_style)
+    line = _long_list([entry], style)
     room -= terminal.measure_line(line) + 2
     return [*line, (f": {terminal.cut(text, room)}" if room > 12 else "", "")]
 
 
-def _long_list(members: Sequence[Entry], finding_style: str) -> Line:
+def _long_list(members: Sequence[Entry], style: str) -> Line:
     first = members[0]
     noun = first.item_type if first.item_type in ("int", "float", "str") else "item"
     lengths = [entry.length or 0 for entry in members]
@@ -143,7 +136,7 @@ def _long_list(members: Sequence[Entry], finding_style: str) -> Line:
     if summaries := [entry.numbers for entry in members if entry.numbers]:
         summary = reduce(Summary.merge, summaries)
         if non_finite := non_finite_text(summary, sum(lengths)):
-            line += [(", ", "dim"), (non_finite, finding_style)]
+            line += [(", ", "dim"), (non_finite, style)]
         if summary.finite:
             low, high, mean, _ = figure_texts(summary, noun)
             line.append((f", {low} to {high}, mean {mean}", "dim"))

@@ -7,7 +7,6 @@ from trainvet.contents.outline import Entry
 from trainvet.conventions.layer_names import MIN_REPEATS, merge_names, pattern_of
 from trainvet.core.paths import key_text
 from trainvet.core.tree import Key
-from trainvet.report.terminal import with_all_hint
 
 _MAX_ENTRIES_UNFOLDED = 60
 _MIN_REPEATED_VALUES = 12  # top1, top3 and top5 are each worth their line
@@ -21,7 +20,7 @@ class Row:
     label: str
     members: Sequence[Entry]  # none for a heading or a remark
     repeats: int = 1
-    remark: str = ""
+    remark: str = ""  # what was left out here
 
 
 def rows_of(root: Entry, flagged: Collection[int], shows_all: bool) -> Iterator[Row]:
@@ -47,10 +46,8 @@ def _structure_ids(entries: list[Entry], flagged: Collection[int]) -> dict[int, 
         if id(entry) in flagged or any(structure < 0 for _, structure in children):
             ids[id(entry)] = -1 - len(ids)
             continue
-        if tensor := entry.tensor:
-            structure = (
-                f"{tensor.dtype}{tensor.shape}{tensor.device}{tensor.layout}{tensor.unreadable}"
-            )
+        if t := entry.tensor:
+            structure = f"{t.dtype}{t.shape}{t.device}{t.layout}{t.unreadable}"
         else:
             structure = f"{entry.kind}{entry.type_name}{children}"
         ids[id(entry)] = known.setdefault(structure, len(known))
@@ -64,12 +61,11 @@ def _child_rows(parent: Row, ids: dict[int, int] | None) -> list[Row]:
     if ids is None:
         return [Row(depth, label, column) for label, column in zip(labels, columns, strict=True)]
 
-    empty = {
-        index
-        for index, column in enumerate(columns)
-        if first.kind == "object" and _is_empty_private(column)
-    }
-    empty = empty if len(empty) >= _MIN_EMPTY_FIELDS else set()
+    empty: set[int] = set()
+    if first.kind == "object":
+        empty = {index for index, column in enumerate(columns) if _is_empty_private(column)}
+    if len(empty) < _MIN_EMPTY_FIELDS:
+        empty.clear()
     similar: dict[tuple[object, ...], list[int]] = {}
     for index, label in enumerate(labels):
         if index not in empty:
@@ -79,9 +75,8 @@ def _child_rows(parent: Row, ids: dict[int, int] | None) -> list[Row]:
         is_value = columns[indices[0]][0].kind in ("value", "list")
         if len(indices) >= (_MIN_REPEATED_VALUES if is_value else MIN_REPEATS):
             members = [member for index in indices for member in columns[index]]
-            rows[indices[0]] = Row(
-                depth, merge_names([labels[n] for n in indices], brief=True), members, len(indices)
-            )
+            label = merge_names([labels[index] for index in indices], brief=True)
+            rows[indices[0]] = Row(depth, label, members, len(indices))
         else:
             rows.update({index: Row(depth, labels[index], columns[index]) for index in indices})
     ordered = [rows[index] for index in sorted(rows)]
@@ -91,13 +86,9 @@ def _child_rows(parent: Row, ids: dict[int, int] | None) -> list[Row]:
         if number < _MAX_ROWS_PER_CONTAINER or ids[id(row.members[0])] < 0
     ]
     if left_out := sum(row.repeats for row in ordered) - sum(row.repeats for row in shown):
-        shown.append(
-            Row(depth, "", (), remark=with_all_hint(f"… {left_out:,} more, with no findings"))
-        )
+        shown.append(Row(depth, "", (), remark=f"{left_out:,} more, with no findings"))
     if empty:
-        shown.append(
-            Row(depth, "", (), remark=with_all_hint(f"… {len(empty)} empty private fields"))
-        )
+        shown.append(Row(depth, "", (), remark=f"{len(empty)} empty private fields"))
     return shown
 
 

@@ -11,6 +11,7 @@ from trainvet.report.blocks import Cell, Column, Histogram, Row, Tree, number
 from trainvet.report.links import path_key, severities_by_path
 from trainvet.report.terminal import Terminal
 from trainvet.report.tree.cells import description, tensor_cells
+from trainvet.stats.field_stats import Stats
 
 _MIN_ENTRIES_NESTED = 40
 _MAX_DOTS = 12
@@ -26,27 +27,27 @@ TREE_COLUMNS = (
     Column("NaN, Inf"),
 )
 Named = tuple[str, Entry]
+# A row's depth, its label, and its entry or the number of entries that share this prefix.
+_Placed = tuple[int, str, Entry | int]
 
 
-def _nested(
-    named: Sequence[Named], depth: int, dots: int = 0
-) -> Iterator[tuple[int, str, Entry | int]]:
-    """Yield depth, label and entry. A prefix that neighbours share comes with their count."""
-    for prefix, grouped in groupby(
-        named, lambda pair: pair[0].partition(".")[0] if "." in pair[0][:-1] else None
-    ):
+def _first_part(named: Named) -> str | None:
+    return named[0].partition(".")[0] if "." in named[0][:-1] else None
+
+
+def _nested(named: Sequence[Named], depth: int, dots: int = 0) -> Iterator[_Placed]:
+    for prefix, grouped in groupby(named, _first_part):
         run = list(grouped)
         if prefix is None or len(run) < 2 or dots > _MAX_DOTS:
             yield from ((depth, label, entry) for label, entry in run)
             continue
-        heading = prefix
-        run = [(label[len(prefix) + 1 :], entry) for label, entry in run]
-        while len(starts := {label.partition(".")[0] for label, _ in run}) == 1 and all(
-            "." in label[:-1] for label, _ in run
-        ):
-            heading += f".{(prefix := starts.pop())}"
+        parts = []
+        while prefix is not None:
+            parts.append(prefix)
             run = [(label[len(prefix) + 1 :], entry) for label, entry in run]
-        yield depth, heading, len(run)
+            starts = set(map(_first_part, run))
+            prefix = starts.pop() if len(starts) == 1 else None
+        yield depth, ".".join(parts), len(run)
         yield from _nested(run, depth + 1, dots + 1)
 
 
@@ -70,7 +71,7 @@ def tree_rows(tree: Tree) -> Iterator[Row]:
             stack.append(_below(entry, depth + 1))
 
 
-def _below(entry: Entry, depth: int) -> Iterator[tuple[int, str, Entry | int]]:
+def _below(entry: Entry, depth: int) -> Iterator[_Placed]:
     named = [(key_text(child.path[-1]), child) for child in entry.children]
     if len(named) >= _MIN_ENTRIES_NESTED:
         return _nested(named, depth)
@@ -82,15 +83,13 @@ def _text(entry: Entry) -> str:
 
 
 def _tensor(tensor: TensorEntry) -> tuple[list[Cell], str]:
-    cells, stats, measured = tensor_cells([tensor], ""), tensor.stats, tensor.measured
-    size = math.prod(tensor.shape)
+    cells, measured, size = tensor_cells([tensor]), tensor.measured, math.prod(tensor.shape)
     row: list[Cell] = [cells.dtype, number(size, cells.shape), cells.device]
-    non_finite = "".join(text for text, _ in cells.non_finite)
-    text = cells.values[0] if cells.values else ""
-    if not (stats and cells.figures) or (cells.values and size == 1):
-        return row, " ".join(filter(None, [text, non_finite, cells.remark]))
-    values = (stats.min, stats.max, stats.mean, stats.std)
-    row += map(number, values, cells.figures)
+    text, summary = cells.values[0] if cells.values else "", measured.summary
+    if not (summary and cells.figures) or (cells.values and size == 1):
+        return row, " ".join(filter(None, [text, cells.non_finite, cells.remark]))
+    stats = Stats.of(summary)
+    row += map(number, (stats.min, stats.max, stats.mean, stats.std), cells.figures)
     row.append(Histogram(lambda _: measured.histogram, measured.is_sampled))
-    row.append(number(stats.nan + stats.inf, non_finite))
+    row.append(number(summary.nan + summary.inf, cells.non_finite))
     return row, " ".join(filter(None, [text, cells.remark]))

@@ -12,15 +12,16 @@ from itertools import groupby
 from trainvet.contents.outline import Entry
 from trainvet.findings import Finding
 from trainvet.report.links import severities_by_path
-from trainvet.report.statistics import FIGURES
-from trainvet.report.terminal import Line, Terminal
+from trainvet.report.terminal import Line, Terminal, with_all_hint
 from trainvet.report.tree.cells import SAMPLED, TensorCells, description, tensor_cells
 from trainvet.report.tree.folding import Row, rows_of
+from trainvet.report.values import FIGURES
 
 _TITLES = ("dtype", "shape", "device", *FIGURES)
 _MIN_LABEL_WIDTH = 12
 _MAX_LABEL_WIDTH = 90
 _MAX_COLUMN_WIDTH = 20  # a rare wider cell shifts only its own line
+_FOLDED_NOTE = "×N: that many entries alike, with their figures taken together; --all unfolds."
 _PREFIX = re.compile(r"(\{[^}]*\}|[^.])+\.(?=.)")
 
 
@@ -44,7 +45,7 @@ def draw_tree(root: Entry, findings: Sequence[Finding], terminal: Terminal) -> I
         styles = {id(e): found for e in root.preorder() if (found := severities.get(repr(e.path)))}
     rows = list(rows_of(root, styles, terminal.shows_all))
     cells = {
-        id(row.members): tensor_cells(tensors, styles.get(id(row.members[0]), ""))
+        id(row.members): tensor_cells(tensors)
         for row in rows
         if (tensors := [member.tensor for member in row.members if member.tensor])
     }
@@ -62,9 +63,7 @@ def draw_tree(root: Entry, findings: Sequence[Finding], terminal: Terminal) -> I
 
     notes = []
     if any(row.repeats > 1 for row in rows):
-        notes.append(
-            "×N: that many entries alike, with their figures taken together; --all unfolds."
-        )
+        notes.append(_FOLDED_NOTE)
     if any(entry.histogram.endswith(SAMPLED) for entry in cells.values()):
         notes.append(f"{SAMPLED} marks a histogram from a sample; the figures cover every value.")
     if notes:
@@ -89,9 +88,7 @@ def _fit(rows: list[Row], cells: list[TensorCells], terminal: Terminal) -> _Widt
         return _Widths(min(wanted, terminal.width // 2), (), 0, 2, False)
 
     def widest(texts: list[str], title: str) -> int:
-        widths = [
-            width for text in set(texts) if (width := terminal.measure(text)) <= _MAX_COLUMN_WIDTH
-        ]
+        widths = (n for n in map(terminal.measure, set(texts)) if n <= _MAX_COLUMN_WIDTH)
         return max([len(title), *widths]) if texts else 0
 
     with_figures = [entry.figures for entry in cells if entry.figures]
@@ -100,7 +97,7 @@ def _fit(rows: list[Row], cells: list[TensorCells], terminal: Terminal) -> _Widt
     devices = list({entry.device for entry in cells})
     dtypes = list({entry.dtype for entry in cells})
     histogram = max(len(entry.histogram) for entry in cells)
-    non_finite = max(terminal.measure_line(entry.non_finite) for entry in cells)
+    non_finite = max(terminal.measure(entry.non_finite) for entry in cells)
     for gap, short_dtypes, shows_device, spare in (
         (2, False, True, non_finite and non_finite + 2),
         (1, False, True, non_finite and non_finite + 1),
@@ -110,13 +107,8 @@ def _fit(rows: list[Row], cells: list[TensorCells], terminal: Terminal) -> _Widt
     ):
         dtype = widest([_short_dtype(name) if short_dtypes else name for name in dtypes], "dtype")
         device = widest(devices, "device") if shows_device or len(devices) > 1 else 0
-        layout = _Widths(
-            wanted,
-            (dtype, shape, device, *figures),
-            histogram and histogram + gap - 1,
-            gap,
-            short_dtypes,
-        )
+        columns = (dtype, shape, device, *figures)
+        layout = _Widths(wanted, columns, histogram and histogram + gap - 1, gap, short_dtypes)
         if wanted + layout.cells + spare <= terminal.width:
             return layout
     if terminal.width - layout.cells < _MIN_LABEL_WIDTH:
@@ -134,11 +126,8 @@ def _with_prefix_headings(rows: Sequence[Row], width: int, terminal: Terminal) -
 
     for (depth, prefix), grouped in groupby(rows, start):
         run = list(grouped)
-        if (
-            not prefix
-            or len(run) < 2
-            or all(terminal.measure(_label(r, terminal)) <= width for r in run)
-        ):
+        widths = (terminal.measure(_label(row, terminal)) for row in run)
+        if not prefix or len(run) < 2 or max(widths) <= width:
             yield from run
             continue
         heading = ""
@@ -148,9 +137,8 @@ def _with_prefix_headings(rows: Sequence[Row], width: int, terminal: Terminal) -
             starts = {start(row)[1] for row in run}
             prefix = starts.pop() if len(starts) == 1 else ""
         # A count that is the same for all belongs to the heading, if its numbers are there.
-        is_shared = len({row.repeats for row in run}) == 1 and not any(
-            "{" in row.label for row in run
-        )
+        has_own_numbers = any("{" in row.label for row in run)
+        is_shared = len({row.repeats for row in run}) == 1 and not has_own_numbers
         yield Row(depth, heading, (), run[0].repeats if is_shared else 1)
         inner = [replace(r, depth=depth + 1, repeats=1 if is_shared else r.repeats) for r in run]
         yield from _with_prefix_headings(inner, width, terminal)
@@ -163,7 +151,8 @@ def _draw_row(
     is_container = bool(row.members and row.members[0].children)
     label_style = style or ("bold" if is_container else "")
     if not row.members:
-        yield from terminal.break_lines(label + row.remark, "dim" if row.remark else "")
+        remark = row.remark and with_all_hint(f"… {row.remark}")
+        yield from terminal.break_lines(label + remark, "dim" if remark else "")
         return
     start = max(terminal.measure(label), layout.label)
     # A long name shifts its line if there is room, and otherwise gets a line to itself.
@@ -176,7 +165,7 @@ def _draw_row(
         return
     line = [(terminal.left(label, start), label_style)]
     if cells:
-        yield from _with_extras(line, cells, layout, terminal)
+        yield from _with_extras(line, cells, style, layout, terminal)
         return
     room = terminal.width - start - layout.gap
     rest = description(row.members, room, terminal, style)
@@ -197,10 +186,9 @@ def _parameter_of(row: Row) -> str | None:
 def _tensor_line(cells: TensorCells, layout: _Widths, terminal: Terminal) -> Line:
     gap = " " * layout.gap
     dtype = _short_dtype(cells.dtype) if layout.short_dtypes else cells.dtype
-    texts = zip(
-        (dtype, cells.shape, cells.device), layout.columns, ("dim", "", "dim"), strict=False
-    )
-    line = [(gap + terminal.left(text, width), style) for text, width, style in texts if width]
+    spans = ((dtype, "dim"), (cells.shape, ""), (cells.device, "dim"))
+    columns = zip(spans, layout.columns, strict=False)
+    line = [(gap + terminal.left(text, width), style) for (text, style), width in columns if width]
     if cells.values:
         text, style = cells.values
         room = terminal.width - layout.label - terminal.measure_line(line) - layout.gap
@@ -209,22 +197,17 @@ def _tensor_line(cells: TensorCells, layout: _Widths, terminal: Terminal) -> Lin
             return [*line, (gap + text, style)]
     figures = zip(cells.figures, layout.columns[3:], strict=False)
     line += [(gap + terminal.right(text, width), "") for text, width in figures if width]
-    return (
-        [*line, ((" " * (layout.gap - 1) + cells.histogram).ljust(layout.histogram), "chart")]
-        if layout.histogram and cells.figures
-        else line
-    )
+    if layout.histogram and cells.figures:
+        line.append(((" " * (layout.gap - 1) + cells.histogram).ljust(layout.histogram), "chart"))
+    return line
 
 
 def _with_extras(
-    label: Line, cells: TensorCells, layout: _Widths, terminal: Terminal
+    label: Line, cells: TensorCells, style: str, layout: _Widths, terminal: Terminal
 ) -> Iterator[Line]:
     """NaN counts and remarks follow the figures, or take a line of their own."""
-    extras = [
-        (" " * layout.gap + text, style)
-        for text, style in (*cells.non_finite, (cells.remark, "dim"))
-        if text
-    ]
+    spans = ((cells.non_finite, style), (cells.remark, "dim"))
+    extras = [(" " * layout.gap + text, own_style) for text, own_style in spans if text]
     line = [*label, *_tensor_line(cells, layout, terminal)]
     # A count of NaN is worth more than the histogram, and takes its place if that is enough.
     for kept in (line, line[:-1] if cells.non_finite and line[-1][1] == "chart" else line):
