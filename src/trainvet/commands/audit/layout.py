@@ -6,23 +6,8 @@ from trainvet.commands.audit.run import AuditResult
 from trainvet.core.paths import path_text
 from trainvet.core.text import listing, rounded, shape_text
 from trainvet.loaders.fields import Field
-from trainvet.report.blocks import (
-    Bars,
-    Block,
-    Cell,
-    Charts,
-    Column,
-    Facts,
-    Histogram,
-    Medium,
-    Only,
-    Paragraph,
-    Pictures,
-    Report,
-    Row,
-    Section,
-    Table,
-)
+from trainvet.report import blocks
+from trainvet.report.blocks import Column, Medium, Paragraph, Report, Row, Section, Table
 from trainvet.report.links import path_key, severities_by_path
 from trainvet.report.loaders import config_section, duration, loader_facts
 from trainvet.report.thumbnails import thumbnails
@@ -47,7 +32,7 @@ _COLUMNS = (
 
 def layout(result: AuditResult) -> Report:
     note = "loaded again, so an augmentation may differ"
-    timing = Facts(list(_speed_and_randomness(result)), label_style="dim", wraps=True)
+    timing = blocks.Facts(list(_speed_and_randomness(result)), label_style="dim", wraps=True)
     sections = [
         Section("samples to look at", _flagged_samples(result), note, Medium.PAGE),
         Section("fields", [_table(result.fields, result)]),
@@ -100,7 +85,7 @@ def _table(fields: Sequence[Field], result: AuditResult) -> Table:
     return Table(_COLUMNS, rows, _MAX_FIELDS, long_labels="overflow")
 
 
-def _cells(field: Field) -> Iterator[Cell]:
+def _cells(field: Field) -> Iterator[blocks.Cell]:
     yield "" if field.role == "tag" else field.role
     yield "|".join(field.dtypes)
     yield "|".join(
@@ -108,7 +93,7 @@ def _cells(field: Field) -> Iterator[Cell]:
         for _, ends in sorted(field.shape_ranges.items())
     )
     yield from figure_cells(field.summary, next(iter(field.dtypes), ""))
-    yield Histogram(field.histogram, is_sampled=True)
+    yield blocks.Histogram(field.histogram, is_sampled=True)
     yield non_finite_text(field.summary)
 
 
@@ -126,12 +111,12 @@ def _shape_lines(fields: Sequence[Field]) -> dict[Field, str]:
     return lines
 
 
-def _details(field: Field, shapes: str | None) -> Iterator[Block]:
+def _details(field: Field, shapes: str | None) -> Iterator[blocks.Block]:
     def line(text: str) -> Paragraph:
         return Paragraph(text, "dim", 4)
 
     if non_finite := non_finite_text(field.summary):
-        yield Only(Medium.TEXT, [Paragraph(non_finite, "warning", 4)])
+        yield blocks.Only(Medium.TEXT, [Paragraph(non_finite, "warning", 4)])
     if shapes:
         yield line(shapes)
     channels = field.channels or ()
@@ -142,15 +127,15 @@ def _details(field: Field, shapes: str | None) -> Iterator[Block]:
     if classes := field.classes:
         counts = ", ".join(f"{label}: {classes[label]:,}" for label in sorted(classes))
         lists_each = Medium.ANY if len(classes) <= _MAX_CLASSES else Medium.FULL_TEXT
-        yield Only(lists_each, [line(f"classes {counts}")])
+        yield blocks.Only(lists_each, [line(f"classes {counts}")])
         ranked = sorted(classes, key=lambda label: (-classes[label], label))
         ends = " to ".join(f"{classes[c]:,} of class {c}" for c in (ranked[0], ranked[-1]))
-        yield Only(~lists_each, [line(f"{len(classes):,} classes, from {ends}")])
+        yield blocks.Only(~lists_each, [line(f"{len(classes):,} classes, from {ends}")])
     if field.example:
         yield line(f"such as {field.example[:70]!r}")
 
 
-def _flagged_samples(result: AuditResult) -> Iterator[Pictures]:
+def _flagged_samples(result: AuditResult) -> Iterator[blocks.Pictures]:
     panels, titles = [], []
     keys: list[Hashable] = []
     for sample, arrays in result.sample_arrays.items():
@@ -161,24 +146,26 @@ def _flagged_samples(result: AuditResult) -> Iterator[Pictures]:
             panels.append(panel)
             titles.append(f"Sample {sample}, {_in_prose(panel.name)}: {problems}")
             keys.append(("sample", sample))
-    yield Pictures(panels, keys, titles, is_gallery=True)
+    yield blocks.Pictures(panels, keys, titles, is_gallery=True)
 
 
-def _distributions(fields: Sequence[Field]) -> Iterator[Charts]:
-    yield Charts([chart for field in fields if (chart := _distribution(field))])
+def _distributions(fields: Sequence[Field]) -> Iterator[blocks.Charts]:
+    yield blocks.Charts([chart for field in fields if (chart := _distribution(field))])
 
 
-def _distribution(field: Field) -> Bars | None:
+def _distribution(field: Field) -> blocks.Bars | None:
     name, classes = _in_prose(path_text(field.path)) or "the sample", field.classes
     if classes and max(classes) - min(classes) < _MAX_CLASS_BARS:
         labels = range(min(classes), max(classes) + 1)
         heights = [classes[label] for label in labels]
         tips = [f"class {label}: {classes[label]:,}" for label in labels]
         low, high = labels[0] - 0.5, labels[-1] + 0.5
-        return Bars(f"{name}: count by class", "class", low, high, heights, tips, is_integer=True)
+        return blocks.Bars(
+            f"{name}: count by class", "class", low, high, heights, tips, is_integer=True
+        )
     if field.summary and (counts := field.histogram()) and any(counts):
         shares = [100 * n / sum(counts) for n in counts]
         tips = [f"{rounded(share, 2)}%" for share in shares]
         title = f"{name}: % of values{', from a sample' if field.summary.level > 0 else ''}"
-        return Bars(title, "value", field.summary.min, field.summary.max, shares, tips)
+        return blocks.Bars(title, "value", field.summary.min, field.summary.max, shares, tips)
     return None

@@ -9,22 +9,8 @@ from trainvet.checkpoints.ranking import ranked_metrics
 from trainvet.commands.compare.run import CompareResult
 from trainvet.core.paths import path_text
 from trainvet.core.text import count, rounded, size_text
-from trainvet.report.blocks import (
-    Cell,
-    Charts,
-    Column,
-    Curve,
-    Marker,
-    Medium,
-    Number,
-    Only,
-    Paragraph,
-    Report,
-    Row,
-    Section,
-    Table,
-    number,
-)
+from trainvet.report import blocks
+from trainvet.report.blocks import Column, Medium, Paragraph, Report, Row, Section, Table, number
 
 _MAX_SPARKLINES = 12
 _OTHER_CURVES = {"learning rate": "lr", "weight norm": "weight_norm", "weight change": "change"}
@@ -39,7 +25,7 @@ def layout(result: CompareResult) -> Report:
     by_name = "by name, since none has an epoch or a step"
     order = "in training order" if result.is_in_training_order else by_name
     total = count(len(checkpoints), "checkpoint")
-    charts = Charts(list(_curves(result, metrics, folder)), _MAX_SPARKLINES)
+    charts = blocks.Charts(list(_curves(result, metrics, folder)), _MAX_SPARKLINES)
     sections = [
         Section("checkpoints", [_table(result, metrics, folder)], has_text_title=False),
         Section("curves", [charts], has_text_title=False),
@@ -60,7 +46,7 @@ def _table(result: CompareResult, metrics: list[str], folder: str) -> Table:
     # A narrow terminal drops the metrics after the second, then size, lr and the second metric.
     last = len(metrics) + 1
     drop_orders = [0, last + 3, *range(last, 0, -1)]
-    series: list[tuple[str, int, list[Cell]]] = [
+    series: list[tuple[str, int, list[blocks.Cell]]] = [
         ("epoch", 0, _numbers([c.epoch for c in checkpoints])),
         ("step", 0, _numbers([c.step for c in checkpoints])),
         *(
@@ -88,14 +74,14 @@ def _table(result: CompareResult, metrics: list[str], folder: str) -> Table:
             [cells[index] for _, _, cells in series],
             note=error or notes.get(file, ""),
             style="error" if not checkpoint.is_valid else "good" if is_best else "",
-            details=[Only(Medium.TEXT, error_line)],
+            details=[blocks.Only(Medium.TEXT, error_line)],
             key=("file", file),
         )
         rows.append(row)
     return Table(columns, rows, has_markers=True, long_labels="cut")
 
 
-def _numbers(values: Sequence[float | None], digits: int = 4) -> list[Cell]:
+def _numbers(values: Sequence[float | None], digits: int = 4) -> list[blocks.Cell]:
     """Return a column's cells. Four digits become up to seven, to tell close values apart."""
     finite = {value for value in values if value is not None and math.isfinite(value)}
     while 4 <= digits < 7 and len({rounded(value, digits) for value in finite}) < len(finite):
@@ -103,7 +89,7 @@ def _numbers(values: Sequence[float | None], digits: int = 4) -> list[Cell]:
     return [
         number(value, digits=digits)
         if value is None or value in finite
-        else Number(rounded(value), value, "error")
+        else blocks.Number(rounded(value), value, "error")
         for value in values
     ]
 
@@ -116,7 +102,7 @@ def _highlights(result: CompareResult) -> Iterator[tuple[str, str, str]]:
         yield result.first_bad.file, "first bad", "error"
 
 
-def _curves(result: CompareResult, metrics: list[str], folder: str) -> Iterator[Curve]:
+def _curves(result: CompareResult, metrics: list[str], folder: str) -> Iterator[blocks.Curve]:
     checkpoints = result.checkpoints
     series = {name: [c.metrics.get(name) for c in checkpoints] for name in metrics}
     for title, attribute in _OTHER_CURVES.items():
@@ -124,11 +110,13 @@ def _curves(result: CompareResult, metrics: list[str], folder: str) -> Iterator[
             series.setdefault(title, values)
     unit, xs = _x_axis(result)
     markers = [
-        Marker(xs[file], text, style) for file, text, style in _highlights(result) if file in xs
+        blocks.Marker(xs[file], text, style)
+        for file, text, style in _highlights(result)
+        if file in xs
     ]
     for name, values in series.items():
         points = [(c.file, y) for c, y in zip(checkpoints, values, strict=True) if y is not None]
-        yield Curve(
+        yield blocks.Curve(
             name,
             unit,
             ys=[y for _, y in points],

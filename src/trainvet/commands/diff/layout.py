@@ -7,23 +7,8 @@ from trainvet.commands.diff.run import Change, DiffResult, Unequal
 from trainvet.core.paths import key_text, path_text
 from trainvet.core.text import count, listing, natural_key, rounded, shape_text
 from trainvet.core.tree import Path
-from trainvet.report.blocks import (
-    Bars,
-    Block,
-    Cell,
-    Charts,
-    Column,
-    Medium,
-    Names,
-    Number,
-    Pair,
-    Paragraph,
-    Report,
-    Row,
-    Section,
-    Table,
-    number,
-)
+from trainvet.report import blocks
+from trainvet.report.blocks import Column, Medium, Paragraph, Report, Row, Section, Table, number
 from trainvet.report.links import path_key
 from trainvet.report.values import path_label, value_text
 
@@ -87,8 +72,8 @@ def _sections(result: DiffResult) -> Iterator[Section]:
     )
 
 
-def _names(paths: Sequence[Path], limit: int) -> Iterator[Names]:
-    yield Names([path_label(path) for path in paths], limit, folds=True, paths=paths)
+def _names(paths: Sequence[Path], limit: int) -> Iterator[blocks.Names]:
+    yield blocks.Names([path_label(path) for path in paths], limit, folds=True, paths=paths)
 
 
 def _change_rows(changes: Sequence[Change], result: DiffResult) -> list[Row]:
@@ -102,28 +87,28 @@ def _change_rows(changes: Sequence[Change], result: DiffResult) -> list[Row]:
     return rows
 
 
-def _change_cells(change: Change, top: float) -> Iterator[Cell]:
+def _change_cells(change: Change, top: float) -> Iterator[blocks.Cell]:
     yield number(change.max_abs, digits=3)
     yield "" if change.rel_l2 is None else _bar(change.rel_l2, top)
     yield number(change.cosine, digits=6)
     yield number(change.non_finite or None)
 
 
-def _bar(value: float, top: float) -> Number:
-    return Number(rounded(value, 3), value, share=value / top if math.isfinite(value) else 0)
+def _bar(value: float, top: float) -> blocks.Number:
+    return blocks.Number(rounded(value, 3), value, share=value / top if math.isfinite(value) else 0)
 
 
-def _dtypes_and_shapes(entry: Unequal) -> str | Pair:
+def _dtypes_and_shapes(entry: Unequal) -> str | blocks.Pair:
     return " → ".join(f"{side['dtype']} {shape_text(side['shape'])}" for side in (entry.a, entry.b))
 
 
-def _two_values(entry: Unequal) -> str | Pair:
+def _two_values(entry: Unequal) -> str | blocks.Pair:
     """Return both values, with enough digits to tell them apart."""
     digits = 17 if value_text(entry.a) == value_text(entry.b) else 6
-    return Pair(value_text(entry.a, digits), value_text(entry.b, digits))
+    return blocks.Pair(value_text(entry.a, digits), value_text(entry.b, digits))
 
 
-def _by_layer(changes: Sequence[Change], result: DiffResult) -> Iterator[Block]:
+def _by_layer(changes: Sequence[Change], result: DiffResult) -> Iterator[blocks.Block]:
     def layer(path: Path) -> str:
         return path_text(path).rpartition(".")[0] or path_text(path)
 
@@ -143,6 +128,8 @@ def _by_layer(changes: Sequence[Change], result: DiffResult) -> Iterator[Block]:
         peaks = [max(interval, key=largest.__getitem__) for interval in intervals]
         heights = [largest[name] for name in peaks]
         tips = [f"{name}: {rounded(largest[name])}" for name in peaks]
-        yield Charts([Bars("relative L2", "layer, by name", 0, len(names), heights, tips)])
+        yield blocks.Charts(
+            [blocks.Bars("relative L2", "layer, by name", 0, len(names), heights, tips)]
+        )
     rows = [Row(name or "(the whole)", [_bar(largest[name], top)]) for name in names]
     yield Table([Column("layer"), Column("relative L2", True)], rows)

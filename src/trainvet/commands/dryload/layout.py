@@ -6,17 +6,8 @@ from trainvet.commands.dryload.run import DryloadResult
 from trainvet.conventions.layer_names import summarize_names
 from trainvet.core.paths import path_text
 from trainvet.core.text import count, percent, rounded
-from trainvet.report.blocks import (
-    Column,
-    Facts,
-    Medium,
-    Names,
-    Paragraph,
-    Report,
-    Row,
-    Section,
-    Table,
-)
+from trainvet.report import blocks
+from trainvet.report.blocks import Column, Medium, Paragraph, Report, Row, Section, Table
 
 _MAX_LR_LINES = 6
 
@@ -38,17 +29,17 @@ def layout(result: DryloadResult) -> Report:
 def _sections(result: DryloadResult) -> Iterator[Section]:
     rows = [Row(m["key"], text=f"saved {m['saved']}, live {m['live']}") for m in result.mismatched]
     for title, note, code, block in (
-        ("missing", "not in the file", "missing-keys", Names(result.missing)),
-        ("unexpected", "not in the model", "unexpected-keys", Names(result.unexpected)),
+        ("missing", "not in the file", "missing-keys", blocks.Names(result.missing)),
+        ("unexpected", "not in the model", "unexpected-keys", blocks.Names(result.unexpected)),
         ("mismatched", "", "shape-mismatch", Table([Column("key"), Column("")], rows)),
     ):
         media = Medium.FULL_TEXT | Medium.PAGE
         yield Section(title, [block], note, media, key=("code", code))
     yield Section("next learning rates", [_next_lrs(result)], key=("code", "lr-mismatch"))
-    yield Section("tied", [Names(result.tied)], "loaded under another name", Medium.PAGE)
+    yield Section("tied", [blocks.Names(result.tied)], "loaded under another name", Medium.PAGE)
 
 
-def _next_lrs(result: DryloadResult) -> Facts:
+def _next_lrs(result: DryloadResult) -> blocks.Facts:
     """Parameter groups with the same learning rates share a row."""
     groups: dict[str, list[str]] = {}
     for index, lrs in enumerate(result.next_rates):
@@ -58,4 +49,4 @@ def _next_lrs(result: DryloadResult) -> Facts:
         for text, indices in groups.items()
     ]
     columns = [Column("group"), Column("")]
-    return Facts(rows, _MAX_LR_LINES, label_style="dim", wraps=True, columns=columns)
+    return blocks.Facts(rows, _MAX_LR_LINES, label_style="dim", wraps=True, columns=columns)

@@ -5,17 +5,8 @@ from collections.abc import Iterator
 from trainvet.commands.extract.run import ExtractResult
 from trainvet.core.paths import path_text
 from trainvet.core.text import count, size_text
-from trainvet.report.blocks import (
-    Column,
-    Medium,
-    Names,
-    Only,
-    Paragraph,
-    Report,
-    Row,
-    Section,
-    Table,
-)
+from trainvet.report import blocks
+from trainvet.report.blocks import Column, Medium, Paragraph, Report, Row, Section, Table
 from trainvet.report.links import path_key
 
 _MAX_NAMES = 4
@@ -27,7 +18,7 @@ def layout(result: ExtractResult) -> Report:
     origin = f"{result.file} ({result.format})" if result.file else result.format
     summary = (
         Paragraph(f"safetensors · {size_text(result.size)} · {saved} from {origin}"),
-        Only(Medium.TEXT, [Names(result.names, _MAX_NAMES, is_inline=True)]),
+        blocks.Only(Medium.TEXT, [blocks.Names(result.names, _MAX_NAMES, is_inline=True)]),
     )
     lost = [Row(path_text(path), style="error", key=path_key(path)) for path in result.lost]
     sections = [

@@ -5,19 +5,8 @@ from typing import Any
 
 from trainvet.commands.plan.run import PlanResult
 from trainvet.core.text import count, listing, rounded
-from trainvet.report.blocks import (
-    Charts,
-    Column,
-    Curve,
-    Facts,
-    Medium,
-    Names,
-    Paragraph,
-    Report,
-    Row,
-    Section,
-    number,
-)
+from trainvet.report import blocks
+from trainvet.report.blocks import Column, Medium, Paragraph, Report, Row, Section, number
 
 _MAX_NAMES = 24
 _MAX_GROUPS = 12
@@ -33,16 +22,18 @@ def layout(result: PlanResult) -> Report:
 
 
 def _sections(result: PlanResult) -> Iterator[Section]:
-    frozen = Names(result.frozen, _MAX_NAMES, folds=True, is_inline=True)
+    frozen = blocks.Names(result.frozen, _MAX_NAMES, folds=True, is_inline=True)
     yield Section("frozen", [frozen], key=None if result.optimizer else "any")
     if result.optimizer:
         rows = [_group(index, group) for index, group in enumerate(result.groups)]
         columns = [Column("group"), *(Column(title, True) for title in _NUMBERS)]
-        groups = Facts(rows, _MAX_GROUPS, "group", label_style="bold", wraps=True, columns=columns)
+        groups = blocks.Facts(
+            rows, _MAX_GROUPS, "group", label_style="bold", wraps=True, columns=columns
+        )
         title = f"{result.optimizer}, {count(len(rows), 'group')}"
         yield Section(title, [groups], title_is_name=True, key="any")
     if result.scheduler:
-        charts = Charts(list(_curves(result, result.scheduler)), _MAX_CHARTS, is_large=True)
+        charts = blocks.Charts(list(_curves(result, result.scheduler)), _MAX_CHARTS, is_large=True)
         key = "code", "schedule-length"
         yield Section("learning rates", [charts], result.scheduler, has_text_title=False, key=key)
     elif result.optimizer:
@@ -56,11 +47,11 @@ def _group(index: int, group: dict[str, Any]) -> Row:
         f"group {index}",
         [number(value, digits=6) for value in (lr, decay, len(names), group["size"])],
         text=f"lr {rounded(lr, 6)}, weight_decay {rounded(decay, 6)}, {size}",
-        details=[Names(names, _MAX_NAMES, folds=True, is_inline=True, indent=4)],
+        details=[blocks.Names(names, _MAX_NAMES, folds=True, is_inline=True, indent=4)],
     )
 
 
-def _curves(result: PlanResult, scheduler: str) -> Iterator[Curve]:
+def _curves(result: PlanResult, scheduler: str) -> Iterator[blocks.Curve]:
     """Equal curves are drawn once. Of those that differ only in height, the terminal draws one."""
     same_shape: dict[tuple[float, ...], list[int]] = {}
     for index, lrs in enumerate(result.rates):
@@ -84,7 +75,7 @@ def _curves(result: PlanResult, scheduler: str) -> Iterator[Curve]:
             )
 
 
-def _curve(lrs: list[float], groups: list[int], unit: str) -> Curve:
+def _curve(lrs: list[float], groups: list[int], unit: str) -> blocks.Curve:
     peak = max(lrs)
     rise = f", peaks at {rounded(peak)} in {unit} {lrs.index(peak):,}"
     caption = f"starts at {rounded(lrs[0])}{rise if peak > 1.000001 * lrs[0] else ''}"
@@ -95,4 +86,4 @@ def _curve(lrs: list[float], groups: list[int], unit: str) -> Curve:
     if len(lrs) < _MAX_TIPS:
         tips = [f"{unit} {index}: {rounded(lr)}" for index, lr in enumerate(lrs)]
     title = f"{'group' if len(groups) == 1 else 'groups'} {listing(list(map(str, groups)))}"
-    return Curve(title, unit, lrs, tips=tips, caption=caption)
+    return blocks.Curve(title, unit, lrs, tips=tips, caption=caption)

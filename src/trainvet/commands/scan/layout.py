@@ -5,20 +5,8 @@ from collections.abc import Iterator
 from trainvet.commands.scan.run import ScanResult
 from trainvet.core.text import count, listing, percent, rounded, size_text
 from trainvet.findings import Finding
-from trainvet.report.blocks import (
-    Block,
-    Cell,
-    Column,
-    Medium,
-    Names,
-    Only,
-    Paragraph,
-    Report,
-    Row,
-    Section,
-    Table,
-    number,
-)
+from trainvet.report import blocks
+from trainvet.report.blocks import Column, Medium, Paragraph, Report, Row, Section, Table, number
 from trainvet.report.links import path_key, severities_by_path
 from trainvet.report.values import FIGURES, figure_cells, path_label
 from trainvet.stats.across_files.path_stats import PathStats, shape_text
@@ -53,7 +41,7 @@ def _flagged_files(result: ScanResult) -> Iterator[Table]:
     yield Table([Column("file"), Column("findings")], rows)
 
 
-def _tensors(result: ScanResult) -> Iterator[Block]:
+def _tensors(result: ScanResult) -> Iterator[blocks.Block]:
     in_every_file = all(tensor.count == result.files for tensor in result.tensors)
     media = Medium.PAGE if in_every_file else Medium.ANY
     columns = [
@@ -69,7 +57,7 @@ def _tensors(result: ScanResult) -> Iterator[Block]:
             path_label(tensor.path),
             _cells(tensor),
             style=severities.get(repr(tensor.path), ""),
-            details=[Only(Medium.TEXT, _channel_lines(tensor))] if tensor.channels else (),
+            details=[blocks.Only(Medium.TEXT, _channel_lines(tensor))] if tensor.channels else (),
             key=path_key(tensor.path),
         )
         for tensor in result.tensors
@@ -79,7 +67,7 @@ def _tensors(result: ScanResult) -> Iterator[Block]:
         yield Paragraph("* marks an axis whose length varies.", "dim")
 
 
-def _cells(tensor: PathStats) -> Iterator[Cell]:
+def _cells(tensor: PathStats) -> Iterator[blocks.Cell]:
     yield from (number(tensor.count), str(tensor.dtype), shape_text(tensor.shape))
     yield from figure_cells(tensor.summary, str(tensor.dtype))
     if summary := tensor.summary:
@@ -88,11 +76,13 @@ def _cells(tensor: PathStats) -> Iterator[Cell]:
             yield number(n, f"{n:,} ({percent(n, total)})" if n else "")
 
 
-def _channel_lines(tensor: PathStats) -> Iterator[Names]:
+def _channel_lines(tensor: PathStats) -> Iterator[blocks.Names]:
     for name in ("mean", "std"):
         values = [getattr(channel, name) for channel in tensor.channels or ()]
         texts = ["-" if value is None else rounded(value, 4) for value in values]
-        yield Names(texts, _MAX_CHANNELS, is_inline=True, prefix=f"{name} by channel: ", indent=4)
+        yield blocks.Names(
+            texts, _MAX_CHANNELS, is_inline=True, prefix=f"{name} by channel: ", indent=4
+        )
 
 
 def _channel_table(result: ScanResult) -> Iterator[Table]:

@@ -6,30 +6,21 @@ from collections.abc import Iterator
 
 from trainvet.commands.show.run import ShowResult
 from trainvet.core.text import count, listing, size_text
-from trainvet.report.blocks import (
-    Block,
-    Column,
-    Medium,
-    Paragraph,
-    Report,
-    Row,
-    Section,
-    Table,
-    Tree,
-)
+from trainvet.report import blocks
+from trainvet.report.blocks import Column, Medium, Paragraph, Report, Row, Section, Table
 from trainvet.report.thumbnails import previews
 
 
 def layout(result: ShowResult) -> Report:
     sections = [
-        Section("contents", [Tree(result.outline, result.findings)], has_text_title=False),
+        Section("contents", [blocks.Tree(result.outline, result.findings)], has_text_title=False),
         Section("pictures", previews(result.preview), media=Medium.PAGE),
     ]
     title = result.file or result.format
     return Report(title, _summary(result), sections, has_text_title=bool(result.file))
 
 
-def _summary(result: ShowResult) -> Iterator[Block]:
+def _summary(result: ShowResult) -> Iterator[blocks.Block]:
     tensors, elements = Counter[str](), Counter[str]()  # by dtype
     for tensor in result.tensors:
         tensors[tensor.dtype] += 1

@@ -3,18 +3,8 @@
 from collections.abc import Iterator
 
 from trainvet.commands.view.run import ViewResult
-from trainvet.report.blocks import (
-    Block,
-    Facts,
-    Medium,
-    Omitted,
-    Only,
-    Paragraph,
-    Pictures,
-    Report,
-    Row,
-    Section,
-)
+from trainvet.report import blocks
+from trainvet.report.blocks import Medium, Paragraph, Report, Row, Section
 from trainvet.report.links import path_key
 from trainvet.report.loaders import config_section, loader_facts
 
@@ -24,15 +14,15 @@ def layout(result: ViewResult) -> Report:
     return Report(title, _summary(result), _sections(result), has_text_title=False)
 
 
-def _summary(result: ViewResult) -> Iterator[Block]:
+def _summary(result: ViewResult) -> Iterator[blocks.Block]:
     if result.description:
-        omitted = Omitted(len(result.sheets), result.batches, "batch")
-        yield Only(Medium.PAGE, [loader_facts(result.description), omitted])
+        omitted = blocks.Omitted(len(result.sheets), result.batches, "batch")
+        yield blocks.Only(Medium.PAGE, [loader_facts(result.description), omitted])
     if result.written:
         first = result.sheets[0]
         rows = [Row(panel.name, text=panel.caption) for panel in first.panels]
-        captions = Facts(rows, indent=0, label_style="bold", wraps=True)
-        yield Only(Medium.TEXT, [Paragraph(first.title, "bold", overflow="break"), captions])
+        captions = blocks.Facts(rows, indent=0, label_style="bold", wraps=True)
+        yield blocks.Only(Medium.TEXT, [Paragraph(first.title, "bold", overflow="break"), captions])
 
 
 def _sections(result: ViewResult) -> Iterator[Section]:
@@ -40,7 +30,7 @@ def _sections(result: ViewResult) -> Iterator[Section]:
     for number, sheet in enumerate(result.sheets):
         title, batch = (f"batch {number}", number) if result.description else ("pictures", None)
         keys = [path_key(panel.path, batch) for panel in sheet.panels]
-        pictures = Pictures(sheet.panels, keys, heading=sheet.title)
+        pictures = blocks.Pictures(sheet.panels, keys, heading=sheet.title)
         yield Section(title, [pictures], sheet.item_range, media, has_text_title=False)
     if result.description:
         yield config_section(result.description)
