@@ -120,7 +120,9 @@ class Command(click.Command):
         if as_json:
             output.print_json(result.to_dict())
         else:
-            output.print_text(result, shows_all)
+            from trainvet.report.text import draw_result
+
+            output.print_lines(lambda terminal: draw_result(result, terminal), shows_all)
         return int(result._fails(_FAILING_SEVERITIES[fail_on]))
 
 

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any, TextIO
 from trainvet.core.errors import ExternalError, TrainvetError, UserCodeError
 
 if TYPE_CHECKING:
-    from trainvet.findings import Result
     from trainvet.report.terminal import Line, Terminal
 
 _reserved: TextIO | None = None
@@ -55,12 +54,6 @@ def print_json(document: dict[str, Any]) -> None:
     # The encoder recurses twice per level of the tree.
     sys.setrecursionlimit(max(sys.getrecursionlimit(), 2 * DEPTH.default + 500))
     _write([json.dumps(document, allow_nan=False)])
-
-
-def print_text(result: Result, shows_all: bool) -> None:
-    from trainvet.report.text import draw_result
-
-    print_lines(lambda terminal: draw_result(result, terminal), shows_all)
 
 
 def print_lines(draw: Callable[[Terminal], Iterable[Line]], shows_all: bool = False) -> bool:

@@ -96,7 +96,8 @@ class Panel:
     @property
     def zoom(self) -> int:
         """The zoom for small tiles. It is an integer, so that pixels stay sharp squares."""
-        return math.ceil(_MIN_ZOOMED_SIDE / max(max(tile.shape[:2]) for tile in self.arrays))
+        longest: int = max(max(tile.shape[:2]) for tile in self.arrays)
+        return math.ceil(_MIN_ZOOMED_SIDE / longest)
 
     @property
     def caption(self) -> str:

@@ -160,9 +160,8 @@ def _distribution(field: Field) -> blocks.Bars | None:
         heights = [classes[label] for label in labels]
         tips = [f"class {label}: {classes[label]:,}" for label in labels]
         low, high = labels[0] - 0.5, labels[-1] + 0.5
-        return blocks.Bars(
-            f"{name}: count by class", "class", low, high, heights, tips, is_integer=True
-        )
+        title = f"{name}: count by class"
+        return blocks.Bars(title, "class", low, high, heights, tips, is_integer=True)
     if field.summary and (counts := field.histogram()) and any(counts):
         shares = [100 * n / sum(counts) for n in counts]
         tips = [f"{rounded(share, 2)}%" for share in shares]

@@ -85,4 +85,6 @@ class WeightTracker:
         total = Difference()
         for difference in compare_tensors([(before[k], after[k]) for k in after], Tolerance()):
             total.add(difference)
-        return None if total.failure else math.nan if total.non_finite else total.rel_l2
+        if total.failure:
+            return None
+        return math.nan if total.non_finite else total.rel_l2

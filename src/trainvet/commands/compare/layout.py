@@ -67,13 +67,13 @@ def _table(result: CompareResult, metrics: list[str], folder: str) -> Table:
     rows = []
     for index, checkpoint in enumerate(checkpoints):
         file, error = checkpoint.file, checkpoint.error
-        is_best = result.best is not None and file == result.best.file
+        style = "good" if result.best and file == result.best.file else ""
         error_line = [Paragraph(error, "error", 4, overflow="cut")] if error else []
         row = Row(
             file.removeprefix(folder),
             [cells[index] for _, _, cells in series],
             note=error or notes.get(file, ""),
-            style="error" if not checkpoint.is_valid else "good" if is_best else "",
+            style=style if checkpoint.is_valid else "error",
             details=[blocks.Only(Medium.TEXT, error_line)],
             key=("file", file),
         )
@@ -109,11 +109,8 @@ def _curves(result: CompareResult, metrics: list[str], folder: str) -> Iterator[
         if any(values := [getattr(c, attribute) for c in checkpoints]):
             series.setdefault(title, values)
     unit, xs = _x_axis(result)
-    markers = [
-        blocks.Marker(xs[file], text, style)
-        for file, text, style in _highlights(result)
-        if file in xs
-    ]
+    highlights = _highlights(result)
+    markers = [blocks.Marker(xs[f], text, style) for f, text, style in highlights if f in xs]
     for name, values in series.items():
         points = [(c.file, y) for c, y in zip(checkpoints, values, strict=True) if y is not None]
         yield blocks.Curve(

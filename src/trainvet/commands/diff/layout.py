@@ -128,8 +128,7 @@ def _by_layer(changes: Sequence[Change], result: DiffResult) -> Iterator[blocks.
         peaks = [max(interval, key=largest.__getitem__) for interval in intervals]
         heights = [largest[name] for name in peaks]
         tips = [f"{name}: {rounded(largest[name])}" for name in peaks]
-        yield blocks.Charts(
-            [blocks.Bars("relative L2", "layer, by name", 0, len(names), heights, tips)]
-        )
+        chart = blocks.Bars("relative L2", "layer, by name", 0, len(names), heights, tips)
+        yield blocks.Charts([chart])
     rows = [Row(name or "(the whole)", [_bar(largest[name], top)]) for name in names]
     yield Table([Column("layer"), Column("relative L2", True)], rows)

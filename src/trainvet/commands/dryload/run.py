@@ -87,7 +87,7 @@ def dryload(
             *saved.coverage.skipped,
         ]
         document.check_unchanged()
-    weights = match.weights
+    weights, shapes = match.weights, match.weights.mismatched.items()
     return DryloadResult(
         **common_fields(checked, rules, *saved.coverage.counts),
         file=document.file,
@@ -98,9 +98,7 @@ def dryload(
         loaded_fraction=weights.fraction,
         missing=weights.missing,
         unexpected=weights.unexpected,
-        mismatched=[
-            {"key": k, "saved": [*a], "live": [*b]} for k, (a, b) in weights.mismatched.items()
-        ],
+        mismatched=[{"key": key, "saved": [*a], "live": [*b]} for key, (a, b) in shapes],
         tied=weights.tied,
         rename=match.rename.to_dict() if match.rename else None,
         next_rates=match.optimizer.next_lrs if match.optimizer else [],

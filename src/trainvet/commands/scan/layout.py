@@ -80,9 +80,8 @@ def _channel_lines(tensor: PathStats) -> Iterator[blocks.Names]:
     for name in ("mean", "std"):
         values = [getattr(channel, name) for channel in tensor.channels or ()]
         texts = ["-" if value is None else rounded(value, 4) for value in values]
-        yield blocks.Names(
-            texts, _MAX_CHANNELS, is_inline=True, prefix=f"{name} by channel: ", indent=4
-        )
+        prefix = f"{name} by channel: "
+        yield blocks.Names(texts, _MAX_CHANNELS, is_inline=True, prefix=prefix, indent=4)
 
 
 def _channel_table(result: ScanResult) -> Iterator[Table]:

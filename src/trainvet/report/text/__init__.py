@@ -50,9 +50,6 @@ def draw_report(report: Report, terminal: Terminal) -> Iterator[Line]:
 
 
 def _blocks(content: Iterable[Block], terminal: Terminal) -> Iterator[Line]:
-    def draw_details(row: Row) -> Iterator[Line]:
-        return _blocks(row.details, terminal)
-
     for block in blocks_for(terminal.medium, content):
         match block:
             case Paragraph():
@@ -62,13 +59,13 @@ def _blocks(content: Iterable[Block], terminal: Terminal) -> Iterator[Line]:
             case blocks.Names():
                 rows = [Row(name) for name in _folded(block, terminal)]
                 table = Table([blocks.Column("")], rows, block.limit)
-                yield from draw_table(table, terminal, draw_details)
+                yield from draw_table(table, terminal, _blocks)
             case blocks.Omitted():
                 yield more(block.total - block.shown, block.noun)
             case blocks.Facts():
-                yield from draw_facts(block, terminal, draw_details)
+                yield from draw_facts(block, terminal, _blocks)
             case Table():
-                yield from draw_table(block, terminal, draw_details)
+                yield from draw_table(block, terminal, _blocks)
             case blocks.Charts():
                 yield from draw_charts(block, terminal)
             case blocks.Tree():  # late imports keep the other commands quick to start

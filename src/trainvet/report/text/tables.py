@@ -1,10 +1,10 @@
 """Facts and tables as aligned lines, cut to their limit and fitted to the terminal's width."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from trainvet.core.text import listing
-from trainvet.report.blocks import Cell, Column, Facts, Histogram, Number, Pair, Row, Span, Table
+from trainvet.report.blocks import Block, Cell, Column, Facts, Histogram, Number, Pair, Row, Table
 from trainvet.report.terminal import Line, Terminal, bars, more, with_all_hint
 
 _MAX_LABEL_WIDTH = 60  # of facts
@@ -12,16 +12,16 @@ _MIN_CUT_LABEL_WIDTH = 16
 _HISTOGRAM_BINS = 8
 _INDENT = "  "  # of a table
 _MARKERS = {"error": "! ", "good": "* "}
-DrawDetails = Callable[[Row], Iterator[Line]]
+DrawBlocks = Callable[[Iterable[Block], Terminal], Iterator[Line]]  # for a row's details
 
 
 class _FilledColumn(NamedTuple):
     column: Column
-    spans: list[Span]  # the header, then a span for each row
+    spans: Line  # the header, then a span for each row
     width: int  # with the gap before it
 
 
-def draw_facts(facts: Facts, terminal: Terminal, draw_details: DrawDetails) -> Iterator[Line]:
+def draw_facts(facts: Facts, terminal: Terminal, draw_blocks: DrawBlocks) -> Iterator[Line]:
     rows, indent = terminal.first(facts.rows, facts.limit), " " * facts.indent
     widest = max(terminal.measure(row.label) for row in rows)
     width = min(widest, _MAX_LABEL_WIDTH, terminal.width * 3 // 5)
@@ -35,12 +35,12 @@ def draw_facts(facts: Facts, terminal: Terminal, draw_details: DrawDetails) -> I
         else:
             line = [lead, (text, ""), (row.note, "dim")]
             yield line if terminal.shows_all else terminal.fit(line)
-        yield from draw_details(row)
+        yield from draw_blocks(row.details, terminal)
     if rest := len(facts.rows) - len(rows):
         yield more(rest, facts.noun, facts.indent)
 
 
-def draw_table(table: Table, terminal: Terminal, draw_details: DrawDetails) -> Iterator[Line]:
+def draw_table(table: Table, terminal: Terminal, draw_blocks: DrawBlocks) -> Iterator[Line]:
     rows = list(terminal.first(table.rows, table.limit))
     if table.keeps_flagged:
         rows += [row for row in table.rows[len(rows) :] if row.style in ("error", "warning")]
@@ -60,7 +60,7 @@ def draw_table(table: Table, terminal: Terminal, draw_details: DrawDetails) -> I
             yield from terminal.break_lines(_INDENT + row.label, row.style)
         if columns or not has_own_line:
             yield line
-        yield from draw_details(row)
+        yield from draw_blocks(row.details, terminal)
     if rest := len(table.rows) - len(rows):
         yield more(rest, indent=len(_INDENT), has_no_findings=table.keeps_flagged)
     if dropped:
@@ -102,7 +102,7 @@ def _fit(
     return room() if table.long_labels == "own line" else max(room(), needed), dropped
 
 
-def _label(table: Table, row: Row, room: int, terminal: Terminal) -> Span:
+def _label(table: Table, row: Row, room: int, terminal: Terminal) -> tuple[str, str]:
     label = row.label
     if terminal.measure(label) > room:
         label = "…" + label[3 - room :] if table.long_labels == "cut" else ""
@@ -110,7 +110,7 @@ def _label(table: Table, row: Row, room: int, terminal: Terminal) -> Span:
     return indent + label, row.style
 
 
-def _span(cell: Cell, column: Column) -> Span:
+def _span(cell: Cell, column: Column) -> tuple[str, str]:
     if isinstance(cell, Histogram):
         counts = cell.counts(_HISTOGRAM_BINS)
         return bars(counts) if counts and any(counts) else "", "chart"
