@@ -1,6 +1,9 @@
 """One function on many files, however they are shared out."""
 
 import os
+import pickle
+import subprocess
+import sys
 import time
 
 import pytest
@@ -32,3 +35,17 @@ def test_the_error_of_the_first_file_is_raised():
 
     with pytest.raises(ValueError, match=r"after 0\.2 s"):
         list(files.map_files(fail, [0.2, 0], processes=1, has_urls=True))
+
+
+@pytest.mark.parametrize("command", ["compare", "scan"])
+def test_a_pool_that_cannot_start_blames_no_file(command, tmp_path):
+    for epoch in range(12):
+        (tmp_path / f"epoch_{epoch}.pt").write_bytes(pickle.dumps({"epoch": epoch}))
+    (script := tmp_path / "unguarded.py").write_text(
+        "import multiprocessing, trainvet\n"
+        "multiprocessing.set_start_method('spawn', force=True)\n"
+        f"print(trainvet.{command}({str(tmp_path / '*.pt')!r}, processes=2))\n"
+    )
+    done = subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=120)
+    assert done.returncode == 1 and "epoch_" not in done.stdout + done.stderr
+    assert "ExternalError: worker processes could not be started" in done.stderr

@@ -7,6 +7,8 @@ import signal
 import sys
 from typing import TYPE_CHECKING
 
+from trainvet.core.errors import ExternalError
+
 if TYPE_CHECKING:
     from concurrent.futures import Executor
 
@@ -14,13 +16,20 @@ _PR_SET_PDEATHSIG = 1
 
 
 def process_pool(processes: int) -> Executor | None:
-    """Return a new pool, or None if there are no shared semaphores, as in some sandboxes."""
-    from concurrent.futures import ProcessPoolExecutor
+    """Return a working pool, or None if there are no shared semaphores, as in some sandboxes."""
+    from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 
     try:
-        return ProcessPoolExecutor(processes, initializer=_start_worker)
+        pool = ProcessPoolExecutor(processes, initializer=_start_worker)
     except (OSError, NotImplementedError):
         return None
+    try:
+        list(pool.map(abs, range(processes)))  # or the first real jobs would get the blame
+    except (BrokenExecutor, OSError):
+        pool.shutdown(wait=False, cancel_futures=True)
+        hint = "Put the call under `if __name__ == '__main__':`, or pass processes=1."
+        raise ExternalError("worker processes could not be started", hint) from None
+    return pool
 
 
 def end_with_parent() -> None:
