@@ -8,11 +8,13 @@ import shutil
 
 import pytest
 import torch
+from helpers import linux_only
 from safetensors.torch import save_file
 
 import trainvet
 from trainvet.core import errors
 from trainvet.core.errors import DamagedFileError, TrainvetError, error_for
+from trainvet.core.tensor_data.strided import Strided
 
 CLASSES = [
     value
@@ -103,3 +105,43 @@ def test_a_run_with_no_readable_file_gets_the_code_of_one_file(code, shard, spoi
     with pytest.raises(TrainvetError, match="none of the 2") as raised:
         trainvet.info(run)
     assert raised.value.code == code
+
+
+def test_extract_raises_the_error_that_kept_it_from_reading(tmp_path, monkeypatch):
+    def fail(self, box):
+        raise errors.AccessError("you have no permission to read it")
+
+    torch.save({"w": torch.ones(4, 4).T}, tmp_path / "model.pt")
+    monkeypatch.setattr(Strided, "read", fail)
+    with pytest.raises(errors.AccessError, match="no tensor that can be saved"):
+        trainvet.extract(tmp_path / "model.pt", tmp_path / "out.safetensors")
+
+
+@linux_only
+@pytest.mark.parametrize("command", ["show", "compare", "diff", "scan", "extract"])
+def test_a_failing_disk_is_not_a_failed_checksum(command, tmp_path, monkeypatch):
+    """One block of a storage cannot be read, and two tensors share that storage."""
+    path, shared = tmp_path / "model.pt", torch.arange(300_000.0)
+    torch.save({"a.weight": shared[:1000], "b.weight": shared[1000:], "c": torch.ones(3)}, path)
+    bad_offset, real = path.stat().st_size // 2, os.preadv
+
+    def preadv(descriptor, buffers, offset):
+        if offset <= bad_offset < offset + len(buffers[0]):
+            raise OSError(5, "Input/output error")
+        return real(descriptor, buffers, offset)
+
+    monkeypatch.setattr(os, "preadv", preadv)
+    others = {"diff": [path], "extract": [tmp_path / "out.safetensors"]}.get(command, [])
+    options = {"deep": True} if command == "compare" else {}
+    result = getattr(trainvet, command)(path, *others, **options)
+    problems = {(f.code, f.hint) for f in result.findings if f.severity == "error"}
+    assert problems == {("unreadable", "Check the disk or the mount, then try again.")}
+    assert "damaged" not in json.dumps(result.to_dict())
+
+
+def test_a_run_that_is_over_a_limit_is_not_damaged(tmp_path, monkeypatch):
+    for epoch in (1, 2):
+        torch.save({"a": {"b": {"c": torch.ones(1)}}}, tmp_path / f"epoch_{epoch}.pt")
+    monkeypatch.setenv("TRAINVET_MAX_PATH_TEXT", "3")
+    with pytest.raises(errors.LimitError, match="none of the 2"):
+        trainvet.info(tmp_path)

@@ -20,11 +20,11 @@ from trainvet.core.tensor_data.strided import Strided
 from trainvet.core.tree import Document, Path
 from trainvet.parallel.tasks import Progress
 from trainvet.sources import can_be_written, header_for
+from trainvet.stats.checksums import BAD_CHECKSUM, ChecksumProblems
 from trainvet.stats.measure import measure
 from trainvet.stats.read_tasks import thread_buffer
 
 _BYTES_PER_ARRAY = 16 << 20
-_BAD_CHECKSUM = Absent("its storage fails its checksum", "checksum")
 _TOO_LARGE = Absent(f"it is far larger than its stored data; raise {limits.WORK.variable}")
 
 
@@ -47,28 +47,27 @@ class Copy:
 class Extraction(NamedTuple):
     document: Document
     copies: list[Copy]
-    failed: set[Storage]  # storages that do not match their checksums
+    checksum_problems: ChecksumProblems
 
 
 def write_intact(
     file: BinaryIO, copies: list[Copy], records: list[Storage], progress: Progress | None
-) -> dict[Storage, bool]:
-    """Set the `problem` of each copy left out, and return whether each checksum matched."""
+) -> ChecksumProblems:
+    """Set the `problem` of each copy left out, and verify the storages and `records`."""
     _leave_out_unwritable(copies)
-    checksums: dict[Storage, bool] = {}
+    problems: ChecksumProblems = {}
     while True:
         # The widest elements first, which aligns every tensor for a reader that maps the file.
         wanted = sorted((c for c in copies if not c.problem), key=lambda copy: -copy.dtype.size)
         file.seek(0)
         file.truncate()
-        _write(file, wanted, checksums, progress)
+        _write(file, wanted, problems, progress)
         storages = [*records, *(storage for copy in wanted for storage in copy.tensor.storages)]
-        checksums |= measure([], [s for s in storages if s not in checksums]).checksums
+        problems |= measure([], [s for s in storages if s not in problems]).checksum_problems
         for copy in wanted:
-            if any(checksums.get(storage) is False for storage in copy.tensor.storages):
-                copy.problem = _BAD_CHECKSUM
+            copy.problem = next(filter(None, map(problems.get, copy.tensor.storages)), copy.problem)
         if not any(copy.problem for copy in wanted):
-            return checksums
+            return problems
 
 
 def _leave_out_unwritable(copies: list[Copy]) -> None:
@@ -87,13 +86,13 @@ def _leave_out_unwritable(copies: list[Copy]) -> None:
 
 
 def _write(
-    file: BinaryIO, copies: list[Copy], checksums: dict[Storage, bool], progress: Progress | None
+    file: BinaryIO, copies: list[Copy], problems: ChecksumProblems, progress: Progress | None
 ) -> None:
     file.write(header_for((copy.name, copy.dtype, copy.tensor.shape) for copy in copies))
     done, total = 0, sum(copy.size for copy in copies)
     for copy in copies:
         try:
-            for block in _blocks(copy, checksums):
+            for block in _blocks(copy, problems):
                 done += file.write(block)
                 if progress:
                     progress(done, total)
@@ -101,7 +100,7 @@ def _write(
             copy.problem = Absent.of(error)
 
 
-def _blocks(copy: Copy, checksums: dict[Storage, bool]) -> Iterator[memoryview]:
+def _blocks(copy: Copy, problems: ChecksumProblems) -> Iterator[memoryview]:
     if not copy.size:
         return
     tensor, data = copy.tensor, copy.tensor.data
@@ -114,7 +113,7 @@ def _blocks(copy: Copy, checksums: dict[Storage, bool]) -> Iterator[memoryview]:
             crc = zlib_ng.crc32(block, crc) if verifies else 0
             yield block
         if verifies:
-            checksums[storage] = crc == storage.crc
+            problems[storage] = None if crc == storage.crc else BAD_CHECKSUM
         return
     import numpy as np
 

@@ -72,7 +72,7 @@ class Contents(FileIndex):
     def counts(self) -> Iterator[Count]:
         read = sum(entry.measured.summary is not None for entry in self.entries)
         yield Count("tensor", read, len(self.entries), "every value of {}")
-        yield Count("checksum", sum(self.measured.checksums.values()))
+        yield Count("checksum", [*self.measured.checksum_problems.values()].count(None))
 
     def skipped(self) -> Iterator[Skipped]:
         document, patterns = self.document, self._only.patterns if self._only else ()

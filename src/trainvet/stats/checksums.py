@@ -5,7 +5,12 @@ from collections.abc import Collection, Iterable
 from zlib_ng import zlib_ng
 
 from trainvet.core.storage import Storage
+from trainvet.core.tensor import Absent
 from trainvet.stats.read_tasks import ByteRange, ReadPlan, Results
+
+BAD_CHECKSUM = Absent("its storage fails its checksum", "checksum")
+# For each storage with a checksum: None if it matches, or else why it does not or was not read.
+ChecksumProblems = dict[Storage, Absent | None]
 
 
 class Checksums:
@@ -14,7 +19,7 @@ class Checksums:
     def __init__(self, storages: Iterable[Storage], plans: Collection[ReadPlan]) -> None:
         covered = {storage: 0 for storage in storages if storage.crc is not None}
         self._parts: dict[Storage, list[tuple[int, int, int]]] = {s: [] for s in covered}
-        self._unreadable: set[Storage] = set()
+        self._failures: dict[Storage, Absent] = {}
         self.gaps: list[ByteRange] = []
         plans = [*plans, *(part for plan in plans for _, part in plan.parts)]
         ranges = [(p.byte_range, p) for p in plans if p.byte_range]
@@ -36,18 +41,18 @@ class Checksums:
         for task, result in results:
             if task.byte_range:
                 storage, start, size = task.byte_range
-                if result.failure:
-                    self._unreadable.add(storage)
+                if failure := result.failure:
+                    self._failures[storage] = failure if failure.cause else BAD_CHECKSUM
                 elif result.crc is not None:
                     self._parts[storage].append((start, size, result.crc))
             yield task, result
 
-    def matches(self) -> dict[Storage, bool]:
-        """Return, for each storage with a checksum, whether it was fully read and matches it."""
-        matches = {}
+    def problems(self) -> ChecksumProblems:
+        problems = {}
         for storage, parts in self._parts.items():
             crc = 0
             for start, size, part in sorted(parts):
                 crc = zlib_ng.crc32_combine(crc, part, size) if start else part
-            matches[storage] = crc == storage.crc and storage not in self._unreadable
-        return matches
+            mismatch = None if crc == storage.crc else BAD_CHECKSUM
+            problems[storage] = self._failures.get(storage, mismatch)
+        return problems

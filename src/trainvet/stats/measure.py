@@ -12,7 +12,7 @@ from trainvet.core.tensor_data.strided import Strided
 from trainvet.core.tree import Scalar
 from trainvet.parallel.tasks import Progress, run_tasks
 from trainvet.stats import elements, kernel
-from trainvet.stats.checksums import Checksums
+from trainvet.stats.checksums import ChecksumProblems, Checksums
 from trainvet.stats.read_tasks import ReadPlan, Results, checksum_tasks, run_task, tasks_for
 from trainvet.stats.summary import Summary
 
@@ -37,7 +37,7 @@ class Measurement:
 @dataclass(slots=True)
 class Measurements:
     of_tensors: list[Measurement]  # in the order given; shared data shares its measurement
-    checksums: dict[Storage, bool] = field(default_factory=dict)
+    checksum_problems: ChecksumProblems = field(default_factory=dict)
 
 
 def measure(
@@ -72,7 +72,7 @@ def measure(
     for plan, of_plan in groupby(results, lambda pair: pair[0].plan):
         if plan:
             _merge_results(plan, of_plan, plans[plan])
-    return Measurements(in_order, checksums.matches())
+    return Measurements(in_order, checksums.problems())
 
 
 def _plan(tensor: Tensor, data: Data, measurement: Measurement) -> ReadPlan | None:

@@ -104,7 +104,7 @@ def open_checkpoint(path: str | os.PathLike[str]) -> Iterator[tuple[Checkpoint, 
         yield Checkpoint(document), reader
         storages = [storage for _, storage in document.records]
         storages += [storage for tensor in reader.read for storage in tensor.storages]
-        if not all(measure([], storages).checksums.values()):
+        if any(measure([], storages).checksum_problems.values()):
             raise DamagedFileError("it fails its checksums, so bytes changed after the save")
         document.check_unchanged()
 

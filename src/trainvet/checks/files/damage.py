@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from trainvet.contents.measured import Contents
 from trainvet.core.errors import TrainvetError, TruncatedFileError
 from trainvet.core.paths import path_text
-from trainvet.core.storage import Storage
 from trainvet.core.tensor import Absent, Tensor
 from trainvet.core.text import count, listing, shell_quote
 from trainvet.core.tree import Document, Path
 from trainvet.core.walk import walk
 from trainvet.findings import Finding, FindingType, check
+from trainvet.stats.checksums import ChecksumProblems
 
 if TYPE_CHECKING:
     from trainvet.checkpoints.checkpoint import Checkpoint
@@ -54,13 +54,14 @@ _PREFIXES = {TRUNCATED: "missing", UNREADABLE: "cannot be read", CHECKSUM: "fail
 @check
 def damaged_contents(contents: Contents) -> Iterator[Finding]:
     yield from file_damage(contents.document)
-    failed = {storage for storage, matches in contents.measured.checksums.items() if not matches}
-    if failed:
-        yield from failed_records(contents.document, failed)
+    problems = contents.measured.checksum_problems
+    if any(problems.values()):
+        yield from failed_records(contents.document, problems)
         for (path, tensor), entry in zip(contents.selected_tensors, contents.entries, strict=True):
             is_reported = entry.measured.absent and entry.measured.absent.code
-            if failed.intersection(tensor.storages) and not is_reported:
-                yield CHECKSUM("its storage fails its checksum", path)
+            problem = next(filter(None, map(problems.get, tensor.storages)), None)
+            if problem and not is_reported:
+                yield _finding_for(problem, path)
     yield from unread_tensors((entry.path, entry.measured.absent) for entry in contents.entries)
 
 
@@ -69,10 +70,14 @@ def damaged_index(checkpoint: Checkpoint) -> Iterator[Finding]:
     return damage_in_brief(checkpoint.document, ((path, t.data) for path, t in checkpoint.tensors))
 
 
-def finding_for(absent: Absent, path: Path | None = None) -> Finding:
+def _finding_for(absent: Absent, path: Path | None = None) -> Finding:
     """Make the finding for unread data. If it is not damaged, the hint is that of its error."""
     hint = absent.cause.hint if absent.cause else None
     return _TYPES[str(absent.code)](absent.reason, path, hint=hint)
+
+
+def _part_finding(part: Absent) -> Finding:
+    return _finding_for(replace(part, reason=f"{_PREFIXES[_TYPES[str(part.code)]]}: {part.reason}"))
 
 
 def open_failure(error: TrainvetError) -> Finding:
@@ -86,15 +91,13 @@ def file_damage(document: Document, *, is_extracting: bool = False) -> Iterator[
     if document.missing:
         yield _truncation_finding(document, is_extracting)
     for part in document.unreadable:
-        yield finding_for(
-            replace(part, reason=f"{_PREFIXES[_TYPES[str(part.code)]]}: {part.reason}")
-        )
+        yield _part_finding(part)
 
 
 def _truncation_finding(document: Document, is_extracting: bool) -> Finding:
     tensors = [(path, node) for path, node, _ in walk(document.root) if isinstance(node, Tensor)]
-    lost = [path for path, t in tensors if isinstance(t.data, Absent) and t.data.code]
-    left = len(tensors) - len(lost)
+    unread = [(path, t.data) for path, t in tensors if isinstance(t.data, Absent) and t.data.code]
+    lost, left = [path for path, why in unread if not why.cause], len(tensors) - len(unread)
     message, hint = listing(document.missing, 3), TRUNCATED.cure
     if tensors:
         message += f"; {left:,} of {count(len(tensors), 'tensor')} intact"
@@ -106,16 +109,17 @@ def _truncation_finding(document: Document, is_extracting: bool) -> Finding:
     return TRUNCATED(message, hint=hint)
 
 
-def failed_records(document: Document, failed: Container[Storage]) -> Iterator[Finding]:
+def failed_records(document: Document, problems: ChecksumProblems) -> Iterator[Finding]:
     for name, storage in document.records:
-        if storage in failed:
-            yield CHECKSUM(f"{_PREFIXES[CHECKSUM]}: {name}")
+        if problem := problems.get(storage):
+            what = f"{name} ({problem.reason})" if problem.cause else name
+            yield _part_finding(replace(problem, reason=what))
 
 
 def unread_tensors(tensors: Iterable[tuple[Path, object]]) -> Iterator[Finding]:
     for path, data in tensors:
         if isinstance(data, Absent) and data.code:
-            yield finding_for(data, path)
+            yield _finding_for(data, path)
 
 
 def damage_in_brief(

@@ -31,10 +31,10 @@ CONVERTED = FindingType(
 
 @check
 def unsaved_tensors(extraction: Extraction) -> Iterator[Finding]:
-    document, copies, failed = extraction
+    document, copies, checksum_problems = extraction
     problems = [(copy.path, copy.problem) for copy in copies if copy.problem]
     yield from damage.damage_in_brief(document, problems, is_extracting=True)
-    yield from damage.failed_records(document, failed)
+    yield from damage.failed_records(document, checksum_problems)
     yield from (NOT_SAVED(why.reason, path) for path, why in problems if why.code is None)
 
 

@@ -91,16 +91,15 @@ def extract(
         copies = [Copy(*entry) for entry in named_tensors(document.root, root, globs)]
         records = [storage for _, storage in document.records]
         with open_atomically(target) as file:
-            checksums = write_intact(file, copies, records, progress)
+            problems = write_intact(file, copies, records, progress)
             document.check_unchanged()
             _require_any_saved(copies)
             size = file.tell()
-        failed = {storage for storage, matches in checksums.items() if not matches}
-        found = files.CHECKS.run(Extraction(document, copies, failed))
+        found = files.CHECKS.run(Extraction(document, copies, problems))
         outcomes: Outcomes = [*found, _VALUES_NOT_CHECKED, *skipped_by_reader(document)]
     saved = [copy for copy in copies if copy.problem is None]
     return ExtractResult(
-        **common_fields(outcomes, rules, Count("checksum", sum(checksums.values()))),
+        **common_fields(outcomes, rules, Count("checksum", [*problems.values()].count(None))),
         file=document.file,
         format=document.format,
         written=(target,),
@@ -121,10 +120,9 @@ def _check_target(target: str, document: Document) -> None:
 
 
 def _require_any_saved(copies: list[Copy]) -> None:
-    first = copies[0]
-    if first.problem and all(copy.problem for copy in copies):
-        where = f"{path_text(first.path)}: " if first.path else ""
-        message = f"it has no tensor that can be saved ({where}{first.problem.reason})"
-        raise error_for(
-            first.problem.code or "no-tensors", message, f"Nothing was written. {SEE_SHOW}"
-        )
+    path, problem = copies[0].path, copies[0].problem
+    if problem and all(copy.problem for copy in copies):
+        where = f"{path_text(path)}: " if path else ""
+        message = f"it has no tensor that can be saved ({where}{problem.reason})"
+        code = problem.cause.code if problem.cause else problem.code
+        raise error_for(code or "no-tensors", message, f"Nothing was written. {SEE_SHOW}")

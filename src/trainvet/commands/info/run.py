@@ -10,11 +10,12 @@ from trainvet.checks.files import CHECKS
 from trainvet.checks.files.folding import one_per_code
 from trainvet.commands.compare.run import compare
 from trainvet.commands.info.sections import sections_of
+from trainvet.contents.index import FileIndex
 from trainvet.conventions.checkpoint_structure import Weights
 from trainvet.conventions.metric_names import Mode
 from trainvet.core.errors import DamagedFileError, TrainvetError, UsageError, error_for, errors_in
 from trainvet.core.paths import path_json
-from trainvet.core.tensor import Tensor
+from trainvet.core.tensor import Absent, Tensor
 from trainvet.core.text import count, rounded
 from trainvet.core.tree import Fields
 from trainvet.core.urls import without_secrets
@@ -160,11 +161,11 @@ def _choose(files: list[str], metric: str | None, mode: Mode | None) -> tuple[st
 def _error_code(file: str) -> str:
     """Return "damaged", unless something else kept the file from being read."""
     try:
-        open_source(file).require_readable()
+        index = FileIndex(open_source(file))
     except TrainvetError as error:
-        if not isinstance(error, DamagedFileError):
-            return error.code
-    return "damaged"
+        return "damaged" if isinstance(error, DamagedFileError) else error.code
+    parts = [*index.document.unreadable, *(tensor.data for _, tensor in index.tensors)]
+    return next((p.cause.code for p in parts if isinstance(p, Absent) and p.cause), "damaged")
 
 
 def _weights_json(weights: Weights) -> dict[str, Any]:
