@@ -17,7 +17,7 @@ from trainvet.core.tensor import Tensor
 from trainvet.core.text import count
 from trainvet.core.tree import Document, Fields, Group, Path
 from trainvet.findings import Count, Coverage, Skipped
-from trainvet.stats.scalars import number
+from trainvet.stats.measure import number
 
 
 class EpochOrStep(NamedTuple):

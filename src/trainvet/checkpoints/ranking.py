@@ -1,13 +1,15 @@
-"""Sorting the checkpoints of a run, and choosing the best."""
+"""The checkpoints of one training run: their order, their settings, and the best of them."""
 
 import math
 import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
+from functools import cached_property
 from itertools import pairwise, takewhile
-from typing import Any
+from typing import Any, NamedTuple
 
+from trainvet.checkpoints.plain_values import values_equal
 from trainvet.conventions import metric_names
 from trainvet.conventions.metric_names import Mode, is_best_so_far
 from trainvet.conventions.name_words import word_set
@@ -55,6 +57,27 @@ class Best:
 
     def to_dict(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.__slots__}
+
+
+class SettingChange(NamedTuple):
+    name: str
+    file: str  # the first file with the new value
+    before: Any
+    after: Any
+
+
+class Run:
+    def __init__(self, rows: Sequence[Row]) -> None:
+        self.rows = in_training_order(rows)
+
+    @cached_property
+    def setting_changes(self) -> tuple[SettingChange, ...]:
+        return tuple(
+            SettingChange(name, after.file, old, new)
+            for before, after in pairwise(row for row in self.rows if row.settings)
+            for name in before.settings | after.settings
+            if not values_equal(old := before.settings.get(name), new := after.settings.get(name))
+        )
 
 
 def in_training_order(rows: Sequence[Row]) -> list[Row]:

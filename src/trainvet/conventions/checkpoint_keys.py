@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from functools import cache
 
 from trainvet.conventions.frameworks import FRAMEWORKS
-from trainvet.conventions.frameworks.framework import Fact
-from trainvet.conventions.key_paths import find_paths
+from trainvet.conventions.frameworks.framework import Fact, find_paths
 from trainvet.core.tree import Node, Path
 
 # The settings that people look for first, in that order.

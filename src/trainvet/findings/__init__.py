@@ -3,8 +3,7 @@
 from trainvet.findings.catalogue import CheckGroup, FindingType, Outcomes, check
 from trainvet.findings.coverage import Count, Coverage, Skipped
 from trainvet.findings.finding import SEVERITIES, Finding, Severity
-from trainvet.findings.ignore import Ignore
-from trainvet.findings.result import Result, Verdict, common_fields, json_value
+from trainvet.findings.result import Ignore, Result, Verdict, common_fields, json_value
 
 __all__ = [
     "SEVERITIES", "CheckGroup", "Count", "Coverage", "Finding", "FindingType", "Ignore", "Outcomes",

@@ -6,8 +6,15 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from trainvet.checkpoints.checkpoint import Checkpoint
-from trainvet.checkpoints.ranking import Best, Row, before_blow_up, choose_best, rows_before
-from trainvet.checkpoints.run import Run, SettingChange
+from trainvet.checkpoints.ranking import (
+    Best,
+    Row,
+    Run,
+    SettingChange,
+    before_blow_up,
+    choose_best,
+    rows_before,
+)
 from trainvet.checks import files, runs
 from trainvet.checks.files.damage import open_failure
 from trainvet.checks.files.folding import one_per_code

@@ -1,10 +1,10 @@
-"""What a framework's module can declare."""
+"""What a framework's module can declare, and the lookup of the paths in its `keys`."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
 from trainvet.conventions.metric_names import Mode
-from trainvet.core.tree import Fields, Path
+from trainvet.core.tree import Fields, Items, Key, Node, Path
 
 Fact = Literal[
     "epoch",
@@ -69,3 +69,20 @@ class Framework(NamedTuple):
     splits_of: Callable[[Any, str], Splits | None] | None = None
     # Given a live dataset, returns its classes.
     classes_of: Callable[[Any], Classes | None] | None = None
+
+
+def find_paths(root: Node, paths: str) -> Iterator[tuple[Path, Node]]:
+    """Yield what is at each of these paths, written as in `Framework.keys`, ignoring case."""
+    return _follow((), root, [path.split("/") for path in paths.split()])
+
+
+def _follow(path: Path, node: Node, wanted: list[list[str]]) -> Iterator[tuple[Path, Node]]:
+    children: dict[str, tuple[Key, Node]] = {}
+    if isinstance(node, Fields):
+        children = {str(key).lower(): (key, child) for key, child in node.entries()}
+    elif isinstance(node, Items) and len(node):
+        children["-1"] = (len(node) - 1, node.nodes[-1])
+    for step, *rest in wanted:
+        if step in children:
+            key, child = children[step]
+            yield from _follow((*path, key), child, [rest]) if rest else [((*path, key), child)]

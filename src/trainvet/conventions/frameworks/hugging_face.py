@@ -6,7 +6,7 @@ from trainvet.conventions.frameworks.framework import Classes, Framework, Metric
 from trainvet.conventions.metric_names import is_bookkeeping
 from trainvet.core.paths import key_text
 from trainvet.core.tree import Fields, Items
-from trainvet.stats.scalars import number
+from trainvet.stats.measure import number
 
 _NOT_METRICS = ("grad_norm", "learning_rate", "total_flos")
 

@@ -9,7 +9,7 @@ from trainvet.conventions.frameworks.framework import Framework, Metrics, SavedC
 from trainvet.conventions.metric_names import Mode
 from trainvet.core.paths import key_text
 from trainvet.core.tree import Fields
-from trainvet.stats.scalars import number
+from trainvet.stats.measure import number
 
 # A callback's state is keyed by its class and a dict of its arguments.
 CALLBACK_KEY = re.compile(r"(\w+)\{'monitor': '?([^',]*)'?, .*\}")

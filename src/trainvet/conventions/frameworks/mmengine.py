@@ -3,8 +3,12 @@
 import re
 
 from trainvet.conventions.file_names import base_name
-from trainvet.conventions.frameworks.framework import Framework, Metrics, SavedCheckpoint
-from trainvet.conventions.key_paths import find_paths
+from trainvet.conventions.frameworks.framework import (
+    Framework,
+    Metrics,
+    SavedCheckpoint,
+    find_paths,
+)
 
 _BEST_FILE_KEYS = "meta/hook_msgs/best_ckpt message_hub/runtime_info/best_ckpt"
 _BEST_FILE = re.compile(r"best_(.+)_(epoch|iter)_[0-9]+\.pth")
