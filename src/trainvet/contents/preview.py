@@ -4,24 +4,19 @@ A file is opened again. The first items of a live object are copied, since it ma
 result must not hold on to GPU memory.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
 
 from trainvet.conventions.checkpoint_structure import Structure
 from trainvet.conventions.image_axes import guess_layout
 from trainvet.core import boxes
+from trainvet.core.dtypes import Array
 from trainvet.core.errors import NoDataError, TrainvetError
 from trainvet.core.paths import Globs
 from trainvet.core.tensor import Data, Tensor
 from trainvet.core.tree import Document, Fields, Group, Items, Node
 from trainvet.core.walk import Visit, is_flat, walk
 from trainvet.sources import open_source
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 _MAX_VALUES = 8_000_000
 _MAX_TENSORS = 256
@@ -34,14 +29,14 @@ class FirstItems(Data):
 
     __slots__ = ("_values",)
 
-    def __init__(self, values: NDArray[Any]) -> None:
+    def __init__(self, values: Array) -> None:
         self._values = values
 
     @property
     def length(self) -> int:
         return len(self._values)
 
-    def read(self, box: boxes.Box) -> NDArray[Any]:
+    def read(self, box: boxes.Box) -> Array:
         if box and box[0].stop > self.length:
             raise NoDataError("only its first items were kept")
         return self._values[boxes.slices(box)] if box else self._values

@@ -4,8 +4,6 @@ NumPy has no bfloat16 or 8-bit floats, and ml_dtypes is slow to import. Inside t
 values are passed around *raw*, as unsigned integers with the same bits.
 """
 
-from __future__ import annotations
-
 import math
 from array import array
 from dataclasses import dataclass
@@ -15,13 +13,15 @@ from typing import TYPE_CHECKING, Any, Literal
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-Kind = Literal["float", "int", "bool", "complex", "quantized", "opaque"]
+    Array = NDArray[Any]
+else:
+    Array = Any  # so that annotations do not import NumPy
 
 
 @dataclass(frozen=True, slots=True)
 class DType:
     name: str
-    kind: Kind
+    kind: Literal["float", "int", "bool", "complex", "quantized", "opaque"]
     size: int  # bytes per stored element
     raw_dtype: str  # the NumPy dtype of its raw values
     values_per_element: int = 1
@@ -93,7 +93,7 @@ def byte_table(name: str) -> bytes:
     return array("f", [_float8(name, byte) for byte in range(256)]).tobytes()
 
 
-def decode(dtype: DType, raw: NDArray[Any]) -> NDArray[Any]:
+def decode(dtype: DType, raw: Array) -> Array:
     """Convert raw values to a dtype that NumPy can compute with.
 
     The shape is kept, except that packed float4 gains a last axis of two.
@@ -114,7 +114,7 @@ def decode(dtype: DType, raw: NDArray[Any]) -> NDArray[Any]:
     return raw
 
 
-def widen(dtype: DType, raw: NDArray[Any]) -> NDArray[Any]:
+def widen(dtype: DType, raw: Array) -> Array:
     """Convert raw values to float64 or complex128."""
     import numpy as np
 
@@ -123,11 +123,11 @@ def widen(dtype: DType, raw: NDArray[Any]) -> NDArray[Any]:
         return decode(dtype, raw).astype(wide, copy=False)
 
 
-def to_user_array(dtype: DType, raw: NDArray[Any]) -> NDArray[Any]:
+def to_user_array(dtype: DType, raw: Array) -> Array:
     """Convert raw values to the array that `Tensor.numpy` returns."""
     if dtype.name == "bfloat16" or byte_table(dtype.name):
         import ml_dtypes
 
-        typed: NDArray[Any] = raw.view(getattr(ml_dtypes, dtype.name))
+        typed: Array = raw.view(getattr(ml_dtypes, dtype.name))
         return typed
     return decode(dtype, raw) if dtype.name in _COMPLEX_PARTS else raw

@@ -6,15 +6,12 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from trainvet.core import boxes
-from trainvet.core.dtypes import DType, to_user_array
+from trainvet.core.dtypes import Array, DType, to_user_array
 from trainvet.core.errors import DamagedFileError, TrainvetError, TruncatedFileError, error_for
 from trainvet.core.storage import Storage
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 
 class Data(ABC):
@@ -25,7 +22,7 @@ class Data(ABC):
     is_thread_safe = True
 
     @abstractmethod
-    def read(self, box: boxes.Box) -> NDArray[Any]:
+    def read(self, box: boxes.Box) -> Array:
         """Read a slice as raw NumPy values (bfloat16 as uint16), in native byte order."""
 
     @property
@@ -113,12 +110,12 @@ class Tensor:
             return id(self)
         return self.element.name, self.shape, self.data.identity
 
-    def read(self, box: boxes.Box | None = None) -> NDArray[Any]:
+    def read(self, box: boxes.Box | None = None) -> Array:
         if isinstance(self.data, Absent):
             raise self.data.error()
         return self.data.read(boxes.full(self.shape) if box is None else box)
 
-    def numpy(self) -> NDArray[Any]:
+    def numpy(self) -> Array:
         """Read all the values. This verifies no checksum; `show` does.
 
         Returns:
@@ -135,7 +132,7 @@ class Tensor:
             storage.source.check_unchanged()
         return to_user_array(self.element, values)
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         if copy is False:
             raise ValueError("a lazy tensor has to be read into a new array")
         return self.numpy() if dtype is None else self.numpy().astype(dtype)

@@ -5,13 +5,12 @@ from __future__ import annotations
 import importlib
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from trainvet.core.dtypes import DTYPES, DType, byte_table, widen
+from trainvet.core.dtypes import DTYPES, Array, DType, byte_table, widen
 from trainvet.stats.summary import Summary
 
 if TYPE_CHECKING:
-    from numpy.typing import NDArray
     from typing_extensions import Buffer
 
 try:
@@ -53,7 +52,7 @@ class Accumulator:
     def add_bytes(self, buffer: Buffer) -> None:
         self._inner.update(buffer)
 
-    def add_array(self, raw: NDArray[Any]) -> None:
+    def add_array(self, raw: Array) -> None:
         flat = raw.ravel("K")
         if not reads_directly(self._dtype):
             flat = magnitudes(widen(self._dtype, flat)).reshape(-1)
@@ -63,7 +62,7 @@ class Accumulator:
         return Summary(*self._inner.result())
 
 
-def magnitudes(values: NDArray[Any]) -> NDArray[Any]:
+def magnitudes(values: Array) -> Array:
     """Return real values unchanged. A complex magnitude is NaN or Inf only if a part is."""
     import numpy as np
 

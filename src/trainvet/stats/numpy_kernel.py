@@ -6,11 +6,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from trainvet.core.dtypes import DTYPES, widen
+from trainvet.core.dtypes import DTYPES, Array, widen
 from trainvet.stats.summary import SAMPLE_SIZE, Summary, exponent_of
 
 if TYPE_CHECKING:
-    from numpy.typing import NDArray
     from typing_extensions import Buffer
 
 _BLOCK_SIZE = 1 << 15  # elements; their float64 copies stay in the cache
@@ -33,7 +32,7 @@ class Accumulator:
         return self._summary
 
 
-def _summarize(values: NDArray[np.float64]) -> Summary:
+def _summarize(values: Array) -> Summary:
     is_finite = np.isfinite(values)
     nan = inf = negative = 0
     if not is_finite.all():

@@ -1,22 +1,16 @@
 """A tensor that is stored in rectangular chunks, and joined as it is read."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
-from typing import TYPE_CHECKING, Any
 
 from trainvet.core import boxes
-from trainvet.core.dtypes import DType
+from trainvet.core.dtypes import Array, DType
 from trainvet.core.storage import Storage
 from trainvet.core.tensor import Absent, Data, Tensor
 from trainvet.core.tensor_data.strided import Strided
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 Chunk = tuple[boxes.Box, Tensor]
 _MAX_CUT_AXES = 6
@@ -43,7 +37,7 @@ class Chunked(Data):
             for box, chunk in self.chunks
         )
 
-    def read(self, box: boxes.Box) -> NDArray[Any]:
+    def read(self, box: boxes.Box) -> Array:
         import numpy as np
 
         values = np.empty(boxes.shape_of(box), self.dtype.raw_dtype)

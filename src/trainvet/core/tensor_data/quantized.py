@@ -1,18 +1,12 @@
 """Quantized tensors, which read as (q - zero point) * scale in float32, as torch rounds it."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
 
 from trainvet.core import boxes
-from trainvet.core.dtypes import DTYPES, widen
+from trainvet.core.dtypes import DTYPES, Array, widen
 from trainvet.core.storage import Storage
 from trainvet.core.tensor import Data, Tensor
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 # The integers behind each quantized dtype, and how many bits of them one value takes.
 INTEGERS = {
@@ -54,7 +48,7 @@ class Quantized(Data):
         named = tuple(p.identity if isinstance(p, Tensor) else repr(p) for p in parts)
         return self.integers.identity, named, self.axis
 
-    def read(self, box: boxes.Box) -> NDArray[Any]:
+    def read(self, box: boxes.Box) -> Array:
         import numpy as np
 
         with np.errstate(invalid="ignore", over="ignore"):
@@ -64,7 +58,7 @@ class Quantized(Data):
             scale = scale.astype(np.float32) if self.axis is None else scale
             return np.asarray(shifted * scale, np.float32)
 
-    def _parameter(self, parameter: Parameter, box: boxes.Box) -> NDArray[Any]:
+    def _parameter(self, parameter: Parameter, box: boxes.Box) -> Array:
         import numpy as np
 
         channels = range(1) if self.axis is None else box[self.axis]
@@ -88,7 +82,7 @@ class Packed(Data):
     def storages(self) -> tuple[Storage, ...]:
         return self.packed.storages
 
-    def read(self, box: boxes.Box) -> NDArray[Any]:
+    def read(self, box: boxes.Box) -> Array:
         import numpy as np
 
         positions = np.zeros((), np.int64)

@@ -1,23 +1,16 @@
 """Sparse tensors, read as a stream of entries and never made dense unless a user asks."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
 
 from trainvet.core import boxes
-from trainvet.core.dtypes import decode, widen
+from trainvet.core.dtypes import Array, decode, widen
 from trainvet.core.errors import DamagedFileError, UnsupportedError
 from trainvet.core.storage import Storage
 from trainvet.core.tensor import Absent, Data, Tensor
 
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
-    Entries = tuple[NDArray[Any], NDArray[Any]]  # row-major positions, and the values there
-
+Entries = tuple[Array, Array]  # row-major positions, and the values there
 LAYOUTS = ("sparse_coo", "sparse_csr", "sparse_csc", "sparse_bsr", "sparse_bsc")
 _CHUNK = 1 << 17
 _ENTRIES_PER_MERGE = 1 << 19
@@ -65,7 +58,7 @@ class Sparse(Data):
                 np.add.at(sums, slots, values)
             yield distinct, np.minimum(sums, 1) if dtype.kind == "bool" else sums
 
-    def read(self, box: boxes.Box) -> NDArray[Any]:
+    def read(self, box: boxes.Box) -> Array:
         import numpy as np
 
         dtype = self.values.element
@@ -116,7 +109,7 @@ class Sparse(Data):
                     positions = np.add.outer(positions, np.arange(axis.start, axis.stop) * stride)
                 yield positions.reshape(-1), self.values.read(cells + part).reshape(-1)
 
-    def _cells(self) -> Iterator[tuple[boxes.Box, NDArray[Any], NDArray[Any]]]:
+    def _cells(self) -> Iterator[tuple[boxes.Box, Array, Array]]:
         """Yield runs of stored cells (an element, or a block of them).
 
         Each has its box in `values`, the position of each cell's first element, and a key that
@@ -125,7 +118,7 @@ class Sparse(Data):
         if self.values.size:
             yield from self._coo_cells() if self.layout == "sparse_coo" else self._compressed()
 
-    def _coo_cells(self) -> Iterator[tuple[boxes.Box, NDArray[Any], NDArray[Any]]]:
+    def _coo_cells(self) -> Iterator[tuple[boxes.Box, Array, Array]]:
         import numpy as np
 
         rank, count = self.indices[0].shape
@@ -137,7 +130,7 @@ class Sparse(Data):
                 starts += _checked(index, self.shape[axis]) * strides[axis]
             yield (run,), starts, starts
 
-    def _compressed(self) -> Iterator[tuple[boxes.Box, NDArray[Any], NDArray[Any]]]:
+    def _compressed(self) -> Iterator[tuple[boxes.Box, Array, Array]]:
         import numpy as np
 
         compressed, plain = self.indices
@@ -165,7 +158,7 @@ class Sparse(Data):
         return max(1, _CHUNK * cells // self.values.size)
 
 
-def _checked(index: NDArray[Any], length: int) -> NDArray[Any]:
+def _checked(index: Array, length: int) -> Array:
     if index.min() < 0 or index.max() >= length:
         message = f"its sparse indices run from {index.min()} to {index.max()} of {length}"
         raise DamagedFileError(message)

@@ -1,20 +1,14 @@
 """A strided view of stored bytes, which is what nearly every saved tensor is."""
 
-from __future__ import annotations
-
 import math
 import sys
 from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
 
 from trainvet.core import boxes
-from trainvet.core.dtypes import DType
+from trainvet.core.dtypes import Array, DType
 from trainvet.core.storage import Storage
 from trainvet.core.tensor import Absent, Data
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 _MAX_BYTES_PER_GATHER = 2 << 20
 
@@ -69,7 +63,7 @@ class Strided(Data):
                 expected *= length
         return True
 
-    def read(self, box: boxes.Box) -> NDArray[Any]:
+    def read(self, box: boxes.Box) -> Array:
         import numpy as np
 
         if boxes.size_of(box) == 0:
@@ -80,14 +74,14 @@ class Strided(Data):
         self._gather(box, values)
         return self._resolve(values)
 
-    def _read_extent(self, box: boxes.Box) -> NDArray[Any]:
+    def _read_extent(self, box: boxes.Box) -> Array:
         import numpy as np
 
         raw = self.storage.source.read(self.start_of(box), self.extent_of(box))
         strides = [s if len(axis) > 1 else 0 for axis, s in zip(box, self.strides, strict=True)]
         return np.ndarray(boxes.shape_of(box), self.dtype.raw_dtype, raw, 0, strides)
 
-    def _gather(self, box: boxes.Box, out: NDArray[Any]) -> None:
+    def _gather(self, box: boxes.Box, out: Array) -> None:
         """Read a scattered view through bounded extents, halving along the widest stride."""
         if self.extent_of(box) <= max(_MAX_BYTES_PER_GATHER, self.dtype.size):
             out[...] = self._read_extent(box)
@@ -98,7 +92,7 @@ class Strided(Data):
             part = (*box[:axis], box[axis][half], *box[axis + 1 :])
             self._gather(part, out[(slice(None),) * axis + (half,)])
 
-    def _resolve(self, values: NDArray[Any]) -> NDArray[Any]:
+    def _resolve(self, values: Array) -> Array:
         import numpy as np
 
         if self.is_verbatim:

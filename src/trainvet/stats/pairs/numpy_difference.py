@@ -1,21 +1,17 @@
 """Differences in NumPy, for what the C kernel skips: other dtypes, NaN, Inf and extremes."""
 
 import math
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from trainvet.core.dtypes import DType, widen
+from trainvet.core.dtypes import Array, DType, widen
 from trainvet.core.tensor_data.sparse import Sparse
 from trainvet.stats.pairs.difference import Difference, Tolerance, are_in_range, to_decimals
 
 _BLOCK_SIZE = 1 << 15  # elements; their float64 copies stay in the cache
 
 
-def compare_raw(
-    types: tuple[DType, DType], a: NDArray[Any], b: NDArray[Any], tolerance: Tolerance
-) -> Difference:
+def compare_raw(types: tuple[DType, DType], a: Array, b: Array, tolerance: Tolerance) -> Difference:
     a, b = a.reshape(-1), b.reshape(-1)
     first, second = types
     are_numeric = first.is_numeric and second.is_numeric
@@ -49,7 +45,7 @@ def compare_sparse(first: Sparse, second: Sparse, tolerance: Tolerance) -> Diffe
     return _compare_values(a, b, tolerance)
 
 
-def _compare_values(a: NDArray[Any], b: NDArray[Any], tolerance: Tolerance) -> Difference:
+def _compare_values(a: Array, b: Array, tolerance: Tolerance) -> Difference:
     with np.errstate(all="ignore"):
         result, gap = Difference(), a - b
         sums, unit = _sums(a, b, gap), 1.0
@@ -72,5 +68,5 @@ def _compare_values(a: NDArray[Any], b: NDArray[Any], tolerance: Tolerance) -> D
     return result
 
 
-def _sums(a: NDArray[Any], b: NDArray[Any], gap: NDArray[Any]) -> tuple[float, ...]:
+def _sums(a: Array, b: Array, gap: Array) -> tuple[float, ...]:
     return tuple(float(np.vdot(x, y).real) for x, y in ((a, a), (b, b), (a, b), (gap, gap)))
