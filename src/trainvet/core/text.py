@@ -56,9 +56,9 @@ def size_text(number: int) -> str:
     return f"{rounded(scaled)} {unit}"
 
 
-def listing(items: Sequence[str], most: int = 5) -> str:
-    if len(items) > most:
-        return f"{', '.join(items[:most])} and {len(items) - most:,} more"
+def listing(items: Sequence[str], max_items: int = 5) -> str:
+    if len(items) > max_items:
+        return f"{', '.join(items[:max_items])} and {len(items) - max_items:,} more"
     return ", ".join(items)
 
 

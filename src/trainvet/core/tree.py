@@ -35,8 +35,8 @@ class Blob:
     source: ByteSource
     is_text: bool
 
-    def read(self, most: int | None = None) -> str | bytes:
-        data = self.source.read(0, min(most or self.source.size, self.source.size))
+    def read(self, max_bytes: int | None = None) -> str | bytes:
+        data = self.source.read(0, min(max_bytes or self.source.size, self.source.size))
         return data.decode("utf-8", "replace") if self.is_text else bytes(data)
 
 

@@ -19,9 +19,9 @@ def require_torch(what: str) -> None:
         raise error
 
 
-def require_int(name: str, value: object, least: int) -> int:
+def require_int(name: str, value: object, minimum: int) -> int:
     """Check an integer argument, and return it as a plain int even if it came from NumPy."""
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
-        message = f"{name} must be a whole number of at least {least}, and is {value!r}"
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < minimum:
+        message = f"{name} must be a whole number of at least {minimum}, and is {value!r}"
         raise UsageError(message)
     return int(value)

@@ -51,14 +51,14 @@ class FindingType:
         *,
         severity: Severity | None = None,
         hint: str | None = None,
-        **place: Any,
+        **location: Any,
     ) -> Finding:
-        """`place` has the other fields of a `Finding`, such as `file` or `samples`."""
+        """`location` has the other fields of a `Finding`, such as `file` or `samples`."""
         severity = severity or self.severity
         if severity != self.severity and not getattr(self, severity):
             raise ValueError(f"{self.code} does not declare when its severity is {severity}")
         hint = self.cure if hint is None else hint
-        return Finding(self.code, severity, message, hint, path, **place)
+        return Finding(self.code, severity, message, hint, path, **location)
 
     def skipped(self, reason: str) -> Skipped:
         return Skipped(self.code, reason)

@@ -40,7 +40,7 @@ class Finding:
 
     @property
     def text(self) -> str:
-        """The message, after its place if it has one."""
+        """The message, after its location if it has one."""
         batch = "" if self.batch is None else f"batch {self.batch}"
         stage = "" if self.stage is None else f" after {self.stage}"
         where = ", ".join(filter(None, [f"{batch}{stage}".strip(), path_text(self.path or ())]))

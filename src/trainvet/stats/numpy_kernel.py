@@ -22,9 +22,9 @@ class Accumulator:
 
     def update(self, buffer: Buffer) -> None:
         is_bool = self._dtype.kind == "bool"
-        carrier = np.frombuffer(memoryview(buffer), "u1" if is_bool else self._dtype.raw_dtype)
-        for start in range(0, len(carrier), _BLOCK_SIZE):
-            block = carrier[start : start + _BLOCK_SIZE]
+        raw = np.frombuffer(memoryview(buffer), "u1" if is_bool else self._dtype.raw_dtype)
+        for start in range(0, len(raw), _BLOCK_SIZE):
+            block = raw[start : start + _BLOCK_SIZE]
             values = widen(self._dtype, block != 0 if is_bool else block)
             self._summary = self._summary.merge(_summarize(values))
 
