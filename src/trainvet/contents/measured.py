@@ -11,7 +11,7 @@ from trainvet.core.tensor import Absent, Tensor
 from trainvet.core.text import count, listing
 from trainvet.core.tree import Document, Path
 from trainvet.core.walk import Visit, walk
-from trainvet.findings import Count, Skipped
+from trainvet.findings import CheckGroup, Count, Finding, Skipped
 from trainvet.parallel.tasks import Progress
 from trainvet.stats.measure import Measurement, Measurements, measure
 from trainvet.stats.summary import Summary
@@ -68,6 +68,17 @@ class Contents(FileIndex):
             yield TensorEntry(
                 path, t.dtype, t.shape, t.device, t.layout, measurement, same_as, parameter
             )
+
+    def run_checks(self, checks: CheckGroup) -> list[Finding | Skipped]:
+        """Return the findings in the selected paths, and then everything that was not checked."""
+        outcomes = [outcome for outcome in checks.run(self) if self._is_selected(outcome)]
+        self.document.check_unchanged()
+        return [*outcomes, *self.skipped()]
+
+    def _is_selected(self, outcome: Finding | Skipped) -> bool:
+        if not self._only or isinstance(outcome, Skipped) or outcome.path is None:
+            return True
+        return self._only.covers(outcome.path)
 
     def counts(self) -> Iterator[Count]:
         read = sum(entry.measured.summary is not None for entry in self.entries)

@@ -1,15 +1,13 @@
 """Statistics for each channel of a file's tensors."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
-from trainvet.contents.outline import TensorEntry
+from trainvet.contents.measured import Contents
 from trainvet.conventions.image_axes import channel_axis
 from trainvet.core import boxes
 from trainvet.core.paths import path_text
 from trainvet.core.tensor import Data, Tensor
 from trainvet.core.text import listing
-from trainvet.core.tree import Document
-from trainvet.core.walk import walk
 from trainvet.findings import Skipped
 from trainvet.stats.across_files.path_stats import PathStats
 from trainvet.stats.kernel import Accumulator
@@ -19,18 +17,13 @@ _MAX_CHANNELS = 1024
 _VALUES_PER_READ = 1 << 21
 
 
-def summaries_by_channel(
-    document: Document, entries: Iterable[TensorEntry], axis: int | str
-) -> dict[str, list[Summary]]:
+def summaries_by_channel(contents: Contents, axis: int | str) -> dict[str, list[Summary]]:
     """Return the channels of each dense tensor that could be read, by the `repr` of its path."""
-    dense = {repr(e.path) for e in entries if e.measured.summary and "sparse" not in e.layout}
-    found = {
-        repr(path): _summaries(node, axis)
-        for path, node, _ in walk(document.root)
-        if isinstance(node, Tensor) and repr(path) in dense
+    return {
+        repr(path): _summaries(tensor, axis)
+        for path, tensor in contents.selected_tensors
+        if contents.summary_of(tensor) and "sparse" not in tensor.layout
     }
-    document.check_unchanged()
-    return found
 
 
 def _summaries(tensor: Tensor, axis: int | str) -> list[Summary]:

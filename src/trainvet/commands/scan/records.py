@@ -6,15 +6,16 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import trainvet
+from trainvet.checks.files import CHECKS
 from trainvet.checks.files.damage import without_lost_tensors
 from trainvet.commands.scan.channels import summaries_by_channel
-from trainvet.commands.show.run import examine
+from trainvet.contents.measured import Contents
 from trainvet.contents.outline import Entry
 from trainvet.core.errors import NoMatchError, TrainvetError, error_for
 from trainvet.core.paths import Globs, path_json
 from trainvet.core.storage import FileInfo
 from trainvet.core.urls import is_url, without_secrets
-from trainvet.findings import Finding, Ignore
+from trainvet.findings import Finding, Ignore, common_fields
 from trainvet.sources import open_source
 from trainvet.stats.across_files.path_stats import Leaf
 from trainvet.stats.summary import Summary
@@ -62,19 +63,19 @@ def error_line(file: FileInfo, options: Options, error: TrainvetError, **fields:
 
 def contents_line(file: FileInfo, options: Options) -> bytes:
     """Read the file, and run the checks of `show` on it."""
-    document, globs = open_source(file.path), Globs.of(options.only)
     try:
-        shown = examine(document, globs, True, Ignore(()), None, keeps_preview=False)
+        contents = Contents(open_source(file.path), Globs.of(options.only))
     except NoMatchError:
         return _line(file, options, leaves=[], findings=[], skipped=[])
     axis = options.channel_axis
-    channels = {} if axis is None else summaries_by_channel(document, shown.tensors, axis)
-    leaves = [_leaf(entry, channels) for entry in shown.outline.preorder() if not entry.children]
+    channels = {} if axis is None else summaries_by_channel(contents, axis)
+    leaves = [_leaf(entry, channels) for entry in contents.outline.preorder() if not entry.children]
+    checked = common_fields(contents.run_checks(CHECKS), Ignore(()))
     findings = [
         [f.code, f.severity, f.message, f.hint, None if f.path is None else path_json(f.path)]
-        for f in without_lost_tensors(document, shown.findings)
+        for f in without_lost_tensors(contents.document, checked["findings"])
     ]
-    skipped = [[entry.check, entry.reason] for entry in shown.skipped]
+    skipped = [[entry.check, entry.reason] for entry in checked["coverage"].skipped]
     return _line(file, options, leaves=leaves, findings=findings, skipped=skipped)
 
 

@@ -11,7 +11,7 @@ from trainvet.contents.preview import Preview, preview
 from trainvet.core.errors import UsageError, errors_in
 from trainvet.core.paths import Globs
 from trainvet.core.tree import Document
-from trainvet.findings import Finding, Ignore, Result, Skipped, common_fields
+from trainvet.findings import Ignore, Result, common_fields
 from trainvet.parallel.cluster import on_cluster
 from trainvet.parallel.tasks import Progress
 from trainvet.sources import live_document, open_source
@@ -83,28 +83,21 @@ def show(
     if cluster is not None and not document.file:
         raise UsageError("a cluster reads files, and this is a live object", "Save it first.")
     with on_cluster(cluster):
-        return examine(document, globs, stats, rules, progress)
+        return _show_document(document, rules, globs, stats, progress)
 
 
-def show_live(value: object, *, keeps_preview: bool = True) -> ShowResult:
-    return examine(live_document(value), None, True, Ignore(()), None, keeps_preview=keeps_preview)
+def show_live(value: object) -> ShowResult:
+    return _show_document(live_document(value), Ignore(()), None, True, None)
 
 
-def examine(
-    document: Document,
-    globs: Globs | None,
-    stats: bool,
-    rules: Ignore,
-    progress: Progress | None,
-    *,
-    keeps_preview: bool = True,
+def _show_document(
+    document: Document, rules: Ignore, globs: Globs | None, stats: bool, progress: Progress | None
 ) -> ShowResult:
     with errors_in(document.file):
         contents = Contents(document, globs, stats, progress)
-        outcomes = [found for found in files.CHECKS.run(contents) if _is_selected(found, globs)]
-        document.check_unchanged()
+        outcomes = contents.run_checks(files.CHECKS)
     return ShowResult(
-        **common_fields([*outcomes, *contents.skipped()], rules, *contents.counts()),
+        **common_fields(outcomes, rules, *contents.counts()),
         file=document.file,
         format=document.format,
         size=document.size,
@@ -112,11 +105,5 @@ def examine(
         tensors=tuple(contents.entries),
         outline=contents.outline,
         only=globs.patterns if globs else (),
-        preview=preview(document, contents.selected, contents.structure, globs)
-        if keeps_preview
-        else None,
+        preview=preview(document, contents.selected, contents.structure, globs),
     )
-
-
-def _is_selected(found: Finding | Skipped, globs: Globs | None) -> bool:
-    return not globs or isinstance(found, Skipped) or found.path is None or globs.covers(found.path)
