@@ -8,6 +8,7 @@ from trainvet.core.tree import Path
 
 Severity = Literal["error", "warning", "note"]
 SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
+_JSON_ORDER = ("code", "severity", "message", "hint", "path", "file", "batch", "stage")
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,17 +48,9 @@ class Finding:
         return f"{where}: {self.message}" if where else self.message
 
     def to_dict(self) -> dict[str, Any]:
-        entry: dict[str, Any] = {
-            "code": self.code,
-            "severity": self.severity,
-            "message": self.message,
-            "hint": self.hint,
-        }
+        entry = {name: value for name in _JSON_ORDER if (value := getattr(self, name)) is not None}
         if self.path is not None:
             entry["path"] = path_json(self.path)
-        for name in ("file", "batch", "stage"):
-            if getattr(self, name) is not None:
-                entry[name] = getattr(self, name)
         if self.index is not None:
             entry["index"] = list(self.index)
         if self.samples is not None:

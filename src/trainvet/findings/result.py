@@ -5,7 +5,7 @@ import math
 import os
 from collections import Counter
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar, NamedTuple, TypedDict
 
 from trainvet.core.errors import UsageError
@@ -29,6 +29,12 @@ def json_value(value: object) -> Any:
     if isinstance(value, dict):
         return {key: json_value(item) for key, item in value.items()}
     return str(value)
+
+
+def _to_json(value: Any) -> Any:
+    if hasattr(value, "to_dict"):
+        return value.to_dict()
+    return [_to_json(item) for item in value] if isinstance(value, tuple) else json_value(value)
 
 
 class Ignore:
@@ -83,9 +89,9 @@ class Verdict(NamedTuple):
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Result:
     command: ClassVar[str]
-    findings: tuple[Finding, ...]
-    coverage: Coverage
-    ignored: int  # findings that the user's rules left out
+    findings: tuple[Finding, ...] = field(repr=False)
+    coverage: Coverage = field(repr=False)
+    ignored: int = field(repr=False)  # findings that the user's rules left out
 
     @property
     def skipped(self) -> tuple[Skipped, ...]:
@@ -112,7 +118,8 @@ class Result:
         return any(finding.severity in severities for finding in self.findings)
 
     def _own_fields(self) -> dict[str, Any]:
-        return {}
+        """Return the command's part of the JSON: by default, its fields without `repr=False`."""
+        return {f.name: _to_json(getattr(self, f.name)) for f in fields(self) if f.repr}
 
     def to_text(self, *, width: int | None = None, all: bool = False) -> str:
         """Write the report as text.

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from trainvet.checks import files
@@ -35,9 +35,9 @@ class ExtractResult(Result):
 
     command = "extract"
     file: str | None
-    format: str
+    format: str = field(repr=False)
     written: tuple[str, ...]
-    size: int  # of the file written
+    size: int = field(repr=False)  # of the file written
     saved: tuple[Path, ...]
     names: tuple[str, ...]
     lost: tuple[Path, ...]
@@ -47,13 +47,8 @@ class ExtractResult(Result):
         return self.coverage["checksum"].read
 
     def _own_fields(self) -> dict[str, Any]:
-        return {
-            "file": self.file,
-            "written": list(self.written),
-            "saved": [path_json(path) for path in self.saved],
-            "names": list(self.names),
-            "lost": [path_json(path) for path in self.lost],
-        }
+        saved, lost = ([path_json(path) for path in paths] for paths in (self.saved, self.lost))
+        return super()._own_fields() | {"saved": saved, "lost": lost}
 
 
 def extract(

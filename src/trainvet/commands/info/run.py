@@ -66,8 +66,8 @@ class InfoResult(Result):
         return self.schedulers[0] if self.schedulers else None
 
     def _own_fields(self) -> dict[str, Any]:
-        names = [*InfoResult.__annotations__, "optimizer", "scheduler"]
-        return {name: json_value(getattr(self, name)) for name in names}
+        first = {"optimizer": json_value(self.optimizer), "scheduler": json_value(self.scheduler)}
+        return super()._own_fields() | first
 
 
 def info(

@@ -49,16 +49,6 @@ class ScanResult(Result):
         files, verb = count(self.files, "file"), "needs" if flagged == 1 else "need"
         return super()._verdict()._replace(detail=f"{flagged:,} of {files} {verb} a look.")
 
-    def _own_fields(self) -> dict[str, Any]:
-        return {
-            "paths": list(self.paths),
-            "files": self.files,
-            "size": self.size,
-            "from_journal": self.from_journal,
-            "flagged": list(self.flagged),
-            "tensors": [tensor.to_dict() for tensor in self.tensors],
-        }
-
 
 def scan(
     *paths: str | os.PathLike[str] | Iterable[str | os.PathLike[str]],

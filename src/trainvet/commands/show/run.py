@@ -1,7 +1,7 @@
 """`show`: every value of a file or a live object, and what is wrong with them."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from trainvet.checks import files
@@ -34,23 +34,16 @@ class ShowResult(Result):
     size: int | None
     metadata: dict[str, str]
     tensors: tuple[TensorEntry, ...]
-    outline: Entry
-    only: tuple[str, ...]
-    preview: Preview | None = None
+    outline: Entry = field(repr=False)
+    only: tuple[str, ...] = field(repr=False)
+    preview: Preview | None = field(default=None, repr=False)
 
     @property
     def checksums(self) -> int:
         return self.coverage["checksum"].read
 
     def _own_fields(self) -> dict[str, Any]:
-        return {
-            "file": self.file,
-            "format": self.format,
-            "size": self.size,
-            "metadata": dict(self.metadata),
-            "tensors": [tensor.to_dict() for tensor in self.tensors],
-            "tree": self.outline.to_dict(),
-        }
+        return super()._own_fields() | {"tree": self.outline.to_dict()}
 
 
 def show(
