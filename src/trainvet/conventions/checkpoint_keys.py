@@ -1,7 +1,6 @@
 """Where a checkpoint keeps its epoch, weights, settings and metrics, in any framework."""
 
 from collections.abc import Iterator
-from functools import cache
 
 from trainvet.conventions.frameworks import FRAMEWORKS
 from trainvet.conventions.frameworks.framework import Fact, find_paths
@@ -24,9 +23,4 @@ KEY_SETTINGS = (
 
 def find(root: Node, fact: Fact) -> Iterator[tuple[Path, Node]]:
     """Yield the node at each path where a framework keeps this fact, the likeliest first."""
-    return find_paths(root, _paths_of(fact))
-
-
-@cache
-def _paths_of(fact: Fact) -> str:
-    return " ".join(framework.keys.get(fact, "") for framework in FRAMEWORKS)
+    return find_paths(root, " ".join(framework.keys.get(fact, "") for framework in FRAMEWORKS))

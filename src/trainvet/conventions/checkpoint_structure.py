@@ -75,10 +75,7 @@ class Structure:
 
     def optimizer_at(self, path: Path) -> Optimizer | None:
         """Return the optimizer in whose per-parameter state this path lies."""
-        for optimizer in self.optimizers:
-            if is_within(path, (*optimizer.path, "state")):
-                return optimizer
-        return None
+        return next((o for o in self.optimizers if is_within(path, (*o.path, "state"))), None)
 
     def parameter_at(self, path: Path) -> str | None:
         """Return the parameter that the optimizer state at `path` belongs to, if it is known."""

@@ -45,4 +45,4 @@ def name_of(path: Path) -> str:
 @lru_cache(1024)
 def words_of(path: Path) -> frozenset[str]:
     """Return the words of the field's own name."""
-    return frozenset(word_set(name_of(path)))
+    return word_set(name_of(path))

@@ -35,17 +35,13 @@ def ordered_words(name: str) -> list[str]:
     return found
 
 
-def word_set(name: str) -> set[str]:
+@lru_cache(1024)
+def word_set(name: str) -> frozenset[str]:
     """`val/Top1_acc` has the words val, top1, top and acc."""
     found = ordered_words(name)
-    return {*found, *(word.rstrip("0123456789") for word in found)} - {""}
-
-
-@lru_cache(1024)
-def _key_words(key: str) -> frozenset[str]:
-    return frozenset(word_set(key))
+    return frozenset([*found, *(word.rstrip("0123456789") for word in found)]) - {""}
 
 
 def path_words(path: Path) -> frozenset[str]:
     """Return the words of every string key in the path."""
-    return frozenset().union(*(_key_words(key) for key in path if isinstance(key, str)))
+    return frozenset().union(*(word_set(key) for key in path if isinstance(key, str)))

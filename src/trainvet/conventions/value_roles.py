@@ -43,7 +43,7 @@ class ValueRoles:
         parts = ("state", "param_groups") if kind == "nan" else ("state",)
         if any(is_within(path, (*o.path, part)) for o in self._optimizers for part in parts):
             return "optimizer"
-        is_single = summary.finite + summary.nan + summary.inf == 1
+        is_single = summary.total == 1
         is_best = metric_names.is_running_extreme(name)
         if kind == "inf" and is_single and (is_best or (not known and "best" in path_words(path))):
             return "sentinel"
@@ -55,7 +55,7 @@ class ValueRoles:
             return "sentinel"
         # A Python float of inf seldom comes from arithmetic. It is usually a bound set by hand.
         is_measured = metric_names.is_metric_name("_".join(map(key_text, path[-2:])))
-        is_bound = is_single or (summary.finite + summary.inf == 2 and not summary.nan)
+        is_bound = is_single or (summary.total == 2 and not summary.nan)
         return "sentinel" if is_bound and not is_measured else "data"
 
 

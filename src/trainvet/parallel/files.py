@@ -46,10 +46,8 @@ def map_files(
     elif has_urls:  # most of the time is spent waiting
         from trainvet.parallel.threads import Threads
 
-        with Threads(MAX_CONCURRENT_REQUESTS) as pool:
-            yield from _run_jobs(
-                pool, function, jobs_for(MAX_CONCURRENT_REQUESTS), MAX_CONCURRENT_REQUESTS
-            )
+        with Threads(threads := MAX_CONCURRENT_REQUESTS) as pool:
+            yield from _run_jobs(pool, function, jobs_for(threads), threads)
     elif processes > 1:
         yield from _run_in_processes(function, jobs_for(processes), processes)
     else:

@@ -42,6 +42,10 @@ class Summary(NamedTuple):
         return cls(finite=count, zeros=count, sample=bytes(8 * (count >> level)), level=level)
 
     @property
+    def total(self) -> int:
+        return self.finite + self.nan + self.inf
+
+    @property
     def mean(self) -> float:
         exponent = exponent_of(self.min, self.max)
         low, origin, high = (math.ldexp(v, -exponent) for v in (self.min, self.origin, self.max))
@@ -83,24 +87,12 @@ class Summary(NamedTuple):
         delta += other.offset * other_scale - self.offset * own_scale
         finite = self.finite + other.finite
         share = other.finite / finite
-        return Summary(
-            finite,
-            nan,
-            inf,
-            negative_inf,
-            self.zeros + other.zeros,
-            low,
-            high,
-            self.origin,
-            self.offset * own_scale + delta * share,
-            self.m2 * own_scale**2 + other.m2 * other_scale**2 + delta**2 * self.finite * share,
-            *self._merged_sample(other),
-        )
-
-    def _merged_sample(self, other: Summary) -> tuple[bytes, int]:
-        finite = self.finite + other.finite
+        counts = (finite, nan, inf, negative_inf, self.zeros + other.zeros)
+        offset = self.offset * own_scale + delta * share
+        m2 = self.m2 * own_scale**2 + other.m2 * other_scale**2 + delta**2 * self.finite * share
         level = max(self.level, other.level, (finite // SAMPLE_SIZE).bit_length())
-        return self._sample_at(level) + other._sample_at(level), level
+        sample = self._sample_at(level) + other._sample_at(level)
+        return Summary(*counts, low, high, self.origin, offset, m2, sample, level)
 
     def _sample_at(self, level: int) -> bytes:
         if level == self.level or not self.sample:

@@ -40,5 +40,6 @@ def best_is_last(index: FileIndex) -> Iterator[Finding]:
 
 def _is_best_epoch(root: Node) -> bool:
     """Whether the latest weights are the best, so that only later saves would be wrong."""
-    epoch = root.get("epoch") if isinstance(root, Fields) else None
-    return isinstance(root, Fields) and isinstance(epoch, int) and root.get("best_epoch") == epoch
+    if not isinstance(root, Fields):
+        return False
+    return isinstance(epoch := root.get("epoch"), int) and root.get("best_epoch") == epoch

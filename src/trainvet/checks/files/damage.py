@@ -90,8 +90,7 @@ def file_damage(document: Document, *, is_extracting: bool = False) -> Iterator[
     """Yield the findings that belong to no single tensor."""
     if document.missing:
         yield _truncation_finding(document, is_extracting)
-    for part in document.unreadable:
-        yield _part_finding(part)
+    yield from map(_part_finding, document.unreadable)
 
 
 def _truncation_finding(document: Document, is_extracting: bool) -> Finding:

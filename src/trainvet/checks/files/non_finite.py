@@ -124,10 +124,11 @@ def _first_index(entry: Entry, node: Node, kind: NonFinite) -> tuple[int, ...] |
 
 
 def _describe(kind: NonFinite, summary: Summary, first: tuple[int, ...] | None) -> str:
-    total = summary.finite + summary.nan + summary.inf
     number = summary.nan if kind == "nan" else summary.inf
     what = "NaN" if kind == "nan" else "-Inf" if summary.negative_inf == number else "Inf"
-    if total == 1:
+    if summary.total == 1:
         return f"is {what}"
     where = f", first at {list(first)}" if first else ""
-    return f"{number:,} {what} in {total:,} values ({percent(number, total)}){where}"
+    return (
+        f"{number:,} {what} in {summary.total:,} values ({percent(number, summary.total)}){where}"
+    )

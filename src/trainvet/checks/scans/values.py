@@ -29,9 +29,8 @@ def outliers(scanned: ScannedLeaf) -> Outcomes:
             digits = 3 if name == "std" else 4
             parts.append(f"{name} {rounded(own, digits)}, usually {rounded(expected, digits)}")
         elif usual.is_usually(name):  # otherwise the file has a finding for NaN or Inf already
-            share = percent(own, summary.finite + summary.nan + summary.inf)
             usual_share = percent(round(1e6 * expected), 10**6)
-            parts.append(f"{share} {_LABELS[name]}, usually {usual_share}")
+            parts.append(f"{percent(own, summary.total)} {_LABELS[name]}, usually {usual_share}")
     if parts:
         yield OUTLIER("; ".join(parts), scanned.leaf.path)
 

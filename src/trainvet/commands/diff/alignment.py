@@ -119,10 +119,8 @@ class _Aligner:
         for side, other, weights in ((self.a, self.b, a), (self.b, self.a, b)):
             side.paired = set(map(repr, [weights.path] if weights.path else weights.paths.values()))
             if other.is_weights_only:
-                where = path_text(weights.path)
-                reason = (
-                    f"{other.name} is only weights, so only {where} of {side.name} was compared"
-                )
+                where = f"{path_text(weights.path)} of {side.name}"
+                reason = f"{other.name} is only weights, so only {where} was compared"
                 others = [path_text(w.path) for w in side.weights.values() if w is not weights]
                 if others:
                     reason += f"; --only can choose {listing(others)}"

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -18,7 +18,6 @@ from trainvet.core.text import count, listing
 from trainvet.core.tree import Path
 from trainvet.findings import (
     Count,
-    Finding,
     Ignore,
     Outcomes,
     Result,
@@ -190,7 +189,7 @@ def diff(
     for side in sides:
         side.document.check_unchanged()
     skipped = [*aligned.skipped, *_skipped(measured, sides, globs)]
-    outcomes: Outcomes = [*_damage(sides, aligned, compared), *skipped]
+    outcomes = [*_damage(sides, aligned, compared), *skipped]
     structure = sides[0].structure
     states = [change.path for change in changed if structure.optimizer_at(change.path)]
     unchanged = [e.path for e in read if not e.difference.differs and e.a.dtype == e.b.dtype]
@@ -240,9 +239,7 @@ def _sort_key(change: Change) -> tuple[bool, float, float]:
     return change.non_finite > 0, change.rel_l2 or 0.0, change.max_abs or 0.0
 
 
-def _damage(
-    sides: list[Checkpoint], aligned: Alignment, compared: list[_Compared]
-) -> Iterator[Finding]:
+def _damage(sides: list[Checkpoint], aligned: Alignment, compared: list[_Compared]) -> Outcomes:
     for number, side in enumerate(sides):
         leaves = (pair[number] for pair in aligned.pairs)
         tensors = ((p, node.data) for p, node in leaves if isinstance(node, Tensor))
@@ -253,9 +250,7 @@ def _damage(
     )
 
 
-def _skipped(
-    measured: list[Difference], sides: list[Checkpoint], globs: Globs | None
-) -> Iterator[Skipped]:
+def _skipped(measured: list[Difference], sides: list[Checkpoint], globs: Globs | None) -> Outcomes:
     if globs:
         yield Skipped("values", f"nothing outside {listing(globs.patterns)} was compared")
     yield from (Skipped("values", what) for side in sides for what in side.document.unread)

@@ -17,9 +17,7 @@ from trainvet.findings import Count, Ignore, Outcomes, Result, Skipped, common_f
 from trainvet.parallel.tasks import Progress
 from trainvet.sources import open_source
 
-_VALUES_NOT_CHECKED = Skipped(
-    "values", "they are copied as they are; `trainvet show` looks for NaN"
-)
+_NOT_CHECKED = Skipped("values", "they are copied as they are; `trainvet show` looks for NaN")
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -91,7 +89,7 @@ def extract(
             _require_any_saved(copies)
             size = file.tell()
         found = files.CHECKS.run(Extraction(document, copies, problems))
-        outcomes: Outcomes = [*found, _VALUES_NOT_CHECKED, *skipped_by_reader(document)]
+        outcomes: Outcomes = [*found, _NOT_CHECKED, *skipped_by_reader(document)]
     saved = [copy for copy in copies if copy.problem is None]
     return ExtractResult(
         **common_fields(outcomes, rules, Count("checksum", [*problems.values()].count(None))),

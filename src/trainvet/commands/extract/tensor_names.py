@@ -45,9 +45,8 @@ def _descend(node: Node, wanted: str) -> tuple[Path, Node]:
                 break
         else:
             known = listing([path_text((*path, key)) for key, _ in entries])
-            raise NoMatchError(
-                f"it has no path {wanted}", f"It has {known}." if known else SEE_SHOW
-            )
+            hint = f"It has {known}." if known else SEE_SHOW
+            raise NoMatchError(f"it has no path {wanted}", hint)
     return path, node
 
 

@@ -41,8 +41,8 @@ def _monitor_name(saved: SavedCheckpoint, metrics: Metrics, monitor: str | None)
 def _classes(dataset: Any) -> Classes | None:
     features = getattr(dataset, "features", None)
     for name in ("label", "labels"):
-        if isinstance(features, dict) and (number := getattr(features.get(name), "num_classes", 0)):
-            return Classes(number, f"dataset.features[{name!r}]", frozenset([-1]))  # unlabelled
+        if isinstance(features, dict) and (count := getattr(features.get(name), "num_classes", 0)):
+            return Classes(count, f"dataset.features[{name!r}]", frozenset([-1]))  # unlabelled
     return None
 
 

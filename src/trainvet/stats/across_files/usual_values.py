@@ -115,6 +115,6 @@ def _statistics(summary: Summary) -> Iterator[tuple[str, float]]:
         yield from (("mean", summary.mean), ("min", summary.min), ("max", summary.max))
     if summary.finite >= _MIN_VALUES_FOR_STD:
         yield "std", math.log(min(max(summary.std, 1e-300), 1e300))
-    if total := summary.finite + summary.nan + summary.inf:
+    if total := summary.total:
         yield "nan", math.log((summary.nan + 0.5) / (total - summary.nan + 0.5))
         yield "inf", math.log((summary.inf + 0.5) / (total - summary.inf + 0.5))
