@@ -16,8 +16,7 @@ from typing import Any
 
 from trainvet.findings import CheckGroup, Outcomes
 
-_ORDER = """coverage labels collation load_failures value_range worker_rng slow_start
-    worker_duplicates leaks dropped_samples"""
+_ORDER = "not_checked labels collation load_failures value_range workers leaks dropped_samples"
 CHECKS = CheckGroup(
     __name__,
     "Loaders",

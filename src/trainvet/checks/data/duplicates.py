@@ -1,6 +1,6 @@
 """Samples of one split that have the same input."""
 
-from trainvet.checks.data.worker_duplicates import evidence_of_no_sharding
+from trainvet.checks.data.workers import evidence_of_no_sharding
 from trainvet.core.paths import path_text
 from trainvet.core.text import count, listing, percent
 from trainvet.findings import FindingType, Outcomes, check

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Unpack
 
 from trainvet.checks.data import CHECKS, load_failures, sample_checks
 from trainvet.checks.data.dropped_samples import DROPPED_SAMPLES
 from trainvet.checks.data.duplicates import DUPLICATES, MAX_EXAMPLES
+from trainvet.checks.data.leaks import LEAK
 from trainvet.checks.data.per_sample import check_pass
-from trainvet.commands.audit.other_splits import open_requested, other_splits
-from trainvet.core.errors import NoMatchError, UsageError
+from trainvet.core.errors import NoMatchError, TrainvetError, UsageError
 from trainvet.core.paths import Globs, path_json, path_text
 from trainvet.core.text import count, listing, percent
 from trainvet.core.tree import Path
@@ -21,15 +21,15 @@ from trainvet.findings import Count, Finding, Ignore, Result, Skipped, common_fi
 from trainvet.loaders.batch_slots import slot_names
 from trainvet.loaders.description import LoaderDescription
 from trainvet.loaders.fields import Field
-from trainvet.loaders.opening import import_torch, length, open_data_source
+from trainvet.loaders.opening import DataSource, import_torch, length, open_data_source, open_split
 from trainvet.loaders.probed_loader import ProbedLoader, SplitPair, probe_loader
 from trainvet.loaders.sample_pass.driver import load_arrays, run_pass
 from trainvet.loaders.sample_pass.sample import SampleOptions, classes_of
-from trainvet.loaders.sample_pass.settings import PassSettings
-from trainvet.loaders.sample_pass.totals import SamplePass, SlowSample
+from trainvet.loaders.sample_pass.totals import PassSettings, SamplePass, SlowSample
+from trainvet.loaders.splits import standard_name
 from trainvet.parallel.tasks import Progress
 from trainvet.user_code.random_state import fork_random_state
-from trainvet.user_code.target_options import TargetKeywords, TargetOptions
+from trainvet.user_code.target_options import TargetKeywords, TargetOptions, assignments
 
 DEFAULT_SAMPLES = 1000
 DEFAULT_TIMEOUT = 60.0
@@ -149,7 +149,7 @@ def audit(
     with fork_random_state(options.seed):
         source = open_data_source(target, options)
         # Before the pass, so that a typo fails at once.
-        requested = open_requested(target, source, options, against, against_split)
+        requested = _open_requested(target, source, options, against, against_split)
         ignored = [ignore_index] if isinstance(ignore_index, int) else ignore_index
         valid_labels = classes_of(source.dataset, classes, ignored)
         fields = slot_names(names), Globs.of(label), Globs.of(input)
@@ -161,7 +161,7 @@ def audit(
         probed = probe_loader(sample_pass)
         outcomes += CHECKS.run(probed)
         compared = {}
-        for entry in other_splits(source, options, requested):
+        for entry in _other_splits(source, options, requested):
             if isinstance(entry, Skipped):
                 outcomes.append(entry)
                 continue
@@ -203,6 +203,42 @@ def _run_valid_pass(
     if fields and options.names and not any(f.path[:1] == (options.names[0],) for f in fields):
         raise UsageError(f"--names needs a tuple of {count(len(options.names), 'slot')}", hint)
     return sample_pass
+
+
+def _open_requested(
+    target: Any, source: DataSource, options: TargetOptions, against: Any, split: str | None
+) -> DataSource | None:
+    """Open what --against and --against-split name, or return None if they name nothing."""
+    options = replace(options, split=split)
+    if against is not None:
+        default = "train" if source.is_evaluation else "val"
+        return open_data_source(against, options, assignments(options.args, "--arg"), default)
+    if split is None:
+        return None
+    if source.others:
+        return open_split(source.built, source.others, options)
+    if "split" not in source.built.given or split == source.split:
+        hint = "Name the other data with --against TARGET."
+        raise UsageError(f"{source.built.name} gives no other split {split!r}", hint)
+    return open_data_source(target, options)
+
+
+def _other_splits(
+    source: DataSource, options: TargetOptions, requested: DataSource | None
+) -> Iterator[tuple[str, DataSource] | Skipped]:
+    """Yield each split after its name: the requested one, or else all others of the target."""
+    if requested is not None:
+        is_distinct = requested.split and requested.split != (source.split or "train")
+        yield str(requested.split) if is_distinct else requested.built.name, requested
+        return
+    names = [name for name in source.others if standard_name(name) != "predict"]
+    if not names:
+        yield LEAK.skipped("there is no other split; name one with --against or --against-split")
+    for name in names:
+        try:
+            yield name, open_split(source.built, source.others, replace(options, split=name))
+        except TrainvetError as error:
+            yield LEAK.skipped(f"{name} could not be read: {error.message}")
 
 
 def _samples_read(sample_pass: SamplePass, compared: dict[str, int]) -> Count:

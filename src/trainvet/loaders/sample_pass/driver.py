@@ -6,13 +6,11 @@ from functools import partial
 from typing import Any
 
 from trainvet.core.tree import Path
-from trainvet.loaders.sample_pass import index_readers, stream_readers
-from trainvet.loaders.sample_pass.index_readers import Batch, Task, plain_index
+from trainvet.loaders.sample_pass import readers
 from trainvet.loaders.sample_pass.observations import LoadFailure, Observation
-from trainvet.loaders.sample_pass.readers import LoaderParts, Reader
-from trainvet.loaders.sample_pass.settings import PassSettings
+from trainvet.loaders.sample_pass.readers import Batch, LoaderParts, Reader, Task, plain_index
 from trainvet.loaders.sample_pass.source_files import listed_file
-from trainvet.loaders.sample_pass.totals import SamplePass
+from trainvet.loaders.sample_pass.totals import PassSettings, SamplePass
 from trainvet.loaders.sample_pass.workers import STARTING, Worker, WorkerFailure, next_answer
 from trainvet.parallel.tasks import Progress
 
@@ -37,7 +35,7 @@ def run_pass(
 def load_arrays(settings: PassSettings, indices: list[Any]) -> dict[Any, dict[Path, Any]]:
     """Load these samples again, and return the arrays of each that might be drawn."""
     with ExitStack() as stack:
-        worker = _start_worker(settings, index_readers.ArrayReader, 0, stack)
+        worker = _start_worker(settings, readers.ArrayReader, 0, stack)
         worker.send(indices)
         answer = worker.receive()
     return {} if isinstance(answer, WorkerFailure) else dict(zip(indices, answer, strict=True))
@@ -54,7 +52,7 @@ def _read_by_index(result: SamplePass, max_samples: int | None, stack: ExitStack
     from trainvet.loaders.sample_pass.sampling import select
 
     batches, result.total, result.follows_sampler, limit = select(result.source, max_samples)
-    start_worker = partial(_start_worker, result.settings, index_readers.IndexReader, stack=stack)
+    start_worker = partial(_start_worker, result.settings, readers.IndexReader, stack=stack)
     processes, expected = (
         result.settings.processes,
         min(filter(None, (limit, result.total)), default=1 << 30),
@@ -94,7 +92,7 @@ def _read_stream(result: SamplePass, max_samples: int | None, stack: ExitStack) 
     """Workers take turns, as a DataLoader's do, so that positions match the loader's."""
     settings, source = result.settings, result.source
     result.total = source.dataset_len
-    reader = stream_readers.StreamReader if source.is_stream else stream_readers.BatchReader
+    reader = readers.StreamReader if source.is_stream else readers.BatchReader
     workers = {n: _start_worker(settings, reader, n, stack) for n in range(settings.processes)}
     for worker in workers.values():
         worker.send(True)

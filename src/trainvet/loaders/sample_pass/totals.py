@@ -1,4 +1,4 @@
-"""The facts that a worker reports for one task, and their sum over a pass."""
+"""The settings of a pass, the facts that a worker reports for one task, and their sum."""
 
 from array import array
 from collections.abc import MutableSequence
@@ -11,7 +11,8 @@ from trainvet.loaders.fields import MAX_FIELDS, Field, merge_fields
 from trainvet.loaders.opening import DataSource
 from trainvet.loaders.sample_pass.collation import FailedBatch, explain
 from trainvet.loaders.sample_pass.observations import LoadFailure, Observation, ObservationGroup
-from trainvet.loaders.sample_pass.settings import PassSettings
+from trainvet.loaders.sample_pass.sample import SampleOptions
+from trainvet.loaders.sample_pass.workers import context_for, holds_threads
 
 MAX_SLOWEST = 5
 _MAX_UNEXPLAINED_BATCHES = 200
@@ -57,6 +58,32 @@ class Report(_Totals):
         self.observations = [
             o._replace(samples=tuple(start + s for s in o.samples)) for o in self.observations
         ]
+
+
+@dataclass(frozen=True, slots=True)
+class PassSettings:
+    source: DataSource
+    options: SampleOptions
+    timeout: float  # for one sample; with 0, samples are read in this process
+    may_add_workers: bool = False  # the user has not chosen their number
+
+    @property
+    def context(self) -> Any:
+        """The multiprocessing context of the workers, or None to read in this process."""
+        source = self.source
+        data = source.batches if source.loader is None else source.dataset
+        if not self.timeout or (not source.workers and holds_threads(data)):
+            return None
+        return context_for(source.loader)
+
+    @property
+    def processes(self) -> int:
+        return max(self.source.workers, 1) if self.timeout else 1
+
+    @property
+    def tries_workers(self) -> bool:
+        """A dataset without a loader is also tried with workers, which it will probably get."""
+        return self.may_add_workers and self.source.is_wrapped and self.context is not None
 
 
 @dataclass(kw_only=True)

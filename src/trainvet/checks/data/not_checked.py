@@ -3,8 +3,7 @@
 from trainvet.checks.data.collation import COLLATE_ERROR
 from trainvet.checks.data.dropped_samples import DROPPED_SAMPLES
 from trainvet.checks.data.load_failures import TIMEOUT, WORKER_CRASH
-from trainvet.checks.data.worker_duplicates import WORKER_DUPLICATES
-from trainvet.checks.data.worker_rng import EPOCH_REPEATS, WORKER_RNG
+from trainvet.checks.data.workers import EPOCH_REPEATS, WORKER_DUPLICATES, WORKER_RNG
 from trainvet.findings import Outcomes, Skipped, check
 from trainvet.loaders.probed_loader import ProbedLoader
 from trainvet.loaders.sample_pass.totals import SamplePass
