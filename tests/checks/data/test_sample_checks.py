@@ -280,3 +280,16 @@ def test_value_range(prepare, said, dull):
     result = audit(Made(6, make), seed=0, workers=0)
     assert [f.code for f in result.findings] == ["value-range"] * bool(said)
     assert not said or said in result.findings[0].message
+
+
+def collate_as_usual(samples):
+    return torch.utils.data.default_collate(samples)
+
+
+@pytest.mark.parametrize("wrong", [(3,), (3, 8, 13)])
+def test_a_label_that_a_collate_fn_passes_on_is_judged_once(wrong):
+    dataset = Made(20, lambda i: {"x": noise(i, 3), "label": 9 if i in wrong else i % 2})
+    result = audit(DataLoader(dataset, 5, collate_fn=collate_as_usual), classes=2)
+    assert problems(result) == [("label-range", ("label",), (i,)) for i in wrong]
+    assert not reasons(result, "label-range")
+    assert result.batch_fields[1].role == "label"

@@ -5,6 +5,7 @@ from enum import Enum
 from trainvet.checks.data.per_sample import findings_of
 from trainvet.core.paths import path_text
 from trainvet.core.text import listing
+from trainvet.core.tree import Path
 from trainvet.findings import FindingType, Outcomes, Severity, check
 from trainvet.loaders.fields import Field
 from trainvet.loaders.leaves import Leaf
@@ -43,10 +44,8 @@ def _defer_out_of_range(sample: Sample, leaf: Leaf, labels: list[int], number: i
     held = f"has {{{shown}}}" if leaf.shape else f"is {shown}"
     origin = f" (from {classes.source})" if classes.source else ""
     message = f"{held}; {number:,} classes expected{origin}, 0 to {number - 1:,}"
-    kind, advice = (
-        OutOfRange.LABEL,
-        "Cross-entropy fails on it, on a GPU with a device-side assert.",
-    )
+    kind = OutOfRange.LABEL
+    advice = "Cross-entropy fails on it, on a GPU with a device-side assert."
     if wrong == [_VOID] and len(leaf.shape) > 1:
         kind = OutOfRange.VOID if number > 2 or 1 in labels else OutOfRange.VOID_OR_CLASS
         advice = "A mask saved as 0 and 255 must be divided by 255."
@@ -59,18 +58,13 @@ def _defer_out_of_range(sample: Sample, leaf: Leaf, labels: list[int], number: i
 
 @check
 def labels_of_pass(sample_pass: SamplePass) -> Outcomes:
-    options = sample_pass.settings.options
-    fields = [field for field in sample_pass.all_fields if field.role == "label"]
-    misfits = [field for field in fields if _count_wrong(field, sample_pass) > field.count / 2]
-    if options.labels or len(misfits) == len(fields):
-        misfits = []
+    fields, misfits = _label_fields(sample_pass), false_labels(sample_pass)
     for field in fields:
         name, groups = path_text(field.path), sample_pass.groups(OutOfRange.VOID_OR_CLASS, field)
         if sample_pass.groups(OutOfRange.VOID, field):
             groups = []
             yield LABEL_RANGE.skipped(f"{_VOID} in {name} was treated as an ignore_index")
-        if field in misfits:  # the report then shows it with this role, and without classes
-            field.role, field.classes = "target", None
+        if field.path in misfits:
             yield LABEL_RANGE.skipped(f"{name} does not seem to hold labels; --label checks it")
         elif _count_wrong(field, sample_pass):
             groups += sample_pass.groups(OutOfRange.LABEL, field)
@@ -78,10 +72,24 @@ def labels_of_pass(sample_pass: SamplePass) -> Outcomes:
             yield from findings_of(group, sample_pass)
     if not fields:
         yield LABEL_RANGE.skipped("no field looks like a label; name one with --label")
-    elif options.classes.number is None:
+    elif sample_pass.settings.options.classes.number is None:
         yield LABEL_RANGE.skipped("the number of classes is not known; pass --classes")
-    elif all(field.classes is None for field in fields):
+    elif all(field.classes is None or field.path in misfits for field in fields):
         yield LABEL_RANGE.skipped("the labels are not integers, or are too many to count")
+
+
+def _label_fields(sample_pass: SamplePass) -> list[Field]:
+    """Leave out a collated field that has the path of a sample's, since they share findings."""
+    own = [field for field in sample_pass.fields.values() if field.role == "label"]
+    collated = [field for field in sample_pass.batch_fields.values() if field.role == "label"]
+    return own + [field for field in collated if all(field.path != f.path for f in own)]
+
+
+def false_labels(sample_pass: SamplePass) -> set[Path]:
+    """Return the guessed label fields that are mostly out of range, if another one is not."""
+    fields = _label_fields(sample_pass)
+    paths = {field.path for field in fields if _count_wrong(field, sample_pass) > field.count / 2}
+    return set() if sample_pass.settings.options.labels or len(paths) == len(fields) else paths
 
 
 def _count_wrong(field: Field, sample_pass: SamplePass) -> int:

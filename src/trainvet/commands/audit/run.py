@@ -10,6 +10,7 @@ from typing import Any, Literal, Unpack
 from trainvet.checks.data import CHECKS, load_failures, sample_checks
 from trainvet.checks.data.dropped_samples import DROPPED_SAMPLES
 from trainvet.checks.data.duplicates import DUPLICATES, MAX_EXAMPLES
+from trainvet.checks.data.labels import false_labels
 from trainvet.checks.data.leaks import LEAK
 from trainvet.checks.data.per_sample import check_pass
 from trainvet.core.errors import NoMatchError, TrainvetError, UsageError
@@ -170,14 +171,16 @@ def audit(
             outcomes += CHECKS.run(SplitPair(probed, other, name))
             compared[name] = other.checked
         common = common_fields(outcomes, rules, _samples_read(sample_pass, compared))
+        not_labels = false_labels(sample_pass)
+        collated = [field for field in sample_pass.batch_fields.values() if field.summary]
         return AuditResult(
             **common,
             description=LoaderDescription.of(source, options),
             checked=sample_pass.checked,
             total=sample_pass.total,
             complete=sample_pass.is_complete,
-            fields=tuple(sample_pass.fields.values()),
-            batch_fields=tuple(f for f in sample_pass.batch_fields.values() if f.summary),
+            fields=_as_reported(sample_pass.fields.values(), not_labels),
+            batch_fields=_as_reported(collated, not_labels),
             random_fields=probed.random_fields,
             against=compared,
             timing=Timing.of(probed),
@@ -239,6 +242,12 @@ def _other_splits(
             yield name, open_split(source.built, source.others, replace(options, split=name))
         except TrainvetError as error:
             yield LEAK.skipped(f"{name} could not be read: {error.message}")
+
+
+def _as_reported(fields: Iterable[Field], not_labels: set[Path]) -> tuple[Field, ...]:
+    return tuple(
+        replace(f, role="target", classes=None) if f.path in not_labels else f for f in fields
+    )
 
 
 def _samples_read(sample_pass: SamplePass, compared: dict[str, int]) -> Count:
