@@ -1,17 +1,17 @@
 """The header of every report on a loader: its target, config and settings."""
 
-from __future__ import annotations
-
 import enum
 import os
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 from trainvet.findings import json_value
 from trainvet.loaders.opening import DataSource, length
 from trainvet.user_code.config_fields import flat_fields
 from trainvet.user_code.configs import name_of
 from trainvet.user_code.target_options import TargetOptions
+
+_COUNT_NAMES = ("total_vids", "num_videos", "num_samples", "num_rows", "n_samples", "n_events")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -22,15 +22,16 @@ class LoaderDescription:
     split: str | None
     dataset: str | None  # the class
     dataset_len: int | None
-    count_attribute: tuple[str, int] | None
+    count_attribute: tuple[str, int] | None  # its name and value, for a dataset without `len`
     loader: dict[str, Any]
     remarks: tuple[str, ...]
 
     @classmethod
-    def of(cls, source: DataSource, options: TargetOptions) -> LoaderDescription:
+    def of(cls, source: DataSource, options: TargetOptions) -> Self:
         config, remarks = source.built.config, source.remarks
         if config is not None and not source.built.uses_config:
             remarks += ("it takes no `config`; --arg NAME=@ passes it by another name",)
+        counts = ((name, getattr(source.dataset, name, None)) for name in _COUNT_NAMES)
         return cls(
             target=source.built.name,
             config_source=name_of(options.config),
@@ -38,7 +39,7 @@ class LoaderDescription:
             split=source.split,
             dataset=None if source.dataset is None else type(source.dataset).__name__,
             dataset_len=source.dataset_len,
-            count_attribute=source.count_attribute,
+            count_attribute=next(((name, n) for name, n in counts if type(n) is int), None),
             loader=_settings(source),
             remarks=remarks,
         )

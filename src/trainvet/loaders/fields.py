@@ -1,11 +1,9 @@
 """The statistics of each field over many samples, in bounded memory."""
 
-from __future__ import annotations
-
 from collections import Counter
 from dataclasses import dataclass, field
 from functools import reduce
-from typing import Any
+from typing import Any, Self
 
 from trainvet.conventions.image_axes import channel_axis
 from trainvet.core.dtypes import widen
@@ -16,12 +14,12 @@ from trainvet.stats import kernel
 from trainvet.stats.field_stats import FieldStats
 from trainvet.stats.summary import Summary
 
-MAX_FIELDS = 500
 _MAX_FORMS = 256
 _MAX_CLASSES = 25_000
 _MAX_BINCOUNT = 1 << 16
 _BINS = 32
-Form = tuple[str, tuple[int, ...]]  # dtype and shape
+Shape = tuple[int, ...]
+Form = tuple[str, Shape]  # dtype and shape
 
 
 @dataclass(slots=True, eq=False)
@@ -31,19 +29,17 @@ class Field(FieldStats):
     role: Role = "tag"
     forms: Counter[Form] = field(default_factory=Counter, repr=False)
     # For each number of axes, the minimum and maximum length of each axis.
-    shape_ranges: dict[int, tuple[tuple[int, ...], tuple[int, ...]]] = field(
-        default_factory=dict, repr=False
-    )
+    shape_ranges: dict[int, tuple[Shape, Shape]] = field(default_factory=dict, repr=False)
     classes: Counter[int] | None = None  # None if it is not a label, or has too many
     example: str | None = None  # of a text field
 
-    def merge(self, other: Field) -> None:
+    def merge(self, other: Self) -> None:
         self.count += other.count
         self.forms.update(other.forms)
         if len(self.forms) > 2 * _MAX_FORMS:
             self.forms = Counter(dict(self.forms.most_common(_MAX_FORMS)))
         for ends in other.shape_ranges.values():
-            self.extend(*ends)
+            self.widen_range(*ends)
         self.add_values(other.summary)
         for number, channels in other.by_channel.items():
             self.add_channels(channels, other.channel_counts[number])
@@ -51,21 +47,19 @@ class Field(FieldStats):
             self.classes.update(other.classes)
             self.classes = self.classes if len(self.classes) <= _MAX_CLASSES else None
 
-    def extend(self, smallest: tuple[int, ...], largest: tuple[int, ...]) -> None:
-        low, high = self.shape_ranges.get(len(smallest), (smallest, largest))
-        self.shape_ranges[len(smallest)] = (
-            tuple(map(min, low, smallest)),
-            tuple(map(max, high, largest)),
-        )
+    def widen_range(self, smallest: Shape, largest: Shape) -> None:
+        axes = len(smallest)
+        low, high = self.shape_ranges.get(axes, (smallest, largest))
+        self.shape_ranges[axes] = tuple(map(min, low, smallest)), tuple(map(max, high, largest))
 
     @property
     def dtypes(self) -> list[str]:
         return list(dict.fromkeys(dtype for (dtype, _), _ in self.forms.most_common()))
 
     @property
-    def shapes(self) -> list[tuple[tuple[int, ...], int]]:
+    def shapes(self) -> list[tuple[Shape, int]]:
         """The most common shapes, with their counts."""
-        shapes: Counter[tuple[int, ...]] = Counter()
+        shapes: Counter[Shape] = Counter()
         for (_, shape), number in self.forms.items():
             shapes[shape] += number
         return sorted(shapes.items(), key=lambda item: (-item[1], item[0]))[:_MAX_FORMS]
@@ -81,19 +75,8 @@ class Field(FieldStats):
             "dtypes": self.dtypes,
             "shapes": [{"shape": list(shape), "count": n} for shape, n in self.shapes],
             **self.stats_dict(),
-            "classes": (self.classes and {str(n): self.classes[n] for n in sorted(self.classes)})
-            or None,
+            "classes": {str(n): k for n, k in sorted((self.classes or {}).items())} or None,
         }
-
-
-def merge_fields(into: dict[Path, Field], fields: dict[Path, Field]) -> bool:
-    """Merge the fields, and return whether there was room for all of them."""
-    for new in fields.values():
-        if new.path in into:
-            into[new.path].merge(new)
-        elif len(into) < MAX_FIELDS:
-            into[new.path] = new
-    return fields.keys() <= into.keys()
 
 
 class FieldAccumulator:
@@ -101,6 +84,7 @@ class FieldAccumulator:
 
     def __init__(self) -> None:
         self._fields: dict[Path, Field] = {}
+        # By path, dtype and number of channels.
         self._accumulators: dict[tuple[Path, str, int], list[kernel.Accumulator]] = {}
         self._counts = Counter[tuple[Path, str, int]]()
         self._non_finite: dict[tuple[Path, str, int], int] = {}
@@ -146,7 +130,7 @@ class FieldAccumulator:
                 self._fields[path].add_channels(parts, self._counts[key])
         for entry in self._fields.values():
             for _, shape in entry.forms:
-                entry.extend(shape, shape)
+                entry.widen_range(shape, shape)
         return self._fields
 
 

@@ -22,19 +22,16 @@ def default_loader(dataset: Any, batch_size: int, workers: int) -> data.DataLoad
 
 def copy_with(loader: Any, **attributes: Any) -> Any:
     """Copy the loader and set attributes. A subclass keeps its behaviour and its arguments."""
-    copied = copy.copy(loader) if hasattr(type(loader), "__copy__") else _shallow_copy(loader)
+    if hasattr(type(loader), "__copy__"):
+        copied = copy.copy(loader)
+    else:  # under copy.copy, some subclasses would build a new loader
+        copied = object.__new__(type(loader))
+        vars(copied).update(vars(loader))
     # DataLoader forbids setting these once it is built.
     vars(copied).update(attributes, _iterator=None)
     for name, inner in vars(loader).items():  # Accelerate's loaders delegate to an inner one
         if isinstance(inner, data.DataLoader) and inner.dataset is loader.dataset:
             vars(copied)[name] = copy_with(inner, **attributes)
-    return copied
-
-
-def _shallow_copy(loader: Any) -> Any:
-    """Copy without copy.copy, for which some subclasses build a new loader."""
-    copied = object.__new__(type(loader))
-    vars(copied).update(vars(loader))
     return copied
 
 

@@ -1,11 +1,9 @@
 """Opening a target as a source of batches, changed only as the options say."""
 
-from __future__ import annotations
-
 import importlib.util
 from collections.abc import Collection, Generator, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Self
 
 from trainvet.conventions.frameworks.framework import Splits
 from trainvet.core.errors import EmptyLoaderError, TargetError, TrainvetError
@@ -15,8 +13,6 @@ from trainvet.loaders import splits
 from trainvet.user_code.calling import DEFAULT_BATCH_SIZE, BuiltTarget, build_target
 from trainvet.user_code.target_options import TargetOptions
 from trainvet.user_code.tracebacks import user_errors
-
-_COUNT_NAMES = ("total_vids", "num_videos", "num_samples", "num_rows", "n_samples", "n_events")
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,12 +33,16 @@ class DataSource:
         return None if self.dataset is None else self.batches
 
     @property
-    def is_indexed(self) -> bool:
-        return self.dataset is not None and is_map_style(self.loader)
+    def is_stream(self) -> bool:
+        if self.dataset is None:
+            return False
+        from torch.utils.data import IterableDataset
+
+        return isinstance(self.dataset, IterableDataset)
 
     @property
-    def is_stream(self) -> bool:
-        return self.dataset is not None and not is_map_style(self.loader)
+    def is_indexed(self) -> bool:
+        return self.dataset is not None and not self.is_stream
 
     @property
     def workers(self) -> int:
@@ -70,20 +70,15 @@ class DataSource:
         return length(self.dataset)
 
     @property
-    def count_attribute(self) -> tuple[str, int] | None:
-        """The name and value of an attribute that gives the size of a dataset without `len`."""
-        for name in _COUNT_NAMES:
-            if type(value := getattr(self.dataset, name, None)) is int:
-                return name, value
-        return None
+    def has_custom_collate(self) -> bool:
+        return not getattr(self.loader.collate_fn, "__module__", "").startswith("torch.utils.data")
 
     @property
     def lacks_collate_fn(self) -> bool:
         """Whether it is a dataset without a loader or a collate function of its own."""
-        collate = self.loader.collate_fn if self.is_wrapped else None
-        return getattr(collate, "__module__", "").startswith("torch.")
+        return self.is_wrapped and not self.has_custom_collate
 
-    def with_fallback_collate(self) -> DataSource:
+    def with_fallback_collate(self) -> Self:
         """Return a source that yields lists of samples, such as PIL images, if collating fails."""
         if not self.lacks_collate_fn:
             return self
@@ -145,12 +140,6 @@ def length(value: Any) -> int | None:
         return None
 
 
-def is_map_style(loader: Any) -> bool:
-    from torch.utils.data import IterableDataset
-
-    return not isinstance(loader.dataset, IterableDataset)
-
-
 def index_sampler(loader: Any) -> Any:
     return getattr(loader.batch_sampler, "sampler", loader.sampler)
 
@@ -175,17 +164,16 @@ def open_data_source(
     default_split: str = "train",
 ) -> DataSource:
     """Build the target. `default_split` is used if it has splits and the options name none."""
-    built = build_target(
-        target, replace(options, split=options.split or default_split), stage_args=stage_args
-    )
-    found = splits.splits_of(built.value, built.name)
-    if found is not None:
+    split = options.split or default_split
+    built = build_target(target, replace(options, split=split), stage_args=stage_args)
+    if (found := splits.splits_of(built.value, built.name)) is not None:
         is_only = len(found) == 1 and not options.split
-        chosen = next(iter(found)) if is_only else options.split or default_split
+        chosen = next(iter(found)) if is_only else split
         return open_split(built, found, replace(options, split=chosen))
-    split = (options.split or default_split) if "split" in built.given else None
-    source = _source_of(built.value, built, split or options.split, options)
-    if options.split and not split:
+    if "split" in built.given:
+        return _source_of(built.value, built, split, options)
+    source = _source_of(built.value, built, options.split, options)
+    if options.split:
         remark = f"{built.name} has no splits and takes no `split`, so --split only names it"
         return replace(source, remarks=(*source.remarks, remark))
     return source
@@ -214,10 +202,11 @@ def _source_of(
     if splits.is_dataset(value):
         workers = 0 if options.debug else options.workers or 0
         loader = default_loader(value, options.batch_size or DEFAULT_BATCH_SIZE, workers)
-        if is_map_style(loader) and length(value) is None:
+        source = DataSource(loader, built, split, value, is_wrapped=True, original=loader)
+        if source.is_indexed and source.dataset_len is None:
             hint = "Give the loader instead, whose sampler knows the indices."
             raise TargetError(f"{built.name} is a dataset without a length", hint)
-        return DataSource(loader, built, split, value, is_wrapped=True, original=loader)
+        return source
     if "batch_size" in built.given:
         options = replace(options, batch_size=None)
     loader, remarks = apply_options(value, options)

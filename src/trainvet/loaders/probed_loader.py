@@ -13,6 +13,7 @@ from trainvet.core.tree import Path
 from trainvet.loaders.leaves import fingerprint
 from trainvet.loaders.opening import DataSource
 from trainvet.loaders.overlap import Duplicates, find_duplicates, has_file_per_sample
+from trainvet.loaders.sample_pass.collation import CollateFailure
 from trainvet.loaders.sample_pass.driver import run_pass
 from trainvet.loaders.sample_pass.observations import LoadFailure
 from trainvet.loaders.sample_pass.sample import SampleOptions
@@ -114,26 +115,27 @@ def probe_loader(sample_pass: SamplePass) -> ProbedLoader:
     if source.is_indexed:
         probed.repeats_order = not source.is_evaluation and repeats_its_order(source.loader)
         if sample_pass.valid_batch is not None:
-            probed.probe = run_probe(sample_pass, source.loader)
+            probed.probe = _probe_copy(sample_pass, source.loader)
         if settings.tries_workers and probed.random_fields:
             trial_loader = with_workers(source.loader, TRIAL_WORKERS)
-            probed.probe_with_workers = run_probe(sample_pass, trial_loader)
+            probed.probe_with_workers = _probe_copy(sample_pass, trial_loader)
     elif not sample_pass.stop_reason:
-        if not sample_pass.has_failures:
-            probed.probe = run_probe(sample_pass, source.loader)
+        if not (sample_pass.groups(LoadFailure) or sample_pass.groups(CollateFailure)):
+            probed.probe = _probe_copy(sample_pass, source.loader)
         if settings.tries_workers:
             trial = replace(source, batches=with_workers(source.loader, TRIAL_WORKERS))
             probed.pass_with_workers = run_pass(replace(settings, source=trial), _TRIAL_SAMPLES)
     return probed
 
 
-def run_probe(sample_pass: SamplePass, loader: Any) -> Probe:
+def _probe_copy(sample_pass: SamplePass, loader: Any) -> Probe:
+    """Probe a copy of the loader that loads the same samples again and again, where it can."""
     from trainvet.loaders.loader_copies import plain_loader
 
     batch, workers = sample_pass.valid_batch, max(loader.num_workers, 1)
     if batch is None:  # a stream
         copy = plain_loader(loader, batch_size=getattr(loader.batch_sampler, "batch_size", None))
-        return _run(sample_pass, copy, 0, _STREAM_BATCHES * workers, copy.batch_size or 1)
+        return _probe(sample_pass, copy, 0, _STREAM_BATCHES * workers, copy.batch_size or 1)
     # A few samples are quicker, but a collate function may need the whole batch.
     for size in sorted({min(_PROBE_SAMPLES, len(batch)), len(batch)}):
         affordable = int(_SECONDS_PER_EPOCH / (size * sample_pass.seconds_per_sample + 1e-9))
@@ -144,19 +146,19 @@ def run_probe(sample_pass: SamplePass, loader: Any) -> Probe:
             copy = plain_loader(loader, batch_size=None, sampler=[indices[0] for indices in plan])
         else:
             copy = plain_loader(loader, batch_sampler=plan)
-        probe = _run(sample_pass, copy, workers, draws, len(batch))
+        probe = _probe(sample_pass, copy, workers, draws, len(batch))
         if not (probe.error and probe.first_batch_seconds):
             break
     return probe
 
 
-def _run(sample_pass: SamplePass, loader: Any, timed: int, draws: int, batch_size: int) -> Probe:
+def _probe(sample_pass: SamplePass, loader: Any, timed: int, draws: int, batch_size: int) -> Probe:
     settings = sample_pass.settings
     job = partial(_EpochRunner, loader, settings.options, timed, draws, batch_size)
     # The runner only starts workers, in the loader's own way, so it is forked where it can be.
     context = settings.context and (context_for(None) or context_for(loader))
     with closing(Worker(context, job, settings.timeout)) as worker:
-        worker.send(True)
+        worker.send(None)
         answer: Probe | WorkerFailure = worker.receive()
     if isinstance(answer, WorkerFailure):
         return Probe(loader.num_workers, error=LoadFailure(answer.cause, answer.failure))
@@ -172,7 +174,7 @@ class _EpochRunner:
     batch_size: int
     status: WorkerStatus
 
-    def __call__(self, task: object) -> Probe:
+    def __call__(self, task: None) -> Probe:
         probe = Probe(self.loader.num_workers)
         try:
             for _ in range(2):

@@ -25,6 +25,10 @@ def standard_name(split: str) -> str | None:
     return next((name for name, words in _SPELLINGS.items() if word in words), None)
 
 
+def _is_standard(split: str) -> bool:
+    return any(split.lower() in words for words in _SPELLINGS.values())
+
+
 def is_array(value: object) -> bool:
     return hasattr(value, "dtype") and hasattr(value, "ndim") and not is_torch_data(value)
 
@@ -86,7 +90,7 @@ def _identity(value: Any) -> Any:
 
 def _named_data(parts: Mapping[Any, Any], prefix: str) -> Iterable[tuple[str, Any]]:
     for key, part in parts.items():
-        is_split = str(key).lower() in _SPELLINGS.get(standard_name(str(key)) or "", ())
+        is_split = _is_standard(str(key))
         if isinstance(part, Mapping) and is_split and not prefix:
             yield from _named_data(part, f"{key}/")
         elif is_data(part) or (is_split and (isinstance(part, list) or is_dataset(part))):
@@ -96,13 +100,8 @@ def _named_data(parts: Mapping[Any, Any], prefix: str) -> Iterable[tuple[str, An
 def choose(splits: Splits, asked: str, name: str) -> str:
     if asked in splits:
         return asked
-    is_standard = asked.lower() in _SPELLINGS.get(standard_name(asked) or "", ())
-    matches = [
-        split
-        for split in splits
-        if split.endswith(f"/{asked}")
-        or (is_standard and standard_name(split) == standard_name(asked))
-    ]
+    standard = standard_name(asked) if _is_standard(asked) else ""
+    matches = [s for s in splits if s.endswith(f"/{asked}") or standard_name(s) == standard]
     if len(matches) == 1:
         return matches[0]
     hint = f"Choose one with --split: {listing(list(splits), 20) or 'it has none'}."

@@ -7,9 +7,9 @@ from trainvet.conventions.field_roles import ANY_ITEM
 from trainvet.core.text import shape_text
 from trainvet.findings import Finding, FindingType, Outcomes, check
 from trainvet.loaders.fields import Form
-from trainvet.loaders.sample_pass.collation import FailsAlone, FailsTogether, Mismatch
+from trainvet.loaders.sample_pass.collation import CollateFailure
+from trainvet.loaders.sample_pass.observations import Observation, ObservationGroup
 from trainvet.loaders.sample_pass.totals import SamplePass
-from trainvet.user_code.tracebacks import Failure
 
 COLLATE_ERROR = FindingType(
     "collate-error",
@@ -23,41 +23,38 @@ _MIN_USUAL_SHARE = 0.75  # of the most common shape; below it, a field is ragged
 
 @check
 def collate_errors(sample_pass: SamplePass) -> Outcomes:
-    alone, together, mismatches = map(sample_pass.groups, (FailsAlone, FailsTogether, Mismatch))
-    if sample_pass.source.lacks_collate_fn:
-        # Samples that mostly differ, or that torch cannot stack at all, are meant for a collate_fn.
-        before = len(alone + together + mismatches)
-        if ragged := [
-            path
-            for path, field in sample_pass.fields.items()
-            if max(field.forms.values()) < _MIN_USUAL_SHARE * field.count or ANY_ITEM in path
-        ]:
-            together, mismatches = [], [group for group in mismatches if group.field not in ragged]
-        alone = [group for group in alone if group.total <= sample_pass.checked / 2]
-        if len(alone + together + mismatches) < before:
+    groups = sample_pass.groups(CollateFailure)
+    for group in sorted(groups, key=lambda group: group.first.fact.how):
+        if sample_pass.source.lacks_collate_fn and _needs_collate_fn(group, sample_pass):
             yield COLLATE_ERROR.skipped("the samples need a collate_fn, so give your DataLoader")
-    for group in alone + together:
-        yield from findings_of(group, sample_pass, _describe_failure)
-    for group in mismatches:
-        # All share the first one's exception, so that the report prints one hint for them.
-        failure = group.sorted_observations()[0].fact.failure
-        yield from findings_of(group, sample_pass, partial(_describe_mismatch, failure))
+        else:
+            # Samples that differ share the first one's exception, so that one hint is printed.
+            first = group.sorted_observations()[0]
+            yield from findings_of([group], sample_pass, partial(_describe, first))
 
 
-def _describe_failure(fact: FailsAlone | FailsTogether) -> Finding:
-    if isinstance(fact, FailsTogether):
-        how, advice = "together", COLLATE_ERROR.cure
-    else:
+def _needs_collate_fn(group: ObservationGroup, sample_pass: SamplePass) -> bool:
+    """Samples that mostly differ, or that torch cannot stack at all, are meant for a collate_fn."""
+    if group.first.fact.how == "alone":
+        return group.total > sample_pass.checked / 2
+    return any(
+        max(field.forms.values()) < _MIN_USUAL_SHARE * field.count or ANY_ITEM in path
+        for path, field in sample_pass.fields.items()
+        if group.first.field in (path, None)
+    )
+
+
+def _describe(first: Observation, fact: CollateFailure) -> Finding:
+    advice, failure = COLLATE_ERROR.cure, fact.failure
+    if fact.how == "differs":
+        own, usual = _form_text(fact.form, fact.usual), _form_text(fact.usual, fact.form)
+        hint = first.fact.failure.hint(f"{advice} Collating raised {first.fact.failure.text}.")
+        return COLLATE_ERROR(f"is {own}, the others {usual}", first.field, hint=hint)
+    how = "together"
+    if fact.how == "alone":
         how = "even with itself"
         advice = "Return tensors, numbers or strings, or use a collate_fn that accepts this."
-    message = f"cannot be collated {how}: {fact.failure.text}"
-    return COLLATE_ERROR(message, hint=fact.failure.hint(advice))
-
-
-def _describe_mismatch(failure: Failure, fact: Mismatch) -> Finding:
-    own, usual = _form_text(fact.form, fact.usual), _form_text(fact.usual, fact.form)
-    hint = failure.hint(f"{COLLATE_ERROR.cure} Collating raised {failure.text}.")
-    return COLLATE_ERROR(f"is {own}, the others {usual}", fact.field, hint=hint)
+    return COLLATE_ERROR(f"cannot be collated {how}: {failure.text}", hint=failure.hint(advice))
 
 
 def _form_text(form: Form | None, other: Form | None) -> str:

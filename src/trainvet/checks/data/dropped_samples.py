@@ -24,8 +24,7 @@ DROPPED_SAMPLES = FindingType(
 def none_samples(sample_pass: SamplePass) -> Outcomes:
     hint = "If None replaces a sample that failed to load, that sample is never used."
     finding = DROPPED_SAMPLES("is None, and the collate function accepts it", hint=hint)
-    for group in sample_pass.groups(NoneSample):
-        yield from findings_of(group, sample_pass, lambda _: finding)
+    return findings_of(sample_pass.groups(NoneSample), sample_pass, lambda _: finding)
 
 
 @check

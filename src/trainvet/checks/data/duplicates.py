@@ -63,7 +63,5 @@ def why_incomparable(sample_pass: SamplePass) -> str | None:
 
 
 def compared_fields(sample_pass: SamplePass, by_file: bool) -> str:
-    names = [
-        path_text(path) for path, f in sample_pass.fields.items() if f.role == "input" and path
-    ]
+    names = [path_text(f.path) for f in sample_pass.fields.values() if f.role == "input" and f.path]
     return f" Compared: {listing(names)}; --input names others." if names and not by_file else ""

@@ -68,8 +68,7 @@ def labels_of_pass(sample_pass: SamplePass) -> Outcomes:
             yield LABEL_RANGE.skipped(f"{name} does not seem to hold labels; --label checks it")
         elif _count_wrong(field, sample_pass):
             groups += sample_pass.groups(OutOfRange.LABEL, field)
-        for group in groups:
-            yield from findings_of(group, sample_pass)
+        yield from findings_of(groups, sample_pass)
     if not fields:
         yield LABEL_RANGE.skipped("no field looks like a label; name one with --label")
     elif sample_pass.settings.options.classes.number is None:

@@ -42,9 +42,8 @@ def _describe(pair: SplitPair, found: Overlap) -> Finding:
     message = listing([f"{name}[{b}] equals {own}[{a}]" for b, a in found.pairs[:MAX_EXAMPLES]])
     if len(found.pairs) > MAX_EXAMPLES:
         message += f", and {len(found.pairs) - MAX_EXAMPLES:,} more"
-    message += (
-        f": {found.shared:,} of the {read:,} read from {name} ({percent(found.shared, read)})"
-    )
+    share = percent(found.shared, read)
+    message += f": {found.shared:,} of the {read:,} read from {name} ({share})"
     if found.by_file:
         message += ", by their files"
     hint = LEAK.cure + duplicates.compared_fields(pair.audited.sample_pass, found.by_file)

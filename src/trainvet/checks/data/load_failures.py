@@ -32,6 +32,7 @@ _BY_STAGE = {
     "batch": "begins a batch that ",
     "start": "starting a worker ",
     "collate": "are in a batch whose collate_fn ",
+    "collate a stream": "the collate_fn ",
 }
 
 
@@ -46,8 +47,7 @@ def unreadable_fields(sample: Sample) -> Outcomes:
 
 @check
 def failed_samples(sample_pass: SamplePass) -> Outcomes:
-    for group in sample_pass.groups(LoadFailure):
-        yield from findings_of(group, sample_pass, _describe)
+    return findings_of(sample_pass.groups(LoadFailure), sample_pass, _describe)
 
 
 @check

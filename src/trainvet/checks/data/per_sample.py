@@ -1,7 +1,7 @@
 """Turning what was observed in single samples into findings that name those samples."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -15,16 +15,15 @@ from trainvet.loaders.sample_pass.totals import SamplePass
 
 @check
 def findings_from_workers(sample_pass: SamplePass) -> Outcomes:
-    for group in sample_pass.groups(Finding):
-        yield from findings_of(group, sample_pass)
+    return findings_of(sample_pass.groups(Finding), sample_pass)
 
 
 def findings_of(
-    group: ObservationGroup,
+    groups: Iterable[ObservationGroup],
     sample_pass: SamplePass,
     describe: Callable[[Any], Finding] = lambda finding: finding,
 ) -> Iterator[Finding]:
-    """Yield a finding for each observation, or one for all of them if there are many.
+    """Yield a finding for each observation, or one for a whole group if it has many.
 
     `describe` turns a fact into a finding whose message completes "sample 3 ...".
     """
@@ -37,15 +36,15 @@ def findings_of(
             text = f"{noun} {listing(list(map(str, seen.samples)), 8)}{file_note} {text}"
         return replace(finding, message=text, samples=seen.samples, file=seen.file)
 
-    observations = group.sorted_observations()
-    if not group.is_truncated:
-        yield from map(finding_of, observations)
-        return
-    first = observations[0]
-    example = finding_of(first, f" ({first.file})" if first.file else "")
-    share = f"in {group.total:,} of {count(sample_pass.checked, 'sample')}"
-    summary = replace(example, path=group.field, file=None, index=None, samples=group.samples)
-    yield replace(summary, message=f"{share}. For example, {example.message}")
+    for group in groups:
+        if not group.is_truncated:
+            yield from map(finding_of, group.sorted_observations())
+            continue
+        first = group.sorted_observations()[0]
+        example = finding_of(first, f" ({first.file})" if first.file else "")
+        share = f"in {group.total:,} of {count(sample_pass.checked, 'sample')}"
+        summary = replace(example, path=first.field, file=None, index=None, samples=group.samples)
+        yield replace(summary, message=f"{share}. For example, {example.message}")
 
 
 def check_pass(sample_pass: SamplePass) -> Outcomes:

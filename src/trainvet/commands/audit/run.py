@@ -1,11 +1,9 @@
 """`audit`: a pass over a loader's samples, and experiments on the loader."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Literal, Unpack
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Literal, Self, Unpack
 
 from trainvet.checks.data import CHECKS, load_failures, sample_checks
 from trainvet.checks.data.dropped_samples import DROPPED_SAMPLES
@@ -24,7 +22,7 @@ from trainvet.loaders.description import LoaderDescription
 from trainvet.loaders.fields import Field
 from trainvet.loaders.opening import DataSource, import_torch, length, open_data_source, open_split
 from trainvet.loaders.probed_loader import ProbedLoader, SplitPair, probe_loader
-from trainvet.loaders.sample_pass.driver import load_arrays, run_pass
+from trainvet.loaders.sample_pass.driver import Arrays, load_arrays, run_pass
 from trainvet.loaders.sample_pass.sample import SampleOptions, classes_of
 from trainvet.loaders.sample_pass.totals import PassSettings, SamplePass, SlowSample
 from trainvet.loaders.splits import standard_name
@@ -48,21 +46,15 @@ class Timing:
     slowest: tuple[SlowSample, ...]
 
     @classmethod
-    def of(cls, probed: ProbedLoader) -> Timing:
+    def of(cls, probed: ProbedLoader) -> Self:
         sample_pass, workers = probed.sample_pass, max(probed.source.workers, 1)
-        speed = (
-            len(sample_pass.inputs) * workers / sample_pass.seconds if sample_pass.seconds else None
-        )
+        loaded, seconds = len(sample_pass.inputs), sample_pass.seconds
+        speed = loaded * workers / seconds if seconds else None
         starts = dict(enumerate(probed.probe.first_batch_seconds)) if probed.probe else {}
         return cls(speed, starts.get(0), starts.get(1), tuple(sample_pass.slowest))
 
     def to_dict(self) -> dict[str, Any]:
-        return {
-            "samples_per_second": self.samples_per_second,
-            "first_batch_seconds": self.first_batch_seconds,
-            "next_epoch_seconds": self.next_epoch_seconds,
-            "slowest": [json_value(slow._asdict()) for slow in self.slowest],
-        }
+        return asdict(self) | {"slowest": [json_value(slow._asdict()) for slow in self.slowest]}
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -79,9 +71,7 @@ class AuditResult(Result):
     random_fields: tuple[Path, ...] | None
     against: dict[str, int]
     timing: Timing
-    sample_arrays: dict[
-        Any, dict[Path, Any]
-    ]  # the arrays of some samples with findings, for pictures
+    sample_arrays: dict[Any, Arrays]  # of some samples with findings, for pictures
 
     def _own_fields(self) -> dict[str, Any]:
         random = self.random_fields
@@ -267,16 +257,12 @@ def _samples_read(sample_pass: SamplePass, compared: dict[str, int]) -> Count:
     return Count("sample", read, total, phrase)
 
 
-def _arrays_to_picture(
-    probed: ProbedLoader, findings: Sequence[Finding]
-) -> dict[Any, dict[Path, Any]]:
+def _arrays_to_picture(probed: ProbedLoader, findings: Sequence[Finding]) -> dict[Any, Arrays]:
     samples = [s for f in findings if f.code not in _NOT_PICTURED for s in (f.samples or ())[:4]]
     if any(finding.code == DUPLICATES.code for finding in findings):  # each beside its copy
         samples += [s for group in probed.duplicates.groups[:MAX_EXAMPLES] for s in group[:2]]
     sample_pass = probed.sample_pass
-    has_images = any(
-        axes > 1 for field in sample_pass.fields.values() for axes in field.shape_ranges
-    )
+    has_images = any(max(field.shape_ranges) > 1 for field in sample_pass.fields.values())
     if not (samples and has_images and probed.source.is_indexed):
         return {}
     return load_arrays(sample_pass.settings, list(dict.fromkeys(samples))[:_MAX_PICTURED])

@@ -5,7 +5,7 @@ They are found by trying, and not by their shapes, since a collate function may 
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from trainvet.conventions.field_roles import ANY_ITEM
 from trainvet.core.tree import Path
@@ -16,25 +16,14 @@ from trainvet.user_code.tracebacks import Failure
 _MAX_GROUPS_TRIED = 8
 
 
-class FailsAlone(NamedTuple):
-    """A sample cannot be collated even with itself."""
+class CollateFailure(NamedTuple):
+    """A sample fails even with itself, differs in one field, or is only in a batch that fails."""
 
+    how: Literal["alone", "differs", "together"]
     failure: Failure
-
-
-class FailsTogether(NamedTuple):
-    """A batch fails, and no single field explains why."""
-
-    failure: Failure
-
-
-class Mismatch(NamedTuple):
-    """A sample differs from most others in one field. A form of None is a missing field."""
-
-    failure: Failure
-    field: Path
-    form: Form | None
-    usual: Form | None
+    # Where it differs: its own form, and that of most others. None is a missing field.
+    form: Form | None = None
+    usual: Form | None = None
 
 
 class FailedBatch(NamedTuple):
@@ -79,12 +68,13 @@ def group_by_collating(
 def explain(batch: FailedBatch, fields: Mapping[Path, Field]) -> Iterator[Observation]:
     """`fields`, of the whole pass, show which group is the usual one when the batch cannot."""
     for position, failure in batch.fail_alone.items():
-        yield Observation(FailsAlone(failure), (batch.samples[position],), batch.files[position])
+        fact, file = CollateFailure("alone", failure), batch.files[position]
+        yield Observation(fact, (batch.samples[position],), file, variant=fact.how)
     path = _dividing_field(batch)
     if path is None:
         if len(batch.groups) > 1 or not batch.fail_alone:
             samples = tuple(batch.samples[position] for group in batch.groups for position in group)
-            yield Observation(FailsTogether(batch.failure), samples)
+            yield Observation(CollateFailure("together", batch.failure), samples)
         return
     counts: Counter[Form | None] = Counter()
     if path in fields:
@@ -94,8 +84,8 @@ def explain(batch: FailedBatch, fields: Mapping[Path, Field]) -> Iterator[Observ
     forms = [sample_forms.get(path) for sample_forms in batch.forms]
     usual = forms[max(batch.groups, key=lambda group: (counts[forms[group[0]]], len(group)))[0]]
     for position in (p for group in batch.groups for p in group if forms[p] != usual):
-        mismatch = Mismatch(batch.failure, path, forms[position], usual)
-        yield Observation(mismatch, (batch.samples[position],), batch.files[position], path)
+        fact = CollateFailure("differs", batch.failure, forms[position], usual)
+        yield Observation(fact, (batch.samples[position],), batch.files[position], path)
 
 
 def _dividing_field(batch: FailedBatch) -> Path | None:

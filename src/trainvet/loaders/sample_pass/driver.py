@@ -11,12 +11,19 @@ from trainvet.loaders.sample_pass.observations import LoadFailure, Observation
 from trainvet.loaders.sample_pass.readers import Batch, LoaderParts, Reader, Task, plain_index
 from trainvet.loaders.sample_pass.source_files import listed_file
 from trainvet.loaders.sample_pass.totals import PassSettings, SamplePass
-from trainvet.loaders.sample_pass.workers import STARTING, Worker, WorkerFailure, next_answer
+from trainvet.loaders.sample_pass.workers import (
+    COLLATING,
+    STARTING,
+    Worker,
+    WorkerFailure,
+    next_answer,
+)
 from trainvet.parallel.tasks import Progress
 
 _MAX_CRASHES, _MAX_TIMEOUTS = 50, 10
 _SAMPLES_PER_TASK = 128
 _MAX_TAGS = 1000
+Arrays = dict[Path, Any]
 
 
 def run_pass(
@@ -32,7 +39,7 @@ def run_pass(
     return result
 
 
-def load_arrays(settings: PassSettings, indices: list[Any]) -> dict[Any, dict[Path, Any]]:
+def load_arrays(settings: PassSettings, indices: list[Any]) -> dict[Any, Arrays]:
     """Load these samples again, and return the arrays of each that might be drawn."""
     with ExitStack() as stack:
         worker = _start_worker(settings, readers.ArrayReader, 0, stack)
@@ -53,10 +60,8 @@ def _read_by_index(result: SamplePass, max_samples: int | None, stack: ExitStack
 
     batches, result.total, result.follows_sampler, limit = select(result.source, max_samples)
     start_worker = partial(_start_worker, result.settings, readers.IndexReader, stack=stack)
-    processes, expected = (
-        result.settings.processes,
-        min(filter(None, (limit, result.total)), default=1 << 30),
-    )
+    processes = result.settings.processes
+    expected = min(filter(None, (limit, result.total)), default=1 << 30)
     tasks = _tasks(batches, max(1, min(_SAMPLES_PER_TASK, expected // (8 * processes))))
     busy: dict[Worker, tuple[int, Task]] = {}
     for number, task in zip(range(processes), tasks, strict=False):
@@ -95,7 +100,7 @@ def _read_stream(result: SamplePass, max_samples: int | None, stack: ExitStack) 
     reader = readers.StreamReader if source.is_stream else readers.BatchReader
     workers = {n: _start_worker(settings, reader, n, stack) for n in range(settings.processes)}
     for worker in workers.values():
-        worker.send(True)
+        worker.send(None)
     while workers:
         for number, worker in list(workers.items()):
             answer, start = worker.receive(), result.checked
@@ -111,7 +116,7 @@ def _read_stream(result: SamplePass, max_samples: int | None, stack: ExitStack) 
                 if answer.checked and answer.checked - 1 not in answer.samples:
                     result.stop_reason = "an exception ended the stream"
             else:
-                worker.send(True)
+                worker.send(None)
             answer.shift(start)
             result.add(answer)
             result.worker_ids.extend([number] * len(answer.samples))
@@ -126,8 +131,10 @@ def _read_stream(result: SamplePass, max_samples: int | None, stack: ExitStack) 
 
 def _record_failure(result: SamplePass, failed: WorkerFailure, samples: tuple[Any, ...]) -> None:
     fact, file = LoadFailure(failed.cause, failed.failure), failed.file
-    if failed.position < 0:
-        fact = fact._replace(stage="start" if failed.position == STARTING else "collate")
+    if failed.position == STARTING:
+        fact = fact._replace(stage="start")
+    elif failed.position == COLLATING:
+        fact = fact._replace(stage="collate" if samples else "collate a stream")
     else:
         result.checked += 1
         if not file and result.source.is_indexed:

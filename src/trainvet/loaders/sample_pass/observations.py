@@ -13,7 +13,7 @@ _MAX_FAILURES_KEPT, _MAX_OTHERS_KEPT = 1000, 20  # in each group
 class LoadFailure(NamedTuple):
     cause: Literal["exception", "crash", "timeout"]
     failure: Failure
-    stage: Literal["sample", "batch", "start", "collate"] = "sample"
+    stage: Literal["sample", "batch", "start", "collate", "collate a stream"] = "sample"
 
 
 class NoneSample:
@@ -42,7 +42,7 @@ def sorted_unique(samples: Collection[Any]) -> tuple[Any, ...]:
 
 class ObservationGroup:
     def __init__(self, first: Observation) -> None:
-        self.field = first.field
+        self.first = first
         self.total = 0  # of samples
         self._limit = _MAX_FAILURES_KEPT if type(first.fact) is LoadFailure else _MAX_OTHERS_KEPT
         self._observations: list[Observation] = []

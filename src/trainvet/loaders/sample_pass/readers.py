@@ -1,7 +1,5 @@
 """The readers, which start like DataLoader workers and load samples one by one."""
 
-from __future__ import annotations
-
 import math
 import random
 import time
@@ -9,13 +7,13 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from trainvet.core.dtypes import decode
 from trainvet.loaders.leaves import Leaf, fingerprint
 from trainvet.loaders.sample_pass.recorder import Recorder
 from trainvet.loaders.sample_pass.sample import SampleOptions
-from trainvet.loaders.sample_pass.source_files import OpenedFiles
+from trainvet.loaders.sample_pass.source_files import watch_opened_files
 from trainvet.loaders.sample_pass.totals import PassSettings, Report
 from trainvet.loaders.sample_pass.workers import COLLATING, STARTING, WorkerStatus
 from trainvet.loaders.splits import is_array
@@ -25,9 +23,7 @@ from trainvet.user_code.tracebacks import user_errors
 END = object()
 _RANDOMNESS_RELOADS = 12
 _MAX_ARRAY_BYTES = 1 << 25
-_TORCH_DATASETS = (
-    "torch.utils.data.dataset"  # where a __getitem__ only raises, or passes the call on
-)
+_TORCH_DATASETS = "torch.utils.data.dataset"  # whose __getitem__ only raises or delegates
 _MAX_ERRORS_IN_A_ROW = 100
 
 
@@ -38,6 +34,7 @@ class LoaderParts:
     data: Any  # a dataset, or an iterable of batches
     options: SampleOptions
     collate: Callable[[Any], Any] | None = None
+    has_custom_collate: bool = False
     is_batched: bool = False  # whether `collate` takes a list of samples
     batch_size: int | None = None
     drop_last: bool = False
@@ -46,7 +43,7 @@ class LoaderParts:
     seed: int = 0
 
     @classmethod
-    def of(cls, settings: PassSettings) -> LoaderParts:
+    def of(cls, settings: PassSettings) -> Self:
         source, loader = settings.source, settings.source.loader
         if loader is None:
             return cls(source.batches, settings.options)
@@ -54,6 +51,7 @@ class LoaderParts:
             loader.dataset,
             settings.options,
             loader.collate_fn,
+            source.has_custom_collate,
             loader.batch_sampler is not None,
             source.batch_size,
             source.drops_last,
@@ -61,10 +59,6 @@ class LoaderParts:
             loader.worker_init_fn,
             random.getrandbits(62),
         )
-
-    @property
-    def has_custom_collate(self) -> bool:
-        return not getattr(self.collate, "__module__", "").startswith("torch.utils.data")
 
     def collate_list(self, items: list[Any]) -> Any:
         return self.collate and self.collate(items if self.is_batched else items[0])
@@ -74,12 +68,13 @@ class Reader:
     _is_first_sample = False
 
     def __init__(self, parts: LoaderParts, number: int, status: WorkerStatus) -> None:
-        self._parts, self._status, self._opened = parts, status, OpenedFiles()
+        self._parts, self._status = parts, status
+        self._opened: list[str] = []
         status.begin(1, STARTING)
         if parts.workers:
             self._init_worker(number)
         if status.is_shared:
-            self._opened.watch(status.set_file)
+            watch_opened_files(self._opened, status.set_file)
 
     def _init_worker(self, number: int) -> None:
         from torch.utils.data._utils import worker
@@ -96,20 +91,19 @@ class Reader:
 
     def _load(self, recorder: Recorder, sample: Any, get: Callable[[], Any]) -> Any:
         """Load and record a sample. Return its fingerprint, None if it raised, or END."""
-        opened: list[str] = []
-        self._opened.files = opened
+        self._opened.clear()
         start = time.perf_counter()
         try:
             item = get()
         except (Exception, SystemExit) as error:
-            recorder.add_error(sample, error, opened)
+            recorder.add_error(sample, error, self._opened)
             return None
         if item is END:
             return END
-        seconds, self._opened.files = time.perf_counter() - start, []
+        seconds, opened = time.perf_counter() - start, self._opened.copy()
         if self._is_first_sample:  # the first sample also pays for imports and for opening things
             self._is_first_sample, start = False, time.perf_counter()
-            self._status.restart_timer()
+            self._status.since = time.monotonic()
             with suppress(Exception):
                 get()
                 seconds = min(seconds, time.perf_counter() - start)
@@ -214,7 +208,7 @@ class StreamReader(Reader):
             self._stream = iter(self._parts.data)
         return next(self._stream, END)
 
-    def __call__(self, task: object) -> Report:
+    def __call__(self, task: None) -> Report:
         parts = self._parts
         recorder = Recorder(parts.options)
         report, size = recorder.report, parts.batch_size or 1
@@ -233,14 +227,14 @@ class StreamReader(Reader):
 class BatchReader(StreamReader):
     """Reads an iterable of batches, and splits each into samples."""
 
-    def __call__(self, task: object) -> Report:
+    def __call__(self, task: None) -> Report:
         recorder = Recorder(self._parts.options)
         self._status.begin(1, 0)
         start = time.perf_counter()
         try:
             batch = self._next()
         except (Exception, SystemExit) as error:
-            recorder.add_error(0, error, self._opened.files, is_batch=True)
+            recorder.add_error(0, error, self._opened, is_batch=True)
             batch = END
         recorder.report.has_ended = batch is END
         if batch is not END:

@@ -53,9 +53,8 @@ class Recorder:
         if not isinstance(file, str):
             file = self._file(_Loaded(index, None, [], opened[-1:]))
         fact = LoadFailure("exception", Failure.of(error), "batch" if is_batch else "sample")
-        self.report.observations.append(
-            Observation(fact, (index,), file, None, type(error).__name__)
-        )
+        variant = type(error).__name__
+        self.report.observations.append(Observation(fact, (index,), file, variant=variant))
         self.report.checked += 1
         self._has_errors = True
 

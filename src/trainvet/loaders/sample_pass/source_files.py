@@ -15,26 +15,23 @@ _MAX_FILES = 16
 _MAX_FILE_BYTES = 1 << 24
 
 
-class OpenedFiles:
-    """The files that Python has opened for the current sample. Those of C libraries are missed."""
+def watch_opened_files(files: list[str], notify: Callable[[str], None]) -> None:
+    """Keep in `files` the last ones that Python has read. Those of C libraries are missed.
 
-    def __init__(self) -> None:
-        self.files: list[str] = []
+    Call it only in a worker, since an audit hook cannot be removed.
+    """
+    system_folders = ("/proc/", "/sys/", "/dev/", "/etc/", os.path.dirname(os.__file__))
 
-    def watch(self, notify: Callable[[str], None]) -> None:
-        """Start recording. Call it only in a worker, since an audit hook cannot be removed."""
-        system_folders = ("/proc/", "/sys/", "/dev/", "/etc/", os.path.dirname(os.__file__))
+    def hook(event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "open" and isinstance(arguments[0], str | bytes | os.PathLike):
+            file = os.fsdecode(arguments[0])
+            is_system = file.startswith(system_folders) or "-packages" + os.sep in file
+            is_read = not arguments[2] & (os.O_WRONLY | os.O_RDWR)
+            if is_read and not (is_system or file.endswith(_CODE) or "__pycache__" in file):
+                files[:] = [*files[1 - _MAX_FILES :], file]
+                notify(file)
 
-        def hook(event: str, arguments: tuple[Any, ...]) -> None:
-            if event == "open" and isinstance(arguments[0], str | bytes | os.PathLike):
-                file = os.fsdecode(arguments[0])
-                is_system = file.startswith(system_folders) or "-packages" + os.sep in file
-                is_read = not arguments[2] & (os.O_WRONLY | os.O_RDWR)
-                if is_read and not (is_system or file.endswith(_CODE) or "__pycache__" in file):
-                    self.files[:] = [*self.files[1 - _MAX_FILES :], file]
-                    notify(file)
-
-        sys.addaudithook(hook)
+    sys.addaudithook(hook)
 
 
 def file_of_leaf(leaf: Leaf | None, leaves: Sequence[Leaf], opened: Sequence[str]) -> str | None:

@@ -7,14 +7,15 @@ from typing import Any, NamedTuple
 
 from trainvet.core.tree import Path
 from trainvet.findings import Skipped
-from trainvet.loaders.fields import MAX_FIELDS, Field, merge_fields
+from trainvet.loaders.fields import Field
 from trainvet.loaders.opening import DataSource
 from trainvet.loaders.sample_pass.collation import FailedBatch, explain
-from trainvet.loaders.sample_pass.observations import LoadFailure, Observation, ObservationGroup
+from trainvet.loaders.sample_pass.observations import Observation, ObservationGroup
 from trainvet.loaders.sample_pass.sample import SampleOptions
 from trainvet.loaders.sample_pass.workers import context_for, holds_threads
 
 MAX_SLOWEST = 5
+_MAX_FIELDS = 500
 _MAX_UNEXPLAINED_BATCHES = 200
 
 
@@ -96,7 +97,6 @@ class SamplePass(_Totals):
     follows_sampler: bool = False  # which may miss some of the dataset
     is_complete: bool = False
     stop_reason: str | None = None  # if failures ended it early
-    has_failures: bool = False  # in loading or collating
     # Only for a stream: each sample's worker, each worker's first tags, and what drop_last drops.
     worker_ids: "array[int]" = field(default_factory=lambda: array("H"))
     tags: dict[int, list[int]] = field(default_factory=dict)
@@ -125,11 +125,10 @@ class SamplePass(_Totals):
     def groups(self, kind: object, field: Field | None = None) -> list[ObservationGroup]:
         """Return the groups of observations of one kind, in one field or in all."""
         groups = [group for key, group in self._groups.items() if key[0] == kind]
-        groups.sort(key=lambda group: repr(group.field))
-        return [group for group in groups if field is None or group.field == field.path]
+        groups.sort(key=lambda group: repr(group.first.field))
+        return [group for group in groups if field is None or group.first.field == field.path]
 
     def observe(self, observation: Observation) -> None:
-        self.has_failures |= isinstance(observation.fact, LoadFailure)
         key = (observation.kind or type(observation.fact), observation.field, observation.variant)
         self._groups.setdefault(key, ObservationGroup(observation)).add(observation)
 
@@ -144,25 +143,32 @@ class SamplePass(_Totals):
             self.files.frombytes(bytes(8 * (2 * len(self.inputs) - len(self.files))))
             self.files += report.files
         self.inputs += report.inputs
-        fit = merge_fields(self.fields, report.fields)
-        if not (merge_fields(self.batch_fields, report.batch_fields) and fit):
-            reason = f"statistics of more than the first {MAX_FIELDS} fields"
-            self.skipped.add(Skipped("values", reason))
+        self._merge_fields(self.fields, report.fields)
+        self._merge_fields(self.batch_fields, report.batch_fields)
         for observation in report.observations:
             self.observe(observation)
         self.failed_batches += report.failed_batches
         if len(self.failed_batches) > _MAX_UNEXPLAINED_BATCHES:
             self.explain_failed_batches()
         self.keep_slowest(*report.slowest)
-        if len(self.skipped) < MAX_FIELDS:
+        if len(self.skipped) < _MAX_FIELDS:
             self.skipped |= report.skipped
         self.valid_batch = self.valid_batch or report.valid_batch
         self.is_random |= report.is_random
 
+    def _merge_fields(self, into: dict[Path, Field], fields: dict[Path, Field]) -> None:
+        for path, new in fields.items():
+            if path in into:
+                into[path].merge(new)
+            elif len(into) < _MAX_FIELDS:
+                into[path] = new
+            else:
+                reason = f"statistics of more than the first {_MAX_FIELDS} fields"
+                self.skipped.add(Skipped("values", reason))
+
     def explain_failed_batches(self) -> None:
         """Called as late as possible, when the usual shapes are best known."""
         for batch in self.failed_batches:
-            self.has_failures = True
             for observation in explain(batch, self.fields):
                 self.observe(observation)
         self.failed_batches.clear()

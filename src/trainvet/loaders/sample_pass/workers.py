@@ -36,8 +36,11 @@ _MAX_PATH = 1024
 _DUMPED_FRAME = re.compile(r'File "(.*)", line (\d+) in (.*)')
 
 
-class _State(ctypes.Structure):
+class WorkerStatus(ctypes.Structure):
+    """What a worker is doing, in memory that its parent can read after it has died."""
+
     _fields_ = (
+        ("is_shared", ctypes.c_bool),  # false if the work is done in the parent itself
         ("since", ctypes.c_double),  # 0 while it is not in the user's code
         ("timeouts", ctypes.c_double),  # how many times the timeout it may take
         ("min_seconds", ctypes.c_double),  # and how many seconds in any case
@@ -46,28 +49,13 @@ class _State(ctypes.Structure):
         ("file", ctypes.c_char * _MAX_PATH),
     )
 
-
-class WorkerStatus:
-    """What a worker is doing, in memory that its parent can read after it has died."""
-
-    def __init__(self, state: Any = None) -> None:
-        self.is_shared = state is not None
-        self._state = state or _State()
-
     def begin(self, batch: int, position: int, timeouts: int = 1, is_start: bool = False) -> None:
-        state = self._state
-        state.timeouts, state.min_seconds = timeouts, _MIN_START_TIMEOUT if is_start else 0
-        state.batch, state.position, state.file = batch, position, b""
-        state.since = time.monotonic()
-
-    def restart_timer(self) -> None:
-        self._state.since = time.monotonic()
+        self.timeouts, self.min_seconds = timeouts, _MIN_START_TIMEOUT if is_start else 0
+        self.batch, self.position, self.file = batch, position, b""
+        self.since = time.monotonic()
 
     def set_file(self, file: str) -> None:
-        self._state.file = os.fsencode(file)[: _MAX_PATH - 1]
-
-    def stop_timer(self) -> None:
-        self._state.since = 0
+        self.file = os.fsencode(file)[: _MAX_PATH - 1]
 
 
 class WorkerFailure(NamedTuple):
@@ -124,12 +112,12 @@ class Worker:
         if context is None:
             self._inline, self._task = job(WorkerStatus()), None
             return
-        self._state = context.RawValue(_State)
-        WorkerStatus(self._state).begin(0, STARTING, is_start=True)
+        self._status = context.RawValue(WorkerStatus, True)
+        self._status.begin(0, STARTING, is_start=True)
         descriptor, self._dump = tempfile.mkstemp(prefix="trainvet-")
         os.close(descriptor)
         self._pipe, child_pipe = context.Pipe()
-        process = context.Process(target=_serve, args=(child_pipe, self._state, self._dump, job))
+        process = context.Process(target=_serve, args=(child_pipe, self._status, self._dump, job))
         try:
             with child_pipe, user_errors("starting a worker"):
                 process.start()
@@ -162,8 +150,8 @@ class Worker:
                 return answer
         if not is_alive:
             return self._failure("crash", _cause_of_death(self._process.exitcode))
-        since = self._state.since
-        limit = max(self._timeout * self._state.timeouts, self._state.min_seconds)
+        since = self._status.since
+        limit = max(self._timeout * self._status.timeouts, self._status.min_seconds)
         if since and time.monotonic() - since > limit:
             if hasattr(signal, "SIGUSR1"):
                 os.kill(self._process.pid, signal.SIGUSR1)
@@ -177,9 +165,9 @@ class Worker:
         frames = _DUMPED_FRAME.findall(stack)
         ours = [number for number, frame in enumerate(frames) if frame[2] == _serve.__name__]
         failure = Failure.at(text, frames[: min(ours, default=len(frames))][::-1])
-        state, file = self._state, os.fsdecode(self._state.file) or None
+        status, file = self._status, os.fsdecode(self._status.file) or None
         self.close()
-        return WorkerFailure(cause, failure, state.batch, state.position, file)
+        return WorkerFailure(cause, failure, status.batch, status.position, file)
 
     def close(self) -> None:
         if self._process is None:
@@ -211,7 +199,7 @@ def _cause_of_death(status: int | None) -> str:
     return f"killed its process with {name}{usual_reason}"
 
 
-def _serve(pipe: Any, state: Any, dump: str, job: Job) -> None:
+def _serve(pipe: Any, status: WorkerStatus, dump: str, job: Job) -> None:
     with suppress(AttributeError):
         os.setsid()
     end_with_parent()
@@ -222,13 +210,12 @@ def _serve(pipe: Any, state: Any, dump: str, job: Job) -> None:
         faulthandler.register(signal.SIGUSR1, descriptor)
     if torch := sys.modules.get("torch"):
         torch.set_num_threads(1)  # OpenMP's threads do not survive a fork
-    status = WorkerStatus(state)
     try:
         answer = job(status)
         while True:
-            status.stop_timer()
+            status.since = 0
             reply = answer(pipe.recv())
-            status.stop_timer()
+            status.since = 0
             sys.stdout.flush()
             pipe.send(reply)
     except (EOFError, BrokenPipeError):
