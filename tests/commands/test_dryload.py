@@ -382,7 +382,7 @@ def test_a_set_up_on_the_meta_device(save):
     assert (result.findings, len(result.next_rates[0])) == ((), 5)
 
 
-def test_the_command():
+def test_the_dryload_command():
     arguments = ("examples/checkpoint.pt", "examples/resume_training.py", "--meta")
     status, document = run_json("dryload", *arguments, "--arg", "classes=2", cwd=ROOT)
     assert (status, document["loaded_fraction"], document["values"]) == (1, 0, 2466)

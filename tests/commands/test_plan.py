@@ -257,7 +257,7 @@ def test_bad_input(target, options, said):
         plan(target, **options)
 
 
-def test_the_command(tmp_path):
+def test_the_plan_command(tmp_path):
     (tmp_path / "train.py").write_text(
         "import torch\n"
         "def setup(length):\n"

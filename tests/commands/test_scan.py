@@ -266,7 +266,7 @@ def test_per_channel(folder, shape, axis, given):
         assert_stats(stats, channel.numpy())
 
 
-def test_the_command(folder):
+def test_the_scan_command(folder):
     root = folder(changes={3: lambda batch: batch.pop("rain")})
     paths = [root / "0*.pt", root / "05.pt", root / "29.pt"]
     status, document = run_json("scan", *paths, "--only", "rain", "--fail-on", "warning")

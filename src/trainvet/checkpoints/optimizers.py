@@ -58,7 +58,8 @@ def _classes(table: Iterable[tuple[str, str]], *holders: Node) -> list[str]:
     return next((names.split() for names, needed in table if keys.issuperset(needed.split())), [])
 
 
-def describe_optimizer(optimizer: Optimizer, saved_name: str | None) -> dict[str, Any]:
+def optimizer_classes(optimizer: Optimizer, saved_name: str | None = None) -> list[str]:
+    """Return the classes that could have saved this state."""
     first = optimizer.groups[0] if optimizer.groups else None
     classes = _classes(_OPTIMIZERS, first, next((state for _, state in optimizer.states()), None))
     if first and classes == ["Adam", "AdamW"]:
@@ -68,10 +69,14 @@ def describe_optimizer(optimizer: Optimizer, saved_name: str | None) -> dict[str
             decoupled = "adamw" in name
         if decoupled is not None:
             classes = ["AdamW" if decoupled else "Adam"]
+    return classes
+
+
+def describe_optimizer(optimizer: Optimizer, saved_name: str | None) -> dict[str, Any]:
     groups = [_describe_group(group) for group in optimizer.groups]
     return {
         "path": path_json(optimizer.path),
-        "kind": " or ".join(classes) or saved_name,
+        "kind": " or ".join(optimizer_classes(optimizer, saved_name)) or saved_name,
         "groups": groups,
         "rates": [group["lr"] for group in groups],
         "states": len(optimizer.state),

@@ -8,6 +8,12 @@ from typing import BinaryIO
 from trainvet.core.errors import ExternalError, UsageError
 
 
+def check_folder_exists(path: str) -> None:
+    """Raise before a long job, if its output could not be written at the end."""
+    if not os.path.isdir(os.path.dirname(path) or "."):
+        raise ExternalError("its folder does not exist", "Create the folder first.", path)
+
+
 @contextmanager
 def open_atomically(path: str) -> Iterator[BinaryIO]:
     """Open a temporary file, which replaces `path` only if the block ends without an error."""

@@ -141,6 +141,8 @@ class Tensor:
         return f"Tensor({self.dtype}, shape={self.shape}, device={self.device!r})"
 
 
-def unreadable(reason: str, code: str | None = "unreadable") -> Tensor:
+def unreadable(
+    reason: str, code: str | None = "unreadable", cause: TrainvetError | None = None
+) -> Tensor:
     """Return a placeholder for a value whose dtype and shape are unknown too."""
-    return Tensor(_UNKNOWN, (), "cpu", Absent(reason, code))
+    return Tensor(_UNKNOWN, (), "cpu", Absent(reason, code, cause))

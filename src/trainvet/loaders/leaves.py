@@ -5,18 +5,15 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from trainvet.conventions.field_roles import ANY_ITEM
-from trainvet.core.dtypes import DTYPES, DType
+from trainvet.core.dtypes import DTYPES, Array, DType
 from trainvet.core.errors import TrainvetError
 from trainvet.core.tensor import Absent, Tensor
 from trainvet.core.tree import Group, Items, Node, Path
 from trainvet.core.walk import walk
 from trainvet.sources import live_document
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 Role = Literal["input", "label", "target", "tag"]
 _MAX_SLOTS = 8  # a longer list is a collection, and not a record
@@ -33,7 +30,7 @@ class Leaf:
     node: Node
     dtype: str
     shape: tuple[int, ...]
-    values: NDArray[Any] | None = None  # raw, so bfloat16 is uint16; `element` decodes them
+    values: Array | None = None  # raw, so bfloat16 is uint16; `element` decodes them
     element: DType = DTYPES["float64"]
     unread: Absent | None = None
     role: Role = "tag"

@@ -7,13 +7,11 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from trainvet.core.dtypes import Array
 from trainvet.core.paths import Globs, path_json, path_text
 from trainvet.core.tree import Path
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 Colour = tuple[int, int, int]
 NAN_COLOUR, INF_COLOUR = (255, 0, 255), (0, 255, 255)
@@ -49,7 +47,7 @@ class DrawOptions:
 
 @dataclass(slots=True)
 class Tile:
-    pixels: NDArray[Any]  # RGB
+    pixels: Array  # RGB
     caption: str
 
 
@@ -90,7 +88,7 @@ class Panel:
         return path_text(self.path) or "(the whole)"
 
     @property
-    def arrays(self) -> list[NDArray[Any]]:
+    def arrays(self) -> list[Array]:
         return [tile.pixels for grid in self.grids for tile in grid.tiles]
 
     @property

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from torch.optim.lr_scheduler import LambdaLR, SequentialLR
 
 from trainvet.checkpoints.checkpoint import Checkpoint
-from trainvet.checkpoints.optimizers import describe_optimizer, describe_scheduler
+from trainvet.checkpoints.optimizers import describe_scheduler, optimizer_classes
 from trainvet.checkpoints.renames import Rename, find_rename
 from trainvet.conventions.checkpoint_structure import Optimizer, group_members
 from trainvet.core.tensor import Tensor
@@ -83,12 +83,12 @@ class OptimizerMatch:
         path, state = found[paths.index(self.path) if is_paired else 0]
         return path, StateReader().entries(state, path)
 
-    def optimizer_kinds(self) -> tuple[str | None, str | None]:
-        """Return the saved and the live class name, each None if it is not recognised."""
+    def optimizer_classes(self) -> tuple[list[str], list[str]]:
+        """Return the classes that the saved and the live optimizer could be, if recognised."""
         if self.saved is None:
-            return None, None
+            return [], []
         options = {key: value for key, value in self.setup.groups[0].items() if key != "params"}
-        return _optimizer_kind(self.saved.groups[:1]), _optimizer_kind([open_source(options).root])
+        return _classes_of(self.saved.groups[:1]), _classes_of([open_source(options).root])
 
     def scheduler_kind(self, state: Mapping[str, Any]) -> str:
         if "name" in state and state.keys() & {"decays", "flat_until"}:  # our flat schedules
@@ -182,6 +182,6 @@ def _saved_parameters(saved: Optimizer, setup: Setup) -> list[list[GroupParamete
     return [[parameter(repr(key)) for key in group_members(group)] for group in saved.groups]
 
 
-def _optimizer_kind(groups: list[Any]) -> Any:
+def _classes_of(groups: list[Any]) -> list[str]:
     # From the groups alone, since the live optimizer has no state yet.
-    return describe_optimizer(Optimizer((), Fields("dict"), groups, Fields("dict")), None)["kind"]
+    return optimizer_classes(Optimizer((), Fields("dict"), groups, Fields("dict")))

@@ -104,7 +104,9 @@ def open_checkpoint(path: str | os.PathLike[str]) -> Iterator[tuple[Checkpoint, 
         yield Checkpoint(document), reader
         storages = [storage for _, storage in document.records]
         storages += [storage for tensor in reader.read for storage in tensor.storages]
-        if any(measure([], storages).checksum_problems.values()):
+        for problem in filter(None, measure([], storages).checksum_problems.values()):
+            if problem.cause:
+                raise problem.error()
             raise DamagedFileError("it fails its checksums, so bytes changed after the save")
         document.check_unchanged()
 

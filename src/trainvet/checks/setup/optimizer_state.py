@@ -38,7 +38,6 @@ STATE_ORDER = FindingType(
     cure="Give the optimizer its parameters in the saved order, or load the weights alone.",
     warning="only the order of the weights suggests it, or two saved optimizers fit equally",
 )
-_AMBIGUOUS = {"Adam or AdamW": {"Adam", "AdamW"}}  # their groups are alike before torch 2.6
 
 
 @check
@@ -51,10 +50,11 @@ def several_optimizers(match: OptimizerMatch) -> Outcomes:
 
 @check
 def optimizer_class(match: OptimizerMatch) -> Outcomes:
-    was, now = match.optimizer_kinds()
-    if was and now and _AMBIGUOUS.get(was, {was}).isdisjoint(_AMBIGUOUS.get(now, {now})):
+    saved, live = match.optimizer_classes()
+    if saved and live and {*saved}.isdisjoint(live):
+        was, now = " or ".join(saved), " or ".join(live)
         yield GROUP_MISMATCH(f"the state is of {was}, and the optimizer is {now}", match.path)
-    elif (was is None) != (now is None) and match.saved and match.saved.groups:
+    elif bool(saved) != bool(live) and match.saved and match.saved.groups:
         defaults = getattr(match.setup.optimizer, "defaults", ())
         if lacking := [key for key in defaults if key not in match.saved.groups[0]]:
             message = f"the state may be another kind of optimizer's: it has no {listing(lacking)}"

@@ -33,8 +33,7 @@ class WeightTracker:
 
     def add(self, row: Row, contents: Contents) -> Iterator[Finding | Skipped]:
         """Fill in the row, and yield the outcomes of the checks that need the tensors' values."""
-        outcomes = [*files.CHECKS.run(contents), *contents.skipped()]
-        contents.document.check_unchanged()
+        outcomes = contents.run_checks(files.CHECKS)
         yield from (outcome for outcome in outcomes if isinstance(outcome, Skipped))
         models = contents.structure.models
         weights = {repr(model.paths[name]) for model in models for name in model.parameters}

@@ -11,7 +11,7 @@ from trainvet.checks.setup import CHECKS
 from trainvet.core.errors import errors_in
 from trainvet.core.paths import path_json
 from trainvet.core.validation import require_torch
-from trainvet.findings import Ignore, Result, common_fields, json_value
+from trainvet.findings import Ignore, Result, common_fields
 from trainvet.sources import open_source
 from trainvet.user_code.target_options import TargetKeywords
 
@@ -37,9 +37,6 @@ class DryloadResult(Result):
     @property
     def loads_fully(self) -> bool:
         return self.loaded_fraction == 1
-
-    def _own_fields(self) -> dict[str, Any]:
-        return {name: json_value(getattr(self, name)) for name in DryloadResult.__annotations__}
 
 
 def dryload(

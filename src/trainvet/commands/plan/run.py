@@ -6,7 +6,7 @@ from typing import Any, Unpack
 
 from trainvet.checks.setup import CHECKS
 from trainvet.core.validation import require_torch
-from trainvet.findings import Ignore, Result, common_fields, json_value
+from trainvet.findings import Ignore, Result, common_fields
 from trainvet.setups.groups import base_lr, count_values
 from trainvet.user_code.target_options import Assignments, TargetKeywords
 
@@ -25,9 +25,6 @@ class PlanResult(Result):
     scheduler: str | None
     unit: str  # what `rates` counts: step or epoch
     rates: list[list[float]]  # a list per group
-
-    def _own_fields(self) -> dict[str, Any]:
-        return {name: json_value(getattr(self, name)) for name in PlanResult.__annotations__}
 
 
 def plan(

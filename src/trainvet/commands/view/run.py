@@ -13,7 +13,8 @@ import numpy as np
 
 from trainvet.commands.view.batches import open_batches
 from trainvet.commands.view.drawing_loop import DrawingLoop
-from trainvet.core.errors import ExternalError, UsageError
+from trainvet.core.atomic import check_folder_exists
+from trainvet.core.errors import UsageError
 from trainvet.core.paths import Globs
 from trainvet.core.text import listing
 from trainvet.core.validation import require_int
@@ -180,8 +181,7 @@ def _check_path(output: str | os.PathLike[str]) -> str:
     if not path.lower().endswith((".png", ".gif", *_HTML_SUFFIXES)):
         hint = "Name a .png, .gif or .html file."
         raise UsageError("view cannot write this type of file", hint, path)
-    if not os.path.isdir(os.path.dirname(path) or "."):
-        raise ExternalError("its folder does not exist", "Create the folder first.", path)
+    check_folder_exists(path)
     return path
 
 

@@ -16,8 +16,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import trainvet
-from trainvet.core.atomic import write_atomically
-from trainvet.core.errors import ExternalError, UsageError
+from trainvet.core.atomic import check_folder_exists, write_atomically
+from trainvet.core.errors import UsageError
 from trainvet.findings import Result
 from trainvet.pictures.sheets import HEAT, Tile
 from trainvet.report.blocks import Report, findings_by_kind, report_of
@@ -89,8 +89,7 @@ def for_notebook(result: Result) -> str:
 
 def check_destination(path: str) -> None:
     """Raise if the page cannot be saved there, or if it would overwrite, say, a checkpoint."""
-    if not os.path.isdir(os.path.dirname(path) or "."):
-        raise ExternalError("its folder does not exist", "Create the folder first.", path)
+    check_folder_exists(path)
     is_page = path.lower().endswith((".html", ".htm"))
     if os.path.isfile(path) and os.path.getsize(path) and not is_page:
         hint = "Name a new file, or one that ends in .html."

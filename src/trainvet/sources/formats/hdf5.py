@@ -13,10 +13,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from trainvet.core import boxes, errors, limits
-from trainvet.core.dtypes import DType
+from trainvet.core.dtypes import Array, DType
 from trainvet.core.storage import ByteSource, Window
 from trainvet.core.tensor import Absent, Data, Tensor, unreadable
 from trainvet.core.text import listing
@@ -25,9 +25,6 @@ from trainvet.sources.io.child_process import Heartbeat, try_in_child
 from trainvet.sources.io.local import stream
 from trainvet.sources.numpy_arrays import array_node, array_type
 from trainvet.sources.scope import Scope
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 Shape = tuple[int, ...]
 
@@ -89,7 +86,7 @@ class _Dataset(Data):
     fields: list[str]  # names that select a nested field of a compound dataset
     raw_dtype: str
 
-    def read(self, box: boxes.Box) -> NDArray[Any]:
+    def read(self, box: boxes.Box) -> Array:
         import numpy as np
 
         if not boxes.size_of(box):

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from trainvet.core.dtypes import DTYPES
-from trainvet.core.errors import DamagedFileError
+from trainvet.core.errors import DamagedFileError, UnsupportedError
 from trainvet.core.tensor import META, Absent, Data, Tensor, unreadable
 from trainvet.core.tensor_data.strided import view
 from trainvet.core.text import listing
@@ -66,7 +66,11 @@ class _Reader:
         self.unused.pop(name, None)
         if name not in self._opened and member.source.size:
             part = add_part(self._document, name, partial(open_member, member, self._scope))
-            self._opened[name] = part.root if part else unreadable(f"{name} cannot be read")
+            if part:
+                self._opened[name] = part.root
+            else:
+                cause = self._document.unreadable[-1].cause
+                self._opened[name] = unreadable(f"{name} cannot be read", cause=cause)
         return self._opened.get(name)
 
     def from_config(self, name: str, section: str) -> Fields:
@@ -99,7 +103,8 @@ class _Reader:
             case _:
                 shape = steps = None
         if shape is None or steps is None:
-            return unreadable("it is not described in a form that trainvet knows")
+            reason = "it is not described in a form that trainvet knows"
+            return unreadable(reason, cause=UnsupportedError(reason, "Read it with torch.export."))
         storage = self._members.get(record)
         self.unused.pop(record, None)
         data: Data | Absent

@@ -5,24 +5,21 @@ from __future__ import annotations
 import sys
 from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from trainvet.core import boxes
-from trainvet.core.dtypes import DTYPES, DType
+from trainvet.core.dtypes import DTYPES, Array, DType
 from trainvet.core.errors import UnsupportedError
 from trainvet.core.tensor import META, UNINITIALIZED, Absent, Data, Tensor
 from trainvet.core.tensor_data.sparse import sparse_tensor
 from trainvet.core.tree import Scalar, Symbol
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 _INTEGERS_BY_SIZE = {1: "uint8", 2: "int16", 4: "int32", 8: "int64"}
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class _Array(Data):
-    array: NDArray[Any]
+    array: Array
     dtype: DType
     image: Any = None  # the PIL image, needed for the colours of a palette or of CMYK
 
@@ -30,11 +27,11 @@ class _Array(Data):
     def order(self) -> tuple[int, ...]:
         return tuple(map(abs, self.array.strides))
 
-    def read(self, box: boxes.Box) -> NDArray[Any]:
+    def read(self, box: boxes.Box) -> Array:
         import numpy as np
 
         index: Any = (*boxes.slices(box), ...)  # the ellipsis keeps a 0-d array an array
-        part: NDArray[Any] = self.array[index]
+        part: Array = self.array[index]
         if self.dtype.kind == "float" and self.dtype.raw_dtype.startswith("u"):  # from ml_dtypes
             part = part.view(self.dtype.raw_dtype)
         with np.errstate(over="ignore"):
@@ -62,7 +59,7 @@ class _Torch(Data):
             return id(tensor)
         return str(tensor.device), address, tensor.stride(), tensor.is_conj(), tensor.is_neg()
 
-    def read(self, box: boxes.Box) -> NDArray[Any]:
+    def read(self, box: boxes.Box) -> Array:
         torch = sys.modules["torch"]
         try:
             part = self.tensor.detach()
@@ -73,7 +70,7 @@ class _Torch(Data):
             if self.dtype.size < 16 and not self.tensor.is_quantized:
                 part = part.view(getattr(torch, _INTEGERS_BY_SIZE[self.dtype.size]))
             # Always a copy: numpy() would mark the user's storage as no longer resizable.
-            values: NDArray[Any] = part.to("cpu", copy=True).numpy()
+            values: Array = part.to("cpu", copy=True).numpy()
         except (RuntimeError, TypeError) as error:
             reason = str(error).partition("\n")[0].rstrip(".")
             raise UnsupportedError(f"torch could not read it: {reason}") from None
@@ -142,7 +139,7 @@ def as_scalar(value: Any) -> Scalar:
     return None
 
 
-def _from_numpy(array: NDArray[Any], layout: str, image: Any = None) -> Tensor:
+def _from_numpy(array: Array, layout: str, image: Any = None) -> Tensor:
     kind, name = array.dtype.kind, array.dtype.name
     if name in DTYPES:
         dtype = DTYPES[name]
