@@ -1,4 +1,4 @@
-"""The lazy tree, for use from Python."""
+"""`trainvet.load`: opening a source without reading its tensors."""
 
 import os
 from typing import Any

@@ -11,7 +11,7 @@ from trainvet.core.tensor import Tensor
 from trainvet.core.tree import Node, Path
 from trainvet.stats.summary import Summary
 
-Role = Literal["weight", "statistic", "optimizer", "mask", "observer", "sentinel", "data"]
+ValueRole = Literal["weight", "statistic", "optimizer", "mask", "observer", "sentinel", "data"]
 NonFinite = Literal["nan", "inf"]
 
 _MASK_NAME = re.compile(r"(masks?|masked_bias)$")
@@ -23,7 +23,7 @@ class ValueRoles:
     def __init__(self, root: Node, structure: Structure) -> None:
         self._optimizers = structure.optimizers
         self._settings = [path for path, _ in checkpoint_keys.find(root, "settings")]
-        self._in_model: dict[int, Role] = {}
+        self._in_model: dict[int, ValueRole] = {}
         for weights in structure.weights:
             for name, tensor in weights.tensors.items():
                 if name not in weights.buffers:
@@ -31,7 +31,7 @@ class ValueRoles:
                 elif RUNNING_STATISTIC.fullmatch(name):
                     self._in_model[id(tensor)] = "statistic"
 
-    def role(self, kind: NonFinite, path: Path, node: Node, summary: Summary) -> Role:
+    def role(self, kind: NonFinite, path: Path, node: Node, summary: Summary) -> ValueRole:
         """Classify the tensor, list or number at `path`, whose statistics are `summary`."""
         name = key_text(path[-1]) if path else ""
         known = self._in_model.get(id(node))

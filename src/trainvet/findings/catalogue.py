@@ -108,7 +108,7 @@ class CheckGroup:
 
     @cached_property
     def checks(self) -> list[tuple[str, Callable[[Any], Outcomes]]]:
-        """Each check, after the name of the class that it takes."""
+        """Pairs of a subject's class name and a check that takes it."""
         checks = []
         for module, value in self._members():
             is_own = isinstance(value, FunctionType) and value.__module__ == module.__name__

@@ -1,4 +1,4 @@
-"""The slots of a batch: names for those of a tuple, and lists where samples do not stack."""
+"""Naming the items of a tuple batch, and regrouping samples that failed to collate."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from trainvet.findings import json_value
-from trainvet.loaders.opening import DataSource, length
+from trainvet.loaders.data_source import DataSource, length
 from trainvet.user_code.config_fields import flat_fields
 from trainvet.user_code.configs import name_of
 from trainvet.user_code.target_options import TargetOptions

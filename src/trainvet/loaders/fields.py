@@ -9,7 +9,7 @@ from trainvet.conventions.image_axes import channel_axis
 from trainvet.core.dtypes import widen
 from trainvet.core.paths import path_json
 from trainvet.core.tree import Path
-from trainvet.loaders.leaves import Leaf, Role
+from trainvet.loaders.leaves import FieldRole, Leaf
 from trainvet.stats import kernel
 from trainvet.stats.field_stats import FieldStats
 from trainvet.stats.summary import Summary
@@ -26,7 +26,7 @@ Form = tuple[str, Shape]  # dtype and shape
 class Field(FieldStats):
     """Its API: `path`, `role`, `count`, `dtypes`, `shapes`, `stats`, `channels` and `classes`."""
 
-    role: Role = "tag"
+    role: FieldRole = "tag"
     forms: Counter[Form] = field(default_factory=Counter, repr=False)
     # For each number of axes, the minimum and maximum length of each axis.
     shape_ranges: dict[int, tuple[Shape, Shape]] = field(default_factory=dict, repr=False)

@@ -15,7 +15,7 @@ from trainvet.core.tree import Group, Items, Node, Path
 from trainvet.core.walk import walk
 from trainvet.sources import live_document
 
-Role = Literal["input", "label", "target", "tag"]
+FieldRole = Literal["input", "label", "target", "tag"]
 _MAX_SLOTS = 8  # a longer list is a collection, and not a record
 _MAX_DENSE = 1 << 24
 _FILE_NAME = re.compile(r"[^\n]{1,1000}\.[A-Za-z][A-Za-z0-9]{1,4}")
@@ -33,7 +33,7 @@ class Leaf:
     values: Array | None = None  # raw, so bfloat16 is uint16; `element` decodes them
     element: DType = DTYPES["float64"]
     unread: Absent | None = None
-    role: Role = "tag"
+    role: FieldRole = "tag"
     # Set by FieldAccumulator, as it reads the values.
     has_non_finite: bool = False
     class_counts: dict[int, int] | None = None  # of a label whose values are all integers

@@ -7,7 +7,7 @@ from torch.utils import data
 
 from trainvet.core.errors import UsageError
 from trainvet.loaders.batch_slots import Uncollated
-from trainvet.user_code.datasets import dataset_collate_fn
+from trainvet.user_code.dataset_wrappers import dataset_collate_fn
 from trainvet.user_code.target_options import TargetOptions
 from trainvet.user_code.tracebacks import Failure
 

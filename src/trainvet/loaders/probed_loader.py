@@ -10,8 +10,8 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from trainvet.core.tree import Path
+from trainvet.loaders.data_source import DataSource
 from trainvet.loaders.leaves import fingerprint
-from trainvet.loaders.opening import DataSource
 from trainvet.loaders.overlap import Duplicates, find_duplicates, has_file_per_sample
 from trainvet.loaders.sample_pass.collation import CollateFailure
 from trainvet.loaders.sample_pass.driver import run_pass

@@ -8,7 +8,7 @@ from trainvet.conventions.field_roles import LABEL, METADATA, NOT_A_LABEL, SAMPL
 from trainvet.conventions.name_words import path_words
 from trainvet.core.paths import Globs
 from trainvet.core.tree import Path
-from trainvet.loaders.leaves import Leaf, Role, is_file_name
+from trainvet.loaders.leaves import FieldRole, Leaf, is_file_name
 
 _MASK_WORDS = field_roles.CLASS_MASK | {"gt"}
 
@@ -24,7 +24,7 @@ def assign_roles(leaves: list[Leaf]) -> None:
 
 
 def _roles_in_table_row(leaves: list[Leaf], is_tuple: bool) -> None:
-    """For a sample without arrays: its values together are the input, or else its path is."""
+    """The input of a row of scalars is its values, or its file name if it has one and no text."""
     files = [leaf for leaf in leaves if isinstance(leaf.node, str) and is_file_name(leaf.node)]
     values = [leaf for leaf in leaves if leaf.role in ("input", "tag") and leaf not in files]
     values = [leaf for leaf in values if not _is_own_id(leaf.field)]
@@ -58,7 +58,7 @@ def rename_slots(leaves: list[Leaf], names: Sequence[str]) -> None:
                 leaf.role = role
 
 
-def force_role(leaves: list[Leaf], globs: Globs, role: Role) -> None:
+def force_role(leaves: list[Leaf], globs: Globs, role: FieldRole) -> None:
     """Give the role to the leaves that match, and take it from all others."""
     for leaf in leaves:
         if globs.covers(leaf.path):
@@ -68,7 +68,7 @@ def force_role(leaves: list[Leaf], globs: Globs, role: Role) -> None:
 
 
 @lru_cache(1024)
-def _role_by_name(field: Path, is_content: bool, is_integer: bool) -> Role:
+def _role_by_name(field: Path, is_content: bool, is_integer: bool) -> FieldRole:
     own, all_words = words_of(field), path_words(field)
     may_be_classes = is_integer and own & LABEL
     if (may_be_classes or (own & _MASK_WORDS and is_content)) and not own & NOT_A_LABEL:

@@ -19,7 +19,7 @@ _MAX_FILES_PER_JOB, _MAX_BYTES_PER_JOB = 32, 64 << 20
 _KILLED = ExternalError(
     "reading it killed the process", "Most often it ran out of memory. Try `trainvet show` on it."
 )
-_Job = list[tuple[int, Any]]  # files, each after its index
+_Job = list[tuple[int, Any]]  # (index, file)
 
 
 def map_files(

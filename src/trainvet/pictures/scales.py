@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from trainvet.conventions import field_roles
 from trainvet.conventions.image_axes import COLOUR_CHANNELS
-from trainvet.conventions.normalisation import IMAGENET, MNIST
+from trainvet.conventions.image_normalisation import IMAGENET, MNIST
 from trainvet.core.text import count, rounded
 from trainvet.pictures.image_fields import ImageField
 from trainvet.pictures.sheets import DrawOptions

@@ -14,10 +14,10 @@ from trainvet.checkpoints.renames import Rename, find_rename
 from trainvet.conventions.checkpoint_structure import Optimizer, group_members
 from trainvet.core.tensor import Tensor
 from trainvet.core.tree import Fields, Path
-from trainvet.setups.dry_run import DryRun, needs_argument
 from trainvet.setups.groups import Shape, group_lrs, shape_of
-from trainvet.setups.serialization import StateReader
+from trainvet.setups.lr_curve import DryRun, needs_argument
 from trainvet.setups.setup import UNKNOWN_NAME, Setup
+from trainvet.setups.storable_values import StateReader
 from trainvet.setups.weight_match import (
     WeightMatch,
     match_weights,

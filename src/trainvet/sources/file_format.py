@@ -19,7 +19,7 @@ class Format(NamedTuple):
     # For a zip format: tests all member names, and the names below torch's top folder.
     has_members: Callable[[Set[str], Set[str]], bool] | None = None
     suffixes: tuple[str, ...] = ()
-    shared_suffixes: tuple[str, ...] = ()  # which files without tensors have too
+    shared_suffixes: tuple[str, ...] = ()  # ambiguous ones, such as .bin
     # What a file is in a run's folder. A "fallback" counts only if there is no "checkpoint".
     role: Literal["checkpoint", "fallback", "data", "compression", "index"] = "data"
     looks_like_text: bool = False  # so a zip member also needs the suffix to be read as this

@@ -42,7 +42,7 @@ FORMATS = FormatTable(
         suffixes=(".safetensors",),
         role="checkpoint",
     ),
-    # Zip files. Their members choose the reader. A `head` is for the search of a run's folder.
+    # Zip files. Their members choose the reader. `head` lets `compare` spot one without opening it.
     Format(
         "torch.export",
         None,

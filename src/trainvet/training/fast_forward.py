@@ -4,14 +4,14 @@ from collections import deque
 from typing import Any
 
 from trainvet.core.text import count
-from trainvet.setups.dry_run import (
+from trainvet.setups.groups import format_lrs, group_lrs, is_same_lr
+from trainvet.setups.lr_curve import (
     DryRun,
     known_unit,
     needs_argument,
     nested_schedulers,
     without_side_effects,
 )
-from trainvet.setups.groups import format_lrs, group_lrs, is_same_lr
 from trainvet.setups.setup import Setup
 
 _LR_KEYS = ("initial_lr", "max_lr", "min_lr")
@@ -42,7 +42,7 @@ def fast_forward(
                 scheduler.step()
         outcome = f"the schedule was fast-forwarded by {count(target, counted)}"
         if not unit:
-            outcome += " (set scheduler.unit to 'step' or 'epoch' if it counts the other)"
+            outcome += " (set scheduler.unit to 'step' or 'epoch' if that is the wrong unit)"
     return outcome + (_scale_to_saved_lrs(setup, saved) if saved else "")
 
 

@@ -10,9 +10,9 @@ from torch.utils.data import DataLoader, IterableDataset
 from trainvet.core.errors import UsageError
 from trainvet.core.text import count
 from trainvet.core.validation import require_int
-from trainvet.training.arguments import choose
 from trainvet.training.seeded_loader import SeededLoader, SeededSampler
-from trainvet.user_code.datasets import dataset_collate_fn
+from trainvet.training.validation import choose
+from trainvet.user_code.dataset_wrappers import dataset_collate_fn
 
 
 class Loaders(NamedTuple):

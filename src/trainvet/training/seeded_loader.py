@@ -17,7 +17,7 @@ from torch.utils.data import BatchSampler, DataLoader, Dataset, Sampler, get_wor
 
 from trainvet.core.errors import MismatchError
 from trainvet.core.validation import require_int
-from trainvet.training.arguments import warn
+from trainvet.training.validation import warn
 from trainvet.user_code.random_state import fork_random_state, seed_each, seeds_for
 
 Request = tuple[int, int, list[int]]  # seed, epoch, indices

@@ -20,12 +20,12 @@ from trainvet.core.errors import (
 )
 from trainvet.core.paths import path_text
 from trainvet.core.text import count, listing, percent
-from trainvet.setups.serialization import StateReader
+from trainvet.setups.storable_values import StateReader
 from trainvet.setups.weight_match import EXTRA_STATE, WeightMatch, match_weights, save_format
 from trainvet.setups.wrappers import unwrap
 from trainvet.sources import open_source
 from trainvet.stats.measure import measure
-from trainvet.training.arguments import warn
+from trainvet.training.validation import warn
 from trainvet.user_code.importing import import_target
 from trainvet.user_code.target_options import TargetOptions
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from trainvet.checks.data.per_sample import findings_of
 from trainvet.core.text import count
 from trainvet.findings import Finding, FindingType, Outcomes, check
-from trainvet.loaders.opening import index_sampler, is_shuffled, length
+from trainvet.loaders.data_source import index_sampler, is_shuffled, length
 from trainvet.loaders.probed_loader import ProbedLoader, SplitPair
 from trainvet.loaders.sample_pass.observations import NoneSample
 from trainvet.loaders.sample_pass.totals import SamplePass

@@ -60,7 +60,7 @@ def check_pass(sample_pass: SamplePass) -> Outcomes:
 
 @check
 def findings_in_other_split(pair: SplitPair) -> Outcomes:
-    """Report one finding of each kind, without `samples`, which index the audited split."""
+    """Report one finding of each kind. Drop `samples`: they mean indices of the audited split."""
     name, kinds = pair.other_name, defaultdict(list)
     for outcome in check_pass(pair.other):
         if isinstance(outcome, Finding):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from trainvet.conventions.normalisation import mistake_in
+from trainvet.conventions.image_normalisation import mistake_in
 from trainvet.core.text import rounded
 from trainvet.findings import FindingType, Outcomes, check
 from trainvet.loaders.fields import Field

@@ -4,7 +4,7 @@ from trainvet.core.paths import path_text
 from trainvet.core.text import listing, rounded
 from trainvet.findings import FindingType, Outcomes, Severity, check
 from trainvet.loaders import overlap
-from trainvet.loaders.opening import index_sampler
+from trainvet.loaders.data_source import index_sampler
 from trainvet.loaders.probed_loader import TRIAL_WORKERS, Probe, ProbedLoader
 
 WORKER_RNG = FindingType(

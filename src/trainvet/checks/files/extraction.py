@@ -12,7 +12,7 @@ from trainvet.core.text import count, listing
 from trainvet.findings import Finding, FindingType, check
 
 if TYPE_CHECKING:
-    from trainvet.contents.copying import Extraction
+    from trainvet.contents.extraction import Extraction
 
 NOT_SAVED = FindingType(
     "not-saved",

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from trainvet.contents.measured import Contents
 from trainvet.contents.outline import Entry, first_in_list, summarize_numbers
 from trainvet.conventions import metric_names
-from trainvet.conventions.value_roles import NonFinite, Role, ValueRoles
+from trainvet.conventions.value_roles import NonFinite, ValueRole, ValueRoles
 from trainvet.core.paths import glob_for
 from trainvet.core.text import percent, shell_quote
 from trainvet.core.tree import Items, Node
@@ -45,7 +45,7 @@ INF = FindingType(
 NON_FINITE: dict[NonFinite, FindingType] = {"nan": NAN, "inf": INF}
 USUAL_MEANING = {"nan": '"not observed"', "inf": '"no bound"'}
 _GO_BACK = "Go back to an earlier checkpoint"
-_BY_ROLE: dict[Role, tuple[Severity, str]] = {
+_BY_ROLE: dict[ValueRole, tuple[Severity, str]] = {
     "weight": ("error", f"Training diverged before this was saved. {_GO_BACK}."),
     "statistic": (
         "error",

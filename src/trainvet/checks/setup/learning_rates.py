@@ -14,7 +14,7 @@ from trainvet.setups.groups import base_lr, format_lrs, group_lrs, is_same_lr
 
 if TYPE_CHECKING:
     from trainvet.setups.checkpoint_match import CheckpointMatch, OptimizerMatch
-    from trainvet.setups.dry_run import LRCurve
+    from trainvet.setups.lr_curve import LRCurve
 
 LR_MISMATCH = FindingType(
     "lr-mismatch",

@@ -10,7 +10,7 @@ from trainvet.core.text import count, rounded
 from trainvet.findings import Finding, FindingType, Outcomes, Skipped, check
 
 if TYPE_CHECKING:
-    from trainvet.setups.dry_run import LRCurve
+    from trainvet.setups.lr_curve import LRCurve
 
 SCHEDULE_LENGTH = FindingType(
     "schedule-length",

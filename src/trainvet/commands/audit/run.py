@@ -18,9 +18,15 @@ from trainvet.core.tree import Path
 from trainvet.core.validation import require_int
 from trainvet.findings import Count, Finding, Ignore, Result, Skipped, common_fields, json_value
 from trainvet.loaders.batch_slots import slot_names
+from trainvet.loaders.data_source import (
+    DataSource,
+    import_torch,
+    length,
+    open_data_source,
+    open_split,
+)
 from trainvet.loaders.description import LoaderDescription
 from trainvet.loaders.fields import Field
-from trainvet.loaders.opening import DataSource, import_torch, length, open_data_source, open_split
 from trainvet.loaders.probed_loader import ProbedLoader, SplitPair, probe_loader
 from trainvet.loaders.sample_pass.driver import Arrays, load_arrays, run_pass
 from trainvet.loaders.sample_pass.sample import SampleOptions, classes_of

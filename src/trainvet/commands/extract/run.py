@@ -7,7 +7,7 @@ from typing import Any
 
 from trainvet.checks import files
 from trainvet.commands.extract.tensor_names import SEE_SHOW, named_tensors
-from trainvet.contents.copying import Copy, Extraction, write_intact
+from trainvet.contents.extraction import Copy, Extraction, write_intact
 from trainvet.contents.index import skipped_by_reader
 from trainvet.core.atomic import open_atomically
 from trainvet.core.errors import UsageError, error_for, errors_in

@@ -8,11 +8,11 @@ from trainvet.checks.setup.parameter_groups import IDLE_OPTION
 from trainvet.core.errors import UsageError
 from trainvet.core.validation import require_int
 from trainvet.findings import Finding
-from trainvet.setups.dry_run import DryRun
+from trainvet.setups.lr_curve import DryRun
 from trainvet.setups.setup import Setup
-from trainvet.training.arguments import choose
 from trainvet.training.optimizers import make_optimizer, optimizer_options
 from trainvet.training.schedules import make_schedule, schedule_type
+from trainvet.training.validation import choose
 from trainvet.user_code.target_options import Assignments, RawValue, assignments
 
 _DEFAULT_OPTIMIZER, _DEFAULT_LR = "adamw", 0.001

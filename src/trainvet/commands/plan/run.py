@@ -67,7 +67,7 @@ def plan(
     rules = Ignore(ignore)
     require_torch("plan")
     from trainvet.commands.plan.building import PlanOptions
-    from trainvet.setups.dry_run import LRCurve
+    from trainvet.setups.lr_curve import LRCurve
     from trainvet.setups.setup import UNKNOWN_NAME, build_setup, scheduler_name
     from trainvet.setups.wrappers import unwrap
 

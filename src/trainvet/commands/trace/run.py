@@ -18,8 +18,8 @@ from trainvet.core.text import count
 from trainvet.core.validation import require_int
 from trainvet.findings import Count, Finding, Ignore, Result, Skipped, common_fields
 from trainvet.loaders.batch_slots import Uncollated, lists_by_field, name_slots
+from trainvet.loaders.data_source import import_torch, open_data_source
 from trainvet.loaders.description import LoaderDescription
-from trainvet.loaders.opening import import_torch, open_data_source
 from trainvet.parallel.tasks import Progress
 from trainvet.user_code.calling import Stage
 from trainvet.user_code.random_state import fork_random_state
@@ -153,7 +153,7 @@ def trace(
                 labelled = name_slots(batch, names)
                 shown = show_live(labelled)
                 if save is not None and not steps:  # before a stage can change it, or fail
-                    from trainvet.loaders.saving import save_batch
+                    from trainvet.loaders.batch_file import save_batch
 
                     save_batch(labelled, os.fspath(save))
                 step = Step(None, seconds, shown, tuple(_run_stages(calls, batch)))

@@ -68,9 +68,9 @@ def _named_slots(root: Node, names: Any) -> Fields:
 
 
 def _open_target(target: Any, keywords: Mapping[str, Any], names: Any, stack: ExitStack) -> Batches:
+    from trainvet.loaders.data_source import import_torch, open_data_source
     from trainvet.loaders.description import LoaderDescription
-    from trainvet.loaders.opening import import_torch, open_data_source
-    from trainvet.user_code.datasets import inner_dataset
+    from trainvet.user_code.dataset_wrappers import inner_dataset
     from trainvet.user_code.random_state import fork_random_state
 
     options = TargetOptions.of(keywords)

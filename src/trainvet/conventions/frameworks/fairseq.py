@@ -6,7 +6,8 @@ from trainvet.conventions.frameworks.framework import Framework, Metrics, SavedC
 def _monitor_name(saved: SavedCheckpoint, metrics: Metrics, monitor: str | None) -> str | None:
     if not (monitor and "extra_state" in saved.root):
         return monitor
-    metrics.rename({"val_loss": f"val_{monitor}"})  # which holds any monitored metric, BLEU too
+    # fairseq saves the monitored metric as val_loss, even if it is BLEU.
+    metrics.rename({"val_loss": f"val_{monitor}"})
     return f"val_{monitor}"
 
 

@@ -55,7 +55,7 @@ class Classes(NamedTuple):
 class Framework(NamedTuple):
     """One framework's conventions. Its functions get every checkpoint and must ignore others'."""
 
-    # Where its checkpoints keep each fact: paths from the top, in lower case, the likeliest first
+    # Where its checkpoints keep each fact: paths from the top, in any case, the likeliest first
     # and separated by spaces. `-1` is a list's last item.
     keys: Mapping[Fact, str] = {}
     # What its wrappers put before a model's keys, and what they can also put inside a key.
@@ -73,7 +73,7 @@ class Framework(NamedTuple):
 
 def find_paths(root: Node, paths: str) -> Iterator[tuple[Path, Node]]:
     """Yield what is at each of these paths, written as in `Framework.keys`, ignoring case."""
-    return _follow((), root, [path.split("/") for path in paths.split()])
+    return _follow((), root, [path.split("/") for path in paths.lower().split()])
 
 
 def _follow(path: Path, node: Node, wanted: list[list[str]]) -> Iterator[tuple[Path, Node]]:

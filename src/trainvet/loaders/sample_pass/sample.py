@@ -10,7 +10,7 @@ from trainvet.core.paths import Globs
 from trainvet.findings import Finding, Outcomes
 from trainvet.loaders.leaves import Leaf, leaves_of
 from trainvet.loaders.roles import assign_roles, force_role, rename_slots
-from trainvet.user_code.datasets import inner_dataset
+from trainvet.user_code.dataset_wrappers import inner_dataset
 from trainvet.user_code.tracebacks import user_errors
 
 _TORCH_IGNORE_INDEX = -100
@@ -59,7 +59,7 @@ class Sample:
     leaves: list[Leaf]
     options: SampleOptions
     is_batch: bool  # it is the output of a custom collate_fn
-    findings: list[tuple[Hashable, Finding]]  # each after its kind; the recorder collects them
+    findings: list[tuple[Hashable, Finding]]  # (kind, finding), collected by the recorder
 
     def defer(self, kind: Hashable, finding: Finding) -> None:
         """Leave a finding to a check of the finished pass, which gets it from `groups(kind)`."""

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from torch.utils import data
 
-from trainvet.loaders.opening import DataSource, index_sampler, is_shuffled, length
+from trainvet.loaders.data_source import DataSource, index_sampler, is_shuffled, length
 from trainvet.loaders.sample_pass.readers import Batch, plain_index
 from trainvet.user_code.tracebacks import user_errors
 

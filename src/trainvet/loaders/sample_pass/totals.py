@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from trainvet.core.tree import Path
 from trainvet.findings import Skipped
+from trainvet.loaders.data_source import DataSource
 from trainvet.loaders.fields import Field
-from trainvet.loaders.opening import DataSource
 from trainvet.loaders.sample_pass.collation import FailedBatch, explain
 from trainvet.loaders.sample_pass.observations import Observation, ObservationGroup
 from trainvet.loaders.sample_pass.sample import SampleOptions

@@ -42,7 +42,7 @@ def _open_folder(folder: Folder) -> Document:
     if layout is None:
         files = listing(hf_model.weight_files(folder) or folder.names)
         hint = f"Name one of its files: {files}. For a run try `compare`, and for batches `scan`."
-        message = "it is a folder, and not that of one model"
+        message = "it is a folder, and not a checkpoint layout that trainvet knows"
         raise FolderError(message, hint if folder.names else "It is empty.", folder.path)
     document = layout.read(folder)
     opened = {os.path.normpath(getattr(file, "path", "")) for file in document.files}

@@ -25,6 +25,7 @@ class Folder:
 class Layout(NamedTuple):
     """A way to save one checkpoint or model as a folder."""
 
+    # It should accept a half-written folder too, so that `read` can report what is missing.
     matches: Callable[[Folder], bool]
     # The document's `files` must list every file that was read. Others are reported as unchecked.
     read: Callable[[Folder], Document]
@@ -33,4 +34,6 @@ class Layout(NamedTuple):
     # A regular expression for files, without a tensor suffix, that stand for their whole folder.
     key_files: str = ""
     part_suffixes: tuple[str, ...] = ()  # of files that cannot be read without their folder
-    step_folders: str = ""  # a regular expression for the subfolders that are a run's checkpoints
+    # A regular expression for subfolders. In any run that has some, they are the only checkpoints,
+    # whatever is in them. Leave it empty unless no other program uses such names.
+    step_folders: str = ""
