@@ -334,3 +334,13 @@ def test_a_scheduler_that_drives_its_optimizer_and_draws_random_numbers():
     assert (planned.rates, planned.findings) == ([[0.1, 0.05, 0.1 / 3]], ())
     assert head.grad is not None
     assert (head.tolist(), torch.get_rng_state().tolist()) == before
+
+
+def test_the_chart_leads_the_page_and_ends_the_text():
+    model = Net()
+    optimizer = torch.optim.SGD(model.head.parameters(), lr=0.1)
+    scheduler = schedulers.StepLR(optimizer, 2)
+    result = plan({"model": model, "optimizer": optimizer, "scheduler": scheduler}, steps=10)
+    page, text = result.to_html().partition("<body")[2], result.to_text()
+    assert page.index("<svg") < page.index("embed.weight")
+    assert text.index("embed.weight") < text.index("starts at")

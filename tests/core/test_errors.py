@@ -19,7 +19,7 @@ from trainvet.core.tensor_data.strided import Strided
 CLASSES = [
     value
     for name, value in vars(errors).items()
-    if name.endswith("Error") and not name.startswith("_") and value is not TrainvetError
+    if name.endswith("Error") and "code" in vars(value)
 ]
 LFS_POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 1234\n"
 
@@ -145,3 +145,20 @@ def test_a_run_that_is_over_a_limit_is_not_damaged(tmp_path, monkeypatch):
     monkeypatch.setenv("TRAINVET_MAX_PATH_TEXT", "3")
     with pytest.raises(errors.LimitError, match="none of the 2"):
         trainvet.info(tmp_path)
+
+
+@pytest.mark.parametrize("content", [b"", bytes(4096), b"\xff\x01" * 100])
+def test_an_empty_or_garbled_shard_is_damage(content, shard):
+    shard.write_bytes(content)
+    with pytest.raises(TrainvetError) as raised:
+        trainvet.load(shard.parent)
+    assert raised.value.code == "damaged"
+
+
+def test_a_lost_shard_is_part_of_the_verdict(shard):
+    folder = shard.parent
+    assert "Checked every value of 2 tensors." in trainvet.show(folder).to_text()
+    assert "No differences found" in trainvet.diff(folder, folder).to_text()
+    shard.unlink()
+    assert "of the 1 tensor that could be listed" in trainvet.show(folder).to_text(width=200)
+    assert "No differences in what could be read" in trainvet.diff(folder, folder).to_text()

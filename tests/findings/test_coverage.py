@@ -1,5 +1,7 @@
 """An all-clear says no more than what was read."""
 
+import dataclasses
+
 import torch
 
 import trainvet
@@ -30,3 +32,9 @@ def test_compare_gives_no_all_clear_for_files_that_it_could_not_read(save, tmp_p
     assert "No NaN or Inf" not in trainvet.compare(tmp_path, deep=True).to_text()
     save({"fc.weight": torch.ones(2, 2)}, "epoch_1.pt")
     assert "state of 1 of 2 files." in trainvet.compare(tmp_path, deep=True).to_text()
+
+
+def test_what_was_skipped_is_a_field_of_the_result():
+    result = trainvet.show(torch.ones(2), stats=False)
+    assert result.skipped and result.skipped == result.coverage.skipped
+    assert "skipped" in {field.name for field in dataclasses.fields(result)}

@@ -10,7 +10,7 @@ import pytest
 from helpers import ROOT
 
 import trainvet
-from trainvet.findings import Coverage, Result, Skipped
+from trainvet.findings import Ignore, Result, Skipped, common_fields
 from trainvet.report import html, text
 from trainvet.report.blocks import (
     Bars,
@@ -50,7 +50,7 @@ def lines(*blocks, sections=(), width=60, all=False):
 
 
 def page(*blocks, sections=(), title="toy", findings=(), skipped=()):
-    result = ToyResult(findings=findings, coverage=Coverage((), skipped), ignored=0)
+    result = ToyResult(**common_fields([*findings, *skipped], Ignore(())))
     return html.render(Report(title, blocks, sections), result)
 
 
@@ -215,6 +215,20 @@ def test_each_folder_of_commands_is_public_and_typed():
     for name in folders:
         assert f"commands.{name}.run import {name.title()}Result, {name}\n" in source.read_text()
         assert getattr(trainvet, f"{name.title()}Result").command == name
+
+
+@pytest.mark.parametrize("arguments", [["--help"], ["audit", "--help"]])
+def test_help_imports_no_command(arguments):
+    code = (
+        "import atexit, runpy, sys; atexit.register(lambda: print(*sys.modules, file=sys.stderr));"
+        "runpy.run_module('trainvet', run_name='__main__')"
+    )
+    command = [sys.executable, "-c", code, *arguments]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "Usage:" in done.stdout
+    modules = done.stderr.split()
+    assert "trainvet.commands.audit.cli" in modules
+    assert not [name for name in modules if name.endswith(".run") or name in ("numpy", "PIL")]
 
 
 def test_text_imports_nothing_of_the_page():

@@ -1,11 +1,13 @@
 """Loaders: what they yield, and that it depends on nothing but seed, epoch and index."""
 
 import copy
+import pickle
 import random
 
 import numpy as np
 import pytest
 import torch
+from helpers import ROOT
 from torch.utils.data import DataLoader, Dataset, IterableDataset, TensorDataset
 
 import trainvet
@@ -238,3 +240,8 @@ def test_set_epoch():
 def test_a_chain_over_a_generator_loses_no_stream():
     chain = torch.utils.data.ChainDataset(Stream() for _ in range(2))
     assert values(make_loaders(chain, batch_size=5).train) == [[0, 1, 2, 3, 4]] * 2
+
+
+def test_a_sampler_that_an_earlier_release_pickled():
+    sampler = pickle.loads((ROOT / "tests/fixtures/sampler_1.pickle").read_bytes())
+    assert list(sampler) == [5, 1, 0, 2, 3, 4]

@@ -21,7 +21,7 @@ _MAX_STABLE_CHANGE = 10  # times the weights' own norm
 
 
 @dataclass(slots=True, eq=False)
-class Row:
+class CheckpointRow:
     """One checkpoint of a run. The fields with a repr are public, and make up its JSON."""
 
     file: str
@@ -67,7 +67,7 @@ class SettingChange(NamedTuple):
 
 
 class Run:
-    def __init__(self, rows: Sequence[Row]) -> None:
+    def __init__(self, rows: Sequence[CheckpointRow]) -> None:
         self.rows = in_training_order(rows)
 
     @cached_property
@@ -80,7 +80,7 @@ class Run:
         )
 
 
-def in_training_order(rows: Sequence[Row]) -> list[Row]:
+def in_training_order(rows: Sequence[CheckpointRow]) -> list[CheckpointRow]:
     """Sort by epoch and step. A file with only one is placed by it, and one with neither last."""
     rows = sorted(rows, key=lambda row: natural_key(row.file))
     with_epoch = [row for row in rows if row.epoch is not None]
@@ -103,18 +103,18 @@ def in_training_order(rows: Sequence[Row]) -> list[Row]:
     return ordered + last
 
 
-def rows_before(rows: Sequence[Row], file: str) -> list[Row]:
+def rows_before(rows: Sequence[CheckpointRow], file: str) -> list[CheckpointRow]:
     """Return the earlier rows, except those of the same epoch and step, as of a GAN's networks."""
     index = [row.file for row in rows].index(file)
     time = _time(rows[index])
     return [row for row in rows[:index] if time == (None, None) or _time(row) != time]
 
 
-def _time(row: Row) -> tuple[float | None, float | None]:
+def _time(row: CheckpointRow) -> tuple[float | None, float | None]:
     return row.epoch, row.step
 
 
-def before_blow_up(rows: Sequence[Row], last_good: str) -> str:
+def before_blow_up(rows: Sequence[CheckpointRow], last_good: str) -> str:
     """Return the file to resume from. Weights usually grow for a while before they overflow."""
     end = [row.file for row in rows].index(last_good) + 1
     valid = (row for row in rows[:end] if row.is_valid)
@@ -122,7 +122,7 @@ def before_blow_up(rows: Sequence[Row], last_good: str) -> str:
     return stable[-1].file if stable else last_good
 
 
-def ranked_metrics(rows: Sequence[Row]) -> list[str]:
+def ranked_metrics(rows: Sequence[CheckpointRow]) -> list[str]:
     """Return all metric names, sorted by how suitable each is for choosing a checkpoint."""
     names = list(dict.fromkeys(name for row in rows for name in row.metrics))
     monitored = {prefix + name for row in rows for name in row.monitors for prefix in ("", "best_")}
@@ -149,7 +149,9 @@ def ranked_metrics(rows: Sequence[Row]) -> list[str]:
     return sorted(names, key=sort_key)
 
 
-def choose_best(rows: Sequence[Row], metric: str | None, mode: Mode | None) -> Best | None:
+def choose_best(
+    rows: Sequence[CheckpointRow], metric: str | None, mode: Mode | None
+) -> Best | None:
     """Return the best of the valid rows with a finite metric. `rows` are in training order."""
     names, valid = ranked_metrics(rows), [row for row in rows if row.is_valid]
     usable = (name for name in names if _with_finite(valid, name))
@@ -172,11 +174,11 @@ def choose_best(rows: Sequence[Row], metric: str | None, mode: Mode | None) -> B
     return Best(best.file, name, value, found or "min", reason, found is None)
 
 
-def _with_finite(rows: Sequence[Row], name: str) -> list[Row]:
+def _with_finite(rows: Sequence[CheckpointRow], name: str) -> list[CheckpointRow]:
     return [row for row in rows if math.isfinite(row.metrics.get(name, math.nan))]
 
 
-def _infer_mode(name: str, rows: Sequence[Row]) -> tuple[Mode | None, str]:
+def _infer_mode(name: str, rows: Sequence[CheckpointRow]) -> tuple[Mode | None, str]:
     """Return the direction in which a metric improves, and a phrase that says how it is known."""
     for row in reversed(rows):
         monitor = row.monitors.get(name) or row.monitors.get(name.removeprefix("best_"))

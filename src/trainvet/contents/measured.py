@@ -82,7 +82,8 @@ class Contents(FileIndex):
 
     def counts(self) -> Iterator[Count]:
         read = sum(entry.measured.summary is not None for entry in self.entries)
-        yield Count("tensor", read, len(self.entries), "every value of {}")
+        has_unlisted = bool(self.document.unreadable)
+        yield Count("tensor", read, len(self.entries), "every value of {}", has_unlisted)
         yield Count("checksum", [*self.measured.checksum_problems.values()].count(None))
 
     def skipped(self) -> Iterator[Skipped]:

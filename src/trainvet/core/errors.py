@@ -60,6 +60,9 @@ class _CodedError(TrainvetError):
     def __init__(self, message: str, hint: str | None = None, file: str | None = None) -> None:
         super().__init__(self.code, message, self.default_hint if hint is None else hint, file)
 
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.message!r}, {self.hint!r}, {self.file!r})"
+
 
 _CLASSES: dict[str, type[_CodedError]] = {}
 # Reading a damaged tensor raises with the code of its finding.
@@ -85,6 +88,9 @@ class UnknownFormatError(UnsupportedError, code="unknown-format"): ...
 
 class NotDataError(UnsupportedError, code="not-data"):
     """The file is a placeholder, such as a Git LFS pointer or an error page."""
+
+
+class EmptyFileError(NotDataError): ...
 
 
 class NoDataError(UnsupportedError, code="no-data"):

@@ -111,6 +111,7 @@ class Tensor:
         return self.element.name, self.shape, self.data.identity
 
     def read(self, box: boxes.Box | None = None) -> Array:
+        """Return the raw values in a slice along each axis. For users there is `numpy`."""
         if isinstance(self.data, Absent):
             raise self.data.error()
         return self.data.read(boxes.full(self.shape) if box is None else box)

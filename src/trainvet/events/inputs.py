@@ -20,7 +20,7 @@ class BadInput(UsageError, ValueError):
     pass
 
 
-class Missing(UsageError, KeyError, code="missing"):
+class MissingKeyError(UsageError, KeyError, code="missing"):
     """Also a KeyError, which is what `Mapping.get` and `in` rely on."""
 
 
@@ -28,9 +28,9 @@ def bad(message: str, hint: str = "") -> BadInput:
     return BadInput(message, hint)
 
 
-def missing(kind: str, name: object, present: Iterable[str]) -> Missing:
+def missing(kind: str, name: object, present: Iterable[str]) -> MissingKeyError:
     hint = f"There are: {listing(list(present), 20) or 'none'}."
-    return Missing(f"there is no {kind} {name!r}", hint)
+    return MissingKeyError(f"there is no {kind} {name!r}", hint)
 
 
 def choice(name: str, value: object, choices: Sequence[str | None]) -> None:

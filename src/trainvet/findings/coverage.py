@@ -21,6 +21,7 @@ class Count(NamedTuple):
     read: int
     found: int | None = None  # None where the total is not known
     phrase: str = "{}"  # completes "Checked ...", such as "every value of {}"
+    has_unlisted: bool = False  # there may be more, in a part that is lost or cannot be opened
 
     @property
     def unread(self) -> int:
@@ -30,6 +31,7 @@ class Count(NamedTuple):
     def amount(self) -> str:
         """Such as "8 tensors", or "6 of 8 tensors"."""
         total = count(self.read + self.unread, self.noun)
+        total = f"the {total} that could be listed" if self.has_unlisted else total
         return f"{self.read:,} of {total}" if self.unread else total
 
 

@@ -48,6 +48,7 @@ class Finding:
         return f"{where}: {self.message}" if where else self.message
 
     def to_dict(self) -> dict[str, Any]:
+        """Return its entry in the JSON document, without the fields that are None."""
         entry = {name: value for name in _JSON_ORDER if (value := getattr(self, name)) is not None}
         if self.path is not None:
             entry["path"] = path_json(self.path)

@@ -67,6 +67,7 @@ class Ignore:
 
 class CommonFields(TypedDict):
     findings: tuple[Finding, ...]
+    skipped: tuple[Skipped, ...]
     coverage: Coverage
     ignored: int
 
@@ -76,7 +77,8 @@ def common_fields(outcomes: Outcomes, rules: Ignore, *counts: Count) -> CommonFi
     found = list(outcomes)
     findings, ignored = rules.apply(entry for entry in found if isinstance(entry, Finding))
     skipped = tuple(dict.fromkeys(entry for entry in found if isinstance(entry, Skipped)))
-    return {"findings": findings, "coverage": Coverage(counts, skipped), "ignored": ignored}
+    coverage = Coverage(counts, skipped)
+    return {"findings": findings, "skipped": skipped, "coverage": coverage, "ignored": ignored}
 
 
 class Verdict(NamedTuple):
@@ -90,12 +92,9 @@ class Verdict(NamedTuple):
 class Result:
     command: ClassVar[str]
     findings: tuple[Finding, ...] = field(repr=False)
+    skipped: tuple[Skipped, ...] = field(repr=False)  # those of `coverage`
     coverage: Coverage = field(repr=False)
     ignored: int = field(repr=False)  # findings that the user's rules left out
-
-    @property
-    def skipped(self) -> tuple[Skipped, ...]:
-        return self.coverage.skipped
 
     def _verdict(self) -> Verdict:
         return Verdict(self._severity_counts() or [("No findings", "good")], self.coverage.checked)

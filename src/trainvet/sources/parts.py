@@ -8,7 +8,13 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 
-from trainvet.core.errors import DamagedFileError, NotFoundError, TrainvetError
+from trainvet.core.errors import (
+    DamagedFileError,
+    EmptyFileError,
+    NotFoundError,
+    TrainvetError,
+    UnknownFormatError,
+)
 from trainvet.core.tensor import Absent
 from trainvet.core.tree import Document, Missing, PickleFacts
 from trainvet.sources.io.local import LocalFile
@@ -32,8 +38,13 @@ def add_part(
         part = open_part()
     except TrainvetError as error:
         reason = f"{name} ({error.message}){contents}"
-        is_missing = isinstance(error, NotFoundError)
-        absent = Absent(reason, "truncated") if is_missing else Absent.of(error, reason)
+        match error:  # a part that is gone, empty or garbled is damage to the whole
+            case NotFoundError():
+                absent = Absent(reason, "truncated")
+            case EmptyFileError() | UnknownFormatError():
+                absent = Absent(reason, "unreadable")
+            case _:
+                absent = Absent.of(error, reason)
         document.unreadable.append(absent)
         with suppress(TrainvetError):  # it is still an input, and must never be overwritten
             document.files += [LocalFile(error.file)] if error.file else []

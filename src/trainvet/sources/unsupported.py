@@ -2,7 +2,13 @@
 
 import re
 
-from trainvet.core.errors import NotDataError, TrainvetError, UnknownFormatError, UnsupportedError
+from trainvet.core.errors import (
+    EmptyFileError,
+    NotDataError,
+    TrainvetError,
+    UnknownFormatError,
+    UnsupportedError,
+)
 from trainvet.core.storage import ByteSource
 from trainvet.sources.bounds import read_up_to
 from trainvet.sources.file_format import FormatTable
@@ -66,7 +72,7 @@ def unknown_format(file: ByteSource, formats: FormatTable) -> TrainvetError:
     head = read_up_to(file, 0, _HEAD_BYTES)
     for start, message, hint in _PLACEHOLDERS:
         if re.match(start, head):
-            return NotDataError(message, hint)
+            return (NotDataError if head else EmptyFileError)(message, hint)
     # A TensorFlow checkpoint's data file can be recognised only by its name.
     has_footer = file.size >= 8 and file.read(file.size - 8, 8) == _LEVELDB_FOOTER
     if has_footer or re.search(r"\.data-[0-9]{5}-of-[0-9]{5}\Z", getattr(file, "path", "")):

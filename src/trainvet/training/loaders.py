@@ -10,13 +10,20 @@ from torch.utils.data import DataLoader, IterableDataset
 from trainvet.core.errors import UsageError
 from trainvet.core.text import count
 from trainvet.core.validation import require_int
-from trainvet.training.seeded_loader import SeededLoader, SeededSampler
-from trainvet.training.validation import choose
+from trainvet.training.argument_checks import choose
+from trainvet.training.seeded_loader import SeededLoader
+from trainvet.training.seeded_sampler import SeededSampler
 from trainvet.user_code.dataset_wrappers import dataset_collate_fn
 
 
 class Loaders(NamedTuple):
-    """What `make_loaders` returns. `test` has a loader for each name that was given."""
+    """What `make_loaders` returns.
+
+    Attributes:
+        train: The training loader, whose position `save` and `resume` keep.
+        val: The validation loader, if there is a validation set.
+        test: A loader for each name that was given.
+    """
 
     train: DataLoader[Any]
     val: DataLoader[Any] | None

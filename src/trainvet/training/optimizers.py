@@ -12,7 +12,7 @@ from trainvet.core.errors import UsageError
 from trainvet.core.text import listing
 from trainvet.core.validation import require_int
 from trainvet.setups.wrappers import named_parameters, unwrap
-from trainvet.training.validation import choose, parameter_names, require_non_negative, warn
+from trainvet.training.argument_checks import choose, parameter_names, require_non_negative, warn
 
 _log = logging.getLogger("trainvet.training")
 

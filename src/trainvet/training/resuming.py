@@ -22,10 +22,11 @@ from trainvet.setups.setup import Setup
 from trainvet.setups.storable_values import StateReader
 from trainvet.setups.weight_match import WeightMatch, match_state_dict, match_weights, save_format
 from trainvet.setups.wrappers import unwrap
+from trainvet.training.argument_checks import warn
 from trainvet.training.fast_forward import fast_forward
 from trainvet.training.saving import FORMAT, extra_objects, require_state_dict
-from trainvet.training.seeded_loader import SeededLoader, rank_and_world_size
-from trainvet.training.validation import warn
+from trainvet.training.seeded_loader import SeededLoader
+from trainvet.training.seeded_sampler import rank_and_world_size
 from trainvet.training.weights import (
     ambiguity_warnings,
     apply_weights,

@@ -14,9 +14,9 @@ from trainvet.core.errors import UsageError, error_for, errors_in
 from trainvet.setups.setup import UNKNOWN_NAME, Setup, scheduler_name
 from trainvet.setups.storable_values import to_plain, to_storable
 from trainvet.setups.wrappers import name_unwrapper, unwrap
+from trainvet.training.argument_checks import warn
 from trainvet.training.schedules import Schedule
-from trainvet.training.seeded_loader import SeededSampler, rank_and_world_size
-from trainvet.training.validation import warn
+from trainvet.training.seeded_sampler import SeededSampler, rank_and_world_size
 from trainvet.user_code.random_state import random_state
 
 FORMAT = 1

@@ -11,7 +11,7 @@ from trainvet.core.errors import UsageError
 from trainvet.core.text import count
 from trainvet.core.validation import require_int
 from trainvet.setups.groups import base_lr
-from trainvet.training.validation import choose, parameter_names, require_non_negative, warn
+from trainvet.training.argument_checks import choose, parameter_names, require_non_negative, warn
 
 _MIN_FACTOR = 0.001
 

@@ -25,13 +25,19 @@ from trainvet.setups.weight_match import EXTRA_STATE, WeightMatch, match_weights
 from trainvet.setups.wrappers import unwrap
 from trainvet.sources import open_source
 from trainvet.stats.measure import measure
-from trainvet.training.validation import warn
+from trainvet.training.argument_checks import warn
 from trainvet.user_code.importing import import_target
 from trainvet.user_code.target_options import TargetOptions
 
 
 class LoadedWeights(NamedTuple):
-    """What `load_weights` returns: the keys that did not load."""
+    """What `load_weights` returns: the keys that did not load.
+
+    Attributes:
+        missing: In the model, and not in the file.
+        unexpected: In the file, and not in the model.
+        mismatched: In both, with different shapes.
+    """
 
     missing: list[str]
     unexpected: list[str]

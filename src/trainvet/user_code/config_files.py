@@ -13,7 +13,7 @@ from trainvet.core.errors import ConfigError, ExternalError, NotFoundError, erro
 _EXPONENT = re.compile(r"[-+]?(\d[\d_]*\.?[\d_]*|\.\d[\d_]*)[eE][-+]?\d+$")
 
 
-class Settings(dict[Any, Any]):
+class DottedDict(dict[Any, Any]):
     """A dict whose keys are attributes too, since the user's code may expect either."""
 
     def __getattr__(self, name: str) -> Any:
@@ -57,7 +57,7 @@ def is_data_file(path: str) -> bool:
     return os.path.splitext(path)[1].lower() in _READERS
 
 
-def read_file(path: str) -> Settings:
+def read_file(path: str) -> DottedDict:
     language, read = _READERS[os.path.splitext(path)[1].lower()]
     with errors_in(path):
         try:
@@ -66,7 +66,7 @@ def read_file(path: str) -> Settings:
             problem = "it nests without end" if isinstance(error, RecursionError) else error
             message = f"it is not valid {language}: {problem}"
             raise ConfigError(message, "Fix the syntax error.") from None
-        if not isinstance(config, Settings):
+        if not isinstance(config, DottedDict):
             held = "nothing" if config is None else f"a {type(config).__name__}"
             raise ConfigError(f"it holds {held}", "A config maps names to values.")
     return config
@@ -88,5 +88,5 @@ def _text(path: str) -> str:
 def _with_attributes(value: Any) -> Any:
     """Convert dicts to Settings. This copies YAML's aliases, so an override changes only one."""
     if isinstance(value, dict):
-        return Settings({key: _with_attributes(item) for key, item in value.items()})
+        return DottedDict({key: _with_attributes(item) for key, item in value.items()})
     return [_with_attributes(item) for item in value] if isinstance(value, list) else value

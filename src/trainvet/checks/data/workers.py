@@ -85,7 +85,9 @@ def _repeats(probe: Probe, severity: Severity, lead: str) -> Outcomes:
 def slow_start(probed: ProbedLoader) -> Outcomes:
     source, probe, sample_pass = probed.source, probed.probe, probed.sample_pass
     if source.loader is not None and not probe:
-        reason = "the stream fails" if source.is_stream else "no batch loaded without errors"
+        reason = "no batch loaded without errors"
+        if source.is_stream:
+            reason = "the stream cannot be run through as batches"
         yield SLOW_START.skipped(reason)
     if not probe or probe.error or len(probe.first_batch_seconds) < 2:
         return

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from trainvet.checkpoints.ranking import Row
+from trainvet.checkpoints.ranking import CheckpointRow
 from trainvet.checks import files
 from trainvet.checks.files.damage import without_lost_tensors
 from trainvet.checks.files.non_finite import NON_FINITE
@@ -31,7 +31,7 @@ class WeightTracker:
         self._previous: dict[str, dict[str, Tensor]] = {}
         self.first_bad: FirstBad | None = None
 
-    def add(self, row: Row, contents: Contents) -> Iterator[Finding | Skipped]:
+    def add(self, row: CheckpointRow, contents: Contents) -> Iterator[Finding | Skipped]:
         """Fill in the row, and yield the outcomes of the checks that need the tensors' values."""
         outcomes = contents.run_checks(files.CHECKS)
         yield from (outcome for outcome in outcomes if isinstance(outcome, Skipped))
@@ -57,7 +57,7 @@ class WeightTracker:
             yield Skipped("change", "in some files no tensors are named like weights")
         yield from findings
 
-    def _record_problems(self, row: Row, findings: Sequence[Finding]) -> None:
+    def _record_problems(self, row: CheckpointRow, findings: Sequence[Finding]) -> None:
         paths = [finding.path or () for finding in findings if finding.code in NON_FINITE]
         errors = (f.text for f in findings if f.severity == "error" and f.code not in NON_FINITE)
         row.non_finite = len(set(map(repr, paths)))

@@ -27,8 +27,9 @@ def layout(result: CompareResult) -> Report:
     total = count(len(checkpoints), "checkpoint")
     charts = blocks.Charts(list(_curves(result, metrics, folder)), _MAX_SPARKLINES)
     sections = [
+        Section("curves", [charts], media=Medium.PAGE),  # a long table would push them out of view
         Section("checkpoints", [_table(result, metrics, folder)], has_text_title=False),
-        Section("curves", [charts], has_text_title=False),
+        Section("", [charts], media=Medium.TEXT),
         Section("", _conclusions(result, folder)),
     ]
     summary = [Paragraph(f"{total}, {order}")]

@@ -8,7 +8,7 @@ from typing import Any
 from trainvet.checkpoints.checkpoint import Checkpoint
 from trainvet.checkpoints.ranking import (
     Best,
-    Row,
+    CheckpointRow,
     Run,
     SettingChange,
     before_blow_up,
@@ -60,7 +60,7 @@ class CompareResult(Result):
     """
 
     command = "compare"
-    checkpoints: tuple[Row, ...]
+    checkpoints: tuple[CheckpointRow, ...]
     best: Best | None
     settings_changed: tuple[SettingChange, ...]
     deep: bool
@@ -188,7 +188,9 @@ def _checkpoints_by_name(sources: Sequence[object]) -> dict[str, object]:
     return by_name
 
 
-def _read_indexes(named: list[tuple[str, object]], processes: int) -> dict[Row, _Outcomes]:
+def _read_indexes(
+    named: list[tuple[str, object]], processes: int
+) -> dict[CheckpointRow, _Outcomes]:
     """Return each checkpoint's row, with the outcomes of the checks that read no tensors."""
     processes = min(processes, len(named) // _MIN_FILES_PER_PROCESS)
     results = dict(map_files(_read_index, named, processes, any(is_url(n) for n, _ in named)))
@@ -198,13 +200,13 @@ def _read_indexes(named: list[tuple[str, object]], processes: int) -> dict[Row, 
     )
 
 
-def _read_index(named_source: tuple[str, object]) -> tuple[Row, _Outcomes]:
+def _read_index(named_source: tuple[str, object]) -> tuple[CheckpointRow, _Outcomes]:
     name, source = named_source
     try:
         checkpoint = Checkpoint(open_source(source))
         outcomes = list(files.CHECKS.run(checkpoint))
         problems = (f.text for f in outcomes if isinstance(f, Finding) and f.severity == "error")
-        row = Row(
+        row = CheckpointRow(
             name,
             checkpoint.epoch.value,
             checkpoint.step.value,
@@ -221,13 +223,13 @@ def _read_index(named_source: tuple[str, object]) -> tuple[Row, _Outcomes]:
     return row, outcomes
 
 
-def _unreadable_row(name: str, error: TrainvetError) -> tuple[Row, _Outcomes]:
+def _unreadable_row(name: str, error: TrainvetError) -> tuple[CheckpointRow, _Outcomes]:
     from_name, size = read_name(name), os.path.getsize(name) if os.path.isfile(name) else None
-    row = Row(name, from_name.epoch, from_name.step, size=size)
+    row = CheckpointRow(name, from_name.epoch, from_name.step, size=size)
     return row, [_record_error(row, error)]
 
 
-def _record_error(row: Row, error: TrainvetError) -> Finding:
+def _record_error(row: CheckpointRow, error: TrainvetError) -> Finding:
     if isinstance(error, UsageError | errors.MissingPackageError | errors.NetworkError):
         raise error  # every other file would fail in the same way
     row.error = error.message
@@ -235,9 +237,9 @@ def _record_error(row: Row, error: TrainvetError) -> Finding:
 
 
 def _read_tensors(
-    rows: list[Row],
+    rows: list[CheckpointRow],
     by_name: dict[str, object],
-    by_row: dict[Row, _Outcomes],
+    by_row: dict[CheckpointRow, _Outcomes],
     rules: Ignore,
     progress: Progress | None,
 ) -> FirstBad | None:

@@ -1,5 +1,7 @@
 """The options of `trainvet diff`."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import click

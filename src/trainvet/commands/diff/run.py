@@ -117,7 +117,7 @@ class DiffResult(Result):
         parts.append(f"{count(self.identical, 'tensor')} {self.sameness}.")
         if self.differs:
             answer = "They differ", "warning"
-        elif unread:
+        elif unread or self.coverage["tensor"].has_unlisted:
             answer = "No differences in what could be read", "warning"
         else:
             answer = "No differences found", "good"
@@ -192,10 +192,12 @@ def diff(
     outcomes = [*_damage(sides, aligned, compared), *skipped]
     structure = sides[0].structure
     states = [change.path for change in changed if structure.optimizer_at(change.path)]
+    has_unlisted = any(side.document.unreadable for side in sides)
+    counted = Count("tensor", len(read), len(compared), has_unlisted=has_unlisted)
     unchanged = [e.path for e in read if not e.difference.differs and e.a.dtype == e.b.dtype]
     forms = (Unequal(path, _dtype_and_shape(x), _dtype_and_shape(y)) for path, x, y in tensors)
     return DiffResult(
-        **common_fields(outcomes, rules, Count("tensor", len(read), len(compared))),
+        **common_fields(outcomes, rules, counted),
         a=sides[0].document.file,
         b=sides[1].document.file,
         unchanged=tuple(unchanged),

@@ -10,9 +10,9 @@ from trainvet.core.validation import require_int
 from trainvet.findings import Finding
 from trainvet.setups.lr_curve import DryRun
 from trainvet.setups.setup import Setup
+from trainvet.training.argument_checks import choose
 from trainvet.training.optimizers import make_optimizer, optimizer_options
 from trainvet.training.schedules import make_schedule, schedule_type
-from trainvet.training.validation import choose
 from trainvet.user_code.target_options import Assignments, RawValue, assignments
 
 _DEFAULT_OPTIMIZER, _DEFAULT_LR = "adamw", 0.001

@@ -22,8 +22,11 @@ def layout(result: PlanResult) -> Report:
 
 
 def _sections(result: PlanResult) -> Iterator[Section]:
-    frozen = blocks.Names(result.frozen, _MAX_NAMES, folds=True, is_inline=True)
-    yield Section("frozen", [frozen], key=None if result.optimizer else "any")
+    """The chart is at the top of the page, and at the end of the text, where a terminal stops."""
+    names = blocks.Names(result.frozen, _MAX_NAMES, folds=True, is_inline=True)
+    frozen = Section("frozen", [names], key=None if result.optimizer else "any")
+    yield from _schedule(result, Medium.PAGE)
+    yield frozen._replace(media=Medium.TEXT)
     if result.optimizer:
         rows = [_group(index, group) for index, group in enumerate(result.groups)]
         columns = [Column("group"), *(Column(title, True) for title in _NUMBERS)]
@@ -32,12 +35,19 @@ def _sections(result: PlanResult) -> Iterator[Section]:
         )
         title = f"{result.optimizer}, {count(len(rows), 'group')}"
         yield Section(title, [groups], title_is_name=True, key="any")
-    if result.scheduler:
-        charts = blocks.Charts(list(_curves(result, result.scheduler)), _MAX_CHARTS, is_large=True)
+    yield frozen._replace(media=Medium.PAGE)
+    yield from _schedule(result, Medium.TEXT)
+
+
+def _schedule(result: PlanResult, media: Medium) -> Iterator[Section]:
+    if name := result.scheduler:
+        charts = blocks.Charts(list(_curves(result, name)), _MAX_CHARTS, is_large=True)
         key = "code", "schedule-length"
-        yield Section("learning rates", [charts], result.scheduler, has_text_title=False, key=key)
+        yield Section("learning rates", [charts], name, media, has_text_title=False, key=key)
     elif result.optimizer:
-        yield Section("", [Paragraph("No scheduler: the learning rates are constant.")])
+        yield Section(
+            "", [Paragraph("No scheduler: the learning rates are constant.")], media=media
+        )
 
 
 def _group(index: int, group: dict[str, Any]) -> Row:

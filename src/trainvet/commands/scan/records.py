@@ -17,7 +17,7 @@ from trainvet.core.storage import FileInfo
 from trainvet.core.urls import is_url, without_secrets
 from trainvet.findings import Finding, Ignore, common_fields
 from trainvet.sources import open_source
-from trainvet.stats.across_files.path_stats import Leaf
+from trainvet.stats.across_files.path_stats import FileLeaf
 from trainvet.stats.summary import Summary
 
 Record = dict[str, Any]  # docs/scan.md has its fields
@@ -41,10 +41,10 @@ def file_key(path: str) -> str:
     return without_secrets(path) if is_url(path) else os.path.abspath(path)
 
 
-def leaves_in(record: Record) -> Iterator[Leaf]:
+def leaves_in(record: Record) -> Iterator[FileLeaf]:
     for path, dtype, shape, summary, channels in record["leaves"]:
         channels = channels and [Summary(*channel) for channel in channels]
-        yield Leaf(tuple(path), dtype, shape, summary and Summary(*summary), channels)
+        yield FileLeaf(tuple(path), dtype, shape, summary and Summary(*summary), channels)
 
 
 def findings_in(record: Record) -> Iterator[Finding]:

@@ -1,5 +1,7 @@
 """The options of `trainvet show`."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import click

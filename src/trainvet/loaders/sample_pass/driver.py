@@ -8,7 +8,7 @@ from typing import Any
 from trainvet.core.tree import Path
 from trainvet.loaders.sample_pass import readers
 from trainvet.loaders.sample_pass.observations import LoadFailure, Observation
-from trainvet.loaders.sample_pass.readers import Batch, LoaderParts, Reader, Task, plain_index
+from trainvet.loaders.sample_pass.readers import Batch, LoaderParts, Reader, ReaderTask, plain_index
 from trainvet.loaders.sample_pass.source_files import listed_file
 from trainvet.loaders.sample_pass.totals import PassSettings, SamplePass
 from trainvet.loaders.sample_pass.workers import (
@@ -63,7 +63,7 @@ def _read_by_index(result: SamplePass, max_samples: int | None, stack: ExitStack
     processes = result.settings.processes
     expected = min(filter(None, (limit, result.total)), default=1 << 30)
     tasks = _tasks(batches, max(1, min(_SAMPLES_PER_TASK, expected // (8 * processes))))
-    busy: dict[Worker, tuple[int, Task]] = {}
+    busy: dict[Worker, tuple[int, ReaderTask]] = {}
     for number, task in zip(range(processes), tasks, strict=False):
         busy[worker := start_worker(number)] = number, task
         worker.send(task)
@@ -82,7 +82,7 @@ def _read_by_index(result: SamplePass, max_samples: int | None, stack: ExitStack
             task = task._replace(left_out={*task.left_out, (answer.batch, answer.position)})
             worker = start_worker(number)
         else:
-            task = next(tasks, Task([]))
+            task = next(tasks, ReaderTask([]))
         if task.batches:
             busy[worker] = number, task
             worker.send(task)
@@ -142,14 +142,14 @@ def _record_failure(result: SamplePass, failed: WorkerFailure, samples: tuple[An
     result.observe(Observation(fact, samples, file, variant=failed.cause))
 
 
-def _tasks(batches: Iterator[Batch], size: int) -> Iterator[Task]:
+def _tasks(batches: Iterator[Batch], size: int) -> Iterator[ReaderTask]:
     """Group batches into tasks of at least `size` samples."""
-    task, samples = Task([], tests_randomness=True), 0
+    task, samples = ReaderTask([], tests_randomness=True), 0
     for batch in batches:
         task.batches.append(batch)
         samples += batch.counted
         if samples >= size:
             yield task
-            task, samples = Task([]), 0
+            task, samples = ReaderTask([]), 0
     if task.batches:
         yield task

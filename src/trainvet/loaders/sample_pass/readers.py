@@ -14,7 +14,7 @@ from trainvet.loaders.leaves import Leaf, fingerprint
 from trainvet.loaders.sample_pass.recorder import Recorder
 from trainvet.loaders.sample_pass.sample import SampleOptions
 from trainvet.loaders.sample_pass.source_files import watch_opened_files
-from trainvet.loaders.sample_pass.totals import PassSettings, Report
+from trainvet.loaders.sample_pass.totals import PartialTotals, PassSettings
 from trainvet.loaders.sample_pass.workers import COLLATING, STARTING, WorkerStatus
 from trainvet.loaders.splits import is_array
 from trainvet.user_code.random_state import seed_cpu_generators
@@ -115,7 +115,7 @@ class Batch(NamedTuple):
     counted: int  # how many are checked; the rest only fill the batch
 
 
-class Task(NamedTuple):
+class ReaderTask(NamedTuple):
     batches: list[Batch]
     left_out: Collection[tuple[int, int]] = ()  # the batch and position of each crash or hang
     tests_randomness: bool = False
@@ -124,7 +124,7 @@ class Task(NamedTuple):
 class IndexReader(Reader):
     _is_first_sample = True
 
-    def __call__(self, task: Task) -> Report:
+    def __call__(self, task: ReaderTask) -> PartialTotals:
         parts = self._parts
         recorder = Recorder(parts.options, parts.data)
         report, reloads = recorder.report, _RANDOMNESS_RELOADS if task.tests_randomness else 0
@@ -208,7 +208,7 @@ class StreamReader(Reader):
             self._stream = iter(self._parts.data)
         return next(self._stream, END)
 
-    def __call__(self, task: None) -> Report:
+    def __call__(self, task: None) -> PartialTotals:
         parts = self._parts
         recorder = Recorder(parts.options)
         report, size = recorder.report, parts.batch_size or 1
@@ -227,7 +227,7 @@ class StreamReader(Reader):
 class BatchReader(StreamReader):
     """Reads an iterable of batches, and splits each into samples."""
 
-    def __call__(self, task: None) -> Report:
+    def __call__(self, task: None) -> PartialTotals:
         recorder = Recorder(self._parts.options)
         self._status.begin(1, 0)
         start = time.perf_counter()

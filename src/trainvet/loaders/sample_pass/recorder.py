@@ -14,7 +14,7 @@ from trainvet.loaders.sample_pass.collation import FailedBatch, group_by_collati
 from trainvet.loaders.sample_pass.observations import LoadFailure, NoneSample, Observation
 from trainvet.loaders.sample_pass.sample import Sample, SampleOptions
 from trainvet.loaders.sample_pass.source_files import file_fingerprints, file_of_leaf, listed_file
-from trainvet.loaders.sample_pass.totals import MAX_SLOWEST, Report, SlowSample
+from trainvet.loaders.sample_pass.totals import MAX_SLOWEST, PartialTotals, SlowSample
 from trainvet.user_code.tracebacks import Failure
 
 Collate = Callable[[list[Any]], Any]
@@ -32,7 +32,7 @@ class Recorder:
         """`dataset` is None for a stream."""
         self._options, self._dataset = options, dataset
         self._fields, self._batch_fields = FieldAccumulator(), FieldAccumulator()
-        self.report = Report()
+        self.report = PartialTotals()
         self._start_batch()
 
     def _start_batch(self) -> None:
@@ -162,7 +162,7 @@ class Recorder:
             if observation.fact.code not in self._codes and not may_be_from_filler:
                 self.report.observations.append(observation)
 
-    def finish(self) -> Report:
+    def finish(self) -> PartialTotals:
         self.report.fields = self._fields.finish()
         self.report.batch_fields = self._batch_fields.finish()
         return self.report

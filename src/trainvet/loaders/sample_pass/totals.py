@@ -46,7 +46,7 @@ class _Totals:
 
 
 @dataclass
-class Report(_Totals):
+class PartialTotals(_Totals):
     observations: list[Observation] = field(default_factory=list)
     tags: list[int] = field(default_factory=list)  # of a stream: fingerprints of the non-inputs
     has_ended: bool = False
@@ -132,7 +132,7 @@ class SamplePass(_Totals):
         key = (observation.kind or type(observation.fact), observation.field, observation.variant)
         self._groups.setdefault(key, ObservationGroup(observation)).add(observation)
 
-    def add(self, report: Report) -> None:
+    def add(self, report: PartialTotals) -> None:
         self.checked += report.checked
         self.seconds += report.seconds
         if isinstance(self.samples, array) and not all(type(s) is int for s in report.samples):

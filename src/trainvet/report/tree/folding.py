@@ -15,7 +15,7 @@ _MIN_EMPTY_FIELDS = 4
 
 
 @dataclass(slots=True)
-class Row:
+class TreeRow:
     depth: int
     label: str
     members: Sequence[Entry]  # none for a heading or a remark
@@ -23,12 +23,12 @@ class Row:
     remark: str = ""  # what was left out here
 
 
-def rows_of(root: Entry, flagged: Collection[int], shows_all: bool) -> Iterator[Row]:
+def rows_of(root: Entry, flagged: Collection[int], shows_all: bool) -> Iterator[TreeRow]:
     """Yield the rows. `flagged` has the ids of entries with findings, which are never folded."""
     entries = list(root.preorder())
     folds = not shows_all and len(entries) > _MAX_ENTRIES_UNFOLDED
     ids = _structure_ids(entries, flagged) if folds else None
-    stack = [Row(-1, "", [root])]
+    stack = [TreeRow(-1, "", [root])]
     while stack:
         row = stack.pop()
         if row.depth >= 0 or not root.children or root.kind == "object":
@@ -54,12 +54,14 @@ def _structure_ids(entries: list[Entry], flagged: Collection[int]) -> dict[int, 
     return ids
 
 
-def _child_rows(parent: Row, ids: dict[int, int] | None) -> list[Row]:
+def _child_rows(parent: TreeRow, ids: dict[int, int] | None) -> list[TreeRow]:
     first, depth = parent.members[0], parent.depth + 1
     labels = _labels([child.path[-1] for child in first.children])
     columns = list(zip(*(member.children for member in parent.members), strict=True))
     if ids is None:
-        return [Row(depth, label, column) for label, column in zip(labels, columns, strict=True)]
+        return [
+            TreeRow(depth, label, column) for label, column in zip(labels, columns, strict=True)
+        ]
 
     empty: set[int] = set()
     if first.kind == "object":
@@ -70,15 +72,15 @@ def _child_rows(parent: Row, ids: dict[int, int] | None) -> list[Row]:
     for index, label in enumerate(labels):
         if index not in empty:
             similar.setdefault((ids[id(columns[index][0])], pattern_of(label)), []).append(index)
-    rows: dict[int, Row] = {}
+    rows: dict[int, TreeRow] = {}
     for indices in similar.values():
         is_value = columns[indices[0]][0].kind in ("value", "list")
         if len(indices) >= (_MIN_REPEATED_VALUES if is_value else MIN_REPEATS):
             members = [member for index in indices for member in columns[index]]
             label = merge_names([labels[index] for index in indices], brief=True)
-            rows[indices[0]] = Row(depth, label, members, len(indices))
+            rows[indices[0]] = TreeRow(depth, label, members, len(indices))
         else:
-            rows.update({index: Row(depth, labels[index], columns[index]) for index in indices})
+            rows.update({index: TreeRow(depth, labels[index], columns[index]) for index in indices})
     ordered = [rows[index] for index in sorted(rows)]
     shown = [
         row
@@ -86,9 +88,9 @@ def _child_rows(parent: Row, ids: dict[int, int] | None) -> list[Row]:
         if number < _MAX_ROWS_PER_CONTAINER or ids[id(row.members[0])] < 0
     ]
     if left_out := sum(row.repeats for row in ordered) - sum(row.repeats for row in shown):
-        shown.append(Row(depth, "", (), remark=f"{left_out:,} more, with no findings"))
+        shown.append(TreeRow(depth, "", (), remark=f"{left_out:,} more, with no findings"))
     if empty:
-        shown.append(Row(depth, "", (), remark=f"{len(empty)} empty private fields"))
+        shown.append(TreeRow(depth, "", (), remark=f"{len(empty)} empty private fields"))
     return shown
 
 

@@ -14,7 +14,7 @@ from trainvet.findings import Finding
 from trainvet.report.links import severities_by_path
 from trainvet.report.terminal import Line, Terminal, with_all_hint
 from trainvet.report.tree.cells import SAMPLED, TensorCells, description, tensor_cells
-from trainvet.report.tree.folding import Row, rows_of
+from trainvet.report.tree.folding import TreeRow, rows_of
 from trainvet.report.values import FIGURES
 
 _TITLES = ("dtype", "shape", "device", *FIGURES)
@@ -72,7 +72,7 @@ def draw_tree(root: Entry, findings: Sequence[Finding], terminal: Terminal) -> I
         yield from terminal.wrap(note, 0, "dim")
 
 
-def _label(row: Row, terminal: Terminal) -> str:
+def _label(row: TreeRow, terminal: Terminal) -> str:
     indent = min(2 * max(row.depth, 0), terminal.width // 3)
     return " " * indent + row.label + (f" ×{row.repeats:,}" if row.repeats > 1 else "")
 
@@ -81,7 +81,7 @@ def _short_dtype(dtype: str) -> str:
     return re.sub(r"^(b?f)loat|^(u)int|^(i)nt|^(c)omplex", lambda m: m[m.lastindex or 0], dtype)
 
 
-def _fit(rows: list[Row], cells: list[TensorCells], terminal: Terminal) -> _Widths:
+def _fit(rows: list[TreeRow], cells: list[TensorCells], terminal: Terminal) -> _Widths:
     labels = [terminal.measure(_label(row, terminal)) for row in rows if row.members]
     wanted = min(max(labels, default=0), _MAX_LABEL_WIDTH)
     if not cells:
@@ -116,10 +116,12 @@ def _fit(rows: list[Row], cells: list[TensorCells], terminal: Terminal) -> _Widt
     return replace(layout, label=min(wanted, max(terminal.width - layout.cells, 0)))
 
 
-def _with_prefix_headings(rows: Sequence[Row], width: int, terminal: Terminal) -> Iterator[Row]:
+def _with_prefix_headings(
+    rows: Sequence[TreeRow], width: int, terminal: Terminal
+) -> Iterator[TreeRow]:
     """Where dotted names are too long, make their common prefix a heading."""
 
-    def start(row: Row) -> tuple[int, str]:
+    def start(row: TreeRow) -> tuple[int, str]:
         is_leaf = row.members and not row.members[0].children
         match = _PREFIX.match(row.label[:300]) if is_leaf and row.depth < 50 else None
         return row.depth, match[0] if match else ""
@@ -139,13 +141,13 @@ def _with_prefix_headings(rows: Sequence[Row], width: int, terminal: Terminal) -
         # A count that is the same for all belongs to the heading, if its numbers are there.
         has_own_numbers = any("{" in row.label for row in run)
         is_shared = len({row.repeats for row in run}) == 1 and not has_own_numbers
-        yield Row(depth, heading, (), run[0].repeats if is_shared else 1)
+        yield TreeRow(depth, heading, (), run[0].repeats if is_shared else 1)
         inner = [replace(r, depth=depth + 1, repeats=1 if is_shared else r.repeats) for r in run]
         yield from _with_prefix_headings(inner, width, terminal)
 
 
 def _draw_row(
-    row: Row, cells: TensorCells | None, style: str, layout: _Widths, terminal: Terminal
+    row: TreeRow, cells: TensorCells | None, style: str, layout: _Widths, terminal: Terminal
 ) -> Iterator[Line]:
     label = _label(row, terminal)
     is_container = bool(row.members and row.members[0].children)
@@ -174,7 +176,7 @@ def _draw_row(
     yield terminal.fit([*line, (" " * layout.gap, ""), *rest])
 
 
-def _parameter_of(row: Row) -> str | None:
+def _parameter_of(row: TreeRow) -> str | None:
     """Return the parameter whose optimizer state this row holds, if any."""
     first = row.members[0]
     if len(row.members) > 1 or first.path[-2:-1] != ("state",):

@@ -14,7 +14,7 @@ ChunkLocation = tuple[str, int, int, bool]
 
 
 @dataclass(slots=True)
-class Entry:
+class IndexEntry:
     path: tuple[str | int, ...]
     dtype: DType | None = None  # None for any value but a tensor
     shape: tuple[int, ...] = ()
@@ -23,13 +23,13 @@ class Entry:
     locations: dict[str, ChunkLocation] = field(default_factory=dict)
 
 
-def read_index(record: object, entries: dict[str, Entry], scope: Scope) -> None:
+def read_index(record: object, entries: dict[str, IndexEntry], scope: Scope) -> None:
     index = attributes_of(record, scope)
     if "state_dict_metadata" not in index:
         raise DamagedFileError("it is not the metadata of a distributed checkpoint")
     paths = attributes_of(index.get("planner_data"), scope)
     for name, described in attributes_of(index["state_dict_metadata"], scope).items():
-        entry = entries.setdefault(name, Entry(_path(paths.get(name), scope) or (name,)))
+        entry = entries.setdefault(name, IndexEntry(_path(paths.get(name), scope) or (name,)))
         if "chunks" in (fields := attributes_of(described, scope)):
             _describe_tensor(entry, name, fields, scope)
     for key, value in pairs_of(index.get("storage_data"), scope):
@@ -53,7 +53,7 @@ def _path(record: object, scope: Scope) -> tuple[str | int, ...]:
     return record if all(isinstance(key, str | int) for key in record) else ()
 
 
-def _describe_tensor(entry: Entry, name: str, fields: dict[str, object], scope: Scope) -> None:
+def _describe_tensor(entry: IndexEntry, name: str, fields: dict[str, object], scope: Scope) -> None:
     properties = fields.get("properties")
     state = properties.state if isinstance(properties, Call) else None  # a dict in older files
     if isinstance(state, tuple) and state:

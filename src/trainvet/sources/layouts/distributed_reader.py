@@ -21,7 +21,7 @@ from trainvet.core.tree import Document, Fields, Items, Missing, Node
 from trainvet.core.urls import without_secrets
 from trainvet.sources.io.locations import open_location
 from trainvet.sources.layouts.distributed_cache import ChunkCache
-from trainvet.sources.layouts.distributed_index import ChunkLocation, Entry, read_index
+from trainvet.sources.layouts.distributed_index import ChunkLocation, IndexEntry, read_index
 from trainvet.sources.opening import read_any_format
 from trainvet.sources.parts import merge, safe_shard_name
 from trainvet.sources.pickles.machine import Session
@@ -35,7 +35,7 @@ _NUMBER = re.compile("0|[1-9][0-9]{0,17}")
 def read_folder(folder: str, indexes: list[str]) -> Document:
     scope = Scope(FORMATS)
     document = Document(None, "", without_secrets(folder), size=0)
-    entries: dict[str, Entry] = {}
+    entries: dict[str, IndexEntry] = {}
     for name in indexes:
         with errors_in(os.path.join(folder, name)):
             file = open_location(os.path.join(folder, name))
@@ -66,7 +66,7 @@ class _Shards:
         self._bytes_read = Counter[str]()
         self._cache = ChunkCache()
 
-    def node(self, name: str, entry: Entry) -> Node:
+    def node(self, name: str, entry: IndexEntry) -> Node:
         if entry.dtype is None:
             value = self._item(entry.locations.get("()"))
             return replace(unreadable(""), data=value) if isinstance(value, Absent) else value

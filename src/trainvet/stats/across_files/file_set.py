@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from trainvet.findings import Finding
-from trainvet.stats.across_files.path_stats import MIN_FILES_FOR_MAJORITY, Leaf, PathStats
+from trainvet.stats.across_files.path_stats import MIN_FILES_FOR_MAJORITY, FileLeaf, PathStats
 
 MAX_PATHS = 50_000
 _MAX_FILES_WITH_NEW_KEYS = 3  # in one mapping; with more, its keys may be data
@@ -57,7 +57,7 @@ def _is_a_list_of_samples(usual: list[PathStats]) -> bool:
 class FileSet:
     """Merges readable files, each given as its leaves and the findings of `show`."""
 
-    def __init__(self, files: Iterable[tuple[Iterable[Leaf], Iterable[Finding]]]) -> None:
+    def __init__(self, files: Iterable[tuple[Iterable[FileLeaf], Iterable[Finding]]]) -> None:
         self.count = 0
         self.paths: dict[str, PathStats] = {}  # by repr, which tells the keys 1, 1.0 and True apart
         for leaves, findings in files:
@@ -80,10 +80,10 @@ class FileSet:
 
 
 class ScannedFile(NamedTuple):
-    leaves: dict[str, Leaf]  # by the repr of their paths
+    leaves: dict[str, FileLeaf]  # by the repr of their paths
     file_set: FileSet
 
 
 class ScannedLeaf(NamedTuple):
-    leaf: Leaf
+    leaf: FileLeaf
     usual: PathStats  # of all the files, at the leaf's path

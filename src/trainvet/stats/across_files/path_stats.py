@@ -16,7 +16,7 @@ _MAX_LENGTHS = 64  # counted per axis; all further ones count as -1
 _MAX_ODD_LENGTHS, _MAX_ODD_SHARE = 3, 0.1
 
 
-class Leaf(NamedTuple):
+class FileLeaf(NamedTuple):
     """What one file has at one path."""
 
     path: Path
@@ -42,7 +42,7 @@ class PathStats(FieldStats):
         default_factory=lambda: defaultdict(Counter), repr=False
     )
 
-    def add(self, leaf: Leaf) -> None:
+    def add(self, leaf: FileLeaf) -> None:
         self.count += 1
         self.dtypes[leaf.dtype] += 1
         if leaf.dtype is None:

@@ -1,0 +1,71 @@
+"""The order of an epoch's samples, and the position in it. Pickles name this module."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from torch import distributed
+from torch.utils.data import Sampler
+
+from trainvet.core.validation import require_int
+from trainvet.user_code.random_state import seeds_for
+
+
+def rank_and_world_size() -> tuple[int, int]:
+    if distributed.is_available() and distributed.is_initialized():
+        return distributed.get_rank(), distributed.get_world_size()
+    return 0, 1
+
+
+@dataclass(eq=False)
+class SeededSampler(Sampler[int]):
+    size: int
+    seed: int
+    shuffle: bool
+    is_train: bool
+    epoch: int = 0
+    used: int = 0  # samples of this epoch, over all ranks
+    open_pass: object = None  # a token of the pass that moves the position
+    is_abandoned: bool = False  # the open pass's iterator is gone, as after a `break`
+    was_epoch_set: bool = False
+
+    @property
+    def shard(self) -> tuple[int, int]:
+        return rank_and_world_size() if self.is_train else (0, 1)
+
+    def __len__(self) -> int:
+        return self.size // self.shard[1]
+
+    def __iter__(self) -> Iterator[int]:
+        """Yield an epoch's indices and advance, for code that builds its own DataLoader."""
+        self.begin_pass()
+        indices = self.remaining()
+        self.next_epoch()
+        yield from indices
+
+    def set_epoch(self, epoch: int) -> None:
+        """Make the next pass this epoch, or the rest of it if the run was resumed in its middle."""
+        epoch, self.was_epoch_set = require_int("epoch", epoch, 0), True
+        if self.is_train and (epoch != self.epoch or self.open_pass is not None):
+            self.move_to(epoch)
+
+    def move_to(self, epoch: int, used: int = 0) -> None:
+        self.epoch, self.used, self.open_pass, self.is_abandoned = epoch, used, None, False
+
+    def next_epoch(self) -> None:
+        self.move_to(self.epoch + 1 if self.is_train else self.epoch)  # validation always repeats
+
+    def begin_pass(self) -> object:
+        if self.open_pass is not None:  # the one before was left early
+            self.next_epoch()
+        self.open_pass = object()
+        return self.open_pass
+
+    def remaining(self) -> Iterator[int]:
+        rank, ranks = self.shard
+        # NumPy promises that RandomState's stream never changes; torch.randperm does not.
+        generator = np.random.RandomState(seeds_for("order", self.seed, self.epoch))
+        order = generator.permutation(self.size) if self.shuffle else np.arange(self.size)
+        left = order[self.used :]
+        # Equal shares, or one rank would wait for ever for another's last step.
+        return map(int, left[: len(left) // ranks * ranks][rank::ranks])
