@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import gc
 import os
 import sys
@@ -84,6 +85,7 @@ class Command(click.Command):
         if not self._runs_user_code:
             # Trees are many small objects that all stay alive, the collector's worst case.
             gc.set_threshold(200_000, 50, 50)
+            atexit.register(gc.freeze)  # or Python searches them all for cycles as it exits
             # OpenBLAS starts a thread per core when NumPy is imported, and none would have work.
             os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
         elif not {"-h", "--help"}.intersection(sys.argv):

@@ -7,21 +7,20 @@ from typing import NamedTuple
 from trainvet.conventions.metric_names import is_metric_name
 from trainvet.core.urls import is_url
 
+# Not compiled here: `show` imports this module, and never reads a name.
 _WORDS = (r"epochs?|ep", r"(?:global)?steps?|iter(?:ation)?s?")  # for epoch, and for step
 _COUNT = r"([0-9]{1,15})(k(?![a-z]))?"
-_WORD_FIRST = [re.compile(rf"(?<![a-z])(?:{w})[=_-]?{_COUNT}(?!\.?[0-9])") for w in _WORDS]
-_NUMBER_FIRST = [re.compile(rf"(?<![a-z0-9.]){_COUNT}[_-]?(?:{w})(?![a-z])") for w in _WORDS]
+_WORD_FIRST = [rf"(?<![a-z])(?:{w})[=_-]?{_COUNT}(?!\.?[0-9])" for w in _WORDS]
+_NUMBER_FIRST = [rf"(?<![a-z0-9.]){_COUNT}[_-]?(?:{w})(?![a-z])" for w in _WORDS]
 # A `-` is a minus sign only after `=`. In `loss-0.25` it is a separator.
-_METRIC = re.compile(
-    r"""(?P<name>[A-Za-z][A-Za-z0-9_@]*?)
+_METRIC = r"""(?x)
+    (?P<name>[A-Za-z][A-Za-z0-9_@]*?)
     (=(?P<stated>-?([0-9]+(\.[0-9]+)?(e[-+]?[0-9]+)?|nan|inf))
-    | [_-]?(?P<beside>[0-9]+\.[0-9]+(e[-+]?[0-9]+)?))""",
-    re.VERBOSE,
-)
-_BEFORE_A_METRIC = re.compile(
+    | [_-]?(?P<beside>[0-9]+\.[0-9]+(e[-+]?[0-9]+)?))"""
+_BEFORE_A_METRIC = (
     r"^(.*_)?((epoch|step|iter|ep)_?)?[0-9]+_|^((model|checkpoint|ckpt|weights|best)_)+"
 )
-_NUMBERED_FOLDER = re.compile(r"(checkpoint|ckpt|epoch|(global_)?step|iter)[=_-]?[0-9]+")
+_NUMBERED_FOLDER = r"(checkpoint|ckpt|epoch|(global_)?step|iter)[=_-]?[0-9]+"
 
 
 class NameFacts(NamedTuple):
@@ -32,15 +31,15 @@ class NameFacts(NamedTuple):
 
 def read_name(path: str) -> NameFacts:
     parent, name = os.path.split(os.path.abspath(path))
-    is_folder = os.path.isdir(path) or (is_url(path) and _NUMBERED_FOLDER.fullmatch(name))
+    is_folder = os.path.isdir(path) or (is_url(path) and re.fullmatch(_NUMBERED_FOLDER, name))
     folder = name if is_folder else os.path.basename(parent)
     epoch, step = _epoch_and_step(name)
-    if _NUMBERED_FOLDER.fullmatch(folder) and epoch is None and step is None:
+    if re.fullmatch(_NUMBERED_FOLDER, folder) and epoch is None and step is None:
         # A Trainer numbers its folders by step. A file of that name, as timm's, counts epochs.
         epoch, step = _epoch_and_step(folder.replace("checkpoint", "step").replace("ckpt", "step"))
     metrics = {}
-    for match in _METRIC.finditer(name):
-        metric = _BEFORE_A_METRIC.sub("", match["name"])
+    for match in re.finditer(_METRIC, name):
+        metric = re.sub(_BEFORE_A_METRIC, "", match["name"])
         if is_metric_name(metric):
             metrics[metric] = float(match["stated"] or match["beside"])
     return NameFacts(epoch, step, metrics)
@@ -50,7 +49,7 @@ def _epoch_and_step(name: str) -> tuple[int | None, int | None]:
     """Parse both `epoch_2` and `2_epochs`, and keep the reading that finds more numbers."""
     readings = []
     for patterns in (_WORD_FIRST, _NUMBER_FIRST):
-        matches = (pattern.search(name.lower()) for pattern in patterns)
+        matches = (re.search(pattern, name.lower()) for pattern in patterns)
         epoch, step = (m and int(m[1]) * (1000 if m[2] else 1) for m in matches)
         readings.append((epoch, step))
     return min(readings, key=lambda reading: reading.count(None))

@@ -23,7 +23,7 @@ Outcomes = Iterable[Finding | Skipped]  # what a check yields
 CheckFunction = TypeVar("CheckFunction", bound=Callable[[Any], Outcomes])
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class FindingType:
     """A catalogue entry. Call it to make a finding.
 
@@ -75,7 +75,7 @@ def check(function: CheckFunction) -> CheckFunction:
     return function
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class CheckGroup:
     """A folder of checks. Its `__init__.py` declares it as `CHECKS`.
 

@@ -5,19 +5,17 @@ and what that writer does not show is never computed. A `limit` is how many entr
 shows without --all. A style is "bold", "dim", "good" or a severity.
 """
 
-from __future__ import annotations
-
 import importlib
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from enum import Flag, auto
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from trainvet.core.text import rounded
+from trainvet.core.tree import Path
+from trainvet.findings import Finding, Result
 
 if TYPE_CHECKING:
     from trainvet.contents.outline import Entry
-    from trainvet.core.tree import Path
-    from trainvet.findings import Finding, Result
     from trainvet.pictures.sheets import Panel
 
 Span = tuple[str, str]  # text and style
@@ -35,8 +33,8 @@ class Report(NamedTuple):
     """What a command's `layout(result)` returns."""
 
     title: str
-    summary: Iterable[Block]  # follows the title directly
-    sections: Iterable[Section] = ()
+    summary: Iterable["Block"]  # follows the title directly
+    sections: Iterable["Section"] = ()
     has_text_title: bool = True
     headline: Span | None = None  # the answer in a few words, for the top of the page
     folder: str = ""  # a prefix to leave out of the findings' file names
@@ -46,7 +44,7 @@ class Section(NamedTuple):
     """Left out if its blocks are empty. Without a title, it joins the page's summary."""
 
     title: str
-    blocks: Iterable[Block]
+    blocks: Iterable["Block"]
     note: str = ""  # after the title
     media: Medium = Medium.ANY
     has_text_title: bool = True
@@ -58,7 +56,7 @@ class Only(NamedTuple):
     """Blocks that only some media show."""
 
     media: Medium
-    blocks: Iterable[Block]
+    blocks: Iterable["Block"]
 
 
 class Paragraph(NamedTuple):
@@ -131,7 +129,7 @@ class Row(NamedTuple):
     text: str | Pair = ""  # the value in words, where no cells are shown
     note: str = ""  # a remark after either; a table in the terminal has no room for it
     style: str = ""
-    details: Iterable[Block] = ()  # under the row
+    details: Iterable["Block"] = ()  # under the row
     depth: int = 0
     full_name: str = ""  # the label, once sorting has undone the nesting
     key: Hashable = None  # see links.py
@@ -215,14 +213,14 @@ class Charts(NamedTuple):
 class Tree(NamedTuple):
     """The contents of a file or of a batch."""
 
-    root: Entry
+    root: "Entry"
     findings: Sequence[Finding]
     batch: int | None = None
     stage: str | None = None
 
 
 class Pictures(NamedTuple):
-    panels: Sequence[Panel]
+    panels: Sequence["Panel"]
     keys: Sequence[Hashable] = ()  # for each panel; see links.py
     titles: Sequence[str] = ()  # on the page, in place of the panels' names
     heading: str = ""  # in the terminal
