@@ -11,6 +11,7 @@ from torch import nn
 
 from trainvet.checkpoints.checkpoint import Checkpoint
 from trainvet.checkpoints.renames import Rename, find_moved_layers, find_rename
+from trainvet.conventions.frameworks.pytorch import COMPILED_MODULE, PARALLEL_MODULE
 from trainvet.core.errors import UsageError
 from trainvet.core.tensor import Tensor
 from trainvet.core.tree import Fields, Path
@@ -19,7 +20,7 @@ from trainvet.setups.wrappers import name_unwrapper
 
 EXTRA_STATE = "_extra_state"  # ends the key of what a module's get_extra_state gives
 _MAX_CANDIDATES = 32
-_TORCH_WRAPPERS = {"module", "_orig_mod"}
+_TORCH_WRAPPERS = {PARALLEL_MODULE, COMPILED_MODULE}
 
 
 class LiveEntry(NamedTuple):

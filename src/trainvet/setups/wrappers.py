@@ -4,14 +4,15 @@ from collections.abc import Callable
 
 from torch import nn
 
+from trainvet.conventions.frameworks.pytorch import COMPILED_MODULE, PARALLEL_MODULE
 from trainvet.core.errors import UsageError
 
 
 def _wrapped_name(module: nn.Module) -> str | None:
     """Return the name under which a wrapper holds the real module, or None."""
     if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
-        return "module"
-    return "_orig_mod" if "_orig_mod" in module._modules else None
+        return PARALLEL_MODULE
+    return COMPILED_MODULE if COMPILED_MODULE in module._modules else None
 
 
 def unwrap(model: object) -> nn.Module:

@@ -86,7 +86,7 @@ def _text(path: str) -> str:
 
 
 def _with_attributes(value: Any) -> Any:
-    """Convert dicts to Settings. This copies YAML's aliases, so an override changes only one."""
+    """Make each dict a DottedDict. This copies YAML's aliases, so an override changes only one."""
     if isinstance(value, dict):
         return DottedDict({key: _with_attributes(item) for key, item in value.items()})
     return [_with_attributes(item) for item in value] if isinstance(value, list) else value

@@ -4,6 +4,10 @@ from typing import Any
 
 from trainvet.conventions.frameworks.framework import Classes, Framework
 
+# The attributes in which wrappers hold the real module.
+PARALLEL_MODULE = "module"
+COMPILED_MODULE = "_orig_mod"
+
 
 def _classes(dataset: Any) -> Classes | None:
     for name in ("num_classes", "n_classes", "classes"):
@@ -41,8 +45,8 @@ FRAMEWORK = Framework(
         "optimizer_name": "optimizer_type optimizer_name",
         "internal": "rng_state rng_states random_state",
     },
-    prefixes=("module.", "model.", "net.", "network.", "backbone."),
+    prefixes=(f"{PARALLEL_MODULE}.", "model.", "net.", "network.", "backbone."),
     # A single block can be compiled, sharded or checkpointed.
-    inner_prefixes=("_orig_mod.", "_fsdp_wrapped_module.", "_checkpoint_wrapped_module."),
+    inner_prefixes=(f"{COMPILED_MODULE}.", "_fsdp_wrapped_module.", "_checkpoint_wrapped_module."),
     classes_of=_classes,
 )
