@@ -1,5 +1,6 @@
 """What a check found."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -57,3 +58,11 @@ class Finding:
         if self.samples is not None:
             entry["samples"] = [list(s) if isinstance(s, tuple) else s for s in self.samples]
         return entry
+
+
+def findings_by_kind(findings: Iterable[Finding]) -> dict[tuple[str, str], list[Finding]]:
+    """Group findings by severity and code, in the order in which each kind first occurs."""
+    kinds: dict[tuple[str, str], list[Finding]] = {}
+    for finding in findings:
+        kinds.setdefault((finding.severity, finding.code), []).append(finding)
+    return kinds

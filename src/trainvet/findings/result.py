@@ -10,7 +10,7 @@ from typing import Any, ClassVar, NamedTuple, TypedDict
 
 from trainvet.core.errors import UsageError
 from trainvet.core.paths import Globs
-from trainvet.core.text import count
+from trainvet.core.text import count, shell_quote
 from trainvet.findings.catalogue import Outcomes, finding_types
 from trainvet.findings.coverage import Count, Coverage, Skipped
 from trainvet.findings.finding import SEVERITIES, Finding
@@ -63,6 +63,11 @@ class Ignore:
         kept = [finding for finding in found if not self._hides(finding)]
         kept.sort(key=lambda finding: SEVERITIES.index(finding.severity))
         return tuple(kept), len(found) - len(kept)
+
+
+def ignore_option(code: str, glob: str | None) -> str:
+    """Return the option that hides a finding, quoted for pasting into a shell."""
+    return f"--ignore {shell_quote(code if glob is None else f'{code}:{glob}')}"
 
 
 class CommonFields(TypedDict):

@@ -249,11 +249,3 @@ def blocks_for(medium: Medium, blocks: Iterable[Block]) -> Iterator[Block]:
                 pass
             case _:
                 yield block
-
-
-def findings_by_kind(result: Result) -> dict[tuple[str, str], list[Finding]]:
-    """Group the findings by severity and code."""
-    kinds: dict[tuple[str, str], list[Finding]] = {}
-    for finding in result.findings:
-        kinds.setdefault((finding.severity, finding.code), []).append(finding)
-    return kinds

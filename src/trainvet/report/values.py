@@ -60,6 +60,6 @@ def non_finite_text(summary: Summary | None, total: int = 0) -> str:
     """Return text such as "3 NaN (1.5%)", which is empty if every value is finite."""
     if not summary:
         return ""
-    total = total or summary.finite + summary.nan + summary.inf
+    total = total or summary.total
     counts = ((summary.nan, "NaN"), (summary.inf, "Inf"))
     return ", ".join(f"{n:,} {name} ({percent(n, total)})" for n, name in counts if n)

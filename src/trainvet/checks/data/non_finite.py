@@ -6,8 +6,7 @@ from trainvet.checks.files.non_finite import non_finite_values
 from trainvet.contents.measured import Contents
 from trainvet.conventions.field_roles import ANY_ITEM
 from trainvet.core.paths import glob_for, key_text
-from trainvet.core.text import shell_quote
-from trainvet.findings import Outcomes, check
+from trainvet.findings import Outcomes, check, ignore_option
 from trainvet.loaders.leaves import Leaf
 from trainvet.loaders.sample_pass.sample import Sample
 from trainvet.sources import live_document
@@ -26,12 +25,12 @@ def _findings(leaf: Leaf) -> Outcomes:
     contents = Contents(live_document({name: leaf.node}))
     (entry,) = contents.outline.children
     summary = entry.tensor.measured.summary if entry.tensor else entry.numbers
-    has_several = summary and summary.finite + summary.nan + summary.inf > 1
+    has_several = summary and summary.total > 1
     glob = "/".join("*" if key == ANY_ITEM else glob_for((key,)) for key in leaf.field)
     for finding in non_finite_values(contents):
         if finding.severity != "note":
-            rule = shell_quote(f"{finding.code}:{glob}" if glob else finding.code)
-            hint = "One such value makes the loss NaN. If your code masks it, pass --ignore"
-            finding = replace(finding, severity="warning", hint=f"{hint} {rule}.")
+            option = ignore_option(finding.code, glob or None)
+            hint = "One such value makes the loss NaN. If your code masks it, pass"
+            finding = replace(finding, severity="warning", hint=f"{hint} {option}.")
         message = f"has {finding.message}" if has_several else finding.message
         yield replace(finding, message=message, path=leaf.path)

@@ -1,13 +1,12 @@
 """Turning what was observed in single samples into findings that name those samples."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
 from trainvet.checks.data import CHECKS
 from trainvet.core.text import count, listing
-from trainvet.findings import Finding, Outcomes, check
+from trainvet.findings import Finding, Outcomes, check, findings_by_kind
 from trainvet.loaders.probed_loader import SplitPair
 from trainvet.loaders.sample_pass.observations import Observation, ObservationGroup
 from trainvet.loaders.sample_pass.totals import SamplePass
@@ -61,11 +60,9 @@ def check_pass(sample_pass: SamplePass) -> Outcomes:
 @check
 def findings_in_other_split(pair: SplitPair) -> Outcomes:
     """Report one finding of each kind. Drop `samples`: they mean indices of the audited split."""
-    name, kinds = pair.other_name, defaultdict(list)
-    for outcome in check_pass(pair.other):
-        if isinstance(outcome, Finding):
-            kinds[outcome.code, outcome.severity].append(outcome)
-    for first, *rest in kinds.values():
+    name = pair.other_name
+    findings = (outcome for outcome in check_pass(pair.other) if isinstance(outcome, Finding))
+    for first, *rest in findings_by_kind(findings).values():
         more = f"; and {len(rest):,} more like it" if rest else ""
         hint = f"Audit {name} itself to see each of them."
         yield replace(first, message=f"in {name}, {first.message}{more}", hint=hint, samples=None)

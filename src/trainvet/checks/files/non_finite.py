@@ -13,9 +13,9 @@ from trainvet.contents.outline import Entry, first_in_list, summarize_numbers
 from trainvet.conventions import metric_names
 from trainvet.conventions.value_roles import NonFinite, ValueRole, ValueRoles
 from trainvet.core.paths import glob_for
-from trainvet.core.text import percent, shell_quote
+from trainvet.core.text import percent
 from trainvet.core.tree import Items, Node
-from trainvet.findings import Finding, FindingType, Severity, check
+from trainvet.findings import Finding, FindingType, Severity, check, ignore_option
 from trainvet.stats.summary import Summary
 
 if TYPE_CHECKING:
@@ -85,8 +85,8 @@ def non_finite_values(contents: Contents) -> Iterator[Finding]:
         for kind, finding_type in NON_FINITE.items():
             if not (summary and getattr(summary, kind)):
                 continue
-            rule = shell_quote(f"{kind}:{glob_for(path)}" if path else kind)
-            hint = f"If it means {USUAL_MEANING[kind]} here, pass --ignore {rule}. "
+            option = ignore_option(kind, glob_for(path) if path else None)
+            hint = f"If it means {USUAL_MEANING[kind]} here, pass {option}. "
             usual: tuple[Severity, str] = "warning", hint + "If not, find what wrote it."
             severity, hint = _BY_ROLE.get(roles.role(kind, path, node, summary), usual)
             first = _first_index(entry, node, kind)

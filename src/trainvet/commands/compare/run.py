@@ -153,7 +153,7 @@ def compare(
     for row in rows:  # rules apply before folding, so that a glob matches each tensor's own path
         own = common_fields(by_row[row], rules)
         outcomes += (replace(finding, file=row.file) for finding in one_per_code(own["findings"]))
-        outcomes += own["coverage"].skipped
+        outcomes += own["skipped"]
         ignored += own["ignored"]
     measured = Count("file", sum(row.non_finite is not None for row in rows), len(rows))
     common = common_fields([*outcomes, *runs.CHECKS.run(run)], rules, measured)

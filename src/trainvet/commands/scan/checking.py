@@ -10,7 +10,7 @@ from trainvet.commands.scan.records import Record, findings_in, leaves_in
 from trainvet.core.errors import error_for
 from trainvet.core.paths import path_text
 from trainvet.core.text import count, listing
-from trainvet.findings import Finding, Ignore, Outcomes, Skipped, common_fields
+from trainvet.findings import Finding, Ignore, Outcomes, Skipped, common_fields, findings_by_kind
 from trainvet.stats.across_files.file_set import FileSet, ScannedFile, ScannedLeaf
 
 _MAX_FINDINGS_PER_CODE = 1000
@@ -46,19 +46,17 @@ class FoldedOutcomes:
         self.flagged: list[str] = []  # files with an error or a warning
         self.ignored = 0
         self._findings: list[Finding] = []
-        self._first: dict[tuple[str, str], Finding] = {}  # by code and severity
+        self._first: dict[tuple[str, str], Finding] = {}  # by severity and code
         self._files: Counter[tuple[str, str]] = Counter()  # likewise
         self._skipped: Counter[Skipped] = Counter()
 
     def add(self, file: str, outcomes: Outcomes) -> None:
         own = common_fields(outcomes, self._rules)
         self.ignored += own["ignored"]
-        for skip in own["coverage"].skipped:
+        for skip in own["skipped"]:
             has_room = skip in self._skipped or len(self._skipped) < _MAX_SKIP_REASONS
             self._skipped[skip if has_room else Skipped(skip.check, "for other reasons")] += 1
-        by_kind: dict[tuple[str, str], list[Finding]] = {}
-        for finding in own["findings"]:
-            by_kind.setdefault((finding.code, finding.severity), []).append(finding)
+        by_kind = findings_by_kind(own["findings"])
         for kind, (first, *rest) in by_kind.items():
             more = f"; also {listing([path_text(f.path or ()) for f in rest], 3)}" if rest else ""
             finding = replace(first, message=first.message + more, file=file)
@@ -66,7 +64,7 @@ class FoldedOutcomes:
             self._files[kind] += 1
             if finding.severity != "note" and self._files[kind] <= _MAX_FINDINGS_PER_CODE:
                 self._findings.append(finding)
-        if any(severity != "note" for _, severity in by_kind):
+        if any(severity != "note" for severity, _ in by_kind):
             self.flagged.append(file)
 
     def __iter__(self) -> Iterator[Finding | Skipped]:

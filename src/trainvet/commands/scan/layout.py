@@ -71,9 +71,8 @@ def _cells(tensor: PathStats) -> Iterator[blocks.Cell]:
     yield from (number(tensor.count), str(tensor.dtype), shape_text(tensor.shape))
     yield from figure_cells(tensor.summary, str(tensor.dtype))
     if summary := tensor.summary:
-        total = summary.finite + summary.nan + summary.inf
         for n in (summary.nan, summary.inf):
-            yield number(n, f"{n:,} ({percent(n, total)})" if n else "")
+            yield number(n, f"{n:,} ({percent(n, summary.total)})" if n else "")
 
 
 def _channel_lines(tensor: PathStats) -> Iterator[blocks.Names]:

@@ -75,7 +75,7 @@ def contents_line(file: FileInfo, options: Options) -> bytes:
         [f.code, f.severity, f.message, f.hint, None if f.path is None else path_json(f.path)]
         for f in without_lost_tensors(contents.document, checked["findings"])
     ]
-    skipped = [[entry.check, entry.reason] for entry in checked["coverage"].skipped]
+    skipped = [[entry.check, entry.reason] for entry in checked["skipped"]]
     return _line(file, options, leaves=leaves, findings=findings, skipped=skipped)
 
 

@@ -10,9 +10,9 @@ from trainvet.commands.view.batches import Batches
 from trainvet.core.errors import NothingToDrawError, UsageError, errors_in
 from trainvet.core.paths import glob_for, path_text
 from trainvet.core.tensor import Tensor
-from trainvet.core.text import count, listing, shape_text, shell_quote
+from trainvet.core.text import count, listing, shape_text
 from trainvet.core.tree import Document, Items, Node
-from trainvet.findings import Finding, Skipped
+from trainvet.findings import Finding, Skipped, ignore_option
 from trainvet.parallel.tasks import Progress
 from trainvet.pictures.batch_fields import batch_fields
 from trainvet.pictures.drawing import make_sheet
@@ -93,9 +93,9 @@ class DrawingLoop:
             marks = (NAN, panel.nan, "NaN", nan_colour), (INF, panel.inf, "Inf", "cyan")
             for finding_type, number, name, colour in marks:
                 if number:
-                    rule = shell_quote(f"{finding_type.code}:{glob_for(panel.path)}".rstrip(":"))
+                    option = ignore_option(finding_type.code, glob_for(panel.path) or None)
                     message = f"{number:,} {name} in the tiles drawn, marked in {colour}"
-                    hint = f"If that is expected, pass --ignore {rule}."
+                    hint = f"If that is expected, pass {option}."
                     yield finding_type(message, panel.path, hint=hint, batch=batch)
 
 

@@ -18,9 +18,9 @@ from typing import TYPE_CHECKING
 import trainvet
 from trainvet.core.atomic import check_folder_exists, write_atomically
 from trainvet.core.errors import UsageError
-from trainvet.findings import Result
+from trainvet.findings import Result, findings_by_kind
 from trainvet.pictures.sheets import HEAT, Tile
-from trainvet.report.blocks import Report, findings_by_kind, report_of
+from trainvet.report.blocks import Report, report_of
 from trainvet.report.html.parts import Page, visible
 
 if TYPE_CHECKING:
@@ -74,7 +74,7 @@ def render(report: Report, result: Result) -> str:
         report=report,
         page=Page(report),
         result=result,
-        kinds=findings_by_kind(result),
+        kinds=findings_by_kind(result.findings),
         verdict=result._verdict(),
     )
 

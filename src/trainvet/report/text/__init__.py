@@ -6,7 +6,7 @@ from itertools import chain
 
 from trainvet.conventions.layer_names import fold_names
 from trainvet.core.text import listing
-from trainvet.findings import Result
+from trainvet.findings import Result, findings_by_kind
 from trainvet.report import blocks
 from trainvet.report.blocks import Block, Paragraph, Report, Row, Table, blocks_for
 from trainvet.report.terminal import Line, Terminal, more, with_all_hint
@@ -109,7 +109,7 @@ def _inline_names(block: blocks.Names, terminal: Terminal) -> Iterator[Line]:
 
 
 def _findings(result: Result, folder: str, terminal: Terminal) -> Iterator[Line]:
-    for (severity, code), findings in blocks.findings_by_kind(result).items():
+    for (severity, code), findings in findings_by_kind(result.findings).items():
         shown = findings if terminal.shows_all else findings[:_MAX_FINDINGS_OF_A_KIND]
         lead = [(f"{severity} ", severity), (f"{code}  ", "bold")]
         yield []
