@@ -25,7 +25,8 @@ def _sections(result: PlanResult) -> Iterator[Section]:
     """The chart is at the top of the page, and at the end of the text, where a terminal stops."""
     names = blocks.Names(result.frozen, _MAX_NAMES, folds=True, is_inline=True)
     frozen = Section("frozen", [names], key=None if result.optimizer else "any")
-    yield from _schedule(result, Medium.PAGE)
+    schedule = list(_schedule(result))
+    yield from (section._replace(media=Medium.PAGE) for section in schedule)
     yield frozen._replace(media=Medium.TEXT)
     if result.optimizer:
         rows = [_group(index, group) for index, group in enumerate(result.groups)]
@@ -36,18 +37,16 @@ def _sections(result: PlanResult) -> Iterator[Section]:
         title = f"{result.optimizer}, {count(len(rows), 'group')}"
         yield Section(title, [groups], title_is_name=True, key="any")
     yield frozen._replace(media=Medium.PAGE)
-    yield from _schedule(result, Medium.TEXT)
+    yield from (section._replace(media=Medium.TEXT) for section in schedule)
 
 
-def _schedule(result: PlanResult, media: Medium) -> Iterator[Section]:
+def _schedule(result: PlanResult) -> Iterator[Section]:
     if name := result.scheduler:
         charts = blocks.Charts(list(_curves(result, name)), _MAX_CHARTS, is_large=True)
         key = "code", "schedule-length"
-        yield Section("learning rates", [charts], name, media, has_text_title=False, key=key)
+        yield Section("learning rates", [charts], name, has_text_title=False, key=key)
     elif result.optimizer:
-        yield Section(
-            "", [Paragraph("No scheduler: the learning rates are constant.")], media=media
-        )
+        yield Section("", [Paragraph("No scheduler: the learning rates are constant.")])
 
 
 def _group(index: int, group: dict[str, Any]) -> Row:
