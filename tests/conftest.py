@@ -1,3 +1,4 @@
+import importlib.util
 import os
 import sys
 import textwrap
@@ -17,6 +18,8 @@ settings.load_profile("quick")
 # Tests run side by side on tiny tensors, where threads only spin.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 EXAMPLES = Path(__file__).parent.parent / "examples"
+# timm needs torchvision, which the pinned CPU build of torch cannot import.
+collect_ignore = [] if importlib.util.find_spec("timm") else ["with_timm"]
 
 
 def pytest_addoption(parser):
