@@ -7,7 +7,14 @@ from typing import Any
 
 from trainvet.core.errors import NetworkError, NotFoundError, TrainvetError
 from trainvet.core.storage import FileInfo
-from trainvet.core.urls import MAX_CONCURRENT_REQUESTS, MAX_CONSECUTIVE_FAILURES, is_url, is_web
+from trainvet.core.urls import (
+    MAX_CONCURRENT_REQUESTS,
+    MAX_CONSECUTIVE_FAILURES,
+    is_url,
+    is_web,
+    join,
+    split_query,
+)
 from trainvet.sources.io import remote
 from trainvet.sources.io.local import LocalFile, read_error
 
@@ -23,7 +30,7 @@ def is_folder(path: str) -> bool:
     if not is_url(path):
         return os.path.isdir(path)
     if is_web(path):
-        return path.endswith("/")
+        return split_query(path)[0].endswith("/")
     try:
         return bool(remote.details(path)["type"] == "directory")
     except NotFoundError:
@@ -114,7 +121,7 @@ def files_under(folder: str) -> Iterator[FileInfo]:
     if is_url(folder):
         found = remote.entries(folder, is_deep=True).items()
         visible = {name: info for name, info in found if "/." not in f"/{name}"}
-        yield from _remote_files({f"{folder.rstrip('/')}/{n}": info for n, info in visible.items()})
+        yield from _remote_files({join(folder, n): info for n, info in visible.items()})
         return
     entered, stack = set(), [folder]
     while stack:

@@ -202,7 +202,12 @@ def entries(url: str, *, is_deep: bool = False) -> dict[str, dict[str, Any]]:
     inside = [info for info in found if info["name"].startswith(folder)]
     named = {info["name"].rstrip("/").removeprefix(folder): info for info in inside}
     named.pop(folder[:-1], None)  # the folder itself
-    return {n: info for n, info in named.items() if "?" not in n and not n.startswith("../")}
+    named = {n: info for n, info in named.items() if "?" not in n and not n.startswith("../")}
+    if is_web(url):
+        from urllib.parse import unquote
+
+        return {unquote(name).removeprefix("./"): info for name, info in named.items()}
+    return named
 
 
 def matches(pattern: str) -> dict[str, dict[str, Any]]:
