@@ -1,11 +1,11 @@
 """The table of file formats. To add one, write its module in `formats/` and add a row here."""
 
 import importlib
-import os
 from collections.abc import Callable, Set
 
 from trainvet.core.errors import errors_in
 from trainvet.core.tree import Document
+from trainvet.core.urls import parent
 from trainvet.sources.file_format import Format, FormatTable
 from trainvet.sources.opening import Reader, read_any_format, read_file
 from trainvet.sources.scope import Scope
@@ -62,6 +62,14 @@ FORMATS = FormatTable(
         has_members=lambda names, records: {"data", "policy.pth"} <= names,
         shared_suffixes=(".zip",),
         role="fallback",
+    ),
+    Format(
+        "Keras",
+        None,
+        _lazy("zip_of_files"),
+        has_members=lambda names, records: {"config.json", "model.weights.h5"} <= names,
+        suffixes=(".keras",),
+        role="checkpoint",
     ),
     Format(
         "torch.save",
@@ -125,4 +133,4 @@ FORMATS = FormatTable(
 def open_file(path: str, read: Reader = read_any_format) -> Document:
     """Open a file in a new scope."""
     with errors_in(path):
-        return read_file(path, Scope(FORMATS, os.path.dirname(path)), read)
+        return read_file(path, Scope(FORMATS, parent(path)), read)
