@@ -1,6 +1,7 @@
 """Limits on the time and memory that a file may cost, checked before they are spent."""
 
 import os
+from contextvars import ContextVar
 from dataclasses import dataclass
 
 from trainvet.core.errors import LimitError, TrainvetError, UsageError
@@ -9,6 +10,9 @@ MAX_RANK = 64  # NumPy's own bound
 MAX_ELEMENTS = 2**63 - 1  # torch's own bound
 MAX_INTEGER_BYTES = 1024  # keeps every integer printable: Python refuses 4,300 digits
 MAX_WRAPPERS = 8  # archives and compression inside one another
+
+# On a cluster's worker, the limits that the job's sender has set. They differ from job to job.
+SENT: ContextVar[dict[str, int] | None] = ContextVar("limits", default=None)
 
 
 def setting(variable: str, default: int) -> int:
@@ -29,7 +33,7 @@ class Limit:
 
     @property
     def value(self) -> int:
-        return setting(self.variable, self.default)
+        return (SENT.get() or {}).get(self.variable) or setting(self.variable, self.default)
 
     def exceeded(self) -> TrainvetError:
         hint = f"If you trust it, set {self.variable} to a larger number."
@@ -49,3 +53,9 @@ HELD = Limit("TRAINVET_MAX_HELD", 1_000_000_000, "bytes of memory for its plain 
 EXPANSION = Limit("TRAINVET_MAX_EXPANSION", 500, "times its own size when it is unpacked")
 STALL = Limit("TRAINVET_MAX_STALL", 5, "seconds of processor time for one HDF5 object")
 WORK = Limit("TRAINVET_MAX_WORK", 64, "times its own bytes read, through overlapping views")
+
+
+def in_environment() -> dict[str, int]:
+    """Return the limits that the user has set, by variable."""
+    every = (limit for limit in globals().values() if isinstance(limit, Limit))
+    return {limit.variable: limit.value for limit in every if os.environ.get(limit.variable)}

@@ -5,24 +5,68 @@ from __future__ import annotations
 import importlib
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, NamedTuple
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
 
+from trainvet.core import limits
 from trainvet.core.errors import ClusterError, MissingPackageError
+from trainvet.core.notices import notify
 
 if TYPE_CHECKING:
-    from concurrent.futures import Executor
+    from concurrent.futures import Future
+
+Output = TypeVar("Output")
 
 _SECONDS_TO_CONNECT = 10
 _SECONDS_FOR_A_WORKER = 60
+_SECONDS_BETWEEN_COUNTS = 3  # of the workers, while no job ends
 
 
-class Cluster(NamedTuple):
-    pool: Executor
-    threads: int
-    killed_worker: type[Exception]  # raised for a job that kills each worker that takes it
+class Cluster:
+    """Runs jobs on a client's workers, under the limits that are set in this process."""
+
+    def __init__(self, client: Any, killed_worker: type[Exception]) -> None:
+        self._client, self._limits = client, limits.in_environment()
+        self.pool = client.get_executor(pure=False)
+        self.threads: int = max(1, sum(client.nthreads().values()))
+        self.killed_worker = killed_worker  # raised for a job that kills each worker that takes it
+
+    def submit(self, function: Callable[..., Output], /, *arguments: Any) -> Future[Output]:
+        future: Future[Output] = self.pool.submit(_Job(partial(function, *arguments), self._limits))
+        return future
+
+    def wait(self, futures: Collection[Future[Any]]) -> None:
+        """Wait until one of the jobs has ended, and say so if no worker is left to run them."""
+        from concurrent.futures import FIRST_COMPLETED, wait
+
+        had_workers = True
+        while not wait(futures, _SECONDS_BETWEEN_COUNTS, FIRST_COMPLETED).done:
+            with suppress(OSError):  # a lost scheduler cancels the jobs
+                has_workers = self._client.status != "running" or bool(self._client.nthreads())
+                if had_workers and not has_workers:
+                    notify("the cluster has no workers left; waiting for new ones (Ctrl-C stops)")
+                had_workers = has_workers
+
+    def result(self, future: Future[Output]) -> Output:
+        self.wait([future])
+        return future.result()
+
+
+class _Job:
+    """A call that shows no arguments: Dask logs those of a failed job, and a URL may be secret."""
+
+    def __init__(self, call: Callable[[], Any], sent_limits: dict[str, int]) -> None:
+        self._call, self._limits = call, sent_limits
+
+    def __call__(self) -> Any:
+        token = limits.SENT.set(self._limits)
+        try:
+            return self._call()
+        finally:
+            limits.SENT.reset(token)
 
 
 CLUSTER: ContextVar[Cluster | None] = ContextVar("cluster", default=None)
@@ -47,8 +91,7 @@ def on_cluster(where: Any) -> Iterator[None]:
         is_client = isinstance(where, distributed.Client)
         client = where if is_client else stack.enter_context(_connect(distributed.Client, where))
         _check_workers(client)
-        pool, threads = client.get_executor(pure=False), sum(client.nthreads().values())
-        token = CLUSTER.set(Cluster(pool, threads, distributed.KilledWorker))
+        token = CLUSTER.set(cluster := Cluster(client, distributed.KilledWorker))
         try:
             yield
         except distributed.KilledWorker:
@@ -59,7 +102,7 @@ def on_cluster(where: Any) -> Iterator[None]:
         finally:
             CLUSTER.reset(token)
             with suppress(RuntimeError, OSError):  # the scheduler may be gone
-                pool.shutdown(wait=False)  # cancels the remaining jobs
+                cluster.pool.shutdown(wait=False)  # cancels the remaining jobs
 
 
 def _connect(client_class: Any, where: Any) -> Any:
@@ -87,11 +130,15 @@ def _check_workers(client: Any) -> None:
     def version() -> str:  # nested, so that it is sent by value and runs on any release
         return str(importlib.import_module("trainvet").__version__)
 
+    if not client.nthreads():
+        notify(f"the cluster has no workers; waiting up to {_SECONDS_FOR_A_WORKER} s for one")
     try:
         client.wait_for_workers(1, _SECONDS_FOR_A_WORKER)
     except TimeoutError:
         message = f"no worker joined the cluster in {_SECONDS_FOR_A_WORKER} s"
-        raise ClusterError(message, "Wait until its jobs have started.") from None
+        raise ClusterError(
+            message, "Start a worker, or wait until its job has left the queue."
+        ) from None
     try:
         versions = set(client.run(version).values())
     except ImportError:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from trainvet.core.errors import ExternalError
 from trainvet.core.urls import MAX_CONCURRENT_REQUESTS
-from trainvet.parallel.cluster import CLUSTER
+from trainvet.parallel.cluster import CLUSTER, Cluster
 from trainvet.parallel.processes import process_pool
 from trainvet.parallel.tasks import Item, Output, run_job, split_into_jobs
 
@@ -42,7 +42,7 @@ def map_files(
 
     sizes = [size_of(file) for file in files]
     if cluster := CLUSTER.get():
-        yield from _run_jobs(cluster.pool, function, jobs_for(cluster.threads), cluster.threads)
+        yield from _run_jobs(cluster, function, jobs_for(cluster.threads), cluster.threads)
     elif has_urls:  # most of the time is spent waiting
         from trainvet.parallel.threads import Threads
 
@@ -74,24 +74,28 @@ def _run_in_processes(
 
 
 def _run_jobs(
-    pool: Executor, function: Callable[[Any], Output], jobs: deque[_Job], workers: int
+    pool: Executor | Cluster, function: Callable[[Any], Output], jobs: deque[_Job], workers: int
 ) -> Generator[tuple[int, Output | ExternalError], None, _Job]:
     """Keep `2 * workers + 1` jobs submitted. If the pool breaks, return their files."""
     from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, wait
 
-    cluster = CLUSTER.get()
+    cluster = pool if isinstance(pool, Cluster) else None
     running: dict[Future[list[Output]], _Job] = {}
     try:
         while jobs or running:
             while jobs and len(running) <= 2 * workers:
                 future = pool.submit(run_job, function, [file for _, file in jobs[0]])
                 running[future] = jobs.popleft()
+            if cluster:
+                cluster.wait(running)
             for future in wait(running, return_when=FIRST_COMPLETED).done:
                 job, error = running[future], future.exception()
                 if error is None:
                     yield from zip((index for index, _ in job), future.result(), strict=True)
                 elif not (cluster and isinstance(error, cluster.killed_worker)):
                     for earlier in running:  # the first file's error is raised, as in a loop
+                        if cluster:
+                            cluster.wait([earlier])
                         earlier.result()
                 elif len(job) > 1:
                     jobs += ([entry] for entry in job)

@@ -4,6 +4,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
+from contextvars import copy_context
 from functools import partial
 from itertools import chain
 from operator import attrgetter
@@ -88,9 +89,11 @@ def run_tasks(
             pool = stack.enter_context(Threads(threads))
         for job in chain(jobs, [None]):
             if job and cluster and (pickled := _pickle_job(function, job)):
-                pending.append((job, cluster.pool.submit(_run_pickled_job, pickled).result))
+                future = cluster.submit(_run_pickled_job, pickled)
+                pending.append((job, partial(cluster.result, future)))
             elif job and pool and _is_worth_a_thread(job):
-                pending.append((job, pool.submit(run_job, function, job).result))
+                run = copy_context().run  # on a worker, the context holds the job's limits
+                pending.append((job, pool.submit(run, run_job, function, job).result))
             elif job:
                 pending.append((job, partial(run_job, function, job)))
             while len(pending) > (3 * threads if job else 0):
