@@ -20,7 +20,7 @@ from servers import http_server, s3_server
 import trainvet
 from trainvet import TrainvetError
 from trainvet.core.urls import without_secrets
-from trainvet.sources.io import remote
+from trainvet.sources.io import remote, retries
 from trainvet.sources.io.locations import list_files
 
 
@@ -54,7 +54,7 @@ def files(tmp_path_factory):
 
 @pytest.fixture
 def web(files, monkeypatch):
-    monkeypatch.setattr(remote, "RETRY_DELAYS", (0, 0, 0))
+    monkeypatch.setattr(retries, "RETRY_DELAYS", (0, 0, 0))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with http_server(files) as server:
         yield server

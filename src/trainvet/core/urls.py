@@ -14,8 +14,11 @@ MAX_CONSECUTIVE_FAILURES = 16  # files in a row that could not be fetched
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")  # one letter would be a Windows drive
 # A password may hold a slash; a port and a path with an @ in it are not a password.
 _USER = re.compile(r"(?<=://)[^/\s?]*(?::(?![0-9]+/)[^\s@]*)?@(?=[^/@\s]*(?:[/\s?]|\Z))")
-# A path may hold spaces. After one, only a `?` that a name and `=` follow starts a query.
-_QUERY = re.compile(r"(\bhttps?://(?:[^\s?]*|[^\n?]*(?=\?[\w.-]+=)))\?[^\s'\"]*", re.I)
+# After a space in a path, or in a bucket's key, `?` starts a query only before a name and `=`.
+_BEFORE_QUERY = r"\bhttps?://[^\s?]*|://[^\n?]*(?=\?[\w.-]+=)"
+# A space or a quote ends a query, unless another of its parameters follows.
+_IN_QUERY = r"""[^\s'"]|[ '"](?=(?:(?!://).){0,500}?&[\w.-]+=)"""
+_QUERY = re.compile(rf"({_BEFORE_QUERY})\?(?:{_IN_QUERY})*", re.I)
 
 
 def is_url(path: str) -> bool:

@@ -2,8 +2,9 @@
 
 import glob
 import os
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, TypeVar
 
 from trainvet.core.errors import NetworkError, NotFoundError, TrainvetError
 from trainvet.core.storage import FileInfo
@@ -12,13 +13,12 @@ from trainvet.core.urls import (
     MAX_CONSECUTIVE_FAILURES,
     is_url,
     is_web,
-    join,
     split_query,
 )
-from trainvet.sources.io import remote
+from trainvet.sources.io import remote, remote_folders
 from trainvet.sources.io.local import LocalFile, read_error
 
-_NO_MATCH = "no file matches this pattern"
+_Matches = TypeVar("_Matches")
 
 
 def open_location(path: str) -> LocalFile | remote.RemoteFile:
@@ -32,7 +32,7 @@ def is_folder(path: str) -> bool:
     if is_web(path):
         return split_query(path)[0].endswith("/")
     try:
-        return bool(remote.details(path)["type"] == "directory")
+        return remote_folders.is_folder(remote.details(path))
     except NotFoundError:
         return False
 
@@ -40,7 +40,7 @@ def is_folder(path: str) -> bool:
 def list_folder(folder: str) -> dict[str, bool]:
     """Return whether each entry is a folder, by name: sorted, and including hidden ones."""
     if is_url(folder):
-        found = {name: info["type"] == "directory" for name, info in remote.entries(folder).items()}
+        found = {n: remote_folders.is_folder(i) for n, i in remote_folders.entries(folder).items()}
     else:
         try:
             found = {name: os.path.isdir(os.path.join(folder, name)) for name in os.listdir(folder)}
@@ -50,21 +50,33 @@ def list_folder(folder: str) -> dict[str, bool]:
 
 
 def is_pattern(path: str) -> bool:
-    """Return whether the path is a glob. In an HTTP URL, `?` starts a query."""
-    if is_web(path):
-        return glob.has_magic(path.partition("://")[2].partition("/")[2].partition("?")[0])
-    return glob.has_magic(path) and not os.path.lexists(path)
+    """Return whether the path is a glob, and not the name of something that exists."""
+    if not is_url(path):
+        return glob.has_magic(path) and not os.path.lexists(path)
+    address = split_query(path)[0].partition("://")[2]
+    names = address.partition("/")[2] if is_web(path) else address
+    if "*" in names or not glob.has_magic(names):
+        return "*" in names
+    try:
+        remote.details(path)
+    except NotFoundError:
+        return True
+    return False
 
 
 def matches(pattern: str) -> list[str]:
-    if is_url(pattern):
-        found = list(remote.matches(pattern))
-    else:  # Brackets are more common in folder names than in patterns, so try them literally too.
-        literal = pattern.replace("[", "[[]")
-        found = glob.glob(pattern, recursive=True) or glob.glob(literal, recursive=True)
-    if not found:
-        raise NotFoundError(_NO_MATCH, file=pattern)
-    return sorted(found)
+    find = remote_folders.matches if is_url(pattern) else partial(glob.glob, recursive=True)
+    return sorted(_match(pattern, find))
+
+
+def _match(pattern: str, find: Callable[[str], _Matches]) -> _Matches:
+    if found := find(pattern):
+        return found
+    # Brackets are more common in folder names than in patterns, so try them literally too.
+    address, query = split_query(pattern)
+    if "[" in address and (found := find(address.replace("[", "[[]") + query)):
+        return found
+    raise NotFoundError("no file matches this pattern", file=pattern)
 
 
 def list_files(path: str) -> Iterator[FileInfo]:
@@ -75,12 +87,11 @@ def list_files(path: str) -> Iterator[FileInfo]:
         for match in matches(path):
             yield from files_under(match)
     else:
-        if not (found := remote.matches(path)):
-            raise NotFoundError(_NO_MATCH, file=path)
+        found = _match(path, remote_folders.matches)
         yield from _remote_files(found)
         for url, info in found.items():
-            if info["type"] == "directory":
-                yield from files_under(url.rstrip("/") + "/")
+            if remote_folders.is_folder(info):
+                yield from files_under(url)
 
 
 def file_info(path: str) -> FileInfo:
@@ -98,11 +109,11 @@ def _remote_info(url: str, info: dict[str, Any]) -> FileInfo:
     return FileInfo(url, int(info.get("size") or 0), "" if version.endswith(" ") else version)
 
 
-def _remote_files(found: dict[str, dict[str, Any]]) -> Iterator[FileInfo]:
+def _remote_files(found: remote_folders.Entries) -> Iterator[FileInfo]:
     """Yield each file's details. An HTTP index page has only names, so each needs a request."""
     from trainvet.parallel.threads import Threads
 
-    files = {url: info for url, info in found.items() if info["type"] != "directory"}
+    files = {url: info for url, info in found.items() if not remote_folders.is_folder(info)}
     yield from (_remote_info(url, info) for url, info in files.items() if info["size"] is not None)
     unknown = [url for url, info in files.items() if info["size"] is None]
     with Threads(MAX_CONCURRENT_REQUESTS) as pool:
@@ -119,9 +130,7 @@ def _remote_files(found: dict[str, dict[str, Any]]) -> Iterator[FileInfo]:
 def files_under(folder: str) -> Iterator[FileInfo]:
     """Yield all files that are not hidden. An unlistable path is included, to fail on opening."""
     if is_url(folder):
-        found = remote.entries(folder, is_deep=True).items()
-        visible = {name: info for name, info in found if "/." not in f"/{name}"}
-        yield from _remote_files({join(folder, n): info for n, info in visible.items()})
+        yield from _remote_files(remote_folders.files_under(folder))
         return
     entered, stack = set(), [folder]
     while stack:
