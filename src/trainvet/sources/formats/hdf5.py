@@ -43,13 +43,14 @@ def read(file: ByteSource, scope: Scope) -> Document:
         hint = "Install h5py, or trainvet with its `hdf5` extra."
         raise errors.MissingPackageError("it is HDF5, which needs h5py", hint) from None
 
-    def read_tree(heartbeat: Heartbeat) -> Document:
+    def read_tree(source: ByteSource, heartbeat: Heartbeat) -> Document:
         with _hdf5_errors():
-            return _Reader(h5py, file, scope, heartbeat).document()
+            return _Reader(h5py, source, scope, heartbeat).document()
 
     # One changed byte in a heap of strings is enough to send the library into an endless loop.
-    try_in_child("HDF5", read_tree)
-    return read_tree(lambda: None)
+    # Before 3.14, h5py does not take its own lock for a fork.
+    try_in_child("HDF5", read_tree, file, h5py._objects.phil)
+    return read_tree(file, lambda: None)
 
 
 @contextmanager
