@@ -9,6 +9,7 @@ Code decides by class. `code` is for users' programs, and is also stored in scan
 """
 
 import copyreg
+import errno
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, ClassVar
@@ -143,7 +144,8 @@ class ClusterError(ExternalError, code="cluster"): ...
 class NoDisplayError(ExternalError, code="no-display"): ...
 
 
-class OutOfMemoryError(ExternalError, code="memory"): ...
+class OutOfMemoryError(ExternalError, code="memory"):
+    is_fatal = True
 
 
 class InternalError(ExternalError, code="internal"):
@@ -185,11 +187,29 @@ def error_for(code: str, message: str, hint: str = "", file: str | None = None) 
     return rebuilt
 
 
+def shortage(error: BaseException, file: str | None = None) -> TrainvetError | None:
+    """Return the error for running out of memory or of open files, or None for anything else."""
+    number = error.errno if isinstance(error, OSError) else None
+    if isinstance(error, MemoryError) or number == errno.ENOMEM:
+        return OutOfMemoryError("there was not enough memory", "Try again with more memory.", file)
+    if number == errno.EMFILE:
+        hint = "Raise the limit with `ulimit -n`, then try again."
+        return LimitError("this process may not open any more files", hint, file)
+    if number == errno.ENFILE:
+        hint = "Try again with fewer programs running."
+        return LimitError("the system has too many open files", hint, file)
+    return None
+
+
 @contextmanager
 def errors_in(file: str | None) -> Iterator[None]:
-    """Add the file to any error that does not name one yet."""
+    """Add the file to any error that does not name one yet, and convert a `shortage`."""
     try:
         yield
     except TrainvetError as error:
         error.file = error.file or (file and without_secrets(file))
+        raise
+    except (MemoryError, OSError) as error:  # any allocation or lazy import can raise these
+        if lack := shortage(error, file):
+            raise lack from error
         raise

@@ -2,7 +2,14 @@
 
 from functools import partial
 
-from trainvet.core.errors import TrainvetError, TruncatedFileError, UnknownFormatError
+from trainvet.core.errors import (
+    MissingPackageError,
+    TrainvetError,
+    TruncatedFileError,
+    UnknownFormatError,
+    UnsupportedError,
+    error_for,
+)
 from trainvet.core.storage import Storage
 from trainvet.core.text import listing
 from trainvet.core.tree import Document, Fields
@@ -23,18 +30,30 @@ def read(archive: Archive, scope: Scope) -> Document:
     document = Document(root, "zip")
     formats: dict[str, bool] = {}
     others = []
+    declined: dict[str, TrainvetError] = {}
     for name, member in archive.members.items():
         reader = _reader_for(name, member, scope.formats)
         if reader is None:
             others.append(name)
-        elif part := add_part(document, name, partial(open_member, member, scope, reader)):
+            continue
+        try:
+            opened: Document | TrainvetError = open_member(member, scope, reader)
+        except TrainvetError as error:
+            if _is_declined(name, error, scope.formats):
+                declined[name] = error
+                continue
+            opened = error
+        if part := add_part(document, name, partial(_unless_error, opened)):
             root.add(name, part.root)
             formats[part.format] = part.is_exported_model
+    document.unread += [f"{name}: {error.message}" for name, error in declined.items()]
     if stable_baselines.is_agent(root):
         stable_baselines.arrange_tree(document, root, scope)
     elif not (formats.keys() - {"JSON"} or document.unreadable):
         if archive.is_cut:
             raise TruncatedFileError("this zip file is cut off", "Copy it again.")
+        for name, why in declined.items():
+            raise error_for(why.code, f"in {name}, {why.message}", why.hint)
         message = f"it is a zip of other files: {listing(list(archive.members))}"
         raise UnknownFormatError(message, scope.formats.hint)
     elif len(root) == 1:
@@ -43,6 +62,19 @@ def read(archive: Archive, scope: Scope) -> Document:
     if others:
         document.unread.append(f"the zip also holds {listing(others)}")
     return document
+
+
+def _is_declined(name: str, error: TrainvetError, formats: FormatTable) -> bool:
+    """Return whether a member was recognised and left unread, with no sign of a fault in it."""
+    is_other_format = type(error) is UnsupportedError
+    is_misnamed = formats.is_named_like(name, "checkpoint")
+    return isinstance(error, MissingPackageError) or (is_other_format and not is_misnamed)
+
+
+def _unless_error(opened: Document | TrainvetError) -> Document:
+    if isinstance(opened, TrainvetError):
+        raise opened
+    return opened
 
 
 def _reader_for(name: str, member: Storage, formats: FormatTable) -> Reader | None:

@@ -13,7 +13,7 @@ import sys
 import threading
 import weakref
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 from trainvet.core import errors
@@ -23,10 +23,13 @@ if TYPE_CHECKING:
     from typing_extensions import Buffer
 
 _BLOCK = 1 << 20
-_MANY_OPEN_FILES = 128
+_MAX_BYTES_PER_READ = 1 << 30  # macOS refuses a read of 2 GiB or more
+_FEW_OPEN_FILES = 8
 
 
 def read_error(error: OSError, path: str) -> errors.TrainvetError:
+    if lack := errors.shortage(error, path):
+        return lack
     if isinstance(error, FileNotFoundError | NotADirectoryError):
         if os.path.islink(path):
             message = f"it is a link to {os.readlink(path)}, which does not exist"
@@ -46,17 +49,22 @@ def changed_error(path: str) -> errors.TrainvetError:
 
 
 class _Descriptor(ByteSource):
+    """An open file, which is closed by `close` or when nothing refers to it any more."""
+
     def __init__(self, descriptor: int, path: str) -> None:
         self.path = path
-        self._descriptor = descriptor
+        self.number = descriptor
         self._lock = threading.Lock()
-        weakref.finalize(self, os.close, descriptor)
+        self.close = weakref.finalize(self, os.close, descriptor)
 
     def read_into(self, buffer: memoryview, offset: int) -> None:
         self.require(offset, len(buffer))
+        self.fill(buffer, offset)
+
+    def fill(self, buffer: memoryview, offset: int) -> None:
         while len(buffer):
             try:
-                count = self._read_some(buffer, offset)
+                count = self._read_some(buffer[:_MAX_BYTES_PER_READ], offset)
             except OSError as error:
                 raise read_error(error, self.path) from None
             if count == 0:
@@ -65,30 +73,64 @@ class _Descriptor(ByteSource):
 
     def _read_some(self, buffer: memoryview, offset: int) -> int:
         if hasattr(os, "preadv"):
-            return os.preadv(self._descriptor, [buffer], offset)
-        with self._lock, io.FileIO(self._descriptor, closefd=False) as file:
+            return os.preadv(self.number, [buffer], offset)
+        with self._lock, io.FileIO(self.number, closefd=False) as file:
             file.seek(offset)
             return file.readinto(buffer) or 0
 
+    def status(self) -> os.stat_result:
+        try:
+            return os.fstat(self.number)
+        except OSError as error:  # such as a stale handle on NFS
+            raise read_error(error, self.path) from None
 
-class LocalFile(_Descriptor):
-    """A file that stays open while a tensor refers to it, so it can safely be renamed over."""
+
+class LocalFile(ByteSource):
+    """A file that stays open while a tensor refers to it, so it can safely be renamed over.
+
+    Once half of the process's descriptors are in use, it is opened again for each read instead.
+    """
 
     def __init__(self, path: str) -> None:
+        self.path = path
         try:
-            super().__init__(_open(path), path)
+            file = _open(path)
         except OSError as error:
             raise read_error(error, path) from None
         except ValueError as error:
             raise errors.NotFoundError(str(error), file=path) from None
-        self._status = os.fstat(self._descriptor)
+        self._status = file.status()
         if not stat.S_ISREG(self._status.st_mode):
             hint = "Write the data to a file first."
             raise errors.NotAFileError("it is not a regular file", hint, path)
         self.size = self._status.st_size
+        self._file = file if _has_room_for(file.number) else None
+        if self._file is None:
+            file.close()
+            self._real_path = os.path.realpath(path)  # a link or the current folder may change
+
+    def read_into(self, buffer: memoryview, offset: int) -> None:
+        self.require(offset, len(buffer))
+        if self._file:
+            self._file.fill(buffer, offset)
+            return
+        try:
+            file = _open(self._real_path)
+        except FileNotFoundError:
+            message = "it was moved or deleted while it was being read"
+            raise errors.FileChangedError(message, "Try again.", self.path) from None
+        except OSError as error:
+            raise read_error(error, self.path) from None
+        with closing(file):
+            file.fill(buffer, offset)
+            self._require_same(file)
 
     def check_unchanged(self) -> None:
-        status = os.fstat(self._descriptor)
+        if self._file:  # otherwise each read has checked
+            self._require_same(self._file)
+
+    def _require_same(self, file: _Descriptor) -> None:
+        status = file.status()
         if (status.st_size, status.st_mtime_ns) != (self.size, self._status.st_mtime_ns):
             raise changed_error(self.path)
 
@@ -122,20 +164,26 @@ class _Unreachable(ByteSource):
         raise self._error
 
 
-def _open(path: str) -> int:
+def _open(path: str) -> _Descriptor:
     # Without O_NONBLOCK, opening a named pipe would wait for a writer.
     flags = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
-    descriptor = os.open(path, flags)
-    if descriptor >= _MANY_OPEN_FILES and sys.platform != "win32":
-        import resource
+    return _Descriptor(os.open(path, flags), path)
 
-        # A checkpoint can have more shards than the usual soft limit of 256 or 1,024 files.
-        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        if 0 < soft < 2 * descriptor:
-            wanted = 2 * soft if hard == resource.RLIM_INFINITY else min(2 * soft, hard)
-            with suppress(ValueError, OSError):
-                resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
-    return descriptor
+
+def _has_room_for(descriptor: int) -> bool:
+    """Return whether it may stay open. All lower ones are in use, as the lowest free is given."""
+    if descriptor < _FEW_OPEN_FILES or sys.platform == "win32":
+        return True
+    import resource
+
+    # A checkpoint can have more shards than the usual soft limit of 256 or 1,024 files.
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 < soft <= 2 * descriptor:
+        wanted = 2 * soft if hard == resource.RLIM_INFINITY else min(2 * soft, hard)
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+            soft = wanted
+    return not 0 < soft <= 2 * descriptor
 
 
 class Spool(_Descriptor):
@@ -150,7 +198,7 @@ class Spool(_Descriptor):
 
     def add(self, blocks: Iterable[bytes | bytearray]) -> ByteSource:
         start = self.size
-        with _spooling(), open(self._descriptor, "r+b", closefd=False) as file:
+        with _spooling(), open(self.number, "r+b", closefd=False) as file:
             for block in blocks:  # which may itself be reading this file
                 if block != bytes(len(block)):  # zeros are left as a hole
                     file.seek(self.size)
@@ -171,7 +219,8 @@ def _spooling() -> Iterator[None]:
         yield
     except OSError as error:
         message = f"it could not be unpacked into a temporary file: {error.strerror or error}"
-        raise errors.LimitError(message, "Set TMPDIR to a folder with room.") from None
+        no_room = errors.LimitError(message, "Set TMPDIR to a folder with room.")
+        raise errors.shortage(error) or no_room from None
 
 
 class _RawStream(io.RawIOBase):
