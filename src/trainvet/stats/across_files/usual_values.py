@@ -2,6 +2,9 @@
 
 A value is an outlier if it is many interquartile ranges from the median, if a gap separates it from
 the other files' values (so that a long tail is not one), and if the difference is enough to matter.
+
+Rasters of rare events have no usual range: many are empty, so any event is far from the median.
+They are compared with the other files that have events.
 """
 
 import heapq
@@ -17,6 +20,10 @@ _SAMPLE_SIZE, _MAX_EXTREMES = 512, 64
 _MIN_IQRS, _MIN_GAP_RATIO = 8, 2.5
 _MIN_VALUES_FOR_STD = 30
 _MAX_OUTLIER_SHARE = 0.02  # of the files, where a statistic is otherwise constant
+_MIN_EMPTY_SHARE = 0.25  # of the files, from which events count as rare
+_MAX_EVENT_RATIO = 20  # to the largest value of a usual file with events
+_FILL_VALUES = (-999, -9999, -99999, -32767, -32768, 9999, 65535)
+_MIN_HUGE_FILL_VALUE = 1e20
 
 
 class _Distribution:
@@ -54,7 +61,7 @@ class _Distribution:
         q1, median, q3 = (ordered[round(q * (len(ordered) - 1))] for q in (0.25, 0.5, 0.75))
         known = {*ordered, *self.highs, *(-value for value in self.lows)}
         differing = sum(value != median for value in ordered)
-        if q1 == q3 and differing > max(2, _MAX_OUTLIER_SHARE * len(ordered)) and len(known) <= 3:
+        if q1 == q3 and not _are_few(differing, len(ordered)) and len(known) <= 3:
             return -math.inf, median, math.inf  # such as a flag that is set now and then
 
         def first_outlier(side: int) -> float:
@@ -69,20 +76,78 @@ class _Distribution:
         return first_outlier(-1), median, first_outlier(1)
 
 
+class _RareEvents:
+    """The files at one path that are all zero, nearly so, or mostly something else."""
+
+    __slots__ = ("empty", "files", "filled", "largest", "peaks", "sparse")
+
+    def __init__(self) -> None:
+        self.files = self.empty = self.sparse = self.filled = 0
+        self.peaks: _Distribution | None = None  # of the largest magnitude in a file with events
+        self.largest = math.inf  # that is no outlier
+
+    def add(self, summary: Summary) -> None:
+        if not summary.finite:
+            return
+        self.files += 1
+        self.empty += summary.zeros == summary.finite
+        self.sparse += summary.zeros > _MIN_SPARSE_SHARE * summary.finite
+        self.filled += _is_filled(summary)
+        peak = max(summary.min, summary.max, key=abs)
+        if peak and not _is_fill_value(peak):
+            self.peaks = self.peaks or _Distribution()
+            self.peaks.add(abs(peak))
+
+    def finish(self) -> bool:
+        """Return whether the files are rasters of rare events."""
+        peaks, self.peaks = self.peaks, None
+        if self.empty <= _MIN_EMPTY_SHARE * self.files or 2 * self.sparse <= self.files:
+            return False
+        if peaks:
+            usual = sorted(peaks.sample)[(len(peaks.sample) - 1) // 2]
+            self.largest = _MAX_EVENT_RATIO * usual
+            for peak in sorted({*peaks.sample, *peaks.highs}):  # a long tail has no gap
+                if peak <= self.largest:
+                    self.largest = max(self.largest, _MIN_GAP_RATIO * peak)
+        return True
+
+    def explain(self, summary: Summary) -> bool:
+        """Return whether a file's values are events like those of the others."""
+        if _is_filled(summary) and _are_few(self.filled, self.files):
+            return False
+        extremes = (summary.min, summary.max)
+        return not any(abs(value) > self.largest or _is_fill_value(value) for value in extremes)
+
+
+def _is_filled(summary: Summary) -> bool:
+    return 2 * summary.zeros < summary.finite
+
+
+def _is_fill_value(value: float) -> bool:
+    return value in _FILL_VALUES or abs(value) >= _MIN_HUGE_FILL_VALUE
+
+
+def _are_few(files: int, total: int) -> bool:
+    return files <= max(2, _MAX_OUTLIER_SHARE * total)
+
+
 class UsualValues:
     """Takes each file's summary at one path. After `finish`, it can find their outliers."""
 
     def __init__(self) -> None:
         names = ("mean", "min", "max", "std", "nan", "inf")
         self._distributions = {name: _Distribution() for name in names}
+        self._events = _RareEvents()
 
     def add(self, summary: Summary) -> None:
+        self._events.add(summary)
         for name, value in _statistics(summary):
             self._distributions[name].add(value)
 
     def finish(self, merged: Summary) -> None:
         found, self._distributions = self._distributions, {}
         self._is_sparse = merged.zeros > _MIN_SPARSE_SHARE * merged.finite
+        self._has_rare_events = self._events.finish()
         self._std = math.exp(found["std"].median) if found["std"].count else 0.0  # of a usual file
         span = 2 * (found["max"].median / 2 - found["min"].median / 2)
         min_distances = {"mean": self._std / 2, "min": span, "max": span, "std": math.log(4)}
@@ -102,6 +167,8 @@ class UsualValues:
 
     def _is_harmless(self, name: str, excess: float, summary: Summary) -> bool:
         if self._is_sparse and summary.zeros == summary.finite:
+            return True
+        if self._has_rare_events and self._events.explain(summary):
             return True
         # A small last batch has a narrow range and a noisy mean, and is valid.
         if name == "mean":
