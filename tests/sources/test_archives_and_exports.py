@@ -13,6 +13,8 @@ import zipfile
 
 import joblib
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import torch
 from helpers import alarms, assert_stats, document_of, found, linux_only, peak_megabytes
@@ -291,7 +293,19 @@ def joblib_bytes(**options):
     return buffer.getvalue()
 
 
+def table_bytes(new_writer):
+    table, buffer = pa.table({"x": [1, 2]}), io.BytesIO()
+    with new_writer(buffer, table.schema) as writer:
+        writer.write(table)
+    return buffer.getvalue()
+
+
 FOREIGN = {
+    "Arrow table in the stream format": table_bytes(pa.ipc.new_stream),
+    "or Arrow table": table_bytes(pa.ipc.new_file),
+    "a Parquet": table_bytes(pq.ParquetWriter),
+    "an old joblib file": b"\x80\x03]cjoblib.numpy_pickle\nNDArrayWrapper\n)\x81a.",
+    "LZMA data": joblib_bytes(compress="lzma"),
     "GGUF": b"GGUF\3\0\0\0" + bytes(16),
     "ONNX": b"\x08\x0a\x12\x07pytorch\x1a\x062.13.0:\x00",
     "a joblib file": joblib_bytes(),

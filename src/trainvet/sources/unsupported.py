@@ -18,6 +18,15 @@ _DOWNLOAD_HINT = "Check the address and your access to it, and download it again
 UNPACK_HINT = "Unpack it first."
 TENSORFLOW_HINT = "Load it with TensorFlow, and save its weights as HDF5 or npz."
 JOBLIB_HINT = "If you trust it, load it with joblib.load and write it with pickle.dump."
+# The classes that stand for an array in joblib's pickles, whose data lies outside the pickle.
+JOBLIB_ARRAYS = {
+    "NumpyArrayWrapper": "a joblib file",
+    "NDArrayWrapper": "an old joblib file, with its arrays in .npy files beside it",
+    "ZNDArrayWrapper": "an old joblib file, with its arrays in .z files beside it",
+}
+_PYARROW_HINT = "Read it with pyarrow."
+_XARRAY_HINT = "Open it with xarray, and save it as netCDF-4, which is HDF5."
+_CONVERT_HINT = "Load it with its own library, and save its arrays with numpy.savez."
 _LEVELDB_FOOTER = (0xDB4775248B80FB57).to_bytes(8, "little")
 
 # Files that stand in for the data: the first bytes, the message and the hint.
@@ -58,8 +67,26 @@ _OTHER_FORMATS = (
     (rb"\x28\xb5\x2f\xfd", "compressed with Zstandard", UNPACK_HINT),
     (rb"\x04\x22\x4d\x18", "compressed with LZ4", UNPACK_HINT),
     (rb"7z\xbc\xaf|Rar!", "a 7-Zip or RAR archive", UNPACK_HINT),
-    (rb"PAR1|ARROW1", "a Parquet or Arrow table", "Read it with pyarrow."),
-    (rb"\x89PNG|\xff\xd8\xff|GIF8", "an image", "Check the path."),
+    (rb"\x5d\0\0..\xff{8}", "LZMA data, such as a compressed joblib file", JOBLIB_HINT),
+    (rb"PAR[1E]|ARROW1|FEA1", "a Parquet or Arrow table", _PYARROW_HINT),
+    (
+        # A marker, the length of the schema, and the offset of its root in a flatbuffer.
+        rb"\xff{4}...\0[\x04-\x40]\0\0\0",
+        "an Arrow table in the stream format",
+        "Read it with pyarrow.ipc.open_stream, or its folder with datasets.load_from_disk.",
+    ),
+    (rb"ORC[\0-\x08\x0a\x11]", "an ORC table", _PYARROW_HINT),
+    (rb"Obj\x01", "an Avro table", "Read it with fastavro."),
+    (rb"SQLite format 3\0", "an SQLite database", "Open it with `sqlite3`."),
+    (rb"(.{8}|.{16})\xde\xc0\xef\xbe", "an LMDB database", "Open it with lmdb."),
+    (rb"CDF[\x01\x02\x05]", "a classic netCDF file", _XARRAY_HINT),
+    (rb"GRIB...[\x01\x02]", "a GRIB file", _XARRAY_HINT),
+    (rb"MATLAB 5\.0 MAT", "a MATLAB file from before version 7.3", "Use scipy.io.loadmat."),
+    (rb"root\0", "a ROOT file", "Read it with uproot."),
+    (rb".{128}DICM|.{344}n[+i]1\0", "a DICOM or NIfTI image", _CONVERT_HINT),
+    (rb"II[*+]\0|MM\0[*+]", "a TIFF image", _CONVERT_HINT),
+    (rb"\x89PNG|\xff\xd8\xff|GIF8|RIFF....WEBP", "an image", "Check the path."),
+    (rb"RIFF....(WAVE|AVI )|fLaC|OggS|....ftyp", "audio or video", "Check the path."),
 )
 _LINK = re.compile(r"(?!\w+://)(\S+/\S[^\n:]*|[^\s/]+\.\w{1,12})\n?")
 

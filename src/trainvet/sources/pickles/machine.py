@@ -22,7 +22,7 @@ from trainvet.sources.io.local import stream
 from trainvet.sources.pickles import fast_paths
 from trainvet.sources.pickles.records import Call, Dict, Global, Persistent, Python2String, Set
 from trainvet.sources.scope import Scope
-from trainvet.sources.unsupported import JOBLIB_HINT, not_read
+from trainvet.sources.unsupported import JOBLIB_ARRAYS, JOBLIB_HINT, not_read
 
 _MAX_INLINE_BYTES = 4096  # longer strings stay in the file
 _BYTES_PER_VALUE = 72  # Python's overhead for a string, and its slot in a list
@@ -288,8 +288,8 @@ class _Machine:
             module, name = NAME_MAPPING.get((module, name), renamed)
         full = f"{module}.{name}"
         if full not in self.session.names:
-            if name == "NumpyArrayWrapper" and "joblib" in module:  # raw bytes follow the object
-                raise not_read("a joblib file", JOBLIB_HINT)
+            if "joblib" in module and name in JOBLIB_ARRAYS:
+                raise not_read(JOBLIB_ARRAYS[name], JOBLIB_HINT)
             self.session.spend_nodes()
             self.session.scope.hold(len(full))
             self.session.names[full] = Global(str(module), full)
