@@ -77,8 +77,8 @@ class Checkpoint(FileIndex):
         """A one-line summary of each set of weights and each optimizer, by its container's id."""
         lines = {weights.path: describe_weights(weights) for weights in self.structure.weights}
         for optimizer in self.structure.optimizers:
-            parameters = count(len(optimizer.state), "parameter")
-            lines[optimizer.path] = f"optimizer state for {parameters}"
+            size = f" for {count(len(optimizer.state), 'parameter')}" if optimizer.groups else ""
+            lines[optimizer.path] = f"optimizer state{size}"
         groups = (visit for visit in self.visits if visit.path and isinstance(visit.node, Group))
         return {id(node): lines[path] for path, node, _ in groups if path in lines}
 

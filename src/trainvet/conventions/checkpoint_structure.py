@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from trainvet.conventions import checkpoint_keys
+from trainvet.conventions.frameworks import keras
 from trainvet.conventions.name_words import path_words, vocabulary
 from trainvet.core import limits
 from trainvet.core.paths import is_within, key_text, path_text
@@ -99,6 +100,7 @@ def find_structure(root: Node, visits: Iterable[Visit]) -> Structure:
     named = [path for path, _ in checkpoint_keys.find(root, "weights")]
     structure = Structure([], [])
     by_container: dict[int, Weights] = {}
+    keras_models = keras.find_models(root)
     enclosing: Path | None = None
     for path, node, same_as in visits:
         if not isinstance(node, Fields) or (enclosing is not None and is_within(path, enclosing)):
@@ -109,6 +111,12 @@ def find_structure(root: Node, visits: Iterable[Visit]) -> Structure:
                 structure.weights.append(Weights(path, node, first.tensors, moved, first.buffers))
         elif optimizer := _as_optimizer(path, node):
             structure.optimizers.append(optimizer)
+            enclosing = path
+        elif model := keras_models.get(id(node)):
+            # Its groups are no state dicts: they have no extra entries and no parameter groups.
+            empty = Fields("dict")
+            structure.weights.append(Weights(model.path, empty, model.tensors, model.paths, set()))
+            structure.optimizers += [Optimizer(at, empty, [], empty) for at in model.optimizers]
             enclosing = path
         elif weights := _as_module(path, node) or _as_state_dict(path, node, path in named):
             structure.weights.append(by_container.setdefault(id(node), weights))

@@ -79,7 +79,8 @@ def _overview(result: InfoResult) -> Iterator[Row]:
         yield Row("weights", text=weights["summary"], note=_location(weights))
     for optimizer in result.optimizers:
         rows = [_group(index, group) for index, group in enumerate(optimizer["groups"])]
-        text = f"{optimizer['kind'] or 'of unknown kind'}, {count(len(rows), 'group')}"
+        text = optimizer["kind"] or "of unknown kind"
+        text += f", {count(len(rows), 'group')}" if rows else ""
         groups = Facts(rows, _MAX_GROUPS, "group", label_style="bold")
         yield Row("optimizer", text=text, note=_location(optimizer), details=[groups])
     for scheduler in result.schedulers:

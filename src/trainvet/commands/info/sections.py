@@ -44,7 +44,7 @@ def _shown_elsewhere(checkpoint: Checkpoint) -> Iterator[Path | None]:
     yield from checkpoint.settings_by_path
     yield from (path for path, _ in checkpoint.schedulers)
     for weights in checkpoint.listed_weights:
-        yield from [weights.path] if weights.path else weights.paths.values()
+        yield from [weights.path] if weights.path else (p[:1] for p in weights.paths.values())
     for optimizer in checkpoint.structure.optimizers:
         yield from [optimizer.path] if optimizer.path else [("state",), ("param_groups",)]
 

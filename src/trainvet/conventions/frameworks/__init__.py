@@ -6,6 +6,7 @@ To add one, declare a `Framework` in a new module and give it a row here.
 from trainvet.conventions.frameworks import (
     fairseq,
     hugging_face,
+    keras,
     lightning,
     mmengine,
     pytorch,
@@ -22,4 +23,5 @@ FRAMEWORKS = (
     timm.FRAMEWORK,
     mmengine.FRAMEWORK,
     fairseq.FRAMEWORK,
+    keras.FRAMEWORK,
 )
