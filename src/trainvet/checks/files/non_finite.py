@@ -12,10 +12,14 @@ from trainvet.contents.measured import Contents
 from trainvet.contents.outline import Entry, first_in_list, summarize_numbers
 from trainvet.conventions import metric_names
 from trainvet.conventions.value_roles import NonFinite, ValueRole, ValueRoles
+from trainvet.core import boxes
+from trainvet.core.dtypes import decode
 from trainvet.core.paths import glob_for
+from trainvet.core.tensor import Tensor
 from trainvet.core.text import percent
-from trainvet.core.tree import Items, Node
+from trainvet.core.tree import Fields, Items, Node, Path
 from trainvet.findings import Finding, FindingType, Severity, check, ignore_option
+from trainvet.stats.read_tasks import ELEMENTS_PER_ARRAY
 from trainvet.stats.summary import Summary
 
 if TYPE_CHECKING:
@@ -30,21 +34,24 @@ NAN = FindingType(
     cure='Go back to an earlier checkpoint. In data, one file cannot show that NaN means "not '
     'observed", so the hint gives the `--ignore` rule.',
     error=_IN_STATE,
-    note="`scan` finds it at that path in most files",
+    note="it is a setting such as `fill_value` or `missing_values`, a masked array hides it, or "
+    "`scan` finds it at that path in most files",
 )
 INF = FindingType(
     "inf",
     "warning",
-    cause="The same for +Inf or -Inf.",
+    cause="The same for +Inf or -Inf. In a second moment, such as Adam's `exp_avg_sq`, it stops "
+    "those weights from learning.",
     cure='As for `nan`. In data it may mean "no bound".',
     error=_IN_STATE,
-    note="it is -Inf in a mask (by its name, or a matrix of only 0 and -Inf), a quantization "
-    "observer's `min_val` or `max_val`, a best so far, a setting or a plain bound, or at that path "
-    "in most files of a scan",
+    note="it is -Inf in a mask (by its name, or a matrix of only 0 and -Inf), a running "
+    "minimum or maximum that has seen no data, a best so far, a setting or a bound, such as a gym "
+    "space's, or as for `nan`",
 )
 NON_FINITE: dict[NonFinite, FindingType] = {"nan": NAN, "inf": INF}
 USUAL_MEANING = {"nan": '"not observed"', "inf": '"no bound"'}
 _GO_BACK = "Go back to an earlier checkpoint"
+_RESET = f"{_GO_BACK}, or resume with a new optimizer."
 _BY_ROLE: dict[ValueRole, tuple[Severity, str]] = {
     "weight": ("error", f"Training diverged before this was saved. {_GO_BACK}."),
     "statistic": (
@@ -52,29 +59,41 @@ _BY_ROLE: dict[ValueRole, tuple[Severity, str]] = {
         "Evaluation uses this running statistic and will fail, although training may look fine. "
         f"{_GO_BACK}, or reset the layer's statistics and gather them again.",
     ),
-    "optimizer": (
+    "step factor": ("error", f"The first step after resuming will corrupt the weights. {_RESET}"),
+    "step divisor": (
         "error",
-        "The first step after resuming will corrupt the weights. "
-        f"{_GO_BACK}, or resume with a new optimizer.",
+        "The optimizer divides the gradient by this, and it will stay Inf. These weights stay "
+        f"finite, but no longer learn. {_RESET}",
     ),
+    "optimizer": ("error", f"Resuming with this state can corrupt the weights. {_RESET}"),
     "mask": ("note", "-inf is how a mask excludes a position."),
-    "observer": ("note", "A quantization observer has these bounds until it has seen data."),
+    "observer": ("note", "An observer or a metric has this value until it has seen data."),
+    "bound": ("note", "An infinite bound means that there is no limit on that side."),
+    "marker": ("note", "This setting names the value that stands for missing data."),
     "sentinel": (
         "note",
         "This is usual for a disabled limit, or a best score that is not set yet.",
     ),
 }
+_MASKED: tuple[Severity, str] = "note", "The array's mask hides all of them."
+_FLOAT16_LIMIT = "float16 turns any value beyond 65,504 into Inf."
+_EXPORT_AGAIN = (
+    "If this is an export, the original may be sound: export it as bfloat16, or keep this layer "
+    "in float32. If not, go back to an earlier checkpoint."
+)
 _BAD_METRIC = "Training diverged, or there were no samples. `trainvet show` checks the weights."
 _MIN_TABLE_ROWS = 12
 
 
 @check
 def non_finite_values(contents: Contents) -> Iterator[Finding]:
-    roles, rows_left = ValueRoles(contents.root, contents.structure), 0
+    roles, rows_left = ValueRoles(contents.root, contents.structure, contents.summary_of), 0
+    ancestors: list[Node] = [None]
     for (path, node, _), entry in zip(contents.selected, contents.outline.preorder(), strict=True):
         if rows_left:
             rows_left -= 1
             continue
+        parent, ancestors[len(path) + 1 :] = ancestors[len(path)], [node]
         summary = entry.tensor.measured.summary if entry.tensor else entry.numbers
         if isinstance(node, float | complex) and not cmath.isfinite(node):
             summary = summarize_numbers([node])
@@ -85,10 +104,13 @@ def non_finite_values(contents: Contents) -> Iterator[Finding]:
         for kind, finding_type in NON_FINITE.items():
             if not (summary and getattr(summary, kind)):
                 continue
-            option = ignore_option(kind, glob_for(path) if path else None)
-            hint = f"If it means {USUAL_MEANING[kind]} here, pass {option}. "
-            usual: tuple[Severity, str] = "warning", hint + "If not, find what wrote it."
-            severity, hint = _BY_ROLE.get(roles.role(kind, path, node, summary), usual)
+            role = roles.role(kind, path, node, parent, summary)
+            severity, hint = _BY_ROLE.get(role) or ("warning", _data_hint(kind, path))
+            if _is_masked(node, parent):
+                severity, hint = _MASKED
+            elif severity != "note" and _may_have_overflowed(node, summary):
+                is_model = role in ("weight", "statistic")
+                hint = f"{_FLOAT16_LIMIT} {_EXPORT_AGAIN if is_model else hint}"
             first = _first_index(entry, node, kind)
             message = _describe(kind, summary, first)
             if parameter := contents.structure.parameter_at(path):
@@ -102,6 +124,33 @@ def non_finite_metrics(checkpoint: Checkpoint) -> Iterator[Finding]:
         if math.isnan(value) or (math.isinf(value) and not metric_names.is_running_extreme(name)):
             finding_type = NAN if math.isnan(value) else INF
             yield finding_type(f"this metric is {value}", (name,), hint=_BAD_METRIC)
+
+
+def _data_hint(kind: NonFinite, path: Path) -> str:
+    option = ignore_option(kind, glob_for(path) if path else None)
+    return f"If it means {USUAL_MEANING[kind]} here, pass {option}. If not, find what wrote it."
+
+
+def _may_have_overflowed(node: Node, summary: Summary) -> bool:
+    """A cast gives Inf and never NaN."""
+    return isinstance(node, Tensor) and node.dtype == "float16" and not summary.nan
+
+
+def _is_masked(node: Node, parent: Node) -> bool:
+    """Whether this is a NumPy masked array's data, and its mask covers every NaN and Inf."""
+    if not (isinstance(parent, Fields) and parent.type_name == "numpy.ma.MaskedArray"):
+        return False
+    mask = parent.get("mask")
+    if not (isinstance(node, Tensor) and isinstance(mask, Tensor)):
+        return False
+    if not mask.has_data or mask.dtype != "bool" or mask.shape != node.shape:
+        return False
+    import numpy as np
+
+    return all(
+        np.logical_or(mask.read(box), np.isfinite(decode(node.element, node.read(box)))).all()
+        for box in boxes.split(boxes.full(node.shape), ELEMENTS_PER_ARRAY)
+    )
 
 
 def _is_table(entry: Entry) -> bool:
