@@ -60,7 +60,7 @@ def test_the_hint_for_optimizer_state_says_what_the_next_step_does(kind, options
             hint, before, after = spoil_and_step(kind, options, {key: value})
             assert "will corrupt" not in hint or not math.isfinite(after), (key, value)
             assert "corrupt" in hint or math.isfinite(after), (key, value)
-            if key not in ("step", "mu_product", "prev"):  # these can hold back one step
+            if key not in ("step", "mu_product") and kind is not optim.Rprop:  # which may pause
                 assert ("no longer learn" in hint) == (after == before), (key, value)
 
 

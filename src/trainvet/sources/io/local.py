@@ -24,7 +24,6 @@ if TYPE_CHECKING:
 
 _BLOCK = 1 << 20
 _MAX_BYTES_PER_READ = 1 << 30  # macOS refuses a read of 2 GiB or more
-_FEW_OPEN_FILES = 8
 
 
 def read_error(error: OSError, path: str) -> errors.TrainvetError:
@@ -53,15 +52,12 @@ class _Descriptor(ByteSource):
 
     def __init__(self, descriptor: int, path: str) -> None:
         self.path = path
-        self.number = descriptor
+        self._descriptor = descriptor
         self._lock = threading.Lock()
         self.close = weakref.finalize(self, os.close, descriptor)
 
     def read_into(self, buffer: memoryview, offset: int) -> None:
         self.require(offset, len(buffer))
-        self.fill(buffer, offset)
-
-    def fill(self, buffer: memoryview, offset: int) -> None:
         while len(buffer):
             try:
                 count = self._read_some(buffer[:_MAX_BYTES_PER_READ], offset)
@@ -73,64 +69,59 @@ class _Descriptor(ByteSource):
 
     def _read_some(self, buffer: memoryview, offset: int) -> int:
         if hasattr(os, "preadv"):
-            return os.preadv(self.number, [buffer], offset)
-        with self._lock, io.FileIO(self.number, closefd=False) as file:
+            return os.preadv(self._descriptor, [buffer], offset)
+        with self._lock, io.FileIO(self._descriptor, closefd=False) as file:
             file.seek(offset)
             return file.readinto(buffer) or 0
 
     def status(self) -> os.stat_result:
         try:
-            return os.fstat(self.number)
+            return os.fstat(self._descriptor)
         except OSError as error:  # such as a stale handle on NFS
             raise read_error(error, self.path) from None
 
 
-class LocalFile(ByteSource):
+class LocalFile(_Descriptor):
     """A file that stays open while a tensor refers to it, so it can safely be renamed over.
 
     Once half of the process's descriptors are in use, it is opened again for each read instead.
     """
 
     def __init__(self, path: str) -> None:
-        self.path = path
         try:
-            file = _open(path)
+            super().__init__(_open(path), path)
         except OSError as error:
             raise read_error(error, path) from None
         except ValueError as error:
             raise errors.NotFoundError(str(error), file=path) from None
-        self._status = file.status()
+        self._status = self.status()
         if not stat.S_ISREG(self._status.st_mode):
             hint = "Write the data to a file first."
             raise errors.NotAFileError("it is not a regular file", hint, path)
         self.size = self._status.st_size
-        self._file = file if _has_room_for(file.number) else None
-        if self._file is None:
-            file.close()
+        self._stays_open = _has_room_for(self._descriptor)
+        if not self._stays_open:
+            self.close()
             self._real_path = os.path.realpath(path)  # a link or the current folder may change
 
-    def read_into(self, buffer: memoryview, offset: int) -> None:
-        self.require(offset, len(buffer))
-        if self._file:
-            self._file.fill(buffer, offset)
-            return
+    def _read_some(self, buffer: memoryview, offset: int) -> int:
+        if self._stays_open:
+            return super()._read_some(buffer, offset)
         try:
-            file = _open(self._real_path)
+            file = _Descriptor(_open(self._real_path), self.path)
         except FileNotFoundError:
             message = "it was moved or deleted while it was being read"
             raise errors.FileChangedError(message, "Try again.", self.path) from None
-        except OSError as error:
-            raise read_error(error, self.path) from None
         with closing(file):
-            file.fill(buffer, offset)
-            self._require_same(file)
+            count = file._read_some(buffer, offset)
+            self._require_same(file.status())
+        return count
 
     def check_unchanged(self) -> None:
-        if self._file:  # otherwise each read has checked
-            self._require_same(self._file)
+        if self._stays_open:  # otherwise each read has checked
+            self._require_same(self.status())
 
-    def _require_same(self, file: _Descriptor) -> None:
-        status = file.status()
+    def _require_same(self, status: os.stat_result) -> None:
         if (status.st_size, status.st_mtime_ns) != (self.size, self._status.st_mtime_ns):
             raise changed_error(self.path)
 
@@ -164,15 +155,15 @@ class _Unreachable(ByteSource):
         raise self._error
 
 
-def _open(path: str) -> _Descriptor:
+def _open(path: str) -> int:
     # Without O_NONBLOCK, opening a named pipe would wait for a writer.
     flags = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
-    return _Descriptor(os.open(path, flags), path)
+    return os.open(path, flags)
 
 
 def _has_room_for(descriptor: int) -> bool:
     """Return whether it may stay open. All lower ones are in use, as the lowest free is given."""
-    if descriptor < _FEW_OPEN_FILES or sys.platform == "win32":
+    if sys.platform == "win32":
         return True
     import resource
 
@@ -198,7 +189,7 @@ class Spool(_Descriptor):
 
     def add(self, blocks: Iterable[bytes | bytearray]) -> ByteSource:
         start = self.size
-        with _spooling(), open(self.number, "r+b", closefd=False) as file:
+        with _spooling(), open(self._descriptor, "r+b", closefd=False) as file:
             for block in blocks:  # which may itself be reading this file
                 if block != bytes(len(block)):  # zeros are left as a hole
                     file.seek(self.size)
