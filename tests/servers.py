@@ -59,14 +59,40 @@ class Server(ThreadingHTTPServer):
 
 
 @contextmanager
-def http_server(folder):
-    with Server(("127.0.0.1", 0), partial(Handler, directory=folder)) as server:
+def http_server(folder=None):
+    """Without a folder, set its `answer`, which maps a request to status, body and headers."""
+    handler = partial(Handler, directory=folder) if folder else ScriptedHandler
+    with Server(("127.0.0.1", 0), handler) as server:
         server.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         try:
             yield server
         finally:
             server.shutdown()
+
+
+class ScriptedHandler(Handler):
+    def do_GET(self):
+        self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        status, body, headers = self.server.answer(self)
+        self.send_response(status)
+        for name, value in {"Content-Length": len(body), **headers}.items():
+            self.send_header(name, str(value))
+        self.end_headers()
+        self.server.sent += len(body)
+        self.wfile.write(body)
+
+    def do_POST(self):
+        self.do_GET()
+
+
+def in_range(request, data, at_most=None):
+    """The answer of a server that honours ranges, and sends `at_most` bytes at a time."""
+    if "Range" not in request.headers:
+        return 200, data, {}
+    first, last = map(int, request.headers["Range"].removeprefix("bytes=").split("-"))
+    body = data[first : last + 1][:at_most]
+    return 206, body, {"Content-Range": f"bytes {first}-{first + len(body) - 1}/{len(data)}"}
 
 
 @contextmanager

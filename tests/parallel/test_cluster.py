@@ -95,6 +95,37 @@ def test_by_address_and_with_what_cannot_be_pickled(client, tmp_path):
     assert trainvet.show(tmp_path / "b.npy.gz", cluster=address).tensors[0].stats.mean == 4
 
 
+def test_limits_reach_the_workers_for_one_call(client, tmp_path, monkeypatch):
+    torch.save({"a": {"b": {"c": {"d": torch.ones(2)}}}}, tmp_path / "deep.pt")
+    with monkeypatch.context() as patch:
+        patch.setenv("TRAINVET_MAX_DEPTH", "2")
+        limited = trainvet.scan(tmp_path, cluster=client)
+        assert "more than 2 levels" in limited.to_text()
+        assert document_of(limited) == document_of(trainvet.scan(tmp_path))
+    assert trainvet.scan(tmp_path, cluster=client).tensors[0].count == 1
+
+
+def test_a_cluster_without_workers_says_so(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(connecting, "_SECONDS_FOR_A_WORKER", 0.1)
+    monkeypatch.setattr(connecting, "_SECONDS_BETWEEN_COUNTS", 0.01)
+    options = {"n_workers": 0, "processes": False, "host": "127.0.0.1", "protocol": "tcp://"}
+    options["dashboard_address"] = None
+    options["scheduler_kwargs"] = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    with (
+        distributed.LocalCluster(**options) as empty,
+        distributed.Client(empty, set_as_default=False) as own,
+    ):
+        with pytest.raises(TrainvetError, match="no worker joined"):
+            trainvet.scan(tmp_path, cluster=own)
+        assert "has no workers; waiting" in caplog.text
+        # As when the last worker dies midway: the job waits, and the next worker runs it.
+        notices = []
+        monkeypatch.setattr(connecting, "notify", lambda n: (notices.append(n), empty.scale(1)))
+        cluster = connecting.Cluster(own, distributed.KilledWorker)
+        assert cluster.result(cluster.submit(abs, -3)) == 3
+        assert len(notices) == 1 and "no workers left" in notices[0]
+
+
 def test_files_that_workers_do_not_see_or_survive(client, tmp_path):
     def set_trap():
         from trainvet.commands.scan import reading

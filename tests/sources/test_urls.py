@@ -21,7 +21,7 @@ import trainvet
 from trainvet import TrainvetError
 from trainvet.core.urls import without_secrets
 from trainvet.sources.io import remote, retries
-from trainvet.sources.io.locations import list_files
+from trainvet.sources.io.locations import list_files, list_folder
 
 
 def model(seed):
@@ -261,6 +261,28 @@ def test_credentials_are_used_and_never_shown(web, tmp_path, arguments):
     assert web.url in said and "SECRET" not in said and "refuses" not in said
 
 
+def test_folder_markers_are_not_files(bucket):
+    markers = ["m/", "m/a/", "m/b", "m/b_$folder$", "m/none/"]
+    for key in [*markers, "m/a/empty.pt", "m/b/what?.pt", "m/lr[1]/x.pt"]:
+        bucket.put_object(Bucket="bucket", Key=key, Body=b"")
+    expected = [f"s3://bucket/m/{name}" for name in ("a/empty.pt", "b/what?.pt", "lr[1]/x.pt")]
+    for path in ("m", "m/", "m/*", "m/**"):
+        assert sorted({file.path for file in list_files(f"s3://bucket/{path}")}) == expected
+    assert list_folder("s3://bucket/m") == dict.fromkeys(["a", "b", "lr[1]", "none"], True)
+    for path in ("m/lr[1]", "m/lr[1]/x.pt", "m/lr[1]/*.pt", "m/l[qr]*/x.pt"):
+        assert [file.path for file in list_files(f"s3://bucket/{path}")] == expected[2:]
+
+
+def test_many_hdf5_files_are_tried_at_once(web, tmp_path):
+    for number in range(9):
+        with h5py.File(tmp_path / f"{number}.h5", "w") as table:
+            table["large"] = np.ones(40_000)
+            table.create_dataset("packed", data=np.ones(9), compression="gzip")
+    with http_server(tmp_path) as server:
+        result = trainvet.scan(f"{server.url}/")
+    assert not result.findings and [tensor.count for tensor in result.tensors] == [9, 9]
+
+
 def test_a_signed_link(bucket):
     link = bucket.generate_presigned_url(
         "get_object", {"Bucket": "bucket", "Key": "run/epoch 1.pt"}
@@ -278,6 +300,9 @@ def test_a_signed_link(bucket):
         ("https://host/a.pt: is it there?", "https://host/a.pt: is it there?"),
         ("hf://org/model@v1/a.pt", "hf://org/model@v1/a.pt"),
         ("http://host:80/run@2/a.pt", "http://host:80/run@2/a.pt"),
+        ("https://host/a.pt?name=attachment; 'a b'&sig=1", "https://host/a.pt"),
+        ("http://host/a?x=1&s=2 and http://host/b?x=1&s=3", "http://host/a and http://host/b"),
+        ("abfs://container/a.pt?sv=1&sig=2", "abfs://container/a.pt"),
         ("s3://bucket/epoch_?.pt", "s3://bucket/epoch_?.pt"),
     ],
 )

@@ -44,7 +44,7 @@ def read(file: ByteSource, scope: Scope) -> Document:
         raise errors.MissingPackageError("it is HDF5, which needs h5py", hint) from None
 
     def read_tree(source: ByteSource, heartbeat: Heartbeat) -> Document:
-        with _hdf5_errors():
+        with _hdf5_errors(is_trial=source is not file):
             return _Reader(h5py, source, scope, heartbeat).document()
 
     # One changed byte in a heap of strings is enough to send the library into an endless loop.
@@ -54,13 +54,16 @@ def read(file: ByteSource, scope: Scope) -> Document:
 
 
 @contextmanager
-def _hdf5_errors() -> Iterator[None]:
+def _hdf5_errors(*, is_trial: bool = False) -> Iterator[None]:
     """Convert h5py's errors: a corrupt file can raise nearly any built-in exception."""
     try:
         yield
     except errors.TrainvetError:
         raise
     except Exception as error:
+        # The trial's memory is capped, so there a shortage is the file's doing.
+        if not is_trial and (shortage := errors.shortage(error)):
+            raise shortage from None
         if "truncated file" in str(error):
             raise errors.TruncatedFileError("this HDF5 file is cut off") from None
         raise errors.DamagedFileError(f"HDF5 cannot read it ({str(error)[:200]})") from None

@@ -6,11 +6,12 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, TypeVar
 
-from trainvet.core.errors import NetworkError, NotFoundError, TrainvetError
+from trainvet.core.errors import AccessError, NetworkError, NotFoundError, TrainvetError
 from trainvet.core.storage import FileInfo
 from trainvet.core.urls import (
     MAX_CONCURRENT_REQUESTS,
     MAX_CONSECUTIVE_FAILURES,
+    file_name,
     is_url,
     is_web,
     split_query,
@@ -26,14 +27,16 @@ def open_location(path: str) -> LocalFile | remote.RemoteFile:
 
 
 def is_folder(path: str) -> bool:
-    """Return whether the path is a folder. An HTTP URL is one only if it ends in a slash."""
+    """Return whether the path is a folder. On the web, one ends in a slash or redirects to one."""
     if not is_url(path):
         return os.path.isdir(path)
-    if is_web(path):
-        return split_query(path)[0].endswith("/")
+    if is_web(path) and split_query(path)[0].endswith("/"):
+        return True
+    if is_web(path) and "." in file_name(path):  # asking would cost each file another request
+        return False
     try:
         return remote_folders.is_folder(remote.details(path))
-    except NotFoundError:
+    except (NotFoundError, AccessError):  # opening it will give the reason
         return False
 
 

@@ -12,9 +12,9 @@ from trainvet.core.urls import is_web, without_secrets
 from trainvet.sources.io import web
 from trainvet.sources.io.drivers import filesystem
 from trainvet.sources.io.local import Spool, changed_error
+from trainvet.sources.io.read_ahead import Range, range_at
 from trainvet.sources.io.retries import with_retries
 
-_MIN_FETCH, _MAX_READ_AHEAD = 8 << 10, 8 << 20
 _CACHED_HEAD_BYTES = 16 << 10
 _MAX_FULL_DOWNLOAD = 256 << 10  # faster than a second request
 _VERSION_KEYS = ("ETag", "etag", "generation", "blob_id", "LastModified", "mtime", "created")
@@ -34,12 +34,14 @@ def details(url: str) -> dict[str, Any]:
 
 
 class RemoteFile(ByteSource):
-    """A file at a URL. Each thread's read-ahead grows as long as it reads in order."""
+    """A file at a URL. A small one, or one from a server that ignores ranges, is fetched whole."""
 
     def __init__(self, url: str, info: dict[str, Any] | None = None) -> None:
         info = info or details(url)
+        if info["type"] == "directory":
+            raise errors.FolderError("it is a folder", "End its URL with a slash.", url)
         self.path, self._url, self._info = without_secrets(url), url, info
-        self._threads, self._head = threading.local(), b""
+        self._key, self._head = object(), b""  # a key, so that old ranges keep no file alive
         self._copy: ByteSource | None = None
         self._copying = threading.Lock()
         if 0 < (info["size"] or 0) <= _MAX_FULL_DOWNLOAD or not info.get("ranges", True):
@@ -68,32 +70,28 @@ class RemoteFile(ByteSource):
         if self._copy is not None:
             return self._copy.read_into(buffer, offset)
         while len(buffer):
-            start, data = self._window(offset, len(buffer))
+            _, start, data = self._range_at(offset, len(buffer))
             part = memoryview(data)[offset - start :][: len(buffer)]
             buffer[: len(part)] = part
             buffer, offset = buffer[len(part) :], offset + len(part)
         return None
 
-    def _window(self, offset: int, wanted: int) -> tuple[int, bytes]:
+    def _range_at(self, offset: int, wanted: int) -> Range:
         if offset < len(self._head):
-            return 0, self._head
-        start, data = getattr(self._threads, "window", (0, b""))
-        if start <= offset < start + len(data):
-            return start, data
-        ahead = min(2 * len(data), _MAX_READ_AHEAD) if offset == start + len(data) else 0
-        end = min(self.size, offset + max(wanted, ahead, _MIN_FETCH))
-        offset = max(0, min(offset, end - _MIN_FETCH))  # a zip's index is read from the end back
-        parts, position = [], offset
-        with self._blaming_no_tensor():
-            while position < end:
-                parts.append(with_retries(self._url, partial(self._fetch, position, end)))
-                position += len(parts[-1])
-        data = b"".join(parts)
-        self._threads.window = offset, data
-        self._head = data[:_CACHED_HEAD_BYTES] if offset == 0 else self._head
-        return offset, data
+            return Range(self._key, 0, self._head)
+        return range_at(self._key, self.size, offset, wanted, self._fetch)
 
     def _fetch(self, start: int, end: int) -> bytes:
+        parts, position = [], start
+        with self._blaming_no_tensor():
+            while position < end:
+                parts.append(with_retries(self._url, partial(self._request, position, end)))
+                position += len(parts[-1])
+        data = b"".join(parts)
+        self._head = data[:_CACHED_HEAD_BYTES] if start == 0 else self._head
+        return data
+
+    def _request(self, start: int, end: int) -> bytes:
         """Return a range, or its first part: a server may send less than it is asked for."""
         if is_web(self._url):
             data = None if self._copy else web.read_range(self._url, start, end, self.size)

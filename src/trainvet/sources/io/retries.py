@@ -25,7 +25,8 @@ def with_retries(url: str, request: Callable[[], Response]) -> Response:
         except errors.TrainvetError:
             raise
         except Exception as error:
-            failure, wait = request_error(error, url), _retry_after(error)
+            failure = errors.shortage(error, url) or request_error(error, url)
+            wait = _retry_after(error)
         if not isinstance(failure, errors.NetworkError) or not delays:
             raise failure
         if wait > _MAX_WAIT:

@@ -82,7 +82,7 @@ def details(url: str) -> dict[str, Any]:
         if response.status == 416:
             return {"size": 0, "type": "file", "ranges": True}
         if response.url.path == _encoded(url).path + "/":
-            raise errors.FolderError("it is a folder", "End its URL with a slash.", url)
+            return {"size": 0, "type": "directory"}
         version = response.headers.get("ETag") or response.headers.get("Last-Modified", "")
         etag, has_ranges = version.removeprefix("W/"), response.start == 0
         return {"size": response.total, "type": "file", "etag": etag, "ranges": has_ranges}
