@@ -118,6 +118,112 @@ def test_dotted_names_fold_and_a_finding_is_in_sight(visit):
     assert shown[0] == "blocks" and shown[71:75] == ["70", "a.weight", "b.weight", "71"]
 
 
+def transformer():
+    state = {
+        f"transformer.encoder.layers.{n}.{part}.weight": torch.full((1,), 0.0768).expand(shape)
+        for n in range(20)
+        for part, shape in (("mlp.dense_h_to_4h", (12, 48)), ("post_attention_layernorm", (12,)))
+    }
+    partly = torch.ones(48, 12).index_fill(0, torch.tensor(3), torch.nan)
+    faults = {"partly": partly, "all": torch.full((12, 12), torch.nan)}
+    return {"model": state | {f"{k}.weight": v for k, v in faults.items()}, "loss": float("nan")}
+
+
+def test_nan_sorts_first_and_the_filter_finds_faults_shapes_and_globs(visit):
+    page = visit(trainvet.show(transformer()))
+    page.get_by_role("button", name="NaN, Inf").click()
+    faulty = ["model/all.weight", "model/partly.weight", "loss"]
+    assert names(page)[:3] == faulty
+    for query, expected in {
+        "nan": 3,
+        "48x12": 1,
+        "48×12": 1,
+        "(12, 48)": 20,
+        "*.1?.mlp.*": 10,
+        "layers.[12].*norm 12": 2,
+        "model/*.weight": 42,
+        "*.weigh": 0,
+        "768": 0,  # a figure is not a shape
+        "[9-0] ( \\ *+": 0,
+    }.items():
+        page.get_by_role("searchbox").fill(query)
+        assert len(names(page)) == expected, query
+
+
+def test_the_fold_buttons_work_under_a_filter_and_a_sort(visit):
+    page = visit(trainvet.show(SMALL))
+    fold, unfold = (
+        page.get_by_role("button", name=n, exact=True) for n in ("Fold all", "Unfold all")
+    )
+    page.get_by_role("searchbox").fill("wide")
+    fold.click()
+    assert names(page) == ["inputs"]
+    unfold.click()
+    assert names(page) == ["inputs", "wide"]
+    page.get_by_role("searchbox").fill("")
+    page.get_by_role("button", name="max").click()
+    fold.click()
+    assert names(page) == ["inputs", "label", "note"]
+    assert page.locator("[aria-sort]").count() == 0
+
+
+def off_screen(page):
+    """The text of each cell that reaches beyond the screen, or beyond its own box."""
+    return page.evaluate(
+        """[...document.querySelectorAll('th, tr:not([aria-expanded]) td')]
+        .filter(c => c.getBoundingClientRect().right > innerWidth || c.scrollWidth > c.clientWidth)
+        .map(c => c.textContent)"""
+    )
+
+
+def test_no_cell_is_off_a_phones_screen(visit):
+    page = visit(trainvet.show(transformer()), width=390)
+    assert not off_screen(page) and page.get_by_role("button", name="std").count() == 0
+    page.get_by_label("all columns").check()
+    page.get_by_role("button", name="std").click()
+    assert not off_screen(page)
+    page.get_by_label("all columns").uncheck()
+    assert page.locator("[aria-sort]").inner_text() == "std"
+    page = visit(trainvet.info({"epoch": 1, "args": {"a_long_name" * 6: "/a/path" * 9}}), width=390)
+    assert not off_screen(page) and page.locator("td.remark").bounding_box()["width"] > 120
+
+
+def test_back_returns_to_the_finding(visit):
+    page = visit(trainvet.show(transformer()), width=390)
+    address = page.url
+    page.get_by_role("link", name="partly").click()
+    assert page.evaluate("scrollY") > 0
+    page.go_back()
+    page.wait_for_function("() => scrollY === 0")
+    assert page.url == address
+    page.go_forward()
+    page.wait_for_function("() => scrollY > 0")
+    assert focused(page) == "partly.weight"
+
+
+def test_paper_gets_every_row_and_finding(visit):
+    state = {
+        f"blocks.{n}.{p}": np.full(9, np.nan if n < 5 else 1) for n in range(150) for p in "ab"
+    }
+    page = visit(trainvet.show(state), width=700)
+    on_screen = names(page)
+    page.evaluate("dispatchEvent(new Event('beforeprint'))")
+    page.emulate_media(media="print")
+    assert len(names(page)) == 1 + 150 + 300 and not off_screen(page)
+    assert page.locator(".scroller").evaluate("box => box.scrollHeight - box.clientHeight") == 0
+    assert page.get_by_role("link", name="blocks.4.b").is_visible()
+    page.emulate_media(media="screen")
+    page.evaluate("dispatchEvent(new Event('afterprint'))")
+    assert names(page) == on_screen
+
+
+def test_backticks_become_code_except_in_names(visit):
+    page = visit(trainvet.info({"epoch": 1, "metrics": {"`val` loss": float("nan")}}))
+    assert page.locator("p code").all_inner_texts() == ["trainvet show"] * 2
+    assert "`" not in page.locator("body").inner_text().replace("`val` loss", "")
+    assert "`val` loss" in page.locator("#findings").inner_text()
+
+
 def evil_results(folder):
     image = torch.rand(2, 3, 8, 8)
     image[0, 0, 0, 0] = torch.nan
@@ -147,6 +253,7 @@ def test_every_command_keeps_text_as_text_and_fits_a_phone(visit, tmp_path):
         text = page.locator("body").inner_text()
         assert "<script>window" in text and not {"\x1b", "\u202e"} & {*text}, result.command
         assert page.evaluate("document.documentElement.scrollWidth") <= 360, result.command
+        assert not off_screen(page), result.command
         assert page.locator("img:not([src^='data:']), script:not([type])").count() == 1
         assert "\x1b" not in result.to_text()
         commands.add(result.command)
@@ -210,6 +317,24 @@ def test_diff_shows_change_by_layer(visit):
     )
     rows = page.locator(".table").first.locator("tbody tr").all_inner_texts()
     assert [row.split() for row in rows] == [["l1", "0"], ["l2", "0.5"], ["l10", "2"]]
+
+
+def test_change_by_layer_has_every_layer_and_no_counter(visit):
+    a = {f"fc{n}.weight": torch.ones(2) for n in range(31)} | {"lora_B.weight": torch.zeros(2)}
+    a |= torch.nn.ModuleDict({"bn": torch.nn.BatchNorm1d(2)}).state_dict()
+    b = a | {"fc0.weight": torch.ones(2) * torch.nan, "fc1.weight": torch.ones(2) * 1.5}
+    b |= {key: a[key] + 9 for key in ("lora_B.weight", "bn.num_batches_tracked", "bn.running_var")}
+    page = visit(trainvet.diff(a, b))
+    rows = page.locator(".table").first.locator("tbody tr").all_inner_texts()
+    assert [" ".join(row.split()) for row in (*rows[:4], rows[-1])] == [
+        "bn 0 only buffers changed",
+        "fc0 nan 2",
+        "fc1 0.5",
+        "fc2 0",
+        "lora_B from 0",
+    ]
+    tips = page.locator(".chart title").all_text_contents()
+    assert sorted(tips) == ["fc0: NaN or Inf", "fc1: 0.5", "lora_B: from 0"]
 
 
 def test_audit_shows_the_bad_sample(visit):

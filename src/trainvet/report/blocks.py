@@ -132,6 +132,7 @@ class Row(NamedTuple):
     details: Iterable["Block"] = ()  # under the row
     depth: int = 0
     full_name: str = ""  # the label, once sorting has undone the nesting
+    hidden_cells: Iterable[Cell] = ()  # for sorting by the columns that the text or note covers
     key: Hashable = None  # see links.py
 
 
@@ -140,7 +141,7 @@ class Column(NamedTuple):
 
     title: str
     is_number: bool = False
-    is_minor: bool = False  # the page hides it on a narrow screen
+    is_minor: bool = False  # a narrow page hides it at first
     drop_order: int = 0  # a narrow terminal drops 1 first, then 2, ..., and never 0
     style: str = ""
     media: Medium = Medium.ANY
@@ -167,7 +168,7 @@ class Table(NamedTuple):
     columns: Sequence[Column]
     rows: Sequence[Row]
     limit: int | None = None
-    keeps_flagged: bool = False  # whether errors and warnings are shown beyond the limit
+    keeps_flagged: bool = False  # whether as many errors and warnings are shown beyond the limit
     has_markers: bool = False  # whether the indent holds ! for an error and * for a good row
     long_labels: Literal["own line", "cut", "overflow"] = "own line"
 
@@ -191,7 +192,10 @@ class Curve(NamedTuple):
 
 
 class Bars(NamedTuple):
-    """Bars of equal width from `low` to `high`. Only the page draws them."""
+    """Bars of equal width from `low` to `high`. Only the page draws them.
+
+    A height of NaN is drawn as a cross, and one of Inf as a pale bar up to the top.
+    """
 
     title: str
     x_title: str
@@ -200,6 +204,7 @@ class Bars(NamedTuple):
     heights: Sequence[float]
     tips: Sequence[str]
     is_integer: bool = False
+    caption: str = ""
 
 
 class Charts(NamedTuple):
@@ -224,7 +229,8 @@ class Pictures(NamedTuple):
     keys: Sequence[Hashable] = ()  # for each panel; see links.py
     titles: Sequence[str] = ()  # on the page, in place of the panels' names
     heading: str = ""  # in the terminal
-    is_gallery: bool = False  # small panels, side by side
+    files: Sequence[str | None] = ()  # on the page, under the titles
+    cards: Sequence[Sequence[int]] = ()  # for a gallery: the panels that share each small frame
 
 
 Block = Only | Paragraph | Names | Omitted | Facts | Table | Charts | Tree | Pictures

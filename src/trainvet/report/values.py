@@ -56,6 +56,10 @@ def figure_cells(summary: Summary | None, dtype: str) -> list[Cell]:
     return list(map(number, values, figure_texts(summary, dtype)))
 
 
+def non_finite_cell(summary: Summary | None) -> Cell:
+    return number(summary.nan + summary.inf if summary else None, non_finite_text(summary))
+
+
 def non_finite_text(summary: Summary | None, total: int = 0) -> str:
     """Return text such as "3 NaN (1.5%)", which is empty if every value is finite."""
     if not summary:

@@ -11,7 +11,7 @@ from trainvet.report.blocks import Column, Medium, Paragraph, Report, Row, Secti
 from trainvet.report.links import path_key, severities_by_path
 from trainvet.report.loaders import config_section, duration, loader_facts
 from trainvet.report.thumbnails import thumbnails
-from trainvet.report.values import FIGURES, figure_cells, non_finite_text
+from trainvet.report.values import FIGURES, figure_cells, non_finite_cell, non_finite_text
 from trainvet.sources import live_document
 
 _MAX_FIELDS = 40
@@ -94,7 +94,7 @@ def _cells(field: Field) -> Iterator[blocks.Cell]:
     )
     yield from figure_cells(field.summary, next(iter(field.dtypes), ""))
     yield blocks.Histogram(field.histogram, is_sampled=True)
-    yield non_finite_text(field.summary)
+    yield non_finite_cell(field.summary)
 
 
 def _shape_lines(fields: Sequence[Field]) -> dict[Field, str]:
@@ -146,7 +146,7 @@ def _flagged_samples(result: AuditResult) -> Iterator[blocks.Pictures]:
             panels.append(panel)
             titles.append(f"Sample {sample}, {_in_prose(panel.name)}: {problems}")
             keys.append(("sample", sample))
-    yield blocks.Pictures(panels, keys, titles, is_gallery=True)
+    yield blocks.Pictures(panels, keys, titles, cards=[[n] for n in range(len(panels))])
 
 
 def _distributions(fields: Sequence[Field]) -> Iterator[blocks.Charts]:

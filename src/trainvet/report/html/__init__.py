@@ -11,6 +11,8 @@ import hashlib
 import html
 import io
 import os
+import re
+import textwrap
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -28,6 +30,7 @@ if TYPE_CHECKING:
 
 _HERE = Path(__file__).parent
 _FINDINGS_UNFOLDED = 8  # of one kind
+_CODE = re.compile(r"(?<![\w`])`([^`]+)`(?![\w`])")  # backticks within a name are not markup
 
 
 @cache
@@ -53,6 +56,8 @@ def _template() -> jinja2.Template:
         unfolded=_FINDINGS_UNFOLDED,
         heat_stops=",".join(f"#{colour}" for colour in HEAT),
         data_url=_data_url,
+        split_code=_CODE.split,
+        dedent=textwrap.dedent,
     )
     return environment.get_template("page.html")
 

@@ -22,6 +22,14 @@ class Point(NamedTuple):
     tip: str = ""
 
 
+class Bar(NamedTuple):
+    x: float
+    y: float
+    width: float
+    tip: str
+    is_unbounded: bool
+
+
 @dataclass(slots=True)
 class Plot:
     title: str
@@ -32,7 +40,7 @@ class Plot:
     path: str = ""
     dots: list[Point] = field(default_factory=list)
     gaps: list[Point] = field(default_factory=list)  # where the value is NaN or Inf
-    bars: list[tuple[float, float, float, str]] = field(default_factory=list)  # x, y, width, tip
+    bars: list[Bar] = field(default_factory=list)
     markers: list[Marker] = field(default_factory=list)
     box: ClassVar[tuple[int, ...]] = (WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM)
 
@@ -109,12 +117,15 @@ def _downsample(points: Sequence[Point]) -> Sequence[Point]:
 
 
 def _bars(bars: Bars) -> Plot:
-    title, x_title, low, high, heights, tips, is_integer = bars
+    title, x_title, low, high, heights, tips, is_integer, caption = bars
     _, x_ticks = _axis(low, high, LEFT, RIGHT, is_integer=is_integer)
-    y_of, y_ticks = _axis(0, max(heights), BOTTOM, TOP, is_integer=is_integer)
-    chart, width = Plot(title, x_title, x_ticks, y_ticks), (RIGHT - LEFT) / len(heights)
+    top = max(filter(math.isfinite, heights), default=0) or 1
+    y_of, y_ticks = _axis(0, top, BOTTOM, TOP, is_integer=is_integer)
+    chart, width = Plot(title, x_title, x_ticks, y_ticks, caption), (RIGHT - LEFT) / len(heights)
     for index, (height, tip) in enumerate(zip(heights, tips, strict=True)):
-        if height:
-            x = round(LEFT + (index + 0.06) * width, 2)
-            chart.bars.append((x, min(y_of(height), BOTTOM - 1), round(0.88 * width, 2), tip))
+        if math.isnan(height):
+            chart.gaps.append(Point(round(LEFT + (index + 0.5) * width, 2), TOP - 8, tip))
+        elif height:
+            x, y = round(LEFT + (index + 0.06) * width, 2), min(y_of(min(height, top)), BOTTOM - 1)
+            chart.bars.append(Bar(x, y, round(0.88 * width, 2), tip, math.isinf(height)))
     return chart

@@ -4,7 +4,13 @@
 const ROWS_PER_DRAW = 200;
 const MAX_ROWS_UNFOLDED = 60; // when the page opens
 const SEVERITIES = ["error", "warning", "note"];
-const narrow = matchMedia("(max-width: 44rem)");
+// Widths are in characters.
+const NAME_WIDTH = { least: 18, most: 90 }; // a longer name wraps, down to the least
+const MAX_CELL_WIDTH = 24;
+const REMARK_WIDTH = 16;
+const NON_FINITE = /\b(nan|inf)\b/i;
+const narrow = matchMedia("screen and (max-width: 44rem)");
+let isPrinting = false;
 
 function make(tag, properties = {}, ...children) {
   const element = Object.assign(document.createElement(tag), properties);
@@ -21,17 +27,51 @@ function histogram(bins) {
   return svg;
 }
 
+// A word with *, ? or [abc] is also a glob, which must end where a part of the name ends.
+function globOf(word) {
+  const source = word.replace(/\*+|\[!?[^\]\\]+\]|[^\w]/gu, (token) => {
+    if (token[0] === "*") return ".*";
+    if (token === "?") return ".";
+    return token[0] === "[" && token.length > 1 ? token.replace("[!", "[^") : token.replace(/[$()+.[\\\]^{|}]/, "\\$&");
+  });
+  try {
+    return new RegExp(`${source.replace(/^\.\*/, "")}(?![^./])`);
+  } catch {
+    return null; // a range such as [9-0]
+  }
+}
+
+// Return a test of a row's text, which has a line for each cell. A shape may be typed as 3x4 or (3, 4).
+function filterOf(query) {
+  const shapes = query.replace(/[[(]?(\d+(?:, *\d+)+)[\])]?/g, (_, sizes) => sizes.replace(/, */g, "x"));
+  const readings = [...new Set([query, shapes])].map((reading) =>
+    searchable(reading).split(/\s+/).filter(Boolean).map((word) => [word, /[*?[]/.test(word) && globOf(word)]),
+  );
+  const has = (text, [word, glob]) => text.includes(word) || (glob && text.split("\n").some((line) => glob.test(line)));
+  return (text) => readings.some((words) => words.every((word) => has(text, word)));
+}
+
+function searchable(text) {
+  return text.toLowerCase().replaceAll("×", "x");
+}
+
+function longest(rows, lengthOf) {
+  return rows.reduce((most, row) => Math.max(most, lengthOf(row)), 0);
+}
+
 class Table {
   constructor(container) {
     const data = JSON.parse(container.firstElementChild.textContent);
     this.container = container;
     this.columns = data.columns.map(([title, isNumber, isMinor]) => ({ title, isNumber, isMinor }));
+    this.foldedInFilter = new Set(); // a filter unfolds everything else
     this.rows = data.rows;
     this.sort = null;
     this.linkRows();
     this.unfold();
+    this.measureColumns();
     this.build();
-    this.refresh();
+    this.redraw();
   }
 
   linkRows() {
@@ -72,26 +112,37 @@ class Table {
     for (let above = row.parent; above; above = above.parent) above.isOpen = true;
   }
 
+  measureColumns() {
+    this.columns.slice(1).forEach((column, index) => {
+      const cells = this.rows.map((row) => row.cells[index]).filter(Boolean);
+      column.width = longest(cells, (cell) => (cell.bins ? 10 : textOf(cell).length));
+      column.hasBars = cells.some((cell) => cell.share !== undefined);
+    });
+  }
+
   build() {
     const title = this.container.dataset.title;
-    this.filter = make("input", { type: "search", placeholder: "Filter  /", oninput: () => this.refresh() });
+    const refilter = () => {
+      this.foldedInFilter.clear();
+      this.refresh();
+    };
+    this.filter = make("input", { type: "search", placeholder: "Filter  /", oninput: refilter });
     this.filter.setAttribute("aria-label", `Filter ${title}`);
     this.filter.onkeydown = (event) => {
       if (event.key === "ArrowDown" || event.key === "Enter") this.focus(this.shown[0], event);
     };
-    this.onlyMarked = make("input", { type: "checkbox", onchange: () => this.refresh() });
+    this.onlyMarked = make("input", { type: "checkbox", onchange: refilter });
+    this.allColumns = make("input", { type: "checkbox", onchange: () => this.redraw() });
     this.status = make("output");
     const tools = make("div", { className: "tools" }, this.filter);
     for (const [text, isOpen] of this.isNested ? [["Unfold all", true], ["Fold all", false]] : []) {
-      const onclick = () => {
-        this.rows.forEach((row) => (row.isOpen = isOpen));
-        this.refresh();
-      };
-      tools.append(make("button", { type: "button", onclick }, text));
+      tools.append(make("button", { type: "button", onclick: () => this.setAllOpen(isOpen) }, text));
     }
     if (this.rows.some((row) => SEVERITIES.includes(row.mark))) {
       tools.append(make("label", {}, this.onlyMarked, " with findings"));
     }
+    const hasMinor = this.columns.some((column) => column.isMinor && column.width);
+    if (hasMinor) tools.append(make("label", { className: "if-narrow" }, this.allColumns, " all columns"));
     tools.append(this.status);
     this.head = make("tr");
     this.body = make("tbody", { onclick: (event) => this.onClick(event), onkeydown: (event) => this.onKey(event) });
@@ -99,52 +150,109 @@ class Table {
     this.table.setAttribute("role", "treegrid");
     this.table.setAttribute("aria-label", title);
     this.scroller = make("div", { className: "scroller" }, this.table);
-    if (this.rows.length > 6 || this.isNested) this.container.append(tools);
-    this.container.append(this.scroller);
+    if (this.rows.length <= 6 && !this.isNested) tools.replaceChildren(...tools.querySelectorAll(".if-narrow"));
+    this.container.append(tools, this.scroller);
     this.scroller.onscroll = () => {
       const { scrollTop, clientHeight, scrollHeight } = this.scroller;
       if (scrollTop + clientHeight > scrollHeight - 400) this.extend();
     };
+  }
+
+  redraw(around) {
     this.drawHead();
+    this.refresh(around);
   }
 
   drawHead() {
-    const isUsed = (index) => !index || this.rows.some((row) => textOf(row.cells[index - 1]) || row.cells[index - 1]?.bins);
-    const isFilled = this.columns.some((_, index) => index && isUsed(index));
-    this.visibleColumns = [...this.columns.keys()].filter(
-      (index) => (isUsed(index) || (!isFilled && this.columns.length === 2)) && !(narrow.matches && this.columns[index].isMinor),
-    );
-    const cells = this.visibleColumns.map((index) => {
-      const { title, isNumber } = this.columns[index];
-      const hasBars = this.rows.some((row) => row.cells[index - 1]?.share !== undefined);
-      const button = make("button", { type: "button", onclick: () => this.sortBy(index) }, title);
-      return make("th", { scope: "col", className: isNumber && !hasBars ? "number" : "" }, title ? button : "");
+    const isFilled = this.columns.some((column) => column.width);
+    const hidesMinor = narrow.matches && !this.allColumns.checked && !isPrinting;
+    this.visibleColumns = [...this.columns.keys()].filter((index) => {
+      const { width, isMinor } = this.columns[index];
+      if (!index || (!isFilled && this.columns.length === 2)) return true;
+      return width && !(isMinor && hidesMinor && this.sort?.index !== index);
     });
-    this.head.replaceChildren(...cells, ...(isFilled || this.visibleColumns.length === 1 ? [make("th")] : []));
+    const cells = this.visibleColumns.map((index) => {
+      const { title, isNumber, hasBars } = this.columns[index];
+      const button = make("button", { type: "button", onclick: () => this.sortBy(index) }, title);
+      const content = title && !isPrinting ? button : title; // a button is blank where a header repeats on paper
+      const cell = make("th", { scope: "col", className: hasBars ? "bar" : isNumber ? "number" : "" }, content);
+      if (this.sort?.index === index) cell.setAttribute("aria-sort", this.sort.direction > 0 ? "ascending" : "descending");
+      return cell;
+    });
+    if (isFilled || cells.length === 1) cells.push(make("th"));
+    cells.at(-1).className = "remark";
+    this.head.replaceChildren(...cells);
+    this.setWidths(isFilled);
+  }
+
+  // The style sheet fits the rows to a screen or to paper from these widths.
+  setWidths(isFilled) {
+    const padded = (characters) => `calc(${characters}ch + 2 * var(--padding))`;
+    const name = longest(this.rows, (row) => (this.sort ? nameOf(row).length : row.label.length + (this.isNested ? 2 + 2 * row.depth : 0)));
+    const widths = isFilled ? [] : [padded(Math.min(longest(this.rows, (row) => row.note?.length ?? 0), REMARK_WIDTH + 4))];
+    this.visibleColumns.forEach((index, place) => {
+      if (!index || !isFilled) return;
+      const column = this.columns[index];
+      const title = column.title.length + (this.sort?.index === index ? 2 : 0);
+      const width = Math.min(Math.max(title, column.width), MAX_CELL_WIDTH);
+      column.cssWidth = column.hasBars ? `calc(${padded(width)} + var(--bar))` : padded(width);
+      this.head.children[place].style.setProperty("--width", column.cssWidth);
+      widths.push(column.cssWidth);
+    });
+    const { style } = this.table;
+    style.setProperty("--name", padded(Math.min(Math.max(name, this.columns[0].title.length + 2), NAME_WIDTH.most) + 1));
+    style.setProperty("--least-name", `min(var(--name), ${padded(NAME_WIDTH.least)})`);
+    style.setProperty("--cells", `calc(1px + ${widths.join(" + ") || "0px"})`);
   }
 
   // Each click moves on: one direction, the other, and back to the tree.
   sortBy(index) {
-    const first = this.rows.some((row) => row.cells[index - 1]?.value !== undefined) ? -1 : 1;
+    const first = this.rows.some((row) => cellOf(row, index)?.value !== undefined) ? -1 : 1;
     const isSame = this.sort?.index === index;
     this.sort = !isSame ? { index, direction: first } : this.sort.direction === first ? { index, direction: -first } : null;
-    this.refresh();
+    this.redraw();
+    (this.head.children[this.visibleColumns.indexOf(index)] ?? this.head).querySelector("button")?.focus();
+  }
+
+  // A sorted table is flat, so folding goes back to the tree.
+  setAllOpen(isOpen) {
+    this.sort = null;
+    for (const row of this.rows.filter((row) => row.size)) this.setOpen(row, isOpen);
+    this.redraw();
+  }
+
+  // Figures are left out, or "768" would find 0.0768. A count of NaN is found by its column's title.
+  searchText(row) {
+    const cells = row.cells.map((cell, index) => {
+      const { title, isNumber } = this.columns[index + 1];
+      const text = textOf(cell);
+      if (isNumber && text && NON_FINITE.test(title)) return title;
+      return !isNumber || index < 3 || NON_FINITE.test(text) ? text : "";
+    });
+    return searchable([nameOf(row), row.size ? "" : row.note, ...cells].join("\n"));
+  }
+
+  sortKey(row, index) {
+    if (!index) return nameOf(row);
+    const cell = cellOf(row, index);
+    if (cell !== undefined || this.columns.length > 2) return cell?.value ?? textOf(cell);
+    return row.note && Number.isFinite(+row.note) ? +row.note : (row.note ?? "");
   }
 
   visibleRows() {
-    const words = this.filter.value.toLowerCase().split(/\s+/).filter(Boolean);
+    const query = this.filter.value.trim();
+    const isFound = filterOf(query);
     const matches = (row) => {
       if (this.onlyMarked.checked && !SEVERITIES.includes(row.mark)) return false;
-      row.text ??= [row.path ?? row.label, row.size ? "" : row.note, ...row.cells.slice(0, 3).map(textOf)].join(" ").toLowerCase();
-      return words.every((word) => row.text.includes(word));
+      return !query || isFound((row.text ??= this.searchText(row)));
     };
-    this.isFiltered = words.length > 0 || this.onlyMarked.checked;
+    this.isFiltered = query !== "" || this.onlyMarked.checked;
     if (this.sort) {
       const { index, direction } = this.sort;
-      const keyOf = (row) => (index ? (row.cells[index - 1]?.value ?? textOf(row.cells[index - 1])) : (row.path ?? row.label));
       const order = new Intl.Collator("en", { numeric: true }).compare;
-      const keyed = this.rows.filter((row) => (!row.size || row.cells.length) && matches(row)).map((row) => [keyOf(row), row]);
-      keyed.sort(([a], [b]) => (a === "") - (b === "") || direction * (typeof a === "number" ? a - b : order(a, b)));
+      const rank = (key) => (key === "" ? 2 : typeof key === "string" ? 1 : 0);
+      const keyed = this.rows.filter((row) => (!row.size || row.cells.length) && matches(row)).map((row) => [this.sortKey(row, index), row]);
+      keyed.sort(([a], [b]) => rank(a) - rank(b) || direction * (rank(a) ? order(a, b) : a - b));
       this.matched = keyed.length;
       return keyed.map(([, row]) => row);
     }
@@ -160,9 +268,16 @@ class Table {
     });
   }
 
-  // A filter unfolds everything. Rows folded under a filter reopen when it changes.
+  // Paper cannot be unfolded, so it gets every row that the reader has not folded.
   isOpen(row) {
-    return this.isFiltered ? row.closedUnder !== this.filter.value : Boolean(row.isOpen);
+    if (this.isFiltered) return !this.foldedInFilter.has(row);
+    return isPrinting ? row.isOpen !== false : Boolean(row.isOpen);
+  }
+
+  setOpen(row, isOpen) {
+    if (!this.isFiltered) row.isOpen = isOpen;
+    else if (isOpen) this.foldedInFilter.delete(row);
+    else this.foldedInFilter.add(row);
   }
 
   refresh(around) {
@@ -174,15 +289,10 @@ class Table {
     const leaves = this.rows.filter((row) => !row.size).length.toLocaleString("en");
     this.status.textContent = this.isFiltered ? `${this.matched.toLocaleString("en")} of ${leaves} rows` : `${leaves} rows`;
     this.table.className = this.isNested && !this.sort ? "nested" : "";
-    this.visibleColumns.forEach((index, column) => {
-      const cell = this.head.children[column];
-      if (this.sort?.index === index) cell.setAttribute("aria-sort", this.sort.direction > 0 ? "ascending" : "descending");
-      else cell.removeAttribute("aria-sort");
-    });
     const top = index < 0 ? 0 : this.scroller.scrollTop;
     this.body.replaceChildren(...(this.start ? [this.button(`${this.start.toLocaleString("en")} earlier rows`, this.shown[this.start - 1])] : []));
     do this.extend();
-    while (this.end <= index + ROWS_PER_DRAW / 4 && this.end < this.shown.length);
+    while ((isPrinting || this.end <= index + ROWS_PER_DRAW / 4) && this.end < this.shown.length);
     this.scroller.scrollTop = top;
     const current = around ?? this.shown[0];
     if (current?.element) current.element.tabIndex = 0;
@@ -200,10 +310,11 @@ class Table {
   }
 
   draw(row) {
-    const label = this.sort ? (row.path ?? row.label) : row.label;
-    const line = make("tr", { row, tabIndex: -1 }, make("td", { title: row.path ?? "" }, label));
+    const label = this.sort ? nameOf(row) : row.label;
+    const line = make("tr", { row, tabIndex: -1 }, make("td", { title: row.path ?? "" }, ...breakable(label)));
     if (row.mark) line.className = `marked ${row.mark}`;
     else if (row.innerSeverity !== undefined) line.className = `contains ${SEVERITIES[row.innerSeverity]}`;
+    line.classList.toggle("has-cells", row.cells.length > 0);
     if (!this.sort) {
       line.style.setProperty("--depth", row.depth);
       line.setAttribute("aria-level", row.depth + 1);
@@ -229,8 +340,7 @@ class Table {
   }
 
   toggle(row) {
-    if (this.isFiltered) row.closedUnder = this.isOpen(row) ? this.filter.value : null;
-    else row.isOpen = !row.isOpen;
+    this.setOpen(row, !this.isOpen(row));
     this.refresh(row);
     this.focus(row);
   }
@@ -263,7 +373,7 @@ class Table {
     this.onlyMarked.checked = false;
     this.sort = null;
     this.openTo(row);
-    this.refresh(row);
+    this.redraw(row);
     row.element.classList.add("target");
     this.focus(row);
     row.element.scrollIntoView({ block: "center" });
@@ -274,10 +384,24 @@ function textOf(cell) {
   return typeof cell === "string" ? cell : (cell?.text ?? "");
 }
 
-function drawCell(cell, { title, isNumber, isMinor }) {
+function nameOf(row) {
+  return row.path ?? row.label;
+}
+
+function cellOf(row, column) {
+  return row.cells[column - 1] ?? row.hiddenCells?.[column - 1 - row.cells.length];
+}
+
+// Let a long name wrap between its parts.
+function breakable(name) {
+  return name.split(/(?<=[/._](?!\d))/).flatMap((part, index) => (index ? [make("wbr"), part] : [part]));
+}
+
+function drawCell(cell, { title, isNumber, isMinor, cssWidth }) {
   const element = make("td", { className: isNumber ? "number" : "" });
+  element.style.setProperty("--width", cssWidth);
   element.classList.toggle("minor", isMinor);
-  element.classList.toggle("non-finite", title.startsWith("NaN"));
+  element.classList.toggle("non-finite", NON_FINITE.test(title));
   if (cell.bins) {
     element.append(histogram(cell.bins), cell.sampled ? "~" : "");
     element.title = cell.sampled ? "From min to max, of a sample of the values" : "From min to max";
@@ -285,7 +409,7 @@ function drawCell(cell, { title, isNumber, isMinor }) {
     element.className = "bar";
     element.append(make("span", {}, cell.text), make("i"));
     element.style.setProperty("--share", `${100 * cell.share}%`);
-  } else {
+  } else if (textOf(cell)) {
     element.append(textOf(cell));
   }
   return element;
@@ -305,14 +429,29 @@ document.addEventListener("click", (event) => {
   const link = event.target.closest("a[href^='#']");
   if (!link) return;
   event.preventDefault();
-  goTo(link.getAttribute("href").slice(1));
+  const hash = link.getAttribute("href");
+  if (window === top && location.hash !== hash) history.pushState(null, "", hash); // so that Back returns here
+  goTo(hash.slice(1));
 });
+addEventListener("hashchange", () => goTo(location.hash.slice(1)));
 document.addEventListener("keydown", (event) => {
   if (event.key !== "/" || event.target.matches("input")) return;
   event.preventDefault();
   (event.target.closest(".table")?.querySelector("[type=search]") ?? document.querySelector("[type=search]"))?.focus();
 });
-narrow.addEventListener("change", () => tables.forEach((table) => (table.drawHead(), table.refresh())));
+narrow.addEventListener("change", () => tables.forEach((table) => table.redraw()));
+
+function setPrinting(value) {
+  if (value === isPrinting) return;
+  isPrinting = value;
+  for (const details of document.querySelectorAll("details")) {
+    if (isPrinting) details.wasOpen = details.open;
+    details.open = isPrinting || details.wasOpen;
+  }
+  tables.forEach((table) => table.redraw());
+}
+addEventListener("beforeprint", () => setPrinting(true));
+addEventListener("afterprint", () => setPrinting(false));
 
 const root = document.documentElement;
 document.getElementById("theme").onclick = () => {

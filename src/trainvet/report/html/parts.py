@@ -21,7 +21,7 @@ visible = Terminal().safe
 
 
 class Part(NamedTuple):
-    kind: Literal["paragraph", "facts", "table", "charts", "pictures"]
+    kind: Literal["paragraph", "facts", "footnotes", "table", "charts", "pictures"]
     data: Any
     id: str = ""
 
@@ -89,7 +89,7 @@ class Page:
                 keys.append(each.key)
         header = [[visible(column.title), column.is_number, column.is_minor] for column in columns]
         yield Part("table", {"columns": header, "rows": data}, self._new_id(keys))
-        yield Part("facts", footnotes)
+        yield Part("footnotes", footnotes)
 
     def _new_id(self, keys: Sequence[Hashable]) -> str:
         """Return an id for a table or for pictures, and note the ids of its rows or panels."""
@@ -117,6 +117,7 @@ def _row_data(row: Row) -> dict[str, Any]:
     cells = [_cell(cell) for cell in row.cells]
     optional = {
         "cells": cells,
+        "hiddenCells": [_cell(cell) for cell in row.hidden_cells],
         "depth": row.depth,
         "path": "" if row.full_name == row.label else visible(row.full_name),
         "note": visible(row.note if cells else _text(row)),

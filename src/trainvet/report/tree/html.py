@@ -4,14 +4,14 @@ import math
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from trainvet.contents.outline import Entry, TensorEntry
+from trainvet.contents.outline import Entry, TensorEntry, summarize_numbers
 from trainvet.core.paths import key_text, path_text
 from trainvet.core.text import count
 from trainvet.report.blocks import Cell, Column, Histogram, Row, Tree, number
 from trainvet.report.links import path_key, severities_by_path
 from trainvet.report.terminal import Terminal
 from trainvet.report.tree.cells import description, tensor_cells
-from trainvet.stats.field_stats import Stats
+from trainvet.report.values import figure_cells, non_finite_cell
 
 _MIN_ENTRIES_NESTED = 40
 _MAX_DOTS = 12
@@ -63,10 +63,13 @@ def tree_rows(tree: Tree) -> Iterator[Row]:
         if isinstance(entry, int):
             yield Row(label, note=count(entry, "entry"), depth=depth)
             continue
-        cells, note = _tensor(entry.tensor) if entry.tensor else ([], _text(entry))
-        style, name = severities.get(repr(entry.path), ""), path_text(entry.path) or label
-        key = path_key(entry.path, tree.batch, tree.stage)
-        yield Row(label, cells, note=note, style=style, depth=depth, full_name=name, key=key)
+        row = _tensor_row(label, entry.tensor) if entry.tensor else _value_row(label, entry)
+        yield row._replace(
+            style=severities.get(repr(entry.path), ""),
+            depth=depth,
+            full_name=path_text(entry.path) or label,
+            key=path_key(entry.path, tree.batch, tree.stage),
+        )
         if entry.children:
             stack.append(_below(entry, depth + 1))
 
@@ -78,18 +81,26 @@ def _below(entry: Entry, depth: int) -> Iterator[_Placed]:
     return ((depth, label, child) for label, child in named)
 
 
-def _text(entry: Entry) -> str:
-    return "".join(text for text, _ in description([entry], _MAX_TEXT_WIDTH, Terminal(), ""))
+def _value_row(label: str, entry: Entry) -> Row:
+    note = "".join(text for text, _ in description([entry], _MAX_TEXT_WIDTH, Terminal(), ""))
+    summary = entry.numbers
+    if entry.kind == "value" and isinstance(entry.values[0], float):
+        summary = summarize_numbers(entry.values)
+    if not (summary and (summary.nan or summary.inf)):
+        return Row(label, note=note)
+    blanks = [""] * (len(TREE_COLUMNS) - 2)
+    return Row(label, note=note, hidden_cells=[*blanks, non_finite_cell(summary)])
 
 
-def _tensor(tensor: TensorEntry) -> tuple[list[Cell], str]:
+def _tensor_row(label: str, tensor: TensorEntry) -> Row:
     cells, measured, size = tensor_cells([tensor]), tensor.measured, math.prod(tensor.shape)
-    row: list[Cell] = [cells.dtype, number(size, cells.shape), cells.device]
-    text, summary = cells.values[0] if cells.values else "", measured.summary
-    if not (summary and cells.figures) or (cells.values and size == 1):
-        return row, " ".join(filter(None, [text, cells.non_finite, cells.remark]))
-    stats = Stats.of(summary)
-    row += map(number, (stats.min, stats.max, stats.mean, stats.std), cells.figures)
-    row.append(Histogram(lambda _: measured.histogram, measured.is_sampled))
-    row.append(number(summary.nan + summary.inf, cells.non_finite))
-    return row, " ".join(filter(None, [text, cells.remark]))
+    form: list[Cell] = [cells.dtype, number(size, cells.shape), cells.device]
+    note = " ".join(filter(None, [cells.values[0] if cells.values else "", cells.remark]))
+    if not (summary := measured.summary) or not size:
+        return Row(label, form, note=note)
+    figures = figure_cells(summary, tensor.dtype)
+    histogram = Histogram(lambda _: measured.histogram, measured.is_sampled)
+    statistics = [*figures, histogram if summary.finite else "", non_finite_cell(summary)]
+    if cells.values and size == 1 and summary.finite:  # its value says it all
+        return Row(label, form, note=note, hidden_cells=statistics)
+    return Row(label, [*form, *statistics], note=note)
