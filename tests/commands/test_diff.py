@@ -1,6 +1,7 @@
 """`diff`, against figures that torch computes."""
 
 import argparse
+import copy
 import math
 
 import numpy as np
@@ -332,3 +333,63 @@ def test_weights_are_listed_before_optimizer_state():
 
     text = str(trainvet.diff(checkpoint(1), checkpoint(2)))
     assert text.index("model/fc.bias") < text.index("exp_avg of fc.bias")
+
+
+def test_parameters_rank_before_buffers_and_counters_last():
+    model = nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4))
+    model(torch.randn(8, 3))
+    before = copy.deepcopy(model)
+    for _ in range(9):
+        model(torch.randn(8, 3) + 5)
+    model[0].weight.data *= 1.001
+    model[1].bias.data += 0.1
+    for a, b in ((before, model), (before.state_dict(), model.state_dict())):
+        result = trainvet.diff(a, b)
+        order = [change.path[-1].rpartition(".")[2] for change in result.changed]
+        assert (order[:2], order[-1]) == (["bias", "weight"], "num_batches_tracked")
+        text = result.to_text(width=100)
+        assert "1 tensor changed, the most first" in text and "from 0" in text and "inf" not in text
+
+
+@pytest.mark.parametrize("only", [(), "model", "optimizer"])
+def test_a_checkpoint_equals_its_own_extract_and_no_other(only, save, tmp_path):
+    state = {"state": {0: {"exp_avg": torch.ones(4, 3)}}, "param_groups": [{"params": [0]}]}
+    checkpoint, output = (
+        {"epoch": 1, "model": weights(), "optimizer": state},
+        tmp_path / "x.safetensors",
+    )
+    saved = trainvet.extract(checkpoint, output, only=only).saved
+    for result in (trainvet.diff(save(checkpoint), output), trainvet.diff(output, checkpoint)):
+        assert (result.differs, result.identical) == (False, len(saved))
+        assert ("nor was" in result.skipped[0].reason) == bool(only)
+    checkpoint["model"]["0.bias"] += 1
+    state["state"][0]["exp_avg"] += 1
+    checkpoint["model"]["new.bias"] = torch.ones(1)
+    result = trainvet.diff(output, checkpoint)
+    assert {change.path[0] for change in result.changed} == {path[0] for path in saved}
+    assert result.only_b == (() if only == "optimizer" else (("model", "new.bias"),))
+
+
+def test_each_glob_must_match_something():
+    checkpoint = {"epoch": 1, "model": weights()}
+    with pytest.raises(trainvet.TrainvetError, match=r"no path matches modle\."):
+        trainvet.diff(checkpoint, checkpoint, only=["modle", "epoch"])
+    assert trainvet.diff(checkpoint, weights(), only=["model", "epoch"]).identical == 9
+
+
+@pytest.mark.parametrize("scale", ["fc.weight_scale_inv", "fc.weight.absmax", "fc.SCB", "ln.scale"])
+def test_a_scale_that_was_not_applied_is_named(scale):
+    weight = torch.rand(4, 4)
+    packed = {"fc.weight": (weight * 448).to(torch.float8_e4m3fn), scale: torch.ones(1) / 448}
+    said = str(trainvet.diff({"fc.weight": weight}, packed).skipped)
+    assert (f"in B, without a scale such as {scale}" in said) == scale.startswith("fc.")
+    assert not trainvet.diff(packed, packed).skipped
+
+
+def test_a_part_that_was_not_read_is_no_all_clear(tmp_path):
+    for name, hidden in (("a", 1), ("b", 2)):
+        with open(tmp_path / name, "wb") as file:
+            for value in (0, hidden):
+                torch.save(torch.tensor(value), file, _use_new_zipfile_serialization=False)
+    text = trainvet.diff(tmp_path / "a", tmp_path / "b").to_text(width=200)
+    assert "No differences in what was compared" in text and "follow the first" in text

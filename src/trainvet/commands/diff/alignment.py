@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from trainvet.checkpoints.checkpoint import Checkpoint
 from trainvet.checkpoints.plain_values import unwrap
 from trainvet.checkpoints.renames import Rename, find_rename
+from trainvet.commands.extract.tensor_names import named_tensors
 from trainvet.conventions.checkpoint_structure import Weights, is_pickled_module
 from trainvet.core import limits
 from trainvet.core.paths import Globs, key_text, path_text
@@ -27,6 +28,7 @@ class Alignment:
     renames: list[Rename] = field(default_factory=list)
     weights: tuple[Path, Path] | None = None  # the weights' two paths, if they differ
     skipped: list[Skipped] = field(default_factory=list)
+    has_paths_of_b: bool = False  # otherwise a pair is known by its path in A
 
 
 class _Side:
@@ -38,13 +40,11 @@ class _Side:
         self.weights = {repr(weights.path): weights for weights in checkpoint.structure.weights}
         self.paired: set[str] = set()  # paths that are already paired
         # A mapping of nothing but tensors may be weights, whatever their names.
-        if not self.has_model and isinstance(self.root, Fields) and len(self.root):
-            entries = self.root.entries()
-            tensors = {k: v for k, v in entries if isinstance(k, str) and isinstance(v, Tensor)}
-            if len(tensors) == len(self.root):
-                paths: dict[str, Path] = {name: (name,) for name in tensors}
-                self.weights["()"] = Weights((), self.root, tensors, paths, set())
-                self.is_weights_only = True
+        if not self.has_model and isinstance(self.root, Fields) and _holds_only_tensors(checkpoint):
+            tensors = {key_text(path[0]): tensor for path, tensor in checkpoint.tensors}
+            paths: dict[str, Path] = {name: (name,) for name in tensors}
+            self.weights["()"] = Weights((), self.root, tensors, paths, set())
+            self.is_weights_only = True
 
     def candidates(self, globs: Globs | None) -> list[Weights]:
         """Return the sets of weights that `--only` selects, or else all, the model first."""
@@ -72,7 +72,44 @@ class _Side:
 
 
 def align(a: Checkpoint, b: Checkpoint, globs: Globs | None) -> Alignment:
+    if result := _align_extract(a, b, "A", "B"):
+        return result
+    if result := _align_extract(b, a, "B", "A"):
+        result.pairs = [(right, left) for left, right in result.pairs]
+        result.only_a, result.only_b, result.has_paths_of_b = result.only_b, result.only_a, True
+        return result
     return _Aligner(_Side("A", a), _Side("B", b)).run(globs)
+
+
+def _align_extract(
+    source: Checkpoint, flat: Checkpoint, source_name: str, flat_name: str
+) -> Alignment | None:
+    """Pair tensors by the names that `extract` gives them, if `flat` has such names."""
+    if not (source.tensors and _holds_only_tensors(flat)) or _holds_only_tensors(source):
+        return None
+    extracted = {key_text(path[0]): tensor for path, tensor in flat.tensors}
+    named = named_tensors(source.root, None, None)
+    kept = [(path, name, tensor) for path, name, tensor in named if name in extracted]
+    is_whole_copy = len(kept) == len(extracted) and flat.document.format == "safetensors"
+    if not (is_whole_copy or any(len(path) > 1 for path, _, _ in kept)):
+        return None
+    result = Alignment([((path, t), (path, extracted.pop(name))) for path, name, t in kept])
+    result.only_b = [(name,) for name in extracted]
+    # A part such as the optimizer may be left out whole. A part with gaps is a difference.
+    parts, names = {repr(path[:1]) for path, _, _ in kept}, {name for _, name, _ in kept}
+    absent = [path for path, name, _ in named if name not in names]
+    result.only_a = [path for path in absent if len(path) < 2 or repr(path[:1]) in parts]
+    left_out = [path_text(p[:1]) for p in absent if len(p) > 1 and repr(p[:1]) not in parts]
+    reason = f"{flat_name} is only tensors, so the other values of {source_name} were not compared"
+    if left_out:
+        reason += f", nor was {listing(list(dict.fromkeys(left_out)))}"
+    result.skipped.append(Skipped("values", reason))
+    return result
+
+
+def _holds_only_tensors(side: Checkpoint) -> bool:
+    entries = list(side.root.entries()) if isinstance(side.root, Fields) else []
+    return bool(entries) and all(isinstance(k, str) and isinstance(v, Tensor) for k, v in entries)
 
 
 class _Aligner:

@@ -1,11 +1,12 @@
 """The report of `diff`."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
+from trainvet.commands.diff.layers import LayerChange, changes_by_layer
 from trainvet.commands.diff.run import Change, DiffResult, Unequal
 from trainvet.core.paths import key_text, path_text
-from trainvet.core.text import count, listing, natural_key, rounded, shape_text
+from trainvet.core.text import count, listing, rounded, shape_text
 from trainvet.core.tree import Path
 from trainvet.report import blocks
 from trainvet.report.blocks import Column, Medium, Paragraph, Report, Row, Section, Table, number
@@ -13,17 +14,27 @@ from trainvet.report.links import path_key
 from trainvet.report.values import path_label, value_text
 
 _MAX_ROWS = 25
-_MAX_STATE_ROWS = 4
+_MAX_LESSER_ROWS = 4
 _MAX_UNCHANGED_ROWS = 8
 _MAX_BARS = 400
 _MAX_LAYERS_WITHOUT_CHART = 30
+_NON_FINITE_COLUMN = Column("NaN/Inf", True, style="error")
 _CHANGE_COLUMNS = (
     Column("tensor"),
     Column("max abs", True),
     Column("rel L2", True),
     Column("cosine", True, is_minor=True),
-    Column("NaN/Inf", True, style="error"),
+    _NON_FINITE_COLUMN,
 )
+_LAYER_COLUMNS = (Column("layer"), Column("rel L2", True), _NON_FINITE_COLUMN)
+_FROM_ZERO = blocks.Number("from 0", math.inf, share=0)
+_TITLES = {
+    "non-finite": "{} changed to or from NaN or Inf",
+    "parameter": "{} changed, the most first",
+    "from zero": "{} changed from all zero, the most first",
+    "other": "{} changed besides the parameters, such as buffers",
+    "optimizer": "{} of optimizer state changed, the most first",
+}
 
 
 def layout(result: DiffResult) -> Report:
@@ -47,16 +58,17 @@ def _how_matched(result: DiffResult) -> Iterator[str]:
 
 
 def _sections(result: DiffResult) -> Iterator[Section]:
-    weights = [change for change in result.changed if repr(change.path) not in result.states]
-    states = [change for change in result.changed if repr(change.path) in result.states]
-    note = "the largest relative change of each layer's tensors"
-    yield Section("change by layer", _by_layer(weights, result), note, Medium.PAGE)
-    for what, changes, limit in (
-        ("changed", weights, _MAX_ROWS),
-        ("of optimizer state changed", states, _MAX_STATE_ROWS if weights else _MAX_ROWS),
-    ):
-        title = f"{count(len(changes), 'tensor')} {what}, the most first"
+    note = "the largest relative change of each layer's parameters"
+    yield Section("change by layer", _by_layer(result), note, Medium.PAGE)
+    groups: dict[str, list[Change]] = {group: [] for group in _TITLES}
+    for change in result.changed:
+        groups[_group(change, result)].append(change)
+    limit = _MAX_ROWS
+    for group, changes in groups.items():
+        title = _TITLES[group].format(count(len(changes), "tensor"))
         yield Section(title, [Table(_CHANGE_COLUMNS, _change_rows(changes, result), limit)])
+        if changes and group != "non-finite":
+            limit = _MAX_LESSER_ROWS
     for title, entries, describe in (
         ("other dtype or shape", result.mismatched, _dtypes_and_shapes),
         ("other values", result.values, _two_values),
@@ -72,29 +84,44 @@ def _sections(result: DiffResult) -> Iterator[Section]:
     )
 
 
+def _group(change: Change, result: DiffResult) -> str:
+    if change.non_finite:
+        return "non-finite"
+    kind = result.role_of(change.path).kind
+    return "from zero" if kind == "parameter" and change.is_from_zero else kind
+
+
 def _names(paths: Sequence[Path], limit: int) -> Iterator[blocks.Names]:
     yield blocks.Names([path_label(path) for path in paths], limit, folds=True, paths=paths)
 
 
 def _change_rows(changes: Sequence[Change], result: DiffResult) -> list[Row]:
-    top = max((c.rel_l2 for c in changes if c.rel_l2 and math.isfinite(c.rel_l2)), default=1)
+    roles = [result.role_of(change.path) for change in changes]
+    top = _largest(c.rel_l2 for c, role in zip(changes, roles, strict=True) if not role.is_counter)
     rows = []
-    for change in changes:
-        path, parameter = change.path, result.states.get(repr(change.path))
-        name = f"{key_text(path[-1])} of {parameter}" if parameter else path_label(path)
+    for change, role in zip(changes, roles, strict=True):
+        path = change.path
+        name = f"{key_text(path[-1])} of {role.parameter}" if role.parameter else path_label(path)
+        cells = [number(change.max_abs, digits=3)] if role.is_counter else _cells(change, top)
         style = "error" if change.non_finite else ""
-        rows.append(Row(name, _change_cells(change, top), style=style, key=path_key(path)))
+        rows.append(Row(name, cells, style=style, key=path_key(path)))
     return rows
 
 
-def _change_cells(change: Change, top: float) -> Iterator[blocks.Cell]:
+def _cells(change: Change, top: float) -> Iterator[blocks.Cell]:
     yield number(change.max_abs, digits=3)
-    yield "" if change.rel_l2 is None else _bar(change.rel_l2, top)
+    yield _FROM_ZERO if change.is_from_zero else _bar(change.rel_l2, top)
     yield number(change.cosine, digits=6)
     yield number(change.non_finite or None)
 
 
-def _bar(value: float, top: float) -> blocks.Number:
+def _largest(values: Iterable[float | None]) -> float:
+    return max((value for value in values if value and math.isfinite(value)), default=1)
+
+
+def _bar(value: float | None, top: float) -> blocks.Cell:
+    if value is None:
+        return ""
     return blocks.Number(rounded(value, 3), value, share=value / top if math.isfinite(value) else 0)
 
 
@@ -108,27 +135,41 @@ def _two_values(entry: Unequal) -> str | blocks.Pair:
     return blocks.Pair(value_text(entry.a, digits), value_text(entry.b, digits))
 
 
-def _by_layer(changes: Sequence[Change], result: DiffResult) -> Iterator[blocks.Block]:
-    def layer(path: Path) -> str:
-        return path_text(path).rpartition(".")[0] or path_text(path)
+def _by_layer(result: DiffResult) -> Iterator[blocks.Block]:
+    layers = changes_by_layer(result)
+    if len(layers) > _MAX_LAYERS_WITHOUT_CHART:
+        yield blocks.Charts([_layer_chart(layers)])
+    top = _largest(layer.rel_l2 for layer in layers)
+    yield Table(_LAYER_COLUMNS, [_layer_row(layer, top) for layer in layers])
 
-    largest: dict[str, float] = {}
-    for change in changes:
-        if change.rel_l2 is not None and math.isfinite(change.rel_l2):
-            largest[layer(change.path)] = max(largest.get(layer(change.path), 0), change.rel_l2)
-    if not any(largest.values()):
-        return
-    # Unchanged layers of the same model are listed too, to show which ones were frozen.
-    parents = {change.path[:-1] for change in changes}
-    largest = {layer(path): 0.0 for path in result.unchanged if path[:-1] in parents} | largest
-    names, top = sorted(largest, key=natural_key), max(largest.values())
-    if len(names) > _MAX_LAYERS_WITHOUT_CHART:
-        step = math.ceil(len(names) / _MAX_BARS)
-        intervals = (names[start : start + step] for start in range(0, len(names), step))
-        peaks = [max(interval, key=largest.__getitem__) for interval in intervals]
-        heights = [largest[name] for name in peaks]
-        tips = [f"{name}: {rounded(largest[name])}" for name in peaks]
-        chart = blocks.Bars("relative L2", "layer, by name", 0, len(names), heights, tips)
-        yield blocks.Charts([chart])
-    rows = [Row(name or "(the whole)", [_bar(largest[name], top)]) for name in names]
-    yield Table([Column("layer"), Column("relative L2", True)], rows)
+
+def _layer_row(layer: LayerChange, top: float) -> Row:
+    change, note = _bar(layer.rel_l2, top), ""
+    if layer.rel_l2 is not None:
+        note = f"and {count(layer.from_zero, 'tensor')} from 0" if layer.from_zero else ""
+    elif layer.from_zero:
+        change = _FROM_ZERO
+    elif layer.non_finite:
+        change = blocks.Number("nan", math.nan, share=0)
+    else:
+        change, note = _bar(0, top), "only buffers changed" if layer.buffers else ""
+    cells = [change, number(layer.non_finite or None)]
+    style = "error" if layer.non_finite else ""
+    return Row(layer.name or "(the whole)", cells, note=note, style=style)
+
+
+def _layer_chart(layers: Sequence[LayerChange]) -> blocks.Bars:
+    def bar(layer: LayerChange) -> tuple[float, str]:
+        if layer.non_finite:
+            return math.nan, f"{layer.name}: NaN or Inf"
+        if layer.from_zero and layer.rel_l2 is None:
+            return math.inf, f"{layer.name}: from 0"
+        return layer.rel_l2 or 0, f"{layer.name}: {rounded(layer.rel_l2 or 0)}"
+
+    step = math.ceil(len(layers) / _MAX_BARS)
+    intervals = (map(bar, layers[start : start + step]) for start in range(0, len(layers), step))
+    peaks = (max(bars, key=lambda bar: (math.isnan(bar[0]), bar[0])) for bars in intervals)
+    heights, tips = zip(*peaks, strict=True)
+    keys = ((math.isnan, "A cross marks NaN or Inf."), (math.isinf, "A pale bar was all zero."))
+    caption = " ".join(text for applies, text in keys if any(map(applies, heights)))
+    return blocks.Bars("rel L2", "layer, by name", 0, len(layers), heights, tips, caption=caption)

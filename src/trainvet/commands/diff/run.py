@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -10,6 +10,8 @@ from trainvet.checkpoints.checkpoint import Checkpoint
 from trainvet.checkpoints.renames import Rename
 from trainvet.checks.files import damage
 from trainvet.commands.diff.alignment import Alignment, align
+from trainvet.commands.diff.caveats import unapplied_scales
+from trainvet.commands.diff.roles import KINDS, Role, find_roles
 from trainvet.commands.diff.values import differing_values
 from trainvet.core.errors import UsageError, errors_in
 from trainvet.core.paths import Globs, no_match, path_json
@@ -41,6 +43,11 @@ class Change(NamedTuple):
     cosine: float | None
     non_finite: int
 
+    @property
+    def is_from_zero(self) -> bool:
+        """Whether it was all zero in A, so that no change is relative."""
+        return self.rel_l2 == math.inf and self.cosine is None
+
 
 class Unequal(NamedTuple):
     """Two values, or two tensors' dtypes and shapes."""
@@ -65,7 +72,8 @@ class DiffResult(Result):
         a, b: The two paths or URLs, or None for a live object.
         differs: Whether any difference was found.
         identical: The number of tensors that are equal within the tolerance.
-        changed: The tensors whose values differ, the largest change first.
+        changed: The tensors whose values differ: those with NaN or Inf, then parameters, other
+            tensors and optimizer state, each with the largest change first.
         only_a, only_b: The paths that only one side has.
         mismatched: The tensors whose dtype or shape differs.
         values: The other values that differ.
@@ -83,7 +91,8 @@ class DiffResult(Result):
     mismatched: tuple[Unequal, ...]
     values: tuple[Unequal, ...]
     renames: tuple[Rename, ...]
-    states: dict[str, str | None]  # changed optimizer states, with their parameters
+    roles: dict[str, Role]  # by repr(path)
+    is_partial: bool  # a side has a part that was not compared, although no option left it out
     weights: tuple[Path, Path] | None
     tolerance: Tolerance
 
@@ -103,6 +112,9 @@ class DiffResult(Result):
     def sameness(self) -> str:
         return "equal within the tolerance" if any(self.tolerance) else "identical"
 
+    def role_of(self, path: Path) -> Role:
+        return self.roles[repr(path)]
+
     def _verdict(self) -> Verdict:
         unread = self.coverage["tensor"].unread
         counts = (
@@ -119,6 +131,8 @@ class DiffResult(Result):
             answer = "They differ", "warning"
         elif unread or self.coverage["tensor"].has_unlisted:
             answer = "No differences in what could be read", "warning"
+        elif self.is_partial:
+            answer = "No differences in what was compared", "warning"
         else:
             answer = "No differences found", "good"
         return Verdict([answer, *self._severity_counts()], ", ".join(parts))
@@ -177,7 +191,7 @@ def diff(
     sides = [_open(source) for source in (a, b)]
     aligned = align(sides[0], sides[1], globs)
     if globs:
-        _select(aligned, globs)
+        _select(aligned, globs, sides)
     leaves = ((path, x, y) for (path, x), (_, y) in aligned.pairs)
     tensors = [(p, x, y) for p, x, y in leaves if isinstance(x, Tensor) and isinstance(y, Tensor)]
     comparable = [(path, x, y) for path, x, y in tensors if x.shape == y.shape]
@@ -188,10 +202,12 @@ def diff(
     values = tuple(Unequal(*entry) for entry in differing_values(aligned.pairs, tolerance))
     for side in sides:
         side.document.check_unchanged()
-    skipped = [*aligned.skipped, *_skipped(measured, sides, globs)]
-    outcomes = [*_damage(sides, aligned, compared), *skipped]
-    structure = sides[0].structure
-    states = [change.path for change in changed if structure.optimizer_at(change.path)]
+    unread_parts = list(_unread_parts(sides))
+    skipped = [*aligned.skipped, *unread_parts, *_scales(sides, aligned, changed)]
+    outcomes = [*_damage(sides, aligned, compared), *skipped, *_skipped(measured, sides, globs)]
+    structure = sides[aligned.has_paths_of_b].structure
+    roles = find_roles(structure, ((entry.path, entry.a) for entry in read))
+    changed.sort(key=lambda change: _sort_key(change, roles[repr(change.path)]))
     has_unlisted = any(side.document.unreadable for side in sides)
     counted = Count("tensor", len(read), len(compared), has_unlisted=has_unlisted)
     unchanged = [e.path for e in read if not e.difference.differs and e.a.dtype == e.b.dtype]
@@ -201,8 +217,9 @@ def diff(
         a=sides[0].document.file,
         b=sides[1].document.file,
         unchanged=tuple(unchanged),
-        changed=tuple(sorted(changed, key=_sort_key, reverse=True)),
-        states={repr(path): structure.parameter_at(path) for path in states},
+        changed=tuple(changed),
+        roles=roles,
+        is_partial=bool(unread_parts),
         only_a=tuple(aligned.only_a),
         only_b=tuple(aligned.only_b),
         mismatched=tuple(form for form in forms if form.a != form.b),
@@ -213,8 +230,11 @@ def diff(
     )
 
 
-def _select(aligned: Alignment, globs: Globs) -> None:
+def _select(aligned: Alignment, globs: Globs, sides: list[Checkpoint]) -> None:
     paths = [left[0] for left, _ in aligned.pairs] or aligned.only_a + aligned.only_b
+    known = [*paths, *aligned.only_a, *aligned.only_b, *(v.path for s in sides for v in s.visits)]
+    if unmatched := [p for p in globs.patterns if not any(map(Globs([p]).covers, known))]:
+        raise no_match(unmatched, paths)
     aligned.pairs = [pair for pair in aligned.pairs if any(globs.covers(path) for path, _ in pair)]
     aligned.only_a = list(filter(globs.covers, aligned.only_a))
     aligned.only_b = list(filter(globs.covers, aligned.only_b))
@@ -237,8 +257,23 @@ def _change(path: Path, difference: Difference) -> Change:
     return Change(path, max_abs, difference.rel_l2, difference.cosine, difference.non_finite)
 
 
-def _sort_key(change: Change) -> tuple[bool, float, float]:
-    return change.non_finite > 0, change.rel_l2 or 0.0, change.max_abs or 0.0
+def _sort_key(change: Change, role: Role) -> tuple[float, ...]:
+    group = not change.non_finite, KINDS.index(role.kind), role.is_counter
+    return *group, -(change.rel_l2 or 0.0), -(change.max_abs or 0.0)
+
+
+def _unread_parts(sides: list[Checkpoint]) -> Iterator[Skipped]:
+    in_a, in_b = (side.document.unread for side in sides)
+    for what in dict.fromkeys([*in_a, *in_b]):
+        where = "both" if what in in_a and what in in_b else "A" if what in in_a else "B"
+        yield Skipped("values", f"{where}: {what}")
+
+
+def _scales(sides: list[Checkpoint], aligned: Alignment, changed: list[Change]) -> Outcomes:
+    paths = {repr(change.path) for change in changed}
+    pairs = [pair for pair in aligned.pairs if repr(pair[0][0]) in paths]
+    for name, side, items in zip("AB", sides, zip(*pairs, strict=True), strict=False):
+        yield from unapplied_scales(name, side, ((p, t) for p, t in items if isinstance(t, Tensor)))
 
 
 def _damage(sides: list[Checkpoint], aligned: Alignment, compared: list[_Compared]) -> Outcomes:
@@ -255,7 +290,6 @@ def _damage(sides: list[Checkpoint], aligned: Alignment, compared: list[_Compare
 def _skipped(measured: list[Difference], sides: list[Checkpoint], globs: Globs | None) -> Outcomes:
     if globs:
         yield Skipped("values", f"nothing outside {listing(globs.patterns)} was compared")
-    yield from (Skipped("values", what) for side in sides for what in side.document.unread)
     for reason, number in Counter(d.failure.reason for d in measured if d.failure).items():
         yield Skipped("values", f"{count(number, 'tensor')}: {reason}")
     if any(side.document.file for side in sides):

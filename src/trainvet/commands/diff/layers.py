@@ -1,0 +1,37 @@
+"""The change of each layer, from the changes of its tensors."""
+
+import math
+from dataclasses import dataclass
+
+from trainvet.commands.diff.run import DiffResult
+from trainvet.core.text import natural_key
+
+
+@dataclass(slots=True)
+class LayerChange:
+    name: str
+    rel_l2: float | None = None  # the largest of its changed parameters that were not all zero
+    non_finite: int = 0  # of its buffers too
+    from_zero: int = 0  # parameters that were all zero, for which no change is relative
+    buffers: int = 0  # that changed
+
+
+def changes_by_layer(result: DiffResult) -> list[LayerChange]:
+    """Return the layers by name, or none if none changed. Unchanged ones show what was frozen."""
+    layers: dict[str, LayerChange] = {}
+    for change in result.changed:
+        role = result.role_of(change.path)
+        if role.layer is None or role.is_counter:
+            continue
+        layer = layers.setdefault(role.layer, LayerChange(role.layer))
+        layer.non_finite += change.non_finite
+        if role.kind != "parameter":
+            layer.buffers += 1
+        elif change.is_from_zero:
+            layer.from_zero += 1
+        elif change.rel_l2 is not None and math.isfinite(change.rel_l2):
+            layer.rel_l2 = max(layer.rel_l2 or 0, change.rel_l2)
+    for role in map(result.role_of, result.unchanged if layers else ()):
+        if role.layer is not None and role.kind == "parameter":
+            layers.setdefault(role.layer, LayerChange(role.layer))
+    return sorted(layers.values(), key=lambda layer: natural_key(layer.name))
