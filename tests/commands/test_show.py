@@ -60,9 +60,9 @@ def test_a_folded_row_has_the_figures_of_all_its_members():
     assert re.search(r"h\.\{0\.\.100\}\.w ×101 +float32 +10 +cpu +0 +100 +50 +29\.2", text)
 
 
-def test_every_tensor_with_a_finding_is_shown_however_many():
+def test_every_tensor_with_a_finding_is_counted_however_many():
     text = str(trainvet.show({f"h.{n}.weight": torch.full((20,), NAN) for n in range(500)}))
-    assert text.count("20 NaN (100%)") == 500 and "and 488 more (--all)" in text
+    assert "10,000 NaN (100%)" in text and "and 488 more (--all)" in text
 
 
 def test_everything_that_is_not_a_tensor_is_shown_too():

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from helpers import ROOT
 
@@ -92,6 +93,19 @@ def test_flagged_rows_are_kept_beyond_the_limit():
     rows = [*numbered(9), Row("bad", [number(9)], style="error")]
     *_, bad, rest = lines(Table(TWO, rows, limit=3, keeps_flagged=True))
     assert bad.split() == ["bad", "9"] and rest == "  … 6 more, with no findings (--all)"
+    many = lines(Table(TWO, numbered(99, style="error"), limit=3, keeps_flagged=True))
+    assert many[-1] == "  … 93 more (--all)"
+
+
+def test_many_tensors_with_one_fault_fold_without_the_healthy_or_other_faults():
+    state = {f"h.{n // 20}.e.{n % 20}.weight": np.full(9, np.nan) for n in range(80)}
+    state["h.3.e.18.weight"][1:] = state["h.3.e.19.weight"][:] = 1
+    result = trainvet.show(state)
+    tree = [line for line in result.to_text(width=200).splitlines() if line.startswith("h.")]
+    labels = [line.partition("  ")[0] for line in tree]
+    assert labels[0] == "h.{0..2}.e.{0..19}.weight ×60" and "540 NaN (100%)" in tree[0]
+    assert labels[1:] == ["h.3.e.{0..17}.weight ×18", "h.3.e.18.weight", "h.3.e.19.weight"]
+    assert len(result.findings) == 79
 
 
 def test_inline_names_are_folded_and_then_cut():

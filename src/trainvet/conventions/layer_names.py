@@ -48,16 +48,33 @@ def fold_names(names: Sequence[str], *, brief: bool = False) -> list[str]:
     """Merge names that differ only in their numbers. With `brief`, each gets its count, as ×12."""
     folded: list[str] = []
     for alike in _grouped(names, pattern_of):
-        slots = zip(*(split_numbers(name)[1::2] for name in alike), strict=True)
-        # `h.{0,1}.e.{0,1}` stands for four names, so with fewer only the first number is merged.
-        is_full = math.prod(len(set(slot)) for slot in slots) == len(set(alike))
-        for group in [alike] if is_full else _grouped(alike, lambda n: (*split_numbers(n)[2:],)):
+        for group in _split_unless_full(alike):
             if len(set(group)) < MIN_REPEATS:
                 folded += group
             else:
                 repeats = f" ×{len(group):,}" if brief else ""
                 folded.append(merge_names(group, brief=brief) + repeats)
     return folded
+
+
+def exact_groups(alike: Sequence[str]) -> list[list[str]]:
+    """Split names of one pattern into groups whose merged name stands for no other name."""
+    blocks: dict[frozenset[tuple[str, ...]], list[str]] = {}
+    for names in _grouped(alike, lambda name: (*split_numbers(name)[:2],)):
+        # First numbers that are followed by the same other numbers belong together.
+        blocks.setdefault(frozenset(map(_after_first_number, names)), []).extend(names)
+    return [group for block in blocks.values() for group in _split_unless_full(block)]
+
+
+def _split_unless_full(names: list[str]) -> list[list[str]]:
+    slots = zip(*(split_numbers(name)[1::2] for name in names), strict=True)
+    # `h.{0,1}.e.{0,1}` stands for four names, so with fewer only the first number is merged.
+    is_full = math.prod(len(set(slot)) for slot in slots) == len(set(names))
+    return [names] if is_full else _grouped(names, _after_first_number)
+
+
+def _after_first_number(name: str) -> tuple[str, ...]:
+    return tuple(split_numbers(name)[2:])
 
 
 def _grouped(names: Sequence[str], key: Callable[[str], Hashable]) -> list[list[str]]:

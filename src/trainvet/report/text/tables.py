@@ -42,8 +42,9 @@ def draw_facts(facts: Facts, terminal: Terminal, draw_blocks: DrawBlocks) -> Ite
 
 def draw_table(table: Table, terminal: Terminal, draw_blocks: DrawBlocks) -> Iterator[Line]:
     rows = list(terminal.first(table.rows, table.limit))
-    if table.keeps_flagged:
-        rows += [row for row in table.rows[len(rows) :] if row.style in ("error", "warning")]
+    flagged = [row for row in table.rows[len(rows) :] if row.style in ("error", "warning")]
+    kept = terminal.first(flagged, table.limit) if table.keeps_flagged else []
+    rows += kept
     columns = _filled_columns(table, rows, terminal)
     has_header = any(filled.spans[0][0] for filled in columns)
     header_row = Row(table.columns[0].title if has_header else "", style="dim")
@@ -62,7 +63,8 @@ def draw_table(table: Table, terminal: Terminal, draw_blocks: DrawBlocks) -> Ite
             yield line
         yield from draw_blocks(row.details, terminal)
     if rest := len(table.rows) - len(rows):
-        yield more(rest, indent=len(_INDENT), has_no_findings=table.keeps_flagged)
+        has_no_findings = table.keeps_flagged and len(kept) == len(flagged)
+        yield more(rest, indent=len(_INDENT), has_no_findings=has_no_findings)
     if dropped:
         remark = with_all_hint(f"No room for {listing(dropped, 8)}")
         yield from terminal.wrap(f"{remark}.", 0, "dim")

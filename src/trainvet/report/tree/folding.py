@@ -1,14 +1,15 @@
 """The rows of an outline. Siblings that differ only by a number in their name share a row."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from trainvet.contents.outline import Entry
-from trainvet.conventions.layer_names import MIN_REPEATS, merge_names, pattern_of
+from trainvet.conventions.layer_names import MIN_REPEATS, exact_groups, merge_names, pattern_of
 from trainvet.core.paths import key_text
 from trainvet.core.tree import Key
 
 _MAX_ENTRIES_UNFOLDED = 60
+_MAX_FLAGGED_UNFOLDED = 24
 _MIN_REPEATED_VALUES = 12  # top1, top3 and top5 are each worth their line
 _MAX_ROWS_PER_CONTAINER = 400
 _MIN_EMPTY_FIELDS = 4
@@ -23,8 +24,11 @@ class TreeRow:
     remark: str = ""  # what was left out here
 
 
-def rows_of(root: Entry, flagged: Collection[int], shows_all: bool) -> Iterator[TreeRow]:
-    """Yield the rows. `flagged` has the ids of entries with findings, which are never folded."""
+def rows_of(root: Entry, flagged: Mapping[int, str], shows_all: bool) -> Iterator[TreeRow]:
+    """Yield the rows. `flagged` has the severity of each entry with a finding, by its id.
+
+    Such entries are folded only if they are many, and only with others that have the same fault.
+    """
     entries = list(root.preorder())
     folds = not shows_all and len(entries) > _MAX_ENTRIES_UNFOLDED
     ids = _structure_ids(entries, flagged) if folds else None
@@ -37,21 +41,29 @@ def rows_of(root: Entry, flagged: Collection[int], shows_all: bool) -> Iterator[
             stack += _child_rows(row, ids)[::-1]
 
 
-def _structure_ids(entries: list[Entry], flagged: Collection[int]) -> dict[int, int]:
+def _structure_ids(entries: list[Entry], flagged: Mapping[int, str]) -> dict[int, int]:
     """Number the entries: equally for equal structure, and negatively if they hold a finding."""
     ids: dict[int, int] = {}
     known: dict[str, int] = {}
     for entry in reversed(entries):
         children = [(child.path[-1], ids[id(child)]) for child in entry.children]
-        if id(entry) in flagged or any(structure < 0 for _, structure in children):
-            ids[id(entry)] = -1 - len(ids)
-            continue
         if t := entry.tensor:
             structure = f"{t.dtype}{t.shape}{t.device}{t.layout}{t.unreadable}"
         else:
             structure = f"{entry.kind}{entry.type_name}{children}"
-        ids[id(entry)] = known.setdefault(structure, len(known))
+        if severity := flagged.get(id(entry)):
+            is_rare = len(flagged) <= _MAX_FLAGGED_UNFOLDED
+            structure += f" {id(entry)}" if is_rare else f" {severity}{_fault(entry)}"
+        number = known.setdefault(structure, len(known))
+        holds_finding = severity or any(inner < 0 for _, inner in children)
+        ids[id(entry)] = -1 - number if holds_finding else number
     return ids
+
+
+def _fault(entry: Entry) -> tuple[bool, ...]:
+    """Whether it has NaN, Inf and finite values."""
+    summary = entry.tensor.measured.summary if entry.tensor else entry.numbers
+    return (summary.nan > 0, summary.inf > 0, summary.finite > 0) if summary else ()
 
 
 def _child_rows(parent: TreeRow, ids: dict[int, int] | None) -> list[TreeRow]:
@@ -68,12 +80,12 @@ def _child_rows(parent: TreeRow, ids: dict[int, int] | None) -> list[TreeRow]:
         empty = {index for index, column in enumerate(columns) if _is_empty_private(column)}
     if len(empty) < _MIN_EMPTY_FIELDS:
         empty.clear()
-    similar: dict[tuple[object, ...], list[int]] = {}
+    similar: dict[tuple[int, object], list[int]] = {}
     for index, label in enumerate(labels):
         if index not in empty:
             similar.setdefault((ids[id(columns[index][0])], pattern_of(label)), []).append(index)
     rows: dict[int, TreeRow] = {}
-    for indices in similar.values():
+    for indices in _without_false_blame(similar.items(), labels):
         is_value = columns[indices[0]][0].kind in ("value", "list")
         if len(indices) >= (_MIN_REPEATED_VALUES if is_value else MIN_REPEATS):
             members = [member for index in indices for member in columns[index]]
@@ -92,6 +104,18 @@ def _child_rows(parent: TreeRow, ids: dict[int, int] | None) -> list[TreeRow]:
     if empty:
         shown.append(TreeRow(depth, "", (), remark=f"{len(empty)} empty private fields"))
     return shown
+
+
+def _without_false_blame(
+    similar: Iterable[tuple[tuple[int, object], list[int]]], labels: Sequence[str]
+) -> Iterator[list[int]]:
+    """Yield the groups, with flagged ones split so that their label covers no healthy sibling."""
+    for (structure, _), indices in similar:
+        by_label = {labels[index]: index for index in indices}
+        if structure >= 0 or len(by_label) < len(indices):
+            yield indices
+        else:
+            yield from ([by_label[name] for name in names] for names in exact_groups([*by_label]))
 
 
 def _is_empty_private(column: Sequence[Entry]) -> bool:
