@@ -106,6 +106,7 @@ def test_limits_reach_the_workers_for_one_call(client, tmp_path, monkeypatch):
 
 
 def test_a_cluster_without_workers_says_so(tmp_path, monkeypatch, caplog):
+    np.save(tmp_path / "a.npy", np.arange(9.0))
     monkeypatch.setattr(connecting, "_SECONDS_FOR_A_WORKER", 0.1)
     monkeypatch.setattr(connecting, "_SECONDS_BETWEEN_COUNTS", 0.01)
     options = {"n_workers": 0, "processes": False, "host": "127.0.0.1", "protocol": "tcp://"}
