@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
 from trainvet.core.errors import ExternalError, UsageError
+from trainvet.core.signals import removed_on_termination
 
 
 def check_folder_exists(path: str) -> None:
@@ -23,13 +24,14 @@ def open_atomically(path: str) -> Iterator[BinaryIO]:
     folder = os.path.dirname(target)
     temporary = os.path.join(folder, f".trainvet-{os.urandom(6).hex()}.tmp")
     try:
-        with open(temporary, "xb") as file:
-            with suppress(OSError):
-                os.chmod(temporary, os.stat(target).st_mode & 0o777)  # Keep its permissions.
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(temporary, target)
+        with removed_on_termination(temporary):
+            with open(temporary, "xb") as file:
+                with suppress(OSError):
+                    os.chmod(temporary, os.stat(target).st_mode & 0o777)  # Keep its permissions.
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            os.replace(temporary, target)
         _sync_folder(folder)
     except OSError as error:
         hint = "Check that its folder exists, is writable and has room."
