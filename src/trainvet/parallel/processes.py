@@ -16,7 +16,7 @@ _PR_SET_PDEATHSIG = 1
 
 
 def process_pool(processes: int) -> Executor | None:
-    """Return a working pool, or None if there are no shared semaphores, as in some sandboxes."""
+    """Return a working pool, or None if the system lacks semaphores, descriptors or processes."""
     from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 
     try:
@@ -25,19 +25,40 @@ def process_pool(processes: int) -> Executor | None:
         return None
     try:
         list(pool.map(abs, range(processes)))  # or the first real jobs would get the blame
-    except (BrokenExecutor, OSError):
+    except (BrokenExecutor, OSError) as error:
+        started = list(pool._processes.values())
         pool.shutdown(wait=False, cancel_futures=True)
+        for process in started:  # A pool that did not start whole never ends them.
+            process.kill()
+            process.join()
+        if isinstance(error, OSError):
+            return None
         hint = "Put the call under `if __name__ == '__main__':`, or pass processes=1."
         raise ExternalError("worker processes could not be started", hint) from None
     return pool
 
 
 def end_with_parent() -> None:
-    """Have Linux kill this process when its parent ends. A killed parent cannot do so itself."""
+    """End this worker with its parent. A parent that is killed cannot end it itself."""
+    import multiprocessing
+    import threading
+
+    parent = multiprocessing.parent_process()
+    assert parent
     if sys.platform == "linux":
         import ctypes
 
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        # Under forkserver, the default from Python 3.14, Linux takes the server for the parent,
+        # and the server waits for its workers.
+        if os.getppid() == parent.pid:
+            return
+
+    def wait_and_exit() -> None:
+        parent.join()
+        os._exit(1)
+
+    threading.Thread(target=wait_and_exit, name="trainvet", daemon=True).start()
 
 
 def _start_worker() -> None:
