@@ -8,9 +8,10 @@ from collections.abc import Callable
 from typing import Any
 
 from trainvet.core.errors import ConfigError, ExternalError, NotFoundError, errors_in
+from trainvet.user_code.target_options import COMMIT_HASH
 
 # YAML 1.1 wants a dot and a signed exponent, so PyYAML alone reads 1e-4 as text.
-_EXPONENT = re.compile(r"[-+]?(\d[\d_]*\.?[\d_]*|\.\d[\d_]*)[eE][-+]?\d+$")
+_EXPONENT = re.compile(rf"(?!{COMMIT_HASH}$)[-+]?(\d[\d_]*\.?[\d_]*|\.\d[\d_]*)[eE][-+]?\d+$")
 
 
 class DottedDict(dict[Any, Any]):
@@ -45,11 +46,12 @@ def _read_yaml(text: str) -> Any:
         raise ValueError(str(error).partition("\n")[0]) from None
 
 
+# Each gives None for a file without content, which is more often a failed copy than a config.
 _READERS: dict[str, tuple[str, Callable[[str], Any]]] = {
     ".yaml": ("YAML", _read_yaml),
     ".yml": ("YAML", _read_yaml),
-    ".json": ("JSON", json.loads),
-    ".toml": ("TOML", tomllib.loads),
+    ".json": ("JSON", lambda text: json.loads(text) if text.strip() else None),
+    ".toml": ("TOML", lambda text: tomllib.loads(text) or None),
 }
 
 

@@ -2,6 +2,7 @@
 
 import ast
 import os
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
 from typing import Any, Self, TypedDict
@@ -11,6 +12,9 @@ from trainvet.core.validation import require_int
 
 # "name=value" strings, which are parsed, or a mapping, whose values are not.
 Assignments = str | Iterable[str] | Mapping[str, Any]
+# A hash such as 12e4567 also spells a float. Git abbreviates to 7 digits or more, and no count or
+# rate is written with that many, or with an exponent in the hundreds.
+COMMIT_HASH = r"(?=.{7}|.*[eE]\d{3})\d+[eE]\d+"
 _YAML_CONSTANTS = {"true": True, "false": False, "null": None, "none": None}
 
 
@@ -62,6 +66,8 @@ class RawValue(str):
 
     def literal(self) -> Any:
         """Parse a Python literal, or true, false or null. Return anything else as text."""
+        if re.fullmatch(COMMIT_HASH, self.strip()):
+            return str(self)
         try:
             return ast.literal_eval(self.strip())
         except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
