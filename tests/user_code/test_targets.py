@@ -4,12 +4,15 @@ import argparse
 import codecs
 import dataclasses
 import enum
+import signal
+import sys
 import textwrap
 from importlib.machinery import PathFinder
 from pathlib import Path
 
 import ml_collections
 import pytest
+from helpers import linux_only, run_json
 from omegaconf import OmegaConf
 
 from trainvet import TrainvetError
@@ -98,6 +101,41 @@ def test_python_path(project):
 def test_a_script_does_not_get_our_arguments(project):
     project({"job.py": "import argparse; x = argparse.ArgumentParser().parse_args()"})
     assert import_target("job.py:x", TargetOptions()) == argparse.Namespace()
+
+
+def test_a_function_does_not_get_our_arguments(project, monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["ours", "--json"])
+    project({"job.py": "import sys\ndef get_config(): return {'argv': sys.argv}"})
+    assert build_target("job.py:get_config", TargetOptions()).value == {"argv": ["job.py"]}
+    assert config("job.py") == {"argv": ["job.py"]}
+    assert build_target(lambda: sys.argv, TargetOptions()).value == ["ours", "--json"]
+
+
+@linux_only
+def test_under_the_command_a_target_sees_no_arguments_or_handlers(project):
+    code = """
+        import multiprocessing, signal, sys, numpy as np
+        def check():
+            assert sys.argv[1:] == []
+            assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+        check()
+        def batches():
+            check()
+            child = multiprocessing.get_context("fork").Process(target=check)
+            child.start()
+            child.join()
+            assert child.exitcode == 0
+            yield np.arange(6.0).reshape(2, 3)
+    """
+    project({"job.py": code})
+    status, document = run_json("audit", "job.py:batches")
+    assert (status, document["findings"]) == (0, [])
+
+
+def test_a_scripts_signal_handlers_do_not_stay(project):
+    project({"job.py": "import signal\nx = [signal.signal(signal.SIGINT, print)]"})
+    [before] = build_target("job.py:x", TargetOptions()).value
+    assert signal.getsignal(signal.SIGINT) is before
 
 
 def test_a_wrong_name_lists_what_there_is(project):
@@ -189,6 +227,8 @@ def test_files_as_people_save_them(name, encoding, newline):
         ("c.yaml", codecs.BOM_UTF8, "holds nothing"),
         ("c.json", b'{"a": 1,\n"b"}', "line 2"),
         ("c.json", b"[1]", "holds a list"),
+        ("c.json", b" \n", "holds nothing"),
+        ("c.toml", b"# lr = 1\n", "holds nothing"),
         ("c.toml", b"a = 1\nb = \n", "line 2"),
         ("c.ini", b"", "not a kind of config"),
     ],
@@ -197,6 +237,18 @@ def test_bad_files(name, data, said):
     Path(name).write_bytes(data)
     error = failure(config, name)
     assert (error.code, error.file, said in error.message) == ("config", name, True)
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        *[(text, text) for text in ("12e4567", "1234e56", "123456e7", "1e999")],
+        *[(text, float(text)) for text in ("1e5", "300e9", "12345e-6", "1.2345e6")],
+    ],
+)
+def test_a_commit_hash_is_no_number(text, value):
+    Path("c.yaml").write_text(f"read: {text}\nset: null")
+    assert config("c.yaml", set=f"set={text}") == {"read": value, "set": value}
 
 
 def test_python_configs(project):

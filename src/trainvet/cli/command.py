@@ -13,7 +13,7 @@ import click
 from trainvet.cli import output
 from trainvet.cli.options import repeatable_option
 from trainvet.cli.progress import delayed_progress
-from trainvet.core.errors import InternalError, OutOfMemoryError, TrainvetError
+from trainvet.core.errors import InternalError, TrainvetError, shortage
 
 if TYPE_CHECKING:
     from trainvet.parallel.tasks import Progress
@@ -54,7 +54,7 @@ class Command(click.Command):
     Args:
         progress_unit: What the progress bar counts, if not bytes.
         runs_user_code: Whether it does. What that code prints then goes to stderr.
-        interrupt_on_sigterm: Treat SIGTERM as Ctrl-C, so that the command can stop its workers.
+        interrupt_on_sigterm: Treat SIGTERM and SIGHUP as Ctrl-C, so that it can stop its workers.
     """
 
     def __init__(
@@ -69,6 +69,7 @@ class Command(click.Command):
         self._progress_unit = progress_unit
         self._runs_user_code = runs_user_code
         self._interrupt_on_sigterm = interrupt_on_sigterm
+        self._hides_arguments = False
         for add_option in _COMMON_OPTIONS:
             add_option(self)
         for parameter in self.params:
@@ -79,9 +80,9 @@ class Command(click.Command):
     def prepare_process(self) -> None:
         """Change the process-wide settings that this command needs."""
         if self._interrupt_on_sigterm:
-            import signal
+            from trainvet.core.signals import interrupt_on_termination
 
-            signal.signal(signal.SIGTERM, signal.default_int_handler)
+            interrupt_on_termination()
         if not self._runs_user_code:
             # Trees are many small objects that all stay alive, the collector's worst case.
             gc.set_threshold(200_000, 50, 50)
@@ -90,9 +91,12 @@ class Command(click.Command):
             os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
         elif not {"-h", "--help"}.intersection(sys.argv):
             output.reserve_stdout()
+            self._hides_arguments = True
 
     def invoke(self, ctx: click.Context) -> int:
         """Run the command, print its result or its error, and return the exit status."""
+        if self._hides_arguments:  # A dataset or a worker may parse them at any time.
+            del sys.argv[1:]
         options = dict(ctx.params)
         shows_traceback = options.pop("traceback")
         try:
@@ -131,6 +135,4 @@ class Command(click.Command):
 def _as_trainvet_error(error: Exception) -> TrainvetError:
     if isinstance(error, TrainvetError):
         return error
-    if isinstance(error, MemoryError):
-        return OutOfMemoryError("there was not enough memory", "Try again with more memory.")
-    return InternalError(f"unexpected {type(error).__name__}: {error}")
+    return shortage(error) or InternalError(f"unexpected {type(error).__name__}: {error}")

@@ -69,6 +69,7 @@ def program() -> None:
 
 def run() -> NoReturn:
     name = sys.argv[1] if sys.argv[1:] else ""
+    as_json = "--json" in sys.argv[2:]
     if name in _COMMANDS:
         _load_command(name).prepare_process()
     try:
@@ -76,7 +77,7 @@ def run() -> NoReturn:
     except click.ClickException as error:
         error.show(message := io.StringIO())
         sys.stderr.write(without_secrets(message.getvalue()))
-        if "--json" in sys.argv[2:] and name in _COMMANDS:
+        if as_json and name in _COMMANDS:
             print_json_error(name, UsageError(error.format_message().rstrip(".")))
         status = 2
     except click.Abort:  # Ctrl-C

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from trainvet.core.errors import TargetError, UsageError
+from trainvet.core.signals import separate_signal_handlers
 from trainvet.core.text import listing
 from trainvet.user_code.config_fields import field
 from trainvet.user_code.configs import load_config, name_of
-from trainvet.user_code.importing import did_you_mean, import_target
+from trainvet.user_code.importing import calling_target, did_you_mean, import_target, split_spec
 from trainvet.user_code.target_options import RawValue, TargetOptions, assignments
 from trainvet.user_code.tracebacks import user_errors
 
@@ -39,7 +40,8 @@ class Stage:
 
     @classmethod
     def of(cls, target: Any, options: TargetOptions) -> Self:
-        name, function = _resolve(target, options, None)
+        with separate_signal_handlers():
+            name, function = _resolve(target, options, None)
         if not callable(function):
             hint = "A stage is a function that takes the batch."
             raise TargetError(f"{name} cannot be called", hint)
@@ -73,6 +75,7 @@ class Stage:
         return call
 
 
+@separate_signal_handlers()
 def build_target(
     target: Any,
     options: TargetOptions,
@@ -102,7 +105,9 @@ def build_target(
     by_position = [
         keywords.pop(n, p.default) for n, p in declared.items() if p.kind is p.POSITIONAL_ONLY
     ]
-    with user_errors(name):
+    # A live function is part of the caller's program, and may read that program's arguments.
+    is_live = name_of(target) is None
+    with user_errors(name) if is_live else calling_target(split_spec(name)[0], name):
         return BuiltTarget(found(*by_position, **keywords), config, name, given, uses_config)
 
 

@@ -10,7 +10,12 @@ from trainvet.core.errors import ConfigError, TrainvetError, UsageError
 from trainvet.core.text import count
 from trainvet.user_code import config_files
 from trainvet.user_code.config_fields import keys_of, missing_fields, override_field
-from trainvet.user_code.importing import attribute, import_file_or_module, split_spec
+from trainvet.user_code.importing import (
+    attribute,
+    calling_target,
+    import_file_or_module,
+    split_spec,
+)
 from trainvet.user_code.target_options import TargetOptions, assignments
 from trainvet.user_code.tracebacks import user_errors
 
@@ -68,7 +73,7 @@ def _from_code(module: Any, name: str | None, where: str) -> Any:
     # As in ml_collections' flags, config.py:small can also mean get_config("small").
     if name and not hasattr(module, name.partition(".")[0]) and _accepts(chooser, name):
         try:
-            with user_errors(f"{where}:{_DEFAULT_FUNCTION}({name!r})"):
+            with calling_target(where, f"{where}:{_DEFAULT_FUNCTION}({name!r})"):
                 return module.get_config(name)
         except TrainvetError as error:
             if not isinstance(error.__cause__, KeyError):
@@ -79,7 +84,7 @@ def _from_code(module: Any, name: str | None, where: str) -> Any:
     if not _accepts(found):
         message = f"{name or _DEFAULT_FUNCTION} needs arguments"
         raise ConfigError(message, f"Choose a config, as in {where}:NAME.", where)
-    with user_errors(f"{where}:{name or _DEFAULT_FUNCTION}"):
+    with calling_target(where, f"{where}:{name or _DEFAULT_FUNCTION}"):
         return found()
 
 

@@ -11,13 +11,22 @@ import inspect
 import os
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from trainvet.core.errors import ExternalError, NotFoundError, TargetError, UsageError
+from trainvet.core.errors import (
+    ExternalError,
+    NotFoundError,
+    TargetError,
+    UsageError,
+    UserCodeError,
+)
 from trainvet.core.text import listing
+from trainvet.user_code import reloading
+from trainvet.user_code.file_guard import protect_files
 from trainvet.user_code.target_options import TargetOptions
 from trainvet.user_code.tracebacks import user_errors
 
@@ -90,17 +99,37 @@ def import_file_or_module(where: str, options: TargetOptions) -> ModuleType:
         raise NotFoundError(problem, hint, where)
     else:
         name = where
-    # A script that parses its arguments on import must not be given ours.
+    reloading.forget_edited_modules()
+    is_new, what = name not in sys.modules, f"importing {where}"
+    try:
+        with protect_files(what), user_errors(what), reloading.track_imports(), _as_script(where):
+            return importlib.import_module(name)
+    except UserCodeError:
+        if is_new:  # It is still there if it caught the guard's exception.
+            reloading.forget_module(name)
+        raise
+
+
+@contextmanager
+def calling_target(where: str, name: str) -> Iterator[None]:
+    """Surround the call of an imported function, which may parse arguments or import more."""
+    guard = protect_files(f"an import in {name}", only_in_imports=True)
+    with guard, user_errors(name), reloading.track_imports(), _as_script(where):
+        yield
+
+
+@contextmanager
+def _as_script(where: str) -> Iterator[None]:
     ours, sys.argv = sys.argv, [where]
     try:
-        with user_errors(f"importing {where}"):
-            return importlib.import_module(name)
+        yield
     finally:
         sys.argv = ours
 
 
 def _prepend_to_sys_path(*folders: str | Path) -> None:
     wanted = list(dict.fromkeys(os.path.abspath(folder) for folder in folders))
+    reloading.add_project_folders(wanted)
     sys.path[:] = [*wanted, *(entry for entry in sys.path if entry not in wanted)]
 
 
@@ -116,6 +145,7 @@ def _module_name(file: Path, where: str, python_path: list[str]) -> str:
         root = Path.cwd() if Path.cwd() in root.parents else root.parent  # a namespace package
     _prepend_to_sys_path(*python_path, root)
     # Siblings within a package come last, or its logging.py would hide Python's.
+    reloading.add_project_folders([str(file.parent)])
     if str(file.parent) not in sys.path:
         sys.path.append(str(file.parent))
     for base in (root, Path.cwd()):

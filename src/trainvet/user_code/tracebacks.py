@@ -20,6 +20,7 @@ _INTERNAL_FILE = re.compile(
 _FROM_A_WORKER = re.compile(r"Caught \w+ in .*?\nOriginal (Traceback .*)", re.DOTALL)
 _FRAME = re.compile(r'^  File "(.*)", line (\d+), in (.*)\n(?:    .*\n)*', re.M)
 _LIBRARIES = (os.path.dirname(os.__file__), f"-packages{os.sep}")
+MAIN_GUARD_ADVICE = 'Put what runs the script under `if __name__ == "__main__":`.'
 _MAX_FRAMES = 12
 _MAX_TEXT_LENGTH = 2000
 
@@ -58,12 +59,17 @@ class Failure(NamedTuple):
             lines.append(f'File "{file}", line {number}, in {name}')
             if source := linecache.getline(file, int(number)).strip():
                 lines.append(f"  {source}")
-        is_users = any(all(part not in file for part in _LIBRARIES) for file, _, _ in shown)
+        is_users = not all(is_library_file(file) for file, _, _ in shown)
         return cls(" ".join(text[:_MAX_TEXT_LENGTH].split()).rstrip("."), tuple(lines), is_users)
 
     def hint(self, advice: str) -> str:
         """Return the advice, followed by the frames on lines of their own."""
         return "\n".join([advice, *self.frames])
+
+
+def is_library_file(file: str) -> bool:
+    """Return whether it is part of Python or of an installed package."""
+    return any(part in file for part in _LIBRARIES)
 
 
 @contextmanager
@@ -83,7 +89,7 @@ def _advice(error: BaseException, failure: Failure) -> str:
     if isinstance(error, ModuleNotFoundError):
         return "Install it beside trainvet or, if it is yours, name its folder with --python-path."
     if isinstance(error, SystemExit):
-        return 'Put what runs the script under `if __name__ == "__main__":`.'
+        return MAIN_GUARD_ADVICE
     if failure.is_in_user_code:
         return "It came from your code, here:"
     return "It came from here:" if failure.frames else ""

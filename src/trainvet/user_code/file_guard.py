@@ -1,0 +1,150 @@
+"""Stop the user's code before it replaces, changes, moves or deletes a file that was there before.
+
+This guards against accidents, and is no sandbox. `file_changes` says which changes are seen.
+"""
+
+import inspect
+import os
+import re
+import stat
+import threading
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import FrameType
+
+from trainvet.core.errors import UserCodeError
+from trainvet.user_code.file_changes import Change, observe_changes
+from trainvet.user_code.tracebacks import MAIN_GUARD_ADVICE, Failure
+
+_DISPOSABLE = (".lock", ".pid", ".pyc")
+_LOG_NAME = re.compile(r"(?<![a-z])(logs?|stdout|stderr)(?![a-z])|\.(out|err)$", re.IGNORECASE)
+_CACHE_FOLDER_NAME = re.compile(r"__pycache__|\.cache|torchinductor_.*")
+_CACHE_VARIABLE = re.compile(
+    r".*_CACHE(_?DIR|_HOME)?|(HF|TORCH|KERAS|XDG_CONFIG)_HOME|.*CONFIG_?DIR|(LOCAL)?APPDATA"
+)
+
+
+class _Stop(BaseException):
+    """Not an Exception, which a training loop may catch and go on."""
+
+
+@contextmanager
+def protect_files(what: str, *, only_in_imports: bool = False) -> Iterator[None]:
+    """Raise a UserCodeError, in place of the block's first change to an existing file.
+
+    Args:
+        what: A phrase such as "importing train.py".
+        only_in_imports: Let the block's own code change files, but not a module that it imports.
+    """
+    guard = _Guard(what, only_in_imports)
+    try:
+        with observe_changes(guard.check):
+            yield
+    except (_Stop, Exception):
+        if guard.error is None:
+            raise
+    finally:
+        guard.outer_frames.clear()  # or they would keep their variables alive
+    if guard.error:  # also if a bare `except:` or another thread has swallowed the stop
+        raise guard.error from None
+
+
+@dataclass
+class _Guard:
+    what: str
+    only_in_imports: bool
+    outer_frames: set[FrameType] = field(default_factory=lambda: set(_frames()))
+    created: set[Path] = field(default_factory=set)
+    error: UserCodeError | None = None
+    # Threads that ran before belong to the caller's program, such as a notebook's kernel.
+    other_threads: set[int | None] = field(
+        default_factory=lambda: {t.ident for t in threading.enumerate()} - {threading.get_ident()}
+    )
+    process: int = field(default_factory=os.getpid)
+
+    def check(self, change: Change) -> None:
+        if threading.get_ident() in self.other_threads and os.getpid() == self.process:
+            return
+        # Writing follows a link, while renaming and deleting act on the link itself.
+        folder, name = os.path.split(change.path.rstrip(os.sep))
+        path = Path(os.path.realpath(folder), name)
+        if change.action in ("overwrite", "append to", "change") or name == os.pardir:
+            path = Path(os.path.realpath(path))
+        if not os.path.lexists(path):
+            if change.action not in ("move", "delete"):
+                self.created.add(path)
+        elif change.action != "create" and (lost := self._first_loss(path, change)):
+            self._stop(change, lost)
+
+    def _first_loss(self, path: Path, change: Change) -> Path | None:
+        if self.only_in_imports and not self._is_importing():
+            return None
+        if self._is_new(path):
+            return None
+        is_tree = change.action in ("move", "delete") and path.is_dir() and not path.is_symlink()
+        for file in path.rglob("*") if is_tree else [path]:
+            if not self._is_new(file) and _is_worth_keeping(file, change):
+                return file
+        return None
+
+    def _is_new(self, path: Path) -> bool:
+        return not self.created.isdisjoint([path, *path.parents])
+
+    def _inner_frames(self) -> list[FrameType]:
+        return [frame for frame in reversed(_frames()) if frame not in self.outer_frames]
+
+    def _is_importing(self) -> bool:
+        return any(frame.f_code.co_name == "<module>" for frame in self._inner_frames())
+
+    def _stop(self, change: Change, file: Path) -> None:
+        shown = file.relative_to(Path.cwd()) if file.is_relative_to(Path.cwd()) else file
+        message = f"{self.what} was stopped before it could {change.action} {shown}"
+        inner = self._inner_frames()
+        frames = [(f.f_code.co_filename, str(f.f_lineno), f.f_code.co_name) for f in inner]
+        advice = f"{MAIN_GUARD_ADVICE} If the file is a cache, write it only when it is missing."
+        hint = Failure.at("", frames).hint(advice)
+        self.error = self.error or UserCodeError(message, hint)
+        raise _Stop(message)
+
+
+def _is_worth_keeping(file: Path, change: Change) -> bool:
+    try:
+        status = file.stat()
+    except OSError:
+        return False
+    if not stat.S_ISREG(status.st_mode) or not status.st_size or file.suffix in _DISPOSABLE:
+        return False
+    callers = {frame.f_globals.get("__name__") for frame in _frames()}
+    if "tempfile" in callers:  # cleaning up what it made, whenever the garbage is collected
+        return False
+    is_log = "logging" in callers or _LOG_NAME.search(f"{file.parent.name}/{file.name}")
+    if is_log and (change.action == "append to" or file.is_symlink()):
+        return False
+    # Some projects keep their checkpoints in ~/.cache.
+    return change.saves_tensors or not _is_in_a_cache(file)
+
+
+def _is_in_a_cache(file: Path) -> bool:
+    """Whether it is where libraries keep downloads and settings, and the project is not."""
+    named = {
+        Path(os.path.realpath(os.path.expanduser(folder)))
+        for name, folder in os.environ.items()
+        if folder and _CACHE_VARIABLE.fullmatch(name)
+    }
+    home = Path(os.path.realpath(os.path.expanduser("~")))
+    named |= {(home / name).resolve() for name in (".cache", "Library/Caches")}
+    return any(
+        folder in named
+        or _CACHE_FOLDER_NAME.fullmatch(folder.name)
+        or (folder.parent == home and folder.name.startswith("."))
+        for folder in file.parents
+        if not Path.cwd().is_relative_to(folder)
+    )
+
+
+def _frames() -> list[FrameType]:
+    """Return this thread's stack, the innermost frame first."""
+    return [frame for frame, _ in traceback.walk_stack(inspect.currentframe())]
