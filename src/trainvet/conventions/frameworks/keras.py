@@ -50,7 +50,9 @@ def _as_model(path: Path, node: Fields) -> KerasModel | None:
 
 
 def _lists_layers(node: Node) -> bool:
-    return isinstance(node, Fields) and "backend" in node and any(k in node for k in _LAYER_LISTS)
+    if not (isinstance(node, Fields) and any(key in node for key in _LAYER_LISTS)):
+        return False
+    return any(isinstance(layer, Fields) and "weight_names" in layer for layer in node.nodes)
 
 
 def _tensors_in(group: Node) -> dict[Path, Tensor]:
