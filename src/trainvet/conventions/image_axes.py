@@ -12,15 +12,17 @@ MIN_SIDE = 4
 _MAX_BANDS = 16
 
 
-def channel_axis(shape: Sequence[int]) -> int | None:
+def channel_axis(shape: Sequence[int], is_sample: bool = False) -> int | None:
     """Return the negative index of the channel axis, or None unless these are clearly images.
 
     Unlike `guess_layout`, it refuses a shape such as 32×32×8, which a batch of sequences has too.
+    `is_sample` says that no axis counts items, so that four axes are those of one video.
     """
     if len(shape) < 3:
         return None
     is_multiband = 0 < shape[-3] <= _MAX_BANDS < min(shape[-2:])
-    return _colour_axis(shape, has_frames=len(shape) == 5) or (-3 if is_multiband else None)
+    has_frames = len(shape) == 5 or (is_sample and len(shape) == 4)
+    return _colour_axis(shape, has_frames) or (-3 if is_multiband else None)
 
 
 def guess_layout(

@@ -1,15 +1,19 @@
 """Opening a target as a source of batches, changed only as the options say."""
 
 import importlib.util
-from collections.abc import Collection, Generator, Iterable, Mapping
+from collections.abc import Collection, Generator, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
+from trainvet.conventions.frameworks import webdataset
 from trainvet.conventions.frameworks.framework import Splits
 from trainvet.core.errors import EmptyLoaderError, TargetError, TrainvetError
 from trainvet.core.text import count
 from trainvet.core.validation import require_torch
-from trainvet.loaders import splits
+from trainvet.loaders import splits, wrappers
+from trainvet.loaders.samplers import batch_sampler_of, index_sampler
+from trainvet.loaders.wrappers import length
 from trainvet.user_code.calling import DEFAULT_BATCH_SIZE, BuiltTarget, build_target
 from trainvet.user_code.target_options import TargetOptions
 from trainvet.user_code.tracebacks import user_errors
@@ -19,18 +23,19 @@ from trainvet.user_code.tracebacks import user_errors
 class DataSource:
     """One split of a target: a DataLoader, or any other iterable of batches."""
 
-    batches: Iterable[Any]  # a DataLoader, if there is a dataset
+    batches: Iterable[Any]  # what a training loop would iterate over
     built: BuiltTarget
     split: str | None  # None if the target has no splits and --split was not given
-    dataset: Any = None
+    loader: Any = None  # the DataLoader that `batches` is or wraps
     is_wrapped: bool = False  # the target gave a dataset, and trainvet made the loader
     original: Any = None  # the loader before the options changed it
     others: Splits = field(default_factory=dict)  # the target's other splits
     remarks: tuple[str, ...] = ()  # on options that could not take full effect
+    unread_loaders: int = 0  # of this split, which has several
 
     @property
-    def loader(self) -> Any:
-        return None if self.dataset is None else self.batches
+    def dataset(self) -> Any:
+        return None if self.loader is None else self.loader.dataset
 
     @property
     def is_stream(self) -> bool:
@@ -59,7 +64,19 @@ class DataSource:
 
     @property
     def _batch_sampler(self) -> Any:
-        return getattr(self.loader, "batch_sampler", None)
+        return None if self.loader is None else batch_sampler_of(self.loader)
+
+    @property
+    def batches_itself(self) -> bool:
+        """Whether the dataset is known to yield batches, which the loader only passes on."""
+        is_passed_on = self.is_stream and self._batch_sampler is None
+        is_unchanged = is_passed_on and not self.has_custom_collate
+        return is_unchanged and webdataset.yields_batches(self.dataset)
+
+    @property
+    def may_hide_batches(self) -> bool:
+        """Whether what counts as one sample may really be a batch."""
+        return self.loader is not None and self._batch_sampler is None and not self.batches_itself
 
     @property
     def is_evaluation(self) -> bool:
@@ -80,14 +97,21 @@ class DataSource:
 
     def with_fallback_collate(self) -> Self:
         """Return a source that yields lists of samples, such as PIL images, if collating fails."""
-        if not self.lacks_collate_fn:
+        if not self.lacks_collate_fn or self.loader.batch_sampler is None:
             return self
         from trainvet.loaders.loader_copies import collate_or_list, copy_with
 
-        return replace(self, batches=copy_with(self.loader, collate_fn=collate_or_list))
+        return self.with_loader(copy_with(self.loader, collate_fn=collate_or_list))
+
+    def with_loader(self, loader: Any) -> Self:
+        return replace(self, batches=wrappers.around(self.batches, loader), loader=loader)
 
     def __iter__(self) -> Generator[Any, None, None]:
         """Yield the batches. An exception or an empty loader raises a usage error."""
+        with _generators_restored(self.loader):
+            yield from self._batches()
+
+    def _batches(self) -> Iterator[Any]:
         number = 0
         with user_errors(f"starting {self.built.name}"):
             iterator = iter(self.batches)
@@ -101,7 +125,8 @@ class DataSource:
                 number += 1
                 del batch
         finally:
-            is_kept = self.loader is None or self.loader.persistent_workers
+            is_users = self.loader is self.original
+            is_kept = self.loader is None or (is_users and self.loader.persistent_workers)
             if not is_kept and hasattr(iterator, "_shutdown_workers"):
                 iterator._shutdown_workers()  # now, since a traceback may keep it alive
         if not number:
@@ -125,7 +150,7 @@ class DataSource:
             return f"its sampler draws none of {count(size or 0, 'sample')}", "Check the sampler."
         if self.drops_last:
             few = "any samples that it has" if drawn is None else count(drawn, "sample")
-            size = loader.batch_sampler.batch_size
+            size = self._batch_sampler.batch_size
             why = f"{few} do not fill a batch of {size:,}, and drop_last drops them"
             return why, "Pass a smaller --batch-size, or set drop_last=False."
         if self.is_indexed:
@@ -133,22 +158,17 @@ class DataSource:
         return "its dataset's iterator ends at once", "Check its path, its filters and --split."
 
 
-def length(value: Any) -> int | None:
+@contextmanager
+def _generators_restored(loader: Any) -> Iterator[None]:
+    """The generators of a loader and of its sampler decide the order of the user's next epoch."""
+    owners = () if loader is None else (loader, index_sampler(loader))
+    generators = [getattr(owner, "generator", None) for owner in owners]
+    states = [(found, found.get_state()) for found in generators if hasattr(found, "set_state")]
     try:
-        return len(value)
-    except Exception:  # TypeError or NotImplementedError, depending on the class
-        return None
-
-
-def index_sampler(loader: Any) -> Any:
-    return getattr(loader.batch_sampler, "sampler", loader.sampler)
-
-
-def is_shuffled(sampler: Any) -> bool:
-    from torch.utils.data import SequentialSampler
-
-    is_in_order = isinstance(sampler, SequentialSampler | list | range)
-    return not is_in_order and bool(getattr(sampler, "shuffle", True))
+        yield
+    finally:
+        for generator, state in states:
+            generator.set_state(state)
 
 
 def import_torch() -> None:
@@ -181,41 +201,46 @@ def open_data_source(
 
 def open_split(built: BuiltTarget, found: Splits, options: TargetOptions) -> DataSource:
     split = splits.choose(found, options.split or "train", built.name)
-    value, remarks = found[split](), []
+    value, remarks, unread = found[split](), [], 0
     if inner := splits.splits_of(value, built.name):  # Lightning allows several loaders per split
         value = next(iter(inner.values()))()
-        if len(inner) > 1:
+        if unread := len(inner) - 1:
             remarks.append(f"{split} has {len(inner)} loaders, and this is the first")
     source = _source_of(value, built, split, options)
     others = {name: make for name, make in found.items() if name != split}
-    return replace(source, others=others, remarks=(*source.remarks, *remarks))
+    source = replace(source, others=others, unread_loaders=unread)
+    return replace(source, remarks=(*source.remarks, *remarks))
 
 
 def _source_of(
     value: Any, built: BuiltTarget, split: str | None, options: TargetOptions
 ) -> DataSource:
-    if not (splits.is_torch_data(value) or splits.is_dataset(value)):
+    original = wrappers.loader_in(value)
+    if original is None and not splits.is_dataset(value):
         return _plain_source(value, built, split, options)
     require_torch("batching a dataset")
     from trainvet.loaders.loader_copies import apply_options, default_loader
 
-    if splits.is_dataset(value):
+    if original is None:
         workers = 0 if options.debug else options.workers or 0
         loader = default_loader(value, options.batch_size or DEFAULT_BATCH_SIZE, workers)
-        source = DataSource(loader, built, split, value, is_wrapped=True, original=loader)
+        source = DataSource(loader, built, split, loader, is_wrapped=True, original=loader)
         if source.is_indexed and source.dataset_len is None:
             hint = "Give the loader instead, whose sampler knows the indices."
             raise TargetError(f"{built.name} is a dataset without a length", hint)
         return source
     if "batch_size" in built.given:
         options = replace(options, batch_size=None)
-    loader, remarks = apply_options(value, options)
-    return DataSource(loader, built, split, loader.dataset, original=value, remarks=remarks)
+    loader, remarks = apply_options(original, options)
+    return DataSource(value, built, split, original=original, remarks=remarks).with_loader(loader)
 
 
 def _plain_source(
     value: Any, built: BuiltTarget, split: str | None, options: TargetOptions
 ) -> DataSource:
+    if splits.is_setup(value):
+        hint = "Let it return the loaders too, or name the function that makes them."
+        raise TargetError(f"{built.name} gave a model or an optimizer, and no data", hint)
     if isinstance(value, Mapping) or splits.is_array(value):
         value = [value]  # one batch
     if isinstance(value, str | bytes) or not isinstance(value, Iterable):

@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from trainvet.findings import json_value
-from trainvet.loaders.data_source import DataSource, length
+from trainvet.loaders.data_source import DataSource
+from trainvet.loaders.samplers import batch_sampler_of
+from trainvet.loaders.wrappers import length
 from trainvet.user_code.config_fields import flat_fields
 from trainvet.user_code.configs import name_of
 from trainvet.user_code.target_options import TargetOptions
@@ -37,7 +39,7 @@ class LoaderDescription:
             config_source=name_of(options.config),
             config=None if config is None else {n: _plain(v) for n, v in flat_fields(config)},
             split=source.split,
-            dataset=None if source.dataset is None else type(source.dataset).__name__,
+            dataset=None if source.dataset is None else _class_name(source.dataset),
             dataset_len=source.dataset_len,
             count_attribute=next(((name, n) for name, n in counts if type(n) is int), None),
             loader=_settings(source),
@@ -56,6 +58,12 @@ class LoaderDescription:
             "loader": self.loader,
             "remarks": list(self.remarks),
         }
+
+
+def _class_name(dataset: Any) -> str:
+    """A DataLoader puts a DataPipe into a private wrapper."""
+    is_hidden = type(dataset).__name__.endswith("DataPipeSerializationWrapper")
+    return type(dataset._datapipe if is_hidden else dataset).__name__
 
 
 def _plain(value: Any) -> Any:
@@ -77,7 +85,7 @@ def _settings(source: DataSource) -> dict[str, Any]:
     settings = {"type": type(source.batches).__name__, "batches": length(source.batches)}
     if loader is None:
         return settings
-    batcher = loader.batch_sampler
+    batcher = batch_sampler_of(loader)
     sampler = loader.sampler if batcher is None else batcher
     sampler = sampler.sampler if type(sampler).__name__ == "BatchSampler" else sampler
     collate = loader.collate_fn

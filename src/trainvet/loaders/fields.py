@@ -82,7 +82,8 @@ class Field(FieldStats):
 class FieldAccumulator:
     """Sums up the leaves of many samples. The kernel's accumulators stay open until `finish`."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, of_samples: bool) -> None:
+        self._of_samples = of_samples  # and not of batches
         self._fields: dict[Path, Field] = {}
         # By path, dtype and number of channels.
         self._accumulators: dict[tuple[Path, str, int], list[kernel.Accumulator]] = {}
@@ -108,7 +109,7 @@ class FieldAccumulator:
         values = leaf.values
         if values is None or not values.size or not leaf.element.is_numeric:
             return
-        axis = None if leaf.role == "label" else channel_axis(values.shape)
+        axis = None if leaf.role == "label" else channel_axis(values.shape, self._of_samples)
         parts = [values] if axis is None else list(values.swapaxes(0, axis))
         key = (leaf.field, leaf.element.name, len(parts) if axis else 0)
         self._counts[key] += 1

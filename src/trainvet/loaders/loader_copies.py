@@ -5,9 +5,12 @@ from typing import Any
 
 from torch.utils import data
 
+from trainvet.conventions.frameworks import torch_geometric, webdataset
 from trainvet.core.errors import UsageError
 from trainvet.loaders.batch_slots import Uncollated
-from trainvet.user_code.dataset_wrappers import dataset_collate_fn
+from trainvet.loaders.samplers import batch_sampler_of, indexes_by_batch, is_stock
+from trainvet.loaders.wrappers import is_running, shallow_copy
+from trainvet.user_code.dataset_wrappers import dataset_collate_fn, inner_dataset
 from trainvet.user_code.target_options import TargetOptions
 from trainvet.user_code.tracebacks import Failure
 
@@ -16,19 +19,20 @@ _PREFETCH = 2  # DataLoader's default
 
 
 def default_loader(dataset: Any, batch_size: int, workers: int) -> data.DataLoader[Any]:
+    if webdataset.yields_batches(dataset):
+        return data.DataLoader(dataset, None, num_workers=workers)
     collate = dataset_collate_fn(dataset, *_COLLATE_NAMES)
+    collate = collate or torch_geometric.collate_fn_for(inner_dataset(dataset))
     return data.DataLoader(dataset, batch_size, num_workers=workers, collate_fn=collate)
 
 
 def copy_with(loader: Any, **attributes: Any) -> Any:
     """Copy the loader and set attributes. A subclass keeps its behaviour and its arguments."""
-    if hasattr(type(loader), "__copy__"):
-        copied = copy.copy(loader)
-    else:  # under copy.copy, some subclasses would build a new loader
-        copied = object.__new__(type(loader))
-        vars(copied).update(vars(loader))
+    copied = copy.copy(loader) if hasattr(type(loader), "__copy__") else shallow_copy(loader)
     # DataLoader forbids setting these once it is built.
     vars(copied).update(attributes, _iterator=None)
+    if vars(copied).get("_initial_iter_for_state_dict"):  # a StatefulDataLoader would reuse it
+        copied._initial_iter_for_state_dict = False
     for name, inner in vars(loader).items():  # Accelerate's loaders delegate to an inner one
         if isinstance(inner, data.DataLoader) and inner.dataset is loader.dataset:
             vars(copied)[name] = copy_with(inner, **attributes)
@@ -62,8 +66,9 @@ def with_workers(loader: Any, workers: int) -> Any:
 def apply_options(loader: Any, options: TargetOptions) -> tuple[Any, tuple[str, ...]]:
     """Return the loader with the options applied, and remarks on any that could not be."""
     remarks, original = [], loader
-    if hasattr(type(loader), "__copy__"):  # it counts epochs, and ours must not be among them
-        loader = original = copy_with(loader)
+    # A loader may count epochs or keep its place, and ours must not be among them.
+    if not (is_running(loader) or hasattr(type(loader), "__del__")):
+        loader = copy_with(loader)
     if options.batch_size:
         loader = _with_batch_size(loader, options.batch_size)
     workers = 0 if options.debug else options.workers
@@ -78,8 +83,7 @@ def apply_options(loader: Any, options: TargetOptions) -> tuple[Any, tuple[str, 
         else:
             name = type(getattr(sampler, "sampler", sampler)).__name__
             remarks.append(f"--debug leaves the order to {name}, which has no `shuffle` to unset")
-    running = (v for n, v in vars(original).items() if n != "_iterator" and hasattr(v, "__next__"))
-    if loader is not original and next(running, None) is not None:
+    if loader is not original and is_running(original):
         hint = "Change it with --set or --arg, or give its dataset as the target."
         message = f"{type(original).__name__} starts as it is built, so options cannot change it"
         raise UsageError(message, hint)
@@ -93,12 +97,15 @@ def _copy_setting(holder: Any, name: str, value: Any) -> Any:
 
 
 def _with_batch_size(loader: Any, size: int) -> Any:
-    batch_sampler = loader.batch_sampler
+    batch_sampler = batch_sampler_of(loader)
     if "batch_size" not in getattr(batch_sampler, "__dict__", ()):
         origin = "its dataset or sampler" if batch_sampler is None else type(batch_sampler).__name__
         hint = "Change it with --set or --arg, or let the target take `batch_size`."
         raise UsageError(f"--batch-size: the batches are made by {origin}", hint)
     batch_sampler = _copy_setting(batch_sampler, "batch_size", size)
+    if indexes_by_batch(loader):
+        outer = None if loader.batch_sampler is None else data.BatchSampler(batch_sampler, 1, False)
+        return copy_with(loader, sampler=batch_sampler, batch_sampler=outer)
     return copy_with(loader, batch_sampler=batch_sampler, batch_size=loader.batch_size and size)
 
 
@@ -106,7 +113,7 @@ def _unshuffled(sampler: Any) -> Any:
     """Return an unshuffled sampler, or None if this sampler is not supported."""
     if isinstance(sampler, data.SequentialSampler | list | tuple | range):
         return sampler
-    if isinstance(sampler, data.RandomSampler):
+    if isinstance(sampler, data.RandomSampler) or is_stock(sampler, "RandomSampler"):
         return data.SequentialSampler(sampler.data_source)
     if isinstance(sampler, data.SubsetRandomSampler):
         return [int(index) for index in sampler.indices]

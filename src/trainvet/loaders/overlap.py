@@ -38,6 +38,41 @@ def has_file_per_sample(sample_pass: SamplePass) -> bool:
     return count_distinct(sample_pass.files[1::2]) >= _MIN_SHARE * sample_pass.distinct > 0
 
 
+def why_incomparable(sample_pass: SamplePass) -> str | None:
+    if sample_pass.has_indices_as_samples:
+        return "the samples are only indices, which the collate function looks up"
+    if not any(sample_pass.inputs):
+        if sample_pass.has_unsplit_batches:
+            return "the batches cannot be taken apart into samples"
+        return "no input could be read; --input names the fields"
+    # Rows of a few categorical values are often equal without being copies.
+    inputs = [field for field in sample_pass.fields.values() if field.role == "input"]
+    are_scalars = all(set(field.shape_ranges) <= {0} for field in inputs)
+    if are_scalars and count_distinct(sample_pass.inputs) < sample_pass.distinct / 4:
+        return "the inputs have too few distinct values to identify copies"
+    return None
+
+
+def count_uncompared(sample_pass: SamplePass, by_file: bool) -> int:
+    """Return how many of the samples read have no fingerprint, as those that failed do."""
+    import numpy as np
+
+    return sample_pass.checked - int(np.count_nonzero(_fingerprints(sample_pass, by_file)))
+
+
+def have_unlike_inputs(own: SamplePass, other: SamplePass) -> bool:
+    """Whether no two samples could be equal, as if the splits are resized differently."""
+
+    def forms(sample_pass: SamplePass) -> list[set[Any]]:
+        inputs = [field for field in sample_pass.fields.values() if field.role == "input"]
+        inputs.sort(key=lambda field: repr(field.path))
+        # Shapes that vary, as the lengths of texts do, may differ by chance.
+        return [{*f.forms} if len(f.forms) == 1 else {*f.dtypes, *f.forms} for f in inputs]
+
+    mine, theirs = forms(own), forms(other)
+    return len(mine) != len(theirs) or not all(map(set.intersection, mine, theirs))
+
+
 def find_duplicates(sample_pass: SamplePass, by_file: bool) -> Duplicates:
     import numpy as np
 

@@ -2,23 +2,33 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any
 
 from trainvet.core.tree import Path
 from trainvet.loaders.data_source import DataSource
 from trainvet.loaders.leaves import fingerprint
-from trainvet.loaders.overlap import Duplicates, find_duplicates, has_file_per_sample
+from trainvet.loaders.overlap import (
+    Duplicates,
+    Overlap,
+    find_duplicates,
+    find_overlap,
+    has_file_per_sample,
+    why_incomparable,
+)
 from trainvet.loaders.sample_pass.collation import CollateFailure
 from trainvet.loaders.sample_pass.driver import run_pass
+from trainvet.loaders.sample_pass.forking import context_for, fork_context, reopen_files
 from trainvet.loaders.sample_pass.observations import LoadFailure
 from trainvet.loaders.sample_pass.sample import SampleOptions
 from trainvet.loaders.sample_pass.totals import SamplePass
-from trainvet.loaders.sample_pass.workers import Worker, WorkerFailure, WorkerStatus, context_for
+from trainvet.loaders.sample_pass.workers import Worker, WorkerFailure, WorkerStatus
+from trainvet.loaders.samplers import indexes_by_batch
+from trainvet.loaders.wrappers import changer_of_batches, length
 from trainvet.user_code.tracebacks import Failure
 
 TRIAL_WORKERS = 2
@@ -73,6 +83,8 @@ class ProbedLoader:
     # A dataset without a loader is also tried with workers: a probe if indexed, or else a pass.
     probe_with_workers: Probe | None = None
     pass_with_workers: SamplePass | None = None
+    # What a wrapper or a subclass really yields, if it may differ from the collated samples.
+    output: SamplePass | None = None
 
     @property
     def random_fields(self) -> tuple[Path, ...] | None:
@@ -93,14 +105,36 @@ class ProbedLoader:
 
     @cached_property
     def duplicates(self) -> Duplicates:
-        by_file = self.is_random and has_file_per_sample(self.sample_pass)
-        return find_duplicates(self.sample_pass, by_file)
+        # Samples that draw files at random, as for a mosaic, can share one by chance.
+        by_file = self.is_random and not self.sample_pass.has_random_files
+        return find_duplicates(self.sample_pass, by_file and has_file_per_sample(self.sample_pass))
 
 
-class SplitPair(NamedTuple):
+@dataclass
+class SplitPair:
     audited: ProbedLoader
     other: SamplePass
     other_name: str
+
+    @cached_property
+    def is_other_random(self) -> bool:
+        probe = _probe_stream(self.other) if self.other.source.is_stream else None
+        return ProbedLoader(self.other.source, self.other, probe=probe).is_random
+
+    @cached_property
+    def compares_files(self) -> bool:
+        return has_file_per_sample(self.audited.sample_pass) and has_file_per_sample(self.other)
+
+    @cached_property
+    def overlap(self) -> Overlap:
+        """The splits may prepare one file in different ways, so both comparisons are made."""
+        own, ways = self.audited.sample_pass, []
+        if not (why_incomparable(own) or self.other.has_indices_as_samples):
+            ways.append(False)
+        if self.compares_files:
+            ways.append(True)
+        found = [find_overlap(own, self.other, by_file) for by_file in ways]
+        return max(found, key=lambda each: len(each.samples), default=Overlap(False, (), (), 0))
 
 
 def probe_loader(sample_pass: SamplePass) -> ProbedLoader:
@@ -109,23 +143,57 @@ def probe_loader(sample_pass: SamplePass) -> ProbedLoader:
     probed = ProbedLoader(source, sample_pass)
     if source.loader is None:
         return probed
-    from trainvet.loaders.loader_copies import with_workers
     from trainvet.loaders.sample_pass.sampling import repeats_its_order
 
+    if changer_of_batches(source.batches) and not sample_pass.has_crashed:
+        probed.output = _read_output(sample_pass)
     if source.is_indexed:
         probed.repeats_order = not source.is_evaluation and repeats_its_order(source.loader)
         if sample_pass.valid_batch is not None:
             probed.probe = _probe_copy(sample_pass, source.loader)
         if settings.tries_workers and probed.random_fields:
-            trial_loader = with_workers(source.loader, TRIAL_WORKERS)
-            probed.probe_with_workers = _probe_copy(sample_pass, trial_loader)
+            probed.probe_with_workers = _probe_copy(sample_pass, _with_trial_workers(source.loader))
     elif not sample_pass.stop_reason:
-        if not (sample_pass.groups(LoadFailure) or sample_pass.groups(CollateFailure)):
-            probed.probe = _probe_copy(sample_pass, source.loader)
+        probed.probe = _probe_stream(sample_pass)
         if settings.tries_workers:
-            trial = replace(source, batches=with_workers(source.loader, TRIAL_WORKERS))
+            trial = source.with_loader(_with_trial_workers(source.loader))
             probed.pass_with_workers = run_pass(replace(settings, source=trial), _TRIAL_SAMPLES)
     return probed
+
+
+@dataclass(frozen=True, slots=True)
+class _FirstBatches:
+    batches: Iterable[Any]
+    number: int | None
+
+    def __iter__(self) -> Iterator[Any]:
+        return islice(self.batches, self.number)
+
+
+def _read_output(sample_pass: SamplePass) -> SamplePass:
+    """Iterate as a training loop would, over about as many samples as the pass has read."""
+    settings, source = sample_pass.settings, sample_pass.source
+    size = source.batch_size or 1
+    # The number of batches ends a loader that repeats, even if its batches cannot be taken apart.
+    is_whole = sample_pass.is_complete and length(source.batches) is not None
+    number = length(source.batches) if is_whole else -(-sample_pass.checked // size)
+    batches = DataSource(_FirstBatches(source.batches, number), source.built, source.split)
+    timeout = settings.timeout * size
+    limit = None if is_whole else sample_pass.checked
+    return run_pass(replace(settings, source=batches, timeout=timeout), limit)
+
+
+def _with_trial_workers(loader: Any) -> Any:
+    from trainvet.loaders.loader_copies import with_workers
+
+    trial = with_workers(loader, TRIAL_WORKERS)
+    trial.multiprocessing_context = "fork"  # as the pass was, so that nothing need be picklable
+    return trial
+
+
+def _probe_stream(stream: SamplePass) -> Probe | None:
+    has_failed = stream.stop_reason or stream.groups(LoadFailure) or stream.groups(CollateFailure)
+    return None if has_failed else _probe_copy(stream, stream.source.loader)
 
 
 def _probe_copy(sample_pass: SamplePass, loader: Any) -> Probe:
@@ -142,7 +210,9 @@ def _probe_copy(sample_pass: SamplePass, loader: Any) -> Probe:
         draws = workers * max(_MIN_DRAWS, min(_MAX_DRAWS, affordable))
         # Batches go to the workers in turn. Each first gets a full one, which is timed.
         plan = [batch] * workers + [batch[:size]] * draws
-        if loader.batch_sampler is None:
+        if indexes_by_batch(loader):
+            copy = plain_loader(loader, batch_size=loader.batch_size, sampler=plan)
+        elif loader.batch_sampler is None:
             copy = plain_loader(loader, batch_size=None, sampler=[indices[0] for indices in plan])
         else:
             copy = plain_loader(loader, batch_sampler=plan)
@@ -155,14 +225,22 @@ def _probe_copy(sample_pass: SamplePass, loader: Any) -> Probe:
 def _probe(sample_pass: SamplePass, loader: Any, timed: int, draws: int, batch_size: int) -> Probe:
     settings = sample_pass.settings
     job = partial(_EpochRunner, loader, settings.options, timed, draws, batch_size)
-    # The runner only starts workers, in the loader's own way, so it is forked where it can be.
-    context = settings.context and (context_for(None) or context_for(loader))
-    with closing(Worker(context, job, settings.timeout)) as worker:
-        worker.send(None)
-        answer: Probe | WorkerFailure = worker.receive()
-    if isinstance(answer, WorkerFailure):
-        return Probe(loader.num_workers, error=LoadFailure(answer.cause, answer.failure))
-    return answer
+
+    def run(context: Any) -> Probe:
+        with closing(Worker(context, job, settings.timeout)) as worker:
+            worker.send(None)
+            answer: Probe | WorkerFailure = worker.receive()
+        if isinstance(answer, WorkerFailure):
+            return Probe(loader.num_workers, error=LoadFailure(answer.cause, answer.failure))
+        return answer
+
+    own = settings.context and context_for(loader)
+    if not own or own.get_start_method() != "spawn" or not fork_context():
+        return run(own)
+    # The runner only starts workers, and a fork saves importing torch once more. But the loader is
+    # never blamed for what that fork breaks.
+    probe = run(fork_context())
+    return run(own) if probe.error else probe
 
 
 @dataclass(slots=True)
@@ -176,6 +254,8 @@ class _EpochRunner:
 
     def __call__(self, task: None) -> Probe:
         probe = Probe(self.loader.num_workers)
+        if self.status.is_shared:
+            reopen_files()
         try:
             for _ in range(2):
                 probe.epochs.append(list(self._epoch(probe)))

@@ -2,14 +2,16 @@
 
 import dataclasses
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
+from itertools import chain, count, islice
 from typing import Any
 
 from trainvet.conventions.frameworks import FRAMEWORKS
 from trainvet.conventions.frameworks.framework import Splits
 from trainvet.core.errors import TargetError
 from trainvet.core.text import listing
+from trainvet.loaders.wrappers import held_loaders, loader_in
 
 _SPELLINGS = {
     "train": ("train", "training", "trn", "fit"),
@@ -17,6 +19,8 @@ _SPELLINGS = {
     "test": ("test", "testing", "tst"),
     "predict": ("predict",),
 }
+_BY_POSITION = ("train", "val", "test")
+_MAX_PARTS = 32  # a longer list holds batches
 
 
 def standard_name(split: str) -> str | None:
@@ -45,7 +49,20 @@ def is_dataset(value: object) -> bool:
         hasattr(type(value), name) for name in ("__getitem__", "__getitems__")
     )
     is_plain = isinstance(value, str | bytes | list | tuple | range | Mapping) or is_array(value)
-    return is_indexed and not is_plain
+    return is_indexed and not is_plain and not _is_model_or_optimizer(value)
+
+
+def _is_model_or_optimizer(value: object) -> bool:
+    torch = sys.modules.get("torch")
+    return bool(torch and isinstance(value, (torch.nn.Module, torch.optim.Optimizer)))
+
+
+def is_setup(value: Any) -> bool:
+    """Whether it is a model or an optimizer, or holds one and no array, so that it is no batch."""
+    parts = list(islice(value.values(), _MAX_PARTS)) if isinstance(value, Mapping) else [value]
+    if isinstance(value, tuple | list):
+        return any(map(_is_model_or_optimizer, value[:_MAX_PARTS]))
+    return any(map(_is_model_or_optimizer, parts)) and not any(map(is_array, parts))
 
 
 def is_data(value: object) -> bool:
@@ -55,6 +72,8 @@ def is_data(value: object) -> bool:
     data = sys.modules.get("torch.utils.data")
     is_plain = isinstance(value, str | bytes | list | tuple | range | set | Mapping)
     if is_plain or is_array(value) or (data and isinstance(value, data.Sampler)):
+        return False
+    if _is_model_or_optimizer(value):
         return False
     # An object that is both iterable and indexable may be a batch, unless it is Hugging Face's.
     return hasattr(value, "column_names") or (
@@ -67,7 +86,7 @@ def splits_of(value: Any, name: str) -> Splits | None:
     for framework in FRAMEWORKS:
         if framework.splits_of and (found := framework.splits_of(value, name)) is not None:
             return found
-    if is_torch_data(value):
+    if _is_certainly_data(value):
         return None
     if isinstance(value, Mapping):
         parts = dict(value)
@@ -75,13 +94,61 @@ def splits_of(value: Any, name: str) -> Splits | None:
         parts = value._asdict()
     elif dataclasses.is_dataclass(value) and not (is_dataset(value) or is_data(value)):
         parts = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    elif isinstance(value, tuple | list) and any(map(is_data, value[:3])):
-        # Samplers, class counts and the like often come with the loaders.
-        datasets = [part for part in value if part is None or is_data(part)]
-        parts = dict(zip(("train", "val", "test"), datasets, strict=False))
+    elif isinstance(value, tuple | list):
+        return _splits_by_position(value[:_MAX_PARTS], name)
     else:
         return None
-    return {key: partial(_identity, part) for key, part in _named_data(parts, "")} or None
+    named = dict(_named_data(parts, ""))
+    beside = _beside_loaders(named.values())
+    found: Splits = {k: partial(_identity, v) for k, v in named.items() if not beside(v)}
+    return found or _nested_splits(islice(parts.values(), _MAX_PARTS), name)
+
+
+def _splits_by_position(parts: Sequence[Any], name: str) -> Splits | None:
+    """A model, an optimizer, samplers and class counts often come with the loaders."""
+    if not any(map(_is_certainly_data, parts)):
+        if found := _nested_splits(parts, name):
+            return found
+        if not any(map(is_data, parts[: len(_BY_POSITION)])):
+            return None
+    beside = _beside_loaders(parts)
+    slots = [part for part in parts if part is None or (is_data(part) and not beside(part))]
+    while slots[0] is None and is_setup(parts):  # such as a scheduler, and no missing split
+        del slots[0]
+    names = chain(_BY_POSITION, map("split {}".format, count(len(_BY_POSITION))))
+    named = zip(names, slots, strict=False)
+    return {key: partial(_identity, part) for key, part in named if part is not None}
+
+
+def _is_certainly_data(value: object) -> bool:
+    return is_torch_data(value) or loader_in(value) is not None
+
+
+def _beside_loaders(parts: Iterable[Any]) -> Callable[[Any], bool]:
+    """Return a test for what is no split beside these loaders: their datasets, or a config."""
+    loaders = [loader for loader in map(loader_in, parts) if loader is not None]
+
+    def is_no_split(part: Any) -> bool:
+        if any(part is loader.dataset for loader in loaders):
+            return True
+        is_source = _is_certainly_data(part) or isinstance(part, list | Iterator)
+        is_source = is_source or hasattr(part, "column_names") or bool(held_loaders(part))
+        has_batches = hasattr(type(part), "__iter__") and hasattr(type(part), "__len__")
+        return bool(loaders) and not (is_source or has_batches)
+
+    return is_no_split
+
+
+def _nested_splits(parts: Iterable[Any], name: str) -> Splits | None:
+    """Return the splits of the first part that is a data module, or a container of loaders."""
+    for part in parts:
+        inside = part.values() if isinstance(part, Mapping) else part
+        if not isinstance(part, Mapping | tuple | list):
+            inside = getattr(part, "__dict__", {}).values()
+        holds_data = any(map(_is_certainly_data, islice(inside, _MAX_PARTS)))
+        if (holds_data or hasattr(part, "train_dataloader")) and (found := splits_of(part, name)):
+            return found
+    return None
 
 
 def _identity(value: Any) -> Any:

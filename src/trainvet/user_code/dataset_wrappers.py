@@ -23,5 +23,25 @@ def inner_dataset(dataset: Any) -> Any:
 
 def dataset_collate_fn(dataset: Any, *names: str) -> Callable[[list[Any]], Any] | None:
     """Return the outermost dataset's function that has one of these names, or None."""
-    found = (getattr(part, name, None) for part in _nested_datasets(dataset) for name in names)
-    return next(filter(callable, found), None)
+    parts = [part for part in _nested_datasets(dataset) if not is_datapipe(part)]
+    found = filter(callable, (getattr(part, name, None) for part in parts for name in names))
+    return next((function for function in found if not _packs_storage(function)), None)
+
+
+def is_datapipe(dataset: Any) -> bool:
+    """A DataPipe's `collate` adds a stage to it, and is no collate function."""
+    data = sys.modules.get("torch.utils.data")
+    return bool(data and isinstance(dataset, (data.IterDataPipe, data.MapDataPipe)))
+
+
+def _packs_storage(function: Any) -> bool:
+    """PyG's `InMemoryDataset.collate` joins graphs for saving, with no offsets in their edges."""
+    return getattr(function, "__module__", None) == "torch_geometric.data.in_memory_dataset"
+
+
+def has_own_getitems(dataset: Any) -> bool:
+    """Whether it fetches a batch in one call. A Subset only passes that call on, if it can."""
+    subset = sys.modules["torch.utils.data"].Subset
+    while getattr(type(dataset), "__getitems__", None) is subset.__getitems__:
+        dataset = dataset.dataset
+    return bool(getattr(dataset, "__getitems__", None))

@@ -5,10 +5,11 @@ from dataclasses import replace
 from trainvet.checks.data.per_sample import findings_of
 from trainvet.core.text import count
 from trainvet.findings import Finding, FindingType, Outcomes, check
-from trainvet.loaders.data_source import index_sampler, is_shuffled, length
 from trainvet.loaders.probed_loader import ProbedLoader, SplitPair
 from trainvet.loaders.sample_pass.observations import NoneSample
 from trainvet.loaders.sample_pass.totals import SamplePass
+from trainvet.loaders.samplers import index_sampler, is_shuffled
+from trainvet.loaders.wrappers import length
 
 DROPPED_SAMPLES = FindingType(
     "dropped-samples",
@@ -45,7 +46,7 @@ def _dropped(sample_pass: SamplePass) -> Finding | None:
     total, dropped, samples = sample_pass.checked, sample_pass.dropped, None
     if source.is_indexed:
         total = length(index_sampler(source.loader)) or 0
-        size = getattr(source.loader.batch_sampler, "batch_size", 0)
+        size = source.batch_size
         dropped = total % size if size else 0
         if not is_shuffled(index_sampler(source.original)):
             samples = tuple(range(total - dropped, total))

@@ -1,6 +1,7 @@
 """Samples of one split that have the same input."""
 
-from trainvet.checks.data.workers import evidence_of_no_sharding
+from trainvet.checks.data.workers import RESAMPLES, evidence_of_no_sharding
+from trainvet.conventions.frameworks import webdataset
 from trainvet.core.paths import path_text
 from trainvet.core.text import count, listing, percent
 from trainvet.findings import FindingType, Outcomes, check
@@ -25,7 +26,10 @@ def duplicates(probed: ProbedLoader) -> Outcomes:
     sample_pass = probed.sample_pass
     if not probed.pass_with_workers and evidence_of_no_sharding(probed):
         return  # `worker-duplicates` explains them
-    if reason := why_incomparable(sample_pass):
+    if webdataset.resamples(probed.source.dataset):
+        yield DUPLICATES.skipped(RESAMPLES)
+        return
+    if reason := overlap.why_incomparable(sample_pass):
         yield DUPLICATES.skipped(reason)
         return
     by_file, groups = probed.duplicates
@@ -49,17 +53,6 @@ def duplicates(probed: ProbedLoader) -> Outcomes:
     else:
         hint = DUPLICATES.cure + compared_fields(sample_pass, by_file)
         yield DUPLICATES(message, hint=hint, samples=samples)
-
-
-def why_incomparable(sample_pass: SamplePass) -> str | None:
-    if not any(sample_pass.inputs):
-        return "no input could be read; --input names the fields"
-    # Rows of a few categorical values are often equal without being copies.
-    inputs = [field for field in sample_pass.fields.values() if field.role == "input"]
-    are_scalars = all(set(field.shape_ranges) <= {0} for field in inputs)
-    if are_scalars and overlap.count_distinct(sample_pass.inputs) < sample_pass.distinct / 4:
-        return "the inputs have too few distinct values to identify copies"
-    return None
 
 
 def compared_fields(sample_pass: SamplePass, by_file: bool) -> str:

@@ -1,10 +1,13 @@
 """Samples that are in two splits."""
 
+from collections.abc import Iterator
+
 from trainvet.checks.data import duplicates
 from trainvet.checks.data.duplicates import MAX_EXAMPLES
-from trainvet.core.text import listing, percent
+from trainvet.core.text import count, listing, percent
 from trainvet.findings import Finding, FindingType, Outcomes, check
-from trainvet.loaders.overlap import Overlap, find_overlap, has_file_per_sample
+from trainvet.loaders import overlap
+from trainvet.loaders.overlap import Overlap
 from trainvet.loaders.probed_loader import SplitPair
 from trainvet.loaders.sample_pass.observations import MAX_SAMPLES_LISTED
 
@@ -18,23 +21,46 @@ LEAK = FindingType(
 
 @check
 def leak(pair: SplitPair) -> Outcomes:
+    if pair.overlap.pairs:
+        yield _describe(pair, pair.overlap)
+    yield from map(LEAK.skipped, _blind_spots(pair))
+
+
+def _blind_spots(pair: SplitPair) -> Iterator[str]:
+    """Yield each reason why a sample that is in both splits could have been missed."""
     own, other, name = pair.audited.sample_pass, pair.other, pair.other_name
-    reason = duplicates.why_incomparable(own)
-    if not (reason or any(other.inputs)):
-        reason = f"no input of {name} could be read"
-    overlaps = [] if reason else [find_overlap(own, other, by_file=False)]
-    if has_file_per_sample(own) and has_file_per_sample(other):
-        # The splits may prepare one file in different ways, with or without randomness.
-        overlaps.append(find_overlap(own, other, by_file=True))
-    elif reason or pair.audited.is_random or other.is_random:
-        random_split = "the data" if pair.audited.is_random else name
-        yield LEAK.skipped(reason or duplicates.IS_RANDOM.format(random_split))
-    if any(found.pairs for found in overlaps):
-        yield _describe(pair, max(overlaps, key=lambda found: len(found.samples)))
+    reason = None if pair.compares_files else _why_inputs_hide_copies(pair)
+    if reason:
+        yield reason
+    for sample_pass, split in ((own, own.source.split or "the data"), (other, name)):
+        if pair.compares_files and sample_pass.has_random_files:
+            yield f"a sample of {split} opens other files each time, and only one was compared"
+        if not reason and (left := overlap.count_uncompared(sample_pass, pair.compares_files)):
+            yield f"{count(left, 'sample')} of {split} failed or had nothing to compare"
+        if not reason and (sample_pass.has_unsplit_batches or sample_pass.source.may_hide_batches):
+            yield f"what {split} yields was compared whole, and may be batches"
+        if sample_pass.drawn_of_dataset is not None:
+            yield f"only the samples that the sampler of {split} drew were compared"
+        if sample_pass.source.unread_loaders:
+            yield f"only the first loader of {split} was compared"
     if not (own.is_complete and other.is_complete):
-        reason = f"only the samples read were compared, {other.checked:,} of them from {name}"
-        yield LEAK.skipped(reason)
-    yield from (LEAK.skipped(r) for r in other.source.remarks if r not in own.source.remarks)
+        yield f"only the samples read were compared, {other.checked:,} of them from {name}"
+
+
+def _why_inputs_hide_copies(pair: SplitPair) -> str | None:
+    own, other, name = pair.audited.sample_pass, pair.other, pair.other_name
+    if reason := overlap.why_incomparable(own):
+        return reason
+    if other.has_indices_as_samples or not any(other.inputs):
+        return f"no input of {name} could be read"
+    if pair.audited.is_random or pair.is_other_random:
+        return duplicates.IS_RANDOM.format("the data" if pair.audited.is_random else name)
+    if overlap.have_unlike_inputs(own, other):
+        return f"the inputs of {name} have other fields, shapes or dtypes, which hides copies"
+    sources = (own.source, other.source)
+    if any(s.loader is None and not isinstance(s.batches, list | tuple) for s in sources):
+        return "without a DataLoader it is not known whether augmentation hides copies"
+    return None
 
 
 def _describe(pair: SplitPair, found: Overlap) -> Finding:

@@ -31,9 +31,14 @@ _BY_STAGE = {
     "sample": "",
     "batch": "begins a batch that ",
     "start": "starting a worker ",
+    "fetch": "each load alone, but fetching them together ",
     "collate": "are in a batch whose collate_fn ",
     "collate a stream": "the collate_fn ",
 }
+_FORKED = (
+    "No sample loaded in a forked process, which this loader does not need. If it works in "
+    "training, pass --timeout 0 to read it without one."
+)
 
 
 @check
@@ -47,7 +52,14 @@ def unreadable_fields(sample: Sample) -> Outcomes:
 
 @check
 def failed_samples(sample_pass: SamplePass) -> Outcomes:
-    return findings_of(sample_pass.groups(LoadFailure), sample_pass, _describe)
+    may_be_the_fork = not sample_pass.inputs and sample_pass.settings.adds_fork
+
+    def describe(error: LoadFailure) -> Finding:
+        return _describe(
+            error, advice=_FORKED if may_be_the_fork and error.cause != "exception" else ""
+        )
+
+    return findings_of(sample_pass.groups(LoadFailure), sample_pass, describe)
 
 
 @check

@@ -7,6 +7,7 @@ from trainvet.checks.data.workers import EPOCH_REPEATS, WORKER_DUPLICATES, WORKE
 from trainvet.findings import Outcomes, Skipped, check
 from trainvet.loaders.probed_loader import ProbedLoader
 from trainvet.loaders.sample_pass.totals import SamplePass
+from trainvet.loaders.wrappers import held_loaders
 
 
 @check
@@ -16,14 +17,13 @@ def not_read(sample_pass: SamplePass) -> Outcomes:
         total = f" of {sample_pass.total:,}" if sample_pass.total else ""
         why = sample_pass.stop_reason or "--samples all reads the rest"
         yield Skipped("samples", f"{sample_pass.checked:,}{total} were read; {why}")
-    elif sample_pass.follows_sampler and size:
-        drawn = sample_pass.distinct + sample_pass.checked - len(sample_pass.inputs)
-        if drawn < size:
-            reason = f"in this epoch the sampler drew {drawn:,} of the dataset's {size:,}"
-            yield Skipped("samples", reason)
+    elif (drawn := sample_pass.drawn_of_dataset) is not None:
+        reason = f"in this epoch the sampler drew {drawn:,} of the dataset's {size:,}"
+        yield Skipped("samples", reason)
     if sample_pass.settings.context is None:
+        why = ", since they do not load in a fork" if sample_pass.settings.fails_in_fork else ""
         for entry in (WORKER_CRASH, TIMEOUT):
-            yield entry.skipped("samples were read in this process")
+            yield entry.skipped(f"samples were read in this process{why}")
     yield from sorted(sample_pass.skipped, key=lambda entry: (entry.check, entry.reason))
 
 
@@ -31,8 +31,11 @@ def not_read(sample_pass: SamplePass) -> Outcomes:
 def not_applicable(probed: ProbedLoader) -> Outcomes:
     source = probed.source
     if source.loader is None:
+        reason = "it yields batches, but is not a DataLoader"
+        if held := held_loaders(source.batches):
+            reason += f"; audit its `{held[0]}` too"
         for entry in (COLLATE_ERROR, WORKER_RNG, EPOCH_REPEATS, WORKER_DUPLICATES, DROPPED_SAMPLES):
-            yield entry.skipped("it yields batches, but is not a DataLoader")
+            yield entry.skipped(reason)
     elif not source.workers and not probed.sample_pass.settings.tries_workers:
         entry = WORKER_RNG if source.is_indexed else WORKER_DUPLICATES
         yield entry.skipped("the loader has no workers; try --workers 2")

@@ -59,10 +59,14 @@ def check_pass(sample_pass: SamplePass) -> Outcomes:
 
 @check
 def findings_in_other_split(pair: SplitPair) -> Outcomes:
-    """Report one finding of each kind. Drop `samples`: they mean indices of the audited split."""
     name = pair.other_name
-    findings = (outcome for outcome in check_pass(pair.other) if isinstance(outcome, Finding))
+    for finding in one_of_each_kind(check_pass(pair.other), f"in {name}"):
+        yield replace(finding, hint=f"Audit {name} itself to see each of them.")
+
+
+def one_of_each_kind(outcomes: Outcomes, where: str) -> Iterator[Finding]:
+    """Sum up another pass. Drop `samples`, which are taken for indices of the audited dataset."""
+    findings = (outcome for outcome in outcomes if isinstance(outcome, Finding))
     for first, *rest in findings_by_kind(findings).values():
         more = f"; and {len(rest):,} more like it" if rest else ""
-        hint = f"Audit {name} itself to see each of them."
-        yield replace(first, message=f"in {name}, {first.message}{more}", hint=hint, samples=None)
+        yield replace(first, message=f"{where}, {first.message}{more}", samples=None)

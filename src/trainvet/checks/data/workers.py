@@ -1,11 +1,13 @@
 """Faults of workers and epochs: repeated random values, slow starts and unsharded streams."""
 
+from trainvet.conventions.frameworks import webdataset
 from trainvet.core.paths import path_text
 from trainvet.core.text import listing, rounded
 from trainvet.findings import FindingType, Outcomes, Severity, check
 from trainvet.loaders import overlap
-from trainvet.loaders.data_source import index_sampler
 from trainvet.loaders.probed_loader import TRIAL_WORKERS, Probe, ProbedLoader
+from trainvet.loaders.samplers import batch_sampler_of, index_sampler
+from trainvet.loaders.wrappers import sets_epochs
 
 WORKER_RNG = FindingType(
     "worker-rng",
@@ -37,6 +39,7 @@ WORKER_DUPLICATES = FindingType(
     cure="In __iter__, shard the data by torch.utils.data.get_worker_info().",
     note="a dataset without a loader was tried with workers",
 )
+RESAMPLES = "shards are drawn with replacement, so samples repeat by design"
 
 
 @check
@@ -44,8 +47,10 @@ def repeated_order(probed: ProbedLoader) -> Outcomes:
     if not probed.repeats_order:
         return
     message, hint = "the sampler gives the same order in every epoch", "Shuffle in its __iter__."
-    samplers = (probed.source.loader.batch_sampler, index_sampler(probed.source.loader))
+    samplers = (batch_sampler_of(probed.source.loader), index_sampler(probed.source.loader))
     if owners := [type(sampler).__name__ for sampler in samplers if hasattr(sampler, "set_epoch")]:
+        if sets_epochs(probed.source.batches):
+            return
         message = f"{owners[0]} gives the same order in every epoch unless set_epoch is called"
         hint = "Check that your loop calls sampler.set_epoch(epoch): the loader cannot show that."
     yield EPOCH_REPEATS(message, severity="note", hint=hint)
@@ -102,7 +107,9 @@ def slow_start(probed: ProbedLoader) -> Outcomes:
 def worker_duplicates(probed: ProbedLoader) -> Outcomes:
     if not probed.source.is_stream:
         return
-    if evidence := evidence_of_no_sharding(probed):
+    if webdataset.resamples(probed.source.dataset):
+        yield WORKER_DUPLICATES.skipped(RESAMPLES)
+    elif evidence := evidence_of_no_sharding(probed):
         message = f"{evidence}: each worker reads everything"
         if probed.pass_with_workers:
             yield WORKER_DUPLICATES(f"with {TRIAL_WORKERS} workers, {message}", severity="note")

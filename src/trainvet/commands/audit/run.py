@@ -1,47 +1,44 @@
 """`audit`: a pass over a loader's samples, and experiments on the loader."""
 
 import math
+import operator
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal, Self, Unpack
 
-from trainvet.checks.data import CHECKS, load_failures, sample_checks
-from trainvet.checks.data.dropped_samples import DROPPED_SAMPLES
-from trainvet.checks.data.duplicates import DUPLICATES, MAX_EXAMPLES
+from trainvet.checks.data import CHECKS, sample_checks
 from trainvet.checks.data.labels import false_labels
 from trainvet.checks.data.leaks import LEAK
-from trainvet.checks.data.per_sample import check_pass
+from trainvet.checks.data.loader_output import check_samples_and_output
+from trainvet.commands.audit.pictured import Group, count_flagged, leaked_pairs, pictured_groups
 from trainvet.core.errors import NoMatchError, TrainvetError, UsageError
 from trainvet.core.paths import Globs, path_json, path_text
 from trainvet.core.text import count, listing, percent
 from trainvet.core.tree import Path
 from trainvet.core.validation import require_int
-from trainvet.findings import Count, Finding, Ignore, Result, Skipped, common_fields, json_value
+from trainvet.findings import Count, Ignore, Result, Skipped, common_fields, json_value
 from trainvet.loaders.batch_slots import slot_names
 from trainvet.loaders.data_source import (
     DataSource,
     import_torch,
-    length,
     open_data_source,
     open_split,
 )
 from trainvet.loaders.description import LoaderDescription
 from trainvet.loaders.fields import Field
 from trainvet.loaders.probed_loader import ProbedLoader, SplitPair, probe_loader
-from trainvet.loaders.sample_pass.driver import Arrays, load_arrays, run_pass
+from trainvet.loaders.sample_pass.driver import run_pass
+from trainvet.loaders.sample_pass.index_reader import Arrays
 from trainvet.loaders.sample_pass.sample import SampleOptions, classes_of
 from trainvet.loaders.sample_pass.totals import PassSettings, SamplePass, SlowSample
 from trainvet.loaders.splits import standard_name
+from trainvet.loaders.wrappers import length
 from trainvet.parallel.tasks import Progress
 from trainvet.user_code.random_state import fork_random_state
 from trainvet.user_code.target_options import TargetKeywords, TargetOptions, assignments
 
 DEFAULT_SAMPLES = 1000
 DEFAULT_TIMEOUT = 60.0
-_MAX_PICTURED = 12
-_NOT_PICTURED = {
-    entry.code for entry in (*load_failures.BY_CAUSE.values(), DROPPED_SAMPLES, DUPLICATES)
-}
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,7 +74,13 @@ class AuditResult(Result):
     random_fields: tuple[Path, ...] | None
     against: dict[str, int]
     timing: Timing
-    sample_arrays: dict[Any, Arrays]  # of some samples with findings, for pictures
+    pictured: tuple[Group, ...]  # some of the samples with findings
+    flagged_samples: int  # how many have a finding that a picture could show
+
+    @property
+    def sample_arrays(self) -> dict[Any, Arrays]:
+        own = (one for group in self.pictured for one in group if one.split is None)
+        return {one.sample: one.arrays for one in own if one.arrays}
 
     def _own_fields(self) -> dict[str, Any]:
         random = self.random_fields
@@ -142,29 +145,29 @@ def audit(
         classes = require_int("classes", classes, 1)
     if not 0 <= timeout < math.inf:
         raise UsageError(f"timeout is {timeout!r}", "Give seconds, or 0 for none.")
+    ignored = _ignored_labels(ignore_index)
     import_torch()
     with fork_random_state(options.seed):
         source = open_data_source(target, options)
         # Before the pass, so that a typo fails at once.
         requested = _open_requested(target, source, options, against, against_split)
-        ignored = [ignore_index] if isinstance(ignore_index, int) else ignore_index
         valid_labels = classes_of(source.dataset, classes, ignored)
         fields = slot_names(names), Globs.of(label), Globs.of(input)
         per_sample = SampleOptions(sample_checks(), valid_labels, *fields)
         may_add_workers = options.workers is None and not options.debug
         settings = PassSettings(source, per_sample, timeout, may_add_workers)
         sample_pass = _run_valid_pass(settings, max_samples, progress)
-        outcomes = list(check_pass(sample_pass))
         probed = probe_loader(sample_pass)
-        outcomes += CHECKS.run(probed)
-        compared = {}
+        outcomes = [*check_samples_and_output(probed), *CHECKS.run(probed)]
+        compared, leaks = {}, []
         for entry in _other_splits(source, options, requested):
             if isinstance(entry, Skipped):
                 outcomes.append(entry)
                 continue
             name, other_source = entry
             other = run_pass(replace(settings, source=other_source), max_samples, progress)
-            outcomes += CHECKS.run(SplitPair(probed, other, name))
+            outcomes += CHECKS.run(pair := SplitPair(probed, other, name))
+            leaks += leaked_pairs(pair)
             compared[name] = other.checked
         common = common_fields(outcomes, rules, _samples_read(sample_pass, compared))
         not_labels = false_labels(sample_pass)
@@ -180,8 +183,19 @@ def audit(
             random_fields=probed.random_fields,
             against=compared,
             timing=Timing.of(probed),
-            sample_arrays=_arrays_to_picture(probed, common["findings"]),
+            pictured=tuple(pictured_groups(probed, common["findings"], leaks)),
+            flagged_samples=count_flagged(common["findings"]),
         )
+
+
+def _ignored_labels(ignore_index: Any) -> list[int]:
+    given = ignore_index.tolist() if hasattr(ignore_index, "tolist") else ignore_index
+    labels = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    try:
+        return list(map(operator.index, labels))
+    except TypeError:
+        message = f"ignore_index must be a whole number or several, and is {ignore_index!r}"
+        raise UsageError(message) from None
 
 
 def _run_valid_pass(
@@ -261,14 +275,3 @@ def _samples_read(sample_pass: SamplePass, compared: dict[str, int]) -> Count:
     if compared:
         phrase += ", against " + " and ".join(f"{n:,} of {name}" for name, n in compared.items())
     return Count("sample", read, total, phrase)
-
-
-def _arrays_to_picture(probed: ProbedLoader, findings: Sequence[Finding]) -> dict[Any, Arrays]:
-    samples = [s for f in findings if f.code not in _NOT_PICTURED for s in (f.samples or ())[:4]]
-    if any(finding.code == DUPLICATES.code for finding in findings):  # each beside its copy
-        samples += [s for group in probed.duplicates.groups[:MAX_EXAMPLES] for s in group[:2]]
-    sample_pass = probed.sample_pass
-    has_images = any(max(field.shape_ranges) > 1 for field in sample_pass.fields.values())
-    if not (samples and has_images and probed.source.is_indexed):
-        return {}
-    return load_arrays(sample_pass.settings, list(dict.fromkeys(samples))[:_MAX_PICTURED])

@@ -1,18 +1,32 @@
 """Running a pass: handing batches to workers, and replacing workers that crash or hang."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from trainvet.core.tree import Path
-from trainvet.loaders.sample_pass import readers
+from trainvet.loaders.sample_pass import fork_trials
+from trainvet.loaders.sample_pass.index_reader import (
+    ArrayReader,
+    Arrays,
+    Batch,
+    IndexReader,
+    ReaderTask,
+    plain_index,
+)
 from trainvet.loaders.sample_pass.observations import LoadFailure, Observation
-from trainvet.loaders.sample_pass.readers import Batch, LoaderParts, Reader, ReaderTask, plain_index
+from trainvet.loaders.sample_pass.readers import (
+    BatchReader,
+    LoaderParts,
+    StreamReader,
+    start_reader,
+)
 from trainvet.loaders.sample_pass.source_files import listed_file
 from trainvet.loaders.sample_pass.totals import PassSettings, SamplePass
 from trainvet.loaders.sample_pass.workers import (
     COLLATING,
+    FETCHING,
     STARTING,
     Worker,
     WorkerFailure,
@@ -23,12 +37,36 @@ from trainvet.parallel.tasks import Progress
 _MAX_CRASHES, _MAX_TIMEOUTS = 50, 10
 _SAMPLES_PER_TASK = 128
 _MAX_TAGS = 1000
-Arrays = dict[Path, Any]
+
+
+class _HangsInForkError(Exception):
+    """Ends a pass, since the samples hang only in a forked process."""
 
 
 def run_pass(
     settings: PassSettings, max_samples: int | None, progress: Progress | None = None
 ) -> SamplePass:
+    """Read the samples. Those of a loader without workers are read here if a fork breaks them."""
+    read_here = partial(_read, replace(settings, fails_in_fork=True), max_samples, progress)
+    try:
+        result = _read(settings, max_samples, progress)
+    except _HangsInForkError:
+        return read_here()
+    if not settings.adds_fork or result.has_crashed:
+        return result
+    if settings.source.is_indexed:
+        return read_here() if fork_trials.fails_only_in_fork(result) else result
+    # One sample of a stream cannot be tried alone.
+    if _fails_at_once(result) and not _fails_at_once(second := read_here()):
+        return second
+    return result
+
+
+def _fails_at_once(stream: SamplePass) -> bool:
+    return any(0 in group.samples for group in fork_trials.harmless_failures(stream))
+
+
+def _read(settings: PassSettings, max_samples: int | None, progress: Progress | None) -> SamplePass:
     result = SamplePass(settings=settings)
     read = _read_by_index if settings.source.is_indexed else _read_stream
     with ExitStack() as stack:
@@ -39,28 +77,22 @@ def run_pass(
     return result
 
 
-def load_arrays(settings: PassSettings, indices: list[Any]) -> dict[Any, Arrays]:
-    """Load these samples again, and return the arrays of each that might be drawn."""
+def load_again(settings: PassSettings, indices: list[Any]) -> dict[Any, tuple[str | None, Arrays]]:
+    """Return the file of each of these samples, and its arrays that might be drawn."""
     with ExitStack() as stack:
-        worker = _start_worker(settings, readers.ArrayReader, 0, stack)
+        worker = start_reader(settings, LoaderParts.of(settings), ArrayReader, 0, stack)
         worker.send(indices)
         answer = worker.receive()
     return {} if isinstance(answer, WorkerFailure) else dict(zip(indices, answer, strict=True))
-
-
-def _start_worker(
-    settings: PassSettings, reader: type[Reader], number: int, stack: ExitStack
-) -> Worker:
-    job: Any = partial(reader, LoaderParts.of(settings), number)
-    return stack.enter_context(closing(Worker(settings.context, job, settings.timeout)))
 
 
 def _read_by_index(result: SamplePass, max_samples: int | None, stack: ExitStack) -> Iterator[None]:
     from trainvet.loaders.sample_pass.sampling import select
 
     batches, result.total, result.follows_sampler, limit = select(result.source, max_samples)
-    start_worker = partial(_start_worker, result.settings, readers.IndexReader, stack=stack)
-    processes = result.settings.processes
+    settings, processes = result.settings, result.settings.processes
+    parts = LoaderParts.of(settings)
+    start_worker = partial(start_reader, settings, parts, IndexReader, stack=stack)
     expected = min(filter(None, (limit, result.total)), default=1 << 30)
     tasks = _tasks(batches, max(1, min(_SAMPLES_PER_TASK, expected // (8 * processes))))
     busy: dict[Worker, tuple[int, ReaderTask]] = {}
@@ -68,18 +100,27 @@ def _read_by_index(result: SamplePass, max_samples: int | None, stack: ExitStack
         busy[worker := start_worker(number)] = number, task
         worker.send(task)
     restarts_left = {"crash": _MAX_CRASHES, "timeout": _MAX_TIMEOUTS}
+    first_hangs = 0
     while busy:
         worker, answer = next_answer(list(busy))
         number, task = busy.pop(worker)
         if isinstance(answer, WorkerFailure):
             indices = [] if answer.position == STARTING else task.batches[answer.batch].indices
             indices = [indices[answer.position]] if answer.position >= 0 else indices
-            _record_failure(result, answer, tuple(map(plain_index, indices)))
+            if _hung_at_once(result, answer) and answer.position >= 0:
+                first_hangs += 1  # one alone may be a bad sample
+                trial = ReaderTask([Batch(indices, 1)], number=1)
+                if first_hangs == 2 and fork_trials.finishes_here(settings, IndexReader, trial):
+                    raise _HangsInForkError
             restarts_left[answer.cause] -= 1
-            if answer.position == STARTING or not restarts_left[answer.cause]:
+            gives_up = answer.position == STARTING or not restarts_left[answer.cause]
+            fact = LoadFailure(answer.cause, answer.failure, "fetch")
+            if gives_up or answer.position != FETCHING:  # or else the reader finds the sample
+                _record_failure(result, answer, tuple(map(plain_index, indices)))
+            if gives_up:
                 result.stop_reason = "workers kept crashing or hanging"
                 return
-            task = task._replace(left_out={*task.left_out, (answer.batch, answer.position)})
+            task = task._replace(left_out={**task.left_out, (answer.batch, answer.position): fact})
             worker = start_worker(number)
         else:
             task = next(tasks, ReaderTask([]))
@@ -97,14 +138,19 @@ def _read_stream(result: SamplePass, max_samples: int | None, stack: ExitStack) 
     """Workers take turns, as a DataLoader's do, so that positions match the loader's."""
     settings, source = result.settings, result.source
     result.total = source.dataset_len
-    reader = readers.StreamReader if source.is_stream else readers.BatchReader
-    workers = {n: _start_worker(settings, reader, n, stack) for n in range(settings.processes)}
+    reader = StreamReader if source.is_stream and not source.batches_itself else BatchReader
+    start_worker = partial(start_reader, settings, LoaderParts.of(settings), reader, stack=stack)
+    workers = {number: start_worker(number) for number in range(settings.processes)}
     for worker in workers.values():
         worker.send(None)
     while workers:
         for number, worker in list(workers.items()):
             answer, start = worker.receive(), result.checked
             if isinstance(answer, WorkerFailure):
+                # A trial would use up the start of an iterator.
+                may_try = _hung_at_once(result, answer) and not hasattr(source.batches, "__next__")
+                if may_try and fork_trials.finishes_here(settings, reader, None):
+                    raise _HangsInForkError
                 samples = (start + answer.position,) if answer.position >= 0 else ()
                 _record_failure(result, answer, samples)
                 result.stop_reason = "a stream cannot continue after a crash or a hang"
@@ -129,10 +175,18 @@ def _read_stream(result: SamplePass, max_samples: int | None, stack: ExitStack) 
         result.is_complete, result.total = True, result.checked
 
 
+def _hung_at_once(result: SamplePass, failed: WorkerFailure) -> bool:
+    """Whether a process that only trainvet forks hung before any sample had loaded."""
+    has_loaded = failed.has_loaded or bool(result.inputs)
+    return failed.cause == "timeout" and not has_loaded and result.settings.adds_fork
+
+
 def _record_failure(result: SamplePass, failed: WorkerFailure, samples: tuple[Any, ...]) -> None:
     fact, file = LoadFailure(failed.cause, failed.failure), failed.file
     if failed.position == STARTING:
         fact = fact._replace(stage="start")
+    elif failed.position == FETCHING:
+        fact = fact._replace(stage="fetch")
     elif failed.position == COLLATING:
         fact = fact._replace(stage="collate" if samples else "collate a stream")
     else:
@@ -144,12 +198,12 @@ def _record_failure(result: SamplePass, failed: WorkerFailure, samples: tuple[An
 
 def _tasks(batches: Iterator[Batch], size: int) -> Iterator[ReaderTask]:
     """Group batches into tasks of at least `size` samples."""
-    task, samples = ReaderTask([], tests_randomness=True), 0
+    task, samples = ReaderTask([]), 0
     for batch in batches:
         task.batches.append(batch)
         samples += batch.counted
         if samples >= size:
             yield task
-            task, samples = ReaderTask([]), 0
+            task, samples = ReaderTask([], task.number + 1), 0
     if task.batches:
         yield task

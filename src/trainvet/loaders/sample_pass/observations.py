@@ -13,7 +13,7 @@ _MAX_FAILURES_KEPT, _MAX_OTHERS_KEPT = 1000, 20  # in each group
 class LoadFailure(NamedTuple):
     cause: Literal["exception", "crash", "timeout"]
     failure: Failure
-    stage: Literal["sample", "batch", "start", "collate", "collate a stream"] = "sample"
+    stage: Literal["sample", "batch", "start", "fetch", "collate", "collate a stream"] = "sample"
 
 
 class NoneSample:

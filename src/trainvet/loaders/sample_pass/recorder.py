@@ -13,7 +13,11 @@ from trainvet.loaders.leaves import Leaf, fingerprint
 from trainvet.loaders.sample_pass.collation import FailedBatch, group_by_collating
 from trainvet.loaders.sample_pass.observations import LoadFailure, NoneSample, Observation
 from trainvet.loaders.sample_pass.sample import Sample, SampleOptions
-from trainvet.loaders.sample_pass.source_files import file_fingerprints, file_of_leaf, listed_file
+from trainvet.loaders.sample_pass.source_files import (
+    file_fingerprints,
+    file_of_error,
+    file_of_sample,
+)
 from trainvet.loaders.sample_pass.totals import MAX_SLOWEST, PartialTotals, SlowSample
 from trainvet.user_code.tracebacks import Failure
 
@@ -31,32 +35,42 @@ class Recorder:
     def __init__(self, options: SampleOptions, dataset: Any = None) -> None:
         """`dataset` is None for a stream."""
         self._options, self._dataset = options, dataset
-        self._fields, self._batch_fields = FieldAccumulator(), FieldAccumulator()
+        self._fields = FieldAccumulator(of_samples=True)
+        self._batch_fields = FieldAccumulator(of_samples=False)
         self.report = PartialTotals()
         self._start_batch()
 
     def _start_batch(self) -> None:
         self._batch: list[_Loaded] = []
         self._codes: set[str] = set()  # of the findings in its samples
-        self._has_errors = self._has_filler = False
+        self._has_errors = self._has_filler = self._is_unsplit = False
 
     def _file(self, loaded: _Loaded, leaf: Leaf | None = None) -> str | None:
-        file = file_of_leaf(leaf, loaded.leaves, loaded.opened)
-        if file or loaded.opened or self._dataset is None:
-            return file
-        return listed_file(self._dataset, loaded.index)
+        return file_of_sample(self._dataset, loaded.index, loaded.leaves, loaded.opened, leaf)
 
     def add_error(
         self, index: Any, error: BaseException, opened: Sequence[str], is_batch: bool = False
     ) -> None:
-        file = getattr(error, "filename", None)
-        if not isinstance(file, str):
-            file = self._file(_Loaded(index, None, [], opened[-1:]))
+        file = file_of_error(error, opened) or self._file(_Loaded(index, None, [], opened))
         fact = LoadFailure("exception", Failure.of(error), "batch" if is_batch else "sample")
         variant = type(error).__name__
         self.report.observations.append(Observation(fact, (index,), file, variant=variant))
         self.report.checked += 1
         self._has_errors = True
+
+    def add_batch_failure(self, indices: tuple[Any, ...], fact: LoadFailure, variant: str) -> None:
+        self.report.observations.append(Observation(fact, indices, variant=(fact.stage, variant)))
+
+    def add_unsplit(self, indices: list[Any], counted: int, seconds_each: float) -> None:
+        """Count the samples of a batch that cannot be taken apart. It is checked once collated."""
+        report = self.report
+        report.checked += counted
+        report.seconds += counted * seconds_each
+        report.samples.extend(indices[:counted])
+        report.inputs.extend([0] * counted)
+        report.files.extend([0, 0] * counted)
+        report.has_unsplit_batches = self._is_unsplit = True
+        self._batch = [_Loaded(index, (), [], ()) for index in indices]
 
     def add(self, index: Any, item: Any, seconds: float, opened: Sequence[str]) -> int:
         """Record and check a sample, and return the fingerprint of its inputs."""
@@ -123,6 +137,21 @@ class Recorder:
         self._start_batch()
         return is_valid
 
+    def end_fetched_batch(self, collate: Callable[[], Any], *, is_custom: bool) -> bool:
+        """As `end_batch`, where the collate function gets something other than the samples."""
+        is_valid, start = True, time.perf_counter()
+        try:
+            batch = collate()
+        except Exception as error:
+            indices, is_valid = tuple(loaded.index for loaded in self._batch), False
+            fact = LoadFailure("exception", Failure.of(error), "collate")
+            self.add_batch_failure(indices, fact, type(error).__name__)
+        self.report.seconds += time.perf_counter() - start
+        if is_valid and (is_custom or self._is_unsplit):
+            self._check_batch(batch)
+        self._start_batch()
+        return is_valid
+
     def _collate(self, collate: Collate, is_custom: bool) -> bool:
         items, start = [loaded.item for loaded in self._batch], time.perf_counter()
         try:
@@ -145,10 +174,12 @@ class Recorder:
         self.report.seconds += time.perf_counter() - start
         for loaded in self._batch:
             if loaded.item is None:
-                file = self._file(loaded._replace(opened=loaded.opened[-1:]))
+                file = self._file(loaded)
                 self.report.observations.append(Observation(NoneSample(), (loaded.index,), file))
         if is_custom:
             self._check_batch(batch)
+            if all(type(x.item) is int and x.item == x.index for x in self._batch):
+                self.report.has_indices_as_samples = True
         return True
 
     def _check_batch(self, batch: Any) -> None:

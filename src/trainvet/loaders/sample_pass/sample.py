@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any
 
 from trainvet.conventions.frameworks import FRAMEWORKS
@@ -43,8 +44,8 @@ def classes_of(dataset: Any, number: int | None, ignore_index: Iterable[int]) ->
     """Return the valid labels. If `number` is None, the dataset is asked for it."""
     with user_errors("asking the dataset for its classes"):
         dataset, ignored = inner_dataset(dataset), {_TORCH_IGNORE_INDEX, *ignore_index}
-        if type(own := getattr(dataset, "ignore_index", None)) is int:
-            ignored.add(own)
+        if isinstance(own := getattr(dataset, "ignore_index", None), Integral):
+            ignored.add(int(own))
         if number is None:
             for framework in FRAMEWORKS:
                 if framework.classes_of and (found := framework.classes_of(dataset)):

@@ -8,8 +8,10 @@ from typing import Any, NamedTuple
 
 from torch.utils import data
 
-from trainvet.loaders.data_source import DataSource, index_sampler, is_shuffled, length
-from trainvet.loaders.sample_pass.readers import Batch, plain_index
+from trainvet.loaders.data_source import DataSource
+from trainvet.loaders.sample_pass.index_reader import Batch, plain_index
+from trainvet.loaders.samplers import batch_sampler_of, index_sampler, is_shuffled, is_stock
+from trainvet.loaders.wrappers import length
 from trainvet.user_code.tracebacks import user_errors
 
 _GOLDEN_RATIO = 0.6180339887
@@ -26,7 +28,8 @@ class Selection(NamedTuple):
 
 def _sampler_copy(loader: Any) -> Any:
     """Copy the sampler, since drawing from it advances its generator and may count an epoch."""
-    sampler = loader.sampler if loader.batch_sampler is None else loader.batch_sampler
+    batcher = batch_sampler_of(loader)
+    sampler = loader.sampler if batcher is None else batcher
     try:
         return copy.deepcopy(sampler, {id(loader.dataset): loader.dataset})
     except Exception:
@@ -34,15 +37,16 @@ def _sampler_copy(loader: Any) -> Any:
 
 
 def _batches(loader: Any, sampler: Any) -> Iterator[list[Any]]:
+    draws_lists = batch_sampler_of(loader) is not None
     with user_errors("the sampler"):
         for drawn in sampler:
-            yield [drawn] if loader.batch_sampler is None else list(drawn)
+            yield list(drawn) if draws_lists else [drawn]
 
 
 def _drawable_indices(sampler: Any) -> Sequence[Any] | None:
     """Return every index that one of torch's samplers can draw, or None for other samplers."""
     kind = type(sampler)
-    if kind in (data.SequentialSampler, data.RandomSampler):
+    if kind is data.SequentialSampler or is_stock(sampler, "RandomSampler"):
         return range(len(sampler.data_source))
     if kind is data.DistributedSampler:
         return range(len(sampler.dataset))
@@ -53,8 +57,8 @@ def _drawable_indices(sampler: Any) -> Sequence[Any] | None:
 
 def select(source: DataSource, max_samples: int | None) -> Selection:
     loader = source.loader
-    batcher, sampler = loader.batch_sampler, index_sampler(loader)
-    is_plain = batcher is None or type(batcher) is data.BatchSampler
+    batcher, sampler = batch_sampler_of(loader), index_sampler(loader)
+    is_plain = batcher is None or is_stock(batcher, "BatchSampler")
     if is_plain and (indices := _drawable_indices(sampler)) is not None:
         size = 1 if batcher is None else batcher.batch_size
         positions = _shuffled_batches if is_shuffled(sampler) else _sequential_batches

@@ -1,23 +1,30 @@
 """Finding which file a sample came from."""
 
+import io
+import linecache
 import os
+import re
 import sys
+import traceback
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from trainvet.loaders.leaves import Leaf, is_file_name
+from trainvet.user_code.tracebacks import Failure
 
 _FILE_LIST_NAMES = """samples imgs files paths filenames file_list images image_paths img_paths
     image_files file_paths"""
 _CODE = (".py", ".pyc", ".so", ".pyd", ".dll")
-_MAX_FILES = 16
+_MAX_FILES = 4096
 _MAX_FILE_BYTES = 1 << 24
+_NAME = re.compile(r"(?<![.\w])[A-Za-z_]\w*")
 
 
 def watch_opened_files(files: list[str], notify: Callable[[str], None]) -> None:
-    """Keep in `files` the last ones that Python has read. Those of C libraries are missed.
+    """Keep in `files` the ones that Python has read. Those of C libraries are missed.
 
+    `notify` gets the file while it is the only one, and after that an empty string.
     Call it only in a worker, since an audit hook cannot be removed.
     """
     system_folders = ("/proc/", "/sys/", "/dev/", "/etc/", os.path.dirname(os.__file__))
@@ -28,21 +35,59 @@ def watch_opened_files(files: list[str], notify: Callable[[str], None]) -> None:
             is_system = file.startswith(system_folders) or "-packages" + os.sep in file
             is_read = not arguments[2] & (os.O_WRONLY | os.O_RDWR)
             if is_read and not (is_system or file.endswith(_CODE) or "__pycache__" in file):
-                files[:] = [*files[1 - _MAX_FILES :], file]
-                notify(file)
+                files[_MAX_FILES:] = [file]
+                notify(file if len(files) < 4 and len(set(files)) == 1 else "")
 
     sys.addaudithook(hook)
 
 
-def file_of_leaf(leaf: Leaf | None, leaves: Sequence[Leaf], opened: Sequence[str]) -> str | None:
+def file_of_sample(
+    dataset: Any, index: Any, leaves: Sequence[Leaf], opened: Sequence[str], leaf: Leaf | None
+) -> str | None:
+    """Return the file of a sample, or of one of its leaves. `dataset` is None for a stream."""
+    file = _file_of_leaf(leaf, leaves, opened)
+    return file if file or opened or dataset is None else listed_file(dataset, index)
+
+
+def _file_of_leaf(leaf: Leaf | None, leaves: Sequence[Leaf], opened: Sequence[str]) -> str | None:
     """Return the sample's only file or, of several, the only one named after the leaf's field."""
     named = [x.node for x in leaves if isinstance(x.node, str) and is_file_name(x.node)]
     files = list(dict.fromkeys(opened or named))
     if len(files) > 1 and leaf and leaf.path and isinstance(leaf.path[-1], str):
         shared = len(os.path.commonpath(map(os.path.abspath, files)))
-        name = leaf.path[-1].lower()
-        files = [file for file in files if name in os.path.abspath(file)[shared:].lower()]
+        name = re.compile(f"(?<![a-z]){re.escape(leaf.path[-1].lower())}s?(?![a-z])")
+        files = [file for file in files if name.search(os.path.abspath(file)[shared:].lower())]
     return files[0] if len(files) == 1 else None
+
+
+def file_of_error(error: BaseException, opened: Sequence[str]) -> str | None:
+    """Return the file that the error is about. Of several, it is not simply the last one opened."""
+    if isinstance(named := getattr(error, "filename", None), str):
+        return named
+    files = set(opened)
+    if len(files) < 2:
+        return next(iter(files), None)
+    text = Failure.of(error).text
+    candidates = [{file for file in files if file in text}]
+    for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
+        code, variables = frame.f_code, frame.f_locals
+        used = _NAME.findall(linecache.getline(code.co_filename, line))
+        candidates.append(files & {_path_of(variables.get(name)) for name in used})
+        # A function may have opened the file that it was given, and then gone on to others.
+        given = code.co_varnames[: code.co_argcount]
+        candidates.append({opened[-1]} & {_path_of(variables.get(name)) for name in given})
+    found = next(filter(None, candidates), set())
+    return found.pop() if len(found) == 1 else None
+
+
+def _path_of(value: object) -> str | None:
+    """Return the path of a path, an open file or a PIL image."""
+    image = sys.modules.get("PIL.Image")
+    if image and isinstance(value, image.Image):
+        value = getattr(value, "filename", None)
+    elif isinstance(value, io.IOBase):
+        value = getattr(value, "name", None)
+    return os.fsdecode(value) if isinstance(value, str | os.PathLike) else None
 
 
 def file_fingerprints(files: Sequence[str]) -> tuple[int, int]:

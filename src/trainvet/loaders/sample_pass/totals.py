@@ -10,9 +10,9 @@ from trainvet.findings import Skipped
 from trainvet.loaders.data_source import DataSource
 from trainvet.loaders.fields import Field
 from trainvet.loaders.sample_pass.collation import FailedBatch, explain
-from trainvet.loaders.sample_pass.observations import Observation, ObservationGroup
+from trainvet.loaders.sample_pass.forking import context_for, holds_connections
+from trainvet.loaders.sample_pass.observations import LoadFailure, Observation, ObservationGroup
 from trainvet.loaders.sample_pass.sample import SampleOptions
-from trainvet.loaders.sample_pass.workers import context_for, holds_threads
 
 MAX_SLOWEST = 5
 _MAX_FIELDS = 500
@@ -40,6 +40,9 @@ class _Totals:
     skipped: set[Skipped] = field(default_factory=set)
     valid_batch: list[Any] | None = None  # the indices of a batch that loaded and collated
     is_random: bool = False  # a sample's inputs changed when it was loaded again
+    has_random_files: bool = False  # it opened other files then
+    has_indices_as_samples: bool = False  # the collate function looks the data up
+    has_unsplit_batches: bool = False  # some could not be taken apart into samples
 
     def keep_slowest(self, *samples: SlowSample) -> None:
         self.slowest = sorted([*self.slowest, *samples], key=lambda s: -s.seconds)[:MAX_SLOWEST]
@@ -67,15 +70,23 @@ class PassSettings:
     options: SampleOptions
     timeout: float  # for one sample; with 0, samples are read in this process
     may_add_workers: bool = False  # the user has not chosen their number
+    fails_in_fork: bool = False  # as an earlier try has shown
 
     @property
     def context(self) -> Any:
         """The multiprocessing context of the workers, or None to read in this process."""
         source = self.source
         data = source.batches if source.loader is None else source.dataset
-        if not self.timeout or (not source.workers and holds_threads(data)):
+        if not self.timeout or self.fails_in_fork:
+            return None
+        if not source.workers and holds_connections(data):
             return None
         return context_for(source.loader)
+
+    @property
+    def adds_fork(self) -> bool:
+        """Whether samples are read in a forked process, although the loader has no workers."""
+        return not self.source.workers and self.context is not None
 
     @property
     def processes(self) -> int:
@@ -116,11 +127,24 @@ class SamplePass(_Totals):
         return self.seconds / max(len(self.inputs), 1)
 
     @property
+    def has_crashed(self) -> bool:
+        """Whether a worker crashed or hung, so that reading in this process is unsafe."""
+        return any(group.first.fact.cause != "exception" for group in self.groups(LoadFailure))
+
+    @property
     def distinct(self) -> int:
         """The number of different samples that loaded."""
         import numpy as np
 
         return len(set(self.samples) if isinstance(self.samples, list) else np.unique(self.samples))
+
+    @property
+    def drawn_of_dataset(self) -> int | None:
+        """How many samples a whole epoch of the sampler drew, if that is not all of them."""
+        if not (self.is_complete and self.follows_sampler):
+            return None
+        drawn = self.distinct + self.checked - len(self.inputs)
+        return drawn if drawn < (self.source.dataset_len or 0) else None
 
     def groups(self, kind: object, field: Field | None = None) -> list[ObservationGroup]:
         """Return the groups of observations of one kind, in one field or in all."""
@@ -155,6 +179,9 @@ class SamplePass(_Totals):
             self.skipped |= report.skipped
         self.valid_batch = self.valid_batch or report.valid_batch
         self.is_random |= report.is_random
+        self.has_random_files |= report.has_random_files
+        self.has_indices_as_samples |= report.has_indices_as_samples
+        self.has_unsplit_batches |= report.has_unsplit_batches
 
     def _merge_fields(self, into: dict[Path, Field], fields: dict[Path, Field]) -> None:
         for path, new in fields.items():

@@ -5,32 +5,25 @@ Each worker leads a process group, so that ending it also ends whatever it start
 
 import ctypes
 import faulthandler
-import gc
 import multiprocessing
 import os
+import random
 import re
 import signal
 import sys
 import tempfile
-import threading
 import time
-from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from logging import Logger
 from multiprocessing.connection import wait
-from multiprocessing.process import BaseProcess
-from queue import Queue
-from types import FunctionType, ModuleType
 from typing import Any, Literal, NamedTuple
 
 from trainvet.core.errors import InternalError, TrainvetError
 from trainvet.parallel.processes import end_with_parent
 from trainvet.user_code.tracebacks import Failure, user_errors
 
-STARTING, COLLATING = -1, -2  # special positions in a batch
+STARTING, COLLATING, FETCHING = -1, -2, -3  # special positions in a batch
 _MIN_START_TIMEOUT = 120  # a spawned process imports torch first
-_MAX_OBJECTS_SEARCHED = 2000
 _POLL_SECONDS = 0.1
 _MAX_PATH = 1024
 _DUMPED_FRAME = re.compile(r'File "(.*)", line (\d+) in (.*)')
@@ -41,6 +34,7 @@ class WorkerStatus(ctypes.Structure):
 
     _fields_ = (
         ("is_shared", ctypes.c_bool),  # false if the work is done in the parent itself
+        ("has_loaded", ctypes.c_bool),  # any sample, since it started
         ("since", ctypes.c_double),  # 0 while it is not in the user's code
         ("timeouts", ctypes.c_double),  # how many times the timeout it may take
         ("min_seconds", ctypes.c_double),  # and how many seconds in any case
@@ -66,42 +60,11 @@ class WorkerFailure(NamedTuple):
     batch: int
     position: int
     file: str | None
+    has_loaded: bool
 
 
 # A job runs in the worker, and returns the function that answers its tasks.
 Job = Callable[[WorkerStatus], Callable[[Any], Any]]
-
-
-def context_for(loader: Any) -> Any:
-    """Return the multiprocessing context for this loader, or None if it cannot use processes."""
-    torch = sys.modules.get("torch")
-    can_fork = sys.platform == "linux"
-    if getattr(loader, "num_workers", 0):
-        method = "fork" if can_fork else None
-        return loader.multiprocessing_context or multiprocessing.get_context(method)
-    # Without workers, the dataset may not be picklable, and may use the GPU.
-    uses_cuda = torch and torch.cuda.is_initialized()
-    if uses_cuda or multiprocessing.current_process().daemon or not can_fork:
-        return None
-    return multiprocessing.get_context("fork")
-
-
-def holds_threads(data: object) -> bool:
-    """Whether it holds threads or processes, which do not survive a fork."""
-    seen, queue = {id(data)}, deque([data])
-    for _ in range(_MAX_OBJECTS_SEARCHED):
-        if not queue:
-            break
-        if isinstance(found := queue.popleft(), threading.Thread | BaseProcess):
-            return True
-        if isinstance(found, Queue) and threading.active_count() > 1:
-            return True
-        if not isinstance(found, type | ModuleType | FunctionType | Logger):
-            referents = gc.get_referents(found)[: _MAX_OBJECTS_SEARCHED // 20]
-            inside = [referent for referent in referents if id(referent) not in seen]
-            seen.update(map(id, inside))
-            queue += inside
-    return False
 
 
 class Worker:
@@ -117,7 +80,9 @@ class Worker:
         descriptor, self._dump = tempfile.mkstemp(prefix="trainvet-")
         os.close(descriptor)
         self._pipe, child_pipe = context.Pipe()
-        process = context.Process(target=_serve, args=(child_pipe, self._status, self._dump, job))
+        inherited = random.getstate(), multiprocessing.get_start_method(allow_none=True)
+        arguments = child_pipe, self._status, self._dump, job, *inherited
+        process = context.Process(target=_serve, args=arguments)
         try:
             with child_pipe, user_errors("starting a worker"):
                 process.start()
@@ -167,7 +132,7 @@ class Worker:
         failure = Failure.at(text, frames[: min(ours, default=len(frames))][::-1])
         status, file = self._status, os.fsdecode(self._status.file) or None
         self.close()
-        return WorkerFailure(cause, failure, status.batch, status.position, file)
+        return WorkerFailure(cause, failure, status.batch, status.position, file, status.has_loaded)
 
     def close(self) -> None:
         if self._process is None:
@@ -199,7 +164,12 @@ def _cause_of_death(status: int | None) -> str:
     return f"killed its process with {name}{usual_reason}"
 
 
-def _serve(pipe: Any, status: WorkerStatus, dump: str, job: Job) -> None:
+def _serve(
+    pipe: Any, status: WorkerStatus, dump: str, job: Job, random_state: Any, method: str | None
+) -> None:
+    # A new process reseeds `random`, and starts its own children in the way that it was started.
+    random.setstate(random_state)
+    multiprocessing.set_start_method(method, force=True)
     with suppress(AttributeError):
         os.setsid()
     end_with_parent()

@@ -1,0 +1,72 @@
+"""Finding out whether a failure is the loader's own, or only comes of being forked.
+
+A loader without workers need not survive a fork: CUDA, fsspec and gRPC do not. No test tells that
+beforehand, so what failed in a forked process is tried again in this one.
+"""
+
+import threading
+from collections.abc import Hashable
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from typing import Any
+
+from trainvet.loaders.sample_pass.collation import CollateFailure
+from trainvet.loaders.sample_pass.index_reader import Batch, IndexReader, ReaderTask
+from trainvet.loaders.sample_pass.observations import LoadFailure, NoneSample, ObservationGroup
+from trainvet.loaders.sample_pass.readers import LoaderParts, Reader, start_reader
+from trainvet.loaders.sample_pass.totals import PassSettings, SamplePass
+from trainvet.loaders.sample_pass.workers import WorkerFailure
+
+_MAX_TRIALS = 4
+
+
+def _answer(settings: PassSettings, reader: type[Reader], task: Any) -> Any:
+    with ExitStack() as stack:
+        worker = start_reader(settings, LoaderParts.of(settings), reader, 0, stack)
+        worker.send(task)
+        return worker.receive()
+
+
+def harmless_failures(sample_pass: SamplePass) -> list[ObservationGroup]:
+    """Return the failures that a fork may cause, and that are safe to try in this process."""
+    groups = [g for g in sample_pass.groups(LoadFailure) if g.first.fact.cause == "exception"]
+    if sample_pass.inputs:  # others loaded, so an error about one file is that file's
+        groups = [group for group in groups if not group.first.file]
+    if sample_pass.source.loader is not None and sample_pass.source.has_custom_collate:
+        groups += sample_pass.groups(CollateFailure)
+    return groups + sample_pass.groups(NoneSample)
+
+
+def fails_only_in_fork(sample_pass: SamplePass) -> bool:
+    """Whether a sample of a map-style dataset loads here, but fails in one more fork."""
+    settings = sample_pass.settings
+    for group in harmless_failures(sample_pass)[:_MAX_TRIALS]:
+        indices, kind = list(group.first.samples), type(group.first.fact)
+        task = ReaderTask([Batch(indices, len(indices))], number=1)
+        here = replace(settings, fails_in_fork=True)
+        # The second fork tells this from a failure that happens at random.
+        if not _fails(here, task, kind) and _fails(settings, task, kind):
+            return True
+    return False
+
+
+def _fails(settings: PassSettings, task: ReaderTask, kind: Hashable) -> bool:
+    answer = _answer(settings, IndexReader, task)
+    if isinstance(answer, WorkerFailure):
+        return True
+    if kind is CollateFailure:
+        return bool(answer.failed_batches)
+    return any(type(observation.fact) is kind for observation in answer.observations)
+
+
+def finishes_here(settings: PassSettings, reader: type[Reader], task: Any) -> bool:
+    """Whether a task that hung in a fork, as on a lock of a lost thread, ends in this process."""
+
+    def read() -> None:
+        with suppress(Exception):
+            _answer(replace(settings, fails_in_fork=True), reader, task)
+
+    thread = threading.Thread(target=read, daemon=True)  # which cannot hang the audit
+    thread.start()
+    thread.join(settings.timeout)
+    return not thread.is_alive()

@@ -1,0 +1,38 @@
+"""Which of a DataLoader's samplers makes the batches, and which draws the indices."""
+
+from typing import Any
+
+
+def indexes_by_batch(loader: Any) -> bool:
+    """Whether a BatchSampler is its `sampler`, so that `dataset[indices]` gives a whole batch."""
+    from torch.utils.data import BatchSampler
+
+    sampler = loader.sampler
+    is_listed = isinstance(sampler, list) and bool(sampler) and isinstance(sampler[0], list)
+    # With the default batch_size, the loader only adds an axis of length 1.
+    adds_no_batching = loader.batch_sampler is None or loader.batch_size == 1
+    return adds_no_batching and (is_listed or isinstance(sampler, BatchSampler))
+
+
+def batch_sampler_of(loader: Any) -> Any:
+    """Return the sampler that yields lists of indices, or None if the loader makes no batches."""
+    return loader.sampler if indexes_by_batch(loader) else loader.batch_sampler
+
+
+def index_sampler(loader: Any) -> Any:
+    return getattr(batch_sampler_of(loader), "sampler", loader.sampler)
+
+
+def is_shuffled(sampler: Any) -> bool:
+    from torch.utils.data import SequentialSampler
+
+    is_in_order = isinstance(sampler, SequentialSampler | list | range)
+    return not is_in_order and bool(getattr(sampler, "shuffle", True))
+
+
+def is_stock(sampler: Any, name: str) -> bool:
+    """Whether it is torch's sampler of this name, or a framework's resumable twin of it."""
+    kind = type(sampler)
+    package = kind.__module__.partition(".")[0]
+    is_named = kind.__name__.removeprefix("Seedable") == name
+    return is_named and package in ("torch", "torchdata", "accelerate")
