@@ -104,7 +104,7 @@ def s3_server():
     server.start()
     try:
         yield {
-            "AWS_ENDPOINT_URL": f"http://127.0.0.1:{server.get_host_and_port()[1]}",
+            "AWS_ENDPOINT_URL": f"http://127.0.0.1:{server._server.server_port}",
             "AWS_ACCESS_KEY_ID": "dummy",
             "AWS_SECRET_ACCESS_KEY": "dummy-secret",
             "AWS_DEFAULT_REGION": "us-east-1",

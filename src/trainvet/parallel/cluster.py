@@ -97,7 +97,11 @@ def on_cluster(where: Any) -> Iterator[None]:
         except distributed.KilledWorker:
             hint = "Their logs say why; most often it is their memory limit."
             raise ClusterError("one task killed several workers", hint) from None
-        except (CancelledError, CommClosedError, distributed.client.ClosedClientError):
+        except Exception as error:
+            # What a closed client raises depends on Dask's version, and may be a bare Exception.
+            is_lost = isinstance(error, CancelledError | CommClosedError)
+            if not is_lost and client.status == "running":
+                raise
             raise ClusterError("the scheduler was lost", "Start it again.") from None
         finally:
             CLUSTER.reset(token)
