@@ -354,6 +354,24 @@ def test_audit_shows_the_bad_sample(visit):
     assert drawn.getpixel((5, 2)) == (255, 0, 255) and page.locator(".chart").count() == 2
 
 
+@pytest.mark.parametrize("shape", [(3, 8, 8), (40,)])
+def test_audit_shows_both_files_of_a_leak_and_counts_what_it_leaves_out(visit, tmp_path, shape):
+    def split(name, seeds):
+        for index, seed in enumerate(seeds):
+            np.save(tmp_path / f"{name}_{index}.npy", noise(seed, *shape).numpy())
+        return Made(len(seeds), lambda index: np.load(tmp_path / f"{name}_{index}.npy"))
+
+    result = trainvet.audit(split("train", range(9)), against=split("val", [99, 4, 5, 6, 7, 8]))
+    page = visit(result, width=390)
+    section = page.locator("section", has_text="Samples to look at")
+    files = section.locator(".copies .file, td.remark").all_inner_texts()
+    assert files[:2] == [str(tmp_path / "train_4.npy"), str(tmp_path / "val_1.npy")]
+    assert len(files) == 6 and section.locator("img").count() == (6 if len(shape) > 1 else 0)
+    assert "Showing 3 of the 5 samples" in section.inner_text()
+    page.get_by_role("link", name="equals").click()
+    assert "train_4.npy" in page.locator(":focus").inner_text()
+
+
 def test_pictures_are_of_the_batch_as_it_was(visit):
     result = trainvet.trace([torch.zeros(2, 3, 8, 8)], then=lambda batch: batch.add_(1))
     images = visit(result).locator("img")

@@ -1,7 +1,8 @@
 """The report of `audit`."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
+from trainvet.commands.audit.gallery import flagged_samples, in_prose
 from trainvet.commands.audit.run import AuditResult
 from trainvet.core.paths import path_text
 from trainvet.core.text import listing, rounded, shape_text
@@ -10,15 +11,12 @@ from trainvet.report import blocks
 from trainvet.report.blocks import Column, Medium, Paragraph, Report, Row, Section, Table
 from trainvet.report.links import path_key, severities_by_path
 from trainvet.report.loaders import config_section, duration, loader_facts
-from trainvet.report.thumbnails import thumbnails
 from trainvet.report.values import FIGURES, figure_cells, non_finite_cell, non_finite_text
-from trainvet.sources import live_document
 
 _MAX_FIELDS = 40
 _MAX_CLASSES = 10
 _MAX_CLASS_BARS = 300
 _MAX_SHAPES = 4
-_CODE_NAMES = {"nan": "NaN", "inf": "Inf"}
 _COLUMNS = (
     Column("field"),
     Column("role", is_minor=True, drop_order=2, style="dim"),
@@ -34,7 +32,7 @@ def layout(result: AuditResult) -> Report:
     note = "loaded again, so an augmentation may differ"
     timing = blocks.Facts(list(_speed_and_randomness(result)), label_style="dim", wraps=True)
     sections = [
-        Section("samples to look at", _flagged_samples(result), note, Medium.PAGE),
+        Section("samples to look at", flagged_samples(result), note, Medium.PAGE),
         Section("fields", [_table(result.fields, result)]),
         Section("distributions", _distributions(result.fields), media=Medium.PAGE),
         Section("after collating", [_table(result.batch_fields, result)]),
@@ -42,11 +40,6 @@ def layout(result: AuditResult) -> Report:
         config_section(result.description),
     ]
     return Report(result.description.target, [loader_facts(result.description)], sections)
-
-
-def _in_prose(name: str) -> str:
-    """A tuple's fields are named by their index, which alone would read as a count."""
-    return f"field {name}" if name[:1].isdecimal() else name
 
 
 def _speed_and_randomness(result: AuditResult) -> Iterator[Row]:
@@ -65,7 +58,7 @@ def _speed_and_randomness(result: AuditResult) -> Iterator[Row]:
     ]:
         yield Row("slowest", text=", ".join(slowest))
     if result.random_fields is not None:
-        names = [_in_prose(path_text(path)) or "the sample" for path in result.random_fields]
+        names = [in_prose(path_text(path)) or "the sample" for path in result.random_fields]
         none = "no field was seen to change when a sample is loaded again"
         yield Row("random", text=listing(names) or none)
 
@@ -135,26 +128,12 @@ def _details(field: Field, shapes: str | None) -> Iterator[blocks.Block]:
         yield line(f"such as {field.example[:70]!r}")
 
 
-def _flagged_samples(result: AuditResult) -> Iterator[blocks.Pictures]:
-    panels, titles = [], []
-    keys: list[Hashable] = []
-    for sample, arrays in result.sample_arrays.items():
-        codes = dict.fromkeys(f.code for f in result.findings if sample in (f.samples or ()))
-        problems = ", ".join(_CODE_NAMES.get(code, code) for code in codes)
-        named = {path_text(path) or "sample": array for path, array in arrays.items()}
-        for panel in thumbnails(live_document(named).root, is_batch=False)[:3]:
-            panels.append(panel)
-            titles.append(f"Sample {sample}, {_in_prose(panel.name)}: {problems}")
-            keys.append(("sample", sample))
-    yield blocks.Pictures(panels, keys, titles, cards=[[n] for n in range(len(panels))])
-
-
 def _distributions(fields: Sequence[Field]) -> Iterator[blocks.Charts]:
     yield blocks.Charts([chart for field in fields if (chart := _distribution(field))])
 
 
 def _distribution(field: Field) -> blocks.Bars | None:
-    name, classes = _in_prose(path_text(field.path)) or "the sample", field.classes
+    name, classes = in_prose(path_text(field.path)) or "the sample", field.classes
     if classes and max(classes) - min(classes) < _MAX_CLASS_BARS:
         labels = range(min(classes), max(classes) + 1)
         heights = [classes[label] for label in labels]

@@ -6,8 +6,9 @@ const MAX_ROWS_UNFOLDED = 60; // when the page opens
 const SEVERITIES = ["error", "warning", "note"];
 // Widths are in characters.
 const NAME_WIDTH = { least: 18, most: 90 }; // a longer name wraps, down to the least
-const MAX_CELL_WIDTH = 24;
-const REMARK_WIDTH = 16;
+const MAX_TITLE_WIDTH = 24;
+const MAX_CELL_WIDTH = 44;
+const REMARK_WIDTH = 22;
 const NON_FINITE = /\b(nan|inf)\b/i;
 const narrow = matchMedia("screen and (max-width: 44rem)");
 let isPrinting = false;
@@ -189,12 +190,12 @@ class Table {
   setWidths(isFilled) {
     const padded = (characters) => `calc(${characters}ch + 2 * var(--padding))`;
     const name = longest(this.rows, (row) => (this.sort ? nameOf(row).length : row.label.length + (this.isNested ? 2 + 2 * row.depth : 0)));
-    const widths = isFilled ? [] : [padded(Math.min(longest(this.rows, (row) => row.note?.length ?? 0), REMARK_WIDTH + 4))];
+    const widths = isFilled ? [] : [padded(Math.min(longest(this.rows, (row) => row.note?.length ?? 0), REMARK_WIDTH))];
     this.visibleColumns.forEach((index, place) => {
       if (!index || !isFilled) return;
       const column = this.columns[index];
       const title = column.title.length + (this.sort?.index === index ? 2 : 0);
-      const width = Math.min(Math.max(title, column.width), MAX_CELL_WIDTH);
+      const width = Math.max(Math.min(title, MAX_TITLE_WIDTH), Math.min(column.width, MAX_CELL_WIDTH));
       column.cssWidth = column.hasBars ? `calc(${padded(width)} + var(--bar))` : padded(width);
       this.head.children[place].style.setProperty("--width", column.cssWidth);
       widths.push(column.cssWidth);
