@@ -147,11 +147,28 @@ def test_a_head_replaced_after_the_optimizer_was_built():
     assert plan(live, ignore=["not-optimized", "stale-parameter"]).ignored == 2
 
 
+def test_nothing_to_train():
+    live = setup()
+    live["model"].requires_grad_(False)
+    assert found(plan(live["model"])) == [("warning", "untrained", None)]
+    assert found(plan(live)) == [("error", "untrained", None)]
+    prompt = torch.zeros(3, requires_grad=True)
+    assert found(plan(live | {"optimizer": torch.optim.SGD([prompt]), "prompt": prompt})) == []
+
+
+def test_the_parts_of_a_tuple_are_known_by_their_types():
+    live = setup(cosine(10))
+    loader = torch.utils.data.DataLoader(range(4))
+    others = (nn.CrossEntropyLoss(), Net(), {"train": loader}, torch.amp.GradScaler("cpu"), 3)
+    planned = plan((*others, [live["optimizer"]], live["scheduler"], live["model"]), steps=10)
+    assert planned.to_dict() == plan(live, steps=10).to_dict()
+
+
 def test_either_alone_may_be_meant():
     model, loss = Net(), nn.Linear(1, 1)
     partly = {"model": model, "optimizer": torch.optim.SGD(model.head.parameters())}
     assert found(plan(partly)) == [("warning", "not-optimized", None)]
-    model.requires_grad_(False)
+    model.requires_grad_(False).head.requires_grad_()
     assert found(plan(partly)) == []
     partly["optimizer"].add_param_group({"params": list(loss.parameters())})
     assert found(plan(partly)) == [("warning", "stale-parameter", None)]
@@ -239,7 +256,7 @@ def test_the_chart_shows_what_is_too_fast_for_it():
 @pytest.mark.parametrize(
     ("target", "options", "said"),
     [
-        (lambda: (Net(), 3), {}, "gives a tuple as the model"),
+        (lambda: ("net", 3), {}, "gives nothing as the model"),
         (lambda: {"net": Net()}, {}, "gives nothing as the model"),
         (lambda: {"model": Net(), "optimizer": "adam"}, {}, "gives a str as the optimizer"),
         (lambda: 1 / 0, {}, "raised ZeroDivisionError"),

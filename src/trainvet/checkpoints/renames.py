@@ -8,10 +8,16 @@ from typing import Any
 
 from trainvet.conventions.frameworks import FRAMEWORKS
 from trainvet.conventions.layer_names import LAYER_NUMBER
+from trainvet.conventions.name_words import path_words, vocabulary
 from trainvet.core.text import natural_key
 
 _INNER_WRAPPERS = [prefix for framework in FRAMEWORKS for prefix in framework.inner_prefixes]
 _WRAPPERS = {*_INNER_WRAPPERS, *(prefix for f in FRAMEWORKS for prefix in f.prefixes)}
+# Heads that only pretraining uses. One may have the shape of a new head, and is not that head.
+_PRETRAINING_WORDS = vocabulary(
+    "pretrain pretraining pretext lm mlm mim nsp sop vocab predictions relationship "
+    "projector projection predictor contrastive reconstruction rotation"
+)
 _MAX_PREFIX_PARTS = 4
 _MAX_CANDIDATES = 12
 
@@ -88,8 +94,22 @@ def find_moved_layers(a: Mapping[str, object], b: Mapping[str, object]) -> dict[
     for name, shapes in right.items():
         if name not in left and name not in taken:
             unmatched.setdefault(shapes, ([], []))[1].append(name)
-    moved |= {old[0]: new[0] for old, new in unmatched.values() if len(old) == len(new) == 1}
+    for old, new in unmatched.values():
+        if len(old) == len(new) == 1 and _is_for_pretraining(old[0]) == _is_for_pretraining(new[0]):
+            moved[old[0]] = new[0]
     return {old: new for old, new in moved.items() if old != new}
+
+
+def is_renumbered(old: str, new: str) -> bool:
+    return _pattern(old) == _pattern(new)
+
+
+def _is_for_pretraining(layer: str) -> bool:
+    return bool(path_words((layer,)) & _PRETRAINING_WORDS)
+
+
+def _pattern(layer: str) -> str:
+    return "*".join(LAYER_NUMBER.split(layer)[::2])
 
 
 def _layers(shapes: Mapping[str, object]) -> dict[str, str]:
@@ -104,5 +124,5 @@ def _layers(shapes: Mapping[str, object]) -> dict[str, str]:
 def _group_by_pattern(layers: Collection[str]) -> dict[str, list[str]]:
     families: dict[str, list[str]] = {}
     for name in sorted(layers, key=natural_key):
-        families.setdefault("*".join(LAYER_NUMBER.split(name)[::2]), []).append(name)
+        families.setdefault(_pattern(name), []).append(name)
     return families

@@ -3,6 +3,7 @@
 import copy
 from bisect import bisect_right
 from collections.abc import Mapping
+from dataclasses import replace
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -14,17 +15,14 @@ from trainvet.checkpoints.renames import Rename, find_rename
 from trainvet.conventions.checkpoint_structure import Optimizer, group_members
 from trainvet.core.tensor import Tensor
 from trainvet.core.tree import Fields, Path
+from trainvet.setups.frameworks import FRAMEWORKS
 from trainvet.setups.groups import Shape, group_lrs, shape_of
-from trainvet.setups.lr_curve import DryRun, needs_argument
+from trainvet.setups.lr_curve import DryRun, can_follow
 from trainvet.setups.setup import UNKNOWN_NAME, Setup
 from trainvet.setups.storable_values import StateReader
-from trainvet.setups.weight_match import (
-    WeightMatch,
-    match_weights,
-    save_format,
-    saved_part,
-    suggest_rename,
-)
+from trainvet.setups.weight_loader import WeightLoader
+from trainvet.setups.weight_match import WeightMatch, match_weights, save_format, saved_part
+from trainvet.setups.weight_renames import suggest_rename
 from trainvet.sources import open_source
 from trainvet.user_code.tracebacks import Failure
 
@@ -37,14 +35,35 @@ class CheckpointMatch:
 
     def __init__(self, checkpoint: Checkpoint, setup: Setup) -> None:
         self.checkpoint, self.setup = checkpoint, setup
-        # `resume` strips wrappers for our own files. load_state_dict does not.
-        self.weights = match_weights(checkpoint, setup.model, unwrap=bool(save_format(checkpoint)))
-        self.rename = suggest_rename(self.weights)
+        found = match_weights(checkpoint, setup.model)
+        self.loader = loader = _choose_loader(checkpoint, found, setup)
+        as_saved = replace(found, live=loader.entries())
+        self.weights = loader.load(as_saved)
+        self.intended = loader.intended(self.weights)
+        self.rename = suggest_rename(as_saved, self.weights, loader)
         self.has_saved_optimizer = bool(closest_optimizers(checkpoint, setup))
         self.optimizer: OptimizerMatch | None = None
         if self.has_saved_optimizer and setup.optimizer is not None:
-            unwrapped = match_weights(checkpoint, setup.model).with_best_prefix()
-            self.optimizer = OptimizerMatch(checkpoint, setup, unwrapped)
+            self.optimizer = OptimizerMatch(checkpoint, setup, found.with_best_prefix(), loader)
+            resized = (self.weights.live[name].key for name in self.weights.mismatched)
+            self.optimizer.resized.update(resized)
+
+
+class _Resume(WeightLoader):
+    """Our own files are for `training.resume`, which looks through wrappers and runs no hook."""
+
+    name = "trainvet.training.resume"
+    accepts_tied = True
+
+    def load(self, match: WeightMatch) -> WeightMatch:
+        return match
+
+
+def _choose_loader(checkpoint: Checkpoint, found: WeightMatch, setup: Setup) -> WeightLoader:
+    if save_format(checkpoint):
+        return _Resume(setup.model, unwraps=True)
+    loaders = (f.loader(checkpoint, found, setup) for f in FRAMEWORKS if f.loader)
+    return next(filter(None, loaders), None) or WeightLoader(setup.model)
 
 
 class GroupParameter(NamedTuple):
@@ -58,13 +77,24 @@ class GroupParameter(NamedTuple):
 class OptimizerMatch:
     """The file may lack either state: then `saved` and `groups`, or `scheduler`, are None."""
 
-    def __init__(self, checkpoint: Checkpoint, setup: Setup, weights: WeightMatch) -> None:
+    def __init__(
+        self,
+        checkpoint: Checkpoint,
+        setup: Setup,
+        weights: WeightMatch,
+        loader: WeightLoader | None = None,  # None for `training.resume`, which goes by position
+    ) -> None:
         self.checkpoint, self.setup, self.weights = checkpoint, setup, weights
+        self.resized = set(weights.mismatched)  # parameters that `shape-mismatch` reports
         self.candidates = closest_optimizers(checkpoint, setup)
+        if loader and (fixed := loader.optimizer_path(weights.path)):
+            self.candidates = [o for o in self.candidates if o.path == fixed] or self.candidates
         self.saved = saved = next(iter(self.candidates), None)
         self.path = saved.path if saved else ()
         self.live_parameters = _live_parameters(setup)
         self.saved_parameters = _saved_parameters(saved, setup) if saved else []
+        if loader and saved and _is_keyed_by_name(saved):
+            _sort_like(self.saved_parameters, self.live_parameters)
         self.groups = [StateReader().entries(g, self.path) for g in saved.groups] if saved else None
         scheduler_path, self.scheduler = self._read_scheduler()
         self.lr_path = self.path or scheduler_path
@@ -113,6 +143,13 @@ class OptimizerMatch:
         step, pairs = saved["last_epoch"], zip(saved["base_lrs"], live.lr_lambdas, strict=False)
         return step, list(map(float, saved["_last_lr"])), [float(lr * f(step)) for lr, f in pairs]
 
+    @property
+    def next_position(self) -> int | None:
+        """Where a scheduler that keeps no position goes on: after the saved epoch or step."""
+        if self.setup.stepping.unit == "epoch":
+            return None if (epoch := self.checkpoint.epoch.value) is None else int(epoch) + 1
+        return None if (step := self.checkpoint.step.value) is None else int(step)
+
     def dry_run(self, steps: int) -> Failure | None:
         """Load the state into copies, and step them to get `next_lrs`. Return what that raised."""
         try:
@@ -122,11 +159,13 @@ class OptimizerMatch:
                 group.update({key: value for key, value in options.items() if key != "params"})
             if self.scheduler is not None:
                 scheduler.load_state_dict(copy.deepcopy(self.scheduler))
-            if scheduler is None or needs_argument(scheduler):
+            if not can_follow(self.setup):
                 rows = [group_lrs(dry_run.groups)]
             else:  # the run may be nearly over
                 left = getattr(scheduler, "total_steps", 0) - getattr(scheduler, "last_epoch", 0)
-                rows = list(dry_run.run(left if 0 < left < steps else steps))
+                left //= self.setup.stepping.pace
+                start = self.next_position if self.setup.stepping.go_to else 0
+                rows = list(dry_run.run(left if 0 < left < steps else steps, start or 0))
             self.next_lrs = [list(lrs) for lrs in zip(*rows, strict=True)]
         except Exception as error:
             return Failure.of(error)
@@ -162,12 +201,11 @@ def _live_parameters(setup: Setup) -> list[list[GroupParameter]]:
 def _saved_parameters(saved: Optimizer, setup: Setup) -> list[list[GroupParameter]]:
     """Return them by group, under the model's names where only a prefix differs."""
     states = {repr(key): state for key, state in saved.states()}
+    named_by = "params" if _is_keyed_by_name(saved) else "param_names"
     names = {
         repr(key): str(name)
         for group in saved.groups
-        for key, name in zip(
-            group_members(group), group_members(group, "param_names"), strict=False
-        )
+        for key, name in zip(group_members(group), group_members(group, named_by), strict=False)
         if name != UNKNOWN_NAME
     }
     live_names = set(setup.names.values())
@@ -180,6 +218,18 @@ def _saved_parameters(saved: Optimizer, setup: Setup) -> list[list[GroupParamete
         return GroupParameter(live.get(rename.common_name(names.get(key, ""), is_a=True)), shape)
 
     return [[parameter(repr(key)) for key in group_members(group)] for group in saved.groups]
+
+
+def _is_keyed_by_name(saved: Optimizer) -> bool:
+    """FSDP and torch.distributed.checkpoint save names in place of positions, and load by them."""
+    keys = (key for group in saved.groups for key in group_members(group))
+    return any(isinstance(key, str) and not key.isdecimal() for key in keys)
+
+
+def _sort_like(saved: list[list[GroupParameter]], live: list[list[GroupParameter]]) -> None:
+    positions = {parameter.name: number for number, parameter in enumerate(chain(*live))}
+    for group in saved:
+        group.sort(key=lambda parameter: positions.get(parameter.name, len(positions)))
 
 
 def _classes_of(groups: list[Any]) -> list[str]:

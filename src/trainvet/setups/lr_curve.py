@@ -2,10 +2,9 @@
 
 import copy
 import inspect
-import warnings
+import math
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 from torch.optim import Optimizer
@@ -13,21 +12,13 @@ from torch.optim import lr_scheduler as schedulers
 
 from trainvet.setups.groups import group_lrs
 from trainvet.setups.setup import Setup
-from trainvet.user_code.random_state import fork_random_state
+from trainvet.setups.side_effects import without_side_effects as without_side_effects
 from trainvet.user_code.tracebacks import Failure, user_errors
 
 _DEFAULT_LENGTH = 1000
 _BY_STEP = (schedulers.OneCycleLR, schedulers.CyclicLR)
 _PERIODIC = (schedulers.CyclicLR, schedulers.CosineAnnealingWarmRestarts)
 _USUALLY_BY_EPOCH = (schedulers.StepLR, schedulers.MultiStepLR, schedulers.ExponentialLR)
-
-
-@contextmanager
-def without_side_effects() -> Iterator[None]:
-    """Hide a scheduler's warning that no optimizer has stepped, and restore the random state."""
-    with warnings.catch_warnings(), fork_random_state(None):
-        warnings.simplefilter("ignore")
-        yield
 
 
 def known_unit(scheduler: Any) -> str | None:
@@ -43,6 +34,13 @@ def needs_argument(scheduler: Any) -> bool:
         return True
     parameters = inspect.signature(scheduler.step).parameters.values()
     return any(p.default is p.empty and p.kind is p.POSITIONAL_OR_KEYWORD for p in parameters)
+
+
+def can_follow(setup: Setup) -> bool:
+    """Return whether the learning rates follow from the position alone."""
+    if setup.scheduler is None or setup.stepping.needs_metric:
+        return False
+    return setup.stepping.go_to is not None or not needs_argument(setup.scheduler)
 
 
 def nested_schedulers(scheduler: Any) -> Iterator[Any]:
@@ -64,14 +62,22 @@ class DryRun:
             if hasattr(driven, "param_groups") and id(driven) not in memo:
                 _no_op_copy(driven, memo)
         self.scheduler = copy.deepcopy(setup.scheduler, memo)
+        self.stepping = setup.stepping
 
-    def run(self, steps: int) -> Iterator[list[float]]:
-        """Yield the groups' learning rates in each step. The scheduler steps after each."""
+    def run(self, steps: int, start: int = 0) -> Iterator[list[float]]:
+        """Yield the groups' learning rates in each step. The scheduler steps after each.
+
+        `start` is the first step, for a scheduler that keeps no position.
+        """
+        go_to = self.stepping.go_to
         with without_side_effects():
-            for _ in range(steps):
+            for step in range(start, start + steps):
+                if go_to:
+                    go_to(self.scheduler, step)
                 yield group_lrs(self.groups)
-                if self.scheduler is not None:
-                    self.scheduler.step()
+                if self.scheduler is not None and not go_to:
+                    for _ in range(self.stepping.steps_after(step)):
+                        self.scheduler.step()
 
 
 class _NoOpOptimizer(Optimizer):
@@ -101,10 +107,12 @@ class LRCurve:
     ) -> None:
         self.setup, scheduler = setup, setup.scheduler
         parts = list(nested_schedulers(scheduler))
-        self.is_periodic = any(isinstance(part, _PERIODIC) for part in parts)
+        stepping = setup.stepping
+        self.is_periodic = stepping.is_periodic or any(isinstance(p, _PERIODIC) for p in parts)
         self.has_cosine = any(isinstance(part, schedulers.CosineAnnealingLR) for part in parts)
-        self.needs_argument = scheduler is not None and needs_argument(scheduler)
-        self.schedule_length = _remaining_length(scheduler)
+        self.needs_argument = scheduler is not None and not can_follow(setup)
+        own_length = _remaining_length(scheduler) or stepping.length
+        self.schedule_length = own_length and math.ceil(own_length / stepping.pace)
         self.unit, self.is_unit_guessed = self._unit(steps, epochs, steps_per_epoch)
         per_epoch = 1 if self.unit == "epoch" else steps_per_epoch
         self.run_length = steps or (epochs * per_epoch if epochs and per_epoch else None)
@@ -122,7 +130,7 @@ class LRCurve:
     ) -> tuple[str, bool]:
         """Return how often the run steps the scheduler, and whether that is a guess."""
         scheduler, length = self.setup.scheduler, self.schedule_length
-        if unit := known_unit(scheduler):
+        if unit := self.setup.stepping.unit or known_unit(scheduler):
             return unit, False
         if epochs and not (steps or steps_per_epoch):
             return "epoch", False
@@ -141,7 +149,9 @@ class LRCurve:
         except Exception as error:
             self.failure = Failure.of(error)
         driven = getattr(dry_run.scheduler, "optimizer", dry_run.optimizer)
-        self.drives_other_optimizer = driven is not dry_run.optimizer
+        # A wrapper, such as accelerate's or Lookahead, shares the groups of the optimizer in it.
+        groups = getattr(driven, "param_groups", None)
+        self.drives_other_optimizer = groups is not dry_run.groups
         return [list(lrs) for lrs in zip(*rows, strict=True)]
 
 

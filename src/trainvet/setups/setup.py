@@ -1,22 +1,50 @@
-"""A model with its optimizer and scheduler, and how to get them from a target."""
+"""A model with its optimizer and scheduler."""
 
-from collections.abc import Mapping
-from contextlib import nullcontext
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from fractions import Fraction
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
 
-from trainvet.core.errors import TargetError
+from trainvet.findings import Skipped
 from trainvet.setups.wrappers import named_parameters
-from trainvet.user_code.calling import build_target
-from trainvet.user_code.random_state import fork_random_state
-from trainvet.user_code.target_options import TargetOptions
 
 UNKNOWN_NAME = "?"  # the name of an optimized parameter that is in no module
-_HINT = "A target gives a model, or a mapping with model and optionally optimizer and scheduler."
+
+
+class RunLength(NamedTuple):
+    """What the user said of the run's length."""
+
+    steps: int | None = None
+    epochs: int | None = None
+    steps_per_epoch: int | None = None
+
+    @property
+    def total_steps(self) -> int | None:
+        return self.steps or (self.epochs or 0) * (self.steps_per_epoch or 0) or None
+
+
+@dataclass(frozen=True, slots=True)
+class Stepping:
+    """What a framework knows of how the scheduler is stepped."""
+
+    unit: str | None = None  # "step" or "epoch"
+    pace: Fraction = Fraction(1)  # the scheduler's own steps in each unit
+    counts_anew_after: int | None = None  # units, for a pace below 1
+    length: int | None = None  # in the scheduler's own steps
+    is_periodic: bool = False
+    needs_metric: bool = False
+    # Sets the learning rates of a scheduler that is told its position, and keeps none.
+    go_to: Callable[[Any, int], None] | None = None
+
+    def steps_after(self, index: int) -> int:
+        """Return how often the scheduler is stepped after the unit with this index."""
+        index %= self.counts_anew_after or index + 1
+        above, below = self.pace.numerator, self.pace.denominator
+        return (index + 1) * above // below - index * above // below
 
 
 @dataclass(eq=False)
@@ -25,6 +53,9 @@ class Setup:
     optimizer: Any = None
     scheduler: Any = None
     others: Mapping[str, Any] = field(default_factory=dict)  # such as a loss with parameters
+    stepping: Stepping = field(default_factory=Stepping)
+    why_no_optimizer: str | None = None  # if a framework has one, which could not be built
+    skipped: tuple[Skipped, ...] = ()  # what a framework does to the rates that cannot be seen here
 
     def __post_init__(self) -> None:
         if self.optimizer is None:
@@ -33,6 +64,11 @@ class Setup:
     @property
     def groups(self) -> list[dict[str, Any]]:
         return [] if self.optimizer is None else list(self.optimizer.param_groups)
+
+    @property
+    def other_optimizers(self) -> dict[str, Any]:
+        others = self.others.items()
+        return {n: o for n, o in others if hasattr(type(o), "step") and hasattr(o, "param_groups")}
 
     @cached_property
     def parameters(self) -> dict[str, nn.Parameter]:
@@ -53,25 +89,3 @@ class Setup:
 
 def scheduler_name(scheduler: Any) -> str:
     return str(getattr(scheduler, "name", type(scheduler).__name__))
-
-
-def build_setup(target: Any, keywords: Mapping[str, Any], *, meta: bool) -> tuple[str, Setup]:
-    """Return a name for the target, and the set-up that it gives."""
-    options = TargetOptions.of(keywords)
-    with fork_random_state(options.seed), torch.device("meta") if meta else nullcontext():
-        built = build_target(target, options, "get_model")
-    parts = dict(built.value) if isinstance(built.value, Mapping) else {"model": built.value}
-    model, optimizer = parts.pop("model", None), parts.pop("optimizer", None)
-    scheduler = parts.pop("scheduler" if "scheduler" in parts else "lr_scheduler", None)
-    if isinstance(scheduler, Mapping):  # as Lightning's configure_optimizers gives it
-        scheduler = scheduler.get("scheduler", scheduler)
-    for role, value, is_valid in (
-        ("model", model, isinstance(model, nn.Module)),
-        ("optimizer", optimizer, optimizer is None or hasattr(optimizer, "param_groups")),
-        ("scheduler", scheduler, scheduler is None or hasattr(scheduler, "step")),
-    ):
-        if not is_valid:
-            given = "nothing" if value is None else f"a {type(value).__name__}"
-            raise TargetError(f"{built.name} gives {given} as the {role}", _HINT)
-    name = type(model).__name__ if isinstance(target, Mapping) else built.name
-    return name, Setup(model, optimizer, scheduler, parts)

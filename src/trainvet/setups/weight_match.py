@@ -1,8 +1,8 @@
 """Pair a file's weights with a model's, by name and shape. No values are read."""
 
 import math
-from collections.abc import Hashable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -10,11 +10,13 @@ import torch
 from torch import nn
 
 from trainvet.checkpoints.checkpoint import Checkpoint
-from trainvet.checkpoints.renames import Rename, find_moved_layers, find_rename
+from trainvet.checkpoints.renames import Rename, find_rename
 from trainvet.conventions.frameworks.pytorch import COMPILED_MODULE, PARALLEL_MODULE
 from trainvet.core.errors import UsageError
+from trainvet.core.paths import key_text
 from trainvet.core.tensor import Tensor
-from trainvet.core.tree import Fields, Path
+from trainvet.core.tree import Fields, Path, read_blob
+from trainvet.findings import Skipped
 from trainvet.setups.groups import Shape, shape_of
 from trainvet.setups.wrappers import name_unwrapper
 
@@ -32,7 +34,13 @@ class LiveEntry(NamedTuple):
     identity: Hashable  # equal for tied weights
 
 
-def _live_entries(model: nn.Module, unwrap: bool) -> dict[str, LiveEntry]:
+class Converted(NamedTuple):
+    """Stands for a tensor that a loader makes from the file's."""
+
+    shape: Shape | None
+
+
+def live_entries(model: nn.Module, unwrap: bool) -> dict[str, LiveEntry]:
     plain = name_unwrapper(model) if unwrap else str
     live = {}
     for key, value in model.state_dict(keep_vars=True).items():
@@ -50,9 +58,12 @@ class WeightMatch:
     live: dict[str, LiveEntry]
     saved: dict[str, Any]  # the file's nodes, by name
     path: Path
+    # What was saved among the weights and is none, such as an epoch.
+    plain_values: Mapping[str, Any] = field(default_factory=dict)
+    skipped: tuple[Skipped, ...] = ()  # what a loader would do that could not be tried
 
     def saved_shape(self, name: str) -> Shape | None:
-        return node.shape if isinstance(node := self.saved[name], Tensor) else None
+        return node.shape if isinstance(node := self.saved[name], Tensor | Converted) else None
 
     @cached_property
     def mismatched(self) -> dict[str, tuple[Shape, Shape]]:
@@ -138,7 +149,7 @@ class WeightMatch:
 def match_weights(checkpoint: Checkpoint, model: nn.Module, *, unwrap: bool = True) -> WeightMatch:
     """Match the file's set of weights that has the most of the model's names."""
     best, best_score = None, (-1, -1)
-    for number, match in enumerate(_candidates(checkpoint, _live_entries(model, unwrap))):
+    for number, match in enumerate(_candidates(checkpoint, live_entries(model, unwrap))):
         renamed = match.with_best_prefix()
         if (score := (len(renamed.matched), len(renamed.mismatched))) > best_score:
             best, best_score = match, score
@@ -151,8 +162,7 @@ def match_weights(checkpoint: Checkpoint, model: nn.Module, *, unwrap: bool = Tr
 
 
 def match_state_dict(node: Fields, path: Path, model: nn.Module) -> WeightMatch:
-    live = _live_entries(model, unwrap=True)
-    return WeightMatch(live, _saved_entries(node, live), path)
+    return _match(node, path, live_entries(model, unwrap=True))
 
 
 def saved_part(checkpoint: Checkpoint, key: str) -> Fields | None:
@@ -166,23 +176,25 @@ def save_format(checkpoint: Checkpoint) -> object:
     return None if header is None else header.get("format")
 
 
-def _saved_entries(node: Fields, live: dict[str, LiveEntry]) -> dict[str, Any]:
-    """Return a state dict's entries, without an epoch or the like that was saved among them."""
-    return {
-        name: child
-        for name, child in node.items()
-        if isinstance(name, str)
-        and (isinstance(child, Tensor) or name in live or name.endswith(EXTRA_STATE))
-    }
+def _match(node: Fields, path: Path, live: dict[str, LiveEntry]) -> WeightMatch:
+    saved, plain_values = {}, {}
+    for key, child in node.entries():
+        if isinstance(key, str) and (
+            isinstance(child, Tensor) or key in live or key.endswith(EXTRA_STATE)
+        ):
+            saved[key] = read_blob(child)
+        else:
+            plain_values[key if isinstance(key, str) else key_text(key)] = child
+    return WeightMatch(live, saved, path, plain_values)
 
 
 def _candidates(checkpoint: Checkpoint, live: dict[str, LiveEntry]) -> Iterator[WeightMatch]:
     if save_format(checkpoint) and (own := saved_part(checkpoint, "model")) is not None:
-        yield WeightMatch(live, _saved_entries(own, live), ("model",))
+        yield _match(own, ("model",), live)
         return
     for weights in checkpoint.structure.weights:
         if weights.node.kind == "mapping":
-            yield WeightMatch(live, _saved_entries(weights.node, live), weights.path)
+            yield _match(weights.node, weights.path, live)
         else:  # a whole module, with buffers that a state dict would leave out
             unsaved = weights.buffers - live.keys()
             tensors = {name: t for name, t in weights.tensors.items() if name not in unsaved}
@@ -190,56 +202,6 @@ def _candidates(checkpoint: Checkpoint, live: dict[str, LiveEntry]) -> Iterator[
     # A state dict with unusual keys is recognised by the model's own names.
     for path, node, _ in checkpoint.visits:
         if isinstance(node, Fields) and any(isinstance(n, Tensor) for n in node.nodes):
-            entries = _saved_entries(node, live)
-            if not path or any(name in live for name in entries):
-                yield WeightMatch(live, entries, path)
-
-
-@dataclass(frozen=True, slots=True)
-class SuggestedRename:
-    prefix: Rename
-    layers: dict[str, str]  # from the file's name, after the change of prefix, to the model's
-    code: str  # Python that changes `state`, given `model`
-    result: WeightMatch
-
-    def to_dict(self) -> dict[str, Any]:
-        own = {"layers": self.layers, "loaded_fraction": self.result.fraction, "code": self.code}
-        return self.prefix.to_dict() | own
-
-
-def suggest_rename(match: WeightMatch) -> SuggestedRename | None:
-    code: list[str] = []
-    if prefix := match.prefix:
-        code, match = _change_prefix(prefix, match)
-    layers = {}
-    if match.missing and match.unexpected:
-        saved = {name: match.saved_shape(name) for name in match.saved}
-        layers = find_moved_layers(saved, {name: entry.shape for name, entry in match.live.items()})
-    if layers:
-        parts = {name: name.rpartition(".") for name in match.saved}
-        names = {name: f"{layers[a]}.{b}" for name, (a, _, b) in parts.items() if a in layers}
-        match = match.renamed(names)
-        code += [
-            f"moved = {layers!r}",
-            "state = {moved.get(a, a) + dot + b: v for k, v in state.items() "
-            "for a, dot, b in [k.rpartition('.')]}",
-        ]
-    return SuggestedRename(prefix or Rename(), layers, "\n".join(code), match) if code else None
-
-
-def _change_prefix(prefix: Rename, match: WeightMatch) -> tuple[list[str], WeightMatch]:
-    """Return the lines of Python that change the prefix, and the match after them."""
-
-    def key_without(start: str) -> str:
-        inner = "".join(f".replace({'.' + wrapper!r}, '.')" for wrapper in prefix.inner)
-        return f"k.removeprefix({start!r}){inner}" if start else f"k{inner}"
-
-    paired, stripped = match.names_under(prefix), key_without(prefix.strip)
-    every = {name: prefix.add + prefix.common_name(name, is_a=True) for name in match.saved}
-    if paired.items() <= every.items():
-        key = f"{prefix.add!r} + {stripped}" if prefix.add else stripped
-        return [f"state = {{{key}: v for k, v in state.items()}}"], match.renamed(every)
-    return [  # only some of the model's names have the prefix or the wrapper
-        f"own = {{{key_without(prefix.add)}: k for k in model.state_dict()}}",
-        f"state = {{own.get({stripped}, k): v for k, v in state.items()}}",
-    ], match.renamed(paired)
+            match = _match(node, path, live)
+            if not path or any(name in live for name in match.saved):
+                yield match

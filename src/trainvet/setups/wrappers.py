@@ -44,3 +44,10 @@ def named_parameters(model: nn.Module) -> dict[str, nn.Parameter]:
     model = unwrap(model)
     plain = name_unwrapper(model)
     return {plain(name): parameter for name, parameter in model.named_parameters()}
+
+
+def layer_named(model: nn.Module, name: str) -> nn.Module | None:
+    try:
+        return model.get_submodule(name)
+    except AttributeError:
+        return None

@@ -132,15 +132,22 @@ def resuming(whole: CheckpointMatch) -> Outcomes:
         if setup.optimizer is not None:
             yield Skipped("resuming", "the file has no optimizer state dict")
         elif whole.has_saved_optimizer:
-            yield Skipped("resuming", "the target has no optimizer")
+            yield Skipped("resuming", setup.why_no_optimizer or "the target has no optimizer")
         return
-    found = list(CHECKS.run(match))
-    if setup.scheduler is not None and match.scheduler is None:
+    found = [*CHECKS.run(match), *setup.skipped]
+    is_told_position = setup.stepping.go_to is not None  # then it has no state to lose
+    has_state = setup.scheduler is not None and not (
+        is_told_position or setup.stepping.needs_metric
+    )
+    if has_state and match.scheduler is None:
         message = "the file has no scheduler state, so the schedule would start again"
         hint = "Save scheduler.state_dict() too. trainvet.training.resume fast-forwards it."
         found.append(LR_MISMATCH(message, match.path, hint=hint))
     if setup.scheduler is None and match.scheduler is not None:
         found.append(Skipped("next rates", "the file has a scheduler, the target none"))
+    elif is_told_position and match.next_position is None:
+        reason = f"the file names no {setup.stepping.unit}, which the scheduler must be told"
+        found.append(Skipped("next rates", reason))
     elif any(isinstance(entry, Finding) and entry.severity == "error" for entry in found):
         found.append(Skipped("next rates", "the state does not fit"))
     elif failure := match.dry_run(_NEXT_STEPS):

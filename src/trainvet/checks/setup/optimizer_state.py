@@ -135,7 +135,7 @@ def state_order(match: OptimizerMatch) -> Outcomes:
 def _is_other(saved: GroupParameter, live: GroupParameter, match: OptimizerMatch) -> bool:
     if saved.name and saved.name != live.name:
         return True
-    is_resized = live.name in match.weights.mismatched  # which `shape-mismatch` reports
+    is_resized = live.name in match.resized
     return None not in (saved.shape, live.shape) and saved.shape != live.shape and not is_resized
 
 

@@ -27,6 +27,14 @@ STALE_PARAMETER = FindingType(
     cure="If another module has them, add it to the target's mapping.",
     error="`not-optimized` is found too, as when a layer was replaced",
 )
+UNTRAINED = FindingType(
+    "untrained",
+    "warning",
+    cause="No parameter is trainable, so training would change nothing.",
+    cure="Set requires_grad on what should learn. PeftModel.from_pretrained freezes its adapter "
+    "unless it is given is_trainable=True.",
+    error="the target has an optimizer",
+)
 DECAY_ON_NORM = FindingType(
     "decay-on-norm",
     "note",
@@ -44,14 +52,28 @@ _NORM_CLASS = re.compile(r"\w*Norm([1-3]d|Act\w*|32)?")
 
 
 @check
+def nothing_to_train(setup: Setup) -> Outcomes:
+    optimizers = (o.param_groups for o in setup.other_optimizers.values())
+    held = (p for groups in (setup.groups, *optimizers) for g in groups for p in g["params"])
+    if not any(p.requires_grad for p in (*setup.parameters.values(), *held)):
+        why = "every parameter is frozen" if setup.parameters else "the model has no parameters"
+        severity: Severity = "warning" if setup.optimizer is None else "error"
+        yield UNTRAINED(f"{why}, so training would change nothing", severity=severity)
+
+
+@check
 def optimizer_covers_model(setup: Setup) -> Outcomes:
     if lazy := [name for name, p in setup.parameters.items() if shape_of(p) is None]:
         yield Skipped("parameters", f"lazy ones have no size yet: {summarize_names(lazy)}")
     if setup.optimizer is None:
-        yield Skipped("groups and rates", "the target has no optimizer; --optimizer builds one")
+        reason = setup.why_no_optimizer or "the target has no optimizer; --optimizer builds one"
+        yield Skipped("groups and rates", reason)
         return
+    if setup.other_optimizers:
+        what = f"groups and rates of {listing(list(setup.other_optimizers))}"
+        yield Skipped(what, "only one optimizer is followed")
     held = {id(p): p for group in setup.groups for p in group["params"]}
-    others = (getattr(other, "param_groups", ()) for other in setup.others.values())
+    others = (other.param_groups for other in setup.other_optimizers.values())
     trained = held.keys() | {id(p) for groups in others for g in groups for p in g["params"]}
     omitted = {
         n: p for n, p in setup.parameters.items() if p.requires_grad and id(p) not in trained

@@ -27,6 +27,7 @@ _MAX_SHARE_AT_ZERO = 0.02  # of the run
 @check
 def schedule_length(curve: LRCurve) -> Outcomes:
     run, length, unit = curve.run_length, curve.schedule_length, curve.unit
+    yield from curve.setup.skipped
     if curve.is_unit_guessed:
         reason = f"taken to be once per {unit}; --steps says how often the run steps it"
         yield Skipped("when the scheduler is stepped", reason)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import TYPE_CHECKING
 
 from trainvet.checks.files.damage import NO_DATA
@@ -12,46 +13,73 @@ from trainvet.findings import FindingType, Outcomes, check
 
 if TYPE_CHECKING:
     from trainvet.setups.checkpoint_match import CheckpointMatch
-    from trainvet.setups.weight_match import SuggestedRename
+    from trainvet.setups.weight_match import WeightMatch
+    from trainvet.setups.weight_renames import SuggestedRename
 
 MISSING_KEYS = FindingType(
     "missing-keys",
     "error",
     cause="The file lacks weights of the model. If a rename would help, the hint has its code.",
     cure="A strict load fails, and strict=False says nothing. Check the model's version and size.",
+    note="the loader is meant to leave them, as `from_pretrained` does a new head",
 )
 UNEXPECTED_KEYS = FindingType(
     "unexpected-keys",
     "warning",
     cause="The file has weights that the model does not.",
     cure="A strict load fails, and strict=False drops them. Check the model's version and size.",
+    note="they are the head of another task, which `from_pretrained` drops",
 )
 SHAPE_MISMATCH = FindingType(
     "shape-mismatch",
     "error",
     cause="A saved weight has another shape than the model's.",
-    cure="torch refuses these even with strict=False. Build the model at the saved size or, to "
-    "fine-tune, leave them out: trainvet.training.load_weights(model, path, strict=False).",
+    cure="torch refuses these even with strict=False. Build the model at the saved size.",
 )
+_NEW_HEAD = "leave them out: trainvet.training.load_weights(model, path, strict=False)"
+_NOT_GATHERED = (
+    "They were saved while ZeRO-3 or FSDP had them split over the ranks, so their values are not "
+    "in this file. Consolidate the shards (zero_to_fp32.py, accelerate merge-weights), or gather "
+    "the weights and save again."
+)
+_FLAT_PARAMETER = re.compile(r"(.*\.)?_?flat_param(_[0-9]+)?")
+_EMBEDDING = re.compile(r"emb|\b(wte|wpe|shared|lm_head)\b")
 _MAX_SHAPE_CHANGES = 3
+_MIN_SHARE_KEPT = 0.8
 
 
 @check
 def missing_keys(match: CheckpointMatch) -> Outcomes:
-    weights, rename, missing = match.weights, match.rename, match.weights.missing
-    if not missing:
+    weights, rename = match.weights, match.rename
+    yield from weights.skipped
+    if new := [name for name in weights.missing if name in match.intended]:
+        message = f"{count(len(new), 'key')} not in the file, as {match.loader.name} allows"
+        hint = "They stay as the model is built. A new head needs training before it is used."
+        yield MISSING_KEYS(
+            f"{message}: {summarize_names(new)}", weights.path, severity="note", hint=hint
+        )
+    if not (missing := [name for name in weights.missing if name not in match.intended]):
         return
     message = f"{count(len(missing), 'key')} would stay as initialised: {summarize_names(missing)}"
     if rename:
         new_names = {id(node): name for name, node in rename.result.saved.items()}
         old_names = {new_names.get(id(node)): name for name, node in weights.saved.items()}
-        if not weights.prefix and (first := next((n for n in missing if n in old_names), None)):
+        if (
+            rename.layers
+            and not rename.prefix.strip
+            and (first := next((n for n in missing if n in old_names), None))
+        ):
             message += f"; for {first} the file has a same-shaped {old_names[first]}"
         if wrong := [name for name in weights.matched if old_names.get(name, name) != name]:
             message += f"; and {summarize_names(wrong)} would get another layer's weights"
         if left := rename.result.missing:
             message += f"; after the rename, still {summarize_names(left)}"
-    yield MISSING_KEYS(message, weights.path, hint=_rename_hint(rename) if rename else None)
+    hint = _rename_hint(rename) if rename else match.loader.missing_hint
+    yield MISSING_KEYS(message, weights.path, hint=_NOT_GATHERED if _is_flat(weights) else hint)
+
+
+def _is_flat(weights: WeightMatch) -> bool:
+    return any(map(_FLAT_PARAMETER.fullmatch, weights.unexpected))
 
 
 def _rename_hint(rename: SuggestedRename) -> str:
@@ -60,6 +88,7 @@ def _rename_hint(rename: SuggestedRename) -> str:
         (prefix.strip, f"stripping the prefix {prefix.strip!r}"),
         (prefix.add, f"adding the prefix {prefix.add!r}"),
         (prefix.inner, f"looking through {listing([repr(name) for name in prefix.inner])}"),
+        (rename.keys, f"renaming {count(len(rename.keys), 'key')}"),
         (rename.layers, f"renaming {count(len(rename.layers), 'layer')}"),
     )
     how = " and ".join(text for change, text in steps if change)
@@ -69,11 +98,26 @@ def _rename_hint(rename: SuggestedRename) -> str:
 
 @check
 def unexpected_keys(match: CheckpointMatch) -> Outcomes:
-    if keys := match.weights.unexpected:
+    weights = match.weights
+    if head := [name for name in weights.unexpected if name in match.intended]:
+        message = f"{count(len(head), 'key')} for another task would be dropped"
+        hint = "That is usual when a pretrained model gets a new head."
+        yield UNEXPECTED_KEYS(
+            f"{message}: {summarize_names(head)}", weights.path, severity="note", hint=hint
+        )
+    if keys := [name for name in weights.unexpected if name not in match.intended]:
         message = f"the model has no place for {count(len(keys), 'key')}: {summarize_names(keys)}"
-        is_fixed = match.rename and not match.rename.result.unexpected
-        hint = "The rename above places them all." if is_fixed else None
-        yield UNEXPECTED_KEYS(message, match.weights.path, hint=hint)
+        yield UNEXPECTED_KEYS(message, weights.path, hint=_unexpected_hint(match, keys))
+
+
+def _unexpected_hint(match: CheckpointMatch, keys: list[str]) -> str | None:
+    if match.rename and not match.rename.result.unexpected:
+        return "The rename above places them all."
+    if _is_flat(match.weights):
+        return "These are FSDP's flat parameters."
+    if all(key in match.weights.plain_values for key in keys):
+        return "They are no tensors, and a strict load fails on them. Pop them before loading."
+    return match.loader.unexpected_hint
 
 
 @check
@@ -94,7 +138,28 @@ def shape_mismatch(match: CheckpointMatch) -> Outcomes:
     if layer and not others and weights.matched and not weights.missing:
         lead = f"only {layer} differs"
     message = "; ".join([f"after the rename, {lead}" if match.rename else lead, *parts])
-    yield SHAPE_MISMATCH(message, weights.path)
+    yield SHAPE_MISMATCH(message, weights.path, hint=_shape_hint(match, weights))
+
+
+def _shape_hint(match: CheckpointMatch, weights: WeightMatch) -> str | None:
+    """Leaving weights out is advised only where a head is being replaced."""
+    for saved, live in weights.mismatched.values():
+        if (0 in saved and 0 not in live) or (len(saved) == 1 and len(live) > 1):
+            return _NOT_GATHERED
+    if match.loader.shape_hint:
+        return match.loader.shape_hint
+    kinds = {name: type(match.loader.layer_of(weights.live[name])) for name in weights.mismatched}
+    is_embedding = [_EMBEDDING.search(f"{n} {kind.__name__}".lower()) for n, kind in kinds.items()]
+    if all(is_embedding):
+        return (
+            "Build the model at the saved size, load, and then resize: that keeps what it learnt."
+        )
+    is_one_layer = len({name.rpartition(".")[0] for name in weights.mismatched}) == 1
+    is_small_part = weights.fraction >= _MIN_SHARE_KEPT or (is_one_layer and weights.matched)
+    if any(is_embedding) or not is_small_part:
+        return None
+    new_head = match.loader.new_head_hint or _NEW_HEAD
+    return f"Loading refuses these. Build the model at the saved size or, to fine-tune, {new_head}."
 
 
 @check

@@ -23,8 +23,8 @@ from trainvet.cli.options import meta_option, target_options
 def command(settings: Settings, **options: Any) -> trainvet.DryloadResult:
     """Say what loading CHECKPOINT into TARGET would do. No weights are read.
 
-    TARGET is file.py:name or module:name, and is or returns a model, or a mapping with model,
-    optimizer and scheduler.
+    TARGET is file.py:name or module:name, and is or returns a model, or a tuple or mapping with
+    model, optimizer and scheduler.
 
     \b
     Examples:

@@ -14,14 +14,18 @@ _MAX_LR_LINES = 6
 
 def layout(result: DryloadResult) -> Report:
     share = percent(result.loaded_values, result.values)
-    style = "good" if result.loads_fully else "error"
+    has_errors = any(finding.severity == "error" for finding in result.findings)
+    style = "good" if result.loads_fully else "error" if has_errors else "note"
     source = f", from {path_text(tuple(result.path))}" if result.path else ""
-    text = f" of the model's {count(result.values, 'value')} would load{source}"
+    whole = f"the {'adapter' if result.is_adapter else 'model'}'s {count(result.values, 'value')}"
+    text = f" of {whole} would load{source}, with {result.loader}"
     summary = [Paragraph(text, indent=2, lead=(share, style))]
     if result.tied:
         tied = f"Tied, and loaded under another name: {summarize_names(result.tied)}."
-        hint = "A plain load_state_dict needs strict=False for that."
-        summary.append(Paragraph(f"{tied} {hint}", "dim"))
+        hint = (
+            "" if result.accepts_tied else " A plain load_state_dict needs strict=False for that."
+        )
+        summary.append(Paragraph(tied + hint, "dim"))
     title = f"{result.file or 'a live checkpoint'} → {result.target}"
     return Report(title, summary, _sections(result), headline=(f"{share} would load", style))
 
@@ -36,6 +40,7 @@ def _sections(result: DryloadResult) -> Iterator[Section]:
         media = Medium.FULL_TEXT | Medium.PAGE
         yield Section(title, [block], note, media, key=("code", code))
     yield Section("next learning rates", [_next_lrs(result)], key=("code", "lr-mismatch"))
+    yield Section("assumed", [Paragraph(text, "dim", indent=2) for text in result.assumptions])
     yield Section("tied", [blocks.Names(result.tied)], "loaded under another name", Medium.PAGE)
 
 

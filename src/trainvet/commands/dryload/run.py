@@ -1,13 +1,14 @@
 """`dryload`: whether a checkpoint would load into a set-up, and resume correctly."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Unpack
 
 from trainvet.checkpoints.checkpoint import Checkpoint
 from trainvet.checks.files import damage, pickle_safety
 from trainvet.checks.files.folding import one_per_code
 from trainvet.checks.setup import CHECKS
+from trainvet.checks.setup.resume_limits import assumptions
 from trainvet.core.errors import errors_in
 from trainvet.core.paths import path_json
 from trainvet.core.validation import require_torch
@@ -23,6 +24,8 @@ class DryloadResult(Result):
     command = "dryload"
     file: str | None
     target: str
+    loader: str  # what was taken to load the file
+    assumptions: list[str]
     path: list[Any]  # of the weights in the file
     values: int  # in the model
     loaded_values: int
@@ -33,6 +36,8 @@ class DryloadResult(Result):
     tied: list[str]  # absent, and loaded under another name
     rename: dict[str, Any] | None
     next_rates: list[list[float]]  # a list per group
+    is_adapter: bool = field(repr=False)  # then `values` counts the adapter's
+    accepts_tied: bool = field(repr=False)
 
     @property
     def loads_fully(self) -> bool:
@@ -55,8 +60,8 @@ def dryload(
 
     Args:
         checkpoint: A file, folder or URL, or a live state dict.
-        target: A model, a mapping with `model`, `optimizer` and `scheduler`, a function that
-            returns either, or "file.py:name".
+        target: A model, a tuple or mapping with `model`, `optimizer` and `scheduler`, a function
+            that returns one, or "file.py:name".
         meta: Build the model on the meta device, which takes no memory.
         ignore: Findings to leave out, as "CODE" or "CODE:GLOB".
         **target_options: `config`, `set`, `config_base`, `args`, `split`, `batch_size`, `workers`,
@@ -68,10 +73,11 @@ def dryload(
     rules = Ignore(ignore)
     require_torch("dryload")
     document = open_source(checkpoint)  # first, since importing torch takes seconds
+    from trainvet.setups.building import build_setup
     from trainvet.setups.checkpoint_match import CheckpointMatch
-    from trainvet.setups.setup import build_setup
+    from trainvet.setups.setup import RunLength
 
-    name, setup = build_setup(target, target_options, meta=meta)
+    name, setup = build_setup(target, target_options, meta=meta, run=RunLength())
     with errors_in(document.file):
         saved = Checkpoint(document)
         match = CheckpointMatch(saved, setup)
@@ -89,6 +95,10 @@ def dryload(
         **common_fields(checked, rules, *saved.coverage.counts),
         file=document.file,
         target=name,
+        loader=match.loader.name,
+        assumptions=list(assumptions(match)),
+        is_adapter=match.loader.is_for_adapter,
+        accepts_tied=match.loader.accepts_tied,
         path=path_json(weights.path),
         values=weights.values[1],
         loaded_values=weights.values[0],

@@ -38,6 +38,10 @@ class PlanOptions:
             hint = "Add --schedule flat+cos, or flat+linear."
             raise UsageError("--warmup-steps belongs to a --schedule", hint)
 
+    @property
+    def builds_parts(self) -> bool:
+        return any((self.optimizer, self.lr is not None, self.options, self.schedule))
+
     def complete(self, given: Setup) -> tuple[Setup, list[Finding]]:
         """Return the set-up with those parts, and a finding for each warning of building them."""
         wants_optimizer = self.optimizer is not None or self.lr is not None

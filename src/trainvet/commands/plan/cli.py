@@ -39,8 +39,8 @@ from trainvet.cli.options import count_option, meta_option, repeatable_option, t
 def command(settings: Settings, **options: Any) -> trainvet.PlanResult:
     """Show what TARGET would train, in which groups, at which learning rates. Nothing is trained.
 
-    TARGET is file.py:name or module:name, and is or returns a model, or a mapping with model,
-    optimizer and scheduler. The options can build an optimizer or a schedule that it lacks.
+    TARGET is file.py:name or module:name, and is or returns a model, or a tuple or mapping with
+    model, optimizer and scheduler. The options can build an optimizer or a schedule that it lacks.
 
     \b
     Examples:

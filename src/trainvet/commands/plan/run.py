@@ -49,8 +49,8 @@ def plan(
     (8, ['weight', 'bias'], [[0.5]])
 
     Args:
-        target: A model, a mapping with `model`, `optimizer` and `scheduler`, a function that
-            returns either, or "file.py:name". `trainvet.training` builds the parts that it lacks.
+        target: A model, a tuple or mapping with `model`, `optimizer` and `scheduler`, a function
+            that returns one, or "file.py:name". `trainvet.training` builds what it lacks.
         steps: How often the run steps its scheduler.
         optimizer, lr: The optimizer to build, and its learning rate. By default "adamw" and 0.001.
         options: Options for that optimizer or schedule, as a mapping or as "name=value".
@@ -67,14 +67,16 @@ def plan(
     rules = Ignore(ignore)
     require_torch("plan")
     from trainvet.commands.plan.building import PlanOptions
+    from trainvet.setups.building import build_setup
     from trainvet.setups.lr_curve import LRCurve
-    from trainvet.setups.setup import UNKNOWN_NAME, build_setup, scheduler_name
+    from trainvet.setups.setup import UNKNOWN_NAME, RunLength, scheduler_name
     from trainvet.setups.wrappers import unwrap
 
     requested = PlanOptions(
         optimizer, lr, options, schedule, epochs, steps_per_epoch, warmup_steps, steps
     )
-    name, given = build_setup(target, target_options, meta=meta)
+    run = None if requested.builds_parts else RunLength(steps, epochs, steps_per_epoch)
+    name, given = build_setup(target, target_options, meta=meta, run=run)
     setup, idle_options = requested.complete(given)
     curve = LRCurve(setup, steps, epochs, steps_per_epoch)
     frozen = {key: p for key, p in setup.parameters.items() if not p.requires_grad}

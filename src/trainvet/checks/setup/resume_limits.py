@@ -1,0 +1,58 @@
+"""What a resumed run depends on, and `dryload` cannot see."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from trainvet.core.paths import path_text
+from trainvet.core.text import listing, rounded
+from trainvet.findings import Outcomes, Skipped, check
+
+if TYPE_CHECKING:
+    from trainvet.setups.checkpoint_match import CheckpointMatch
+
+
+@check
+def data_order(match: CheckpointMatch) -> Outcomes:
+    if not (match.has_saved_optimizer and _counts_steps(match)):
+        return
+    epoch = match.checkpoint.epoch.value
+    when = f"it was saved mid-epoch, at {rounded(epoch)}" if epoch and epoch % 1 else None
+    then = "a loader repeats the epoch's samples unless it is moved on to where it was"
+    yield Skipped(
+        "data order", f"{when or 'after a mid-epoch save'}, {'and ' if when else ''}{then}"
+    )
+
+
+@check
+def other_parts(match: CheckpointMatch) -> Outcomes:
+    structure, paths = match.checkpoint.structure, []
+    if any(model.path == match.weights.path for model in structure.models):
+        paths += [model.path for model in structure.models if model.path != match.weights.path]
+    if match.optimizer:
+        paths += [o.path for o in structure.optimizers if o.path != match.optimizer.path]
+    if names := [path_text(path) for path in paths if path]:
+        yield Skipped(listing(names), "only one model and one optimizer are matched")
+
+
+def _counts_steps(match: CheckpointMatch) -> bool:
+    return match.checkpoint.step.value is not None
+
+
+def assumptions(match: CheckpointMatch) -> Iterator[str]:
+    """Yield what the verdict takes for granted about the code that will load the file."""
+    yield from match.loader.assumptions
+    if match.optimizer is None:
+        return
+    if match.setup.stepping.go_to:
+        if (position := match.optimizer.next_position) is not None:
+            unit = match.setup.stepping.unit
+            yield f"After loading, the scheduler is stepped to {unit} {position:,}."
+    elif match.setup.scheduler is not None:
+        yield (
+            "The order of loading: the optimizer and the scheduler are both built before either "
+            "is loaded. A scheduler that is built later resets the learning rate."
+        )
+    if not _counts_steps(match):
+        yield "The save ended an epoch. The data order after a mid-epoch save cannot be seen."

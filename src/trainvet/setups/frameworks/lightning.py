@@ -1,0 +1,148 @@
+"""Lightning: a module's `configure_optimizers`, its way of loading, and Fabric's wrappers."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from fractions import Fraction
+from typing import Any
+
+from trainvet.checkpoints.checkpoint import Checkpoint
+from trainvet.core.tree import Fields, Path
+from trainvet.findings import Skipped
+from trainvet.setups.frameworks.framework import Framework, is_instance
+from trainvet.setups.model_copy import copy_sharing_values
+from trainvet.setups.setup import RunLength, Setup, Stepping
+from trainvet.setups.side_effects import without_side_effects
+from trainvet.setups.weight_loader import WeightLoader
+from trainvet.setups.weight_match import WeightMatch
+from trainvet.setups.wrappers import unwrap
+from trainvet.user_code.tracebacks import Failure
+
+_PACKAGES = ("lightning.pytorch", "pytorch_lightning")
+_FABRIC_WRAPPERS = ("lightning.fabric.wrappers", "lightning_fabric.wrappers")
+
+
+def _is_module(model: object) -> bool:
+    return any(is_instance(model, package, "LightningModule") for package in _PACKAGES)
+
+
+def _overrides(model: object, method: str) -> bool:
+    defined_in = getattr(getattr(model, method, None), "__module__", None) or _PACKAGES[0]
+    return not defined_in.startswith(_PACKAGES)
+
+
+class _NeedsTrainerError(Exception):
+    """Its argument is the attribute of the Trainer that was asked for."""
+
+
+class _StandInTrainer:
+    """What `configure_optimizers` usually asks of `self.trainer`, for one process."""
+
+    def __init__(self, module: Any, run: RunLength) -> None:
+        known = {
+            "estimated_stepping_batches": run.total_steps,
+            "max_steps": run.steps or (-1 if run.epochs else None),
+            "max_epochs": run.epochs,
+            "num_training_batches": run.steps_per_epoch,
+        }
+        vars(self).update({name: value for name, value in known.items() if value is not None})
+        self.model = self.lightning_module = module
+        self.world_size = self.num_devices = self.num_nodes = self.accumulate_grad_batches = 1
+        self.global_rank = self.local_rank = self.global_step = self.current_epoch = 0
+        self.is_global_zero = True
+
+    def __getattr__(self, name: str) -> Any:
+        # Not an AttributeError, which nn.Module would take for one of its own properties.
+        raise AttributeError(name) if name.startswith("_") else _NeedsTrainerError(name)
+
+
+def _with_optimizer(setup: Setup, run: RunLength) -> Setup | None:
+    if not (_is_module(own := unwrap(setup.model)) and _overrides(own, "configure_optimizers")):
+        return None
+    module = copy_sharing_values(own)  # since the method may freeze layers, or keep its optimizer
+    module.trainer = _StandInTrainer(module, run)
+    try:
+        with without_side_effects():
+            if next(module.parameters(), None) is None:
+                module.configure_model()
+            configured = list(_flatten(module.configure_optimizers()))
+    except _NeedsTrainerError as error:
+        reason = f"configure_optimizers reads trainer.{error}"
+        if str(error) in vars(_StandInTrainer(module, RunLength(1, 1, 1))):
+            reason += "; `plan` takes the run's length as --epochs and --steps-per-epoch"
+        return replace(setup, why_no_optimizer=reason)
+    except Exception as error:
+        reason = f"outside a Trainer, configure_optimizers raised {Failure.of(error).text}"
+        return replace(setup, why_no_optimizer=reason)
+    optimizers = [part for part in configured if hasattr(part, "param_groups")]
+    if not optimizers:
+        return None
+    others = {f"optimizer_{number}": other for number, other in enumerate(optimizers) if number}
+    setup = replace(setup, model=module, optimizer=optimizers[0], others={**setup.others, **others})
+    later = [other.param_groups for other in others.values()]
+    for part in configured:
+        options = part if isinstance(part, Mapping) else {"scheduler": part}
+        driven = getattr(options["scheduler"], "optimizer", None)
+        is_later = any(getattr(driven, "param_groups", None) is groups for groups in later)
+        if not hasattr(part, "param_groups") and not is_later:
+            setup = replace(setup, scheduler=options["scheduler"])
+            # With manual optimization the module steps it itself.
+            return _as_stepped(setup, options, run) if module.automatic_optimization else setup
+    return setup
+
+
+def _flatten(configured: Any) -> Iterator[Any]:
+    """Yield the optimizers, and the schedulers or their mappings of options."""
+    if isinstance(configured, list | tuple):
+        for part in configured:
+            yield from _flatten(part)
+    elif isinstance(configured, Mapping) and "optimizer" in configured:
+        yield from _flatten([configured["optimizer"], configured.get("lr_scheduler")])
+    elif configured is not None and (
+        not isinstance(configured, Mapping) or "scheduler" in configured
+    ):
+        yield configured
+
+
+def _as_stepped(setup: Setup, options: Mapping[str, Any], run: RunLength) -> Setup:
+    unit, pace = options.get("interval", "epoch"), Fraction(1, options.get("frequency", 1))
+    batches = run.steps_per_epoch if unit == "step" else None
+    return replace(setup, stepping=Stepping(unit, pace, counts_anew_after=batches))
+
+
+def _unwrapped(setup: Setup) -> Setup:
+    if any(is_instance(setup.model, module, "_FabricModule") for module in _FABRIC_WRAPPERS):
+        setup = replace(setup, model=setup.model.get_submodule("_original_module"))
+    if any(is_instance(setup.optimizer, module, "_FabricOptimizer") for module in _FABRIC_WRAPPERS):
+        setup = replace(setup, optimizer=setup.optimizer.optimizer)
+    return setup
+
+
+class LoadFromCheckpoint(WeightLoader):
+    name = "Lightning"
+
+    def load(self, match: WeightMatch) -> WeightMatch:
+        loaded = super().load(match)
+        if loaded.is_complete or not _overrides(self.model, "on_load_checkpoint"):
+            return loaded
+        skipped = Skipped("on_load_checkpoint", "it was not run, and may change these keys")
+        return replace(loaded, skipped=(*loaded.skipped, skipped))
+
+    def intended(self, loaded: WeightMatch) -> set[str]:
+        """With `strict_loading` off, a module saves only the parts that it trains."""
+        if getattr(self.model, "strict_loading", True) or not loaded.matched:
+            return set()
+        entries = ((name, loaded.live[name].value) for name in loaded.missing)
+        return {name for name, value in entries if not getattr(value, "requires_grad", False)}
+
+    def optimizer_path(self, weights: Path) -> Path:
+        return "optimizer_states", 0
+
+
+def _loader(checkpoint: Checkpoint, found: WeightMatch, setup: Setup) -> WeightLoader | None:
+    is_own = isinstance(checkpoint.root, Fields) and "pytorch-lightning_version" in checkpoint.root
+    if is_own and _is_module(unwrap(setup.model)):
+        return LoadFromCheckpoint(unwrap(setup.model))
+    return None
+
+
+FRAMEWORK = Framework(unwrapped=_unwrapped, with_optimizer=_with_optimizer, loader=_loader)

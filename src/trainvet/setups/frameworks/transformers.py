@@ -1,0 +1,211 @@
+"""transformers: `from_pretrained`, and the Trainer's optimizer and its way of resuming."""
+
+import copy
+import math
+import os
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
+from typing import Any
+
+from torch import nn
+
+from trainvet.checkpoints.checkpoint import Checkpoint
+from trainvet.core.tree import Fields
+from trainvet.core.urls import is_url
+from trainvet.findings import Skipped
+from trainvet.setups.frameworks.framework import Framework, is_instance
+from trainvet.setups.load_hooks import meta_state
+from trainvet.setups.setup import RunLength, Setup
+from trainvet.setups.side_effects import without_side_effects
+from trainvet.setups.weight_loader import WeightLoader, config_beside
+from trainvet.setups.weight_match import Converted, WeightMatch
+from trainvet.setups.wrappers import unwrap
+from trainvet.user_code.tracebacks import Failure, user_errors
+
+_MODELS = "transformers.modeling_utils"
+_WEIGHTS_FILE = re.compile(r"(pytorch_)?model(\.\w+)?\.(safetensors|bin)(\.index(\.\w+)?\.json)?")
+# Parts of a base model that only some tasks use, so that published weights often lack them.
+_TASK_PARTS = {"pooler", "mask_token", "masked_spec_embed"}
+_ON_META = {"device_map": "meta", "use_kernels": False}  # kernels are downloaded for a device
+_TRAINER = "trainer"  # its key among a set-up's other parts
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """Hide the progress bar and the report of a load that is only tried."""
+    logging = sys.modules["transformers.utils.logging"]
+    verbosity, has_bars = logging.get_verbosity(), logging._tqdm_active
+    logging.set_verbosity(logging.CRITICAL)
+    vars(logging)["_tqdm_active"] = False  # its own switch would also set those of the Hub
+    try:
+        with without_side_effects():
+            yield
+    finally:
+        logging.set_verbosity(verbosity)
+        vars(logging)["_tqdm_active"] = has_bars
+
+
+class FromPretrained(WeightLoader):
+    """Its conversions change with each release, so the real one is run, on the meta device."""
+
+    name = "from_pretrained"
+    follows_moved_layers = False
+    accepts_tied = True
+    assumptions = ("from_pretrained is given the target's config, and not the folder's.",)
+    missing_hint = "from_pretrained initialises them at random. Check the model's class and config."
+    unexpected_hint = "from_pretrained drops them. Check the model's class and config."
+    new_head_hint = "pass ignore_mismatched_sizes=True to from_pretrained"
+
+    def __init__(self, model: nn.Module, saved_classes: object) -> None:
+        super().__init__(model, unwraps=True)
+        name = type(self.model).__name__
+        self.is_same_class = isinstance(saved_classes, list) and name in saved_classes
+
+    def load(self, match: WeightMatch) -> WeightMatch:
+        if match.is_complete:
+            return match
+        model: Any = self.model
+        try:
+            with _quietly():
+                built, report = type(model).from_pretrained(
+                    None,
+                    config=copy.deepcopy(model.config),
+                    state_dict=meta_state(match),
+                    ignore_mismatched_sizes=True,
+                    output_loading_info=True,
+                    **_ON_META,
+                )
+        except Exception as error:
+            reason = f"without values, it raised {Failure.of(error).text[:200]}"
+            skipped = Skipped("from_pretrained's renames", reason)
+            return replace(super().load(match.with_best_prefix()), skipped=(skipped,))
+        shapes = {name: tuple(value.shape) for name, value in built.state_dict().items()}
+        shapes |= {name: tuple(saved) for name, saved, _ in report["mismatched_keys"]}
+        absent = {*report["missing_keys"], *match.tied}
+        saved = {
+            name: match.saved.get(name) or Converted(shape)
+            for name, shape in shapes.items()
+            if name not in absent
+        }
+        unexpected = sorted(report["unexpected_keys"])
+        return replace(match, saved=saved | {name: match.saved.get(name) for name in unexpected})
+
+    def intended(self, loaded: WeightMatch) -> set[str]:
+        """A whole base model, saved with another task's head."""
+        model: Any = self.model
+        body = {model.base_model_prefix, *dict(model.base_model.named_children())}
+        body |= {name for name, _ in model.base_model.named_parameters(recurse=False)}
+        output = getattr(model.get_output_embeddings(), "weight", None)
+
+        def is_optional(name: str) -> bool:
+            parts = name.split(".")
+            is_head = parts[0] not in body and not self.is_same_class
+            return is_head or not _TASK_PARTS.isdisjoint(parts)
+
+        # Nobody means to train a language model's output layer anew.
+        new = {n for n in loaded.missing if is_optional(n) and loaded.live[n].value is not output}
+        if len(new) < len(loaded.missing) or not loaded.matched:
+            return set()
+        return new | set(filter(is_optional, loaded.unexpected))
+
+
+class TrainerResume(WeightLoader):
+    """`resume_from_checkpoint` calls load_state_dict with strict=False, and converts nothing."""
+
+    name = "the Trainer's resume_from_checkpoint"
+    accepts_tied = True
+    missing_hint = "The Trainer only logs this, and trains on. Check the model's class and config."
+    unexpected_hint = "The Trainer drops them. Check the model's class and config."
+
+    def __init__(self, model: nn.Module, pretrained: FromPretrained | None) -> None:
+        super().__init__(model, unwraps=True)
+        self.pretrained = pretrained
+        self.follows_moved_layers = pretrained is None
+
+    def load(self, match: WeightMatch) -> WeightMatch:
+        unsaved = set(getattr(self.model, "_keys_to_ignore_on_save", None) or ()) - {*match.saved}
+        match = replace(match, live={n: e for n, e in match.live.items() if n not in unsaved})
+        loaded = super().load(match)
+        if loaded.missing and self.pretrained and self.pretrained.load(match).is_complete:
+            self.missing_hint = self.unexpected_hint = (
+                "from_pretrained converts these keys, and the Trainer does not. Build the model "
+                "with from_pretrained on this folder, and then resume."
+            )
+        return loaded
+
+
+def _loader(checkpoint: Checkpoint, found: WeightMatch, setup: Setup) -> WeightLoader | None:
+    root, file = checkpoint.root, checkpoint.document.file or ""
+    config = config_beside(checkpoint, found.path, "config.json")
+    is_named = os.path.isdir(file) or _WEIGHTS_FILE.fullmatch(os.path.basename(file.split("?")[0]))
+    pretrained = None
+    is_saved_pretrained = is_named and (config is not None or is_url(file))
+    if is_saved_pretrained and is_instance(unwrap(setup.model), _MODELS, "PreTrainedModel"):
+        pretrained = FromPretrained(setup.model, (config or {}).get("architectures"))
+    is_of_trainer = isinstance(root, Fields) and "trainer_state" in root
+    resumes = setup.optimizer is not None and bool(checkpoint.structure.optimizers)
+    if is_of_trainer and (resumes or pretrained is None):
+        return TrainerResume(setup.model, pretrained)
+    return pretrained
+
+
+def _parts_of(trainer: Any) -> dict[str, Any] | None:
+    if not is_instance(trainer, "transformers.trainer", "Trainer"):
+        return None
+    parts = {"optimizer": trainer.optimizer, "scheduler": trainer.lr_scheduler}
+    return {"model": trainer.model, **parts, _TRAINER: trainer}
+
+
+def _with_optimizer(setup: Setup, run: RunLength) -> Setup | None:
+    if not is_instance(setup.others.get(_TRAINER), "transformers.trainer", "Trainer"):
+        return None
+    trainer = copy.copy(setup.others[_TRAINER])  # which keeps what it builds
+    steps = _training_steps(trainer) or run.total_steps
+    with user_errors("building the Trainer's optimizer"), without_side_effects():
+        trainer.create_optimizer()
+        if steps:
+            trainer.create_scheduler(steps, trainer.optimizer)
+    stepping = replace(setup.stepping, unit="step", length=steps)
+    return replace(
+        setup, optimizer=trainer.optimizer, scheduler=trainer.lr_scheduler, stepping=stepping
+    )
+
+
+def _training_steps(trainer: Any) -> int | None:
+    """Counted here, since `get_train_dataloader` registers its loader with the accelerator."""
+    args = trainer.args
+    if args.max_steps > 0 or not hasattr(trainer.train_dataset, "__len__"):
+        return int(args.max_steps) if args.max_steps > 0 else None
+    batches = len(trainer.train_dataset) / (args.train_batch_size * args.world_size)
+    batches = math.floor(batches) if args.dataloader_drop_last else math.ceil(batches)
+    per_epoch = max(math.ceil(batches / args.gradient_accumulation_steps), 1)
+    return math.ceil(float(args.num_train_epochs) * per_epoch)
+
+
+@contextmanager
+def _from_pretrained_on_meta(base: Any) -> Iterator[None]:
+    """It refuses to run under `torch.device("meta")`, unless it is also told to load there."""
+    original = vars(base)["from_pretrained"]
+
+    def from_pretrained(kind: Any, *arguments: Any, **keywords: Any) -> Any:
+        with _quietly():
+            return original.__func__(kind, *arguments, **keywords | _ON_META)
+
+    base.from_pretrained = classmethod(from_pretrained)
+    try:
+        yield
+    finally:
+        base.from_pretrained = original
+
+
+def _on_meta() -> AbstractContextManager[None] | None:
+    models = sys.modules.get(_MODELS)
+    return _from_pretrained_on_meta(models.PreTrainedModel) if models else None
+
+
+FRAMEWORK = Framework(
+    parts_of=_parts_of, with_optimizer=_with_optimizer, loader=_loader, on_meta=_on_meta
+)

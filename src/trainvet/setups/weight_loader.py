@@ -1,0 +1,76 @@
+"""The code that will load a file's weights. A framework's module subclasses torch's own."""
+
+import json
+import os
+from dataclasses import replace
+from typing import Any
+
+from torch import nn
+
+from trainvet.checkpoints.checkpoint import Checkpoint
+from trainvet.core.tree import Path
+from trainvet.setups.load_hooks import after_load_hooks
+from trainvet.setups.weight_match import LiveEntry, WeightMatch, live_entries
+from trainvet.setups.wrappers import layer_named, unwrap
+
+
+class WeightLoader:
+    """`model.load_state_dict`, with the hooks of the model's layers."""
+
+    name = "load_state_dict"
+    suggests_renames = True
+    follows_moved_layers = True  # whether layers may be paired by their shapes
+    is_for_adapter = False
+    accepts_tied = False  # whether a tied weight may be saved under only one of its names
+    assumptions: tuple[str, ...] = ()
+    # What it does about each kind of key, where that is not what torch does.
+    missing_hint: str | None = None
+    unexpected_hint: str | None = None
+    shape_hint: str | None = None
+    new_head_hint: str | None = None
+
+    def __init__(self, model: nn.Module, *, unwraps: bool = False) -> None:
+        self.model = unwrap(model) if unwraps else model
+        self.unwraps = unwraps
+
+    def entries(self) -> dict[str, LiveEntry]:
+        """Return what it fills, by the names that it looks for."""
+        return live_entries(self.model, self.unwraps)
+
+    def load(self, match: WeightMatch) -> WeightMatch:
+        """Return the match as it is once the loader has converted the file's keys."""
+        return after_load_hooks(
+            self.model, replace(match, saved={**match.saved, **match.plain_values})
+        )
+
+    def intended(self, loaded: WeightMatch) -> set[str]:
+        """Return the missing and unexpected keys that are the point of this way of loading."""
+        return set()
+
+    def layer_of(self, entry: LiveEntry) -> nn.Module | None:
+        return layer_named(self.model, entry.key.rpartition(".")[0])
+
+    def optimizer_path(self, weights: Path) -> Path | None:
+        """Return where it takes the optimizer's state from, if that is fixed."""
+        return None
+
+
+def folder_of(checkpoint: Checkpoint, weights: Path) -> str:
+    """Return the folder that holds these weights, or "" for a live state dict."""
+    file = checkpoint.document.file
+    if file is None:
+        return ""
+    inner = os.path.join(file, *map(str, weights[:1]))
+    return next(filter(os.path.isdir, (inner, file)), os.path.dirname(file) or ".")
+
+
+def config_beside(checkpoint: Checkpoint, weights: Path, name: str) -> dict[str, Any] | None:
+    """Return a local JSON file beside the weights, or None if there is no valid one."""
+    if not (folder := folder_of(checkpoint, weights)):
+        return None
+    try:
+        with open(os.path.join(folder, name), "rb") as file:
+            config = json.load(file)
+    except (OSError, ValueError, RecursionError):
+        return None
+    return config if isinstance(config, dict) else None
