@@ -321,6 +321,14 @@ def test_a_cosine_function_that_rises_again_from_a_floor(floor, length):
     assert plan(setup(wave), steps=int(length)).findings == ()
 
 
+def test_a_function_that_returns_the_rate_and_not_a_factor():
+    (finding,) = plan(setup(function(lambda s: 1e-3 * 0.99**s)), steps=50).findings
+    assert (finding.code, "peaks at 1e-4" in finding.message) == ("lr-mismatch", True)
+    assert plan(setup(function(lambda s: min(s / 1e5, 1))), steps=50).findings == ()
+    optimizer = torch.optim.SGD((model := Net()).parameters(), 1.0)
+    assert plan((model, optimizer, function(lambda s: 1e-3)(optimizer)), steps=50).findings == ()
+
+
 def test_triangles_are_meant():
     assert plan(setup(function(lambda s: abs(s % 20 - 10) / 10)), steps=100).findings == ()
 

@@ -52,6 +52,18 @@ def test_an_observer_takes_the_saved_size_and_the_live_one_keeps_its_own(save):
     live.load_state_dict(trained.state_dict())
 
 
+def test_an_error_that_only_an_old_file_would_get_hides_no_key(save):
+    state = nn.InstanceNorm1d(3, affine=True, track_running_stats=True).state_dict()
+    model = nn.InstanceNorm1d(3, affine=True)
+    assert dryload(save(state), model).unexpected == model.load_state_dict(state, False)[1]
+
+
+def test_a_scripted_model(save):
+    model = torch.jit.script(nn.Sequential(nn.Linear(3, 4)))
+    state = nn.Sequential(nn.Linear(3, 3)).state_dict()
+    assert codes(dryload(save(state), model)) == ["shape-mismatch"]
+
+
 class Renamed(nn.Module):
     """It takes `fc` for `head`, in each of the ways that a model can."""
 

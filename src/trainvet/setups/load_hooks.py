@@ -78,10 +78,10 @@ def _why_not_copyable(module: nn.Module) -> str | None:
 def _load_into_copy(model: nn.Module, match: WeightMatch, versions: Any) -> WeightMatch:
     copy = copy_on_meta(model)
     arrived: dict[str, Any] = {}  # the shape that reached each key, or None if it was accepted
-    reports: list[list[str]] = []  # torch's own lists of missing and unexpected keys
+    reports: list[list[str]] = []  # torch's own lists: missing keys, unexpected keys and errors
 
     def record(module: nn.Module, state: dict[str, Any], prefix: str, *rest: Any) -> None:
-        reports[:] = rest[2:4]
+        reports[:] = rest[2:5]
         for name, own in (*module._parameters.items(), *module._buffers.items()):
             if own is not None and isinstance(value := state.get(prefix + name), torch.Tensor):
                 fits = shape_of(own) in (None, shape_of(value))
@@ -99,9 +99,10 @@ def _load_into_copy(model: nn.Module, match: WeightMatch, versions: Any) -> Weig
     except RuntimeError as error:
         # A strict load raises at its very end, when the lists are complete.
         last = list(traceback.walk_tb(error.__traceback__))[-1][0]
-        if last.f_code is not nn.Module.load_state_dict.__code__ or not any(reports):
+        is_at_end = last.f_code is nn.Module.load_state_dict.__code__
+        if not is_at_end or len(reports[2]) > sum(map(bool, reports[:2])):
             raise
-    missing, unexpected = reports
+    missing, unexpected, _ = reports
     return _as_match(match, arrived, set(missing), unexpected)
 
 

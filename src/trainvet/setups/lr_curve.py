@@ -110,6 +110,7 @@ class LRCurve:
         stepping = setup.stepping
         self.is_periodic = stepping.is_periodic or any(isinstance(p, _PERIODIC) for p in parts)
         self.has_cosine = any(isinstance(part, schedulers.CosineAnnealingLR) for part in parts)
+        self.is_lambda = isinstance(scheduler, schedulers.LambdaLR)
         self.needs_argument = scheduler is not None and not can_follow(setup)
         own_length = _remaining_length(scheduler) or stepping.length
         self.schedule_length = own_length and math.ceil(own_length / stepping.pace)

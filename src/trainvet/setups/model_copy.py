@@ -14,6 +14,7 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.overrides import TorchFunctionMode
 
 _MAX_DEPTH = 6  # below a module; what lies deeper is shared
 _MAX_ITEMS = 10_000  # a longer list holds data, and its items are shared
@@ -27,6 +28,15 @@ def copy_on_meta(model: nn.Module) -> Any:
 def copy_sharing_values(model: nn.Module) -> Any:
     """Return a copy with parameters of its own, which are views of the model's."""
     return _Copier(torch.Tensor.detach).copy(model)
+
+
+class StayOnMeta(TorchFunctionMode):
+    """While it is active, code that moves a meta tensor to the CPU gets the same tensor."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is torch.Tensor.cpu and args[0].is_meta:
+            return args[0]
+        return func(*args, **kwargs or {})
 
 
 class _Copier:

@@ -20,6 +20,7 @@ class WeightLoader:
     name = "load_state_dict"
     suggests_renames = True
     follows_moved_layers = True  # whether layers may be paired by their shapes
+    needs_torch_load = True  # whether the user opens the file, and so meets torch.load's refusals
     is_for_adapter = False
     accepts_tied = False  # whether a tied weight may be saved under only one of its names
     assumptions: tuple[str, ...] = ()

@@ -1,6 +1,7 @@
 """Unwrap DataParallel, DistributedDataParallel and compiled modules, at any depth."""
 
 from collections.abc import Callable
+from typing import Any
 
 from torch import nn
 
@@ -47,7 +48,10 @@ def named_parameters(model: nn.Module) -> dict[str, nn.Parameter]:
 
 
 def layer_named(model: nn.Module, name: str) -> nn.Module | None:
-    try:
-        return model.get_submodule(name)
-    except AttributeError:
-        return None
+    """Like `get_submodule`, which a scripted module refuses. Return None if there is none."""
+    layer: Any = model
+    for part in filter(None, name.split(".")):
+        if layer is None or part not in layer._modules:
+            return None
+        layer = layer._modules[part]
+    return layer if isinstance(layer, nn.Module) else None

@@ -20,8 +20,8 @@ LR_MISMATCH = FindingType(
     "lr-mismatch",
     "warning",
     cause="The saved optimizer and scheduler disagree, the saved learning rate or schedule would "
-    "replace yours, a LambdaLR's function gives another learning rate, or the saved schedule is "
-    "missing or at its end.",
+    "replace yours, a LambdaLR's function gives another learning rate or a rate in place of a "
+    "factor, or the saved schedule is missing or at its end.",
     cure="Loading puts the saved one in place. To change it, do so after loading.",
     error="the schedule, or a part of a SequentialLR, is of another kind, or the scheduler "
     "belongs to another optimizer",
@@ -35,6 +35,8 @@ _SETTINGS = (
 )
 _MAX_REDUCTIONS = 64
 _NEXT_STEPS = 5
+_MAX_BASE_LR = 0.5
+_MIN_PEAK_FACTOR = 0.011  # a function that stays below this looks like a learning rate
 
 
 @check
@@ -43,6 +45,22 @@ def other_optimizer(curve: LRCurve) -> Outcomes:
         message = "the scheduler belongs to another optimizer, so these learning rates never change"
         hint = "Build the scheduler after the optimizer's last rebuild."
         yield LR_MISMATCH(message, severity="error", hint=hint)
+
+
+@check
+def rate_as_factor(curve: LRCurve) -> Outcomes:
+    if not (curve.is_lambda and curve.is_stepped):
+        return
+    for group, lrs in zip(curve.setup.groups, curve.lrs, strict=False):
+        base, peak = base_lr(group), max(lrs)
+        # A base near 1 is how to make the function give the rate. A warm-up may outlast the curve.
+        is_tiny = base < _MAX_BASE_LR and 0 < peak < _MIN_PEAK_FACTOR * base
+        is_from_start = curve.setup.scheduler.last_epoch == 0
+        if is_tiny and is_from_start and lrs.index(peak) < len(lrs) - 1:
+            message = f"the learning rate peaks at {rounded(peak)}, and the optimizer's is"
+            hint = "LambdaLR multiplies the optimizer's rate by its function. Return a factor."
+            yield LR_MISMATCH(f"{message} {rounded(base)}", hint=hint)
+            return
 
 
 @check

@@ -74,8 +74,8 @@ def missing_keys(match: CheckpointMatch) -> Outcomes:
             message += f"; and {summarize_names(wrong)} would get another layer's weights"
         if left := rename.result.missing:
             message += f"; after the rename, still {summarize_names(left)}"
-    hint = _rename_hint(rename) if rename else match.loader.missing_hint
-    yield MISSING_KEYS(message, weights.path, hint=_NOT_GATHERED if _is_flat(weights) else hint)
+    cure = _rename_hint(rename) if rename else match.loader.missing_hint
+    yield MISSING_KEYS(message, weights.path, hint=_NOT_GATHERED if _is_flat(weights) else cure)
 
 
 def _is_flat(weights: WeightMatch) -> bool:

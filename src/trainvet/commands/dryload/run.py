@@ -85,7 +85,7 @@ def dryload(
             *damage.file_damage(document),
             *one_per_code(damage.unread_tensors((path, t.data) for path, t in saved.tensors)),
             *pickle_safety.runs_code(saved),
-            *pickle_safety.refused_by_torch(saved),
+            *(pickle_safety.refused_by_torch(saved) if match.loader.needs_torch_load else ()),
             *CHECKS.run(match),
             *saved.coverage.skipped,
         ]

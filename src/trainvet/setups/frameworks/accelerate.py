@@ -33,6 +33,7 @@ class LoadState(WeightLoader):
     """It loads into the models as they were before `prepare`, and pairs files by their numbers."""
 
     name = "accelerator.load_state"
+    needs_torch_load = False
     accepts_tied = True
 
     def optimizer_path(self, weights: Path) -> Path:

@@ -12,7 +12,7 @@ from trainvet.checkpoints.checkpoint import Checkpoint
 from trainvet.findings import Skipped
 from trainvet.setups.frameworks.framework import Framework
 from trainvet.setups.groups import Shape, shape_of
-from trainvet.setups.model_copy import copy_on_meta
+from trainvet.setups.model_copy import StayOnMeta, copy_on_meta
 from trainvet.setups.setup import Setup
 from trainvet.setups.side_effects import without_side_effects
 from trainvet.setups.weight_loader import WeightLoader, config_beside, folder_of
@@ -35,6 +35,7 @@ class AdapterLoader(WeightLoader):
 
     follows_moved_layers = False
     is_for_adapter = True
+    needs_torch_load = False
     accepts_tied = True
     assumptions = ("The base model has the weights that the adapter was trained on.",)
     missing_hint = "Give the adapter the target_modules and modules_to_save that it was saved with."
@@ -75,10 +76,8 @@ class NewAdapterLoader(AdapterLoader):
         model = unwrap(model)
         saved: dict[str, dict[str, Shape | None]] = {}  # the tensors of each adapted layer
         for name in found.saved:
-            parts = _ADAPTER_KEY.fullmatch(name.removeprefix(PREFIX))
-            if parts and (parts[1] or parts[2] == _PROMPT):
-                tensor = parts[2] + (parts[3] or "")
-                saved.setdefault(parts[1] or "", {})[tensor] = found.saved_shape(name)
+            if place := _place_in(model, name):
+                saved.setdefault(place[0], {})[place[1]] = found.saved_shape(name)
         adapter = {}
         for layer, tensors in _adapted_layers(model, saved, config).items():
             module = layer_named(model, _WRAPPED.sub("", layer))
@@ -95,10 +94,27 @@ class NewAdapterLoader(AdapterLoader):
         return replace(loaded, skipped=(Skipped("some of the adapter's shapes", reason),))
 
 
+def _place_in(model: nn.Module, name: str) -> tuple[str, str] | None:
+    """Split an adapter's key into layer and tensor. What the layers share has no layer."""
+    if name == _PROMPT or re.fullmatch(r"base_model\.(?!model\.)(\w+|\w+_\w+\.[0-9]+)", name):
+        return "", name
+    name = name.removeprefix(PREFIX)
+    if parts := _ADAPTER_KEY.fullmatch(name):
+        return (parts[1], parts[2] + (parts[3] or "")) if parts[1] else None
+    # The tensor of any other method is known by being new to a layer that has no layers in it.
+    for dot in re.finditer(r"\.", name):
+        layer, tensor = layer_named(model, name[: dot.start()]), name[dot.end() :]
+        if layer is not None and not layer._modules:
+            is_new = "_" in tensor and not hasattr(layer, _WRAPPED.sub("", f".{tensor}")[1:])
+            return (name[: dot.start()], tensor) if is_new else None
+    return None
+
+
 def _adapted_layers(
     model: nn.Module, saved: dict[str, dict[str, Shape | None]], config: dict[str, Any]
 ) -> dict[str, dict[str, Shape | None]]:
-    layers = {n: t for n, t in saved.items() if layer_named(model, _WRAPPED.sub("", n))}
+    places = {name: layer_named(model, _WRAPPED.sub("", name)) for name in saved}
+    layers = {name: saved[name] for name, layer in places.items() if layer is not None}
     targets = config.get("target_modules")
     is_partial = config.get("layers_to_transform") is not None or config.get("exclude_modules")
     if not isinstance(targets, list) or is_partial:
@@ -137,7 +153,7 @@ class WholeModelLoader(WeightLoader):
 def _peft_adapters(model: Any) -> dict[str, dict[str, LiveEntry]]:
     """Return what PEFT itself would save of each adapter."""
     copy, adapters = copy_on_meta(model), {}
-    with user_errors("listing the model's adapters"), without_side_effects():
+    with user_errors("listing the model's adapters"), without_side_effects(), StayOnMeta():
         state = copy.state_dict(keep_vars=True)
         keys = {id(value): key for key, value in state.items()}
         for adapter in model.peft_config:
@@ -194,13 +210,15 @@ def adapter_loader(checkpoint: Checkpoint, found: WeightMatch, setup: Setup) -> 
 
 
 def _has_base_weights(found: WeightMatch, held: set[str]) -> bool:
-    """An adapter's file may have biases and embeddings, but not the weights that it adapts."""
+    """An adapter's file may have biases and embeddings, but not most of the model's weights."""
     layers = {parts[1] for name in held if (parts := _ADAPTER_KEY.fullmatch(name)) and parts[1]}
     names = ("weight", "base_layer.weight", "linear.weight")
     whole = [layer for layer in layers if any(f"{layer}.{n}" in found.saved for n in names)]
-    if not layers:
-        return 2 * len(found.with_best_prefix().matched) > len(found.live)
-    return 2 * len(whole) > len(layers)
+    saved, live = (
+        sum(name.endswith("weight") and not _ADAPTER_KEY.fullmatch(name) for name in side)
+        for side in (found.saved.keys() - held, found.live)
+    )
+    return 2 * saved > live and (not layers or 2 * len(whole) > len(layers))
 
 
 FRAMEWORK = Framework(loader=adapter_loader)

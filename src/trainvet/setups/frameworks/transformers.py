@@ -52,6 +52,7 @@ class FromPretrained(WeightLoader):
     """Its conversions change with each release, so the real one is run, on the meta device."""
 
     name = "from_pretrained"
+    needs_torch_load = False
     follows_moved_layers = False
     accepts_tied = True
     assumptions = ("from_pretrained is given the target's config, and not the folder's.",)
@@ -100,22 +101,23 @@ class FromPretrained(WeightLoader):
         body |= {name for name, _ in model.base_model.named_parameters(recurse=False)}
         output = getattr(model.get_output_embeddings(), "weight", None)
 
-        def is_optional(name: str) -> bool:
+        def is_optional(name: str, or_head: bool) -> bool:
             parts = name.split(".")
-            is_head = parts[0] not in body and not self.is_same_class
-            return is_head or not _TASK_PARTS.isdisjoint(parts)
+            return (or_head and parts[0] not in body) or not _TASK_PARTS.isdisjoint(parts)
 
-        # Nobody means to train a language model's output layer anew.
-        new = {n for n in loaded.missing if is_optional(n) and loaded.live[n].value is not output}
+        # A class that lacks its own head has lost it, and nobody means to train an LM head anew.
+        new = {name for name in loaded.missing if is_optional(name, not self.is_same_class)}
+        new = {name for name in new if loaded.live[name].value is not output}
         if len(new) < len(loaded.missing) or not loaded.matched:
             return set()
-        return new | set(filter(is_optional, loaded.unexpected))
+        return new | {name for name in loaded.unexpected if is_optional(name, True)}
 
 
 class TrainerResume(WeightLoader):
     """`resume_from_checkpoint` calls load_state_dict with strict=False, and converts nothing."""
 
     name = "the Trainer's resume_from_checkpoint"
+    needs_torch_load = False
     accepts_tied = True
     missing_hint = "The Trainer only logs this, and trains on. Check the model's class and config."
     unexpected_hint = "The Trainer drops them. Check the model's class and config."
