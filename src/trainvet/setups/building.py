@@ -1,7 +1,8 @@
 """Get a set-up from a target, as the frameworks in use would see it."""
 
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -54,9 +55,17 @@ def _build(
         return build_target(target, options, "get_model")
 
 
+@contextmanager
+def _meta_device() -> Iterator[None]:
+    with torch.device("meta"), warnings.catch_warnings():
+        # A target that loads pretrained weights would warn once for each of them.
+        warnings.filterwarnings("ignore", "for .*: copying from a non-meta parameter")
+        yield
+
+
 def _meta_contexts() -> list[AbstractContextManager[Any]]:
     contexts = (framework.on_meta() for framework in FRAMEWORKS if framework.on_meta)
-    return [torch.device("meta"), *filter(None, contexts)]
+    return [_meta_device(), *filter(None, contexts)]
 
 
 def _build_on_meta(target: Any, options: TargetOptions) -> BuiltTarget:

@@ -36,7 +36,8 @@ SHAPE_MISMATCH = FindingType(
     cause="A saved weight has another shape than the model's.",
     cure="torch refuses these even with strict=False. Build the model at the saved size.",
 )
-_NEW_HEAD = "leave them out: trainvet.training.load_weights(model, path, strict=False)"
+_POP_KEYS = "leave them out: pop them from the state dict, and load it with strict=False"
+_LOAD_WEIGHTS = "leave them out: trainvet.training.load_weights(model, path, strict=False)"
 _NOT_GATHERED = (
     "They were saved while ZeRO-3 or FSDP had them split over the ranks, so their values are not "
     "in this file. Consolidate the shards (zero_to_fp32.py, accelerate merge-weights), or gather "
@@ -158,7 +159,10 @@ def _shape_hint(match: CheckpointMatch, weights: WeightMatch) -> str | None:
     is_small_part = weights.fraction >= _MIN_SHARE_KEPT or (is_one_layer and weights.matched)
     if any(is_embedding) or not is_small_part:
         return None
-    new_head = match.loader.new_head_hint or _NEW_HEAD
+    # load_weights neither renames nor runs hooks, so it would leave out more.
+    is_as_saved = all(isinstance(weights.saved[name], Tensor) for name in weights.matched)
+    by_torch = _LOAD_WEIGHTS if is_as_saved and not match.rename else _POP_KEYS
+    new_head = match.loader.new_head_hint or by_torch
     return f"Loading refuses these. Build the model at the saved size or, to fine-tune, {new_head}."
 
 
