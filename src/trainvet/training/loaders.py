@@ -12,7 +12,7 @@ from trainvet.core.text import count
 from trainvet.core.validation import require_int
 from trainvet.training.argument_checks import choose
 from trainvet.training.seeded_loader import SeededLoader
-from trainvet.training.seeded_sampler import SeededSampler
+from trainvet.training.seeded_sampler import SeededOrder, SeededSampler
 from trainvet.user_code.dataset_wrappers import dataset_collate_fn
 
 
@@ -83,13 +83,14 @@ def make_loaders(
         if isinstance(dataset, IterableDataset):  # which keeps its own order
             generator = torch.Generator().manual_seed(seed)
             return DataLoader(dataset, drop_last=is_train, generator=generator, **own)
-        sampler = SeededSampler(len(dataset), seed, bool(shuffle) and is_train, is_train)
+        kind = SeededSampler if is_train else SeededOrder
+        sampler = kind(len(dataset), seed, bool(shuffle) and is_train, is_train)
         if is_train and len(sampler) < batch_size:
             each = " for each rank" if sampler.shard[1] > 1 else ""
             has = f"train has {count(len(sampler), 'sample')}{each}"
             hint = "Train drops a partial batch. Use a smaller batch_size, or more samples."
             raise UsageError(f"{has}, which fill no batch of {batch_size:,}", hint)
-        return SeededLoader(dataset, sampler, **own)
+        return SeededLoader(dataset, sampler, sampler=sampler, drop_last=is_train, **own)
 
     of_train, of_val = loader("train", train), None if val is None else loader("val", val)
     return Loaders(of_train, of_val, {name: loader("test", s) for name, s in (test or {}).items()})

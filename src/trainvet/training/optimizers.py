@@ -126,9 +126,8 @@ class Ranger(optim.RAdam):
     ) -> None:
         if not 0 < require_non_negative("alpha", alpha) <= 1:
             raise ValueError(f"alpha must be above 0 and at most 1, and is {alpha}")
-        super().__init__(
-            params, lr, betas, eps, weight_decay, True, foreach=foreach, maximize=maximize
-        )
+        newer: dict[str, Any] = {"maximize": True} if maximize else {}  # since torch 2.4
+        super().__init__(params, lr, betas, eps, weight_decay, True, foreach=foreach, **newer)
         lookahead = {"k": require_int("k", k, 1), "alpha": alpha, "lookahead_step": 0}
         self.defaults.update(lookahead)
         for group in self.param_groups:

@@ -23,9 +23,12 @@ from trainvet.setups.storable_values import StateReader
 from trainvet.setups.weight_match import WeightMatch, match_state_dict, match_weights, save_format
 from trainvet.setups.wrappers import unwrap
 from trainvet.training.argument_checks import warn
+from trainvet.training.devices import to_own_devices
+from trainvet.training.equal_schedules import translate_schedule
 from trainvet.training.fast_forward import fast_forward
+from trainvet.training.loader_position import Position
+from trainvet.training.loader_state import StatefulLoader, loader_state, rank_loader_name
 from trainvet.training.saving import FORMAT, extra_objects, require_state_dict
-from trainvet.training.seeded_loader import SeededLoader
 from trainvet.training.seeded_sampler import rank_and_world_size
 from trainvet.training.weights import (
     ambiguity_warnings,
@@ -72,6 +75,7 @@ def resume(
         The saved epoch, step, metrics and settings.
     """
     setup = Setup(unwrap(model), optimizer, scheduler, extra_objects(extra))
+    loader = loader_state(loader)
     parts = {"optimizer": optimizer, "scheduler": scheduler, "loader": loader}
     for name, part in (*parts.items(), *setup.others.items()):
         if part is not None:
@@ -112,7 +116,11 @@ class _PendingResume:
             self.absent.append("optimizer")
         self.weights.append((setup.model, read_weights(match, self.reader)))
         if loader is not None:
-            self._read_part("loader", loader, ())
+            own = rank_loader_name(rank_and_world_size()[0])
+            if version and own in self.root.get("extra", ()):
+                self._read_part(own, loader, ("extra",))
+            else:
+                self._read_part("loader", loader, ())
         for name, part in setup.others.items():
             self._read_part(name, part, ("extra",) if version else ())
         if version is None:
@@ -123,6 +131,7 @@ class _PendingResume:
 
     def _read_optimizer(self, weights: WeightMatch) -> None:
         match = OptimizerMatch(self.checkpoint, self.setup, weights)
+        self.warnings += translate_schedule(match)
         for finding in [found for found in CHECKS.run(match) if isinstance(found, Finding)]:
             if finding.severity == "error":
                 raise MismatchError(finding.message, finding.hint)
@@ -147,7 +156,11 @@ class _PendingResume:
             require_complete(match, name)
             self.weights.append((part, read_weights(match, self.reader)))
         else:
-            self.states.append((name, part, self.reader.value(holder[key], (*within, key))))
+            state = self.reader.value(holder[key], (*within, key))
+            if not isinstance(part, Position | StatefulLoader):
+                with as_mismatch(name):
+                    state = to_own_devices(state, part.state_dict(), self.setup.model, holder[key])
+            self.states.append((name, part, state))
 
     def _read_own_parts(self, loader: Any) -> None:
         epoch, step, metrics, settings = (
@@ -168,7 +181,8 @@ class _PendingResume:
                 f"it has the random states of {len(states)} ranks, and there are {ranks}, so the "
                 "run will not repeat an unbroken one."
             )
-        unused = [name for name in self.root.get("extra", ()) if name not in self.setup.others]
+        known = {*self.setup.others, *map(rank_loader_name, range(len(states)))}
+        unused = [name for name in self.root.get("extra", ()) if name not in known]
         if "loader" in self.root and loader is None:
             unused.append("loader")
         if unused and self.setup.optimizer is not None:
@@ -206,7 +220,8 @@ class _PendingResume:
                 outcome = fast_forward(self.setup, groups, self.resumed.epoch, self.resumed.step)
                 self.warnings.append(f"it has no scheduler state: {outcome}.")
             else:
-                scheduler.load_state_dict(self.scheduler)
+                state = to_own_devices(self.scheduler, scheduler.state_dict(), self.setup.model)
+                scheduler.load_state_dict(state)
                 lrs = self.scheduler.get("_last_lr", ()) if groups is None else ()
                 for group, lr in zip(optimizer.param_groups, lrs, strict=False):
                     group["lr"] = lr
@@ -216,14 +231,17 @@ class _PendingResume:
                 live | {key: value for key, value in saved.items() if key != "param_names"}
                 for live, saved in zip(optimizer.param_groups, groups, strict=True)
             ]
+            merged = to_own_devices(merged, optimizer.param_groups, self.setup.model)  # a tensor lr
             optimizer.load_state_dict(self.optimizer | {"param_groups": merged})
             _match_memory_layout(optimizer)
             optimizer._opt_called = True  # or a scheduler that steps next warns that it came first
+            if hasattr(optimizer, "_step_count"):  # the same in torch 2.3
+                optimizer._step_count += 1
 
 
 def _undo_callback(part: Any) -> Callable[[], object]:
-    if isinstance(part, SeededLoader):  # whose state leaves out a pass that is under way
-        return partial(vars(part.sampler).update, dict(vars(part.sampler)))
+    if isinstance(part, Position | StatefulLoader):
+        return part.undo_callback()
     return partial(part.load_state_dict, copy.deepcopy(part.state_dict()))
 
 

@@ -1,22 +1,26 @@
 """Write a checkpoint. Its layout is a stored format, which docs/training.md describes."""
 
 import os
+import sys
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import torch
 from torch import distributed, nn
+from torch.optim.lr_scheduler import LRScheduler
 
 from trainvet.core.atomic import open_atomically
-from trainvet.core.errors import UsageError, error_for, errors_in
+from trainvet.core.errors import TrainvetError, UsageError, error_for, errors_in
 from trainvet.setups.setup import UNKNOWN_NAME, Setup, scheduler_name
 from trainvet.setups.storable_values import to_plain, to_storable
 from trainvet.setups.wrappers import name_unwrapper, unwrap
 from trainvet.training.argument_checks import warn
+from trainvet.training.loader_position import Position
+from trainvet.training.loader_state import loader_state, rank_loader_name, resume_warnings
 from trainvet.training.schedules import Schedule
-from trainvet.training.seeded_sampler import SeededSampler, rank_and_world_size
+from trainvet.training.seeded_sampler import rank_and_world_size
 from trainvet.user_code.random_state import random_state
 
 FORMAT = 1
@@ -46,35 +50,55 @@ def save(
         extra: Other objects with a state dict, by name, such as a GradScaler.
         epoch, step, metrics, settings: Saved as plain values, which `resume` returns.
     """
-    rank, ranks = rank_and_world_size()
-    states: list[Any] = [random_state()] * ranks
-    if ranks > 1:
-        distributed.all_gather_object(states, states[rank])
-    failure: list[Any] = [None]
-    try:
-        if rank == 0:
-            parts = {"optimizer": optimizer, "scheduler": scheduler, "loader": loader}
+    path, loader = os.fspath(path), loader_state(loader)
+    with errors_in(path), _failing_together():
+        position = None if loader is None else _state_of(loader, "loader")
+    # After the loader's state, since a StatefulDataLoader may draw a seed to give it.
+    positions, random_states = zip(*_gather((position, random_state())), strict=True)
+    is_writer = rank_and_world_size()[0] == 0
+    with errors_in(path), _failing_together():
+        if is_writer:
+            parts = {"optimizer": optimizer, "scheduler": scheduler}
             values = {"epoch": epoch, "step": step, "metrics": metrics, "settings": settings}
-            with errors_in(os.fspath(path)):
-                contents = _contents(model, parts, extra_objects(extra), values)
-                _write(os.fspath(path), contents | {"rng_states": states})
-    except Exception as error:
-        failure = [(getattr(error, "code", "io"), f"rank 0 could not save: {error}".rstrip("."))]
-        raise
-    finally:
-        if ranks > 1:
-            distributed.broadcast_object_list(failure, src=0)
-    if failure[0]:
-        raise error_for(*failure[0])
-    if rank == 0:
-        for text in _timing_warnings(scheduler, loader, to_plain(epoch), to_plain(step)):
+            contents = _contents(model, parts, extra_objects(extra), values)
+            if loader is not None:
+                contents["loader"] = position
+            if loader is not None and not isinstance(loader, Position):  # each rank has its own
+                for rank, state in enumerate(positions[1:], 1):
+                    contents.setdefault("extra", {})[rank_loader_name(rank)] = state
+            _write(path, contents | {"rng_states": list(random_states)})
+    if is_writer:
+        timing = _timing_warnings(scheduler, loader, to_plain(epoch), to_plain(step))
+        for text in (*resume_warnings(loader, position), *timing):
             warn(text)
+
+
+def _gather(value: Any) -> list[Any]:
+    """Return the value of each rank."""
+    values = [value] * rank_and_world_size()[1]
+    if len(values) > 1:
+        distributed.all_gather_object(values, value)
+    return values
+
+
+@contextmanager
+def _failing_together() -> Iterator[None]:
+    """Raise on every rank if the block fails or is interrupted on one."""
+    try:
+        yield
+    except BaseException as error:
+        code = error.code if isinstance(error, TrainvetError) else "io"
+        reason = str(error) if isinstance(error, Exception) else "it was interrupted"
+        with suppress(RuntimeError):  # the other ranks may be gone, after the same Ctrl-C
+            _gather((code, f"rank {rank_and_world_size()[0]} could not save: {reason}".rstrip(".")))
+        raise
+    for failure in filter(None, _gather(None)):
+        raise error_for(*failure)
 
 
 def _timing_warnings(scheduler: Any, loader: Any, epoch: Any, step: Any) -> Iterator[str]:
     """Yield a warning where the loop's count is ahead of the loader's or the scheduler's."""
-    order = getattr(loader, "sampler", None)
-    order = order if isinstance(order, SeededSampler) else None
+    order = loader.order if isinstance(loader, Position) else None
     if order and order.is_abandoned and not order.was_epoch_set and epoch == order.epoch + 1:
         yield (
             "The loader's pass was left early, and a resumed run goes on with the rest of it. If "
@@ -96,13 +120,14 @@ def extra_objects(extra: Mapping[str, Any] | None) -> dict[str, Any]:
     if not isinstance(extra, Mapping | None):
         hint = "Pass extra={'scaler': scaler}."
         raise UsageError("extra must be a mapping from name to object", hint)
-    return {str(name): part for name, part in (extra or {}).items() if part is not None}
+    return {str(name): loader_state(p) for name, p in (extra or {}).items() if p is not None}
 
 
 def require_state_dict(name: str, part: object) -> None:
     if not (hasattr(part, "state_dict") and hasattr(part, "load_state_dict")):
         hint = (
-            "Pass the train loader of make_loaders, over a dataset with indices."
+            "Pass the train loader of make_loaders, over a dataset with indices, or torchdata's "
+            "StatefulDataLoader."
             if name == "loader"
             else "It needs state_dict() and load_state_dict(). Plain values go in metrics."
         )
@@ -132,6 +157,8 @@ def _contents(
 
 def _state_of(part: Any, *path: str) -> Any:
     require_state_dict("/".join(path), part)
+    if isinstance(part, LRScheduler):
+        return to_storable(_without_anneal_func(part.state_dict()), path)
     if not isinstance(part, nn.Module):
         return to_storable(part.state_dict(), path)
     plain, state = name_unwrapper(part), part.state_dict()
@@ -142,14 +169,23 @@ def _state_of(part: Any, *path: str) -> Any:
     return kept
 
 
+def _without_anneal_func(state: Any) -> Any:
+    """Leave out the function in the state of torch 2.3's OneCycleLR. The live one has its own."""
+    kept = {key: value for key, value in state.items() if key != "anneal_func"}
+    if "_schedulers" in kept:
+        kept["_schedulers"] = list(map(_without_anneal_func, kept["_schedulers"]))
+    return kept
+
+
 def _write(path: str, contents: dict[str, Any]) -> None:
     with suppress(OSError):  # opening the file gives the reason
         os.makedirs(os.path.dirname(os.path.abspath(path)), exist_ok=True)
+    handled = sys.exception()  # the caller may be saving because of an exception
     with open_atomically(path) as file:
         try:
             torch.save(contents, file)
         except RuntimeError as error:
-            # After a failed write, closing torch's archive fails too, and hides the cause.
-            if isinstance(error.__context__, OSError):
-                raise error.__context__ from None
+            # After a failed or interrupted write, closing the archive fails too and hides why.
+            if error.__context__ not in (None, handled):
+                raise error.__context__ from None  # type: ignore[misc]
             raise

@@ -12,6 +12,7 @@ from trainvet.core.text import count
 from trainvet.core.validation import require_int
 from trainvet.setups.groups import base_lr
 from trainvet.training.argument_checks import choose, parameter_names, require_non_negative, warn
+from trainvet.training.framework_wrappers import is_stepped_by_accelerate
 
 _MIN_FACTOR = 0.001
 
@@ -39,10 +40,13 @@ class Schedule(LRScheduler):
         self.last_epoch += 1
         # A loop steps once more after its last batch or epoch.
         if self.last_epoch == self.total_steps + 1:
+            hint = f"Step it once per {self.unit}."
+            if is_stepped_by_accelerate():
+                hint += " Leave it out of accelerator.prepare, which steps it once for each rank."
             warn(
                 f"The schedule {self.name} is for {count(self.total_steps, self.unit)}, and was "
                 "stepped more often: it holds its last learning rate.",
-                f"Step it once per {self.unit}.",
+                hint,
             )
 
 
@@ -111,6 +115,12 @@ class OneCycle(Schedule, OneCycleLR):
         if options.get("pct_start", 0) * run.length == 1:
             raise ValueError("pct_start leaves one step for the rise, and torch divides by zero")
         super().__init__(optimizer, run, max_lr=peaks, total_steps=run.length, **options)
+        # torch 2.3 keeps a function in the state, where later releases keep its name.
+        vars(self).pop("anneal_func", None)
+        self._anneal_func_type = options.get("anneal_strategy", "cos")
+
+    def anneal_func(self, start: float, end: float, share: float) -> Any:
+        return getattr(self, f"_annealing_{self._anneal_func_type}")(start, end, share)
 
 
 class Plateau(Schedule, ReduceLROnPlateau):

@@ -8,14 +8,13 @@ import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import torch
 from torch.utils.data import BatchSampler, DataLoader, Dataset, get_worker_info
 
-from trainvet.core.errors import MismatchError
-from trainvet.training.argument_checks import warn
-from trainvet.training.seeded_sampler import SeededSampler
+from trainvet.training.loader_position import Position
+from trainvet.training.seeded_sampler import SeededOrder
 from trainvet.user_code.random_state import fork_random_state, seed_each, seeds_for
 
 Request = tuple[int, int, list[int]]  # seed, epoch, indices
@@ -56,87 +55,80 @@ def _identity(batch: Any) -> Any:
 
 
 class SeededLoader(DataLoader[Any]):
-    """It has the usual attributes of a DataLoader, and an inner DataLoader does the work."""
+    """It has the usual attributes of a DataLoader, and an inner DataLoader does the work.
 
-    def __init__(self, dataset: Any, order: SeededSampler, **options: Any) -> None:
-        options["generator"] = torch.Generator()  # or each pass would draw from the global one
-        super().__init__(dataset, sampler=order, drop_last=order.is_train, **options)
-        self._order = order
-        self._requests = _Requests()
+    Lightning builds another from its public attributes, with a sampler or batch sampler of its own.
+    """
+
+    def __init__(self, dataset: Any, order: SeededOrder, **options: Any) -> None:
+        # Without one, each pass would draw from the global one. It seeds accelerate's workers.
+        seed = seeds_for("workers", order.seed, order.shard[0])[0]
+        options["generator"] = torch.Generator().manual_seed(seed)
+        super().__init__(dataset, **options)
+        self.order = order if self.sampler is order else replace(order, used=0, open_pass=None)
         self._inner: DataLoader[Any] | None = None
+        self._expose_set_epoch()
 
     def __copy__(self) -> Self:
         """Return a loader at the start of the same epoch, with its own position and workers."""
         clone = object.__new__(type(self))
-        vars(clone).update(vars(self), _order=replace(self._order), _inner=None)
-        clone._requests = _Requests()
-        clone._order.move_to(self._order.epoch)
-        if isinstance(given := getattr(self.batch_sampler, "sampler", None), SeededSampler):
-            clone._order.shuffle = given.shuffle
+        vars(clone).update(vars(self), order=replace(self.order), _inner=None)
+        clone.order.move_to(self.order.epoch)
+        if (given := self._batched_order()) is not None:
+            clone.order.shuffle = given.shuffle
             batcher: Any = copy.copy(self.batch_sampler)
-            batcher.sampler = clone._order
-            vars(clone).update(sampler=clone._order, batch_sampler=batcher)
+            batcher.sampler = clone.order
+            vars(clone).update(sampler=clone.order, batch_sampler=batcher)
+            clone._expose_set_epoch()
         return clone
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
         return _EpochIterator(self)
 
+    def set_epoch(self, epoch: int) -> None:
+        """Hugging Face's Trainer calls this, where other loops call the sampler's."""
+        self.order.set_epoch(epoch)
+
+    def _expose_set_epoch(self) -> None:
+        """When that Trainer resumes inside an epoch, it reaches only the batch sampler."""
+        vars(self.batch_sampler)["set_epoch"] = self.order.set_epoch
+
+    def _batched_order(self) -> SeededOrder | None:
+        """Return the batch sampler's order, or None if a copy was given other samplers."""
+        given = self.batch_sampler.sampler if type(self.batch_sampler) is BatchSampler else None
+        return given if isinstance(given, SeededOrder) else None
+
     def _index_batches(self) -> Iterable[list[int]]:
-        """Return this pass's indices. A copy may have been given another batch sampler."""
         batcher: Any = self.batch_sampler
-        if isinstance(given := getattr(self.batch_sampler, "sampler", None), SeededSampler):
-            indices = replace(self._order, shuffle=given.shuffle).remaining()
+        if (given := self._batched_order()) is not None:
+            indices = replace(self.order, shuffle=given.shuffle).remaining()
             return BatchSampler(indices, batcher.batch_size, batcher.drop_last)
         return map(list, batcher)
 
     def _fetch(self) -> Iterator[Any]:
-        seed, epoch = self._order.seed, self._order.epoch
-        self._requests.of_this_pass = ((seed, epoch, batch) for batch in self._index_batches())
         if self._inner is None or not self.persistent_workers:
             batches = _Batches(self.dataset, self.collate_fn)
             options = {name: getattr(self, name) for name in _WORKER_OPTIONS}
             self._inner = DataLoader(
-                batches, batch_size=None, sampler=self._requests, collate_fn=_identity, **options
+                batches, batch_size=None, sampler=_Requests(), collate_fn=_identity, **options
             )
+        seed, epoch = self.order.seed, self.order.epoch
+        requests = cast(_Requests, self._inner.sampler)
+        requests.of_this_pass = ((seed, epoch, batch) for batch in self._index_batches())
         return iter(self._inner)
 
     def state_dict(self) -> dict[str, Any]:
-        order = self._order
-        return {
-            "epoch": order.epoch,
-            "used": order.used,
-            "seed": order.seed,
-            "shuffle": order.shuffle,
-            "size": order.size,
-            "batch_size": self.batch_size,
-            "ranks": order.shard[1],
-        }
+        return Position(self.order, self.batch_size).state_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        own, order = self.state_dict(), self._order
-        hint = "Leave out the loader to resume all but the position in the data."
-        if not own.keys() <= state.keys():
-            raise MismatchError("the position is another kind of loader's", hint)
-        if state["size"] != order.size:
-            message = f"the loader had {state['size']:,} samples, and has {order.size:,} now"
-            raise MismatchError(message, hint)
-        for name, outcome in (
-            ("seed", "the saved one wins"),
-            ("shuffle", "the saved one wins"),
-            ("batch_size", "it goes on from the same sample, in other batches"),
-            ("ranks", "it goes on from the same sample, in other batches"),
-        ):
-            if state[name] != own[name]:
-                warn(f"The loader had {name}={state[name]}, and now {own[name]}: {outcome}.")
-        order.move_to(state["epoch"], state["used"])
-        order.seed, order.shuffle = state["seed"], state["shuffle"]
+        Position(self.order, self.batch_size).load_state_dict(state)
 
 
 class _EpochIterator(Iterator[Any]):
     """Not a generator, which could not continue after a failing sample as torch's iterators do."""
 
     def __init__(self, loader: SeededLoader) -> None:
-        self._loader, self._order, self._token = loader, loader._order, object()
+        self._loader, self._order, self._token = loader, loader.order, object()
         self._batches: Iterator[Any] | None = None
 
     def __len__(self) -> int:

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from torch import distributed
-from torch.utils.data import Sampler
+from torch.utils.data import DistributedSampler, Sampler
 
 from trainvet.core.validation import require_int
+from trainvet.training import framework_wrappers
 from trainvet.user_code.random_state import seeds_for
 
 
@@ -18,7 +20,9 @@ def rank_and_world_size() -> tuple[int, int]:
 
 
 @dataclass(eq=False)
-class SeededSampler(Sampler[int]):
+class SeededOrder(Sampler[int]):
+    """The sampler of val and test, and the base of train's."""
+
     size: int
     seed: int
     shuffle: bool
@@ -33,18 +37,36 @@ class SeededSampler(Sampler[int]):
     def shard(self) -> tuple[int, int]:
         return rank_and_world_size() if self.is_train else (0, 1)
 
+    def _shard_for_caller(self) -> tuple[int, int]:
+        return (0, 1) if framework_wrappers.caller_splits_batches() else self.shard
+
     def __len__(self) -> int:
-        return self.size // self.shard[1]
+        return self.size // self._shard_for_caller()[1]
 
     def __iter__(self) -> Iterator[int]:
         """Yield an epoch's indices and advance, for code that builds its own DataLoader."""
-        self.begin_pass()
-        indices = self.remaining()
-        self.next_epoch()
-        yield from indices
+        if framework_wrappers.caller_is_preparing():
+            yield from self.remaining()
+        elif self.is_train and (prepared := framework_wrappers.calling_pass()):
+            self.begin_pass()
+            if prepared.number > self.epoch:  # after skip_first_batches, set_epoch stops short
+                self.move_to(prepared.number)
+            self.open_pass = prepared
+            yield from self.remaining()
+        else:
+            self.begin_pass()
+            indices = self.remaining()
+            self.next_epoch()
+            yield from indices
+
+    def __getstate__(self) -> dict[str, Any]:
+        # accelerate's pass cannot be pickled.
+        return vars(self) | {"open_pass": self.open_pass and object()}
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next pass this epoch, or the rest of it if the run was resumed in its middle."""
+        if framework_wrappers.caller_counts_passes():  # as this does, but unaware of a resume
+            return
         epoch, self.was_epoch_set = require_int("epoch", epoch, 0), True
         if self.is_train and (epoch != self.epoch or self.open_pass is not None):
             self.move_to(epoch)
@@ -62,10 +84,26 @@ class SeededSampler(Sampler[int]):
         return self.open_pass
 
     def remaining(self) -> Iterator[int]:
-        rank, ranks = self.shard
+        rank, ranks = self._shard_for_caller()
         # NumPy promises that RandomState's stream never changes; torch.randperm does not.
         generator = np.random.RandomState(seeds_for("order", self.seed, self.epoch))
         order = generator.permutation(self.size) if self.shuffle else np.arange(self.size)
         left = order[self.used :]
         # Equal shares, or one rank would wait for ever for another's last step.
         return map(int, left[: len(left) // ranks * ranks][rank::ranks])
+
+
+class SeededSampler(SeededOrder, DistributedSampler[int]):  # type: ignore[misc]
+    """Train's sampler. Lightning would split any other class among the ranks a second time."""
+
+    @property
+    def rank(self) -> int:  # type: ignore[override]
+        return self.shard[0]
+
+    @property
+    def num_replicas(self) -> int:  # type: ignore[override]
+        return self.shard[1]
+
+    @property
+    def num_samples(self) -> int:  # type: ignore[override]
+        return len(self)

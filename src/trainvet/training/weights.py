@@ -26,6 +26,7 @@ from trainvet.setups.wrappers import unwrap
 from trainvet.sources import open_source
 from trainvet.stats.measure import measure
 from trainvet.training.argument_checks import warn
+from trainvet.training.devices import to_own_devices
 from trainvet.user_code.importing import import_target
 from trainvet.user_code.target_options import TargetOptions
 
@@ -180,6 +181,7 @@ def apply_weights(loads: Sequence[tuple[nn.Module, dict[str, Any]]]) -> None:
                 before = model.state_dict()
                 undo.callback(_load, model, {key: copy.deepcopy(before[key]) for key in extra})
                 with as_mismatch("the model's set_extra_state"):
+                    state.update(to_own_devices(extra, before, model))
                     _load(model, extra)
         undo.pop_all()
     for model, state in loads:

@@ -1,0 +1,131 @@
+"""Our loaders under accelerate, Fabric, Lightning and the Hugging Face Trainer.
+
+The frameworks are imported inside the tests, so that collecting them stays fast.
+"""
+
+import copy
+import json
+import os
+import pickle
+
+import pytest
+import torch
+from torch import nn
+
+from trainvet import TrainvetError, training
+
+OWN_LOOPS = ["plain", "accelerate", "dispatch", "fabric"]
+RUNS = [*OWN_LOOPS, "lightning", "trainer", "trainer, prepared"]
+
+
+def loaders(**options):
+    return training.make_loaders(range(16), batch_size=2, seed=3, **options)
+
+
+def indices(batches):
+    return [index for batch in batches for index in batch.tolist()]
+
+
+def prepare(loader, **options):
+    from accelerate.data_loader import prepare_data_loader
+
+    return prepare_data_loader(loader, **options)
+
+
+@pytest.fixture(scope="module")
+def ranks(tmp_path_factory):
+    import two_ranks
+
+    folder = tmp_path_factory.mktemp("ranks")
+    # Forked, since importing the frameworks takes longer than all of the runs.
+    torch.multiprocessing.start_processes(two_ranks.one_rank, (folder,), 2, start_method="fork")
+    return [json.loads((folder / f"rank_{rank}.json").read_text()) for rank in (0, 1)]
+
+
+def test_on_two_ranks(ranks):
+    """One test, so that parallel test workers do not each start the ranks."""
+    first, second = ranks
+    alone = loaders().train
+    orders = [indices(alone) for _ in range(3)]
+    assert len({tuple(order) for order in orders}) == 3
+    for name in RUNS:
+        assert len(first[name]["seen"]) == len(second[name]["seen"]) == 24, name
+        for step in range(12):  # together the ranks have the four samples that are next in order
+            batches = (rank[name]["seen"][2 * step : 2 * step + 2] for rank in ranks)
+            expected = orders[step // 4][step % 4 * 4 :][:4]
+            assert sorted(index for batch in batches for index in batch) == sorted(expected), name
+        restarts_epoch = name in ("accelerate", "dispatch")
+        for run in (first[name], second[name]):
+            assert run["after"] == run["seen"][16:], name
+            assert run["inside"] == run["seen"][8 if restarts_epoch else 10 :], name
+        if name in OWN_LOOPS:
+            run, told = first[name], first[name]["told"]
+            assert (run["length"], run["original"]) == (4, run["after"]), name
+            assert told["after"] == told["original"] == [], name
+            cures = ["leave the loader out of accelerator.prepare" in t for t in told["inside"]]
+            assert cures == ([True] if restarts_epoch else []), name
+    for name, split in (("fabric", "val"), ("lightning", "val"), ("lightning", "predicted")):
+        assert (first[name][split], second[name][split]) == ([0, 2, 4], [1, 3, 5])
+    for rank in ranks:
+        assert rank["rebuilt"] == rank["plain"]["seen"]
+        assert rank["stateful"]["resumed"] == rank["stateful"]["unbroken"]
+        assert "Leave it out of accelerator.prepare" in rank["schedule"][0]
+    assert first["stateful"] != second["stateful"]
+    assert first["interrupted"].startswith("KeyboardInterrupt")
+    assert "rank 0 could not save: it was interrupted" in second["interrupted"]
+
+
+class Noise(torch.utils.data.Dataset):
+    def __len__(self):
+        return 5
+
+    def __getitem__(self, index):
+        return index + torch.rand(()) / 2
+
+
+@pytest.mark.parametrize("is_made_in_hook", [False, True])
+def test_lightning_predicts_with_the_same_samples_and_their_indices(is_made_in_hook, tmp_path):
+    import lightning
+    from lightning.pytorch.callbacks import BasePredictionWriter
+    from two_ranks import QUIET, Recorder
+
+    class Writer(BasePredictionWriter):
+        def write_on_epoch_end(self, trainer, module, predictions, batch_indices):
+            self.indices = batch_indices
+
+    class Module(Recorder):
+        def predict_dataloader(self):
+            return training.make_loaders(Noise(), Noise(), batch_size=2, seed=4).val
+
+    module, writer = Module(), Writer("epoch")
+    trainer = lightning.Trainer(
+        accelerator="cpu", callbacks=[writer], default_root_dir=tmp_path, **QUIET
+    )
+    predicted = trainer.predict(module, None if is_made_in_hook else module.predict_dataloader())
+    assert indices(predicted) == indices(module.predict_dataloader())
+    assert writer.indices == [[[0, 1], [2, 3], [4]]]
+    train = training.make_loaders(range(5), batch_size=2).train
+    assert sorted(indices(trainer.predict(module, train))) == [0, 1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("options", [{}, {"use_stateful_dataloader": True}])
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_prepared_loader_has_the_same_epochs(options, workers):
+    prepared = prepare(loaders(workers=workers).train, **options)
+    own = loaders().train
+    for _ in range(3):
+        assert indices(prepared) == indices(own)
+
+
+def test_a_loader_can_be_copied_while_accelerate_draws_from_it():
+    loader = loaders(workers=1).train
+    first = next(iter(prepare(loader)))
+    assert next(iter(copy.copy(loader))).equal(first)
+    assert len(pickle.loads(pickle.dumps(loader))) == 8
+
+
+def test_a_prepared_loader_without_state_is_refused(tmp_path):
+    prepared = prepare(torch.utils.data.DataLoader(range(4)))
+    with pytest.raises(TrainvetError, match=r"with no state.*StatefulDataLoader"):
+        training.save(tmp_path / "last.pt", model=nn.Linear(1, 1), loader=prepared)
+    assert os.listdir(tmp_path) == []
