@@ -15,7 +15,11 @@ from torch.optim import lr_scheduler
 from trainvet import TrainvetError
 from trainvet.training import load_model, load_weights, make_optimizer, make_schedule, resume, save
 
-pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+pytestmark = pytest.mark.filterwarnings(
+    "error::UserWarning",
+    "ignore:The epoch parameter",  # torch 2.3's own
+    "ignore:Lazy modules",
+)
 torch.set_num_threads(1)  # on a busy machine, threads spin for longer than these steps take
 
 

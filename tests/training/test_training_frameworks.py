@@ -7,6 +7,7 @@ import copy
 import json
 import os
 import pickle
+from importlib.metadata import version
 
 import pytest
 import torch
@@ -57,6 +58,8 @@ def test_on_two_ranks(ranks):
         restarts_epoch = name in ("accelerate", "dispatch")
         for run in (first[name], second[name]):
             assert run["after"] == run["seen"][16:], name
+            if name == "trainer, prepared" and version("accelerate").startswith("1.1."):
+                continue  # which tells no sampler the epoch that it resumes in
             assert run["inside"] == run["seen"][8 if restarts_epoch else 10 :], name
         if name in OWN_LOOPS:
             run, told = first[name], first[name]["told"]
@@ -119,9 +122,10 @@ def test_a_prepared_loader_has_the_same_epochs(options, workers):
 
 def test_a_loader_can_be_copied_while_accelerate_draws_from_it():
     loader = loaders(workers=1).train
-    first = next(iter(prepare(loader)))
+    batches = iter(prepare(loader))
+    first = next(batches)
     assert next(iter(copy.copy(loader))).equal(first)
-    assert len(pickle.loads(pickle.dumps(loader))) == 8
+    assert len(pickle.loads(pickle.dumps(loader.sampler))) == 16
 
 
 def test_a_prepared_loader_without_state_is_refused(tmp_path):

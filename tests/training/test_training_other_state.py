@@ -55,7 +55,7 @@ def events(loader, first_epoch):
 @pytest.mark.parametrize("done", [0, 5, 7, 8])  # before all, inside, at the last batch, after it
 @pytest.mark.parametrize("name", LOADERS)
 def test_a_stateful_dataloader_resumes_exactly(name, done, path):
-    pytest.importorskip("torchdata", minversion="0.11")  # whose shuffling first has a state
+    pytest.importorskip("torchdata", minversion="0.11")
     torch.manual_seed(0)
     run = {"model": nn.Linear(1, 1), "loader": LOADERS[name]()}
     unbroken = events(run["loader"], 0)

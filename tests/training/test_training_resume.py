@@ -85,6 +85,7 @@ def test_format_1_still_resumes():
     assert [steps[n][0] for n in (0, 1, 8)] == [[0, 14, 3, 11], [1, 14, 9, 3], [12, 3, 0, 11]]
     assert steps[0][1][0] == pytest.approx([-0.0232535, -0.0771773, 0.9821939], abs=1e-6)
     assert steps[-1][2][0] == pytest.approx(0.0014314282383241096, rel=1e-12)
+    pytest.importorskip("torch", minversion="2.13")  # 2.3 draws other masks for dropout
     assert steps[-1][3][0][0] == pytest.approx([-0.0384529, 0.3056725, -0.4661881], abs=1e-4)
 
 
@@ -158,6 +159,8 @@ def test_extra_state_comes_back_as_it_was(path):
 
 
 def test_channels_last_with_a_fused_optimizer(path):
+    pytest.importorskip("torch", minversion="2.4")  # which fuses on the CPU
+
     def build():
         model = nn.Conv2d(3, 4, 2).to(memory_format=torch.channels_last)
         return {

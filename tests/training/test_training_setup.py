@@ -12,7 +12,7 @@ from torch import nn
 from trainvet import TrainvetError, training
 from trainvet.training import count_parameters, make_optimizer, make_schedule, param_groups
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings("error", "ignore:Lazy modules")  # as in torch 2.3
 
 # fmt: off
 # 12 epochs of 2 steps, from a rate of 0.01, with 3 warm-up steps.
