@@ -187,5 +187,5 @@ def _write(path: str, contents: dict[str, Any]) -> None:
         except RuntimeError as error:
             # After a failed or interrupted write, closing the archive fails too and hides why.
             if error.__context__ not in (None, handled):
-                raise error.__context__ from None  # type: ignore[misc]
+                raise error.__context__ from None
             raise

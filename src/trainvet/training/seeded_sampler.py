@@ -93,7 +93,7 @@ class SeededOrder(Sampler[int]):
         return map(int, left[: len(left) // ranks * ranks][rank::ranks])
 
 
-class SeededSampler(SeededOrder, DistributedSampler[int]):  # type: ignore[misc]
+class SeededSampler(SeededOrder, DistributedSampler[int]):
     """Train's sampler. Lightning would split any other class among the ranks a second time."""
 
     @property
