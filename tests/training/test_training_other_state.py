@@ -1,6 +1,8 @@
 """Resuming torchdata's loader, state on other devices, and an equal schedule of another kind."""
 
+import contextlib
 import functools
+import gc
 import io
 import itertools
 import signal
@@ -296,3 +298,19 @@ def test_a_signal_in_any_write_comes_out_as_it_is(path, handler, raised, monkeyp
     finally:
         signal.signal(signal.SIGINT, previous)
     assert fatal > 10
+
+
+def test_ctrl_c_before_torch_ends_its_archive_does_not_abort_the_process(path, monkeypatch):
+    def interrupted(writer, *_):
+        raise KeyboardInterrupt
+
+    def child(_):
+        monkeypatch.setattr(
+            torch.serialization._open_zipfile_writer_buffer, "__exit__", interrupted
+        )
+        with contextlib.suppress(KeyboardInterrupt):
+            training.save(path, model=nn.Linear(1, 1))
+        gc.collect()
+
+    torch.multiprocessing.start_processes(child, start_method="fork")
+    assert list(path.parent.iterdir()) == []

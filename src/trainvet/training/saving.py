@@ -2,6 +2,7 @@
 
 import os
 import sys
+import traceback
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -184,8 +185,11 @@ def _write(path: str, contents: dict[str, Any]) -> None:
     with open_atomically(path) as file:
         try:
             torch.save(contents, file)
-        except RuntimeError as error:
+        except BaseException as error:
+            # torch's writer ends its archive when freed, and aborts if the file is closed by then.
+            traceback.clear_frames(error.__traceback__)
             # After a failed or interrupted write, closing the archive fails too and hides why.
-            if error.__context__ not in (None, handled):
-                raise error.__context__ from None
+            cause = error.__context__
+            if isinstance(error, RuntimeError) and cause is not None and cause is not handled:
+                raise cause from None
             raise
