@@ -71,3 +71,12 @@ def test_a_config_that_nothing_takes():
     assert "takes no" not in trainvet.trace(make, config={"n": 1}, args="cfg=@").to_text()
     with pytest.raises(TrainvetError, match="is no dict"):
         trainvet.trace(make, config={"model": {"n": 1}}, set="model=3")
+
+
+def test_ignore_index_may_come_from_numpy():
+    labelled = data.TensorDataset(torch.eye(3), torch.tensor([0, 1, 9]))
+    assert alarms(audit(labelled, classes=2, timeout=0))
+    for index in (np.int64(9), np.array([9]), torch.tensor(9)):
+        assert not alarms(audit(labelled, classes=2, ignore_index=index, timeout=0))
+    with pytest.raises(TrainvetError, match="whole number"):
+        audit(labelled, ignore_index="9")

@@ -526,3 +526,11 @@ def test_a_window_steps_on_a_key(monkeypatch):
     assert trainvet.view(iter(source), window=True).batches == 3
     assert all(places_of(batch[0], picture) for batch, picture in zip(source, shown, strict=False))
     assert not pyplot.get_fignums()
+
+
+def test_minus_infinity_is_judged_as_show_judges_it():
+    mask = torch.full((2, 16, 16), -torch.inf).triu(1)
+    batch = {"attn_mask": mask, "depth": mask + torch.rand(2, 16, 16)}
+    for command in (trainvet.view, trainvet.show):
+        severities = {f.path[0]: f.severity for f in command(batch).findings}
+        assert severities == {"attn_mask": "note", "depth": "warning"}

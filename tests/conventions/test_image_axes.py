@@ -54,3 +54,9 @@ def test_a_batch_has_the_same_channels_for_every_command(rank):
 def test_a_page_shows_a_live_image_whole_and_a_large_cube_in_part():
     assert trainvet.show({"x": Image.new("LA", (30, 20))}).to_html().count("<img") == 1
     assert trainvet.show({"x": np.zeros((210, 210, 210), "uint8")}).to_html().count("<img") == 8
+
+
+@pytest.mark.parametrize("shape", [(3, 6, 16, 16), (6, 3, 16, 16), (6, 16, 16, 3)])
+def test_one_video_has_three_channels_wherever_they_are(shape):
+    (field,) = trainvet.audit([np.zeros((1, *shape))], timeout=0).fields
+    assert len(field.channels) == 3

@@ -6,6 +6,7 @@
 from functools import lru_cache
 
 from trainvet.conventions.name_words import vocabulary, word_set
+from trainvet.core.paths import glob_for
 from trainvet.core.tree import Path
 
 ANY_ITEM = "*"  # in the path of a field, it stands for every item of a list
@@ -25,6 +26,7 @@ METADATA = vocabulary(
     "id idx index uid uuid key name path paths file url filename fname filepath split",
     "meta metadata metas",
 )
+EDGES = vocabulary("edge edges")  # a graph's `edge_index` is data, despite its last word
 SAMPLE = vocabulary("sample example row record image doc document")  # as in `sample_id`
 
 IMAGE = vocabulary("image images img imgs pixel pixels frames video photo rgb")
@@ -35,6 +37,10 @@ TOKENS = vocabulary("ids idx idxs indices tokens")
 ROWS = vocabulary("box boxes bbox bboxes keypoints points coords embeds embedding embeddings")
 DESCRIPTION = LABEL | vocabulary("prompt prompts caption captions text name")
 FRAME_NUMBER = vocabulary("frame frames idx idxs index indices t time timestamps")
+
+
+def glob_of_field(field: Path) -> str:
+    return "/".join("*" if key == ANY_ITEM else glob_for((key,)) for key in field)
 
 
 def name_of(path: Path) -> str:

@@ -1,7 +1,7 @@
 """Opening a target as a source of batches, changed only as the options say."""
 
 import importlib.util
-from collections.abc import Collection, Generator, Iterable, Iterator, Mapping
+from collections.abc import Collection, Generator, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
@@ -241,8 +241,8 @@ def _plain_source(
     if splits.is_setup(value):
         hint = "Let it return the loaders too, or name the function that makes them."
         raise TargetError(f"{built.name} gave a model or an optimizer, and no data", hint)
-    if isinstance(value, Mapping) or splits.is_array(value):
-        value = [value]  # one batch
+    if splits.is_one_batch(value):
+        value = [value]
     if isinstance(value, str | bytes) or not isinstance(value, Iterable):
         hint = "It must give a dataset, a loader, an iterable of batches, or a mapping of them."
         gave = "None" if value is None else f"a {type(value).__name__}"

@@ -10,7 +10,7 @@ from trainvet.core.errors import UsageError
 from trainvet.loaders.batch_slots import Uncollated
 from trainvet.loaders.samplers import batch_sampler_of, indexes_by_batch, is_stock
 from trainvet.loaders.wrappers import is_running, shallow_copy
-from trainvet.user_code.dataset_wrappers import dataset_collate_fn, inner_dataset
+from trainvet.user_code.dataset_wrappers import dataset_collate_fn, inner_dataset, is_datapipe
 from trainvet.user_code.target_options import TargetOptions
 from trainvet.user_code.tracebacks import Failure
 
@@ -19,11 +19,19 @@ _PREFETCH = 2  # DataLoader's default
 
 
 def default_loader(dataset: Any, batch_size: int, workers: int) -> data.DataLoader[Any]:
-    if webdataset.yields_batches(dataset):
+    if webdataset.yields_batches(dataset) or _is_batched_datapipe(dataset):
         return data.DataLoader(dataset, None, num_workers=workers)
     collate = dataset_collate_fn(dataset, *_COLLATE_NAMES)
     collate = collate or torch_geometric.collate_fn_for(inner_dataset(dataset))
     return data.DataLoader(dataset, batch_size, num_workers=workers, collate_fn=collate)
+
+
+def _is_batched_datapipe(pipe: Any) -> bool:
+    while is_datapipe(pipe) and not type(pipe).__name__.startswith("UnBatcher"):
+        if type(pipe).__name__.startswith("Batcher"):
+            return True
+        pipe = vars(pipe).get("datapipe")  # the stage before it
+    return False
 
 
 def copy_with(loader: Any, **attributes: Any) -> Any:

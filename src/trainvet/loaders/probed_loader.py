@@ -28,7 +28,7 @@ from trainvet.loaders.sample_pass.sample import SampleOptions
 from trainvet.loaders.sample_pass.totals import SamplePass
 from trainvet.loaders.sample_pass.workers import Worker, WorkerFailure, WorkerStatus
 from trainvet.loaders.samplers import indexes_by_batch
-from trainvet.loaders.wrappers import changer_of_batches, length
+from trainvet.loaders.wrappers import changer_of_batches, is_running, length
 from trainvet.user_code.tracebacks import Failure
 
 TRIAL_WORKERS = 2
@@ -103,6 +103,11 @@ class ProbedLoader:
     def is_random(self) -> bool:
         return self.sample_pass.is_random or self.stream_varies
 
+    @property
+    def bypasses_dataset(self) -> bool:
+        """Whether it yields batches, although no sample loads in the way that torch loads it."""
+        return bool(self.output and self.output.inputs and not self.sample_pass.inputs)
+
     @cached_property
     def duplicates(self) -> Duplicates:
         # Samples that draw files at random, as for a mosaic, can share one by chance.
@@ -145,7 +150,9 @@ def probe_loader(sample_pass: SamplePass) -> ProbedLoader:
         return probed
     from trainvet.loaders.sample_pass.sampling import repeats_its_order
 
-    if changer_of_batches(source.batches) and not sample_pass.has_crashed:
+    # A loader that is already running would lose the batches that were read.
+    may_run = not (sample_pass.has_crashed or is_running(source.loader))
+    if changer_of_batches(source.batches) and may_run:
         probed.output = _read_output(sample_pass)
     if source.is_indexed:
         probed.repeats_order = not source.is_evaluation and repeats_its_order(source.loader)

@@ -75,7 +75,8 @@ def _role_by_name(field: Path, is_content: bool, is_integer: bool) -> FieldRole:
         return "label"
     if all_words & (LABEL | _MASK_WORDS):
         return "target"
-    return "input" if is_content and not all_words & METADATA else "tag"
+    is_metadata = all_words & METADATA and not own & field_roles.EDGES
+    return "input" if is_content and not is_metadata else "tag"
 
 
 def _roles_by_slot(leaves: list[Leaf]) -> None:

@@ -7,7 +7,7 @@ from functools import partial
 from itertools import chain, count, islice
 from typing import Any
 
-from trainvet.conventions.frameworks import FRAMEWORKS
+from trainvet.conventions.frameworks import FRAMEWORKS, torch_geometric
 from trainvet.conventions.frameworks.framework import Splits
 from trainvet.core.errors import TargetError
 from trainvet.core.text import listing
@@ -37,6 +37,11 @@ def is_array(value: object) -> bool:
     return hasattr(value, "dtype") and hasattr(value, "ndim") and not is_torch_data(value)
 
 
+def is_one_batch(value: object) -> bool:
+    """Whether it is a batch, although it can be iterated over."""
+    return isinstance(value, Mapping) or is_array(value) or torch_geometric.is_graph(value)
+
+
 def is_torch_data(value: object) -> bool:
     data = sys.modules.get("torch.utils.data")
     return bool(data) and isinstance(value, (data.Dataset, data.DataLoader))  # type: ignore[union-attr]
@@ -48,7 +53,7 @@ def is_dataset(value: object) -> bool:
     is_indexed = hasattr(type(value), "__len__") and any(
         hasattr(type(value), name) for name in ("__getitem__", "__getitems__")
     )
-    is_plain = isinstance(value, str | bytes | list | tuple | range | Mapping) or is_array(value)
+    is_plain = isinstance(value, str | bytes | list | tuple | range) or is_one_batch(value)
     return is_indexed and not is_plain and not _is_model_or_optimizer(value)
 
 
@@ -70,8 +75,8 @@ def is_data(value: object) -> bool:
     if is_torch_data(value) or hasattr(value, "__next__"):
         return True
     data = sys.modules.get("torch.utils.data")
-    is_plain = isinstance(value, str | bytes | list | tuple | range | set | Mapping)
-    if is_plain or is_array(value) or (data and isinstance(value, data.Sampler)):
+    is_plain = isinstance(value, str | bytes | list | tuple | range | set)
+    if is_plain or is_one_batch(value) or (data and isinstance(value, data.Sampler)):
         return False
     if _is_model_or_optimizer(value):
         return False

@@ -5,6 +5,7 @@ from trainvet.checks.data.labels import LABEL_RANGE
 from trainvet.checks.data.per_sample import check_pass, one_of_each_kind
 from trainvet.checks.data.value_range import VALUE_RANGE
 from trainvet.checks.files.non_finite import INF, NAN
+from trainvet.core.text import count
 from trainvet.findings import Finding, Outcomes, Skipped
 from trainvet.loaders.probed_loader import ProbedLoader
 from trainvet.loaders.sample_pass.totals import SamplePass
@@ -21,7 +22,9 @@ def check_samples_and_output(probed: ProbedLoader) -> Outcomes:
     if (name := changer_of_batches(probed.source.batches)) is None:
         return own
     if output is None:
-        return [*own, Skipped("batches", f"{name} was not run, since a sample crashes or hangs")]
+        has_crashed = probed.sample_pass.has_crashed
+        why = "a sample crashes or hangs" if has_crashed else "that would use up its batches"
+        return [*own, Skipped("batches", f"{name} itself was not run, since {why}")]
     seen = list(check_pass(output))
     findings = [outcome for outcome in own if isinstance(outcome, Finding)]
     repaired = {
@@ -32,8 +35,10 @@ def check_samples_and_output(probed: ProbedLoader) -> Outcomes:
     known = {(finding.code, finding.severity) for finding in findings}
     new = [o for o in seen if isinstance(o, Finding) and (o.code, o.severity) not in known]
     kept = [o for o in own if isinstance(o, Skipped) or o.code not in repaired]
-    reason = f"what {name} does at random to the batches was not tested"
-    return [*kept, *one_of_each_kind(new, f"as {name} yields them"), Skipped("randomness", reason)]
+    unseen = Skipped("batches", f"of what {name} itself does to them, only values were checked")
+    if output.stop_reason or not output.checked:
+        unseen = Skipped("batches", f"{name} itself gave {count(len(output.inputs), 'sample')}")
+    return [*kept, *one_of_each_kind(new, f"as {name} yields them"), unseen]
 
 
 def _code(outcome: Finding | Skipped) -> str:

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from trainvet.checks.files.non_finite import non_finite_values
 from trainvet.contents.measured import Contents
-from trainvet.conventions.field_roles import ANY_ITEM
-from trainvet.core.paths import glob_for, key_text
+from trainvet.conventions.field_roles import glob_of_field
+from trainvet.core.paths import key_text
 from trainvet.findings import Outcomes, check, ignore_option
 from trainvet.loaders.leaves import Leaf
 from trainvet.loaders.sample_pass.sample import Sample
@@ -26,7 +26,7 @@ def _findings(leaf: Leaf) -> Outcomes:
     (entry,) = contents.outline.children
     summary = entry.tensor.measured.summary if entry.tensor else entry.numbers
     has_several = summary and summary.total > 1
-    glob = "/".join("*" if key == ANY_ITEM else glob_for((key,)) for key in leaf.field)
+    glob = glob_of_field(leaf.field)
     for finding in non_finite_values(contents):
         if finding.severity != "note":
             option = ignore_option(finding.code, glob or None)

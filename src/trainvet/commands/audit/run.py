@@ -158,6 +158,9 @@ def audit(
         settings = PassSettings(source, per_sample, timeout, may_add_workers)
         sample_pass = _run_valid_pass(settings, max_samples, progress)
         probed = probe_loader(sample_pass)
+        if probed.bypasses_dataset:
+            settings = replace(settings, source=replace(source, loader=None))
+            probed = probe_loader(sample_pass := _run_valid_pass(settings, max_samples, progress))
         outcomes = [*check_samples_and_output(probed), *CHECKS.run(probed)]
         compared, leaks = {}, []
         for entry in _other_splits(source, options, requested):

@@ -5,10 +5,12 @@ from dataclasses import replace
 from itertools import islice
 
 from trainvet.checks.files import damage
-from trainvet.checks.files.non_finite import INF, NAN
+from trainvet.checks.files.non_finite import INF, NAN, non_finite_values
 from trainvet.commands.view.batches import Batches
+from trainvet.contents.measured import Contents
+from trainvet.conventions.field_roles import glob_of_field
 from trainvet.core.errors import NothingToDrawError, UsageError, errors_in
-from trainvet.core.paths import glob_for, path_text
+from trainvet.core.paths import Globs, glob_for, path_text
 from trainvet.core.tensor import Tensor
 from trainvet.core.text import count, listing, shape_text
 from trainvet.core.tree import Document, Items, Node
@@ -80,23 +82,36 @@ class DrawingLoop:
             self.sheets.append(sheet)
             self._pixels += sum(tile.size // 3 for panel in sheet.panels for tile in panel.arrays)
         self.panels += [replace(panel, grids=[]) for panel in sheet.panels]
-        self.findings += [*damage.file_damage(document), *self._non_finite_findings(sheet)]
+        self.findings += damage.file_damage(document)
+        self.findings += self._non_finite_findings(sheet, document)
         if sheet.left_out:
             reason = f"{listing(sheet.left_out)}; choose with --only"
             self.skipped.append(Skipped("pictures", reason))
         self.count += 1
 
-    def _non_finite_findings(self, sheet: Sheet) -> Iterator[Finding]:
+    def _non_finite_findings(self, sheet: Sheet, document: Document) -> Iterator[Finding]:
         batch = self.count if self._batches.description else None
         for panel in sheet.panels:
             nan_colour = "magenta" if panel.nan_colour == NAN_COLOUR else "grey"
             marks = (NAN, panel.nan, "NaN", nan_colour), (INF, panel.inf, "Inf", "cyan")
+            notes = _harmless(document, panel) if panel.nan or panel.inf else {}
             for finding_type, number, name, colour in marks:
                 if number:
                     option = ignore_option(finding_type.code, glob_for(panel.path) or None)
                     message = f"{number:,} {name} in the tiles drawn, marked in {colour}"
                     hint = f"If that is expected, pass {option}."
-                    yield finding_type(message, panel.path, hint=hint, batch=batch)
+                    finding = finding_type(message, panel.path, hint=hint, batch=batch)
+                    if note := notes.get(finding.code):
+                        finding = replace(finding, severity="note", hint=note.hint)
+                    yield finding
+
+
+def _harmless(document: Document, panel: Panel) -> dict[str, Finding]:
+    """Return by code what `show` only notes in this field, such as the -Inf of a mask."""
+    tree = Document(document.root, document.format)  # without the checksums, which are not read
+    findings = list(non_finite_values(Contents(tree, Globs.of(glob_of_field(panel.path) or ()))))
+    alarming = {finding.code for finding in findings if finding.severity != "note"}
+    return {finding.code: finding for finding in findings if finding.code not in alarming}
 
 
 def _out_of(text: str, total: int | None) -> str:

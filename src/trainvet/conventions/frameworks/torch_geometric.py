@@ -1,7 +1,13 @@
-"""PyTorch Geometric's datasets."""
+"""PyTorch Geometric's graphs and datasets."""
 
 import sys
 from typing import Any
+
+
+def is_graph(value: object) -> bool:
+    """A graph, or a batch of them, has a length and items, but they are its attributes."""
+    module = sys.modules.get("torch_geometric.data.data")
+    return bool(module and isinstance(value, module.BaseData))
 
 
 def collate_fn_for(dataset: Any) -> Any:

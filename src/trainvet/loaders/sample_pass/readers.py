@@ -45,7 +45,7 @@ class LoaderParts:
     def of(cls, settings: PassSettings) -> Self:
         source, loader = settings.source, settings.source.loader
         if loader is None:
-            return cls(source.batches, settings.options)
+            return cls(source.batches, settings.options, seed=random.getrandbits(62))
         return cls(
             loader.dataset,
             settings.options,
@@ -78,6 +78,8 @@ class Reader:
         if parts.workers:
             self._init_worker(number)
         elif status.is_shared:
+            # Each fork starts from the same state, so two random splits would have equal samples.
+            seed_cpu_generators(parts.seed)
             reopen_files()
         if status.is_shared:
             watch_opened_files(self._opened, status.set_file)
