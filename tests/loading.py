@@ -1,6 +1,9 @@
 """Datasets and helpers for the tests of loaders."""
 
+import multiprocessing
+
 import numpy as np
+import pytest
 import torch
 from helpers import document_of, found
 from PIL import Image
@@ -8,6 +11,16 @@ from torch.utils import data
 from torch.utils.data import get_worker_info
 
 import trainvet
+
+
+@pytest.fixture(autouse=True)
+def forked_workers():
+    """These datasets hold lambdas, which workers cannot get in Python 3.14's default way."""
+    before = multiprocessing.get_start_method(allow_none=True)
+    if "fork" in multiprocessing.get_all_start_methods():
+        multiprocessing.set_start_method("fork", force=True)
+    yield
+    multiprocessing.set_start_method(before, force=True)
 
 
 class Made(data.Dataset):

@@ -11,7 +11,15 @@ import numpy as np
 import pytest
 import torch
 from helpers import linux_only
-from loading import Made, Stream, audit, noise, problems, reasons
+from loading import (
+    Made,
+    Stream,
+    audit,
+    forked_workers,  # noqa: F401
+    noise,
+    problems,
+    reasons,
+)
 from torch.utils import data
 from torch.utils.data import DataLoader
 
@@ -90,14 +98,10 @@ def test_an_open_file_keeps_its_position(tmp_path):
 
 def test_the_default_start_method_is_followed():
     loader = DataLoader(Made(4, lambda index: row(index)), num_workers=1)
-    before = multiprocessing.get_start_method(allow_none=True)
-    multiprocessing.set_start_method("spawn", force=True)
-    try:
-        with pytest.raises(TrainvetError, match=r"pickle|local object"):
-            audit(loader)
-        assert not audit(loader.dataset).findings  # which has no workers
-    finally:
-        multiprocessing.set_start_method(before, force=True)
+    multiprocessing.set_start_method("spawn", force=True)  # until `forked_workers` restores it
+    with pytest.raises(TrainvetError, match=r"pickle|local object"):
+        audit(loader)
+    assert not audit(loader.dataset).findings  # which has no workers
 
 
 def test_workers_agree_on_the_base_seed():

@@ -23,6 +23,7 @@ from loading import (
     audit,
     codes,
     flipped,
+    forked_workers,  # noqa: F401
     noise,
     own_generator,
     problems,

@@ -10,7 +10,15 @@ import pytest
 import torch
 import torch_geometric as pyg
 import webdataset as wds
-from loading import PLAIN, Made, audit, noise, problems, reasons
+from loading import (
+    PLAIN,
+    Made,
+    audit,
+    forked_workers,  # noqa: F401
+    noise,
+    problems,
+    reasons,
+)
 from torch.utils import data
 from torch.utils.data import DataLoader
 from torch.utils.data.datapipes.iter import IterableWrapper

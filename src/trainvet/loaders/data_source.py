@@ -162,7 +162,7 @@ class DataSource:
 def _generators_restored(loader: Any) -> Iterator[None]:
     """The generators of a loader and of its sampler decide the order of the user's next epoch."""
     owners = () if loader is None else (loader, index_sampler(loader))
-    generators = [getattr(owner, "generator", None) for owner in owners]
+    generators: list[Any] = [getattr(owner, "generator", None) for owner in owners]
     states = [(found, found.get_state()) for found in generators if hasattr(found, "set_state")]
     try:
         yield

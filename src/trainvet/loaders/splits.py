@@ -105,8 +105,8 @@ def splits_of(value: Any, name: str) -> Splits | None:
         return None
     named = dict(_named_data(parts, ""))
     beside = _beside_loaders(named.values())
-    found: Splits = {k: partial(_identity, v) for k, v in named.items() if not beside(v)}
-    return found or _nested_splits(islice(parts.values(), _MAX_PARTS), name)
+    splits: Splits = {k: partial(_identity, v) for k, v in named.items() if not beside(v)}
+    return splits or _nested_splits(islice(parts.values(), _MAX_PARTS), name)
 
 
 def _splits_by_position(parts: Sequence[Any], name: str) -> Splits | None:

@@ -9,7 +9,17 @@ import numpy as np
 import pytest
 import torch
 from helpers import alarms
-from loading import Made, Stream, audit, codes, noise, picture, problems, reasons
+from loading import (
+    Made,
+    Stream,
+    audit,
+    codes,
+    forked_workers,  # noqa: F401
+    noise,
+    picture,
+    problems,
+    reasons,
+)
 from PIL import Image
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils import data

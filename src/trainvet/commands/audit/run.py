@@ -28,7 +28,6 @@ from trainvet.loaders.description import LoaderDescription
 from trainvet.loaders.fields import Field
 from trainvet.loaders.probed_loader import ProbedLoader, SplitPair, probe_loader
 from trainvet.loaders.sample_pass.driver import run_pass
-from trainvet.loaders.sample_pass.index_reader import Arrays
 from trainvet.loaders.sample_pass.sample import SampleOptions, classes_of
 from trainvet.loaders.sample_pass.totals import PassSettings, SamplePass, SlowSample
 from trainvet.loaders.splits import standard_name
@@ -76,11 +75,6 @@ class AuditResult(Result):
     timing: Timing
     pictured: tuple[Group, ...]  # some of the samples with findings
     flagged_samples: int  # how many have a finding that a picture could show
-
-    @property
-    def sample_arrays(self) -> dict[Any, Arrays]:
-        own = (one for group in self.pictured for one in group if one.split is None)
-        return {one.sample: one.arrays for one in own if one.arrays}
 
     def _own_fields(self) -> dict[str, Any]:
         random = self.random_fields

@@ -5,7 +5,6 @@ beforehand, so what failed in a forked process is tried again in this one.
 """
 
 import threading
-from collections.abc import Hashable
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import Any
@@ -50,7 +49,7 @@ def fails_only_in_fork(sample_pass: SamplePass) -> bool:
     return False
 
 
-def _fails(settings: PassSettings, task: ReaderTask, kind: Hashable) -> bool:
+def _fails(settings: PassSettings, task: ReaderTask, kind: type) -> bool:
     answer = _answer(settings, IndexReader, task)
     if isinstance(answer, WorkerFailure):
         return True
