@@ -1,16 +1,18 @@
 """What a checkpoint's index and file name say about it. No weights are read."""
 
 import math
+import re
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from trainvet.checkpoints.metrics import read_metrics
 from trainvet.checkpoints.optimizers import describe_optimizer, describe_scheduler, find_schedulers
 from trainvet.checkpoints.plain_values import flatten, parse_config_node, unwrap
-from trainvet.contents.index import FileIndex
+from trainvet.contents.index import FileIndex, unopened_files
 from trainvet.conventions import checkpoint_keys
 from trainvet.conventions.checkpoint_structure import Weights
 from trainvet.conventions.file_names import NameFacts, read_name
+from trainvet.conventions.frameworks import FRAMEWORKS
 from trainvet.conventions.frameworks.framework import Fact, Metrics
 from trainvet.core.paths import key_text
 from trainvet.core.tensor import Tensor
@@ -18,6 +20,9 @@ from trainvet.core.text import count
 from trainvet.core.tree import Document, Fields, Group, Path
 from trainvet.findings import Count, Coverage, Skipped
 from trainvet.stats.measure import number
+
+# In the name of a folder's part: the step, or a rank.
+_VARYING_NUMBER = r"(?:(?<=step)|(?<=rank)|(?<=state)_|(?<=states)_)[0-9]+"
 
 
 class EpochOrStep(NamedTuple):
@@ -39,9 +44,22 @@ class Checkpoint(FileIndex):
     def _epoch_or_step(self, fact: Fact, named: int | None) -> EpochOrStep:
         for path, node in checkpoint_keys.find(None if self.is_scheduler else self.root, fact):
             value = number(node)
-            if value is not None and math.isfinite(value):
+            if value is not None and math.isfinite(value) and not self._is_placeholder(value):
                 return EpochOrStep(int(value) if value == int(value) else value, path)
-        return EpochOrStep(named)
+        return EpochOrStep(None if named is None or self._is_placeholder(named) else named)
+
+    def _is_placeholder(self, value: float) -> bool:
+        tests = (framework.is_placeholder for framework in FRAMEWORKS if framework.is_placeholder)
+        root, file = self.root, self.document.file
+        return isinstance(root, Fields) and any(test(root, file, value) for test in tests)
+
+    @property
+    def parts(self) -> dict[str, bool]:
+        """The name of each of its parts, and whether that is a model."""
+        models = {path[0] for path in self.document.model_paths or () if path}
+        if not (isinstance(self.root, Fields) and self.root.type_name == "folder"):
+            return {"model": True} if self.structure.weights else {}
+        return {re.sub(_VARYING_NUMBER, "", key_text(key)): key in models for key in self.root}
 
     @cached_property
     def metrics(self) -> Metrics:
@@ -128,7 +146,8 @@ class Checkpoint(FileIndex):
     def coverage(self) -> Coverage:
         """The coverage of a command that reads only the index."""
         skipped = Skipped("values", "no weights were read; `trainvet show` checks them")
-        return Coverage((Count("tensor", 0, len(self.tensors)),), (skipped,))
+        unopened = unopened_files(self.document)
+        return Coverage((Count("tensor", 0, len(self.tensors)),), (skipped, *unopened))
 
 
 def _is_mostly_tensors(node: Fields) -> bool:

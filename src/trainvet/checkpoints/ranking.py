@@ -1,8 +1,8 @@
 """The checkpoints of one training run: their order, their settings, and the best of them."""
 
 import math
-import os
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 from functools import cached_property
@@ -14,10 +14,13 @@ from trainvet.conventions import metric_names
 from trainvet.conventions.metric_names import Mode, is_best_so_far
 from trainvet.conventions.name_words import word_set
 from trainvet.core.errors import UsageError
+from trainvet.core.file_names import name_pattern
 from trainvet.core.text import listing, natural_key
+from trainvet.core.urls import file_name, parent
 from trainvet.findings import json_value
 
 _MAX_STABLE_CHANGE = 10  # times the weights' own norm
+_MANY_FILES = 3  # among which a metric that only one has ranks nothing
 
 
 @dataclass(slots=True, eq=False)
@@ -35,12 +38,26 @@ class CheckpointRow:
     change: float | None = None
     non_finite: int | None = None  # tensors of weights and optimizer state with NaN or Inf
     has_weights: bool = field(default=False, repr=False)
+    parts: dict[str, bool] = field(default_factory=dict, repr=False)  # as `Checkpoint.parts`
+    lacks_weights: bool = field(default=False, repr=False)  # that it should have
+    # Whether every value of its weights was read, or of its tensors if it has no weights.
+    is_measured: bool = field(default=False, repr=False)
+    has_tensors: bool = field(default=False, repr=False)
     settings: dict[str, Any] = field(default_factory=dict, repr=False)
     monitors: dict[str, tuple[Mode | None, str]] = field(default_factory=dict, repr=False)
 
     @property
     def is_valid(self) -> bool:
         return self.error is None and not self.non_finite
+
+    @property
+    def is_checked(self) -> bool:
+        """Whether an all-clear may count it."""
+        return self.is_measured and self.error is None and not self.lacks_weights
+
+    @property
+    def is_named_best(self) -> bool:
+        return "best" in file_name(self.file).lower()
 
     def to_dict(self) -> dict[str, Any]:
         return {f.name: json_value(getattr(self, f.name)) for f in fields(self) if f.repr}
@@ -79,10 +96,39 @@ class Run:
             if not values_equal(old := before.settings.get(name), new := after.settings.get(name))
         )
 
+    @cached_property
+    def missing_parts(self) -> dict[CheckpointRow, dict[str, bool]]:
+        """The parts that a checkpoint lacks, although most others with a name like it have them."""
+        series: dict[str, list[CheckpointRow]] = {}
+        for row in self.rows:
+            if row.error is None and not row.lacks_weights:
+                series.setdefault(name_pattern(row.file), []).append(row)
+        missing = {}
+        for rows in series.values():
+            holders = Counter(part for row in rows for part in row.parts.items())
+            usual = [part for part, number in holders.items() if 2 * number > len(rows) - 1]
+            for row in rows:
+                if parts := {name: is_model for name, is_model in usual if name not in row.parts}:
+                    missing[row] = parts
+        return missing
+
+
+def last_good(rows: Sequence[CheckpointRow], first_bad: str | None) -> str | None:
+    """Return the last checkpoint before the first bad one that was read in full and is valid."""
+    has_weights = any(row.has_weights for row in rows)
+    before = rows_before(rows, first_bad) if first_bad else rows
+    good = [r for r in before if r.is_valid and r.is_checked and r.has_weights == has_weights]
+    # Training resumes from a folder with an optimizer, not from the model exported beside it.
+    series = {name_pattern(row.file) for row in good if "optimizer" in row.parts}
+    good = [row for row in good if name_pattern(row.file) in series] or good
+    return good[-1].file if good else None
+
 
 def in_training_order(rows: Sequence[CheckpointRow]) -> list[CheckpointRow]:
     """Sort by epoch and step. A file with only one is placed by it, and one with neither last."""
-    rows = sorted(rows, key=lambda row: natural_key(row.file))
+    # A run's own folder holds its final model, which comes after a checkpoint of the same step.
+    folders = {parent(row.file).rstrip("/") or "." for row in rows}
+    rows = sorted(rows, key=lambda row: (row.file.rstrip("/") in folders, natural_key(row.file)))
     with_epoch = [row for row in rows if row.epoch is not None]
     with_step = [row for row in rows if row.step is not None]
     if len(with_epoch) >= len(with_step):
@@ -149,12 +195,31 @@ def ranked_metrics(rows: Sequence[CheckpointRow]) -> list[str]:
     return sorted(names, key=sort_key)
 
 
+def stray_metrics(rows: Sequence[CheckpointRow]) -> dict[str, str]:
+    """Return the metrics that one file of many happens to have, with that file.
+
+    A trainer's monitored metric, a best so far, and the score of a file named "best" are each the
+    outcome of a comparison, and so they are not among these.
+    """
+    if len(rows) < _MANY_FILES:
+        return {}
+    holders = Counter(name for row in rows for name in row.metrics)
+    return {
+        name: row.file
+        for row in rows
+        for name in row.metrics
+        if holders[name] == 1
+        and not (row.is_named_best or name in row.monitors or is_best_so_far(name))
+    }
+
+
 def choose_best(
     rows: Sequence[CheckpointRow], metric: str | None, mode: Mode | None
 ) -> Best | None:
     """Return the best of the valid rows with a finite metric. `rows` are in training order."""
     names, valid = ranked_metrics(rows), [row for row in rows if row.is_valid]
-    usable = (name for name in names if _with_finite(valid, name))
+    stray = stray_metrics(rows)
+    usable = (name for name in names if name not in stray and _with_finite(valid, name))
     name = _find_metric(metric, names) if metric else next(usable, None)
     if name is None or not (candidates := _with_finite(valid, name)):
         return None
@@ -164,13 +229,15 @@ def choose_best(
     tied = [row for row in candidates if row.metrics[name] == value]
     # The earliest, because a best so far is copied into every later file.
     earliest = [row for row in tied if _time(row) in (_time(tied[0]), (None, None))]
-    named_best = [row for row in earliest if "best" in os.path.basename(row.file).lower()]
+    named_best = [row for row in earliest if row.is_named_best]
     best = (named_best or tied)[0]
     reason = f"{'higher' if found == 'max' else 'lower'} is better, {why}"
     if is_best_so_far(name):
         reason += "; this is the first file to record that best"
         if best is candidates[0] and not named_best:
             reason += ", which an earlier, deleted checkpoint may have set"
+    if not best.has_weights and any(row.has_weights for row in rows):
+        reason += "; this file holds no weights"
     return Best(best.file, name, value, found or "min", reason, found is None)
 
 

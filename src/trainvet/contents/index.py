@@ -16,12 +16,18 @@ class FileIndex:
         self.document = document
         self.root = document.root
         self.visits = list(walk(self.root))
-        self.structure = find_structure(self.root, self.visits)
+        self.structure = find_structure(self.root, self.visits, document)
         self.tensors = tensors_among(self.visits)
 
 
 def tensors_among(visits: list[Visit]) -> list[tuple[Path, Tensor]]:
     return [(visit.path, visit.node) for visit in visits if isinstance(visit.node, Tensor)]
+
+
+def unopened_files(document: Document) -> Iterator[Skipped]:
+    """For a command that reads no values: yield the files of a folder that it did not even open."""
+    if document.unopened:
+        yield Skipped("values", document.unopened_text)
 
 
 def skipped_by_reader(document: Document) -> Iterator[Skipped]:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -12,7 +12,7 @@ from trainvet.conventions.name_words import path_words, vocabulary
 from trainvet.core import limits
 from trainvet.core.paths import is_within, key_text, path_text
 from trainvet.core.tensor import Tensor
-from trainvet.core.tree import Fields, Items, Key, Node, Path
+from trainvet.core.tree import Document, Fields, Items, Key, Node, Path
 from trainvet.core.walk import Visit
 
 _MAX_NAMED_OPTIMIZERS = 32
@@ -51,6 +51,15 @@ class Weights:
         kept = set(distinct.values()) - self.buffers
         return {name: tensor for name, tensor in self.tensors.items() if name in kept}
 
+    @property
+    def is_ungathered(self) -> bool:
+        """Whether most weights are the empty placeholders of a sharded model.
+
+        Small ones, such as those of norms, may stay whole on each rank.
+        """
+        shapes = [t.shape for name, t in self.tensors.items() if name.endswith("weight")]
+        return shapes.count((0,)) > sum(len(shape) > 1 for shape in shapes)
+
 
 @dataclass(eq=False)
 class Optimizer:
@@ -73,6 +82,8 @@ class Optimizer:
 class Structure:
     weights: list[Weights]  # the model itself first, then copies such as an EMA or the best
     optimizers: list[Optimizer]
+    model_paths: Sequence[Path] = ()  # where a folder's layout keeps the models
+    copy_paths: Sequence[Path] = ()  # of copies that are not named as such
 
     def optimizer_at(self, path: Path) -> Optimizer | None:
         """Return the optimizer in whose per-parameter state this path lies."""
@@ -87,8 +98,10 @@ class Structure:
     @cached_property
     def models(self) -> list[Weights]:
         """The weights being trained: one set, or several as in a GAN, but no copies."""
-        originals = [w for w in self.weights if not path_words(w.path) & _NOT_MODEL_WORDS]
-        originals = originals or self.weights[:1]
+        stated = [w for w in self.weights if any(is_within(w.path, p) for p in self.model_paths)]
+        every = stated if self.model_paths else self.weights
+        originals = [w for w in every if not path_words(w.path) & _NOT_MODEL_WORDS]
+        originals = [w for w in originals if w.path not in self.copy_paths] or every[:1]
         # Lightning keeps whole modules among its settings, and some files one set under two keys.
         depth = min((len(weights.path) for weights in originals), default=0)
         outermost = [weights for weights in originals if len(weights.path) == depth]
@@ -96,9 +109,13 @@ class Structure:
         return [weights for weights in originals if weights in distinct.values()]
 
 
-def find_structure(root: Node, visits: Iterable[Visit]) -> Structure:
-    named = [path for path, _ in checkpoint_keys.find(root, "weights")]
-    structure = Structure([], [])
+def find_structure(
+    root: Node, visits: Iterable[Visit], document: Document | None = None
+) -> Structure:
+    models, copies = (document.model_paths or [], document.copy_paths) if document else ([], [])
+    copies = copies + [path for path, _ in checkpoint_keys.find(root, "weights_copy")]
+    named = [*models, *(path for path, _ in checkpoint_keys.find(root, "weights")), *copies]
+    structure = Structure([], [], models, copies)
     by_container: dict[int, Weights] = {}
     keras_models = keras.find_models(root)
     enclosing: Path | None = None

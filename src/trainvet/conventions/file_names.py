@@ -5,7 +5,8 @@ import re
 from typing import NamedTuple
 
 from trainvet.conventions.metric_names import is_metric_name
-from trainvet.core.urls import is_url
+from trainvet.core.file_names import NUMBERED_SAVE
+from trainvet.core.urls import file_name, is_url, parent
 
 # Not compiled here: `show` imports this module, and never reads a name.
 _WORDS = (r"epochs?|ep", r"(?:global)?steps?|iter(?:ation)?s?")  # for epoch, and for step
@@ -20,7 +21,6 @@ _METRIC = r"""(?x)
 _BEFORE_A_METRIC = (
     r"^(.*_)?((epoch|step|iter|ep)_?)?[0-9]+_|^((model|checkpoint|ckpt|weights|best)_)+"
 )
-_NUMBERED_FOLDER = r"(checkpoint|ckpt|epoch|(global_)?step|iter)[=_-]?[0-9]+"
 
 
 class NameFacts(NamedTuple):
@@ -30,11 +30,12 @@ class NameFacts(NamedTuple):
 
 
 def read_name(path: str) -> NameFacts:
-    parent, name = os.path.split(os.path.abspath(path))
-    is_folder = os.path.isdir(path) or (is_url(path) and re.fullmatch(_NUMBERED_FOLDER, name))
-    folder = name if is_folder else os.path.basename(parent)
+    path = path if is_url(path) else os.path.abspath(path)
+    name = file_name(path)
+    is_folder = os.path.isdir(path) or (is_url(path) and re.fullmatch(NUMBERED_SAVE, name))
+    folder = name if is_folder else file_name(parent(path))
     epoch, step = _epoch_and_step(name)
-    if re.fullmatch(_NUMBERED_FOLDER, folder) and epoch is None and step is None:
+    if re.fullmatch(NUMBERED_SAVE, folder) and epoch is None and step is None:
         # A Trainer numbers its folders by step. A file of that name, as timm's, counts epochs.
         epoch, step = _epoch_and_step(folder.replace("checkpoint", "step").replace("ckpt", "step"))
     metrics = {}

@@ -48,6 +48,7 @@ class Absent:
     code: str | None = None  # the finding's code; None if nothing is wrong
     # The error that prevented reading, unless it was damage to the file.
     cause: TrainvetError | None = field(default=None, compare=False)
+    is_lost_file: bool = False  # a whole file or subfolder is missing from a folder
 
     @classmethod
     def of(cls, error: TrainvetError, reason: str | None = None) -> Absent:

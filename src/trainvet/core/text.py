@@ -4,6 +4,8 @@ import math
 import re
 from collections.abc import Sequence
 
+MAX_LISTED_FILES = 20  # of those that were not checked
+
 
 def count(number: int, noun: str) -> str:
     """Return text such as "1 batch" or "1,024 batches"."""

@@ -11,11 +11,12 @@ import operator
 from array import array
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from trainvet.core.errors import DamagedFileError, TruncatedFileError, error_for
 from trainvet.core.storage import ByteSource, Storage
 from trainvet.core.tensor import Absent, Tensor
+from trainvet.core.text import MAX_LISTED_FILES, listing
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -188,6 +189,21 @@ class Missing(str):
         return Missing, (self.problem, self.file)
 
 
+class Duplicate(NamedTuple):
+    """A tensor that two shards hold. The tree has the first."""
+
+    name: str
+    files: tuple[str, str]
+    tensors: tuple[Tensor, Tensor]
+
+
+class Shadowed(NamedTuple):
+    """A file from another save into the same folder, and the one that is loaded in its place."""
+
+    file: str
+    by: str
+
+
 @dataclass(slots=True)
 class Document:
     """A tree, and what is known about its source."""
@@ -210,6 +226,19 @@ class Document:
     unread: list[str] = field(default_factory=list)
     files: list[ByteSource] = field(default_factory=list)
     is_exported_model: bool = False  # such as TorchScript or torch.export
+    duplicates: list[Duplicate] = field(default_factory=list)
+    shadowed: list[Shadowed] = field(default_factory=list)
+    # Where a folder's layout keeps the models, or None if only the tree can tell.
+    model_paths: list[Path] | None = None
+    copy_paths: list[Path] = field(default_factory=list)  # more weights, which are not counted
+    # Of a folder: the names that may hold tensors and were not opened, which `unread` also tells,
+    # and the paths of the files that are known to hold none.
+    unopened: list[str] = field(default_factory=list)
+    other_files: list[str] = field(default_factory=list)
+
+    @property
+    def unopened_text(self) -> str:
+        return f"the folder also holds {listing(self.unopened, MAX_LISTED_FILES)}"
 
     def require_readable(self) -> None:
         hint = "`trainvet show` lists what is intact."

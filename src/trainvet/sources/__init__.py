@@ -3,18 +3,32 @@
 Readers and layouts are imported when they are needed, to keep start-up fast.
 """
 
+from __future__ import annotations
+
 import os
-from collections.abc import Iterable
+import re
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING
 
 from trainvet.core.dtypes import DType
+from trainvet.core.errors import NotFoundError, TrainvetError
 from trainvet.core.tree import Document
+from trainvet.core.urls import is_url
 from trainvet.sources.file_format import RESERVED_NAME as RESERVED_NAME
+from trainvet.sources.io.locations import file_info
+from trainvet.sources.io.locations import is_folder as is_folder
 from trainvet.sources.io.locations import list_files as list_files
 from trainvet.sources.registry import FORMATS, TEXT_SUFFIXES, open_file
 
+if TYPE_CHECKING:
+    from trainvet.sources.layouts.runs import Found
 
-def open_source(source: object) -> Document:
-    """Return the document for a path, a URL or a live object."""
+
+def open_source(source: object, *, lists_rest: bool = True) -> Document:
+    """Return the document for a path, a URL or a live object.
+
+    Without `lists_rest`, the caller accounts for the files of a folder that are not read.
+    """
     if not isinstance(source, str | os.PathLike):
         return live_document(source)
     path = os.fsdecode(source)
@@ -22,7 +36,7 @@ def open_source(source: object) -> Document:
         return open_file(path)
     from trainvet.sources.layouts.folders import open_path
 
-    return open_path(path)
+    return open_path(path, lists_rest=lists_rest)
 
 
 def live_document(value: object) -> Document:
@@ -32,18 +46,30 @@ def live_document(value: object) -> Document:
     return open_live(value)
 
 
-def find_checkpoints(path: str) -> list[str]:
+def find_checkpoints(path: str) -> Found:
     """Return the checkpoints in a run's folder or a glob's matches, or else the path itself."""
     from trainvet.sources.layouts.runs import find
 
     return find(path)
 
 
+def is_gone(path: str) -> bool:
+    """Return whether nothing is at this path any more. A link to nothing is still there."""
+    if not is_url(path):
+        return not os.path.lexists(path)
+    try:
+        if not is_folder(path):
+            file_info(path)
+    except TrainvetError as error:
+        return isinstance(error, NotFoundError)
+    return False
+
+
 def holds_tensors(path: str) -> bool:
     """Return whether a local file exists here and is, or is named like, a checkpoint."""
-    from trainvet.sources.layouts.runs import is_checkpoint_file
+    from trainvet.sources.layouts.runs import role_of
 
-    return os.path.isfile(path) and is_checkpoint_file(path, with_fallbacks=True)
+    return os.path.isfile(path) and role_of(path) != "unknown"
 
 
 def has_tensor_suffix(name: str) -> bool:
@@ -52,11 +78,36 @@ def has_tensor_suffix(name: str) -> bool:
 
 
 def non_data_suffixes() -> tuple[str, ...]:
-    """Return the suffixes of text files, indexes, and parts that need their folder to be read."""
+    """Return the suffixes of text files and indexes."""
+    return (*TEXT_SUFFIXES, *FORMATS.suffixes("index"))
+
+
+def part_suffixes() -> tuple[str, ...]:
+    """Return the suffixes of files that can be read only together with their folder."""
     from trainvet.sources.layouts.folders import LAYOUTS
 
-    parts = [suffix for layout in LAYOUTS for suffix in layout.part_suffixes]
-    return (*TEXT_SUFFIXES, *FORMATS.suffixes("index"), *parts)
+    return tuple(suffix for layout in LAYOUTS for suffix in layout.part_suffixes)
+
+
+def folder_marks() -> Callable[[str], object]:
+    """Return a test for the name of a file whose folder is a checkpoint of several files."""
+    from trainvet.sources.layouts.folders import LAYOUTS
+
+    return re.compile("|".join(layout.marks for layout in LAYOUTS if layout.marks)).fullmatch
+
+
+def holds_no_tensors(name: str) -> bool:
+    """Return whether a file is named like a log, a config, a picture or a tokenizer."""
+    from trainvet.sources.layouts import other_files
+
+    return other_files.holds_no_tensors(name)
+
+
+def is_failed_checkpoint(name: str, error: TrainvetError) -> bool:
+    """Return whether it is an empty .bin, or a pointer or an error page in place of one."""
+    from trainvet.sources.layouts import runs
+
+    return runs.is_failed_checkpoint(name, error)
 
 
 def can_be_written(dtype: DType, shape: tuple[int, ...]) -> bool:

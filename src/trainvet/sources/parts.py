@@ -1,7 +1,7 @@
 """Documents that are made of several files."""
 
 import ntpath
-import os
+import posixpath
 import re
 from collections.abc import Callable
 from contextlib import suppress
@@ -11,6 +11,9 @@ from functools import lru_cache
 from trainvet.core.errors import (
     DamagedFileError,
     EmptyFileError,
+    ExternalError,
+    MissingPackageError,
+    NotAFileError,
     NotFoundError,
     TrainvetError,
     UnknownFormatError,
@@ -27,7 +30,12 @@ def safe_shard_name(name: str) -> str:
     if is_absolute or ".." in re.split(r"[/\\]", name):
         message = f"it names the shard {name!r}, which is outside its folder"
         raise DamagedFileError(message, "Do not trust this checkpoint.")
-    return os.path.normpath(name)
+    return posixpath.normpath(name)
+
+
+def lost_file(what: str) -> Absent:
+    """Return the entry of `Document.unreadable` for a file that its folder should have."""
+    return Absent(what, "truncated", is_lost_file=True)
 
 
 def add_part(
@@ -40,9 +48,14 @@ def add_part(
         reason = f"{name} ({error.message}){contents}"
         match error:  # a part that is gone, empty or garbled is damage to the whole
             case NotFoundError():
-                absent = Absent(reason, "truncated")
+                absent = lost_file(reason)
             case EmptyFileError() | UnknownFormatError():
                 absent = Absent(reason, "unreadable")
+            case MissingPackageError():
+                document.unread.append(reason)
+                return None
+            case ExternalError() if not isinstance(error, NotAFileError):
+                raise  # the machine or a server is at fault, and says nothing about the file
             case _:
                 absent = Absent.of(error, reason)
         document.unreadable.append(absent)
@@ -61,6 +74,8 @@ def merge(document: Document, name: str, part: Document) -> None:
     document.metadata |= part.metadata
     document.records += [(f"{record} of {name}", storage) for record, storage in part.records]
     document.unreadable += [replace(u, reason=f"in {name}, {u.reason}") for u in part.unreadable]
+    document.duplicates += part.duplicates
+    document.shadowed += part.shadowed
     document.missing += [Missing(lost.problem, lost.file or name) for lost in part.missing]
     document.no_checksums = document.no_checksums or part.no_checksums
     if part.pickle:

@@ -14,5 +14,5 @@ CHECKS = CheckGroup(
     __name__,
     "Files and checkpoints",
     subjects=("FileIndex", "Contents", "Checkpoint", "Extraction"),
-    order=("damage", "non_finite", "optimizer_state", "best_weights", "pickle_safety"),
+    order=("damage", "weights", "non_finite", "optimizer_state", "best_weights", "pickle_safety"),
 )

@@ -76,7 +76,7 @@ def _finding_for(absent: Absent, path: Path | None = None) -> Finding:
     return _TYPES[str(absent.code)](absent.reason, path, hint=hint)
 
 
-def _part_finding(part: Absent) -> Finding:
+def part_finding(part: Absent) -> Finding:
     return _finding_for(replace(part, reason=f"{_PREFIXES[_TYPES[str(part.code)]]}: {part.reason}"))
 
 
@@ -90,7 +90,7 @@ def file_damage(document: Document, *, is_extracting: bool = False) -> Iterator[
     """Yield the findings that belong to no single tensor."""
     if document.missing:
         yield _truncation_finding(document, is_extracting)
-    yield from map(_part_finding, document.unreadable)
+    yield from map(part_finding, document.unreadable)
 
 
 def _truncation_finding(document: Document, is_extracting: bool) -> Finding:
@@ -112,7 +112,7 @@ def failed_records(document: Document, problems: ChecksumProblems) -> Iterator[F
     for name, storage in document.records:
         if problem := problems.get(storage):
             what = f"{name} ({problem.reason})" if problem.cause else name
-            yield _part_finding(replace(problem, reason=what))
+            yield part_finding(replace(problem, reason=what))
 
 
 def unread_tensors(tensors: Iterable[tuple[Path, object]]) -> Iterator[Finding]:

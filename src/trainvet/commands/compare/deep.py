@@ -49,6 +49,8 @@ class WeightTracker:
         # If the weights cannot be told from other data, a NaN in any tensor counts.
         self._record_problems(row, [f for f in kept if f.severity == "error" or not models])
         summaries = [contents.summary_of(t) for p, t in contents.tensors if repr(p) in weights]
+        every = summaries if models else [contents.summary_of(t) for _, t in contents.tensors]
+        row.is_measured = all(every)
         if summaries and all(summaries) and not row.error:
             norms = [summary.norm for summary in summaries if summary]
             row.weight_norm = math.nan if any(map(math.isnan, norms)) else math.hypot(*norms)

@@ -1,8 +1,9 @@
 """`compare`: a run's checkpoints in one table, and the best of them."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from typing import Any
 
 from trainvet.checkpoints.checkpoint import Checkpoint
@@ -13,12 +14,18 @@ from trainvet.checkpoints.ranking import (
     SettingChange,
     before_blow_up,
     choose_best,
-    rows_before,
+    in_training_order,
+    last_good,
+    ranked_metrics,
+    stray_metrics,
 )
 from trainvet.checks import files, runs
 from trainvet.checks.files.damage import open_failure
 from trainvet.checks.files.folding import one_per_code
+from trainvet.checks.files.weights import NO_WEIGHTS
 from trainvet.commands.compare.deep import FirstBad, WeightTracker
+from trainvet.commands.compare.inputs import Input, Inputs
+from trainvet.contents.index import unopened_files
 from trainvet.contents.measured import Contents
 from trainvet.conventions.file_names import read_name
 from trainvet.conventions.metric_names import Mode
@@ -26,7 +33,7 @@ from trainvet.core import errors
 from trainvet.core.errors import TrainvetError, UsageError
 from trainvet.core.paths import path_json
 from trainvet.core.text import listing
-from trainvet.core.urls import is_url, without_secrets
+from trainvet.core.urls import file_name, is_url
 from trainvet.findings import (
     Count,
     Finding,
@@ -40,9 +47,9 @@ from trainvet.findings import (
 from trainvet.parallel.cluster import on_cluster
 from trainvet.parallel.files import map_files
 from trainvet.parallel.tasks import Progress
-from trainvet.sources import find_checkpoints, open_source
 
 _MIN_FILES_PER_PROCESS = 6  # fewer indexes are parsed sooner than a process starts
+_NO_RULES = Ignore(())
 _Outcomes = list[Finding | Skipped]
 
 
@@ -75,15 +82,20 @@ class CompareResult(Result):
 
     @property
     def why_no_best(self) -> str | None:
-        return None if self.best else "no valid file has a usable metric"
+        if self.best:
+            return None
+        if stray_metrics(self.checkpoints):
+            return "no metric is in more than one valid file"
+        return "no valid file has a usable metric"
 
     @property
     def all_clear(self) -> str | None:
         """A sentence that says so, if tensors were read and had no NaN or Inf."""
-        measured = self.coverage["file"]
-        if self.first_bad or not measured.read:
+        checked = [row for row in self.checkpoints if row.is_checked]
+        if self.first_bad or not any(row.has_tensors for row in checked):
             return None
-        return f"No NaN or Inf in the weights or optimizer state of {measured.amount}."
+        what = "weights or optimizer state" if any(r.has_weights for r in checked) else "tensors"
+        return f"No NaN or Inf in the {what} of {self.coverage['file'].amount}."
 
     def _verdict(self) -> Verdict:
         return super()._verdict()._replace(detail="")  # `all_clear` says what was read
@@ -129,97 +141,107 @@ def compare(
         The table of checkpoints and the best one. A file that cannot be read is a row too.
     """
     rules = Ignore(ignore)
+    return compare_inputs(Inputs(sources), metric, mode, deep, cluster, processes, rules, progress)
+
+
+def compare_inputs(
+    inputs: Inputs,
+    metric: str | None,
+    mode: Mode | None,
+    deep: bool = False,
+    cluster: Any = None,
+    processes: int = 1,
+    rules: Ignore = _NO_RULES,
+    progress: Progress | None = None,
+) -> CompareResult:
     if mode not in (None, "min", "max"):
         raise UsageError(f"the mode is {mode!r}", "It has to be 'min' or 'max'.")
-    by_name = _checkpoints_by_name(sources)
-    are_files = all(isinstance(source, str) for source in by_name.values())
-    if cluster is not None and not (deep and are_files):
+    if cluster is not None and not (deep and inputs.are_files):
         message = "a cluster is for reading the tensors of files"
         raise UsageError(message, "Add --deep, or leave out --cluster.")
-    by_row = _read_indexes(list(by_name.items()), processes if are_files else 1)
-    run = Run(list(by_row))
-    rows, first_bad, last_good = run.rows, None, None
+    by_row = _read_indexes(inputs, processes if inputs.are_files else 1)
+    rows, first_bad = in_training_order(list(by_row)), None
     outcomes: _Outcomes = []
     if deep:
         with on_cluster(cluster):
-            first_bad = _read_tensors(rows, by_name, by_row, rules, progress)
-        has_weights = any(row.has_weights for row in rows)
-        before = rows_before(rows, first_bad.file) if first_bad else rows
-        good = (r.file for r in reversed(before) if r.is_valid and r.has_weights == has_weights)
-        last_good = next(good, None)
+            first_bad = _read_tensors(rows, inputs, by_row, rules, progress)
     else:
         outcomes.append(Skipped("values", "no tensor data was read; --deep looks for NaN and Inf"))
+    deleted = inputs.deleted(row.file for row in rows if row.error)
+    run = Run([row for row in rows if row.file not in deleted])
+    if not (rows := run.rows):
+        raise errors.NotFoundError("every checkpoint was deleted", file=listing(deleted))
+    for row, parts in run.missing_parts.items():
+        row.lacks_weights = any(parts.values())
+        if row.lacks_weights and not row.has_weights:
+            row.error = "it holds no weights"
+    outcomes += inputs.skipped(deleted)
     ignored = 0
     for row in rows:  # rules apply before folding, so that a glob matches each tensor's own path
         own = common_fields(by_row[row], rules)
         outcomes += (replace(finding, file=row.file) for finding in one_per_code(own["findings"]))
         outcomes += own["skipped"]
         ignored += own["ignored"]
-    measured = Count("file", sum(row.non_finite is not None for row in rows), len(rows))
+    best = choose_best(rows, metric, mode)
+    outcomes += () if metric else _unused_metrics(rows, best)
+    measured = Count("file", sum(row.is_checked for row in rows), len(rows))
     common = common_fields([*outcomes, *runs.CHECKS.run(run)], rules, measured)
     common["ignored"] += ignored
-    stable = last_good and before_blow_up(rows, last_good)
+    good = last_good(rows, first_bad and first_bad.file)
+    stable = good and before_blow_up(rows, good)
     return CompareResult(
         **common,
         checkpoints=tuple(rows),
-        best=choose_best(rows, metric, mode),
+        best=best,
         settings_changed=run.setting_changes,
         deep=deep,
         first_bad=first_bad,
-        last_good=last_good,
-        last_stable=None if stable == last_good else stable,
+        last_good=good,
+        last_stable=None if stable == good else stable,
     )
 
 
-def _checkpoints_by_name(sources: Sequence[object]) -> dict[str, object]:
-    """A file is named by its path, and a live checkpoint by its position: `#0`, `#1`..."""
-    groups = (s if isinstance(s, list | tuple | Iterator) else [s] for s in sources)
-    by_name: dict[str, object] = {}
-    for number, source in enumerate(source for group in groups for source in group):
-        if isinstance(source, str | os.PathLike):
-            by_name |= {without_secrets(p): p for p in find_checkpoints(os.fsdecode(source))}
-        else:
-            by_name[f"#{number}"] = source
-    if not by_name:
-        hint = "Name a run's folder, or files."
-        raise errors.NoCheckpointsError("there is nothing to compare", hint)
-    if all(isinstance(s, str) and not (is_url(s) or os.path.lexists(s)) for s in by_name.values()):
-        raise errors.NotFoundError("there is no such file or folder", file=listing(list(by_name)))
-    return by_name
+def _unused_metrics(rows: list[CheckpointRow], best: Best | None) -> Iterator[Skipped]:
+    """Yield the metrics that would have chosen the best, if more than one file had them."""
+    stray = stray_metrics(rows)
+    for name in takewhile(lambda name: not best or name != best.metric, ranked_metrics(rows)):
+        if name in stray:
+            yield Skipped("best", f"only {file_name(stray[name])} records {name}")
 
 
-def _read_indexes(
-    named: list[tuple[str, object]], processes: int
-) -> dict[CheckpointRow, _Outcomes]:
+def _read_indexes(inputs: Inputs, processes: int) -> dict[CheckpointRow, _Outcomes]:
     """Return each checkpoint's row, with the outcomes of the checks that read no tensors."""
-    processes = min(processes, len(named) // _MIN_FILES_PER_PROCESS)
-    results = dict(map_files(_read_index, named, processes, any(is_url(n) for n, _ in named)))
+    every = list(inputs.by_name.values())
+    processes = min(processes, len(every) // _MIN_FILES_PER_PROCESS)
+    results = dict(map_files(_read_index, every, processes, any(is_url(i.name) for i in every)))
     return dict(
-        _unreadable_row(named[index][0], result) if isinstance(result, TrainvetError) else result
+        _unreadable_row(every[index].name, result) if isinstance(result, TrainvetError) else result
         for index, result in sorted(results.items())
     )
 
 
-def _read_index(named_source: tuple[str, object]) -> tuple[CheckpointRow, _Outcomes]:
-    name, source = named_source
+def _read_index(source: Input) -> tuple[CheckpointRow, _Outcomes]:
     try:
-        checkpoint = Checkpoint(open_source(source))
-        outcomes = list(files.CHECKS.run(checkpoint))
-        problems = (f.text for f in outcomes if isinstance(f, Finding) and f.severity == "error")
+        checkpoint = Checkpoint(source.open())
+        outcomes = [*files.CHECKS.run(checkpoint), *unopened_files(checkpoint.document)]
+        findings = [outcome for outcome in outcomes if isinstance(outcome, Finding)]
         row = CheckpointRow(
-            name,
+            source.name,
             checkpoint.epoch.value,
             checkpoint.step.value,
             checkpoint.all_metrics,
             checkpoint.lr,
             checkpoint.document.size,
-            error=next(problems, None),
+            error=next((f.text for f in findings if f.severity == "error"), None),
             has_weights=bool(checkpoint.structure.weights),
+            parts=checkpoint.parts,
+            lacks_weights=any(finding.code == NO_WEIGHTS.code for finding in findings),
+            has_tensors=bool(checkpoint.tensors),
             settings=checkpoint.settings,
             monitors=checkpoint.metrics.monitors,
         )
     except TrainvetError as error:
-        return _unreadable_row(name, error)
+        return _unreadable_row(source.name, error)
     return row, outcomes
 
 
@@ -238,7 +260,7 @@ def _record_error(row: CheckpointRow, error: TrainvetError) -> Finding:
 
 def _read_tensors(
     rows: list[CheckpointRow],
-    by_name: dict[str, object],
+    inputs: Inputs,
     by_row: dict[CheckpointRow, _Outcomes],
     rules: Ignore,
     progress: Progress | None,
@@ -256,7 +278,7 @@ def _read_tensors(
         try:
             if row.has_weights or row.error is None:
                 with errors.errors_in(row.file):
-                    contents = Contents(open_source(by_name[row.file]), progress=file_progress)
+                    contents = Contents(inputs.by_name[row.file].open(), progress=file_progress)
                     by_row[row] += [f for f in tracker.add(row, contents) if f not in by_row[row]]
         except TrainvetError as error:
             by_row[row].append(_record_error(row, error))

@@ -8,7 +8,8 @@ from typing import Any
 from trainvet.checkpoints.checkpoint import Checkpoint, describe_weights, parameter_count
 from trainvet.checks.files import CHECKS
 from trainvet.checks.files.folding import one_per_code
-from trainvet.commands.compare.run import compare
+from trainvet.commands.compare.inputs import Input, Inputs
+from trainvet.commands.compare.run import compare_inputs
 from trainvet.commands.info.sections import sections_of
 from trainvet.contents.index import FileIndex
 from trainvet.conventions.checkpoint_structure import Weights
@@ -16,11 +17,9 @@ from trainvet.conventions.metric_names import Mode
 from trainvet.core.errors import DamagedFileError, TrainvetError, UsageError, error_for, errors_in
 from trainvet.core.paths import path_json
 from trainvet.core.tensor import Absent, Tensor
-from trainvet.core.text import count, rounded
+from trainvet.core.text import MAX_LISTED_FILES, count, listing, rounded
 from trainvet.core.tree import Fields
-from trainvet.core.urls import without_secrets
-from trainvet.findings import Ignore, Result, common_fields, json_value
-from trainvet.sources import find_checkpoints, open_source
+from trainvet.findings import Ignore, Result, Skipped, common_fields, json_value
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -94,21 +93,23 @@ def info(
         The epoch, step, metrics, optimizers and settings, and the findings.
     """
     rules = Ignore(ignore)
-    chosen = None
+    chosen: str | None = None
+    passed_over: list[Skipped] = []
+    selected = Input("", source)
     if isinstance(source, str | os.PathLike):
-        files = find_checkpoints(os.fsdecode(source))
-        if files != [os.fsdecode(source)]:
-            source, chosen = _choose(files, metric, mode)
+        inputs = Inputs([source])
+        if [entry.source for entry in inputs.by_name.values()] != [os.fsdecode(source)]:
+            selected, chosen, passed_over = _choose(inputs, metric, mode)
     if chosen is None and (metric or mode):
         message = "--metric and --mode choose among a run's checkpoints, and this is only one"
         raise UsageError(message, "Name the run's folder, or leave them out.")
-    document = open_source(source)
+    document = selected.open()
     with errors_in(document.file):
         checkpoint = Checkpoint(document)
         models = checkpoint.structure.models
         positions = {"epoch": checkpoint.epoch, "step": checkpoint.step}
         from_name = [name for name, p in positions.items() if p.value is not None and not p.path]
-        outcomes = [*CHECKS.run(checkpoint), *checkpoint.coverage.skipped]
+        outcomes = [*CHECKS.run(checkpoint), *checkpoint.coverage.skipped, *passed_over]
         common = common_fields(outcomes, rules, *checkpoint.coverage.counts)
         common["findings"] = tuple(one_per_code(common["findings"]))
         result = InfoResult(
@@ -133,35 +134,40 @@ def info(
     return result
 
 
-def _choose(files: list[str], metric: str | None, mode: Mode | None) -> tuple[str, str]:
-    """Return the best file of a run, or else the latest, and the reason for the choice."""
-    run = compare(files, metric=metric, mode=mode)
-    if len(files) == 1:
-        return files[0], "the only checkpoint found"
-    paths = {without_secrets(file): file for file in files}
+def _choose(
+    inputs: Inputs, metric: str | None, mode: Mode | None
+) -> tuple[Input, str, list[Skipped]]:
+    """Return the best file of a run, or else the latest, the reason, and what was passed over."""
+    run = compare_inputs(inputs, metric, mode)
+    skipped = [entry for entry in run.skipped if entry.check in ("files", "best")]
+    if len(inputs.by_name) == 1:
+        return next(iter(inputs.by_name.values())), "the only checkpoint found", skipped
     valid = [row for row in run.checkpoints if row.is_valid]
     if not valid:
         row = run.checkpoints[-1]
-        message = f"none of the {len(files)} checkpoints is readable; for this one: {row.error}"
+        total = len(run.checkpoints)
+        message = f"none of the {total} checkpoints is readable; for this one: {row.error}"
         hint = "`trainvet compare` gives the reason for each."
-        raise error_for(_error_code(paths[row.file]), message, hint, row.file)
+        raise error_for(_error_code(inputs.by_name[row.file]), message, hint, row.file)
     among = f"of {count(len(valid), 'checkpoint')}"
-    if unread := len(files) - len(valid):
-        among += f" ({unread} more could not be read)"
+    if unread := [row.file for row in run.checkpoints if not row.is_valid]:
+        among += f" ({len(unread)} more could not be read)"
+        names = listing(unread, MAX_LISTED_FILES)
+        skipped.append(Skipped("files", f"`trainvet compare` says what is wrong with {names}"))
     if best := run.best:
         score = f"{best.metric} {rounded(best.value, 6)}"
-        return paths[best.file], f"the best {among}: {score}; {best.reason}"
+        return inputs.by_name[best.file], f"the best {among}: {score}; {best.reason}", skipped
     valid = [row for row in valid if row.has_weights] or valid
     numbered = [row for row in valid if row.epoch is not None or row.step is not None]
     how = "" if numbered else ", judging by their names"
-    latest = (numbered or valid)[-1]
-    return paths[latest.file], f"the latest {among}{how}, since none has a usable metric"
+    why = f"the latest {among}{how}, since none has a usable metric"
+    return inputs.by_name[(numbered or valid)[-1].file], why, skipped
 
 
-def _error_code(file: str) -> str:
+def _error_code(source: Input) -> str:
     """Return "damaged", unless something else kept the file from being read."""
     try:
-        index = FileIndex(open_source(file))
+        index = FileIndex(source.open())
     except TrainvetError as error:
         return "damaged" if isinstance(error, DamagedFileError) else error.code
     parts = [*index.document.unreadable, *(tensor.data for _, tensor in index.tensors)]

@@ -1,47 +1,21 @@
-"""Finding the files of a scan, and reading them into its journal."""
+"""Reading the files of a scan into its journal."""
 
 import os
-from collections import Counter
 from contextlib import closing
 from functools import partial
 
 from trainvet.commands.scan.journal import Journal
-from trainvet.commands.scan.records import Options, contents_line, error_in, error_line, file_key
+from trainvet.commands.scan.records import Options, contents_line, error_in, error_line
 from trainvet.core import errors
 from trainvet.core.errors import NetworkError, TrainvetError
 from trainvet.core.storage import FileInfo
-from trainvet.core.urls import MAX_CONSECUTIVE_FAILURES, is_url, without_secrets
+from trainvet.core.urls import MAX_CONSECUTIVE_FAILURES, file_name, is_url
 from trainvet.parallel.cluster import CLUSTER
 from trainvet.parallel.files import map_files
 from trainvet.parallel.tasks import Progress
-from trainvet.sources import has_tensor_suffix, list_files, non_data_suffixes
+from trainvet.sources import has_tensor_suffix
 
 _MIN_FILES_PER_PROCESS = 4  # fewer are read sooner by threads within each file
-
-
-def find_files(paths: list[str], journal: str | None) -> tuple[list[FileInfo], list[str]]:
-    """Return the files to read, and the names of those whose suffix rules out tensors."""
-    found: dict[str, FileInfo] = {}
-    others, suffixes = [], non_data_suffixes()
-    journal = journal and file_key(journal)
-    for path in paths:
-        for file in list_files(path):
-            key = file.path if is_url(file.path) else file_key(file.path)
-            if key == journal:
-                continue
-            if not without_secrets(file.path).lower().endswith(suffixes):
-                found.setdefault(key, file)
-            elif file.path == path:  # an index stays the same when its shards change
-                found.setdefault(key, file._replace(version=""))
-            else:  # an index would be read with all its shards, which are read anyway
-                others.append(without_secrets(file.path))
-    # The journal keeps no queries, so it cannot tell apart URLs that differ only in them.
-    names = Counter(without_secrets(key) for key in found if is_url(key))
-    files = [
-        file._replace(version="") if names[without_secrets(key)] > 1 else file
-        for key, file in sorted(found.items())
-    ]
-    return files, others
 
 
 def read_missing(journal: Journal, processes: int, progress: Progress | None) -> int:
@@ -84,8 +58,9 @@ def read_file(file: FileInfo, options: Options, is_remote: bool) -> bytes:
     except errors.UsageError:
         raise
     except TrainvetError as error:
-        is_unsupported = isinstance(error, errors.UnsupportedError)
-        is_other = is_unsupported and not has_tensor_suffix(without_secrets(file.path))
+        is_named = type(error) is errors.UnsupportedError  # a valid file of a format not read
+        is_unknown = isinstance(error, errors.UnsupportedError)
+        is_other = is_named or (is_unknown and not has_tensor_suffix(file_name(file.path)))
         return error_line(file, options, error, other=is_other)
     except Exception as error:  # a bug in trainvet should not lose the other files' results
         hint = "This is a bug in trainvet. Please report it, with what `show --traceback` prints."

@@ -1,22 +1,25 @@
 """`scan`: the merged statistics of many files, and those that are damaged or stand out."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from trainvet.checks.scans import CHECKS
 from trainvet.commands.scan.channels import skipped_channels
 from trainvet.commands.scan.checking import FoldedOutcomes, check_record, merge_records
+from trainvet.commands.scan.files import Series, find_files
+from trainvet.commands.scan.folders import check_folders
 from trainvet.commands.scan.journal import open_journal
-from trainvet.commands.scan.reading import find_files, read_missing
+from trainvet.commands.scan.reading import read_missing
 from trainvet.commands.scan.records import Options
 from trainvet.core.errors import NoMatchError, NotFoundError
-from trainvet.core.text import count, listing
-from trainvet.core.urls import without_secrets
+from trainvet.core.text import MAX_LISTED_FILES, count, listing
+from trainvet.core.urls import file_name, is_url, labels, without_secrets
 from trainvet.findings import Count, Ignore, Result, Skipped, Verdict, common_fields
 from trainvet.parallel.cluster import on_cluster
 from trainvet.parallel.tasks import Progress
+from trainvet.sources import holds_no_tensors, is_gone
 from trainvet.stats.across_files.file_set import MAX_PATHS
 from trainvet.stats.across_files.path_stats import PathStats
 
@@ -86,20 +89,26 @@ def scan(
     axis = channel_axis if channel_axis is not None else "auto" if per_channel else None
     options = Options((only,) if isinstance(only, str) else tuple(only), axis)
     journal = None if journal is None else os.fspath(journal)
-    files, others = find_files(given, journal)
+    files, others, folders = find_files(given, journal)
     if not files:
         raise _no_files(given, others)
     folded, sizes = FoldedOutcomes(rules), []
+    series, deleted = Series(), []
+    names = labels([*(path for path in given if is_url(path)), *(file.path for file in files)])
     with open_journal(journal, files, options) as records:
         with on_cluster(cluster):
             from_journal = len(files) - read_missing(records, processes, progress)
-        file_set = merge_records(records)
+        file_set = merge_records(series.noting(records))
         for file, record in zip(files, records, strict=True):
-            if record.get("other"):
-                others.append(without_secrets(file.path))
+            if record.get("other") and not series.expects_tensors(record):
+                others.append(names[file.path])
+            elif "error" in record and file.path not in given and is_gone(file.path):
+                deleted.append(names[file.path])  # as a running job prunes old checkpoints
             else:
-                folded.add(without_secrets(file.path), check_record(record, file_set))
+                folded.add(names[file.path], check_record(record, file_set))
                 sizes.append(file.size)
+    for folder, found in check_folders(folders, list(folded.flagged)):
+        folded.add(folder, found)
     if not sizes:
         raise _no_files(given, others)
     if options.only and file_set.count and not file_set.paths:
@@ -107,15 +116,15 @@ def scan(
         raise NoMatchError(f"no path matches {listing(options.only)}", hint)
     tensors = tuple(stats for stats in file_set.paths.values() if stats.dtype)
     outcomes = list(folded)
-    if others:
-        outcomes.append(Skipped("files", f"not in a supported format: {listing(others, 3)}"))
+    outcomes += _skipped_files(others, deleted)
     if len(file_set.paths) == MAX_PATHS:
         reason = f"only the first {MAX_PATHS:,} paths were merged and compared"
         outcomes.append(Skipped("values", reason))
     outcomes += CHECKS.run(file_set)
     if axis is not None:
         outcomes += skipped_channels(tensors)
-    common = common_fields(outcomes, rules, Count("file", len(sizes), len(sizes) + len(others)))
+    found_files = len(sizes) + len(others) + len(deleted)
+    common = common_fields(outcomes, rules, Count("file", len(sizes), found_files))
     common["ignored"] += folded.ignored
     return ScanResult(
         **common,
@@ -126,6 +135,16 @@ def scan(
         flagged=tuple(folded.flagged),
         tensors=tensors,
     )
+
+
+def _skipped_files(others: list[str], deleted: list[str]) -> Iterator[Skipped]:
+    if others:
+        in_doubt = [name for name in others if not holds_no_tensors(file_name(name))]
+        ordered = list(dict.fromkeys([*in_doubt, *others]))
+        names = listing(ordered, max(3, min(len(in_doubt), MAX_LISTED_FILES)))
+        yield Skipped("files", f"not in a supported format: {names}")
+    if deleted:
+        yield Skipped("files", f"deleted while being read: {listing(deleted)}")
 
 
 def _no_files(paths: list[str], others: list[str]) -> NotFoundError:

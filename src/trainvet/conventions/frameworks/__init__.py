@@ -12,6 +12,7 @@ from trainvet.conventions.frameworks import (
     pytorch,
     timm,
     trainvet_training,
+    ultralytics,
 )
 
 # If a checkpoint has the keys of two frameworks for one fact, the earlier framework wins.
@@ -23,5 +24,6 @@ FRAMEWORKS = (
     timm.FRAMEWORK,
     mmengine.FRAMEWORK,
     fairseq.FRAMEWORK,
+    ultralytics.FRAMEWORK,
     keras.FRAMEWORK,
 )

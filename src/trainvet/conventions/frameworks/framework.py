@@ -10,6 +10,7 @@ Fact = Literal[
     "epoch",
     "step",
     "weights",
+    "weights_copy",  # a second set of the same model, which is not counted
     "settings",
     "metric",  # one number, named by its last key
     "metrics",  # a mapping of them, nested or not
@@ -65,6 +66,8 @@ class Framework(NamedTuple):
     add_metrics: Callable[[SavedCheckpoint, Metrics], None] | None = None
     # Given the monitored metric's name in the settings, if any, returns its name among the metrics.
     monitor_name: Callable[[SavedCheckpoint, Metrics, str | None], str | None] | None = None
+    # Given a checkpoint, its file and an epoch or step, returns whether that number is not one.
+    is_placeholder: Callable[[Fields, str | None, float], bool] | None = None
     # Given a live object and its name for messages, returns its splits if it is a data module.
     splits_of: Callable[[Any, str], Splits | None] | None = None
     # Given a live dataset, returns its classes.

@@ -1,7 +1,10 @@
-"""Hugging Face's Trainer, PEFT and datasets. Their folders are in `sources.layouts`."""
+"""Hugging Face's Trainer, accelerate, PEFT and datasets. Their folders are in `sources.layouts`."""
 
+import math
+import re
 from typing import Any
 
+from trainvet.conventions.file_names import base_name, read_name
 from trainvet.conventions.frameworks.framework import Classes, Framework, Metrics, SavedCheckpoint
 from trainvet.conventions.metric_names import is_bookkeeping
 from trainvet.core.paths import key_text
@@ -16,10 +19,12 @@ def _add_metrics(saved: SavedCheckpoint, metrics: Metrics) -> None:
     state = saved.root.get("trainer_state")
     if not (isinstance(state, Fields) and isinstance(history := state.get("log_history"), Items)):
         return
-    for record in history.nodes:
-        if not isinstance(record, Fields):
+    records = [record for record in history.nodes if isinstance(record, Fields)]
+    step = _step_of_weights(saved, state, records)
+    for record in records:
+        if step is None or (number(record.get("step")) or 0) > step:
             continue
-        is_current = number(record.get("step")) == saved.step
+        is_current = number(record.get("step")) == step
         for key, node in record.entries():
             name, value = key_text(key), number(node)
             if value is None or name in _NOT_METRICS:
@@ -30,6 +35,21 @@ def _add_metrics(saved: SavedCheckpoint, metrics: Metrics) -> None:
                 metrics.values[name] = value
     if (best := number(state.get("best_metric"))) is not None:
         metrics.values["best_metric"] = best
+
+
+def _step_of_weights(saved: SavedCheckpoint, state: Fields, records: list[Fields]) -> float | None:
+    """Return the step of these weights. The final model may be the best one, loaded back."""
+    arguments = saved.root.get("training_args")
+    loads_best = isinstance(arguments, Fields) and arguments.get("load_best_model_at_end") is True
+    if loads_best and any("train_runtime" in record for record in records):  # logged at the end
+        return read_name(base_name(state.get("best_model_checkpoint")) + "/model").step
+    return math.inf if saved.step is None else saved.step
+
+
+def _is_placeholder(root: Fields, file: str | None, value: float) -> bool:
+    """With automatic naming, accelerate numbers its folders by how many it has saved."""
+    is_automatic = re.search(r"checkpoints[/\\]checkpoint_[0-9]+[/\\]?\Z", file or "")
+    return bool(is_automatic) and root.type_name == "folder" and "trainer_state" not in root
 
 
 def _monitor_name(saved: SavedCheckpoint, metrics: Metrics, monitor: str | None) -> str | None:
@@ -51,7 +71,7 @@ FRAMEWORK = Framework(
         "epoch": "trainer_state/epoch",
         "step": "trainer_state/global_step",
         "settings": "training_args",
-        "internal": "trainer_state/log_history trainer_state/stateful_callbacks",
+        "internal": "trainer_state/log_history trainer_state/stateful_callbacks random_states_0",
         "monitor": "training_args/metric_for_best_model",
         "higher_is_better": "training_args/greater_is_better",
         "optimizer_name": "training_args/optim",
@@ -60,5 +80,6 @@ FRAMEWORK = Framework(
     prefixes=("base_model.",),
     add_metrics=_add_metrics,
     monitor_name=_monitor_name,
+    is_placeholder=_is_placeholder,
     classes_of=_classes,
 )

@@ -83,6 +83,8 @@ def _splits(module: Any, name: str) -> Splits | None:
 FRAMEWORK = Framework(
     keys={
         "settings": "hyper_parameters datamodule_hyper_parameters",
+        # WeightAveraging puts the average in `state_dict`, and the trained weights here.
+        "weights_copy": "current_model_state",
         "internal": "loops hparams_name hparams_type datamodule_hparams_name",
     },
     prefixes=("_forward_module.",),

@@ -9,6 +9,8 @@ from trainvet.conventions.frameworks.framework import (
     SavedCheckpoint,
     find_paths,
 )
+from trainvet.core.tree import Fields
+from trainvet.stats.measure import number
 
 _BEST_FILE_KEYS = "meta/hook_msgs/best_ckpt message_hub/runtime_info/best_ckpt"
 _BEST_FILE = re.compile(r"best_(.+)_(epoch|iter)_[0-9]+\.pth")
@@ -24,6 +26,20 @@ def _monitor_name(saved: SavedCheckpoint, metrics: Metrics, monitor: str | None)
     return monitor
 
 
+def _add_metrics(saved: SavedCheckpoint, metrics: Metrics) -> None:
+    """With several metrics in `save_best`, each key ends in its metric's name."""
+    for _, runtime in find_paths(saved.root, "message_hub/runtime_info"):
+        if not isinstance(runtime, Fields):
+            continue
+        for key, node in runtime.entries():
+            name = str(key).removeprefix("best_score_")
+            if name != str(key) and (score := number(node)) is not None:
+                metrics.values[f"best_{name}"] = score
+                if base_name(runtime.get(f"best_ckpt_{name}")) == base_name(saved.file):
+                    metrics.values[name] = score
+                metrics.monitors[name] = (None, "the settings")
+
+
 FRAMEWORK = Framework(
     keys={
         "epoch": "meta/epoch",
@@ -32,5 +48,6 @@ FRAMEWORK = Framework(
         "metric": "meta/hook_msgs/best_score message_hub/runtime_info/best_score",
         "internal": "message_hub",
     },
+    add_metrics=_add_metrics,
     monitor_name=_monitor_name,
 )

@@ -11,10 +11,11 @@ from trainvet.core.errors import DamagedFileError, TruncatedFileError
 from trainvet.core.storage import ByteSource, Storage, Window
 from trainvet.core.tensor import Absent, Data, Tensor
 from trainvet.core.tensor_data.strided import view
-from trainvet.core.text import natural_key
-from trainvet.core.tree import Document, Fields
+from trainvet.core.text import natural_key, size_text
+from trainvet.core.tree import Document, Fields, Missing
 from trainvet.sources.bounds import DATA_CUT_OFF, FILE_CUT_OFF, as_counts, as_shape
 from trainvet.sources.file_format import RESERVED_NAME
+from trainvet.sources.formats.zeroed_tail import Stored, zeroed_from
 from trainvet.sources.json_data import read_json
 from trainvet.sources.scope import Scope
 
@@ -35,6 +36,7 @@ _NAMES = {
     **{f"U{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
 }
 DTYPE_CODES = {name: code for code, name in _NAMES.items()}
+_ZEROED = Absent("its data was never written: the file ends in zeros", "truncated")
 
 
 def read(file: ByteSource, scope: Scope) -> Document:
@@ -48,22 +50,29 @@ def read(file: ByteSource, scope: Scope) -> Document:
     metadata = header.pop(RESERVED_NAME, None)
     if isinstance(metadata, dict):
         document.metadata = {k: v for k, v in metadata.items() if isinstance(v, str)}
-    spans = []
+    stored, base = [], 8 + length
     # The library groups tensors by dtype, which scatters each layer's.
     for name in sorted(header, key=natural_key):
-        tensor, span = _tensor(file, 8 + length, name, header[name])
+        tensor, (start, stop) = _tensor(file, base, name, header[name])
         root.add(name, tensor)
-        spans.append((span, name))
-    end = 0
-    for (start, stop), name in sorted(spans):
+        stored.append(Stored(base + start, base + stop, name, tensor))
+    stored.sort(key=lambda entry: entry[:3])
+    end = base
+    for start, stop, name, _ in stored:
         if start != end:
-            raise DamagedFileError(f"the data of {name!r} starts at byte {start:,}, not at {end:,}")
+            where = f"starts at byte {start - base:,}, not at {end - base:,}"
+            raise DamagedFileError(f"the data of {name!r} {where}")
         end = stop
-    if (extra := file.size - 8 - length - end) > 0:
+    if (extra := file.size - end) > 0:
         what = f"{extra:,} bytes after the last tensor, for which safetensors will refuse the file"
         document.unreadable.append(Absent(what, "unreadable"))
     elif extra < 0:
         document.missing.append(FILE_CUT_OFF)
+    elif (edge := zeroed_from(file, stored)) is not None:
+        document.missing.append(Missing(f"has only zeros in its last {size_text(end - edge)}"))
+        for entry in stored:
+            if entry.stop > max(edge, entry.start):
+                entry.tensor.data = _ZEROED
     return document
 
 

@@ -6,7 +6,6 @@ in which each chunk lies. Every such range, even for one number, is a whole torc
 
 from __future__ import annotations
 
-import os
 import re
 from collections import Counter
 from dataclasses import replace
@@ -18,7 +17,7 @@ from trainvet.core.tensor import Absent, Tensor, unreadable
 from trainvet.core.tensor_data.chunked import chunked_tensor
 from trainvet.core.text import count
 from trainvet.core.tree import Document, Fields, Items, Missing, Node
-from trainvet.core.urls import without_secrets
+from trainvet.core.urls import join, without_secrets
 from trainvet.sources.io.locations import open_location
 from trainvet.sources.layouts.distributed_cache import ChunkCache
 from trainvet.sources.layouts.distributed_index import ChunkLocation, IndexEntry, read_index
@@ -37,8 +36,8 @@ def read_folder(folder: str, indexes: list[str]) -> Document:
     document = Document(None, "", without_secrets(folder), size=0)
     entries: dict[str, IndexEntry] = {}
     for name in indexes:
-        with errors_in(os.path.join(folder, name)):
-            file = open_location(os.path.join(folder, name))
+        with errors_in(join(folder, name)):
+            file = open_location(join(folder, name))
             document.files.append(file)
             converter = make_converter(Session(scope))
             read_index(converter.session.load(file).value, entries, scope)
@@ -120,7 +119,7 @@ class _Shards:
 
     def _file(self, name: str) -> ByteSource | Absent:
         if name not in self.files:
-            path = os.path.join(self._folder, name)
+            path = join(self._folder, name)
             try:
                 file = self.files[name] = open_location(path)
                 self._document.files.append(file)

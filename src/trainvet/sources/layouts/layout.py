@@ -1,11 +1,13 @@
 """A folder's listing, and a row of the table of folder layouts. The rows are in `folders`."""
 
 import os
+import re
 from collections.abc import Callable
 from typing import NamedTuple
 
+from trainvet.core.file_names import NUMBERED_SAVE
 from trainvet.core.tree import Document
-from trainvet.core.urls import is_web
+from trainvet.core.urls import file_name, is_url, join
 from trainvet.sources.io.locations import list_folder
 
 
@@ -14,12 +16,27 @@ class Folder:
 
     def __init__(self, path: str) -> None:
         self.path = path
+        self.name = file_name(path if is_url(path) else os.path.abspath(path))
         self.is_subfolder = list_folder(path)  # by name, including hidden ones
         self.names = [name for name in self.is_subfolder if not name.startswith(".")]
+        self._subfolders: dict[str, Folder] = {}
 
     def path_of(self, name: str) -> str:
-        path = os.path.join(self.path, name)
-        return f"{path}/" if self.is_subfolder.get(name) and is_web(path) else path
+        return join(self.path, name, is_folder=self.is_subfolder.get(name, False))
+
+    def subfolder(self, name: str) -> "Folder":
+        if name not in self._subfolders:
+            self._subfolders[name] = Folder(self.path_of(name))
+        return self._subfolders[name]
+
+    def matching(self, pattern: str) -> list[str]:
+        """Return the names that match a regular expression in full."""
+        return [name for name in self.names if re.fullmatch(pattern, name)]
+
+    @property
+    def saves(self) -> list[str]:
+        """The names that mark it as a run's folder, such as checkpoint-500 or epoch_3.pt."""
+        return self.matching(rf"checkpoints|(.*[^a-z])?{NUMBERED_SAVE}.*")
 
 
 class Layout(NamedTuple):
@@ -34,6 +51,8 @@ class Layout(NamedTuple):
     # A regular expression for files, without a tensor suffix, that stand for their whole folder.
     key_files: str = ""
     part_suffixes: tuple[str, ...] = ()  # of files that cannot be read without their folder
-    # A regular expression for subfolders. In any run that has some, they are the only checkpoints,
-    # whatever is in them. Leave it empty unless no other program uses such names.
-    step_folders: str = ""
+    # The files and subfolders that `read` opens. A layout that gives them may share its folder
+    # with other checkpoints, as a final model does with checkpoint-500.
+    entries: Callable[[Folder], list[str]] = lambda folder: folder.names
+    # A regular expression for files on seeing which `scan` checks that their folder is complete.
+    marks: str = ""

@@ -2,82 +2,158 @@
 
 import os
 import re
-from collections.abc import Iterator
+from typing import Literal, NamedTuple
 
-from trainvet.core.errors import NetworkError, NoCheckpointsError, TrainvetError
+from trainvet.core.errors import NoCheckpointsError, NotDataError, TrainvetError
+from trainvet.core.file_names import NUMBERED_SAVE, name_pattern
+from trainvet.core.text import listing
+from trainvet.core.urls import file_name, is_url, without_secrets
 from trainvet.sources.io.locations import is_folder, is_pattern, matches, open_location
-from trainvet.sources.layouts.folders import LAYOUTS, layout_of
-from trainvet.sources.layouts.hf_trainer import TRAINING_ARGS
-from trainvet.sources.layouts.layout import Folder
+from trainvet.sources.layouts import training_state
+from trainvet.sources.layouts.folders import layout_of
+from trainvet.sources.layouts.layout import Folder, Layout
+from trainvet.sources.layouts.other_files import holds_no_tensors
 from trainvet.sources.registry import FORMATS
+from trainvet.sources.unsupported import unknown_format
 
 _MAX_DEPTH = 4  # as in outputs/lightning_logs/version_0/checkpoints
-_SKIPPED_FOLDERS = ("wandb", "__pycache__", "site-packages", "node_modules")
-_SKIPPED_SUFFIXES = (".tmp", ".part", *FORMATS.suffixes("index"))
+_SKIPPED_FOLDERS = ("wandb", "site-packages", "node_modules")
+_TORCH_BIN = r"((diffusion_)?pytorch|adapter)_model\.bin"
+_UNFINISHED_SUFFIXES = (".tmp", ".part")
+# A "fallback" counts only if the run has no "checkpoint". Of the "unknown", none is opened.
+_Role = Literal["checkpoint", "fallback", "unknown"]
 
 
-def find(path: str) -> list[str]:
+class Found(NamedTuple):
+    checkpoints: list[str]
+    unopened: list[str]  # the other files and folders that may hold tensors
+    # The checkpoints that are also a run's folder. What else they hold is in the two lists.
+    runs: set[str]
+
+
+def find(path: str) -> Found:
+    search = _Search()
     if is_pattern(path):
-        found: list[str] = []
         for match in matches(path):
-            found += _search(match, with_fallbacks=False) if is_folder(match) else [match]
-        return _without_links(found)
-    if not is_folder(path):
-        return [path]
-    for with_fallbacks in (False, True):
-        if found := list(_search(path, with_fallbacks=with_fallbacks)):
-            return _without_links(found)
-    hint = "Name the folder that the checkpoints are in, or the files themselves."
-    raise NoCheckpointsError("there is no checkpoint in this folder", hint, path)
+            if is_folder(match):
+                search.add_folder(match)
+            else:
+                search.roles[match] = "checkpoint"
+    elif is_folder(path):
+        search.add_folder(path)
+    else:
+        return Found([path], [], set())
+    found = search.result()
+    if not (found.checkpoints or is_pattern(path)):
+        hint = "Name the folder that the checkpoints are in, or the files themselves."
+        if names := [file_name(name) for name in found.unopened]:
+            hint = f"It has {listing(names)}. {hint}"
+        raise NoCheckpointsError("there is no checkpoint in this folder", hint, path)
+    return found
 
 
-def _search(path: str, *, with_fallbacks: bool, depth: int = 0) -> Iterator[str]:
+class _Search:
+    def __init__(self) -> None:
+        self.roles: dict[str, _Role] = {}
+        self._runs: set[str] = set()
+
+    def result(self) -> Found:
+        role = "checkpoint" if "checkpoint" in self.roles.values() else "fallback"
+        # A file that is named like the others is one of them, so that a broken one is reported.
+        patterns = {name_pattern(path) for path in self.roles if self.roles[path] == role}
+        chosen = [path for path in self.roles if name_pattern(path) in patterns]
+        rest = [path for path in self.roles if name_pattern(path) not in patterns]
+        return Found(_without_links(chosen), rest, self._runs)
+
+    def add_folder(self, path: str) -> None:
+        if folder := self._listed(path):
+            self._add(folder, layout_of(folder), 0)
+
+    def _listed(self, path: str) -> Folder | None:
+        try:
+            return Folder(path)
+        except TrainvetError as error:
+            if error.is_fatal:
+                raise
+            self.roles[path] = "checkpoint"  # opening it will give the reason
+            return None
+
+    def _add(self, folder: Folder, layout: Layout | None, depth: int) -> None:
+        if not (layout and layout.is_checkpoint(folder)):
+            self._add_entries(folder, folder.names, depth)
+            return
+        self.roles[folder.path] = "checkpoint"
+        if not folder.saves:
+            return
+        own = set(layout.entries(folder))
+        beside = _Search()
+        beside._add_entries(folder, [name for name in folder.saves if name not in own], depth)
+        if "checkpoint" in beside.roles.values():  # so the folder is a run with its final model
+            own.update(folder.saves)
+            beside._add_entries(folder, [name for name in folder.names if name not in own], depth)
+            self.roles |= beside.roles
+            self._runs |= {folder.path, *beside._runs}
+
+    def _add_entries(self, folder: Folder, names: list[str], depth: int) -> None:
+        subfolders: list[tuple[Folder, Layout | None]] = []
+        for name in names:
+            path = folder.path_of(name)
+            if not folder.is_subfolder[name]:
+                if not holds_no_tensors(name):
+                    self.roles[path] = role_of(path)
+            elif depth >= _MAX_DEPTH or name in _SKIPPED_FOLDERS:
+                self.roles[os.path.join(without_secrets(path), "")] = "unknown"
+            elif name != "__pycache__" and (inner := self._listed(path)):
+                subfolders.append((inner, layout_of(inner)))
+        states = (training_state.TRAINER, training_state.ACCELERATE)
+        series = {name_pattern(inner.name) for inner, layout in subfolders if layout in states}
+        for inner, layout in subfolders:
+            is_in_series = re.fullmatch(NUMBERED_SAVE, inner.name) and (
+                name_pattern(inner.name) in series
+            )
+            before = len(self.roles)
+            if is_in_series and layout and not inner.saves:  # even if only its model was saved
+                self.roles[inner.path] = "checkpoint"
+            else:
+                self._add(inner, layout, depth + 1)
+            is_expected = is_in_series or re.fullmatch(training_state.TRAINER_FOLDER, inner.name)
+            if is_expected and len(self.roles) == before:  # opening it says that it has no weights
+                self.roles[inner.path] = "checkpoint"
+
+
+def role_of(path: str) -> _Role:
+    """Judge a file by its name, or else by its first bytes."""
+    name = file_name(path)
+    if FORMATS.is_named_like(name, "checkpoint") or re.fullmatch(_TORCH_BIN, name):
+        return "checkpoint"  # whatever is in it, so that a broken one is reported and not skipped
+    if name.endswith(_UNFINISHED_SUFFIXES):
+        return "unknown"
+    if name.endswith(".npz"):  # predictions can be too many to open
+        return "fallback"
     try:
-        folder = Folder(path)
+        row = FORMATS.identify(file := open_location(path))
+        if row is None and is_failed_checkpoint(name, unknown_format(file, FORMATS)):
+            return "checkpoint"
     except TrainvetError as error:
         if error.is_fatal:
             raise
-        yield path  # opening it will give the reason
-        return
-    subfolders = [name for name in folder.names if folder.is_subfolder[name]]
-    steps = [n for n in subfolders if any(re.fullmatch(row.step_folders, n) for row in LAYOUTS)]
-    if steps:  # beside them, a Trainer leaves only a copy of the final weights
-        yield from map(folder.path_of, steps)
-    elif (layout := layout_of(folder)) and layout.is_checkpoint(folder):
-        yield path
-    else:
-        for name in folder.names:
-            inner = folder.path_of(name)
-            if not folder.is_subfolder[name]:
-                if is_checkpoint_file(inner, with_fallbacks=with_fallbacks):
-                    yield inner
-            elif depth < _MAX_DEPTH and name not in _SKIPPED_FOLDERS:
-                yield from _search(inner, with_fallbacks=with_fallbacks, depth=depth + 1)
-
-
-def is_checkpoint_file(path: str, *, with_fallbacks: bool) -> bool:
-    name = os.path.basename(path)
-    roles = ("checkpoint", "fallback") if with_fallbacks else ("checkpoint",)
-    if FORMATS.is_named_like(name, "checkpoint"):
-        return True  # whatever is in it, so that a broken one is reported and not skipped
-    if name == TRAINING_ARGS or name.endswith(_SKIPPED_SUFFIXES):
-        return False
-    if name.endswith(".npz") and not with_fallbacks:  # predictions can be too many to open
-        return False
-    try:
-        row = FORMATS.identify(open_location(path))
-    except NetworkError:
-        raise
-    except TrainvetError:
-        return False
+        return "unknown"
     if row and name.endswith(".zip"):  # most are source code or data
-        return ".zip" in row.shared_suffixes
-    return row is not None and row.role in roles
+        return "checkpoint" if ".zip" in row.shared_suffixes else "unknown"
+    if row and row.role in ("checkpoint", "fallback"):
+        return "checkpoint" if row.role == "checkpoint" else "fallback"
+    return "unknown"
+
+
+def is_failed_checkpoint(name: str, error: TrainvetError) -> bool:
+    """Return whether it is an empty .bin, or a pointer or an error page in place of one."""
+    rows = (row for row in FORMATS.rows if row.role == "checkpoint")
+    return isinstance(error, NotDataError) and any(name.endswith(r.shared_suffixes) for r in rows)
 
 
 def _without_links(paths: list[str]) -> list[str]:
     """Drop links to files that are listed anyway, as `latest.pth` often is."""
     by_target: dict[str, str] = {}
     for path in sorted(paths, key=os.path.islink):
-        by_target.setdefault(os.path.realpath(path), path)
+        by_target.setdefault(path if is_url(path) else os.path.realpath(path), path)
     return list(by_target.values())

@@ -1,0 +1,115 @@
+"""A checkpoint whose weights are absent, empty, or there twice with different values."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from trainvet.contents.index import FileIndex
+from trainvet.conventions import checkpoint_keys
+from trainvet.core.paths import is_within, path_text
+from trainvet.core.text import count, listing
+from trainvet.core.tree import Document, Duplicate, Fields
+from trainvet.core.urls import file_name
+from trainvet.findings import Finding, FindingType, check
+
+if TYPE_CHECKING:
+    from trainvet.contents.extraction import Extraction
+
+NO_WEIGHTS = FindingType(
+    "no-weights",
+    "error",
+    cause="A checkpoint folder has no model, or a model was saved as an empty state dict.",
+    cure="Nothing would be loaded from it. Use another checkpoint, and check how it is saved.",
+    warning="the folder has files that trainvet did not open, which may be the weights",
+)
+EMPTY_WEIGHTS = FindingType(
+    "empty-weights",
+    "error",
+    cause="Most of a model's weights have no elements, as ZeRO-3 and FSDP leave them on each rank.",
+    cure="They were saved without being gathered. Consolidate the sharded checkpoint, with "
+    "zero_to_fp32.py or `accelerate merge-weights`, or save the full state dict.",
+)
+CONFLICTING_FILES = FindingType(
+    "conflicting-files",
+    "warning",
+    cause="A model's folder holds the files of two saves: a single file beside an index, or a "
+    "tensor with different values in two shards.",
+    cure="Which weights are loaded depends on the program. Save the model into an empty folder.",
+)
+_MODEL_FILE = r"(?i).*(model|adapter|lora|weights).*"
+_AMBIGUOUS_KEYS = ("params", "weights")  # also used for settings and for class weights
+
+
+@check
+def no_weights(index: FileIndex) -> Iterator[Finding]:
+    document = index.document
+    if document.file is None or document.missing or document.unreadable:  # the damage says why
+        return
+    if document.model_paths == [] and document.unopened:
+        message = f"no weights were read; they may be in {listing(document.unopened)}"
+        yield NO_WEIGHTS(message, severity="warning", hint="Try `trainvet show` on that.")
+    elif document.model_paths == []:
+        yield NO_WEIGHTS("the folder holds no weights")
+    for path in document.model_paths or ():
+        if not any(is_within(tensor, path) for tensor, _ in index.tensors):
+            yield NO_WEIGHTS(f"{path_text(path) or 'the weights file'} holds no tensor")
+    if document.model_paths is not None or index.structure.weights:
+        return
+    places = [*checkpoint_keys.find(index.root, "weights")]
+    if re.fullmatch(_MODEL_FILE, file_name(document.file)):
+        places.append(((), index.root))
+    for path, node in places:
+        is_empty = isinstance(node, Fields) and node.kind == "mapping" and not node
+        if is_empty and not any(key in _AMBIGUOUS_KEYS for key in path):
+            yield NO_WEIGHTS(f"{path_text(path) or 'the file'} is an empty state dict")
+
+
+@check
+def empty_weights(index: FileIndex) -> Iterator[Finding]:
+    for model in index.structure.models:
+        if model.is_ungathered and not _is_deepspeed_state(index):
+            empty = [name for name, tensor in model.tensors.items() if tensor.shape == (0,)]
+            amount = f"{len(empty):,} of {count(len(model.tensors), 'tensor')}"
+            message = f"{amount} have no elements: {listing(empty, 3)}"
+            yield EMPTY_WEIGHTS(message, model.path or None)
+
+
+def _is_deepspeed_state(index: FileIndex) -> bool:
+    """One rank's model states have placeholders by design, and the weights are in other files."""
+    return isinstance(index.root, Fields) and "param_shapes" in index.root
+
+
+@check
+def conflicts_in_folder(index: FileIndex) -> Iterator[Finding]:
+    return _conflicts(index.document)
+
+
+@check
+def conflicts_in_extraction(extraction: Extraction) -> Iterator[Finding]:
+    return _conflicts(extraction.document)
+
+
+def _conflicts(document: Document) -> Iterator[Finding]:
+    for file, by in document.shadowed:
+        yield CONFLICTING_FILES(
+            f"{by} and {file} are from different saves",
+            hint=f"transformers loads {by}, which is what was read here. Other programs follow the "
+            "index. Delete the older of the two.",
+        )
+    if differing := next(filter(_differs, document.duplicates), None):
+        name, (used, other), _ = differing
+        more = len(document.duplicates) - 1
+        also = f"; the shards share {count(more, 'more name')}" if more else ""
+        yield CONFLICTING_FILES(f"{name} is in {used}, and with other values in {other}{also}")
+
+
+def _differs(duplicate: Duplicate) -> bool:
+    from trainvet.stats.pairs.comparing import compare_tensors
+    from trainvet.stats.pairs.difference import Tolerance
+
+    first, second = duplicate.tensors
+    if first.shape != second.shape:
+        return True
+    return compare_tensors([(first, second)], Tolerance())[0].differs

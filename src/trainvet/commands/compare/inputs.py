@@ -1,0 +1,57 @@
+"""The checkpoints that `compare` was given or found, and the files that it passed over."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from trainvet.core import errors
+from trainvet.core.text import MAX_LISTED_FILES, listing
+from trainvet.core.tree import Document
+from trainvet.core.urls import is_url, labels, without_secrets
+from trainvet.findings import Skipped
+from trainvet.sources import find_checkpoints, is_gone, open_source
+
+
+class Input(NamedTuple):
+    name: str  # a file's path, or a live checkpoint's position: `#0`, `#1`...
+    source: object
+    is_found: bool = False  # in a folder or by a glob, and not named by the user
+    is_run: bool = False  # its folder also holds the other checkpoints
+
+    def open(self) -> Document:
+        return open_source(self.source, lists_rest=not self.is_run)
+
+
+class Inputs:
+    def __init__(self, sources: Sequence[object]) -> None:
+        groups = (s if isinstance(s, list | tuple | Iterator) else [s] for s in sources)
+        every: list[Input] = []
+        self._unopened: list[str] = []
+        for number, source in enumerate(source for group in groups for source in group):
+            if isinstance(source, str | os.PathLike):
+                given = os.fsdecode(source)
+                found = find_checkpoints(given)
+                every += (Input(p, p, p != given, p in found.runs) for p in found.checkpoints)
+                self._unopened += found.unopened
+            else:
+                every.append(Input(f"#{number}", source))
+        names = labels(entry.name for entry in every)
+        self.by_name = {names[e.name]: e._replace(name=names[e.name]) for e in every}
+        self.are_files = all(isinstance(entry.source, str) for entry in every)
+        if not every:
+            hint = "Name a run's folder, or files."
+            raise errors.NoCheckpointsError("there is nothing to compare", hint)
+        if self.are_files and not any(is_url(e.name) or os.path.lexists(e.name) for e in every):
+            message = "there is no such file or folder"
+            raise errors.NotFoundError(message, file=listing(list(self.by_name)))
+
+    def deleted(self, failed: Iterable[str]) -> list[str]:
+        """Return those that are gone since they were found, as a running job prunes old ones."""
+        found = (self.by_name[name] for name in failed if self.by_name[name].is_found)
+        return [entry.name for entry in found if is_gone(str(entry.source))]
+
+    def skipped(self, deleted: list[str]) -> Iterator[Skipped]:
+        if deleted:
+            yield Skipped("files", f"deleted while being read: {listing(deleted)}")
+        if names := [without_secrets(p) for p in self._unopened if p not in self.by_name]:
+            yield Skipped("files", f"not taken for checkpoints: {listing(names, MAX_LISTED_FILES)}")

@@ -1,0 +1,167 @@
+"""The folders that the Hugging Face Trainer and accelerate's `save_state` write.
+
+The Trainer saves through accelerate, so they share their names, also under FSDP and DeepSpeed.
+"""
+
+import re
+from collections.abc import Iterator
+from functools import partial
+
+from trainvet.core.errors import TrainvetError
+from trainvet.core.text import natural_key
+from trainvet.core.tree import Document, Fields, Path
+from trainvet.core.urls import without_secrets
+from trainvet.sources.json_data import json_document
+from trainvet.sources.layouts import deepspeed, distributed
+from trainvet.sources.layouts.components import add_components, component_names
+from trainvet.sources.layouts.hf_model import read_weights, weight_entries, weight_files
+from trainvet.sources.layouts.layout import Folder, Layout
+from trainvet.sources.parts import add_part
+from trainvet.sources.registry import open_file
+
+TRAINER_FOLDER = r"checkpoint-[0-9]+"
+_TRAINER_STATE = "trainer_state.json"
+_RANDOM_STATES = r"random_states_[0-9]+\.pkl"
+_MORE_MODELS = r"(?:pytorch_)?(model_[0-9]+)\.(?:safetensors|bin)"
+_FSDP_MODEL = r"pytorch_model_fsdp(?:_([0-9]+))?(_rank[0-9]+)?(?:\.bin)?"
+_FSDP_OPTIMIZER = r"optimizer_([0-9]+)"
+_DEEPSPEED_TAG = r"global_step[0-9]+|pytorch_model(_[0-9]+)?"
+_STATE = (
+    r"((optimizer|scheduler|scaler|sampler|dl_state_dict|training_args|rng_state|random_states"
+    r"|custom_checkpoint)(_[0-9]+)?(_rank[0-9]+)?)\.(pt|pth|bin|pkl)"
+)
+
+
+def _is_trainer(folder: Folder) -> bool:
+    # The state is written last, so a save that was killed has only the name and some parts.
+    has_early_part = "training_args.bin" in folder.names or (
+        folder.matching(_FSDP_MODEL) and not folder.matching(rf"scheduler\.bin|{_RANDOM_STATES}")
+    )
+    is_unfinished = has_early_part and re.fullmatch(TRAINER_FOLDER, folder.name)
+    return bool(_TRAINER_STATE in folder.names or is_unfinished) and not _is_only_a_run(folder)
+
+
+def _is_accelerate(folder: Folder) -> bool:
+    has_pair = "optimizer.bin" in folder.names and bool(_weight_entries(folder))
+    is_marked = has_pair or folder.matching(f"{_RANDOM_STATES}|{_FSDP_MODEL}")
+    return bool(is_marked) and not _is_only_a_run(folder)
+
+
+def _is_only_a_run(folder: Folder) -> bool:
+    """The Trainer also leaves its state beside its checkpoints, with or without a final model."""
+    saves = [name for name in folder.saves if not re.fullmatch(f"{_DEEPSPEED_TAG}|{_STATE}", name)]
+    return bool(saves) and not _weight_entries(folder)
+
+
+def _weight_entries(folder: Folder) -> list[str]:
+    more = folder.matching(f"{_MORE_MODELS}|{_FSDP_MODEL}")
+    return [*weight_entries(folder), *more, *_deepspeed_tags(folder), *component_names(folder)]
+
+
+def _entries(folder: Folder) -> list[str]:
+    state = folder.matching(f"{_STATE}|{_FSDP_OPTIMIZER}")
+    return [*_weight_entries(folder), *state, _TRAINER_STATE]
+
+
+def _deepspeed_tags(folder: Folder) -> list[str]:
+    def is_tag(name: str) -> bool:
+        try:
+            return folder.is_subfolder[name] and deepspeed.LAYOUT.matches(folder.subfolder(name))
+        except TrainvetError as error:
+            if error.is_fatal:
+                raise
+            return False
+
+    return [name for name in folder.matching(_DEEPSPEED_TAG) if is_tag(name)]
+
+
+class _Reader:
+    def __init__(self, folder: Folder, format: str) -> None:
+        self.folder, self.root = folder, Fields("folder")
+        self.document = Document(self.root, format, without_secrets(folder.path), size=0)
+        self._models: list[Path] = []
+
+    def read(self) -> Document:
+        folder = self.folder
+        self._add_model_files()
+        self._add_fsdp_models()
+        components = add_components(self.document, self.root, folder)
+        # Beside a model, these are a part of it or a frozen copy.
+        self._add_weights([(name,) for name in components], is_copy=bool(self._models))
+        for name in _deepspeed_tags(folder):
+            open_tag = partial(deepspeed.LAYOUT.read, folder.subfolder(name))
+            if part := add_part(self.document, name, open_tag):
+                self.root.add(name, part.root)
+                models = [(name, *path) for path in part.model_paths or ()]
+                self._add_weights(models, is_copy=bool(self._models))
+                self._add_weights([(name, *path) for path in part.copy_paths], is_copy=True)
+        for name in folder.matching(_FSDP_OPTIMIZER):
+            self._add(name.removesuffix("_0"), name, "optimizer")
+        for name in sorted(folder.matching(_STATE), key=natural_key):
+            self._add(name.rpartition(".")[0], name)
+        self.document.model_paths = self._models
+        return self.document
+
+    def _add_weights(self, paths: list[Path], *, is_copy: bool) -> None:
+        (self.document.copy_paths if is_copy else self._models).extend(paths)
+
+    def _add_model_files(self) -> None:
+        for key, name in self._model_files():
+            if part := add_part(self.document, name, partial(read_weights, self.folder, name)):
+                self.root.add(key, part.root)
+            self._models.append((key,))
+
+    def _model_files(self) -> Iterator[tuple[str, str]]:
+        more = {re.sub(_MORE_MODELS, r"\1", n): n for n in self.folder.matching(_MORE_MODELS)[::-1]}
+        names = [name for name in weight_files(self.folder) if name not in more.values()]
+        for name in names:
+            yield "model" if len(names) == 1 else name.removesuffix(".safetensors"), name
+        yield from sorted(more.items(), key=lambda item: natural_key(item[0]))
+
+    def _add_fsdp_models(self) -> None:
+        """With a full state dict, the Trainer saves the model twice, and resumes from this one."""
+        for name in self.folder.matching(_FSDP_MODEL):
+            number, rank = re.findall(_FSDP_MODEL, name)[0]
+            key = f"model_{number}".removesuffix("_").removesuffix("_0") + rank
+            is_copy = (key,) in self._models
+            key = self._add(name.removesuffix(".bin") if is_copy else key, name, "model")
+            self._add_weights([(key,)], is_copy=is_copy)
+
+    def _add(self, key: str, name: str, inner_key: str = "") -> str:
+        """Add a file or a distributed checkpoint, which has the state under `inner_key`."""
+        key = name if key in self.root else key
+        if part := add_part(self.document, name, partial(self._open, name)):
+            node = part.root
+            if isinstance(node, Fields) and node.names == [inner_key]:
+                node = node.nodes[0]
+            self.root.add(key, node)
+        return key
+
+    def _open(self, name: str) -> Document:
+        if self.folder.is_subfolder[name]:
+            return distributed.LAYOUT.read(self.folder.subfolder(name))
+        return open_file(self.folder.path_of(name))
+
+
+def _read_trainer(folder: Folder) -> Document:
+    reader = _Reader(folder, "Hugging Face Trainer folder")
+    document = reader.read()
+    open_state = partial(open_file, folder.path_of(_TRAINER_STATE), json_document)
+    if part := add_part(document, _TRAINER_STATE, open_state):
+        reader.root.add("trainer_state", part.root)
+    return document
+
+
+TRAINER = Layout(
+    _is_trainer,
+    _read_trainer,
+    key_files=re.escape(_TRAINER_STATE),
+    entries=_entries,
+    marks=rf"{re.escape(_TRAINER_STATE)}|training_args\.bin",
+)
+ACCELERATE = Layout(
+    _is_accelerate,
+    lambda folder: _Reader(folder, "accelerate folder").read(),
+    entries=_entries,
+    marks=_RANDOM_STATES,
+)
