@@ -241,10 +241,10 @@ def test_processes_give_the_same_table(make_run):
 
 @linux_only
 def test_a_file_that_kills_its_process_is_a_row(make_run, monkeypatch):
-    from trainvet.commands.compare import run
+    from trainvet.commands.compare.inputs import Input
 
-    real = run.open_source
-    monkeypatch.setattr(run, "open_source", lambda p: os._exit(1) if "_7.pt" in p else real(p))
+    real = Input.open
+    monkeypatch.setattr(Input, "open", lambda i: os._exit(1) if "_7.pt" in i.name else real(i))
     result = trainvet.compare(make_run({f"epoch_{n}.pt": {} for n in range(12)}), processes=2)
     assert [row.epoch for row in result.checkpoints if row.error] == [7]
 

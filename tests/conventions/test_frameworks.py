@@ -123,13 +123,11 @@ def trainer_run(tmp_path_factory):
 def test_trainer_compare_agrees_with_the_trainer(trainer_run):
     folder, trainer = trainer_run
     result = trainvet.compare(folder, deep=True)
-    assert [(row.epoch, row.step) for row in result.checkpoints] == [
-        (1, 4),
-        (2, 8),
-        (3, 12),
-        (4, 16),
-    ]
-    assert [row.metrics["eval_quality"] for row in result.checkpoints] == SCORES
+    *saves, final = result.checkpoints
+    assert [(row.epoch, row.step) for row in saves] == [(1, 4), (2, 8), (3, 12), (4, 16)]
+    assert [row.metrics["eval_quality"] for row in saves] == SCORES
+    assert (final.file, final.metrics, final.change) == (str(folder), saves[-1].metrics, 0)
+    assert result.last_good == saves[-1].file
     assert (result.best.file, result.best.mode) == (trainer.state.best_model_checkpoint, "max")
     assert not result.findings and result.checkpoints[1].change > 0
     by_loss = min(
@@ -164,7 +162,7 @@ def test_a_trainer_save_that_was_killed(trainer_run, tmp_path):
     (run / "checkpoint-8/trainer_state.json").unlink()
     os.truncate(run / "checkpoint-8/optimizer.pt", 100)
     result = trainvet.compare(run)
-    assert [bool(row.error) for row in result.checkpoints] == [False, True, False, False]
+    assert [bool(row.error) for row in result.checkpoints] == [False, True, False, False, False]
     assert result.best.file.endswith("checkpoint-12") and ("error", "truncated", None) in found(
         result
     )

@@ -72,7 +72,7 @@ def test_files_that_a_layout_does_not_read_are_listed(tmp_path):
     write_toy_folder(tmp_path, 1.0)
     for name in ("ema.toy", "notes.txt", "net/old.pth.tar", "w.safetensors"):
         (tmp_path / name).touch()
-    unread = ["the folder also holds ema.toy, net/old.pth.tar, w.safetensors"]
+    unread = ["the folder also holds ema.toy, net/old.pth.tar, toy.marker, w.safetensors"]
     assert open_source(tmp_path).unread == unread
 
 

@@ -20,7 +20,7 @@ from trainvet.core.urls import file_name, parent
 from trainvet.findings import json_value
 
 _MAX_STABLE_CHANGE = 10  # times the weights' own norm
-_MANY_FILES = 3  # among which a metric that only one has ranks nothing
+_MANY_FILES = 4  # among which a metric that only one has ranks nothing
 
 
 @dataclass(slots=True, eq=False)

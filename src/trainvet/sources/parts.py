@@ -9,17 +9,17 @@ from dataclasses import replace
 from functools import lru_cache
 
 from trainvet.core.errors import (
+    AccessError,
     DamagedFileError,
     EmptyFileError,
-    ExternalError,
     MissingPackageError,
-    NotAFileError,
     NotFoundError,
     TrainvetError,
     UnknownFormatError,
 )
 from trainvet.core.tensor import Absent
 from trainvet.core.tree import Document, Missing, PickleFacts
+from trainvet.core.urls import is_url
 from trainvet.sources.io.local import LocalFile
 
 
@@ -54,8 +54,8 @@ def add_part(
             case MissingPackageError():
                 document.unread.append(reason)
                 return None
-            case ExternalError() if not isinstance(error, NotAFileError):
-                raise  # the machine or a server is at fault, and says nothing about the file
+            case AccessError() if is_url(error.file or ""):
+                raise  # a link or a token that is good for one file only, most often
             case _:
                 absent = Absent.of(error, reason)
         document.unreadable.append(absent)

@@ -52,6 +52,6 @@ class Inputs:
 
     def skipped(self, deleted: list[str]) -> Iterator[Skipped]:
         if deleted:
-            yield Skipped("files", f"deleted while being read: {listing(deleted)}")
+            yield Skipped("files", f"gone since the folder was listed: {listing(deleted)}")
         if names := [without_secrets(p) for p in self._unopened if p not in self.by_name]:
             yield Skipped("files", f"not taken for checkpoints: {listing(names, MAX_LISTED_FILES)}")

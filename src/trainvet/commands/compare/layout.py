@@ -61,8 +61,8 @@ def _table(result: CompareResult, metrics: list[str], folder: str) -> Table:
     ]
     series = [(title, drop_order, cells) for title, drop_order, cells in series if any(cells)]
     columns = [Column("file")] + [
-        Column(title, True, index > 1, drop_order, "dim" if title == "size" else "")
-        for index, (title, drop_order, _) in enumerate(series)
+        Column(title, True, drop_order > 0, drop_order, "dim" if title == "size" else "")
+        for title, drop_order, _ in series
     ]
     notes = {file: label for file, label, _ in _highlights(result)}
     rows = []

@@ -64,4 +64,5 @@ def read_file(file: FileInfo, options: Options, is_remote: bool) -> bytes:
         return error_line(file, options, error, other=is_other)
     except Exception as error:  # a bug in trainvet should not lose the other files' results
         hint = "This is a bug in trainvet. Please report it, with what `show --traceback` prints."
-        return error_line(file, options, errors.InternalError(f"unexpected {error!r}", hint))
+        failure = errors.shortage(error) or errors.InternalError(f"unexpected {error!r}", hint)
+        return error_line(file, options, failure)

@@ -102,7 +102,7 @@ def scan(
         for file, record in zip(files, records, strict=True):
             if record.get("other") and not series.expects_tensors(record):
                 others.append(names[file.path])
-            elif "error" in record and file.path not in given and is_gone(file.path):
+            elif "error" in record and file.size and file.path not in given and is_gone(file.path):
                 deleted.append(names[file.path])  # as a running job prunes old checkpoints
             else:
                 folded.add(names[file.path], check_record(record, file_set))
@@ -144,7 +144,7 @@ def _skipped_files(others: list[str], deleted: list[str]) -> Iterator[Skipped]:
         names = listing(ordered, max(3, min(len(in_doubt), MAX_LISTED_FILES)))
         yield Skipped("files", f"not in a supported format: {names}")
     if deleted:
-        yield Skipped("files", f"deleted while being read: {listing(deleted)}")
+        yield Skipped("files", f"gone since the folder was listed: {listing(deleted)}")
 
 
 def _no_files(paths: list[str], others: list[str]) -> NotFoundError:

@@ -12,6 +12,7 @@ from trainvet.core.tree import Fields, Items
 from trainvet.stats.measure import number
 
 _NOT_METRICS = ("grad_norm", "learning_rate", "total_flos")
+_SUMMARY = "train_runtime"  # a key of the record that is logged when training ends
 
 
 def _add_metrics(saved: SavedCheckpoint, metrics: Metrics) -> None:
@@ -22,7 +23,8 @@ def _add_metrics(saved: SavedCheckpoint, metrics: Metrics) -> None:
     records = [record for record in history.nodes if isinstance(record, Fields)]
     step = _step_of_weights(saved, state, records)
     for record in records:
-        if step is None or (number(record.get("step")) or 0) > step:
+        # The summary's train_loss is the mean of the whole run.
+        if step is None or (number(record.get("step")) or 0) > step or _SUMMARY in record:
             continue
         is_current = number(record.get("step")) == step
         for key, node in record.entries():
@@ -41,7 +43,7 @@ def _step_of_weights(saved: SavedCheckpoint, state: Fields, records: list[Fields
     """Return the step of these weights. The final model may be the best one, loaded back."""
     arguments = saved.root.get("training_args")
     loads_best = isinstance(arguments, Fields) and arguments.get("load_best_model_at_end") is True
-    if loads_best and any("train_runtime" in record for record in records):  # logged at the end
+    if loads_best and any(_SUMMARY in record for record in records):
         return read_name(base_name(state.get("best_model_checkpoint")) + "/model").step
     return math.inf if saved.step is None else saved.step
 
