@@ -64,6 +64,13 @@ def listing(items: Sequence[str], max_items: int = 5) -> str:
     return ", ".join(items)
 
 
+def printable(text: str) -> str:
+    """Escape control characters, which could command a terminal."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
 def shell_quote(text: str) -> str:
     """Quote text so that it can be pasted into a command line."""
     import shlex

@@ -6,6 +6,7 @@ import re
 
 from trainvet.checkpoints.ranking import ranked_metrics
 from trainvet.commands.compare.run import CompareResult
+from trainvet.core.text import printable
 from trainvet.findings import json_value
 
 # What a spreadsheet would run as a formula, or turn into a number, a date or a boolean.
@@ -14,7 +15,8 @@ _NEEDS_ESCAPE = re.compile(r"\s*[=+\-@]|[\t\r]|[0-9.][0-9.,:/ eE%+-]*\Z|(?i:true
 
 def _cell(value: object) -> object:
     if isinstance(value, str):
-        return "'" + value if _NEEDS_ESCAPE.match(value) else value
+        text = printable(value)  # a table is also shown with `cat`
+        return "'" + text if _NEEDS_ESCAPE.match(value) else text
     # "-Infinity" would be read as a formula.
     return "'-Infinity" if json_value(value) == "-Infinity" else json_value(value)
 

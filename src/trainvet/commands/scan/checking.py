@@ -21,7 +21,7 @@ def merge_records(records: Iterable[Record]) -> FileSet:
     return FileSet((leaves_in(r), findings_in(r)) for r in records if "error" not in r)
 
 
-def check_record(record: Record, file_set: FileSet) -> Outcomes:
+def check_record(record: Record, file_set: FileSet, is_checkpoint_part: bool) -> Outcomes:
     """Yield what was found in the file alone, and then how it differs from the other files."""
     if "error" in record:
         yield open_failure(error_for(*record["error"]))
@@ -32,7 +32,8 @@ def check_record(record: Record, file_set: FileSet) -> Outcomes:
             yield finding
     yield from (Skipped(*entry) for entry in record["skipped"])
     leaves = {repr(leaf.path): leaf for leaf in leaves_in(record)}
-    yield from CHECKS.run(ScannedFile(leaves, file_set))
+    if not is_checkpoint_part:  # a model, its optimizer and each rank's state differ by design
+        yield from CHECKS.run(ScannedFile(leaves, file_set))
     for key, leaf in leaves.items():
         if usual := file_set.paths.get(key):
             yield from CHECKS.run(ScannedLeaf(leaf, usual))

@@ -9,7 +9,7 @@ from trainvet.checks.scans import CHECKS
 from trainvet.commands.scan.channels import skipped_channels
 from trainvet.commands.scan.checking import FoldedOutcomes, check_record, merge_records
 from trainvet.commands.scan.files import Series, find_files
-from trainvet.commands.scan.folders import check_folders
+from trainvet.commands.scan.folders import CheckpointFolders
 from trainvet.commands.scan.journal import open_journal
 from trainvet.commands.scan.reading import read_missing
 from trainvet.commands.scan.records import Options
@@ -93,7 +93,7 @@ def scan(
     if not files:
         raise _no_files(given, others)
     folded, sizes = FoldedOutcomes(rules), []
-    series, deleted = Series(), []
+    series, deleted, checkpoints = Series(), [], CheckpointFolders(folders)
     names = labels([*(path for path in given if is_url(path)), *(file.path for file in files)])
     with open_journal(journal, files, options) as records:
         with on_cluster(cluster):
@@ -105,9 +105,10 @@ def scan(
             elif "error" in record and file.size and file.path not in given and is_gone(file.path):
                 deleted.append(names[file.path])  # as a running job prunes old checkpoints
             else:
-                folded.add(names[file.path], check_record(record, file_set))
+                is_part = checkpoints.is_part(file.path)
+                folded.add(names[file.path], check_record(record, file_set, is_part))
                 sizes.append(file.size)
-    for folder, found in check_folders(folders, list(folded.flagged)):
+    for folder, found in checkpoints.outcomes(list(folded.flagged)):
         folded.add(folder, found)
     if not sizes:
         raise _no_files(given, others)

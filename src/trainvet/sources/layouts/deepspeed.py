@@ -1,6 +1,7 @@
 """A DeepSpeed tag folder, such as global_step500: model states, and an optimizer file per rank."""
 
 import re
+from collections.abc import Iterator
 from functools import partial
 
 from trainvet.core.text import count, natural_key
@@ -13,6 +14,7 @@ from trainvet.sources.registry import open_file
 _PART = r"(\w*mp_rank_[0-9]+|layer_[0-9]+[\w-]*)[_-](model|optim)_states\.pt"
 _MODEL_STATES = r"(\w*zero_pp_rank_[0-9]+_)?mp_rank_[0-9]+_model_states\.pt"
 _ZERO_PARTITION = r"\w*zero_pp_rank_[0-9]+_mp_rank_[0-9]+_optim_states\.pt"
+_ZERO3_STATES = r"\w*zero_pp_rank_[0-9]+_mp_rank_[0-9]+_model_states\.pt"
 _ZERO3_WEIGHTS = "fp32_flat_groups"
 _MASTER_WEIGHTS = "single_partition_of_fp32_groups"
 
@@ -39,8 +41,7 @@ def _read(folder: Folder) -> Document:
         else:  # one layer of a pipeline
             modules.append((key,))
     # Under ZeRO-3, `module` has only empty placeholders.
-    is_zero3 = first is not None and "zero_pp_rank" in first
-    document.model_paths = partitions if is_zero3 else modules
+    document.model_paths = partitions if folder.matching(_ZERO3_STATES) else modules
     document.unreadable += map(lost_file, _lost_files(folder, root))
     return document
 
@@ -57,15 +58,19 @@ def _flat_weights(key: str, saved: Fields, name: str) -> list[Path]:
     return [(key, "optimizer_state_dict", name)]
 
 
-def _lost_files(folder: Folder, root: Fields) -> list[str]:
+def _lost_files(folder: Folder, root: Fields) -> Iterator[str]:
     if not folder.matching(_MODEL_STATES):
-        return ["mp_rank_00_model_states.pt"]
-    ranks, found = root.get("dp_world_size"), len(folder.matching(_ZERO_PARTITION))
-    is_zero3 = bool(folder.matching(r"\w*zero_pp_rank.*_model_states\.pt"))
-    # With no file of any rank, the optimizer was left out or deleted on purpose.
-    if type(ranks) is int and found < ranks and (found or is_zero3):
-        return [f"the *_optim_states.pt of {ranks - found:,} of {count(ranks, 'rank')}"]
-    return []
+        yield "mp_rank_00_model_states.pt"
+    if type(ranks := root.get("dp_world_size")) is not int:
+        return
+    found = {"optim": len(folder.matching(_ZERO_PARTITION))}
+    if zero3_states := folder.matching(_ZERO3_STATES):
+        found["model"] = len(zero3_states)
+    elif not found["optim"]:  # the optimizer was left out, or deleted on purpose
+        return
+    for kind, files in found.items():
+        if files < ranks:
+            yield f"the *_{kind}_states.pt of {ranks - files:,} of {count(ranks, 'rank')}"
 
 
 LAYOUT = Layout(

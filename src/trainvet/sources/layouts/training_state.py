@@ -16,7 +16,7 @@ from trainvet.sources.layouts import deepspeed, distributed
 from trainvet.sources.layouts.components import add_components, component_names
 from trainvet.sources.layouts.hf_model import read_weights, weight_entries, weight_files
 from trainvet.sources.layouts.layout import Folder, Layout
-from trainvet.sources.parts import add_part
+from trainvet.sources.parts import add_part, lost_file
 from trainvet.sources.registry import open_file
 
 TRAINER_FOLDER = r"checkpoint-[0-9]+"
@@ -85,6 +85,8 @@ class _Reader:
         folder = self.folder
         self._add_model_files()
         self._add_fsdp_models()
+        if ("model_1",) in self._models and ("model",) not in self._models:
+            self.document.unreadable.append(lost_file("the first model, which precedes model_1"))
         components = add_components(self.document, self.root, folder)
         # Beside a model, these are a part of it or a frozen copy.
         self._add_weights([(name,) for name in components], is_copy=bool(self._models))
