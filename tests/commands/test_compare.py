@@ -291,3 +291,10 @@ def test_a_validation_callback_outranks_a_training_one(make_run):
 def test_a_best_so_far_that_never_moves_may_be_inherited(make_run):
     folder = make_run({f"epoch_{n}.pt": {"best_acc": 0.9} for n in (3, 4)})
     assert "an earlier, deleted checkpoint" in trainvet.compare(folder).best.reason
+
+
+def test_the_table_cannot_command_a_terminal(make_run):
+    from trainvet.commands.compare.csv_table import to_csv
+
+    folder = make_run({"a.pt": {"metrics": {"\x1b]0;title\x07_loss": 0.5}}})
+    assert rb"\x1b]0;title\x07_loss" in to_csv(trainvet.compare(folder))

@@ -83,6 +83,31 @@ def test_lightning_info(lightning_run):
     assert not alarms(trainvet.show(best_path))
 
 
+def test_lightning_weight_averaging_is_one_model(tmp_path):
+    lightning = pytest.importorskip("lightning", minversion="2.6")
+
+    class Model(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.net = nn.Linear(3, 4)
+
+        def training_step(self, batch):
+            return self.net(batch).square().mean()
+
+        def configure_optimizers(self):
+            return torch.optim.Adam(self.parameters())
+
+    averaging = lightning.pytorch.callbacks.WeightAveraging()
+    quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
+    trainer = lightning.Trainer(
+        default_root_dir=tmp_path, max_epochs=1, callbacks=[averaging], accelerator="cpu", **quiet
+    )
+    trainer.fit(Model(), torch.utils.data.DataLoader(torch.randn(8, 3), 4))
+    result = trainvet.info(tmp_path)
+    assert result.parameters == 16
+    assert [w["path"] for w in result.weights] == [["state_dict"], ["current_model_state"]]
+
+
 @pytest.fixture(scope="module")
 def trainer_run(tmp_path_factory):
     import transformers

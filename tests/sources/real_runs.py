@@ -115,4 +115,4 @@ if __name__ == "__main__":
             run_fsdp(folder, rank)
             os._exit(0)
     run_in_one_process(folder)
-    sys.exit(any([os.waitpid(child, 0)[1] for child in children]))
+    sys.exit(sum(os.waitpid(child, 0)[1] != 0 for child in children))

@@ -31,6 +31,8 @@ RUNS = {
     "zero2": ("global_step4", 2, None),
     "zero3": ("global_step4", 2, None),
 }
+# Without one of these, the folder is still a valid checkpoint.
+OPTIONAL = ("pytorch_model_1.bin", "pytorch_model_fsdp.bin", "model_index.json")
 NEVER_READ = ("config.json", "README.md")  # by their ends
 
 
@@ -94,7 +96,7 @@ def test_a_final_model_that_was_loaded_back_has_the_metrics_of_its_weights(runs)
 
 
 def test_the_folder_of_a_run_without_a_final_model_is_no_broken_checkpoint(runs):
-    with pytest.raises(trainvet.TrainvetError, match="checkpoint-2, checkpoint-4.*`compare`"):
+    with pytest.raises(trainvet.TrainvetError, match=r"checkpoint-2, checkpoint-4.*`compare`"):
         trainvet.show(runs / "fsdp")
 
 
@@ -159,7 +161,12 @@ def test_every_command_tells_of_every_spoilt_file(name, runs, tmp_path, request)
         data = file.read_bytes()
         spoilt = {"cut": data[: len(data) // 2], "empty": b"", "pointer": LFS_POINTER}
         spoilt["zeros"] = bytes(len(data))
-        if "model" in str(file.relative_to(checkpoint)) and "model_1" not in file.name:
+        is_twice = name == "fsdp_full" and file.name == "model.safetensors"
+        if (
+            not is_twice
+            and "model" in str(file.relative_to(checkpoint))
+            and file.name not in OPTIONAL
+        ):
             spoilt["deleted"] = None  # of any other part, only the other checkpoints can tell
         for turn, (how, content) in enumerate(spoilt.items()):
             # To save time, each command gets one way to spoil each file, in rotation.
