@@ -147,6 +147,13 @@ def test_a_head_replaced_after_the_optimizer_was_built():
     assert plan(live, ignore=["not-optimized", "stale-parameter"]).ignored == 2
 
 
+def test_a_model_that_moves_to_its_device_stays_on_the_meta_device():
+    built = []
+    planned = plan(lambda: built.append(Net().to("cpu", torch.half).cuda()) or built[0], meta=True)
+    assert planned.parameters == plan(Net).parameters
+    assert (built[0].head.weight.is_meta, built[0].head.weight.dtype) == (True, torch.half)
+
+
 def test_nothing_to_train():
     live = setup()
     live["model"].requires_grad_(False)

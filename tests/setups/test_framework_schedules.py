@@ -56,13 +56,35 @@ def test_a_scheduler_that_is_built_on_a_wrapped_optimizer(accelerator):
         assert planned.rates == [train(model, *rest, 20)]
 
 
+@pytest.mark.parametrize("is_safe", [True, False])
+def test_resuming_from_save_state(accelerator, tmp_path, is_safe):
+    first, second = accelerator.prepare(*parts()), accelerator.prepare(*parts())
+    train(*first, 3)
+    train(*second, 7)
+    accelerator.save_state(tmp_path, safe_serialization=is_safe)
+    model, *rest = parts()
+    result = dryload(tmp_path, (nn.DataParallel(model), *rest))
+    assert (result.findings, result.loader) == ((), "accelerator.load_state")
+    assert "model_1, optimizer_1" in [entry.check for entry in result.skipped]
+    assert [code for _, code, _ in alarms(dryload(tmp_path, model[:1]))] == (
+        [] if is_safe else ["unexpected-keys"]
+    )
+    train(*first, 2)
+    accelerator.load_state(tmp_path)
+    assert result.next_rates == [train(*first, 5)]
+    for file in tmp_path.glob("*model*"):
+        file.unlink()
+    assert found(dryload(tmp_path, parts())) == [("error", "no-weights", None)]
+
+
 class Module(lightning.LightningModule):
     def __init__(self, configure):
         super().__init__()
         self.body, self.head, self.configure = nn.Linear(2, 2), nn.Linear(2, 1), configure
-        self.rates = []
+        self.rates, self.hparams.lr = [], 0.1
 
     def configure_optimizers(self):
+        self.hparams.is_configured = True
         self.kept = self.configure(self)
         return self.kept
 
@@ -111,7 +133,7 @@ def by_step(module, **options):
 def test_the_rates_are_those_of_lightnings_trainer(tmp_path, configure, every, expected):
     module = Module(configure)
     planned = plan(module, epochs=4, steps_per_epoch=3)
-    assert module.body.weight.requires_grad
+    assert (module.body.weight.requires_grad, module.hparams) == (True, {"lr": 0.1})
     assert (hasattr(module, "kept"), module._trainer) == (False, None)
     fit(module, tmp_path)
     assert planned.rates == [module.rates[::every]]

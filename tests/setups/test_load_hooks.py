@@ -117,6 +117,16 @@ def test_a_key_that_is_no_tensor(save):
     assert dryload(save({"model": model.state_dict(), "palette": [0, 255]}), model).findings == ()
 
 
+def test_lora_layers_of_ones_own_hide_no_missing_weight(save):
+    names = ("frozen", "lora_down", "lora_up")
+    blocks = (nn.ModuleDict({name: nn.Linear(2, 2) for name in names}) for _ in range(4))
+    state = (model := nn.Sequential(*blocks)).state_dict()
+    adapter = dryload(save({k: v for k, v in state.items() if "lora" in k}), model)
+    assert (adapter.findings, adapter.loader) == ((), "load_state_dict(strict=False)")
+    del state["2.frozen.weight"]
+    assert dryload(save(state), model).missing == ["2.frozen.weight"]
+
+
 def network(width=8, words=20, classes=2):
     return nn.Sequential(
         nn.Embedding(words, width), nn.Linear(width, width), nn.Linear(width, classes)

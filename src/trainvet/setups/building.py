@@ -10,6 +10,7 @@ from torch import nn
 
 from trainvet.core.errors import TargetError, UserCodeError
 from trainvet.setups.frameworks import FRAMEWORKS
+from trainvet.setups.model_copy import StayOnMeta
 from trainvet.setups.setup import RunLength, Setup
 from trainvet.user_code.calling import BuiltTarget, build_target
 from trainvet.user_code.random_state import fork_random_state
@@ -57,7 +58,7 @@ def _build(
 
 @contextmanager
 def _meta_device() -> Iterator[None]:
-    with torch.device("meta"), warnings.catch_warnings():
+    with torch.device("meta"), StayOnMeta(), warnings.catch_warnings():
         # A target that loads pretrained weights would warn once for each of them.
         warnings.filterwarnings("ignore", "for .*: copying from a non-meta parameter")
         yield

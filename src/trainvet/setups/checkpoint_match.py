@@ -21,7 +21,13 @@ from trainvet.setups.lr_curve import DryRun, can_follow
 from trainvet.setups.setup import UNKNOWN_NAME, Setup
 from trainvet.setups.storable_values import StateReader
 from trainvet.setups.weight_loader import WeightLoader
-from trainvet.setups.weight_match import WeightMatch, match_weights, save_format, saved_part
+from trainvet.setups.weight_match import (
+    WeightMatch,
+    live_entries,
+    match_weights,
+    save_format,
+    saved_part,
+)
 from trainvet.setups.weight_renames import suggest_rename
 from trainvet.sources import open_source
 from trainvet.user_code.tracebacks import Failure
@@ -33,9 +39,13 @@ _PER_ELEMENT = ("exp_avg", "exp_avg_sq", "momentum_buffer", "square_avg", "sum",
 class CheckpointMatch:
     """`optimizer` is None unless both the checkpoint and the set-up have one."""
 
-    def __init__(self, checkpoint: Checkpoint, setup: Setup) -> None:
+    def __init__(self, checkpoint: Checkpoint, setup: Setup, *, has_lost_weights: bool) -> None:
         self.checkpoint, self.setup = checkpoint, setup
-        found = match_weights(checkpoint, setup.model)
+        self.has_lost_weights = has_lost_weights
+        if has_lost_weights:  # which is a finding, and no mistake of the call
+            found = WeightMatch(live_entries(setup.model, unwrap=True), {}, ())
+        else:
+            found = match_weights(checkpoint, setup.model)
         self.loader = loader = _choose_loader(checkpoint, found, setup)
         as_saved = replace(found, live=loader.entries())
         self.weights = loader.load(as_saved)
@@ -88,12 +98,14 @@ class OptimizerMatch:
         self.resized = set(weights.mismatched)  # parameters that `shape-mismatch` reports
         self.candidates = closest_optimizers(checkpoint, setup)
         if loader and (fixed := loader.optimizer_path(weights.path)):
-            self.candidates = [o for o in self.candidates if o.path == fixed] or self.candidates
+            at_path = [o for o in checkpoint.structure.optimizers if o.path == fixed]
+            self.candidates = at_path or self.candidates
         self.saved = saved = next(iter(self.candidates), None)
         self.path = saved.path if saved else ()
         self.live_parameters = _live_parameters(setup)
         self.saved_parameters = _saved_parameters(saved, setup) if saved else []
-        if loader and saved and _is_keyed_by_name(saved):
+        self.is_loaded_by_name = bool(loader and saved and _is_keyed_by_name(saved))
+        if self.is_loaded_by_name:
             _sort_like(self.saved_parameters, self.live_parameters)
         self.groups = [StateReader().entries(g, self.path) for g in saved.groups] if saved else None
         scheduler_path, self.scheduler = self._read_scheduler()

@@ -31,11 +31,17 @@ def copy_sharing_values(model: nn.Module) -> Any:
 
 
 class StayOnMeta(TorchFunctionMode):
-    """While it is active, code that moves a meta tensor to the CPU gets the same tensor."""
+    """While it is active, code that moves a meta tensor to a device gets a meta tensor."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is torch.Tensor.cpu and args[0].is_meta:
+        if func in (torch.Tensor.cpu, torch.Tensor.cuda) and args[0].is_meta:
             return args[0]
+        if func is torch.Tensor.to and args[0].is_meta:
+            asked = (*args[1:], *(kwargs or {}).values())
+            dtypes = (value.dtype if isinstance(value, torch.Tensor) else value for value in asked)
+            return args[0].to(
+                next((d for d in dtypes if isinstance(d, torch.dtype)), args[0].dtype)
+            )
         return func(*args, **kwargs or {})
 
 
@@ -57,6 +63,8 @@ class _Copier:
             return value
         if type(value) in (dict, OrderedDict, defaultdict, list, set, tuple):
             return self._container(value, depth + 1)
+        if isinstance(value, dict) and not isinstance(value, OrderedDict | defaultdict):
+            return self._attribute_dict(value, depth + 1)
         if isinstance(value, FunctionType | MethodType | partial | weakref.ref):
             return self._callable(value, depth + 1)
         kind: Any = type(value)
@@ -96,6 +104,14 @@ class _Copier:
         made = self._remember(value, copy.copy(value))
         for key in value if isinstance(value, dict) else range(len(value)):
             made[key] = self.copy(value[key], depth)
+        return made
+
+    def _attribute_dict(self, value: Any, depth: int) -> Any:
+        """Such as Lightning's hparams. Its own methods are avoided, since it may be read-only."""
+        made = self._remember(value, dict.__new__(type(value)))
+        dict.update(made, {key: self.copy(item, depth) for key, item in dict.items(value)})
+        if type(value).__dictoffset__:  # it has attributes too
+            vars(made).update({name: self.copy(item, depth) for name, item in vars(value).items()})
         return made
 
     def _callable(self, value: Any, depth: int) -> Any:

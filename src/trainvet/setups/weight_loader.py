@@ -8,7 +8,7 @@ from typing import Any
 from torch import nn
 
 from trainvet.checkpoints.checkpoint import Checkpoint
-from trainvet.core.tree import Path
+from trainvet.core.tree import Fields, Path
 from trainvet.setups.load_hooks import after_load_hooks
 from trainvet.setups.weight_match import LiveEntry, WeightMatch, live_entries
 from trainvet.setups.wrappers import layer_named, unwrap
@@ -20,7 +20,6 @@ class WeightLoader:
     name = "load_state_dict"
     suggests_renames = True
     follows_moved_layers = True  # whether layers may be paired by their shapes
-    needs_torch_load = True  # whether the user opens the file, and so meets torch.load's refusals
     is_for_adapter = False
     accepts_tied = False  # whether a tied weight may be saved under only one of its names
     assumptions: tuple[str, ...] = ()
@@ -54,6 +53,11 @@ class WeightLoader:
     def optimizer_path(self, weights: Path) -> Path | None:
         """Return where it takes the optimizer's state from, if that is fixed."""
         return None
+
+
+def is_folder(checkpoint: Checkpoint) -> bool:
+    """Return whether the checkpoint's keys are the files of a folder."""
+    return isinstance(checkpoint.root, Fields) and checkpoint.root.type_name == "folder"
 
 
 def folder_of(checkpoint: Checkpoint, weights: Path) -> str:

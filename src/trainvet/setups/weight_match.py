@@ -1,6 +1,7 @@
 """Pair a file's weights with a model's, by name and shape. No values are read."""
 
 import math
+import re
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -21,6 +22,7 @@ from trainvet.setups.groups import Shape, shape_of
 from trainvet.setups.wrappers import name_unwrapper
 
 EXTRA_STATE = "_extra_state"  # ends the key of what a module's get_extra_state gives
+_FLAT_PARAMETER = re.compile(r"(.*\.)?_?flat_param(_[0-9]+)?")
 _MAX_CANDIDATES = 32
 _TORCH_WRAPPERS = {PARALLEL_MODULE, COMPILED_MODULE}
 
@@ -75,6 +77,21 @@ class WeightMatch:
             if (saved := self.saved_shape(name) or ()) != entry.shape
             and (saved, entry.shape) != ((1,), ())  # torch takes one value for a scalar
         }
+
+    @cached_property
+    def ungathered(self) -> list[str]:
+        """The keys that hold what ZeRO-3 or FSDP leave on one rank: nothing, or a flat piece."""
+        return [
+            name
+            for name, (saved, live) in self.mismatched.items()
+            if len(saved) == 1 and name.endswith(("weight", "bias"))
+            if saved == (0,) or (sum(size > 1 for size in live) > 1 and saved[0] <= math.prod(live))
+        ]
+
+    @cached_property
+    def flat_parameters(self) -> list[str]:
+        """The keys under which FSDP has joined several weights."""
+        return [name for name in self.unexpected if _FLAT_PARAMETER.fullmatch(name)]
 
     @cached_property
     def matched(self) -> list[str]:

@@ -18,18 +18,19 @@ def data_order(match: CheckpointMatch) -> Outcomes:
     if not (match.has_saved_optimizer and _counts_steps(match)):
         return
     epoch = match.checkpoint.epoch.value
-    when = f"it was saved mid-epoch, at {rounded(epoch)}" if epoch and epoch % 1 else None
-    then = "a loader repeats the epoch's samples unless it is moved on to where it was"
-    yield Skipped(
-        "data order", f"{when or 'after a mid-epoch save'}, {'and ' if when else ''}{then}"
+    when = (
+        f"this save mid-epoch, at {rounded(epoch)}" if epoch and epoch % 1 else "a mid-epoch save"
     )
+    yield Skipped("data order", f"after {when}, a loader repeats samples unless it skips ahead")
 
 
 @check
 def other_parts(match: CheckpointMatch) -> Outcomes:
-    structure, paths = match.checkpoint.structure, []
-    if any(model.path == match.weights.path for model in structure.models):
-        paths += [model.path for model in structure.models if model.path != match.weights.path]
+    structure, document = match.checkpoint.structure, match.checkpoint.document
+    models = [model.path for model in structure.models]
+    models += [*(document.model_paths or ()), *document.copy_paths]
+    own = match.weights.path
+    paths = [path for path in dict.fromkeys(models) if own in models and path != own]
     if match.optimizer:
         paths += [o.path for o in structure.optimizers if o.path != match.optimizer.path]
     if names := [path_text(path) for path in paths if path]:
@@ -45,6 +46,8 @@ def assumptions(match: CheckpointMatch) -> Iterator[str]:
     yield from match.loader.assumptions
     if match.optimizer is None:
         return
+    if match.optimizer.is_loaded_by_name:
+        yield "The optimizer's state is loaded by name, as FSDP and set_optimizer_state_dict do."
     if match.setup.stepping.go_to:
         if (position := match.optimizer.next_position) is not None:
             unit = match.setup.stepping.unit

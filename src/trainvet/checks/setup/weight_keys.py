@@ -6,6 +6,7 @@ import re
 from typing import TYPE_CHECKING
 
 from trainvet.checks.files.damage import NO_DATA
+from trainvet.checks.files.weights import EMPTY_WEIGHTS
 from trainvet.conventions.layer_names import summarize_names
 from trainvet.core.tensor import Tensor
 from trainvet.core.text import count, listing, percent
@@ -38,21 +39,27 @@ SHAPE_MISMATCH = FindingType(
 )
 _POP_KEYS = "leave them out: pop them from the state dict, and load it with strict=False"
 _LOAD_WEIGHTS = "leave them out: trainvet.training.load_weights(model, path, strict=False)"
-_NOT_GATHERED = (
-    "They were saved while ZeRO-3 or FSDP had them split over the ranks, so their values are not "
-    "in this file. Consolidate the shards (zero_to_fp32.py, accelerate merge-weights), or gather "
-    "the weights and save again."
-)
-_FLAT_PARAMETER = re.compile(r"(.*\.)?_?flat_param(_[0-9]+)?")
 _EMBEDDING = re.compile(r"emb|\b(wte|wpe|shared|lm_head)\b")
 _MAX_SHAPE_CHANGES = 3
 _MIN_SHARE_KEPT = 0.8
 
 
 @check
+def not_gathered(match: CheckpointMatch) -> Outcomes:
+    weights = match.rename.result if match.rename else match.weights
+    if names := [*weights.ungathered, *weights.flat_parameters]:
+        message = (
+            f"{count(len(names), 'tensor')} saved empty or flattened: {summarize_names(names)}"
+        )
+        yield EMPTY_WEIGHTS(message, weights.path)
+
+
+@check
 def missing_keys(match: CheckpointMatch) -> Outcomes:
     weights, rename = match.weights, match.rename
     yield from weights.skipped
+    if match.has_lost_weights or weights.flat_parameters:  # another finding says where they are
+        return
     if new := [name for name in weights.missing if name in match.intended]:
         message = f"{count(len(new), 'key')} not in the file, as {match.loader.name} allows"
         hint = "They stay as the model is built. A new head needs training before it is used."
@@ -76,11 +83,7 @@ def missing_keys(match: CheckpointMatch) -> Outcomes:
         if left := rename.result.missing:
             message += f"; after the rename, still {summarize_names(left)}"
     cure = _rename_hint(rename) if rename else match.loader.missing_hint
-    yield MISSING_KEYS(message, weights.path, hint=_NOT_GATHERED if _is_flat(weights) else cure)
-
-
-def _is_flat(weights: WeightMatch) -> bool:
-    return any(map(_FLAT_PARAMETER.fullmatch, weights.unexpected))
+    yield MISSING_KEYS(message, weights.path, hint=cure)
 
 
 def _rename_hint(rename: SuggestedRename) -> str:
@@ -106,7 +109,8 @@ def unexpected_keys(match: CheckpointMatch) -> Outcomes:
         yield UNEXPECTED_KEYS(
             f"{message}: {summarize_names(head)}", weights.path, severity="note", hint=hint
         )
-    if keys := [name for name in weights.unexpected if name not in match.intended]:
+    explained = {*match.intended, *weights.flat_parameters}
+    if keys := [name for name in weights.unexpected if name not in explained]:
         message = f"the model has no place for {count(len(keys), 'key')}: {summarize_names(keys)}"
         yield UNEXPECTED_KEYS(message, weights.path, hint=_unexpected_hint(match, keys))
 
@@ -114,8 +118,6 @@ def unexpected_keys(match: CheckpointMatch) -> Outcomes:
 def _unexpected_hint(match: CheckpointMatch, keys: list[str]) -> str | None:
     if match.rename and not match.rename.result.unexpected:
         return "The rename above places them all."
-    if _is_flat(match.weights):
-        return "These are FSDP's flat parameters."
     if all(key in match.weights.plain_values for key in keys):
         return "They are no tensors, and a strict load fails on them. Pop them before loading."
     return match.loader.unexpected_hint
@@ -124,7 +126,7 @@ def _unexpected_hint(match: CheckpointMatch, keys: list[str]) -> str | None:
 @check
 def shape_mismatch(match: CheckpointMatch) -> Outcomes:
     weights = match.rename.result if match.rename else match.weights
-    if not weights.mismatched:
+    if not weights.mismatched or weights.ungathered:
         return
     changes: dict[str, list[str]] = {}
     for name, (saved, live) in weights.mismatched.items():
@@ -144,9 +146,6 @@ def shape_mismatch(match: CheckpointMatch) -> Outcomes:
 
 def _shape_hint(match: CheckpointMatch, weights: WeightMatch) -> str | None:
     """Leaving weights out is advised only where a head is being replaced."""
-    for saved, live in weights.mismatched.values():
-        if (0 in saved and 0 not in live) or (len(saved) == 1 and len(live) > 1):
-            return _NOT_GATHERED
     if match.loader.shape_hint:
         return match.loader.shape_hint
     kinds = {name: type(match.loader.layer_of(weights.live[name])) for name in weights.mismatched}

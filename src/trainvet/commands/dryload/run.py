@@ -7,6 +7,7 @@ from typing import Any, Unpack
 from trainvet.checkpoints.checkpoint import Checkpoint
 from trainvet.checks.files import damage, pickle_safety
 from trainvet.checks.files.folding import one_per_code
+from trainvet.checks.files.weights import conflicts_in_folder, no_weights
 from trainvet.checks.setup import CHECKS
 from trainvet.checks.setup.resume_limits import assumptions
 from trainvet.core.errors import errors_in
@@ -76,16 +77,21 @@ def dryload(
     from trainvet.setups.building import build_setup
     from trainvet.setups.checkpoint_match import CheckpointMatch
     from trainvet.setups.setup import RunLength
+    from trainvet.setups.weight_loader import is_folder
 
     name, setup = build_setup(target, target_options, meta=meta, run=RunLength())
     with errors_in(document.file):
         saved = Checkpoint(document)
-        match = CheckpointMatch(saved, setup)
+        lost = [*damage.file_damage(document), *no_weights(saved)]
+        has_lost_weights = bool(lost) and not saved.structure.weights
+        match = CheckpointMatch(saved, setup, has_lost_weights=has_lost_weights)
         checked = [
-            *damage.file_damage(document),
+            *lost,
+            *conflicts_in_folder(saved),
             *one_per_code(damage.unread_tensors((path, t.data) for path, t in saved.tensors)),
             *pickle_safety.runs_code(saved),
-            *(pickle_safety.refused_by_torch(saved) if match.loader.needs_torch_load else ()),
+            # A framework opens the files of its own folder, and allows what it saved in them.
+            *(() if is_folder(saved) else pickle_safety.refused_by_torch(saved)),
             *CHECKS.run(match),
             *saved.coverage.skipped,
         ]

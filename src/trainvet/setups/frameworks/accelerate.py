@@ -6,11 +6,11 @@ from dataclasses import replace
 from fractions import Fraction
 
 from trainvet.checkpoints.checkpoint import Checkpoint
-from trainvet.core.tree import Fields, Path
+from trainvet.core.tree import Path
 from trainvet.findings import Skipped
 from trainvet.setups.frameworks.framework import Framework, is_instance
 from trainvet.setups.setup import Setup
-from trainvet.setups.weight_loader import WeightLoader
+from trainvet.setups.weight_loader import WeightLoader, is_folder
 from trainvet.setups.weight_match import WeightMatch
 
 
@@ -33,7 +33,6 @@ class LoadState(WeightLoader):
     """It loads into the models as they were before `prepare`, and pairs files by their numbers."""
 
     name = "accelerator.load_state"
-    needs_torch_load = False
     accepts_tied = True
 
     def optimizer_path(self, weights: Path) -> Path:
@@ -42,8 +41,8 @@ class LoadState(WeightLoader):
 
 
 def _loader(checkpoint: Checkpoint, found: WeightMatch, setup: Setup) -> WeightLoader | None:
-    root = checkpoint.root
-    is_state = isinstance(root, Fields) and root.type_name == "folder" and "rng_state" in root
+    keys = checkpoint.parts if is_folder(checkpoint) else {}
+    is_state = "optimizer" in keys or "random_states" in keys
     return LoadState(setup.model, unwraps=True) if is_state else None
 
 

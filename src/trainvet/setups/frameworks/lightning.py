@@ -119,6 +119,7 @@ def _unwrapped(setup: Setup) -> Setup:
 
 class LoadFromCheckpoint(WeightLoader):
     name = "Lightning"
+    assumptions = ("The run resumes with ckpt_path. load_from_checkpoint takes the weights alone.",)
 
     def load(self, match: WeightMatch) -> WeightMatch:
         loaded = super().load(match)

@@ -25,7 +25,7 @@ _PREFIXES = (PREFIX, "base_model.")  # the second is that of prompt learning
 # Where PEFT's wrappers hold the layer that they replace.
 _WRAPPED = re.compile(r"\.(base_layer|original_module|modules_to_save)\b")
 _PROMPT = "prompt_embeddings"
-_METHODS = "lora|ia3|hada|lokr|oft|boft|vera|vblora|fourierft|hra|randlora|poly|adaption"
+_METHODS = "lora|ia3|hada|lokr|vera|vblora"  # others are known by their config, or by PEFT itself
 # The adapted layer, the adapter's tensor in it, and the rest. A prompt has no layer.
 _ADAPTER_KEY = re.compile(rf"(?:(.*?)\.)?((?:{_METHODS})_\w+|{_PROMPT})(\..*)?")
 
@@ -35,9 +35,10 @@ class AdapterLoader(WeightLoader):
 
     follows_moved_layers = False
     is_for_adapter = True
-    needs_torch_load = False
     accepts_tied = True
-    assumptions = ("The base model has the weights that the adapter was trained on.",)
+    assumptions: tuple[str, ...] = (
+        "The base model has the weights that the adapter was trained on.",
+    )
     missing_hint = "Give the adapter the target_modules and modules_to_save that it was saved with."
     unexpected_hint = f"PEFT drops them. {missing_hint}"
     shape_hint = (
@@ -85,6 +86,8 @@ class NewAdapterLoader(AdapterLoader):
                 name = f"{PREFIX}{layer}.{tensor}" if layer else tensor
                 adapter[name] = LiveEntry(name, None, _lora_shape(module, tensor, shape), name)
         super().__init__(model, "PeftModel.from_pretrained", adapter)
+        if not config:
+            self.assumptions += ("The adapter's config, which was not read, fits its weights.",)
 
     def load(self, match: WeightMatch) -> WeightMatch:
         loaded = super().load(match)
@@ -192,7 +195,7 @@ def adapter_loader(checkpoint: Checkpoint, found: WeightMatch, setup: Setup) -> 
     if not held and config is None:
         is_named = any(adapters.keys() & name.split(".") for name in found.saved)
         return WholeModelLoader(setup.model) if is_peft and not is_named else None
-    if _has_base_weights(found, held):
+    if _has_base_weights(found, held, has_config=config is not None):
         return None
     if not adapters:
         return NewAdapterLoader(model, found, config or {})
@@ -209,7 +212,7 @@ def adapter_loader(checkpoint: Checkpoint, found: WeightMatch, setup: Setup) -> 
     return max(loaders, key=lambda loader: loader.load(found).fraction)
 
 
-def _has_base_weights(found: WeightMatch, held: set[str]) -> bool:
+def _has_base_weights(found: WeightMatch, held: set[str], *, has_config: bool) -> bool:
     """An adapter's file may have biases and embeddings, but not most of the model's weights."""
     layers = {parts[1] for name in held if (parts := _ADAPTER_KEY.fullmatch(name)) and parts[1]}
     names = ("weight", "base_layer.weight", "linear.weight")
@@ -218,7 +221,8 @@ def _has_base_weights(found: WeightMatch, held: set[str]) -> bool:
         sum(name.endswith("weight") and not _ADAPTER_KEY.fullmatch(name) for name in side)
         for side in (found.saved.keys() - held, found.live)
     )
-    return 2 * saved > live and (not layers or 2 * len(whole) > len(layers))
+    is_adapter_of_small_model = has_config and layers and 2 * len(whole) <= len(layers)
+    return 2 * saved > live and not is_adapter_of_small_model
 
 
 FRAMEWORK = Framework(loader=adapter_loader)

@@ -52,7 +52,6 @@ class FromPretrained(WeightLoader):
     """Its conversions change with each release, so the real one is run, on the meta device."""
 
     name = "from_pretrained"
-    needs_torch_load = False
     follows_moved_layers = False
     accepts_tied = True
     assumptions = ("from_pretrained is given the target's config, and not the folder's.",)
@@ -117,9 +116,8 @@ class TrainerResume(WeightLoader):
     """`resume_from_checkpoint` calls load_state_dict with strict=False, and converts nothing."""
 
     name = "the Trainer's resume_from_checkpoint"
-    needs_torch_load = False
     accepts_tied = True
-    missing_hint = "The Trainer only logs this, and trains on. Check the model's class and config."
+    missing_hint = "Without FSDP, the Trainer only logs this. Check the model's class and config."
     unexpected_hint = "The Trainer drops them. Check the model's class and config."
 
     def __init__(self, model: nn.Module, pretrained: FromPretrained | None) -> None:
