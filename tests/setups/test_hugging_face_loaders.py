@@ -122,6 +122,31 @@ def test_the_trainer_resumes_without_from_pretraineds_conversions(tmp_path):
     saved = transformers.MixtralForCausalLM.from_pretrained(folder).state_dict()
     live = trainer.model.state_dict()
     assert {*result.missing} == {key for key in live if not live[key].equal(saved[key])}
+    advised = trainer_of(transformers.MixtralForCausalLM.from_pretrained(folder), tmp_path)
+    assert dryload(folder, advised).findings == ()
+    advised._load_from_checkpoint(str(folder))
+    assert all(value.equal(saved[key]) for key, value in advised.model.state_dict().items())
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_the_sharded_layout_of_fsdp(tmp_path):
+    from torch.distributed import checkpoint
+    from torch.distributed.checkpoint.state_dict import get_state_dict
+
+    trainer = trainer_of(bert("BertForMaskedLM"), tmp_path)
+    trainer.create_optimizer_and_scheduler(6)
+    weights, state = get_state_dict(trainer.model, trainer.optimizer)
+    checkpoint.save({"model": weights}, checkpoint_id=tmp_path / "pytorch_model_fsdp_0")
+    checkpoint.save({"optimizer": state}, checkpoint_id=tmp_path / "optimizer_0")
+    torch.save(trainer.lr_scheduler.state_dict(), tmp_path / "scheduler.pt")
+    trainer.state.save_to_json(tmp_path / "trainer_state.json")
+    model = bert("BertForMaskedLM")
+    result = dryload(tmp_path, trainer_of(model, tmp_path))
+    assert (result.findings, result.loaded_fraction, len(result.next_rates)) == ((), 1, 2)
+    assert "state-order" not in [entry.check for entry in result.skipped]
+    model.bert.embeddings.position_embeddings.requires_grad_(False)
+    (frozen,) = dryload(tmp_path, trainer_of(model, tmp_path)).findings
+    assert "no longer in it: bert.embeddings.position_embeddings.weight" in frozen.message
 
 
 def adapted(base=None, name="default", **options):

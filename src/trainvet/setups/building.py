@@ -33,14 +33,15 @@ def build_setup(
     built = _build_on_meta(target, options) if meta else _build(target, options, [])
     setup = _setup_of(built)
     name = type(setup.model).__name__ if isinstance(target, Mapping | list | tuple) else built.name
-    setup = _unwrapped(setup)
+    setup = unwrapped_setup(setup)
     for framework in FRAMEWORKS:
         if run is not None and setup.optimizer is None and framework.with_optimizer:
-            setup = _unwrapped(framework.with_optimizer(setup, run) or setup)
+            setup = unwrapped_setup(framework.with_optimizer(setup, run) or setup)
     return name, setup
 
 
-def _unwrapped(setup: Setup) -> Setup:
+def unwrapped_setup(setup: Setup) -> Setup:
+    """Return the set-up without the wrappers of any framework."""
     for framework in FRAMEWORKS:
         if framework.unwrapped:
             setup = framework.unwrapped(setup) or setup

@@ -71,7 +71,10 @@ def saved_learning_rates(match: OptimizerMatch) -> Outcomes:
         if was != now:
             was, now = saved.get("name", was), live.get("name", now)
             message = f"the saved schedule is {was}, and the live one is {now}"
-            hint = "Build the saved kind, or load the weights alone and start a new run."
+            hint = (
+                "Build the saved kind, or load the weights alone and start a new run. "
+                "trainvet.training.resume also takes another kind that gives the same rates."
+            )
             yield LR_MISMATCH(message, match.lr_path, severity="error", hint=hint)
             return
         if changes := list(_changed_settings(saved, live)):

@@ -147,7 +147,10 @@ def _loader(checkpoint: Checkpoint, found: WeightMatch, setup: Setup) -> WeightL
         pretrained = FromPretrained(setup.model, (config or {}).get("architectures"))
     is_of_trainer = isinstance(root, Fields) and "trainer_state" in root
     resumes = setup.optimizer is not None and bool(checkpoint.structure.optimizers)
-    if is_of_trainer and (resumes or pretrained is None):
+    # A model that was built from this very folder has its weights before the Trainer starts.
+    built_from = str(getattr(unwrap(setup.model), "name_or_path", ""))
+    is_loaded = bool(built_from) and os.path.realpath(built_from) == os.path.realpath(file)
+    if is_of_trainer and ((resumes and not is_loaded) or pretrained is None):
         return TrainerResume(setup.model, pretrained)
     return pretrained
 
