@@ -70,7 +70,7 @@ def test_a_batch_that_cannot_be_taken_apart_is_checked_whole():
         return {"values": torch.cat(rows(indices)) / (5 not in indices), "n": len(indices)}
 
     loader = DataLoader(Rows(packed), 4, collate_fn=lambda batch: batch)
-    result = audit(loader, against=loader)
+    result = audit(loader, against=loader, timeout=0)
     assert problems(result)[0] == ("inf", ("values",), (4, 5, 6, 7))
     assert "cannot be taken apart" in reasons(result, "leak")
 
@@ -95,18 +95,22 @@ def test_a_batch_sampler_as_the_sampler(batch_size):
         sampler = BatchSampler(data.SubsetRandomSampler(indices), 4, drop_last)
         return DataLoader(table, batch_size, sampler=sampler)
 
-    result = audit({"train": loader(range(7)), "val": loader(range(6, 12), True)}, classes=2)
+    result = audit(
+        {"train": loader(range(7)), "val": loader(range(6, 12), True)}, classes=2, timeout=0
+    )
     assert (result.checked, result.fields[0].shapes) == (7, [((3,), 7)])
     assert problems(result) == [
         ("label-range", (1,), (2,)),
         ("leak", None, (6,)),
         ("dropped-samples", None, None),
     ]
-    assert not audit({"train": loader(range(3, 7)), "val": loader(range(7, 12))}).findings
+    assert not audit(
+        {"train": loader(range(3, 7)), "val": loader(range(7, 12))}, timeout=0
+    ).findings
     assert trainvet.trace(loader(range(7)), batch_size=2).tensors[0].shape[-2:] == (2, 3)
 
 
 def test_without_batching_a_leak_could_hide_in_batches():
     loader = DataLoader(Made(3, lambda index: noise(index, 4, 2)), None)
     shifted = DataLoader(Made(3, lambda index: noise(index, 4, 2).roll(1, 0)), None)
-    assert "may be batches" in reasons(audit(loader, against=shifted), "leak")
+    assert "may be batches" in reasons(audit(loader, against=shifted, timeout=0), "leak")

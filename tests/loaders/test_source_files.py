@@ -79,14 +79,14 @@ def test_both_sides_of_a_leak_carry_their_files(frames):
 
 
 def test_a_leak_check_says_what_it_could_not_see(frames):
-    def why(train, val):
-        result = audit({"train": train, "val": val}, seed=0)
+    def why(train, val, timeout=0):
+        result = audit({"train": train, "val": val}, seed=1234, timeout=timeout)
         assert "leak" not in [code for code, _, _ in problems(result)]
         return reasons(result, "leak")
 
     train = Made(6, lambda index: noise(index, 4))
     clips = Made(2, lambda video: np.load(random.choice(frames[4 * video : 4 * video + 4])))
-    assert "other files each time" in why(clips, Made(2, lambda i: np.load(frames[10 + i])))
+    assert "other files each time" in why(clips, Made(2, lambda i: np.load(frames[10 + i])), 60)
     assert "other fields, shapes" in why(train, Made(6, lambda index: noise(index, 4)[:3]))
     assert "1 sample of val failed" in why(train, Made(3, lambda i: noise(9 + i, 4) * (1 // i)))
     assert "val is random" in why(train, Stream(6, lambda _: torch.rand(4), False))

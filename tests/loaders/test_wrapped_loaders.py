@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 import torch_geometric as pyg
+import transformers
 import webdataset as wds
 from loading import (
     PLAIN,
@@ -58,8 +59,8 @@ def test_a_subclass_may_repair_its_batches():
             return ((x, y - 1) for x, y in super().__iter__())
 
     dataset = Made(20, lambda index: (noise(index, 3), 1 + index % 2))
-    assert not audit(FromZero(dataset, 4, shuffle=True), classes=2).findings
-    assert problems(audit(DataLoader(dataset, 4), classes=2))
+    assert not audit(FromZero(dataset, 4, shuffle=True), classes=2, timeout=0).findings
+    assert problems(audit(DataLoader(dataset, 4), classes=2, timeout=0))
 
 
 def test_a_subclass_that_does_not_index_its_dataset():
@@ -112,7 +113,7 @@ def test_a_hugging_face_dataset_in_each_way_of_loading():
         DataLoader(table, None, sampler=by_lists),
         DataLoader(table.to_iterable_dataset().with_format("torch"), 4),
     ):
-        assert problems(audit(loader)) == [("inf", ("x",), (5,))]
+        assert problems(audit(loader, timeout=0)) == [("inf", ("x",), (5,))]
 
 
 def test_datapipes():
@@ -156,10 +157,10 @@ def test_graphs():
     expected = next(iter(pyg.loader.DataLoader(dataset, 4))).edge_index
     (edges,) = (t for t in trainvet.trace(dataset).tensors if "edge_index" in t.path)
     assert (edges.shape, edges.stats.max) == (expected.shape, expected.max())
-    assert problems(audit(dataset)) == [("duplicates", None, (1, 3))]  # by their edges
+    assert problems(audit(dataset, timeout=0)) == [("duplicates", None, (1, 3))]  # by their edges
     assert trainvet.trace(graphs[0]).tensors[0].shape == (5, 2)
     whole = pyg.data.Data(noise(0, 5, 2), ring)
-    result = audit([pyg.loader.RandomNodeLoader(whole, 2) for _ in range(2)])
+    result = audit([pyg.loader.RandomNodeLoader(whole, 2) for _ in range(2)], timeout=0)
     assert not result.findings and "only indices" in reasons(result, "leak")
 
 
@@ -168,7 +169,7 @@ def test_loaders_that_come_with_a_model():
     optimizer = torch.optim.SGD(model.parameters(), 0.1)
     train, val = DataLoader(PLAIN, 2), DataLoader(FAULTY, 3)
     for built in (
-        (model, optimizer, None, train, val),
+        (model, transformers.GPT2Config(), optimizer, None, train, val),
         (model, optimizer, {"train": train, "val": val}),
         (model, (train, val)),
         (PLAIN, train, FAULTY, val),
@@ -176,6 +177,6 @@ def test_loaders_that_come_with_a_model():
     ):
         sizes = [trainvet.trace(built, split=s).tensors[0].shape[0] for s in ("train", "val")]
         assert sizes == [2, 3]
-    for built in (model, (model, optimizer)):
+    for built in (model, (model, transformers.GPT2Config(), optimizer)):
         with pytest.raises(TrainvetError, match="and no data"):
             trainvet.trace(built)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from itertools import chain, count, islice
 from typing import Any
@@ -11,7 +11,7 @@ from trainvet.conventions.frameworks import FRAMEWORKS, torch_geometric
 from trainvet.conventions.frameworks.framework import Splits
 from trainvet.core.errors import TargetError
 from trainvet.core.text import listing
-from trainvet.loaders.wrappers import held_loaders, loader_in
+from trainvet.loaders.wrappers import loader_in
 
 _SPELLINGS = {
     "train": ("train", "training", "trn", "fit"),
@@ -81,9 +81,10 @@ def is_data(value: object) -> bool:
     if _is_model_or_optimizer(value):
         return False
     # An object that is both iterable and indexable may be a batch, unless it is Hugging Face's.
-    return hasattr(value, "column_names") or (
-        hasattr(type(value), "__iter__") != hasattr(type(value), "__getitem__")
-    )
+    if hasattr(value, "column_names"):
+        return True
+    is_config = hasattr(type(value), "to_dict")  # which iterates over its keys
+    return not is_config and hasattr(type(value), "__iter__") != hasattr(type(value), "__getitem__")
 
 
 def splits_of(value: Any, name: str) -> Splits | None:
@@ -130,16 +131,14 @@ def _is_certainly_data(value: object) -> bool:
 
 
 def _beside_loaders(parts: Iterable[Any]) -> Callable[[Any], bool]:
-    """Return a test for what is no split beside these loaders: their datasets, or a config."""
+    """Return a test for what is no split beside these loaders: their datasets, or a vocabulary."""
     loaders = [loader for loader in map(loader_in, parts) if loader is not None]
 
     def is_no_split(part: Any) -> bool:
         if any(part is loader.dataset for loader in loaders):
             return True
-        is_source = _is_certainly_data(part) or isinstance(part, list | Iterator)
-        is_source = is_source or hasattr(part, "column_names") or bool(held_loaders(part))
-        has_batches = hasattr(type(part), "__iter__") and hasattr(type(part), "__len__")
-        return bool(loaders) and not (is_source or has_batches)
+        is_source = hasattr(type(part), "__iter__") or is_torch_data(part)
+        return bool(loaders) and not is_source
 
     return is_no_split
 

@@ -35,6 +35,8 @@ def duplicates(probed: ProbedLoader) -> Outcomes:
     by_file, groups = probed.duplicates
     if probed.is_random and not by_file:
         yield DUPLICATES.skipped(IS_RANDOM.format("the data"))
+    elif sample_pass.has_unsplit_batches:
+        yield DUPLICATES.skipped("some batches cannot be taken apart into samples")
     if not groups:
         return
     examples = [" = ".join(map(str, g if len(g) <= 4 else (*g[:4], "…"))) for g in groups]
