@@ -9,6 +9,7 @@ from functools import cache, partial
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from trainvet.core.text import printable
 from trainvet.pictures.colouring import heat_colours
 from trainvet.pictures.sheets import Colour, Grid, Panel, Sheet, Tile
 
@@ -33,7 +34,7 @@ def _font(size: int, bold: bool = False) -> ImageFont.FreeTypeFont | ImageFont.I
 
 
 def _wrapped(text: str, size: int, width: int, max_lines: int) -> list[str]:
-    text = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text[:2000])
+    text = printable(text[:2000])
     lines: list[str] = []
     while text and len(lines) < max_lines:
         ellipsis = "…" if len(lines) == max_lines - 1 else ""
