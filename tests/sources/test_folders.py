@@ -141,6 +141,13 @@ def test_a_zeroed_tail_loses_the_tensors_in_it(dtype, share):
     assert lost == sorted(weights)[int(3 * share) :]
 
 
+def test_a_model_of_nothing_but_zeros_was_never_written():
+    zeros = {name: torch.zeros(48, 40) for name in block()}
+    write("a.safetensors", zeros | {"h.0.ln_1.weight": torch.zeros(40)})
+    write("b.safetensors", zeros)
+    assert set(codes(info("a.safetensors"))) == {"truncated"} and not info("b.safetensors").findings
+
+
 def padded(rows, columns):
     return torch.nn.functional.pad(torch.randn(64, 300), (0, columns, 0, rows))
 
@@ -156,6 +163,8 @@ def padded(rows, columns):
         {"z.bias": torch.cat([torch.randn(700), torch.zeros(700)])},
         {"z.weight": torch.randn(64, 600).triu().flip(1)},
         {"z": padded(0, 300)},
+        {"z": torch.randn(8, 900).index_fill(0, torch.tensor(7), 0).view(-1).roll(-50).view(8, -1)},
+        {"y.lora_A.weight": torch.randn(8, 64).tril(55), "y.lora_B.weight": torch.zeros(64, 8)},
     ],
 )
 def test_zeros_by_design_are_no_zeroed_tail(last):
@@ -307,3 +316,96 @@ def test_mmengine_may_keep_the_best_of_several_metrics():
         saved = {"meta": {"epoch": epoch}, "message_hub": {"runtime_info": best}}
         write(f"run/{name}.pth", saved | {"state_dict": block()})
     assert compare("run").best.file == "run/best_coco_mAP_epoch_2.pth"
+
+
+NAN_WEIGHTS = {"fc.weight": torch.full((2, 2), math.nan)}
+
+
+def trainer_folder(folder, step, weights="model.safetensors", **scores):
+    state = {"global_step": step, "log_history": [{"step": step, **scores}]}
+    write(f"{folder}/trainer_state.json", state)
+    write(f"{folder}/optimizer.pt", torch.optim.SGD([torch.ones(1)], 0.1).state_dict())
+    write(f"{folder}/{weights}", block())
+
+
+def test_subfolders_beside_a_final_model_are_checkpoints_of_their_own():
+    trainer_folder("run", 2, eval_loss=2.0)
+    trainer_folder("run/checkpoint-2", 2, eval_loss=2.0)
+    trainer_folder("run/kept", 1, eval_loss=1.0)
+    trainer_folder("run/stage2", 9)
+    write("run/stage2/checkpoint-9/model.safetensors", NAN_WEIGHTS)
+    result = deep("run")
+    assert result.best.file == "run/kept" and "stage2/checkpoint-9" in result.first_bad.file
+
+
+def pipeline(folder):
+    models = {"unet": ["diffusers", "UNet2DModel"], "vae": ["diffusers", "AutoencoderKL"]}
+    write(f"{folder}/model_index.json", models | {"safety_checker": [None, None]})
+    for name in models:
+        write(f"{folder}/{name}/diffusion_pytorch_model.safetensors", block())
+
+
+def test_a_variant_in_the_final_pipeline_of_a_run_is_listed():
+    pipeline("run")
+    trainer_folder("run/checkpoint-2", 2)
+    write("run/unet/diffusion_pytorch_model.fp16.safetensors", NAN_WEIGHTS)
+    assert "unet/diffusion_pytorch_model.fp16.safetensors" in reasons(deep("run"))
+
+
+def test_a_pipeline_with_an_empty_subfolder_has_lost_a_model():
+    pipeline("a")
+    os.remove("a/vae/diffusion_pytorch_model.safetensors")
+    assert [(f.code, "vae/" in f.message) for f in info("a").findings] == [("truncated", True)]
+
+
+@EVERY
+@pytest.mark.parametrize("name", ["model.pt", "mm_projector.bin"])
+def test_a_trainer_may_save_its_weights_under_another_name(command, name):
+    trainer_folder("checkpoint-2", 2, name)
+    assert not alarms(command("checkpoint-2")) and info("checkpoint-2").parameters == 3 * 48 * 40
+
+
+@pytest.mark.parametrize(
+    "pattern", ["run/global_step_{}/actor/rank_{}.pt", "run/iter_{}/a/{}.pt", "run/{}_net_{}.pth"]
+)
+def test_the_last_good_file_is_not_of_the_save_that_went_bad(pattern):
+    for step, rank in [(10, 0), (10, 1), (20, 0)]:
+        write(pattern.format(step, rank), block())
+    write(pattern.format(20, 1), NAN_WEIGHTS)
+    assert deep("run").last_good == pattern.format(10, 1)
+
+
+def test_a_killed_save_is_not_the_one_to_resume_from_and_keeps_its_place():
+    names = [f"run/checkpoints/checkpoint_{number}" for number in range(3)]
+    for name in names:
+        write(f"{name}/model.safetensors", block())
+    for name in names[:2]:
+        write(f"{name}/optimizer.bin", torch.optim.SGD([torch.ones(1)], 0.1).state_dict())
+    result = deep("run")
+    assert [row.file for row in result.checkpoints] == names and result.last_good == names[1]
+    assert [(f.code, f.file) for f in result.findings] == [("incomplete", names[2])]
+
+
+def test_a_save_without_weights_is_told_but_not_a_folder_of_samples():
+    for epoch in (1, 2):
+        write(f"run/epoch_{epoch}/config.json", {})
+    write("run/epoch_1/model.safetensors", block())
+    write("run/epoch_3/sample.png", b"")
+    os.mkdir("run/epoch_4")
+    result = compare("run")
+    assert [f.file for f in result.findings] == ["run/epoch_2"] and "epoch_4/" in reasons(result)
+
+
+def test_an_index_of_something_else_does_not_make_a_model():
+    names = epochs()
+    write("run/vocab.index.json", {"a": 1})
+    assert [row.file for row in compare("run").checkpoints] == names
+
+
+def test_numbered_models_are_saves_unless_accelerate_wrote_them():
+    write("run/config.json", {})
+    for name in ("model", "model_1", "model_2"):
+        write(f"run/{name}.safetensors", block())
+    assert len(compare("run").checkpoints) == 3
+    write("run/random_states_0.pkl", {"step": 0})
+    assert info("run").parameters == 3 * 3 * 48 * 40

@@ -54,12 +54,19 @@ class Checkpoint(FileIndex):
         return isinstance(root, Fields) and any(test(root, file, value) for test in tests)
 
     @property
+    def is_folder(self) -> bool:
+        """Whether its top-level keys are the files of a folder."""
+        return isinstance(self.root, Fields) and self.root.type_name == "folder"
+
+    @property
     def parts(self) -> dict[str, bool]:
         """The name of each of its parts, and whether that is a model."""
         models = {path[0] for path in self.document.model_paths or () if path}
-        if not (isinstance(self.root, Fields) and self.root.type_name == "folder"):
+        if not (isinstance(self.root, Fields) and self.is_folder):
             return {"model": True} if self.structure.weights else {}
-        return {re.sub(_VARYING_NUMBER, "", key_text(key)): key in models for key in self.root}
+        unopened = {name[:-1]: False for name in self.document.unopened if name.endswith("/")}
+        names = {key: re.sub(_VARYING_NUMBER, "", key_text(key)) for key in self.root}
+        return unopened | {name: key in models for key, name in names.items()}
 
     @cached_property
     def metrics(self) -> Metrics:

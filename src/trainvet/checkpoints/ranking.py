@@ -11,10 +11,11 @@ from typing import Any, NamedTuple
 
 from trainvet.checkpoints.plain_values import values_equal
 from trainvet.conventions import metric_names
+from trainvet.conventions.file_names import read_name
 from trainvet.conventions.metric_names import Mode, is_best_so_far
 from trainvet.conventions.name_words import word_set
 from trainvet.core.errors import UsageError
-from trainvet.core.file_names import name_pattern
+from trainvet.core.file_names import NUMBERED_SAVE, common_folder, name_pattern
 from trainvet.core.text import listing, natural_key
 from trainvet.core.urls import file_name, parent
 from trainvet.findings import json_value
@@ -42,6 +43,7 @@ class CheckpointRow:
     lacks_weights: bool = field(default=False, repr=False)  # that it should have
     # Whether every value of its weights was read, or of its tensors if it has no weights.
     is_measured: bool = field(default=False, repr=False)
+    is_training_state: bool = field(default=False, repr=False)  # a folder with an optimizer
     has_tensors: bool = field(default=False, repr=False)
     settings: dict[str, Any] = field(default_factory=dict, repr=False)
     monitors: dict[str, tuple[Mode | None, str]] = field(default_factory=dict, repr=False)
@@ -119,9 +121,16 @@ def last_good(rows: Sequence[CheckpointRow], first_bad: str | None) -> str | Non
     before = rows_before(rows, first_bad) if first_bad else rows
     good = [r for r in before if r.is_valid and r.is_checked and r.has_weights == has_weights]
     # Training resumes from a folder with an optimizer, not from the model exported beside it.
-    series = {name_pattern(row.file) for row in good if "optimizer" in row.parts}
-    good = [row for row in good if name_pattern(row.file) in series] or good
+    good = [row for row in good if row.is_training_state] or good
     return good[-1].file if good else None
+
+
+def forget_save_counts(rows: Sequence[CheckpointRow]) -> None:
+    """If whole checkpoints show that the number in their names is no step, it is none in any."""
+    counted = {name_pattern(row.file) for row in rows if row.is_training_state and row.step is None}
+    for row in rows:
+        if name_pattern(row.file) in counted and row.step == read_name(row.file).step:
+            row.step = None
 
 
 def in_training_order(rows: Sequence[CheckpointRow]) -> list[CheckpointRow]:
@@ -150,10 +159,21 @@ def in_training_order(rows: Sequence[CheckpointRow]) -> list[CheckpointRow]:
 
 
 def rows_before(rows: Sequence[CheckpointRow], file: str) -> list[CheckpointRow]:
-    """Return the earlier rows, except those of the same epoch and step, as of a GAN's networks."""
+    """Return the earlier rows, except those of the same save, such as a GAN's or another rank's."""
     index = [row.file for row in rows].index(file)
     time = _time(rows[index])
-    return [row for row in rows[:index] if time == (None, None) or _time(row) != time]
+    if time != (None, None):
+        return [row for row in rows[:index] if _time(row) != time]
+    shared = common_folder([row.file for row in rows])
+    save = _save_in_path(file.removeprefix(shared))
+    earlier = ((row, _save_in_path(row.file.removeprefix(shared))) for row in rows[:index])
+    return [row for row, other in earlier if save is None or other != save]
+
+
+def _save_in_path(path: str) -> str | None:
+    """Return the start of global_step_20/actor/rank_0.pt or of 20_net_G.pth that names its save."""
+    match = re.match(rf"(?:(.*[/\\])?{NUMBERED_SAVE}[/\\]|(.*[/\\])?[0-9]+_(?=[^/\\]*\Z))", path)
+    return match[0] if match else None
 
 
 def _time(row: CheckpointRow) -> tuple[float | None, float | None]:

@@ -21,6 +21,7 @@ _METRIC = r"""(?x)
 _BEFORE_A_METRIC = (
     r"^(.*_)?((epoch|step|iter|ep)_?)?[0-9]+_|^((model|checkpoint|ckpt|weights|best)_)+"
 )
+_STEP_FOLDER_ABOVE = r"[/\\]global_step_?([0-9]{1,15})[/\\][^/\\]+[/\\][^/\\]+\Z"
 
 
 class NameFacts(NamedTuple):
@@ -38,6 +39,8 @@ def read_name(path: str) -> NameFacts:
     if re.fullmatch(NUMBERED_SAVE, folder) and epoch is None and step is None:
         # A Trainer numbers its folders by step. A file of that name, as timm's, counts epochs.
         epoch, step = _epoch_and_step(folder.replace("checkpoint", "step").replace("ckpt", "step"))
+    if epoch is None and step is None:  # verl keeps each model in a subfolder of the step's
+        step = next((int(n) for n in re.findall(_STEP_FOLDER_ABOVE, path)), None)
     metrics = {}
     for match in re.finditer(_METRIC, name):
         metric = re.sub(_BEFORE_A_METRIC, "", match["name"])

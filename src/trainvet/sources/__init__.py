@@ -24,10 +24,10 @@ if TYPE_CHECKING:
     from trainvet.sources.layouts.runs import Found
 
 
-def open_source(source: object, *, lists_rest: bool = True) -> Document:
+def open_source(source: object, *, is_run: bool = False) -> Document:
     """Return the document for a path, a URL or a live object.
 
-    Without `lists_rest`, the caller accounts for the files of a folder that are not read.
+    With `is_run`, the caller accounts for what the folder holds beside this checkpoint.
     """
     if not isinstance(source, str | os.PathLike):
         return live_document(source)
@@ -36,7 +36,7 @@ def open_source(source: object, *, lists_rest: bool = True) -> Document:
         return open_file(path)
     from trainvet.sources.layouts.folders import open_path
 
-    return open_path(path, lists_rest=lists_rest)
+    return open_path(path, is_run=is_run)
 
 
 def live_document(value: object) -> Document:

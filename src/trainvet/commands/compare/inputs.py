@@ -19,7 +19,7 @@ class Input(NamedTuple):
     is_run: bool = False  # its folder also holds the other checkpoints
 
     def open(self) -> Document:
-        return open_source(self.source, lists_rest=not self.is_run)
+        return open_source(self.source, is_run=self.is_run)
 
 
 class Inputs:

@@ -1,12 +1,11 @@
 """The report of `compare`."""
 
 import math
-import os
 from collections.abc import Iterator, Sequence
-from itertools import takewhile
 
 from trainvet.checkpoints.ranking import ranked_metrics
 from trainvet.commands.compare.run import CompareResult
+from trainvet.core.file_names import common_folder
 from trainvet.core.paths import path_text
 from trainvet.core.text import count, rounded, size_text
 from trainvet.report import blocks
@@ -18,7 +17,7 @@ _OTHER_CURVES = {"learning rate": "lr", "weight norm": "weight_norm", "weight ch
 
 def layout(result: CompareResult) -> Report:
     checkpoints = result.checkpoints
-    folder = _common_folder([checkpoint.file for checkpoint in checkpoints])
+    folder = common_folder([checkpoint.file for checkpoint in checkpoints])
     chosen = result.best and result.best.metric
     metrics = ranked_metrics(checkpoints)
     metrics.sort(key=lambda name: (name != chosen, name.startswith("best_")))
@@ -34,12 +33,6 @@ def layout(result: CompareResult) -> Report:
     ]
     summary = [Paragraph(f"{total}, {order}")]
     return Report(folder or total, summary, sections, has_text_title=bool(folder), folder=folder)
-
-
-def _common_folder(files: Sequence[str]) -> str:
-    folders = (file.rstrip(os.sep).split(os.sep)[:-1] for file in files)
-    shared = takewhile(lambda parts: len(set(parts)) == 1, zip(*folders, strict=False))
-    return "".join(parts[0] + os.sep for parts in shared)
 
 
 def _table(result: CompareResult, metrics: list[str], folder: str) -> Table:

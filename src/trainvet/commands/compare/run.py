@@ -14,6 +14,7 @@ from trainvet.checkpoints.ranking import (
     SettingChange,
     before_blow_up,
     choose_best,
+    forget_save_counts,
     in_training_order,
     last_good,
     ranked_metrics,
@@ -160,6 +161,7 @@ def compare_inputs(
         message = "a cluster is for reading the tensors of files"
         raise UsageError(message, "Add --deep, or leave out --cluster.")
     by_row = _read_indexes(inputs, processes if inputs.are_files else 1)
+    forget_save_counts(list(by_row))
     rows, first_bad = in_training_order(list(by_row)), None
     outcomes: _Outcomes = []
     if deep:
@@ -236,6 +238,7 @@ def _read_index(source: Input) -> tuple[CheckpointRow, _Outcomes]:
             has_weights=bool(checkpoint.structure.weights),
             parts=checkpoint.parts,
             lacks_weights=any(finding.code == NO_WEIGHTS.code for finding in findings),
+            is_training_state=checkpoint.is_folder and bool(checkpoint.structure.optimizers),
             has_tensors=bool(checkpoint.tensors),
             settings=checkpoint.settings,
             monitors=checkpoint.metrics.monitors,

@@ -28,7 +28,7 @@ class CheckpointFolders:
     def _add(self, folder: str, name: str) -> None:
         found, own = self._damage.setdefault(name, []), self._own.setdefault(name, [])
         try:
-            index = FileIndex(open_source(folder, lists_rest=False))
+            index = FileIndex(open_source(folder))
             own += weights.conflicts_in_folder(index)
         except FolderError:  # a run's folder, or several models
             return
@@ -43,7 +43,8 @@ class CheckpointFolders:
             self._parts |= {file, parent(file).rstrip("/")}
         own += (damage.part_finding(part) for part in document.unreadable if part.is_lost_file)
         found += (f for f in damage.file_damage(document) if f not in own)
-        found += weights.no_weights(index)
+        if not document.unopened:  # which may be the weights, and which the scan reads
+            found += weights.no_weights(index)
 
     def outcomes(self, flagged: list[str]) -> Iterator[tuple[str, Outcomes]]:
         """Yield each folder with its findings, except those that its `flagged` files have."""

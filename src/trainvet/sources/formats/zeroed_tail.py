@@ -6,6 +6,7 @@ tensor or a row starts.
 """
 
 import math
+import re
 from bisect import bisect_left
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -14,6 +15,9 @@ from trainvet.core.storage import ByteSource
 from trainvet.core.tensor import Tensor
 
 _PROBE = 1024  # bytes. A shorter run of zeros is not judged.
+_MIN_IN_TENSOR = 64  # bytes, since a pruned tensor may end in a few zeros
+_WEIGHT_NAME = r"weight|bias|lora_|_proj"  # data is often padded
+_NORM_NAME = r"(?i)(norm|\bln|\bbn)\w{0,9}\.weight\Z"
 _CHUNK = 1 << 20
 
 
@@ -50,7 +54,8 @@ def zeroed_from(file: ByteSource, stored: Sequence[Stored]) -> int | None:
     offsets = range(stored[0].start, end - _PROBE + 1)
     edge = offsets[bisect_left(offsets, True, key=lambda offset: is_zero(offset, offset + _PROBE))]
     index = bisect_left(stored, edge, key=lambda entry: entry.stop)
-    if edge == offsets[0] or not _is_unnatural(file, edge, stored[index], stored[index + 1 :]):
+    cut, later = stored[index], stored[index + 1 :]
+    if not (_is_a_model(stored) if edge == offsets[0] else _is_unnatural(file, edge, cut, later)):
         return None
     chunks = ((start, min(start + _CHUNK, end)) for start in range(edge, end, _CHUNK))
     return edge if all(is_zero(*chunk) for chunk in chunks) else None
@@ -60,22 +65,26 @@ def _is_unnatural(file: ByteSource, edge: int, cut: Stored, later: Sequence[Stor
     """Return whether no model would have zeros from this byte of the tensor `cut` on."""
     size, row = cut.tensor.element.size, cut.row_bytes
     edge = cut.start + math.ceil((edge - cut.start) / size) * size  # a value may end in 0 bytes
-    is_weight = "float" in cut.tensor.dtype or cut.name.endswith("weight")  # data is often padded
-    if (
-        edge == cut.stop
-        or not is_weight
-        or not _is_dense(file, max(cut.start, edge - _PROBE), edge)
-    ):
+    if cut.stop - edge < _MIN_IN_TENSOR or not re.search(_WEIGHT_NAME, cut.name):
         return False
-    has_zero_matrix = any(entry.is_matrix for entry in later)
-    if not cut.is_matrix or (in_row := (edge - cut.start) % row) == 0:
-        return has_zero_matrix
+    if not _is_dense(file, max(cut.start, edge - _PROBE), edge):
+        return False
+    zero_matrices = sum(entry.is_matrix for entry in later)
+    if not cut.is_matrix:
+        return zero_matrices > 1
+    if (row_start := edge - (edge - cut.start) % row) == edge:
+        return zero_matrices > 0
     # In a triangular or padded matrix, the row before ends in zeros too.
-    row_start = edge - in_row
     before = max(edge - row, row_start - _PROBE)
     if row_start > cut.start and not _is_dense(file, before, row_start):
         return False
-    return has_zero_matrix or cut.stop - edge > row
+    return zero_matrices > 0 or cut.stop - edge > row
+
+
+def _is_a_model(stored: Sequence[Stored]) -> bool:
+    """Return whether it has layers and their norms, which are never all zero at once."""
+    has_norm = any(re.search(_NORM_NAME, entry.name) for entry in stored)
+    return has_norm and sum(entry.is_matrix for entry in stored) > 1
 
 
 def _is_dense(file: ByteSource, start: int, stop: int) -> bool:

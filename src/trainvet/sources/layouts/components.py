@@ -40,9 +40,8 @@ def _is_component(parent: Folder, name: str) -> bool:
         return False
 
 
-def add_components(document: Document, root: Fields, folder: Folder) -> list[str]:
-    """Add each model under its subfolder's name, and return those names."""
-    names = component_names(folder)
+def add_components(document: Document, root: Fields, folder: Folder, names: list[str]) -> None:
+    """Add each model under its subfolder's name."""
     for name in names:
         inner = folder.subfolder(name)
         if (weights := usual_weights(inner)) is None:
@@ -50,4 +49,3 @@ def add_components(document: Document, root: Fields, folder: Folder) -> list[str
             document.unreadable.append(lost_file(reason))
         elif part := add_part(document, f"{name}/{weights}", partial(read_weights, inner, weights)):
             root.add(name, part.root)
-    return names

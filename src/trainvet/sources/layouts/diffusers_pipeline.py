@@ -3,11 +3,13 @@
 import re
 from functools import partial
 
+from trainvet.core.errors import TrainvetError
 from trainvet.core.tree import Document, Fields, Items
 from trainvet.core.urls import without_secrets
 from trainvet.sources.json_data import json_document
 from trainvet.sources.layouts.components import add_components, component_names
 from trainvet.sources.layouts.layout import Folder, Layout
+from trainvet.sources.layouts.other_files import holds_no_tensors
 from trainvet.sources.parts import add_part, lost_file
 from trainvet.sources.registry import open_file
 
@@ -16,16 +18,33 @@ _INDEX = "model_index.json"
 _MODEL_CLASS = r"\w*(Model(WithProjection)?|ForC\w+)|Autoencoder\w*"
 
 
+def _classes(folder: Folder) -> dict[str, str] | None:
+    """Return the class of each component, or None if the index cannot be read."""
+    try:
+        index = open_file(folder.path_of(_INDEX), json_document).root
+    except TrainvetError:  # `_read` reports it
+        return None
+    entries = index.entries() if isinstance(index, Fields) else ()
+    return {str(name): str(e[1]) for name, e in entries if isinstance(e, Items) and len(e) == 2}
+
+
+def _models(folder: Folder) -> list[str]:
+    classes = _classes(folder)
+    return [name for name in component_names(folder) if classes is None or name in classes]
+
+
 def _read(folder: Folder) -> Document:
     root = Fields("folder")
     document = Document(root, "diffusers pipeline", without_secrets(folder.path), size=0)
-    document.model_paths = [(name,) for name in add_components(document, root, folder)]
-    open_index = partial(open_file, folder.path_of(_INDEX), json_document)
-    if (index := add_part(document, _INDEX, open_index)) and isinstance(index.root, Fields):
-        for name, entry in index.root.entries():
-            class_name = str(entry[1]) if isinstance(entry, Items) and len(entry) == 2 else ""
-            if re.fullmatch(_MODEL_CLASS, class_name[:200]) and name not in folder.names:
-                document.unreadable.append(lost_file(f"{name!s}/, which {_INDEX} names"))
+    add_components(document, root, folder, models := _models(folder))
+    document.model_paths = [(name,) for name in models]
+    add_part(document, _INDEX, partial(open_file, folder.path_of(_INDEX), json_document))
+    for name, class_name in (_classes(folder) or {}).items():
+        if name not in models and re.fullmatch(_MODEL_CLASS, class_name[:200]):
+            files = folder.subfolder(name).names if folder.is_subfolder.get(name) else []
+            if all(map(holds_no_tensors, files)):
+                what = f"the weights in {name}/, which {_INDEX} names"
+                document.unreadable.append(lost_file(what))
     return document
 
 
@@ -33,6 +52,6 @@ LAYOUT = Layout(
     matches=lambda folder: _INDEX in folder.names,
     read=_read,
     key_files=re.escape(_INDEX),
-    entries=lambda folder: [_INDEX, *component_names(folder)],
+    entries=lambda folder: [_INDEX, *_models(folder)],
     marks=re.escape(_INDEX),
 )

@@ -36,7 +36,7 @@ def layout_of(folder: Folder) -> Layout | None:
     return next((layout for layout in LAYOUTS if layout.matches(folder)), None)
 
 
-def open_path(path: str, *, lists_rest: bool = True) -> Document:
+def open_path(path: str, *, is_run: bool = False) -> Document:
     """Open a file or a folder. A layout's key file opens the folder that it is in."""
     if not is_folder(path):
         name = file_name(path)
@@ -48,8 +48,7 @@ def open_path(path: str, *, lists_rest: bool = True) -> Document:
     if (layout := layout_of(folder)) is None:
         raise _unknown_layout(folder)
     document = layout.read(folder)
-    if lists_rest:
-        add_other_files(document, folder)
+    add_other_files(document, folder, is_run=is_run)
     return document
 
 
@@ -61,6 +60,8 @@ def _unknown_layout(folder: Folder) -> FolderError:
         message = "this folder holds no weights"
         hint = f"It has only {listing(folder.names)}." if folder.names else "It is empty."
     else:
-        files = listing(hf_model.weight_files(folder) or folder.names)
-        hint = f"Name one of its files: {files}. For a run try `compare`, and for batches `scan`."
+        names = [name for name in folder.names if not holds_no_tensors(name)]
+        names = [f"{name}/" if folder.is_subfolder[name] else name for name in names]
+        files = listing(hf_model.weight_files(folder) or names)
+        hint = f"Name one of these: {files}. For a run try `compare`, and for batches `scan`."
     return FolderError(message, hint, folder.path)

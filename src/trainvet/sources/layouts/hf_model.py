@@ -98,8 +98,10 @@ def _read(folder: Folder) -> Document:
 
 def _is_checkpoint(folder: Folder) -> bool:
     """Return whether the folder is a model, and not a run whose files are its checkpoints."""
-    if numbered_shards(folder.names) or folder.matching(INDEX_NAME):
+    if numbered_shards(folder.names):
         return True
+    if re.fullmatch(INDEX_NAME, name := weight_files(folder)[0]):  # a dataset has indexes too
+        return bool(usual_weights(folder) or _shards_of(folder, name))
     others = [name for name in folder.names if not name.endswith(".safetensors")]
     if any(FORMATS.is_named_like(name, "checkpoint") for name in others):
         return False

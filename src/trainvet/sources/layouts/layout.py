@@ -3,12 +3,16 @@
 import os
 import re
 from collections.abc import Callable
+from functools import cached_property
 from typing import NamedTuple
 
 from trainvet.core.file_names import NUMBERED_SAVE
 from trainvet.core.tree import Document
 from trainvet.core.urls import file_name, is_url, join
 from trainvet.sources.io.locations import list_folder
+
+_NUMBERED = rf"(.*[^a-z])?{NUMBERED_SAVE}.*|(pytorch_)?model[_-][0-9]+\.\w+"
+_SAVE_FOLDER = r"checkpoints|checkpoint[_-].+|(best|final|last|merged)([_-](model|checkpoint))?"
 
 
 class Folder:
@@ -33,10 +37,11 @@ class Folder:
         """Return the names that match a regular expression in full."""
         return [name for name in self.names if re.fullmatch(pattern, name)]
 
-    @property
+    @cached_property
     def saves(self) -> list[str]:
-        """The names that mark it as a run's folder, such as checkpoint-500 or epoch_3.pt."""
-        return self.matching(rf"checkpoints|(.*[^a-z])?{NUMBERED_SAVE}.*")
+        """The names that mark it as a run's folder, such as checkpoint-500, epoch_3.pt or best/."""
+        folders = [name for name in self.matching(_SAVE_FOLDER) if self.is_subfolder[name]]
+        return list(dict.fromkeys(self.matching(_NUMBERED) + folders))
 
 
 class Layout(NamedTuple):

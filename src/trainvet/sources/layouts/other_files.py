@@ -28,10 +28,15 @@ def holds_no_tensors(name: str) -> bool:
     return name.lower().endswith(_SUFFIXES) or _NAMES.fullmatch(name) is not None
 
 
-def add_other_files(document: Document, folder: Folder) -> None:
-    """Record each file of the folder that the document was not read from."""
+def add_other_files(document: Document, folder: Folder, *, is_run: bool) -> None:
+    """Record each file that the document was not read from.
+
+    In a run's folder the search for checkpoints does that, except inside the model's subfolders.
+    """
     opened = {_comparable(getattr(file, "path", "")) for file in document.files}
     document.unopened = list(_Rest(document, opened).unopened(folder))
+    if is_run:
+        document.unopened = [name for name in document.unopened if "/" in name.rstrip("/")]
     if document.unopened:
         document.unread.append(document.unopened_text)
 

@@ -11,6 +11,7 @@ from trainvet.core.urls import file_name, is_url, without_secrets
 from trainvet.sources.io.locations import is_folder, is_pattern, matches, open_location
 from trainvet.sources.layouts import training_state
 from trainvet.sources.layouts.folders import layout_of
+from trainvet.sources.layouts.hf_model import CONFIGS
 from trainvet.sources.layouts.layout import Folder, Layout
 from trainvet.sources.layouts.other_files import holds_no_tensors
 from trainvet.sources.registry import FORMATS
@@ -102,23 +103,37 @@ class _Search:
                 if not holds_no_tensors(name):
                     self.roles[path] = role_of(path)
             elif depth >= _MAX_DEPTH or name in _SKIPPED_FOLDERS:
-                self.roles[os.path.join(without_secrets(path), "")] = "unknown"
+                self._list_folder(path)
             elif name != "__pycache__" and (inner := self._listed(path)):
                 subfolders.append((inner, layout_of(inner)))
+        self._add_subfolders(subfolders, depth + 1)
+
+    def _add_subfolders(self, subfolders: list[tuple[Folder, Layout | None]], depth: int) -> None:
+        """A numbered folder is held against its series, so that a killed save is not missed."""
         states = (training_state.TRAINER, training_state.ACCELERATE)
-        series = {name_pattern(inner.name) for inner, layout in subfolders if layout in states}
-        for inner, layout in subfolders:
-            is_in_series = re.fullmatch(NUMBERED_SAVE, inner.name) and (
-                name_pattern(inner.name) in series
-            )
-            before = len(self.roles)
-            if is_in_series and layout and not inner.saves:  # even if only its model was saved
-                self.roles[inner.path] = "checkpoint"
+        of_states = {name_pattern(folder.name) for folder, layout in subfolders if layout in states}
+        series, empty = set(), []
+        for folder, layout in subfolders:
+            is_numbered, before = re.fullmatch(NUMBERED_SAVE, folder.name), len(self.roles)
+            has_only_a_model = layout is not None and layout not in states
+            if is_numbered and has_only_a_model and name_pattern(folder.name) in of_states:
+                self.roles[folder.path] = "checkpoint"
             else:
-                self._add(inner, layout, depth + 1)
-            is_expected = is_in_series or re.fullmatch(training_state.TRAINER_FOLDER, inner.name)
-            if is_expected and len(self.roles) == before:  # opening it says that it has no weights
-                self.roles[inner.path] = "checkpoint"
+                self._add(folder, layout, depth)
+            if len(self.roles) > before:
+                series.add(name_pattern(folder.name))
+            elif is_numbered:
+                empty.append(folder)
+        for folder in empty:
+            pattern, has_config = name_pattern(folder.name), any(n in folder.names for n in CONFIGS)
+            is_trainers = re.fullmatch(training_state.TRAINER_FOLDER, folder.name)
+            if is_trainers or pattern in of_states or (has_config and pattern in series):
+                self.roles[folder.path] = "checkpoint"  # opening it says that it has no weights
+            elif pattern in series and not folder.names:
+                self._list_folder(folder.path)
+
+    def _list_folder(self, path: str) -> None:
+        self.roles[without_secrets(path).rstrip("/") + "/"] = "unknown"
 
 
 def role_of(path: str) -> _Role:

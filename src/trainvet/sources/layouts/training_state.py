@@ -6,6 +6,7 @@ The Trainer saves through accelerate, so they share their names, also under FSDP
 import re
 from collections.abc import Iterator
 from functools import partial
+from itertools import count, takewhile
 
 from trainvet.core.errors import TrainvetError
 from trainvet.core.text import natural_key
@@ -14,7 +15,12 @@ from trainvet.core.urls import without_secrets
 from trainvet.sources.json_data import json_document
 from trainvet.sources.layouts import deepspeed, distributed
 from trainvet.sources.layouts.components import add_components, component_names
-from trainvet.sources.layouts.hf_model import read_weights, weight_entries, weight_files
+from trainvet.sources.layouts.hf_model import (
+    read_weights,
+    usual_weights,
+    weight_entries,
+    weight_files,
+)
 from trainvet.sources.layouts.layout import Folder, Layout
 from trainvet.sources.parts import add_part, lost_file
 from trainvet.sources.registry import open_file
@@ -23,6 +29,7 @@ TRAINER_FOLDER = r"checkpoint-[0-9]+"
 _TRAINER_STATE = "trainer_state.json"
 _RANDOM_STATES = r"random_states_[0-9]+\.pkl"
 _MORE_MODELS = r"(?:pytorch_)?(model_[0-9]+)\.(?:safetensors|bin)"
+_OWN_WEIGHTS = r"(?i).*(model|weights|adapter|lora|projector|embed|head).*\.(pt|pth|ckpt|bin)"
 _FSDP_MODEL = r"pytorch_model_fsdp(?:_([0-9]+))?(_rank[0-9]+)?(?:\.bin)?"
 _FSDP_OPTIMIZER = r"optimizer_([0-9]+)"
 _DEEPSPEED_TAG = r"global_step[0-9]+|pytorch_model(_[0-9]+)?"
@@ -42,20 +49,46 @@ def _is_trainer(folder: Folder) -> bool:
 
 
 def _is_accelerate(folder: Folder) -> bool:
-    has_pair = "optimizer.bin" in folder.names and bool(_weight_entries(folder))
+    has_pair = "optimizer.bin" in folder.names and (usual_weights(folder) or _components(folder))
     is_marked = has_pair or folder.matching(f"{_RANDOM_STATES}|{_FSDP_MODEL}")
     return bool(is_marked) and not _is_only_a_run(folder)
 
 
+def _is_run(folder: Folder) -> bool:
+    parts = f"{_DEEPSPEED_TAG}|{_STATE}|{_MORE_MODELS}"
+    return any(not re.fullmatch(parts, name) for name in folder.saves)
+
+
 def _is_only_a_run(folder: Folder) -> bool:
     """The Trainer also leaves its state beside its checkpoints, with or without a final model."""
-    saves = [name for name in folder.saves if not re.fullmatch(f"{_DEEPSPEED_TAG}|{_STATE}", name)]
-    return bool(saves) and not _weight_entries(folder)
+    return _is_run(folder) and not _weight_entries(folder)
+
+
+def _components(folder: Folder) -> list[str]:
+    """In a run's folder, a model in a subfolder is another checkpoint."""
+    return [] if _is_run(folder) else component_names(folder)
+
+
+def _more_models(folder: Folder) -> dict[str, str]:
+    """Return accelerate's further models by their keys. Others number their saves in this way."""
+    if not folder.matching(rf"optimizer\.bin|{_RANDOM_STATES}"):
+        return {}
+    files = {
+        re.sub(_MORE_MODELS, r"\1", name): name for name in folder.matching(_MORE_MODELS)[::-1]
+    }
+    keys = takewhile(files.__contains__, (f"model_{number}" for number in count(1)))
+    return {key: files[key] for key in keys}
 
 
 def _weight_entries(folder: Folder) -> list[str]:
-    more = folder.matching(f"{_MORE_MODELS}|{_FSDP_MODEL}")
-    return [*weight_entries(folder), *more, *_deepspeed_tags(folder), *component_names(folder)]
+    more = [*_more_models(folder).values(), *folder.matching(_FSDP_MODEL)]
+    usual = [*weight_entries(folder), *more, *_deepspeed_tags(folder), *_components(folder)]
+    return usual or _own_weights(folder)
+
+
+def _own_weights(folder: Folder) -> list[str]:
+    """Return what a subclass of the Trainer saved in place of the model, such as a projector."""
+    return [name for name in folder.matching(_OWN_WEIGHTS) if name not in folder.saves]
 
 
 def _entries(folder: Folder) -> list[str]:
@@ -87,7 +120,7 @@ class _Reader:
         self._add_fsdp_models()
         if ("model_1",) in self._models and ("model",) not in self._models:
             self.document.unreadable.append(lost_file("the first model, which precedes model_1"))
-        components = add_components(self.document, self.root, folder)
+        add_components(self.document, self.root, folder, components := _components(folder))
         # Beside a model, these are a part of it or a frozen copy.
         self._add_weights([(name,) for name in components], is_copy=bool(self._models))
         for name in _deepspeed_tags(folder):
@@ -114,11 +147,13 @@ class _Reader:
             self._models.append((key,))
 
     def _model_files(self) -> Iterator[tuple[str, str]]:
-        more = {re.sub(_MORE_MODELS, r"\1", n): n for n in self.folder.matching(_MORE_MODELS)[::-1]}
+        more = _more_models(self.folder)
         names = [name for name in weight_files(self.folder) if name not in more.values()]
+        if (own := _own_weights(self.folder)) and own == _weight_entries(self.folder):
+            names = own
         for name in names:
-            yield "model" if len(names) == 1 else name.removesuffix(".safetensors"), name
-        yield from sorted(more.items(), key=lambda item: natural_key(item[0]))
+            yield "model" if len(names) == 1 else name.rpartition(".")[0], name
+        yield from more.items()
 
     def _add_fsdp_models(self) -> None:
         """With a full state dict, the Trainer saves the model twice, and resumes from this one."""
