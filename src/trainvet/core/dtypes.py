@@ -101,7 +101,8 @@ def decode(dtype: DType, raw: Array) -> Array:
     import numpy as np
 
     if dtype.name == "bfloat16":
-        return np.asarray(raw.astype(np.uint32) << 16).view(np.float32)
+        # With a plain 16, NumPy 1 would widen a single value to int64.
+        return np.asarray(raw.astype(np.uint32) << np.uint32(16)).view(np.float32)
     if table := byte_table(dtype.name):
         return np.asarray(np.frombuffer(table, np.float32)[raw])
     if dtype.values_per_element == 2:
