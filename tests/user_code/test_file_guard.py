@@ -73,8 +73,6 @@ def refusal(project, code):
 )
 @pytest.mark.filterwarnings("ignore:`torch.jit")
 def test_an_existing_file_is_kept(project, code, action):
-    if "jit" in code and not hasattr(torch.jit, "trace"):
-        pytest.skip("this torch has no TorchScript")
     project({"out/model.npy": PRECIOUS})
     file = Path("out/model.npy").absolute()
     error = refusal(project, f"F = 'out/model.npy'\n{code}")
