@@ -188,6 +188,11 @@ def test_no_cell_is_off_a_phones_screen(visit):
     assert not off_screen(page) and page.locator("td.remark").bounding_box()["width"] > 120
 
 
+def test_a_phone_shows_the_metric_that_chose_the_best(visit):
+    run = [{"epoch": n, "step": 9 * n, "val_loss": 1 / n} for n in (1, 2)]
+    assert "val_loss" in visit(trainvet.compare(run), width=390).locator("thead").inner_text()
+
+
 def test_back_returns_to_the_finding(visit):
     page = visit(trainvet.show(transformer()), width=390)
     address = page.url

@@ -15,7 +15,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import TextIO, TypeVar
 
-from trainvet.core.text import count
+from trainvet.core.text import count, printable
 from trainvet.report.blocks import Medium, Pair, Span
 
 _T = TypeVar("_T")
@@ -72,8 +72,7 @@ class Terminal:
 
     def safe(self, text: str) -> str:
         """Escape control characters, and those that the encoding lacks."""
-        if not text.isprintable():
-            text = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+        text = printable(text)
         if self.unicode or text.isascii():
             return text
         return text.translate(_TO_ASCII).encode("ascii", "backslashreplace").decode()
