@@ -64,6 +64,7 @@ def test_on_two_ranks(ranks):
         if name in OWN_LOOPS:
             run, told = first[name], first[name]["told"]
             assert (run["length"], run["original"]) == (4, run["after"]), name
+            assert run["names"] == ["Adam", "weight", "bias"], name
             assert told["after"] == told["original"] == [], name
             cures = ["leave the loader out of accelerator.prepare" in t for t in told["inside"]]
             assert cures == ([True] if restarts_epoch else []), name

@@ -61,6 +61,9 @@ def own_loop(set_up):
     told["after"] = warnings_of(training.save, "after.pt", **run)
     told["original"] = warnings_of(training.save, "original.pt", **run | {"loader": original})
     outcome = {"length": len(run["loader"]), "seen": seen + indices(run["loader"]), "told": told}
+    saved = torch.load("after.pt", weights_only=True)
+    names = saved["optimizer"]["param_groups"][0]["param_names"]
+    outcome["names"] = [saved["trainvet"]["optimizer"], *names]
     for name, count in (("inside", 2), ("after", 1), ("original", 1)):
         run, original = build()
         given = run | {"loader": original} if name == "original" else run

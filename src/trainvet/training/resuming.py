@@ -17,6 +17,7 @@ from trainvet.core.errors import MismatchError, UnsupportedError, errors_in
 from trainvet.core.text import listing
 from trainvet.core.tree import Fields, Path
 from trainvet.findings import Finding
+from trainvet.setups.building import unwrapped_setup
 from trainvet.setups.checkpoint_match import OptimizerMatch
 from trainvet.setups.setup import Setup
 from trainvet.setups.storable_values import StateReader
@@ -130,7 +131,7 @@ class _PendingResume:
             self._read_own_parts(loader)
 
     def _read_optimizer(self, weights: WeightMatch) -> None:
-        match = OptimizerMatch(self.checkpoint, self.setup, weights)
+        match = OptimizerMatch(self.checkpoint, unwrapped_setup(self.setup), weights)
         self.warnings += translate_schedule(match)
         for finding in [found for found in CHECKS.run(match) if isinstance(found, Finding)]:
             if finding.severity == "error":

@@ -14,6 +14,7 @@ from torch.optim.lr_scheduler import LRScheduler
 
 from trainvet.core.atomic import open_atomically
 from trainvet.core.errors import TrainvetError, UsageError, error_for, errors_in
+from trainvet.setups.building import unwrapped_setup
 from trainvet.setups.setup import UNKNOWN_NAME, Setup, scheduler_name
 from trainvet.setups.storable_values import to_plain, to_storable
 from trainvet.setups.wrappers import name_unwrapper, unwrap
@@ -145,14 +146,14 @@ def _contents(
     contents |= {name: _state_of(part, name) for name, part in parts.items() if part is not None}
     if extra:
         contents["extra"] = {name: _state_of(part, "extra", name) for name, part in extra.items()}
+    own = unwrapped_setup(Setup(model, parts["optimizer"], parts["scheduler"], extra))
     if (optimizer := parts["optimizer"]) is not None:
-        header["optimizer"] = type(optimizer).__name__
-        names = Setup(model, others=extra).names
+        header["optimizer"], names = type(own.optimizer).__name__, own.names
         saved_groups = contents["optimizer"].get("param_groups", ())
         for saved, group in zip(saved_groups, optimizer.param_groups, strict=False):
             saved["param_names"] = [names.get(id(p), UNKNOWN_NAME) for p in group["params"]]
-    if (scheduler := parts["scheduler"]) is not None:
-        header["scheduler"] = scheduler_name(scheduler)
+    if own.scheduler is not None:
+        header["scheduler"] = scheduler_name(own.scheduler)
     return contents
 
 
