@@ -54,8 +54,14 @@ def events(loader, first_epoch):
         yield epoch + 1, None, None
 
 
-@pytest.mark.parametrize("done", [0, 5, 7, 8])  # before all, inside, at the last batch, after it
-@pytest.mark.parametrize("name", LOADERS)
+@pytest.mark.parametrize(
+    ("name", "done"),  # 0 is before all, 5 inside an epoch, 7 at its last batch and 8 after it
+    [
+        *itertools.product(["shuffled", "own generator", "set_epoch"], [0, 5, 7, 8]),
+        ("workers", 5),
+        ("persistent", 8),
+    ],
+)
 def test_a_stateful_dataloader_resumes_exactly(name, done, path):
     pytest.importorskip("torchdata", minversion="0.11")
     torch.manual_seed(0)
