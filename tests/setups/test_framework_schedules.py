@@ -1,10 +1,10 @@
-"""`plan` and `dryload` beside what accelerate and Lightning really do."""
+"""`plan` and `dryload` beside what accelerate, Lightning and DeepSpeed really do."""
 
 import accelerate
 import lightning
 import pytest
 import torch
-from helpers import alarms, found
+from helpers import ROOT, alarms, found
 from torch import nn
 from torch.optim import lr_scheduler as schedulers
 
@@ -159,3 +159,44 @@ def test_resuming_a_lightning_module(tmp_path):
     fit(module, tmp_path, epochs=7, ckpt_path=path)
     assert (result.findings, result.next_rates) == ((), [module.rates[::3]])
     assert "group-mismatch" in [code for _, code, _ in alarms(other)]
+
+
+class Late(Module):
+    """It has its head only once the hook has run, which also resets the body."""
+
+    def __init__(self, width=lambda module: 1):
+        super().__init__(lambda module: torch.optim.SGD(module.parameters(), 0.1))
+        self.head, self.width = None, width
+
+    def build(self, stage=None):
+        nn.init.zeros_(self.body.weight)
+        self.head = nn.Linear(2, self.width(self))
+
+
+@pytest.mark.parametrize("hook", ["setup", "configure_model"])
+def test_layers_that_a_hook_builds(tmp_path, hook):
+    kind = type("Hooked", (Late,), {hook: Late.build})
+    path, module = fit(trained := kind(), tmp_path, epochs=1), kind()
+    result = dryload(path, module)
+    assert (result.findings, result.loaded_fraction, result.next_rates) == ((), 1, [[0.1]])
+    assert plan(module, lr=0.1).groups[0]["params"] == [*dict(trained.named_parameters())]
+    assert (module.head, bool(module.body.weight.all())) == (None, True)
+    assert dryload(path, kind(lambda module: 3)).mismatched
+    unbuilt = kind(lambda module: module.trainer.datamodule.classes)
+    assert [code for _, code, _ in alarms(dryload(path, unbuilt))] == ["unexpected-keys"]
+    assert f"{hook} reads trainer.datamodule" in [skip.reason for skip in plan(unbuilt).skipped]
+
+
+@pytest.mark.parametrize("stage", ["zero2", "zero3"])
+def test_a_folder_of_deepspeed(stage):
+    def build(classes):
+        model = nn.Sequential(nn.Linear(4, 8), nn.ReLU(), nn.Linear(8, classes))
+        return model, torch.optim.AdamW(model.parameters(), 0.01)
+
+    folder = ROOT / "tests/fixtures/deepspeed" / stage / "global_step4"
+    result = dryload(folder, build(2))
+    assert (result.findings, result.loaded_fraction) == ((), 1)
+    assert "resuming" in [skip.check for skip in result.skipped]
+    assert [code for _, code, _ in alarms(dryload(folder, build(3)))] == ["shape-mismatch"]
+    alone = dryload(min(folder.glob("*model_states.pt")), build(2))
+    assert [code for _, code, _ in alarms(alone)] == ["empty-weights"] * (stage == "zero3")

@@ -327,3 +327,44 @@ def test_the_lora_file_of_a_pipeline(tmp_path):
     safetensors.torch.save_file({f"unet.{key}": value for key, value in state.items()}, file)
     assert dryload(file, build(2)).findings == dryload(file, build()).findings == ()
     assert codes(dryload(file, build(3))) == ["shape-mismatch"]
+
+
+@pytest.mark.parametrize("meta", [False, True])
+def test_what_the_target_has_loaded_and_resized_is_a_note(tmp_path, meta):
+    bert().save_pretrained(tmp_path)
+    kind = transformers.AutoModelForSequenceClassification
+
+    def loaded(**options):
+        model = kind.from_pretrained(tmp_path, ignore_mismatched_sizes=True, **options)
+        model.resize_token_embeddings(40)
+        return model
+
+    def from_config():
+        return kind.from_config(transformers.AutoConfig.from_pretrained(tmp_path, num_labels=5))
+
+    result = dryload(tmp_path, lambda: loaded(num_labels=5), meta=meta)
+    assert ([f.severity for f in result.findings], len(result.mismatched)) == (["note"], 3)
+    for build in (from_config, lambda: loaded(intermediate_size=4)):
+        assert codes(dryload(tmp_path, build, meta=meta)) == ["shape-mismatch"]
+
+
+def test_the_trainer_schedules_an_optimizer_that_it_was_given(tmp_path):
+    trainer = trainer_of(bert(), tmp_path)
+    expected = plan(trainer).rates[:1]
+    trainer.optimizer = torch.optim.SGD(trainer.model.parameters(), trainer.args.learning_rate)
+    before = trainer.optimizer.state_dict(), set(vars(trainer.optimizer))
+    planned = plan(trainer)
+    assert (planned.optimizer, planned.rates) == ("SGD", expected)
+    assert (trainer.optimizer.state_dict(), set(vars(trainer.optimizer))) == before
+
+
+def test_no_rename_drops_the_adapter_of_a_whole_model():
+    result = dryload((model := adapted()).state_dict(), bert())
+    assert (result.rename, "merge_and_unload" in result.findings[0].hint) == (None, True)
+    assert dryload(model.merge_and_unload().state_dict(), bert()).findings == ()
+
+
+@pytest.mark.parametrize("alpha", [8, 64])
+def test_an_adapter_that_would_be_scaled_differently(adapter, alpha):
+    result = dryload(adapter, adapted(lora_alpha=alpha))
+    assert ("lora_alpha=8" in " ".join(result.assumptions)) == (alpha != 8)

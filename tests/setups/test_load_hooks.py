@@ -191,3 +191,7 @@ def test_optimizer_state_that_is_keyed_by_name_has_no_order(save):
     assert (result.findings, [entry.check for entry in result.skipped]) == ((), ["values"])
     set_optimizer_state_dict(*build([1, 0]), copy.deepcopy(state))
     assert codes(dryload(path, build([2, 1]))) == ["state-order"]
+
+
+def test_a_lazy_layer_counts_at_the_saved_size():
+    assert dryload(nn.Linear(3, 3).state_dict(), nn.LazyLinear(3)).loaded_values == 12

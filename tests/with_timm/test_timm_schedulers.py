@@ -50,3 +50,9 @@ def test_resuming_goes_on_after_the_saved_epoch(save):
     assert result.findings == ()
     assert result.next_rates == [rates_of(optimizer, scheduler, range(10, 15))]
     assert dryload(save(state), build(t_initial=40)).next_rates == []
+
+
+def test_layer_decay_scales_a_groups_learning_rate():
+    _, optimizer, scheduler = live = build(t_initial=4)
+    optimizer.param_groups[0]["lr_scale"] = 0.25
+    assert [plan(live).groups[0]["lr"]] == rates_of(optimizer, scheduler, [0]) == [0.025]

@@ -34,8 +34,12 @@ def build_setup(
     setup = _setup_of(built)
     name = type(setup.model).__name__ if isinstance(target, Mapping | list | tuple) else built.name
     setup = unwrapped_setup(setup)
+    with _entered(_meta_contexts() if meta else []):
+        for framework in FRAMEWORKS:
+            if framework.with_layers:
+                setup = framework.with_layers(setup, run or RunLength()) or setup
     for framework in FRAMEWORKS:
-        if run is not None and setup.optimizer is None and framework.with_optimizer:
+        if run is not None and framework.with_optimizer:
             setup = unwrapped_setup(framework.with_optimizer(setup, run) or setup)
     return name, setup
 
@@ -51,10 +55,16 @@ def unwrapped_setup(setup: Setup) -> Setup:
 def _build(
     target: Any, options: TargetOptions, contexts: Sequence[AbstractContextManager[Any]]
 ) -> BuiltTarget:
-    with fork_random_state(options.seed), ExitStack() as stack:
+    with fork_random_state(options.seed), _entered(contexts):
+        return build_target(target, options, "get_model")
+
+
+@contextmanager
+def _entered(contexts: Sequence[AbstractContextManager[Any]]) -> Iterator[None]:
+    with ExitStack() as stack:
         for context in contexts:
             stack.enter_context(context)
-        return build_target(target, options, "get_model")
+        yield
 
 
 @contextmanager

@@ -37,7 +37,7 @@ _PER_ELEMENT = ("exp_avg", "exp_avg_sq", "momentum_buffer", "square_avg", "sum",
 
 
 class CheckpointMatch:
-    """`optimizer` is None unless both the checkpoint and the set-up have one."""
+    """`optimizer` is None unless both the checkpoint and the set-up have one that can be judged."""
 
     def __init__(self, checkpoint: Checkpoint, setup: Setup, *, has_lost_weights: bool) -> None:
         self.checkpoint, self.setup = checkpoint, setup
@@ -53,7 +53,10 @@ class CheckpointMatch:
         self.rename = suggest_rename(as_saved, self.weights, loader)
         self.has_saved_optimizer = bool(closest_optimizers(checkpoint, setup))
         self.optimizer: OptimizerMatch | None = None
-        if self.has_saved_optimizer and setup.optimizer is not None:
+        asked = (f.why_no_resume for f in FRAMEWORKS if f.why_no_resume)
+        reasons = (why_no_resume(checkpoint, self.weights, setup) for why_no_resume in asked)
+        self.why_no_resume = next(filter(None, reasons), None)
+        if self.has_saved_optimizer and setup.optimizer is not None and not self.why_no_resume:
             self.optimizer = OptimizerMatch(checkpoint, setup, found.with_best_prefix(), loader)
             resized = (self.weights.live[name].key for name in self.weights.mismatched)
             self.optimizer.resized.update(resized)

@@ -37,6 +37,7 @@ class Stepping:
     length: int | None = None  # in the scheduler's own steps
     is_periodic: bool = False
     needs_metric: bool = False
+    scale_key: str | None = None  # of a group's option by which the scheduler multiplies its rate
     # Sets the learning rates of a scheduler that is told its position, and keeps none.
     go_to: Callable[[Any, int], None] | None = None
 
@@ -54,6 +55,7 @@ class Setup:
     scheduler: Any = None
     others: Mapping[str, Any] = field(default_factory=dict)  # such as a loss with parameters
     stepping: Stepping = field(default_factory=Stepping)
+    why_no_layers: str | None = None  # if the model may build more, by code that could not be run
     why_no_optimizer: str | None = None  # if a framework has one, which could not be built
     skipped: tuple[Skipped, ...] = ()  # what a framework does to the rates that cannot be seen here
 

@@ -44,7 +44,7 @@ class WeightLoader:
         )
 
     def intended(self, loaded: WeightMatch) -> set[str]:
-        """Return the missing and unexpected keys that are the point of this way of loading."""
+        """Return the missing, unexpected and resized keys that are the point of loading so."""
         return set()
 
     def layer_of(self, entry: LiveEntry) -> nn.Module | None:

@@ -130,8 +130,11 @@ class WeightMatch:
         return loaded / total if total else float(self.is_complete)
 
     def _size(self, names: list[str]) -> int:
-        entries = (self.live[name] for name in names)
-        return sum({entry.identity: math.prod(entry.shape or ()) for entry in entries}.values())
+        def shape(name: str) -> Shape | None:
+            is_lazy = self.live[name].shape is None and name in self.saved
+            return self.saved_shape(name) if is_lazy else self.live[name].shape
+
+        return sum({self.live[n].identity: math.prod(shape(n) or ()) for n in names}.values())
 
     def renamed(self, names: dict[str, str]) -> Self:
         moved = {names[name]: node for name, node in self.saved.items() if name in names}

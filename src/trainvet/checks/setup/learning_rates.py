@@ -150,10 +150,11 @@ def resuming(whole: CheckpointMatch) -> Outcomes:
     """Run the checks of `OptimizerMatch` and, if the state would load, take the next steps."""
     match, setup = whole.optimizer, whole.setup
     if match is None:
-        if setup.optimizer is not None:
+        if whole.has_saved_optimizer:
+            reason = whole.why_no_resume or setup.why_no_optimizer or "the target has no optimizer"
+            yield Skipped("resuming", reason)
+        elif setup.optimizer is not None:
             yield Skipped("resuming", "the file has no optimizer state dict")
-        elif whole.has_saved_optimizer:
-            yield Skipped("resuming", setup.why_no_optimizer or "the target has no optimizer")
         return
     found = [*CHECKS.run(match), *setup.skipped]
     is_told_position = setup.stepping.go_to is not None  # then it has no state to lose

@@ -1,4 +1,4 @@
-"""What a resumed run depends on, and `dryload` cannot see."""
+"""What a run depends on, and `plan` and `dryload` cannot see."""
 
 from __future__ import annotations
 
@@ -11,6 +11,13 @@ from trainvet.findings import Outcomes, Skipped, check
 
 if TYPE_CHECKING:
     from trainvet.setups.checkpoint_match import CheckpointMatch
+    from trainvet.setups.setup import Setup
+
+
+@check
+def unbuilt_layers(setup: Setup) -> Outcomes:
+    if setup.why_no_layers:
+        yield Skipped("layers that are built later", setup.why_no_layers)
 
 
 @check

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from trainvet.checks.files.damage import NO_DATA
 from trainvet.checks.files.weights import EMPTY_WEIGHTS
+from trainvet.checks.setup.resume_limits import unbuilt_layers
 from trainvet.conventions.layer_names import summarize_names
 from trainvet.core.tensor import Tensor
 from trainvet.core.text import count, listing, percent
@@ -36,6 +37,8 @@ SHAPE_MISMATCH = FindingType(
     "error",
     cause="A saved weight has another shape than the model's.",
     cure="torch refuses these even with strict=False. Build the model at the saved size.",
+    note="the target has loaded this folder with `from_pretrained`, and resized its head or its "
+    "vocabulary",
 )
 _POP_KEYS = "leave them out: pop them from the state dict, and load it with strict=False"
 _LOAD_WEIGHTS = "leave them out: trainvet.training.load_weights(model, path, strict=False)"
@@ -58,6 +61,7 @@ def not_gathered(match: CheckpointMatch) -> Outcomes:
 def missing_keys(match: CheckpointMatch) -> Outcomes:
     weights, rename = match.weights, match.rename
     yield from weights.skipped
+    yield from unbuilt_layers(match.setup)
     if match.has_lost_weights or weights.flat_parameters:  # another finding says where they are
         return
     if new := [name for name in weights.missing if name in match.intended]:
@@ -116,6 +120,8 @@ def unexpected_keys(match: CheckpointMatch) -> Outcomes:
 
 
 def _unexpected_hint(match: CheckpointMatch, keys: list[str]) -> str | None:
+    if match.setup.why_no_layers:
+        return "They may belong to layers that the model builds later, and then they load."
     if match.rename and not match.rename.result.unexpected:
         return "The rename above places them all."
     if all(key in match.weights.plain_values for key in keys):
@@ -141,7 +147,11 @@ def shape_mismatch(match: CheckpointMatch) -> Outcomes:
     if layer and not others and weights.matched and not weights.missing:
         lead = f"only {layer} differs"
     message = "; ".join([f"after the rename, {lead}" if match.rename else lead, *parts])
-    yield SHAPE_MISMATCH(message, weights.path, hint=_shape_hint(match, weights))
+    if match.intended.issuperset(weights.mismatched):
+        hint = "The target has loaded this folder, and resized these. What is new needs training."
+        yield SHAPE_MISMATCH(message, weights.path, severity="note", hint=hint)
+    else:
+        yield SHAPE_MISMATCH(message, weights.path, hint=_shape_hint(match, weights))
 
 
 def _shape_hint(match: CheckpointMatch, weights: WeightMatch) -> str | None:

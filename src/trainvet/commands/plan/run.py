@@ -82,6 +82,7 @@ def plan(
     frozen = {key: p for key, p in setup.parameters.items() if not p.requires_grad}
     trainable = count_values(p for p in setup.parameters.values() if p.requires_grad)
     real_optimizer, scheduler = given.optimizer or setup.optimizer, setup.scheduler
+    scale_key = setup.stepping.scale_key
     return PlanResult(
         **common_fields([*idle_options, *CHECKS.run(setup), *CHECKS.run(curve)], rules),
         target=name,
@@ -93,7 +94,7 @@ def plan(
             {
                 "params": [setup.names.get(id(p), UNKNOWN_NAME) for p in group["params"]],
                 "size": count_values(group["params"]),
-                "lr": base_lr(group),
+                "lr": base_lr(group) * float(group.get(scale_key, 1) if scale_key else 1),
                 "weight_decay": float(group.get("weight_decay") or 0.0),
             }
             for group in setup.groups

@@ -3,12 +3,21 @@
 To add one, declare a `Framework` in a new module and give it a row.
 """
 
-from trainvet.setups.frameworks import accelerate, diffusers, lightning, peft, timm, transformers
+from trainvet.setups.frameworks import (
+    accelerate,
+    deepspeed,
+    diffusers,
+    lightning,
+    peft,
+    timm,
+    transformers,
+)
 
 # The first that offers a loader is taken.
 FRAMEWORKS = (
     diffusers.FRAMEWORK,
     peft.FRAMEWORK,
+    deepspeed.FRAMEWORK,
     transformers.FRAMEWORK,
     accelerate.FRAMEWORK,
     lightning.FRAMEWORK,

@@ -18,10 +18,14 @@ class Framework(NamedTuple):
     parts_of: Callable[[Any], dict[str, Any] | None] | None = None
     # Returns the set-up without the framework's wrappers, and with the way that it steps.
     unwrapped: Callable[[Setup], Setup | None] | None = None
-    # Returns a set-up that has no optimizer with the one that the framework would build.
+    # Returns the set-up with the layers that the framework would have the model build.
+    with_layers: Callable[[Setup, RunLength], Setup | None] | None = None
+    # Returns the set-up with the optimizer and the scheduler that the framework would add.
     with_optimizer: Callable[[Setup, RunLength], Setup | None] | None = None
     # Given the weights that were found in a file, returns what would load them.
     loader: Callable[[Checkpoint, WeightMatch, Setup], WeightLoader | None] | None = None
+    # Given the weights as loaded, returns why the saved optimizer cannot be judged.
+    why_no_resume: Callable[[Checkpoint, WeightMatch, Setup], str | None] | None = None
     # Returns a context in which the framework can build models on the meta device.
     on_meta: Callable[[], AbstractContextManager[None] | None] | None = None
 

@@ -9,7 +9,7 @@ from trainvet.checkpoints.checkpoint import Checkpoint
 from trainvet.core.tree import Fields, Path
 from trainvet.findings import Skipped
 from trainvet.setups.frameworks.framework import Framework, is_instance
-from trainvet.setups.model_copy import copy_sharing_values
+from trainvet.setups.model_copy import StayOnMeta, copy_on_meta, copy_sharing_values
 from trainvet.setups.setup import RunLength, Setup, Stepping
 from trainvet.setups.side_effects import without_side_effects
 from trainvet.setups.weight_loader import WeightLoader
@@ -18,6 +18,8 @@ from trainvet.setups.wrappers import unwrap
 from trainvet.user_code.tracebacks import Failure
 
 _PACKAGES = ("lightning.pytorch", "pytorch_lightning")
+# What `fit` calls before it loads a checkpoint, in order, with the arguments.
+_LAYER_HOOKS: dict[str, dict[str, str]] = {"setup": {"stage": "fit"}, "configure_model": {}}
 _FABRIC_WRAPPERS = ("lightning.fabric.wrappers", "lightning_fabric.wrappers")
 
 
@@ -35,7 +37,7 @@ class _NeedsTrainerError(Exception):
 
 
 class _StandInTrainer:
-    """What `configure_optimizers` usually asks of `self.trainer`, for one process."""
+    """What a module's hooks usually ask of `self.trainer`, for one process."""
 
     def __init__(self, module: Any, run: RunLength) -> None:
         known = {
@@ -55,24 +57,47 @@ class _StandInTrainer:
         raise AttributeError(name) if name.startswith("_") else _NeedsTrainerError(name)
 
 
+def _lacks_optimizer(setup: Setup) -> bool:
+    """A module that comes with an optimizer must not be replaced by a copy."""
+    return setup.optimizer is None and _is_module(unwrap(setup.model))
+
+
+def _why_failed(method: str, error: Exception) -> str:
+    if not isinstance(error, _NeedsTrainerError):
+        return f"outside a Trainer, {method} raised {Failure.of(error).text}"
+    reason = f"{method} reads trainer.{error}"
+    if str(error) in vars(_StandInTrainer(None, RunLength(1, 1, 1))):
+        reason += "; `plan` takes the run's length as --epochs and --steps-per-epoch"
+    return reason
+
+
+def _with_layers(setup: Setup, run: RunLength) -> Setup | None:
+    own = unwrap(setup.model)
+    hooks = [name for name in _LAYER_HOOKS if _lacks_optimizer(setup) and _overrides(own, name)]
+    if not hooks:
+        return None
+    module, reasons = copy_on_meta(own), []  # without values, since they may load or reset weights
+    module.trainer = _StandInTrainer(module, run)
+    for name in hooks:
+        try:
+            with without_side_effects(), StayOnMeta():
+                getattr(module, name)(**_LAYER_HOOKS[name])
+        except Exception as error:
+            reasons.append(_why_failed(name, error))
+    return replace(setup, model=module, why_no_layers=next(iter(reasons), None))
+
+
 def _with_optimizer(setup: Setup, run: RunLength) -> Setup | None:
-    if not (_is_module(own := unwrap(setup.model)) and _overrides(own, "configure_optimizers")):
+    own = unwrap(setup.model)
+    if not (_lacks_optimizer(setup) and _overrides(own, "configure_optimizers")):
         return None
     module = copy_sharing_values(own)  # since the method may freeze layers, or keep its optimizer
     module.trainer = _StandInTrainer(module, run)
     try:
         with without_side_effects():
-            if next(module.parameters(), None) is None:
-                module.configure_model()
             configured = list(_flatten(module.configure_optimizers()))
-    except _NeedsTrainerError as error:
-        reason = f"configure_optimizers reads trainer.{error}"
-        if str(error) in vars(_StandInTrainer(module, RunLength(1, 1, 1))):
-            reason += "; `plan` takes the run's length as --epochs and --steps-per-epoch"
-        return replace(setup, why_no_optimizer=reason)
     except Exception as error:
-        reason = f"outside a Trainer, configure_optimizers raised {Failure.of(error).text}"
-        return replace(setup, why_no_optimizer=reason)
+        return replace(setup, why_no_optimizer=_why_failed("configure_optimizers", error))
     optimizers = [part for part in configured if hasattr(part, "param_groups")]
     if not optimizers:
         return None
@@ -146,4 +171,16 @@ def _loader(checkpoint: Checkpoint, found: WeightMatch, setup: Setup) -> WeightL
     return None
 
 
-FRAMEWORK = Framework(unwrapped=_unwrapped, with_optimizer=_with_optimizer, loader=_loader)
+def _why_no_resume(checkpoint: Checkpoint, loaded: WeightMatch, setup: Setup) -> str | None:
+    if setup.why_no_layers and loaded.unexpected:
+        return "the optimizer may lack layers that were not built"
+    return None
+
+
+FRAMEWORK = Framework(
+    unwrapped=_unwrapped,
+    with_layers=_with_layers,
+    with_optimizer=_with_optimizer,
+    loader=_loader,
+    why_no_resume=_why_no_resume,
+)

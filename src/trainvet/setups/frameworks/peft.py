@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -24,6 +25,7 @@ PREFIX = "base_model.model."
 _PREFIXES = (PREFIX, "base_model.")  # the second is that of prompt learning
 # Where PEFT's wrappers hold the layer that they replace.
 _WRAPPED = re.compile(r"\.(base_layer|original_module|modules_to_save)\b")
+_SCALING = ("lora_alpha", "use_rslora", "alpha_pattern")
 _PROMPT = "prompt_embeddings"
 _METHODS = "lora|ia3|hada|lokr|vera|vblora"  # others are known by their config, or by PEFT itself
 # The adapted layer, the adapter's tensor in it, and the rest. A prompt has no layer.
@@ -153,6 +155,16 @@ class WholeModelLoader(WeightLoader):
     )
 
 
+class UnmergedLoader(WeightLoader):
+    """A whole PEFT model's file. A rename would lose what the adapter has learnt."""
+
+    suggests_renames = False
+    missing_hint = unexpected_hint = (
+        "The file is of a model with adapters. Give the model the same ones, with get_peft_model, "
+        "or save the result of merge_and_unload()."
+    )
+
+
 def _peft_adapters(model: Any) -> dict[str, dict[str, LiveEntry]]:
     """Return what PEFT itself would save of each adapter."""
     copy, adapters = copy_on_meta(model), {}
@@ -196,20 +208,35 @@ def adapter_loader(checkpoint: Checkpoint, found: WeightMatch, setup: Setup) -> 
         is_named = any(adapters.keys() & name.split(".") for name in found.saved)
         return WholeModelLoader(setup.model) if is_peft and not is_named else None
     if _has_base_weights(found, held, has_config=config is not None):
-        return None
+        is_unmerged = not adapters and any(".base_layer." in name for name in found.saved)
+        return UnmergedLoader(setup.model) if is_unmerged else None
     if not adapters:
         return NewAdapterLoader(model, found, config or {})
     # Each adapter but the default one is saved in a folder of its name.
     places = (*map(str, found.path[::-1]), os.path.basename(folder_of(checkpoint, found.path)))
     names = [name for name in places if name in adapters][:1] or list(adapters)
     label = "PEFT" if is_peft or "" not in adapters else "load_state_dict(strict=False)"
-    loaders = [
-        AdapterLoader(
+    loaders = {
+        name: AdapterLoader(
             model, f"{label}, into {name!r}" if len(adapters) > 1 else label, adapters[name]
         )
         for name in sorted(names, key=lambda name: name != "default")
-    ]
-    return max(loaders, key=lambda loader: loader.load(found).fraction)
+    }
+    best = max(loaders, key=lambda name: loaders[name].load(found).fraction)
+    if is_peft and config:
+        loaders[best].assumptions += tuple(_other_scaling(model, best, config))
+    return loaders[best]
+
+
+def _other_scaling(model: Any, adapter: str, saved: dict[str, Any]) -> Iterator[str]:
+    """Loading into an existing adapter takes the weights, and not the saved config."""
+    for option in _SCALING:
+        live = getattr(model.peft_config[adapter], option, None)
+        if saved.get(option) not in (None, live) and live is not None:
+            yield (
+                f"The adapter is meant to be scaled differently: it was trained with {option}="
+                f"{saved[option]!r}, and PEFT keeps the model's {live!r}."
+            )
 
 
 def _has_base_weights(found: WeightMatch, held: set[str], *, has_config: bool) -> bool:

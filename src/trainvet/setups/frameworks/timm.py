@@ -6,6 +6,8 @@ from typing import Any
 from trainvet.setups.frameworks.framework import Framework
 from trainvet.setups.setup import Setup
 
+_LAYER_DECAY = "lr_scale"
+
 
 def _go_to(scheduler: Any, position: int) -> None:
     (scheduler.step if scheduler.t_in_epochs else scheduler.step_update)(position)
@@ -22,7 +24,12 @@ def _unwrapped(setup: Setup) -> Setup | None:
     length = scheduler.get_cycle_length() if hasattr(scheduler, "get_cycle_length") else None
     is_periodic = getattr(scheduler, "cycle_limit", 1) > 1
     stepping = replace(
-        setup.stepping, unit=unit, go_to=_go_to, length=length, is_periodic=is_periodic
+        setup.stepping,
+        unit=unit,
+        go_to=_go_to,
+        scale_key=_LAYER_DECAY,
+        length=length,
+        is_periodic=is_periodic,
     )
     return replace(setup, stepping=stepping)
 

@@ -6,7 +6,7 @@ import os
 import re
 import sys
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -20,7 +20,7 @@ from trainvet.setups.frameworks.framework import Framework, is_instance
 from trainvet.setups.load_hooks import meta_state
 from trainvet.setups.setup import RunLength, Setup
 from trainvet.setups.side_effects import without_side_effects
-from trainvet.setups.weight_loader import WeightLoader, config_beside
+from trainvet.setups.weight_loader import WeightLoader, config_beside, folder_of
 from trainvet.setups.weight_match import Converted, WeightMatch
 from trainvet.setups.wrappers import unwrap
 from trainvet.user_code.tracebacks import Failure, user_errors
@@ -59,8 +59,9 @@ class FromPretrained(WeightLoader):
     unexpected_hint = "from_pretrained drops them. Check the model's class and config."
     new_head_hint = "pass ignore_mismatched_sizes=True to from_pretrained"
 
-    def __init__(self, model: nn.Module, saved_classes: object) -> None:
+    def __init__(self, model: nn.Module, saved_classes: object, *, has_run: bool) -> None:
         super().__init__(model, unwraps=True)
+        self.has_run = has_run  # then the target has dealt with any other size
         name = type(self.model).__name__
         self.is_same_class = isinstance(saved_classes, list) and name in saved_classes
 
@@ -109,7 +110,19 @@ class FromPretrained(WeightLoader):
         new = {name for name in new if loaded.live[name].value is not output}
         if len(new) < len(loaded.missing) or not loaded.matched:
             return set()
+        if self.has_run:
+            new |= {
+                n
+                for n in loaded.mismatched
+                if is_optional(n, True) or self._embeds_tokens(loaded.live[n].value)
+            }
         return new | {name for name in loaded.unexpected if is_optional(name, True)}
+
+    def _embeds_tokens(self, weight: object) -> bool:
+        model: Any = self.model
+        with suppress(NotImplementedError):  # as for a model of images or sound
+            return getattr(model.get_input_embeddings(), "weight", None) is weight
+        return False
 
 
 class TrainerResume(WeightLoader):
@@ -141,18 +154,29 @@ def _loader(checkpoint: Checkpoint, found: WeightMatch, setup: Setup) -> WeightL
     root, file = checkpoint.root, checkpoint.document.file or ""
     config = config_beside(checkpoint, found.path, "config.json")
     is_named = os.path.isdir(file) or _WEIGHTS_FILE.fullmatch(os.path.basename(file.split("?")[0]))
+    is_of_trainer = isinstance(root, Fields) and "trainer_state" in root
+    resumes = (
+        is_of_trainer and setup.optimizer is not None and bool(checkpoint.structure.optimizers)
+    )
+    is_loaded = _was_loaded_from(unwrap(setup.model), folder_of(checkpoint, found.path))
     pretrained = None
     is_saved_pretrained = is_named and (config is not None or is_url(file))
     if is_saved_pretrained and is_instance(unwrap(setup.model), _MODELS, "PreTrainedModel"):
-        pretrained = FromPretrained(setup.model, (config or {}).get("architectures"))
-    is_of_trainer = isinstance(root, Fields) and "trainer_state" in root
-    resumes = setup.optimizer is not None and bool(checkpoint.structure.optimizers)
+        pretrained = FromPretrained(
+            setup.model, (config or {}).get("architectures"), has_run=is_loaded and not resumes
+        )
     # A model that was built from this very folder has its weights before the Trainer starts.
-    built_from = str(getattr(unwrap(setup.model), "name_or_path", ""))
-    is_loaded = bool(built_from) and os.path.realpath(built_from) == os.path.realpath(file)
-    if is_of_trainer and ((resumes and not is_loaded) or pretrained is None):
+    if (resumes and not is_loaded) or (is_of_trainer and pretrained is None):
         return TrainerResume(setup.model, pretrained)
     return pretrained
+
+
+def _was_loaded_from(model: nn.Module, folder: str) -> bool:
+    source = str(getattr(model, "name_or_path", ""))
+    if not (source and folder and os.path.realpath(source) == os.path.realpath(folder)):
+        return False
+    # A model that has only the folder's config has its name too, but no weight marked as loaded.
+    return any(getattr(p, "_is_hf_initialized", False) for p in model.parameters())
 
 
 def _parts_of(trainer: Any) -> dict[str, Any] | None:
@@ -165,16 +189,31 @@ def _parts_of(trainer: Any) -> dict[str, Any] | None:
 def _with_optimizer(setup: Setup, run: RunLength) -> Setup | None:
     if not is_instance(setup.others.get(_TRAINER), "transformers.trainer", "Trainer"):
         return None
+    if setup.scheduler is not None:
+        return replace(setup, stepping=replace(setup.stepping, unit=setup.stepping.unit or "step"))
     trainer = copy.copy(setup.others[_TRAINER])  # which keeps what it builds
     steps = _training_steps(trainer) or run.total_steps
     with user_errors("building the Trainer's optimizer"), without_side_effects():
+        if setup.optimizer is not None:
+            trainer.optimizer = _with_own_groups(setup.optimizer)
         trainer.create_optimizer()
         if steps:
             trainer.create_scheduler(steps, trainer.optimizer)
+    if not steps:
+        skipped = Skipped("the Trainer's schedule", "it has neither a dataset nor max_steps")
+        setup = replace(setup, skipped=(*setup.skipped, skipped))
     stepping = replace(setup.stepping, unit="step", length=steps)
     return replace(
         setup, optimizer=trainer.optimizer, scheduler=trainer.lr_scheduler, stepping=stepping
     )
+
+
+def _with_own_groups(optimizer: Any) -> Any:
+    """Return a copy to build a scheduler on, which sets the groups' learning rates."""
+    made = object.__new__(type(optimizer))
+    shared = {id(group["params"]): group["params"] for group in optimizer.param_groups}
+    vars(made).update(vars(optimizer), param_groups=copy.deepcopy(optimizer.param_groups, shared))
+    return made
 
 
 def _training_steps(trainer: Any) -> int | None:
@@ -191,17 +230,22 @@ def _training_steps(trainer: Any) -> int | None:
 @contextmanager
 def _from_pretrained_on_meta(base: Any) -> Iterator[None]:
     """It refuses to run under `torch.device("meta")`, unless it is also told to load there."""
-    original = vars(base)["from_pretrained"]
+    original, resize = vars(base)["from_pretrained"], base.resize_token_embeddings
 
     def from_pretrained(kind: Any, *arguments: Any, **keywords: Any) -> Any:
         with _quietly():
             return original.__func__(kind, *arguments, **keywords | _ON_META)
 
+    def resize_token_embeddings(model: Any, *arguments: Any, **keywords: Any) -> Any:
+        # By default the new rows are drawn around the mean of the old, which needs their values.
+        return resize(model, *arguments[:2], **keywords | {"mean_resizing": False})
+
     base.from_pretrained = classmethod(from_pretrained)
+    base.resize_token_embeddings = resize_token_embeddings
     try:
         yield
     finally:
-        base.from_pretrained = original
+        base.from_pretrained, base.resize_token_embeddings = original, resize
 
 
 def _on_meta() -> AbstractContextManager[None] | None:
