@@ -195,3 +195,31 @@ def test_optimizer_state_that_is_keyed_by_name_has_no_order(save):
 
 def test_a_lazy_layer_counts_at_the_saved_size():
     assert dryload(nn.Linear(3, 3).state_dict(), nn.LazyLinear(3)).loaded_values == 12
+
+
+@pytest.mark.parametrize(
+    ("key", "change", "advice"),
+    [
+        ("0.weight", torch.Tensor.to_sparse, "to_dense()"),
+        ("1.num_batches_tracked", int, "torch.tensor()"),
+        ("0.weight", torch.Tensor.t, "Transpose"),
+        ("0.weight", lambda weight: weight[..., None, None], "reshape"),
+    ],
+)
+def test_a_weight_in_another_form_is_converted_and_not_left_out(key, change, advice):
+    model = nn.Sequential(nn.Linear(2, 3), nn.BatchNorm1d(3))
+    state = model.state_dict()
+    state[key] = change(state[key])
+    (finding,) = dryload(state, model).findings
+    assert (finding.code, advice in finding.hint) == ("shape-mismatch", True)
+    with pytest.raises(RuntimeError, match=key):
+        model.load_state_dict(state)
+
+
+@pytest.mark.parametrize("head", ["qa_outputs", "decoder_pred", "fc"])
+def test_the_head_of_another_task_is_not_renamed(head):
+    saved, live = (
+        nn.ModuleDict({"body": nn.Linear(3, 3), name: nn.Linear(3, 2)})
+        for name in (head, "classifier")
+    )
+    assert (dryload(saved.state_dict(), live).rename is not None) == (head == "fc")

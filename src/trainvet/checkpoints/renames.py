@@ -13,10 +13,10 @@ from trainvet.core.text import natural_key
 
 _INNER_WRAPPERS = [prefix for framework in FRAMEWORKS for prefix in framework.inner_prefixes]
 _WRAPPERS = {*_INNER_WRAPPERS, *(prefix for f in FRAMEWORKS for prefix in f.prefixes)}
-# Heads that only pretraining uses. One may have the shape of a new head, and is not that head.
+# Heads of pretraining or another task. One may have the shape of a new head, and is not that head.
 _PRETRAINING_WORDS = vocabulary(
     "pretrain pretraining pretext lm mlm mim nsp sop vocab predictions relationship "
-    "projector projection predictor contrastive reconstruction rotation"
+    "projector projection predictor contrastive reconstruction rotation recon pred itm dino ibot qa"
 )
 _MAX_PREFIX_PARTS = 4
 _MAX_CANDIDATES = 12

@@ -89,6 +89,22 @@ class WeightMatch:
         ]
 
     @cached_property
+    def uncopyable(self) -> list[str]:
+        """The keys of the right shape that hold a number or a sparse tensor for a dense tensor."""
+
+        def is_dense(node: Any) -> bool:
+            if isinstance(node, Tensor):
+                return not node.layout.startswith("sparse")
+            return not isinstance(node, int | float)
+
+        return [
+            name
+            for name in self.matched
+            if getattr(self.live[name].value, "layout", None) == torch.strided
+            if not (name.endswith(EXTRA_STATE) or is_dense(self.saved[name]))
+        ]
+
+    @cached_property
     def flat_parameters(self) -> list[str]:
         """The keys under which FSDP has joined several weights."""
         return [name for name in self.unexpected if _FLAT_PARAMETER.fullmatch(name)]

@@ -15,6 +15,7 @@ from trainvet.findings import FindingType, Outcomes, check
 
 if TYPE_CHECKING:
     from trainvet.setups.checkpoint_match import CheckpointMatch
+    from trainvet.setups.groups import Shape
     from trainvet.setups.weight_match import WeightMatch
     from trainvet.setups.weight_renames import SuggestedRename
 
@@ -35,7 +36,7 @@ UNEXPECTED_KEYS = FindingType(
 SHAPE_MISMATCH = FindingType(
     "shape-mismatch",
     "error",
-    cause="A saved weight has another shape than the model's.",
+    cause="A saved weight has another shape than the model's, or is no dense tensor.",
     cure="torch refuses these even with strict=False. Build the model at the saved size.",
     note="the target has loaded this folder with `from_pretrained`, and resized its head or its "
     "vocabulary",
@@ -158,6 +159,8 @@ def _shape_hint(match: CheckpointMatch, weights: WeightMatch) -> str | None:
     """Leaving weights out is advised only where a head is being replaced."""
     if match.loader.shape_hint:
         return match.loader.shape_hint
+    if all(_is_rearranged(*shapes) for shapes in weights.mismatched.values()):
+        return "They have the right number of values. Transpose or reshape them before loading."
     kinds = {name: type(match.loader.layer_of(weights.live[name])) for name in weights.mismatched}
     is_embedding = [_EMBEDDING.search(f"{n} {kind.__name__}".lower()) for n, kind in kinds.items()]
     if all(is_embedding):
@@ -173,6 +176,19 @@ def _shape_hint(match: CheckpointMatch, weights: WeightMatch) -> str | None:
     by_torch = _LOAD_WEIGHTS if is_as_saved and not match.rename else _POP_KEYS
     new_head = match.loader.new_head_hint or by_torch
     return f"Loading refuses these. Build the model at the saved size or, to fine-tune, {new_head}."
+
+
+def _is_rearranged(saved: Shape, live: Shape) -> bool:
+    """Such as a Linear's weight and that of a 1x1 convolution, or of GPT-2's Conv1D."""
+    return sorted(n for n in saved if n != 1) == sorted(n for n in live if n != 1)
+
+
+@check
+def not_dense(match: CheckpointMatch) -> Outcomes:
+    if names := match.weights.uncopyable:
+        message = f"{count(len(names), 'key')} saved sparse or as a plain number"
+        hint = "torch refuses these. Convert them first, with to_dense() or torch.tensor()."
+        yield SHAPE_MISMATCH(f"{message}: {summarize_names(names)}", match.weights.path, hint=hint)
 
 
 @check
