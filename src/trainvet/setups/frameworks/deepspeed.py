@@ -1,6 +1,7 @@
 """DeepSpeed's `load_checkpoint`, which takes flat pieces of the weights and the optimizer state."""
 
 from dataclasses import replace
+from typing import Any
 
 from torch import nn
 
@@ -29,7 +30,7 @@ def _full_shapes(state: Fields) -> dict[str, Shape]:
         *(groups.nodes if isinstance(groups, Items) else ()),
         state.get("frozen_param_shapes"),
     ]
-    shapes = {
+    shapes: dict[str, Any] = {
         str(name): tuple(size.nodes)
         for table in tables
         if isinstance(table, Fields)
