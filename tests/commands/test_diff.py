@@ -2,6 +2,7 @@
 
 import argparse
 import copy
+import json
 import math
 
 import numpy as np
@@ -393,3 +394,18 @@ def test_a_part_that_was_not_read_is_no_all_clear(tmp_path):
                 torch.save(torch.tensor(value), file, _use_new_zipfile_serialization=False)
     text = trainvet.diff(tmp_path / "a", tmp_path / "b").to_text(width=200)
     assert "No differences in what was compared" in text and "follow the first" in text
+
+
+def test_folders_that_differ_only_in_their_config_are_no_all_clear(tmp_path):
+    for name, alpha, indent in (("a", 8, None), ("same", 8, 2), ("other", 64, None)):
+        (tmp_path / name).mkdir()
+        save_file(weights(), tmp_path / name / "adapter_model.safetensors")
+        config = json.dumps({"r": 4, "lora_alpha": alpha}, indent=indent)
+        (tmp_path / name / "adapter_config.json").write_text(config)
+    same, other, file = (
+        trainvet.diff(tmp_path / "a", tmp_path / name).to_text(width=200)
+        for name in ("same", "other", "other/adapter_model.safetensors")
+    )
+    assert "No differences found" in same and "config" not in same.partition("found")[2]
+    assert "in what was compared" in other and "adapter_config.json differs in lora_alpha" in other
+    assert "only A has adapter_config.json" in file

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 
 from trainvet.checkpoints.checkpoint import Checkpoint
 from trainvet.checkpoints.renames import Rename
-from trainvet.checks.files import damage
+from trainvet.checks.files import damage, weights
 from trainvet.commands.diff.alignment import Alignment, align
 from trainvet.commands.diff.caveats import unapplied_scales
+from trainvet.commands.diff.other_files import differing_files, files_of_one_side
 from trainvet.commands.diff.roles import KINDS, Role, find_roles
 from trainvet.commands.diff.values import differing_values
 from trainvet.core.errors import UsageError, errors_in
@@ -203,6 +204,8 @@ def diff(
     for side in sides:
         side.document.check_unchanged()
     unread_parts = list(_unread_parts(sides))
+    if not globs:
+        unread_parts += differing_files(sides[0].document, sides[1].document)
     skipped = [*aligned.skipped, *unread_parts, *_scales(sides, aligned, changed)]
     outcomes = [*_damage(sides, aligned, compared), *skipped, *_skipped(measured, sides, globs)]
     structure = sides[aligned.has_paths_of_b].structure
@@ -280,7 +283,8 @@ def _damage(sides: list[Checkpoint], aligned: Alignment, compared: list[_Compare
     for number, side in enumerate(sides):
         leaves = (pair[number] for pair in aligned.pairs)
         tensors = ((p, node.data) for p, node in leaves if isinstance(node, Tensor))
-        for finding in damage.damage_in_brief(side.document, tensors):
+        found = damage.damage_in_brief(side.document, tensors)
+        for finding in (*found, *weights.conflicts_in_folder(side)):
             yield replace(finding, file=side.document.file)
     yield from damage.unread_tensors(
         (e.path, e.difference.failure) for e in compared if e.a.has_data and e.b.has_data
@@ -290,6 +294,8 @@ def _damage(sides: list[Checkpoint], aligned: Alignment, compared: list[_Compare
 def _skipped(measured: list[Difference], sides: list[Checkpoint], globs: Globs | None) -> Outcomes:
     if globs:
         yield Skipped("values", f"nothing outside {listing(globs.patterns)} was compared")
+    else:
+        yield from files_of_one_side(sides[0].document, sides[1].document)
     for reason, number in Counter(d.failure.reason for d in measured if d.failure).items():
         yield Skipped("values", f"{count(number, 'tensor')}: {reason}")
     if any(side.document.file for side in sides):
