@@ -18,6 +18,7 @@ from trainvet.sources.file_format import RESERVED_NAME as RESERVED_NAME
 from trainvet.sources.io.locations import file_info
 from trainvet.sources.io.locations import is_folder as is_folder
 from trainvet.sources.io.locations import list_files as list_files
+from trainvet.sources.io.locations import open_location as open_location
 from trainvet.sources.registry import FORMATS, TEXT_SUFFIXES, open_file
 
 if TYPE_CHECKING:
