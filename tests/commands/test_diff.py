@@ -371,10 +371,10 @@ def test_a_checkpoint_equals_its_own_extract_and_no_other(only, save, tmp_path):
     assert result.only_b == (() if only == "optimizer" else (("model", "new.bias"),))
 
 
-def test_each_glob_must_match_something():
+def test_a_glob_that_matches_nothing_is_named():
     checkpoint = {"epoch": 1, "model": weights()}
-    with pytest.raises(trainvet.TrainvetError, match=r"no path matches modle\."):
-        trainvet.diff(checkpoint, checkpoint, only=["modle", "epoch"])
+    text = trainvet.diff(checkpoint, checkpoint, only=["modle", "epoch"]).to_text(width=200)
+    assert "no path matches modle)" in text and "No differences in what was compared" in text
     assert trainvet.diff(checkpoint, weights(), only=["model", "epoch"]).identical == 9
 
 

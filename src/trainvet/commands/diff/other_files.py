@@ -2,12 +2,13 @@
 
 import json
 from collections.abc import Iterator
-from pathlib import Path
 
+from trainvet.core.errors import TrainvetError
 from trainvet.core.text import listing
 from trainvet.core.tree import Document
-from trainvet.core.urls import is_url, parent, without_secrets
+from trainvet.core.urls import parent, without_secrets
 from trainvet.findings import Skipped
+from trainvet.sources import open_location
 
 _MAX_BYTES = 64 << 20  # more than a tokenizer, and less than some logs
 _MAX_NAMES = 8
@@ -41,14 +42,12 @@ def _by_name(document: Document) -> dict[str, str]:
 def _difference(name: str, path_a: str | None, path_b: str | None) -> str | None:
     if path_a is None or path_b is None:
         return f"is only in {'B' if path_a is None else 'A'}"
-    if is_url(path_a) or is_url(path_b):
-        return "was not fetched"
     try:
-        files = Path(path_a), Path(path_b)
-        if not all(file.is_file() and file.stat().st_size <= _MAX_BYTES for file in files):
+        files = open_location(path_a), open_location(path_b)
+        if any(file.size > _MAX_BYTES for file in files):
             return "was not read"
-        a, b = (file.read_bytes() for file in files)
-    except OSError:
+        a, b = (bytes(file.read(0, file.size)) for file in files)
+    except TrainvetError:
         return "could not be read"
     if a == b:
         return None

@@ -191,8 +191,7 @@ def diff(
         raise UsageError(f"rtol is {rtol} and atol {atol}", "Each must be finite, and 0 or more.")
     sides = [_open(source) for source in (a, b)]
     aligned = align(sides[0], sides[1], globs)
-    if globs:
-        _select(aligned, globs, sides)
+    unmatched = _select(aligned, globs, sides) if globs else []
     leaves = ((path, x, y) for (path, x), (_, y) in aligned.pairs)
     tensors = [(p, x, y) for p, x, y in leaves if isinstance(x, Tensor) and isinstance(y, Tensor)]
     comparable = [(path, x, y) for path, x, y in tensors if x.shape == y.shape]
@@ -203,7 +202,10 @@ def diff(
     values = tuple(Unequal(*entry) for entry in differing_values(aligned.pairs, tolerance))
     for side in sides:
         side.document.check_unchanged()
-    unread_parts = list(_unread_parts(sides))
+    unread_parts = [
+        *(Skipped("values", f"no path matches {p}") for p in unmatched),
+        *_unread_parts(sides),
+    ]
     if not globs:
         unread_parts += differing_files(sides[0].document, sides[1].document)
     skipped = [*aligned.skipped, *unread_parts, *_scales(sides, aligned, changed)]
@@ -233,16 +235,16 @@ def diff(
     )
 
 
-def _select(aligned: Alignment, globs: Globs, sides: list[Checkpoint]) -> None:
+def _select(aligned: Alignment, globs: Globs, sides: list[Checkpoint]) -> list[str]:
+    """Keep what the globs match, and return those of them that match nothing."""
     paths = [left[0] for left, _ in aligned.pairs] or aligned.only_a + aligned.only_b
     known = [*paths, *aligned.only_a, *aligned.only_b, *(v.path for s in sides for v in s.visits)]
-    if unmatched := [p for p in globs.patterns if not any(map(Globs([p]).covers, known))]:
-        raise no_match(unmatched, paths)
     aligned.pairs = [pair for pair in aligned.pairs if any(globs.covers(path) for path, _ in pair)]
     aligned.only_a = list(filter(globs.covers, aligned.only_a))
     aligned.only_b = list(filter(globs.covers, aligned.only_b))
     if not (aligned.pairs or aligned.only_a or aligned.only_b):
         raise no_match(globs.patterns, paths)
+    return [p for p in globs.patterns if not any(map(Globs([p]).covers, known))]
 
 
 def _open(source: object) -> Checkpoint:
