@@ -153,6 +153,7 @@ def test_trainer_compare_agrees_with_the_trainer(trainer_run):
     assert [row.metrics["eval_quality"] for row in saves] == SCORES
     assert (final.file, final.metrics, final.change) == (str(folder), saves[-1].metrics, 0)
     assert result.last_good == saves[-1].file
+    assert result.to_text().startswith(f"{folder}/\n") and "the final model" in result.to_text()
     assert (result.best.file, result.best.mode) == (trainer.state.best_model_checkpoint, "max")
     assert not result.findings and result.checkpoints[1].change > 0
     by_loss = min(

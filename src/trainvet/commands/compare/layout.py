@@ -1,6 +1,7 @@
 """The report of `compare`."""
 
 import math
+import os
 from collections.abc import Iterator, Sequence
 
 from trainvet.checkpoints.ranking import ranked_metrics
@@ -17,7 +18,7 @@ _OTHER_CURVES = {"learning rate": "lr", "weight norm": "weight_norm", "weight ch
 
 def layout(result: CompareResult) -> Report:
     checkpoints = result.checkpoints
-    folder = common_folder([checkpoint.file for checkpoint in checkpoints])
+    folder = _run_folder([checkpoint.file for checkpoint in checkpoints])
     chosen = result.best and result.best.metric
     metrics = ranked_metrics(checkpoints)
     metrics.sort(key=lambda name: (name != chosen, name.startswith("best_")))
@@ -33,6 +34,18 @@ def layout(result: CompareResult) -> Report:
     ]
     summary = [Paragraph(f"{total}, {order}")]
     return Report(folder or total, summary, sections, has_text_title=bool(folder), folder=folder)
+
+
+def _run_folder(files: list[str]) -> str:
+    """Return the folder that the checkpoints are in. It may be one of them."""
+    outermost = min(files, key=len)
+    folder, others = outermost.rstrip(os.sep) + os.sep, [f for f in files if f != outermost]
+    return folder if others and all(f.startswith(folder) for f in others) else common_folder(files)
+
+
+def _label(file: str, folder: str) -> str:
+    is_folder = file.rstrip(os.sep) + os.sep == folder
+    return "the final model" if is_folder else file.removeprefix(folder)
 
 
 def _table(result: CompareResult, metrics: list[str], folder: str) -> Table:
@@ -64,7 +77,7 @@ def _table(result: CompareResult, metrics: list[str], folder: str) -> Table:
         style = "good" if result.best and file == result.best.file else ""
         error_line = [Paragraph(error, "error", 4, overflow="cut")] if error else []
         row = Row(
-            file.removeprefix(folder),
+            _label(file, folder),
             [cells[index] for _, _, cells in series],
             note=error or notes.get(file, ""),
             style=style if checkpoint.is_valid else "error",
@@ -112,7 +125,7 @@ def _curves(result: CompareResult, metrics: list[str], folder: str) -> Iterator[
             unit,
             ys=[y for _, y in points],
             xs=[xs.get(file) for file, _ in points],
-            tips=[f"{file.removeprefix(folder)}: {rounded(y, 6)}" for file, y in points],
+            tips=[f"{_label(file, folder)}: {rounded(y, 6)}" for file, y in points],
             markers=markers,
             media=Medium.ANY if name in metrics else Medium.PAGE,
         )
@@ -140,11 +153,11 @@ def _conclusions(result: CompareResult, folder: str) -> Iterator[Paragraph]:
         files = len(result.checkpoints)
         scope = f" Only {having} of {files} files record it." if having < files else ""
         score = f"{best.metric} {rounded(best.value, 6)} ({best.reason})"
-        yield line("Best", "good", f"{best.file.removeprefix(folder)}, with {score}.{scope}")
+        yield line("Best", "good", f"{_label(best.file, folder)}, with {score}.{scope}")
     else:
         yield line("Best", "bold", f"none can be named, since {result.why_no_best}.")
     if bad := result.first_bad:
-        where = f"{bad.file.removeprefix(folder)}, at {path_text(bad.path)}."
+        where = f"{_label(bad.file, folder)}, at {path_text(bad.path)}."
         yield line("First bad", "error", where)
         yield line("Last good", "good", _last_good(result, folder))
     elif result.all_clear:
@@ -154,8 +167,8 @@ def _conclusions(result: CompareResult, folder: str) -> Iterator[Paragraph]:
 def _last_good(result: CompareResult, folder: str) -> str:
     if result.last_good is None:
         return "none before it."
-    last_good = result.last_good.removeprefix(folder)
+    last_good = _label(result.last_good, folder)
     if result.last_stable is None:
         return f"{last_good}. Resume from there."
-    stable = result.last_stable.removeprefix(folder)
+    stable = _label(result.last_stable, folder)
     return f"{last_good}, but its weights had already blown up. Resume from {stable}."
