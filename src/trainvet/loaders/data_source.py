@@ -2,7 +2,6 @@
 
 import importlib.util
 from collections.abc import Collection, Generator, Iterable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -12,6 +11,7 @@ from trainvet.core.errors import EmptyLoaderError, TargetError, TrainvetError
 from trainvet.core.text import count
 from trainvet.core.validation import require_torch
 from trainvet.loaders import splits, wrappers
+from trainvet.loaders.sampler_state import samplers_restored
 from trainvet.loaders.samplers import batch_sampler_of, index_sampler
 from trainvet.loaders.wrappers import length
 from trainvet.user_code.calling import DEFAULT_BATCH_SIZE, BuiltTarget, build_target
@@ -108,7 +108,7 @@ class DataSource:
 
     def __iter__(self) -> Generator[Any, None, None]:
         """Yield the batches. An exception or an empty loader raises a usage error."""
-        with _generators_restored(self.loader):
+        with samplers_restored(self.loader):
             yield from self._batches()
 
     def _batches(self) -> Iterator[Any]:
@@ -156,19 +156,6 @@ class DataSource:
         if self.is_indexed:
             return "its batch sampler yields nothing", "Check the batch sampler."
         return "its dataset's iterator ends at once", "Check its path, its filters and --split."
-
-
-@contextmanager
-def _generators_restored(loader: Any) -> Iterator[None]:
-    """The generators of a loader and of its sampler decide the order of the user's next epoch."""
-    owners = () if loader is None else (loader, index_sampler(loader))
-    generators: list[Any] = [getattr(owner, "generator", None) for owner in owners]
-    states = [(found, found.get_state()) for found in generators if hasattr(found, "set_state")]
-    try:
-        yield
-    finally:
-        for generator, state in states:
-            generator.set_state(state)
 
 
 def import_torch() -> None:
