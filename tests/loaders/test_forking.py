@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import random
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import fsspec
@@ -51,14 +52,23 @@ def row(index):
         lambda: DataLoader(Made(7, row) + Made(1, unforkable(lambda _: row(7))), 4),
         lambda: DataLoader(Made(8, row), 4, collate_fn=unforkable(torch.stack)),
         lambda: DataLoader(Stream(8, unforkable(row), False), 4),
+        lambda: Stream(7, row, False) + Stream(1, unforkable(lambda _: row(7)), False),
         lambda: map(unforkable(lambda index: row(index)[None]), range(8)),
     ],
-    ids=["dataset", "one part", "collate_fn", "stream", "iterator"],
+    ids=["dataset", "one part", "collate_fn", "stream", "later in a stream", "iterator"],
 )
 def test_what_only_fails_in_a_fork_is_read_here(make):
     result = audit(make())
     assert (problems(result), result.checked) == ([("inf", (), (5,))], 8)
     assert "fork" in reasons(result, "worker-crash")
+
+
+def test_a_file_is_not_blamed_for_the_fork(tmp_path):
+    np.save(tmp_path / "row.npy", row(3))
+    decode = unforkable(torch.from_numpy)
+    assert not audit(
+        Made(3, row) + Made(1, lambda _: decode(np.load(tmp_path / "row.npy")))
+    ).findings
 
 
 def test_a_loader_with_forked_workers_is_blamed_for_the_fork():
@@ -125,3 +135,13 @@ def test_a_seed_reproduces_every_generator(workers):
 def test_splits_that_are_drawn_at_random_are_no_leak():
     drawn = Made(8, lambda _: torch.rand(3))
     assert not audit({"train": drawn, "val": drawn}, workers=0).findings
+
+
+def test_the_loaders_own_timeout_is_kept():
+    def collate(samples):
+        time.sleep(0.1)
+        return torch.stack(samples)
+
+    loader = DataLoader(Made(2, row), 2, num_workers=1, collate_fn=collate, timeout=0.01)
+    (finding,) = audit(loader).findings
+    assert finding.code == "sample-error" and "timed out" in finding.message

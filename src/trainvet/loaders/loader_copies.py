@@ -42,7 +42,8 @@ def copy_with(loader: Any, **attributes: Any) -> Any:
     if vars(copied).get("_initial_iter_for_state_dict"):  # a StatefulDataLoader would reuse it
         copied._initial_iter_for_state_dict = False
     for name, inner in vars(loader).items():  # Accelerate's loaders delegate to an inner one
-        if isinstance(inner, data.DataLoader) and inner.dataset is loader.dataset:
+        is_other = isinstance(inner, data.DataLoader) and inner is not loader  # its own collate_fn
+        if is_other and inner.dataset is loader.dataset:
             vars(copied)[name] = copy_with(inner, **attributes)
     return copied
 
@@ -51,7 +52,7 @@ def plain_loader(loader: Any, **changes: Any) -> Any:
     """Build a plain DataLoader from the same parts, bypassing what a subclass overrides."""
     names = ["collate_fn", "num_workers", "worker_init_fn", "generator"]
     if loader.num_workers:
-        names += ["multiprocessing_context", "prefetch_factor", "persistent_workers"]
+        names += ["multiprocessing_context", "prefetch_factor", "persistent_workers", "timeout"]
     return data.DataLoader(loader.dataset, **{n: getattr(loader, n) for n in names} | changes)
 
 

@@ -57,13 +57,14 @@ def run_pass(
     if settings.source.is_indexed:
         return read_here() if fork_trials.fails_only_in_fork(result) else result
     # One sample of a stream cannot be tried alone.
-    if _fails_at_once(result) and not _fails_at_once(second := read_here()):
+    if _may_be_the_fork(result) and not _may_be_the_fork(second := read_here()):
         return second
     return result
 
 
-def _fails_at_once(stream: SamplePass) -> bool:
-    return any(0 in group.samples for group in fork_trials.harmless_failures(stream))
+def _may_be_the_fork(stream: SamplePass) -> bool:
+    failures = fork_trials.harmless_failures(stream)
+    return any(0 in group.samples or fork_trials.mentions_fork(group) for group in failures)
 
 
 def _read(settings: PassSettings, max_samples: int | None, progress: Progress | None) -> SamplePass:

@@ -4,6 +4,7 @@ A loader without workers need not survive a fork: CUDA, fsspec and gRPC do not. 
 beforehand, so what failed in a forked process is tried again in this one.
 """
 
+import re
 import threading
 from contextlib import ExitStack, suppress
 from dataclasses import replace
@@ -17,6 +18,7 @@ from trainvet.loaders.sample_pass.totals import PassSettings, SamplePass
 from trainvet.loaders.sample_pass.workers import WorkerFailure
 
 _MAX_TRIALS = 4
+_ABOUT_A_FORK = re.compile("fork|CUDA")
 
 
 def _answer(settings: PassSettings, reader: type[Reader], task: Any) -> Any:
@@ -26,11 +28,17 @@ def _answer(settings: PassSettings, reader: type[Reader], task: Any) -> Any:
         return worker.receive()
 
 
+def mentions_fork(group: ObservationGroup) -> bool:
+    """Whether the error reads like CUDA's or fsspec's, which is worth a trial wherever it comes."""
+    fact = group.first.fact
+    return isinstance(fact, LoadFailure) and bool(_ABOUT_A_FORK.search(fact.failure.text))
+
+
 def harmless_failures(sample_pass: SamplePass) -> list[ObservationGroup]:
     """Return the failures that a fork may cause, and that are safe to try in this process."""
     groups = [g for g in sample_pass.groups(LoadFailure) if g.first.fact.cause == "exception"]
     if sample_pass.inputs:  # others loaded, so an error about one file is that file's
-        groups = [group for group in groups if not group.first.file]
+        groups = [group for group in groups if not group.first.file or mentions_fork(group)]
     if sample_pass.source.loader is not None and sample_pass.source.has_custom_collate:
         groups += sample_pass.groups(CollateFailure)
     return groups + sample_pass.groups(NoneSample)

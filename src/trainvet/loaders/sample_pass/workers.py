@@ -5,6 +5,7 @@ Each worker leads a process group, so that ending it also ends whatever it start
 
 import ctypes
 import faulthandler
+import gc
 import multiprocessing
 import os
 import random
@@ -167,6 +168,7 @@ def _cause_of_death(status: int | None) -> str:
 def _serve(
     pipe: Any, status: WorkerStatus, dump: str, job: Job, random_state: Any, method: str | None
 ) -> None:
+    gc.freeze()  # finalizers of the parent's objects must not run here, nor its pages be copied
     # A new process reseeds `random`, and starts its own children in the way that it was started.
     random.setstate(random_state)
     multiprocessing.set_start_method(method, force=True)
