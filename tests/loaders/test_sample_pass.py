@@ -277,3 +277,11 @@ def test_a_loader_that_repeats_for_ever():
     with pytest.raises(TrainvetError, match="options cannot change it"):
         trainvet.trace(Endless(PLAIN), workers=1)
     assert not problems(audit(Stream(10**9, lambda i: noise(i % 20, 2), True), samples=200))
+
+
+def test_augmentation_in_a_later_part_of_a_dataset_is_noticed():
+    clean = Made(16, lambda index: noise(index, 3))
+    augmented = Made(16, lambda index: noise(100 + index, 3) + torch.rand(3))
+    leaked = Made(4, lambda index: noise(100 + index, 3))
+    assert "random" in reasons(audit(clean + augmented, against=leaked, timeout=0), "leak")
+    assert not reasons(audit(clean, against=leaked, timeout=0), "leak")

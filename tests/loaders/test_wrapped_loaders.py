@@ -1,7 +1,10 @@
 """Loaders of other libraries, wrappers and subclasses, and what comes with a loader."""
 
 import io
+import random
 import tarfile
+from contextlib import suppress
+from itertools import cycle
 
 import datasets
 import lightning
@@ -61,6 +64,67 @@ def test_a_subclass_may_repair_its_batches():
     dataset = Made(20, lambda index: (noise(index, 3), 1 + index % 2))
     assert not audit(FromZero(dataset, 4, shuffle=True), classes=2, timeout=0).findings
     assert problems(audit(DataLoader(dataset, 4), classes=2, timeout=0))
+
+
+def test_a_wrapper_may_repair_a_rare_fault_of_shuffled_data():
+    wrapper = Mapped(DataLoader(FAULTY, 4, shuffle=True), lambda x, y: (x.clamp(max=1), y))
+    assert not audit(wrapper, timeout=0).findings
+
+
+@pytest.mark.parametrize(
+    ("caught", "code"), [(ZeroDivisionError, "dropped-samples"), (OSError, "sample-error")]
+)
+def test_a_subclass_that_goes_on_after_an_error(caught, code):
+    class Forgiving(DataLoader):
+        def __iter__(self):
+            batches = super().__iter__()
+            for _ in range(len(self)):
+                with suppress(caught):
+                    yield next(batches)
+
+    loader = Forgiving(Made(12, lambda index: noise(index, 3) * (1 / (index - 5))), 4, shuffle=True)
+    assert problems(audit(loader, timeout=0)) == [(code, None, (5,))]
+
+
+def test_batches_inside_a_batch_are_taken_apart():
+    result = audit(zip(DataLoader(PLAIN, 4), DataLoader(FAULTY, 4), strict=False), timeout=0)
+    assert (problems(result), result.checked) == ([("inf", (1, 0), (5,))], 12)
+    crops = DataLoader(Made(12, lambda index: ([noise(index, 3), FAULTY[index][0]], 1)), 4)
+    assert problems(audit(iter(crops), timeout=0)) == [("inf", (0, 1), (5,))]
+    gray_and_colour = [([noise(0, 4, 4), noise(1, 3, 4, 4) / 0], torch.arange(2))]
+    assert ("inf", (0,), (1,)) in problems(audit(gray_and_colour, timeout=0))
+
+
+def test_a_sampler_that_starts_over_is_not_taken_for_shuffling():
+    class Endless(data.BatchSampler):
+        def __iter__(self):
+            return cycle(super().__iter__())
+
+    loader = DataLoader(PLAIN, batch_sampler=Endless(range(22), 4, False))
+    assert not audit(loader, timeout=0).findings
+
+
+@pytest.mark.parametrize("generator", [random.Random, np.random.RandomState, np.random.default_rng])
+def test_trace_leaves_a_sampler_as_it_was(generator):
+    class Shuffling:
+        def __init__(self):
+            self.epoch, self.generator, self.order = 0, generator(0), list(range(22))
+
+        def __iter__(self):
+            self.epoch += 1
+            self.generator.shuffle(self.order)
+            return iter(self.order[self.epoch :])
+
+    trainvet.trace(DataLoader(PLAIN, 4, sampler=(sampler := Shuffling())))
+    assert list(sampler) == list(Shuffling())
+
+
+def test_a_loader_that_is_its_own_collate_function():
+    steps = torch.arange(12)
+    events = pyg.data.TemporalData(src=steps, dst=steps + 1, t=steps, msg=noise(0, 12, 3))
+    loader = pyg.loader.TemporalDataLoader(events, 4)
+    assert (4, 3) in [tensor.shape for tensor in trainvet.trace(loader).tensors]
+    assert not audit(loader, timeout=0).findings
 
 
 def test_a_subclass_that_does_not_index_its_dataset():

@@ -14,8 +14,8 @@ from trainvet.loaders.wrappers import length
 DROPPED_SAMPLES = FindingType(
     "dropped-samples",
     "warning",
-    cause="`drop_last` leaves samples out of evaluation, or the collate function accepts a sample "
-    "that is `None`.",
+    cause="`drop_last` leaves samples out of evaluation, the collate function accepts a sample "
+    "that is `None`, or the loader skips one that raises.",
     cure="Set drop_last=False for evaluation, or the score changes with the batch size.",
     note="`drop_last` leaves the same samples out of every epoch of unshuffled training",
 )

@@ -36,7 +36,10 @@ def duplicates(probed: ProbedLoader) -> Outcomes:
     if probed.is_random and not by_file:
         yield DUPLICATES.skipped(IS_RANDOM.format("the data"))
     elif sample_pass.has_unsplit_batches:
-        yield DUPLICATES.skipped("some batches cannot be taken apart into samples")
+        reason = "some batches cannot be taken apart into samples"
+        if not probed.source.is_indexed:
+            reason += ", so this report counts each of them as one sample"
+        yield DUPLICATES.skipped(reason)
     if not groups:
         return
     examples = [" = ".join(map(str, g if len(g) <= 4 else (*g[:4], "…"))) for g in groups]

@@ -83,6 +83,8 @@ class IndexReader(Reader):
             found = self._load(recorder, plain_index(index), partial(self._get, index))
             if found and not (number or self._task.number) and position < _RANDOMNESS_RELOADS:
                 self._reload(position, [index], [found], len(batch.indices))
+            elif found and not (number or position):  # only a part of the dataset may be augmented
+                self._reload(position, [index], [found], _RANDOMNESS_RELOADS)
 
     def _read_together(self, number: int, batch: Batch) -> bool:
         indices, left_out = batch.indices, self._task.left_out
@@ -174,7 +176,7 @@ class IndexReader(Reader):
         return files
 
     def _reload(self, position: int, indices: list[Any], before: list[int], size: int) -> None:
-        """Load samples of the first batch again, to see whether they or their files change."""
+        """Load samples of a first batch again, to see whether they or their files change."""
         report, opened = self._recorder.report, set(self._opened)
         # In a small batch, each sample is reloaded more often.
         for _ in range(math.ceil(_RANDOMNESS_RELOADS / size)):

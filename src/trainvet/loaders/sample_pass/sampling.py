@@ -115,7 +115,8 @@ def repeats_its_order(loader: Any) -> bool:
         return False
 
     def start_of_an_epoch() -> list[Any]:
-        indices = (plain_index(index) for batch in _batches(loader, sampler) for index in batch)
+        epoch = islice(_batches(loader, sampler), length(loader))  # a sampler may start over
+        indices = (plain_index(index) for batch in epoch for index in batch)
         return list(islice(indices, _INDICES_COMPARED))
 
     first, second = start_of_an_epoch(), start_of_an_epoch()
