@@ -20,10 +20,11 @@ from typing import TYPE_CHECKING
 import trainvet
 from trainvet.core.atomic import check_folder_exists, write_atomically
 from trainvet.core.errors import UsageError
+from trainvet.core.text import printable
 from trainvet.findings import Result, findings_by_kind
 from trainvet.pictures.sheets import HEAT, Tile
 from trainvet.report.blocks import Report, report_of
-from trainvet.report.html.parts import Page, visible
+from trainvet.report.html.parts import Page
 
 if TYPE_CHECKING:
     import jinja2
@@ -44,7 +45,7 @@ def _template() -> jinja2.Template:
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
-        finalize=lambda value: visible(value) if type(value) is str else value,
+        finalize=lambda value: printable(value) if type(value) is str else value,
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     script = (_HERE / "page.js").read_text("utf-8")

@@ -42,9 +42,12 @@ function globOf(word) {
   }
 }
 
-// Return a test of a row's text, which has a line for each cell. A shape may be typed as 3x4 or (3, 4).
+// Return a test of a row's text, which has a line for each cell. Shapes and dtypes may be pasted from Python.
 function filterOf(query) {
-  const shapes = query.replace(/[[(]?(\d+(?:, *\d+)+)[\])]?/g, (_, sizes) => sizes.replace(/, */g, "x"));
+  const shapes = query
+    .replace(/torch\.Size\((\[[\d, ]+\])\)/gi, "$1")
+    .replace(/\btorch\./gi, "")
+    .replace(/[[(]?(\d+(?:, *\d+)+)[\])]?/g, (_, sizes) => sizes.replace(/, */g, "x"));
   const readings = [...new Set([query, shapes])].map((reading) =>
     searchable(reading).split(/\s+/).filter(Boolean).map((word) => [word, /[*?[]/.test(word) && globOf(word)]),
   );

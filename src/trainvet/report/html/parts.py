@@ -4,7 +4,7 @@ import math
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
-from trainvet.core.text import count
+from trainvet.core.text import count, printable
 from trainvet.findings import Finding
 from trainvet.report import blocks
 from trainvet.report.blocks import Block, Medium, Paragraph, Report, Row, Table, blocks_for
@@ -16,8 +16,6 @@ from trainvet.report.tree.html import TREE_COLUMNS, tree_rows
 _MAX_CHARTS = 24
 _MAX_VALUE_WIDTH = 600
 _HISTOGRAM_BINS = _HISTOGRAM_HEIGHT = 16
-# Control characters and changes of writing direction become escapes, as in the terminal.
-visible = Terminal().safe
 
 
 class Part(NamedTuple):
@@ -87,7 +85,9 @@ class Page:
             for each in (row, *nested):
                 data.append(_row_data(each))
                 keys.append(each.key)
-        header = [[visible(column.title), column.is_number, column.is_minor] for column in columns]
+        header = [
+            [printable(column.title), column.is_number, column.is_minor] for column in columns
+        ]
         yield Part("table", {"columns": header, "rows": data}, self._new_id(keys))
         yield Part("footnotes", footnotes)
 
@@ -119,11 +119,11 @@ def _row_data(row: Row) -> dict[str, Any]:
         "cells": cells,
         "hiddenCells": [_cell(cell) for cell in row.hidden_cells],
         "depth": row.depth,
-        "path": "" if row.full_name == row.label else visible(row.full_name),
-        "note": visible(row.note if cells else _text(row)),
+        "path": "" if row.full_name == row.label else printable(row.full_name),
+        "note": printable(row.note if cells else _text(row)),
         "mark": row.style,
     }
-    return {"label": visible(row.label), **{k: v for k, v in optional.items() if v}}
+    return {"label": printable(row.label), **{k: v for k, v in optional.items() if v}}
 
 
 def _text(row: Row) -> str:
@@ -137,7 +137,7 @@ def _cell(cell: blocks.Cell) -> Any:
         # NaN and Inf sort to the far end, where one looks for trouble.
         value = cell.value
         is_finite = abs(value) < 1e308 if isinstance(value, int) else math.isfinite(value)
-        data = {"text": visible(cell.text), "value": value if is_finite else 1.7e308}
+        data = {"text": printable(cell.text), "value": value if is_finite else 1.7e308}
         return data if cell.share is None else {**data, "share": round(cell.share, 3)}
     if isinstance(cell, blocks.Histogram):
         counts = cell.counts(_HISTOGRAM_BINS)
@@ -145,4 +145,4 @@ def _cell(cell: blocks.Cell) -> Any:
             return ""
         bins = [math.ceil(_HISTOGRAM_HEIGHT * n / top) for n in counts]
         return {"bins": bins, "sampled": cell.is_sampled}
-    return visible(cell)
+    return printable(cell)
