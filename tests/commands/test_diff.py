@@ -409,3 +409,59 @@ def test_folders_that_differ_only_in_their_config_are_no_all_clear(tmp_path):
     assert "No differences found" in same and "config" not in same.partition("found")[2]
     assert "in what was compared" in other and "adapter_config.json differs in lora_alpha" in other
     assert "only A has adapter_config.json" in file
+
+
+def test_the_tensor_with_the_most_nan_is_first():
+    a = {"partly": torch.ones(4), "wholly": torch.ones(4)}
+    b = {"partly": torch.tensor([NAN, 9, 9, 9]), "wholly": torch.full((4,), NAN)}
+    assert [change.path for change in trainvet.diff(a, b).changed] == [("wholly",), ("partly",)]
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.complex64])
+def test_nan_on_both_sides_is_equal_but_is_mentioned(dtype):
+    healthy = {
+        "dense": torch.ones(3, 2, dtype=dtype),
+        "transposed": torch.ones(2, 3, dtype=dtype).T,
+        "expanded": torch.ones(1, dtype=dtype).expand(5),
+        "sparse": torch.eye(3).to_sparse(),
+        "empty": torch.ones(0),
+        "others": [torch.ones(2, dtype=t) for t in (torch.bool, torch.int64, torch.float8_e4m3fn)],
+        "text": np.array(["a", "b"]),
+    }
+    assert "NaN" not in str(trainvet.diff(healthy, copy.deepcopy(healthy)))
+    spoilt = healthy | {"dense": torch.tensor([1, NAN], dtype=dtype)}
+    result = trainvet.diff(spoilt, copy.deepcopy(spoilt))
+    assert not result.differs
+    assert "same NaN or Inf in 1 tensor, which counts as equal: dense." in str(result)
+
+
+def test_ungathered_weights_are_not_called_identical():
+    empty = {"module": {f"fc{n}.weight": torch.empty(0) for n in range(3)}}
+    result = trainvet.diff(empty, copy.deepcopy(empty))
+    assert result.identical == 0 and "No differences in what was compared" in str(result)
+    assert "3 tensors with no elements" in str(result)
+
+
+def test_only_finds_the_second_key_of_a_shared_container(save):
+    def checkpoint(name, value):
+        state = {"fc.weight": torch.full((2, 2), value)}
+        loop = {"model": state, "ema": state, "epoch": 1}
+        loop["self"] = loop
+        return save(loop, name)
+
+    result = trainvet.diff(checkpoint("a.pt", 1.0), checkpoint("b.pt", 2.0), only=["ema", "epoch"])
+    assert [change.path for change in result.changed] == [("ema", "fc.weight")]
+
+
+def test_the_states_of_two_optimizers_are_told_apart():
+    def checkpoint(steps):
+        saved = {}
+        for name, model in (("g", nn.Linear(2, 3)), ("d", nn.Linear(3, 1))):
+            optimizer = torch.optim.SGD(model.named_parameters(), momentum=0.9)
+            for parameter in model.parameters():
+                optimizer.state[parameter]["momentum_buffer"] = torch.ones_like(parameter) * steps
+            saved[f"optimizer_{name}"] = optimizer.state_dict()
+        return saved
+
+    text = str(trainvet.diff(checkpoint(1), checkpoint(2)))
+    assert all(f"optimizer_{name}: momentum_buffer of bias" in text for name in "gd")

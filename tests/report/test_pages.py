@@ -139,6 +139,7 @@ def test_nan_sorts_first_and_the_filter_finds_faults_shapes_and_globs(visit):
         "48x12": 1,
         "48×12": 1,
         "(12, 48)": 20,
+        "torch.Size([12, 48]) torch.float32": 20,
         "*.1?.mlp.*": 10,
         "layers.[12].*norm 12": 2,
         "model/*.weight": 42,
@@ -340,6 +341,15 @@ def test_change_by_layer_has_every_layer_and_no_counter(visit):
     ]
     tips = page.locator(".chart title").all_text_contents()
     assert sorted(tips) == ["fc0: NaN or Inf", "fc1: 0.5", "lora_B: from 0"]
+
+
+def test_a_layer_that_was_not_measured_or_stayed_nan_does_not_look_frozen(visit):
+    a = {f"{n}.{part}": torch.ones(2) for n in ("fc", "head", "nan") for part in ("weight", "bias")}
+    a["nan.weight"] *= torch.nan
+    page = visit(trainvet.diff(a, a | {"fc.bias": torch.ones(2) * 2, "head.weight": torch.ones(3)}))
+    rows = page.locator(".table").first.locator("tbody tr").all_inner_texts()
+    expected = ["fc 1", "head 1 tensor not compared", "nan 0 NaN or Inf in both"]
+    assert [" ".join(row.split()) for row in rows] == expected
 
 
 def test_audit_shows_the_bad_sample(visit):

@@ -9,7 +9,7 @@ from trainvet.checkpoints.renames import Rename, find_rename
 from trainvet.commands.extract.tensor_names import named_tensors
 from trainvet.conventions.checkpoint_structure import Weights, is_pickled_module
 from trainvet.core import limits
-from trainvet.core.paths import Globs, key_text, path_text
+from trainvet.core.paths import Globs, is_within, key_text, path_text
 from trainvet.core.tensor import Tensor
 from trainvet.core.text import listing
 from trainvet.core.tree import Fields, Group, Items, Node, Path, Symbol
@@ -124,15 +124,20 @@ class _Aligner:
             self.stack.append((((), unwrap(self.a.root)), ((), unwrap(self.b.root))))
         if moved:
             self._pair_relocated(*moved)
-        seen: set[tuple[int, int]] = set()
+        seen: dict[tuple[int, int], Path] = {}
+        containers = 0
         max_pairs, max_depth = limits.NODES.value, limits.DEPTH.value
         while self.stack:
             left, right = pair = self.stack.pop()
             if not _are_containers(left[1], right[1]):
                 self.result.pairs.append(pair)
-            elif (id(left[1]), id(right[1])) not in seen:
-                seen.add((id(left[1]), id(right[1])))
-                if len(seen) + len(self.result.pairs) > max_pairs:
+                continue
+            # A container under two keys is compared once, unless a glob may select only the later.
+            key = id(left[1]), id(right[1])
+            if key not in seen or (globs and not is_within(left[0], seen[key])):
+                seen[key] = left[0]
+                containers += 1
+                if containers + len(self.result.pairs) > max_pairs:
                     raise limits.NODES.exceeded()
                 if len(left[0]) > max_depth:
                     raise limits.DEPTH.exceeded()

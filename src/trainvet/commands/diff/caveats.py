@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from trainvet.checkpoints.checkpoint import Checkpoint
+from trainvet.conventions.checkpoint_structure import Structure
 from trainvet.core.paths import key_text, path_text
 from trainvet.core.tensor import Tensor
 from trainvet.core.text import count
@@ -13,6 +14,17 @@ from trainvet.findings import Skipped
 _QUANTIZED_DTYPES = ("float8", "float4", "int8", "uint8", "int32")  # GPTQ and AWQ pack into int32
 # A scale is beside its weight or below it: fc.weight_scale_inv, fc.scales, fc.weight.absmax.
 _SCALE = re.compile(r"(?P<layer>.*?)(weight\.)?(?<![^.])(\w*scales?(_inv)?|absmax|SCB)", re.DOTALL)
+
+
+def placeholders(structure: Structure) -> set[str]:
+    """Return `repr(path)` of the empty tensors that ZeRO-3 and FSDP save in place of weights."""
+    return {
+        repr(weights.paths[name])
+        for weights in structure.weights
+        if weights.is_ungathered
+        for name, tensor in weights.tensors.items()
+        if tensor.shape == (0,)
+    }
 
 
 def unapplied_scales(

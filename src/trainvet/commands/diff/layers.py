@@ -14,6 +14,8 @@ class LayerChange:
     non_finite: int = 0  # of its buffers too
     from_zero: int = 0  # parameters that were all zero, for which no change is relative
     buffers: int = 0  # that changed
+    unmeasured: int = 0  # parameters of another shape, or that were not read
+    has_old_non_finite: bool = False  # NaN or Inf that is the same in both
 
 
 def changes_by_layer(result: DiffResult) -> list[LayerChange]:
@@ -31,7 +33,13 @@ def changes_by_layer(result: DiffResult) -> list[LayerChange]:
             layer.from_zero += 1
         elif change.rel_l2 is not None and math.isfinite(change.rel_l2):
             layer.rel_l2 = max(layer.rel_l2 or 0, change.rel_l2)
-    for role in map(result.role_of, result.unchanged if layers else ()):
-        if role.layer is not None and role.kind == "parameter":
-            layers.setdefault(role.layer, LayerChange(role.layer))
+    if not layers:
+        return []
+    unmeasured = set(map(repr, result.unmeasured))
+    non_finite_in_both = set(map(repr, result.non_finite_in_both))
+    for path, role in result.roles.items():
+        if role.layer is not None and role.kind == "parameter" and not role.is_counter:
+            layer = layers.setdefault(role.layer, LayerChange(role.layer))
+            layer.unmeasured += path in unmeasured
+            layer.has_old_non_finite |= path in non_finite_in_both
     return sorted(layers.values(), key=lambda layer: natural_key(layer.name))

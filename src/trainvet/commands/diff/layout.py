@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from trainvet.commands.diff.layers import LayerChange, changes_by_layer
 from trainvet.commands.diff.run import Change, DiffResult, Unequal
-from trainvet.core.paths import key_text, path_text
+from trainvet.core.paths import path_text
 from trainvet.core.text import count, listing, rounded, shape_text
 from trainvet.core.tree import Path
 from trainvet.report import blocks
@@ -42,6 +42,9 @@ def layout(result: DiffResult) -> Report:
     title = " → ".join(file.rstrip("/").rpartition("/")[2] for file in (a, b))
     summary = [Paragraph(text, "bold", overflow="break") for text in (f"A  {a}", f"B  {b}")]
     summary += map(Paragraph, _how_matched(result))
+    if names := [path_label(path) for path in result.non_finite_in_both]:
+        text = f"A and B have the same NaN or Inf in {count(len(names), 'tensor')}"
+        summary.append(Paragraph(f"{text}, which counts as equal: {listing(names, 3)}.", "warning"))
     return Report(title, summary, _sections(result), has_text_title=False)
 
 
@@ -69,11 +72,11 @@ def _sections(result: DiffResult) -> Iterator[Section]:
         yield Section(title, [Table(_CHANGE_COLUMNS, _change_rows(changes, result), limit)])
         if changes and group != "non-finite":
             limit = _MAX_LESSER_ROWS
-    for title, entries, describe in (
-        ("other dtype or shape", result.mismatched, _dtypes_and_shapes),
-        ("other values", result.values, _two_values),
+    for title, described in (
+        ("other dtype or shape", [(e.path, _dtypes_and_shapes(e)) for e in result.mismatched]),
+        ("other values", [(e.path, _two_values(e)) for e in result.values]),
     ):
-        rows = [Row(path_label(e.path), text=describe(e), key=path_key(e.path)) for e in entries]
+        rows = [Row(path_label(path), text=text, key=path_key(path)) for path, text in described]
         yield Section(title, [Table([Column("path"), Column("")], rows, _MAX_ROWS)])
     for side, paths in (("A", result.only_a), ("B", result.only_b)):
         yield Section(f"{len(paths):,} only in {side}", _names(paths, _MAX_ROWS))
@@ -101,10 +104,9 @@ def _change_rows(changes: Sequence[Change], result: DiffResult) -> list[Row]:
     rows = []
     for change, role in zip(changes, roles, strict=True):
         path = change.path
-        name = f"{key_text(path[-1])} of {role.parameter}" if role.parameter else path_label(path)
         cells = [number(change.max_abs, digits=3)] if role.is_counter else _cells(change, top)
         style = "error" if change.non_finite else ""
-        rows.append(Row(name, cells, style=style, key=path_key(path)))
+        rows.append(Row(role.label or path_label(path), cells, style=style, key=path_key(path)))
     return rows
 
 
@@ -125,11 +127,11 @@ def _bar(value: float | None, top: float) -> blocks.Cell:
     return blocks.Number(rounded(value, 3), value, share=value / top if math.isfinite(value) else 0)
 
 
-def _dtypes_and_shapes(entry: Unequal) -> str | blocks.Pair:
+def _dtypes_and_shapes(entry: Unequal) -> str:
     return " → ".join(f"{side['dtype']} {shape_text(side['shape'])}" for side in (entry.a, entry.b))
 
 
-def _two_values(entry: Unequal) -> str | blocks.Pair:
+def _two_values(entry: Unequal) -> blocks.Pair:
     """Return both values, with enough digits to tell them apart."""
     digits = 17 if value_text(entry.a) == value_text(entry.b) else 6
     return blocks.Pair(value_text(entry.a, digits), value_text(entry.b, digits))
@@ -151,16 +153,21 @@ def _layer_row(layer: LayerChange, top: float) -> Row:
         change = _FROM_ZERO
     elif layer.non_finite:
         change = blocks.Number("nan", math.nan, share=0)
-    else:
+    elif not layer.unmeasured:
         change, note = _bar(0, top), "only buffers changed" if layer.buffers else ""
+    notes = (
+        note,
+        f"{count(layer.unmeasured, 'tensor')} not compared" if layer.unmeasured else "",
+        "NaN or Inf in both" if layer.has_old_non_finite else "",
+    )
     cells = [change, number(layer.non_finite or None)]
-    style = "error" if layer.non_finite else ""
-    return Row(layer.name or "(the whole)", cells, note=note, style=style)
+    style = "error" if layer.non_finite else "warning" if layer.has_old_non_finite else ""
+    return Row(layer.name or "(the whole)", cells, note=", ".join(filter(None, notes)), style=style)
 
 
 def _layer_chart(layers: Sequence[LayerChange]) -> blocks.Bars:
     def bar(layer: LayerChange) -> tuple[float, str]:
-        if layer.non_finite:
+        if layer.non_finite or layer.has_old_non_finite:
             return math.nan, f"{layer.name}: NaN or Inf"
         if layer.from_zero and layer.rel_l2 is None:
             return math.inf, f"{layer.name}: from 0"

@@ -16,7 +16,7 @@ class Role(NamedTuple):
     kind: Kind
     is_counter: bool = False  # such as num_batches_tracked, whose change means nothing
     layer: str | None = None  # of a parameter or a buffer
-    parameter: str | None = None  # to which an optimizer state belongs
+    label: str | None = None  # of an optimizer state whose parameter is known
 
 
 def find_roles(structure: Structure, tensors: Iterable[tuple[Path, Tensor]]) -> dict[str, Role]:
@@ -31,7 +31,7 @@ def find_roles(structure: Structure, tensors: Iterable[tuple[Path, Tensor]]) -> 
         is_counter = tensor.size == 1 and tensor.dtype.startswith(("int", "uint"))
         if structure.optimizer_at(path):
             is_step = is_counter or path[-1] == "step"
-            role = Role("optimizer", is_step, parameter=structure.parameter_at(path))
+            role = Role("optimizer", is_step, label=_state_label(structure, path))
         elif repr(path) in in_model:
             layer, is_buffer = in_model[repr(path)]
             role = Role("other" if is_buffer or is_counter else "parameter", is_counter, layer)
@@ -42,6 +42,14 @@ def find_roles(structure: Structure, tensors: Iterable[tuple[Path, Tensor]]) -> 
             role = Role("parameter", is_counter, layer)
         roles[repr(path)] = role
     return roles
+
+
+def _state_label(structure: Structure, path: Path) -> str | None:
+    optimizer, parameter = structure.optimizer_at(path), structure.parameter_at(path)
+    if not (optimizer and parameter):
+        return None
+    label = f"{key_text(path[-1])} of {parameter}"
+    return f"{path_text(optimizer.path)}: {label}" if len(structure.optimizers) > 1 else label
 
 
 def _layer(parent: Path, name: str) -> str:

@@ -10,13 +10,14 @@ from trainvet.checkpoints.checkpoint import Checkpoint
 from trainvet.checkpoints.renames import Rename
 from trainvet.checks.files import damage, weights
 from trainvet.commands.diff.alignment import Alignment, align
-from trainvet.commands.diff.caveats import unapplied_scales
+from trainvet.commands.diff.caveats import placeholders, unapplied_scales
 from trainvet.commands.diff.other_files import differing_files, files_of_one_side
 from trainvet.commands.diff.roles import KINDS, Role, find_roles
 from trainvet.commands.diff.values import differing_values
 from trainvet.core.errors import UsageError, errors_in
 from trainvet.core.paths import Globs, no_match, path_json
 from trainvet.core.tensor import Tensor
+from trainvet.core.tensor_data.sparse import Sparse
 from trainvet.core.text import count, listing
 from trainvet.core.tree import Path
 from trainvet.findings import (
@@ -33,6 +34,8 @@ from trainvet.parallel.tasks import Progress
 from trainvet.sources import open_source
 from trainvet.stats.pairs.comparing import compare_tensors
 from trainvet.stats.pairs.difference import Difference, Tolerance
+
+_INEXACT_DTYPES = ("float", "bfloat", "complex")
 
 
 class Change(NamedTuple):
@@ -64,6 +67,14 @@ class _Compared(NamedTuple):
     b: Tensor
     difference: Difference
 
+    @property
+    def shares_non_finite(self) -> bool:
+        """Whether both sides have the same NaN or Inf in some place."""
+        # Only the stored entries of sparse tensors are counted, and no strings.
+        if isinstance(self.a.data, Sparse) or not self.a.dtype.startswith(_INEXACT_DTYPES):
+            return False
+        return self.difference.finite + self.difference.non_finite < self.a.size
+
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class DiffResult(Result):
@@ -92,6 +103,8 @@ class DiffResult(Result):
     mismatched: tuple[Unequal, ...]
     values: tuple[Unequal, ...]
     renames: tuple[Rename, ...]
+    unmeasured: tuple[Path, ...]  # tensors of both sides whose values were not compared
+    non_finite_in_both: tuple[Path, ...]  # parameters with NaN or Inf that did not change
     roles: dict[str, Role]  # by repr(path)
     is_partial: bool  # a side has a part that was not compared, although no option left it out
     weights: tuple[Path, Path] | None
@@ -194,7 +207,10 @@ def diff(
     unmatched = _select(aligned, globs, sides) if globs else []
     leaves = ((path, x, y) for (path, x), (_, y) in aligned.pairs)
     tensors = [(p, x, y) for p, x, y in leaves if isinstance(x, Tensor) and isinstance(y, Tensor)]
-    comparable = [(path, x, y) for path, x, y in tensors if x.shape == y.shape]
+    structure = sides[aligned.has_paths_of_b].structure
+    roles, empty = find_roles(structure, ((p, x) for p, x, _ in tensors)), placeholders(structure)
+    same_shape = [(path, x, y) for path, x, y in tensors if x.shape == y.shape]
+    comparable = [(path, x, y) for path, x, y in same_shape if repr(path) not in empty]
     measured = compare_tensors([(x, y) for _, x, y in comparable], tolerance, progress)
     compared = [_Compared(*entry, d) for entry, d in zip(comparable, measured, strict=True)]
     read = [entry for entry in compared if not entry.difference.failure]
@@ -206,12 +222,15 @@ def diff(
         *(Skipped("values", f"no path matches {p}") for p in unmatched),
         *_unread_parts(sides),
     ]
+    if ungathered := len(same_shape) - len(comparable):
+        reason = "with no elements in either, as ZeRO-3 and FSDP leave weights on each rank"
+        unread_parts.append(Skipped("values", f"{count(ungathered, 'tensor')} {reason}"))
     if not globs:
         unread_parts += differing_files(sides[0].document, sides[1].document)
     skipped = [*aligned.skipped, *unread_parts, *_scales(sides, aligned, changed)]
     outcomes = [*_damage(sides, aligned, compared), *skipped, *_skipped(measured, sides, globs)]
-    structure = sides[aligned.has_paths_of_b].structure
-    roles = find_roles(structure, ((entry.path, entry.a) for entry in read))
+    read_paths = {repr(entry.path) for entry in read}
+    parameters = (entry for entry in read if roles[repr(entry.path)].kind == "parameter")
     changed.sort(key=lambda change: _sort_key(change, roles[repr(change.path)]))
     has_unlisted = any(side.document.unreadable for side in sides)
     counted = Count("tensor", len(read), len(compared), has_unlisted=has_unlisted)
@@ -223,6 +242,8 @@ def diff(
         b=sides[1].document.file,
         unchanged=tuple(unchanged),
         changed=tuple(changed),
+        unmeasured=tuple(path for path, _, _ in tensors if repr(path) not in read_paths),
+        non_finite_in_both=tuple(entry.path for entry in parameters if entry.shares_non_finite),
         roles=roles,
         is_partial=bool(unread_parts),
         only_a=tuple(aligned.only_a),
@@ -264,7 +285,7 @@ def _change(path: Path, difference: Difference) -> Change:
 
 def _sort_key(change: Change, role: Role) -> tuple[float, ...]:
     group = not change.non_finite, KINDS.index(role.kind), role.is_counter
-    return *group, -(change.rel_l2 or 0.0), -(change.max_abs or 0.0)
+    return *group, -change.non_finite, -(change.rel_l2 or 0.0), -(change.max_abs or 0.0)
 
 
 def _unread_parts(sides: list[Checkpoint]) -> Iterator[Skipped]:
