@@ -1,4 +1,5 @@
 import importlib.util
+import multiprocessing
 import os
 import sys
 import textwrap
@@ -17,6 +18,9 @@ settings.register_profile(
 settings.load_profile("quick")
 # Tests run side by side on tiny tensors, where threads only spin.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+# Tests give workers lambdas and patched modules, which takes fork: the default before Python 3.14.
+if multiprocessing.get_all_start_methods()[0] == "forkserver":
+    multiprocessing.set_start_method("fork")
 EXAMPLES = Path(__file__).parent.parent / "examples"
 # timm needs torchvision, which the pinned CPU build of torch cannot import.
 collect_ignore = [] if importlib.util.find_spec("timm") else ["with_timm"]

@@ -68,6 +68,7 @@ def test_non_finite_weights_statistics_and_moments_are_errors(path, fault, save)
 
 
 def test_state_is_not_named_where_the_file_cannot_tell(save):
+    pytest.importorskip("torch", minversion="2.6")  # whose optimizers take names
     checkpoint = trained(
         lambda m: [{"params": [m.b.weight, m.fc.weight]}, {"params": [m.a.weight]}]
     )
@@ -186,6 +187,7 @@ def test_a_flipped_bit_in_an_npz(tmp_path):
 
 
 def test_checksums_switched_off_are_skipped_and_skipped_data_is_a_warning(save):
+    pytest.importorskip("torch", minversion="2.6")  # for set_crc32_options
     torch.serialization.set_crc32_options(False)
     try:
         result = trainvet.show(save(torch.ones(100)))
@@ -224,6 +226,7 @@ def test_oversized_view(save):
     ids=lambda value: type(value).__name__,
 )
 def test_the_allow_list_in_the_hint_works(value, save):
+    pytest.importorskip("torch", minversion="2.6")  # which loads weights only by default
     path = save({"extra": value})
     with pytest.raises(Exception, match="Weights only load failed"):
         torch.load(path)
@@ -243,6 +246,7 @@ def test_the_allow_list_in_the_hint_works(value, save):
     ("value", "protocol"), [(collections.defaultdict(list, a=[]), 2), (torch.ones(1), 4)]
 )
 def test_no_allow_list_is_offered_where_none_can_work(value, protocol, save):
+    pytest.importorskip("torch", minversion="2.6")  # which loads weights only by default
     path = save(value, pickle_protocol=protocol)
     with (
         torch.serialization.safe_globals([collections.defaultdict, list]),
@@ -253,6 +257,7 @@ def test_no_allow_list_is_offered_where_none_can_work(value, protocol, save):
 
 
 def test_all_that_torch_allows_is_known_to_be_allowed():
+    pytest.importorskip("torch", minversion="2.6")  # which loads weights only by default
     from trainvet.sources.pickles.safety import is_allowed_by_torch
 
     script = "import torch._weights_only_unpickler as w; print(*w._get_allowed_globals())"

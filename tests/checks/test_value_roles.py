@@ -43,7 +43,7 @@ def spoil_and_step(kind, options, faults):
     for _ in range(8):  # RAdam starts as SGD
         step()
     if not faults:
-        return list(optimizer.state[weight])
+        return [key for key, value in optimizer.state[weight].items() if torch.is_tensor(value)]
     for key, value in faults.items():
         optimizer.state[weight][key].view(-1)[0] = value
     findings = trainvet.show(optimizer.state_dict()).findings

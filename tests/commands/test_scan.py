@@ -380,6 +380,7 @@ def test_ctrl_c_ends_workers_that_are_busy(tmp_path):
     root, journal = many(tmp_path / "data", 40), tmp_path / "journal"
     program = (
         "import time, trainvet.commands.scan.records as r, trainvet.cli.main as m;"
+        "import multiprocessing; multiprocessing.set_start_method('fork');"
         "real = r.open_source;"
         "r.open_source = lambda p: time.sleep(999) if p.endswith('/9.npz') else real(p); m.run()"
     )

@@ -87,9 +87,9 @@ def test_spawned_workers_and_noisy_code(project):
             options = dict(num_workers=1, multiprocessing_context="spawn")
             return torch.utils.data.DataLoader(Data(), 2, **options)
     """
-    # `code` is a module of Python's, so this file cannot be imported by its own name.
-    project({"deep/code.py": code, "deep/beside.py": "SCALE = 5"})
-    done = run("trace", "code.py:make", "--json", cwd="deep", env={"PYTHONSAFEPATH": "1"})
+    # `turtle` is a module of Python's, so this file cannot be imported by its own name.
+    project({"deep/turtle.py": code, "deep/beside.py": "SCALE = 5"})
+    done = run("trace", "turtle.py:make", "--json", cwd="deep", env={"PYTHONSAFEPATH": "1"})
     assert json.loads(done.stdout)["tensors"][0]["values"] == [0, 5]
     assert all(word in done.stderr for word in ("importing", "in Python", "raw", "leaving"))
 

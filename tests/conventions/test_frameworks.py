@@ -74,6 +74,7 @@ def test_lightning_compare_agrees_with_its_callback(lightning_run):
 
 
 def test_lightning_info(lightning_run):
+    pytest.importorskip("torch", minversion="2.7")  # whose state tells AdamW from Adam
     folder, best_path = lightning_run
     result = trainvet.info(folder)
     assert (result.file, result.epoch, result.step, result.parameters) == (best_path, 1, 6, 24)

@@ -175,7 +175,7 @@ def test_a_hugging_face_dataset_in_each_way_of_loading():
     for loader in (
         DataLoader(table, 4, shuffle=True),
         DataLoader(table, None, sampler=by_lists),
-        DataLoader(table.to_iterable_dataset().with_format("torch"), 4),
+        DataLoader(table.with_format(None).to_iterable_dataset().with_format("torch"), 4),
     ):
         assert problems(audit(loader, timeout=0)) == [("inf", ("x",), (5,))]
 

@@ -88,6 +88,7 @@ def test_the_weights_of_a_frozen_module_are_its_constants(tmp_path):
 
 @pytest.fixture(scope="module")
 def exported():
+    pytest.importorskip("torch", minversion="2.9")  # An older export is read as a zip.
     model = Net().eval()
     model.body[0].weight.data = torch.randn(4, 3).t()
     model.register_buffer("table", torch.tensor([1.5, -2.0]).bfloat16())
@@ -149,6 +150,7 @@ def nested_tensors():
 
 
 def test_a_nested_tensor_is_a_list_of_its_components(save):
+    pytest.importorskip("torch", minversion="2.6")  # 2.3 saves jagged ones as objects
     tensors = nested_tensors()
     tree, result = trainvet.load(save(tensors)), trainvet.show(save(tensors, "again.pt"))
     assert (alarms(result), result.skipped) == ([], ())

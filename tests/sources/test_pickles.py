@@ -255,6 +255,7 @@ def test_python_2_pickle(tmp_path):
 
 
 def test_record_arrays_and_variable_length_strings(tmp_path):
+    pytest.importorskip("numpy", minversion="2")  # for StringDType
     value = [np.rec.array([(1.5, 1)], names="a,b"), np.array(["ab"], np.dtypes.StringDType())]
     path = dumped(value, tmp_path)
     assert not trainvet.show(path).findings

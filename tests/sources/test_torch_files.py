@@ -81,6 +81,8 @@ def check(tensor, writer, folder, expected=None):
 
 
 def random(shape, dtype, seed=0):
+    if dtype in (torch.uint16, torch.uint32, torch.uint64):
+        pytest.importorskip("torch", minversion="2.6")  # 2.3 cannot save these
     generator = torch.Generator().manual_seed(seed)
     kind = torch.complex64 if dtype.is_complex else torch.float32
     values = torch.randn(shape, generator=generator, dtype=kind) * 20
@@ -197,6 +199,7 @@ def test_quantized(name, writer, tmp_path):
 
 
 def test_packed_float4(save):
+    pytest.importorskip("torch", minversion="2.8")  # for the dtype
     tensor = torch.tensor([0x21, 0xF7], dtype=torch.uint8).view(torch.float4_e2m1fn_x2)
     for source in (save(tensor), tensor):
         (entry,) = trainvet.show(source).tensors
@@ -249,6 +252,7 @@ class Tagged(torch.Tensor):
 
 
 def test_parameters_buffers_subclasses_and_storages(save):
+    pytest.importorskip("torch", minversion="2.5")  # for nn.Buffer
     noted = torch.ones(2)
     noted.note = "hello"
     holder = torch.ones(3).as_subclass(Tagged)
