@@ -7,8 +7,9 @@
  *
  * Build without -ffast-math. Sums are kept in explicit lanes, so that the compiler may
  * vectorise them without reordering anything.
+ *
+ * Use no '#' in a format: built with the headers of Python 3.13 or later, it fails on 3.11.
  */
-#define PY_SSIZE_T_CLEAN
 #include <Python.h>
 #include <math.h>
 #include <stdint.h>
@@ -245,10 +246,12 @@ typedef struct {
 
 static int accumulator_init(PyObject *object, PyObject *args, PyObject *keywords) {
     Accumulator *self = (Accumulator *)object;
-    const char *kind, *table, *wanted = NULL;
-    Py_ssize_t table_size;
+    const char *kind, *wanted = NULL;
+    PyObject *table_bytes;
     (void)keywords;
-    if (!PyArg_ParseTuple(args, "sy#|z", &kind, &table, &table_size, &wanted)) return -1;
+    if (!PyArg_ParseTuple(args, "sS|z", &kind, &table_bytes, &wanted)) return -1;
+    const char *table = PyBytes_AsString(table_bytes);
+    Py_ssize_t table_size = PyBytes_Size(table_bytes);
     int set = instruction_set_named(wanted), index = kind_named(kind);
     int coded = table_size == sizeof self->table;
     if (self->scans || set < 0 || (!coded && (index == KINDS || table_size))) {
@@ -296,20 +299,22 @@ static PyObject *accumulator_result(PyObject *object, PyObject *unused) {
     const Moments *m = &s->finite;
     (void)unused;
     if (!is_ready(self)) return NULL;
-    return Py_BuildValue("LLLLLdddddy#L", (long long)m->count, (long long)s->nan, (long long)s->inf,
+    PyObject *sample =
+        PyBytes_FromStringAndSize((const char *)s->sample, s->sampled * sizeof(double));
+    return Py_BuildValue("LLLLLdddddNL", (long long)m->count, (long long)s->nan, (long long)s->inf,
                          (long long)s->negative_inf, (long long)s->zeros, m->min, m->max, m->origin,
-                         m->offset, m->m2, (const char *)s->sample,
-                         (Py_ssize_t)(s->sampled * sizeof(double)), (long long)s->level);
+                         m->offset, m->m2, sample, (long long)s->level);
 }
 
 static PyObject *histogram(PyObject *module, PyObject *args) {
-    const char *sample;
-    Py_ssize_t size;
+    PyObject *sample_bytes;
     double min, max;
     int bins;
     long counts[MAX_BINS] = {0};
     (void)module;
-    if (!PyArg_ParseTuple(args, "y#ddi", &sample, &size, &min, &max, &bins)) return NULL;
+    if (!PyArg_ParseTuple(args, "Sddi", &sample_bytes, &min, &max, &bins)) return NULL;
+    const char *sample = PyBytes_AsString(sample_bytes);
+    Py_ssize_t size = PyBytes_Size(sample_bytes);
     if (bins < 1 || bins > MAX_BINS || !(min < max)) {
         PyErr_SetString(PyExc_ValueError, "a histogram needs 1 to 256 bins and min < max");
         return NULL;
