@@ -50,6 +50,7 @@ def expected(a, b):
     piece=st.sampled_from([200, 1 << 20]),
 )
 def test_figures_in_any_dtype_and_layout(dtypes, shape, layouts, faults, piece, tmp_path_factory):
+    pytest.importorskip("torch", minversion="2.6")  # 2.3 cannot concatenate float8
     torch.manual_seed(0)
     pair, folder = [torch.randn(shape) * 9, torch.randn(shape) * 9], tmp_path_factory.mktemp("diff")
     for side, place, fault in faults:

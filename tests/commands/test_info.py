@@ -21,6 +21,7 @@ def network():
 
 
 def test_a_hand_rolled_checkpoint(save):
+    pytest.importorskip("torch", minversion="2.7")  # whose state tells AdamW from Adam
     model = network()
     optimizer = torch.optim.AdamW(
         [{"params": model[0].parameters(), "lr": 0.5}, {"params": model[1].parameters()}]
@@ -239,6 +240,8 @@ def test_what_the_file_holds_beats_its_name(save):
     ],
 )
 def test_optimizer_kinds(name, save):
+    if name in ("Adam", "AdamW", "Adafactor", "Muon"):
+        pytest.importorskip("torch", minversion="2.9")  # which has them all, and tells them apart
     parameter = nn.Parameter(torch.ones(2, 2))
     parameter.grad = torch.ones(2, 2)
     optimizer = getattr(torch.optim, name)([parameter], lr=0.1)

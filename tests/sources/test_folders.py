@@ -115,7 +115,8 @@ def test_shards_that_are_named_or_are_data_need_no_others(blocks):
 def test_a_key_in_two_shards_is_a_conflict_if_its_values_differ(command, is_equal, blocks):
     write(shard(1), blocks[1] | (blocks[2] if is_equal else block(2)))
     assert codes(command("model")) == ([] if is_equal else ["conflicting-files"])
-    assert (trainvet.load("model")["h.2.q.weight"].numpy() == blocks[2]["h.2.q.weight"]).all()
+    loaded = trainvet.load("model")["h.2.q.weight"].numpy()
+    assert loaded.tolist() == blocks[2]["h.2.q.weight"].tolist()
 
 
 def test_a_single_file_beside_an_index_is_read_as_transformers_would(blocks):
