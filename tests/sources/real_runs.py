@@ -81,7 +81,7 @@ def run_diffusers(folder):
 
     blocks = {"down_block_types": ["DownBlock2D"], "up_block_types": ["UpBlock2D"]}
     sizes = {"block_out_channels": [2], "layers_per_block": 1, "norm_num_groups": 1}
-    unet = diffusers.UNet2DModel(**blocks, **sizes, add_attention=False, mid_block_type=None)
+    unet = diffusers.UNet2DModel(**blocks, **sizes, add_attention=False)
 
     def save_unet(models, weights, path):
         weights.pop()

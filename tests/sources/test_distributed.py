@@ -30,7 +30,7 @@ NAN = ("warning", "nan", ("data", "columns"))
 @pytest.fixture(scope="module")
 def saves(tmp_path_factory):
     folder = tmp_path_factory.mktemp("ranks")
-    script = Path(__file__).with_name("two_ranks.py")
+    script = Path(__file__).with_name("save_on_two_ranks.py")
     subprocess.run([sys.executable, script, folder], check=True, timeout=300)
     return folder
 

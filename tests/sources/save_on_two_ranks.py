@@ -1,4 +1,4 @@
-"""Trains a step under FSDP in two processes, and saves in each way: two_ranks.py FOLDER"""
+"""Trains a step under FSDP in two processes, and saves in each way: save_on_two_ranks.py FOLDER"""
 
 import os
 import sys
