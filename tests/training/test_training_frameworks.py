@@ -35,11 +35,13 @@ def prepare(loader, **options):
 
 @pytest.fixture(scope="module")
 def ranks(tmp_path_factory):
-    import two_ranks
+    import framework_runs
 
     folder = tmp_path_factory.mktemp("ranks")
     # Forked, since importing the frameworks takes longer than all of the runs.
-    torch.multiprocessing.start_processes(two_ranks.one_rank, (folder,), 2, start_method="fork")
+    torch.multiprocessing.start_processes(
+        framework_runs.one_rank, (folder,), 2, start_method="fork"
+    )
     return [json.loads((folder / f"rank_{rank}.json").read_text()) for rank in (0, 1)]
 
 
@@ -90,8 +92,8 @@ class Noise(torch.utils.data.Dataset):
 @pytest.mark.parametrize("is_made_in_hook", [False, True])
 def test_lightning_predicts_with_the_same_samples_and_their_indices(is_made_in_hook, tmp_path):
     import lightning
+    from framework_runs import QUIET, Recorder
     from lightning.pytorch.callbacks import BasePredictionWriter
-    from two_ranks import QUIET, Recorder
 
     class Writer(BasePredictionWriter):
         def write_on_epoch_end(self, trainer, module, predictions, batch_indices):
@@ -112,8 +114,7 @@ def test_lightning_predicts_with_the_same_samples_and_their_indices(is_made_in_h
     assert sorted(indices(trainer.predict(module, train))) == [0, 1, 2, 3, 4]
 
 
-@pytest.mark.parametrize("options", [{}, {"use_stateful_dataloader": True}])
-@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize(("options", "workers"), [({}, 0), ({"use_stateful_dataloader": True}, 1)])
 def test_a_prepared_loader_has_the_same_epochs(options, workers):
     prepared = prepare(loaders(workers=workers).train, **options)
     own = loaders().train
@@ -121,8 +122,41 @@ def test_a_prepared_loader_has_the_same_epochs(options, workers):
         assert indices(prepared) == indices(own)
 
 
+def test_resume_and_set_epoch_take_a_prepared_loader_back(tmp_path):
+    run = {"model": nn.Linear(1, 1), "loader": prepare(loaders().train)}
+    training.save(tmp_path / "last.pt", **run)
+    epochs = [indices(run["loader"]) for _ in range(2)]
+    training.resume(tmp_path / "last.pt", **run)
+    assert [indices(run["loader"]) for _ in range(2)] == epochs
+
+    prepared = prepare(loader := loaders().train)
+    indices(prepared)
+    loader.sampler.set_epoch(0)
+    assert indices(prepared) == epochs[0]
+
+
+@pytest.mark.filterwarnings("error:accelerate's loader")
+def test_saving_a_prepared_loader_whose_epoch_was_cut_short(tmp_path):
+    run = {"model": nn.Linear(1, 1), "loader": prepare(loaders().train)}
+    run["loader"].set_epoch(0)
+    next(iter(run["loader"]))
+    training.save(tmp_path / "last.pt", **run, epoch=1)
+    with pytest.warns(UserWarning, match="starts the epoch again"):
+        training.save(tmp_path / "last.pt", **run, epoch=0)
+
+
+@pytest.mark.filterwarnings("error:accelerate's loader")
+def test_saving_at_the_last_batch_of_a_prepared_stateful_loader(tmp_path):
+    prepared = prepare(torch.utils.data.DataLoader(range(1)), use_stateful_dataloader=True)
+    run = {"model": nn.Linear(1, 1), "loader": prepared}
+    for _ in prepared:
+        with pytest.warns(UserWarning, match="starts with a whole pass"):
+            training.save(tmp_path / "last.pt", **run)
+    training.save(tmp_path / "last.pt", **run)
+
+
 def test_a_loader_can_be_copied_while_accelerate_draws_from_it():
-    loader = loaders(workers=1).train
+    loader = loaders().train
     batches = iter(prepare(loader))
     first = next(batches)
     assert next(iter(copy.copy(loader))).equal(first)

@@ -245,3 +245,10 @@ def test_a_chain_over_a_generator_loses_no_stream():
 def test_a_sampler_that_an_earlier_release_pickled():
     sampler = pickle.loads((ROOT / "tests/fixtures/sampler_1.pickle").read_bytes())
     assert list(sampler) == [5, 1, 0, 2, 3, 4]
+
+
+def test_a_loader_that_an_earlier_release_pickled():
+    pytest.importorskip("torch", minversion="2.4")  # before which no Generator can be pickled
+    loader = pickle.loads((ROOT / "tests/fixtures/loader_1.pickle").read_bytes())
+    assert values(loader) == [[1, 5], [4, 0], [2, 3]]
+    assert values(pickle.loads(pickle.dumps(loader))) == values(loader) == [[0, 3], [4, 2], [1, 5]]

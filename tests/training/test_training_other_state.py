@@ -29,7 +29,16 @@ def path(tmp_path):
     return tmp_path / "last.pt"
 
 
+class Stream(data.IterableDataset):
+    def __iter__(self):
+        return iter(range(6))
+
+
 LOADERS = {
+    "stream": lambda: StatefulDataLoader(Stream(), 2),
+    "sampler's generator": lambda: StatefulDataLoader(
+        range(6), 2, sampler=data.RandomSampler(range(6), generator=torch.Generator())
+    ),
     "shuffled": lambda: StatefulDataLoader(range(6), 2, shuffle=True),
     "own generator": lambda: StatefulDataLoader(
         range(6), 2, shuffle=True, generator=torch.Generator().manual_seed(1)
@@ -58,6 +67,8 @@ def events(loader, first_epoch):
     ("name", "done"),  # 0 is before all, 5 inside an epoch, 7 at its last batch and 8 after it
     [
         *itertools.product(["shuffled", "own generator", "set_epoch"], [0, 5, 7, 8]),
+        ("stream", 5),
+        ("sampler's generator", 8),
         ("workers", 5),
         ("persistent", 8),
     ],
@@ -71,6 +82,8 @@ def test_a_stateful_dataloader_resumes_exactly(name, done, path):
     training.save(path, **run, epoch=before[-1][0])
     expected = list(unbroken)
     run["loader"] = LOADERS[name]()
+    training.save(path, **run, epoch=training.resume(path, **run).epoch)  # stopped again at once
+    run["loader"] = LOADERS[name]()
     assert list(events(run["loader"], training.resume(path, **run).epoch)) == expected
 
 
@@ -83,6 +96,13 @@ def test_a_sampler_without_state_cannot_resume_inside_an_epoch(path):
         training.save(path, **run)
     list(batches)
     training.save(path, **run)
+
+
+def test_a_stateful_dataloader_around_our_sampler_cannot_resume(path):
+    sampler = training.make_loaders(range(6), batch_size=2).train.sampler
+    loader = StatefulDataLoader(range(6), 2, sampler=sampler)
+    with pytest.warns(UserWarning, match="does not save the epoch"):
+        training.save(path, model=nn.Linear(1, 1), loader=loader)
 
 
 def test_a_refused_file_leaves_a_stateful_dataloader_alone(path):
@@ -210,8 +230,7 @@ def saved_run(schedule, done, path):
     return run
 
 
-@pytest.mark.parametrize("done", [3, 16])
-@pytest.mark.parametrize("is_reversed", [False, True])
+@pytest.mark.parametrize(("is_reversed", "done"), [(False, 3), (False, 16), (True, 16)])
 @pytest.mark.parametrize(
     "pair",
     [

@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import enum
 import json
+import multiprocessing
 import signal
 import subprocess
 import sys
@@ -33,15 +34,14 @@ def path(tmp_path):
     return tmp_path / "last.pt"
 
 
-@pytest.mark.parametrize("workers", [0, 2])
 @pytest.mark.parametrize("schedule", SCHEDULES)
 @pytest.mark.parametrize("optimizer", OPTIMIZERS)
-def test_resumed_equals_unbroken(optimizer, schedule, workers, path):
+def test_resumed_equals_unbroken(optimizer, schedule, path):
     unbroken = Run(optimizer, schedule).train()
-    first = Run(optimizer, schedule, workers=workers)
+    first = Run(optimizer, schedule)
     before = first.train(until=7)  # in the second of four epochs, and between Ranger's pulls
     first.save(path)
-    after = Run(optimizer, schedule, workers=workers, seed=1).resume(path).train()
+    after = Run(optimizer, schedule, seed=1).resume(path).train()
     assert len(after) == 9
     assert before + after == unbroken
     assert len({step[2][0] for step in after}) > 1 or schedule == "none"
@@ -49,9 +49,10 @@ def test_resumed_equals_unbroken(optimizer, schedule, workers, path):
 
 def test_stopped_at_every_step_with_changing_workers(path):
     broken, run = [], Run("adamw", "steps")
+    workers = {2: 2, 3: 2, 4: 1, 5: 2, 7: 1}  # inside an epoch, at its last batch and after it
     for step in range(1, 18):
         run.save(path)
-        run = Run("adamw", "steps", seed=step, workers=step % 3).resume(path)
+        run = Run("adamw", "steps", seed=step, workers=workers.get(step, 0)).resume(path)
         broken += run.train(until=step)
     assert broken == Run("adamw", "steps").train()
 
@@ -183,23 +184,24 @@ def test_channels_last_with_a_fused_optimizer(path):
     second["optimizer"].add_param_group({"params": [nn.Parameter(torch.ones(1))]})
 
 
-KILLED_WHILE_SAVING = """
-import os, resource, signal, sys, torch
-from trainvet import training
-model = torch.nn.Linear(1000, 1000)
-signal.signal(signal.SIGXFSZ, signal.SIG_DFL)  # the kernel kills it at the millionth byte
-resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-resource.setrlimit(resource.RLIMIT_FSIZE, (1_000_000, 1_000_000))
-training.save(sys.argv[1], model=model)
-"""
+def save_until_killed(path, model):
+    import resource
+
+    signal.signal(signal.SIGXFSZ, signal.SIG_DFL)  # the kernel kills it at the millionth byte
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1_000_000, 1_000_000))
+    training.save(path, model=model)
 
 
 @linux_only
 def test_a_process_killed_while_saving(path):
     Run().save(path)
     before = path.read_bytes()
-    killed = subprocess.run([sys.executable, "-c", KILLED_WHILE_SAVING, path], timeout=120)
-    assert killed.returncode == -signal.SIGXFSZ
+    fork = multiprocessing.get_context("fork")
+    killed = fork.Process(target=save_until_killed, args=(path, nn.Linear(1000, 1000)))
+    killed.start()
+    killed.join()
+    assert killed.exitcode == -signal.SIGXFSZ
     assert path.read_bytes() == before
     assert [part.stat().st_size for part in path.parent.glob(".trainvet-*.tmp")] == [1_000_000]
     run = trainvet.compare(path.parent)

@@ -62,6 +62,11 @@ def calling_pass() -> PreparedPass | None:
     return None if loader is None else PreparedPass(weakref.ref(loader), loader.iteration)
 
 
+def is_at_last_prepared_batch(loader: Any) -> bool:
+    is_last = getattr(loader, "end_of_dataloader", False)  # which stays set after the pass
+    return is_last and loader.gradient_state.active_dataloader is loader
+
+
 def unwrap_loader(loader: Any) -> Any:
     """Return the DataLoader inside Fabric's wrapper, or else the loader itself."""
     return loader._dataloader if type(loader).__name__ == "_FabricDataLoader" else loader

@@ -52,7 +52,7 @@ class Position:
             if state[name] != own[name]:
                 warn(f"The loader had {name}={state[name]}, and now {own[name]}: {outcome}.")
         order.move_to(state["epoch"], state["used"])
-        order.seed, order.shuffle = state["seed"], state["shuffle"]
+        order.seed, order.shuffle, order.was_resumed = state["seed"], state["shuffle"], True
 
     def undo_callback(self) -> Callable[[], object]:
         """The state dict would not do, since it leaves out a pass that is under way."""

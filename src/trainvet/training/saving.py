@@ -71,7 +71,7 @@ def save(
             _write(path, contents | {"rng_states": list(random_states)})
     if is_writer:
         timing = _timing_warnings(scheduler, loader, to_plain(epoch), to_plain(step))
-        for text in (*resume_warnings(loader, position), *timing):
+        for text in (*resume_warnings(loader, position, to_plain(epoch)), *timing):
             warn(text)
 
 

@@ -82,6 +82,15 @@ class SeededLoader(DataLoader[Any]):
             clone._expose_set_epoch()
         return clone
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_inner": None}  # whose workers and pass cannot be pickled
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if "_order" in state:  # its name in the pickles of earlier releases
+            self.order = vars(self).pop("_order")
+            self._expose_set_epoch()
+
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
         return _EpochIterator(self)
 

@@ -32,6 +32,7 @@ class SeededOrder(Sampler[int]):
     open_pass: object = None  # a token of the pass that moves the position
     is_abandoned: bool = False  # the open pass's iterator is gone, as after a `break`
     was_epoch_set: bool = False
+    was_resumed: bool = False
 
     @property
     def shard(self) -> tuple[int, int]:
@@ -49,7 +50,8 @@ class SeededOrder(Sampler[int]):
             yield from self.remaining()
         elif self.is_train and (prepared := framework_wrappers.calling_pass()):
             self.begin_pass()
-            if prepared.number > self.epoch:  # after skip_first_batches, set_epoch stops short
+            # After skip_first_batches, the loop's set_epoch reaches only accelerate's count.
+            if prepared.number > self.epoch and not (self.was_epoch_set or self.was_resumed):
                 self.move_to(prepared.number)
             self.open_pass = prepared
             yield from self.remaining()
@@ -65,7 +67,7 @@ class SeededOrder(Sampler[int]):
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next pass this epoch, or the rest of it if the run was resumed in its middle."""
-        if framework_wrappers.caller_counts_passes():  # as this does, but unaware of a resume
+        if framework_wrappers.caller_counts_passes():  # a framework's count ignores a resume
             return
         epoch, self.was_epoch_set = require_int("epoch", epoch, 0), True
         if self.is_train and (epoch != self.epoch or self.open_pass is not None):
