@@ -122,6 +122,18 @@ def test_a_prepared_loader_has_the_same_epochs(options, workers):
         assert indices(prepared) == indices(own)
 
 
+@pytest.mark.parametrize("framework", ["accelerate", "fabric"])
+def test_a_look_before_wrapping_is_no_epoch_and_a_short_pass_after_it_is(framework):
+    from lightning import Fabric
+
+    wrap = prepare if framework == "accelerate" else Fabric(accelerator="cpu").setup_dataloaders
+    loader, own = loaders().train, loaders().train
+    next(iter(loader))
+    wrapped = wrap(loader)
+    for _ in range(3):
+        assert next(iter(wrapped)).equal(next(iter(own)))
+
+
 def test_resume_and_set_epoch_take_a_prepared_loader_back(tmp_path):
     run = {"model": nn.Linear(1, 1), "loader": prepare(loaders().train)}
     training.save(tmp_path / "last.pt", **run)

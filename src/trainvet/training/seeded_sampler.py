@@ -68,10 +68,18 @@ class SeededOrder(Sampler[int]):
     def set_epoch(self, epoch: int) -> None:
         """Make the next pass this epoch, or the rest of it if the run was resumed in its middle."""
         if framework_wrappers.caller_counts_passes():  # a framework's count ignores a resume
+            if epoch == self.epoch and self._was_previewed:
+                self.move_to(epoch)
             return
         epoch, self.was_epoch_set = require_int("epoch", epoch, 0), True
         if self.is_train and (epoch != self.epoch or self.open_pass is not None):
             self.move_to(epoch)
+
+    @property
+    def _was_previewed(self) -> bool:
+        """Whether a pass was left before a framework began its own, as to look at a batch."""
+        is_own = isinstance(self.open_pass, framework_wrappers.PreparedPass)
+        return self.open_pass is not None and not is_own and not self.was_resumed
 
     def move_to(self, epoch: int, used: int = 0) -> None:
         self.epoch, self.used, self.open_pass, self.is_abandoned = epoch, used, None, False
