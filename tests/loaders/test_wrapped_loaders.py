@@ -119,6 +119,20 @@ def test_trace_leaves_a_sampler_as_it_was(generator):
     assert list(sampler) == list(Shuffling())
 
 
+def test_a_sampler_that_keeps_an_iterator_still_knows_its_place():
+    class Resumable:
+        def __init__(self):
+            self.rest, self.drawn = iter(range(22)), 0
+
+        def __iter__(self):
+            for index in self.rest:
+                self.drawn += 1
+                yield index
+
+    trainvet.trace(DataLoader(PLAIN, 4, sampler=(sampler := Resumable())))
+    assert sampler.drawn == next(sampler.rest) > 0
+
+
 def test_a_loader_that_is_its_own_collate_function():
     steps = torch.arange(12)
     events = pyg.data.TemporalData(src=steps, dst=steps + 1, t=steps, msg=noise(0, 12, 3))

@@ -27,6 +27,7 @@ from trainvet.loaders.sample_pass.observations import LoadFailure
 from trainvet.loaders.sample_pass.sample import SampleOptions
 from trainvet.loaders.sample_pass.totals import SamplePass
 from trainvet.loaders.sample_pass.workers import Worker, WorkerFailure, WorkerStatus
+from trainvet.loaders.sampler_state import samplers_restored
 from trainvet.loaders.samplers import indexes_by_batch
 from trainvet.loaders.wrappers import changer_of_batches, is_running, length
 from trainvet.user_code.tracebacks import Failure
@@ -153,9 +154,11 @@ def probe_loader(sample_pass: SamplePass) -> ProbedLoader:
     # A loader that is already running would lose the batches that were read.
     may_run = not (sample_pass.has_crashed or is_running(source.loader))
     if changer_of_batches(source.batches) and may_run:
-        probed.output = _read_output(sample_pass)
+        with samplers_restored(source.loader):
+            probed.output = _read_output(sample_pass)
     if source.is_indexed:
-        probed.repeats_order = not source.is_evaluation and repeats_its_order(source.loader)
+        with samplers_restored(source.loader):  # not every sampler can be copied
+            probed.repeats_order = not source.is_evaluation and repeats_its_order(source.loader)
         if sample_pass.valid_batch is not None:
             probed.probe = _probe_copy(sample_pass, source.loader)
         if settings.tries_workers and probed.random_fields:

@@ -8,6 +8,7 @@ from operator import setitem
 from typing import Any
 
 from trainvet.loaders.samplers import batch_sampler_of, index_sampler
+from trainvet.loaders.wrappers import is_running
 
 _MAX_ORDER_COPIED = 1 << 24
 
@@ -19,6 +20,8 @@ def samplers_restored(loader: Any) -> Iterator[None]:
         if loader is not None:
             values = [getattr(loader, "generator", None)]
             for sampler in (batch_sampler_of(loader), index_sampler(loader)):
+                if is_running(sampler):  # its counts must match its iterator, which cannot go back
+                    continue
                 attributes = getattr(sampler, "__dict__", {})
                 stack.callback(attributes.update, dict(attributes))
                 values += attributes.values()

@@ -32,6 +32,7 @@ from trainvet.loaders.sample_pass.workers import (
     WorkerFailure,
     next_answer,
 )
+from trainvet.loaders.sampler_state import samplers_restored
 from trainvet.parallel.tasks import Progress
 
 _MAX_CRASHES, _MAX_TIMEOUTS = 50, 10
@@ -70,7 +71,7 @@ def _may_be_the_fork(stream: SamplePass) -> bool:
 def _read(settings: PassSettings, max_samples: int | None, progress: Progress | None) -> SamplePass:
     result = SamplePass(settings=settings)
     read = _read_by_index if settings.source.is_indexed else _read_stream
-    with ExitStack() as stack:
+    with samplers_restored(settings.source.loader), ExitStack() as stack:
         for _ in read(result, max_samples, stack):
             if progress:
                 progress(result.checked, min(filter(None, (max_samples, result.total)), default=0))

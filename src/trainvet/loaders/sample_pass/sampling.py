@@ -30,6 +30,8 @@ def _sampler_copy(loader: Any) -> Any:
     """Copy the sampler, since drawing from it advances its generator and may count an epoch."""
     batcher = batch_sampler_of(loader)
     sampler = loader.sampler if batcher is None else batcher
+    if is_stock(batcher, "BatchSampler"):  # torchdata's may hold an iterator, which has no copy
+        sampler = data.BatchSampler(batcher.sampler, batcher.batch_size, batcher.drop_last)
     try:
         return copy.deepcopy(sampler, {id(loader.dataset): loader.dataset})
     except Exception:
