@@ -287,7 +287,8 @@ def linear(length):
     ],
 )
 def test_other_wrong_rates(save, saved, live, severity, said):
-    (finding,) = dryload(save(trained(setup(**saved))), setup(**live)).findings
+    findings = dryload(save(trained(setup(**saved))), setup(**live)).findings
+    (finding,) = (f for f in findings if f.code != "needs-unsafe-load")  # OneCycleLR of torch 2.3
     assert (finding.code, finding.severity) == ("lr-mismatch", severity)
     assert said in finding.message
 
@@ -306,6 +307,7 @@ def backwards(model):
 
 
 def named(model):
+    pytest.importorskip("torch", minversion="2.6")  # for an optimizer of named parameters
     return nn.DataParallel(model).named_parameters()
 
 
@@ -329,6 +331,7 @@ def test_groups_of_other_sizes(save, saved, live, said):
 
 
 def test_another_kind_of_optimizer(save):
+    pytest.importorskip("torch", minversion="2.7")  # whose state tells Adam from AdamW
     (finding,) = dryload(save(trained(setup())), setup(kind=torch.optim.SGD)).findings
     assert finding.message == "the state is of Adam, and the optimizer is SGD"
 

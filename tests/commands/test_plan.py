@@ -15,7 +15,10 @@ from torch.optim import lr_scheduler as schedulers
 import trainvet
 from trainvet import TrainvetError, plan, training
 
-pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+# torch 2.3 warns in every lazy module, and in its own SequentialLR.
+pytestmark = pytest.mark.filterwarnings(
+    "error::UserWarning", "ignore:Lazy modules", "ignore:The epoch parameter"
+)
 
 
 class Net(nn.Module):

@@ -44,7 +44,7 @@ def pretrained(tmp_path_factory):
         key.replace("Norm.weight", "Norm.gamma").replace("Norm.bias", "Norm.beta"): value.clone()
         for key, value in state.items()
     }
-    safetensors.torch.save_file(state, folder / "model.safetensors")
+    safetensors.torch.save_file(state, folder / "model.safetensors", {"format": "pt"})
     return folder
 
 
@@ -69,9 +69,11 @@ def test_the_keys_are_those_of_from_pretrained(pretrained, capfd, kind, options,
     _, real = type(model).from_pretrained(
         pretrained, config=model.config, output_loading_info=True, ignore_mismatched_sizes=True
     )
-    assert {*result.missing} == real["missing_keys"]
-    assert {*result.unexpected} == real["unexpected_keys"]
-    assert {m["key"] for m in result.mismatched} == {key for key, *_ in real["mismatched_keys"]}
+    assert {*result.missing} == {*real["missing_keys"]}
+    assert {*result.unexpected} == {*real["unexpected_keys"]}
+    mismatched = {key if isinstance(key, str) else key[0] for key in real["mismatched_keys"]}
+    ours = {m["key"].removeprefix("bert.") for m in result.mismatched}
+    assert ours == {key.removeprefix("bert.") for key in mismatched}  # as 4.46 names the file's
     assert (codes(result), result.rename) == (expected, None)
     assert document_of(result)["loader"] == "from_pretrained"
 
@@ -110,6 +112,7 @@ def trainer_of(model, folder):
 
 
 def test_the_trainer_resumes_without_from_pretraineds_conversions(tmp_path):
+    pytest.importorskip("transformers", minversion="5")  # which converts experts
     trainer_of(experts(), tmp_path).train()
     folder = tmp_path / "checkpoint-2"
     assert dryload(folder, experts()).findings == ()
@@ -188,6 +191,8 @@ def test_a_run_of_the_trainer_with_an_adapter(tmp_path):
 )
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_an_adapter_fits_its_model_and_its_base_model(tmp_path, config):
+    if config().is_prompt_learning:
+        pytest.importorskip("peft", minversion="0.14")  # 0.13 cannot load these itself
     peft.get_peft_model(bert(layers=2), config()).save_pretrained(tmp_path)
     for model in (bert(layers=2), peft.get_peft_model(bert(layers=2), config())):
         result = dryload(tmp_path, model)
@@ -212,6 +217,7 @@ def adapter(tmp_path_factory):
     ],
 )
 def test_the_verdict_is_that_of_load_adapter(adapter, model, expected):
+    pytest.importorskip("peft", minversion="0.22")  # for strict_adapter_check
     model = model()
     result = dryload(adapter, model)
     assert codes(result) == expected
@@ -234,6 +240,7 @@ def test_the_verdict_is_that_of_load_adapter(adapter, model, expected):
     ],
 )
 def test_the_verdict_on_a_base_model_is_that_of_from_pretrained(adapter, options, expected):
+    pytest.importorskip("peft", minversion="0.22")  # for strict_adapter_check
     assert codes(dryload(adapter, bert(**options))) == expected
     try:
         peft.PeftModel.from_pretrained(bert(**options), adapter, strict_adapter_check="error")
@@ -280,6 +287,7 @@ def test_whole_state_dicts_and_adapters_inside_other_modules(save):
 
 
 def test_from_pretrained_builds_on_the_meta_device(pretrained, adapter, monkeypatch):
+    pytest.importorskip("transformers", minversion="4.57")  # which can load onto that device
     built, models = [], sys.modules["transformers.modeling_utils"]
     original = vars(models.PreTrainedModel)["from_pretrained"]
 
@@ -313,6 +321,7 @@ def test_diffusers_takes_the_older_names_of_attention_blocks(tmp_path):
 
 
 def test_the_lora_file_of_a_pipeline(tmp_path):
+    pytest.importorskip("diffusers", minversion="0.33")  # for adapters on an autoencoder
     from diffusers import AutoencoderKL
     from diffusers.utils import convert_state_dict_to_diffusers
 

@@ -179,6 +179,7 @@ def test_what_is_assumed_and_not_seen_is_in_the_report(save):
 
 
 def test_optimizer_state_that_is_keyed_by_name_has_no_order(save):
+    pytest.importorskip("torch", minversion="2.4")  # for get_state_dict without a process group
     from torch.distributed.checkpoint.state_dict import get_state_dict, set_optimizer_state_dict
 
     def build(order):

@@ -38,6 +38,7 @@ NEVER_READ = ("config.json", "README.md")  # by their ends
 
 @pytest.fixture(scope="module")
 def runs(tmp_path_factory):
+    pytest.importorskip("accelerate", minversion="1.7")  # for FSDP2, which runs on the CPU
     folder = tmp_path_factory.mktemp("runs")
     subprocess.run([sys.executable, real_runs.__file__, folder], check=True, timeout=600)
     # Two ranks of DeepSpeed 0.20 trained Linear(4, 8), ReLU, Linear(8, 2).

@@ -27,7 +27,9 @@ class FromPretrained(WeightLoader):
     def load(self, match: WeightMatch) -> WeightMatch:
         model: Any = self.model
         saved = dict(match.saved)
-        model._fix_state_dict_keys_on_load(saved)  # the older names of attention blocks
+        # It renames the keys of older attention blocks, and was itself renamed in diffusers 0.33.
+        rename = getattr(model, "_fix_state_dict_keys_on_load", None)
+        (rename or model._convert_deprecated_attention_blocks)(saved)
         ignored = model._keys_to_ignore_on_load_unexpected or ()
         for name in saved.keys() - match.live.keys():
             if any(re.search(pattern, name) for pattern in ignored):

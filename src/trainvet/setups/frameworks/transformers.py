@@ -5,7 +5,7 @@ import math
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
 from typing import Any
@@ -29,8 +29,16 @@ _MODELS = "transformers.modeling_utils"
 _WEIGHTS_FILE = re.compile(r"(pytorch_)?model(\.\w+)?\.(safetensors|bin)(\.index(\.\w+)?\.json)?")
 # Parts of a base model that only some tasks use, so that published weights often lack them.
 _TASK_PARTS = {"pooler", "mask_token", "masked_spec_embed"}
-_ON_META = {"device_map": "meta", "use_kernels": False}  # kernels are downloaded for a device
 _TRAINER = "trainer"  # its key among a set-up's other parts
+
+
+def _is_version_4() -> bool:
+    return str(sys.modules["transformers"].__version__).startswith("4.")
+
+
+def _meta_options() -> dict[str, Any]:
+    """Since version 5, kernels may be downloaded for the device unless that is turned off."""
+    return {"device_map": "meta"} | ({} if _is_version_4() else {"use_kernels": False})
 
 
 @contextmanager
@@ -77,14 +85,15 @@ class FromPretrained(WeightLoader):
                     state_dict=meta_state(match),
                     ignore_mismatched_sizes=True,
                     output_loading_info=True,
-                    **_ON_META,
+                    **_meta_options(),
                 )
         except Exception as error:
             reason = f"without values, it raised {Failure.of(error).text[:200]}"
             skipped = Skipped("from_pretrained's renames", reason)
-            return replace(super().load(match.with_best_prefix()), skipped=(skipped,))
+            renamed = _with_legacy_renames(model, match).with_best_prefix()
+            return replace(super().load(renamed), skipped=(skipped,))
         shapes = {name: tuple(value.shape) for name, value in built.state_dict().items()}
-        shapes |= {name: tuple(saved) for name, saved, _ in report["mismatched_keys"]}
+        shapes |= dict(_saved_shapes(model, match, report["mismatched_keys"]))
         absent = {*report["missing_keys"], *match.tied}
         saved = {
             name: match.saved.get(name) or Converted(shape)
@@ -123,6 +132,33 @@ class FromPretrained(WeightLoader):
         with suppress(NotImplementedError):  # as for a model of images or sound
             return getattr(model.get_input_embeddings(), "weight", None) is weight
         return False
+
+
+def _with_legacy_renames(model: Any, match: WeightMatch) -> WeightMatch:
+    """Do what every release does, for those such as 4.46 that cannot load without values."""
+    ignored = [*(model._keys_to_ignore_on_load_unexpected or ()), r"position_ids\Z", r"inv_freq\Z"]
+    saved = {}
+    for name, node in match.saved.items():
+        if name not in match.live:
+            if any(re.search(pattern, name) for pattern in ignored):
+                continue
+            name = name.replace("Norm.gamma", "Norm.weight").replace("Norm.beta", "Norm.bias")
+        saved[name] = node
+    return replace(match, saved=saved)
+
+
+def _saved_shapes(
+    model: Any, match: WeightMatch, mismatched: Iterable[Any]
+) -> Iterator[tuple[str, tuple[int, ...]]]:
+    """Late releases of version 4 give only the names, and not the shapes with them."""
+    prefix = f"{model.base_model_prefix}."
+    for entry in mismatched:
+        if isinstance(entry, str):
+            names = (entry, prefix + entry, entry.removeprefix(prefix))
+            node = next((match.saved[name] for name in names if name in match.saved), None)
+            yield entry, tuple(getattr(node, "shape", ()))
+        else:
+            yield entry[0], tuple(entry[1])
 
 
 class TrainerResume(WeightLoader):
@@ -176,6 +212,8 @@ def _was_loaded_from(model: nn.Module, folder: str) -> bool:
     if not (source and folder and os.path.realpath(source) == os.path.realpath(folder)):
         return False
     # A model that has only the folder's config has its name too, but no weight marked as loaded.
+    if _is_version_4():  # which marks modules, however they got their values
+        return not model.training  # as from_pretrained leaves it
     return any(getattr(p, "_is_hf_initialized", False) for p in model.parameters())
 
 
@@ -234,7 +272,7 @@ def _from_pretrained_on_meta(base: Any) -> Iterator[None]:
 
     def from_pretrained(kind: Any, *arguments: Any, **keywords: Any) -> Any:
         with _quietly():
-            return original.__func__(kind, *arguments, **keywords | _ON_META)
+            return original.__func__(kind, *arguments, **keywords | _meta_options())
 
     def resize_token_embeddings(model: Any, *arguments: Any, **keywords: Any) -> Any:
         # By default the new rows are drawn around the mean of the old, which needs their values.
