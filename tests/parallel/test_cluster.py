@@ -134,7 +134,7 @@ def test_files_that_workers_do_not_see_or_survive(client, tmp_path):
         def read_file(file, real=reading.read_file, **options):
             if file.path.endswith("fatal.npy"):  # as the scheduler reports it after several deaths
                 raise distributed.KilledWorker("job", SimpleNamespace(address="here"), 3)
-            return real(file, **options)
+            return real(file._replace(path=file.path.replace("unseen", "elsewhere")), **options)
 
         reading.read_file = read_file
 
@@ -142,9 +142,7 @@ def test_files_that_workers_do_not_see_or_survive(client, tmp_path):
         np.save(tmp_path / f"{name}.npy", np.arange(9.0))
     client.wait_for_workers(2)
     client.run(set_trap)
-    result = trainvet.scan(
-        tmp_path, cluster=client, progress=lambda *_: (tmp_path / "unseen.npy").unlink(True)
-    )
+    result = trainvet.scan(tmp_path, cluster=client)
     assert [finding.message for finding in result.findings] == [
         "reading it killed the process",
         "on a worker, there is no such file",

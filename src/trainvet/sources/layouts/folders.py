@@ -57,7 +57,7 @@ def _unknown_layout(folder: Folder) -> FolderError:
     if saves := [name for name in folder.saves if folder.is_subfolder[name]]:
         hint = f"Name one of its folders: {listing(saves)}. For the whole run try `compare`."
     elif not any(folder.is_subfolder[name] or not holds_no_tensors(name) for name in folder.names):
-        message = "this folder holds no weights"
+        message = "it is a folder with no weights in it"
         hint = f"It has only {listing(folder.names)}." if folder.names else "It is empty."
     else:
         names = [name for name in folder.names if not holds_no_tensors(name)]
