@@ -171,3 +171,18 @@ def test_the_callers_own_threads_and_temporary_folders_are_left_alone(tmp_path):
         thread.join()
         folder.cleanup()
     assert (file.read_text(), os.listdir(tmp_path)) == ("new", ["state"])
+
+
+def test_a_stopped_import_leaves_the_working_directory(project):
+    project({"out/model.pt": PRECIOUS})
+    before = os.getcwd()
+    refusal(project, "os.chdir('out'); torch.save({}, 'model.pt')")
+    assert os.getcwd() == before
+
+
+def test_a_forked_child_is_stopped_with_one_line(project, capfd):
+    project({"model.pt": PRECIOUS})
+    child = "multiprocessing.get_context('fork').Process(target=lambda: open('model.pt', 'w'))"
+    build(project, f"import multiprocessing; child = {child}; child.start(); child.join()")
+    said = "trainvet: importing job.py was stopped before it could overwrite model.pt\n"
+    assert (capfd.readouterr().err, Path("model.pt").read_text()) == (said, PRECIOUS)

@@ -228,7 +228,6 @@ def test_files_as_people_save_them(name, encoding, newline):
         ("c.json", b'{"a": 1,\n"b"}', "line 2"),
         ("c.json", b"[1]", "holds a list"),
         ("c.json", b" \n", "holds nothing"),
-        ("c.toml", b"# lr = 1\n", "holds nothing"),
         ("c.toml", b"a = 1\nb = \n", "line 2"),
         ("c.ini", b"", "not a kind of config"),
     ],

@@ -46,12 +46,12 @@ def _read_yaml(text: str) -> Any:
         raise ValueError(str(error).partition("\n")[0]) from None
 
 
-# Each gives None for a file without content, which is more often a failed copy than a config.
+# A file without content gives None, except in TOML, which defines it as an empty table.
 _READERS: dict[str, tuple[str, Callable[[str], Any]]] = {
     ".yaml": ("YAML", _read_yaml),
     ".yml": ("YAML", _read_yaml),
     ".json": ("JSON", lambda text: json.loads(text) if text.strip() else None),
-    ".toml": ("TOML", lambda text: tomllib.loads(text) or None),
+    ".toml": ("TOML", tomllib.loads),
 }
 
 

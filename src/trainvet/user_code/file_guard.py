@@ -39,7 +39,7 @@ def protect_files(what: str, *, only_in_imports: bool = False) -> Iterator[None]
         what: A phrase such as "importing train.py".
         only_in_imports: Let the block's own code change files, but not a module that it imports.
     """
-    guard = _Guard(what, only_in_imports)
+    guard, folder = _Guard(what, only_in_imports), os.getcwd()
     try:
         with observe_changes(guard.check):
             yield
@@ -49,6 +49,7 @@ def protect_files(what: str, *, only_in_imports: bool = False) -> Iterator[None]
     finally:
         guard.outer_frames.clear()  # or they would keep their variables alive
     if guard.error:  # also if a bare `except:` or another thread has swallowed the stop
+        os.chdir(folder)  # the script did not get to change back
         raise guard.error from None
 
 
@@ -106,6 +107,8 @@ class _Guard:
         frames = [(f.f_code.co_filename, str(f.f_lineno), f.f_code.co_name) for f in inner]
         advice = f"{MAIN_GUARD_ADVICE} If the file is a cache, write it only when it is missing."
         hint = Failure.at("", frames).hint(advice)
+        if os.getpid() != self.process:  # a forked child, whose exception would be printed raw
+            raise SystemExit(f"trainvet: {message}")
         self.error = self.error or UserCodeError(message, hint)
         raise _Stop(message)
 
