@@ -410,3 +410,44 @@ def test_numbered_models_are_saves_unless_accelerate_wrote_them():
     assert len(compare("run").checkpoints) == 3
     write("run/random_states_0.pkl", {"step": 0})
     assert info("run").parameters == 3 * 3 * 48 * 40
+
+
+@pytest.mark.parametrize("stray", ["value_head.pt", "logits.safetensors", "ref/adapter_model.bin"])
+def test_another_file_does_not_stand_in_for_a_lost_model(stray):
+    for step in (1, 2):
+        trainer_folder(f"run/checkpoint-{step}", step, eval_loss=1 / step)
+    trainer_folder("run/checkpoint-3", 3, stray, eval_loss=0.1)
+    result = deep("run")
+    assert result.best.file == result.last_good == info("run").file == "run/checkpoint-2"
+    assert alarms(result) and "checkpoint-3" in reasons(info("run"))
+
+
+def test_data_and_predictions_beside_a_run_are_no_broken_checkpoints():
+    names = epochs()
+    write("run/data/1.bin", bytes(range(1, 99)))
+    write("run/data/2.bin", b"")
+    write("run/eval/checkpoint-2/results.json", {})
+    result = compare("run")
+    assert [row.file for row in result.checkpoints] == names and not result.findings
+
+
+def test_only_one_rank_need_save_the_model():
+    for step in (1, 2):
+        write(f"run/step_{step}/rank_0.pt", {"model": block()})
+        write(f"run/step_{step}/rank_1.pt", {"rng": torch.ones(2)})
+    assert not compare("run").findings
+
+
+def test_a_whole_checkpoint_in_a_model_file_keeps_its_metrics():
+    epochs("run/epoch_{}/pytorch_model.bin", val_loss=[2, 1, 3, 4])
+    for epoch in range(4):
+        state = torch.optim.SGD([torch.ones(1)], 0.1).state_dict()
+        write(f"run/epoch_{epoch}/optimizer.bin", state)
+    result = deep("run")
+    assert result.best.file == "run/epoch_1" and not result.findings
+
+
+def test_a_folder_named_best_may_have_the_only_metric():
+    epochs()
+    write("run/best/model.pt", {"model": block(), "val_acc": 0.9})
+    assert compare("run").best.file == "run/best/model.pt"

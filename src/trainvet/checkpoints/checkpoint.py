@@ -62,6 +62,7 @@ class Checkpoint(FileIndex):
     def parts(self) -> dict[str, bool]:
         """The name of each of its parts, and whether that is a model."""
         models = {path[0] for path in self.document.model_paths or () if path}
+        models = models or {weights.path[0] for weights in self.structure.models if weights.path}
         if not (isinstance(self.root, Fields) and self.is_folder):
             return {"model": True} if self.structure.weights else {}
         unopened = {name[:-1]: False for name in self.document.unopened if name.endswith("/")}

@@ -43,7 +43,8 @@ class CheckpointRow:
     lacks_weights: bool = field(default=False, repr=False)  # that it should have
     # Whether every value of its weights was read, or of its tensors if it has no weights.
     is_measured: bool = field(default=False, repr=False)
-    is_training_state: bool = field(default=False, repr=False)  # a folder with an optimizer
+    is_folder: bool = field(default=False, repr=False)
+    has_optimizer: bool = field(default=False, repr=False)
     has_tensors: bool = field(default=False, repr=False)
     settings: dict[str, Any] = field(default_factory=dict, repr=False)
     monitors: dict[str, tuple[Mode | None, str]] = field(default_factory=dict, repr=False)
@@ -59,7 +60,10 @@ class CheckpointRow:
 
     @property
     def is_named_best(self) -> bool:
-        return "best" in file_name(self.file).lower()
+        is_in_best = re.fullmatch(
+            r"(?i)best([_-](model|checkpoint|ckpt))?", file_name(parent(self.file))
+        )
+        return "best" in file_name(self.file).lower() or bool(is_in_best)
 
     def to_dict(self) -> dict[str, Any]:
         return {f.name: json_value(getattr(self, f.name)) for f in fields(self) if f.repr}
@@ -108,7 +112,11 @@ class Run:
         missing = {}
         for rows in series.values():
             holders = Counter(part for row in rows for part in row.parts.items())
-            usual = [part for part, number in holders.items() if 2 * number > len(rows) - 1]
+            # Of the files of one save, such as each rank's, only one need have the model.
+            saves = {_time(row) for row in rows if row.has_weights} - {(None, None)}
+            rows = [row for row in rows if row.has_weights or _time(row) not in saves]
+            most = min(len(rows) // 2 + 1, max(len(rows) - 1, 1))
+            usual = [part for part, number in holders.items() if number >= most]
             for row in rows:
                 if parts := {name: is_model for name, is_model in usual if name not in row.parts}:
                     missing[row] = parts
@@ -121,13 +129,15 @@ def last_good(rows: Sequence[CheckpointRow], first_bad: str | None) -> str | Non
     before = rows_before(rows, first_bad) if first_bad else rows
     good = [r for r in before if r.is_valid and r.is_checked and r.has_weights == has_weights]
     # Training resumes from a folder with an optimizer, not from the model exported beside it.
-    good = [row for row in good if row.is_training_state] or good
+    if any(row.is_folder and row.has_optimizer for row in good):
+        good = [row for row in good if row.has_optimizer]
     return good[-1].file if good else None
 
 
 def forget_save_counts(rows: Sequence[CheckpointRow]) -> None:
     """If whole checkpoints show that the number in their names is no step, it is none in any."""
-    counted = {name_pattern(row.file) for row in rows if row.is_training_state and row.step is None}
+    whole = (row for row in rows if row.is_folder and row.has_optimizer)
+    counted = {name_pattern(row.file) for row in whole if row.step is None}
     for row in rows:
         if name_pattern(row.file) in counted and row.step == read_name(row.file).step:
             row.step = None
@@ -233,11 +243,17 @@ def stray_metrics(rows: Sequence[CheckpointRow]) -> dict[str, str]:
     }
 
 
+def selectable(rows: Sequence[CheckpointRow]) -> list[CheckpointRow]:
+    """Return the valid rows, without those that lack a model unless all do."""
+    valid = [row for row in rows if row.is_valid]
+    return [row for row in valid if not row.lacks_weights] or valid
+
+
 def choose_best(
     rows: Sequence[CheckpointRow], metric: str | None, mode: Mode | None
 ) -> Best | None:
     """Return the best of the valid rows with a finite metric. `rows` are in training order."""
-    names, valid = ranked_metrics(rows), [row for row in rows if row.is_valid]
+    names, valid = ranked_metrics(rows), selectable(rows)
     stray = stray_metrics(rows)
     usable = (name for name in names if name not in stray and _with_finite(valid, name))
     name = _find_metric(metric, names) if metric else next(usable, None)

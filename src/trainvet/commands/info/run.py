@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from trainvet.checkpoints.checkpoint import Checkpoint, describe_weights, parameter_count
+from trainvet.checkpoints.ranking import selectable
 from trainvet.checks.files import CHECKS
 from trainvet.checks.files.folding import one_per_code
 from trainvet.commands.compare.inputs import Input, Inputs
@@ -142,7 +143,7 @@ def _choose(
     skipped = [entry for entry in run.skipped if entry.check in ("files", "best")]
     if len(inputs.by_name) == 1:
         return next(iter(inputs.by_name.values())), "the only checkpoint found", skipped
-    valid = [row for row in run.checkpoints if row.is_valid]
+    valid = selectable(run.checkpoints)
     if not valid:
         row = run.checkpoints[-1]
         total = len(run.checkpoints)
@@ -150,7 +151,7 @@ def _choose(
         hint = "`trainvet compare` gives the reason for each."
         raise error_for(_error_code(inputs.by_name[row.file]), message, hint, row.file)
     among = f"of {count(len(valid), 'checkpoint')}"
-    if unread := [row.file for row in run.checkpoints if not row.is_valid]:
+    if unread := [row.file for row in run.checkpoints if row not in valid]:
         among += f" ({len(unread)} more could not be read)"
         names = listing(unread, MAX_LISTED_FILES)
         skipped.append(Skipped("files", f"`trainvet compare` says what is wrong with {names}"))

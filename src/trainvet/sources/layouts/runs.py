@@ -22,7 +22,9 @@ _SKIPPED_FOLDERS = ("wandb", "site-packages", "node_modules")
 _TORCH_BIN = r"((diffusion_)?pytorch|adapter)_model\.bin"
 _UNFINISHED_SUFFIXES = (".tmp", ".part")
 # A "fallback" counts only if the run has no "checkpoint". Of the "unknown", none is opened.
-_Role = Literal["checkpoint", "fallback", "unknown"]
+# A "failed" .bin is empty or a pointer, so that only its name can tell what it should have been.
+_Role = Literal["checkpoint", "fallback", "failed", "unknown"]
+_CHECKPOINT_WORDS = r"(?i)model|weights|adapter|optimizer|checkpoint|ckpt|epoch|step|best|last"
 
 
 class Found(NamedTuple):
@@ -62,8 +64,12 @@ class _Search:
         role = "checkpoint" if "checkpoint" in self.roles.values() else "fallback"
         # A file that is named like the others is one of them, so that a broken one is reported.
         patterns = {name_pattern(path) for path in self.roles if self.roles[path] == role}
-        chosen = [path for path in self.roles if name_pattern(path) in patterns]
-        rest = [path for path in self.roles if name_pattern(path) not in patterns]
+        chosen, rest = list[str](), list[str]()
+        for path in self.roles:
+            is_lost = self.roles[path] == "failed" and (
+                not patterns or re.search(_CHECKPOINT_WORDS, file_name(path))
+            )
+            (chosen if is_lost or name_pattern(path) in patterns else rest).append(path)
         return Found(_without_links(chosen), rest, self._runs)
 
     def add_folder(self, path: str) -> None:
@@ -127,9 +133,11 @@ class _Search:
         for folder in empty:
             pattern, has_config = name_pattern(folder.name), any(n in folder.names for n in CONFIGS)
             is_trainers = re.fullmatch(training_state.TRAINER_FOLDER, folder.name)
-            if is_trainers or pattern in of_states or (has_config and pattern in series):
+            # Elsewhere, folders of such names hold a checkpoint's samples or predictions.
+            is_expected = (is_trainers or has_config) and pattern in series
+            if is_expected or pattern in of_states or (is_trainers and has_config):
                 self.roles[folder.path] = "checkpoint"  # opening it says that it has no weights
-            elif pattern in series and not folder.names:
+            elif (is_trainers or pattern in series) and not folder.names:
                 self._list_folder(folder.path)
 
     def _list_folder(self, path: str) -> None:
@@ -148,7 +156,7 @@ def role_of(path: str) -> _Role:
     try:
         row = FORMATS.identify(file := open_location(path))
         if row is None and is_failed_checkpoint(name, unknown_format(file, FORMATS)):
-            return "checkpoint"
+            return "failed"
     except TrainvetError as error:
         if error.is_fatal:
             raise

@@ -9,8 +9,9 @@ from functools import partial
 from itertools import count, takewhile
 
 from trainvet.core.errors import TrainvetError
+from trainvet.core.tensor import Tensor
 from trainvet.core.text import natural_key
-from trainvet.core.tree import Document, Fields, Path
+from trainvet.core.tree import Document, Fields, Key, Node, Path
 from trainvet.core.urls import without_secrets
 from trainvet.sources.json_data import json_document
 from trainvet.sources.layouts import deepspeed, distributed
@@ -23,13 +24,14 @@ from trainvet.sources.layouts.hf_model import (
 )
 from trainvet.sources.layouts.layout import Folder, Layout
 from trainvet.sources.parts import add_part, lost_file
-from trainvet.sources.registry import open_file
+from trainvet.sources.registry import FORMATS, open_file
 
 TRAINER_FOLDER = r"checkpoint-[0-9]+"
 _TRAINER_STATE = "trainer_state.json"
 _RANDOM_STATES = r"random_states_[0-9]+\.pkl"
 _MORE_MODELS = r"(?:pytorch_)?(model_[0-9]+)\.(?:safetensors|bin)"
-_OWN_WEIGHTS = r"(?i).*(model|weights|adapter|lora|projector|embed|head).*\.(pt|pth|ckpt|bin)"
+_MODEL_NAME = r"(?i:.*(model|adapter|lora|projector).*|weights|learned_embeds)"
+_OWN_WEIGHTS = rf"{_MODEL_NAME}\.(pt|pth|ckpt|bin)"
 _FSDP_MODEL = r"pytorch_model_fsdp(?:_([0-9]+))?(_rank[0-9]+)?(?:\.bin)?"
 _FSDP_OPTIMIZER = r"optimizer_([0-9]+)"
 _DEEPSPEED_TAG = r"global_step[0-9]+|pytorch_model(_[0-9]+)?"
@@ -142,7 +144,13 @@ class _Reader:
 
     def _add_model_files(self) -> None:
         for key, name in self._model_files():
-            if part := add_part(self.document, name, partial(read_weights, self.folder, name)):
+            part = add_part(self.document, name, partial(read_weights, self.folder, name))
+            if part and key == "model" and (entries := _whole_checkpoint(part.root)):
+                for entry in entries:  # so that its epoch and metrics are found
+                    self.root.add(*entry)
+                self._models.append(())
+                continue
+            if part:
                 self.root.add(key, part.root)
             self._models.append((key,))
 
@@ -152,7 +160,8 @@ class _Reader:
         if (own := _own_weights(self.folder)) and own == _weight_entries(self.folder):
             names = own
         for name in names:
-            yield "model" if len(names) == 1 else name.rpartition(".")[0], name
+            stem = name.rpartition(".")[0]
+            yield "model" if len(names) == 1 and re.fullmatch(_MODEL_NAME, stem) else stem, name
         yield from more.items()
 
     def _add_fsdp_models(self) -> None:
@@ -180,6 +189,21 @@ class _Reader:
         return open_file(self.folder.path_of(name))
 
 
+def _whole_checkpoint(root: Node) -> list[tuple[Key, Node]]:
+    """Return the entries of a model's file, if a loop saved more in it than the state dict."""
+    is_mapping = isinstance(root, Fields) and root.kind == "mapping"
+    entries = list(root.entries()) if isinstance(root, Fields) and is_mapping else []
+    has_weights = any(isinstance(node, Tensor) for _, node in entries)
+    return [] if has_weights else entries
+
+
+def _is_one_save(folder: Folder) -> bool:
+    """A loop may keep one optimizer.bin among its best.pt and last.pt."""
+    others = set(folder.names) - set(_entries(folder))
+    has_others = any(FORMATS.is_named_like(name, "checkpoint") for name in others)
+    return bool(folder.matching(f"{_RANDOM_STATES}|{_FSDP_MODEL}")) or not has_others
+
+
 def _read_trainer(folder: Folder) -> Document:
     reader = _Reader(folder, "Hugging Face Trainer folder")
     document = reader.read()
@@ -194,11 +218,12 @@ TRAINER = Layout(
     _read_trainer,
     key_files=re.escape(_TRAINER_STATE),
     entries=_entries,
-    marks=rf"{re.escape(_TRAINER_STATE)}|training_args\.bin",
+    marks=re.escape(_TRAINER_STATE),
 )
 ACCELERATE = Layout(
     _is_accelerate,
     lambda folder: _Reader(folder, "accelerate folder").read(),
+    is_checkpoint=_is_one_save,
     entries=_entries,
     marks=_RANDOM_STATES,
 )
