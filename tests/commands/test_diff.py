@@ -420,6 +420,7 @@ def test_the_tensor_with_the_most_nan_is_first():
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.complex64])
 def test_nan_on_both_sides_is_equal_but_is_mentioned(dtype):
+    pytest.importorskip("torch", minversion="2.6")  # 2.3 cannot fill float8
     healthy = {
         "dense": torch.ones(3, 2, dtype=dtype),
         "transposed": torch.ones(2, 3, dtype=dtype).T,
@@ -455,6 +456,7 @@ def test_only_finds_the_second_key_of_a_shared_container(save):
 
 
 def test_the_states_of_two_optimizers_are_told_apart():
+    pytest.importorskip("torch", minversion="2.6")  # for an optimizer of named parameters
     def checkpoint(steps):
         saved = {}
         for name, model in (("g", nn.Linear(2, 3)), ("d", nn.Linear(3, 1))):

@@ -38,6 +38,7 @@ def test_every_layout_and_dtype(userblock, path, tmp_path):
     result = trainvet.show(path)
     assert (found(result), len(result.tensors)) == ([], len(arrays))
     trainvet.extract(path, tmp_path / "out.safetensors")
+    pytest.importorskip("safetensors", minversion="0.7")  # which reads complex64
     written = load_file(tmp_path / "out.safetensors")
     for tensor in result.tensors:
         assert_stats(tensor.stats, arrays["/".join(tensor.path)])

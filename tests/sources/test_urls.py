@@ -109,6 +109,7 @@ def test_an_index_costs_under_2_percent_of_1_gib(web, files, is_zip):
     state = {f"layers.{n}.weight": torch.empty(1 << 20) for n in range(256)}
     path = files / "large.pt"
     if is_zip:
+        pytest.importorskip("torch", minversion="2.5")  # for skip_data
         with torch.serialization.skip_data():  # a sparse file
             torch.save({"epoch": 1, "model": state}, path)
     else:  # the same number of tensors in a tenth of the size, held to the same number of bytes
