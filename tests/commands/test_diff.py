@@ -457,6 +457,7 @@ def test_only_finds_the_second_key_of_a_shared_container(save):
 
 def test_the_states_of_two_optimizers_are_told_apart():
     pytest.importorskip("torch", minversion="2.6")  # for an optimizer of named parameters
+
     def checkpoint(steps):
         saved = {}
         for name, model in (("g", nn.Linear(2, 3)), ("d", nn.Linear(3, 1))):

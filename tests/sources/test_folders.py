@@ -451,3 +451,14 @@ def test_a_folder_named_best_may_have_the_only_metric():
     epochs()
     write("run/best/model.pt", {"model": block(), "val_acc": 0.9})
     assert compare("run").best.file == "run/best/model.pt"
+
+
+def test_a_trainer_state_is_missed_only_where_another_save_has_one():
+    for step in (1, 2):
+        write(f"run/checkpoint-{step}/pytorch_model.bin", block())
+        write(f"run/checkpoint-{step}/training_args.bin", {"lr": 0.1})
+    assert not compare("run").findings
+    write("run/checkpoint-1/trainer_state.json", {"global_step": 1})
+    assert [(f.code, f.file) for f in compare("run").findings] == [
+        ("truncated", "run/checkpoint-2")
+    ]

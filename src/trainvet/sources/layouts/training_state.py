@@ -3,6 +3,7 @@
 The Trainer saves through accelerate, so they share their names, also under FSDP and DeepSpeed.
 """
 
+import os
 import re
 from collections.abc import Iterator
 from functools import partial
@@ -12,7 +13,7 @@ from trainvet.core.errors import TrainvetError
 from trainvet.core.tensor import Tensor
 from trainvet.core.text import natural_key
 from trainvet.core.tree import Document, Fields, Key, Node, Path
-from trainvet.core.urls import without_secrets
+from trainvet.core.urls import is_url, parent, without_secrets
 from trainvet.sources.json_data import json_document
 from trainvet.sources.layouts import deepspeed, distributed
 from trainvet.sources.layouts.components import add_components, component_names
@@ -204,9 +205,23 @@ def _is_one_save(folder: Folder) -> bool:
     return bool(folder.matching(f"{_RANDOM_STATES}|{_FSDP_MODEL}")) or not has_others
 
 
+def _no_sibling_has_a_state(folder: Folder) -> bool:
+    """Loops from before the Trainer write the same folders, and never a trainer_state.json."""
+    try:
+        run = Folder(parent(folder.path if is_url(folder.path) else os.path.abspath(folder.path)))
+        others = [name for name in run.matching(TRAINER_FOLDER) if name != folder.name]
+        return bool(others) and all(
+            _TRAINER_STATE not in run.subfolder(n).names for n in others[:3]
+        )
+    except TrainvetError:
+        return False
+
+
 def _read_trainer(folder: Folder) -> Document:
     reader = _Reader(folder, "Hugging Face Trainer folder")
     document = reader.read()
+    if _TRAINER_STATE not in folder.names and _no_sibling_has_a_state(folder):
+        return document
     open_state = partial(open_file, folder.path_of(_TRAINER_STATE), json_document)
     if part := add_part(document, _TRAINER_STATE, open_state):
         reader.root.add("trainer_state", part.root)
