@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from trainvet.checkpoints.ranking import Run
+from trainvet.checkpoints.run import Run
 from trainvet.checks.files.weights import NO_WEIGHTS
 from trainvet.core.text import listing
 from trainvet.findings import Finding, FindingType, check

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from trainvet.checkpoints.ranking import Run
+from trainvet.checkpoints.run import Run
 from trainvet.findings import Finding, FindingType, check
 
 SETTINGS_CHANGED = FindingType(

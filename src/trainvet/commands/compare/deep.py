@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from trainvet.checkpoints.ranking import CheckpointRow
+from trainvet.checkpoints.run import CheckpointRow
 from trainvet.checks import files
 from trainvet.checks.files.damage import without_lost_tensors
 from trainvet.checks.files.non_finite import NON_FINITE

@@ -7,18 +7,15 @@ from itertools import takewhile
 from typing import Any
 
 from trainvet.checkpoints.checkpoint import Checkpoint
-from trainvet.checkpoints.ranking import (
-    Best,
+from trainvet.checkpoints.ranking import Best, choose_best, ranked_metrics, stray_metrics
+from trainvet.checkpoints.run import (
     CheckpointRow,
     Run,
     SettingChange,
     before_blow_up,
-    choose_best,
     forget_save_counts,
     in_training_order,
     last_good,
-    ranked_metrics,
-    stray_metrics,
 )
 from trainvet.checks import files, runs
 from trainvet.checks.files.damage import open_failure
