@@ -185,7 +185,6 @@ def interrupted_save():
 
 def one_rank(rank, folder):
     os.chdir(folder)
-    accelerate.state.AcceleratorState._reset_state(True)  # an earlier test's, from before the fork
     os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE="2", LOCAL_WORLD_SIZE="2")
     # The ranks meet through a file. The frameworks only want these to be set.
     os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT="29500", HF_HUB_OFFLINE="1")
@@ -211,3 +210,8 @@ def one_rank(rank, folder):
     Path(f"rank_{rank}.json").write_text(json.dumps(outcome))
     distributed.barrier()
     distributed.destroy_process_group()
+
+
+if __name__ == "__main__":
+    # Forked, since importing the frameworks takes longer than all of the runs.
+    torch.multiprocessing.start_processes(one_rank, (sys.argv[1],), 2, start_method="fork")

@@ -7,7 +7,10 @@ import copy
 import json
 import os
 import pickle
+import subprocess
+import sys
 from importlib.metadata import version
+from pathlib import Path
 
 import pytest
 import torch
@@ -35,13 +38,11 @@ def prepare(loader, **options):
 
 @pytest.fixture(scope="module")
 def ranks(tmp_path_factory):
-    import framework_runs
 
     folder = tmp_path_factory.mktemp("ranks")
-    # Forked, since importing the frameworks takes longer than all of the runs.
-    torch.multiprocessing.start_processes(
-        framework_runs.one_rank, (folder,), 2, start_method="fork"
-    )
+    # In a new process, since autograd cannot run in a fork of one that has used it.
+    script = Path(__file__).with_name("framework_runs.py")
+    subprocess.run([sys.executable, script, folder], check=True, timeout=600)
     return [json.loads((folder / f"rank_{rank}.json").read_text()) for rank in (0, 1)]
 
 
