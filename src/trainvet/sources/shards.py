@@ -111,6 +111,10 @@ def _add_entries(
     shards: dict[str, list[str]],
 ) -> None:
     """Add each name once. Of two shards that have it, the index chooses, or else the first."""
+    if len({repr(key) for key, _, _ in entries}) == len(entries):
+        for key, node, _ in entries:
+            root.add(key, node)
+        return
     listed_in = {name: shard for shard, names in shards.items() for name in names}
     holders: dict[str, list[tuple[Key, Node, str]]] = {}
     for entry in entries:

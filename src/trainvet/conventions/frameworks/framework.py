@@ -76,13 +76,17 @@ class Framework(NamedTuple):
 
 def find_paths(root: Node, paths: str) -> Iterator[tuple[Path, Node]]:
     """Yield what is at each of these paths, written as in `Framework.keys`, ignoring case."""
+    if not isinstance(root, Fields | Items):
+        return iter(())
     return _follow((), root, [path.split("/") for path in paths.lower().split()])
 
 
 def _follow(path: Path, node: Node, wanted: list[list[str]]) -> Iterator[tuple[Path, Node]]:
     children: dict[str, tuple[Key, Node]] = {}
     if isinstance(node, Fields):
-        children = {str(key).lower(): (key, child) for key, child in node.entries()}
+        steps = {step for step, *_ in wanted}
+        found = (entry for entry in node.entries() if str(entry[0]).lower() in steps)
+        children = {str(key).lower(): (key, child) for key, child in found}
     elif isinstance(node, Items) and len(node):
         children["-1"] = (len(node) - 1, node.nodes[-1])
     for step, *rest in wanted:

@@ -56,7 +56,7 @@ def read(file: ByteSource, scope: Scope) -> Document:
         tensor, (start, stop) = _tensor(file, base, name, header[name])
         root.add(name, tensor)
         stored.append(Stored(base + start, base + stop, name, tensor))
-    stored.sort(key=lambda entry: entry[:3])
+    stored.sort()  # names differ, so tensors are never compared
     end = base
     for start, stop, name, _ in stored:
         if start != end:
