@@ -151,7 +151,8 @@ def _choose(
         hint = "`trainvet compare` gives the reason for each."
         raise error_for(_error_code(inputs.by_name[row.file]), message, hint, row.file)
     among = f"of {count(len(valid), 'checkpoint')}"
-    if unread := [row.file for row in run.checkpoints if row not in valid]:
+    valid_files = {row.file for row in valid}
+    if unread := [row.file for row in run.checkpoints if row.file not in valid_files]:
         among += f" ({len(unread)} more could not be read)"
         names = listing(unread, MAX_LISTED_FILES)
         skipped.append(Skipped("files", f"`trainvet compare` says what is wrong with {names}"))

@@ -34,10 +34,7 @@ def find_files(paths: list[str], journal: str | None) -> Files:
     for path in paths:
         is_whole = is_folder(path)
         for file in list_files(path):
-            key, name = (
-                file.path if is_url(file.path) else file_key(file.path),
-                file_name(file.path),
-            )
+            key, name = _identity(file.path), file_name(file.path)
             if key == journal:
                 continue
             if is_whole and is_mark(name):
@@ -51,8 +48,7 @@ def find_files(paths: list[str], journal: str | None) -> Files:
             else:  # an index would be read with all its shards, which are read anyway
                 files.others.append(without_secrets(file.path))
     for folder, sizes in shards.items():
-        key = folder if is_url(folder) else file_key(folder)
-        found[key] = FileInfo(folder, sum(sizes.values()), "")
+        found[_identity(folder)] = FileInfo(folder, sum(sizes.values()), "")
     # The journal keeps no queries, so it cannot tell apart URLs that differ only in them.
     names = Counter(without_secrets(key) for key in found if is_url(key))
     files.to_read.extend(
@@ -60,6 +56,11 @@ def find_files(paths: list[str], journal: str | None) -> Files:
         for key, file in sorted(found.items())
     )
     return files
+
+
+def _identity(path: str) -> str:
+    """Unlike its key in the journal, a URL's identity includes its query."""
+    return path if is_url(path) else file_key(path)
 
 
 class Series:

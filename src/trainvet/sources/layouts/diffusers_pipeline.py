@@ -28,18 +28,19 @@ def _classes(folder: Folder) -> dict[str, str] | None:
     return {str(name): str(e[1]) for name, e in entries if isinstance(e, Items) and len(e) == 2}
 
 
-def _models(folder: Folder) -> list[str]:
-    classes = _classes(folder)
+def _models(folder: Folder, classes: dict[str, str] | None) -> list[str]:
     return [name for name in component_names(folder) if classes is None or name in classes]
 
 
 def _read(folder: Folder) -> Document:
     root = Fields("folder")
     document = Document(root, "diffusers pipeline", without_secrets(folder.path), size=0)
-    add_components(document, root, folder, models := _models(folder))
+    classes = _classes(folder)
+    models = _models(folder, classes)
+    add_components(document, root, folder, models)
     document.model_paths = [(name,) for name in models]
     add_part(document, _INDEX, partial(open_file, folder.path_of(_INDEX), json_document))
-    for name, class_name in (_classes(folder) or {}).items():
+    for name, class_name in (classes or {}).items():
         if name not in models and re.fullmatch(_MODEL_CLASS, class_name[:200]):
             files = folder.subfolder(name).names if folder.is_subfolder.get(name) else []
             if all(map(holds_no_tensors, files)):
@@ -52,6 +53,6 @@ LAYOUT = Layout(
     matches=lambda folder: _INDEX in folder.names,
     read=_read,
     key_files=re.escape(_INDEX),
-    entries=lambda folder: [_INDEX, *_models(folder)],
+    entries=lambda folder: [_INDEX, *_models(folder, _classes(folder))],
     marks=re.escape(_INDEX),
 )

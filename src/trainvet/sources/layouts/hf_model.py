@@ -84,8 +84,8 @@ def _shards_of(folder: Folder, index: str) -> list[str]:
 def weight_entries(folder: Folder) -> list[str]:
     """Return the weights file, or the index and its shards."""
     names = weight_files(folder)[:1]
-    for index in [name for name in names if re.fullmatch(INDEX_NAME, name)]:
-        names += _shards_of(folder, index)
+    if names and re.fullmatch(INDEX_NAME, names[0]):
+        names += _shards_of(folder, names[0])
     return names + [name for shards in numbered_shards(folder.names) for name in shards.present]
 
 
