@@ -1,7 +1,7 @@
 """Random access to bytes in files and in memory."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -15,6 +15,11 @@ class FileInfo(NamedTuple):
     path: str
     size: int
     version: str  # changes when the file does; empty if the file system does not say
+
+
+# A file and a position in it. If a header of unknown length comes first, also a function from a
+# block and the header's position there to that of the data, or to -1 if it finds no header.
+Place = tuple["ByteSource", int, Callable[[memoryview, int], int] | None]
 
 
 class ByteSource(ABC):
@@ -34,6 +39,10 @@ class ByteSource(ABC):
         data = bytearray(size)
         self.read_into(memoryview(data), offset)
         return data
+
+    def place(self, offset: int, size: int) -> Place:
+        """Say where a range lies in the outermost source, so that neighbours can share a read."""
+        return self, offset, None
 
     def check_unchanged(self) -> None:  # noqa: B027
         """Raise TrainvetError if the bytes are no longer the ones that were opened."""
@@ -74,6 +83,11 @@ class Window(ByteSource):
     def read_into(self, buffer: memoryview, offset: int) -> None:
         self.require(offset, len(buffer))
         self.source.read_into(buffer, self.start + offset)
+
+    def place(self, offset: int, size: int) -> Place:
+        if offset + size > self.size:
+            return self, offset, None
+        return self.source.place(self.start + offset, size)
 
     def check_unchanged(self) -> None:
         self.source.check_unchanged()

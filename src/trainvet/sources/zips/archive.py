@@ -14,7 +14,7 @@ from itertools import pairwise
 
 from trainvet.core import limits
 from trainvet.core.errors import DamagedFileError, UnsupportedError
-from trainvet.core.storage import ByteSource, Storage
+from trainvet.core.storage import ByteSource, Place, Storage
 from trainvet.core.text import listing
 from trainvet.core.tree import Document
 from trainvet.sources.bounds import read_up_to
@@ -26,6 +26,15 @@ MAGIC = b"PK\x03\x04"
 DESCRIPTOR = b"PK\x07\x08"  # follows the data of a member whose header has no size or checksum
 _PARSING_ERRORS = (NotImplementedError, OSError, ValueError, struct.error, OverflowError)
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
+
+
+def _skip_header(block: memoryview, at: int) -> int:
+    """Return where the data starts after the local header at `at`, or -1 if there is none."""
+    try:
+        magic, name, extra = _LOCAL_HEADER.unpack_from(block, at)
+    except struct.error:
+        return -1
+    return at + _LOCAL_HEADER.size + name + extra if magic == MAGIC else -1
 
 
 class MemberBytes(ByteSource):
@@ -42,16 +51,25 @@ class MemberBytes(ByteSource):
     @property
     def start(self) -> int:
         if self._start is None:
-            header = self.file.read(self._header, _LOCAL_HEADER.size)
-            magic, name, extra = _LOCAL_HEADER.unpack(header)
-            if magic != MAGIC:
+            length = _skip_header(memoryview(self.file.read(self._header, _LOCAL_HEADER.size)), 0)
+            if length < 0:
                 raise DamagedFileError(f"the zip header at byte {self._header:,} is corrupt")
-            self._start = self._header + _LOCAL_HEADER.size + name + extra
+            self._start = self._header + length
         return self._start
 
     def read_into(self, buffer: memoryview, offset: int) -> None:
         self.require(offset, len(buffer))
         self.file.read_into(buffer, self.start + offset)
+
+    def place(self, offset: int, size: int) -> Place:
+        if offset + size > self.size:
+            return self, offset, None
+        if offset == 0 and self._start is None:
+            return self.file, self._header, _skip_header
+        try:
+            return self.file.place(self.start + offset, size)
+        except DamagedFileError:  # reading it will say so
+            return self, offset, None
 
     def check_unchanged(self) -> None:
         self.file.check_unchanged()
