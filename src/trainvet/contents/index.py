@@ -2,14 +2,16 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cached_property
 from typing import NamedTuple
 
 from trainvet.conventions.checkpoint_structure import find_structure
+from trainvet.core import collector
 from trainvet.core.errors import TrainvetError
 from trainvet.core.secrets import MIN_LENGTH, masked, secrets_in
 from trainvet.core.tensor import Tensor
-from trainvet.core.tree import Blob, Document, Items, Path
-from trainvet.core.walk import Visit, walk
+from trainvet.core.tree import Blob, Document, Group, Items, Path
+from trainvet.core.walk import Visit, set_tensors_apart, walk
 from trainvet.findings import Skipped
 
 _MAX_BLOB_BYTES = 1 << 20  # for all the long texts of one file, which stay on disk until now
@@ -29,26 +31,40 @@ class FileIndex:
     can be cut or wrapped. Only code that restores the values may pass `keeps_secrets`.
     """
 
+    @collector.paused()
     def __init__(self, document: Document, *, keeps_secrets: bool = False) -> None:
         self.document = document
         self.root = document.root
-        self.visits = list(walk(self.root))
         self.metadata = document.metadata
-        encoded = dict(_encoded_texts(self.visits))
+        # Every tensor, for what needs no paths.
+        others, self.bare_tensors = set_tensors_apart(self.root)
+        if any(not tensor.shape and _is_string(tensor) for tensor in self.bare_tensors):
+            others = list(walk(self.root))
+        encoded = dict(_encoded_texts(others))
         secrets: dict[str, StoredSecret] = {}
         in_metadata = ((("metadata", name), name, text) for name, text in self.metadata.items())
-        for path, name, text in (*_named_texts(self.visits, encoded), *in_metadata):
+        for path, name, text in (*_named_texts(others, encoded), *in_metadata):
             for secret in secrets_in(text, name):
                 secrets.setdefault(secret.value, StoredSecret(secret.kind, path))
         self.secrets = list(secrets.values())
         if secrets and not keeps_secrets:
             from trainvet.contents.hiding import hidden_tree
 
-            self.root = hidden_tree(self.visits, encoded, secrets)
-            self.visits = list(walk(self.root))
+            self.root = hidden_tree(others, encoded, secrets)
+            others, self.bare_tensors = set_tensors_apart(self.root)
             self.metadata = {name: masked(text, secrets) for name, text in self.metadata.items()}
-        self.structure = find_structure(self.root, self.visits, document)
-        self.tensors = tensors_among(self.visits)
+        self.groups = [visit for visit in others if isinstance(visit.node, Group)]
+        self.structure = find_structure(self.root, self.groups, document)
+
+    @cached_property
+    def visits(self) -> list[Visit]:
+        with collector.paused():
+            return list(walk(self.root))
+
+    @cached_property
+    def tensors(self) -> list[tuple[Path, Tensor]]:
+        with collector.paused():
+            return tensors_among(self.visits)
 
 
 def _encoded_texts(visits: list[Visit]) -> Iterator[tuple[int, str]]:
@@ -90,7 +106,7 @@ def _name_at(path: Path) -> str:
 
 
 def tensors_among(visits: list[Visit]) -> list[tuple[Path, Tensor]]:
-    return [(visit.path, visit.node) for visit in visits if isinstance(visit.node, Tensor)]
+    return [(path, node) for path, node, _ in visits if isinstance(node, Tensor)]
 
 
 def unopened_files(document: Document) -> Iterator[Skipped]:

@@ -8,6 +8,7 @@ from functools import cached_property
 
 from trainvet.conventions import checkpoint_keys
 from trainvet.conventions.frameworks import keras
+from trainvet.conventions.layer_names import NamePatterns
 from trainvet.conventions.name_words import path_words, vocabulary
 from trainvet.core import limits
 from trainvet.core.paths import is_within, key_text, path_text
@@ -51,6 +52,10 @@ class Weights:
     tensors: dict[str, Tensor]
     paths: dict[str, Path]
     buffers: set[str]
+
+    @cached_property
+    def patterns(self) -> NamePatterns:
+        return NamePatterns(self.tensors)
 
     @cached_property
     def parameters(self) -> dict[str, Tensor]:

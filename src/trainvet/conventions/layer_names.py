@@ -1,14 +1,50 @@
-"""Shortening lists of layer names, as in `blocks.{0..11}.bias`."""
+"""Patterns of layer names, and shortening lists of names, as in `blocks.{0..11}.bias`."""
 
 import math
 import re
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import partial
+from itertools import compress
+from typing import TypeVar
 
-from trainvet.core.text import listing
+from trainvet.core.text import SEPARATOR, edit_each, listing
 
 MIN_REPEATS = 3  # fewer names are shown one by one
-LAYER_NUMBER = re.compile(r"(?<![^./])([0-9]{1,18})(?![^./])")
-_ANY_NUMBER = re.compile(r"([0-9]{1,18})")
+# A whole part of a name. The pattern starts with a digit, which `re` finds fast.
+LAYER_NUMBER = re.compile(rf"([0-9](?<![^./{SEPARATOR}][0-9])[0-9]{{0,17}})(?![^./{SEPARATOR}])")
+_ANY_NUMBER = re.compile(r"([0-9][0-9]{0,17})")
+_T = TypeVar("_T")
+
+
+class NamePatterns:
+    """Many names, to be judged once for each pattern.
+
+    A name's pattern is that name with 0 for each layer number. So whatever does not depend on those
+    numbers can be asked of the pattern: a model of 90,000 tensors has a few dozen.
+    """
+
+    def __init__(self, names: Iterable[str]) -> None:
+        self.names = list(names)
+        self.distinct: dict[str, str] = {}
+        patterns = edit_each(partial(LAYER_NUMBER.sub, "0"), self.names)
+        self.patterns = list(map(self.distinct.setdefault, patterns, patterns))  # one for each name
+
+    def where(self, test: Callable[[str], object]) -> list[str]:
+        """Return the names whose pattern passes the test, in their order."""
+        passed = set(filter(test, self.distinct))
+        return list(compress(self.names, map(passed.__contains__, self.patterns))) if passed else []
+
+    def map(self, judge: Callable[[str], _T]) -> list[_T]:
+        """Return, for each name, what `judge` says of its pattern."""
+        verdicts = {pattern: judge(pattern) for pattern in self.distinct}
+        return list(map(verdicts.__getitem__, self.patterns))
+
+    def groups(self) -> dict[str, list[str]]:
+        """Return the names of each pattern."""
+        groups: dict[str, list[str]] = {pattern: [] for pattern in self.distinct}
+        for pattern, name in zip(self.patterns, self.names, strict=True):
+            groups[pattern].append(name)
+        return groups
 
 
 def split_numbers(name: str) -> list[str]:

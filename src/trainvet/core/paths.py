@@ -17,7 +17,7 @@ def key_text(key: Key) -> str:
 
 
 def path_text(path: Path) -> str:
-    return "/".join(key_text(key).replace("/", "\\/") for key in path)
+    return "/".join([(k if isinstance(k, str) else str(k)).replace("/", "\\/") for k in path])
 
 
 def path_json(path: Path) -> list[str | int | float | None]:

@@ -10,7 +10,7 @@ from __future__ import annotations
 import operator
 import struct
 from array import array
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
 
@@ -85,7 +85,13 @@ class Fields(Group, Mapping[Any, Any]):
         self.kind = kind
         self.names: list[Key] = []
         self.nodes = []
-        self._index: dict[str, int] | None = None
+        self._index: dict[str | bytes, int] | None = None
+
+    @classmethod
+    def of(cls, type_name: str, names: Iterable[Key], nodes: Iterable[Node]) -> Fields:
+        fields = cls(type_name)
+        fields.names, fields.nodes = list(names), list(nodes)
+        return fields
 
     def add(self, key: Key, node: Node) -> None:
         self.names.append(key)
@@ -98,16 +104,27 @@ class Fields(Group, Mapping[Any, Any]):
     def __iter__(self) -> Iterator[Key]:
         return iter(self.names)
 
+    def __contains__(self, key: object) -> bool:
+        return self._position(key) is not None
+
     def __getitem__(self, key: Any) -> Any:
-        if self._index is None:
-            self._index = {repr(name): index for index, name in enumerate(self.names)}
-        if isinstance(key, str):
-            key = str.__str__(key)
-        elif hasattr(key, "__index__") and not isinstance(key, bool):
-            key = operator.index(key)
-        if repr(key) not in self._index:
+        if (position := self._position(key)) is None:
             raise KeyError(key)
-        return read_blob(self.nodes[self._index[repr(key)]])
+        return read_blob(self.nodes[position])
+
+    def get(self, key: Any, default: Any = None) -> Any:
+        position = self._position(key)
+        return default if position is None else read_blob(self.nodes[position])
+
+    def _position(self, key: Any) -> int | None:
+        if self._index is None:
+            self._index = {
+                name if type(name) is str else _index_key(name): index
+                for index, name in enumerate(self.names)
+            }
+        if hasattr(key, "__index__") and not isinstance(key, bool):
+            key = operator.index(key)
+        return self._index.get(key if type(key) is str else _index_key(key))
 
     def __eq__(self, other: object) -> bool:
         return self is other or (isinstance(other, dict) and dict(self) == other)
@@ -115,6 +132,11 @@ class Fields(Group, Mapping[Any, Any]):
     def __repr__(self) -> str:
         names = ", ".join(repr(name)[:60] for name in self.names[:8])
         return f"<{self.type_name} with keys [{names}{', ...' if len(self) > 8 else ''}]>"
+
+
+def _index_key(key: object) -> str | bytes:
+    """Return a key under which 1, 1.0, True and "1" all differ."""
+    return str.__str__(key) if isinstance(key, str) else repr(key).encode("utf-8", "surrogatepass")
 
 
 class Items(Group, Sequence[Any]):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from trainvet.core import collector
 from trainvet.core.errors import TruncatedFileError, errors_in
 from trainvet.core.storage import ByteSource
 from trainvet.core.tensor import Absent
@@ -46,7 +47,7 @@ def _read_zip(file: ByteSource, scope: Scope) -> Document:
 
 
 def read_file(path: str, scope: Scope, read: Reader = read_any_format) -> Document:
-    with errors_in(path):
+    with errors_in(path), collector.paused():
         file = open_location(path)
         scope.add_stored(file.size)
         try:
