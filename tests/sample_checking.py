@@ -8,8 +8,8 @@ from trainvet.conventions.frameworks.framework import Classes
 from trainvet.findings import Finding, Skipped
 from trainvet.loaders.data_source import open_data_source
 from trainvet.loaders.sample_pass.driver import run_pass
-from trainvet.loaders.sample_pass.sample import SampleOptions
 from trainvet.loaders.sample_pass.totals import PassSettings
+from trainvet.loaders.samples.sample import SampleOptions
 from trainvet.user_code.target_options import TargetOptions
 
 

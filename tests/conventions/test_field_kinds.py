@@ -8,8 +8,8 @@ from trainvet.conventions.frameworks.framework import Classes
 from trainvet.core.errors import UsageError
 from trainvet.core.paths import path_text
 from trainvet.loaders.index_limits import IndexLimit
-from trainvet.loaders.kinds import KindReader
-from trainvet.loaders.sample_pass.sample import SampleOptions
+from trainvet.loaders.samples.kinds import KindReader
+from trainvet.loaders.samples.sample import SampleOptions
 
 RNG = np.random.default_rng(0)
 IMAGE = torch.tensor(RNG.random((3, 20, 24), np.float32))

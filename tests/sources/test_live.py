@@ -118,7 +118,7 @@ def test_a_modules_packed_weights_and_plain_attributes():
 
 
 def test_a_pass_reads_an_image_in_place_and_leaves_it_resizable():
-    from trainvet.loaders.leaves import leaves_of
+    from trainvet.loaders.samples.leaves import leaves_of
 
     image, row = torch.zeros(3, 4, 4), torch.zeros(4)
     shared, _ = leaves_of((image, row), may_share=True)

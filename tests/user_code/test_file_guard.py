@@ -13,7 +13,7 @@ import torch
 
 from trainvet import TrainvetError
 from trainvet.user_code.calling import build_target
-from trainvet.user_code.file_guard import protect_files
+from trainvet.user_code.guards.file_guard import protect_files
 from trainvet.user_code.target_options import TargetOptions
 
 PRECIOUS = "a week of training"

@@ -8,9 +8,7 @@ from typing import Any
 
 from trainvet.core.tree import Path
 from trainvet.loaders.data_source import DataSource
-from trainvet.loaders.leaks.rows import shared_rows
-from trainvet.loaders.leaks.windows import shared_windows
-from trainvet.loaders.overlap import (
+from trainvet.loaders.leaks.overlap import (
     NO_OVERLAP,
     Duplicates,
     Overlap,
@@ -19,6 +17,8 @@ from trainvet.loaders.overlap import (
     has_file_per_sample,
     ways_to_compare,
 )
+from trainvet.loaders.leaks.rows import shared_rows
+from trainvet.loaders.leaks.windows import shared_windows
 from trainvet.loaders.probes.epochs import Probe, probe_copy, probe_stream
 from trainvet.loaders.probes.rereads import Rereads, read_again
 from trainvet.loaders.sample_pass.driver import run_pass

@@ -18,9 +18,9 @@ from trainvet.loaders.probed_loader import ProbedLoader, probe_loader
 from trainvet.loaders.probes.batch_counts import BatchCount, count_batches
 from trainvet.loaders.sample_pass.driver import run_pass
 from trainvet.loaders.sample_pass.forking import fork_context
-from trainvet.loaders.sample_pass.sample import Sample, SampleOptions
 from trainvet.loaders.sample_pass.totals import PassSettings, SamplePass
 from trainvet.loaders.samplers import index_sampler
+from trainvet.loaders.samples.sample import Sample, SampleOptions
 from trainvet.loaders.wrappers import length
 from trainvet.tokens.options import TokenOptions
 from trainvet.user_code.calling import BuiltTarget

@@ -12,8 +12,8 @@ from trainvet.core.paths import key_text
 from trainvet.core.tensor import Tensor
 from trainvet.core.text import rounded
 from trainvet.core.tree import Blob, Items, Node, Path
-from trainvet.pictures.batch_fields import BatchField
 from trainvet.pictures.colouring import class_name
+from trainvet.pictures.fields.batch_fields import BatchField
 
 _MAX_FIELDS = 3
 _MAX_TEXT_LENGTH = 200

@@ -6,13 +6,13 @@ from trainvet.core.errors import TrainvetError
 from trainvet.core.tree import Node, Path
 from trainvet.pictures.audio.panels import AudioPanel
 from trainvet.pictures.audio.recordings import is_spectrogram, is_waveform
-from trainvet.pictures.batch_fields import BatchField, batch_fields
-from trainvet.pictures.image_fields import ImageField, image_fields
+from trainvet.pictures.fields.batch_fields import BatchField, batch_fields
+from trainvet.pictures.fields.image_fields import ImageField, image_fields
+from trainvet.pictures.fields.kinds import assign_kinds
+from trainvet.pictures.fields.left_out import reason_for
+from trainvet.pictures.fields.split_boxes import join_boxes
 from trainvet.pictures.image_panels import PanelBuilder
 from trainvet.pictures.labels.labelling import Drawn, draw_labels, has_coordinates
-from trainvet.pictures.labels.split_boxes import join_boxes
-from trainvet.pictures.left_out import reason_for
-from trainvet.pictures.readings import assign_kinds
 from trainvet.pictures.sheets import DrawOptions, LeftOut, Sheet
 
 

@@ -13,9 +13,9 @@ from trainvet.core.errors import UsageError
 from trainvet.core.paths import path_text
 from trainvet.core.text import count, rounded, shape_text
 from trainvet.pictures import colouring, scales, sheets
-from trainvet.pictures.batch_fields import BatchField
 from trainvet.pictures.captions import Captions
-from trainvet.pictures.image_fields import ImageField, ImageTensor
+from trainvet.pictures.fields.batch_fields import BatchField
+from trainvet.pictures.fields.image_fields import ImageField, ImageTensor
 from trainvet.pictures.sheets import DrawOptions, Grid, Panel, Tile
 from trainvet.pictures.tile_values import TileValues, read_tile
 

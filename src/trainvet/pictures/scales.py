@@ -11,7 +11,7 @@ from trainvet.conventions import field_roles
 from trainvet.conventions.image_axes import COLOUR_CHANNELS
 from trainvet.conventions.image_normalisation import IMAGENET, MNIST
 from trainvet.core.text import count, rounded
-from trainvet.pictures.image_fields import ImageField
+from trainvet.pictures.fields.image_fields import ImageField
 from trainvet.pictures.sheets import DrawOptions
 from trainvet.pictures.tile_values import TileValues
 

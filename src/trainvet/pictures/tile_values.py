@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainvet.core.dtypes import decode
-from trainvet.pictures.image_fields import ImageTensor
+from trainvet.pictures.fields.image_fields import ImageTensor
 from trainvet.stats.kernel import magnitudes
 
 _MAX_VALUES_READ = 1 << 23  # for one tile; of a larger one only some rows are read

@@ -26,10 +26,10 @@ from trainvet.core.errors import (
 )
 from trainvet.core.text import listing
 from trainvet.user_code import reloading
-from trainvet.user_code.file_guard import protect_files
+from trainvet.user_code.guards.file_guard import protect_files
+from trainvet.user_code.guards.training_guard import stop_training
 from trainvet.user_code.target_options import TargetOptions
 from trainvet.user_code.tracebacks import command_for, user_errors
-from trainvet.user_code.training_guard import stop_training
 
 _DOTTED = re.compile(r"[^\W\d]\w*(\.[^\W\d]\w*)*")
 _RELATIVE_IMPORT = re.compile(rb"^\s*from\s+\.", re.MULTILINE)

@@ -21,7 +21,7 @@ from torch.utils import data
 from torch.utils.data import DataLoader, TensorDataset
 
 from trainvet import TrainvetError
-from trainvet.loaders.object_lists import object_lists
+from trainvet.loaders.inspection.object_lists import object_lists
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
 

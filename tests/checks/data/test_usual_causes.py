@@ -15,7 +15,7 @@ from torch.utils.data import DataLoader, Dataset
 
 import trainvet
 from trainvet.findings.stories import stories
-from trainvet.loaders.spawning import unpicklable_in
+from trainvet.loaders.inspection.pickling import unpicklable_in
 
 ROWS = np.random.default_rng(0).random((16, 3), "float32")
 TABLE = pd.DataFrame(ROWS, index=range(0, 32, 2), columns=list("abc"))

@@ -1,7 +1,7 @@
 """Checks of samples, loaders and splits. A check's argument decides when `audit` runs it.
 
-- `Sample` (loaders/sample_pass/sample.py): in a worker, for each sample and for each output of a
-  custom collate_fn. Its `leaves` (loaders/leaves.py) have paths, roles and values. The message of
+- `Sample` (loaders/samples/sample.py): in a worker, for each sample and for each output of a
+  custom collate_fn. Its `leaves` (leaves.py there) have paths, roles and values. The message of
   a finding completes "sample 3 ...". The sample's index and file are added, and many similar
   findings become one. `sample.defer` leaves a finding to the whole pass, as in labels.py.
 - `SamplePass` (loaders/sample_pass/totals.py): once for each split, with the statistics of each

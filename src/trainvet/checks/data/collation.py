@@ -7,11 +7,11 @@ from trainvet.checks.data.per_sample import findings_of
 from trainvet.conventions.field_roles import ANY_ITEM
 from trainvet.core.text import shape_text
 from trainvet.findings import Finding, FindingType, Outcomes, check
-from trainvet.loaders.fields import Form
 from trainvet.loaders.sample_pass.collation import CollateFailure
 from trainvet.loaders.sample_pass.observations import Observation, ObservationGroup
 from trainvet.loaders.sample_pass.totals import SamplePass
 from trainvet.loaders.samplers import index_sampler, is_shuffled
+from trainvet.loaders.samples.fields import Form
 
 COLLATE_ERROR = FindingType(
     "collate-error",

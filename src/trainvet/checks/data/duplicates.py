@@ -6,7 +6,7 @@ from trainvet.conventions.frameworks import webdataset
 from trainvet.core.paths import path_text
 from trainvet.core.text import count, listing, percent
 from trainvet.findings import Outcomes, check
-from trainvet.loaders import overlap
+from trainvet.loaders.leaks import overlap
 from trainvet.loaders.probed_loader import ProbedLoader
 from trainvet.loaders.sample_pass.observations import MAX_SAMPLES_LISTED, sorted_unique
 from trainvet.loaders.sample_pass.totals import SamplePass

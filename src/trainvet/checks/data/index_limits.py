@@ -10,8 +10,8 @@ from trainvet.core.dtypes import decode
 from trainvet.core.text import count, listing, rounded
 from trainvet.findings import Finding, FindingType, Outcomes, check
 from trainvet.loaders.index_limits import IndexLimit
-from trainvet.loaders.sample_pass.sample import Sample
 from trainvet.loaders.sample_pass.totals import SamplePass
+from trainvet.loaders.samples.sample import Sample
 
 TOKEN_RANGE = FindingType(
     "token-range",

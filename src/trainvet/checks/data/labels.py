@@ -7,10 +7,10 @@ from trainvet.core.paths import path_text
 from trainvet.core.text import listing
 from trainvet.core.tree import Path
 from trainvet.findings import FindingType, Outcomes, Severity, check
-from trainvet.loaders.fields import Field
-from trainvet.loaders.leaves import Leaf
-from trainvet.loaders.sample_pass.sample import Sample
 from trainvet.loaders.sample_pass.totals import SamplePass
+from trainvet.loaders.samples.fields import Field
+from trainvet.loaders.samples.leaves import Leaf
+from trainvet.loaders.samples.sample import Sample
 
 LABEL_RANGE = FindingType(
     "label-range",

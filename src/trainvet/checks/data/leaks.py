@@ -7,8 +7,8 @@ from trainvet.checks.data import duplicates
 from trainvet.checks.data.duplicates import MAX_EXAMPLES
 from trainvet.core.text import count, listing, percent
 from trainvet.findings import Finding, FindingType, Outcomes, check
-from trainvet.loaders import overlap
-from trainvet.loaders.overlap import Overlap, Way
+from trainvet.loaders.leaks import overlap
+from trainvet.loaders.leaks.overlap import Overlap, Way
 from trainvet.loaders.probed_loader import SplitPair
 from trainvet.loaders.probes.places import place_of
 from trainvet.loaders.sample_pass.observations import MAX_SAMPLES_LISTED

@@ -9,8 +9,8 @@ from trainvet.core.text import count
 from trainvet.findings import Finding, FindingType, Outcomes, Skipped, check
 from trainvet.loaders.probed_loader import ProbedLoader
 from trainvet.loaders.sample_pass.observations import LoadFailure
-from trainvet.loaders.sample_pass.sample import Sample
 from trainvet.loaders.sample_pass.totals import SamplePass
+from trainvet.loaders.samples.sample import Sample
 
 SAMPLE_ERROR = FindingType(
     "sample-error",

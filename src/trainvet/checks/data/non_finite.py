@@ -7,8 +7,8 @@ from trainvet.contents.measured import Contents
 from trainvet.conventions.field_roles import glob_of_field
 from trainvet.core.paths import key_text
 from trainvet.findings import Outcomes, check, ignore_option
-from trainvet.loaders.leaves import Leaf
-from trainvet.loaders.sample_pass.sample import Sample
+from trainvet.loaders.samples.leaves import Leaf
+from trainvet.loaders.samples.sample import Sample
 from trainvet.sources import live_document
 
 

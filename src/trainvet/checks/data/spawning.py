@@ -3,8 +3,8 @@
 import multiprocessing
 
 from trainvet.findings import FindingType, Outcomes, check
+from trainvet.loaders.inspection.pickling import unpicklable_in
 from trainvet.loaders.probed_loader import ProbedLoader
-from trainvet.loaders.spawning import unpicklable_in
 
 NEEDS_FORK = FindingType(
     "needs-fork",

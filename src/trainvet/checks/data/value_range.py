@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from trainvet.conventions.image_normalisation import mistake_in
 from trainvet.core.text import rounded
 from trainvet.findings import FindingType, Outcomes, check
-from trainvet.loaders.fields import Field
 from trainvet.loaders.sample_pass.totals import SamplePass
+from trainvet.loaders.samples.fields import Field
 
 VALUE_RANGE = FindingType(
     "value-range",

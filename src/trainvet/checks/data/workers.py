@@ -6,7 +6,7 @@ from trainvet.conventions.frameworks import webdataset
 from trainvet.core.paths import path_text
 from trainvet.core.text import listing, rounded
 from trainvet.findings import Finding, FindingType, Outcomes, Severity, check
-from trainvet.loaders import overlap
+from trainvet.loaders.leaks import overlap
 from trainvet.loaders.probed_loader import TRIAL_WORKERS, ProbedLoader
 from trainvet.loaders.probes.epochs import Probe
 from trainvet.loaders.samplers import batch_sampler_of, index_sampler

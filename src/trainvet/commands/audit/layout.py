@@ -7,7 +7,7 @@ from trainvet.commands.audit.run import AuditResult
 from trainvet.commands.scripts.layout import script_sections
 from trainvet.core.paths import path_text
 from trainvet.core.text import listing, rounded, shape_text
-from trainvet.loaders.fields import Field
+from trainvet.loaders.samples.fields import Field
 from trainvet.report import blocks
 from trainvet.report.blocks import Column, Medium, Paragraph, Report, Row, Section, Table
 from trainvet.report.links import path_key, severities_by_path

@@ -32,12 +32,12 @@ from trainvet.loaders.data_source import (
     open_split,
 )
 from trainvet.loaders.description import LoaderDescription
-from trainvet.loaders.fields import Field
-from trainvet.loaders.kinds import KindReader
 from trainvet.loaders.probed_loader import ProbedLoader, SplitPair, probe_loader
 from trainvet.loaders.sample_pass.driver import run_pass
-from trainvet.loaders.sample_pass.sample import SampleOptions, classes_of
 from trainvet.loaders.sample_pass.totals import PassSettings, SamplePass, SlowSample
+from trainvet.loaders.samples.fields import Field
+from trainvet.loaders.samples.kinds import KindReader
+from trainvet.loaders.samples.sample import SampleOptions, classes_of
 from trainvet.loaders.splits import standard_name
 from trainvet.loaders.wrappers import length
 from trainvet.parallel.tasks import Progress

@@ -9,9 +9,9 @@ from trainvet.checks.data.index_limits import TOKEN_RANGE
 from trainvet.checks.data.labels import LABEL_RANGE
 from trainvet.core.text import listing
 from trainvet.findings import Finding, Outcomes, Skipped
-from trainvet.loaders.fields import Field
 from trainvet.loaders.probed_loader import ProbedLoader, SplitPair
 from trainvet.loaders.sample_pass.observations import sorted_unique
+from trainvet.loaders.samples.fields import Field
 from trainvet.loop.observers.index_ranges import Fault, IndexRanges
 
 _MAX_SHARE_OF_OTHER_CLASSES = 0.4

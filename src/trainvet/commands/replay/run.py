@@ -19,7 +19,7 @@ from trainvet.loop.incidents.lookup import incident_to_replay
 from trainvet.loop.incidents.reading import read_incident
 from trainvet.loop.replaying.outcome import Diagnosis, Replayed
 from trainvet.loop.replaying.trials import Answer, History
-from trainvet.user_code.file_kinds import is_within
+from trainvet.user_code.guards.file_kinds import is_within
 from trainvet.user_code.tracebacks import Failure
 
 _MAX_STARTS = 8

@@ -218,7 +218,7 @@ def _step(
     stated: Sequence[StatedKind],
     size: int | None,
 ) -> Step:
-    from trainvet.pictures.texts import texts_in
+    from trainvet.pictures.fields.texts import texts_in
 
     shown = show_live(batch)
     texts = texts_in(live_document(batch).root, tokens, stated, is_batch=True, size=size)

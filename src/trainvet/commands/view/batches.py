@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from trainvet.contents.index import FileIndex
+from trainvet.conventions.dataset_attributes import class_names_of, sample_rate_of
 from trainvet.conventions.field_kinds import StatedKind, declared_kinds
 from trainvet.core.errors import UsageError
 from trainvet.core.tree import Document, Fields, Items, Node
 from trainvet.loaders.batch_slots import lists_by_field, name_slots
-from trainvet.pictures.dataset_facts import class_names_of, sample_rate_of
 from trainvet.sources import live_document, open_source
 from trainvet.user_code.calling import BuiltTarget
 from trainvet.user_code.importing import split_spec

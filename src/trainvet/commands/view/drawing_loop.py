@@ -18,8 +18,8 @@ from trainvet.core.text import listing
 from trainvet.core.tree import Document, Node, Path
 from trainvet.findings import Finding, Skipped, ignore_option
 from trainvet.parallel.tasks import Progress
-from trainvet.pictures.batch_fields import batch_fields
 from trainvet.pictures.drawing import make_sheet
+from trainvet.pictures.fields.batch_fields import batch_fields
 from trainvet.pictures.outputs import Output
 from trainvet.pictures.sheets import NAN_COLOUR, DrawOptions, LeftOut, Panel, Sheet, left_out_text
 

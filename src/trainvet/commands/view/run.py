@@ -17,6 +17,7 @@ from trainvet.commands.scripts.result import TargetResult
 from trainvet.commands.view.batches import is_target, open_batches
 from trainvet.commands.view.drawing_loop import DrawingLoop
 from trainvet.commands.view.texts import TextReader
+from trainvet.conventions.dataset_attributes import names_by_number
 from trainvet.conventions.field_kinds import parse_kinds
 from trainvet.core.atomic import check_folder_exists
 from trainvet.core.errors import UsageError
@@ -26,7 +27,6 @@ from trainvet.core.validation import require_int
 from trainvet.findings import Count, Ignore, Skipped, Verdict, common_fields
 from trainvet.launch.command_line import is_command_line
 from trainvet.parallel.tasks import Progress
-from trainvet.pictures.dataset_facts import names_by_number
 from trainvet.pictures.outputs import GifOutput, Output, PngOutput, WindowOutput
 from trainvet.pictures.sheets import DrawOptions, LeftOut, Panel, Sheet, left_out_text
 from trainvet.tokens.options import TokenOptions

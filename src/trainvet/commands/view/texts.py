@@ -6,8 +6,8 @@ from trainvet.checks.data.tokens.language import check_batch
 from trainvet.core.errors import NothingToDrawError
 from trainvet.core.tree import Node
 from trainvet.findings import Finding, Skipped
+from trainvet.pictures.fields.texts import texts_in
 from trainvet.pictures.sheets import DrawOptions, Sheet
-from trainvet.pictures.texts import texts_in
 from trainvet.tokens.options import TokenOptions
 from trainvet.tokens.passages import Passage, passages
 

@@ -17,8 +17,8 @@ from trainvet.launch.files.ledger import Ledger
 from trainvet.launch.files.overlay import Overlay
 from trainvet.launch.files.patches import Listing, patch_python
 from trainvet.launch.files.view import Place
-from trainvet.user_code.file_changes import action_of_open
-from trainvet.user_code.native_files import flags_of_mode
+from trainvet.user_code.guards.file_changes import action_of_open
+from trainvet.user_code.guards.native_files import flags_of_mode
 
 _PATH_TYPES = (str, bytes, os.PathLike)
 _METHODS = (

@@ -14,7 +14,7 @@ from trainvet.launch.files.ledger import Ledger
 from trainvet.launch.files.libraries import patch_libraries
 from trainvet.launch.files.overlay import Overlay
 from trainvet.launch.files.view import View
-from trainvet.user_code.file_changes import AUDIT_EVENTS, Action, audited_changes
+from trainvet.user_code.guards.file_changes import AUDIT_EVENTS, Action, audited_changes
 
 _TEMPFILE_EVENTS = ("tempfile.mkstemp", "tempfile.mkdtemp")
 # Their first argument is the path. A hard link would let later writes through.

@@ -7,8 +7,8 @@ bytes are. The two differ only at and below a redirected name.
 import os
 from typing import NamedTuple
 
-from trainvet.user_code.file_changes import Action
-from trainvet.user_code.file_kinds import is_within, parents
+from trainvet.user_code.guards.file_changes import Action
+from trainvet.user_code.guards.file_kinds import is_within, parents
 
 
 class Write(NamedTuple):

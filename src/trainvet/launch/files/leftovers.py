@@ -11,7 +11,7 @@ from contextlib import suppress
 from trainvet import sources
 from trainvet.core.file_names import NUMBERED_SAVE
 from trainvet.launch.files.ledger import Ledger, Write
-from trainvet.user_code.file_kinds import is_named_like_a_log, parents
+from trainvet.user_code.guards.file_kinds import is_named_like_a_log, parents
 
 _HEAD_BYTES = 1 << 14
 _CHECKPOINT_FOLDER = r"(tmp-)?(checkpoint|ckpt|global_step)[_-]?[0-9]+"

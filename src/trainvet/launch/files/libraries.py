@@ -12,8 +12,14 @@ from typing import Any
 from trainvet.launch.files import disk
 from trainvet.launch.files.calls import Calls
 from trainvet.launch.files.overlay import Overlay
-from trainvet.user_code.file_changes import action_of_open
-from trainvet.user_code.native_files import NATIVE_CALLS, Argument, NativeCall, Wrapper, wrap_all
+from trainvet.user_code.guards.file_changes import action_of_open
+from trainvet.user_code.guards.native_files import (
+    NATIVE_CALLS,
+    Argument,
+    NativeCall,
+    Wrapper,
+    wrap_all,
+)
 
 _Args = tuple[Any, ...]
 _Kwargs = dict[str, Any]

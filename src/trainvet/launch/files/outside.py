@@ -15,8 +15,8 @@ from trainvet.launch.files.leftovers import leftovers
 from trainvet.launch.files.programs import write_shims
 from trainvet.launch.files.snapshot import Snapshot, Stamp, take_snapshot
 from trainvet.launch.files.store import folder_in
-from trainvet.user_code.file_changes import Action
-from trainvet.user_code.file_kinds import (
+from trainvet.user_code.guards.file_changes import Action
+from trainvet.user_code.guards.file_kinds import (
     is_compiled_code,
     is_in_a_cache,
     is_unfinished,

@@ -15,8 +15,8 @@ from trainvet.launch.files import disk
 from trainvet.launch.files.ledger import Ledger, Write
 from trainvet.launch.files.store import Store
 from trainvet.launch.files.view import Place, View
-from trainvet.user_code.file_changes import action_of_open
-from trainvet.user_code.file_kinds import is_compiled_code, is_unfinished, is_within
+from trainvet.user_code.guards.file_changes import action_of_open
+from trainvet.user_code.guards.file_kinds import is_compiled_code, is_unfinished, is_within
 
 
 class Overlay:

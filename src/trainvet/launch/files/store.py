@@ -10,8 +10,8 @@ from trainvet.launch.files import disk
 from trainvet.launch.files.journal import Journal
 from trainvet.launch.files.ledger import Ledger
 from trainvet.launch.files.view import Place
-from trainvet.user_code.file_changes import Action
-from trainvet.user_code.file_kinds import is_in_a_cache, is_within
+from trainvet.user_code.guards.file_changes import Action
+from trainvet.user_code.guards.file_kinds import is_in_a_cache, is_within
 
 # Some projects keep their checkpoints in ~/.cache, with side files.
 _CHECKPOINT_SUFFIXES = (".pt", ".pth", ".ckpt", ".safetensors", ".pth.tar", ".distcp")

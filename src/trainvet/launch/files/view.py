@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from trainvet.launch.files import disk
 from trainvet.launch.files.journal import Journal
-from trainvet.user_code.file_kinds import is_within, parents
+from trainvet.user_code.guards.file_kinds import is_within, parents
 
 _MAX_LINKS = 40  # as in Linux
 _MAX_CACHED_FOLDERS = 10_000

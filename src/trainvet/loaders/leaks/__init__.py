@@ -1,1 +1,1 @@
-"""What two splits share without having equal samples: rows of one dataset, or parts of a series."""
+"""What two splits or workers share: equal samples, rows of one dataset, or parts of a series."""

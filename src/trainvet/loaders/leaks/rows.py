@@ -5,7 +5,7 @@ from typing import Any
 
 from trainvet.core.errors import TrainvetError
 from trainvet.loaders.data_source import DataSource
-from trainvet.loaders.overlap import NO_OVERLAP, Overlap
+from trainvet.loaders.leaks.overlap import NO_OVERLAP, Overlap
 from trainvet.loaders.sample_pass.observations import MAX_SAMPLES_LISTED
 from trainvet.loaders.sampler_state import samplers_restored
 from trainvet.user_code.dataset_wrappers import inner_datasets

@@ -13,13 +13,13 @@ from operator import getitem
 from typing import Any
 
 from trainvet.core.tree import Path
-from trainvet.loaders.fields import Shape
+from trainvet.loaders.leaks.overlap import NO_OVERLAP, Overlap
 from trainvet.loaders.leaks.rows import rows_drawn
-from trainvet.loaders.overlap import NO_OVERLAP, Overlap
 from trainvet.loaders.probes.asking import affordable, ask, spread_indices
 from trainvet.loaders.sample_pass.index_reader import IndexReader
 from trainvet.loaders.sample_pass.observations import sorted_unique
 from trainvet.loaders.sample_pass.totals import SamplePass
+from trainvet.loaders.samples.fields import Shape
 
 _MIN_STEPS, _MAX_VALUES = 6, 1 << 16  # of a window
 _SECONDS = 0.2  # for reading each split again

@@ -10,14 +10,14 @@ from itertools import islice
 from typing import Any
 
 from trainvet.core.tree import Path
-from trainvet.loaders.leaves import fingerprint
 from trainvet.loaders.sample_pass.collation import CollateFailure
 from trainvet.loaders.sample_pass.forking import context_for, fork_context, reopen_files
 from trainvet.loaders.sample_pass.observations import LoadFailure
-from trainvet.loaders.sample_pass.sample import SampleOptions
 from trainvet.loaders.sample_pass.totals import SamplePass
 from trainvet.loaders.sample_pass.workers import Worker, WorkerFailure, WorkerStatus
 from trainvet.loaders.samplers import indexes_by_batch
+from trainvet.loaders.samples.leaves import fingerprint
+from trainvet.loaders.samples.sample import SampleOptions
 from trainvet.user_code.tracebacks import Failure
 
 Draw = dict[Path, int]  # the fingerprint of each field of a batch

@@ -5,8 +5,8 @@ from typing import Any
 
 from trainvet.loaders.probes.asking import ask
 from trainvet.loaders.sample_pass.index_reader import IndexReader
-from trainvet.loaders.sample_pass.source_files import file_of_sample
 from trainvet.loaders.sample_pass.totals import SamplePass
+from trainvet.loaders.samples.source_files import file_of_sample
 
 
 def place_of(sample_pass: SamplePass, index: Any) -> str | None:

@@ -17,13 +17,13 @@ from trainvet.conventions.field_roles import words_of
 from trainvet.conventions.name_words import vocabulary
 from trainvet.core.tree import Path
 from trainvet.loaders.data_source import DataSource
-from trainvet.loaders.kinds import numbers
-from trainvet.loaders.leaves import Leaf, fingerprint, leaves_of
 from trainvet.loaders.probes.asking import affordable, ask, spread_indices
 from trainvet.loaders.sample_pass.index_reader import IndexReader
 from trainvet.loaders.sample_pass.readers import END, StreamReader
-from trainvet.loaders.sample_pass.sample import SampleOptions
 from trainvet.loaders.sample_pass.totals import SamplePass
+from trainvet.loaders.samples.kinds import numbers
+from trainvet.loaders.samples.leaves import Leaf, fingerprint, leaves_of
+from trainvet.loaders.samples.sample import SampleOptions
 from trainvet.loaders.wrappers import length
 from trainvet.user_code.dataset_wrappers import inner_row
 from trainvet.user_code.random_state import fork_random_state

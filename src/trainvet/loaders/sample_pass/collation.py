@@ -9,9 +9,9 @@ from typing import Any, Literal, NamedTuple
 
 from trainvet.conventions.field_roles import ANY_ITEM
 from trainvet.core.tree import Path
-from trainvet.loaders.fields import Field, Form
-from trainvet.loaders.leaves import Leaf
 from trainvet.loaders.sample_pass.observations import Observation
+from trainvet.loaders.samples.fields import Field, Form
+from trainvet.loaders.samples.leaves import Leaf
 from trainvet.user_code.tracebacks import Failure
 
 _MAX_GROUPS_TRIED = 8

@@ -26,7 +26,6 @@ from trainvet.loaders.sample_pass.readers import (
     StreamReader,
     start_reader,
 )
-from trainvet.loaders.sample_pass.source_files import listed_file
 from trainvet.loaders.sample_pass.totals import PassSettings, SamplePass
 from trainvet.loaders.sample_pass.workers import (
     COLLATING,
@@ -37,6 +36,7 @@ from trainvet.loaders.sample_pass.workers import (
     next_answer,
 )
 from trainvet.loaders.sampler_state import samplers_restored
+from trainvet.loaders.samples.source_files import listed_file
 from trainvet.parallel.tasks import Progress, thread_count
 
 _MAX_CRASHES, _MAX_TIMEOUTS = 50, 10

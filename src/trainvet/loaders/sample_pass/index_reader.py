@@ -13,14 +13,14 @@ from typing import Any, NamedTuple
 
 from trainvet.core.dtypes import decode
 from trainvet.core.tree import Path
-from trainvet.loaders.leaves import Leaf, fingerprint
 from trainvet.loaders.sample_pass.observations import LoadFailure
 from trainvet.loaders.sample_pass.readers import Reader
 from trainvet.loaders.sample_pass.recorder import Recorder
-from trainvet.loaders.sample_pass.source_files import file_of_sample, is_media, listed_file
 from trainvet.loaders.sample_pass.totals import PartialTotals
-from trainvet.loaders.sample_pass.unbatching import is_list_of_samples, samples_fetched
 from trainvet.loaders.sample_pass.workers import COLLATING, FETCHING
+from trainvet.loaders.samples.leaves import Leaf, fingerprint
+from trainvet.loaders.samples.source_files import file_of_sample, is_media, listed_file
+from trainvet.loaders.samples.unbatching import is_list_of_samples, samples_fetched
 from trainvet.user_code.random_state import seed_cpu_generators
 from trainvet.user_code.tracebacks import Failure
 

@@ -9,15 +9,15 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
 
-from trainvet.loaders.leaves import fingerprint, leaves_of
 from trainvet.loaders.sample_pass.forking import reopen_files
 from trainvet.loaders.sample_pass.recorder import Recorder
-from trainvet.loaders.sample_pass.sample import SampleOptions
-from trainvet.loaders.sample_pass.source_files import watch_opened_files
 from trainvet.loaders.sample_pass.totals import PartialTotals, PassSettings
-from trainvet.loaders.sample_pass.unbatching import samples_in
 from trainvet.loaders.sample_pass.workers import COLLATING, STARTING, Worker, WorkerStatus
 from trainvet.loaders.samplers import indexes_by_batch
+from trainvet.loaders.samples.leaves import fingerprint, leaves_of
+from trainvet.loaders.samples.sample import SampleOptions
+from trainvet.loaders.samples.source_files import watch_opened_files
+from trainvet.loaders.samples.unbatching import samples_in
 from trainvet.user_code.dataset_wrappers import has_own_getitems, is_datapipe
 from trainvet.user_code.random_state import seed_cpu_generators
 from trainvet.user_code.tracebacks import user_errors

@@ -8,18 +8,18 @@ from typing import Any, NamedTuple
 
 from trainvet.core.errors import TrainvetError
 from trainvet.findings import Finding, Skipped
-from trainvet.loaders.fields import FieldAccumulator
-from trainvet.loaders.leaves import Leaf, fingerprint
 from trainvet.loaders.sample_pass.collation import FailedBatch, fails_as_first, group_by_collating
 from trainvet.loaders.sample_pass.observations import LoadFailure, NoneSample, Observation
-from trainvet.loaders.sample_pass.sample import Sample, SampleOptions
-from trainvet.loaders.sample_pass.source_files import (
+from trainvet.loaders.sample_pass.token_rows import TokenRecorder
+from trainvet.loaders.sample_pass.totals import MAX_SLOWEST, PartialTotals, SlowSample
+from trainvet.loaders.samples.fields import FieldAccumulator
+from trainvet.loaders.samples.leaves import Leaf, fingerprint
+from trainvet.loaders.samples.sample import Sample, SampleOptions
+from trainvet.loaders.samples.source_files import (
     file_fingerprints,
     file_of_error,
     file_of_sample,
 )
-from trainvet.loaders.sample_pass.token_rows import TokenRecorder
-from trainvet.loaders.sample_pass.totals import MAX_SLOWEST, PartialTotals, SlowSample
 from trainvet.user_code.tracebacks import Failure
 
 Collate = Callable[[list[Any]], Any]

@@ -10,9 +10,9 @@ from itertools import accumulate
 from typing import Any
 
 from trainvet.core.tree import Path
-from trainvet.loaders.kinds import numbers
-from trainvet.loaders.leaves import Leaf
 from trainvet.loaders.sample_pass.row_origins import Content, Origin
+from trainvet.loaders.samples.kinds import numbers
+from trainvet.loaders.samples.leaves import Leaf
 from trainvet.tokens.options import TokenOptions
 from trainvet.tokens.rows import Column, Rows, column, joined, part_of, rows_in
 from trainvet.tokens.totals import TokenField, TokenTotals

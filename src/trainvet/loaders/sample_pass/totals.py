@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 from trainvet.core.tree import Path
 from trainvet.findings import Skipped
 from trainvet.loaders.data_source import DataSource
-from trainvet.loaders.fields import Field
 from trainvet.loaders.sample_pass.collation import FailedBatch, explain
 from trainvet.loaders.sample_pass.forking import context_for, holds_connections
-from trainvet.loaders.sample_pass.marks import Marks
 from trainvet.loaders.sample_pass.observations import LoadFailure, Observation, ObservationGroup
-from trainvet.loaders.sample_pass.sample import SampleOptions
+from trainvet.loaders.samples.fields import Field
+from trainvet.loaders.samples.group_keys import Marks
+from trainvet.loaders.samples.sample import SampleOptions
 from trainvet.tokens.totals import TokenTotals
 
 MAX_SLOWEST = 5

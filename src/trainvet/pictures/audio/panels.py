@@ -13,8 +13,8 @@ from trainvet.core.tree import Path
 from trainvet.pictures import colouring
 from trainvet.pictures.audio import plots, recordings
 from trainvet.pictures.audio.plots import Axis, Plot, Spectrum, Wave
-from trainvet.pictures.batch_fields import BatchField
 from trainvet.pictures.captions import Captions
+from trainvet.pictures.fields.batch_fields import BatchField
 from trainvet.pictures.scales import Scale
 from trainvet.pictures.sheets import INF_COLOUR, NAN_COLOUR, DrawOptions, Grid, Panel, Tile
 

@@ -14,8 +14,8 @@ from trainvet.conventions.field_facts import Evidence
 from trainvet.conventions.field_roles import name_of
 from trainvet.core.dtypes import Array
 from trainvet.core.text import count, rounded
-from trainvet.pictures.batch_fields import BatchField
 from trainvet.pictures.colouring import object_colour
+from trainvet.pictures.fields.batch_fields import BatchField
 from trainvet.pictures.labels.items import NotDrawnError
 from trainvet.pictures.labels.overlay import Box
 from trainvet.pictures.labels.scene import EVIDENCE_TEXT, Scene

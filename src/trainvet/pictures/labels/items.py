@@ -10,8 +10,8 @@ from trainvet.conventions import field_roles
 from trainvet.conventions.name_words import vocabulary
 from trainvet.core.dtypes import Array
 from trainvet.core.tree import Items, Node
-from trainvet.pictures.batch_fields import BatchField
-from trainvet.pictures.readings import numbers
+from trainvet.pictures.fields.batch_fields import BatchField
+from trainvet.pictures.fields.kinds import numbers
 
 _INDEX = vocabulary("idx idxs index indices ind inds id ids")
 ByItem = dict[int, list[Array]]

@@ -4,8 +4,8 @@ import numpy as np
 
 from trainvet.conventions.name_words import vocabulary
 from trainvet.core.dtypes import Array
-from trainvet.pictures.batch_fields import BatchField
 from trainvet.pictures.colouring import object_colour
+from trainvet.pictures.fields.batch_fields import BatchField
 from trainvet.pictures.labels.items import NotDrawnError
 from trainvet.pictures.labels.overlay import Outline, Overlay, Point
 from trainvet.pictures.labels.scene import Scene

@@ -13,9 +13,9 @@ from trainvet.conventions.field_kinds import partner_of
 from trainvet.core.dtypes import Array
 from trainvet.core.errors import TrainvetError
 from trainvet.core.tree import Path
-from trainvet.pictures.batch_fields import BatchField
 from trainvet.pictures.colouring import LUMA_WEIGHTS, heat_colours
-from trainvet.pictures.image_fields import ImageField
+from trainvet.pictures.fields.batch_fields import BatchField
+from trainvet.pictures.fields.image_fields import ImageField
 from trainvet.pictures.labels import masks
 from trainvet.pictures.labels.boxes import add_boxes
 from trainvet.pictures.labels.items import NotDrawnError, Splitter

@@ -11,13 +11,13 @@ from trainvet.conventions import field_roles
 from trainvet.conventions.name_words import vocabulary
 from trainvet.core.dtypes import Array
 from trainvet.core.text import count
-from trainvet.pictures.batch_fields import BatchField
 from trainvet.pictures.colouring import IGNORED_CLASS, class_colour, object_colour
-from trainvet.pictures.image_fields import ImageField, ImageTensor
+from trainvet.pictures.fields.batch_fields import BatchField
+from trainvet.pictures.fields.image_fields import ImageField, ImageTensor
+from trainvet.pictures.fields.kinds import numbers, shape_of
 from trainvet.pictures.labels.items import NotDrawnError
 from trainvet.pictures.labels.overlay import Outline, Overlay, Regions
 from trainvet.pictures.labels.scene import Scene
-from trainvet.pictures.readings import numbers, shape_of
 from trainvet.pictures.scales import IGNORED_LABELS
 from trainvet.pictures.sheets import PADDING_COLOUR, Colour, DrawnLabels
 from trainvet.pictures.tile_values import read_tile

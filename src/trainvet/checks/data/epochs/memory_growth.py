@@ -31,7 +31,7 @@ _USE_ARRAYS = (
 
 @check
 def copied_into_workers(probed: ProbedLoader) -> Outcomes:
-    from trainvet.loaders.object_lists import object_lists
+    from trainvet.loaders.inspection.object_lists import object_lists
 
     source = probed.source
     # A script's loader is read with fewer workers than it has.

@@ -5,9 +5,9 @@ from typing import Any
 from trainvet.core.text import rounded
 from trainvet.findings import FindingType, Outcomes, check
 from trainvet.loaders.probed_loader import ProbedLoader
-from trainvet.loaders.sample_pass.marks import CLASS_MARKS
 from trainvet.loaders.sample_pass.totals import SamplePass
 from trainvet.loaders.samplers import batch_sampler_of, is_shuffled, is_stock
+from trainvet.loaders.samples.group_keys import CLASS_MARKS
 from trainvet.user_code.dataset_wrappers import inner_datasets
 
 SORTED_BATCHES = FindingType(

@@ -26,12 +26,12 @@ from trainvet.core.dtypes import Array
 from trainvet.core.paths import path_text
 from trainvet.core.text import rounded
 from trainvet.findings import Finding, FindingType, Outcomes, Skipped, check
-from trainvet.loaders.fields import Field
-from trainvet.loaders.kinds import gathered, size_of_image
-from trainvet.loaders.leaves import Leaf
 from trainvet.loaders.sample_pass.observations import ObservationGroup, sorted_unique
-from trainvet.loaders.sample_pass.sample import Sample
 from trainvet.loaders.sample_pass.totals import SamplePass
+from trainvet.loaders.samples.fields import Field
+from trainvet.loaders.samples.kinds import gathered, size_of_image
+from trainvet.loaders.samples.leaves import Leaf
+from trainvet.loaders.samples.sample import Sample
 
 BOX_GEOMETRY = FindingType(
     "box-geometry",

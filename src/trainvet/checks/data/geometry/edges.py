@@ -10,9 +10,9 @@ from trainvet.core.paths import path_text
 from trainvet.core.text import count
 from trainvet.core.tree import Path
 from trainvet.findings import Finding, FindingType, Outcomes, check
-from trainvet.loaders.kinds import gathered, numbers
-from trainvet.loaders.leaves import Leaf
-from trainvet.loaders.sample_pass.sample import Sample
+from trainvet.loaders.samples.kinds import gathered, numbers
+from trainvet.loaders.samples.leaves import Leaf
+from trainvet.loaders.samples.sample import Sample
 
 EDGE_RANGE = FindingType(
     "edge-range",

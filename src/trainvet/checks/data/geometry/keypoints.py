@@ -12,10 +12,10 @@ from trainvet.core.dtypes import Array
 from trainvet.core.paths import path_text
 from trainvet.core.text import percent, rounded
 from trainvet.findings import FindingType, Outcomes, check
-from trainvet.loaders.fields import Field
-from trainvet.loaders.kinds import gathered, size_of_image
-from trainvet.loaders.sample_pass.sample import Sample
 from trainvet.loaders.sample_pass.totals import SamplePass
+from trainvet.loaders.samples.fields import Field
+from trainvet.loaders.samples.kinds import gathered, size_of_image
+from trainvet.loaders.samples.sample import Sample
 
 KEYPOINT_RANGE = FindingType(
     "keypoint-range",

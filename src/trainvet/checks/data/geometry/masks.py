@@ -12,11 +12,11 @@ from trainvet.conventions.image_axes import MIN_SIDE
 from trainvet.core.dtypes import Array
 from trainvet.core.text import listing, rounded
 from trainvet.findings import Finding, FindingType, Outcomes, check
-from trainvet.loaders.fields import Field
-from trainvet.loaders.kinds import gathered
-from trainvet.loaders.leaves import Leaf
-from trainvet.loaders.sample_pass.sample import Sample
 from trainvet.loaders.sample_pass.totals import SamplePass
+from trainvet.loaders.samples.fields import Field
+from trainvet.loaders.samples.kinds import gathered
+from trainvet.loaders.samples.leaves import Leaf
+from trainvet.loaders.samples.sample import Sample
 from trainvet.stats.mask_borders import borders_of, without_interior
 
 MASK_BLENDED = FindingType(

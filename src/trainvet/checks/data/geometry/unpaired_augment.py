@@ -4,11 +4,11 @@ from collections.abc import Collection
 
 from trainvet.core.paths import path_text
 from trainvet.findings import Finding, FindingType, Outcomes, check
-from trainvet.loaders.augmented_pairs import READS, PairReader, Unpaired, is_annotation
-from trainvet.loaders.fields import Field
 from trainvet.loaders.probed_loader import ProbedLoader
 from trainvet.loaders.probes.asking import affordable, ask, spread_indices
+from trainvet.loaders.probes.augmented_pairs import READS, PairReader, Unpaired, is_annotation
 from trainvet.loaders.sample_pass.observations import sorted_unique
+from trainvet.loaders.samples.fields import Field
 
 UNPAIRED_AUGMENT = FindingType(
     "unpaired-augment",

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from trainvet.core.text import listing
 from trainvet.findings import Finding, FindingType, Outcomes, Skipped, check
-from trainvet.loaders.class_maps import ClassMap, class_maps, vocabularies
+from trainvet.loaders.inspection.class_maps import ClassMap, class_maps, vocabularies
 from trainvet.loaders.probed_loader import SplitPair
 from trainvet.loaders.sample_pass.totals import SamplePass
 

@@ -14,9 +14,9 @@ from trainvet.conventions.image_normalisation import mistake_in
 from trainvet.core.text import count, rounded, shape_text
 from trainvet.core.tree import Path
 from trainvet.findings import FindingType, Outcomes, check
-from trainvet.loaders.fields import Field
 from trainvet.loaders.probed_loader import SplitPair
 from trainvet.loaders.sample_pass.totals import SamplePass
+from trainvet.loaders.samples.fields import Field
 from trainvet.loaders.wrappers import changer_of_batches
 from trainvet.stats.summary import Summary
 

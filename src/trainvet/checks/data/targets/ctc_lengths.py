@@ -13,11 +13,11 @@ from trainvet.conventions.field_roles import words_of
 from trainvet.core.dtypes import Array
 from trainvet.core.text import count
 from trainvet.findings import FindingType, Outcomes, check
-from trainvet.loaders.fields import Field
-from trainvet.loaders.kinds import numbers
-from trainvet.loaders.leaves import Leaf
-from trainvet.loaders.sample_pass.sample import Sample
 from trainvet.loaders.sample_pass.totals import SamplePass
+from trainvet.loaders.samples.fields import Field
+from trainvet.loaders.samples.kinds import numbers
+from trainvet.loaders.samples.leaves import Leaf
+from trainvet.loaders.samples.sample import Sample
 
 LENGTH_MISMATCH = FindingType(
     "length-mismatch",

@@ -7,11 +7,11 @@ from trainvet.core.dtypes import Array
 from trainvet.core.paths import path_text
 from trainvet.core.tree import Path
 from trainvet.findings import Finding, FindingType, Outcomes, check
-from trainvet.loaders.fields import Field
-from trainvet.loaders.kinds import numbers
-from trainvet.loaders.leaves import Leaf
-from trainvet.loaders.sample_pass.sample import Sample
 from trainvet.loaders.sample_pass.totals import SamplePass
+from trainvet.loaders.samples.fields import Field
+from trainvet.loaders.samples.kinds import numbers
+from trainvet.loaders.samples.leaves import Leaf
+from trainvet.loaders.samples.sample import Sample
 
 TARGET_IN_INPUT = FindingType(
     "target-in-input",

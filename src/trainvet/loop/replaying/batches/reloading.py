@@ -10,8 +10,8 @@ from typing import Any
 from torch import Tensor
 from torch.utils.data import Subset
 
-from trainvet.loaders.leaves import leaves_of
-from trainvet.loaders.sample_pass.source_files import file_of_sample, watch_opened_files
+from trainvet.loaders.samples.leaves import leaves_of
+from trainvet.loaders.samples.source_files import file_of_sample, watch_opened_files
 from trainvet.loaders.wrappers import length
 from trainvet.loop.frames import Site, is_users_file
 from trainvet.loop.incidents.batches import stored

@@ -12,7 +12,7 @@ from trainvet.conventions.field_roles import names_object_masks
 from trainvet.conventions.image_axes import MIN_SIDE, guess_layout
 from trainvet.core.tensor import Tensor
 from trainvet.core.tree import Path
-from trainvet.pictures.batch_fields import BatchField
+from trainvet.pictures.fields.batch_fields import BatchField
 from trainvet.pictures.sheets import DrawOptions
 
 _MAX_TABLE_WIDTH, _MIN_TABLE_RATIO = 16, 32  # a matrix this long and thin is rows of numbers

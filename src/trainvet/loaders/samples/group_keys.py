@@ -13,8 +13,8 @@ from trainvet.conventions.field_facts import Kind
 from trainvet.conventions.field_roles import words_of
 from trainvet.conventions.name_words import vocabulary
 from trainvet.core.text import natural_key
-from trainvet.loaders.leaves import Leaf, fingerprint
-from trainvet.loaders.sample_pass.source_files import file_fingerprints
+from trainvet.loaders.samples.leaves import Leaf, fingerprint
+from trainvet.loaders.samples.source_files import file_fingerprints
 
 CLASS_MARKS = 255  # so that a mark is one byte
 _ANSWER = vocabulary("answer answers response completion output solution chosen rejected summary")

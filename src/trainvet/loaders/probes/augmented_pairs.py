@@ -12,9 +12,9 @@ from trainvet.conventions.image_axes import image_size
 from trainvet.conventions.name_words import path_words
 from trainvet.core.dtypes import Array
 from trainvet.core.tree import Path
-from trainvet.loaders.kinds import numbers, partner
-from trainvet.loaders.leaves import Leaf, fingerprint
 from trainvet.loaders.sample_pass.index_reader import IndexReader
+from trainvet.loaders.samples.kinds import numbers, partner
+from trainvet.loaders.samples.leaves import Leaf, fingerprint
 from trainvet.stats.image_motion import MIN_SIDE, Motion, is_exact, motion_between, thumbnail
 
 READS = 6  # of each sample

@@ -10,8 +10,8 @@ from trainvet.conventions.field_facts import Reading
 from trainvet.conventions.field_roles import words_of
 from trainvet.core.tensor import Tensor
 from trainvet.core.tree import Items
-from trainvet.pictures.batch_fields import BatchField
-from trainvet.pictures.readings import numbers
+from trainvet.pictures.fields.batch_fields import BatchField
+from trainvet.pictures.fields.kinds import numbers
 from trainvet.sources import live_document
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")

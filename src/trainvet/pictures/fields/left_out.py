@@ -3,7 +3,7 @@
 from trainvet.conventions import field_roles
 from trainvet.core.tensor import Absent, Tensor
 from trainvet.core.tree import Blob, Items
-from trainvet.pictures.batch_fields import BatchField
+from trainvet.pictures.fields.batch_fields import BatchField
 
 _BY_KIND = {
     "token-ids": "token ids",

@@ -10,9 +10,9 @@ from trainvet.conventions.frameworks.framework import Classes
 from trainvet.core.paths import Globs
 from trainvet.findings import Finding, Outcomes
 from trainvet.loaders.index_limits import IndexLimit
-from trainvet.loaders.kinds import KindReader
-from trainvet.loaders.leaves import Leaf, leaves_of
-from trainvet.loaders.roles import assign_roles, follow_kinds, force_role, rename_slots
+from trainvet.loaders.samples.kinds import KindReader
+from trainvet.loaders.samples.leaves import Leaf, leaves_of
+from trainvet.loaders.samples.roles import assign_roles, follow_kinds, force_role, rename_slots
 from trainvet.tokens.options import TokenOptions
 from trainvet.user_code.dataset_wrappers import inner_dataset
 from trainvet.user_code.tracebacks import user_errors

@@ -12,7 +12,7 @@ from contextlib import ExitStack, contextmanager
 from types import ModuleType
 from typing import Any, Literal, NamedTuple
 
-from trainvet.user_code.native_files import NATIVE_CALLS, NativeCall, Wrapper, wrap_all
+from trainvet.user_code.guards.native_files import NATIVE_CALLS, NativeCall, Wrapper, wrap_all
 
 Action = Literal["create", "overwrite", "append to", "change", "replace", "move", "delete"]
 

@@ -12,7 +12,7 @@ from trainvet.conventions.image_axes import channel_axis
 from trainvet.core.dtypes import widen
 from trainvet.core.paths import path_json
 from trainvet.core.tree import Path
-from trainvet.loaders.leaves import FieldRole, Leaf, Notes
+from trainvet.loaders.samples.leaves import FieldRole, Leaf, Notes
 from trainvet.stats import kernel
 from trainvet.stats.field_stats import FieldStats
 from trainvet.stats.summary import Summary

@@ -13,7 +13,7 @@ from trainvet.core.dtypes import Array, decode
 from trainvet.core.errors import TrainvetError
 from trainvet.core.tensor import Tensor
 from trainvet.core.tree import Items, Node
-from trainvet.pictures.batch_fields import BatchField
+from trainvet.pictures.fields.batch_fields import BatchField
 from trainvet.pictures.sheets import DrawOptions, plain_path
 
 _MAX_VALUES = 1 << 21

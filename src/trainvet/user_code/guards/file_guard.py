@@ -15,8 +15,8 @@ from pathlib import Path
 from types import FrameType
 
 from trainvet.core.errors import UserCodeError
-from trainvet.user_code.file_changes import Change, observe_changes
-from trainvet.user_code.file_kinds import is_in_a_cache, is_named_like_a_log
+from trainvet.user_code.guards.file_changes import Change, observe_changes
+from trainvet.user_code.guards.file_kinds import is_in_a_cache, is_named_like_a_log
 from trainvet.user_code.tracebacks import MAIN_GUARD_ADVICE, Failure
 
 _DISPOSABLE = (".lock", ".pid", ".pyc")

@@ -9,7 +9,7 @@ import traceback
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from trainvet.loaders.leaves import Leaf, is_file_name
+from trainvet.loaders.samples.leaves import Leaf, is_file_name
 from trainvet.user_code.dataset_wrappers import inner_row
 from trainvet.user_code.tracebacks import Failure
 from trainvet.user_code.usual_causes import frames_of

@@ -9,8 +9,8 @@ from trainvet.core.dtypes import Array
 from trainvet.core.paths import Globs
 from trainvet.core.tensor import Tensor
 from trainvet.core.tree import Node
-from trainvet.pictures.batch_fields import BatchField, batch_fields
-from trainvet.pictures.readings import assign_kinds, numbers
+from trainvet.pictures.fields.batch_fields import BatchField, batch_fields
+from trainvet.pictures.fields.kinds import assign_kinds, numbers
 from trainvet.pictures.sheets import DrawOptions
 from trainvet.tokens.options import TokenOptions
 from trainvet.tokens.rows import Rows, column, part_of, rows_in

@@ -13,7 +13,7 @@ from trainvet.core.dtypes import Array, decode
 from trainvet.core.tensor import Tensor
 from trainvet.core.tree import Path
 from trainvet.loaders.index_limits import IndexLimit
-from trainvet.loaders.leaves import Leaf
+from trainvet.loaders.samples.leaves import Leaf
 
 _MAX_FORMS = 256
 

@@ -8,7 +8,7 @@ from trainvet.conventions.field_roles import LABEL, METADATA, NOT_A_LABEL, SAMPL
 from trainvet.conventions.name_words import path_words
 from trainvet.core.paths import Globs
 from trainvet.core.tree import Path
-from trainvet.loaders.leaves import FieldRole, Leaf, is_file_name
+from trainvet.loaders.samples.leaves import FieldRole, Leaf, is_file_name
 
 _MASK_WORDS = field_roles.CLASS_MASK | {"gt"}
 _CLASS_MAP_WORDS = _MASK_WORDS | LABEL | {"annotation"}

@@ -1,0 +1,1 @@
+"""What a dataset's attributes show, without loading a sample."""

@@ -1,0 +1,1 @@
+"""Finding the fields of a batch, and which of them hold images or text."""

@@ -1,0 +1,1 @@
+"""Stopping an import that changes files or trains, and seeing changes to files."""
