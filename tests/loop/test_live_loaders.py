@@ -290,3 +290,19 @@ def test_each_column_is_judged_by_its_own_embedding(user, samples):
         opt.zero_grad(); (tables[0](x[:, 0]) * tables[1](x[:, 1])).sum().backward(); opt.step()
     """
     assert [finding.samples for finding in alarms(source)] == samples
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_the_loaders_of_make_loaders_are_seen_as_the_script_sees_them(workers):
+    loaders = f"""
+from trainvet.training import make_loaders
+class Noisy(TensorDataset):
+    def __getitem__(self, index):
+        return self.tensors[0][index] + torch.randn(4) / 50, self.tensors[1][index]
+made = make_loaders(train_set, Noisy(val_x, val_y), batch_size=8, workers={workers})
+train_loader, val_loader = made.train, made.val
+"""
+    result = rehearse(classifier(loaders=loaders), steps=4, audits=True)
+    described = [(row["split"], row["dataset_len"]) for row in result.to_dict()["loaders"]]
+    assert described == [("train", 60), ("val", 26)]
+    assert [(f.code, f.severity) for f in result.findings] == [("random-eval", "note")]

@@ -101,6 +101,11 @@ def changer_of_batches(value: Any) -> str | None:
     return None
 
 
+def seeds_samples(value: Any) -> bool:
+    """Whether it seeds the draws for each sample by its index, as `training.make_loaders` does."""
+    return "trainvet" in _iterating_packages(loader_in(value))
+
+
 def sets_epochs(value: Any) -> bool:
     """Whether it calls its sampler's `set_epoch` itself."""
     return any(_iterating_packages(layer).intersection(_SETS_EPOCHS) for layer in _layers(value))

@@ -5,10 +5,11 @@ numbers, and nothing is replayed to get back to it.
 """
 
 import copy
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from typing import Any, Self, cast
+from typing import Any, NamedTuple, Self, cast
 
 import torch
 from torch.utils.data import BatchSampler, DataLoader, Dataset, get_worker_info
@@ -17,11 +18,16 @@ from trainvet.training.loader_position import Position
 from trainvet.training.seeded_sampler import SeededOrder
 from trainvet.user_code.random_state import fork_random_state, seed_each, seeds_for
 
-Request = tuple[int, int, list[int]]  # seed, epoch, indices
 _WORKER_OPTIONS = (
     *("num_workers", "persistent_workers", "prefetch_factor", "pin_memory", "timeout"),
     *("worker_init_fn", "multiprocessing_context", "generator"),
 )
+
+
+class Request(NamedTuple):
+    seed: int
+    epoch: int
+    indices: list[int]
 
 
 @dataclass(eq=False)
@@ -44,6 +50,8 @@ class _Batches(Dataset[Any]):
 class _Requests:
     """The inner loader's sampler. It is refilled for each pass, since workers may persist."""
 
+    # `check` and `watch` report this loader, which the script knows, in place of the inner one.
+    trainvet_owner: weakref.ref[DataLoader[Any]]
     of_this_pass: Iterable[Request] = ()
 
     def __iter__(self) -> Iterator[Request]:
@@ -118,12 +126,13 @@ class SeededLoader(DataLoader[Any]):
         if self._inner is None or not self.persistent_workers:
             batches = _Batches(self.dataset, self.collate_fn)
             options = {name: getattr(self, name) for name in _WORKER_OPTIONS}
+            sampler = _Requests(weakref.ref(self))
             self._inner = DataLoader(
-                batches, batch_size=None, sampler=_Requests(), collate_fn=_identity, **options
+                batches, batch_size=None, sampler=sampler, collate_fn=_identity, **options
             )
         seed, epoch = self.order.seed, self.order.epoch
         requests = cast(_Requests, self._inner.sampler)
-        requests.of_this_pass = ((seed, epoch, batch) for batch in self._index_batches())
+        requests.of_this_pass = (Request(seed, epoch, batch) for batch in self._index_batches())
         return iter(self._inner)
 
     def state_dict(self) -> dict[str, Any]:

@@ -185,6 +185,13 @@ def ahead(loader):
         assert row in watch(source).incident.samples
 
 
+def test_a_loader_of_make_loaders_gives_dataset_indices():
+    setup = "from trainvet.training import make_loaders"
+    batches = "make_loaders(loader.dataset, batch_size=8).train"
+    samples = watch(loop(plant=NAN, setup=setup, batches=batches)).incident.samples
+    assert len(samples) == 8 and 189 in samples
+
+
 def test_without_a_loader_the_labels_are_kept_too():
     incident = watch(loop(plant=IGNORED, **STYLES["no loader"])).incident
     bad, _ = load_steps(incident.folder)[0]

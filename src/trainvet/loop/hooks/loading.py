@@ -25,14 +25,23 @@ class LoadingListener(Protocol):
 @dataclass
 class _Iteration:
     loader: Any
+    is_inner: bool  # whether the indices come in the requests of a `make_loaders` loader
     indices: deque[Any] = field(default_factory=deque)  # of batches that are not yet given
     pass_: Any = None
 
     def take_index(self) -> Any:
         """Return what the sampler drew for the batch that is due, or None if that says nothing."""
         index = self.indices.popleft() if self.indices else None
+        if self.is_inner and index:
+            index = index.indices
         is_stream = isinstance(getattr(self.loader, "dataset", None), IterableDataset)
         return index if getattr(self.loader, "in_order", True) and not is_stream else None
+
+
+def _owner_of(loader: Any) -> Any:
+    """Return the loader of `training.make_loaders` that this one fetches for, or None."""
+    owner = getattr(getattr(loader, "sampler", None), "trainvet_owner", None)
+    return owner and owner()
 
 
 class LoadingHooks:
@@ -59,7 +68,8 @@ class LoadingHooks:
 
     def _build_loader(self, build: Any, loader: Any, /, *args: Any, **kwargs: Any) -> None:
         build(loader, *args, **kwargs)
-        self._hooks.tell(self._listener.loader_built, loader)
+        if _owner_of(loader) is None:
+            self._hooks.tell(self._listener.loader_built, loader)
 
     def _start_iteration(
         self, start: Any, iterator: Any, /, loader: Any, *args: Any, **kwargs: Any
@@ -67,7 +77,9 @@ class LoadingHooks:
         """Persistent workers keep their iterator, which `_reset` starts again."""
         if (old := self._iterations.get(iterator)) and old.pass_:
             self._hooks.tell(self._listener.end_pass, old.pass_, False)
-        self._iterations[iterator] = _Iteration(loader)
+        owner = _owner_of(loader)
+        is_inner = owner is not None
+        self._iterations[iterator] = _Iteration(owner if is_inner else loader, is_inner)
         start(iterator, loader, *args, **kwargs)
 
     def _next_index(self, draw: Any, iterator: Any) -> Any:

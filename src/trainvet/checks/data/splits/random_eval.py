@@ -7,6 +7,7 @@ from trainvet.core.text import listing
 from trainvet.core.tree import Path
 from trainvet.findings import FindingType, Outcomes, check
 from trainvet.loaders.probed_loader import ProbedLoader, SplitPair
+from trainvet.loaders.wrappers import seeds_samples
 from trainvet.user_code.dataset_wrappers import inner_datasets
 
 RANDOM_EVAL = FindingType(
@@ -16,13 +17,15 @@ RANDOM_EVAL = FindingType(
     cure="The score is then noisy, and lower than it should be. Give the split a transform "
     "without random steps.",
     note="only tokens, targets or noise are random, as for a masked language model; the input is "
-    "one of several views or of a pair; or the dataset makes up each sample or draws its files",
+    "one of several views or of a pair; the dataset makes up each sample or draws its files; or "
+    "`training.make_loaders` seeds the draws",
 )
 _ONE_DATASET = (
     "Both splits are parts of one dataset, as after random_split, so they share its transform. "
     "Build the dataset twice, once without augmentation, and take a Subset of each."
 )
 _MAY_BE_MEANT = "The score varies from run to run. To compare runs, seed the draws by the index."
+_SEEDED = "The score does not vary. If this is augmentation, give the split a transform without it."
 
 
 @check
@@ -52,7 +55,10 @@ def _random_fields(probed: ProbedLoader, name: str, other: ProbedLoader | None) 
     message = f"in {name}, it changes each time {when}{also}"
     # Drawing a clip's frames, or the partner in a pair, is a usual way to evaluate.
     is_drawn = rereads.ignores_index or probed.sample_pass.has_random_files
-    if not fields[first] or is_drawn or (other and _axes(probed, first) > _axes(other, first)):
+    if seeds_samples(probed.source.loader):
+        message = f"in {name}, it is random, with the same draws in each pass{also}"
+        yield RANDOM_EVAL(message, first, severity="note", hint=_SEEDED)
+    elif not fields[first] or is_drawn or (other and _axes(probed, first) > _axes(other, first)):
         yield RANDOM_EVAL(message, first, severity="note", hint=_MAY_BE_MEANT)
     elif other and rereads.random and _share_dataset(probed, other):
         yield RANDOM_EVAL(message, first, hint=_ONE_DATASET)
