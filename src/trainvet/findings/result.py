@@ -4,7 +4,7 @@ import importlib
 import math
 import os
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar, NamedTuple, TypedDict
 
@@ -15,7 +15,7 @@ from trainvet.core.text import count, shell_quote
 from trainvet.findings.catalogue import Outcomes, finding_types
 from trainvet.findings.coverage import Count, Coverage, Skipped
 from trainvet.findings.finding import SEVERITIES, Finding
-from trainvet.findings.stories import causes_of, stories
+from trainvet.findings.stories import causes_of
 
 SCHEMA_VERSION = 1
 
@@ -62,7 +62,7 @@ class Ignore:
     def apply(self, findings: Iterable[Finding]) -> tuple[tuple[Finding, ...], int]:
         """Return the findings that remain, the most severe first, and how many were ignored."""
         found = list(findings)
-        kept = [finding for finding in found if not self._hides(finding)]
+        kept = [finding for finding in found if not (self._rules and self._hides(finding))]
         kept.sort(key=lambda finding: SEVERITIES.index(finding.severity))
         return tuple(kept), len(found) - len(kept)
 
@@ -107,22 +107,28 @@ class Result:
         return Verdict(self._severity_counts() or [("No findings", "good")], self.coverage.checked)
 
     def _severity_counts(self) -> list[tuple[str, str]]:
-        counts = Counter(story.finding.severity for story in stories(self.findings))
+        pairs = zip(self.findings, causes_of(self.findings), strict=True)
+        counts = Counter(finding.severity for finding, cause in pairs if cause is None)
         return [(count(counts[name], name), name) for name in SEVERITIES if counts[name]]
 
     def to_dict(self) -> dict[str, Any]:
         """Return the document that `--json` prints, as plain dicts and lists."""
-        document = {
+        parts = self._json_parts()
+        document = {k: list(v) if isinstance(v, Iterator) else v for k, v in parts.items()}
+        return hide_keys_in(document)
+
+    def _json_parts(self) -> dict[str, Any]:
+        """Return the document before keys are hidden in it. A long list in it is an iterator."""
+        return {
             "schema": SCHEMA_VERSION,
             "command": self.command,
             **self._own_fields(),
-            "findings": [
+            "findings": (
                 finding.to_dict() | ({} if cause is None else {"part_of": cause})
                 for finding, cause in zip(self.findings, causes_of(self.findings), strict=True)
-            ],
+            ),
             "skipped": [{"check": entry.check, "reason": entry.reason} for entry in self.skipped],
         }
-        return hide_keys_in(document)
 
     def _fails(self, severities: Collection[str]) -> bool:
         return any(finding.severity in severities for finding in self.findings)

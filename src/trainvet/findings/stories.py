@@ -15,6 +15,8 @@ from trainvet.findings.finding import SEVERITIES, Finding
 
 def causes_of(findings: Sequence[Finding]) -> list[int | None]:
     """Return for each finding the position of the one that it is folded under, if any."""
+    if all(finding._part_of is None for finding in findings):
+        return [None] * len(findings)
     positions = {f._identity: n for n, f in reversed(list(enumerate(findings)))}
 
     def first_cause(own: int) -> int | None:

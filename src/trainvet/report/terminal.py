@@ -13,6 +13,7 @@ import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import TextIO, TypeVar
 
 from trainvet.core.text import count, printable
@@ -24,6 +25,7 @@ Line = list[Span]
 _PIPE_WIDTH = 160
 _MIN_WIDTH = 40
 _MAX_PROSE_WIDTH = 100
+_TEXTS_CACHED = 4096
 _STYLES = {
     "bold": "1",
     "dim": "2",
@@ -74,17 +76,13 @@ class Terminal:
 
     def safe(self, text: str) -> str:
         """Escape control characters, and those that the encoding lacks."""
-        text = printable(text)
-        if self.unicode or text.isascii():
-            return text
-        return text.translate(_TO_ASCII).encode("ascii", "backslashreplace").decode()
+        return _safe(text, self.unicode)
 
     def measure(self, text: str) -> int:
-        text = self.safe(text)
-        return len(text) if text.isascii() else sum(map(_character_width, text))
+        return _width(text, self.unicode)
 
     def measure_line(self, line: Line) -> int:
-        return sum(self.measure(text) for text, _ in line)
+        return sum([_width(text, self.unicode) for text, _ in line])
 
     def left(self, text: str, width: int) -> str:
         return text + " " * (width - self.measure(text))
@@ -135,8 +133,12 @@ class Terminal:
         lead = [span for span in leads if span]
         width = min(self.width, _MAX_PROSE_WIDTH)
         taken = self.measure_line(lead) if lead else indent
+        text = self.safe(text)
+        if 0 < len(text) <= width - taken and not text.endswith(" "):  # textwrap is slow
+            yield [*lead, (text, style)] if lead else [(" " * taken + text, style)]
+            return
         parts = textwrap.wrap(
-            _INDEX.sub(lambda index: index[0].replace(" ", "\0"), self.safe(text)),
+            _INDEX.sub(lambda index: index[0].replace(" ", "\0"), text),
             width,
             initial_indent=" " * taken,
             subsequent_indent=" " * indent,
@@ -155,7 +157,7 @@ class Terminal:
             yield [(pad(text, n) + "  ", style) for (text, style), pad, n in cells]
 
     def paint(self, line: Line) -> str:
-        spans = [(self.safe(text), style) for text, style in line]
+        spans = [(_safe(text, self.unicode), style) for text, style in line]
         while spans and not (spans[-1][0].strip() or _is_pixels(spans[-1][1])):
             spans.pop()
         if spans and not _is_pixels(spans[-1][1]):
@@ -179,11 +181,27 @@ def more(number: int, noun: str = "", indent: int = 0, *, has_no_findings: bool 
     return [(" " * indent + with_all_hint(f"… {text}"), "dim")]
 
 
+# A text is measured several times before it is painted, and most cells repeat.
+@lru_cache(_TEXTS_CACHED)
+def _safe(text: str, has_unicode: bool) -> str:
+    text = printable(text)
+    if has_unicode or text.isascii():
+        return text
+    return text.translate(_TO_ASCII).encode("ascii", "backslashreplace").decode()
+
+
+@lru_cache(_TEXTS_CACHED)
+def _width(text: str, has_unicode: bool) -> int:
+    text = _safe(text, has_unicode)
+    return len(text) if text.isascii() else sum(map(_character_width, text))
+
+
 def _is_pixels(style: str) -> bool:
     """Return whether a style is a raw code for two colours, which shows on a space too."""
     return style[:1].isdecimal()
 
 
+@lru_cache(_TEXTS_CACHED)
 def _character_width(character: str) -> int:
     if unicodedata.combining(character):
         return 0

@@ -42,8 +42,9 @@ def draw_facts(facts: Facts, terminal: Terminal, draw_blocks: DrawBlocks) -> Ite
 
 def draw_table(table: Table, terminal: Terminal, draw_blocks: DrawBlocks) -> Iterator[Line]:
     rows = list(terminal.first(table.rows, table.limit))
-    flagged = [row for row in table.rows[len(rows) :] if row.style in ("error", "warning")]
-    kept = terminal.first(flagged, table.limit) if table.keeps_flagged else []
+    beyond = table.rows[len(rows) :] if table.keeps_flagged else ()
+    flagged = [row for row in beyond if row.style in ("error", "warning")]
+    kept = terminal.first(flagged, table.limit)
     rows += kept
     columns = _filled_columns(table, rows, terminal)
     has_header = any(filled.spans[0][0] for filled in columns)
