@@ -12,12 +12,12 @@ import struct
 from array import array
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
+from typing import Any, Literal, NamedTuple, Protocol, TypeAlias, cast
 
 from trainvet.core.errors import DamagedFileError, TruncatedFileError, error_for
 from trainvet.core.storage import ByteSource, Storage
 from trainvet.core.tensor import Absent, Tensor
-from trainvet.core.text import MAX_LISTED_FILES, listing
+from trainvet.core.text import MAX_LISTED_FILES, listing, natural_order
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -53,7 +53,7 @@ class Group:
 
     __slots__ = ("nodes", "type_name")
     kind: Literal["mapping", "object", "sequence"]
-    nodes: list[Node] | array[float]
+    nodes: list[Node] | array[Any]
     type_name: str
 
     def __len__(self) -> int:
@@ -77,7 +77,7 @@ def read_blob(node: Node) -> Any:
 class Fields(Group, Mapping[Any, Any]):
     """A mapping, or an object whose attributes are the keys."""
 
-    __slots__ = ("_index", "kind", "names")
+    __slots__ = ("_index", "_sections", "kind", "names")
     nodes: list[Node]
 
     def __init__(self, type_name: str, kind: Literal["mapping", "object"] = "mapping") -> None:
@@ -86,6 +86,7 @@ class Fields(Group, Mapping[Any, Any]):
         self.names: list[Key] = []
         self.nodes = []
         self._index: dict[str | bytes, int] | None = None
+        self._sections: dict[str, int] | None = None
 
     @classmethod
     def of(cls, type_name: str, names: Iterable[Key], nodes: Iterable[Node]) -> Fields:
@@ -96,7 +97,14 @@ class Fields(Group, Mapping[Any, Any]):
     def add(self, key: Key, node: Node) -> None:
         self.names.append(key)
         self.nodes.append(node)
-        self._index = None
+        self._index = self._sections = None
+
+    def sort(self) -> None:
+        """Put the entries in the natural order of their names, which must be strings."""
+        order = natural_order(cast("list[str]", self.names))
+        self.names = [self.names[position] for position in order]
+        self.nodes = [self.nodes[position] for position in order]
+        self._index = self._sections = None
 
     def entries(self) -> Iterator[tuple[Key, Node]]:
         return zip(self.names, self.nodes, strict=True)
@@ -115,6 +123,17 @@ class Fields(Group, Mapping[Any, Any]):
     def get(self, key: Any, default: Any = None) -> Any:
         position = self._position(key)
         return default if position is None else read_blob(self.nodes[position])
+
+    def section(self, name: str) -> tuple[Key, Node] | None:
+        """Return the entry that has this lower-case name in any case.
+
+        Keys with several dots are left out: they are layers' names, and there may be many.
+        """
+        if self._sections is None:
+            texts = enumerate(map(str, self.names))
+            self._sections = {text.lower(): index for index, text in texts if text.count(".") < 2}
+        position = self._sections.get(name)
+        return None if position is None else (self.names[position], self.nodes[position])
 
     def _position(self, key: Any) -> int | None:
         if self._index is None:
@@ -140,7 +159,7 @@ def _index_key(key: object) -> str | bytes:
 
 
 class Items(Group, Sequence[Any]):
-    """A list, tuple or set. A long list of floats is stored as an array."""
+    """A list, tuple or set. A long list of floats or of integers is stored as an array."""
 
     __slots__ = ()
     kind = "sequence"
@@ -294,6 +313,8 @@ class Document:
     # Parts of the source that the tree does not hold, although nothing is wrong with them.
     unread: list[str] = field(default_factory=list)
     files: list[ByteSource] = field(default_factory=list)
+    # Whether the order of the root's keys means nothing, so that they are yet to be sorted.
+    is_unordered: bool = False
     is_exported_model: bool = False  # such as TorchScript or torch.export
     duplicates: list[Duplicate] = field(default_factory=list)
     shadowed: list[Shadowed] = field(default_factory=list)

@@ -10,6 +10,8 @@ from trainvet.core.storage import ByteSource
 from trainvet.core.tree import Document
 from trainvet.sources.scope import Scope
 
+_UNCOUNTED = bytes(byte for byte in range(256) if byte not in b"[{,")
+
 
 def read_json(
     file: ByteSource, scope: Scope, what: str = "it", parse: Callable[[bytearray], Any] = json.loads
@@ -18,8 +20,10 @@ def read_json(
     limits.HEADER.check(file.size)
     scope.hold(file.size)
     text = file.read(0, file.size)
-    scope.spend_nodes(text.count(b"[") + text.count(b"{"))
-    scope.spend_opcodes(text.count(b","))
+    marks = text.translate(None, _UNCOUNTED)
+    commas = marks.count(b",")
+    scope.spend_nodes(len(marks) - commas)
+    scope.spend_opcodes(commas)
     try:
         value = parse(text)
     except (ValueError, RecursionError) as error:

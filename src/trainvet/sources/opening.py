@@ -6,7 +6,7 @@ from trainvet.core import collector
 from trainvet.core.errors import TruncatedFileError, errors_in
 from trainvet.core.storage import ByteSource
 from trainvet.core.tensor import Absent
-from trainvet.core.tree import Document
+from trainvet.core.tree import Document, Fields
 from trainvet.core.urls import without_secrets
 from trainvet.sources.bounds import FILE_CUT_OFF
 from trainvet.sources.io.locations import open_location
@@ -17,6 +17,17 @@ Reader = Callable[[ByteSource, Scope], Document]
 
 
 def read_any_format(file: ByteSource, scope: Scope) -> Document:
+    return in_order(read_as_stored(file, scope))
+
+
+def in_order(document: Document) -> Document:
+    if document.is_unordered and isinstance(document.root, Fields):
+        document.root.sort()
+        document.is_unordered = False
+    return document
+
+
+def read_as_stored(file: ByteSource, scope: Scope) -> Document:
     row = scope.formats.identify(file)
     if row is None:
         raise unknown_format(file, scope.formats)

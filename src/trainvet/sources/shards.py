@@ -1,18 +1,21 @@
 """A model that is split over several files, with or without an index."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable
 from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
+from trainvet.core import collector
 from trainvet.core.errors import DamagedFileError, UnknownFormatError
 from trainvet.core.storage import ByteSource
 from trainvet.core.tensor import Absent, Tensor
-from trainvet.core.text import count, listing, natural_key
+from trainvet.core.text import count, listing
 from trainvet.core.tree import Document, Duplicate, Fields, Key, Missing, Node
 from trainvet.core.urls import join
 from trainvet.sources.json_data import read_json
-from trainvet.sources.opening import read_file
+from trainvet.sources.opening import in_order, read_as_stored, read_file
 from trainvet.sources.parts import add_part, lost_file, safe_shard_name
 from trainvet.sources.scope import Scope
 from trainvet.sources.unsupported import not_read
@@ -58,14 +61,18 @@ def read_weight_map(file: ByteSource, scope: Scope) -> dict[str, list[str]]:
         raise UnknownFormatError(message, scope.formats.hint)
     if not weight_map:
         raise DamagedFileError("its weight_map names no tensor, so nothing would be loaded")
-    shards: dict[str, list[str]] = {}
+    as_named: defaultdict[str, list[str]] = defaultdict(list)
     for name, shard in weight_map.items():
-        if isinstance(shard, list):
+        if isinstance(shard, str):
+            as_named[shard].append(name)
+        elif isinstance(shard, list):
             hint = "Name its .weights.h5 files one by one, or scan their folder."
             raise not_read("the index of a sharded Keras model", hint)
-        if not isinstance(shard, str):
+        else:
             raise DamagedFileError(f"its weight_map gives no file name for {name!r}")
-        shards.setdefault(safe_shard_name(shard), []).append(name)
+    shards: dict[str, list[str]] = {}
+    for shard, names in as_named.items():
+        shards.setdefault(safe_shard_name(shard), []).extend(names)
     return dict(sorted(shards.items()))
 
 
@@ -79,46 +86,47 @@ def read_without_index(folder: str, shards: NumberedShards, scope: Scope) -> Doc
     return document
 
 
+@collector.paused()
 def read_shards(folder: str, shards: dict[str, list[str]], scope: Scope) -> Document:
     """Join the shards' tensors in one mapping. `shards` has the names that each should hold."""
-    root = Fields("dict")
-    document = Document(root, "", size=0)
+    document = Document(None, "", size=0, is_unordered=True)
     formats: dict[str, None] = {}
-    entries: list[tuple[Key, Node, str]] = []
+    roots: dict[str, Fields] = {}
+    distinct: set[str] = set()  # the keys that are strings, as nearly all are
     for shard, names in shards.items():
         contents = f", with {count(len(names), 'tensor')}: {listing(names)}" if names else ""
-        open_shard = partial(read_file, join(folder, shard), scope)
+        open_shard = partial(read_file, join(folder, shard), scope, read_as_stored)
         if part := add_part(document, shard, open_shard, contents):
             if not formats:  # the first shard says what kind of model it is
                 document.is_exported_model = part.is_exported_model
             formats[part.format] = None
-            shard_root = part.root if isinstance(part.root, Fields) else Fields("dict")
-            if missing := [name for name in names if name not in shard_root]:
-                reason = f"{listing(missing)}, not found in {shard}"
+            document.is_unordered &= part.is_unordered
+            root = roots[shard] = part.root if isinstance(part.root, Fields) else Fields("dict")
+            held = {key for key in root.names if isinstance(key, str)}
+            distinct |= held
+            if not held.issuperset(names):
+                reason = f"{listing([n for n in names if n not in held])}, not found in {shard}"
                 document.unreadable.append(Absent(reason, "truncated"))
-            entries += ((key, node, shard) for key, node in shard_root.entries())
-    if list(formats) == ["safetensors"]:  # which does not keep the order of its keys
-        entries.sort(key=lambda entry: natural_key(str(entry[0])))
-    _add_entries(document, root, entries, shards)
+    if len(distinct) == sum(map(len, roots.values())):
+        keys = chain.from_iterable(root.names for root in roots.values())
+        nodes = chain.from_iterable(root.nodes for root in roots.values())
+        document.root = Fields.of("dict", keys, nodes)
+    else:
+        document.root = _each_name_once(document, roots, shards)
     document.format = f"{' and '.join(formats) or 'index'} in {count(len(shards), 'shard')}"
-    return document
+    return in_order(document)
 
 
-def _add_entries(
-    document: Document,
-    root: Fields,
-    entries: list[tuple[Key, Node, str]],
-    shards: dict[str, list[str]],
-) -> None:
-    """Add each name once. Of two shards that have it, the index chooses, or else the first."""
-    if len({repr(key) for key, _, _ in entries}) == len(entries):
-        for key, node, _ in entries:
-            root.add(key, node)
-        return
+def _each_name_once(
+    document: Document, roots: dict[str, Fields], shards: dict[str, list[str]]
+) -> Fields:
+    """Of two shards that have a name, the index chooses, or else the first."""
+    root = Fields("dict")
     listed_in = {name: shard for shard, names in shards.items() for name in names}
     holders: dict[str, list[tuple[Key, Node, str]]] = {}
-    for entry in entries:
-        holders.setdefault(repr(entry[0]), []).append(entry)
+    for shard, shard_root in roots.items():
+        for key, node in shard_root.entries():
+            holders.setdefault(repr(key), []).append((key, node, shard))
     for found in holders.values():
         found.sort(key=lambda entry: entry[2] != listed_in.get(str(entry[0])))
         (key, node, shard), *others = found
@@ -126,3 +134,4 @@ def _add_entries(
         for _, other, other_shard in others:
             if isinstance(node, Tensor) and isinstance(other, Tensor):
                 document.duplicates.append(Duplicate(str(key), (shard, other_shard), (node, other)))
+    return root

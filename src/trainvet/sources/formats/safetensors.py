@@ -1,21 +1,22 @@
 """safetensors: a header length, a JSON header, then row-major little-endian data."""
 
 import json
+import marshal
 import math
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
-from trainvet.core import limits
+from trainvet.core import boxes, limits
 from trainvet.core.dtypes import DTYPES, DType
 from trainvet.core.errors import DamagedFileError, TruncatedFileError
 from trainvet.core.storage import ByteSource, Storage, Window
-from trainvet.core.tensor import Absent, Data, Tensor
-from trainvet.core.tensor_data.strided import view
-from trainvet.core.text import natural_key, size_text
+from trainvet.core.tensor import Absent, Tensor
+from trainvet.core.tensor_data.strided import Strided
+from trainvet.core.text import size_text
 from trainvet.core.tree import Document, Fields, Missing
-from trainvet.sources.bounds import DATA_CUT_OFF, FILE_CUT_OFF, as_counts, as_shape
+from trainvet.sources.bounds import DATA_CUT_OFF, FILE_CUT_OFF, as_shape
 from trainvet.sources.file_format import RESERVED_NAME
-from trainvet.sources.formats.zeroed_tail import Stored, zeroed_from
+from trainvet.sources.formats.zeroed_tail import zeroed_from
 from trainvet.sources.json_data import read_json
 from trainvet.sources.scope import Scope
 
@@ -36,7 +37,17 @@ _NAMES = {
     **{f"U{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
 }
 DTYPE_CODES = {name: code for code, name in _NAMES.items()}
+_Span = tuple[int, int, str, Tensor]  # a tensor's start and stop in the file, and its name
 _ZEROED = Absent("its data was never written: the file ends in zeros", "truncated")
+
+
+class _Form(NamedTuple):
+    """What all tensors of one dtype and shape share."""
+
+    dtype: DType
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    size: int | None  # in bytes; None for a dtype that trainvet does not know
 
 
 def read(file: ByteSource, scope: Scope) -> Document:
@@ -45,20 +56,17 @@ def read(file: ByteSource, scope: Scope) -> Document:
     if 8 + length > file.size:
         raise TruncatedFileError(f"it ends inside its safetensors header of {length:,} bytes")
     header = read_json(Window(file, 8, length), scope, "its safetensors header", _parse_strictly)
-    root = Fields("dict")
-    document = Document(root, "safetensors", no_checksums="safetensors has none")
     metadata = header.pop(RESERVED_NAME, None)
+    base = 8 + length
+    spans = _spans(file, base, header)
+    root = Fields.of("dict", header, [span[3] for span in spans])
+    # The library groups tensors by dtype, which scatters each layer's.
+    document = Document(root, "safetensors", no_checksums="safetensors has none", is_unordered=True)
     if isinstance(metadata, dict):
         document.metadata = {k: v for k, v in metadata.items() if isinstance(v, str)}
-    stored, base = [], 8 + length
-    # The library groups tensors by dtype, which scatters each layer's.
-    for name in sorted(header, key=natural_key):
-        tensor, (start, stop) = _tensor(file, base, name, header[name])
-        root.add(name, tensor)
-        stored.append(Stored(base + start, base + stop, name, tensor))
-    stored.sort()  # names differ, so tensors are never compared
+    spans.sort()  # names differ, so tensors are never compared
     end = base
-    for start, stop, name, _ in stored:
+    for start, stop, name, _ in spans:
         if start != end:
             where = f"starts at byte {start - base:,}, not at {end - base:,}"
             raise DamagedFileError(f"the data of {name!r} {where}")
@@ -68,11 +76,10 @@ def read(file: ByteSource, scope: Scope) -> Document:
         document.unreadable.append(Absent(what, "unreadable"))
     elif extra < 0:
         document.missing.append(FILE_CUT_OFF)
-    elif (edge := zeroed_from(file, stored)) is not None:
+        _lose_from(file.size, spans, DATA_CUT_OFF)
+    elif (edge := zeroed_from(file, spans)) is not None:
         document.missing.append(Missing(f"has only zeros in its last {size_text(end - edge)}"))
-        for entry in stored:
-            if entry.stop > max(edge, entry.start):
-                entry.tensor.data = _ZEROED
+        _lose_from(edge, spans, _ZEROED)
     return document
 
 
@@ -92,7 +99,13 @@ def header_for(tensors: Iterable[tuple[str, DType, tuple[int, ...]]]) -> bytes:
 
 
 def _parse_strictly(text: bytearray) -> Any:
-    return json.loads(text.decode(), object_pairs_hook=_without_repeats)
+    """A colon follows each key, so if it has no more colons than keys, none was repeated."""
+    header = json.loads(decoded := text.decode())
+    if isinstance(header, dict):
+        keys = len(header) + sum([len(entry) for entry in header.values() if type(entry) is dict])
+        if text.count(b":") == keys:
+            return header
+    return json.loads(decoded, object_pairs_hook=_without_repeats)
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -102,27 +115,55 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return mapping
 
 
-def _tensor(file: ByteSource, base: int, name: str, entry: Any) -> tuple[Tensor, tuple[int, int]]:
-    fields = entry if isinstance(entry, dict) else {}
-    code, shape = fields.get("dtype"), as_shape(fields.get("shape"))
-    offsets = as_counts(fields.get("data_offsets")) or ()
-    if not isinstance(code, str) or shape is None or len(offsets) != 2 or offsets[0] > offsets[1]:
-        raise DamagedFileError(f"its header has no valid dtype, shape and offsets for {name!r}")
-    start, stop = offsets
+def _spans(file: ByteSource, base: int, header: dict[str, Any]) -> list[_Span]:
+    """Make each entry's tensor. Each distinct dtype and shape is validated once."""
+    forms: dict[bytes, _Form | None] = {}
+    spans = []
+    for name, entry in header.items():
+        try:
+            start, stop = entry["data_offsets"]
+            # As bytes, since 1 equals 1.0 and true, and a file could choose numbers that collide.
+            key = marshal.dumps((entry["dtype"], entry["shape"]), 2)
+        except (KeyError, TypeError, ValueError):
+            raise _invalid(name) from None
+        form = forms.get(key) or forms.setdefault(key, _form(entry["dtype"], entry["shape"]))
+        if not (form and type(start) is int and type(stop) is int):
+            raise _invalid(name)
+        if not 0 <= start <= stop <= limits.MAX_ELEMENTS:
+            raise _invalid(name)
+        dtype, shape, strides, size = form
+        start, stop = base + start, base + stop
+        data: Strided | Absent
+        if size == stop - start:
+            data = Strided(Storage(Window(file, start, size)), dtype, 0, strides)
+        elif size is None:
+            data = Absent(f"trainvet cannot decode the dtype {entry['dtype'][:32]}")
+        else:
+            message = f"{name!r} needs {size:,} bytes, but its offsets span {stop - start:,}"
+            raise DamagedFileError(message)
+        spans.append((start, stop, name, Tensor(dtype, shape, "cpu", data)))
+    return spans
+
+
+def _form(code: object, stated_shape: object) -> _Form | None:
+    shape = as_shape(stated_shape)
+    if not isinstance(code, str) or shape is None:
+        return None
     dtype = DTYPES.get(_NAMES.get(code, ""))
     if dtype and dtype.values_per_element == 2:
         # safetensors counts float4 values, and torch the bytes that hold two each.
         is_even = bool(shape) and shape[-1] % 2 == 0
         dtype, shape = (dtype, (*shape[:-1], shape[-1] // 2)) if is_even else (None, shape)
-    data: Data | Absent
     if dtype is None:
-        dtype = DType(code[:32].lower(), "opaque", 1, "u1")
-        data = Absent(f"trainvet cannot decode the dtype {code[:32]}")
-    elif (size := math.prod(shape) * dtype.size) != stop - start:
-        message = f"{name!r} needs {size:,} bytes, but its offsets span {stop - start:,}"
-        raise DamagedFileError(message)
-    else:
-        data = view(Storage(Window(file, base + start, size)), dtype, shape)
-    if base + stop > file.size and stop > start:
-        data = DATA_CUT_OFF
-    return Tensor(dtype, shape, "cpu", data), (start, stop)
+        return _Form(DType(code[:32].lower(), "opaque", 1, "u1"), shape, (), None)
+    return _Form(dtype, shape, boxes.row_major(shape, dtype.size), math.prod(shape) * dtype.size)
+
+
+def _invalid(name: str) -> DamagedFileError:
+    return DamagedFileError(f"its header has no valid dtype, shape and offsets for {name!r}")
+
+
+def _lose_from(edge: int, spans: list[_Span], why: Absent) -> None:
+    for start, stop, _, tensor in spans:
+        if stop > max(edge, start):
+            tensor.data = why

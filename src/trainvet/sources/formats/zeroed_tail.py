@@ -40,16 +40,20 @@ class Stored(NamedTuple):
         return sum(length > 1 for length in self.tensor.shape) > 1
 
 
-def zeroed_from(file: ByteSource, stored: Sequence[Stored]) -> int | None:
-    """Return the offset from which the file was not written. `stored` is in the file's order."""
+def zeroed_from(file: ByteSource, spans: Sequence[tuple[int, int, str, Tensor]]) -> int | None:
+    """Return the offset from which the file was not written.
+
+    `spans` has the fields of a `Stored` for each tensor, in the file's order.
+    """
 
     def is_zero(start: int, stop: int) -> bool:
         return (data := file.read(start, stop - start)).count(0) == len(data)
 
-    if not stored or (end := stored[-1].stop) - stored[0].start <= _PROBE:
+    if not spans or (end := spans[-1][1]) - spans[0][0] <= _PROBE:
         return None
     if not is_zero(end - _PROBE, end):  # all that is read of nearly every file
         return None
+    stored = list(map(Stored._make, spans))
     # Bisection finds an edge between values and zeros. That it is the last is verified below.
     offsets = range(stored[0].start, end - _PROBE + 1)
     edge = offsets[bisect_left(offsets, True, key=lambda offset: is_zero(offset, offset + _PROBE))]

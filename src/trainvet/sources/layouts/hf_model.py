@@ -8,6 +8,7 @@ from trainvet.core.urls import without_secrets
 from trainvet.sources.io.locations import open_location
 from trainvet.sources.layouts.distributed import has_shards
 from trainvet.sources.layouts.layout import Folder, Layout
+from trainvet.sources.layouts.other_files import holds_no_tensors
 from trainvet.sources.registry import FORMATS, open_file
 from trainvet.sources.scope import Scope
 from trainvet.sources.shards import (
@@ -84,9 +85,12 @@ def shards_of(folder: Folder, index: str) -> list[str]:
 def weight_entries(folder: Folder) -> list[str]:
     """Return the weights file, or the index and its shards."""
     names = weight_files(folder)[:1]
-    if names and re.fullmatch(INDEX_NAME, names[0]):
+    numbered = [name for shards in numbered_shards(folder.names) for name in shards.present]
+    # Reading a large index takes time, and only matters if some file may or may not be its shard.
+    is_in_doubt = not all(map(holds_no_tensors, {*folder.names} - {*numbered}))
+    if names and re.fullmatch(INDEX_NAME, names[0]) and is_in_doubt:
         names += shards_of(folder, names[0])
-    return names + [name for shards in numbered_shards(folder.names) for name in shards.present]
+    return names + numbered
 
 
 def _read(folder: Folder) -> Document:
