@@ -2,9 +2,10 @@
 
 import math
 import re
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import partial
-from itertools import compress
+from itertools import compress, filterfalse
 from typing import TypeVar
 
 from trainvet.core.text import SEPARATOR, edit_each, listing
@@ -41,10 +42,7 @@ class NamePatterns:
 
     def groups(self) -> dict[str, list[str]]:
         """Return the names of each pattern."""
-        groups: dict[str, list[str]] = {pattern: [] for pattern in self.distinct}
-        for pattern, name in zip(self.patterns, self.names, strict=True):
-            groups[pattern].append(name)
-        return groups
+        return dict(zip(self.distinct, _grouped(self.names, self.patterns), strict=True))
 
 
 def split_numbers(name: str) -> list[str]:
@@ -53,15 +51,39 @@ def split_numbers(name: str) -> list[str]:
     return parts if len(parts) > 1 else _ANY_NUMBER.split(name)
 
 
-def pattern_of(name: str) -> tuple[str, ...]:
-    """Return the name without its numbers, which is equal for one layer of different blocks."""
-    return tuple(split_numbers(name)[::2])
+def pattern_of(name: str) -> str:
+    """Return the name with 0 for its numbers, which is equal for one layer of different blocks."""
+    return "0".join(split_numbers(name)[::2])
+
+
+def patterns_of(names: Iterable[str]) -> list[str]:
+    """Return the `pattern_of` each name."""
+    found = NamePatterns(names)
+    others = list(filterfalse(LAYER_NUMBER.search, found.distinct))
+    if not others:
+        return found.patterns
+    merged = dict(zip(others, edit_each(partial(_ANY_NUMBER.sub, "0"), others), strict=True))
+    return list(map(merged.get, found.patterns, found.patterns))
+
+
+def group_by_pattern(names: Sequence[str]) -> list[list[int]]:
+    """Return the positions of the names of each `pattern_of`."""
+    return _grouped(range(len(names)), patterns_of(names))
+
+
+def _slots(alike: Sequence[str]) -> list[list[str]]:
+    """For names of one pattern: the first number of each, the second of each, and so on."""
+    number = LAYER_NUMBER if LAYER_NUMBER.search(alike[0]) else _ANY_NUMBER
+    found = number.findall(SEPARATOR.join(alike))
+    per_name = len(found) // len(alike)
+    return [found[slot::per_name] for slot in range(per_name)]
 
 
 def merge_names(names: Sequence[str], *, brief: bool) -> str:
     """Write names of one pattern as one. With `brief`, scattered numbers are elided."""
-    slots = enumerate(zip(*map(split_numbers, names), strict=True))
-    return "".join(_ranges(slot, brief) if index % 2 else slot[0] for index, slot in slots)
+    parts = split_numbers(names[0])
+    parts[1::2] = (_ranges(slot, brief) for slot in _slots(names))
+    return "".join(parts)
 
 
 def _ranges(numbers: Sequence[str], brief: bool) -> str:
@@ -83,7 +105,7 @@ def _ranges(numbers: Sequence[str], brief: bool) -> str:
 def fold_names(names: Sequence[str], *, brief: bool = False) -> list[str]:
     """Merge names that differ only in their numbers. With `brief`, each gets its count, as ×12."""
     folded: list[str] = []
-    for alike in _grouped(names, pattern_of):
+    for alike in _grouped(names, patterns_of(names)):
         for group in _split_unless_full(alike):
             if len(set(group)) < MIN_REPEATS:
                 folded += group
@@ -95,28 +117,28 @@ def fold_names(names: Sequence[str], *, brief: bool = False) -> list[str]:
 
 def exact_groups(alike: Sequence[str]) -> list[list[str]]:
     """Split names of one pattern into groups whose merged name stands for no other name."""
+    if len(alike) < 2 or len(slots := _slots(alike)) < 2:
+        return [list(alike)] if alike else []
+    rests = list(zip(*slots[1:], strict=True))
     blocks: dict[frozenset[tuple[str, ...]], list[str]] = {}
-    for names in _grouped(alike, lambda name: (*split_numbers(name)[:2],)):
+    for positions in _grouped(range(len(alike)), slots[0]):
         # First numbers that are followed by the same other numbers belong together.
-        blocks.setdefault(frozenset(map(_after_first_number, names)), []).extend(names)
+        block = blocks.setdefault(frozenset(map(rests.__getitem__, positions)), [])
+        block += map(alike.__getitem__, positions)
     return [group for block in blocks.values() for group in _split_unless_full(block)]
 
 
 def _split_unless_full(names: list[str]) -> list[list[str]]:
-    slots = zip(*(split_numbers(name)[1::2] for name in names), strict=True)
+    slots = _slots(names) if names[1:] else []
     # `h.{0,1}.e.{0,1}` stands for four names, so with fewer only the first number is merged.
     is_full = math.prod(len(set(slot)) for slot in slots) == len(set(names))
-    return [names] if is_full else _grouped(names, _after_first_number)
+    return [names] if is_full else _grouped(names, zip(*slots[1:], strict=True))
 
 
-def _after_first_number(name: str) -> tuple[str, ...]:
-    return tuple(split_numbers(name)[2:])
-
-
-def _grouped(names: Sequence[str], key: Callable[[str], Hashable]) -> list[list[str]]:
-    groups: dict[Hashable, list[str]] = {}
-    for name in names:
-        groups.setdefault(key(name), []).append(name)
+def _grouped(items: Iterable[_T], keys: Iterable[Hashable]) -> list[list[_T]]:
+    groups: defaultdict[Hashable, list[_T]] = defaultdict(list)
+    for item, key in zip(items, keys, strict=True):
+        groups[key].append(item)
     return list(groups.values())
 
 
@@ -127,13 +149,22 @@ def summarize_names(names: Sequence[str], limit: int = 4) -> str:
     if len(folded := fold_names(names)) <= limit:
         return ", ".join(folded)
     groups: list[str] = []
-    for depth in range(max(name.count(".") for name in names), 0, -1):
-        starts: dict[str, list[str]] = {}
-        for name in names:
-            parts = name.split(".")
-            start = ".".join([*parts[: min(depth, len(parts) - 1)], "*"])
-            starts.setdefault(start, []).append(name)
-        groups = fold_names([s if len(group) > 1 else group[0] for s, group in starts.items()])
+    # Each prefix, with the only name below it or else None. They are shortened a part at a time.
+    starts = _joined((name[: name.rfind(".") + 1], name) for name in names)
+    for depth in range(max(start.count(".") for start in starts), 0, -1):
+        starts = _joined((_shortened(start, depth), only) for start, only in starts.items())
+        groups = fold_names([f"{s}*" if only is None else only for s, only in starts.items()])
         if len(groups) <= limit:
             break
     return listing(groups if groups and groups != ["*"] else folded, limit)
+
+
+def _joined(entries: Iterable[tuple[str, str | None]]) -> dict[str, str | None]:
+    joined: dict[str, str | None] = {}
+    for start, only in entries:
+        joined[start] = None if start in joined else only
+    return joined
+
+
+def _shortened(start: str, depth: int) -> str:
+    return start[: start.rfind(".", 0, -1) + 1] if start.count(".") > depth else start
