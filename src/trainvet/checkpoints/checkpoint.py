@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -10,15 +11,14 @@ from trainvet.checkpoints.optimizers import describe_optimizer, describe_schedul
 from trainvet.checkpoints.plain_values import flatten, parse_config_node, unwrap
 from trainvet.contents.index import FileIndex, unopened_files
 from trainvet.conventions import checkpoint_keys
-from trainvet.conventions.checkpoint_structure import Weights
+from trainvet.conventions.checkpoint_structure import Optimizer, Weights
 from trainvet.conventions.file_names import NameFacts, base_name, read_name
 from trainvet.conventions.frameworks import FRAMEWORKS
 from trainvet.conventions.frameworks.framework import Fact, Metrics, find_paths
 from trainvet.core.paths import key_text
 from trainvet.core.tensor import Tensor
 from trainvet.core.text import count
-from trainvet.core.tree import Document, Fields, Group, Node, Path
-from trainvet.core.walk import is_flat
+from trainvet.core.tree import Document, Fields, Group, Path
 from trainvet.findings import Count, Coverage, Skipped
 from trainvet.stats.small_values import number
 
@@ -36,7 +36,7 @@ class Checkpoint(FileIndex):
 
     def __init__(self, document: Document, *, keeps_secrets: bool = False) -> None:
         super().__init__(document, keeps_secrets=keeps_secrets)
-        self.schedulers = find_schedulers(self.visits)
+        self.schedulers = find_schedulers(self.groups)
         self.is_scheduler = any(path == () for path, _ in self.schedulers)
         self.named = read_name(document.file) if document.file else NameFacts(None, None, {})
         self.epoch = self._epoch_or_step("epoch", self.named.epoch)
@@ -105,16 +105,13 @@ class Checkpoint(FileIndex):
         return [w for w in self.structure.weights if len(w.path) <= 1 or w in self.structure.models]
 
     @cached_property
-    def summaries(self) -> dict[int, str | None]:
+    def summaries(self) -> Mapping[int, str | None]:
         """A one-line summary of each set of weights and each optimizer, by its container's id."""
-        from trainvet.checkpoints.models.parameters import Parameters  # slow to import
-
-        lines = {weights.path: Parameters(weights).summary for weights in self.structure.weights}
-        for optimizer in self.structure.optimizers:
-            size = f" for {count(len(optimizer.state), 'parameter')}" if optimizer.groups else ""
-            lines[optimizer.path] = f"optimizer state{size}"
-        groups = (visit for visit in self.visits if visit.path and isinstance(visit.node, Group))
-        return {id(node): lines[path] for path, node, _ in groups if path in lines}
+        parts: list[Weights | Optimizer] = [*self.structure.weights, *self.structure.optimizers]
+        by_path = {part.path: part for part in parts if part.path}
+        depths = set(map(len, by_path))
+        groups = (visit for visit in self.groups if len(visit.path) in depths)
+        return _Summaries({id(node): by_path[path] for path, node, _ in groups if path in by_path})
 
     @cached_property
     def settings_by_path(self) -> dict[Path, dict[str, Any]]:
@@ -122,11 +119,8 @@ class Checkpoint(FileIndex):
         for path, node in checkpoint_keys.find(self.root, "settings"):
             inner = unwrap(node)
             is_settings = isinstance(inner, Fields) and not _is_mostly_tensors(inner)
-            # Counting parameters takes time, and settings rarely hold a model or an optimizer.
-            is_plain = isinstance(node, Fields) and all(map(_is_plain, node.nodes))
-            summaries = {} if is_plain else self.summaries
-            if is_settings and id(node) not in summaries:
-                found[path] = flatten(node, summaries) if inner else {}
+            if is_settings and id(node) not in self.summaries:
+                found[path] = flatten(node, self.summaries) if inner else {}
             elif parsed := parse_config_node(node):
                 found[path] = parsed
         return found
@@ -166,11 +160,38 @@ class Checkpoint(FileIndex):
         """The coverage of a command that reads only the index."""
         skipped = Skipped("values", "no weights were read; `trainvet show` checks them")
         unopened = unopened_files(self.document)
-        return Coverage((Count("tensor", 0, len(self.tensors)),), (skipped, *unopened))
+        return Coverage((Count("tensor", 0, len(self.bare_tensors)),), (skipped, *unopened))
 
 
-def _is_plain(node: Node) -> bool:
-    return is_flat(node) or not isinstance(node, Group | Tensor)
+class _Summaries(Mapping[int, str]):
+    """Counting parameters takes time, so a line is made only when it is needed."""
+
+    def __init__(self, parts: dict[int, Weights | Optimizer]) -> None:
+        self._parts = parts
+        self._lines: dict[int, str] = {}
+
+    def __getitem__(self, key: int) -> str:
+        if key not in self._lines:
+            self._lines[key] = _summary(self._parts[key])
+        return self._lines[key]
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._parts
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self._parts)
+
+    def __len__(self) -> int:
+        return len(self._parts)
+
+
+def _summary(part: Weights | Optimizer) -> str:
+    from trainvet.checkpoints.models.parameters import Parameters  # slow to import
+
+    if isinstance(part, Weights):
+        return Parameters(part).summary
+    size = f" for {count(len(part.state), 'parameter')}" if part.groups else ""
+    return f"optimizer state{size}"
 
 
 def _is_mostly_tensors(node: Fields) -> bool:

@@ -95,7 +95,7 @@ def find_schedulers(visits: Iterable[Visit]) -> list[tuple[Path, Fields]]:
     for path, node, _ in visits:
         if len(path) > _MAX_SCHEDULER_DEPTH or not isinstance(node, Fields):
             continue
-        if not any(key in node.names for key in (*_POSITIONS, "_schedulers")):
+        if not any(map(node.names.__contains__, (*_POSITIONS, "_schedulers"))):
             continue
         is_inner = bool(found) and is_within(path, found[-1][0])
         # Under a key like `scheduler`, `last_epoch` is enough. Elsewhere it may be the run's.

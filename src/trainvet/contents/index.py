@@ -8,8 +8,9 @@ from typing import NamedTuple
 from trainvet.conventions.checkpoint_structure import find_structure
 from trainvet.core import collector
 from trainvet.core.errors import TrainvetError
+from trainvet.core.paths import is_within
 from trainvet.core.secrets import MIN_LENGTH, masked, secrets_in
-from trainvet.core.tensor import Tensor
+from trainvet.core.tensor import Absent, Tensor
 from trainvet.core.tree import Blob, Document, Group, Items, Path
 from trainvet.core.walk import Visit, set_tensors_apart, walk
 from trainvet.findings import Skipped
@@ -38,7 +39,7 @@ class FileIndex:
         self.metadata = document.metadata
         # Every tensor, for what needs no paths.
         others, self.bare_tensors = set_tensors_apart(self.root)
-        if any(not tensor.shape and _is_string(tensor) for tensor in self.bare_tensors):
+        if any(_is_string(tensor) for tensor in self.bare_tensors if not tensor.shape):
             others = list(walk(self.root))
         encoded = dict(_encoded_texts(others))
         secrets: dict[str, StoredSecret] = {}
@@ -65,6 +66,18 @@ class FileIndex:
     def tensors(self) -> list[tuple[Path, Tensor]]:
         with collector.paused():
             return tensors_among(self.visits)
+
+    @property
+    def absent(self) -> list[tuple[Path, Absent]]:
+        """Why each tensor that has no values has none."""
+        if Absent not in {type(tensor.data) for tensor in self.bare_tensors}:
+            return []
+        return [(path, t.data) for path, t in self.tensors if isinstance(t.data, Absent)]
+
+    def has_tensors_in(self, path: Path) -> bool:
+        if any(is_within(weights.path, path) for weights in self.structure.weights):
+            return True
+        return any(is_within(inner, path) for inner, _ in self.tensors)
 
 
 def _encoded_texts(visits: list[Visit]) -> Iterator[tuple[int, str]]:

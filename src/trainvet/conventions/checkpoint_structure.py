@@ -2,9 +2,11 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import islice
+from operator import attrgetter
 
 from trainvet.conventions import checkpoint_keys
 from trainvet.conventions.frameworks import keras
@@ -13,6 +15,7 @@ from trainvet.conventions.name_words import path_words, vocabulary
 from trainvet.core import limits
 from trainvet.core.paths import is_within, key_text, path_text
 from trainvet.core.tensor import Tensor
+from trainvet.core.tensor_data.strided import Strided
 from trainvet.core.tree import Document, Fields, Items, Key, Node, Path
 from trainvet.core.walk import Visit
 
@@ -50,19 +53,40 @@ class Weights:
     path: Path
     node: Fields
     tensors: dict[str, Tensor]
-    paths: dict[str, Path]
-    buffers: set[str]
+    # None for a plain state dict, where the names tell.
+    stated_paths: dict[str, Path] | None = None
+    stated_buffers: set[str] | None = None
 
     @cached_property
     def patterns(self) -> NamePatterns:
         return NamePatterns(self.tensors)
 
     @cached_property
+    def paths(self) -> dict[str, Path]:
+        return self.stated_paths or {name: (*self.path, name) for name in self.tensors}
+
+    @cached_property
+    def buffers(self) -> set[str]:
+        if self.stated_buffers is not None:
+            return self.stated_buffers
+        biases = self.where(lambda name: name.endswith(("attn.bias", "attention.bias")))
+        causal_masks = [name for name, tensor in biases.items() if len(tensor.shape) == 4]
+        return {*causal_masks, *self.where(lambda name: _BUFFER_NAME.fullmatch(name[-200:]))}
+
+    def where(self, test: Callable[[str], object]) -> dict[str, Tensor]:
+        """Return the tensors whose name passes a test that does not depend on layer numbers."""
+        return {name: self.tensors[name] for name in self.patterns.where(test)}
+
+    @cached_property
     def parameters(self) -> dict[str, Tensor]:
         """The tensors that `model.parameters()` would yield: no buffers, and tied ones once."""
-        distinct = {t.identity: name for name, t in reversed(self.tensors.items())}
-        kept = set(distinct.values()) - self.buffers
-        return {name: tensor for name, tensor in self.tensors.items() if name in kept}
+        return without(self.tensors, self.buffers.union(_repeated(self.tensors)))
+
+    def moved_to(self, path: Path) -> "Weights":
+        """Return these weights under another path that leads to the same container."""
+        own = self.stated_paths or {}
+        paths = {name: path + inner[len(self.path) :] for name, inner in own.items()}
+        return Weights(path, self.node, self.tensors, paths, self.stated_buffers)
 
     @property
     def is_ungathered(self) -> bool:
@@ -75,16 +99,35 @@ class Weights:
         Small ones, such as those of norms, may stay whole on each rank.
         """
         flat = {name: t for name, t in self.tensors.items() if len(t.shape) == 1}
-        matrices = sum(len(t.shape) > 1 for n, t in self.tensors.items() if n.endswith("weight"))
-        empty = [name for name, tensor in flat.items() if not tensor.size]
+        empty = [name for name, tensor in flat.items() if not tensor.shape[0]]
+        shaped = (n for n, t in self.tensors.items() if len(t.shape) > 1 and n.endswith("weight"))
+        matrices = sum(1 for _ in islice(shaped, len(flat) + 2))  # more would change nothing
         if empty and sum(name.endswith("weight") for name in empty) > matrices:
             return empty
         if matrices > 1 and not empty:  # FSDP's root unit may be flat among gathered layers
             return [name for name in flat if name.endswith(_ROOT_UNIT)]
-        flattened = [name for name in flat if re.search(_MATRIX_NAME, name[-200:])]
+        flattened = NamePatterns(flat).where(lambda name: re.search(_MATRIX_NAME, name[-200:]))
         if any(not flat[name].size for name in flattened):
             return list(dict.fromkeys(empty + flattened))
         return flattened if len(flattened) > matrices else []
+
+
+def without(tensors: dict[str, Tensor], names: Set[str]) -> dict[str, Tensor]:
+    """Return the other tensors. If that is all of them, it is the same dict."""
+    if tensors.keys().isdisjoint(names):
+        return tensors
+    return {name: tensor for name, tensor in tensors.items() if name not in names}
+
+
+def _repeated(tensors: dict[str, Tensor]) -> Iterator[str]:
+    """Yield the name of each tensor that is the same view of the same memory as an earlier one."""
+    owners = [t.data.storage if type(t.data) is Strided else t.identity for t in tensors.values()]
+    if len(set(owners)) == len(owners):
+        return
+    uses, first = Counter(owners), dict[Hashable, str]()
+    for (name, tensor), owner in zip(tensors.items(), owners, strict=True):
+        if uses[owner] > 1 and first.setdefault(tensor.identity, name) != name:
+            yield name
 
 
 @dataclass(eq=False)
@@ -113,7 +156,10 @@ class Structure:
 
     def optimizer_at(self, path: Path) -> Optimizer | None:
         """Return the optimizer in whose per-parameter state this path lies."""
-        return next((o for o in self.optimizers if is_within(path, (*o.path, "state"))), None)
+        for optimizer in self.optimizers if "state" in path else ():
+            if is_within(path, (*optimizer.path, "state")):
+                return optimizer
+        return None
 
     def parameter_at(self, path: Path) -> str | None:
         """Return the parameter that the optimizer state at `path` belongs to, if it is known."""
@@ -131,6 +177,8 @@ class Structure:
         # Lightning keeps whole modules among its settings, and some files one set under two keys.
         depth = min((len(weights.path) for weights in originals), default=0)
         outermost = [weights for weights in originals if len(weights.path) == depth]
+        if len(outermost) < 2:
+            return outermost
         distinct = {tuple(t.identity for t in w.tensors.values()): w for w in outermost[::-1]}
         return [weights for weights in originals if weights in distinct.values()]
 
@@ -150,8 +198,7 @@ def find_structure(
             continue
         if same_as is not None:
             if first := by_container.get(id(node)):
-                moved = {name: path + p[len(first.path) :] for name, p in first.paths.items()}
-                structure.weights.append(Weights(path, node, first.tensors, moved, first.buffers))
+                structure.weights.append(first.moved_to(path))
         elif optimizer := _as_optimizer(path, node):
             structure.optimizers.append(optimizer)
             enclosing = path
@@ -181,7 +228,7 @@ def _as_state_dict(path: Path, node: Fields, is_named: bool) -> Weights | None:
     tensors = {k: v for k, v in node.entries() if isinstance(k, str) and isinstance(v, Tensor)}
     if not tensors or 2 * len(tensors) < len(node):
         return None
-    is_module = any(tensor.is_parameter for tensor in tensors.values())
+    is_module = any(map(attrgetter("is_parameter"), tensors.values()))
     # A batch can have a `weight` too, but not a dotted one, and not only such keys.
     if not (
         is_module
@@ -192,14 +239,8 @@ def _as_state_dict(path: Path, node: Fields, is_named: bool) -> Weights | None:
         return None
     if is_module and node.kind == "object":
         buffers = {name for name, tensor in tensors.items() if not tensor.is_parameter}
-    else:
-        buffers = {name for name, tensor in tensors.items() if _is_buffer(name, tensor)}
-    return Weights(path, node, tensors, {name: (*path, name) for name in tensors}, buffers)
-
-
-def _is_buffer(name: str, tensor: Tensor) -> bool:
-    is_causal_mask = len(tensor.shape) == 4 and name.endswith(("attn.bias", "attention.bias"))
-    return is_causal_mask or _BUFFER_NAME.fullmatch(name[-200:]) is not None
+        return Weights(path, node, tensors, stated_buffers=buffers)
+    return Weights(path, node, tensors)
 
 
 def is_pickled_module(node: Node) -> bool:
@@ -216,7 +257,9 @@ def state_dict_name(path: Path) -> str | None:
 def _as_module(path: Path, node: Fields) -> Weights | None:
     if not is_pickled_module(node):
         return None
-    weights = Weights(path, node, {}, {}, set())
+    tensors: dict[str, Tensor] = {}
+    paths: dict[str, Path] = {}
+    buffers: set[str] = set()
     seen: set[int] = set()
     stack: list[tuple[Path, Node]] = [((), node)]
     while stack:
@@ -229,12 +272,12 @@ def _as_module(path: Path, node: Fields) -> Weights | None:
             for key, tensor in _entries(module, part):
                 name = state_dict_name((*inner, part, key))
                 if isinstance(tensor, Tensor) and name is not None:
-                    weights.tensors[name], weights.paths[name] = tensor, (*path, *inner, part, key)
+                    tensors[name], paths[name] = tensor, (*path, *inner, part, key)
                     if part == "_buffers":
-                        weights.buffers.add(name)
+                        buffers.add(name)
         children = _entries(module, "_modules")[::-1]
         stack += [((*inner, "_modules", key), child) for key, child in children]
-    return weights if weights.tensors else None
+    return Weights(path, node, tensors, paths, buffers) if tensors else None
 
 
 def _entries(node: Fields, key: str) -> list[tuple[Key, Node]]:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from trainvet.core import boxes
@@ -163,6 +164,11 @@ class Tensor:
 
     def __repr__(self) -> str:
         return f"Tensor({self.dtype}, shape={self.shape}, device={self.device!r})"
+
+
+def total_size(tensors: Iterable[Tensor]) -> int:
+    """Return the number of elements in all of them."""
+    return sum(map(math.prod, map(attrgetter("shape"), tensors)))
 
 
 def unreadable(

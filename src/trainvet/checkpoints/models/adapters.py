@@ -87,7 +87,7 @@ class Adapter:
         self, weights: Weights, config: dict[str, Any], metadata: Mapping[str, str]
     ) -> None:
         self.weights, self.config, self._metadata = weights, config, metadata
-        self._tensors = {n: t for n, t in weights.tensors.items() if _ANY_PART.search(n[:500])}
+        self._tensors = weights.where(lambda name: _ANY_PART.search(name[:500]))
 
     @cached_property
     def pairs(self) -> list[LoraPair]:

@@ -74,7 +74,7 @@ class SavedModel:
 
     @cached_property
     def shapes(self) -> Shapes:
-        return Shapes(self.weights.tensors)
+        return Shapes(self.weights)
 
     def file(self, name: str) -> str:
         """Return the name for messages of a file beside the weights."""

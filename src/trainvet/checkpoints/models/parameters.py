@@ -6,8 +6,8 @@ from functools import cached_property
 from trainvet.checkpoints.models.config import ModelConfig
 from trainvet.checkpoints.models.quantization import Quantization
 from trainvet.checkpoints.models.shapes import Shapes
-from trainvet.conventions.checkpoint_structure import Weights
-from trainvet.core.tensor import Tensor
+from trainvet.conventions.checkpoint_structure import Weights, without
+from trainvet.core.tensor import Tensor, total_size
 from trainvet.core.text import count
 
 # Detectors that freeze their backbone's batch norms, whose weights are then buffers.
@@ -22,21 +22,25 @@ _UNUSED = {
 _PACKED_NAME = r"(?i).*(weight|W_q|codes|_data|packed|blocks)"
 
 
+def _may_be_packed(name: str) -> bool:
+    return re.fullmatch(_PACKED_NAME, name[-200:]) is not None
+
+
 class Parameters:
     """A state dict's parameters: unpacked, without buffers and scales, and tied ones once."""
 
     def __init__(self, weights: Weights, config: ModelConfig | None = None) -> None:
         self._weights, self._config = weights, config or ModelConfig({})
-        self.quantization = Quantization(weights.tensors, self._config.quantization)
+        self.quantization = Quantization(weights, self._config.quantization)
         left_out = self.quantization.auxiliary | self._tied_copies() | self._frozen_norms()
         left_out |= self._unused()
-        self._tensors = {n: t for n, t in weights.parameters.items() if n not in left_out}
+        self._tensors = without(weights.parameters, left_out)
 
     def _tied_copies(self) -> set[str]:
         """A tied weight may have been written twice, and then only the config tells."""
         if not self._config.ties_head:
             return set()
-        shapes, parameters = Shapes(self._weights.tensors), self._weights.parameters
+        shapes, parameters = Shapes(self._weights), self._weights.parameters
         tables = [name for name in shapes.embeddings if name in parameters]
         if not tables:
             return set()
@@ -49,7 +53,9 @@ class Parameters:
     def _unused(self) -> set[str]:
         architecture = (self._config.architecture or "")[:200]
         patterns = [names for own, names in _UNUSED.items() if re.fullmatch(own, architecture)]
-        return {n for p in patterns for n in self._weights.tensors if re.fullmatch(p, n[:500])}
+        return set(
+            self._weights.where(lambda name: any(re.fullmatch(p, name[:500]) for p in patterns))
+        )
 
     def _frozen_norms(self) -> set[str]:
         if not re.fullmatch(_FROZEN_NORMS, (self._config.model_type or "")[:200]):
@@ -61,30 +67,40 @@ class Parameters:
         return {layer + leaf for layer in layers for leaf in ("weight", "bias")}
 
     @cached_property
-    def _counted(self) -> dict[str, Tensor]:
-        """Integers cannot be trained, so they are buffers, unless they are quantized weights."""
+    def _integers(self) -> dict[str, Tensor]:
+        """The tensors of integers and booleans that are not known to be quantized weights."""
+        packed = self.quantization.packed
         return {
             name: tensor
             for name, tensor in self._tensors.items()
-            if tensor.element.kind not in ("int", "bool")
-            or name in self.quantization.packed
-            or (len(tensor.shape) > 1 and re.fullmatch(_PACKED_NAME, name[-200:]))
-            or name.endswith(("weight", "bias"))
+            if tensor.element.kind in ("int", "bool") and name not in packed
         }
 
-    @property
+    @cached_property
+    def _counted(self) -> dict[str, Tensor]:
+        """Integers cannot be trained, so they are buffers, unless they are quantized weights."""
+        named = self._weights.where(_may_be_packed) if self._integers else {}
+        buffers = {
+            name
+            for name, tensor in self._integers.items()
+            if not (name.endswith(("weight", "bias")) or (len(tensor.shape) > 1 and name in named))
+        }
+        return without(self._tensors, buffers)
+
+    @cached_property
     def number(self) -> int:
         packed = self.quantization.packed
-        return sum(packed[n].weights if n in packed else t.size for n, t in self._counted.items())
+        plain = total_size(without(self._counted, packed.keys()).values())
+        return plain + sum([p.weights for name, p in packed.items() if name in self._counted])
 
-    @property
+    @cached_property
     def doubt(self) -> str | None:
         """Why the number may be wrong, if it may."""
         packed = self.quantization.packed
         if guessed := next((p for p in packed.values() if p.bits is None), None):
             return f"no config gives the bits of the {guessed.method} weights, so 4 are assumed"
-        for name, tensor in self._counted.items():
-            if tensor.element.kind == "int" and len(tensor.shape) > 1 and name not in packed:
+        for name, tensor in self._integers.items():
+            if tensor.element.kind == "int" and len(tensor.shape) > 1 and name in self._counted:
                 return f"{name} is {tensor.dtype}, and each element may hold several weights"
         if (method := self.quantization.stated_method) and not packed:
             return f"the config names {method}, whose tensors were not recognised"
@@ -94,7 +110,7 @@ class Parameters:
 
     @property
     def summary(self) -> str:
-        dtypes = ", ".join(dict.fromkeys(tensor.dtype for tensor in self._counted.values()))
+        dtypes = ", ".join({tensor.element.name: None for tensor in self._counted.values()})
         parameters = ("perhaps " if self.doubt else "") + count(self.number, "parameter")
         line = f"{parameters} in {count(len(self._weights.tensors), 'tensor')}"
         return f"{line} ({dtypes})" if dtypes else line

@@ -1,9 +1,12 @@
 """How quantizers store a layer: which tensor holds its packed weights, and which only serve it."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from itertools import chain
 from typing import Any, NamedTuple
 
+from trainvet.conventions.checkpoint_structure import Weights
 from trainvet.core.tensor import Tensor
 
 # Scales, zero points, group indices and the like.
@@ -13,6 +16,7 @@ _AUXILIARY = re.compile(
     | (weight|input|output|activation|[qkv]|kv)_(global_)?(scale(_inv|_2)?|zero_point)
     | \w+_proj_scale(_inv)? | weight_(shape|g_idx) )"""
 )
+_STATE = ".quant_state.bitsandbytes__"
 _NAMES = {"gptq": "GPTQ", "awq": "AWQ", "fp8": "FP8", "mxfp4": "MXFP4", "fbgemm_fp8": "FP8"}
 
 
@@ -26,19 +30,15 @@ class Packed(NamedTuple):
     variant: str = ""
 
 
-class _Entry(NamedTuple):
+@dataclass(slots=True)
+class _Entry:
     name: str
+    layer: str  # with its dot
+    leaf: str
     tensor: Tensor
+    dtype: str
     tensors: Mapping[str, Tensor]
     config: dict[str, Any]
-
-    @property
-    def layer(self) -> str:
-        return self.name[: self.name.rfind(".") + 1]
-
-    @property
-    def leaf(self) -> str:
-        return self.name.removeprefix(self.layer)
 
     def sibling(self, leaf: str) -> Tensor | None:
         return self.tensors.get(self.layer + leaf)
@@ -51,17 +51,17 @@ class _Entry(NamedTuple):
 
 def _bitsandbytes(entry: _Entry) -> Packed | None:
     for kind in ("nf4", "fp4"):  # its storage may have any dtype, for FSDP's sake
-        if f"{entry.name}.quant_state.bitsandbytes__{kind}" in entry.tensors:
+        if f"{entry.name}{_STATE}{kind}" in entry.tensors:
             return entry.packed("bitsandbytes", 4, variant=kind)
-    if entry.tensor.dtype == "int8" and entry.sibling("SCB"):
+    if entry.dtype == "int8" and entry.sibling("SCB"):
         return entry.packed("bitsandbytes", 8)
     return None
 
 
 def _gptq_or_awq(entry: _Entry) -> Packed | None:
-    scales, zeros = entry.sibling("scales"), entry.sibling("qzeros")
-    if entry.leaf != "qweight" or scales is None:
+    if entry.leaf != "qweight" or (scales := entry.sibling("scales")) is None:
         return None
+    zeros = entry.sibling("qzeros")
     # There is a zero point for each scale, packed as the weights are.
     bits = round(32 * zeros.size / scales.size) if zeros and scales.size else None
     # GPTQ packs along the inputs, and AWQ along the outputs.
@@ -72,7 +72,7 @@ def _gptq_or_awq(entry: _Entry) -> Packed | None:
 def _compressed_tensors(entry: _Entry) -> Packed | None:
     if entry.leaf != "weight_packed":
         return None
-    if entry.tensor.dtype == "uint8":
+    if entry.dtype == "uint8":
         return entry.packed("compressed-tensors", 4, variant="FP4")
     groups = entry.config.get("config_groups")
     schemes = (g.get("weights") for g in _dicts(groups))
@@ -85,7 +85,7 @@ def _dicts(value: Any) -> list[dict[str, Any]]:
 
 
 def _mlx(entry: _Entry) -> Packed | None:
-    if not (entry.leaf == "weight" and entry.tensor.dtype == "uint32" and entry.sibling("scales")):
+    if not (entry.leaf == "weight" and entry.dtype == "uint32" and entry.sibling("scales")):
         return None
     own = entry.config.get(entry.layer[:-1])  # a mixed model lists the layers that differ
     bits = (own if isinstance(own, dict) else entry.config).get("bits")
@@ -93,15 +93,15 @@ def _mlx(entry: _Entry) -> Packed | None:
 
 
 def _mxfp4(entry: _Entry) -> Packed | None:
+    if entry.dtype != "uint8" or not entry.name.endswith("blocks"):
+        return None
     scales = entry.name.removesuffix("blocks") + "scales"
-    if entry.name.endswith("blocks") and entry.tensor.dtype == "uint8" and scales in entry.tensors:
-        return entry.packed("MXFP4", 4, scales)
-    return None
+    return entry.packed("MXFP4", 4, scales) if scales in entry.tensors else None
 
 
 def _scaled(entry: _Entry) -> Packed | None:
     """A weight in a narrow dtype, usually beside its scale."""
-    dtype = entry.tensor.dtype
+    dtype = entry.dtype
     if dtype.startswith(("float8", "float4")):
         bits = 8 // entry.tensor.element.values_per_element
         return entry.packed(f"FP{bits}", bits, entry.layer + "scale", entry.layer + "scale_weight")
@@ -122,28 +122,38 @@ _SCHEMES: tuple[Callable[[_Entry], Packed | None], ...] = (
 )
 
 
-def _is_narrow(tensor: Tensor) -> bool:
-    return tensor.element.size == 1 or (tensor.element.kind == "int" and len(tensor.shape) > 1)
+def _has_narrow(tensors: Iterable[Tensor]) -> bool:
+    narrow = (t for t in tensors if t.element.size == 1 or t.element.kind == "int")
+    return any(t.element.size == 1 or len(t.shape) > 1 for t in narrow)
+
+
+def stated_method(config: dict[str, Any]) -> str | None:
+    stated = config.get("quant_method")
+    return _NAMES.get(stated, stated) if isinstance(stated, str) else None
 
 
 class Quantization:
     """The quantized tensors of a state dict. `config` is its quantization_config, or empty."""
 
-    def __init__(self, tensors: Mapping[str, Tensor], config: dict[str, Any]) -> None:
+    def __init__(self, weights: Weights, config: dict[str, Any]) -> None:
         self.packed: dict[str, Packed] = {}
         self.auxiliary: set[str] = set()
-        stated = config.get("quant_method")
-        self.stated_method = _NAMES.get(stated, stated) if isinstance(stated, str) else None
-        if not any(map(_is_narrow, tensors.values())):
+        self.stated_method = stated_method(config)
+        tensors = weights.tensors
+        if not _has_narrow(tensors.values()):
             return
-        auxiliary = {name for name in tensors if _AUXILIARY.fullmatch(name[-200:])}
+        auxiliary = set(weights.patterns.where(lambda name: _AUXILIARY.fullmatch(name[-200:])))
         for name, tensor in tensors.items():
             if name not in auxiliary and len(tensor.shape) > 1:
-                entry = _Entry(name, tensor, tensors, config)
-                if found := next(filter(None, (scheme(entry) for scheme in _SCHEMES)), None):
-                    self.packed[name] = found
+                cut = name.rfind(".") + 1
+                entry = _Entry(name, name[:cut], name[cut:], tensor, tensor.dtype, tensors, config)
+                for scheme in _SCHEMES:
+                    if found := scheme(entry):
+                        self.packed[name] = found
+                        break
         if self.packed:
-            self.auxiliary = auxiliary.union(*(p.auxiliary for p in self.packed.values()))
+            served = chain.from_iterable(packed.auxiliary for packed in self.packed.values())
+            self.auxiliary = auxiliary.union(filter(tensors.__contains__, served))
 
     def to_dict(self) -> dict[str, Any] | None:
         found = list(self.packed.values())

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from trainvet.checkpoints.models.folder import SavedModel
-from trainvet.checkpoints.models.quantization import Quantization
+from trainvet.checkpoints.models.quantization import stated_method
 from trainvet.findings import Finding, FindingType, Severity, check
 
 CONFIG_MISMATCH = FindingType(
@@ -78,20 +78,17 @@ def _has_head(model: SavedModel) -> bool:
     """A head of any name, packed or not, has a tensor with an axis as long as the vocabulary."""
     embeddings = model.shapes.embeddings
     rows = {tensor.shape[0] for tensor in embeddings.values()}
-    outside = (
-        tensor
-        for name, tensor in model.weights.tensors.items()
-        if name not in embeddings and not re.search(r"\.[0-9]+\.", name)
-    )
+    outside = model.weights.where(lambda name: not re.search(r"\.[0-9]+\.", name))
+    others = (tensor for name, tensor in outside.items() if name not in embeddings)
     has_named = any(len(tensor.shape) > 1 for tensor in model.shapes.heads.values())
-    return has_named or any(len(t.shape) > 1 and rows.intersection(t.shape) for t in outside)
+    return has_named or any(len(t.shape) > 1 and rows.intersection(t.shape) for t in others)
 
 
 def _names(model: SavedModel) -> Iterator[Finding]:
-    config, names = model.config, model.weights.tensors
+    config, names = model.config, model.weights.patterns
     architecture = config.architecture or config.model_type
     for prefix, wrapper in _WRAPPER_PREFIXES.items():
-        if all(name.startswith(prefix) for name in names):
+        if all(name.startswith(prefix) for name in names.distinct):
             how = "merge_and_unload()" if wrapper == "PEFT" else "the model inside the wrapper"
             yield CONFIG_MISMATCH(
                 f"every weight's name starts with {prefix!r}, from {wrapper}, which "
@@ -102,7 +99,7 @@ def _names(model: SavedModel) -> Iterator[Finding]:
             )
             return
     has_own_adapter = any("lora" in key or key == "auto_map" for key in config.values)
-    adapted = next((name for name in names if ".base_layer." in name), None)
+    adapted = next(iter(names.where(lambda name: ".base_layer." in name)), None)
     if adapted and not has_own_adapter:
         yield CONFIG_MISMATCH(
             f"the weights have an adapter that was not merged, and {architecture} has no {adapted}",
@@ -114,11 +111,11 @@ def _names(model: SavedModel) -> Iterator[Finding]:
 
 def _quantization(model: SavedModel) -> Iterator[Finding]:
     """Merging a QLoRA easily leaves the config of the quantized model with plain weights."""
-    tensors = model.weights.tensors
-    if any(t.element.kind != "float" or t.element.size == 1 for t in tensors.values()):
+    method = stated_method(model.config.quantization)
+    if method not in ("bitsandbytes", "GPTQ", "AWQ"):  # others may quantize while they load
         return
-    method = Quantization(tensors, model.config.quantization).stated_method
-    if method in ("bitsandbytes", "GPTQ", "AWQ"):  # others may quantize while they load
+    elements = (tensor.element for tensor in model.weights.tensors.values())
+    if all(element.kind == "float" and element.size > 1 for element in elements):
         yield CONFIG_MISMATCH(
             f"{model.file('config.json')} has a quantization_config for {method}, but no weight "
             "is quantized",

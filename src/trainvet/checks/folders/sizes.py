@@ -112,9 +112,10 @@ def _layers(model: SavedModel, section: Section, stacks: list[Stack]) -> Compari
 
 def _width(model: SavedModel, section: Section, stacks: list[Stack]) -> Comparisons:
     """Norms tell the width, since quantization leaves them as they are."""
-    widths = [width for stack in stacks for width in stack.norm_widths]
+    widths = model.shapes.norm_widths(stacks)
     for stated in section.stated(*WIDTH_KEYS) if widths else ():
-        found = f"the norms in {stacks[0].name} are {max(stacks[0].norm_widths or widths):,} wide"
+        width = max(model.shapes.norm_widths(stacks[:1]) or widths)
+        found = f"the norms in {stacks[0].name} are {width:,} wide"
         tables = model.shapes.embeddings.values() if section.tower == "text" else ()
         sizes = {stated.value, section.number("embed_dim")}
         fits = sizes.intersection([*widths, *(table.shape[1] for table in tables)])
@@ -122,13 +123,13 @@ def _width(model: SavedModel, section: Section, stacks: list[Stack]) -> Comparis
         break
 
 
-def _matrices(stacks: list[Stack], *endings: str) -> dict[str, Tensor]:
-    named = (entry for stack in stacks for entry in stack.tensors.items())
-    return {name: t for name, t in named if name.endswith(endings) and _is_unpacked(t)}
+def _matrices(model: SavedModel, stacks: list[Stack], *endings: str) -> dict[str, Tensor]:
+    named = model.shapes.in_stacks(stacks, lambda name: name.endswith(endings))
+    return {name: tensor for name, tensor in named.items() if _is_unpacked(tensor)}
 
 
 def _feed_forward(model: SavedModel, section: Section, stacks: list[Stack]) -> Comparisons:
-    matrices = _matrices(stacks, ".mlp.up_proj.weight", ".intermediate.dense.weight")
+    matrices = _matrices(model, stacks, ".mlp.up_proj.weight", ".intermediate.dense.weight")
     # With experts, the layers may have any of several stated sizes.
     sizes = [size for key, size in section.values.items() if re.search("intermediate|ffn", key)]
     fits = any(tensor.shape[0] in sizes for tensor in matrices.values())
@@ -138,7 +139,8 @@ def _feed_forward(model: SavedModel, section: Section, stacks: list[Stack]) -> C
 
 def _attention_heads(model: SavedModel, section: Section, stacks: list[Stack]) -> Comparisons:
     """The weights show only how many query heads share each key head."""
-    name, keys = next(iter(_matrices(stacks, ".self_attn.k_proj.weight").items()), ("", None))
+    matrices = _matrices(model, stacks, ".self_attn.k_proj.weight")
+    name, keys = next(iter(matrices.items()), ("", None))
     queries = model.weights.tensors.get(name.replace("k_proj", "q_proj"))
     heads = section.number("num_attention_heads")
     if keys and queries and heads and _is_unpacked(queries):
@@ -151,7 +153,7 @@ def _attention_heads(model: SavedModel, section: Section, stacks: list[Stack]) -
 
 def _positions(model: SavedModel, section: Section) -> Comparisons:
     stated = next(section.stated("max_position_embeddings", "n_positions"), None)
-    names = [name for name in model.weights.tensors if name.endswith(_POSITIONS)]
+    names = model.weights.patterns.where(lambda name: name.endswith(_POSITIONS))
     if stated and len(names) == 1:
         yield from _compare_axis(model, stated, names[0])
 

@@ -28,7 +28,7 @@ def _empty_models(checkpoint: Checkpoint) -> Iterator[dict[str, Any]]:
     """The config of a model that was saved empty still says what it should have been."""
     document = checkpoint.document
     for path in () if document.unreadable else document.model_paths or ():
-        described = _describe(SavedModel(checkpoint, Weights(path, Fields("dict"), {}, {}, set())))
+        described = _describe(SavedModel(checkpoint, Weights(path, Fields("dict"), {})))
         if described["adapter"] or described["architecture"]:
             yield described
 

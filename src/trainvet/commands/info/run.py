@@ -33,7 +33,7 @@ from trainvet.core.errors import (
     error_for,
     errors_in,
 )
-from trainvet.core.tensor import Absent, Tensor
+from trainvet.core.tensor import Tensor
 from trainvet.core.text import MAX_LISTED_FILES, count, listing, rounded
 from trainvet.core.tree import Fields
 from trainvet.findings import (
@@ -279,8 +279,8 @@ def _error_code(source: Input) -> str:
         index = FileIndex(source.open())
     except TrainvetError as error:
         return "damaged" if isinstance(error, DamagedFileError) else error.code
-    parts = [*index.document.unreadable, *(tensor.data for _, tensor in index.tensors)]
-    return next((p.cause.code for p in parts if isinstance(p, Absent) and p.cause), "damaged")
+    parts = [*index.document.unreadable, *(why for _, why in index.absent)]
+    return next((p.cause.code for p in parts if p.cause), "damaged")
 
 
 def _outcomes(checkpoint: Checkpoint, models: Models) -> Outcomes:
@@ -310,6 +310,6 @@ def _kind(checkpoint: Checkpoint) -> str:
         return "training checkpoint"
     if isinstance(root, Tensor):
         return "single tensor"
-    if checkpoint.tensors:
-        return f"batch or other data ({count(len(checkpoint.tensors), 'tensor')}, no model weights)"
+    if tensors := checkpoint.bare_tensors:
+        return f"batch or other data ({count(len(tensors), 'tensor')}, no model weights)"
     return "plain values, with no tensors"

@@ -1,7 +1,8 @@
 """The entries of a checkpoint that no other heading of `info` shows."""
 
-from collections.abc import Container, Iterator
-from itertools import islice
+from collections import ChainMap
+from collections.abc import Container, Iterator, Mapping
+from itertools import compress, islice
 from typing import Any
 
 from trainvet.checkpoints.checkpoint import Checkpoint
@@ -18,8 +19,10 @@ def sections_of(checkpoint: Checkpoint) -> dict[str, Any]:
     root = unwrap(checkpoint.root)
     if not isinstance(root, Group):
         return {"value": flatten(root, {})[""]}
+    if checkpoint.is_weights_only:
+        return {}
     shown = set(map(repr, _shown_elsewhere(checkpoint)))
-    if "()" in shown or (checkpoint.is_weights_only and root.kind == "object"):
+    if "()" in shown:
         return {}
     summaries = _summaries(checkpoint, shown)
     sections: dict[str, Any] = {}
@@ -49,16 +52,18 @@ def _shown_elsewhere(checkpoint: Checkpoint) -> Iterator[Path | None]:
         yield from [optimizer.path] if optimizer.path else [("state",), ("param_groups",)]
 
 
-def _summaries(checkpoint: Checkpoint, shown: set[str]) -> dict[int, str | None]:
+def _summaries(checkpoint: Checkpoint, shown: set[str]) -> Mapping[int, str | None]:
     """Return the `summaries` for `flatten`: None hides a part that has its own heading."""
-    summaries = dict(checkpoint.summaries)
+    own: dict[int, str | None] = {}
     for _, node in checkpoint_keys.find(checkpoint.root, "internal"):
         if isinstance(node, Group):
-            summaries[id(node)] = describe_container(node)
-    groups = [visit for visit in checkpoint.visits if isinstance(visit.node, Group)]
+            own[id(node)] = describe_container(node)
     # A part that also has a second path is shown there.
-    unshown = {id(node) for path, node, _ in groups if repr(path) not in shown}
-    return summaries | {id(node): None for _, node, _ in groups if id(node) not in unshown}
+    is_hidden: dict[int, bool] = {}
+    for path, node, _ in checkpoint.groups:
+        is_hidden[id(node)] = is_hidden.get(id(node), True) and repr(path) in shown
+    own |= dict.fromkeys(compress(is_hidden, is_hidden.values()))
+    return ChainMap(own, checkpoint.summaries)  # type: ignore[arg-type]  # it is only read
 
 
 def _extra_entries(checkpoint: Checkpoint) -> Iterator[tuple[Path, Node]]:

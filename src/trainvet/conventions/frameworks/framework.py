@@ -87,14 +87,13 @@ def find_paths(root: Node, paths: str) -> Iterator[tuple[Path, Node]]:
 
 
 def _follow(path: Path, node: Node, wanted: list[list[str]]) -> Iterator[tuple[Path, Node]]:
-    children: dict[str, tuple[Key, Node]] = {}
-    if isinstance(node, Fields):
-        steps = {step for step, *_ in wanted}
-        found = (entry for entry in node.entries() if str(entry[0]).lower() in steps)
-        children = {str(key).lower(): (key, child) for key, child in found}
-    elif isinstance(node, Items) and len(node):
-        children["-1"] = (len(node) - 1, node.nodes[-1])
     for step, *rest in wanted:
-        if step in children:
-            key, child = children[step]
+        if entry := _child(node, step):
+            key, child = entry
             yield from _follow((*path, key), child, [rest]) if rest else [((*path, key), child)]
+
+
+def _child(node: Node, step: str) -> tuple[Key, Node] | None:
+    if isinstance(node, Items) and len(node) and step == "-1":
+        return len(node) - 1, node.nodes[-1]
+    return node.section(step) if isinstance(node, Fields) else None
