@@ -18,3 +18,15 @@ def paused() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
+
+
+@contextmanager
+def slowed() -> Iterator[None]:
+    """Make few passes in this block. It may run the user's code, whose cycles are still freed."""
+    thresholds = gc.get_threshold()
+    if thresholds[0]:  # 0 switches the collector off
+        gc.set_threshold(max(thresholds[0], 200_000), 50, 50)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
