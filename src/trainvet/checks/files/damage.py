@@ -67,7 +67,7 @@ def damaged_contents(contents: Contents) -> Iterator[Finding]:
 
 @check
 def damaged_index(checkpoint: Checkpoint) -> Iterator[Finding]:
-    return damage_in_brief(checkpoint.document, ((path, t.data) for path, t in checkpoint.tensors))
+    return damage_in_brief(checkpoint.document, checkpoint.absent)
 
 
 def _finding_for(absent: Absent, path: Path | None = None) -> Finding:

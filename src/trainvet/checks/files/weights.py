@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from trainvet.contents.index import FileIndex
 from trainvet.conventions import checkpoint_keys
 from trainvet.conventions.name_words import path_words
-from trainvet.core.paths import is_within, path_text
+from trainvet.core.paths import path_text
 from trainvet.core.text import count, listing, rounded
 from trainvet.core.tree import Document, Duplicate, Fields
 from trainvet.core.urls import file_name
@@ -80,7 +80,7 @@ def no_weights(index: FileIndex) -> Iterator[Finding]:
     elif document.model_paths == []:
         yield NO_WEIGHTS("the folder holds no weights")
     for path in document.model_paths or ():
-        if not any(is_within(tensor, path) for tensor, _ in index.tensors):
+        if not index.has_tensors_in(path):
             yield NO_WEIGHTS(f"{path_text(path) or 'the weights file'} holds no tensor")
     if document.model_paths is not None or index.structure.weights:
         return

@@ -12,6 +12,7 @@ from trainvet.contents.index import unopened_files
 from trainvet.conventions.file_names import read_name
 from trainvet.core import errors
 from trainvet.core.errors import TrainvetError, UsageError
+from trainvet.core.tensor import Tensor
 from trainvet.core.urls import is_url
 from trainvet.findings import Finding, Skipped
 from trainvet.parallel.files import map_files
@@ -44,7 +45,6 @@ def _read_index(source: Input) -> tuple[CheckpointRow, RowOutcomes]:
 
 def row_of(name: str, checkpoint: Checkpoint, findings: list[Finding]) -> CheckpointRow:
     weights = [t for model in checkpoint.structure.models for t in model.tensors.values()]
-    checksums = tuple(storage.crc for tensor in weights for storage in tensor.storages)
     return CheckpointRow(
         name,
         checkpoint.epoch.value,
@@ -58,12 +58,22 @@ def row_of(name: str, checkpoint: Checkpoint, findings: list[Finding]) -> Checkp
         lacks_weights=any(finding.code == NO_WEIGHTS.code for finding in findings),
         is_folder=checkpoint.is_folder,
         has_optimizer=bool(checkpoint.structure.optimizers),
-        has_tensors=bool(checkpoint.tensors),
-        layers=hash(tuple(tensor.shape for tensor in weights)),
-        checksum=hash(checksums) if checksums and None not in checksums else None,
+        has_tensors=bool(checkpoint.bare_tensors),
+        layers=hash(tuple([tensor.shape for tensor in weights])),
+        checksum=_checksum(weights),
         settings=checkpoint.settings,
         monitors=checkpoint.metrics.monitors,
     )
+
+
+def _checksum(weights: list[Tensor]) -> int | None:
+    checksums = []
+    for tensor in weights:
+        for storage in tensor.storages:
+            if storage.crc is None:
+                return None
+            checksums.append(storage.crc)
+    return hash(tuple(checksums)) if checksums else None
 
 
 def _unreadable_row(name: str, error: TrainvetError) -> tuple[CheckpointRow, RowOutcomes]:
