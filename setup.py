@@ -7,7 +7,11 @@ from setuptools import Extension, setup
 KERNEL = Extension(
     "trainvet.stats._kernel",
     sources=["src/trainvet/stats/_kernel.c"],
-    depends=["src/trainvet/stats/_loops.h", "src/trainvet/stats/_distance.h"],
+    depends=[
+        "src/trainvet/stats/_loops.h",
+        "src/trainvet/stats/_rows.h",
+        "src/trainvet/stats/_distance.h",
+    ],
     define_macros=[("Py_LIMITED_API", "0x030B0000")],
     py_limited_api=True,
     # No -ffast-math (it assumes NaN away) and no -march=native (wheels run on other machines).

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 import trainvet
 from trainvet.core.dtypes import DTYPES
 from trainvet.sources.pickles import fast_paths
-from trainvet.stats import measure, read_tasks
+from trainvet.stats import batches, measure, read_tasks
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 NUMERIC = [
@@ -131,6 +131,7 @@ def views(draw):
 def test_any_view(tensor, writer, in_pieces, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         if in_pieces:  # as a huge tensor is read
+            patch.setattr("trainvet.stats.joined_reads.MAX_SIZE", 0)
             patch.setattr(read_tasks, "BYTES_PER_TASK", 48)
             patch.setattr(read_tasks, "ELEMENTS_PER_ARRAY", 5)
             patch.setattr(read_tasks, "_ELEMENTS_PER_DEVICE_COPY", 5)
@@ -232,14 +233,14 @@ def test_the_saved_device_is_shown_without_having_it(device, save, monkeypatch):
 def test_a_shared_tensor_has_two_entries_and_is_read_once(save, monkeypatch):
     tied = torch.randn(40)
     path = save({"a": tied, "b": tied.detach(), "as_int": tied.view(40)[5:]})
-    planned = []
+    read = []
     monkeypatch.setattr(
-        measure, "tasks_for", lambda plan: planned.append(plan) or read_tasks.tasks_for(plan)
+        measure, "run_batch", lambda batch: read.extend(batch.layouts) or batches.run_batch(batch)
     )
     result = trainvet.show(path)
     assert [t.to_dict().get("same_as") for t in result.tensors] == [None, ["a"], None]
     assert result.tensors[0].stats == result.tensors[1].stats
-    assert len(planned) == 2
+    assert len(read) == 2
 
 
 def test_four_bytes_expanded_to_a_trillion(save):

@@ -7,13 +7,13 @@ from functools import cached_property
 from trainvet.contents.index import FileIndex, skipped_by_reader, tensors_among
 from trainvet.contents.outline import TensorEntry, outline
 from trainvet.core.paths import Globs, no_match
-from trainvet.core.tensor import Absent, Tensor
+from trainvet.core.tensor import Tensor
 from trainvet.core.text import count, listing
 from trainvet.core.tree import Document, Path
 from trainvet.core.walk import Visit, walk
 from trainvet.findings import CheckGroup, Count, Finding, Skipped
 from trainvet.parallel.tasks import Progress
-from trainvet.stats.measure import Measurement, Measurements, measure
+from trainvet.stats.measure import measure, unmeasured
 from trainvet.stats.summary import Summary
 
 _DAMAGED = "their data is damaged or missing"
@@ -44,8 +44,7 @@ class Contents(FileIndex):
             records = [storage for _, storage in document.records]
             self.measured = measure(tensors, records, progress, sketches=self.is_sketched)
         else:
-            absences = (t.data if isinstance(t.data, Absent) else None for t in tensors)
-            self.measured = Measurements([Measurement(absent=absent) for absent in absences])
+            self.measured = unmeasured(tensors)
         self.entries = list(self._entries())
         self.outline = outline(self.selected, self.entries)
 

@@ -12,6 +12,7 @@
  */
 #include <Python.h>
 #include <math.h>
+#include <stddef.h>
 #include <stdint.h>
 #include <string.h>
 
@@ -34,7 +35,6 @@ typedef struct {
     Moments finite;
     int64_t nan, inf, negative_inf, zeros;
     int64_t level; /* the sample keeps one in 2^level finite values */
-    int64_t next;  /* the finite value that it takes next */
     int64_t sampled;
     double sample[SAMPLE];
 } State;
@@ -93,16 +93,9 @@ static void add_block(State *state, int n, double min, double max, double origin
 
 /* Each slot of 2^level values gives one, at a scrambled offset: a fixed offset would see only
  * one channel of an interleaved image. */
-static void keep_sample(State *state, double value) {
-    state->sample[state->sampled++] = value;
-    if (state->sampled == SAMPLE) {
-        for (int i = 0; i < SAMPLE / 2; i++)
-            state->sample[i] = state->sample[2 * i + ((uint32_t)i * 2654435761u >> 31)];
-        state->sampled = SAMPLE / 2;
-        state->level++;
-    }
-    uint64_t scrambled = (uint64_t)state->sampled * 0x9E3779B97F4A7C15u;
-    state->next = (state->sampled << state->level) + (int64_t)(scrambled >> 1 >> (63 - state->level));
+static inline int64_t sampled_position(int64_t slot, int64_t level) {
+    uint64_t scrambled = (uint64_t)slot * 0x9E3779B97F4A7C15u;
+    return (slot << level) + (int64_t)(scrambled >> 1 >> (63 - level));
 }
 
 /* For finite values. Goes through an integer rather than a subnormal float, which a process
@@ -124,6 +117,8 @@ typedef struct {
 } PairLoops;
 
 typedef void (*Scan)(State *state, const void *block, int n);
+typedef void (*CountBins)(const char *values, int64_t n, double min, double max, int bins,
+                          uint32_t *counts);
 enum { F64, F32, F16, BF16, I8, I16, I32, I64, U8, U16, U32, U64, TRUTH, KINDS };
 static const char *const KIND_NAMES[KINDS] = {
     "float64", "float32", "float16", "bfloat16", "int8",   "int16", "int32",
@@ -155,12 +150,13 @@ static const int KIND_SIZES[KINDS] = {8, 4, 2, 2, 1, 2, 4, 8, 1, 2, 4, 8, 1};
 static struct {
     const char *name;
     const Scan *scans;
+    CountBins count_bins;
     const PairLoops *pairs;
 } instruction_sets[] = {
-    {"baseline", scans_baseline, &pair_loops_baseline},
+    {"baseline", scans_baseline, count_bins_baseline, &pair_loops_baseline},
 #ifdef HAS_X86_LOOPS
-    {"avx2", scans_avx2, &pair_loops_avx2},
-    {"avx512", scans_avx512, &pair_loops_avx512},
+    {"avx2", scans_avx2, count_bins_avx2, &pair_loops_avx2},
+    {"avx512", scans_avx512, count_bins_avx512, &pair_loops_avx512},
 #endif
 };
 static int instruction_set_count = 1;
@@ -178,6 +174,11 @@ static void find_instruction_sets(void) {
 #endif
 }
 
+typedef struct {
+    int kind, has_table;
+    uint32_t table[256]; /* the bits of the float32 that each byte stands for */
+} Dtype;
+
 static void scan_buffer(State *state, const char *data, Py_ssize_t count, int kind,
                         const Scan *scans) {
     uint64_t aligned[BLOCK];
@@ -191,14 +192,21 @@ static void scan_buffer(State *state, const char *data, Py_ssize_t count, int ki
 }
 
 static void scan_coded_bytes(State *state, const uint8_t *data, Py_ssize_t count,
-                             const char *table_bytes, const Scan *scans) {
-    uint32_t table[256], decoded[BLOCK];
-    memcpy(table, table_bytes, sizeof table);
+                             const uint32_t *table, const Scan *scans) {
+    uint32_t decoded[BLOCK];
     for (Py_ssize_t done = 0; done < count; done += BLOCK) {
         int n = count - done < BLOCK ? (int)(count - done) : BLOCK;
         for (int i = 0; i < n; i++) decoded[i] = table[data[done + i]];
         scans[F32](state, decoded, n);
     }
+}
+
+static void scan_values(State *state, const char *data, Py_ssize_t count, const Dtype *dtype,
+                        const Scan *scans) {
+    if (dtype->has_table)
+        scan_coded_bytes(state, (const uint8_t *)data, count, dtype->table, scans);
+    else
+        scan_buffer(state, data, count, dtype->kind, scans);
 }
 
 /* Returns whether any pair is further apart than the tolerance. */
@@ -235,32 +243,39 @@ static int instruction_set_named(const char *name) {
     return set;
 }
 
+/* Returns 0, with an error set, if there is no loop for it. */
+static int set_dtype(Dtype *dtype, const char *name, PyObject *table) {
+    Py_ssize_t table_size = PyBytes_Size(table);
+    dtype->has_table = table_size == sizeof dtype->table;
+    dtype->kind = dtype->has_table ? U8 : kind_named(name);
+    if (dtype->has_table) memcpy(dtype->table, PyBytes_AsString(table), sizeof dtype->table);
+    if (dtype->has_table || (dtype->kind < KINDS && !table_size)) return 1;
+    PyErr_Format(PyExc_ValueError, "no loop for %s with this table", name);
+    return 0;
+}
+
+#include "_rows.h"
+
 typedef struct {
     PyObject_HEAD
     const Scan *scans;
-    int kind;
-    int has_table, busy;
-    char table[256 * sizeof(float)];
+    int busy;
+    Dtype dtype;
     State state;
 } Accumulator;
 
 static int accumulator_init(PyObject *object, PyObject *args, PyObject *keywords) {
     Accumulator *self = (Accumulator *)object;
-    const char *kind, *wanted = NULL;
-    PyObject *table_bytes;
+    const char *name, *wanted = NULL;
+    PyObject *table;
     (void)keywords;
-    if (!PyArg_ParseTuple(args, "sS|z", &kind, &table_bytes, &wanted)) return -1;
-    const char *table = PyBytes_AsString(table_bytes);
-    Py_ssize_t table_size = PyBytes_Size(table_bytes);
-    int set = instruction_set_named(wanted), index = kind_named(kind);
-    int coded = table_size == sizeof self->table;
-    if (self->scans || set < 0 || (!coded && (index == KINDS || table_size))) {
-        PyErr_Format(PyExc_ValueError, "no loop for %s with this table and instruction set", kind);
+    if (!PyArg_ParseTuple(args, "sS|z", &name, &table, &wanted)) return -1;
+    int set = instruction_set_named(wanted);
+    if (self->scans || set < 0) {
+        PyErr_SetString(PyExc_ValueError, "it is set up already, or has no loop for this set");
         return -1;
     }
-    memcpy(self->table, table, (size_t)table_size);
-    self->has_table = coded;
-    self->kind = coded ? U8 : index;
+    if (!set_dtype(&self->dtype, name, table)) return -1;
     self->scans = instruction_sets[set].scans;
     return 0;
 }
@@ -275,18 +290,15 @@ static PyObject *accumulator_update(PyObject *object, PyObject *buffer) {
     Accumulator *self = (Accumulator *)object;
     Py_buffer view;
     if (!is_ready(self) || PyObject_GetBuffer(buffer, &view, PyBUF_SIMPLE) < 0) return NULL;
-    if (view.len % KIND_SIZES[self->kind]) {
+    if (view.len % KIND_SIZES[self->dtype.kind]) {
         PyBuffer_Release(&view);
         PyErr_SetString(PyExc_ValueError, "the buffer does not hold a whole number of elements");
         return NULL;
     }
     self->busy = 1;
     Py_BEGIN_ALLOW_THREADS
-    if (self->has_table)
-        scan_coded_bytes(&self->state, view.buf, view.len, self->table, self->scans);
-    else
-        scan_buffer(&self->state, view.buf, view.len / KIND_SIZES[self->kind], self->kind,
-                    self->scans);
+    scan_values(&self->state, view.buf, view.len / KIND_SIZES[self->dtype.kind], &self->dtype,
+                self->scans);
     Py_END_ALLOW_THREADS
     self->busy = 0;
     PyBuffer_Release(&view);
@@ -310,7 +322,7 @@ static PyObject *histogram(PyObject *module, PyObject *args) {
     PyObject *sample_bytes;
     double min, max;
     int bins;
-    long counts[MAX_BINS] = {0};
+    uint32_t counts[MAX_BINS] = {0};
     (void)module;
     if (!PyArg_ParseTuple(args, "Sddi", &sample_bytes, &min, &max, &bins)) return NULL;
     const char *sample = PyBytes_AsString(sample_bytes);
@@ -319,16 +331,10 @@ static PyObject *histogram(PyObject *module, PyObject *args) {
         PyErr_SetString(PyExc_ValueError, "a histogram needs 1 to 256 bins and min < max");
         return NULL;
     }
-    double unit = power_of_two(-exponent_of(min, max)), width = max * unit - min * unit;
-    for (Py_ssize_t i = 0; i < size / (Py_ssize_t)sizeof(double); i++) {
-        double value;
-        memcpy(&value, sample + i * sizeof value, sizeof value);
-        double place = (value * unit - min * unit) / width * bins;
-        counts[place >= bins ? bins - 1 : place > 0 ? (int)place : 0]++;
-    }
+    instruction_sets[instruction_set_count - 1].count_bins(sample, size / 8, min, max, bins, counts);
     PyObject *result = PyTuple_New(bins);
     for (int i = 0; result && i < bins; i++) {
-        PyObject *count = PyLong_FromLong(counts[i]);
+        PyObject *count = PyLong_FromUnsignedLong(counts[i]);
         if (!count || PyTuple_SetItem(result, i, count) < 0) Py_CLEAR(result);
     }
     return result;
@@ -387,6 +393,9 @@ static PyMethodDef functions[] = {
     {"distance", distance, METH_VARARGS, "How far apart two buffers of floats are."},
     {"histogram", histogram, METH_VARARGS, "Count packed float64 values into equal bins."},
     {"instruction_sets", supported, METH_NOARGS, "The sets that this CPU supports, best last."},
+    {"merge_rows", merge_rows, METH_VARARGS, "The fields of a Summary of some rows."},
+    {"spread_rows", spread_rows, METH_VARARGS, "The histograms of some rows, in common bins."},
+    {"summarize_spans", summarize_spans, METH_VARARGS, "A row for each span of a block."},
     {NULL, NULL, 0, NULL}};
 static PyModuleDef definition = {
     .m_base = PyModuleDef_HEAD_INIT, .m_name = "_kernel", .m_size = -1, .m_methods = functions};

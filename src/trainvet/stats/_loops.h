@@ -95,18 +95,67 @@ DEFINE_VECTOR_SUMS(f16, uint16_t, VALUE_f16)
 DEFINE_VECTOR_SUMS(bf16, uint16_t, VALUE_bf16)
 #endif
 
+TARGET static void NAME(halve_sample)(State *state) {
+    double half[SAMPLE / 2];
+    for (int i = 0; i < SAMPLE / 2; i++) {
+        double first = state->sample[2 * i], second = state->sample[2 * i + 1];
+        half[i] = (uint32_t)i * 2654435761u >> 31 ? second : first;
+    }
+    memcpy(state->sample, half, sizeof half);
+    state->sampled = SAMPLE / 2;
+    state->level++;
+}
+
+/* Takes from a block of finite values those that belong in the sample. */
+#define DEFINE_SAMPLE(dtype, T, VALUE)                                                           \
+    TARGET static void NAME(sample_##dtype)(State *state, const T *x, int n) {                   \
+        int64_t before = state->finite.count, end = before + n;                                  \
+        while (sampled_position(state->sampled, state->level) < end) {                           \
+            int64_t level = state->level, first = state->sampled, stop = end >> level;           \
+            stop += sampled_position(stop, level) < end;                                         \
+            stop = stop < SAMPLE ? stop : SAMPLE;                                                \
+            double *restrict sample = state->sample;                                             \
+            if (level == 0)                                                                      \
+                for (int64_t i = first; i < stop; i++) sample[i] = VALUE(x[i - before]);         \
+            else                                                                                 \
+                for (int64_t i = first; i < stop; i++)                                           \
+                    sample[i] = VALUE(x[sampled_position(i, level) - before]);                   \
+            state->sampled = stop;                                                               \
+            if (stop == SAMPLE) NAME(halve_sample)(state);                                       \
+        }                                                                                        \
+    }
+
+/* Adds to `counts` the packed float64 values in each of the equal bins from min to max. */
+TARGET static void NAME(count_bins)(const char *values, int64_t n, double min, double max, int bins,
+                                    uint32_t *counts) {
+    double unit = power_of_two(-exponent_of(min, max)), width = max * unit - min * unit;
+    for (int64_t done = 0; done < n; done += SAMPLE) {
+        int32_t places[SAMPLE];
+        int size = n - done < SAMPLE ? (int)(n - done) : SAMPLE;
+        for (int i = 0; i < size; i++) {
+            double value;
+            memcpy(&value, values + (done + i) * sizeof value, sizeof value);
+            double place = (value * unit - min * unit) / width * bins;
+            place = place > 0 ? place : 0;
+            places[i] = (int32_t)(place < bins - 1 ? place : bins - 1);
+        }
+        for (int bin = 0; bin < bins; bin++) {
+            uint32_t count = 0;
+            for (int i = 0; i < size; i++) count += places[i] == bin;
+            counts[bin] += count;
+        }
+    }
+}
+
 /* Adds a block of n > 0 finite values, whose range is known. */
 #define DEFINE_ADD(dtype, T, VALUE, HAS_ORIGIN, IS_SCALED)                                       \
+    DEFINE_SAMPLE(dtype, T, VALUE)                                                               \
     TARGET static void NAME(add_##dtype)(State *state, const T *x, int n, double min,            \
                                          double max) {                                           \
         double sums[2] = {0, 0}, origin = HAS_ORIGIN || min == max ? min : 0;                    \
         double unit = power_of_two(-exponent_of(min, max)), rest = IS_SCALED ? 1 : unit;         \
         if (min < max) NAME(sums_##dtype)(x, n, origin, unit, sums);                             \
-        int64_t before = state->finite.count;                                                    \
-        while (state->next < before + n) {                                                       \
-            int64_t at = state->next - before;                                                   \
-            keep_sample(state, VALUE(x[at < 0 ? 0 : at]));                                       \
-        }                                                                                        \
+        NAME(sample_##dtype)(state, x, n);                                                       \
         add_block(state, n, min, max, origin, sums[0] * rest, sums[1] * rest * rest);            \
     }
 

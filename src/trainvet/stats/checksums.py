@@ -1,12 +1,13 @@
 """Verifying CRC-32s from the bytes that the statistics read anyway."""
 
-from collections.abc import Collection, Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 
 from zlib_ng import zlib_ng
 
 from trainvet.core.storage import Storage
 from trainvet.core.tensor import Absent
-from trainvet.stats.read_tasks import ByteRange, ReadPlan, Results
+from trainvet.stats.read_tasks import ByteRange
 
 BAD_CHECKSUM = Absent("its storage fails its checksum", "checksum")
 # For each storage with a checksum: None if it matches, or else why it does not or was not read.
@@ -14,45 +15,62 @@ ChecksumProblems = dict[Storage, Absent | None]
 
 
 class Checksums:
-    """Covers each storage with the byte ranges of its tensors, and with `gaps` for the rest."""
+    """Covers each storage with the byte ranges of its tensors, and with gaps for the rest."""
 
-    def __init__(self, storages: Iterable[Storage], plans: Collection[ReadPlan]) -> None:
-        covered = {storage: 0 for storage in storages if storage.crc is not None}
-        self._parts: dict[Storage, list[tuple[int, int, int]]] = {s: [] for s in covered}
+    def __init__(self, storages: Iterable[Storage]) -> None:
+        # A storage fails until its checksum is seen to match. That of no bytes is 0.
+        self._problems: ChecksumProblems = {
+            s: BAD_CHECKSUM if s.crc or s.source.size else None
+            for s in storages
+            if s.crc is not None
+        }
+        self._parts: dict[Storage, list[tuple[int, int, int]]] = defaultdict(list)
         self._failures: dict[Storage, Absent] = {}
-        self.gaps: list[ByteRange] = []
-        plans = [*plans, *(part for plan in plans for _, part in plan.parts)]
-        ranges = [(p.byte_range, p) for p in plans if p.byte_range]
-        ranges.sort(key=lambda pair: (pair[0].start, -pair[0].size))
-        for (storage, start, size), plan in ranges:
-            if storage in covered and start >= covered[storage]:
-                self._add_gap(storage, covered[storage], start)
-                covered[storage] = start + size
-                plan.computes_checksum = True
+
+    def cover(
+        self, storages: Sequence[Storage], starts: Sequence[int], sizes: Sequence[int]
+    ) -> tuple[list[bool], list[ByteRange]]:
+        """Return whether the checksum of each of these ranges is needed, and the gaps."""
+        is_needed, partial = [False] * len(storages), []
+        covered = dict.fromkeys(self._problems, 0)
+        for k, storage in enumerate(storages if covered else ()):
+            if sizes[k] != storage.source.size:
+                partial.append(k)
+            elif covered.pop(storage, None) is not None:
+                is_needed[k] = True
+        partial = [k for k in partial if storages[k] in covered]
+        gaps = []
+        for k in sorted(partial, key=lambda k: (starts[k], -sizes[k])):
+            storage, start = storages[k], starts[k]
+            if start >= covered[storage]:
+                gaps += _gap(storage, covered[storage], start)
+                is_needed[k], covered[storage] = True, start + sizes[k]
         for storage, end in covered.items():
-            self._add_gap(storage, end, storage.source.size)
+            gaps += _gap(storage, end, storage.source.size)
+        return is_needed, gaps
 
-    def _add_gap(self, storage: Storage, start: int, end: int) -> None:
-        if start < end:
-            self.gaps.append(ByteRange(storage, start, end - start))
+    def add(self, ranges: Iterable[tuple[Storage, int, int]], crcs: Iterable[int]) -> None:
+        for (storage, start, size), crc in zip(ranges, crcs, strict=True):
+            if size != storage.source.size:
+                self._parts[storage].append((start, size, crc))
+            elif crc == storage.crc:
+                self._problems[storage] = None
 
-    def record(self, results: Results) -> Results:
-        """Pass the results through, and keep their checksums."""
-        for task, result in results:
-            if task.byte_range:
-                storage, start, size = task.byte_range
-                if failure := result.failure:
-                    self._failures[storage] = failure if failure.cause else BAD_CHECKSUM
-                elif result.crc is not None:
-                    self._parts[storage].append((start, size, result.crc))
-            yield task, result
+    def add_failure(self, storage: Storage, failure: Absent) -> None:
+        if storage in self._problems:
+            self._failures[storage] = failure if failure.cause else BAD_CHECKSUM
 
     def problems(self) -> ChecksumProblems:
-        problems = {}
         for storage, parts in self._parts.items():
             crc = 0
             for start, size, part in sorted(parts):
                 crc = zlib_ng.crc32_combine(crc, part, size) if start else part
-            mismatch = None if crc == storage.crc else BAD_CHECKSUM
-            problems[storage] = self._failures.get(storage, mismatch)
-        return problems
+            if crc == storage.crc:
+                self._problems[storage] = None
+        self._problems.update(self._failures)
+        return self._problems
+
+
+def _gap(storage: Storage, start: int, end: int) -> Iterator[ByteRange]:
+    if start < end:
+        yield ByteRange(storage, start, end - start)

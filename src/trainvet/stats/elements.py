@@ -10,11 +10,11 @@ from trainvet.core.tensor import Tensor
 from trainvet.core.tensor_data.chunked import Chunked
 from trainvet.core.tensor_data.sparse import Sparse
 from trainvet.core.tree import Scalar, Symbol
+from trainvet.stats.dense_layout import MAX_TINY_SIZE
 from trainvet.stats.kernel import magnitudes
 from trainvet.stats.read_tasks import ReadPlan
 from trainvet.stats.summary import Summary
 
-MAX_TINY_SIZE = 8  # elements
 _MAX_BYTES_PER_SHOWN_ELEMENT = 1024
 _ELEMENTS_PER_PROBE = 1 << 14
 

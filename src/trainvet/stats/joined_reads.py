@@ -41,7 +41,7 @@ class Ranges(NamedTuple):
 
     sources: Sequence[ByteSource]
     starts: Sequence[int]
-    sizes: Sequence[int]
+    sizes: list[int]
     # The three parts of each range's `Place`.
     files: Sequence[ByteSource]
     positions: Sequence[int]
@@ -57,7 +57,7 @@ class Ranges(NamedTuple):
             files.append(file)
             positions.append(position)
             header_skips.append(skip)
-        return cls(sources, starts, sizes, files, positions, header_skips)
+        return cls(sources, starts, list(sizes), files, positions, header_skips)
 
     def batches(self) -> Iterator[list[int]]:
         """Yield the numbers of the ranges in the order of their files, about 1 MiB at a time."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from trainvet.core.dtypes import DTYPES, Array, DType, byte_table, widen
@@ -60,6 +60,26 @@ class Accumulator:
 
     def summary(self) -> Summary:
         return Summary(*self._inner.result())
+
+
+def summarize_spans(
+    block: Buffer, offsets: list[int], sizes: list[int], dtypes: Sequence[str]
+) -> bytes:
+    """Return a row of `rows.ROW` for each of `dtypes`, whose values lie in that span of bytes."""
+    codes = {name: code for code, name in enumerate(dict.fromkeys(dtypes))}
+    tables = [(name, byte_table(name)) for name in codes]
+    rows: bytes = _backend.summarize_spans(block, offsets, sizes, [*map(codes.get, dtypes)], tables)
+    return rows
+
+
+def merge_rows(rows: Buffer, numbers: list[int]) -> Summary:
+    return Summary(*_backend.merge_rows(rows, numbers))
+
+
+def spread_rows(rows: Buffer, numbers: list[int], low: float, width: float) -> list[float]:
+    """Return `rows.spread_bins` of the rows with these numbers."""
+    heights: list[float] = _backend.spread_rows(rows, numbers, low, width)
+    return heights
 
 
 def magnitudes(values: Array) -> Array:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from functools import reduce
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from trainvet.core.dtypes import DTYPES, Array, widen
+from trainvet.stats.rows import BINS, ROW, histogram_in, spread_bins, summary_in
 from trainvet.stats.summary import SAMPLE_SIZE, Summary, exponent_of
 
 if TYPE_CHECKING:
@@ -62,3 +64,35 @@ def histogram(sample: bytes, low: float, high: float, bins: int) -> tuple[int, .
     unit = 2.0 ** -exponent_of(low, high)
     positions = (np.frombuffer(sample) * unit - low * unit) / (high * unit - low * unit) * bins
     return tuple(np.bincount(positions.astype(int).clip(0, bins - 1), minlength=bins).tolist())
+
+
+def summarize_spans(
+    block: Buffer,
+    offsets: list[int],
+    sizes: list[int],
+    codes: list[int],
+    dtypes: list[tuple[str, bytes]],
+) -> bytes:
+    spans = zip(offsets, sizes, codes, strict=False)
+    data = memoryview(block)
+    return b"".join(_row(data[at : at + size], dtypes[code][0]) for at, size, code in spans)
+
+
+def _row(data: memoryview, kind: str) -> bytes:
+    accumulator, dtype = Accumulator(kind), DTYPES[kind]
+    accumulator.update(data)
+    summary, firsts, bins = accumulator.result(), [0, 0], [0] * BINS
+    if summary.nan or summary.inf:
+        values = widen(dtype, np.frombuffer(data, dtype.raw_dtype))
+        firsts = [int(test(values).argmax()) for test in (np.isnan, np.isinf)]
+    if summary.min < summary.max:
+        bins = [*histogram(summary.sample, summary.min, summary.max, BINS)]
+    return ROW.pack(*summary[:5], summary.level, *firsts, *summary[5:10], *bins)
+
+
+def merge_rows(rows: Buffer, numbers: list[int]) -> tuple[object, ...]:
+    return reduce(Summary.merge, (summary_in(rows, number) for number in numbers), Summary())[:10]
+
+
+def spread_rows(rows: Buffer, numbers: list[int], low: float, width: float) -> list[float]:
+    return spread_bins(((summary_in(rows, n), histogram_in(rows, n)) for n in numbers), low, width)

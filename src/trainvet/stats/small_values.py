@@ -7,11 +7,11 @@ from trainvet.core.tree import Node, Scalar
 
 def small_values(tensor: Tensor) -> tuple[Scalar, ...] | None:
     """Return all its values, or None if it is not tiny or cannot be read."""
-    from trainvet.stats import elements, measure  # slow to import, and most numbers are plain
+    from trainvet.stats import dense_layout, measure  # slow to import, and most numbers are plain
 
-    if tensor.size > elements.MAX_TINY_SIZE:
+    if tensor.size > dense_layout.MAX_TINY_SIZE:
         return None
-    return measure.measure([tensor], verifies=False).of_tensors[0].values
+    return measure.measure([tensor], verifies=False).values(0)
 
 
 def number(node: Node) -> int | float | None:
