@@ -28,8 +28,9 @@ def trainvet(*arguments: str | Path) -> Command:
 
 
 def script(name: str, *arguments: str | Path) -> Command:
-    """A function of scripts.py, which holds the rivals and the makers of files."""
-    return [sys.executable, Path(__file__).with_name("scripts.py"), name, *arguments]
+    """A function of scripts.py, or with `module:name` of another file of rivals and makers."""
+    module, _, name = name.rpartition(":")
+    return [sys.executable, Path(__file__).with_name(f"{module or 'scripts'}.py"), name, *arguments]
 
 
 def make(name: str, *arguments: str | Path) -> None:

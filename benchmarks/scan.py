@@ -10,13 +10,13 @@ from harness import against, header, main, make, once, row, script, side_by_side
 
 
 def speed(folder: Path, runs: int) -> None:
-    make("climate_batches", folder, "200")
+    make("climate_batches", folder, "100")
     commands = [
         trainvet("scan", folder),
         script("torch_scan", folder),
         script("read_files", folder),
     ]
-    header("200 files of 48 MB", "`scan`", "one torch process", "only reading, on all cores")
+    header("100 files of 48 MB", "`scan`", "one torch process", "only reading, on all cores")
     for name, before in (("in the page cache", None), ("from the disk", partial(evict, folder))):
         ours, loop, reader = side_by_side(commands, runs, before)
         ratio = f"{reader.seconds:.2f} s ({ours.seconds / reader.seconds:.2f}×)"

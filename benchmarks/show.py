@@ -52,14 +52,5 @@ def memory(folder: Path, runs: int) -> None:
         row(kind, *cells)
 
 
-def many_tensors(folder: Path, runs: int) -> None:
-    header("tensors of 16 values", "`show`", "per tensor", "peak memory")
-    for count in (20_000, 200_000):
-        make("make_tiny_tensors", path := folder / "tiny.pt", str(count))
-        (ours,) = side_by_side([trainvet("show", path)], runs)
-        each = f"{ours.seconds / count * 1e6:.0f} µs"
-        row(f"{count:,}", f"{ours.seconds:.1f} s", each, f"{ours.megabytes:.0f} MB")
-
-
 if __name__ == "__main__":
-    main(__doc__, [torch_scripts, reading, start_up, memory, many_tensors])
+    main(__doc__, [torch_scripts, reading, start_up, memory])

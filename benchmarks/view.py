@@ -1,11 +1,11 @@
-"""view on the first tiles of a 5 GB tensor, and a page of 10,000 tensors in a browser."""
+"""view on the first tiles of a 5 GB tensor, and pages of many tensors in a browser."""
 
 import statistics
 import subprocess
 import sys
 from pathlib import Path
 
-from harness import header, main, row, side_by_side, trainvet
+from harness import header, main, make, row, side_by_side, trainvet
 
 SHAPES = ((8400, 3, 224, 224), (8, 1050, 3, 224, 224), (36_000, 36_000))
 TIMED = """action => new Promise(done => {
@@ -32,26 +32,30 @@ def tiles(folder: Path, runs: int) -> None:
 
 
 def page(folder: Path, runs: int) -> None:
+    header("tensors", "`show --html`", "open", "unfold all", "filter", "sort")
+    for count, kind in ((10_000, "healthy"), (30_000, "nan")):
+        file, html = folder / "many.pt", folder / "many.html"
+        make("many_tensors_scripts:make_small_tensors", file, str(count), kind)
+        (made,) = side_by_side([trainvet("show", file, "--html", html, "--fail-on", "never")], runs)
+        written = f"{made.seconds:.1f} s, for {html.stat().st_size / 1e6:.1f} MB"
+        row(f"{count:,}, {kind}", written, *(f"{ms:.0f} ms" for ms in browser_times(html, runs)))
+
+
+def browser_times(html: Path, runs: int) -> list[float]:
     sys.path.append(str(Path(__file__).parent.parent / "tests"))
     from browsing import chromium
 
-    state = "{f'blocks.{n // 10}.part{n % 10}.weight': torch.randn(64) for n in range(10_000)}"
-    saved(state, file := folder / "many.pt")
-    (made,) = side_by_side([trainvet("show", file, "--html", folder / "many.html")], runs)
     actions = ("Unfold all", "filter", "std")
     times = []
     with chromium() as browser:
         for _ in range(runs):
             tab = browser.new_page()
-            tab.goto((folder / "many.html").as_uri())
+            tab.goto(html.as_uri())
             opened = tab.evaluate(
                 "new Promise(r => requestAnimationFrame(() => r(performance.now())))"
             )
             times.append([opened, *(tab.evaluate(TIMED, action) for action in actions)])
-    header("10,000 tensors", "`show --html`", "open", "unfold all", "filter", "sort")
-    size = (folder / "many.html").stat().st_size / 1e6
-    medians = (f"{statistics.median(column):.0f} ms" for column in zip(*times, strict=True))
-    row(f"a page of {size:.1f} MB", f"{made.seconds:.1f} s", *medians)
+    return [statistics.median(column) for column in zip(*times, strict=True)]
 
 
 if __name__ == "__main__":
