@@ -77,6 +77,16 @@ def test_help_has_an_example(command):
     assert f"  trainvet {command} " in run(command, "--help").stdout
 
 
+def test_help_and_the_readme_have_each_command_under_the_same_heading():
+    in_help = re.findall(r"^(\w[\w ]+):\n((?:  \w.*\n)+)", run("--help").stdout, re.MULTILINE)
+    in_readme = dict(re.findall(r"^## (.*)\n((?s:.*?))(?=^## )", PAGES[0].read_text(), re.M))
+    listed = []
+    for heading, rows in in_help:
+        listed += (names := [row.split()[0] for row in rows.splitlines()])
+        assert re.findall(r"^\| \[`trainvet (\w+)", in_readme[heading], re.MULTILINE) == names
+    assert {*listed, "load"} == set(filter(str.islower, trainvet.__all__))
+
+
 @pytest.mark.parametrize(
     ("typed", "offered"),
     [

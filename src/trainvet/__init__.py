@@ -31,19 +31,19 @@ if TYPE_CHECKING:  # at run time, a name is imported on first use, which keeps s
 # A row for each folder of trainvet/commands, in the order of --help. The command line follows.
 __all__ = [  # noqa: RUF022
     "check", "CheckResult",
-    "watch", "WatchResult",
-    "replay", "ReplayResult",
-    "show", "ShowResult",
-    "scan", "ScanResult",
-    "extract", "ExtractResult",
-    "info", "InfoResult",
-    "compare", "CompareResult",
-    "diff", "DiffResult",
     "trace", "TraceResult",
     "audit", "AuditResult",
     "view", "ViewResult",
     "plan", "PlanResult",
     "dryload", "DryloadResult",
+    "watch", "WatchResult",
+    "replay", "ReplayResult",
+    "compare", "CompareResult",
+    "info", "InfoResult",
+    "diff", "DiffResult",
+    "show", "ShowResult",
+    "scan", "ScanResult",
+    "extract", "ExtractResult",
     "Finding", "Tensor", "TrainvetError", "load",
 ]  # fmt: skip
 __version__ = "0.1.0"

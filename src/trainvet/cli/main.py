@@ -16,6 +16,14 @@ from trainvet.core.errors import UsageError
 from trainvet.core.secrets import without_keys
 from trainvet.core.urls import without_secrets
 
+# Each heading of --help stands before this command.
+_HEADINGS = {
+    "check": "Before a run",
+    "watch": "During a run",
+    "compare": "After a run",
+    "show": "For any file",
+}
+
 
 def _load_command(name: str) -> Command:
     command: Command = importlib.import_module(f"trainvet.commands.{name}.cli").command
@@ -25,6 +33,18 @@ def _load_command(name: str) -> Command:
 class _LazyGroup(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMANDS)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, _COMMANDS))
+        sections: list[tuple[str, list[tuple[str, str]]]] = []
+        for name in _COMMANDS:
+            if name in _HEADINGS:
+                sections.append((_HEADINGS[name], []))
+            summary = _load_command(name).get_short_help_str(formatter.width - width - 4)
+            sections[-1][1].append((name.ljust(width), summary))
+        for heading, rows in sections:
+            with formatter.section(heading):
+                formatter.write_dl(rows)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
@@ -64,10 +84,10 @@ def program() -> None:
     \b
     Examples:
       trainvet check -- python train.py
-      trainvet watch -- python train.py
-      trainvet show checkpoint.pt
-      trainvet compare runs/baseline
       trainvet audit data.py:get_loaders
+      trainvet watch -- python train.py
+      trainvet compare runs/baseline
+      trainvet show checkpoint.pt
     """
 
 
