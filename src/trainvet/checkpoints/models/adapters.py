@@ -13,19 +13,21 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from trainvet.checkpoints.models.patterns import full_match
+from trainvet.checkpoints.models.patterns import ByLayer, LayerNames
 from trainvet.conventions.checkpoint_structure import Weights
 from trainvet.core.tensor import Tensor
 from trainvet.stats.small_values import number
 
 PEFT_PREFIX = "base_model.model."
+# What follows a layer's name.
 _PART = re.compile(
-    r"""(?x) (?P<layer>.+?) [._]
+    r"""(?x) [._]
     (?: lora_(?P<embedding>embedding_)?(?P<letter>[ABEab])
       | lora(?:_linear_layer)?[._](?P<way>down|up)
       | (?P<magnitude>lora_magnitude_vector|dora_scale) )
-    (?: \.(?!weight\Z|bias\Z)(?P<adapter>[^.]+) )? (?P<weight>\.weight)?"""
+    (?: \.(?!weight\Z|bias\Z)(?P<adapter>[^.]+) )? (?P<weight>\.weight)? \Z"""
 )
+_WAYS = {"down": "A", "up": "B", None: "M"}
 # For each of the other methods: the tensor that makes a new adapter change nothing, and its value.
 _NEUTRAL = {
     "ia3_l": ("IA3", 1),
@@ -39,13 +41,14 @@ _NEUTRAL = {
     "miss_block": ("MISS", 0),
     "bone_block": ("BONE", 0),
 }
-_OTHER = re.compile(rf"(?P<layer>.+?)\.(?P<part>{'|'.join(_NEUTRAL)})(\..*)?")
+_OTHER_PART = re.compile(rf"\.(?P<part>{'|'.join(_NEUTRAL)})")
+_OTHER = re.compile(rf"(?P<layer>.+?){_OTHER_PART.pattern}(\..*)?")
 # Up to the last name that is no number, or in kohya's spelling up to the last block's number.
 _BEFORE_KIND = r"^.*\.(?![0-9]+\Z)|^[^.]*_[0-9]+_(?=[^.]*\Z)"
 _ANY_PART = re.compile(r"lora|dora_scale|ia3_|hada_|lokr_|vera_|oft_|miss_block|bone_block")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class LoraPair:
     """One adapted layer."""
 
@@ -80,6 +83,20 @@ class LoraPair:
         return alpha / (math.sqrt(rank) if self.is_rslora else rank)
 
 
+class _Settings:
+    """What a config says about each pair."""
+
+    def __init__(self, config: dict[str, Any]) -> None:
+        self.rank = ByLayer(config.get("r"), config.get("rank_pattern"))
+        self.alpha = ByLayer(config.get("lora_alpha"), config.get("alpha_pattern"))
+        self.first_rank = config.get("init_r")  # AdaLoRA's, whose rank_pattern holds masks
+        self.fan_in_fan_out = bool(config.get("fan_in_fan_out"))
+        self.is_rslora = bool(config.get("use_rslora"))
+
+
+_NO_SETTINGS = _Settings({})
+
+
 class Adapter:
     """An adapter's tensors, with its adapter_config.json, or what the file's metadata has of it."""
 
@@ -94,15 +111,16 @@ class Adapter:
         layers: dict[tuple[str, str | None], dict[str, Tensor]] = {}
         spellings: dict[str, re.Match[str]] = {}
         for name, tensor in self._tensors.items():
-            if match := _PART.fullmatch(name[:500]):
-                part = {"down": "A", "up": "B"}.get(match["way"]) or match["letter"] or "M"
-                layers.setdefault((match["layer"], match["adapter"]), {})[part.upper()] = tensor
+            if match := _PART.search(name, 1, 500):
+                layer, letter = name[: match.start()], match["letter"]
+                part = letter.upper() if letter else _WAYS[match["way"]]
+                layers.setdefault((layer, match["adapter"]), {})[part] = tensor
                 if part != "M":
-                    spellings[match["layer"]] = match
+                    spellings[layer] = match
         return [
             self._pair(layer, adapter, parts, spellings[layer])
             for (layer, adapter), parts in layers.items()
-            if all(part in parts and len(parts[part].shape) > 1 for part in "AB")
+            if "A" in parts and "B" in parts and len(parts["A"].shape) > 1 < len(parts["B"].shape)
         ]
 
     def _pair(
@@ -110,9 +128,7 @@ class Adapter:
     ) -> LoraPair:
         target = layer.removeprefix(PEFT_PREFIX)
         settings, name = self._settings_for(target)
-        is_adalora = "E" in parts  # whose rank_pattern holds masks
-        rank = settings.get("init_r") if is_adalora else _option(settings, "r", "rank", name)
-        alpha = _option(settings, "lora_alpha", "alpha", name)
+        rank = settings.first_rank if "E" in parts else settings.rank.of(name)
         return LoraPair(
             target,
             adapter,
@@ -120,24 +136,28 @@ class Adapter:
             parts["B"],
             are_transposed=spelling["letter"] in ("a", "b") and not spelling["weight"],
             is_embedding=bool(spelling["embedding"]),
-            fan_in_fan_out=bool(settings.get("fan_in_fan_out")),
+            fan_in_fan_out=settings.fan_in_fan_out,
             stated_rank=rank if type(rank) is int else None,
-            stated_alpha=number(alpha),
+            stated_alpha=number(settings.alpha.of(name)),
             stored_alpha=self.weights.tensors.get(f"{layer}.alpha"),
-            is_rslora=bool(settings.get("use_rslora")),
+            is_rslora=settings.is_rslora,
             magnitude=parts.get("M"),
             singular_values=parts.get("E"),
         )
 
-    def _settings_for(self, target: str) -> tuple[dict[str, Any], str]:
+    def _settings_for(self, target: str) -> tuple[_Settings, str]:
         """Return the config that applies to a layer, and the layer's name for its patterns."""
         if self.config:
-            return self.config, target
+            return self._settings, target
         component, _, name = target.partition(".")
-        return self._by_component.get(component, {}), name
+        return self._by_component.get(component, _NO_SETTINGS), name
 
     @cached_property
-    def _by_component(self) -> dict[str, dict[str, Any]]:
+    def _settings(self) -> _Settings:
+        return _Settings(self.config)
+
+    @cached_property
+    def _by_component(self) -> dict[str, _Settings]:
         """diffusers saves each model's config in the metadata, as in {"unet.r": 4}."""
         try:
             saved = json.loads(self._metadata.get("lora_adapter_metadata", "{}"))
@@ -147,11 +167,12 @@ class Adapter:
         for key, value in saved.items() if isinstance(saved, dict) else ():
             component, _, option = key.partition(".")
             configs.setdefault(component, {})[option] = value
-        return configs
+        return {component: _Settings(config) for component, config in configs.items()}
 
     @cached_property
     def _others(self) -> list[tuple[re.Match[str], Tensor]]:
-        matches = ((_OTHER.fullmatch(name[:500]), t) for name, t in self._tensors.items())
+        names = self.weights.where(lambda name: _OTHER_PART.search(name[:500]))
+        matches = ((_OTHER.fullmatch(name[:500]), tensor) for name, tensor in names.items())
         return [(match, tensor) for match, tensor in matches if match]
 
     @property
@@ -163,7 +184,7 @@ class Adapter:
             return "LORA" if self.pairs[0].singular_values is None else "ADALORA"
         return next((_NEUTRAL[match["part"]][0] for match, _ in self._others), None)
 
-    @property
+    @cached_property
     def layers(self) -> list[str]:
         """The adapted layers, where the method is one whose tensors are known."""
         others = (match["layer"].removeprefix(PEFT_PREFIX) for match, _ in self._others)
@@ -173,7 +194,9 @@ class Adapter:
     def targets(self) -> list[str]:
         """The kinds of adapted layer, such as q_proj: by the tensors, or else by the config."""
         stated = self.config.get("target_modules") or []
-        names = [re.sub(_BEFORE_KIND, "", layer) for layer in self.layers]
+        # Only the end of a name tells its kind, and few ends differ.
+        ends = dict.fromkeys(".".join(layer.rsplit(".", 3)[-3:]) for layer in self.layers)
+        names = [re.sub(_BEFORE_KIND, "", end) for end in ends]
         return list(
             dict.fromkeys(names or map(str, stated if isinstance(stated, list) else [stated]))
         )
@@ -211,41 +234,23 @@ class Adapter:
                 yield ("lora_A", pair.a, 0) if pair.is_embedding else ("lora_B", pair.b, 0)
         yield from ((m["part"], tensor, _NEUTRAL[m["part"]][1]) for m, tensor in self._others)
 
-    def is_targeted(self, layer: str) -> bool | None:
-        """Return whether PEFT would adapt this layer, or None if that cannot be told."""
+    def targeted(self) -> dict[str, bool | None]:
+        """Return, for each layer, whether PEFT would adapt it, or None if that cannot be told."""
         config = self.config
-        targets = config.get("target_modules")
-        if config.get("target_parameters") or not targets or targets == "all-linear":
-            return None
-        if names_layer(config.get("exclude_modules") or [], layer):
-            return False
-        is_named = names_layer(targets, layer)
+        stated = config.get("target_modules")
+        if config.get("target_parameters") or not stated or stated == "all-linear":
+            return dict.fromkeys(self.layers)
+        targets, excluded = LayerNames(stated), LayerNames(config.get("exclude_modules") or None)
         numbers = config.get("layers_to_transform")
         numbers = [numbers] if type(numbers) is int else numbers
-        if is_named and isinstance(targets, list) and isinstance(numbers, list) and numbers:
-            is_in_range = any(f".{n}." in layer for n in numbers)
-            return layer in targets or is_in_range
-        return is_named
 
+        def is_targeted(layer: str) -> bool | None:
+            is_named = not excluded.has(layer) and targets.has(layer)
+            if is_named and targets.endings and isinstance(numbers, list) and numbers:
+                return layer in targets.endings.names or any(f".{n}." in layer for n in numbers)
+            return is_named
 
-def names_layer(names: object, layer: str) -> bool | None:
-    """In PEFT, a list has the ends of layers' names, and a string is a regular expression."""
-    if isinstance(names, list):
-        return any(f".{layer}".endswith(f".{name}") for name in names)
-    return full_match(names, layer) if isinstance(names, str) else None
-
-
-def _option(config: dict[str, Any], key: str, pattern_name: str, layer: str) -> Any:
-    """Return an option's value for one layer, or None if a pattern cannot be evaluated."""
-    patterns = config.get(f"{pattern_name}_pattern")
-    for pattern, value in patterns.items() if isinstance(patterns, dict) else ():
-        if re.fullmatch(r"[\w.]+", pattern):  # the usual case, of which there may be hundreds
-            matches: bool | None = f".{layer}".endswith(f".{pattern}")
-        else:
-            matches = full_match(rf"(.*\.)?({pattern})", layer)
-        if matches is not False:
-            return value if matches else None
-    return config.get(key)
+        return {layer: is_targeted(layer) for layer in self.layers}
 
 
 def find_adapter(

@@ -3,8 +3,9 @@
 import re
 from collections.abc import Iterator
 
-from trainvet.checkpoints.models.adapters import PEFT_PREFIX, Adapter, names_layer
+from trainvet.checkpoints.models.adapters import PEFT_PREFIX, Adapter
 from trainvet.checkpoints.models.folder import SavedModel
+from trainvet.checkpoints.models.patterns import Endings
 from trainvet.checks.folders.model_config import CONFIG_MISMATCH
 from trainvet.conventions.layer_names import fold_names
 from trainvet.core.text import count, listing
@@ -50,15 +51,15 @@ def _malformed_values(adapter: Adapter, file: str) -> Iterator[Finding]:
 
 def _unloadable_names(adapter: Adapter) -> Finding | None:
     """These come from a compiled or wrapped model, or from saving a filtered state dict."""
-    names = [name for name in adapter.weights.tensors if adapter.layers[0] in name]
     if all("_orig_mod." in layer for layer in adapter.layers):
         problem = "have '_orig_mod.' in them, from torch.compile"
     elif not any(name.startswith(PEFT_PREFIX) for name in adapter.weights.tensors):
         problem = f"do not start with {PEFT_PREFIX!r}"
     else:
         return None
+    example = next(name for name in adapter.weights.tensors if adapter.layers[0] in name)
     return CONFIG_MISMATCH(
-        f"the adapter's names {problem}, as in {names[0]}",
+        f"the adapter's names {problem}, as in {example}",
         severity="warning",
         hint="PeftModel.from_pretrained loads none of them, and only warns. Rename them, or call "
         "save_pretrained on the PEFT model without its wrappers.",
@@ -86,7 +87,7 @@ def _ranks(adapter: Adapter, file: str) -> Iterator[Finding]:
 
 def _targets(adapter: Adapter, file: str) -> Outcomes:
     targets = adapter.config.get("target_modules")
-    verdicts = {layer: adapter.is_targeted(layer) for layer in adapter.layers}
+    verdicts = adapter.targeted()
     stated = listing(list(map(str, targets))) if isinstance(targets, list) else repr(targets)
     if dropped := [layer for layer, is_targeted in verdicts.items() if is_targeted is False]:
         names = listing(fold_names(dropped, brief=True), 3)
@@ -98,9 +99,11 @@ def _targets(adapter: Adapter, file: str) -> Outcomes:
     elif None in verdicts.values():
         yield CONFIG_MISMATCH.skipped(f"the targets in {file} were not evaluated")
     elif isinstance(targets, list):
-        whole = [name.rpartition(".")[0] for name in adapter.weights.tensors]  # modules_to_save
-        layers = [*verdicts, *whole]
-        if unused := [str(t) for t in targets if not any(names_layer([t], n) for n in layers)]:
+        endings = Endings(targets)
+        whole = adapter.weights.patterns.where(lambda name: "lora_" not in name)  # modules_to_save
+        layers = {*verdicts, *(name.rpartition(".")[0] for name in whole)}
+        used = {ending for layer in layers for ending in endings.of(layer)}
+        if unused := [target for target in map(str, targets) if target not in used]:
             yield CONFIG_MISMATCH(
                 f"{file} targets {listing(unused)}, for which there are no weights",
                 severity="note",
