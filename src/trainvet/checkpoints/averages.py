@@ -8,15 +8,16 @@ from typing import NamedTuple
 from trainvet.checkpoints.checkpoint import Checkpoint
 from trainvet.checkpoints.models.folder import SummaryOf
 from trainvet.conventions.checkpoint_structure import Weights
+from trainvet.conventions.layer_names import NamePatterns
 from trainvet.conventions.name_words import path_words
 from trainvet.core.paths import key_text
-from trainvet.core.tree import Node, Path
+from trainvet.core.tree import Fields, Node, Path
 from trainvet.stats.small_values import number
 from trainvet.stats.summary import Summary
 
-_DECAY = r"(?i)(.*[_.])?(decay|beta|rate|momentum|alpha|mu|ema)"
+_DECAY = r"(.*[_.])?(decay|beta|rate|momentum|alpha|mu|ema)"
 # What timm, diffusers, torch_ema, ema_pytorch, LDM and ultralytics save when they warm it up.
-_WARM_UP = r"(?i).*(warm_?up|inv_gamma|num_updates|optimization_step|initted|ramp).*|updates"
+_WARM_UP = r".*(warm_?up|inv_gamma|num_updates|optimization_step|initted|ramp).*|updates"
 # Training from scratch hardly takes a norm's gains this far from 1 while an average is young.
 _PRETRAINED_DISTANCE = 0.1
 
@@ -66,12 +67,12 @@ def average_of(checkpoint: Checkpoint) -> Average | None:
     decays, updates = set(), checkpoint.step.value or _optimizer_step(checkpoint)
     for path, node in _settings(checkpoint):
         name = key_text(path[-1])[-200:]
-        if re.fullmatch(_WARM_UP, name):
+        if re.fullmatch(_WARM_UP, name, re.I):
             if node not in (None, False) and number(node) != -1:  # LDM turns it off with -1
                 return None
         elif name.endswith("n_averaged"):
             updates = number(node)
-        elif re.fullmatch(_DECAY, name) and 0.9 <= (decay := number(node) or 0) < 1:
+        elif re.fullmatch(_DECAY, name, re.I) and 0.9 <= (decay := number(node) or 0) < 1:
             decays.add(decay)
     if not (len(decays) == 1 and updates and 1 <= updates < math.inf):
         return None
@@ -84,6 +85,18 @@ def _optimizer_step(checkpoint: Checkpoint) -> float | None:
 
 
 def _settings(checkpoint: Checkpoint) -> Iterator[tuple[Path, Node]]:
-    for path, node, _ in checkpoint.visits:
-        if path and ("ema" in path_words(path) or path == ("updates",)):
-            yield path, node
+    """Yield the entries that may set how the weights are averaged."""
+    for parent, group, same_as in checkpoint.groups:
+        if not isinstance(group, Fields) or same_as is not None:
+            continue
+        if parent and "ema" not in f"{parent}{group.names}".lower():  # far faster than by words
+            continue
+        names = set(NamePatterns(map(key_text, group.names)).where(_may_be_setting))
+        for key, node in group.entries() if names else ():
+            path = (*parent, key)
+            if key_text(key) in names and ("ema" in path_words(path) or path == ("updates",)):
+                yield path, node
+
+
+def _may_be_setting(name: str) -> bool:
+    return re.fullmatch(f"(?i){_DECAY}|{_WARM_UP}|.*n_averaged", name[-200:]) is not None

@@ -34,7 +34,9 @@ def unwrap(node: Node) -> Node:
         if not isinstance(node, Fields):
             break
         wrapper = node
-        keys = [key for name, key in _WRAPPERS if name in wrapper.type_name and key in wrapper]
+        keys = [
+            key for name, key in _WRAPPERS if name in wrapper.type_name and key in wrapper.names
+        ]
         if keys:
             node = wrapper.nodes[wrapper.names.index(keys[0])]
         elif wrapper.names == [0] and wrapper.kind == "object":

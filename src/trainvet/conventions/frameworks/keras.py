@@ -30,10 +30,12 @@ class KerasModel(NamedTuple):
 
 def find_models(root: Node) -> dict[int, KerasModel]:
     """Return the model in an HDF5 file, or in each one of a zip or folder, by its group's id."""
-    files: list[tuple[Path, Node]] = [((), root)]
-    if isinstance(root, Fields) and root.type_name != "group":
+    if not isinstance(root, Fields):
+        return {}
+    files: list[tuple[Path, Fields]] = [((), root)]
+    if root.type_name != "group":
         files = [((name,), node) for name, node in root.entries() if type(node) is Fields]
-    groups = ((path, n) for path, n in files if isinstance(n, Fields) and n.type_name == "group")
+    groups = ((path, node) for path, node in files if node.type_name == "group")
     return {id(group): model for path, group in groups if (model := _as_model(path, group))}
 
 

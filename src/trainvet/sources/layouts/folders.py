@@ -18,7 +18,7 @@ from trainvet.sources.layouts import (
     training_state,
 )
 from trainvet.sources.layouts.layout import Folder, Layout
-from trainvet.sources.layouts.other_files import add_other_files, holds_no_tensors
+from trainvet.sources.layouts.other_files import add_other_files, holds_no_tensors, opened_paths
 from trainvet.sources.layouts.side_files import SideFiles
 from trainvet.sources.registry import open_file
 
@@ -52,7 +52,7 @@ def open_path(path: str, *, is_run: bool = False) -> Document:
         raise _unknown_layout(folder)
     document = layout.read(folder)
     add_other_files(document, folder, is_run=is_run)
-    document.folder = SideFiles(folder)
+    document.folder = SideFiles(folder, opened_paths(document))
     return document
 
 

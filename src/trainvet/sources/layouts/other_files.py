@@ -31,15 +31,18 @@ def add_other_files(document: Document, folder: Folder, *, is_run: bool) -> None
 
     In a run's folder the search for checkpoints does that, except inside the model's subfolders.
     """
-    opened = {_comparable(getattr(file, "path", "")) for file in document.files}
-    document.unopened = list(_Rest(document, opened).unopened(folder))
+    document.unopened = list(_Rest(document, opened_paths(document)).unopened(folder))
     if is_run:
         document.unopened = [name for name in document.unopened if "/" in name.rstrip("/")]
     if document.unopened:
         document.unread.append(document.unopened_text)
 
 
-def _comparable(path: str) -> str:
+def opened_paths(document: Document) -> set[str]:
+    return {comparable(getattr(file, "path", "")) for file in document.files}
+
+
+def comparable(path: str) -> str:
     path = without_secrets(path)
     return path.rstrip("/") if is_url(path) else os.path.normpath(path).replace(os.sep, "/")
 
@@ -52,7 +55,7 @@ class _Rest:
     def unopened(self, folder: Folder) -> Iterator[str]:
         """Yield what may hold tensors. A subfolder of which nothing was read is one entry."""
         for name in folder.names:
-            path = _comparable(folder.path_of(name))
+            path = comparable(folder.path_of(name))
             if not folder.is_subfolder[name]:
                 if path in self._opened:
                     continue

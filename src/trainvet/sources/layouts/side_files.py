@@ -13,6 +13,7 @@ from trainvet.sources.io.locations import open_location
 from trainvet.sources.json_data import read_json
 from trainvet.sources.layouts import hf_model
 from trainvet.sources.layouts.layout import Folder
+from trainvet.sources.layouts.other_files import comparable
 from trainvet.sources.registry import FORMATS
 from trainvet.sources.scope import Scope
 from trainvet.sources.shards import INDEX_NAME, SHARD_NAME
@@ -27,8 +28,9 @@ _MAX_SUBFOLDERS = 32
 
 
 class SideFiles:
-    def __init__(self, folder: Folder) -> None:
+    def __init__(self, folder: Folder, opened: set[str]) -> None:
         self._folder = folder
+        self._opened = opened  # the files that the checkpoint was read from
 
     @property
     def names(self) -> list[str]:
@@ -36,7 +38,7 @@ class SideFiles:
 
     def subfolder(self, name: str) -> "SideFiles | None":
         is_there = self._folder.is_subfolder.get(name)
-        return SideFiles(self._folder.subfolder(name)) if is_there else None
+        return SideFiles(self._folder.subfolder(name), self._opened) if is_there else None
 
     def read_config(self, name: str) -> dict[str, Any]:
         with errors_in(path := self._folder.path_of(name)):
@@ -80,9 +82,13 @@ class SideFiles:
         folder = self._folder
         # Those of a variant, such as model.fp16-00001-of-00002.safetensors, are a model apart.
         shards = [name for name in folder.matching(SHARD_NAME) if name.count(".") == 1]
-        if not shards or self.loaded_weights() in shards:
+        if (loaded := self.loaded_weights()) in shards:
             return []
         indexes = folder.matching(INDEX_NAME)
+        if loaded in indexes:  # It has listed those that were opened, and is slow to read again.
+            shards = [s for s in shards if comparable(folder.path_of(s)) not in self._opened]
+        if not shards:
+            return []
         listed = {shard for index in indexes for shard in hf_model.shards_of(folder, index)}
         return [name for name in shards if name not in listed]
 
