@@ -1,22 +1,25 @@
-"""Builds the C kernel where there is a compiler. Everything else is in pyproject.toml."""
+"""Builds the C extensions where there is a compiler. Everything else is in pyproject.toml."""
 
 import sys
+from glob import glob
 
 from setuptools import Extension, setup
 
-KERNEL = Extension(
-    "trainvet.stats._kernel",
-    sources=["src/trainvet/stats/_kernel.c"],
-    depends=[
-        "src/trainvet/stats/_loops.h",
-        "src/trainvet/stats/_rows.h",
-        "src/trainvet/stats/_distance.h",
-    ],
-    define_macros=[("Py_LIMITED_API", "0x030B0000")],
-    py_limited_api=True,
-    # No -ffast-math (it assumes NaN away) and no -march=native (wheels run on other machines).
-    extra_compile_args=["/O2"] if sys.platform == "win32" else ["-O3"],
-    optional=True,
-)
 
-setup(ext_modules=[KERNEL], options={"bdist_wheel": {"py_limited_api": "cp311"}})
+def extension(name: str, *headers: str) -> Extension:
+    return Extension(
+        name,
+        sources=[f"src/{name.replace('.', '/')}.c"],
+        depends=list(headers),
+        define_macros=[("Py_LIMITED_API", "0x030B0000")],
+        py_limited_api=True,
+        # No -ffast-math (it assumes NaN away) and no -march=native (wheels run on other machines).
+        extra_compile_args=["/O2"] if sys.platform == "win32" else ["-O3"],
+        optional=True,
+    )
+
+
+KERNEL = extension("trainvet.stats._kernel", *sorted(glob("src/trainvet/stats/*.h")))
+OPCODES = extension("trainvet.sources.pickles._opcodes")
+
+setup(ext_modules=[KERNEL, OPCODES], options={"bdist_wheel": {"py_limited_api": "cp311"}})

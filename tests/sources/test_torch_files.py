@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 import trainvet
 from trainvet.core.dtypes import DTYPES
-from trainvet.sources.pickles import fast_paths
+from trainvet.sources.pickles import machine
 from trainvet.stats import batches, measure, read_tasks
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -331,7 +331,7 @@ def test_results_do_not_depend_on_the_thread_count(save, monkeypatch):
 
 
 @pytest.mark.parametrize("device", ["cpu", "mps", "cuda:3"])
-def test_the_shortcut_for_tensors_reads_what_the_opcodes_say(device, tmp_path, monkeypatch):
+def test_tensors_are_read_alike_in_c_and_in_python(device, tmp_path, monkeypatch):
     monkeypatch.setattr(
         torch.serialization,
         "location_tag",
@@ -345,12 +345,10 @@ def test_the_shortcut_for_tensors_reads_what_the_opcodes_say(device, tmp_path, m
         torch.nn.Parameter(value[-6]),
         value[-3].clone().requires_grad_(),
     ]
-    path, taken = written(value, "zip", tmp_path), []
-    arguments = fast_paths.tensor_call
-    monkeypatch.setattr(fast_paths, "tensor_call", lambda *a: taken.append(a) or arguments(*a))
+    path = written(value, "zip", tmp_path)
     quick = trainvet.show(path)
-    monkeypatch.setattr(fast_paths, "tensor_call", lambda *a: None)
-    assert len(taken) > 30 and quick.to_dict() == trainvet.show(path).to_dict()
+    monkeypatch.setattr(machine, "_native", None)
+    assert quick.to_dict() == trainvet.show(path).to_dict()
     for entry, tensor in zip(quick.tensors, value, strict=True):
         assert_stats(entry.stats, tensor.detach())
 

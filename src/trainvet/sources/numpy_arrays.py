@@ -12,7 +12,7 @@ from trainvet.core.dtypes import DTYPES, DType
 from trainvet.core.errors import DamagedFileError
 from trainvet.core.storage import ByteSource, Storage
 from trainvet.core.tensor import Absent, Tensor
-from trainvet.core.tensor_data.strided import view
+from trainvet.core.tensor_data.strided import Strided, view
 from trainvet.core.tree import Fields
 from trainvet.sources.bounds import DATA_CUT_OFF, as_shape
 
@@ -77,11 +77,14 @@ def array_node(
 ) -> Tensor | Fields:
     """Return a lazy array over stored bytes. A structured array becomes one array per field."""
     strides = boxes.row_major(shape[::-1] if is_fortran else shape, element.size)
-    if isinstance(source, ByteSource) and source.size < math.prod(shape) * element.size:
-        source = DATA_CUT_OFF
     strides = strides[::-1] if is_fortran else strides
+    if not isinstance(source, Absent) and source.size < math.prod(shape) * element.size:
+        source = DATA_CUT_OFF
     if isinstance(source, Absent):
         return _node(source, element, shape, strides, 0)
+    if element.dtype and element.size and not element.shape:  # it fills the source, as just checked
+        data = Strided(Storage(source, None, element.big_endian), element.dtype, 0, strides)
+        return Tensor(element.dtype, shape, "cpu", data)
     return _node((Storage(source), Storage(source, big_endian=True)), element, shape, strides, 0)
 
 

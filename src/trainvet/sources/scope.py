@@ -39,8 +39,12 @@ class Scope:
 
     def hold(self, size: int) -> None:
         """Count bytes that are kept in memory as values."""
+        self.require_room(size)
         self.held_left -= size
-        if self.held_left < 0:
+
+    def require_room(self, size: int) -> None:
+        """Check that `size` more bytes may be held, without counting them yet."""
+        if size > self.held_left:
             raise limits.HELD.exceeded()
 
     def add_stored(self, size: int) -> None:

@@ -10,7 +10,6 @@ from trainvet.core.tree import Document, Missing, Node
 from trainvet.sources.bounds import DATA_CUT_OFF, FILE_CUT_OFF
 from trainvet.sources.pickles.machine import Session
 from trainvet.sources.pickles.rules import make_converter
-from trainvet.sources.pickles.storages import StorageId
 from trainvet.sources.scope import Scope
 from trainvet.sources.zips.archive import Archive
 
@@ -46,24 +45,22 @@ def read_pickle(
     elif is_valid is None:
         document.records.append((index, Storage(source, pickled.crc)))
     big_endian = archive.is_big_endian()
-    unused = {name for name in members if name.startswith(f"{stem}/")}
-    lost = set()
+    unused, lost = dict(members), set()
 
-    def find(wanted: StorageId) -> Storage | Absent:
-        name = f"{stem}/{wanted.key}"
-        storage = members.get(name)
-        unused.discard(name)
-        if storage is None and archive.is_cut and not wanted.size:
+    def find(key: str, size: int) -> Storage | Absent:
+        name = f"{stem}/{key}"
+        storage = unused.pop(name, None) or members.get(name)
+        if storage is None and archive.is_cut and not size:
             return Storage(Memory(b""))
-        if storage is None or storage.source.size < wanted.size:
+        if storage is None or storage.source.size < size:
             lost.add(name)
             if storage is not None:
-                reason = f"its storage has {storage.source.size:,} of {wanted.size:,} bytes"
+                reason = f"its storage has {storage.source.size:,} of {size:,} bytes"
                 return Absent(reason, "truncated")
             reason = f"its storage, {name}, is not in the file"
             return DATA_CUT_OFF if archive.is_cut else Absent(reason, "truncated")
         is_blank = storage.crc is None and pickled.crc is not None and name != archive.unchecked
-        if is_blank and wanted.size:
+        if is_blank and size:
             # Real data has a checksum of 0 once in four billion times.
             return Absent("it was saved under torch.serialization.skip_data", "no-data")
         storage.big_endian = big_endian
@@ -76,9 +73,9 @@ def read_pickle(
         if is_valid is not False or isinstance(error, errors.FileChangedError):
             raise
         raise errors.DamagedFileError(f"{index} fails its checksum, and {error.message}") from None
-    if unused:
-        document.records += [(name, members[name]) for name in sorted(unused)]
-        document.unread.append(f"no tensor was found for {listing(sorted(unused))}")
+    if spare := sorted(name for name in unused if name.startswith(f"{stem}/")):
+        document.records += [(name, members[name]) for name in spare]
+        document.unread.append(f"no tensor was found for {listing(spare)}")
     if lost:
         document.missing.append(Missing(f"lacks {count(len(lost), 'storage')}"))
     converter.add_facts(document, is_torch_file=is_torch_file)

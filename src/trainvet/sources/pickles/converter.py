@@ -11,6 +11,8 @@ from array import array
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from itertools import chain
+from typing import Any
 
 from trainvet.core import limits
 from trainvet.core.errors import DamagedFileError, LimitError, TruncatedFileError
@@ -18,11 +20,13 @@ from trainvet.core.storage import ByteSource, Memory
 from trainvet.core.tensor import Tensor, unreadable
 from trainvet.core.tree import Blob, Document, Fields, Group, Items, Key, Node, Scalar, Symbol
 from trainvet.sources.io.decoded import Latin1Bytes
+from trainvet.sources.numpy_arrays import ArrayType
 from trainvet.sources.pickles.machine import Session
 from trainvet.sources.pickles.records import (
     Call,
     Dict,
     Global,
+    NumberTuple,
     Persistent,
     Python2String,
     Set,
@@ -32,6 +36,7 @@ from trainvet.sources.pickles.records import (
 )
 from trainvet.sources.pickles.safety import pickle_facts
 from trainvet.sources.pickles.storages import StorageFinder
+from trainvet.sources.scope import Scope
 
 _SCALARS = frozenset((type(None), bool, int, float, str, bytes))
 _MAX_RULE_DEPTH = 32  # a tensor inside a parameter inside a subclass is three
@@ -54,7 +59,9 @@ _SEQUENCES = (
 _CONSTRUCTORS = ("copyreg._reconstructor", "copyreg.__newobj__", "copyreg.__newobj_ex__")
 
 Rule = Callable[["Converter", Call], Node]
-Geometry = tuple[tuple[int, ...], tuple[int, ...]]  # a shape, and strides in bytes
+# A shape, the strides in bytes, and the bytes that a view spans (None if it is not a valid view).
+Geometry = tuple[tuple[int, ...], tuple[int, ...], int | None]
+Pairs = Iterable[tuple[object, object]]
 
 
 class Converter:
@@ -71,7 +78,9 @@ class Converter:
         # By the record's id. The record is kept too, so that its id is not used again.
         self._done: dict[int, tuple[object, Node]] = {}
         self.geometries: dict[tuple[int, int, int], tuple[Geometry, object]] = {}
-        self._unfilled: deque[tuple[Group, Callable[[], None], int]] = deque()
+        self.array_types: dict[int, tuple[ArrayType, object]] = {}
+        # Each with its records, or their pairs, and its depth.
+        self._unfilled: deque[tuple[Group, Iterable[Any], int]] = deque()
         self._depth = 0
         self._rule_depth = 0
         self._container: Group | None = None
@@ -83,10 +92,14 @@ class Converter:
         root = self.node(record)
         max_depth = limits.DEPTH.value
         while self._unfilled:
-            self._container, fill, self._depth = self._unfilled.popleft()
+            group, records, self._depth = self._unfilled.popleft()
             if self._depth > max_depth:
                 raise limits.DEPTH.exceeded()
-            fill()
+            self._container = group
+            if type(group) is Fields:
+                self._fill_mapping(group, records)
+            else:
+                self._fill_sequence(group, list(records))
         return root
 
     def add_facts(self, document: Document, *, is_torch_file: bool) -> None:
@@ -101,6 +114,8 @@ class Converter:
             document.unread.append("the other ranks' parts of its tensors are in other files")
 
     def node(self, record: object) -> Node:
+        if type(record) is Call:
+            return self._call(record) if record.node is ... else record.node
         if type(record) in _SCALARS:
             return record  # type: ignore[return-value]
         known = self._done.get(id(record))
@@ -110,12 +125,12 @@ class Converter:
 
     def _convert(self, record: object) -> Node:
         match record:
-            case Call():
-                return self._call(record)
-            case Dict():
-                return self.mapping(Fields("dict"), lambda: pairs_in(record.items))
             case list() | tuple():
-                return self.sequence(type(record).__name__, record)
+                return self.sequence("list" if type(record) is list else "tuple", record)
+            case Dict():
+                return self.mapping(Fields("dict"), pairs_in(record.items))
+            case NumberTuple():
+                return self.sequence("tuple", [record.values])
             case Set():
                 return self.sequence(record.type_name, record.items)
             case Global():
@@ -145,50 +160,68 @@ class Converter:
             node = self.instance(call, problem=error.message)
         finally:
             self._rule_depth -= 1
-        self._note_use(call.name)
+        if call.name not in self._first_uses:
+            self._note_use(call.name)
+        call.node = node
         return node
 
     def _note_use(self, name: str) -> None:
         if name not in self._first_uses and self._container is not None:
             self._first_uses[name] = (self._container, len(self._container))
 
-    def _fill_later(self, group: Group, fill: Callable[[], None]) -> None:
-        self._unfilled.append((group, fill, self._depth + 1))
-
     def sequence(self, type_name: str, records: Iterable[object]) -> Items:
+        """Return a sequence that will be filled from `records`."""
         items = Items(type_name)
-
-        def fill() -> None:
-            parts = list(records)
-            self.session.spend_opcodes(len(parts))
-            kinds = {*map(type, parts)}
-            if array in kinds and kinds <= {array, float}:
-                items.nodes = packed = array("d")
-                for part in parts:
-                    packed.extend(part if isinstance(part, array) else [part])  # type: ignore[list-item]
-            elif kinds <= _SCALARS:
-                items.nodes = parts  # type: ignore[assignment]
-            else:
-                items.nodes = nodes = []
-                for part in unpacked(parts):  # one by one, so that _note_use knows the position
-                    nodes.append(self.node(part))
-
-        self._fill_later(items, fill)
+        self._unfilled.append((items, records, self._depth + 1))
         return items
 
-    def mapping(
-        self, fields: Fields, pairs: Callable[[], Iterable[tuple[object, object]]]
-    ) -> Fields:
-        def fill() -> None:
-            for key, record in pairs():
-                fields.add(self._key(key), self.node(record))
-            self.session.spend_opcodes(len(fields))
-
-        self._fill_later(fields, fill)
+    def mapping(self, fields: Fields, pairs: Pairs) -> Fields:
+        """Return `fields`, which will be filled from `pairs`."""
+        self._unfilled.append((fields, pairs, self._depth + 1))
         return fields
 
+    def _fill_sequence(self, items: Group, parts: list[Any]) -> None:
+        self.session.spend_opcodes(len(parts))
+        kinds = {*map(type, parts)}
+        if kinds <= _SCALARS:
+            items.nodes = parts
+        elif array in kinds and (numbers := self._joined(parts, kinds)):
+            items.nodes = numbers
+        else:
+            items.nodes = nodes = []
+            # One by one, so that _note_use knows the position.
+            for part in unpacked(parts, self.session.scope) if array in kinds else parts:
+                nodes.append(self.node(part))
+
+    def _joined(self, parts: list[Any], kinds: set[type]) -> array[Any] | None:
+        """Return runs of numbers and single ones as one array, or None if they are of two kinds."""
+        runs = [part for part in parts if type(part) is array]
+        code = runs[0].typecode
+        if not kinds <= {array, float if code == "d" else int}:
+            return None
+        size = sum(map(len, runs)) * runs[0].itemsize
+        self.session.packed_bytes -= size
+        if self.session.packed_bytes < 0:  # one list has filled several objects
+            self.session.scope.hold(size)
+        if len(parts) == 1:
+            return runs[0]  # type: ignore[no-any-return]
+        numbers = array(code)
+        try:
+            for part in parts:
+                numbers.extend(part if type(part) is array else (part,))
+        except (TypeError, OverflowError):  # a run of the other kind, or an int beyond 32 bits
+            return None
+        return numbers
+
+    def _fill_mapping(self, fields: Fields, pairs: Pairs) -> None:
+        names, nodes = fields.names, fields.nodes
+        for key, record in pairs:
+            names.append(key if type(key) is str else self._key(key))
+            nodes.append(self.node(record))
+        self.session.spend_opcodes(len(names))
+
     def _key(self, record: object, depth: int = 0) -> Key:
-        if type(record) is str:
+        if type(record) is str or type(record) is int:
             return record
         if isinstance(record, tuple) and len(record) <= _MAX_KEY_PARTS and depth < _MAX_KEY_DEPTH:
             self.session.spend_opcodes(len(record))
@@ -213,16 +246,16 @@ class Converter:
     def instance(self, call: Call, *, problem: str | None = None) -> Group:
         name, args = self._class_of(call)
         if name in _SEQUENCES:
-            given = args[0] if args and isinstance(args[0], list | tuple) else ()
-            return self.sequence(name.rpartition(".")[2], [*given, *(call.appended or ())])
+            given = _items_of(args[0]) if args else ()
+            return self.sequence(name.rpartition(".")[2], chain(given, call.appended or ()))
         if name in _MAPPINGS:
-            return self.mapping(Fields(name.rpartition(".")[2]), lambda: _mapping_pairs(call, args))
+            return self.mapping(Fields(name.rpartition(".")[2]), _mapping_pairs(call, args))
         if call.appended and not args and call.state is None:
             return self.sequence(name, call.appended)
         fields = Fields(name, "object")
         if problem:
             fields.add("problem", unreadable(problem))
-        return self.mapping(fields, lambda: _object_pairs(call, args))
+        return self.mapping(fields, _object_pairs(call, args, self.session.scope))
 
     def _class_of(self, call: Call) -> tuple[str, tuple[object, ...]]:
         function, args = call.function, call.args
@@ -231,8 +264,8 @@ class Converter:
             if call.name == "copyreg._reconstructor":  # a base class, and that base's contents
                 contents = args[1] if len(args) > 1 else None
                 args = () if contents is None else (contents,)
-                if isinstance(contents, tuple):
-                    args = contents
+                if isinstance(contents, tuple | NumberTuple):
+                    args = tuple(_items_of(contents))
         if isinstance(function, Global):
             return function.name, args
         made = self.node(function)
@@ -258,6 +291,12 @@ def text_as_bytes(call: Call, size: int | None = None) -> ByteSource | None:
         case "_codecs.encode", (Blob(is_text=True, source=source), "latin1" | "latin-1"):
             return Latin1Bytes(source, size)
     return None
+
+
+def _items_of(record: object) -> Iterable[object]:
+    if isinstance(record, NumberTuple):
+        return [record.values]
+    return record if isinstance(record, list | tuple) else ()
 
 
 def _attributes(state: object) -> Iterator[tuple[object, object]]:
@@ -293,8 +332,8 @@ def _mapping_pairs(call: Call, args: tuple[object, ...]) -> Iterator[tuple[objec
             yield key, value
 
 
-def _object_pairs(call: Call, args: tuple[object, ...]) -> Iterator[tuple[object, object]]:
-    yield from enumerate([*args, *unpacked(call.appended or ())])
+def _object_pairs(call: Call, args: tuple[object, ...], scope: Scope) -> Pairs:
+    yield from enumerate(unpacked([*args, *(call.appended or ())], scope))
     yield from _as_pairs(call.keywords) or ()
     yield from pairs_in(call.assigned)
     # Dicts with attribute access often save each item twice, once as an attribute.

@@ -3,12 +3,14 @@
 Python's own unpickler cannot be made safe from outside: it sizes its memo by the largest index
 that a file names, hashes the keys that a file builds, and lets cached extension codes bypass
 `find_class`.
+
+This module can run every opcode. Where `_opcodes.c` was built, that runs the common ones instead.
 """
 
 from __future__ import annotations
 
 import codecs
-import re
+import importlib
 import struct
 import warnings
 from _compat_pickle import IMPORT_MAPPING, NAME_MAPPING
@@ -18,26 +20,44 @@ from typing import Any, NamedTuple
 from trainvet.core import errors, limits
 from trainvet.core.storage import ByteSource, Window
 from trainvet.core.tree import Blob
-from trainvet.sources.io.local import stream
-from trainvet.sources.pickles import fast_paths
-from trainvet.sources.pickles.records import Call, Dict, Global, Persistent, Python2String, Set
+from trainvet.sources.bounds import read_up_to
+from trainvet.sources.pickles import number_runs
+from trainvet.sources.pickles.records import (
+    Call,
+    Dict,
+    Global,
+    NumberTuple,
+    Persistent,
+    Python2String,
+    Set,
+    unpacked,
+)
 from trainvet.sources.scope import Scope
 from trainvet.sources.unsupported import JOBLIB_ARRAYS, JOBLIB_HINT, not_read
 
+try:
+    _native: Any = importlib.import_module("trainvet.sources.pickles._opcodes")
+except ImportError:
+    _native = None
+
 _MAX_INLINE_BYTES = 4096  # longer strings stay in the file
+_WINDOW_BYTES = 1 << 16  # read at once, and run between two checks of the limits
+_FIRST_WINDOW_BYTES = 1 << 13  # of a pickle, and after a long string: little may follow
+_MARGIN_BYTES = _MAX_INLINE_BYTES + 16  # enough for any opcode but a long line or a run of numbers
 _BYTES_PER_VALUE = 72  # Python's overhead for a string, and its slot in a list
-_BYTES_PER_MEMO_ENTRY = 96
+_BYTES_PER_MEMO_SLOT = 16
+_BYTES_PER_SCATTERED_ENTRY = 96
 _OPCODES_PER_PICKLE = 50  # the cost of starting one, since a file can hold millions
 _OPCODES_PER_LINE = 1  # this and the next three price slow steps that take few bytes
-_OPCODES_PER_LOOK_AHEAD = 3
+_OPCODES_PER_FRAME_IN_RUN = 3
 _OPCODES_PER_ESCAPED_STRING = 8
 _DIGITS_PER_OPCODE = 32
-_OPCODES_PER_BATCH = 4096  # between two checks of the limits
 _MAX_NAME_BYTES = 1024
 _MAX_MARKS = 100_000
 _CUT_OFF = "it ends in the middle of a pickle"
 _FLOAT = struct.Struct(">d")
 _INT = struct.Struct("<i")
+_APPENDS, _FRAME, _STOP, _TUPLE = b"e\x95.t"
 
 
 class Loaded(NamedTuple):
@@ -53,10 +73,12 @@ class Session:
         self.scope = scope
         self.spend_opcodes, self.spend_nodes = scope.spend_opcodes, scope.spend_nodes
         self.names: dict[str, Global] = {}
-        self.opcodes_seen: set[bytes] = set()
+        self.is_opcode_seen = bytearray(256)
         self.protocol = 0
         self.max_line_bytes = limits.HEADER.value
         self.filled_classes: dict[str, None] = {}  # classes that get items, except list and dict
+        self.packed_bytes = 0  # in arrays of numbers
+        self.shapes: list[object] = [None] * _native.SHAPES if _native else []  # the C's cache
 
     def load(self, source: ByteSource, start: int = 0) -> Loaded:
         self.spend_opcodes(_OPCODES_PER_PICKLE)
@@ -67,98 +89,123 @@ class _Machine:
     def __init__(self, session: Session, source: ByteSource, start: int) -> None:
         self.session = session
         self.source = source
-        self.file = stream(source)
-        self.file.seek(start)
+        # The bytes from `base` on. Any opcode that starts before `stop` has its operands there.
+        self.window, self.base, self.at, self.stop = b"", start, 0, 0
         self.stack: list[Any] = []
         self.marks: list[list[Any]] = []
-        self.memo: dict[int, Any] = {}
+        # Picklers number their entries in order. Once one does not, new entries are scattered.
+        self.memo: list[Any] = []
+        self.scattered: dict[int, Any] = {}
         self.persistent_ids: list[object] = []
-        # Filled on each opcode's first use, which also records that the file uses it.
-        self.actions: dict[int, Callable[[_Machine], object]] = {}
-        self.held = 0  # bytes, in this batch
+        self.opcodes = self.nodes = self.held = self.packed = 0  # in this window
 
     def run(self) -> Loaded:
-        scope = self.session.scope
-        while scope.opcodes_left > 0:
-            entries = len(self.memo)
-            loaded = self._run_batch(min(scope.opcodes_left, _OPCODES_PER_BATCH))
-            scope.hold(self.held + (len(self.memo) - entries) * _BYTES_PER_MEMO_ENTRY)
-            self.held = 0
-            if loaded:
-                return loaded
-        raise limits.OPCODES.exceeded()
-
-    def _run_batch(self, limit: int) -> Loaded | None:
-        """Run up to `limit` opcodes. The most common ones are inline, to save a call for each."""
-        read, scope, memo, marks = self.file.read, self.session.scope, self.memo, self.marks
-        stack, actions, from_bytes = self.stack, self.actions, int.from_bytes
-        loaded, opcode, spent, made = None, 0, 0, 0
-        try:
-            for spent in range(limit):  # noqa: B007
-                opcode = read(1)[0]  # as a number, which compares faster
-                if opcode == 0x72:  # LONG_BINPUT
-                    memo[from_bytes(read(4), "little")] = stack[-1]
-                elif opcode == 0x4B:  # BININT1
-                    stack.append(read(1)[0])
-                elif opcode == 0x68:  # BINGET
-                    stack.append(memo[read(1)[0]])
-                elif opcode == 0x28:  # MARK
-                    if stack and type(stack[-1]) is Global and self.try_tensor_fast_path():
-                        continue
-                    marks.append(stack)
-                    stack = self.stack = []
-                    if len(marks) > _MAX_MARKS:
-                        raise limits.DEPTH.exceeded()
-                elif opcode == 0x74:  # TUPLE
-                    items = tuple(stack)
-                    stack = self.stack = marks.pop()
-                    stack.append(items)
-                    made += 1
-                elif opcode == 0x52:  # REDUCE
-                    args = stack.pop()
-                    stack.append(Call(stack.pop(), args))
-                    made += 1
-                elif opcode == 0x2E:  # STOP
-                    loaded = Loaded(stack.pop(), self.file.tell(), self.persistent_ids)
-                    break
-                else:
-                    if opcode not in actions:
-                        actions[opcode] = self._action_for(bytes([opcode]))
-                    actions[opcode](self)
-                    stack = self.stack
-        except (IndexError, KeyError, ValueError, TypeError, struct.error) as error:
-            if self.file.tell() >= self.source.size and opcode != 0x2E:
-                raise errors.TruncatedFileError(_CUT_OFF) from None
-            raise self._invalid(f"opcode {bytes([opcode])!r}: {type(error).__name__}") from None
-        finally:  # a pickle that fails was work too, and an archive can hold many
-            scope.opcodes_left -= spent + 1
-        scope.spend_nodes(made)
+        loaded = None
+        while loaded is None:
+            if self.at >= self.stop:
+                self._slide()
+            try:
+                loaded = self._run_window()
+            finally:  # a pickle that fails was work too, and an archive can hold many
+                self._check_limits()
         return loaded
 
-    def _action_for(self, opcode: bytes) -> Callable[[_Machine], object]:
+    def _check_limits(self) -> None:
+        self.session.spend_opcodes(self.opcodes)
+        self.session.spend_nodes(self.nodes)
+        self.session.scope.hold(self.held + self.packed)
+        self.session.packed_bytes += self.packed
+        self.opcodes = self.nodes = self.held = self.packed = 0
+        if len(self.marks) > _MAX_MARKS:
+            raise limits.DEPTH.exceeded()
+
+    def _slide(self) -> None:
+        """Move the window to the current position."""
+        # What is left is kept, since going back is slow in compressed data.
+        self.base, self.at, rest = self.base + self.at, 0, self.window[self.at :]
+        size = _WINDOW_BYTES if rest else _FIRST_WINDOW_BYTES
+        self.window = rest + read_up_to(self.source, self.base + len(rest), size)
+        if not self.window:
+            raise errors.TruncatedFileError(_CUT_OFF)
+        is_last = self.base + len(self.window) == self.source.size
+        self.stop = len(self.window) - (0 if is_last else _MARGIN_BYTES)
+
+    def _run_window(self) -> Loaded | None:
+        is_seen, native_opcodes = self.session.is_opcode_seen, _native.OPCODES if _native else b""
+        base, opcode = self.base, 0
+        try:
+            while self.at < self.stop and self.base == base:
+                if self.window[self.at] in native_opcodes:
+                    self._run_natively()
+                    if self.at >= self.stop:
+                        break
+                opcode = self.window[self.at]
+                self.at += 1
+                self.opcodes += 1
+                if action := _ACTIONS.get(opcode):
+                    is_seen[opcode] = 1
+                    action(self)
+                elif opcode == _STOP:
+                    return Loaded(self.stack.pop(), self.base + self.at, self.persistent_ids)
+                else:
+                    raise self._refusal(bytes([opcode]))
+        except (IndexError, KeyError, ValueError, TypeError, struct.error) as error:
+            if self.base + self.at >= self.source.size and opcode != _STOP:
+                raise errors.TruncatedFileError(_CUT_OFF) from None
+            raise self._invalid(f"opcode {bytes([opcode])!r}: {type(error).__name__}") from None
+        return None
+
+    def _run_natively(self) -> None:
+        """Run opcodes in C, up to one that it leaves to Python."""
+        self.stack, self.at, opcodes, nodes, held, packed = _native.run(
+            self.window,
+            self.at,
+            self.stop,
+            self.stack,
+            self.marks,
+            self.memo,
+            not self.scattered,
+            self.persistent_ids,
+            self.session.shapes,
+            self.session.is_opcode_seen,
+        )
+        self.opcodes += opcodes
+        self.nodes += nodes
+        self.held += held
+        self.packed += packed
+
+    def _refusal(self, opcode: bytes) -> errors.TrainvetError:
         if opcode in _UNSUPPORTED:
             message = f"its pickle uses {_UNSUPPORTED[opcode]}"
-            raise errors.UnsupportedError(message, "Save it again with torch.save.")
-        if opcode not in _ACTIONS:
-            raise self._invalid(f"{opcode!r} is not an opcode")
-        self.session.opcodes_seen.add(opcode)
-        return _ACTIONS[opcode]
+            return errors.UnsupportedError(message, "Save it again with torch.save.")
+        return self._invalid(f"{opcode!r} is not an opcode")
 
     def _invalid(self, detail: str) -> errors.TrainvetError:
-        position = self.file.tell()
+        position = min(self.base + self.at, self.source.size)
         return errors.DamagedFileError(f"its pickle is not valid near byte {position:,} ({detail})")
 
     # Operands. A short read at the end of the file fails at the next opcode at the latest.
 
+    def read(self, size: int) -> bytes:
+        start = self.at
+        self.at = start + size
+        return self.window[start : self.at]
+
     def unsigned(self, size: int) -> int:
-        return int.from_bytes(self.file.read(size), "little")
+        return int.from_bytes(self.read(size), "little")
 
     def line(self, limit: int = _MAX_NAME_BYTES) -> bytes:
         self.session.spend_opcodes(_OPCODES_PER_LINE)
-        line = self.file.readline(limit)
-        if not line.endswith(b"\n"):
-            raise ValueError
-        return line[:-1]
+        parts = []
+        while (end := self.window.find(b"\n", self.at, self.at + limit)) < 0:
+            parts.append(self.read(min(limit, len(self.window) - self.at)))
+            limit -= len(parts[-1])
+            if not limit:
+                raise ValueError
+            self._slide()
+        parts.append(self.window[self.at : end])
+        self.at = end + 1
+        return b"".join(parts)
 
     def long_line(self) -> bytes:
         line = self.line(self.session.max_line_bytes)
@@ -166,14 +213,14 @@ class _Machine:
         return line
 
     def length_prefixed(self, length_bytes: int, is_text: bool) -> bytes | Blob:
-        size = int.from_bytes(self.file.read(length_bytes), "little")
+        size = self.unsigned(length_bytes)
         if size <= _MAX_INLINE_BYTES:
             self.held += size + _BYTES_PER_VALUE
-            return self.file.read(size)
-        start = self.file.tell()
+            return self.read(size)
+        start = self.base + self.at
         if start + size > self.source.size:
             raise errors.TruncatedFileError(_CUT_OFF)
-        self.file.seek(size, 1)
+        self.at += size
         return Blob(Window(self.source, start, size), is_text)
 
     def since_mark(self) -> list[Any]:
@@ -190,8 +237,48 @@ class _Machine:
     # Actions.
 
     def push_new(self, record: object) -> None:
-        self.session.spend_nodes()
+        self.nodes += 1
         self.stack.append(record)
+
+    def mark(self) -> None:
+        if start := number_runs.START.match(self.window, self.at):
+            self.numbers(of_floats=start[1] is not None)
+        else:
+            self.marks.append(self.stack)
+            self.stack = []
+
+    def numbers(self, *, of_floats: bool) -> None:
+        """Read the numbers after a mark. They stay packed if they are a list's or a long tuple."""
+        read_run, session = (_native or number_runs).read_run, self.session
+        start = self.base + self.at
+        values, self.at = read_run(self.window, self.at, of_floats)
+        while True:
+            if self.at >= self.stop:
+                self._slide()
+            elif self.window[self.at] == _FRAME:
+                session.spend_opcodes(_OPCODES_PER_FRAME_IN_RUN)
+                session.is_opcode_seen[_FRAME] = 1
+                self.at += 9
+                continue
+            more, end = read_run(self.window, self.at, of_floats)
+            if not more and self.window[self.at] != _FRAME:
+                break
+            values += more
+            self.at = end
+            session.scope.require_room(len(values) * values.itemsize)
+        following = self.window[self.at]
+        if following == _APPENDS and self.stack and type(self.stack[-1]) is list:
+            self.stack[-1].append(values)
+        elif following == _TUPLE and len(values) > limits.MAX_RANK:
+            self.push_new(NumberTuple(values))
+        else:
+            self.marks.append(self.stack)
+            self.stack = list(unpacked([values], session.scope))
+            return
+        session.spend_opcodes(1 + (self.base + self.at - start) // number_runs.BYTES_PER_OPCODE)
+        self.packed += len(values) * values.itemsize
+        self.held += _BYTES_PER_VALUE
+        self.at += 1
 
     def pop(self) -> None:
         if self.stack:
@@ -203,11 +290,6 @@ class _Machine:
         self.session.protocol = self.unsigned(1)
         if self.session.protocol > 5:
             raise self._invalid(f"protocol {self.session.protocol}")
-
-    def short_text(self) -> None:
-        size = self.file.read(1)[0]
-        self.held += size + _BYTES_PER_VALUE
-        self.stack.append(self.file.read(size).decode("utf-8", "surrogatepass"))
 
     def text(self, length_bytes: int) -> None:
         data = self.length_prefixed(length_bytes, True)
@@ -238,47 +320,24 @@ class _Machine:
         if size > limits.MAX_INTEGER_BYTES:
             raise self._invalid(f"an integer of {size:,} bytes")
         self.held += size + _BYTES_PER_VALUE
-        self.stack.append(int.from_bytes(self.file.read(size), "little", signed=True))
-
-    def match_ahead(self, run: re.Pattern[bytes], limit: int) -> re.Match[bytes] | None:
-        """Consume and return a match of `run`, if the next bytes match it."""
-        data = self.file.read(limit)
-        match = run.match(data)
-        self.session.spend_opcodes(_OPCODES_PER_LOOK_AHEAD)
-        self.file.seek((match.end() if match else 0) - len(data), 1)
-        return match
-
-    def try_tensor_fast_path(self) -> bool:
-        run = self.match_ahead(fast_paths.TENSOR_CALL, fast_paths.MAX_TENSOR_BYTES)
-        call: Any = run and fast_paths.tensor_call(self.stack[-1], run, self.memo)
-        if call:
-            self.stack[-1] = call
-            self.persistent_ids.append(call.args[0].id)
-            self.session.spend_nodes(fast_paths.TENSOR_NODES)
-        elif run:
-            self.file.seek(-run.end(), 1)
-        return bool(call)
-
-    def binary_float(self) -> None:
-        below = self.marks[-1] if self.marks and not self.stack else None
-        is_first_of_list = below and type(below[-1]) is list
-        if is_first_of_list and (
-            batch := self.match_ahead(fast_paths.FLOAT_BATCH, fast_paths.MAX_FLOAT_BATCH_BYTES)
-        ):
-            self.since_mark()
-            self.session.scope.hold(batch.end())
-            self.stack[-1].append(fast_paths.floats_of(batch))
-        else:
-            self.stack.append(_FLOAT.unpack(self.file.read(8))[0])
+        self.stack.append(int.from_bytes(self.read(size), "little", signed=True))
 
     def put(self, index: int) -> None:
         # Python's integers hash to themselves only below 2**61; above, they could collide.
         if not 0 <= index < 2**32:
             raise ValueError
-        self.memo[index] = self.stack[-1]
+        if index < len(self.memo):
+            self.memo[index] = self.stack[-1]
+        elif index == len(self.memo) and not self.scattered:
+            self.memo.append(self.stack[-1])
+            self.held += _BYTES_PER_MEMO_SLOT
+        else:
+            self.scattered[index] = self.stack[-1]
+            self.held += _BYTES_PER_SCATTERED_ENTRY
 
-    def memoize(self) -> None:
-        self.memo[len(self.memo)] = self.stack[-1]
+    def get(self, index: int) -> None:
+        is_in_order = 0 <= index < len(self.memo)
+        self.stack.append(self.memo[index] if is_in_order else self.scattered[index])
 
     def name(self, module: object, name: object) -> Global:
         if not (isinstance(module, str) and isinstance(name, str)):
@@ -299,6 +358,8 @@ class _Machine:
         return self.name(self.line().decode(), self.line().decode())
 
     def call(self, function: object, args: Any, keywords: object = None) -> None:
+        if isinstance(args, NumberTuple):
+            args = tuple(unpacked([args.values], self.session.scope))
         record = Call(function, args)
         record.keywords = keywords if isinstance(keywords, Dict) else None
         self.push_new(record)
@@ -355,10 +416,11 @@ _UNSUPPORTED = {
     b"\x97": "out-of-band buffers, whose data is not in the file",
 }
 
-# All but those in `_run_batch`. The comments give each opcode's name in pickletools.
-_ACTIONS: dict[bytes, Callable[[_Machine], object]] = {
+# All but STOP. The comments give each opcode's name in pickletools.
+_ACTIONS_BY_BYTE: dict[bytes, Callable[[_Machine], object]] = {
     b"\x80": _Machine.protocol,  # PROTO
-    b"\x95": lambda m: m.file.read(8),  # FRAME
+    b"\x95": lambda m: m.read(8),  # FRAME
+    b"(": _Machine.mark,  # MARK
     b"0": _Machine.pop,  # POP
     b"1": _Machine.since_mark,  # POP_MARK
     b"2": lambda m: m.stack.append(m.stack[-1]),  # DUP
@@ -367,17 +429,18 @@ _ACTIONS: dict[bytes, Callable[[_Machine], object]] = {
     b"\x89": lambda m: m.stack.append(False),  # NEWFALSE
     b"I": _Machine.decimal,  # INT
     b"L": _Machine.decimal,  # LONG
+    b"K": lambda m: m.stack.append(m.unsigned(1)),  # BININT1
     b"M": lambda m: m.stack.append(m.unsigned(2)),  # BININT2
-    b"J": lambda m: m.stack.append(_INT.unpack(m.file.read(4))[0]),  # BININT
+    b"J": lambda m: m.stack.append(_INT.unpack(m.read(4))[0]),  # BININT
     b"\x8a": lambda m: m.long(1),  # LONG1
     b"\x8b": lambda m: m.long(4),  # LONG4
     b"F": lambda m: m.stack.append(float(m.line())),  # FLOAT
-    b"G": _Machine.binary_float,  # BINFLOAT
+    b"G": lambda m: m.stack.append(_FLOAT.unpack(m.read(8))[0]),  # BINFLOAT
     b"S": _Machine.quoted_string,  # STRING
     b"U": lambda m: m.python2_string(1),  # SHORT_BINSTRING
     b"T": lambda m: m.python2_string(4),  # BINSTRING
     b"V": lambda m: m.stack.append(m.long_line().decode("raw-unicode-escape")),  # UNICODE
-    b"\x8c": _Machine.short_text,  # SHORT_BINUNICODE
+    b"\x8c": lambda m: m.text(1),  # SHORT_BINUNICODE
     b"X": lambda m: m.text(4),  # BINUNICODE
     b"\x8d": lambda m: m.text(8),  # BINUNICODE8
     b"C": lambda m: m.stack.append(m.length_prefixed(1, False)),  # SHORT_BINBYTES
@@ -389,6 +452,7 @@ _ACTIONS: dict[bytes, Callable[[_Machine], object]] = {
     b"\x85": lambda m: m.push_new((m.stack.pop(),)),  # TUPLE1
     b"\x86": lambda m: m.push_new(m.top(2)),  # TUPLE2
     b"\x87": lambda m: m.push_new(m.top(3)),  # TUPLE3
+    b"t": lambda m: m.push_new(tuple(m.since_mark())),  # TUPLE
     b"]": lambda m: m.push_new([]),  # EMPTY_LIST
     b"l": lambda m: m.push_new(m.since_mark()),  # LIST
     b"}": lambda m: m.push_new(Dict([])),  # EMPTY_DICT
@@ -401,12 +465,15 @@ _ACTIONS: dict[bytes, Callable[[_Machine], object]] = {
     b"s": lambda m: m.assign(m.top(2)),  # SETITEM
     b"u": lambda m: m.assign(m.since_mark()),  # SETITEMS
     b"p": lambda m: m.put(int(m.line())),  # PUT
-    b"q": lambda m: m.put(m.file.read(1)[0]),  # BINPUT
-    b"\x94": _Machine.memoize,  # MEMOIZE
-    b"g": lambda m: m.stack.append(m.memo[int(m.line())]),  # GET
-    b"j": lambda m: m.stack.append(m.memo[m.unsigned(4)]),  # LONG_BINGET
+    b"q": lambda m: m.put(m.unsigned(1)),  # BINPUT
+    b"r": lambda m: m.put(m.unsigned(4)),  # LONG_BINPUT
+    b"\x94": lambda m: m.put(len(m.memo) + len(m.scattered)),  # MEMOIZE
+    b"g": lambda m: m.get(int(m.line())),  # GET
+    b"h": lambda m: m.get(m.unsigned(1)),  # BINGET
+    b"j": lambda m: m.get(m.unsigned(4)),  # LONG_BINGET
     b"c": lambda m: m.push_new(m.name_from_lines()),  # GLOBAL
     b"\x93": lambda m: m.push_new(m.name(*m.top(2))),  # STACK_GLOBAL
+    b"R": lambda m: m.call(*m.top(2)),  # REDUCE
     b"\x81": lambda m: m.call(*m.top(2)),  # NEWOBJ
     b"\x92": lambda m: m.call(*m.top(3)),  # NEWOBJ_EX
     b"i": lambda m: m.call(m.name_from_lines(), tuple(m.since_mark())),  # INST
@@ -415,3 +482,4 @@ _ACTIONS: dict[bytes, Callable[[_Machine], object]] = {
     b"P": lambda m: m.persistent(m.line().decode()),  # PERSID
     b"Q": lambda m: m.persistent(m.stack.pop()),  # BINPERSID
 }
+_ACTIONS = {opcode[0]: action for opcode, action in _ACTIONS_BY_BYTE.items()}

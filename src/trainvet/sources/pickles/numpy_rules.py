@@ -32,7 +32,17 @@ _DTYPE_CLASSES = {
 }
 
 
-def _element(converter: Converter, record: object, depth: int = 0) -> ArrayType:
+def _element(converter: Converter, record: object) -> ArrayType:
+    """Return the type that a pickled dtype describes. Arrays share it, so it is read once."""
+    known = converter.array_types.get(id(record))
+    if known is None:
+        known = converter.array_types[id(record)] = (_read_element(converter, record, 0), record)
+    elif known[0].fields:  # each becomes an array, and a few bytes can describe very many
+        return _read_element(converter, record, 0)
+    return known[0]
+
+
+def _read_element(converter: Converter, record: object, depth: int) -> ArrayType:
     if not (isinstance(record, Call) and record.name == "numpy.dtype" and record.args):
         raise malformed("a NumPy dtype")
     converter.session.spend_nodes()
@@ -45,7 +55,7 @@ def _element(converter: Converter, record: object, depth: int = 0) -> ArrayType:
         raise malformed("a NumPy dtype")
     match state:
         case (_, _, (base, shape), *_):
-            return _element(converter, base, depth + 1).repeated(shape)
+            return _read_element(converter, base, depth + 1).repeated(shape)
         case (_, _, None, tuple(names), Dict(items=items), int(size), *_) if names and size >= 0:
             converter.implied_classes["numpy.dtypes.VoidDType"] = None
             return ArrayType(size, fields=_fields(converter, names, items, depth))
@@ -69,7 +79,7 @@ def _fields(
     for name in names:
         match by_name.get(name) if isinstance(name, str) else None:
             case (inner, int(offset), *_):
-                fields.append((str(name), offset, _element(converter, inner, depth + 1)))
+                fields.append((str(name), offset, _read_element(converter, inner, depth + 1)))
             case _:
                 raise malformed("a NumPy dtype")
     return tuple(fields)

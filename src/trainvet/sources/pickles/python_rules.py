@@ -1,6 +1,7 @@
 """Values of the standard library that pickle writes as calls."""
 
 import struct
+from contextlib import suppress
 
 from trainvet.core.tree import Blob, Node, Symbol
 from trainvet.sources.pickles.converter import Converter, Rule, text_as_bytes
@@ -11,9 +12,10 @@ def _encoded(converter: Converter, call: Call) -> Node:
     if (source := text_as_bytes(call)) is not None:
         return Blob(source, is_text=False)
     match call.args:
-        case (str(text), "latin1" | "latin-1") if max(text, default="") <= "\xff":
+        case (str(text), "latin1" | "latin-1"):
             converter.session.spend_opcodes(len(text) // 64)
-            return text.encode("latin-1")
+            with suppress(UnicodeError):
+                return text.encode("latin-1")
     return converter.instance(call)
 
 

@@ -1,14 +1,20 @@
 """The inert records that a pickle's opcodes build.
 
-Besides these there are plain scalars, blobs, tuples, and lists, in which a batch of floats is
+Besides these there are plain scalars, blobs, tuples, and lists, in which a run of numbers is
 one `array`. Never hash, compare or print a whole record: a few bytes can describe a tuple that is
-too deep or too wide for that.
+too deep or too wide for that. `_opcodes.c` fills the slots of these classes by their names.
 """
+
+from __future__ import annotations
 
 from array import array
 from collections.abc import Iterable, Iterator
+from types import EllipsisType
+from typing import Any
 
 from trainvet.core.errors import DamagedFileError, TrainvetError
+from trainvet.core.limits import MAX_RANK
+from trainvet.core.tree import Node
 from trainvet.sources.bounds import as_shape
 from trainvet.sources.scope import Scope
 
@@ -41,7 +47,7 @@ class Set:
 class Call:
     """A call that is never made, with the state and items that its result would be given."""
 
-    __slots__ = ("appended", "args", "assigned", "function", "keywords", "name", "state")
+    __slots__ = ("appended", "args", "assigned", "function", "keywords", "name", "node", "state")
 
     def __init__(self, function: object, args: tuple[object, ...]) -> None:
         if not isinstance(args, tuple):
@@ -53,6 +59,16 @@ class Call:
         self.state: object = None
         self.appended: list[object] | None = None
         self.assigned: list[object] | None = None
+        self.node: Node | EllipsisType = ...  # until it has been converted
+
+
+class NumberTuple:
+    """A tuple of floats or of integers that is longer than any shape."""
+
+    __slots__ = ("values",)
+
+    def __init__(self, values: array[Any]) -> None:
+        self.values = values
 
 
 class Persistent:
@@ -74,10 +90,11 @@ def malformed(what: str) -> TrainvetError:
     return DamagedFileError(f"{what} is not pickled in a form that trainvet knows")
 
 
-def unpacked(records: Iterable[object]) -> Iterator[object]:
-    """Yield a list's items, unpacking its batches of floats."""
+def unpacked(records: Iterable[object], scope: Scope) -> Iterator[object]:
+    """Yield a list's items, unpacking its runs of numbers."""
     for record in records:
         if isinstance(record, array):
+            scope.spend_opcodes(len(record))
             yield from record
         else:
             yield record
@@ -108,4 +125,6 @@ def shape_in(record: object) -> tuple[int, ...] | None:
     """Return the shape in a torch.Size, a tuple or a list, or None if it is not valid."""
     if isinstance(record, Call) and record.name == "torch.Size" and record.args:
         record = record.args[0]
+    if isinstance(record, list) and len(record) == 1 and isinstance(record[0], array):
+        record = record[0][: MAX_RANK + 1].tolist()
     return as_shape(record)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from itertools import compress
 
 from trainvet.core.dtypes import DTYPES
 from trainvet.core.tree import Group, PickleFacts, Reference
@@ -59,7 +60,7 @@ def pickle_facts(
     facts.refused += [Reference(name, "numpy.dtypes") for name in implied_classes]
     unfillable = [name for name in session.filled_classes if name not in _TORCH_FILLABLE_TYPES]
     blocked = [r.name for r in facts.refused if r.module in _TORCH_BLOCKED_MODULES]
-    if any(opcode not in _TORCH_OPCODES for opcode in session.opcodes_seen):
+    if bytes(compress(range(256), session.is_opcode_seen)).translate(None, _TORCH_OPCODES):
         facts.refusal = f"it cannot read this pickle's opcodes (protocol {session.protocol})"
     elif blocked:
         facts.refusal = f"it never allows {blocked[0]}"

@@ -1,7 +1,6 @@
 """The storages that a torch pickle refers to: their ids, and where a legacy file keeps them."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
 
 from trainvet.core.dtypes import DTYPES, DType
 from trainvet.core.errors import DamagedFileError, TruncatedFileError
@@ -14,6 +13,7 @@ from trainvet.sources.pickles.records import Global
 
 _COUNT_BYTES = 8
 _ZEROED = Absent("its data was replaced by zeros, which a crash can cause", "unreadable")
+_NOT_STORED = Absent("its storage is not in the file", "truncated")
 # The stem of each class name, as in torch.FloatStorage and torch.cuda.FloatTensor.
 CLASS_DTYPES = {
     "Double": "float64",
@@ -41,37 +41,34 @@ _STORAGE_DTYPES = {
 }
 
 
-class StorageId(NamedTuple):
-    key: str
-    dtype: DType
-    device: str
-    elements: int
-    window: tuple[int, ...] | None  # a legacy view: its first element and its length
-
-    @property
-    def size(self) -> int:
-        return self.elements * self.dtype.size
-
-
-StorageFinder = Callable[[StorageId], Storage | Absent]
+# Its key, dtype, device and number of elements, and for a legacy view the first and their number.
+StorageId = tuple[str, DType, str, int, tuple[int, ...] | None]
+StorageFinder = Callable[[str, int], Storage | Absent]  # by key, and the size in bytes
 
 
 def storage_id(identifier: object) -> StorageId | None:
-    if not (isinstance(identifier, tuple) and len(identifier) > 4):
+    if type(identifier) is not tuple or len(identifier) < 5:
         return None
-    tag, kind, key, device, elements, *view = identifier
-    dtype = _STORAGE_DTYPES.get(kind.name) if isinstance(kind, Global) else None
-    is_storage = isinstance(tag, str) and tag == "storage"
-    if not (is_storage and dtype and isinstance(key, str) and isinstance(device, str)):
+    tag, kind, key, device, elements = identifier[:5]
+    if not (isinstance(tag, str) and tag == "storage" and type(kind) is Global):
+        return None
+    dtype = _STORAGE_DTYPES.get(kind.name)
+    if dtype is None or not (isinstance(key, str) and isinstance(device, str)):
         return None
     if type(elements) is not int or not 0 <= elements <= MAX_ELEMENTS:
         return None
     window = None
-    if view and view[0] is not None:
-        window = as_counts(view[0][1:]) if isinstance(view[0], tuple) else None
+    if len(identifier) > 5 and (view := identifier[5]) is not None:
+        window = as_counts(view[1:4]) if isinstance(view, tuple) else None
         if window is None or len(window) != 2:
             return None
-    return StorageId(str(key), dtype, str(device), elements, window)
+    return key, dtype, device if type(device) is str else str(device), elements, window
+
+
+def declared_storages(identifiers: list[object]) -> Iterator[tuple[str, int, int]]:
+    """Yield each storage's key, number of elements and size in bytes."""
+    for key, dtype, _, elements, _ in filter(None, map(storage_id, identifiers)):
+        yield key, elements, elements * dtype.size
 
 
 def parse_legacy(file: ByteSource, session: Session) -> tuple[object, StorageFinder, int]:
@@ -89,38 +86,36 @@ def parse_legacy(file: ByteSource, session: Session) -> tuple[object, StorageFin
     try:
         keys = session.load(file, main.end)
     except TruncatedFileError:
-        return main.value, lambda wanted: DATA_CUT_OFF, file.size + 1
+        return main.value, lambda key, size: DATA_CUT_OFF, file.size + 1
     if not isinstance(keys.value, list) or not all(isinstance(key, str) for key in keys.value):
         raise DamagedFileError("its list of storages is not a list of names")
-    declared = {wanted.key: wanted for wanted in map(storage_id, main.persistent_ids) if wanted}
+    declared = {key: sizes for key, *sizes in declared_storages(main.persistent_ids)}
     storages: dict[str, Storage | Absent] = {}
     position, previous = keys.end, None
     for key in keys.value:
         if key not in declared:
             raise DamagedFileError(f"it stores {key!r}, which no tensor uses")
-        storages[key] = _storage_at(file, position, declared[key])
+        elements, size = declared[key]
+        storages[key] = _storage_at(file, position, elements, size)
         # With no checksum, only the next count shows that zeros began inside a storage.
         if storages[key] is _ZEROED and previous is not None and _ends_in_zero(storages[previous]):
             storages[previous] = _ZEROED
-        previous = key if declared[key].size else previous
-        position += _COUNT_BYTES + declared[key].size
+        previous = key if size else previous
+        position += _COUNT_BYTES + size
 
-    def find(wanted: StorageId) -> Storage | Absent:
-        return storages.get(wanted.key, Absent("its storage is not in the file", "truncated"))
-
-    return main.value, find, position
+    return main.value, lambda key, size: storages.get(key, _NOT_STORED), position
 
 
-def _storage_at(file: ByteSource, position: int, wanted: StorageId) -> Storage | Absent:
+def _storage_at(file: ByteSource, position: int, elements: int, size: int) -> Storage | Absent:
     start = position + _COUNT_BYTES
-    if start + wanted.size > file.size:
+    if start + size > file.size:
         return DATA_CUT_OFF
     count = int.from_bytes(file.read(position, _COUNT_BYTES), "little")
-    if wanted.elements and not count:
+    if elements and not count:
         return _ZEROED
-    if count != wanted.elements:
-        return Absent(f"its storage has {count:,} elements, not {wanted.elements:,}", "unreadable")
-    return Storage(Window(file, start, wanted.size))
+    if count != elements:
+        return Absent(f"its storage has {count:,} elements, not {elements:,}", "unreadable")
+    return Storage(Window(file, start, size))
 
 
 def _ends_in_zero(storage: Storage | Absent) -> bool:

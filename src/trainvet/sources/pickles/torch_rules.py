@@ -6,8 +6,8 @@ Quantized and sparse tensors are rare, so their modules are imported late, to ke
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
+from trainvet.core import boxes
 from trainvet.core.dtypes import DTYPES, DType
 from trainvet.core.errors import DamagedFileError, TruncatedFileError
 from trainvet.core.storage import Storage
@@ -21,6 +21,7 @@ from trainvet.sources.pickles.records import (
     Call,
     Dict,
     Global,
+    NumberTuple,
     Persistent,
     malformed,
     pairs_in,
@@ -30,59 +31,66 @@ from trainvet.sources.pickles.records import (
 from trainvet.sources.pickles.storages import CLASS_DTYPES, parse_legacy, storage_id
 
 _ARRAY_MAKERS = ("._reconstruct", "._frombuffer", "._load_from_bytes")
+_MAX_GEOMETRIES = 4096
 
-
-class _StorageArgument(NamedTuple):
-    """A storage as it is passed to a rebuild function. `start` is in bytes."""
-
-    storage: Storage | Absent
-    dtype: DType
-    device: str
-    start: int
-    elements: int
+# A storage as it is passed to a rebuild function, with its dtype, device, first byte and elements.
+_StorageArgument = tuple[Storage | Absent, DType, str, int, int]
 
 
 def _storage_argument(converter: Converter, record: object) -> _StorageArgument:
     find = converter.find
-    if isinstance(record, Call) and record.name == "torch.storage._load_from_bytes" and record.args:
+    if type(record) is Call and record.name == "torch.storage._load_from_bytes" and record.args:
         # A plain pickle holds each storage as a whole legacy file.
         try:
             file = converter.bytes_of(record.args[0])
             record, find, _ = parse_legacy(file, converter.session)
         except TruncatedFileError as error:
             raise DamagedFileError(error.message) from None
-    wanted = storage_id(record.id) if isinstance(record, Persistent) else None
+    wanted = storage_id(record.id) if type(record) is Persistent else None
     if wanted is None or find is None:
         raise malformed("a tensor's storage")
-    first, elements = wanted.window or (0, wanted.elements)
-    start = first * wanted.dtype.size
-    return _StorageArgument(find(wanted), wanted.dtype, wanted.device, start, elements)
+    key, dtype, device, elements, window = wanted
+    storage = find(key, elements * dtype.size)
+    if window:
+        return storage, dtype, device, window[0] * dtype.size, window[1]
+    return storage, dtype, device, 0, elements
 
 
 def _geometry(converter: Converter, size: object, stride: object, item: int) -> Geometry:
-    """Return the shape, and the strides in bytes. They are cached, since layers repeat them."""
+    """Check a size and a stride. The result is cached, since layers repeat them."""
     key = (id(size), id(stride), item)
-    if key not in converter.geometries:
+    known = converter.geometries.get(key)
+    if known is None:
         shape, steps = as_shape(size), as_counts(stride)
         if shape is None or steps is None:
             raise malformed("a tensor's shape or stride")
-        converter.geometries[key] = (shape, tuple(step * item for step in steps)), (size, stride)
-    return converter.geometries[key][0]
+        strides = tuple([step * item for step in steps])
+        extent = boxes.span(shape, strides) + item if len(shape) == len(strides) else None
+        if len(converter.geometries) == _MAX_GEOMETRIES:
+            converter.geometries.clear()
+        known = converter.geometries[key] = (shape, strides, extent), (size, stride)
+    return known[0]
+
+
+def _flat(elements: int, item: int) -> Geometry:
+    return (elements,), (item,), elements * item
 
 
 def _view(
     stored: _StorageArgument, dtype: DType, offset: object, geometry: Geometry, flags: object = None
 ) -> Tensor:
-    shape, strides = geometry
+    storage, _, device, start, _ = stored
+    shape, strides, extent = geometry
     if type(offset) is not int or offset < 0:
         raise malformed("a tensor's offset")
-    if isinstance(stored.storage, Absent):
-        return Tensor(dtype, shape, stored.device, stored.storage)
-    start = stored.start + offset * dtype.size
-    conj = flags is not None and _is_set(flags, "conj")
-    neg = flags is not None and _is_set(flags, "neg")
-    data = view(stored.storage, dtype, shape, offset=start, strides=strides, conj=conj, neg=neg)
-    return Tensor(dtype, shape, stored.device, data)
+    if isinstance(storage, Absent):
+        return Tensor(dtype, shape, device, storage)
+    start += offset * dtype.size
+    if flags is None and extent is not None and start + extent <= storage.source.size:
+        return Tensor(dtype, shape, device, Strided(storage, dtype, start, strides))
+    conj, neg = _is_set(flags, "conj"), _is_set(flags, "neg")
+    data = view(storage, dtype, shape, offset=start, strides=strides, conj=conj, neg=neg)
+    return Tensor(dtype, shape, device, data)
 
 
 def _is_set(flags: object, name: str) -> bool:
@@ -121,7 +129,8 @@ def _size(record: object) -> tuple[int, ...]:
 
 def _bare_storage(converter: Converter, record: object) -> Tensor:
     stored = _storage_argument(converter, record)
-    return _view(stored, _plain_dtype(stored.dtype), 0, ((stored.elements,), (stored.dtype.size,)))
+    _, dtype, _, _, elements = stored
+    return _view(stored, _plain_dtype(dtype), 0, _flat(elements, dtype.size))
 
 
 def persistent(converter: Converter, record: Persistent) -> Node:
@@ -135,7 +144,7 @@ def persistent(converter: Converter, record: Persistent) -> Node:
                 raise
             except DamagedFileError as error:
                 return unreadable(error.message)
-    return converter.mapping(Fields("persistent id", "object"), lambda: [("id", record.id)])
+    return converter.mapping(Fields("persistent id", "object"), [("id", record.id)])
 
 
 def _rebuild(converter: Converter, call: Call) -> Node:
@@ -143,8 +152,8 @@ def _rebuild(converter: Converter, call: Call) -> Node:
     if len(args) < 4:
         raise malformed("a tensor")
     stored = _storage_argument(converter, args[0])
-    dtype, rest = stored.dtype, args[6:]
-    if call.name.endswith("v3"):
+    dtype, rest = stored[1], args[6:]
+    if call.name == "torch._utils._rebuild_tensor_v3":
         dtype, rest = _dtype(rest[0] if rest else None), rest[1:]
     geometry = _geometry(converter, args[2], args[3], dtype.size)
     return _view(stored, _plain_dtype(dtype), args[1], geometry, rest[0] if rest else None)
@@ -158,9 +167,11 @@ def _parameter(converter: Converter, call: Call) -> Node:
     node = converter.node(args[0])
     if not isinstance(node, Tensor):
         return node
-    parameter = replace(node, is_parameter=True)
-    state = args[3] if call.name.endswith("with_state") and len(args) > 3 else None
-    if not _holds_arrays(converter, state):
+    parameter = Tensor(
+        node.element, node.shape, node.device, node.data, node.layout, True, node.subclass
+    )  # `replace` would double the cost of a parameter
+    state = args[3] if len(args) > 3 and call.name.endswith("with_state") else None
+    if state is None or not _holds_arrays(converter, state):
         return parameter
     return _with_attributes(converter, Global("torch.nn", "torch.nn.Parameter"), parameter, state)
 
@@ -185,14 +196,15 @@ def _quantized(converter: Converter, call: Call) -> Node:
             stored = _storage_argument(converter, storage)
         case _:
             raise malformed("a quantized tensor")
+    _, dtype, device, _, _ = stored
     shape, axis = _size(size), per_channel[0] if per_channel else None
     if axis is not None and not (type(axis) is int and 0 <= axis < len(shape)):
         raise malformed("a quantized tensor")
-    if stored.dtype.kind != "quantized":
+    if dtype.kind != "quantized":
         raise malformed("a quantized tensor")
-    integer, bits = INTEGERS[stored.dtype.name]
+    integer, bits = INTEGERS[dtype.name]
     if bits < 8:
-        data = _view(stored, integer, offset, ((-(-math.prod(shape) * bits // 8),), (1,))).data
+        data = _view(stored, integer, offset, _flat(-(-math.prod(shape) * bits // 8), 1)).data
         data = Packed(data, shape, bits) if isinstance(data, Data) else data
     else:
         geometry = _geometry(converter, size, stride, integer.size)
@@ -204,7 +216,7 @@ def _quantized(converter: Converter, call: Call) -> Node:
     for part in (scales, zero_points):
         if isinstance(part, Tensor) and isinstance(part.data, Absent):
             data = part.data
-    return Tensor(stored.dtype, shape, stored.device, data)
+    return Tensor(dtype, shape, device, data)
 
 
 def _numbers(converter: Converter, record: object, count: int) -> Tensor | tuple[float, ...]:
@@ -214,7 +226,8 @@ def _numbers(converter: Converter, record: object, count: int) -> Tensor | tuple
         if is_real and tensor.shape == (count,):
             return tensor
     else:
-        listed = list(unpacked(record)) if isinstance(record, list) else [record]
+        listed = record if isinstance(record, list) else [record]
+        listed = list(unpacked(listed, converter.session.scope))
         converter.session.spend_opcodes(len(listed))
         numbers = [
             n for n in listed if isinstance(n, float) or (isinstance(n, int) and abs(n) < 2**63)
@@ -334,6 +347,8 @@ def _torch_size(converter: Converter, call: Call) -> Node:
     match call.args:
         case (tuple(lengths),):
             return converter.sequence("torch.Size", lengths)
+        case (NumberTuple(values=values),):
+            return converter.sequence("torch.Size", [values])
     return converter.instance(call)
 
 

@@ -1,30 +1,28 @@
 """The members of a zip file as storages.
 
-zipfile gives the listing only. It cannot read what torch writes with checksums off, and it would
-not let threads share one member.
+zipfile cannot read what torch writes with checksums off, and it would not let threads share one
+member.
 """
 
 from __future__ import annotations
 
 import struct
-import zipfile
+from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
 
-from trainvet.core import limits
 from trainvet.core.errors import DamagedFileError, UnsupportedError
 from trainvet.core.storage import ByteSource, Place, Storage
 from trainvet.core.text import listing
 from trainvet.core.tree import Document
 from trainvet.sources.bounds import read_up_to
 from trainvet.sources.io.decoded import Inflated
-from trainvet.sources.io.local import stream
 from trainvet.sources.scope import Scope
+from trainvet.sources.zips.directory import Directory, find_directory
 
 MAGIC = b"PK\x03\x04"
 DESCRIPTOR = b"PK\x07\x08"  # follows the data of a member whose header has no size or checksum
-_PARSING_ERRORS = (NotImplementedError, OSError, ValueError, struct.error, OverflowError)
+_STORED, _DEFLATED = 0, 8
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 
 
@@ -88,7 +86,9 @@ class Archive:
         if "data.pkl" in self.members:  # zipping the file again can lose the folder
             return self
         prefix = next(iter(self.members), "").partition("/")[0] + "/"
-        members = {n[len(prefix) :]: m for n, m in self.members.items() if n.startswith(prefix)}
+        members = {
+            n.removeprefix(prefix): m for n, m in self.members.items() if n.startswith(prefix)
+        }
         return Archive(members, self.is_cut, self.unchecked and self.unchecked[len(prefix) :])
 
     def is_big_endian(self) -> bool:
@@ -104,46 +104,45 @@ class Archive:
             document.unread.append(f"it also holds {listing(extra)}")
 
 
-class _BoundedReads:
-    """A file object that limits each read, since zipfile reads any directory at once."""
-
-    def __init__(self, file: ByteSource) -> None:
-        self._stream = stream(file)
-        self.seek, self.tell = self._stream.seek, self._stream.tell
-
-    def read(self, size: int = -1, /) -> bytes:
-        limits.HEADER.check(size)
-        return self._stream.read(size)
-
-
 def read_directory(file: ByteSource, scope: Scope) -> Archive | None:
     """Return the zip's members, or None if it does not end in its own central directory."""
-    try:
-        with zipfile.ZipFile(_BoundedReads(file)) as archive:
-            entries = archive.infolist()
-    except (zipfile.BadZipFile, *_PARSING_ERRORS):
+    directory = find_directory(file)
+    if directory is None:
         return None
-    scope.spend_nodes(len(entries))
-    by_offset = sorted(entries, key=lambda entry: entry.header_offset)
-    # In a file that was cut off, zipfile may find the directory of a zip inside a tensor.
-    if by_offset[0].header_offset if by_offset else file.read(0, 4) == MAGIC:
+    names, headers, sizes, crcs, encoded = directory
+    scope.spend_nodes(len(names))
+    # In a file that was cut off, it may be the directory of a zip inside a tensor.
+    if min(headers) if headers else file.read(0, 4) == MAGIC:
         return None
-    for entry, following in pairwise([*by_offset, None]):
-        end = following.header_offset if following else file.size
-        if entry and entry.header_offset + _LOCAL_HEADER.size + entry.compress_size > end:
-            raise DamagedFileError(f"its zip member {entry.filename!r} runs into what follows it")
-    members = {}
-    for entry in entries:
-        name = entry.filename
-        if name in members:
-            raise DamagedFileError(f"it has two zip members named {name!r}")
-        if not (name.endswith(("/", ".DS_Store")) or name.startswith("__MACOSX/")):
-            stored = MemberBytes(file, entry.header_offset, entry.compress_size)
-            flags, method = entry.flag_bits, entry.compress_type
-            source = decompressed(stored, name, flags, method, entry.file_size, scope)
-            # torch writes 0 where it was told to compute no checksum.
-            members[name] = Storage(source, entry.CRC or None)
+    _require_apart(directory, file.size)
+    # torch writes a checksum of 0 where it was told to compute none.
+    storages = [
+        Storage(MemberBytes(file, header, size), crc or None)
+        for header, size, crc in zip(headers, sizes, crcs, strict=True)
+    ]
+    members = dict(zip(names, storages, strict=True))
+    if len(members) < len(names):
+        for name, times in Counter(names).items():
+            if times > 1 and not _is_clutter(name):
+                raise DamagedFileError(f"it has two zip members named {name!r}")
+    for name in [name for name in members if _is_clutter(name)]:
+        del members[name]
+    for name, flags, method, size in encoded:
+        if member := members.get(name):
+            member.source = decompressed(member.source, name, flags, method, size, scope)
     return Archive(members)
+
+
+def _is_clutter(name: str) -> bool:
+    return name.endswith(("/", ".DS_Store")) or name.startswith("__MACOSX/")
+
+
+def _require_apart(directory: Directory, file_size: int) -> None:
+    names, headers, sizes = directory.names, directory.headers, directory.sizes
+    order = sorted(range(len(names)), key=headers.__getitem__)
+    for this, limit in zip(order, [*sorted(headers), file_size][1:], strict=True):
+        if headers[this] + _LOCAL_HEADER.size + sizes[this] > limit:
+            raise DamagedFileError(f"its zip member {names[this]!r} runs into what follows it")
 
 
 def decompressed(
@@ -151,9 +150,9 @@ def decompressed(
 ) -> ByteSource:
     if flags & 1:
         raise UnsupportedError("this zip file is encrypted", "Unpack it first.")
-    if method == zipfile.ZIP_STORED:
+    if method == _STORED:
         return stored
-    if method == zipfile.ZIP_DEFLATED:
+    if method == _DEFLATED:
         scope.expand(size)
         return Inflated(stored, size)
     message = f"its member {name!r} uses zip compression method {method}"

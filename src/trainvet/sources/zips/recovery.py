@@ -13,13 +13,13 @@ from trainvet.core.errors import TruncatedFileError
 from trainvet.core.storage import ByteSource, Storage, Window
 from trainvet.sources.bounds import read_up_to
 from trainvet.sources.pickles.machine import Session
-from trainvet.sources.pickles.storages import storage_id
+from trainvet.sources.pickles.storages import declared_storages
 from trainvet.sources.scope import Scope
 from trainvet.sources.zips.archive import DESCRIPTOR, MAGIC, Archive, decompressed, read_directory
+from trainvet.sources.zips.directory import ZIP64
 
 _HEADER = struct.Struct("<4s2xHH4xIIIHH")
 _HAS_DESCRIPTOR = 8
-_ZIP64 = 0xFFFFFFFF
 _MAX_SMALL_RECORD_BYTES = 256
 _MAX_DIRECTORY_BYTES_PER_MEMBER = 128  # besides its name
 
@@ -59,7 +59,7 @@ def _entry_at(file: ByteSource, position: int) -> _Entry | None:
     if len(rest) < name_length + extra_length:
         return None
     extra = rest[name_length:]
-    if _ZIP64 in (stored, size) and extra.startswith(b"\1\0\x10\0") and len(extra) >= 20:
+    if ZIP64 in (stored, size) and extra.startswith(b"\1\0\x10\0") and len(extra) >= 20:
         size, stored = struct.unpack_from("<QQ", extra, 4)
     name = rest[:name_length].decode("utf-8", "replace")
     return _Entry(name, flags, method, crc, stored, size, position + _HEADER.size + len(rest))
@@ -122,8 +122,8 @@ def _read_index(rest: ByteSource, sizes: dict[str, int], scope: Scope) -> int:
         raise TruncatedFileError(message) from None
     # The pickle counts against the limits later, when it is read for its tree.
     scope.opcodes_left, scope.nodes_left, scope.held_left = budget
-    for wanted in filter(None, map(storage_id, loaded.persistent_ids)):
-        sizes.setdefault(f"data/{wanted.key}", wanted.size)
+    for key, _, size in declared_storages(loaded.persistent_ids):
+        sizes.setdefault(f"data/{key}", size)
     return loaded.end
 
 
