@@ -11,6 +11,7 @@ from torch import nn
 from trainvet.core.errors import TargetError, UserCodeError
 from trainvet.setups.frameworks import FRAMEWORKS
 from trainvet.setups.groups import parameters_of
+from trainvet.setups.kept import keep
 from trainvet.setups.model_copy import StayOnMeta
 from trainvet.setups.setup import RunLength, Setup
 from trainvet.user_code.calling import BuiltTarget, build_target
@@ -42,6 +43,7 @@ def build_setup(
     for framework in FRAMEWORKS:
         if run is not None and framework.with_optimizer:
             setup = unwrapped_setup(framework.with_optimizer(setup, run) or setup)
+    keep(setup)
     return name, setup
 
 
@@ -149,7 +151,8 @@ def _parts_by_type(items: list[Any]) -> dict[str, Any]:
         parameters = list(module.parameters())
         return sum(id(p) in optimized for p in parameters), any(p.requires_grad for p in parameters)
 
-    by_role.get("model", []).sort(key=importance, reverse=True)
+    if len(models := by_role.get("model", [])) > 1:
+        models.sort(key=importance, reverse=True)
     return {
         f"{role or 'item'}_{number}" if number else role or "item": item
         for role, found in by_role.items()

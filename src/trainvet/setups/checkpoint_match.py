@@ -47,7 +47,8 @@ class CheckpointMatch:
         else:
             found = match_weights(checkpoint, setup.model)
         self.loader = loader = _choose_loader(checkpoint, found, setup)
-        as_saved = replace(found, live=loader.entries())
+        live = loader.entries(found.live)
+        as_saved = found if live is found.live else replace(found, live=live)
         self.weights = loader.load(as_saved)
         self.intended = loader.intended(self.weights)
         self.rename = suggest_rename(as_saved, self.weights, loader)
@@ -224,15 +225,22 @@ def _saved_parameters(saved: Optimizer, setup: Setup) -> list[list[GroupParamete
         if name != UNKNOWN_NAME
     }
     live_names = set(setup.names.values())
-    rename = (find_rename(set(names.values()), live_names) if names else None) or Rename()
-    live = {rename.common_name(name, is_a=False): name for name in live_names}
+    if names:
+        live_names = set(setup.names.values())
+        rename = find_rename(set(names.values()), live_names) or Rename()
+        live = {rename.common_name(name, is_a=False): name for name in live_names}
+        own = ((key, live.get(rename.common_name(name, is_a=True))) for key, name in names.items())
+        names = {key: name for key, name in own if name is not None}
+    keys = (map(repr, group_members(group)) for group in saved.groups)
+    return [[GroupParameter(names.get(k), _shape_in(states.get(k))) for k in ks] for ks in keys]
 
-    def parameter(key: str) -> GroupParameter:
-        values = map(states[key].get, _PER_ELEMENT) if key in states else ()
-        shape = next((value.shape for value in values if isinstance(value, Tensor)), None)
-        return GroupParameter(live.get(rename.common_name(names.get(key, ""), is_a=True)), shape)
 
-    return [[parameter(repr(key)) for key in group_members(group)] for group in saved.groups]
+def _shape_in(state: Fields | None) -> Shape | None:
+    """Return the shape of the parameter that this state is of, if it shows."""
+    for key, value in state.entries() if state else ():
+        if key in _PER_ELEMENT and isinstance(value, Tensor):
+            return value.shape
+    return None
 
 
 def _is_keyed_by_name(saved: Optimizer) -> bool:

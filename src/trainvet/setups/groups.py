@@ -31,8 +31,10 @@ def format_lrs(lrs: Iterable[float]) -> str:
 def shape_of(value: Any) -> Shape | None:
     """Return a tensor's shape, or None for a lazy parameter or any other value."""
     torch = sys.modules["torch"]
-    is_lazy = isinstance(value, torch.nn.UninitializedParameter | torch.nn.UninitializedBuffer)
-    return tuple(value.shape) if isinstance(value, torch.Tensor) and not is_lazy else None
+    if not isinstance(value, torch.Tensor):
+        return None
+    is_lazy = issubclass(type(value), torch.nn.parameter.UninitializedTensorMixin)
+    return None if is_lazy else tuple(value.shape)
 
 
 def count_values(parameters: Iterable[Any]) -> int:

@@ -4,6 +4,7 @@ Layers translate keys as they load: weight_norm takes its older names, a quantiz
 takes the saved size, and a model may have hooks of its own.
 """
 
+import gc
 import traceback
 from collections import OrderedDict
 from dataclasses import replace
@@ -12,6 +13,7 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.nn.modules.module import _IncompatibleKeys
 
 from trainvet.core.tensor import Tensor
 from trainvet.findings import Skipped
@@ -23,6 +25,7 @@ from trainvet.user_code.tracebacks import Failure
 
 # `WeightMatch` knows what these do.
 _USUAL_LOADING = (nn.Module._load_from_state_dict, nn.BatchNorm1d._load_from_state_dict)
+_LAST_HOOK = -1  # an id that torch gives to no hook
 
 
 def meta_state(match: WeightMatch) -> dict[str, Any]:
@@ -38,7 +41,8 @@ def meta_state(match: WeightMatch) -> dict[str, Any]:
 def after_load_hooks(model: nn.Module, match: WeightMatch) -> WeightMatch:
     if match.is_complete or not (_has_hooks(model) or _overrides_loading(model)):
         return match
-    if reason := next(filter(None, map(_why_not_copyable, model.modules())), None):
+    kinds = dict.fromkeys(map(type, model.modules()))
+    if reason := next(filter(None, map(_why_not_copyable, kinds)), None):
         return replace(match, skipped=(Skipped("the model's load hooks", reason),))
     results, failures = [], []
     # The reader leaves out the layers' versions, so both an old file and a current one are tried.
@@ -48,6 +52,9 @@ def after_load_hooks(model: nn.Module, match: WeightMatch) -> WeightMatch:
                 results.append(_load_into_copy(model, match, versions))
         except Exception as error:
             failures.append(Failure.of(error))
+        if results and results[-1].is_complete:
+            break
+        gc.collect(1)  # the copy, whose hooks refer to it
     if not results:
         reason = f"without values, loading raised {failures[0].text[:200]}"
         return replace(match, skipped=(Skipped("the model's load hooks", reason),))
@@ -55,22 +62,24 @@ def after_load_hooks(model: nn.Module, match: WeightMatch) -> WeightMatch:
 
 
 def _has_hooks(model: nn.Module) -> bool:
-    return any(
-        module._load_state_dict_pre_hooks
-        or module._load_state_dict_post_hooks
-        or type(module)._load_from_state_dict not in _USUAL_LOADING
-        for module in model.modules()
+    children = (child for child in model._modules.values() if child is not None)
+    return bool(
+        model._load_state_dict_pre_hooks
+        or model._load_state_dict_post_hooks
+        or type(model)._load_from_state_dict not in _USUAL_LOADING
+        or any(map(_has_hooks, children))
     )
 
 
 def _overrides_loading(model: nn.Module) -> bool:
-    return type(model).load_state_dict is not nn.Module.load_state_dict
+    is_own = type(model).load_state_dict is not nn.Module.load_state_dict
+    return is_own or "load_state_dict" in vars(model)
 
 
-def _why_not_copyable(module: nn.Module) -> str | None:
-    if isinstance(module, torch.jit.ScriptModule):
+def _why_not_copyable(kind: type[nn.Module]) -> str | None:
+    if issubclass(kind, torch.jit.ScriptModule):
         return "a scripted module cannot be copied without its values"
-    if any(kind.__module__.startswith("torch.distributed.fsdp") for kind in type(module).__mro__):
+    if any(base.__module__.startswith("torch.distributed.fsdp") for base in kind.__mro__):
         return "FSDP's need every rank"
     return None
 
@@ -89,21 +98,55 @@ def _load_into_copy(model: nn.Module, match: WeightMatch, versions: Any) -> Weig
                 state[prefix + name] = value if fits else own  # or torch would raise
 
     for module in copy.modules():
-        module._register_load_state_dict_pre_hook(partial(record, module))
-        vars(module)["set_extra_state"] = lambda state: None  # which would need its values
+        module._load_state_dict_pre_hooks[_LAST_HOOK] = partial(record, module)
+        vars(module)["set_extra_state"] = _ignore  # it would need values
     own_keys = {name: entry.key for name, entry in match.live.items()}
     state: Any = OrderedDict((own_keys.get(n, n), v) for n, v in meta_state(match).items())
     state._metadata = versions
+    if _overrides_loading(copy):
+        _load_by_override(copy, state, reports)
+    else:
+        _load_layers(copy, state, "", versions or {}, ([], [], []))
+        if errors := reports[2]:
+            raise RuntimeError(errors[0])
+    missing, unexpected, _ = reports
+    return _as_match(match, arrived, set(missing), unexpected)
+
+
+def _load_by_override(model: nn.Module, state: dict[str, Any], reports: list[list[str]]) -> None:
     try:
-        copy.load_state_dict(state)  # without `strict`, which an override need not take
+        model.load_state_dict(state)  # without `strict`, which an override need not take
     except RuntimeError as error:
         # A strict load raises at its very end, when the lists are complete.
         last = list(traceback.walk_tb(error.__traceback__))[-1][0]
         is_at_end = last.f_code is nn.Module.load_state_dict.__code__
         if not is_at_end or len(reports[2]) > sum(map(bool, reports[:2])):
             raise
-    missing, unexpected, _ = reports
-    return _as_match(match, arrived, set(missing), unexpected)
+
+
+def _load_layers(
+    module: nn.Module,
+    state: dict[str, Any],
+    prefix: str,
+    versions: dict[str, Any],
+    reports: tuple[list[str], list[str], list[str]],
+) -> None:
+    """The loop of torch's `load_state_dict`, which would search all the keys for each child."""
+    module._load_from_state_dict(state, prefix, versions.get(prefix[:-1], {}), True, *reports)
+    by_child: dict[str, dict[str, Any]] = {}
+    for key, value in state.items():
+        child, dot, _ = key[len(prefix) :].partition(".")
+        if dot and key.startswith(prefix):
+            by_child.setdefault(child, {})[key] = value
+    for name, layer in module._modules.items():
+        if layer is not None:
+            _load_layers(layer, by_child.pop(name, {}), f"{prefix}{name}.", versions, reports)
+    for hook in module._load_state_dict_post_hooks.values():
+        hook(module, _IncompatibleKeys(*reports[:2]))
+
+
+def _ignore(state: object) -> None:
+    pass
 
 
 def _as_match(

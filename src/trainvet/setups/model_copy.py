@@ -9,15 +9,20 @@ import weakref
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable
 from functools import partial
-from types import CellType, FunctionType, MethodType
+from types import CellType, FunctionType, MethodType, NoneType
 from typing import Any
 
 import torch
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
+MODULE_ATTRIBUTES = frozenset(vars(nn.Module()))
 _MAX_DEPTH = 6  # below a module; what lies deeper is shared
 _MAX_ITEMS = 10_000  # a longer list holds data, and its items are shared
+_SCALARS = frozenset((NoneType, bool, int, float, str))
+_CONTAINERS = frozenset((dict, OrderedDict, defaultdict, list, set, tuple))
+# By name, since libraries replace those of torch.nn.init with their own.
+_RANDOM_FILLS = frozenset(("normal_", "uniform_", "kaiming_uniform_"))
 
 
 def copy_on_meta(model: nn.Module) -> Any:
@@ -31,9 +36,17 @@ def copy_sharing_values(model: nn.Module) -> Any:
 
 
 class StayOnMeta(TorchFunctionMode):
-    """While it is active, code that moves a meta tensor to a device gets a meta tensor."""
+    """While it is active, code that moves a meta tensor to a device gets a meta tensor.
+
+    Random fills of a meta tensor are left out. torch emulates them in Python, which would take
+    most of the time to build a model.
+    """
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if getattr(func, "__name__", None) in _RANDOM_FILLS:
+            filled = args[0] if args else (kwargs or {}).get("tensor")
+            if getattr(filled, "is_meta", False):
+                return filled
         if func in (torch.Tensor.cpu, torch.Tensor.cuda) and args[0].is_meta:
             return args[0]
         if func is torch.Tensor.to and args[0].is_meta:
@@ -53,9 +66,14 @@ class Copier:
         self.copies: dict[int, tuple[Any, Any]] = {}  # the original is kept, to keep its id unique
 
     def copy(self, value: Any, depth: int = 0) -> Any:
+        kind: Any = type(value)
+        if kind in _SCALARS:
+            return value
         if id(value) in self.copies:
             return self.copies[id(value)][1]
-        if type(value) in weakref.ProxyTypes:  # which pass for instances of what they refer to
+        if kind in _CONTAINERS:
+            return value if depth > _MAX_DEPTH else self._container(value, depth + 1)
+        if kind in weakref.ProxyTypes:  # which pass for instances of what they refer to
             return value
         if isinstance(value, torch.Tensor):
             return self._remember(value, self._tensor(value))
@@ -65,15 +83,12 @@ class Copier:
             return self._instance(value, 0)
         if depth > _MAX_DEPTH:
             return value
-        if type(value) in (dict, OrderedDict, defaultdict, list, set, tuple):
-            return self._container(value, depth + 1)
         if isinstance(value, tuple) and hasattr(value, "_make"):  # a named tuple
             return value._make(self.copy(item, depth + 1) for item in value)
         if isinstance(value, dict) and not isinstance(value, OrderedDict | defaultdict):
             return self._attribute_dict(value, depth + 1)
         if isinstance(value, FunctionType | MethodType | partial | weakref.ref):
             return self._callable(value, depth + 1)
-        kind: Any = type(value)
         # The copy of an object with a finaliser would close what the original still uses.
         is_plain = kind.__new__ is object.__new__ and not hasattr(kind, "__del__")
         has_slots = hasattr(kind, "__slots__") and kind.__slots__
@@ -98,7 +113,11 @@ class Copier:
 
     def _instance(self, value: Any, depth: int) -> Any:
         made = self._remember(value, object.__new__(type(value)))
-        vars(made).update({name: self.copy(item, depth) for name, item in vars(value).items()})
+        attributes = vars(made)
+        for name, item in vars(value).items():
+            # Each module has a dozen of these, mostly empty, which nothing else refers to.
+            is_unused = name in MODULE_ATTRIBUTES and type(item) in _CONTAINERS and not item
+            attributes[name] = type(item)() if is_unused else self.copy(item, depth)
         return made
 
     def _container(self, value: Any, depth: int) -> Any:

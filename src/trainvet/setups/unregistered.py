@@ -7,15 +7,16 @@ from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
+from trainvet.setups.model_copy import MODULE_ATTRIBUTES
 from trainvet.setups.wrappers import name_unwrapper
 
 # By exact type: a subclass is a config or the like, such as Lightning's copy of the hparams.
 _MAPPINGS = (dict, OrderedDict, defaultdict)
 _COLLECTIONS = (list, tuple, set, deque)
+_SCALARS = (int, float, str)
 _MAX_DEPTH = 6
 _MAX_ITEMS = 2000  # a longer container holds data
 _MAX_OPERATIONS = 4  # between a Parameter and the tensor that took its place
-_OWN_ATTRIBUTES = frozenset(vars(nn.Module()))
 
 
 class Unregistered(NamedTuple):
@@ -29,7 +30,7 @@ def find_unregistered(model: nn.Module) -> Iterator[Unregistered]:
     known, plain = set(map(id, model.parameters())), name_unwrapper(model)
     for path, module in model.named_modules():
         for name, value in vars(module).items():
-            if name in _OWN_ATTRIBUTES:
+            if name in MODULE_ATTRIBUTES or isinstance(value, _SCALARS):
                 continue
             # A module that holds this one is a back-reference, kept in a list on purpose.
             parts = [p for p in _parts_in(value, _MAX_DEPTH) if not _holds(p, module)]

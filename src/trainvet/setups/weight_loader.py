@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from trainvet.checkpoints.checkpoint import Checkpoint
-from trainvet.core.tree import Fields, Path
+from trainvet.core.tree import Path
 from trainvet.setups.load_hooks import after_load_hooks
 from trainvet.setups.weight_match import LiveEntry, WeightMatch, live_entries
 from trainvet.setups.wrappers import layer_named, unwrap
@@ -34,15 +34,16 @@ class WeightLoader:
         self.model = unwrap(model) if unwraps else model
         self.unwraps = unwraps
 
-    def entries(self) -> dict[str, LiveEntry]:
-        """Return what it fills, by the names that it looks for."""
-        return live_entries(self.model, self.unwraps)
+    def entries(self, unwrapped: dict[str, LiveEntry]) -> dict[str, LiveEntry]:
+        """Return what it fills, by the names that it looks for, given the model's own entries."""
+        has_wrappers = any(name != entry.key for name, entry in unwrapped.items())
+        return live_entries(self.model, self.unwraps) if has_wrappers else unwrapped
 
     def load(self, match: WeightMatch) -> WeightMatch:
         """Return the match as it is once the loader has converted the file's keys."""
-        return after_load_hooks(
-            self.model, replace(match, saved={**match.saved, **match.plain_values})
-        )
+        if match.plain_values:
+            match = replace(match, saved={**match.saved, **match.plain_values})
+        return after_load_hooks(self.model, match)
 
     def intended(self, loaded: WeightMatch) -> set[str]:
         """Return the missing, unexpected and resized keys that are the point of loading so."""
@@ -55,10 +56,10 @@ class WeightLoader:
         """Return the code that loads a file of torch.save, if the plainest call would fail."""
         document, found = checkpoint.document, checkpoint.structure.weights
         is_torchs = document.file and document.pickle and document.format.startswith("torch")
-        if type(self) is not WeightLoader or not is_torchs or is_folder(checkpoint):
+        if type(self) is not WeightLoader or not is_torchs or checkpoint.is_folder:
             return None
         is_module = any(w.path == weights and w.node.kind == "object" for w in found)
-        devices = {tensor.device for _, tensor in checkpoint.tensors}
+        devices = {tensor.device for tensor in checkpoint.bare_tensors}
         moves = "" if all(map(_is_available, devices)) else ', map_location="cpu"'
         if not (weights or moves) or is_module or not found:
             return None
@@ -77,11 +78,6 @@ def _is_available(device: str) -> bool:
     backend = getattr(torch, kind, None) if kind in ("cuda", "mps", "xpu") else None
     number = int(index) if index.isdecimal() else 0
     return number < getattr(backend, "device_count", lambda: 0)()
-
-
-def is_folder(checkpoint: Checkpoint) -> bool:
-    """Return whether the checkpoint's keys are the files of a folder."""
-    return isinstance(checkpoint.root, Fields) and checkpoint.root.type_name == "folder"
 
 
 def folder_of(checkpoint: Checkpoint, weights: Path) -> str:

@@ -2,9 +2,11 @@
 
 import math
 import re
+from collections import OrderedDict
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import filterfalse
 from typing import Any, NamedTuple, Self
 
 import torch
@@ -23,7 +25,9 @@ from trainvet.setups.wrappers import name_unwrapper
 
 EXTRA_STATE = "_extra_state"  # ends the key of what a module's get_extra_state gives
 _FLAT_PARAMETER = re.compile(r"(.*\.)?_?flat_param(_[0-9]+)?")
+_COUNTER = "num_batches_tracked"
 _MAX_CANDIDATES = 32
+_PLAIN_TENSORS = (torch.Tensor, nn.Parameter)
 _TORCH_WRAPPERS = {PARALLEL_MODULE, COMPILED_MODULE}
 
 
@@ -42,17 +46,33 @@ class Converted(NamedTuple):
     shape: Shape | None
 
 
+_SHAPED = (Tensor, Converted)
+
+
 def live_entries(model: nn.Module, unwrap: bool) -> dict[str, LiveEntry]:
     plain = name_unwrapper(model) if unwrap else str
+    shapes: dict[Shape | None, Shape | None] = {}  # equal ones are held once
     live = {}
-    for key, value in model.state_dict(keep_vars=True).items():
+    for key, value in _state_dict(model).items():
         shape = shape_of(value)
-        identity: Hashable = id(value) if isinstance(value, torch.Tensor) else key
-        if shape and type(value) in (torch.Tensor, nn.Parameter) and value.layout == torch.strided:
-            # Also tied by `a.data = b.data`. Meta and empty tensors have no address.
-            identity = (value.data_ptr() or id(value), shape, value.stride())
-        live[plain(key)] = LiveEntry(key, value, shape, identity)
+        shape = shapes.setdefault(shape, shape)
+        live[plain(key)] = LiveEntry(key, value, shape, _identity(key, value, shape))
     return live
+
+
+def _state_dict(model: nn.Module) -> dict[str, Any]:
+    try:  # without torch's record of each layer's version, which is larger than the rest
+        return model.state_dict(destination=OrderedDict(), keep_vars=True)
+    except (AttributeError, TypeError):  # a hook wants that record, or an override no destination
+        return model.state_dict(keep_vars=True)
+
+
+def _identity(key: str, value: Any, shape: Shape | None) -> Hashable:
+    is_dense = shape and type(value) in _PLAIN_TENSORS and value.layout is torch.strided
+    # Also tied by `a.data = b.data`. Meta and empty tensors have no address.
+    if is_dense and (address := value.data_ptr()):
+        return address, shape, value.stride()
+    return id(value) if isinstance(value, torch.Tensor) else key
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +85,7 @@ class WeightMatch:
     skipped: tuple[Skipped, ...] = ()  # what a loader would do that could not be tried
 
     def saved_shape(self, name: str) -> Shape | None:
-        return node.shape if isinstance(node := self.saved[name], Tensor | Converted) else None
+        return node.shape if isinstance(node := self.saved[name], _SHAPED) else None
 
     @cached_property
     def mismatched(self) -> dict[str, tuple[Shape, Shape]]:
@@ -99,15 +119,20 @@ class WeightMatch:
 
         return [
             name
-            for name in self.matched
+            for name, node in self.saved.items()
+            if not is_dense(node) and name in self.live and name not in self.mismatched
             if getattr(self.live[name].value, "layout", None) == torch.strided
-            if not (name.endswith(EXTRA_STATE) or is_dense(self.saved[name]))
+            if not name.endswith(EXTRA_STATE)
         ]
 
     @cached_property
     def flat_parameters(self) -> list[str]:
         """The keys under which FSDP has joined several weights."""
-        return [name for name in self.unexpected if _FLAT_PARAMETER.fullmatch(name)]
+        return [
+            name
+            for name in self.unexpected
+            if "flat_param" in name and _FLAT_PARAMETER.fullmatch(name)
+        ]
 
     @cached_property
     def matched(self) -> list[str]:
@@ -116,19 +141,27 @@ class WeightMatch:
     @cached_property
     def tied(self) -> list[str]:
         """The keys that the file lacks, but whose tensor it has under another key."""
+        if not self._unsaved:
+            return []
         held = {entry.identity for name, entry in self.live.items() if name in self.saved}
-        return [n for n, e in self.live.items() if n not in self.saved and e.identity in held]
+        return [name for name in self._unsaved if self.live[name].identity in held]
 
     @cached_property
     def missing(self) -> list[str]:
-        # torch fills in BatchNorm's counter for files from before it existed.
-        means = (name for name in self.saved if name.endswith("running_mean"))
-        filled = {*self.tied, *(n.replace("running_mean", "num_batches_tracked") for n in means)}
-        return [name for name in self.live if name not in self.saved and name not in filled]
+        tied = set(self.tied)
+        return [name for name in self._unsaved if name not in tied and not self._is_filled(name)]
+
+    @cached_property
+    def _unsaved(self) -> list[str]:
+        return list(filterfalse(self.saved.__contains__, self.live))
+
+    def _is_filled(self, name: str) -> bool:
+        """torch fills in BatchNorm's counter for files from before it existed."""
+        return name.endswith(_COUNTER) and name.replace(_COUNTER, "running_mean") in self.saved
 
     @cached_property
     def unexpected(self) -> list[str]:
-        return [name for name in self.saved if name not in self.live]
+        return list(filterfalse(self.live.__contains__, self.saved))
 
     @property
     def is_complete(self) -> bool:
@@ -137,36 +170,44 @@ class WeightMatch:
     @cached_property
     def values(self) -> tuple[int, int]:
         """How many of the model's values would load, and how many it has."""
-        loaded = self._size(self.matched)
-        return loaded, self._size([*self.matched, *self.missing, *self.mismatched])
+        sizes = self._sizes(self.matched)
+        loaded = sum(sizes.values())
+        sizes.update(self._sizes([*self.missing, *self.mismatched]))
+        return loaded, sum(sizes.values())
 
     @property
     def fraction(self) -> float:
         loaded, total = self.values
         return loaded / total if total else float(self.is_complete)
 
-    def _size(self, names: list[str]) -> int:
-        def shape(name: str) -> Shape | None:
-            is_lazy = self.live[name].shape is None and name in self.saved
-            return self.saved_shape(name) if is_lazy else self.live[name].shape
-
-        return sum({self.live[n].identity: math.prod(shape(n) or ()) for n in names}.values())
+    def _sizes(self, names: list[str]) -> dict[Hashable, int]:
+        sizes = {}
+        for name in names:
+            _, _, shape, identity = self.live[name]
+            if shape is None and name in self.saved:  # a lazy parameter
+                shape = self.saved_shape(name)
+            sizes[identity] = math.prod(shape or ())
+        return sizes
 
     def renamed(self, names: dict[str, str]) -> Self:
         moved = {names[name]: node for name, node in self.saved.items() if name in names}
         return replace(self, saved={n: v for n, v in self.saved.items() if n not in names} | moved)
 
     @cached_property
-    def prefix(self) -> Rename | None:
-        """The change of prefix under which more would load, or None."""
+    def _best_prefix(self) -> tuple[Rename, Self] | None:
         rename = find_rename(self.saved, self.live) if self.missing and self.unexpected else None
         if rename is None:
             return None
-        still_missing = self.renamed(self.names_under(rename)).missing
-        return rename if len(still_missing) < len(self.missing) else None
+        renamed = self.renamed(self.names_under(rename))
+        return (rename, renamed) if len(renamed.missing) < len(self.missing) else None
+
+    @property
+    def prefix(self) -> Rename | None:
+        """The change of prefix under which more would load, or None."""
+        return self._best_prefix[0] if self._best_prefix else None
 
     def with_best_prefix(self) -> Self:
-        return self.renamed(self.names_under(self.prefix)) if self.prefix else self
+        return self._best_prefix[1] if self._best_prefix else self
 
     def names_under(self, rename: Rename) -> dict[str, str]:
         """Map the file's names to the model's, for those that `rename` pairs."""
@@ -215,9 +256,9 @@ def save_format(checkpoint: Checkpoint) -> object:
 def _match(node: Fields, path: Path, live: dict[str, LiveEntry]) -> WeightMatch:
     saved, plain_values = {}, {}
     for key, child in node.entries():
-        if isinstance(key, str) and (
-            isinstance(child, Tensor) or key in live or key.endswith(EXTRA_STATE)
-        ):
+        if isinstance(key, str) and isinstance(child, Tensor):
+            saved[key] = child
+        elif isinstance(key, str) and (key in live or key.endswith(EXTRA_STATE)):
             saved[key] = read_blob(child)
         else:
             plain_values[key if isinstance(key, str) else key_text(key)] = child
@@ -235,9 +276,15 @@ def _candidates(checkpoint: Checkpoint, live: dict[str, LiveEntry]) -> Iterator[
             unsaved = weights.buffers - live.keys()
             tensors = {name: t for name, t in weights.tensors.items() if name not in unsaved}
             yield WeightMatch(live, tensors, weights.path)
+    tried = {
+        id(weights.node)
+        for weights in checkpoint.structure.weights
+        if weights.node.kind == "mapping"
+    }
     # A state dict with unusual keys is recognised by the model's own names.
-    for path, node, _ in checkpoint.visits:
-        if isinstance(node, Fields) and any(isinstance(n, Tensor) for n in node.nodes):
-            match = _match(node, path, live)
-            if not path or any(name in live for name in match.saved):
-                yield match
+    for path, node, _ in checkpoint.groups:
+        if not isinstance(node, Fields) or id(node) in tried:
+            continue
+        is_named = not path or any(isinstance(name, str) and name in live for name in node.names)
+        if is_named and any(isinstance(child, Tensor) for child in node.nodes):
+            yield _match(node, path, live)

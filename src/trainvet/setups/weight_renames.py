@@ -15,6 +15,7 @@ _SPELLINGS = (
     (r"(.*norm\w*\.)gamma", r"\1weight"),
     (r"(.*norm\w*\.)beta", r"\1bias"),
 )
+_SPELLING_ENDS = ("original0", "original1", "gamma", "beta")
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,8 +65,9 @@ def _respelled(match: WeightMatch, loaded: WeightMatch) -> dict[str, str]:
     return {
         name: new
         for name in loaded.unexpected
+        if name.lower().endswith(_SPELLING_ENDS) and name in match.saved
         for pattern, template in _SPELLINGS
-        if name in match.saved and (found := re.fullmatch(pattern, name, re.IGNORECASE))
+        if (found := re.fullmatch(pattern, name, re.IGNORECASE))
         if (new := found.expand(template)) in missing
     }
 

@@ -1,6 +1,7 @@
 """Unwrap DataParallel, DistributedDataParallel, Fabric's and compiled modules, at any depth."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from torch import nn
@@ -9,13 +10,15 @@ from trainvet.conventions.frameworks.pytorch import COMPILED_MODULE, PARALLEL_MO
 from trainvet.core.errors import UsageError
 
 _FABRIC_MODULE = "_forward_module"
+_WRAPPED_PART = re.compile(rf"\.(?:{PARALLEL_MODULE}|{COMPILED_MODULE}|{_FABRIC_MODULE})(?![^.])")
+_PARALLEL = (nn.DataParallel, nn.parallel.DistributedDataParallel)
 
 
 def _wrapped_name(module: nn.Module) -> str | None:
     """Return the name under which a wrapper holds the real module, or None."""
-    if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
+    if isinstance(module, _PARALLEL):
         return PARALLEL_MODULE
-    if {_FABRIC_MODULE, "_original_module"} <= set(module._modules.keys()):
+    if _FABRIC_MODULE in module._modules and "_original_module" in module._modules:
         return _FABRIC_MODULE
     return COMPILED_MODULE if COMPILED_MODULE in module._modules else None
 
@@ -31,17 +34,23 @@ def unwrap(model: object) -> nn.Module:
 
 def name_unwrapper(model: nn.Module) -> Callable[[str], str]:
     """Return a function that removes the wrappers' parts from a name within `model`."""
-    hidden = {
-        f"{path}.{name}".lstrip(".")
-        for path, module in model.named_modules(remove_duplicate=False)
-        if (name := _wrapped_name(module))
-    }
+    hidden = set(_wrapped_paths(model, "."))
+
+    def unless_hidden(part: re.Match[str]) -> str:
+        return "" if part.string[: part.end()] in hidden else part[0]
 
     def plain(name: str) -> str:
-        parts = name.split(".")
-        return ".".join(p for n, p in enumerate(parts, 1) if ".".join(parts[:n]) not in hidden)
+        return _WRAPPED_PART.sub(unless_hidden, f".{name}")[1:]
 
     return plain if hidden else str
+
+
+def _wrapped_paths(module: nn.Module, prefix: str) -> Iterator[str]:
+    if name := _wrapped_name(module):
+        yield prefix + name
+    for name, child in module._modules.items():
+        if child is not None and child._modules:
+            yield from _wrapped_paths(child, f"{prefix}{name}.")
 
 
 def named_parameters(model: nn.Module) -> dict[str, nn.Parameter]:

@@ -38,6 +38,7 @@ STATE_ORDER = FindingType(
     cure="Give the optimizer its parameters in the saved order, or load the weights alone.",
     warning="only the order of the weights suggests it, or two saved optimizers fit equally",
 )
+_MAX_PAIRS = 1_000_000  # of a saved and a live parameter, each of which SequenceMatcher may try
 
 
 @check
@@ -79,7 +80,8 @@ def group_sizes(match: OptimizerMatch) -> Outcomes:
         likely = "" if is_named else "probably "
         if added:
             message += f"; new in it: {likely}{listing([str(p) for p in added], 4)}"
-        if names := [_likely_name(parameter, match, optimized) for parameter in removed]:
+        if removed:
+            names = _likely_names(removed, match, optimized)
             message += f"; no longer in it: {likely}{listing(names, 4)}"
         hint = (
             "Was a layer frozen or unfrozen since? Build the optimizer as it was when saved, load, "
@@ -96,6 +98,8 @@ def _removed_and_added(old: Group, new: Group, is_named: bool) -> tuple[Group, G
         return [], []
     # Match from the end: among layers of the same shape, it is the first that get frozen.
     old, new = old[::-1], new[::-1]
+    if len(old) * len(new) > _MAX_PAIRS:
+        return _left_over(old, new)[::-1], _left_over(new, old)[::-1]
     matcher = SequenceMatcher(None, [p.shape for p in old], [p.shape for p in new], autojunk=False)
     changes = [change for change in matcher.get_opcodes() if change[0] != "equal"]
     removed = [parameter for _, start, end, _, _ in changes for parameter in old[start:end]]
@@ -103,11 +107,25 @@ def _removed_and_added(old: Group, new: Group, is_named: bool) -> tuple[Group, G
     return removed[::-1], added[::-1]
 
 
-def _likely_name(saved: GroupParameter, match: OptimizerMatch, excluded: Container[object]) -> str:
-    """Return its saved name, or else that of the model's only parameter of its shape."""
-    parameters = match.setup.parameters.items()
-    alike = [name for name, p in parameters if shape_of(p) == saved.shape and name not in excluded]
-    return saved.name or (alike[0] if len(alike) == 1 else str(saved))
+def _left_over(longer: Group, shorter: Group) -> Group:
+    """Return what must be taken out of one group to leave the other's shapes, if that can be."""
+    left_over, found = [], 0
+    for parameter in longer:
+        if found < len(shorter) and parameter.shape == shorter[found].shape:
+            found += 1
+        else:
+            left_over.append(parameter)
+    return left_over if found == len(shorter) else []
+
+
+def _likely_names(saved: Group, match: OptimizerMatch, excluded: Container[object]) -> list[str]:
+    """Return each one's saved name, or else that of the model's only parameter of its shape."""
+    only: dict[object, str | None] = {}
+    for name, parameter in match.setup.parameters.items():
+        if name not in excluded:
+            shape = shape_of(parameter)
+            only[shape] = None if shape in only else name
+    return [p.name or only.get(p.shape) or str(p) for p in saved]
 
 
 @check
@@ -120,7 +138,8 @@ def state_order(match: OptimizerMatch) -> Outcomes:
     saved, live = list(chain(*match.saved_parameters)), list(chain(*match.live_parameters))
     shapes = Counter(p.shape for p in saved if p.shape is not None and p.name is None)
     if wrong := [(a, b) for a, b in zip(saved, live, strict=True) if _is_other(a, b, match)]:
-        moves = [f"state saved for {_likely_name(a, match, ())} would go to {b}" for a, b in wrong]
+        names = zip(_likely_names([a for a, _ in wrong], match, ()), wrong, strict=True)
+        moves = [f"state saved for {name} would go to {b}" for name, (_, b) in names]
         yield STATE_ORDER(listing(moves, 3), match.path)
     elif alike := sum(number for number in shapes.values() if number > 1):
         if moves := _moves_by_weight_order(match):

@@ -93,10 +93,13 @@ def optimizer_covers_model(setup: Setup) -> Outcomes:
 
 @check
 def decay_on_norm(setup: Setup) -> Outcomes:
+    modules = list(setup.model.modules())
+    kinds = set(map(type, modules))
+    norms = {kind for kind in kinds if any(_NORM_CLASS.fullmatch(k.__name__) for k in kind.__mro__)}
     of_norms = {
         id(parameter)
-        for module in setup.model.modules()
-        if any(_NORM_CLASS.fullmatch(kind.__name__) for kind in type(module).__mro__)
+        for module in modules
+        if type(module) in norms
         for parameter in module.parameters(recurse=False)
     }
     decayed = (p for group in setup.groups if group.get("weight_decay") for p in group["params"])

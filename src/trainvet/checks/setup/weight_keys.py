@@ -46,6 +46,7 @@ SHAPE_MISMATCH = FindingType(
 _POP_KEYS = "leave them out: pop them from the state dict, and load it with strict=False"
 _LOAD_WEIGHTS = "leave them out: trainvet.training.load_weights(model, path, strict=False)"
 _EMBEDDING = re.compile(r"emb|\b(wte|wpe|shared|lm_head)\b")
+MAX_CODE_IN_HINT = 1500  # characters
 _MAX_SHAPE_CHANGES = 3
 _MIN_SHARE_KEPT = 0.8
 
@@ -104,6 +105,8 @@ def _rename_hint(rename: SuggestedRename) -> str:
     )
     how = " and ".join(text for change, text in steps if change)
     share = percent(*rename.result.values)
+    if len(rename.code) > MAX_CODE_IN_HINT:
+        return f"{share} loads after {how}. --all and --json have the code for that."
     return f"{share} loads after {how}. With the file's state dict as `state`:\n{rename.code}"
 
 

@@ -9,6 +9,7 @@ import click
 import trainvet
 from trainvet.cli.command import Command, Settings
 from trainvet.cli.options import meta_option, target_options
+from trainvet.setups.kept import keep_from_now_on
 
 
 @click.command(
@@ -34,4 +35,5 @@ def command(settings: Settings, **options: Any) -> trainvet.DryloadResult:
       trainvet dryload last.ckpt train.py:setup --config config.yaml --meta
       trainvet dryload last.pt -- python train.py
     """
+    keep_from_now_on()
     return trainvet.dryload(**options)

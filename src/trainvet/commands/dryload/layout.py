@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from trainvet.checks.setup.weight_keys import MAX_CODE_IN_HINT
 from trainvet.commands.dryload.result import DryloadResult
 from trainvet.commands.scripts.layout import script_sections
 from trainvet.conventions.layer_names import summarize_names
@@ -11,6 +12,7 @@ from trainvet.report import blocks
 from trainvet.report.blocks import Column, Medium, Paragraph, Report, Row, Section, Table
 
 _MAX_LR_LINES = 6
+_NOT_BRIEF = Medium.FULL_TEXT | Medium.PAGE
 
 
 def layout(result: DryloadResult) -> Report:
@@ -38,8 +40,10 @@ def _sections(result: DryloadResult) -> Iterator[Section]:
         ("unexpected", "not in the model", "unexpected-keys", blocks.Names(result.unexpected)),
         ("mismatched", "", "shape-mismatch", Table([Column("key"), Column("")], rows)),
     ):
-        media = Medium.FULL_TEXT | Medium.PAGE
-        yield Section(title, [block], note, media, key=("code", code))
+        yield Section(title, [block], note, _NOT_BRIEF, key=("code", code))
+    if result.rename and len(result.rename["code"]) > MAX_CODE_IN_HINT:
+        lines = [Paragraph(line, overflow="break") for line in result.rename["code"].splitlines()]
+        yield Section("rename", lines, "with the file's state dict as `state`", _NOT_BRIEF)
     yield Section("next learning rates", [_next_lrs(result)], key=("code", "lr-mismatch"))
     yield Section("assumed", [Paragraph(text, "dim", indent=2) for text in result.assumptions])
     yield Section("tied", [blocks.Names(result.tied)], "loaded under another name", Medium.PAGE)

@@ -50,20 +50,21 @@ class DryloadResult(TargetResult):
 
 def result_of(document: Document, name: str, setup: Setup, rules: Ignore) -> DryloadResult:
     from trainvet.setups.checkpoint_match import CheckpointMatch
-    from trainvet.setups.weight_loader import is_folder
 
     with errors_in(document.file):
         saved = Checkpoint(document)
         lost = [*damage.file_damage(document), *no_weights(saved)]
         has_lost_weights = bool(lost) and not saved.structure.weights
         match = CheckpointMatch(saved, setup, has_lost_weights=has_lost_weights)
+        is_whole = all(tensor.has_data for tensor in saved.bare_tensors)
+        absent = [] if is_whole else [(path, tensor.data) for path, tensor in saved.tensors]
         checked = [
             *lost,
             *conflicts_in_folder(saved),
-            *one_per_code(damage.unread_tensors((path, t.data) for path, t in saved.tensors)),
+            *one_per_code(damage.unread_tensors(absent)),
             *pickle_safety.runs_code(saved),
             # A framework opens the files of its own folder, and allows what it saved in them.
-            *(() if is_folder(saved) else pickle_safety.refused_by_torch(saved)),
+            *(() if saved.is_folder else pickle_safety.refused_by_torch(saved)),
             *CHECKS.run(match),
             *saved.coverage.skipped,
         ]

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import Any, Unpack
 
 from trainvet.commands.dryload.result import DryloadResult, result_of
+from trainvet.core import collector
 from trainvet.core.validation import require_torch
 from trainvet.findings import Ignore
 from trainvet.launch.command_line import is_command_line
@@ -15,6 +16,7 @@ from trainvet.user_code.target_options import TargetKeywords
 __all__ = ["DryloadResult", "dryload"]
 
 
+@collector.slowed()
 def dryload(
     checkpoint: object,
     target: Any,

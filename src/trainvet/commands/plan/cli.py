@@ -9,6 +9,7 @@ import click
 import trainvet
 from trainvet.cli.command import Command, Settings
 from trainvet.cli.options import count_option, meta_option, repeatable_option, target_options
+from trainvet.setups.kept import keep_from_now_on
 
 
 @click.command(
@@ -51,4 +52,5 @@ def command(settings: Settings, **options: Any) -> trainvet.PlanResult:
           --schedule flat+cos --epochs 30 --steps-per-epoch 500 --warmup-steps 1000
       trainvet plan -- python train.py --epochs 90
     """
+    keep_from_now_on()
     return trainvet.plan(**options)

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import Any, Unpack
 
 from trainvet.commands.plan.result import PlanResult
+from trainvet.core import collector
 from trainvet.core.validation import require_torch
 from trainvet.findings import Ignore
 from trainvet.launch.command_line import is_command_line
@@ -14,6 +15,7 @@ from trainvet.user_code.target_options import Assignments, TargetKeywords
 __all__ = ["PlanResult", "plan"]
 
 
+@collector.slowed()
 def plan(
     target: Any,
     *,

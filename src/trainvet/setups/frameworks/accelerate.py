@@ -10,7 +10,7 @@ from trainvet.core.tree import Path
 from trainvet.findings import Skipped
 from trainvet.setups.frameworks.framework import Framework, is_instance
 from trainvet.setups.setup import Setup
-from trainvet.setups.weight_loader import WeightLoader, is_folder
+from trainvet.setups.weight_loader import WeightLoader
 from trainvet.setups.weight_match import WeightMatch
 
 
@@ -41,7 +41,7 @@ class LoadState(WeightLoader):
 
 
 def _loader(checkpoint: Checkpoint, found: WeightMatch, setup: Setup) -> WeightLoader | None:
-    keys = checkpoint.parts if is_folder(checkpoint) else {}
+    keys = checkpoint.parts if checkpoint.is_folder else {}
     is_state = "optimizer" in keys or "random_states" in keys
     return LoadState(setup.model, unwraps=True) if is_state else None
 

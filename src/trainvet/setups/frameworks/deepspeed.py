@@ -10,7 +10,7 @@ from trainvet.core.tree import Fields, Items, Path
 from trainvet.setups.frameworks.framework import Framework
 from trainvet.setups.groups import Shape
 from trainvet.setups.setup import Setup
-from trainvet.setups.weight_loader import WeightLoader, is_folder
+from trainvet.setups.weight_loader import WeightLoader
 from trainvet.setups.weight_match import Converted, WeightMatch
 
 
@@ -18,7 +18,7 @@ def _engine_states(checkpoint: Checkpoint) -> dict[Path, Fields]:
     """Return the contents of each file that DeepSpeed wrote."""
     return {
         path: node
-        for path, node, _ in checkpoint.visits
+        for path, node, _ in checkpoint.groups
         if isinstance(node, Fields) and "ds_version" in node
     }
 
@@ -64,7 +64,7 @@ class LoadCheckpoint(WeightLoader):
 
 
 def _loader(checkpoint: Checkpoint, found: WeightMatch, setup: Setup) -> WeightLoader | None:
-    if not (is_folder(checkpoint) and found.path[-1:] == ("module",)):
+    if not (checkpoint.is_folder and found.path[-1:] == ("module",)):
         return None
     state = _engine_states(checkpoint).get(found.path[:-1])
     return None if state is None else LoadCheckpoint(setup.model, found, state)

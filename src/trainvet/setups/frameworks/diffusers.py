@@ -50,8 +50,8 @@ class LoadLoraWeights(WeightLoader):
         self.missing_hint, self.unexpected_hint = adapter.missing_hint, adapter.unexpected_hint
         self.shape_hint = adapter.shape_hint
 
-    def entries(self) -> dict[str, LiveEntry]:
-        return self.adapter.entries()
+    def entries(self, unwrapped: dict[str, LiveEntry]) -> dict[str, LiveEntry]:
+        return self.adapter.entries(unwrapped)
 
     def load(self, match: WeightMatch) -> WeightMatch:
         loaded = self.adapter.load(_as_peft_saves(match))

@@ -5,6 +5,7 @@ import re
 import sys
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 from torch import nn
@@ -30,6 +31,12 @@ _PROMPT = "prompt_embeddings"
 _METHODS = "lora|ia3|hada|lokr|vera|vblora"  # others are known by their config, or by PEFT itself
 # The adapted layer, the adapter's tensor in it, and the rest. A prompt has no layer.
 _ADAPTER_KEY = re.compile(rf"(?:(.*?)\.)?((?:{_METHODS})_\w+|{_PROMPT})(\..*)?")
+_ADAPTER_WORD = re.compile(f"{_METHODS}|{_PROMPT}")
+
+
+def _adapter_key(name: str) -> re.Match[str] | None:
+    # The search is several times faster than the match, and most names end with it.
+    return _ADAPTER_WORD.search(name) and _ADAPTER_KEY.fullmatch(name)
 
 
 class AdapterLoader(WeightLoader):
@@ -52,11 +59,15 @@ class AdapterLoader(WeightLoader):
         super().__init__(model, unwraps=True)
         self.name, self.adapter = name, adapter
 
-    def entries(self) -> dict[str, LiveEntry]:
+    def entries(self, unwrapped: dict[str, LiveEntry]) -> dict[str, LiveEntry]:
         return self.adapter
 
+    @cached_property
+    def _whole(self) -> dict[str, LiveEntry]:
+        return live_entries(self.model, unwrap=True)
+
     def load(self, match: WeightMatch) -> WeightMatch:
-        whole = super().entries()
+        whole = self._whole
         names = {name: name for name in whole} | {e.key: n for n, e in self.adapter.items()}
         names |= {name: name for name in self.adapter}
         if not any(name.startswith(PREFIX) for name in whole):  # as after `add_adapter`
@@ -104,7 +115,7 @@ def _place_in(model: nn.Module, name: str) -> tuple[str, str] | None:
     if name == _PROMPT or re.fullmatch(r"base_model\.(?!model\.)(\w+|\w+_\w+\.[0-9]+)", name):
         return "", name
     name = name.removeprefix(PREFIX)
-    if parts := _ADAPTER_KEY.fullmatch(name):
+    if parts := _adapter_key(name):
         return (parts[1], parts[2] + (parts[3] or "")) if parts[1] else None
     # The tensor of any other method is known by being new to a layer that has no layers in it.
     for dot in re.finditer(r"\.", name):
@@ -182,11 +193,13 @@ def _peft_adapters(model: Any) -> dict[str, dict[str, LiveEntry]]:
     return adapters
 
 
-def _adapters_by_name(model: nn.Module) -> dict[str, dict[str, LiveEntry]]:
+def _adapters_by_name(
+    model: nn.Module, live: dict[str, LiveEntry]
+) -> dict[str, dict[str, LiveEntry]]:
     """For a PEFT model inside another module, and for LoRA layers that are not PEFT's."""
     adapters: dict[str, dict[str, LiveEntry]] = {}
-    for name, entry in live_entries(model, unwrap=True).items():
-        if parts := _ADAPTER_KEY.fullmatch(name):
+    for name, entry in live.items():
+        if parts := _adapter_key(name):
             holder, adapter, rest = name[: parts.end(2)], "", parts[3] or ""
             if isinstance(layer_named(model, holder), nn.ModuleDict | nn.ParameterDict):
                 adapter, dot, rest = rest[1:].partition(".")
@@ -200,13 +213,13 @@ def adapter_loader(checkpoint: Checkpoint, found: WeightMatch, setup: Setup) -> 
         return None
     model = unwrap(setup.model)
     is_peft = "peft" in sys.modules and bool(getattr(model, "peft_config", None))
-    adapters = _peft_adapters(model) if is_peft else _adapters_by_name(model)
+    adapters = _peft_adapters(model) if is_peft else _adapters_by_name(model, found.live)
     own = {name for entries in adapters.values() for name in entries if name not in found.live}
-    held = {name for name in found.saved if name in own or _ADAPTER_KEY.fullmatch(name)}
+    held = {name for name in found.saved if name in own or _adapter_key(name)}
     config = config_beside(checkpoint, found.path, "adapter_config.json")
     if not held and config is None:
-        is_named = any(adapters.keys() & name.split(".") for name in found.saved)
-        return WholeModelLoader(setup.model) if is_peft and not is_named else None
+        is_bare = is_peft and not any(adapters.keys() & name.split(".") for name in found.saved)
+        return WholeModelLoader(setup.model) if is_bare else None
     if _has_base_weights(found, held, has_config=config is not None):
         is_unmerged = not adapters and any(".base_layer." in name for name in found.saved)
         return UnmergedLoader(setup.model) if is_unmerged else None
@@ -241,11 +254,11 @@ def _other_scaling(model: Any, adapter: str, saved: dict[str, Any]) -> Iterator[
 
 def _has_base_weights(found: WeightMatch, held: set[str], *, has_config: bool) -> bool:
     """An adapter's file may have biases and embeddings, but not most of the model's weights."""
-    layers = {parts[1] for name in held if (parts := _ADAPTER_KEY.fullmatch(name)) and parts[1]}
+    layers = {parts[1] for name in held if (parts := _adapter_key(name)) and parts[1]}
     names = ("weight", "base_layer.weight", "linear.weight")
     whole = [layer for layer in layers if any(f"{layer}.{n}" in found.saved for n in names)]
     saved, live = (
-        sum(name.endswith("weight") and not _ADAPTER_KEY.fullmatch(name) for name in side)
+        sum(name.endswith("weight") and not _adapter_key(name) for name in side)
         for side in (found.saved.keys() - held, found.live)
     )
     is_adapter_of_small_model = has_config and layers and 2 * len(whole) <= len(layers)
