@@ -8,7 +8,8 @@ from typing import Any
 from zlib_ng import zlib_ng
 
 from trainvet.core.errors import DamagedFileError
-from trainvet.core.storage import ByteSource
+from trainvet.core.storage import ByteSource, Window
+from trainvet.sources.io.local import Spool
 
 _CHUNK = 1 << 18
 _CONTINUATION_BYTES = bytes(range(0x80, 0xC0))  # of UTF-8
@@ -59,6 +60,9 @@ class _Decoded(ByteSource):
                 self._cursor = (position, consumed, state)
             else:
                 del self._marks[1:]
+
+    def local_copy(self, offset: int, size: int) -> ByteSource:
+        return Spool().copy(Window(self, offset, size))
 
     def check_unchanged(self) -> None:
         self._encoded.check_unchanged()

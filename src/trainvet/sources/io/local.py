@@ -52,7 +52,7 @@ class _Descriptor(ByteSource):
 
     def __init__(self, descriptor: int, path: str) -> None:
         self.path = path
-        self._descriptor = descriptor
+        self.descriptor = self._descriptor = descriptor
         self._lock = threading.Lock()
         self.close = weakref.finalize(self, os.close, descriptor)
 
@@ -102,6 +102,7 @@ class LocalFile(_Descriptor):
         self._stays_open = _has_room_for(self._descriptor)
         if not self._stays_open:
             self.close()
+            self.descriptor = None
             self._real_path = os.path.realpath(path)  # a link or the current folder may change
 
     def _read_some(self, buffer: memoryview, offset: int) -> int:

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from trainvet.core import errors
-from trainvet.core.storage import ByteSource, Memory
+from trainvet.core.storage import ByteSource, Memory, Window
 from trainvet.core.urls import is_web, without_secrets
 from trainvet.sources.io import web
 from trainvet.sources.io.drivers import filesystem
@@ -75,6 +75,11 @@ class RemoteFile(ByteSource):
             buffer[: len(part)] = part
             buffer, offset = buffer[len(part) :], offset + len(part)
         return None
+
+    def local_copy(self, offset: int, size: int) -> ByteSource:
+        if self._copy is not None:
+            return Window(self._copy, offset, size)
+        return Spool().copy(Window(self, offset, size))
 
     def _range_at(self, offset: int, wanted: int) -> Range:
         if offset < len(self._head):
