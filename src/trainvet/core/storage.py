@@ -29,6 +29,7 @@ class ByteSource(ABC):
     size: int
     # Reading out of order works but is slow, as in compressed data.
     is_sequential = False
+    descriptor: int | None = None  # of a local file that is open
 
     @abstractmethod
     def read_into(self, buffer: memoryview, offset: int) -> None:
@@ -43,6 +44,10 @@ class ByteSource(ABC):
     def place(self, offset: int, size: int) -> Place:
         """Say where a range lies in the outermost source, so that neighbours can share a read."""
         return self, offset, None
+
+    def local_copy(self, offset: int, size: int) -> "ByteSource | None":
+        """Return a temporary copy of a range, if many scattered reads would cost more."""
+        return None
 
     def check_unchanged(self) -> None:  # noqa: B027
         """Raise TrainvetError if the bytes are no longer the ones that were opened."""
