@@ -56,8 +56,12 @@ def page(*blocks, sections=(), title="toy", findings=(), skipped=()):
 
 
 def table_rows(document):
-    tables = re.findall(r'<script type="application/json">(.*?)</script>', document)
-    return [row for table in tables for row in json.loads(table)["rows"]]
+    """The first script of a table holds its columns."""
+    batches = re.findall(
+        r'(?<=</script>\n)<script type="application/json">(.*?)</script>', document
+    )
+    fields = ("label", "depth", "path", "cells")
+    return [dict(zip(fields, row, strict=False)) for text in batches for row in json.loads(text)]
 
 
 def numbered(count, **fields):

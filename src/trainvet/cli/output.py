@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
 from typing import TYPE_CHECKING, Any, TextIO
 
 from trainvet.core.errors import ExternalError, TrainvetError, UserCodeError
-from trainvet.core.secrets import without_keys
+from trainvet.core.secrets import hide_keys_in, without_keys
 
 if TYPE_CHECKING:
     from trainvet.report.terminal import Line, Terminal
 
+_ITEMS_PER_WRITE = 256
 _reserved: TextIO | None = None
 
 
@@ -55,13 +56,32 @@ def print_json_error(command: str, error: TrainvetError) -> None:
 
 
 def print_json(document: dict[str, Any]) -> None:
-    import json
-
+    """Print it on one line, with its keys hidden. An iterator in it is written as a list."""
     from trainvet.core.limits import DEPTH
 
     # The encoder recurses twice per level of the tree.
     sys.setrecursionlimit(max(sys.getrecursionlimit(), 2 * DEPTH.default + 500))
-    _write([json.dumps(document, allow_nan=False)])
+    _write(_json_pieces(document))
+
+
+def _json_pieces(document: dict[str, Any]) -> Iterator[str]:
+    """A long list is encoded in batches, so that it is never in memory as a whole."""
+    import json
+
+    def encoded(value: object) -> str:
+        return json.dumps(hide_keys_in({"": value})[""], allow_nan=False, check_circular=False)
+
+    # Encoded first, so that an error in them leaves no half of a document.
+    texts = {k: encoded(v) for k, v in document.items() if not isinstance(v, Iterator)}
+    for number, (name, value) in enumerate(document.items()):
+        yield f"{', ' if number else '{'}{json.dumps(name)}: {texts.get(name, '[')}"
+        if name not in texts:
+            separator = ""
+            while batch := list(islice(value, _ITEMS_PER_WRITE)):
+                yield separator + encoded(batch)[1:-1]
+                separator = ", "
+            yield "]"
+    yield "}\n"
 
 
 def print_lines(draw: Callable[[Terminal], Iterable[Line]], shows_all: bool = False) -> bool:
@@ -69,7 +89,7 @@ def print_lines(draw: Callable[[Terminal], Iterable[Line]], shows_all: bool = Fa
     from trainvet.report.terminal import Terminal
 
     terminal = Terminal.of(_reserved or sys.stdout, shows_all=shows_all)
-    return _write(map(terminal.paint, draw(terminal)))
+    return _write(_painted(draw(terminal), terminal))
 
 
 def print_to_stderr(draw: Callable[[Terminal], Iterable[Line]], shows_all: bool) -> None:
@@ -78,15 +98,20 @@ def print_to_stderr(draw: Callable[[Terminal], Iterable[Line]], shows_all: bool)
 
     terminal = Terminal.of(sys.stderr, shows_all=shows_all)
     with suppress(ExternalError):
-        _write(map(terminal.paint, draw(terminal)), sys.stderr)
+        _write(_painted(draw(terminal), terminal), sys.stderr)
 
 
-def _write(lines: Iterable[str], stream: TextIO | None = None) -> bool:
+def _painted(lines: Iterable[Line], terminal: Terminal) -> Iterator[str]:
+    remaining = map(terminal.paint, lines)
+    while batch := list(islice(remaining, _ITEMS_PER_WRITE)):  # stdout may be unbuffered
+        yield "\n".join(batch) + "\n"
+
+
+def _write(pieces: Iterable[str], stream: TextIO | None = None) -> bool:
     stream = stream or _reserved or sys.stdout
     try:
-        remaining = iter(lines)
-        while batch := list(islice(remaining, 256)):  # stdout may be unbuffered
-            stream.write("\n".join(batch) + "\n")
+        for piece in pieces:
+            stream.write(piece)
         stream.flush()
     except OSError as error:
         # Otherwise Python's own flush at exit would fail again, and print a second error.

@@ -4,8 +4,10 @@ from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
 
-from trainvet.contents.index import FileIndex, skipped_by_reader, tensors_among
-from trainvet.contents.outline import TensorEntry, outline
+from trainvet.contents.index import FileIndex, skipped_by_reader
+from trainvet.contents.outline import Outline
+from trainvet.contents.tensor_table import TensorTable
+from trainvet.core import collector
 from trainvet.core.paths import Globs, no_match
 from trainvet.core.tensor import Tensor
 from trainvet.core.text import count, listing
@@ -37,42 +39,39 @@ class Contents(FileIndex):
         super().__init__(document)
         self._only, self._stats = only, stats
         self.selected = self._select(only) if only else self.visits
-        self.selected_tensors = tensors_among(self.selected) if only else self.tensors
-        tensors = [tensor for _, tensor in self.selected_tensors]
+        self._tensors = tensors = [node for _, node, _ in self.selected if type(node) is Tensor]
         self.is_sketched = sketches and not (self.structure.weights or self.structure.optimizers)
         if stats:
             records = [storage for _, storage in document.records]
             self.measured = measure(tensors, records, progress, sketches=self.is_sketched)
         else:
             self.measured = unmeasured(tensors)
-        self.entries = list(self._entries())
-        self.outline = outline(self.selected, self.entries)
+        with collector.paused():
+            paths = [path for path, node, _ in self.selected if type(node) is Tensor]
+            has_state = bool(self.structure.optimizers)
+            parameters = list(map(self.structure.parameter_at, paths)) if has_state else ()
+            self.entries = TensorTable(paths, tensors, self.measured, parameters)
+            self.outline = Outline(self.selected, self.entries)
+
+    @property
+    def selected_tensors(self) -> Iterator[tuple[Path, Tensor]]:
+        return zip(self.entries.paths, self._tensors, strict=True)
 
     def summary_of(self, tensor: Tensor) -> Summary | None:
         """Return a tensor's statistics, or None if it was not read."""
-        return self._summaries.get(id(tensor))
+        position = self.positions.get(id(tensor))
+        return None if position is None else self.measured.summary(position)
 
     @cached_property
-    def _summaries(self) -> dict[int, Summary | None]:
-        pairs = zip(self.selected_tensors, self.measured.of_tensors, strict=True)
-        return {id(tensor): measurement.summary for (_, tensor), measurement in pairs}
+    def positions(self) -> dict[int, int]:
+        """The position of each selected tensor, by its id."""
+        return {id(tensor): position for position, tensor in enumerate(self._tensors)}
 
     def _select(self, only: Globs) -> list[Visit]:
         if visits := list(walk(self.root, only)):
             return visits
         paths = [path for path, _ in self.tensors] or [visit.path for visit in self.visits[1:]]
         raise no_match(only.patterns, paths)
-
-    def _entries(self) -> Iterator[TensorEntry]:
-        first_paths: dict[object, Path] = {}
-        pairs = zip(self.selected_tensors, self.measured.of_tensors, strict=True)
-        for (path, t), measurement in pairs:
-            first = first_paths.setdefault(t.identity, path)
-            same_as = first if first is not path and t.size else None
-            parameter = self.structure.parameter_at(path)
-            yield TensorEntry(
-                path, t.dtype, t.shape, t.device, t.layout, measurement, same_as, parameter
-            )
 
     def run_checks(self, checks: CheckGroup) -> list[Finding | Skipped]:
         """Return the findings in the selected paths, and then everything that was not checked."""
@@ -86,7 +85,7 @@ class Contents(FileIndex):
         return self._only.covers(outcome.path)
 
     def counts(self) -> Iterator[Count]:
-        read = sum(entry.measured.summary is not None for entry in self.entries)
+        read = self.measured.read_count
         has_unlisted = bool(self.document.unreadable)
         yield Count("tensor", read, len(self.entries), "every value of {}", has_unlisted)
         yield Count("checksum", [*self.measured.checksum_problems.values()].count(None))
@@ -100,7 +99,7 @@ class Contents(FileIndex):
                 yield Skipped("values", f"no path matches {pattern}")
         if not self._stats:
             yield Skipped("values", _NO_STATS)
-        unread = filter(None, (entry.measured.absent for entry in self.entries))
+        unread = self.measured.absent.values()
         reasons = Counter(_DAMAGED if why.code and not why.cause else why.reason for why in unread)
         for reason, number in reasons.items():
             yield Skipped("values", f"{count(number, 'tensor')}: {reason}")

@@ -5,77 +5,25 @@ from __future__ import annotations
 import math
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Literal
 
+from trainvet.contents.tensor_table import TensorEntry, TensorTable
 from trainvet.core.dtypes import DTYPES
 from trainvet.core.paths import key_json, path_json
 from trainvet.core.secrets import Hidden
 from trainvet.core.tensor import Tensor
-from trainvet.core.tree import Blob, Group, Items, Node, Path, Scalar, Symbol
+from trainvet.core.tree import Blob, Group, Items, Key, Node, Path, Scalar, Symbol
 from trainvet.core.walk import Visit
-from trainvet.findings import json_value
+from trainvet.findings import Finding, Severity, json_value
 from trainvet.stats.field_stats import Stats
 from trainvet.stats.kernel import Accumulator
-from trainvet.stats.measure import Measurement
 from trainvet.stats.summary import Summary
 
 MAX_TEXT = 1000  # characters of a string, or bytes
 MAX_LIST_VALUES = 100
+CONTAINER_KINDS = ("mapping", "object", "sequence")
 _TYPE_NAMES = {Symbol: "symbol", type(None): "None", Hidden: "str"}
-
-
-@dataclass(slots=True, eq=False)
-class TensorEntry:
-    """One tensor in the result of `show`.
-
-    Attributes:
-        path: Its keys from the top of the file.
-        dtype, shape, device: As saved.
-        stats: Its statistics, or None if it was not read.
-        unreadable: Why it has no values, or None.
-    """
-
-    path: Path
-    dtype: str
-    shape: tuple[int, ...]
-    device: str
-    layout: str = field(repr=False)
-    measured: Measurement = field(repr=False)
-    same_as: Path | None = field(default=None, repr=False)  # the first path with the same data
-    parameter: str | None = field(default=None, repr=False)  # whose optimizer state this is
-
-    @property
-    def stats(self) -> Stats | None:
-        return None if self.measured.summary is None else Stats.of(self.measured.summary)
-
-    @property
-    def unreadable(self) -> str | None:
-        return self.measured.absent.reason if self.measured.absent else None
-
-    def to_dict(self) -> dict[str, Any]:
-        stats, measured = self.stats, self.measured
-        entry: dict[str, Any] = {
-            "path": path_json(self.path),
-            "dtype": self.dtype,
-            "shape": list(self.shape),
-            "device": self.device,
-            "stats": stats and stats.to_dict(),
-        }
-        if measured.absent:
-            entry["unreadable"] = measured.absent.reason
-        if self.layout != "strided":
-            entry["layout"] = self.layout
-        if measured.histogram:
-            counts = list(measured.histogram)
-            entry["histogram"] = {"counts": counts, "sampled": measured.is_sampled}
-        if measured.values is not None:
-            entry["values"] = json_value(measured.values)
-        if self.same_as is not None:
-            entry["same_as"] = path_json(self.same_as)
-        if self.parameter is not None:
-            entry["parameter"] = self.parameter
-        return entry
 
 
 @dataclass(slots=True, eq=False)
@@ -86,60 +34,116 @@ class Entry:
     kind: Literal["mapping", "object", "sequence", "list", "tensor", "value", "reference"]
     type_name: str = ""
     length: int | None = None  # of the whole container or string
-    children: Sequence[Entry] = ()
+    children: Sequence[int] = ()  # their numbers in the outline
     tensor: TensorEntry | None = None
-    values: tuple[Scalar, ...] = ()  # a single value, or the start of a list
+    start: Sequence[Scalar] = ()  # `values`, but still an array if the list was one
     numbers: Summary | None = None  # of a list's numbers
     item_type: str = ""  # set if all of a list's items have one type
     same_as: Path | None = None
 
-    def preorder(self) -> Iterator[Entry]:
-        stack = [self]
+    @property
+    def values(self) -> tuple[Scalar, ...]:
+        """A single value, or the start of a list."""
+        return tuple(self.start)
+
+
+class Outline:
+    """The nodes are numbered: first the tensors, by their position, and then the other entries.
+
+    `tensors` holds those among the visits, in their order.
+    """
+
+    def __init__(self, visits: Iterable[Visit], tensors: TensorTable) -> None:
+        self.tensors = tensors
+        self.others: list[Entry] = []  # parents first
+        siblings: list[list[int]] = [[]]  # at each depth, the children of the latest container
+        position = 0
+        for path, node, same_as in visits:
+            if isinstance(node, Tensor):
+                siblings[len(path)].append(position)
+                position += 1
+                continue
+            siblings[len(path)].append(len(tensors) + len(self.others))
+            self.others.append(entry := _entry(path, node, same_as))
+            if entry.kind in CONTAINER_KINDS:
+                siblings[len(path) + 1 :] = [[]]
+                entry.children = siblings[-1]
+        self.root = siblings[0][0]
+        self.paths = tensors.paths + [entry.path for entry in self.others]
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def __getitem__(self, number: int) -> Entry:
+        if entry := self.other(number):
+            return entry
+        return Entry(self.paths[number], "tensor", tensor=self.tensors[number])
+
+    def other(self, number: int) -> Entry | None:
+        """Return the entry of a node, or None if it is a tensor."""
+        index = number - len(self.tensors.paths)
+        return self.others[index] if index >= 0 else None
+
+    def numbered_others(self) -> Iterator[tuple[int, Entry]]:
+        return enumerate(self.others, len(self.tensors))
+
+    def children_of(self, number: int) -> Sequence[int]:
+        return entry.children if (entry := self.other(number)) else ()
+
+    @property
+    def children(self) -> list[Entry]:
+        return [self[number] for number in self.children_of(self.root)]
+
+    def keys_in(self, entry: Entry) -> list[Key]:
+        paths = self.paths
+        return [paths[child][-1] for child in entry.children]
+
+    def numbers(self) -> Iterator[int]:
+        """Yield the nodes in the order of the visits."""
+        stack = [self.root]
         while stack:
-            entry = stack.pop()
-            yield entry
-            stack += entry.children[::-1]
+            yield (number := stack.pop())
+            stack += self.children_of(number)[::-1]
+
+    def preorder(self) -> Iterator[Entry]:
+        return map(self.__getitem__, self.numbers())
+
+    def numbers_of(self, findings: Iterable[Finding]) -> list[int | None]:
+        """Return the node that each finding is about, where there is one."""
+        paths = [finding.path for finding in findings]
+        if all(path is None for path in paths):
+            return [None] * len(paths)
+        numbers = dict(zip(map(repr, self.paths), range(len(self)), strict=True))
+        return list(map(numbers.get, map(repr, paths)))
+
+    def severities(self, findings: Sequence[Finding]) -> dict[int, Severity]:
+        """Return the highest severity at each node that has one. Findings come sorted by that."""
+        pairs = list(zip(self.numbers_of(findings), findings, strict=True))
+        return {number: found.severity for number, found in pairs[::-1] if number is not None}
 
     def to_dict(self) -> dict[str, Any]:
         root: dict[str, Any] = {}
-        stack, tensors = [(self, root)], 0
+        stack = [(self.root, root)]
         while stack:
-            entry, into = stack.pop()
-            into["kind"] = entry.kind
-            if entry.kind == "tensor":
-                into["index"], tensors = tensors, tensors + 1
+            number, into = stack.pop()
+            if not (entry := self.other(number)):
+                into["kind"], into["index"] = "tensor", number
                 continue
-            into["type"] = entry.type_name
+            into["kind"], into["type"] = entry.kind, entry.type_name
             if entry.length is not None:
                 into["length"] = entry.length
             if entry.same_as is not None:
                 into["path"] = path_json(entry.same_as)
             elif entry.kind == "value":
-                into["value"] = json_value(entry.values[0])
+                into["value"] = json_value(entry.start[0])
             elif entry.kind == "list":
-                into["values"] = json_value(entry.values)
+                values = list(entry.start)
+                into["values"] = values if entry.item_type == "int" else json_value(values)
                 into["stats"] = entry.numbers and Stats.of(entry.numbers).to_dict()
             else:
-                into["entries"] = [{"key": key_json(child.path[-1])} for child in entry.children]
-                stack += zip(entry.children[::-1], into["entries"][::-1], strict=True)
+                into["entries"] = [{"key": key_json(key)} for key in self.keys_in(entry)]
+                stack += zip(entry.children, into["entries"], strict=True)
         return root
-
-
-def outline(visits: Iterable[Visit], tensors: Iterable[TensorEntry]) -> Entry:
-    """Build the tree. `tensors` has an entry for each tensor among the visits, in their order."""
-    upcoming = iter(tensors)
-    ancestors: list[list[Entry]] = [[]]
-    for visit in visits:
-        if isinstance(visit.node, Tensor):
-            entry = Entry(visit.path, "tensor", tensor=next(upcoming))
-        else:
-            entry = _entry(visit.path, visit.node, visit.same_as)
-        del ancestors[len(visit.path) + 1 :]
-        ancestors[-1].append(entry)
-        if entry.kind in ("mapping", "object", "sequence"):
-            ancestors.append([])
-            entry.children = ancestors[-1]
-    return ancestors[0][0]
 
 
 def _entry(path: Path, node: Group | Blob | Scalar, same_as: Path | None) -> Entry:
@@ -149,18 +153,19 @@ def _entry(path: Path, node: Group | Blob | Scalar, same_as: Path | None) -> Ent
             entry.kind = "reference"
         shows_values = same_as is None or len(node) <= MAX_LIST_VALUES
         if shows_values and isinstance(node, Items) and node.is_flat:
-            entry.values = tuple(map(_shortened, node.nodes[:MAX_LIST_VALUES]))
+            start: Sequence[Any] = node.nodes[:MAX_LIST_VALUES]
+            entry.start = start if isinstance(start, array) else tuple(map(_shortened, start))
             if same_as is None:
                 entry.kind, entry.numbers = "list", summarize_numbers(node.nodes)
-                kinds = {float} if isinstance(node.nodes, array) else {*map(type, node.nodes)}
+                kinds = {*map(type, start[:1] if isinstance(start, array) else node.nodes)}
                 entry.item_type = kinds.pop().__name__ if len(kinds) == 1 else ""
         return entry
     if isinstance(node, Blob):
-        start = node.read(MAX_TEXT)
-        return Entry(path, "value", type(start).__name__, node.source.size, values=(start,))
+        text = node.read(MAX_TEXT)
+        return Entry(path, "value", type(text).__name__, node.source.size, start=(text,))
     type_name = _TYPE_NAMES.get(type(node), type(node).__name__)
     length = len(node) if isinstance(node, str | bytes) else None
-    return Entry(path, "value", type_name, length, values=(_shortened(node),))
+    return Entry(path, "value", type_name, length, start=(_shortened(node),))
 
 
 def _shortened(value: Any) -> Scalar:
@@ -174,7 +179,9 @@ def summarize_numbers(nodes: Sequence[Node] | array[float]) -> Summary | None:
         nodes = array("d", [number for number in map(_as_float, nodes) if number is not None])
     if not nodes:
         return None
-    accumulator = Accumulator(DTYPES["float64"])
+    accumulator = Accumulator(
+        DTYPES["float64" if nodes.typecode == "d" else f"int{8 * nodes.itemsize}"]
+    )
     accumulator.add_bytes(nodes)
     return accumulator.summary()._replace(sample=b"")
 

@@ -58,9 +58,10 @@ def preview(
     document: Document, visits: Sequence[Visit], structure: Structure, only: Globs | None
 ) -> Preview | None:
     """Return what a page needs for its pictures, or None for a checkpoint or if nothing is 2-D."""
+    if structure.weights or structure.optimizers:
+        return None
     tensors = [visit.node for visit in visits if isinstance(visit.node, Tensor)]
-    candidates = sum(len(tensor.shape) > 1 for tensor in tensors)
-    if structure.weights or structure.optimizers or not candidates:
+    if not (candidates := sum(len(tensor.shape) > 1 for tensor in tensors)):
         return None
     if document.file:
         return Preview(document.file, only, None)

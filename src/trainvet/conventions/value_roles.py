@@ -77,9 +77,10 @@ class ValueRoles:
         is_single = summary.total == 1
         if is_single and not known and _MARKER_NAME.fullmatch(name[-200:].lower()):
             return "marker"
-        is_best = metric_names.is_running_extreme(name)
-        if kind == "inf" and is_single and (is_best or (not known and "best" in path_words(path))):
-            return "sentinel"
+        if kind == "inf" and is_single:
+            is_best = metric_names.is_running_extreme(name)
+            if is_best or (not known and "best" in path_words(path)):
+                return "sentinel"
         if known or (isinstance(node, Tensor) and node.is_parameter):
             return known or "weight"
         if kind == "nan" or is_tensor:

@@ -15,7 +15,7 @@ from trainvet.core.tree import Path
 from trainvet.findings import Finding, Result
 
 if TYPE_CHECKING:
-    from trainvet.contents.outline import Entry
+    from trainvet.contents.outline import Outline
     from trainvet.pictures.sheets import Panel
     from trainvet.tokens.passages import Run
 
@@ -40,6 +40,8 @@ class Report(NamedTuple):
     headline: Span | None = None  # the answer in a few words, for the top of the page
     folder: str = ""  # a prefix to leave out of the findings' file names
     has_findings_first: bool = False  # in the text too, since the sections are their evidence
+    # The findings are many, and its sections show where they are. So a few examples are listed.
+    sums_up_findings: bool = False
 
 
 class Section(NamedTuple):
@@ -224,7 +226,7 @@ class Charts(NamedTuple):
 class Tree(NamedTuple):
     """The contents of a file or of a batch."""
 
-    root: "Entry"
+    outline: "Outline"
     findings: Sequence[Finding]
     batch: int | None = None
     stage: str | None = None

@@ -54,15 +54,15 @@ _PREFIXES = {TRUNCATED: "missing", UNREADABLE: "cannot be read", CHECKSUM: "fail
 @check
 def damaged_contents(contents: Contents) -> Iterator[Finding]:
     yield from file_damage(contents.document)
-    problems = contents.measured.checksum_problems
+    problems, absent = contents.measured.checksum_problems, contents.measured.absent
     if any(problems.values()):
         yield from failed_records(contents.document, problems)
-        for (path, tensor), entry in zip(contents.selected_tensors, contents.entries, strict=True):
-            is_reported = entry.measured.absent and entry.measured.absent.code
+        for position, (path, tensor) in enumerate(contents.selected_tensors):
+            is_reported = position in absent and absent[position].code
             problem = next(filter(None, map(problems.get, tensor.storages)), None)
             if problem and not is_reported:
                 yield _finding_for(problem, path)
-    yield from unread_tensors((entry.path, entry.measured.absent) for entry in contents.entries)
+    yield from unread_tensors((contents.entries.paths[n], why) for n, why in absent.items())
 
 
 @check

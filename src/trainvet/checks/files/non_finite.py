@@ -20,7 +20,7 @@ from trainvet.findings import Finding, FindingType, Severity, check, ignore_opti
 if TYPE_CHECKING:  # `compare` needs the types of findings, and may read no values
     from trainvet.checkpoints.checkpoint import Checkpoint
     from trainvet.contents.measured import Contents
-    from trainvet.contents.outline import Entry
+    from trainvet.contents.outline import Entry, Outline
     from trainvet.conventions.value_roles import NonFinite, ValueRole
     from trainvet.stats.summary import Summary
 
@@ -86,32 +86,25 @@ _MIN_TABLE_ROWS = 12
 
 @check
 def non_finite_values(contents: Contents) -> Iterator[Finding]:
-    from trainvet.contents.outline import summarize_numbers
     from trainvet.conventions.value_roles import ValueRoles
-    from trainvet.stats.summary import Summary
 
-    roles, rows_left = ValueRoles(contents.root, contents.structure, contents.summary_of), 0
-    ancestors: list[Node] = [None]
-    for (path, node, _), entry in zip(contents.selected, contents.outline.preorder(), strict=True):
-        if rows_left:
-            rows_left -= 1
+    if not (suspects := _suspects(contents)):
+        return
+    roles = ValueRoles(contents.root, contents.structure, contents.summary_of)
+    ancestors: dict[int, Node] = {-1: None}  # by their depth
+    for (path, node, _), number in zip(contents.selected, contents.outline.numbers(), strict=True):
+        ancestors[len(path)] = node
+        if not (summary := suspects.get(number)):
             continue
-        parent, ancestors[len(path) + 1 :] = ancestors[len(path)], [node]
-        summary = entry.tensor.measured.summary if entry.tensor else entry.numbers
-        if isinstance(node, float | complex) and not cmath.isfinite(node):
-            summary = summarize_numbers([node])
-        elif _is_table(entry):
-            rows = (row.numbers for row in entry.children if row.numbers)
-            summary = reduce(Summary.merge, rows, Summary())
-            rows_left = len(entry.children)
+        parent = ancestors[len(path) - 1]
         for kind, finding_type in NON_FINITE.items():
-            if not (summary and getattr(summary, kind)) or _is_packed(path, parent):
+            if not getattr(summary, kind) or _is_packed(path, parent):
                 continue
             role = roles.role(kind, path, node, parent, summary)
             severity, hint = _BY_ROLE.get(role) or ("warning", _data_hint(kind, path))
             if _is_masked(node, parent):
                 severity, hint = _MASKED
-            first = _first_index(entry, node, kind)
+            first = _first_index(contents.outline, number, node, kind)
             message = _describe(kind, summary, first)
             if parameter := contents.structure.parameter_at(path):
                 message += f", in the state of {parameter}"
@@ -128,6 +121,27 @@ def non_finite_metrics(checkpoint: Checkpoint) -> Iterator[Finding]:
         if math.isnan(value) or (math.isinf(value) and not metric_names.is_running_extreme(name)):
             finding_type = NAN if math.isnan(value) else INF
             yield finding_type(f"this metric is {value}", (name,), hint=_BAD_METRIC)
+
+
+def _suspects(contents: Contents) -> dict[int, Summary]:
+    """Return the statistics of each node with a NaN or an Inf, by its number in the outline."""
+    from trainvet.contents.outline import summarize_numbers
+    from trainvet.stats.summary import Summary
+
+    measured, outline = contents.measured, contents.outline
+    found = {position: measured.summary(position) for position in measured.non_finite()}
+    for number, entry in outline.numbered_others():
+        if entry.kind == "value":
+            if isinstance(value := entry.start[0], float | complex) and not cmath.isfinite(value):
+                found[number] = summarize_numbers([value])
+        elif entry.numbers and (entry.numbers.nan or entry.numbers.inf):
+            found[number] = entry.numbers
+    for number, entry in outline.numbered_others() if found else ():
+        if _is_table(outline, entry) and not found.keys().isdisjoint(entry.children):
+            found |= dict.fromkeys(entry.children)
+            rows = filter(None, (outline[row].numbers for row in entry.children))
+            found[number] = reduce(Summary.merge, rows, Summary())
+    return {number: summary for number, summary in found.items() if summary}
 
 
 def _data_hint(kind: NonFinite, path: Path) -> str:
@@ -164,23 +178,26 @@ def _is_masked(node: Node, parent: Node) -> bool:
     )
 
 
-def _is_table(entry: Entry) -> bool:
+def _is_table(outline: Outline, entry: Entry) -> bool:
     """A long list of lists gets one finding, as a tensor would, and not one for each row."""
     is_long = entry.kind == "sequence" and len(entry.children) >= _MIN_TABLE_ROWS
-    return is_long and all(row.kind in ("list", "reference") for row in entry.children)
+    rows = map(outline.other, entry.children)
+    return is_long and all(row and row.kind in ("list", "reference") for row in rows)
 
 
-def _first_index(entry: Entry, node: Node, kind: NonFinite) -> tuple[int, ...] | None:
-    from trainvet.contents.outline import first_in_list
-
-    if entry.tensor:
-        measured = entry.tensor.measured
-        return measured.first_nan if kind == "nan" else measured.first_inf
+def _first_index(
+    outline: Outline, number: int, node: Node, kind: NonFinite
+) -> tuple[int, ...] | None:
+    if not (entry := outline.other(number)):
+        return outline.tensors.measured.first_index(number, kind)
     if not isinstance(node, Items):
         return None
+    from trainvet.contents.outline import first_in_list
+
     if entry.kind == "list":
         return (first_in_list(node.nodes, kind),)
-    row = next(row for row in entry.children if row.numbers and getattr(row.numbers, kind))
+    rows = (outline[child] for child in entry.children)
+    row = next(row for row in rows if row.numbers and getattr(row.numbers, kind))
     index = int(str(row.path[-1]))
     return (index, first_in_list(node[index].nodes, kind))
 

@@ -28,7 +28,8 @@ DEAD_MOMENTS = FindingType(
 @check
 def dead_moments(contents: Contents) -> Iterator[Finding]:
     """Adam divides by the root of `exp_avg_sq`, which underflows in float16 before `exp_avg`."""
-    for optimizer in contents.structure.optimizers:
+    optimizers = contents.structure.optimizers
+    for optimizer in optimizers if optimizers and contents.measured.with_zeros() else ():
         for key, state in optimizer.states():
             mean, square = state.get("exp_avg"), state.get("exp_avg_sq")
             if not (isinstance(mean, Tensor) and isinstance(square, Tensor)):

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 from trainvet.core.storage import Storage
 from trainvet.core.tensor_data.strided import Strided
 from trainvet.core.text import size_text
-from trainvet.core.tree import Path
 from trainvet.findings import Finding, FindingType, check
 
 if TYPE_CHECKING:
@@ -28,15 +27,17 @@ OVERSIZED_VIEW = FindingType(
 @check
 def oversized_views(contents: Contents) -> Iterator[Finding]:
     used: dict[Storage, int] = {}
-    first: dict[Storage, Path] = {}
     # Not only the selected ones: views that divide a storage between them waste nothing.
-    for path, tensor in contents.tensors:
-        if isinstance(tensor.data, Strided):
-            storage = tensor.data.storage
-            used[storage] = used.get(storage, 0) + tensor.size * tensor.element.size
-            first.setdefault(storage, path)
-    for storage, needed in used.items():
-        stored = storage.source.size
-        if stored >= 2 * needed and stored - needed >= _MIN_WASTE:
+    for tensor in contents.bare_tensors:
+        if type(data := tensor.data) is Strided and data.storage.source.size >= _MIN_WASTE:
+            used[data.storage] = used.get(data.storage, 0) + tensor.size * tensor.element.size
+    wasteful = {
+        storage: needed
+        for storage, needed in used.items()
+        if storage.source.size - needed >= max(needed, _MIN_WASTE)
+    }
+    for path, tensor in contents.tensors if wasteful else ():
+        if type(data := tensor.data) is Strided and data.storage in wasteful:
+            stored, needed = data.storage.source.size, wasteful.pop(data.storage)
             message = f"keeps {size_text(stored)} of storage for {size_text(needed)} of values"
-            yield OVERSIZED_VIEW(message, first[storage])
+            yield OVERSIZED_VIEW(message, path)

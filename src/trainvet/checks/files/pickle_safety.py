@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from trainvet.contents.index import FileIndex
 from trainvet.core.paths import path_text
 from trainvet.core.text import listing
-from trainvet.core.tree import Group, PickleFacts, Reference
+from trainvet.core.tree import PickleFacts, Reference
 from trainvet.findings import Finding, FindingType, check
 
 if TYPE_CHECKING:
@@ -59,7 +59,7 @@ def refused_by_torch(index: FileIndex) -> Iterator[Finding]:
 
 
 def _with_paths(references: list[Reference], index: FileIndex) -> str:
-    paths = {id(v.node): v.path for v in reversed(index.visits) if isinstance(v.node, Group)}
+    paths = {id(visit.node): visit.path for visit in reversed(index.groups)}
     texts = {}
     for reference in references:
         texts[reference.name] = reference.name

@@ -148,9 +148,7 @@ def _differs(duplicate: Duplicate) -> bool:
 @check
 def untrained_adapter(contents: Contents) -> Iterator[Finding]:
     """A live adapter is left alone, since it is rightly new before training."""
-    summaries = (entry.measured.summary for entry in contents.entries)
-    has_constant = any(s and s.finite > 1 and s.min == s.max for s in summaries)
-    if not (contents.document.file and has_constant):
+    if not (contents.document.file and contents.measured.constant()):
         return
     from trainvet.checkpoints.models.adapters import Adapter
 

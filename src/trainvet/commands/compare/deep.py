@@ -1,17 +1,16 @@
 """What `compare --deep` adds by reading each checkpoint's tensors."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from trainvet.checkpoints.run import CheckpointRow
 from trainvet.checks import files
 from trainvet.checks.files.damage import without_lost_tensors
 from trainvet.checks.files.non_finite import NON_FINITE
-from trainvet.commands.compare.inputs import Inputs
+from trainvet.commands.compare.inputs import Input, Inputs
 from trainvet.commands.compare.result import FirstBad
 from trainvet.commands.compare.rows import RowOutcomes, record_error
 from trainvet.contents.measured import Contents
-from trainvet.conventions.checkpoint_structure import Weights
 from trainvet.core import errors
 from trainvet.core.errors import TrainvetError
 from trainvet.core.tensor import Tensor
@@ -19,6 +18,7 @@ from trainvet.findings import Finding, Ignore, Skipped
 from trainvet.parallel.tasks import Progress
 
 _MAX_ARCHITECTURES = 8  # each keeps a file open
+_Parameters = list[dict[str, Tensor]]  # of each model in a checkpoint
 
 
 def read_tensors(
@@ -41,8 +41,9 @@ def read_tensors(
         try:
             if row.has_weights or row.error is None:
                 with errors.errors_in(row.file):
-                    contents = Contents(inputs.by_name[row.file].open(), progress=file_progress)
-                    by_row[row] += [f for f in tracker.add(row, contents) if f not in by_row[row]]
+                    outcomes = tracker.add(row, inputs.by_name[row.file], file_progress)
+                known = set(map(repr, by_row[row]))  # from its index
+                by_row[row] += [new for new in outcomes if not known or repr(new) not in known]
         except TrainvetError as error:
             by_row[row].append(record_error(row, error))
         done += size
@@ -55,36 +56,36 @@ class WeightTracker:
     def __init__(self, rules: Ignore) -> None:
         self._rules = rules
         # The latest parameters of each architecture, for runs that save several networks.
-        self._previous: dict[str, dict[str, Tensor]] = {}
+        self._previous: list[_Parameters] = []
         self.first_bad: FirstBad | None = None
 
-    def add(self, row: CheckpointRow, contents: Contents) -> Iterator[Finding | Skipped]:
-        """Fill in the row, and yield the outcomes of the checks that need the tensors' values."""
+    def add(self, row: CheckpointRow, source: Input, progress: Progress) -> RowOutcomes:
+        """Fill in the row, and return the outcomes of the checks that need the tensors' values."""
+        outcomes, parameters = self._measure(row, Contents(source.open(), progress=progress))
+        if row.weight_norm is not None:
+            row.change = self._change(parameters, math.isfinite(row.weight_norm))
+        return outcomes
+
+    def _measure(self, row: CheckpointRow, contents: Contents) -> tuple[RowOutcomes, _Parameters]:
         outcomes = contents.run_checks(files.CHECKS)
-        yield from (outcome for outcome in outcomes if isinstance(outcome, Skipped))
-        models = contents.structure.models
-        weights = {repr(model.paths[name]) for model in models for name in model.parameters}
-        tensors = {repr(path) for path, _ in contents.tensors}
+        skipped: RowOutcomes = [outcome for outcome in outcomes if isinstance(outcome, Skipped)]
+        parameters = [model.parameters for model in contents.structure.models]
+        weights = [contents.positions[id(t)] for named in parameters for t in named.values()]
         found = (outcome for outcome in outcomes if isinstance(outcome, Finding))
-        findings = [
-            f
-            for f in without_lost_tensors(contents.document, found)
-            if f.severity == "error" or (f.severity == "warning" and repr(f.path) in tensors)
-        ]
-        findings.sort(key=lambda finding: repr(finding.path) not in weights)  # the weights first
+        findings = _serious(list(without_lost_tensors(contents.document, found)), contents)
         kept, _ = self._rules.apply(findings)
         # If the weights cannot be told from other data, a NaN in any tensor counts.
-        self._record_problems(row, [f for f in kept if f.severity == "error" or not models])
-        summaries = [contents.summary_of(t) for p, t in contents.tensors if repr(p) in weights]
-        every = summaries if models else [contents.summary_of(t) for _, t in contents.tensors]
-        row.is_measured = all(every)
-        if summaries and all(summaries) and not row.error:
-            norms = [summary.norm for summary in summaries if summary]
-            row.weight_norm = math.nan if any(map(math.isnan, norms)) else math.hypot(*norms)
-            row.change = self._change(models, math.isfinite(row.weight_norm))
-        elif tensors and not models:
-            yield Skipped("change", "in some files no tensors are named like weights")
-        yield from findings
+        self._record_problems(row, [f for f in kept if f.severity == "error" or not parameters])
+        measured = contents.measured
+        if parameters:
+            row.is_measured = measured.absent.keys().isdisjoint(weights)
+        else:
+            row.is_measured = not measured.absent
+        if row.is_measured and not row.error and (summary := measured.merged(weights)):
+            row.weight_norm = summary.norm
+        elif len(measured) and not parameters:
+            skipped.append(Skipped("change", "in some files no tensors are named like weights"))
+        return [*skipped, *findings], parameters
 
     def _record_problems(self, row: CheckpointRow, findings: Sequence[Finding]) -> None:
         paths = [finding.path or () for finding in findings if finding.code in NON_FINITE]
@@ -94,25 +95,43 @@ class WeightTracker:
         if paths and self.first_bad is None:
             self.first_bad = FirstBad(row.file, paths[0])
 
-    def _change(self, models: list[Weights], is_finite: bool) -> float | None:
+    def _change(self, after: _Parameters, is_finite: bool) -> float | None:
         """Return |after - before| / |before|, since the last checkpoint of this architecture."""
         # Not at the top: `info` imports this module, and `decimal` would slow its start.
         from trainvet.stats.pairs.comparing import compare_tensors
         from trainvet.stats.pairs.difference import Difference, Tolerance
 
-        after = {f"{n}:{key}": t for n, m in enumerate(models) for key, t in m.parameters.items()}
-        architecture = repr(sorted((name, tensor.shape) for name, tensor in after.items()))
-        before = self._previous.pop(architecture, None)
-        self._previous[architecture] = after
-        if len(self._previous) > _MAX_ARCHITECTURES:
-            del self._previous[next(iter(self._previous))]
+        before = next((earlier for earlier in self._previous if _are_alike(earlier, after)), None)
+        others = [earlier for earlier in self._previous if earlier is not before]
+        self._previous = [*others, after][-_MAX_ARCHITECTURES:]
         if not before:
             return None
         if not is_finite:
             return math.nan
+        models = zip(before, after, strict=True)
+        pairs = [(old[name], tensor) for old, new in models for name, tensor in new.items()]
         total = Difference()
-        for difference in compare_tensors([(before[k], after[k]) for k in after], Tolerance()):
+        for difference in compare_tensors(pairs, Tolerance()):
             total.add(difference)
         if total.failure:
             return None
         return math.nan if total.non_finite else total.rel_l2
+
+
+def _serious(findings: list[Finding], contents: Contents) -> list[Finding]:
+    """Return the errors and the warnings about tensors, those about the weights first."""
+    if not (findings := [finding for finding in findings if finding.severity != "note"]):
+        return []
+    models = contents.structure.models
+    weights = {repr(model.paths[name]) for model in models for name in model.parameters}
+    tensors = set(map(repr, contents.entries.paths))
+    kept = [f for f in findings if f.severity == "error" or repr(f.path) in tensors]
+    return sorted(kept, key=lambda finding: repr(finding.path) not in weights)
+
+
+def _are_alike(before: _Parameters, after: _Parameters) -> bool:
+    """Whether they have the same names and shapes."""
+    return len(before) == len(after) and all(
+        old.keys() == new.keys() and all(old[name].shape == t.shape for name, t in new.items())
+        for old, new in zip(before, after, strict=True)
+    )

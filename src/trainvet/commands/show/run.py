@@ -3,13 +3,15 @@
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from trainvet.checks import files
 from trainvet.commands.show.gradients import Gradients, gradients_of
 from trainvet.contents.measured import Contents
-from trainvet.contents.outline import Entry, TensorEntry
+from trainvet.contents.outline import Outline
 from trainvet.contents.preview import Preview, preview
+from trainvet.contents.tensor_table import TensorEntry
 from trainvet.core.errors import UsageError, errors_in
 from trainvet.core.paths import Globs
 from trainvet.core.tree import Document
@@ -36,11 +38,14 @@ class ShowResult(Result):
     format: str
     size: int | None
     metadata: dict[str, str]
-    tensors: tuple[TensorEntry, ...]
-    outline: Entry = field(repr=False)
+    outline: Outline = field(repr=False)
     only: tuple[str, ...] = field(repr=False)
     preview: Preview | None = field(default=None, repr=False)
     backward: Gradients | None = field(default=None, repr=False)
+
+    @cached_property
+    def tensors(self) -> tuple[TensorEntry, ...]:
+        return tuple(self.outline.tensors)
 
     @property
     def gradients(self) -> tuple[TensorEntry, ...]:
@@ -52,7 +57,9 @@ class ShowResult(Result):
 
     def _own_fields(self) -> dict[str, Any]:
         gradients = {"gradients": [g.to_dict() for g in self.gradients]} if self.backward else {}
-        return super()._own_fields() | {"tree": self.outline.to_dict()} | gradients
+        tensors = map(TensorEntry.to_dict, self.outline.tensors)
+        contents = {"tensors": tensors, "tree": self.outline.to_dict()}
+        return super()._own_fields() | contents | gradients
 
 
 def show(
@@ -109,7 +116,7 @@ def _show_document(
         outcomes += [Skipped("curves", "`trainvet info` on this file reads it as a log")]
     gradients = None
     if not document.file:
-        selected = {str(entry.path[0]) for entry in contents.entries if entry.path}
+        selected = {str(path[0]) for path in contents.entries.paths if path}
         if gradients := gradients_of(source, selected, stats):
             outcomes += gradients.outcomes()
     return ShowResult(
@@ -118,7 +125,6 @@ def _show_document(
         format=document.format,
         size=document.size,
         metadata=contents.metadata,
-        tensors=tuple(contents.entries),
         outline=contents.outline,
         only=globs.patterns if globs else (),
         preview=preview(document, contents.selected, contents.structure, globs),

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 
 _HERE = Path(__file__).parent
 _FINDINGS_UNFOLDED = 8  # of one kind
+_EXAMPLES, _MAX_FINDINGS_LISTED = 3, 200  # of one kind, where a section sums them up
 _CODE = re.compile(r"(?<![\w`])`([^`]+)`(?![\w`])")  # backticks within a name are not markup
 
 
@@ -48,7 +49,6 @@ def _template() -> jinja2.Template:
         lstrip_blocks=True,
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
-    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     script = (_HERE / "page.js").read_text("utf-8")
     environment.globals.update(
         style=Markup((_HERE / "page.css").read_text("utf-8")),
@@ -56,6 +56,8 @@ def _template() -> jinja2.Template:
         script_hash=Markup(base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()),
         version=trainvet.__version__,
         unfolded=_FINDINGS_UNFOLDED,
+        examples=_EXAMPLES,
+        max_listed=_MAX_FINDINGS_LISTED,
         heat_stops=",".join(f"#{colour}" for colour in HEAT),
         data_url=_data_url,
         split_code=_CODE.split,

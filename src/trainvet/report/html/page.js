@@ -65,11 +65,11 @@ function longest(rows, lengthOf) {
 
 class Table {
   constructor(container) {
-    const data = JSON.parse(container.firstElementChild.textContent);
+    const [columns, ...batches] = [...container.querySelectorAll("script")].map((script) => JSON.parse(script.textContent));
     this.container = container;
-    this.columns = data.columns.map(([title, isNumber, isMinor]) => ({ title, isNumber, isMinor }));
+    this.columns = columns.map(([title, isNumber, isMinor]) => ({ title, isNumber, isMinor }));
     this.foldedInFilter = new Set(); // a filter unfolds everything else
-    this.rows = data.rows;
+    this.rows = batches.flat().map(rowOf);
     this.sort = null;
     this.linkRows();
     this.unfold();
@@ -81,8 +81,6 @@ class Table {
   linkRows() {
     const ancestors = [];
     for (const row of this.rows) {
-      row.depth ??= 0;
-      row.cells ??= [];
       row.parent = ancestors[row.depth - 1];
       row.size = 0;
       ancestors[row.depth] = row;
@@ -192,7 +190,7 @@ class Table {
   // The style sheet fits the rows to a screen or to paper from these widths.
   setWidths(isFilled) {
     const padded = (characters) => `calc(${characters}ch + 2 * var(--padding))`;
-    const name = longest(this.rows, (row) => (this.sort ? nameOf(row).length : row.label.length + (this.isNested ? 2 + 2 * row.depth : 0)));
+    const name = longest(this.rows, (row) => (this.sort ? row.path.length : row.label.length + (this.isNested ? 2 + 2 * row.depth : 0)));
     const widths = isFilled ? [] : [padded(Math.min(longest(this.rows, (row) => row.note?.length ?? 0), REMARK_WIDTH))];
     this.visibleColumns.forEach((index, place) => {
       if (!index || !isFilled) return;
@@ -233,11 +231,11 @@ class Table {
       if (isNumber && text && NON_FINITE.test(title)) return title;
       return !isNumber || index < 3 || NON_FINITE.test(text) ? text : "";
     });
-    return searchable([nameOf(row), row.size ? "" : row.note, ...cells].join("\n"));
+    return searchable([row.path, row.size ? "" : row.note, ...cells].join("\n"));
   }
 
   sortKey(row, index) {
-    if (!index) return nameOf(row);
+    if (!index) return row.path;
     const cell = cellOf(row, index);
     if (cell !== undefined || this.columns.length > 2) return cell?.value ?? textOf(cell);
     return row.note && Number.isFinite(+row.note) ? +row.note : (row.note ?? "");
@@ -314,8 +312,8 @@ class Table {
   }
 
   draw(row) {
-    const label = this.sort ? nameOf(row) : row.label;
-    const line = make("tr", { row, tabIndex: -1 }, make("td", { title: row.path ?? "" }, ...breakable(label)));
+    const label = this.sort ? row.path : row.label;
+    const line = make("tr", { row, tabIndex: -1 }, make("td", { title: row.path === row.label ? "" : row.path }, ...breakable(label)));
     if (row.mark) line.className = `marked ${row.mark}`;
     else if (row.innerSeverity !== undefined) line.className = `contains ${SEVERITIES[row.innerSeverity]}`;
     line.classList.toggle("has-cells", row.cells.length > 0);
@@ -384,16 +382,18 @@ class Table {
   }
 }
 
+// The fields are in the order of `_row_data` in parts.py.
+function rowOf([label, depth = 0, path, cells = [], mark, note, hiddenCells = []]) {
+  const expand = (cell) => (Array.isArray(cell) ? { text: cell[0], value: cell[1], share: cell[2] } : cell);
+  return { label, depth, path: path || label, cells: cells.map(expand), mark, note, hiddenCells: hiddenCells.map(expand) };
+}
+
 function textOf(cell) {
   return typeof cell === "string" ? cell : (cell?.text ?? "");
 }
 
-function nameOf(row) {
-  return row.path ?? row.label;
-}
-
 function cellOf(row, column) {
-  return row.cells[column - 1] ?? row.hiddenCells?.[column - 1 - row.cells.length];
+  return row.cells[column - 1] ?? row.hiddenCells[column - 1 - row.cells.length];
 }
 
 // Let a long name wrap between its parts.

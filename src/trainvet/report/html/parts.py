@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Hashable, Iterable, Iterator, Sequence
+from itertools import islice
 from typing import Any, Literal, NamedTuple
 
 from trainvet.core.text import count, printable
@@ -14,6 +15,7 @@ from trainvet.report.terminal import Terminal
 from trainvet.report.tree.html import TREE_COLUMNS, tree_rows
 
 _MAX_CHARTS = 24
+_ROWS_PER_BATCH = 1000  # A table takes far less memory as JSON than as objects.
 _MAX_VALUE_WIDTH = 600
 _HISTOGRAM_BINS = _HISTOGRAM_HEIGHT = 16
 
@@ -77,30 +79,42 @@ class Page:
 
     def _table(self, columns: Sequence[blocks.Column], rows: Iterable[Row]) -> Iterator[Part]:
         """Yield a table as the JSON from which the script draws it, and then its footnotes."""
-        data, keys, footnotes = [], [], []
-        for row in rows:
-            nested: list[Row] = []
-            for detail in blocks_for(Medium.PAGE, row.details):
-                if isinstance(detail, Paragraph):
-                    footnotes.append((row.label, detail.text))
-                elif isinstance(detail, blocks.Names):
-                    nested += [Row(name, depth=row.depth + 1) for name in detail.names]
-            for each in (row, *nested):
-                data.append(_row_data(each))
-                keys.append(each.key)
-        header = [
-            [printable(column.title), column.is_number, column.is_minor] for column in columns
-        ]
-        yield Part("table", {"columns": header, "rows": data}, self._new_id(keys))
+        id, footnotes = self._new_id(), list[tuple[str, str]]()
+        numbered, batches = enumerate(_with_details(rows, footnotes)), []
+        while batch := list(islice(numbered, _ROWS_PER_BATCH)):
+            batches.append(_script_json([_row_data(row) for _, row in batch]))
+            for index, row in batch:
+                if row.key is not None:
+                    self._ids.setdefault(row.key, f"{id}-{index}")
+        header = [(printable(c.title), c.is_number, c.is_minor) for c in columns]
+        yield Part("table", [_script_json(header), *batches], id)
         yield Part("footnotes", footnotes)
 
-    def _new_id(self, keys: Sequence[Hashable]) -> str:
-        """Return an id for a table or for pictures, and note the ids of its rows or panels."""
+    def _new_id(self, keys: Sequence[Hashable] = ()) -> str:
+        """Return an id for a table or for pictures, and note the ids of its panels."""
         id = f"t{self._linked_parts}"
         self._linked_parts += 1
         for index, key in enumerate(keys):
             self._ids.setdefault(key, f"{id}-{index}")
         return id
+
+
+def _with_details(rows: Iterable[Row], footnotes: list[tuple[str, str]]) -> Iterator[Row]:
+    """Yield each row and the names under it, and add its paragraphs to the footnotes."""
+    for row in rows:
+        yield row
+        for detail in blocks_for(Medium.PAGE, row.details) if row.details else ():
+            if isinstance(detail, Paragraph):
+                footnotes.append((row.label, detail.text))
+            elif isinstance(detail, blocks.Names):
+                yield from (Row(name, depth=row.depth + 1) for name in detail.names)
+
+
+def _script_json(value: object) -> str:
+    """Return JSON that is safe inside a script element, as the template's `tojson` would."""
+    from jinja2.utils import htmlsafe_json_dumps
+
+    return htmlsafe_json_dumps(value, separators=(",", ":"), allow_nan=False, check_circular=False)
 
 
 def _pairs(rows: Iterable[Row]) -> Iterator[tuple[str, str]]:
@@ -116,17 +130,15 @@ def _pairs(rows: Iterable[Row]) -> Iterator[tuple[str, str]]:
                 yield "", ", ".join(detail.names)
 
 
-def _row_data(row: Row) -> dict[str, Any]:
-    cells = [_cell(cell) for cell in row.cells]
-    optional = {
-        "cells": cells,
-        "hiddenCells": [_cell(cell) for cell in row.hidden_cells],
-        "depth": row.depth,
-        "path": "" if row.full_name == row.label else printable(row.full_name),
-        "note": printable(row.note if cells else _text(row)),
-        "mark": row.style,
-    }
-    return {"label": printable(row.label), **{k: v for k, v in optional.items() if v}}
+def _row_data(row: Row) -> list[Any]:
+    """Return the list that `rowOf` in page.js reads, without the empty fields at its end."""
+    cells = list(map(_cell, row.cells))
+    path = "" if row.full_name == row.label else printable(row.full_name)
+    note, hidden = printable(row.note if cells else _text(row)), list(map(_cell, row.hidden_cells))
+    data = [printable(row.label), row.depth, path, cells, row.style, note, hidden]
+    while len(data) > 1 and not data[-1]:
+        data.pop()
+    return data
 
 
 def _text(row: Row) -> str:
@@ -136,16 +148,15 @@ def _text(row: Row) -> str:
 
 
 def _cell(cell: blocks.Cell) -> Any:
+    """A number becomes a list of its text, its value and its share, if it has one."""
+    if isinstance(cell, str):
+        return cell and printable(cell)
     if isinstance(cell, blocks.Number):
         # NaN and Inf sort to the far end, where one looks for trouble.
-        value = cell.value
-        is_finite = abs(value) < 1e308 if isinstance(value, int) else math.isfinite(value)
-        data = {"text": printable(cell.text), "value": value if is_finite else 1.7e308}
-        return data if cell.share is None else {**data, "share": round(cell.share, 3)}
-    if isinstance(cell, blocks.Histogram):
-        counts = cell.counts(_HISTOGRAM_BINS)
-        if not (counts and (top := max(counts))):
-            return ""
-        bins = [math.ceil(_HISTOGRAM_HEIGHT * n / top) for n in counts]
-        return {"bins": bins, "sampled": cell.is_sampled}
-    return printable(cell)
+        data = printable(cell.text), cell.value if abs(cell.value) < 1e308 else 1.7e308
+        return data if cell.share is None else (*data, round(cell.share, 3))
+    counts = cell.counts(_HISTOGRAM_BINS)
+    if not (counts and (top := max(counts))):
+        return ""
+    bins = [math.ceil(_HISTOGRAM_HEIGHT * n / top) for n in counts]
+    return {"bins": bins, "sampled": True} if cell.is_sampled else {"bins": bins}

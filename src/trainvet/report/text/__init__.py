@@ -7,13 +7,15 @@ from itertools import chain
 from trainvet.conventions.layer_names import fold_names
 from trainvet.core.text import listing
 from trainvet.findings import Finding, Result
-from trainvet.findings.stories import stories_by_kind
+from trainvet.findings.stories import Story, stories_by_kind
 from trainvet.report import blocks
 from trainvet.report.blocks import Block, Paragraph, Report, Row, Table, blocks_for
 from trainvet.report.terminal import Line, Terminal, more, with_all_hint
 from trainvet.report.text.tables import draw_facts, draw_table
 
 _MAX_FINDINGS_OF_A_KIND = 12
+_MAX_EXAMPLES = 3  # of all kinds together, where a section sums up the findings
+_MAX_NOT_CHECKED = 12
 
 
 def to_text(result: Result, width: int | None, shows_all: bool) -> str:
@@ -24,7 +26,7 @@ def to_text(result: Result, width: int | None, shows_all: bool) -> str:
 
 def draw_result(result: Result, terminal: Terminal) -> Iterator[Line]:
     report = blocks.report_of(result)
-    findings = _findings(result, report.folder, terminal)
+    findings = _findings(result, report, terminal)
     if report.has_findings_first:
         yield from draw_report(report, terminal, findings)
     else:
@@ -78,7 +80,7 @@ def _blocks(content: Iterable[Block], terminal: Terminal) -> Iterator[Line]:
             case blocks.Tree():  # late imports keep the other commands quick to start
                 from trainvet.report.tree.text import draw_tree
 
-                yield from draw_tree(block.root, block.findings, terminal)
+                yield from draw_tree(block.outline, block.findings, terminal)
             case blocks.Pictures():
                 from trainvet.report.text.pictures import draw_pictures
 
@@ -119,9 +121,12 @@ def _inline_names(block: blocks.Names, terminal: Terminal) -> Iterator[Line]:
     return terminal.wrap(block.prefix + text, block.indent, "dim")
 
 
-def _findings(result: Result, folder: str, terminal: Terminal) -> Iterator[Line]:
-    for told in stories_by_kind(result.findings).values():
+def _findings(result: Result, report: Report, terminal: Terminal) -> Iterator[Line]:
+    kinds, folder = stories_by_kind(result.findings).values(), report.folder
+    for told in kinds:
         shown = terminal.first(told, _MAX_FINDINGS_OF_A_KIND)
+        if report.sums_up_findings and not terminal.shows_all:
+            shown = _examples(told, max(_MAX_EXAMPLES // len(kinds), 1))
         yield []
         for story, following in zip(shown, [*shown[1:], None], strict=True):
             finding = story.finding
@@ -137,6 +142,19 @@ def _findings(result: Result, folder: str, terminal: Terminal) -> Iterator[Line]
                 yield from terminal.wrap(with_all_hint(f"… {story.summary}"), 4, "dim")
         if rest := len(told) - len(shown):
             yield [*_lead(told[0].finding), (with_all_hint(f"and {rest:,} more"), "")]
+
+
+def _examples(told: Sequence[Story], limit: int) -> Sequence[Story]:
+    """Return the first finding with each hint, and all that are about the whole file."""
+    if len(told) <= limit + 1:
+        return told
+    hints: set[str] = set()
+    chosen = []
+    for story in told:
+        if story.finding.path is None or (len(hints) < limit and story.finding.hint not in hints):
+            chosen.append(story)
+            hints.add(story.finding.hint)
+    return chosen[:_MAX_FINDINGS_OF_A_KIND]
 
 
 def _finding(finding: Finding, folder: str, terminal: Terminal, indent: int = 0) -> Iterable[Line]:
@@ -156,5 +174,8 @@ def _verdict(result: Result, terminal: Terminal) -> Iterator[Line]:
     lead = f"{', '.join(text for text, _ in labels)}{ignored}. "
     yield []
     yield from terminal.wrap(detail, 2, "", (lead, style))
-    for text in result.coverage.not_checked:
+    not_checked = result.coverage.not_checked
+    for text in (shown := terminal.first(not_checked, _MAX_NOT_CHECKED)):
         yield from terminal.wrap(f"Not checked: {text}.", 2, "dim")
+    if rest := len(not_checked) - len(shown):
+        yield from terminal.wrap(with_all_hint(f"Not checked: {rest:,} more"), 2, "dim")

@@ -4,17 +4,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
 
-from trainvet.contents.outline import Entry, TensorEntry
+from trainvet.contents.outline import CONTAINER_KINDS, Entry
+from trainvet.contents.tensor_table import TensorEntry, TensorTable
 from trainvet.core.paths import path_text
 from trainvet.core.text import count, digits_for, shape_text, size_text
 from trainvet.report.blocks import Span
 from trainvet.report.terminal import Line, Terminal, bars
 from trainvet.report.values import figure_texts, non_finite_text, value_text, values_text
-from trainvet.stats.measure import BINS
 from trainvet.stats.summary import Summary
 
 SAMPLED = "~"
-_MAX_HISTOGRAMS_MERGED = 1000
 _BRACKETS = {"list": ("[", "]"), "tuple": ("(", ")"), "set": ("{", "}")}
 
 
@@ -30,59 +29,48 @@ class TensorCells:
     remark: str = ""
 
 
-def tensor_cells(tensors: Sequence[TensorEntry]) -> TensorCells:
+def tensor_cells(tensors: TensorTable, positions: Sequence[int]) -> TensorCells:
     """Return the cells of one tensor, or of several similar ones with their statistics merged."""
-    first = tensors[0]
+    first, is_single = tensors[positions[0]], len(positions) == 1
+    measured, own = tensors.measured, first.measured
     cells = TensorCells(first.dtype, shape_text(first.shape), first.device)
-    remarks = [first.layout] if first.layout != "strided" else []
-    if first.same_as is not None and len(tensors) == 1:
-        remarks.append(f"same as {path_text(first.same_as)}")
-    cells.remark = ", ".join(remarks)
-    values = first.measured.values
-    if values is not None and all(tensor.measured.values == values for tensor in tensors):
-        summary = first.measured.summary
-        text = values_text(values, digits_for(summary.min, summary.max, 4) if summary else 4)
-        if first.shape or len(values) != 1:
-            text = f"[{text}]" if values else "empty"
-        cells.values = (text, "")
-    elif absent := first.measured.absent:
-        cells.values = (absent.reason, "error" if absent.code else "dim")
-    if summaries := [tensor.measured.summary for tensor in tensors if tensor.measured.summary]:
-        summary = reduce(Summary.merge, summaries)
+    cells.remark = remark_on(first, is_single)
+    if own.values is not None and all(measured.values(n) == own.values for n in positions[1:]):
+        cells.values = (tiny_values_text(first), "")
+    elif absent := own.absent:
+        differs = any(measured.absent[n].reason != absent.reason for n in positions[1:])
+        reason = f"the first: {absent.reason}" if differs else absent.reason
+        cells.values = (reason, "error" if absent.code else "dim")
+    if summary := own.summary if is_single else measured.merged(positions):
         cells.non_finite = non_finite_text(summary)
         if summary.finite:
             cells.figures = figure_texts(summary, first.dtype)
-            cells.histogram = _histogram(tensors, summary)
+        if summary.min < summary.max and is_single:
+            cells.histogram = " " + bars(own.histogram or [0]) + (SAMPLED if own.is_sampled else "")
+        elif summary.min < summary.max:
+            cells.histogram = " " + bars(measured.merged_histogram(positions, summary)) + SAMPLED
     return cells
 
 
-def _histogram(tensors: Sequence[TensorEntry], merged: Summary) -> str:
-    if not merged.min < merged.max:
-        return ""
-    if len(tensors) == 1:
-        measured = tensors[0].measured
-        return " " + bars(measured.histogram or [0]) + (SAMPLED if measured.is_sampled else "")
-    # Each member's bins are spread over the joint range, by their overlap.
-    heights, width = [0.0] * BINS, (merged.max / 2 - merged.min / 2) / BINS
-    for tensor in tensors[:: 1 + len(tensors) // _MAX_HISTOGRAMS_MERGED]:
-        part, counts = tensor.measured.summary, tensor.measured.histogram or (1,)
-        if not (part and part.finite and width):
-            continue
-        low, high = ((value / 2 - merged.min / 2) / width for value in (part.min, part.max))
-        step, weight = (high - low) / len(counts), part.finite / (sum(counts) or 1)
-        for number, amount in enumerate(counts):
-            start = low + number * step
-            index = min(int(start), BINS - 1)
-            inside = min((index + 1 - start) / step, 1) if step else 1
-            heights[index] += amount * weight * inside
-            heights[min(index + 1, BINS - 1)] += amount * weight * (1 - inside)
-    return " " + bars(heights) + SAMPLED
+def remark_on(tensor: TensorEntry, is_single: bool = True) -> str:
+    remarks = [tensor.layout] if tensor.layout != "strided" else []
+    if tensor.same_as is not None and is_single:
+        remarks.append(f"same as {path_text(tensor.same_as)}")
+    return ", ".join(remarks)
+
+
+def tiny_values_text(tensor: TensorEntry) -> str:
+    values, summary = tensor.measured.values or (), tensor.measured.summary
+    text = values_text(values, digits_for(summary.min, summary.max, 4) if summary else 4)
+    if tensor.shape or len(values) != 1:
+        return f"[{text}]" if values else "empty"
+    return text
 
 
 def description(members: Sequence[Entry], room: int, terminal: Terminal, style: str) -> Line:
     """Describe entries that are not tensors. `style` is that of their finding, if any."""
     first = members[0]
-    if first.kind in ("mapping", "object", "sequence"):
+    if first.kind in CONTAINER_KINDS:
         return _container(first)
     lines = [_leaf(entry, room, terminal, style) for entry in (*members[:2], *members[2:][-1:])]
     contents = (first.values, first.length, first.same_as, first.numbers)

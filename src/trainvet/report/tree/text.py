@@ -9,9 +9,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 
-from trainvet.contents.outline import Entry
+from trainvet.contents.outline import Outline
 from trainvet.findings import Finding
-from trainvet.report.links import severities_by_path
 from trainvet.report.terminal import Line, Terminal, with_all_hint
 from trainvet.report.tree.cells import SAMPLED, TensorCells, description, tensor_cells
 from trainvet.report.tree.folding import TreeRow, rows_of
@@ -38,19 +37,13 @@ class _Widths:
         return sum(width + self.gap for width in self.columns if width) + self.histogram
 
 
-def draw_tree(root: Entry, findings: Sequence[Finding], terminal: Terminal) -> Iterator[Line]:
-    severities = severities_by_path(findings)
-    styles: dict[int, str] = {}
-    if severities:
-        styles = {id(e): found for e in root.preorder() if (found := severities.get(repr(e.path)))}
-    rows = list(rows_of(root, styles, terminal.shows_all))
-    cells = {
-        id(row.members): tensor_cells(tensors)
-        for row in rows
-        if (tensors := [member.tensor for member in row.members if member.tensor])
-    }
+def draw_tree(outline: Outline, findings: Sequence[Finding], terminal: Terminal) -> Iterator[Line]:
+    styles = outline.severities(findings)
+    rows = rows_of(outline, styles, terminal.shows_all)
+    of_tensors = [row.members for row in rows if row.members and not outline.other(row.members[0])]
+    cells = {members[0]: tensor_cells(outline.tensors, members) for members in of_tensors}
     layout = _fit(rows, list(cells.values()), terminal)
-    rows = list(_with_prefix_headings(rows, layout.label, terminal))
+    rows = list(_with_prefix_headings(outline, rows, layout.label, terminal))
     widths = (terminal.measure(_label(row, terminal)) for row in rows if row.members)
     layout = replace(layout, label=max((w for w in widths if w <= layout.label), default=0))
     if cells:
@@ -58,8 +51,12 @@ def draw_tree(root: Entry, findings: Sequence[Finding], terminal: Terminal) -> I
         line = _tensor_line(titles, layout, terminal)
         yield [(" " * layout.label + "".join(text for text, _ in line), "dim")]
     for row in rows:
-        style = styles.get(id(row.members[0]), "") if row.members else ""
-        yield from _draw_row(row, cells.get(id(row.members)), style, layout, terminal)
+        if row.members:
+            own, style = cells.get(row.members[0]), styles.get(row.members[0], "")
+            yield from _draw_row(outline, row, own, style, layout, terminal)
+        else:
+            remark = row.remark and with_all_hint(f"… {row.remark}")
+            yield from terminal.break_lines(_label(row, terminal) + remark, "dim" if remark else "")
 
     notes = []
     if any(row.repeats > 1 for row in rows):
@@ -117,12 +114,12 @@ def _fit(rows: list[TreeRow], cells: list[TensorCells], terminal: Terminal) -> _
 
 
 def _with_prefix_headings(
-    rows: Sequence[TreeRow], width: int, terminal: Terminal
+    outline: Outline, rows: Sequence[TreeRow], width: int, terminal: Terminal
 ) -> Iterator[TreeRow]:
     """Where dotted names are too long, make their common prefix a heading."""
 
     def start(row: TreeRow) -> tuple[int, str]:
-        is_leaf = row.members and not row.members[0].children
+        is_leaf = row.members and not outline.children_of(row.members[0])
         match = _PREFIX.match(row.label[:300]) if is_leaf and row.depth < 50 else None
         return row.depth, match[0] if match else ""
 
@@ -143,45 +140,47 @@ def _with_prefix_headings(
         is_shared = len({row.repeats for row in run}) == 1 and not has_own_numbers
         yield TreeRow(depth, heading, (), run[0].repeats if is_shared else 1)
         inner = [replace(r, depth=depth + 1, repeats=1 if is_shared else r.repeats) for r in run]
-        yield from _with_prefix_headings(inner, width, terminal)
+        yield from _with_prefix_headings(outline, inner, width, terminal)
 
 
 def _draw_row(
-    row: TreeRow, cells: TensorCells | None, style: str, layout: _Widths, terminal: Terminal
+    outline: Outline,
+    row: TreeRow,
+    cells: TensorCells | None,
+    style: str,
+    layout: _Widths,
+    terminal: Terminal,
 ) -> Iterator[Line]:
     label = _label(row, terminal)
-    is_container = bool(row.members and row.members[0].children)
-    label_style = style or ("bold" if is_container else "")
-    if not row.members:
-        remark = row.remark and with_all_hint(f"… {row.remark}")
-        yield from terminal.break_lines(label + remark, "dim" if remark else "")
-        return
+    label_style = style or ("bold" if outline.children_of(row.members[0]) else "")
     start = max(terminal.measure(label), layout.label)
     # A long name shifts its line if there is room, and otherwise gets a line to itself.
-    needed = terminal.measure_line(_tensor_line(cells, layout, terminal)) if cells else 24
-    if start > layout.label and start + needed > terminal.width:
+    figures = _tensor_line(cells, layout, terminal) if cells else [(" " * 24, "")]
+    if start > layout.label and start + terminal.measure_line(figures) > terminal.width:
         yield from terminal.break_lines(label, label_style)
         label, start = "", layout.label
-    if row.depth < 0 and not cells:  # the whole source is one value, or an object of this class
-        yield terminal.fit(description(row.members, terminal.width, terminal, style))
-        return
     line = [(terminal.left(label, start), label_style)]
     if cells:
-        yield from _with_extras(line, cells, style, layout, terminal)
+        yield from _with_extras(line + figures, cells, style, layout, terminal)
+        return
+    members = [outline[number] for number in row.members]
+    if row.depth < 0:  # the whole source is one value, or an object of this class
+        yield terminal.fit(description(members, terminal.width, terminal, style))
         return
     room = terminal.width - start - layout.gap
-    rest = description(row.members, room, terminal, style)
-    if parameter := _parameter_of(row):
+    rest = description(members, room, terminal, style)
+    if parameter := _parameter_of(outline, row):
         rest = [(f"state of {parameter}", "dim")]
     yield terminal.fit([*line, (" " * layout.gap, ""), *rest])
 
 
-def _parameter_of(row: TreeRow) -> str | None:
+def _parameter_of(outline: Outline, row: TreeRow) -> str | None:
     """Return the parameter whose optimizer state this row holds, if any."""
-    first = row.members[0]
+    first = outline[row.members[0]]
     if len(row.members) > 1 or first.path[-2:-1] != ("state",):
         return None
-    parameter = next((child.tensor.parameter for child in first.children if child.tensor), None)
+    tensors = (outline[child].tensor for child in first.children)
+    parameter = next((tensor.parameter for tensor in tensors if tensor), None)
     return None if parameter == first.path[-1] else parameter
 
 
@@ -205,12 +204,11 @@ def _tensor_line(cells: TensorCells, layout: _Widths, terminal: Terminal) -> Lin
 
 
 def _with_extras(
-    label: Line, cells: TensorCells, style: str, layout: _Widths, terminal: Terminal
+    line: Line, cells: TensorCells, style: str, layout: _Widths, terminal: Terminal
 ) -> Iterator[Line]:
     """NaN counts and remarks follow the figures, or take a line of their own."""
     spans = ((cells.non_finite, style), (cells.remark, "dim"))
     extras = [(" " * layout.gap + text, own_style) for text, own_style in spans if text]
-    line = [*label, *_tensor_line(cells, layout, terminal)]
     # A count of NaN is worth more than the histogram, and takes its place if that is enough.
     for kept in (line, line[:-1] if cells.non_finite and line[-1][1] == "chart" else line):
         if not extras or terminal.measure_line([*kept, *extras]) <= terminal.width:
