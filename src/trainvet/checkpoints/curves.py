@@ -26,12 +26,12 @@ class Curves:
         self.gradient_norm = next(iter(named(roles.gradient_norms)), None)
         self.weight_norm = series.get("weight_norm")
         self.rates = named(roles.rates)
-        self.is_contest = roles.is_contest
+        self.is_gan_or_rl = roles.is_gan_or_rl
 
     @property
     def should_fall(self) -> bool:
         """Whether the shape of its loss tells anything. If not, only NaN and Inf do."""
-        return not (self.is_contest or any(loss in self.sums for loss in self.losses))
+        return not (self.is_gan_or_rl or any(loss in self.sums for loss in self.losses))
 
 
 def index_at(series: Series, other: Series, index: int) -> int:

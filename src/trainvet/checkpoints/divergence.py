@@ -24,7 +24,7 @@ _RECENT = 20  # values
 _NORM_LEAP = 10
 
 
-class Place(NamedTuple):
+class SeriesValue(NamedTuple):
     series: Series
     at: int  # an index in it
 
@@ -34,10 +34,10 @@ class Place(NamedTuple):
 
 
 class Divergence(NamedTuple):
-    start: Place  # the first sign of it
-    broken: Place | None = None  # from where nothing is finite, or the Trainer logs 0 for NaN
+    start: SeriesValue  # the first sign of it
+    broken: SeriesValue | None = None  # from where nothing is finite, or the Trainer logs 0 for NaN
     rise: Rise | None = None  # of the series at `start`
-    rate_leap: Place | None = None  # just before it
+    rate_leap: SeriesValue | None = None  # just before it
     is_certain: bool = False  # that the weights are not finite
     is_doubtful: bool = False  # a harder task would explain it too
     blank: Series | None = None  # a loss that has no values from there on
@@ -52,7 +52,7 @@ def find_divergence(curves: Curves) -> Divergence | None:
     return divergence_at(curves, broken)
 
 
-def _first_blank(curves: Curves) -> Place | None:
+def _first_blank(curves: Curves) -> SeriesValue | None:
     """pandas writes NaN as an empty cell. Return that row, in a column that goes on."""
     if not curves.losses or curves.format not in ("CSV", "JSON Lines"):
         return None
@@ -62,10 +62,10 @@ def _first_blank(curves: Curves) -> Place | None:
     if is_new_stage or any(s.steps[-1] > end for s in curves.losses + curves.validation_losses):
         return None
     longer = (s for s in every if len(s) > length + 1 > 2 and s.steps[:length] == loss.steps)
-    return next((Place(series, length) for series in longer if loss.axis != "row"), None)
+    return next((SeriesValue(series, length) for series in longer if loss.axis != "row"), None)
 
 
-def divergence_at(curves: Curves, broken: Place | None) -> Divergence | None:
+def divergence_at(curves: Curves, broken: SeriesValue | None) -> Divergence | None:
     """Look for a rise of the loss that leads up to this place, or that lasts until the end."""
     start, rise = broken, None
     if rises := _rises(curves, broken):
@@ -83,7 +83,7 @@ def divergence_at(curves: Curves, broken: Place | None) -> Divergence | None:
     return Divergence(start, broken, rise, leap, is_certain)
 
 
-def _is_confirmed(curves: Curves, start: Place, rise: Rise) -> bool:
+def _is_confirmed(curves: Curves, start: SeriesValue, rise: Rise) -> bool:
     """Whether a leap of the loss has harmed the model, and is not only one to harder data."""
     if not rise.is_abrupt:
         return False
@@ -110,7 +110,7 @@ def _opening(series: Series) -> float:
     return 2 * abs(series.values[0])
 
 
-def _breaks(curves: Curves) -> Iterator[Place]:
+def _breaks(curves: Curves) -> Iterator[SeriesValue]:
     places = [_of_most(curves.losses), _hidden_nan(curves)]
     if curves.weight_norm and (weights := _of_most([curves.weight_norm])) and weights.at:
         places += [_of_most(curves.validation_losses), weights]
@@ -118,16 +118,16 @@ def _breaks(curves: Curves) -> Iterator[Place]:
     if not (norm := curves.gradient_norm) or (index := broken_from(norm.values)) is None:
         return
     if (any(places) and index) or _is_more_than_overflow(curves, norm, index):
-        yield Place(norm, index)
+        yield SeriesValue(norm, index)
 
 
-def _earliest(places: list[Place]) -> Place | None:
+def _earliest(places: list[SeriesValue]) -> SeriesValue | None:
     return min(places, key=lambda place: place.series.steps[place.at], default=None)
 
 
-def _of_most(losses: list[Series]) -> Place | None:
+def _of_most(losses: list[Series]) -> SeriesValue | None:
     """One term of a loss may be NaN for want of targets, and is then left out of the sum."""
-    found = [Place(s, n) for s in losses if (n := broken_from(s.values)) is not None]
+    found = [SeriesValue(s, n) for s in losses if (n := broken_from(s.values)) is not None]
     return _earliest(found) if 2 * len(found) > len(losses) else None
 
 
@@ -140,21 +140,23 @@ def _is_more_than_overflow(curves: Curves, norm: Series, index: int) -> bool:
     return values > 2 and steps >= _SCALER_STEPS and all(is_flat(s.values) for s in curves.losses)
 
 
-def _hidden_nan(curves: Curves) -> Place | None:
+def _hidden_nan(curves: Curves) -> SeriesValue | None:
     """The Trainer leaves NaN losses out of its mean, and so logs 0 once all are."""
-    if not curves.losses or curves.is_contest:
+    if not curves.losses or curves.is_gan_or_rl:
         return None
     loss, norm = curves.losses[0], curves.gradient_norm
     if (index := broken_from(loss.values, bool)) is None:
         return None
     witnesses = [norm] if norm else curves.validation_losses
     if any(not math.isfinite(series.values[-1]) for series in witnesses):
-        return Place(loss, index)
+        return SeriesValue(loss, index)
     is_sudden = 0 < index < len(loss) - 1 and loss.values[index - 1] > _SUDDEN_ZERO
-    return Place(loss, index) if is_sudden and curves.format == "Trainer" and not norm else None
+    return (
+        SeriesValue(loss, index) if is_sudden and curves.format == "Trainer" and not norm else None
+    )
 
 
-def _rises(curves: Curves, broken: Place | None) -> list[tuple[Place, Rise]]:
+def _rises(curves: Curves, broken: SeriesValue | None) -> list[tuple[SeriesValue, Rise]]:
     """Return the rises of the losses, if most have one."""
     losses = (curves.losses or curves.validation_losses) if curves.should_fall else []
     found = []
@@ -167,12 +169,12 @@ def _rises(curves: Curves, broken: Place | None) -> list[tuple[Place, Rise]]:
         rise = lasting_rise(series.values, end, then_breaks=broken is not None)
         # Without the training loss, only an explosion can be told from overfitting.
         if rise and (curves.losses or series.values[end - 1] > 5 * _opening(series)):
-            found.append((Place(series, rise.at), rise))
+            found.append((SeriesValue(series, rise.at), rise))
     is_whole = bool(found) and found[0][0].series is losses[0] and len(losses) <= 2
     return found if is_whole or 2 * len(found) > len(losses) else []
 
 
-def _rate_change(curves: Curves, start: Place) -> tuple[Place | None, bool]:
+def _rate_change(curves: Curves, start: SeriesValue) -> tuple[SeriesValue | None, bool]:
     """Return a leap of the rate above its earlier peak, and whether it has had a warm restart."""
     is_restart = False
     for rate in curves.rates:
@@ -182,6 +184,6 @@ def _rate_change(curves: Curves, start: Place) -> tuple[Place | None, bool]:
             is_warm_up = around[-1] > around[0]
             if values[index] > LR_LEAP * values[index - 1] and not is_warm_up:
                 if values[index] > LR_LEAP * max(values[:index]) > 0:
-                    return Place(rate, index), False
+                    return SeriesValue(rate, index), False
                 is_restart = True
     return None, is_restart

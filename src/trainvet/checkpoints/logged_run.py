@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from trainvet.checkpoints.curves import Curves
-from trainvet.checkpoints.divergence import Divergence, Place, divergence_at, find_divergence
+from trainvet.checkpoints.divergence import Divergence, SeriesValue, divergence_at, find_divergence
 from trainvet.checkpoints.log_spikes import LONG_LOG, indices_to_examine
 from trainvet.core.curves import Log, Point, Series
 from trainvet.findings import json_value
@@ -36,7 +36,7 @@ class LoggedRun:
     @cached_property
     def curves(self) -> Curves:
         curves = Curves(self.log.series, self.log.format)
-        curves.is_contest |= not self.log.has_one_loss()
+        curves.is_gan_or_rl |= not self.log.has_one_loss()
         return curves
 
     @cached_property
@@ -45,13 +45,13 @@ class LoggedRun:
             return find_divergence(self.curves)
         if point := watched.spoilt_from:
             series = self.log.series[first_non_finite(point)]
-            broken = Place(series, bisect_left(series.steps, point.step))
+            broken = SeriesValue(series, bisect_left(series.steps, point.step))
             found = divergence_at(self.curves, broken)
             if found and not found.rise and series is self.curves.weight_norm:
                 # It is read before the update, and so the one before has spoilt the weights.
                 updates = self.log.series["optimizer"]
                 index = max(bisect_left(updates.steps, point.step) - 1, 0)
-                found = found._replace(start=Place(updates, index))
+                found = found._replace(start=SeriesValue(updates, index))
             return found and found._replace(is_certain=True)
         # The log has no rewards by which to know RL, so `watch`'s own rule must agree.
         lasts = any(spike.recovered_at is None for spike in watched.spikes)

@@ -18,8 +18,9 @@ from trainvet.core.text import natural_key
 from trainvet.core.urls import file_name, parent
 from trainvet.findings import json_value
 
+_NOUN = r"([_-](model|checkpoint|ckpt))?"
 # The name of a folder that holds one save of a run, and is not the run's own.
-_SAVE_FOLDER = rf"{NUMBERED_SAVE}|(best|last|latest|final)([_-](model|checkpoint|ckpt))?"
+_SAVE_FOLDER = rf"{NUMBERED_SAVE}|(best|last|latest|final){_NOUN}"
 _MAX_STABLE_CHANGE = 10  # times the weights' own norm
 
 
@@ -67,9 +68,7 @@ class CheckpointRow:
 
     @property
     def is_named_best(self) -> bool:
-        is_in_best = re.fullmatch(
-            r"(?i)best([_-](model|checkpoint|ckpt))?", file_name(parent(self.file))
-        )
+        is_in_best = re.fullmatch(rf"(?i)best{_NOUN}", file_name(parent(self.file)))
         return "best" in file_name(self.file).lower() or bool(is_in_best)
 
     def to_dict(self) -> dict[str, Any]:

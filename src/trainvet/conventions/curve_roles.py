@@ -36,7 +36,7 @@ class Roles(NamedTuple):
     scores: list[str]  # other metrics with a known direction, not of the training set
     gradient_norms: list[str]
     rates: list[str]
-    is_contest: bool  # a GAN or reinforcement learning, whose loss need not fall
+    is_gan_or_rl: bool  # so its loss need not fall
 
 
 def roles_of(names: Iterable[str]) -> Roles:
@@ -59,7 +59,7 @@ def roles_of(names: Iterable[str]) -> Roles:
         if metric_names.direction(name) and not words[name] & (_LOSS | TRAINING_WORDS)
         if name not in losses + validation
     ]
-    return Roles(losses, validation, scores, norms, rates, _is_contest(list(words.values())))
+    return Roles(losses, validation, scores, norms, rates, _is_gan_or_rl(list(words.values())))
 
 
 def may_be_a_sum(name: str) -> bool:
@@ -90,7 +90,7 @@ def _is_gradient_norm(words: frozenset[str]) -> bool:
     return (is_named or bool(words & {"gnorm", "gradnorm"})) and not words & {"clip", "max"}
 
 
-def _is_contest(names: list[frozenset[str]]) -> bool:
+def _is_gan_or_rl(names: list[frozenset[str]]) -> bool:
     # DPO logs `rewards/chosen`, and its loss falls like any other.
     is_preference = any("chosen" in words for words in names)
     return any(

@@ -41,7 +41,7 @@ def add_metrics(
         return
     for log in (fit.log for fit in fits if curves[fit].validation_losses):
         yield Skipped("best", f"no evaluation in {log.file} is known to be of a checkpoint")
-    if any(curves[fit].is_contest or not fit.log.has_one_loss() for fit in fits):
+    if any(curves[fit].is_gan_or_rl or not fit.log.has_one_loss() for fit in fits):
         yield Skipped("best", "the log's losses are a GAN's or an agent's, and rank nothing")
         return
     for fit in fits:
@@ -61,7 +61,7 @@ def _can_rank(series: Series, curves: Curves, with_terms: bool) -> bool:
     if "loss" not in word_set(series.name):
         return is_main or is_metric_name(series.name)
     is_wanted = is_main or (with_terms and is_metric_name(series.name))
-    return is_wanted and not (curves.is_contest or series in curves.sums)
+    return is_wanted and not (curves.is_gan_or_rl or series in curves.sums)
 
 
 def _add_own_values(fit: Fit, curves: Curves, *, with_terms: bool) -> None:

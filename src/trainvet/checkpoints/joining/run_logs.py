@@ -26,7 +26,7 @@ from trainvet.core.urls import file_name, is_web
 from trainvet.findings import Skipped
 
 if TYPE_CHECKING:  # a run without logs imports nothing that places checkpoints
-    from trainvet.checkpoints.joining.rivals import Claim
+    from trainvet.checkpoints.joining.log_choice import Claim
 
 
 class Joining:
@@ -98,7 +98,7 @@ class Joining:
         self.skipped.append(Skipped("log", reason))
 
     def _claim(self, log: Log, rows: Sequence[CheckpointRow], distance: str) -> Claim:
-        from trainvet.checkpoints.joining.rivals import Claim
+        from trainvet.checkpoints.joining.log_choice import Claim
 
         return Claim(log, rows, self._saved, distance)
 
@@ -119,9 +119,9 @@ class Joining:
     ) -> None:
         if not claims:
             return
-        from trainvet.checkpoints.joining.rivals import settle, without_twins
+        from trainvet.checkpoints.joining.log_choice import keep_likeliest, without_twins
 
-        tied = list({claim.log.file: None for claim in settle(claims)})
+        tied = list({claim.log.file: None for claim in keep_likeliest(claims)})
         chosen = without_twins(claims)
         self.fits += (claim.fit for claim in chosen)
         placed = self.with_history.union(*(claim.fit.places for claim in chosen))

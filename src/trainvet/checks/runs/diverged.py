@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from trainvet.checkpoints.course import Course
 from trainvet.checkpoints.curves import index_at, place_text, step_at, title_of
-from trainvet.checkpoints.divergence import Divergence, Place
+from trainvet.checkpoints.divergence import Divergence, SeriesValue
 from trainvet.checks.files.non_finite import NON_FINITE
 from trainvet.core.text import listing, rounded
 from trainvet.findings import Finding, FindingType, Outcomes, Severity, check
@@ -33,7 +33,7 @@ def diverged(course: Course) -> Outcomes:
     curves = course.curves
     if curves.losses and not curves.should_fall:
         reason = f"{curves.losses[0].name} is a running sum"
-        reason = "the loss of a GAN or of RL need not fall" if curves.is_contest else reason
+        reason = "the loss of a GAN or of RL need not fall" if curves.is_gan_or_rl else reason
         yield DIVERGED.skipped(f"{reason}, so only NaN and Inf were looked for")
     if found := course.divergence or course.doubt:
         yield DIVERGED(
@@ -81,12 +81,12 @@ def _what_happened(found: Divergence, course: Course) -> str:
     return text
 
 
-def _has_gap(place: Place) -> bool:
+def _has_gap(place: SeriesValue) -> bool:
     steps = place.series.steps
     return place.at > 0 and steps[place.at] - steps[place.at - 1] > 1
 
 
-def _when(place: Place) -> str:
+def _when(place: SeriesValue) -> str:
     here = place_text(*place)
     if _has_gap(place):
         return f"between {place_text(place.series, place.at - 1)} and {here}"

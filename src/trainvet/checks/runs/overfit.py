@@ -11,19 +11,19 @@ from trainvet.core.text import rounded
 from trainvet.findings import Finding, FindingType, check
 from trainvet.stats.curve_shapes import Turn, falls_from, turn_upward, typical
 
+_TO_GO_ON = "To gain from training longer, add data, augmentation or weight decay."
 OVERFIT = FindingType(
     "overfit",
     "note",
     cause="The validation loss ends clearly above its lowest value, while the training loss falls.",
-    cure="Use a checkpoint from around the lowest value. To gain from training longer, add data, "
-    "augmentation or weight decay.",
+    cure=f"Use a checkpoint from around the lowest value. {_TO_GO_ON}",
 )
 
 
 @check
 def overfit(course: Course) -> Iterator[Finding]:
     curves = course.curves
-    if course.divergence or course.doubt or curves.is_contest:
+    if course.divergence or course.doubt or curves.is_gan_or_rl:
         return
     for series in curves.validation_losses:
         if not (turn := turn_upward(series.values)):
@@ -37,8 +37,7 @@ def overfit(course: Course) -> Iterator[Finding]:
             message += f". But {min(better, key=len)} still improves"
         hint = None
         if row := course.nearest(series, turn.at):
-            advice = OVERFIT.cure.partition(". ")[2]
-            hint = f"The nearest checkpoint is {course.label(row)}. {advice}"
+            hint = f"The nearest checkpoint is {course.label(row)}. {_TO_GO_ON}"
         yield OVERFIT(message, hint=hint, step=step_at(series, turn.at))
         return
 

@@ -105,6 +105,6 @@ def _level_loss(loss: Series, curves: Curves) -> Iterator[Finding]:
 
 def _improves(series: Series) -> bool:
     first, last = series.values[0], typical(series.values, len(series) * 2 // 3, len(series))
-    gain = last - first if direction(series.name) == "max" else first - last
     sign = -1 if direction(series.name) == "max" else 1
+    gain = sign * (first - last)
     return gain > 0.02 * abs(first) and not is_flat([sign * value for value in series.values])

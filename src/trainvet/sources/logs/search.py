@@ -186,7 +186,7 @@ def _is_a_run(folder: Folder) -> bool:
     return has_files or any(inner) or any(folder.is_subfolder[name] for name in folder.saves)
 
 
-class _Glance(Folder):
+class _FirstEntries(Folder):
     """The first entries of a local folder, which may hold a whole dataset."""
 
     def __init__(self, path: str, limit: int) -> None:
@@ -202,7 +202,7 @@ class _Glance(Folder):
 def listed(path: str, limit: int = MAX_ENTRIES) -> Folder | None:
     """Return None for a folder that cannot be listed."""
     with suppress(TrainvetError, OSError, ValueError):
-        return Folder(path) if is_url(path) else _Glance(path, limit)
+        return Folder(path) if is_url(path) else _FirstEntries(path, limit)
     return None
 
 

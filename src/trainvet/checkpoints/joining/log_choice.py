@@ -87,7 +87,7 @@ class Claim:
         return bool(mine & theirs) or not (mine and theirs)
 
 
-def settle(claims: Sequence[Claim]) -> list[Claim]:
+def keep_likeliest(claims: Sequence[Claim]) -> list[Claim]:
     """Leave each checkpoint with the likeliest log of its kind. Return those that are tied."""
     lost, tied = [], dict[Claim, None]()
     for claim in claims:
