@@ -4,8 +4,8 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from functools import partial
-from itertools import compress, filterfalse
+from functools import cached_property, partial
+from itertools import chain, filterfalse
 from typing import TypeVar
 
 from trainvet.core.text import SEPARATOR, edit_each, listing
@@ -32,8 +32,15 @@ class NamePatterns:
 
     def where(self, test: Callable[[str], object]) -> list[str]:
         """Return the names whose pattern passes the test, in their order."""
-        passed = set(filter(test, self.distinct))
-        return list(compress(self.names, map(passed.__contains__, self.patterns))) if passed else []
+        passed = list(filter(test, self.distinct))
+        positions = chain.from_iterable(self._positions[pattern] for pattern in passed)
+        return [self.names[position] for position in sorted(positions)]
+
+    @cached_property
+    def _positions(self) -> dict[str, list[int]]:
+        return dict(
+            zip(self.distinct, _grouped(range(len(self.names)), self.patterns), strict=True)
+        )
 
     def map(self, judge: Callable[[str], _T]) -> list[_T]:
         """Return, for each name, what `judge` says of its pattern."""

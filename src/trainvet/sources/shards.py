@@ -92,7 +92,7 @@ def read_shards(folder: str, shards: dict[str, list[str]], scope: Scope) -> Docu
     document = Document(None, "", size=0, is_unordered=True)
     formats: dict[str, None] = {}
     roots: dict[str, Fields] = {}
-    distinct: set[str] = set()  # the keys that are strings, as nearly all are
+    is_as_listed = True  # and so no name is in two shards
     for shard, names in shards.items():
         contents = f", with {count(len(names), 'tensor')}: {listing(names)}" if names else ""
         open_shard = partial(read_file, join(folder, shard), scope, read_as_stored)
@@ -103,12 +103,13 @@ def read_shards(folder: str, shards: dict[str, list[str]], scope: Scope) -> Docu
             document.is_unordered &= part.is_unordered
             root = roots[shard] = part.root if isinstance(part.root, Fields) else Fields("dict")
             held = {key for key in root.names if isinstance(key, str)}
-            distinct |= held
+            is_as_listed &= len(root) == len(names)
             if not held.issuperset(names):
+                is_as_listed = False
                 reason = f"{listing([n for n in names if n not in held])}, not found in {shard}"
                 document.unreadable.append(Absent(reason, "truncated"))
-    if len(distinct) == sum(map(len, roots.values())):
-        keys = chain.from_iterable(root.names for root in roots.values())
+    keys = list(chain.from_iterable(root.names for root in roots.values()))
+    if is_as_listed or len({key for key in keys if isinstance(key, str)}) == len(keys):
         nodes = chain.from_iterable(root.nodes for root in roots.values())
         document.root = Fields.of("dict", keys, nodes)
     else:

@@ -31,11 +31,11 @@ class Stack(NamedTuple):
 
     name: str
     numbers: set[int]
-    tensors: dict[str, Tensor]
+    names: list[str]  # of its tensors
 
     @property
     def has_attention(self) -> bool:
-        return any("attn" in name or "attention" in name.lower() for name in self.tensors)
+        return any("attn" in name or "attention" in name.lower() for name in self.names)
 
 
 class Shapes:
@@ -59,14 +59,14 @@ class Shapes:
     def _stacks(self) -> list[Stack]:
         stacks: dict[str, Stack] = {}
         layer = ""  # the start of the last name in a stack, which its neighbours share
-        for name, tensor in self._weights.tensors.items():
+        for name in self._weights.tensors:
             if not (layer and name.startswith(layer)):
                 # The layers of a network with stages have several depths and widths.
                 if not (match := _IN_STACK.match(name[:_MAX_NAME])) or "stages." in match[1]:
                     continue
-                layer, stack = match[0], stacks.setdefault(match[1], Stack(match[1], set(), {}))
+                layer, stack = match[0], stacks.setdefault(match[1], Stack(match[1], set(), []))
                 stack.numbers.add(int(match[2]))
-            stack.tensors[name] = tensor
+            stack.names.append(name)
         return list(stacks.values())
 
     def in_stacks(self, stacks: list[Stack], test: Callable[[str], object]) -> dict[str, Tensor]:
@@ -85,7 +85,8 @@ class Shapes:
         """Return the tower's stacks, the largest first."""
         found = [stack for stack in self._stacks if tower_of(stack.name) == tower]
         if len(found) > 1:
-            found.sort(key=lambda stack: -total_size(stack.tensors.values()))
+            tensors = self._weights.tensors
+            found.sort(key=lambda stack: -total_size(map(tensors.__getitem__, stack.names)))
         return found
 
     @property

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from statistics import median
 from typing import TYPE_CHECKING
 
 from trainvet.conventions.layer_names import summarize_names
@@ -57,6 +56,8 @@ def merge_outcomes(
 
 def _what_happened(state: str, shares: list[float]) -> str:
     if state == "rounded":
+        from statistics import median  # slow to import
+
         return f"rounding to the stored dtype left {max(median(shares), 0):.0%} of the update in"
     if state == "scaled":
         if all(abs(share - 2) < 0.1 for share in shares):

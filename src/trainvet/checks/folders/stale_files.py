@@ -11,7 +11,6 @@ from trainvet.core.errors import TrainvetError
 from trainvet.core.tensor import Tensor
 from trainvet.core.text import listing, shape_text
 from trainvet.findings import Finding, Outcomes, check
-from trainvet.stats.pairs.casts import ROUNDING
 
 _COMPARED_VALUES = 256  # at the start of each tensor, since training changes them all
 _COMPARED_TENSORS = 64  # and up to twice as many
@@ -60,6 +59,8 @@ def _difference(model: SavedModel, other: FileIndex) -> str | None:
 
 
 def _start_differs(a: Tensor, b: Tensor) -> bool:
+    from trainvet.stats.pairs.casts import ROUNDING  # which `info` never needs
+
     if not all(t.has_data and t.size and t.dtype in ROUNDING for t in (a, b)):
         return False
     box = next(boxes.split(boxes.full(a.shape), _COMPARED_VALUES))

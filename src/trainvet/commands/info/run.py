@@ -25,6 +25,7 @@ from trainvet.commands.info.models import Models
 from trainvet.commands.info.sections import sections_of
 from trainvet.contents.index import FileIndex
 from trainvet.conventions.metric_names import Mode
+from trainvet.core import collector
 from trainvet.core.errors import (
     DamagedFileError,
     NoCheckpointsError,
@@ -162,6 +163,18 @@ def info(
     if chosen is None and (metric or mode):
         message = "--metric and --mode choose among a run's checkpoints, and this is only one"
         raise UsageError(message, "Name the run's folder, or leave them out.")
+    with collector.paused():  # until the tree has been freed, so that no pass ever visits it
+        return _describe(selected, run, chosen, of_others, log, rules)
+
+
+def _describe(
+    selected: Input,
+    run: CompareResult | None,
+    chosen: str | None,
+    of_others: list[Finding | Skipped],
+    log: Logs,
+    rules: Ignore,
+) -> InfoResult:
     document = selected.open()
     with errors_in(document.file):
         checkpoint = Checkpoint(document)

@@ -36,7 +36,7 @@ class Folder:
 
     def matching(self, pattern: str) -> list[str]:
         """Return the names that match a regular expression in full."""
-        return [name for name in self.names if re.fullmatch(pattern, name)]
+        return list(filter(re.compile(pattern).fullmatch, self.names))
 
     @cached_property
     def saves(self) -> list[str]:
