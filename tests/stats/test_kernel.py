@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import zlib
 from functools import reduce
 
 import ml_dtypes
@@ -135,6 +136,12 @@ def test_histogram(histogram):
     assert list(counts) == np.histogram(values, 8)[0].tolist()
     extremes = np.array([-1.7e308, 0, 1.7e308])
     assert histogram(extremes.tobytes(), -1.7e308, 1.7e308, 4) == (1, 0, 1, 1)
+
+
+@given(start=st.integers(0, 40), size=st.integers(16_000, 17_000), crc=st.integers(0, 2**32 - 1))
+def test_the_checksum_is_that_of_zlib(start, size, crc):
+    block = memoryview(np.random.default_rng(size).bytes(start + size))[start:]
+    assert kernel.crc32(block, crc) == zlib.crc32(block, crc)
 
 
 def test_an_unaligned_buffer():

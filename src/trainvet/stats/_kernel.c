@@ -18,11 +18,17 @@
 
 #define BLOCK 8192  /* elements; below 2^16, so that 16-bit counters cannot wrap */
 #define LANES 32
-#define GROUP 64    /* elements tested together for NaN and Inf */
+#define GROUP 128   /* elements tested together for NaN and Inf */
 #define SAMPLE 2048 /* as SAMPLE_SIZE in summary.py */
 #define MAX_BINS 256
 #define PAIR_BLOCK 1024
 #define PAIR_LANES 16
+
+#if defined(__GNUC__) && !defined(__clang__) /* Clang unrolls without being asked */
+#define UNROLLED _Pragma("GCC unroll 4")
+#else
+#define UNROLLED
+#endif
 
 typedef struct {
     int64_t count;
@@ -254,6 +260,7 @@ static int set_dtype(Dtype *dtype, const char *name, PyObject *table) {
     return 0;
 }
 
+#include "_crc.h"
 #include "_rows.h"
 
 typedef struct {
@@ -404,7 +411,8 @@ PyMODINIT_FUNC PyInit__kernel(void) {
     find_instruction_sets();
     PyObject *module = PyModule_Create(&definition);
     PyObject *type = module ? PyType_FromSpec(&accumulator_spec) : NULL;
-    if (!type || PyModule_AddObjectRef(module, "Accumulator", type) < 0) Py_CLEAR(module);
+    if (!type || PyModule_AddObjectRef(module, "Accumulator", type) < 0 || add_fold_crc(module) < 0)
+        Py_CLEAR(module);
     Py_XDECREF(type);
     return module;
 }

@@ -69,18 +69,25 @@ DEFINE_SUMS(bf16, uint16_t, VALUE_bf16)
 #endif
 #define WIDTH (VECTOR_BITS / 64)
 
+/* With float32, AMD's adders are busy widening and subtracting. So the sum is left to the
+ * multipliers, through a factor of one that the compiler cannot see. Meanwhile the next block is
+ * fetched, since its first pass would only wait for memory. */
 #define DEFINE_VECTOR_SUMS(dtype, T, TERM)                                                       \
     DEFINE_SUMS(dtype##_tail, T, TERM)                                                           \
     TARGET static void NAME(sums_##dtype)(const T *x, int n, double origin, double unit,         \
                                           double *sums) {                                        \
         VECTOR sum[4] = {{0}}, squares[4] = {{0}};                                               \
+        double one = 1;                                                                          \
+        if (sizeof(T) == 4) __asm__("" : "+x"(one));                                             \
         int i = 0;                                                                               \
-        for (; i + 4 * WIDTH <= n; i += 4 * WIDTH)                                               \
+        for (; i + 4 * WIDTH <= n; i += 4 * WIDTH) {                                             \
+            __builtin_prefetch((const void *)((uintptr_t)(x + i) + BLOCK * sizeof(T)), 0, 2);    \
             for (int part = 0; part < 4; part++) {                                               \
                 VECTOR term = WIDEN_##dtype(x + i, part);                                        \
-                sum[part] += term;                                                               \
+                sum[part] += term * one;                                                         \
                 squares[part] += term * term;                                                    \
             }                                                                                    \
+        }                                                                                        \
         VECTOR all = sum[0] + sum[1] + sum[2] + sum[3];                                          \
         VECTOR all_squares = squares[0] + squares[1] + squares[2] + squares[3];                  \
         for (int lane = 0; lane < WIDTH; lane++) {                                               \
@@ -161,53 +168,61 @@ TARGET static void NAME(count_bins)(const char *values, int64_t n, double min, d
 
 /* Read as unsigned, the greatest pattern is the most negative value, if there is one; read as
  * signed, the greatest is the most positive. The least unsigned one is the other end of a block
- * that has only one sign. NaN and Inf have the greatest magnitudes of all. */
+ * that has only one sign. NaN and Inf have the greatest magnitudes of all, and the two zeros are
+ * the least patterns. Counting 64-bit zeros is as fast as looking for them. */
 #define DEFINE_FLOAT(dtype, U, S, INF, HAS_ORIGIN, IS_SCALED)                                    \
     DEFINE_ADD(dtype, U, VALUE_##dtype, HAS_ORIGIN, IS_SCALED)                                   \
     TARGET static int NAME(add_if_finite_##dtype)(State *state, const U *x, int n) {             \
         const U magnitude = (U)-1 >> 1;                                                          \
         U least = (U)-1, greatest = 0, zeros = 0;                                                \
-        S greatest_signed = (S)x[0];                                                             \
-        for (int i = 0; i < n; i++) {                                                            \
+        S least_signed = (S)x[0], greatest_signed = (S)x[0];                                     \
+        if ((x[0] & magnitude) >= INF) return 0;                                                 \
+        UNROLLED for (int i = 0; i < n; i++) {                                                   \
             U bits = x[i];                                                                       \
             least = bits < least ? bits : least;                                                 \
             greatest = bits > greatest ? bits : greatest;                                        \
+            least_signed = sizeof(U) < 8 && (S)bits < least_signed ? (S)bits : least_signed;     \
             greatest_signed = (S)bits > greatest_signed ? (S)bits : greatest_signed;             \
-            zeros += (U)(bits & magnitude) == 0;                                                 \
         }                                                                                        \
         U min = greatest > magnitude ? greatest : least;                                         \
         U max = greatest_signed >= 0 ? (U)greatest_signed : least;                               \
         if ((min & magnitude) >= INF || (max & magnitude) >= INF) return 0;                      \
+        if (sizeof(U) == 8 || least == 0 || (U)least_signed == (U)~magnitude)                    \
+            UNROLLED for (int i = 0; i < n; i++) zeros += (U)(x[i] & magnitude) == 0;            \
         state->zeros += (int64_t)zeros;                                                          \
         NAME(add_##dtype)(state, x, n, VALUE_##dtype(min), VALUE_##dtype(max));                  \
         return 1;                                                                                \
     }                                                                                            \
-    TARGET static void NAME(scan_##dtype)(State *state, const void *block, int n) {              \
-        const U magnitude = (U)-1 >> 1, *x = block;                                              \
-        if (NAME(add_if_finite_##dtype)(state, x, n)) return;                                    \
-        U finite[BLOCK], nan = 0, negative_inf = 0;                                              \
-        int kept = 0;                                                                            \
-        for (int i = 0; i < n; i++) {                                                            \
-            nan += (U)(x[i] & magnitude) > INF;                                                  \
-            negative_inf += x[i] == (U)(INF | ~magnitude);                                       \
-        }                                                                                        \
-        for (int start = 0; start < n && (int)nan < n; start += GROUP) {                         \
-            const U *group = x + start;                                                          \
-            int size = n - start < GROUP ? n - start : GROUP;                                    \
-            if (size == GROUP) {                                                                 \
-                U good = 0;                                                                      \
-                for (int i = 0; i < GROUP; i++) good += (U)(group[i] & magnitude) < INF;         \
-                if (good == GROUP) memcpy(finite + kept, group, GROUP * sizeof(U)), kept += GROUP; \
-                if (good == GROUP || good == 0) continue;                                        \
-            }                                                                                    \
-            for (int i = 0; i < size; i++) {                                                     \
-                finite[kept] = group[i];                                                         \
-                kept += (U)(group[i] & magnitude) < INF;                                         \
-            }                                                                                    \
-        }                                                                                        \
+    /* Counts NaN and Inf, copies the rest to `finite`, and returns how many those are. */       \
+    TARGET static inline int NAME(sift_##dtype)(State *state, const U *x, int n, U *finite) {    \
+        const U magnitude = (U)-1 >> 1;                                                          \
+        U nan = 0, good = 0, negative_inf = 0;                                                   \
+        for (int i = 0; i < n; i++) nan += (S)(x[i] & magnitude) > (S)INF;                       \
         state->nan += (int64_t)nan;                                                              \
-        state->negative_inf += (int64_t)negative_inf;                                            \
-        state->inf += n - kept - (int64_t)nan;                                                   \
+        if ((int)nan == n) return 0;                                                             \
+        for (int i = 0; i < n; i++) good += (S)(x[i] & magnitude) < (S)INF;                      \
+        if ((int)(nan + good) < n) {                                                             \
+            for (int i = 0; i < n; i++) negative_inf += x[i] == (U)(INF | ~magnitude);           \
+            state->negative_inf += (int64_t)negative_inf;                                        \
+            state->inf += n - (int)(nan + good);                                                 \
+        }                                                                                        \
+        if ((int)good == n)                                                                      \
+            memcpy(finite, x, n * sizeof(U));                                                    \
+        else                                                                                     \
+            for (int i = 0, kept = 0; kept < (int)good; i++) {                                   \
+                finite[kept] = x[i];                                                             \
+                kept += (U)(x[i] & magnitude) < INF;                                             \
+            }                                                                                    \
+        return (int)good;                                                                        \
+    }                                                                                            \
+    TARGET static void NAME(scan_##dtype)(State *state, const void *block, int n) {              \
+        const U *x = block;                                                                      \
+        if (NAME(add_if_finite_##dtype)(state, x, n)) return;                                    \
+        U finite[BLOCK];                                                                         \
+        int kept = 0, start = 0;                                                                 \
+        for (; start + GROUP <= n; start += GROUP)                                               \
+            kept += NAME(sift_##dtype)(state, x + start, GROUP, finite + kept);                  \
+        kept += NAME(sift_##dtype)(state, x + start, n - start, finite + kept);                  \
         if (kept) NAME(add_if_finite_##dtype)(state, finite, kept);                              \
     }
 

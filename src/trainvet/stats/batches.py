@@ -7,8 +7,6 @@ from collections.abc import Iterator, Sequence
 from itertools import compress
 from typing import NamedTuple
 
-from zlib_ng import zlib_ng
-
 from trainvet.core.storage import Storage
 from trainvet.core.tensor import Absent
 from trainvet.parallel.tasks import can_read_in_parallel
@@ -53,7 +51,7 @@ def run_batch(batch: Batch) -> BatchResult:
     data, offsets, errors = batch.ranges.read(thread_buffer())
     sizes, layouts = batch.ranges.sizes, batch.layouts
     verified = compress(zip(offsets, sizes, strict=True), batch.is_verified)
-    crcs = [zlib_ng.crc32(data[at : at + size]) for at, size in verified]
+    crcs = [kernel.crc32(data[at : at + size]) for at, size in verified]
     rows = kernel.summarize_spans(data, offsets, sizes, [layout.dtype for layout in layouts])
     tiny_bytes = {
         k: data[offsets[k] : offsets[k] + layout.size].tobytes()

@@ -7,6 +7,8 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
+from zlib_ng import zlib_ng
+
 from trainvet.core.dtypes import DTYPES, Array, DType, byte_table, widen
 from trainvet.stats.summary import Summary
 
@@ -27,6 +29,8 @@ distance: Callable[..., tuple[tuple[float, ...], float, bool]] | None = getattr(
 )
 DISTANCE_DTYPES = {"float64", "float32", "float16", "bfloat16"}
 
+_fold_crc = getattr(_backend, "fold_crc", None)  # only on processors where it is faster
+_MIN_FOLDED_SIZE = 16 << 10
 _DIRECT_DTYPES = frozenset(
     name
     for name, dtype in DTYPES.items()
@@ -37,6 +41,13 @@ _DIRECT_DTYPES = frozenset(
 def reads_directly(dtype: DType) -> bool:
     """Whether the kernel takes this dtype's stored bytes as they are."""
     return dtype.name in _DIRECT_DTYPES
+
+
+def crc32(block: memoryview, crc: int = 0) -> int:
+    """Continue a CRC-32 over a block of bytes."""
+    if len(block) >= _MIN_FOLDED_SIZE and _fold_crc:
+        return zlib_ng.crc32(_fold_crc(block, crc), 0xFFFFFFFF)
+    return zlib_ng.crc32(block, crc)
 
 
 class Accumulator:

@@ -11,8 +11,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
-from zlib_ng import zlib_ng
-
 from trainvet.core import boxes
 from trainvet.core.boxes import ELEMENTS_PER_ARRAY
 from trainvet.core.dtypes import DTYPES
@@ -23,7 +21,7 @@ from trainvet.core.tensor_data.chunked import Chunked
 from trainvet.core.tensor_data.sparse import Sparse
 from trainvet.core.tensor_data.strided import Strided
 from trainvet.parallel.tasks import BYTES_PER_JOB, can_read_in_parallel
-from trainvet.stats.kernel import Accumulator, reads_directly
+from trainvet.stats.kernel import Accumulator, crc32, reads_directly
 from trainvet.stats.summary import Summary
 
 if TYPE_CHECKING:
@@ -169,7 +167,7 @@ def _read_bytes(byte_range: ByteRange, plan: ReadPlan | None) -> TaskResult:
         block = buffer[: min(_BYTES_PER_READ, end - offset)]
         byte_range.storage.source.read_into(block, offset)
         if crc is not None:
-            crc = zlib_ng.crc32(block, crc)
+            crc = crc32(block, crc)
         if accumulator:
             accumulator.add_bytes(block)
     return TaskResult(accumulator.summary() if accumulator else None, crc)
