@@ -15,7 +15,7 @@ from safetensors.torch import save_file
 from torch import nn
 
 import trainvet
-from trainvet.stats.pairs import comparing
+from trainvet.stats.pairs import comparing, tiles
 
 NAN, INF = math.nan, math.inf
 FLOATS = [torch.float64, torch.float32, torch.float16, torch.bfloat16]
@@ -65,39 +65,14 @@ def test_figures_in_any_dtype_and_layout(dtypes, shape, layouts, faults, piece, 
         torch.save(views.get(layout, tensor), folder / name)
         sources.append(tensor if layout == "live" else folder / name)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(comparing, "_BYTES_PER_TASK", piece)
+        patch.setattr(tiles, "_BYTES_PER_TILE", piece)
+        if piece < 1000:
+            patch.setattr(comparing, "small_layout", lambda tensor: None)
         result = trainvet.diff(*sources)
     assert result.changed[0][1:] == pytest.approx(
         [float(x) for x in expected(*pair)], rel=1e-9, abs=1e-12
     )
     assert bool(result.mismatched) == (dtypes[0] != dtypes[1])
-
-
-@pytest.mark.parametrize("dtype", FLOATS, ids=str)
-def test_the_kernel_on_every_instruction_set(dtype):
-    kernel = pytest.importorskip("trainvet.stats._kernel")
-    a, b = torch.randn(5003).to(dtype), torch.randn(5003)
-    name = str(dtype).removeprefix("torch.")
-    x, y = a.double(), b.double()
-    for instructions in kernel.instruction_sets():
-
-        def distance(rtol, atol, instructions=instructions):
-            return kernel.distance(
-                a.view(torch.uint8).numpy(), name, b.numpy(), "float32", rtol, atol, instructions
-            )
-
-        sums, largest, exceeds = distance(0, 0)
-        assert sums == pytest.approx(
-            [float(v) for v in (x @ x, y @ y, x @ y, (x - y) @ (x - y))], rel=1e-11
-        )
-        assert (largest, exceeds) == ((x - y).abs().max(), True)
-        assert [distance(0, largest * f)[2] for f in (1, 0.999)] == [False, True]
-        worst = float(((x - y) / y).abs().max())
-        assert [distance(worst * f, 0)[2] for f in (1.001, 0.999)] == [False, True]
-        for place in (0, 5002):
-            kept, a[place] = a[place].clone(), INF
-            assert not math.isfinite(distance(0, 0)[0][0])
-            a[place] = kept
 
 
 @pytest.mark.parametrize("scale", [1e300, 1e-300])

@@ -1,15 +1,16 @@
 """Matching two state dicts whose keys differ by a prefix, or by renamed layers."""
 
+import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
-from itertools import product
+from itertools import accumulate, chain, product
 from typing import Any
 
 from trainvet.conventions.frameworks import FRAMEWORKS
-from trainvet.conventions.layer_names import LAYER_NUMBER
+from trainvet.conventions.layer_names import LAYER_NUMBER, NamePatterns
 from trainvet.conventions.name_words import path_words, vocabulary
-from trainvet.core.text import natural_key
+from trainvet.core.text import natural_sorted
 
 _INNER_WRAPPERS = [prefix for framework in FRAMEWORKS for prefix in framework.inner_prefixes]
 _WRAPPERS = {*_INNER_WRAPPERS, *(prefix for f in FRAMEWORKS for prefix in f.prefixes)}
@@ -18,7 +19,7 @@ _PRETRAINING_WORDS = vocabulary(
     "pretrain pretraining pretext lm mlm mim nsp sop vocab predictions relationship "
     "projector projection predictor contrastive reconstruction rotation recon pred itm dino ibot qa"
 )
-_MAX_PREFIX_PARTS = 4
+_PREFIX = re.compile(r"(?:(?!\d+\.)[^.]*\.){1,4}")  # a layer number is not a wrapper
 _MAX_CANDIDATES = 12
 
 
@@ -36,40 +37,58 @@ class Rename:
             name = name.replace("." + wrapper, ".")
         return name
 
+    def common_names(self, names: Iterable[str], *, is_a: bool) -> list[str]:
+        """Return the `common_name` of each."""
+        prefix = self.strip if is_a else self.add
+        common = [name.removeprefix(prefix) for name in names]
+        for inner in (f".{wrapper}" for wrapper in self.inner):
+            common = [name.replace(inner, ".") for name in common]
+        return common
+
     def to_dict(self) -> dict[str, Any]:
         return {"strip": self.strip, "add": self.add, "inner": list(self.inner)}
 
 
 def find_rename(a: Collection[str], b: Collection[str]) -> Rename | None:
     """Return the simplest rename that matches the most keys, or None if none helps."""
-    same_names = len(set(a) & set(b))
+    same_names = len(set(a).intersection(b))
     if same_names == min(len(a), len(b)):
         return None
-    within = tuple(w for w in _INNER_WRAPPERS if any("." + w in name for name in (*a, *b)))
+    joined = "\n".join(chain(a, b))
+    within = tuple(wrapper for wrapper in _INNER_WRAPPERS if "." + wrapper in joined)
     best, best_matches = None, max(same_names, (min(len(a), len(b)) - 1) // 2)
+    prefixes = list(product(_prefixes(a).items(), _prefixes(b).items()))
     for inner in dict.fromkeys([(), within]):
-        for (strip, left), (add, right) in product(_stripped(a, inner), _stripped(b, inner)):
+        unstripped = _count_matches(Rename(inner=inner), a, b) if inner else same_names
+        for (strip, in_a), (add, in_b) in prefixes:
             # encoder.* and decoder.* may have the same layers, and are still not one model.
-            is_plausible = not (strip and add) or (_is_wrapper(strip) and _is_wrapper(add))
-            if not is_plausible or (len(left), len(right)) != (len(a), len(b)):
+            if strip and add and not (_is_wrapper(strip) and _is_wrapper(add)):
                 continue
-            matches = len(left & right)
+            rename, matches = Rename(strip, add, inner), unstripped
+            if strip or add:
+                # Only the names that have a prefix can gain a match.
+                most = min(len(a), len(b), unstripped + in_a + in_b if unstripped >= 0 else len(a))
+                matches = _count_matches(rename, a, b) if most > best_matches else -1
             if matches > best_matches or (best and matches == best_matches and not (strip or add)):
-                best, best_matches = Rename(strip, add, inner), matches
+                best, best_matches = rename, matches
     return best
 
 
-def _stripped(names: Collection[str], inner: tuple[str, ...]) -> Iterator[tuple[str, set[str]]]:
-    """Yield each common prefix, the shortest first, with the names that it leaves."""
+def _count_matches(rename: Rename, a: Collection[str], b: Collection[str]) -> int:
+    """Return -1 if two names of one side would become the same."""
+    left, right = set(rename.common_names(a, is_a=True)), set(rename.common_names(b, is_a=False))
+    return len(left & right) if (len(left), len(right)) == (len(a), len(b)) else -1
+
+
+def _prefixes(names: Collection[str]) -> dict[str, int]:
+    """Return the most common prefixes, the shortest first, with the number of names under each."""
     counts: Counter[str] = Counter()
-    for name in names:
-        parts = name.split(".", _MAX_PREFIX_PARTS)[:-1]
-        for end, part in enumerate(parts, 1):
-            if part.isdecimal():  # a layer number is not a wrapper
-                break
-            counts[".".join(parts[:end]) + "."] += 1
-    for prefix in ["", *sorted(dict(counts.most_common(_MAX_CANDIDATES)), key=len)]:
-        yield prefix, {Rename(prefix, "", inner).common_name(name, is_a=True) for name in names}
+    for longest, number in Counter(
+        found[0] for found in map(_PREFIX.match, names) if found
+    ).items():
+        for prefix in accumulate(part + "." for part in longest.split(".")[:-1]):
+            counts[prefix] += number
+    return {"": 0} | dict(sorted(counts.most_common(_MAX_CANDIDATES), key=lambda p: len(p[0])))
 
 
 def _is_wrapper(prefix: str) -> bool:
@@ -109,7 +128,7 @@ def _is_for_pretraining(layer: str) -> bool:
 
 
 def _pattern(layer: str) -> str:
-    return "*".join(LAYER_NUMBER.split(layer)[::2])
+    return LAYER_NUMBER.sub("0", layer)
 
 
 def _layers(shapes: Mapping[str, object]) -> dict[str, str]:
@@ -122,7 +141,4 @@ def _layers(shapes: Mapping[str, object]) -> dict[str, str]:
 
 
 def _group_by_pattern(layers: Collection[str]) -> dict[str, list[str]]:
-    families: dict[str, list[str]] = {}
-    for name in sorted(layers, key=natural_key):
-        families.setdefault(_pattern(name), []).append(name)
-    return families
+    return NamePatterns(natural_sorted(layers)).groups()

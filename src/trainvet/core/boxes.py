@@ -80,17 +80,51 @@ def split(box: Box, limit: int, strides: Sequence[int] | None = None) -> Iterato
             yield tuple(part)
 
 
-def tiles(box: Box, limit: int, orders: Sequence[Sequence[int]]) -> Iterator[Box]:
-    """Split a box into tiles that are compact under each of several stride orders."""
-    scaled = [[stride / min(filter(None, o), default=1) for stride in o] for o in orders]
-    stack = [box]
-    while stack:
-        part = stack.pop()
-        if size_of(part) <= limit:
-            yield part
-            continue
-        reach = [(len(axis) - 1) * (max(o[n] for o in scaled) or 1) for n, axis in enumerate(part)]
-        cut = reach.index(max(reach))
-        middle = len(part[cut]) // 2
-        for half in (part[cut][middle:], part[cut][:middle]):
-            stack.append((*part[:cut], half, *part[cut + 1 :]))
+def inner_first(strides: Sequence[int]) -> list[int]:
+    """Return the axes in the order of their strides. Those of stride 0 come last."""
+    return sorted(range(len(strides)), key=lambda axis: (strides[axis] or math.inf, -axis))
+
+
+def dense_strides(shape: Sequence[int], order: Sequence[int], item: int) -> tuple[int, ...]:
+    """Return the strides of contiguous data whose axes are in the order of the strides `order`."""
+    strides = [0] * len(shape)
+    for axis in inner_first(order):
+        strides[axis] = item
+        item *= shape[axis]
+    return tuple(strides)
+
+
+def run_length(tile: Sequence[int], shape: Sequence[int], order: Sequence[int]) -> int:
+    """Return how many elements of a tile follow each other, when all are taken in this order."""
+    run = 1
+    for axis in inner_first(order):
+        run *= tile[axis]
+        if tile[axis] < shape[axis]:
+            break
+    return run
+
+
+def tile_shape(shape: Sequence[int], limit: int, orders: Sequence[Sequence[int]]) -> list[int]:
+    """Return a tile of at most `limit` elements, with long runs in each order of strides.
+
+    The runs have a length that does not depend on the shape, so the number of reads is linear.
+    """
+    tile = [1] * len(shape)
+    while (size := math.prod(tile)) < min(limit, math.prod(shape)):
+        shortest = min(orders, key=lambda order: run_length(tile, shape, order))
+        axis = next(axis for axis in inner_first(shortest) if tile[axis] < shape[axis])
+        longer = min(shape[axis], 2 * tile[axis], limit // (size // tile[axis]))
+        if longer == tile[axis]:
+            break
+        tile[axis] = longer
+    return tile
+
+
+def tiles(box: Box, tile: Sequence[int], order: Sequence[int]) -> Iterator[Box]:
+    """Cut a box into tiles of this shape, and yield them in the order of these strides."""
+    axes = inner_first(order)[::-1]
+    part = list(box)
+    for starts in product(*(range(0, len(box[axis]), tile[axis]) for axis in axes)):
+        for axis, start in zip(axes, starts, strict=True):
+            part[axis] = box[axis][start : start + tile[axis]]
+        yield tuple(part)

@@ -21,8 +21,6 @@
 #define GROUP 128   /* elements tested together for NaN and Inf */
 #define SAMPLE 2048 /* as SAMPLE_SIZE in summary.py */
 #define MAX_BINS 256
-#define PAIR_BLOCK 1024
-#define PAIR_LANES 16
 
 #if defined(__GNUC__) && !defined(__clang__) /* Clang unrolls without being asked */
 #define UNROLLED _Pragma("GCC unroll 4")
@@ -111,16 +109,6 @@ static inline float half_from_bits(uint16_t bits) {
     uint32_t scale = (uint32_t)(bits & 0x8000) << 16 | (exponent - normal + 103) << 23;
     return (float)(int32_t)((bits & 1023) | normal << 10) * float_from_bits(scale);
 }
-
-typedef struct {
-    double sums[4];      /* of a * a, b * b, a * b and (a - b) squared */
-    int64_t largest_gap; /* the bits of a double */
-} Distance;
-
-typedef struct {
-    void (*widen[4])(const void *block, int n, double *wide); /* F64 to BF16 */
-    void (*add)(Distance *total, const double *a, const double *b, int n);
-} PairLoops;
 
 typedef void (*Scan)(State *state, const void *block, int n);
 typedef void (*CountBins)(const char *values, int64_t n, double min, double max, int bins,
@@ -213,24 +201,6 @@ static void scan_values(State *state, const char *data, Py_ssize_t count, const 
         scan_coded_bytes(state, (const uint8_t *)data, count, dtype->table, scans);
     else
         scan_buffer(state, data, count, dtype->kind, scans);
-}
-
-/* Returns whether any pair is further apart than the tolerance. */
-static int scan_pair(Distance *total, const char *data[2], const int kinds[2], Py_ssize_t count,
-                     double rtol, double atol, const PairLoops *loops) {
-    double room[2 * PAIR_BLOCK + 8];
-    double *a = room + (64 - (uintptr_t)room % 64) / sizeof(double) % 8, *b = a + PAIR_BLOCK;
-    int exceeds = 0;
-    for (Py_ssize_t done = 0; done < count; done += PAIR_BLOCK) {
-        int n = count - done < PAIR_BLOCK ? (int)(count - done) : PAIR_BLOCK;
-        loops->widen[kinds[0]](data[0] + done * KIND_SIZES[kinds[0]], n, a);
-        loops->widen[kinds[1]](data[1] + done * KIND_SIZES[kinds[1]], n, b);
-        for (; n % PAIR_LANES; n++) a[n] = b[n] = 0;
-        loops->add(total, a, b, n);
-        if (!exceeds && double_from_bits((uint64_t)total->largest_gap) > atol)
-            for (int i = 0; i < n; i++) exceeds |= fabs(a[i] - b[i]) > atol + rtol * fabs(b[i]);
-    }
-    return exceeds;
 }
 
 /* ---- Python interface ---- */
@@ -347,35 +317,7 @@ static PyObject *histogram(PyObject *module, PyObject *args) {
     return result;
 }
 
-static PyObject *distance(PyObject *module, PyObject *args) {
-    Py_buffer a, b;
-    const char *names[2], *wanted = NULL;
-    double rtol, atol;
-    PyObject *result = NULL;
-    (void)module;
-    if (!PyArg_ParseTuple(args, "y*sy*sdd|z", &a, &names[0], &b, &names[1], &rtol, &atol, &wanted))
-        return NULL;
-    int kinds[2] = {kind_named(names[0]), kind_named(names[1])}, set = instruction_set_named(wanted);
-    if (set < 0 || kinds[0] > BF16 || kinds[1] > BF16 ||
-        a.len * KIND_SIZES[kinds[1]] != b.len * KIND_SIZES[kinds[0]] ||
-        (uintptr_t)a.buf % KIND_SIZES[kinds[0]] || (uintptr_t)b.buf % KIND_SIZES[kinds[1]]) {
-        PyErr_SetString(PyExc_ValueError, "a distance needs two aligned buffers of as many floats");
-    } else {
-        const char *data[2] = {a.buf, b.buf};
-        Distance total = {{0}, 0};
-        int exceeds;
-        Py_BEGIN_ALLOW_THREADS
-        exceeds = scan_pair(&total, data, kinds, a.len / KIND_SIZES[kinds[0]], rtol, atol,
-                            instruction_sets[set].pairs);
-        Py_END_ALLOW_THREADS
-        result = Py_BuildValue("(dddd)dO", total.sums[0], total.sums[1], total.sums[2],
-                               total.sums[3], double_from_bits((uint64_t)total.largest_gap),
-                               exceeds ? Py_True : Py_False);
-    }
-    PyBuffer_Release(&a);
-    PyBuffer_Release(&b);
-    return result;
-}
+#include "_pairs.h"
 
 static PyObject *supported(PyObject *module, PyObject *unused) {
     PyObject *names = PyTuple_New(instruction_set_count);
@@ -397,7 +339,7 @@ static PyType_Spec accumulator_spec = {"trainvet.stats._kernel.Accumulator", siz
                                        Py_TPFLAGS_DEFAULT, accumulator_slots};
 
 static PyMethodDef functions[] = {
-    {"distance", distance, METH_VARARGS, "How far apart two buffers of floats are."},
+    {"distances", distances, METH_VARARGS, "How far apart each pair of ranges in two buffers is."},
     {"histogram", histogram, METH_VARARGS, "Count packed float64 values into equal bins."},
     {"instruction_sets", supported, METH_NOARGS, "The sets that this CPU supports, best last."},
     {"merge_rows", merge_rows, METH_VARARGS, "The fields of a Summary of some rows."},

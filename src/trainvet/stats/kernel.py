@@ -22,12 +22,8 @@ except ImportError:
     _backend = importlib.import_module("trainvet.stats.numpy_kernel")
     DESCRIPTION = "NumPy kernel: the faster C kernel was not built"
 
-# distance(a, a_dtype, b, b_dtype, rtol, atol) returns the sums of a Difference, the largest gap,
-# and whether any gap exceeds the tolerance. It is None if the C was not built.
-distance: Callable[..., tuple[tuple[float, ...], float, bool]] | None = getattr(
-    _backend, "distance", None
-)
-DISTANCE_DTYPES = {"float64", "float32", "float16", "bfloat16"}
+# Compares many pairs in two buffers; see pairs/buffers.py. It is None if the C was not built.
+distances: Callable[..., bytes] | None = getattr(_backend, "distances", None)
 
 _fold_crc = getattr(_backend, "fold_crc", None)  # only on processors where it is faster
 _MIN_FOLDED_SIZE = 16 << 10

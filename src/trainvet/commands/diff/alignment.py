@@ -1,18 +1,21 @@
 """Pairing the leaves of two trees."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import compress
+from typing import Any, cast
 
 from trainvet.checkpoints.checkpoint import Checkpoint
 from trainvet.checkpoints.plain_values import unwrap
 from trainvet.checkpoints.renames import Rename, find_rename
+from trainvet.commands.diff.entries import Entries, exact_key, match
 from trainvet.commands.extract.tensor_names import named_tensors
 from trainvet.conventions.checkpoint_structure import Weights, is_pickled_module
-from trainvet.core import limits
+from trainvet.core import collector, limits
 from trainvet.core.paths import Globs, is_within, key_text, path_text
 from trainvet.core.tensor import Tensor
 from trainvet.core.text import listing
-from trainvet.core.tree import Fields, Group, Items, Node, Path, Symbol
+from trainvet.core.tree import Fields, Group, Node, Path, Symbol
 from trainvet.core.walk import is_flat
 from trainvet.findings import Skipped
 
@@ -22,7 +25,11 @@ _MAX_CANDIDATES = 16
 
 @dataclass(slots=True)
 class Alignment:
-    pairs: list[tuple[Item, Item]] = field(default_factory=list)
+    # The paired leaves, as four parallel lists.
+    paths_a: list[Path] = field(default_factory=list)
+    a: list[Node] = field(default_factory=list)
+    paths_b: list[Path] = field(default_factory=list)
+    b: list[Node] = field(default_factory=list)
     only_a: list[Path] = field(default_factory=list)
     only_b: list[Path] = field(default_factory=list)
     renames: list[Rename] = field(default_factory=list)
@@ -30,11 +37,35 @@ class Alignment:
     skipped: list[Skipped] = field(default_factory=list)
     has_paths_of_b: bool = False  # otherwise a pair is known by its path in A
 
+    def add(self, path_a: Path, a: Node, path_b: Path, b: Node) -> None:
+        self.paths_a.append(path_a)
+        self.a.append(a)
+        self.paths_b.append(path_b)
+        self.b.append(b)
+
+    def tensors(self) -> tuple[list[Path], list[Tensor], list[Path], list[Tensor]]:
+        """Return the four lists, of the pairs of two tensors."""
+        both = zip(self.a, self.b, strict=True)
+        return self._where([isinstance(x, Tensor) and isinstance(y, Tensor) for x, y in both])
+
+    def keep(self, test: Callable[[Path, Path], bool]) -> None:
+        """Keep the pairs whose two paths pass."""
+        kept = self._where(list(map(test, self.paths_a, self.paths_b)))
+        self.paths_a, self.a, self.paths_b, self.b = kept
+
+    def _where(self, chosen: list[bool]) -> Any:
+        columns = self.paths_a, self.a, self.paths_b, self.b
+        return columns if all(chosen) else tuple(list(compress(c, chosen)) for c in columns)
+
+    def swapped(self) -> "Alignment":
+        columns = self.paths_b, self.b, self.paths_a, self.a
+        return Alignment(
+            *columns, self.only_b, self.only_a, skipped=self.skipped, has_paths_of_b=True
+        )
+
     def remove(self, in_a: set[str], in_b: set[str]) -> None:
         """Leave out what was compared in another way, given by `repr(path)`."""
-        self.pairs = [
-            (a, b) for a, b in self.pairs if repr(a[0]) not in in_a and repr(b[0]) not in in_b
-        ]
+        self.keep(lambda a, b: repr(a) not in in_a and repr(b) not in in_b)
         self.only_a = [path for path in self.only_a if repr(path) not in in_a]
         self.only_b = [path for path in self.only_b if repr(path) not in in_b]
 
@@ -49,43 +80,72 @@ class _Side:
         self.paired: set[str] = set()  # paths that are already paired
         # A mapping of nothing but tensors may be weights, whatever their names.
         if not self.has_model and isinstance(self.root, Fields) and _holds_only_tensors(checkpoint):
-            tensors = {key_text(path[0]): tensor for path, tensor in checkpoint.tensors}
-            paths: dict[str, Path] = {name: (name,) for name in tensors}
-            self.weights["()"] = Weights((), self.root, tensors, paths, set())
+            self.weights["()"] = Weights((), self.root, _by_name(self.root), None, set())
             self.is_weights_only = True
+        self._containers = {id(weights.node) for weights in self.weights.values()}
+
+    def weights_at(self, path: Path, node: Node) -> Weights | None:
+        return self.weights.get(repr(path)) if id(node) in self._containers else None
 
     def candidates(self, globs: Globs | None) -> list[Weights]:
         """Return the sets of weights that `--only` selects, or else all, the model first."""
         every = list(self.weights.values())[:_MAX_CANDIDATES]
-        named = [w for w in every if globs and any(map(globs.covers, w.paths.values()))]
-        return named or every
+        if not globs:
+            return every
+        return [w for w in every if any(map(globs.covers, _paths_of(w)))] or every
 
-    def children(self, item: Item) -> Iterator[Item]:
-        path, node = item
-        if not isinstance(node, Group):
-            return
-        for key, child in node.entries():
-            if not self.paired or repr((*path, key)) not in self.paired:
-                yield (*path, key), unwrap(child)
+    def children(self, path: Path, group: Group) -> Entries:
+        names = group.names if isinstance(group, Fields) else range(len(group))
+        nodes = [unwrap(node) if isinstance(node, Fields) else node for node in group.nodes]
+        entries = Entries(list(map(exact_key, names)), [(*path, name) for name in names], nodes)
+        if not self.paired:
+            return entries
+        return entries.take([k for k, p in enumerate(entries.paths) if repr(p) not in self.paired])
 
-    def leaf_paths(self, item: Item) -> Iterator[Path]:
-        stack, seen = [item], set()
-        while stack:
-            path, node = stack.pop()
-            if isinstance(node, Group) and len(node) and id(node) not in seen and not is_flat(node):
-                seen.add(id(node))
-                stack += list(self.children((path, node)))[::-1]
-            else:
-                yield path
+    def weights_entries(self, weights: Weights, *, with_extras: bool) -> tuple[list[str], Entries]:
+        """Return its names and its entries: the tensors, and then what is stored beside them."""
+        names, paths = list(weights.tensors), list(_paths_of(weights))
+        nodes: list[Node] = list(weights.tensors.values())
+        if with_extras and weights.node.kind != "object" and len(nodes) < len(weights.node):
+            _, inner, children = self.children(weights.path, weights.node)
+            for path, node in zip(inner, children, strict=True):
+                if not (isinstance(key := path[-1], str) and weights.tensors.get(key) is node):
+                    names.append(key_text(key))
+                    paths.append(path)
+                    nodes.append(node)
+        return names, Entries(names, paths, nodes)
+
+    def leaf_paths(self, entries: Entries) -> Iterator[Path]:
+        for top, top_node in zip(entries.paths, entries.nodes, strict=True):
+            if not isinstance(top_node, Group):
+                yield top
+                continue
+            stack: list[Item] = [(top, top_node)]
+            seen = set()
+            while stack:
+                path, node = stack.pop()
+                is_new = isinstance(node, Group) and len(node) and id(node) not in seen
+                if isinstance(node, Group) and is_new and not is_flat(node):
+                    seen.add(id(node))
+                    _, paths, nodes = self.children(path, node)
+                    stack += zip(paths[::-1], nodes[::-1], strict=True)
+                else:
+                    yield path
 
 
+def _paths_of(weights: Weights) -> Iterable[Path]:
+    """Unlike `weights.paths`, this keeps nothing."""
+    if weights.stated_paths:
+        return weights.stated_paths.values()
+    return ((*weights.path, name) for name in weights.tensors)
+
+
+@collector.paused()
 def align(a: Checkpoint, b: Checkpoint, globs: Globs | None) -> Alignment:
     if result := _align_extract(a, b, "A", "B"):
         return result
     if result := _align_extract(b, a, "B", "A"):
-        result.pairs = [(right, left) for left, right in result.pairs]
-        result.only_a, result.only_b, result.has_paths_of_b = result.only_b, result.only_a, True
-        return result
+        return result.swapped()
     return _Aligner(_Side("A", a), _Side("B", b)).run(globs)
 
 
@@ -93,15 +153,17 @@ def _align_extract(
     source: Checkpoint, flat: Checkpoint, source_name: str, flat_name: str
 ) -> Alignment | None:
     """Pair tensors by the names that `extract` gives them, if `flat` has such names."""
-    if not (source.tensors and _holds_only_tensors(flat)) or _holds_only_tensors(source):
+    if not (source.bare_tensors and _holds_only_tensors(flat)) or _holds_only_tensors(source):
         return None
-    extracted = {key_text(path[0]): tensor for path, tensor in flat.tensors}
+    extracted = _by_name(flat.root)
     named = named_tensors(source.root, None, None)
     kept = [(path, name, tensor) for path, name, tensor in named if name in extracted]
     is_whole_copy = len(kept) == len(extracted) and flat.document.format == "safetensors"
     if not (is_whole_copy or any(len(path) > 1 for path, _, _ in kept)):
         return None
-    result = Alignment([((path, t), (path, extracted.pop(name))) for path, name, t in kept])
+    result = Alignment()
+    for path, name, tensor in kept:
+        result.add(path, tensor, path, extracted.pop(name))
     result.only_b = [(name,) for name in extracted]
     # A part such as the optimizer may be left out whole. A part with gaps is a difference.
     parts, names = {repr(path[:1]) for path, _, _ in kept}, {name for _, name, _ in kept}
@@ -116,40 +178,50 @@ def _align_extract(
 
 
 def _holds_only_tensors(side: Checkpoint) -> bool:
-    entries = list(side.root.entries()) if isinstance(side.root, Fields) else []
-    return bool(entries) and all(isinstance(k, str) and isinstance(v, Tensor) for k, v in entries)
+    root = side.root
+    return (
+        isinstance(root, Fields)
+        and {*map(type, root.nodes)} == {Tensor}
+        and all(issubclass(kind, str) for kind in {*map(type, root.names)})
+    )
+
+
+def _by_name(root: Node) -> dict[str, Tensor]:
+    """For a root that holds only tensors."""
+    return cast(dict[str, Tensor], dict(cast(Fields, root).entries()))
 
 
 class _Aligner:
     def __init__(self, a: _Side, b: _Side) -> None:
         self.a, self.b = a, b
         self.result = Alignment()
-        self.stack: list[tuple[Item, Item]] = []
+        self.stack: list[tuple[Path, Node, Path, Node]] = []
+        self._renames: dict[tuple[int, int], Rename | None] = {}
 
     def run(self, globs: Globs | None) -> Alignment:
         moved = self._relocated_weights(globs)
         if not (moved and (self.a.is_weights_only or self.b.is_weights_only)):
-            self.stack.append((((), unwrap(self.a.root)), ((), unwrap(self.b.root))))
+            self.stack.append(((), unwrap(self.a.root), (), unwrap(self.b.root)))
         if moved:
             self._pair_relocated(*moved)
         seen: dict[tuple[int, int], Path] = {}
         containers = 0
         max_pairs, max_depth = limits.NODES.value, limits.DEPTH.value
         while self.stack:
-            left, right = pair = self.stack.pop()
-            if not _are_containers(left[1], right[1]):
-                self.result.pairs.append(pair)
+            path, x, other_path, y = pair = self.stack.pop()
+            if not (isinstance(x, Group) and isinstance(y, Group)) or (is_flat(x) and is_flat(y)):
+                self.result.add(*pair)
                 continue
             # A container under two keys is compared once, unless a glob may select only the later.
-            key = id(left[1]), id(right[1])
-            if key not in seen or (globs and not is_within(left[0], seen[key])):
-                seen[key] = left[0]
+            key = id(x), id(y)
+            if key not in seen or (globs and not is_within(path, seen[key])):
+                seen[key] = path
                 containers += 1
-                if containers + len(self.result.pairs) > max_pairs:
+                if containers + len(self.result.a) > max_pairs:
                     raise limits.NODES.exceeded()
-                if len(left[0]) > max_depth:
+                if len(path) > max_depth:
                     raise limits.DEPTH.exceeded()
-                self._pair_children(left, right)
+                self._pair_children(path, x, other_path, y)
         return self.result
 
     def _relocated_weights(self, globs: Globs | None) -> tuple[Weights, Weights] | None:
@@ -160,14 +232,25 @@ class _Aligner:
         if repr(in_a[0].path) in self.b.weights or repr(in_b[0].path) in self.a.weights:
             return None
         pairs = [(w, in_b[0]) for w in in_a] if in_a[0].path else [(in_a[0], w) for w in in_b]
-        best = max(pairs, key=lambda pair: _overlap(*pair))
-        return best if _overlap(*best) or (self.a.has_model and self.b.has_model) else None
+        best = max(pairs, key=self._overlap) if len(pairs) > 1 else pairs[0]
+        return best if (self.a.has_model and self.b.has_model) or self._overlap(best) else None
+
+    def _rename(self, a: Weights, b: Weights) -> Rename | None:
+        if (key := (id(a), id(b))) not in self._renames:
+            self._renames[key] = find_rename(a.tensors, b.tensors)
+        return self._renames[key]
+
+    def _overlap(self, pair: tuple[Weights, Weights]) -> int:
+        common = (self._rename(*pair) or Rename()).common_names
+        in_a = set(common(pair[0].tensors, is_a=True))
+        return sum(map(in_a.__contains__, common(pair[1].tensors, is_a=False)))
 
     def _pair_relocated(self, a: Weights, b: Weights) -> None:
         self.result.weights = (a.path, b.path)
         self._pair_weights(a, b, with_extras=bool(a.path and b.path))
         for side, other, weights in ((self.a, self.b, a), (self.b, self.a, b)):
-            side.paired = set(map(repr, [weights.path] if weights.path else weights.paths.values()))
+            if not (side.is_weights_only or other.is_weights_only):  # or else nothing is left
+                side.paired = set(map(repr, [weights.path] if weights.path else _paths_of(weights)))
             if other.is_weights_only:
                 where = f"{path_text(weights.path)} of {side.name}"
                 reason = f"{other.name} is only weights, so only {where} was compared"
@@ -176,56 +259,42 @@ class _Aligner:
                     reason += f"; --only can choose {listing(others)}"
                 self.result.skipped.append(Skipped("values", reason))
 
-    def _pair_children(self, left: Item, right: Item) -> None:
-        a, b = self.a.weights.get(repr(left[0])), self.b.weights.get(repr(right[0]))
-        x, y = left[1], right[1]
+    def _pair_children(self, path: Path, x: Group, other_path: Path, y: Group) -> None:
+        a, b = self.a.weights_at(path, x), self.b.weights_at(other_path, y)
         are_modules = is_pickled_module(x) and is_pickled_module(y)
-        if a and b and not (are_modules and find_rename(a.tensors, b.tensors) is None):
+        if a and b and not (are_modules and self._rename(a, b) is None):
             self._pair_weights(a, b, with_extras=True)
             return
-        if are_modules and isinstance(x, Group) and isinstance(y, Group):  # a ReLU is not a Tanh
-            classes = (left[0], Symbol(x.type_name)), (right[0], Symbol(y.type_name))
-            self.result.pairs.append(classes)
-        self._match(
-            {repr(item[0][-1]): item for item in self.a.children(left)},
-            {repr(item[0][-1]): item for item in self.b.children(right)},
-        )
+        if are_modules:  # a ReLU is not a Tanh
+            self.result.add(path, Symbol(x.type_name), other_path, Symbol(y.type_name))
+        self._match(self.a.children(path, x), self.b.children(other_path, y))
 
     def _pair_weights(self, a: Weights, b: Weights, *, with_extras: bool) -> None:
-        rename = find_rename(a.tensors, b.tensors)
+        rename = self._rename(a, b)
         if rename and rename not in self.result.renames:
             self.result.renames.append(rename)
         sides = []
         for side, weights in ((self.a, a), (self.b, b)):
-            named: dict[str, Item] = {n: (weights.paths[n], t) for n, t in weights.tensors.items()}
             if weights.node.kind == "object":
                 reason = f"only parameters and buffers of the module in {side.name} were compared"
                 self.result.skipped.append(Skipped("values", reason))
-            elif with_extras:
-                items = side.children((weights.path, weights.node))
-                named |= {key_text(item[0][-1]): item for item in items}
-            common = (rename or Rename()).common_name
-            sides.append({common(n, is_a=side is self.a): item for n, item in named.items()})
+            names, entries = side.weights_entries(weights, with_extras=with_extras)
+            if rename:
+                entries = entries._replace(keys=rename.common_names(names, is_a=side is self.a))
+            sides.append(entries)
         self._match(*sides)
 
-    def _match(self, left: dict[str, Item], right: dict[str, Item]) -> None:
-        self.stack += [(item, right[name]) for name, item in left.items() if name in right][::-1]
-        for name, item in left.items():
-            if name not in right:
-                self.result.only_a += self.a.leaf_paths(item)
-        for name, item in right.items():
-            if name not in left:
-                self.result.only_b += self.b.leaf_paths(item)
-
-
-def _overlap(a: Weights, b: Weights) -> int:
-    common = (find_rename(a.tensors, b.tensors) or Rename()).common_name
-    in_a = {common(name, is_a=True) for name in a.tensors}
-    return sum(common(name, is_a=False) in in_a for name in b.tensors)
-
-
-def _are_containers(a: Node, b: Node) -> bool:
-    """Whether two nodes are compared entry by entry, and not as two values."""
-    if isinstance(a, Items) and isinstance(b, Items):
-        return not (a.is_flat and b.is_flat)
-    return isinstance(a, Group) and isinstance(b, Group)
+    def _match(self, *sides: Entries) -> None:
+        left, right, only_left, only_right = match(*sides)
+        result = self.result
+        if any(issubclass(kind, Group) for kind in {*map(type, left.nodes)}):
+            columns = left.paths, left.nodes, right.paths, right.nodes
+            self.stack += zip(*(column[::-1] for column in columns), strict=True)
+        else:
+            result.paths_a += left.paths
+            result.a += left.nodes
+            result.paths_b += right.paths
+            result.b += right.nodes
+        if only_left.paths or only_right.paths:
+            result.only_a += self.a.leaf_paths(only_left)
+            result.only_b += self.b.leaf_paths(only_right)

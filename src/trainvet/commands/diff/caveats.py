@@ -31,7 +31,9 @@ def unapplied_scales(
     name: str, side: Checkpoint, changed: Iterable[tuple[Path, Tensor]]
 ) -> Iterator[Skipped]:
     """Say which of one side's changed tensors hold quantized codes, and not the weights."""
-    quantized = [path for path, t in changed if path and t.dtype.startswith(_QUANTIZED_DTYPES)]
+    quantized = [
+        path for path, t in changed if path and t.element.name.startswith(_QUANTIZED_DTYPES)
+    ]
     if not quantized:
         return
     scales = {

@@ -1,28 +1,20 @@
-"""What differs between the paired leaves of two sources."""
+"""What differs between two sources. An object for each tensor is made only when asked for."""
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import Any, NamedTuple
 
-from trainvet.checkpoints.models.scales import stored
-from trainvet.commands.diff.alignment import Alignment
-from trainvet.commands.diff.caveats import placeholders
-from trainvet.commands.diff.roles import KINDS, Role, find_roles
-from trainvet.commands.diff.values import differing_values
-from trainvet.conventions.checkpoint_structure import Structure
-from trainvet.core.paths import path_json, path_text
-from trainvet.core.tensor import Tensor
-from trainvet.core.tensor_data.sparse import Sparse
+from trainvet.commands.diff.roles import Role
+from trainvet.core.paths import path_json
 from trainvet.core.tree import Path
 from trainvet.findings import json_value
-from trainvet.parallel.tasks import Progress
-from trainvet.stats.pairs.casts import are_casts, are_other_floats
-from trainvet.stats.pairs.comparing import compare_tensors
-from trainvet.stats.pairs.difference import Difference, Tolerance
-
-_MAX_CAST_ERROR = 0.2  # rel L2, above that of any 8-bit float
-_INEXACT_DTYPES = ("float", "bfloat", "complex")
+from trainvet.stats.pairs.difference import (
+    DifferenceTable,
+    cosine_of,
+    rel_l2_of,
+)
 
 
 class Change(NamedTuple):
@@ -33,11 +25,6 @@ class Change(NamedTuple):
     rel_l2: float | None
     cosine: float | None
     non_finite: int
-
-    @classmethod
-    def of(cls, path: Path, difference: Difference) -> "Change":
-        max_abs = difference.max_abs if difference.finite else None
-        return cls(path, max_abs, difference.rel_l2, difference.cosine, difference.non_finite)
 
     @property
     def is_from_zero(self) -> bool:
@@ -53,32 +40,51 @@ class Unequal(NamedTuple):
     b: Any
 
 
-class Compared(NamedTuple):
+class Mismatch(NamedTuple):
     path: Path
-    a: Tensor
-    b: Tensor
-    difference: Difference
+    dtype_a: str
+    shape_a: tuple[int, ...]
+    dtype_b: str
+    shape_b: tuple[int, ...]
 
-    @property
-    def shares_non_finite(self) -> bool:
-        """Whether both sides have the same NaN or Inf in some place."""
-        # Only the stored entries of sparse tensors are counted, and no strings.
-        if isinstance(self.a.data, Sparse) or not self.a.dtype.startswith(_INEXACT_DTYPES):
-            return False
-        return self.difference.finite + self.difference.non_finite < self.a.size
+    def unequal(self) -> Unequal:
+        a, b = ({"dtype": dtype, "shape": list(shape)} for dtype, shape in (self[1:3], self[3:]))
+        return Unequal(self.path, a, b)
+
+
+class PairedTensors(NamedTuple):
+    """The tensors that both sides have. Each is known by its number in the first three."""
+
+    paths: Sequence[Path]
+    roles: Sequence[Role]
+    figures: DifferenceTable
+    changed: Sequence[int]  # in the order of the report
+    unmeasured: Sequence[int]  # whose values were not compared
+    non_finite_in_both: Sequence[int]  # parameters with NaN or Inf that did not change
+
+    def change(self, number: int) -> Change:
+        first, second, product, gap, max_abs, finite, non_finite, *_ = self.figures.row(number)
+        figures = rel_l2_of(first, gap), cosine_of(first, second, product), int(non_finite)
+        return Change(self.paths[number], max_abs if finite else None, *figures)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Differences:
+    tensors: PairedTensors
     unchanged: tuple[Path, ...]
-    changed: tuple[Change, ...]
     only_a: tuple[Path, ...]
     only_b: tuple[Path, ...]
-    mismatched: tuple[Unequal, ...]
+    mismatches: tuple[Mismatch, ...]
     values: tuple[Unequal, ...]
-    unmeasured: tuple[Path, ...]  # tensors of both sides whose values were not compared
-    non_finite_in_both: tuple[Path, ...]  # parameters with NaN or Inf that did not change
-    roles: dict[str, Role]  # by repr(path)
+    is_only_cast: bool  # they differ, and in nothing but casts
+
+    @cached_property
+    def changed(self) -> tuple[Change, ...]:
+        return tuple(map(self.tensors.change, self.tensors.changed))
+
+    @cached_property
+    def mismatched(self) -> tuple[Unequal, ...]:
+        return tuple(mismatch.unequal() for mismatch in self.mismatches)
 
     @property
     def identical(self) -> int:
@@ -86,97 +92,33 @@ class Differences:
 
     @property
     def differs(self) -> bool:
-        return any((self.changed, self.only_a, self.only_b, self.mismatched, self.values))
+        return any((self.tensors.changed, self.only_a, self.only_b, self.mismatches, self.values))
 
-    def role_of(self, path: Path) -> Role:
-        return self.roles[repr(path)]
+    def as_fields(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(Differences)}
 
     def _json(self) -> dict[str, Any]:
-        def entries(listed: Iterable[Change | Unequal]) -> list[dict[str, Any]]:
-            return [json_value(e._asdict()) | {"path": path_json(e.path)} for e in listed]
+        def entries(listed: Iterable[Unequal]) -> list[dict[str, Any]]:
+            return [
+                {"path": path_json(p), "a": json_value(a), "b": json_value(b)} for p, a, b in listed
+            ]
 
         return {
             "differs": self.differs,
             "identical": self.identical,
-            "changed": entries(self.changed),
+            "changed": [_change_json(self.tensors.change(n)) for n in self.tensors.changed],
             "only_a": [path_json(path) for path in self.only_a],
             "only_b": [path_json(path) for path in self.only_b],
-            "mismatched": entries(self.mismatched),
+            "mismatched": entries(mismatch.unequal() for mismatch in self.mismatches),
             "values": entries(self.values),
         }
 
 
-class Comparison:
-    """Reads the paired tensors, except those that an `earlier` comparison has read."""
-
-    def __init__(
-        self,
-        aligned: Alignment,
-        structure: Structure,
-        tolerance: Tolerance,
-        progress: Progress | None,
-        earlier: Iterable[Compared] = (),
-    ) -> None:
-        self._aligned, self._structure, self._tolerance = aligned, structure, tolerance
-        leaves = ((path, x, y) for (path, x), (_, y) in aligned.pairs)
-        self._tensors = [
-            (p, x, y) for p, x, y in leaves if isinstance(x, Tensor) and isinstance(y, Tensor)
-        ]
-        same_shape = [(path, x, y) for path, x, y in self._tensors if x.shape == y.shape]
-        empty = placeholders(structure)
-        comparable = [(path, x, y) for path, x, y in same_shape if repr(path) not in empty]
-        known = {(id(entry.a), id(entry.b)): entry.difference for entry in earlier}
-        new = [(x, y) for _, x, y in comparable if (id(x), id(y)) not in known]
-        for (x, y), difference in zip(new, compare_tensors(new, tolerance, progress), strict=True):
-            known[id(x), id(y)] = difference
-        self.compared = [Compared(path, x, y, known[id(x), id(y)]) for path, x, y in comparable]
-        self.read = [entry for entry in self.compared if not entry.difference.failure]
-        self.ungathered = len(same_shape) - len(comparable)
-
-    def casts(self) -> list[Path]:
-        floats = (e for e in self.read if are_other_floats(e.a, e.b))
-        finite = (entry for entry in floats if not entry.difference.non_finite)
-        near = [entry for entry in finite if (entry.difference.rel_l2 or 0) < _MAX_CAST_ERROR]
-        answers = iter(are_casts([(e.a, e.b) for e in near if e.difference.differs]))
-        return [entry.path for entry in near if not entry.difference.differs or next(answers)]
-
-    def differences(
-        self,
-        effects: Sequence[tuple[Path, Difference]] = (),
-        settings: Sequence[Unequal] = (),
-        excused: Sequence[Path] = (),
-    ) -> Differences:
-        """`effects` and `settings` are those of two adapters. The `excused` count as unchanged."""
-        aligned, tensors, equal = self._aligned, self._tensors, set(map(repr, excused))
-        roles = find_roles(self._structure, ((path, x) for path, x, _ in tensors))
-        roles |= {repr(path): Role("parameter", layer=path_text(path)) for path, _ in effects}
-        read = [entry for entry in self.read if repr(entry.path) not in equal]
-        measured = [*((entry.path, entry.difference) for entry in read), *effects]
-        changed = [Change.of(*entry) for entry in measured if entry[1].differs]
-        changed.sort(key=lambda change: _sort_key(change, roles[repr(change.path)]))
-        forms = (Unequal(path, _dtype_and_shape(x), _dtype_and_shape(y)) for path, x, y in tensors)
-        mismatched = [form for form in forms if form.a != form.b and repr(form.path) not in equal]
-        unequal = {repr(entry.path) for entry in changed} | {repr(form.path) for form in mismatched}
-        read_paths = {repr(entry.path) for entry in self.read}
-        parameters = (entry for entry in self.read if roles[repr(entry.path)].kind == "parameter")
-        values = (Unequal(*entry) for entry in differing_values(aligned.pairs, self._tolerance))
-        return Differences(
-            unchanged=(*(path for path, _ in measured if repr(path) not in unequal), *excused),
-            changed=tuple(changed),
-            only_a=tuple(aligned.only_a),
-            only_b=tuple(aligned.only_b),
-            mismatched=tuple(mismatched),
-            values=(*values, *settings),
-            unmeasured=tuple(path for path, _, _ in tensors if repr(path) not in read_paths),
-            non_finite_in_both=tuple(e.path for e in parameters if e.shares_non_finite),
-            roles=roles,
-        )
-
-
-def _dtype_and_shape(tensor: Tensor) -> dict[str, Any]:
-    return {"dtype": stored(tensor).dtype, "shape": list(tensor.shape)}
-
-
-def _sort_key(change: Change, role: Role) -> tuple[float, ...]:
-    group = not change.non_finite, KINDS.index(role.kind), role.is_counter
-    return *group, -change.non_finite, -(change.rel_l2 or 0.0), -(change.max_abs or 0.0)
+def _change_json(change: Change) -> dict[str, Any]:
+    return {
+        "path": path_json(change.path),
+        "max_abs": json_value(change.max_abs),
+        "rel_l2": json_value(change.rel_l2),
+        "cosine": change.cosine,
+        "non_finite": change.non_finite,
+    }

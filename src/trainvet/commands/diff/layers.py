@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from trainvet.commands.diff.differences import Differences
-from trainvet.core.text import natural_key
+from trainvet.core.text import natural_sorted
 
 
 @dataclass(slots=True)
@@ -21,11 +21,12 @@ class LayerChange:
 def changes_by_layer(found: Differences) -> list[LayerChange]:
     """Return the layers by name, or none if none changed. Unchanged ones show what was frozen."""
     layers: dict[str, LayerChange] = {}
-    for change in found.changed:
-        role = found.role_of(change.path)
-        if role.layer is None or role.is_counter:
+    tensors = found.tensors
+    for number in tensors.changed:
+        role, change = tensors.roles[number], tensors.change(number)
+        if role.is_counter or (name := role.layer(change.path)) is None:
             continue
-        layer = layers.setdefault(role.layer, LayerChange(role.layer))
+        layer = layers.setdefault(name, LayerChange(name))
         layer.non_finite += change.non_finite
         if role.kind != "parameter":
             layer.buffers += 1
@@ -35,11 +36,11 @@ def changes_by_layer(found: Differences) -> list[LayerChange]:
             layer.rel_l2 = max(layer.rel_l2 or 0, change.rel_l2)
     if not layers:
         return []
-    unmeasured = set(map(repr, found.unmeasured))
-    non_finite_in_both = set(map(repr, found.non_finite_in_both))
-    for path, role in found.roles.items():
-        if role.layer is not None and role.kind == "parameter" and not role.is_counter:
-            layer = layers.setdefault(role.layer, LayerChange(role.layer))
-            layer.unmeasured += path in unmeasured
-            layer.has_old_non_finite |= path in non_finite_in_both
-    return sorted(layers.values(), key=lambda layer: natural_key(layer.name))
+    unmeasured, non_finite_in_both = set(tensors.unmeasured), set(tensors.non_finite_in_both)
+    for number, (path, role) in enumerate(zip(tensors.paths, tensors.roles, strict=True)):
+        is_learned = role.kind == "parameter" and not role.is_counter
+        if is_learned and (name := role.layer(path)) is not None:
+            layer = layers.get(name) or layers.setdefault(name, LayerChange(name))
+            layer.unmeasured += number in unmeasured
+            layer.has_old_non_finite |= number in non_finite_in_both
+    return [layers[name] for name in natural_sorted(layers)]

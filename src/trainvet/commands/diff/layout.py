@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 
-from trainvet.commands.diff.differences import Change, Differences, Unequal
+from trainvet.commands.diff.differences import Change, Differences, Mismatch, PairedTensors, Unequal
 from trainvet.commands.diff.layers import LayerChange, changes_by_layer
 from trainvet.commands.diff.result import DiffResult
 from trainvet.core.paths import path_text
@@ -11,8 +11,10 @@ from trainvet.core.text import count, listing, rounded, shape_text
 from trainvet.core.tree import Path
 from trainvet.report import blocks
 from trainvet.report.blocks import Column, Medium, Paragraph, Report, Row, Section, Table, number
+from trainvet.report.lazy import Mapped
 from trainvet.report.links import path_key
 from trainvet.report.values import path_label, value_text
+from trainvet.stats.pairs.difference import NON_FINITE, SUM_AA
 
 _MAX_ROWS = 25
 _MAX_LESSER_ROWS = 4
@@ -43,7 +45,7 @@ def layout(result: DiffResult) -> Report:
     title = " → ".join(file.rstrip("/").rpartition("/")[2] for file in (a, b))
     summary = [Paragraph(text, "bold", overflow="break") for text in (f"A  {a}", f"B  {b}")]
     summary += map(Paragraph, _how_matched(result))
-    if names := [path_label(path) for path in result.non_finite_in_both]:
+    if names := [path_label(result.tensors.paths[n]) for n in result.tensors.non_finite_in_both]:
         text = f"A and B have the same NaN or Inf in {count(len(names), 'tensor')}"
         summary.append(Paragraph(f"{text}, which counts as equal: {listing(names, 3)}.", "warning"))
     return Report(title, summary, _sections(result), has_text_title=False)
@@ -73,51 +75,61 @@ def _how_matched(result: DiffResult) -> Iterator[str]:
 def _sections(result: DiffResult) -> Iterator[Section]:
     found, note = result.reported, "the largest relative change of each layer's parameters"
     yield Section("change by layer", _by_layer(found), note, Medium.PAGE)
-    groups: dict[str, list[Change]] = {group: [] for group in _TITLES}
-    for change in found.changed:
-        groups[_group(change, found)].append(change)
-    limit = _MAX_ROWS
-    for group, changes in groups.items():
-        title = _TITLES[group].format(count(len(changes), "tensor"))
-        yield Section(title, [Table(_CHANGE_COLUMNS, _change_rows(changes, found), limit)])
-        if changes and group != "non-finite":
+    groups = _groups(found.tensors)
+    limit = most = _rows_of_a_long_section(found, groups)
+    for group, numbers in groups.items():
+        title = _TITLES[group].format(count(len(numbers), "tensor"))
+        yield Section(title, [Table(_CHANGE_COLUMNS, _change_rows(numbers, found.tensors), limit)])
+        if numbers and group != "non-finite":
             limit = _MAX_LESSER_ROWS
-    for title, described in (
-        ("other dtype or shape", [(e.path, _dtypes_and_shapes(e)) for e in found.mismatched]),
-        ("other values", [(e.path, _two_values(e)) for e in found.values]),
+    for title, rows in (
+        ("other dtype or shape", Mapped(_mismatch_row, found.mismatches)),
+        ("other values", Mapped(_value_row, found.values)),
     ):
-        rows = [Row(path_label(path), text=text, key=path_key(path)) for path, text in described]
-        yield Section(title, [Table([Column("path"), Column("")], rows, _MAX_ROWS)])
+        yield Section(title, [Table([Column("path"), Column("")], rows, most)])
     for side, paths in (("A", found.only_a), ("B", found.only_b)):
-        yield Section(f"{len(paths):,} only in {side}", _names(paths, _MAX_ROWS))
+        yield Section(f"{len(paths):,} only in {side}", _names(paths, most))
     yield Section(
         f"{count(found.identical, 'tensor')} {result.sameness}",
-        _names(found.unchanged, _MAX_UNCHANGED_ROWS),
+        _names(found.unchanged, min(most, _MAX_UNCHANGED_ROWS)),
         media=Medium.ANY if found.differs and not result.merge else Medium.PAGE,
     )
 
 
-def _group(change: Change, found: Differences) -> str:
-    if change.non_finite:
-        return "non-finite"
-    kind = found.role_of(change.path).kind
-    return "from zero" if kind == "parameter" and change.is_from_zero else kind
+def _groups(tensors: PairedTensors) -> dict[str, list[int]]:
+    groups: dict[str, list[int]] = {group: [] for group in _TITLES}
+    non_finite, norms = tensors.figures.column(NON_FINITE), tensors.figures.column(SUM_AA)
+    for n in tensors.changed:
+        group: str = "non-finite" if non_finite[n] else tensors.roles[n].kind
+        is_from_zero = group == "parameter" and not norms[n] and tensors.change(n).is_from_zero
+        groups["from zero" if is_from_zero else group].append(n)
+    return groups
+
+
+def _rows_of_a_long_section(found: Differences, groups: dict[str, list[int]]) -> int:
+    """The sections that are too long to show share one screen."""
+    non_finite, *changes = groups.values()
+    first = next(filter(None, changes), ())
+    lists = non_finite, first, found.mismatches, found.values, found.only_a, found.only_b
+    long = sum(len(entries) > _MAX_ROWS + 1 for entries in lists)
+    return max(_MAX_ROWS // max(long, 1), _MAX_LESSER_ROWS)
 
 
 def _names(paths: Sequence[Path], limit: int) -> Iterator[blocks.Names]:
     yield blocks.Names([path_label(path) for path in paths], limit, folds=True, paths=paths)
 
 
-def _change_rows(changes: Sequence[Change], found: Differences) -> list[Row]:
-    roles = [found.role_of(change.path) for change in changes]
-    top = _largest(c.rel_l2 for c, role in zip(changes, roles, strict=True) if not role.is_counter)
-    rows = []
-    for change, role in zip(changes, roles, strict=True):
-        path = change.path
+def _change_rows(numbers: Sequence[int], tensors: PairedTensors) -> Sequence[Row]:
+    rel_l2s = tensors.figures.rel_l2s() if numbers else ()
+    top = _largest(rel_l2s[n] for n in numbers if not tensors.roles[n].is_counter)
+
+    def row(n: int) -> Row:
+        change, role, path = tensors.change(n), tensors.roles[n], tensors.paths[n]
         cells = [number(change.max_abs, digits=3)] if role.is_counter else _cells(change, top)
         style = "error" if change.non_finite else ""
-        rows.append(Row(role.label or path_label(path), cells, style=style, key=path_key(path)))
-    return rows
+        return Row(role.label(path) or path_label(path), cells, style=style, key=path_key(path))
+
+    return Mapped(row, numbers)
 
 
 def _cells(change: Change, top: float) -> Iterator[blocks.Cell]:
@@ -137,14 +149,17 @@ def _bar(value: float | None, top: float) -> blocks.Cell:
     return blocks.Number(rounded(value, 3), value, share=value / top if math.isfinite(value) else 0)
 
 
-def _dtypes_and_shapes(entry: Unequal) -> str:
-    return " → ".join(f"{side['dtype']} {shape_text(side['shape'])}" for side in (entry.a, entry.b))
+def _mismatch_row(entry: Mismatch) -> Row:
+    a, b = shape_text(entry.shape_a), shape_text(entry.shape_b)
+    text = f"{entry.dtype_a} {a} → {entry.dtype_b} {b}"
+    return Row(path_label(entry.path), text=text, key=path_key(entry.path))
 
 
-def _two_values(entry: Unequal) -> blocks.Pair:
-    """Return both values, with enough digits to tell them apart."""
+def _value_row(entry: Unequal) -> Row:
+    """Show both values, with enough digits to tell them apart."""
     digits = 17 if value_text(entry.a) == value_text(entry.b) else 6
-    return blocks.Pair(value_text(entry.a, digits), value_text(entry.b, digits))
+    text = blocks.Pair(value_text(entry.a, digits), value_text(entry.b, digits))
+    return Row(path_label(entry.path), text=text, key=path_key(entry.path))
 
 
 def _by_layer(found: Differences) -> Iterator[blocks.Block]:
@@ -152,7 +167,7 @@ def _by_layer(found: Differences) -> Iterator[blocks.Block]:
     if len(layers) > _MAX_LAYERS_WITHOUT_CHART:
         yield blocks.Charts([_layer_chart(layers)])
     top = _largest(layer.rel_l2 for layer in layers)
-    yield Table(_LAYER_COLUMNS, [_layer_row(layer, top) for layer in layers])
+    yield Table(_LAYER_COLUMNS, Mapped(lambda layer: _layer_row(layer, top), layers))
 
 
 def _layer_row(layer: LayerChange, top: float) -> Row:

@@ -18,7 +18,6 @@ from trainvet.core.paths import key_text
 from trainvet.core.tensor import Tensor
 from trainvet.findings import Finding, Skipped
 from trainvet.parallel.tasks import Progress, run_tasks
-from trainvet.stats.pairs.casts import are_casts, are_other_floats
 from trainvet.stats.pairs.comparing import compare_tensors
 from trainvet.stats.pairs.difference import Tolerance
 
@@ -42,7 +41,7 @@ class Merging:
                 f"B {problem}, so it is not a merged model", hint, merged.document.file
             )
         weights = merged.structure.models[0]
-        paired = {repr(path): base for (_, base), (path, _) in aligned.pairs}
+        paired = dict(zip(map(repr, aligned.paths_b), aligned.a, strict=True))
         bases = ((name, paired.get(repr(path))) for name, path in weights.paths.items())
         self._base = {name: base for name, base in bases if isinstance(base, Tensor)}
         self._merged = weights.tensors
@@ -113,7 +112,8 @@ class Merging:
         self, rest: Differences, *, is_whole: bool
     ) -> tuple[Merge, list[Finding | Skipped]]:
         """`rest` is of the tensors that the adapter does not touch. `is_whole`: all were read."""
-        changed = (c.path for c in rest.changed if rest.role_of(c.path).kind == "parameter")
+        paths, roles = rest.tensors.paths, rest.tensors.roles
+        changed = (paths[n] for n in rest.tensors.changed if roles[n].kind == "parameter")
         names = [key_text(path[-1]) for path in changed if path]
         states = {name: outcome.state for name, outcome in self._layers.items()}
         is_known = "unknown" not in states.values()
@@ -132,7 +132,7 @@ def _is_copy(a: Tensor, b: Tensor) -> bool | None:
     (difference,) = compare_tensors([(a, b)], Tolerance())
     if difference.failure:
         return None
-    return not difference.differs or (are_other_floats(a, b) and are_casts([(a, b)])[0])
+    return not difference.differs or difference.is_cast
 
 
 def _lora_of(source: Checkpoint) -> Adapter:

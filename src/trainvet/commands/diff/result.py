@@ -72,13 +72,6 @@ class DiffResult(Result, Differences):
         return is_wrong or super().differs or bool(self.in_effect and self.in_effect.differs)
 
     @property
-    def _is_only_cast(self) -> bool:
-        found = self.reported
-        paths = {repr(c.path) for c in found.changed} | {repr(m.path) for m in found.mismatched}
-        has_others = found.only_a or found.only_b or found.values or found.unmeasured
-        return bool(self.casts) and not has_others and paths <= set(map(repr, self.casts))
-
-    @property
     def sameness(self) -> str:
         if any(self.tolerance):
             return "equal within the tolerance"
@@ -89,8 +82,8 @@ class DiffResult(Result, Differences):
     def _verdict(self) -> Verdict:
         found, unread = self.reported, self.coverage["tensor"].unread
         counts = (
-            (len(found.changed), "changed"),
-            (len(found.mismatched), "of other dtype or shape"),
+            (len(found.tensors.changed), "changed"),
+            (len(found.mismatches), "of other dtype or shape"),
             (len(found.values), "other value" if len(found.values) == 1 else "other values"),
             (len(found.only_a), "only in A"),
             (len(found.only_b), "only in B"),
@@ -103,7 +96,7 @@ class DiffResult(Result, Differences):
             answer = self._merge_answer(self.merge)
             merged = sum(state in ("merged", "rounded") for state in self.merge.layers.values())
             parts.insert(0, f"{merged:,} of {len(self.merge.layers):,} merged")
-        elif self._is_only_cast:
+        elif found.is_only_cast:
             answer = f"Equal but for a cast{scope}", "warning"
         elif found.differs:
             answer = "They differ", "warning"

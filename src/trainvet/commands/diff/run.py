@@ -11,14 +11,15 @@ from trainvet.checks.files import damage, weights
 from trainvet.commands.diff.adapters import compare_adapters
 from trainvet.commands.diff.alignment import Alignment, align
 from trainvet.commands.diff.caveats import unapplied_scales
-from trainvet.commands.diff.differences import Compared, Comparison, Differences
+from trainvet.commands.diff.comparison import Comparison
+from trainvet.commands.diff.differences import Differences
 from trainvet.commands.diff.other_files import differing_files, files_of_one_side
 from trainvet.commands.diff.result import DiffResult
 from trainvet.core.errors import UsageError, errors_in
 from trainvet.core.paths import Globs, no_match
 from trainvet.core.tensor import Tensor
 from trainvet.core.text import count, listing
-from trainvet.core.tree import Path
+from trainvet.core.tree import Node, Path
 from trainvet.findings import Count, Ignore, Outcomes, Skipped, common_fields
 from trainvet.parallel.tasks import Progress
 from trainvet.sources import open_source
@@ -72,12 +73,11 @@ def diff(
         aligned = effective
     adapters = compare_adapters(sides, effective, globs, tolerance)
     as_stored = in_effect = Comparison(aligned, structure, tolerance, progress)
-    scaled = [p for (p, x), (_, y) in effective.pairs if is_scaled(x) or is_scaled(y)]
+    scaled = _scaled_paths(effective)
     if not merging and (scaled or adapters.effects or adapters.settings):
-        in_effect = Comparison(effective, structure, tolerance, progress, as_stored.compared)
-    casts = in_effect.casts()
+        in_effect = Comparison(effective, structure, tolerance, progress, as_stored)
     # A merge may well be saved in another dtype.
-    own = shown = as_stored.differences(excused=casts if merging else ())
+    own = shown = as_stored.differences(excuses_casts=merging is not None)
     if in_effect is not as_stored:
         shown = in_effect.differences(adapters.effects, adapters.settings)
     for side in sides:
@@ -87,28 +87,29 @@ def diff(
     if not globs:
         gaps += differing_files(sides[0].document, sides[1].document, adapters.config_files)
     outcomes = [
-        *_damage(sides, aligned, as_stored.compared),
+        *_damage(sides, aligned, as_stored),
         *aligned.skipped,
         *gaps,
         *adapters.skipped,
-        *_unscaled(sides, effective, shown),
-        *_skipped(as_stored.compared, sides, globs),
+        *_unscaled(sides, in_effect, shown),
+        *_skipped(as_stored, sides, globs),
     ]
     has_unlisted = any(side.document.unreadable for side in sides)
     merge, judged, read = None, 0, len(as_stored.read)
     if merging:
-        is_whole = read == len(as_stored.compared) and not (as_stored.ungathered or has_unlisted)
+        is_whole = read == as_stored.compared and not (as_stored.ungathered or has_unlisted)
         merge, found = merging.conclude(own, is_whole=is_whole)
         outcomes[:0], judged = found, merging.judged
-    total = len(as_stored.compared) + judged
+    total = as_stored.compared + judged
     counted = Count("tensor", read + judged, total, has_unlisted=has_unlisted)
     common = common_fields(outcomes, rules, counted)
-    # The report has the scaled figures, so only a reader of `changed` needs this caveat.
-    unscaled = (s for s in _unscaled(sides, aligned, own) if s not in outcomes)
-    common["skipped"] = (*common["skipped"], *unscaled)
+    if shown is not own:
+        # The report has the scaled figures, so only a reader of `changed` needs this caveat.
+        unscaled = (s for s in _unscaled(sides, as_stored, own) if s not in outcomes)
+        common["skipped"] = (*common["skipped"], *unscaled)
     return DiffResult(
         **common,
-        **vars(own),
+        **own.as_fields(),
         a=sides[0].document.file,
         b=sides[1].document.file,
         is_partial=bool(gaps),
@@ -116,7 +117,7 @@ def diff(
         weights=aligned.weights,
         tolerance=tolerance,
         in_effect=None if shown is own else shown,
-        casts=tuple(casts),
+        casts=tuple(in_effect.paths[number] for number in in_effect.casts),
         effects=tuple(path for path, _ in adapters.effects),
         scaled=tuple(scaled),
         merge=merge,
@@ -125,14 +126,19 @@ def diff(
 
 def _select(aligned: Alignment, globs: Globs, sides: list[Checkpoint]) -> list[str]:
     """Keep what the globs match, and return those of them that match nothing."""
-    paths = [left[0] for left, _ in aligned.pairs] or aligned.only_a + aligned.only_b
-    known = [*paths, *aligned.only_a, *aligned.only_b, *(v.path for s in sides for v in s.visits)]
-    aligned.pairs = [pair for pair in aligned.pairs if any(globs.covers(path) for path, _ in pair)]
+    paths = aligned.paths_a or aligned.only_a + aligned.only_b
+    own = [*paths, *aligned.only_a, *aligned.only_b]
+    aligned.keep(lambda a, b: globs.covers(a) or (a is not b and globs.covers(b)))
     aligned.only_a = list(filter(globs.covers, aligned.only_a))
     aligned.only_b = list(filter(globs.covers, aligned.only_b))
-    if not (aligned.pairs or aligned.only_a or aligned.only_b):
+    if not (aligned.a or aligned.only_a or aligned.only_b):
         raise no_match(globs.patterns, paths)
-    return [p for p in globs.patterns if not any(map(Globs([p]).covers, known))]
+
+    def known() -> Iterator[Path]:
+        yield from own
+        yield from (visit.path for side in sides for visit in side.visits)
+
+    return [p for p in globs.patterns if not any(map(Globs([p]).covers, known()))]
 
 
 def _open(source: object) -> Checkpoint:
@@ -143,18 +149,27 @@ def _open(source: object) -> Checkpoint:
 
 def _with_scales(aligned: Alignment, sides: list[Checkpoint]) -> Alignment:
     """Put weights in place of FP8 codes. A scale that only one side has is then no difference."""
-    in_a, in_b = (scaled_weights(side.tensors) for side in sides)
+    in_a, in_b = (scaled_weights(side.tensors) if _has_fp8(side) else {} for side in sides)
     if not (in_a or in_b):
         return replace(aligned)
-    pairs = [((p, in_a.get(id(x), x)), (q, in_b.get(id(y), y))) for (p, x), (q, y) in aligned.pairs]
+    a, b = [in_a.get(id(x), x) for x in aligned.a], [in_b.get(id(y), y) for y in aligned.b]
 
-    def without_scales(paths: list[Path], side: int) -> list[Path]:
-        data = (getattr(pair[side][1], "data", None) for pair in pairs)
+    def without_scales(paths: list[Path], nodes: list[Node]) -> list[Path]:
+        data = (getattr(node, "data", None) for node in nodes)
         applied = {repr(scaled.scale_path) for scaled in data if isinstance(scaled, Scaled)}
         return [path for path in paths if repr(path) not in applied]
 
-    only_a, only_b = without_scales(aligned.only_a, 0), without_scales(aligned.only_b, 1)
-    return replace(aligned, pairs=pairs, only_a=only_a, only_b=only_b)
+    only_a, only_b = without_scales(aligned.only_a, a), without_scales(aligned.only_b, b)
+    return replace(aligned, a=a, b=b, only_a=only_a, only_b=only_b)
+
+
+def _has_fp8(side: Checkpoint) -> bool:
+    return any(name.startswith("float8") for name in {t.element.name for t in side.bare_tensors})
+
+
+def _scaled_paths(aligned: Alignment) -> list[Path]:
+    pairs = zip(aligned.paths_a, aligned.a, aligned.b, strict=True)
+    return [path for path, x, y in pairs if is_scaled(x) or is_scaled(y)]
 
 
 def _unread_parts(sides: list[Checkpoint], ungathered: int) -> Iterator[Skipped]:
@@ -167,32 +182,29 @@ def _unread_parts(sides: list[Checkpoint], ungathered: int) -> Iterator[Skipped]
         yield Skipped("values", f"{count(ungathered, 'tensor')} {reason}")
 
 
-def _unscaled(sides: list[Checkpoint], aligned: Alignment, found: Differences) -> Iterator[Skipped]:
-    paths = {repr(change.path) for change in found.changed}
-    pairs = [pair for pair in aligned.pairs if repr(pair[0][0]) in paths]
-    for name, side, items in zip("AB", sides, zip(*pairs, strict=True), strict=False):
-        yield from unapplied_scales(name, side, ((p, t) for p, t in items if isinstance(t, Tensor)))
+def _unscaled(sides: list[Checkpoint], read: Comparison, found: Differences) -> Iterator[Skipped]:
+    for number, (name, side) in enumerate(zip("AB", sides, strict=True)):
+        yield from unapplied_scales(name, side, read.changed_tensors(found, number))
 
 
-def _damage(sides: list[Checkpoint], aligned: Alignment, compared: list[Compared]) -> Outcomes:
-    for number, side in enumerate(sides):
-        leaves = (pair[number] for pair in aligned.pairs)
-        tensors = ((p, node.data) for p, node in leaves if isinstance(node, Tensor))
+def _damage(sides: list[Checkpoint], aligned: Alignment, comparison: Comparison) -> Outcomes:
+    paired = (aligned.paths_a, aligned.a), (aligned.paths_b, aligned.b)
+    for side, (paths, nodes) in zip(sides, paired, strict=True):
+        leaves = zip(paths, nodes, strict=True) if side.absent else ()
+        tensors = ((path, node.data) for path, node in leaves if isinstance(node, Tensor))
         found = damage.damage_in_brief(side.document, tensors)
         for finding in (*found, *weights.conflicts_in_folder(side)):
             yield replace(finding, file=side.document.file)
-    yield from damage.unread_tensors(
-        (e.path, e.difference.failure) for e in compared if e.a.has_data and e.b.has_data
-    )
+    failures = comparison.failures()
+    yield from damage.unread_tensors((path, why) for path, why, is_new in failures if is_new)
 
 
-def _skipped(compared: list[Compared], sides: list[Checkpoint], globs: Globs | None) -> Outcomes:
+def _skipped(comparison: Comparison, sides: list[Checkpoint], globs: Globs | None) -> Outcomes:
     if globs:
         yield Skipped("values", f"nothing outside {listing(globs.patterns)} was compared")
     else:
         yield from files_of_one_side(sides[0].document, sides[1].document)
-    failures = (entry.difference.failure for entry in compared)
-    for reason, number in Counter(failure.reason for failure in failures if failure).items():
+    for reason, number in Counter(why.reason for _, why, _ in comparison.failures()).items():
         yield Skipped("values", f"{count(number, 'tensor')}: {reason}")
     if any(side.document.file for side in sides):
         yield Skipped("checksum", "`trainvet show` verifies them")

@@ -1,12 +1,12 @@
 """Comparing the leaves that are not tensors."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
 from trainvet.checkpoints.plain_values import describe_container, leaf_value
-from trainvet.commands.diff.alignment import Item
+from trainvet.commands.diff.alignment import Alignment
 from trainvet.core.storage import ByteSource
 from trainvet.core.tensor import Absent, Tensor
 from trainvet.core.tree import Blob, Group, Items, Node, Path, read_blob
@@ -16,15 +16,13 @@ _CHUNK = 1 << 20
 _MAX_ITEMS_SHOWN = 16
 
 
-def differing_values(
-    pairs: Iterable[tuple[Item, Item]], tolerance: Tolerance
-) -> Iterator[tuple[Path, Any, Any]]:
-    for (path, a), (_, b) in pairs:
-        if isinstance(a, Items) and isinstance(b, Items):
-            yield from _differing_items(path, a, b, tolerance)
-        elif isinstance(a, Tensor) and isinstance(b, Tensor):
+def differing_values(aligned: Alignment, tolerance: Tolerance) -> Iterator[tuple[Path, Any, Any]]:
+    for path, a, b in zip(aligned.paths_a, aligned.a, aligned.b, strict=True):
+        if isinstance(a, Tensor) and isinstance(b, Tensor):
             if _has_no_values(a) != _has_no_values(b):
                 yield path, _shown(a), _shown(b)
+        elif isinstance(a, Items) and isinstance(b, Items):
+            yield from _differing_items(path, a, b, tolerance)
         elif not _equal(a, b, tolerance):
             yield path, _shown(a), _shown(b)
 

@@ -1,7 +1,7 @@
 """Which tensors `extract` takes, and under which names."""
 
 from trainvet.conventions.checkpoint_structure import state_dict_name
-from trainvet.core import limits
+from trainvet.core import collector, limits
 from trainvet.core.errors import NoMatchError, NoTensorsError
 from trainvet.core.paths import Globs, key_text, no_match, path_text
 from trainvet.core.tensor import Tensor
@@ -14,12 +14,13 @@ SEE_SHOW = "`trainvet show` lists what it holds."
 _HEADER_BYTES_PER_TENSOR = 64  # besides its name
 
 
+@collector.paused()
 def named_tensors(
     tree: Node, root: str | None, globs: Globs | None
 ) -> list[tuple[Path, str, Tensor]]:
     """Return each tensor with its whole path and its name, which is its path below `root`."""
     start, node = _descend(tree, (root or "").strip("/"))
-    tensors = [((*start, *path), tensor) for path, tensor in _tensors(node)]
+    tensors = [(start + path, tensor) for path, tensor in _tensors(node)]
     if not tensors:
         where = f" below {path_text(start)}" if start else ""
         raise NoTensorsError(f"it has no tensors{where}", SEE_SHOW)
@@ -78,7 +79,7 @@ def _name(path: Path, as_state_dict: bool) -> str:
     if as_state_dict and (key := state_dict_name(path)) is not None:
         path = (key,)
     name = path_text(path) if len(path) > 1 else key_text(path[0]) if path else "tensor"
-    return name.encode("utf-8", "backslashreplace").decode()
+    return name if name.isascii() else name.encode("utf-8", "backslashreplace").decode()
 
 
 def _unique(name: str, taken: dict[str, int]) -> str:

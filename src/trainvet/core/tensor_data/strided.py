@@ -1,16 +1,17 @@
 """A strided view of stored bytes, which is what nearly every saved tensor is."""
 
+import marshal
 import math
 import sys
-from collections.abc import Hashable
-from dataclasses import dataclass
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
 
 from trainvet.core import boxes
 from trainvet.core.dtypes import Array, DType
 from trainvet.core.storage import Storage
 from trainvet.core.tensor import Absent, Data
 
-_MAX_BYTES_PER_GATHER = 2 << 20
+_IS_BIG_ENDIAN = sys.byteorder == "big"
 
 
 @dataclass(slots=True, eq=False)  # not frozen, which would triple the cost of making one
@@ -34,17 +35,19 @@ class Strided(Data):
 
     @property
     def identity(self) -> Hashable:
-        # As text, because a file could choose numbers whose hashes collide.
-        return id(self.storage), f"{self.offset}{self.strides}", self.conj, self.neg
+        # As bytes, because a file could choose numbers whose hashes collide.
+        place = marshal.dumps((self.offset, self.strides), 2)
+        return id(self.storage), place, self.conj, self.neg
 
     @property
     def is_verbatim(self) -> bool:
         """Whether the stored bytes need no byte swap, conjugation or negation."""
-        return not (self.conj or self.neg or self._is_swapped)
+        return not (self.conj or self.neg) and self.storage.big_endian == _IS_BIG_ENDIAN
 
     @property
-    def _is_swapped(self) -> bool:
-        return self.storage.big_endian != (sys.byteorder == "big")
+    def is_plain(self) -> bool:
+        """Whether the stored bytes are numbers, and verbatim."""
+        return self.dtype.kind != "opaque" and self.is_verbatim
 
     def start_of(self, box: boxes.Box) -> int:
         steps = zip(box, self.strides, strict=True)
@@ -66,31 +69,41 @@ class Strided(Data):
     def read(self, box: boxes.Box) -> Array:
         import numpy as np
 
-        if boxes.size_of(box) == 0:
-            return np.empty(boxes.shape_of(box), self.dtype.raw_dtype)
+        shape, raw_dtype = boxes.shape_of(box), self.dtype.raw_dtype
+        if 0 in shape:
+            return np.empty(shape, raw_dtype)
         if self.is_dense(box):
-            return self._resolve(self._read_extent(box))
-        values = np.empty(boxes.shape_of(box), self.dtype.raw_dtype)
-        self._gather(box, values)
-        return self._resolve(values)
+            raw = self.storage.source.read(self.start_of(box), self.extent_of(box))
+            strides = [s if n > 1 else 0 for n, s in zip(shape, self.strides, strict=True)]
+            return self._resolve(np.ndarray(shape, raw_dtype, raw, 0, strides))
+        raw = bytearray(math.prod(shape) * self.dtype.size)
+        self.read_into(memoryview(raw), box, boxes.row_major(shape))
+        return self._resolve(np.ndarray(shape, raw_dtype, raw))
 
-    def _read_extent(self, box: boxes.Box) -> Array:
-        import numpy as np
+    def read_into(self, buffer: memoryview, box: boxes.Box, order: Sequence[int]) -> memoryview:
+        """Read the stored bytes of a box without gaps, with its axes in the order of these strides.
 
-        raw = self.storage.source.read(self.start_of(box), self.extent_of(box))
-        strides = [s if len(axis) > 1 else 0 for axis, s in zip(box, self.strides, strict=True)]
-        return np.ndarray(boxes.shape_of(box), self.dtype.raw_dtype, raw, 0, strides)
+        Return the part of the buffer that holds them.
+        """
+        from trainvet.core.tensor_data.gather import Axis, gather
 
-    def _gather(self, box: boxes.Box, out: Array) -> None:
-        """Read a scattered view through bounded extents, halving along the widest stride."""
-        if self.extent_of(box) <= max(_MAX_BYTES_PER_GATHER, self.dtype.size):
-            out[...] = self._read_extent(box)
-            return
-        axis = max(range(len(box)), key=lambda a: self.strides[a] if len(box[a]) > 1 else 0)
-        middle = len(box[axis]) // 2
-        for half in (slice(None, middle), slice(middle, None)):
-            part = (*box[:axis], box[axis][half], *box[axis + 1 :])
-            self._gather(part, out[(slice(None),) * axis + (half,)])
+        shape, item = boxes.shape_of(box), self.dtype.size
+        axes = map(Axis, shape, self.strides, boxes.dense_strides(shape, order, item))
+        gather(buffer, self.storage.source, self.start_of(box), item, axes)
+        return buffer[: math.prod(shape) * item]
+
+    def for_tiles(self, shape: Sequence[int], tile: Sequence[int]) -> "Strided":
+        """Return this view, or one of a temporary copy if its source is slow to read by tiles."""
+        from trainvet.core.tensor_data.gather import locate
+
+        if boxes.run_length(tile, shape, self.strides) == math.prod(tile):
+            return self
+        size = self.extent_of(boxes.full(shape))
+        file, start = locate(self.storage.source, self.offset, size)
+        if (copy := file.local_copy(start, size)) is None:
+            return self
+        crc = self.storage.crc if size == self.storage.source.size else None
+        return replace(self, storage=Storage(copy, crc, self.storage.big_endian), offset=0)
 
     def _resolve(self, values: Array) -> Array:
         import numpy as np
@@ -101,7 +114,7 @@ class Strided(Data):
         is_complex = self.dtype.kind == "complex"
         # The 16-bit complex types are one raw integer, but each half is swapped on its own.
         parts = flat.view("u2") if is_complex and self.dtype.size == 4 else flat
-        if self._is_swapped:
+        if self.storage.big_endian != _IS_BIG_ENDIAN:
             parts.byteswap(inplace=True)
         if is_complex and (self.neg or self.conj):
             bits = flat.view(f"u{self.dtype.size // 2}")
