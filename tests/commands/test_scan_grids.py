@@ -5,7 +5,6 @@ import os
 import pickle
 import subprocess
 import sys
-import threading
 from pathlib import Path
 
 import numpy as np
@@ -217,9 +216,9 @@ def test_thumbnails_and_zeros_do_not_depend_on_the_blocks(tmp_path, monkeypatch,
     for block, task in ((10_000, 10_000), (40, 10_000), (40, 100)):
         monkeypatch.setattr(read_tasks, "_BYTES_PER_READ", block)
         monkeypatch.setattr(read_tasks, "BYTES_PER_TASK", task)
-        monkeypatch.setattr(read_tasks, "_thread", threading.local())
+        monkeypatch.setattr("trainvet.stats.batches.MAX_SIZE", block)
         measured = measure([tensor], sketches=True)
-        sketch = measured.of_tensors[0].sketch
+        sketch = measured[0].sketch
         assert not any(measured.checksum_problems.values())
         assert sketch.zero_runs == [(0, 3, 4), (2, width - 2, width)]
         assert thumbnails.decode(sketch.thumbnail, tensor.dtype) == tuple(points.ravel())

@@ -131,7 +131,7 @@ def views(draw):
 def test_any_view(tensor, writer, in_pieces, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         if in_pieces:  # as a huge tensor is read
-            patch.setattr("trainvet.stats.joined_reads.MAX_SIZE", 0)
+            patch.setattr("trainvet.stats.batches.MAX_SIZE", 0)
             patch.setattr(read_tasks, "BYTES_PER_TASK", 48)
             patch.setattr(read_tasks, "ELEMENTS_PER_ARRAY", 5)
             patch.setattr(read_tasks, "_ELEMENTS_PER_DEVICE_COPY", 5)
@@ -235,7 +235,9 @@ def test_a_shared_tensor_has_two_entries_and_is_read_once(save, monkeypatch):
     path = save({"a": tied, "b": tied.detach(), "as_int": tied.view(40)[5:]})
     read = []
     monkeypatch.setattr(
-        measure, "run_batch", lambda batch: read.extend(batch.layouts) or batches.run_batch(batch)
+        measure,
+        "run_batch",
+        lambda b, sketches: read.extend(b.layouts) or batches.run_batch(b, sketches),
     )
     result = trainvet.show(path)
     assert [t.to_dict().get("same_as") for t in result.tensors] == [None, ["a"], None]

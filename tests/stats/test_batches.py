@@ -12,7 +12,7 @@ from trainvet.core.dtypes import DTYPES, byte_table
 from trainvet.core.storage import Memory, Storage, Window
 from trainvet.core.tensor import META, Tensor
 from trainvet.core.tensor_data.strided import view
-from trainvet.stats import joined_reads, kernel, numpy_kernel, rows
+from trainvet.stats import batches, kernel, numpy_kernel, rows
 from trainvet.stats.checksums import BAD_CHECKSUM
 from trainvet.stats.measure import measure, unmeasured
 from trainvet.stats.summary import Summary
@@ -55,14 +55,15 @@ def tensors():
 
 
 @pytest.mark.parametrize("backend", [c_kernel, numpy_kernel])
-def test_a_batch_gives_what_its_tensors_give_alone(tensors, backend, monkeypatch):
+@pytest.mark.parametrize("sketches", [False, True])
+def test_a_batch_gives_what_its_tensors_give_alone(tensors, backend, sketches, monkeypatch):
     monkeypatch.setattr(kernel, "_backend", backend)
-    together = measure(tensors)
-    monkeypatch.setattr(joined_reads, "MAX_SIZE", 0)
-    alone = measure(tensors)
+    together = measure(tensors, sketches=sketches)
+    monkeypatch.setattr(batches, "MAX_SIZE", 0)
+    alone = measure(tensors, sketches=sketches)
     for ours, theirs in zip(together, alone, strict=True):
-        theirs.summary = theirs.summary and theirs.summary._replace(level=0)
-        ours.summary = ours.summary and ours.summary._replace(level=0)
+        if sketches:
+            ours.histogram = theirs.histogram
         assert repr(ours) == repr(theirs)
     assert together.same_as == alone.same_as == unmeasured(tensors).same_as
     assert list(together.checksum_problems.values()) == [None]
@@ -72,8 +73,8 @@ def test_a_batch_gives_what_its_tensors_give_alone(tensors, backend, monkeypatch
 def test_the_rows_of_the_two_kernels_agree(instruction_set):
     data, dtypes = mixed_bytes(4000), [(name, byte_table(name)) for name in NAMES]
     spans = list(range(len(NAMES))), [1600] * len(NAMES), list(range(len(NAMES)))
-    ours = c_kernel.summarize_spans(data, *spans, dtypes, instruction_set)
-    twins = numpy_kernel.summarize_spans(data, *spans, dtypes)
+    ours = c_kernel.summarize_spans(data, *spans, dtypes, None, instruction_set)
+    twins = numpy_kernel.summarize_spans(data, *spans, dtypes, None)
     for number, (a, b) in enumerate(zip(*map(rows.ROW.iter_unpack, (ours, twins)), strict=True)):
         assert a[:10] + a[13:] == b[:10] + b[13:]
         a, b = rows.summary_in(ours, number), rows.summary_in(twins, number)
@@ -127,12 +128,12 @@ def test_the_limit_on_work_drops_the_largest(monkeypatch):
 )
 def test_a_span_outside_its_block_is_an_error_and_no_crash(span):
     with pytest.raises(ValueError, match="inside the block"):
-        c_kernel.summarize_spans(bytes(8), *([field] for field in span), [("float32", b"")])
+        c_kernel.summarize_spans(bytes(8), *([field] for field in span), [("float32", b"")], None)
 
 
 def test_missing_spans_and_rows_are_errors():
     with pytest.raises(IndexError):
-        c_kernel.summarize_spans(bytes(8), [], [], [0], [("float32", b"")])
+        c_kernel.summarize_spans(bytes(8), [], [], [0], [("float32", b"")], None)
     with pytest.raises(IndexError):
         c_kernel.merge_rows(bytes(rows.ROW.size), [1])
     with pytest.raises(IndexError):

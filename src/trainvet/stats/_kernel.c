@@ -38,6 +38,7 @@ typedef struct {
 typedef struct {
     Moments finite;
     int64_t nan, inf, negative_inf, zeros;
+    int64_t first_nan, first_inf; /* positions among all the values */
     int64_t level; /* the sample keeps one in 2^level finite values */
     int64_t sampled;
     double sample[SAMPLE];
@@ -295,6 +296,13 @@ static PyObject *accumulator_result(PyObject *object, PyObject *unused) {
                          m->offset, m->m2, sample, (long long)s->level);
 }
 
+static PyObject *accumulator_firsts(PyObject *object, PyObject *unused) {
+    const State *s = &((Accumulator *)object)->state;
+    (void)unused;
+    if (!is_ready((Accumulator *)object)) return NULL;
+    return Py_BuildValue("LL", (long long)s->first_nan, (long long)s->first_inf);
+}
+
 static PyObject *histogram(PyObject *module, PyObject *args) {
     PyObject *sample_bytes;
     double min, max;
@@ -332,6 +340,7 @@ static PyObject *supported(PyObject *module, PyObject *unused) {
 static PyMethodDef accumulator_methods[] = {
     {"update", accumulator_update, METH_O, "Add the numbers in a contiguous buffer."},
     {"result", accumulator_result, METH_NOARGS, "The fields of a Summary."},
+    {"firsts", accumulator_firsts, METH_NOARGS, "Where the first NaN and Inf are, or 0."},
     {NULL, NULL, 0, NULL}};
 static PyType_Slot accumulator_slots[] = {
     {Py_tp_init, accumulator_init}, {Py_tp_methods, accumulator_methods}, {0, NULL}};

@@ -194,22 +194,31 @@ TARGET static void NAME(count_bins)(const char *values, int64_t n, double min, d
         return 1;                                                                                \
     }                                                                                            \
     /* Counts NaN and Inf, copies the rest to `finite`, and returns how many those are. */       \
-    TARGET static inline int NAME(sift_##dtype)(State *state, const U *x, int n, U *finite) {    \
+    TARGET static inline int NAME(sift_##dtype)(State *state, const U *x, int n, U *finite,      \
+                                                int64_t position) {                              \
         const U magnitude = (U)-1 >> 1;                                                          \
         U nan = 0, good = 0, negative_inf = 0;                                                   \
         for (int i = 0; i < n; i++) nan += (S)(x[i] & magnitude) > (S)INF;                       \
+        if (nan && !state->nan) {                                                                \
+            state->first_nan = position;                                                         \
+            for (int i = 0; i < n && (U)(x[i] & magnitude) <= INF; i++) state->first_nan++;      \
+        }                                                                                        \
         state->nan += (int64_t)nan;                                                              \
         if ((int)nan == n) return 0;                                                             \
         for (int i = 0; i < n; i++) good += (S)(x[i] & magnitude) < (S)INF;                      \
         if ((int)(nan + good) < n) {                                                             \
             for (int i = 0; i < n; i++) negative_inf += x[i] == (U)(INF | ~magnitude);           \
+            if (!state->inf) {                                                                   \
+                state->first_inf = position;                                                     \
+                for (int i = 0; i < n && (U)(x[i] & magnitude) != INF; i++) state->first_inf++;  \
+            }                                                                                    \
             state->negative_inf += (int64_t)negative_inf;                                        \
             state->inf += n - (int)(nan + good);                                                 \
         }                                                                                        \
         if ((int)good == n)                                                                      \
             memcpy(finite, x, n * sizeof(U));                                                    \
         else                                                                                     \
-            for (int i = 0, kept = 0; kept < (int)good; i++) {                                   \
+            for (int i = 0, kept = 0; good && i < n; i++) {                                      \
                 finite[kept] = x[i];                                                             \
                 kept += (U)(x[i] & magnitude) < INF;                                             \
             }                                                                                    \
@@ -220,9 +229,10 @@ TARGET static void NAME(count_bins)(const char *values, int64_t n, double min, d
         if (NAME(add_if_finite_##dtype)(state, x, n)) return;                                    \
         U finite[BLOCK];                                                                         \
         int kept = 0, start = 0;                                                                 \
+        int64_t before = state->finite.count + state->nan + state->inf;                          \
         for (; start + GROUP <= n; start += GROUP)                                               \
-            kept += NAME(sift_##dtype)(state, x + start, GROUP, finite + kept);                  \
-        kept += NAME(sift_##dtype)(state, x + start, n - start, finite + kept);                  \
+            kept += NAME(sift_##dtype)(state, x + start, GROUP, finite + kept, before + start);  \
+        kept += NAME(sift_##dtype)(state, x + start, n - start, finite + kept, before + start);  \
         if (kept) NAME(add_if_finite_##dtype)(state, finite, kept);                              \
     }
 

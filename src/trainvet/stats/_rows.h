@@ -11,34 +11,15 @@ typedef struct {
     uint16_t histogram[ROW_BINS];
 } Row;
 
-/* Returns the position of the first NaN, or else of the first Inf, in floats that have one. */
-static uint32_t first_non_finite(const Dtype *dtype, const char *data, uint32_t count, int nan) {
-    static const uint64_t INFS[] = {0x7FF0000000000000u, 0x7F800000u, 0x7C00u, 0x7F80u};
-    int kind = dtype->has_table ? F32 : dtype->kind;
-    uint64_t magnitude = (uint64_t)-1 >> (65 - 8 * KIND_SIZES[kind]);
-    for (uint32_t i = 0; i < count; i++) {
-        uint64_t bits;
-        uint32_t single;
-        uint16_t half;
-        if (dtype->has_table) bits = dtype->table[(uint8_t)data[i]];
-        else if (kind == F64) memcpy(&bits, data + 8 * (size_t)i, 8);
-        else if (kind == F32) memcpy(&single, data + 4 * (size_t)i, 4), bits = single;
-        else memcpy(&half, data + 2 * (size_t)i, 2), bits = half;
-        if (nan ? (bits & magnitude) > INFS[kind] : (bits & magnitude) == INFS[kind]) return i;
-    }
-    return 0;
-}
-
-static Row row_of(const Dtype *dtype, const char *data, uint32_t size, int set, State *state) {
-    uint32_t count = size / (uint32_t)KIND_SIZES[dtype->kind], bins[ROW_BINS] = {0};
+static Row row_of(const Dtype *dtype, const char *data, Py_ssize_t size, int set, State *state) {
+    uint32_t bins[ROW_BINS] = {0};
     memset(state, 0, offsetof(State, sample));
-    scan_values(state, data, count, dtype, instruction_sets[set].scans);
+    scan_values(state, data, size / KIND_SIZES[dtype->kind], dtype, instruction_sets[set].scans);
     const Moments *m = &state->finite;
     Row row = {(uint32_t)m->count, (uint32_t)state->nan, (uint32_t)state->inf,
-               (uint32_t)state->negative_inf, (uint32_t)state->zeros, (uint32_t)state->level, 0, 0,
+               (uint32_t)state->negative_inf, (uint32_t)state->zeros, (uint32_t)state->level,
+               (uint32_t)state->first_nan, (uint32_t)state->first_inf,
                m->min, m->max, m->origin, m->offset, m->m2, {0}};
-    if (row.nan) row.first_nan = first_non_finite(dtype, data, count, 1);
-    if (row.inf) row.first_inf = first_non_finite(dtype, data, count, 0);
     if (m->min < m->max)
         instruction_sets[set].count_bins((const char *)state->sample, state->sampled, m->min,
                                          m->max, ROW_BINS, bins);
@@ -85,14 +66,37 @@ static int parse_dtypes(Dtype *dtypes, PyObject *list) {
     return 1;
 }
 
+/* Writes a row for each span, and appends its sample to `samples` unless that is None. */
+static int fill_rows(char *rows, PyObject *samples, const char *block, const Span *spans,
+                     Py_ssize_t count, const Dtype *dtypes, int set) {
+    State state;
+    Py_ssize_t step = samples == Py_None ? count : 1; /* appending needs the interpreter lock */
+    for (Py_ssize_t start = 0; start < count; start += step) {
+        Py_BEGIN_ALLOW_THREADS
+        for (Py_ssize_t i = start; i < start + step; i++) {
+            Span span = spans[i];
+            Row row = row_of(&dtypes[span.dtype], block + span.offset, span.size, set, &state);
+            memcpy(rows + i * sizeof row, &row, sizeof row);
+        }
+        Py_END_ALLOW_THREADS
+        if (samples == Py_None) continue;
+        PyObject *sample = PyBytes_FromStringAndSize((char *)state.sample, 8 * state.sampled);
+        int failed = !sample || PyList_Append(samples, sample) < 0;
+        Py_XDECREF(sample);
+        if (failed) return 0;
+    }
+    return 1;
+}
+
 static PyObject *summarize_spans(PyObject *module, PyObject *args) {
     Py_buffer block;
-    PyObject *lists[3], *dtype_list, *rows = NULL;
+    PyObject *lists[3], *dtype_list, *samples, *rows = NULL;
     const char *wanted = NULL;
     Dtype dtypes[MAX_DTYPES];
     (void)module;
-    if (!PyArg_ParseTuple(args, "y*O!O!O!O!|z", &block, &PyList_Type, &lists[0], &PyList_Type,
-                          &lists[1], &PyList_Type, &lists[2], &PyList_Type, &dtype_list, &wanted))
+    if (!PyArg_ParseTuple(args, "y*O!O!O!O!O|z", &block, &PyList_Type, &lists[0], &PyList_Type,
+                          &lists[1], &PyList_Type, &lists[2], &PyList_Type, &dtype_list, &samples,
+                          &wanted))
         return NULL;
     Py_ssize_t count = PyList_Size(lists[2]);
     int set = instruction_set_named(wanted);
@@ -104,17 +108,8 @@ static PyObject *summarize_spans(PyObject *module, PyObject *args) {
     else if (parse_dtypes(dtypes, dtype_list) &&
              parse_spans(spans, lists, count, block.len, dtypes, PyList_Size(dtype_list)))
         rows = PyBytes_FromStringAndSize(NULL, count * (Py_ssize_t)sizeof(Row));
-    if (rows) {
-        char *out = PyBytes_AsString(rows);
-        State state;
-        Py_BEGIN_ALLOW_THREADS
-        for (Py_ssize_t i = 0; i < count; i++) {
-            Row row = row_of(&dtypes[spans[i].dtype], (const char *)block.buf + spans[i].offset,
-                             (uint32_t)spans[i].size, set, &state);
-            memcpy(out + i * sizeof row, &row, sizeof row);
-        }
-        Py_END_ALLOW_THREADS
-    }
+    if (rows && !fill_rows(PyBytes_AsString(rows), samples, block.buf, spans, count, dtypes, set))
+        Py_CLEAR(rows);
     PyMem_Free(spans);
     PyBuffer_Release(&block);
     return rows;

@@ -1,7 +1,8 @@
 """Reading single elements for a report: the first NaN or Inf, and the values of a tiny tensor."""
 
-from collections.abc import Iterable
-from typing import Literal
+from collections.abc import Sequence
+from operator import getitem
+from typing import Literal, NamedTuple
 
 from trainvet.core import boxes
 from trainvet.core.boxes import ELEMENTS_PER_ARRAY
@@ -12,17 +13,39 @@ from trainvet.core.tensor_data.sparse import Sparse
 from trainvet.core.tree import Scalar, Symbol
 from trainvet.stats.dense_layout import MAX_TINY_SIZE
 from trainvet.stats.kernel import magnitudes
-from trainvet.stats.read_tasks import ReadPlan
+from trainvet.stats.read_tasks import ReadPlan, ReadTask
 from trainvet.stats.summary import Summary
 
 _MAX_BYTES_PER_SHOWN_ELEMENT = 1024
 _ELEMENTS_PER_PROBE = 1 << 14
 
 
+class Suspect(NamedTuple):
+    """A box that holds a NaN or Inf, and the index of its first one if that is known."""
+
+    box: boxes.Box
+    index: tuple[int, ...] | None = None
+
+    @classmethod
+    def of(cls, task: ReadTask, position: int | None) -> "Suspect":
+        """`position` is that of the first one among the task's stored values."""
+        plan, shape = task.part or task.plan, boxes.shape_of(task.box)
+        if position is None or plan is None:
+            return cls(task.box)
+        steps = [step for step, n in zip(plan.data.order or (), shape, strict=True) if n > 1]
+        if position and steps != sorted(steps, reverse=True):  # another may have a lower index
+            return cls(task.box)
+        return cls(task.box, tuple(map(getitem, task.box, boxes.unravel(position, shape))))
+
+
 def first_index(
-    plan: ReadPlan, candidates: Iterable[boxes.Box], kind: Literal["nan", "inf"], count: int
+    plan: ReadPlan, suspects: Sequence[Suspect], kind: Literal["nan", "inf"], count: int
 ) -> tuple[int, ...] | None:
     """Return the index of the first NaN or Inf in row-major order, whatever the strides."""
+    best = min((index for _, index in suspects if index is not None), default=None)
+    candidates = [box for box, index in suspects if index is None]
+    if not candidates:
+        return best
     import numpy as np
 
     test = np.isnan if kind == "nan" else np.isinf
@@ -30,7 +53,6 @@ def first_index(
         hits = (positions[test(magnitudes(values))] for positions, values in plan.data.entries())
         position = min((int(hit.min()) for hit in hits if hit.size), default=None)
         return None if position is None else boxes.unravel(position, plan.tensor.shape)
-    best: tuple[int, ...] | None = None
     # Where they are common, as in a masked grid, the first one is near the start.
     limit = _ELEMENTS_PER_PROBE if count > plan.tensor.size / 8 else ELEMENTS_PER_ARRAY
     for candidate in sorted(candidates, key=boxes.corner):

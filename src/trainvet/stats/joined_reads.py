@@ -15,8 +15,7 @@ from trainvet.core.errors import TrainvetError
 from trainvet.core.storage import ByteSource
 
 MAX_SIZE = 512 << 10  # a larger range gains little from company
-_BYTES_PER_BATCH = 1 << 20  # stays in the cache
-_BYTES_COUNTED_PER_RANGE = 512  # bounds the number of ranges in a batch
+_MAX_RANGES_PER_BATCH = 2048
 _MAX_GAP = 4 << 10
 _ROOM_FOR_HEADER = 1 << 10
 _ALIGNMENT = 64
@@ -59,13 +58,13 @@ class Ranges(NamedTuple):
             header_skips.append(skip)
         return cls(sources, starts, list(sizes), files, positions, header_skips)
 
-    def batches(self) -> Iterator[list[int]]:
-        """Yield the numbers of the ranges in the order of their files, about 1 MiB at a time."""
-        order, sizes = self._order(), self.sizes
-        totals = [0, *accumulate([sizes[k] + _BYTES_COUNTED_PER_RANGE for k in order])]
-        start = 0
+    def batches(self, max_bytes: int = 1 << 20) -> Iterator[list[int]]:
+        """Yield the numbers of the ranges in the order of their files, some at a time."""
+        order, start = self._order(), 0
+        totals = [0, *accumulate(map(self.sizes.__getitem__, order))]
         while start < len(order):
-            end = max(start + 1, bisect_right(totals, totals[start] + _BYTES_PER_BATCH) - 1)
+            end = bisect_right(totals, totals[start] + max_bytes) - 1
+            end = min(max(end, start + 1), start + _MAX_RANGES_PER_BATCH)
             yield order[start:end]
             start = end
 

@@ -68,14 +68,26 @@ class Accumulator:
     def summary(self) -> Summary:
         return Summary(*self._inner.result())
 
+    def firsts(self) -> tuple[int, int]:
+        """Return how many values came before the first NaN and the first Inf, if there is one."""
+        firsts: tuple[int, int] = self._inner.firsts()
+        return firsts
+
 
 def summarize_spans(
-    block: Buffer, offsets: list[int], sizes: list[int], dtypes: Sequence[str]
+    block: Buffer,
+    offsets: list[int],
+    sizes: list[int],
+    dtypes: Sequence[str],
+    samples: list[bytes] | None = None,
 ) -> bytes:
-    """Return a row of `rows.ROW` for each of `dtypes`, whose values lie in that span of bytes."""
-    codes = {name: code for code, name in enumerate(dict.fromkeys(dtypes))}
-    tables = [(name, byte_table(name)) for name in codes]
-    rows: bytes = _backend.summarize_spans(block, offsets, sizes, [*map(codes.get, dtypes)], tables)
+    """Return a row for each of `dtypes`, whose values lie in that span of the block's bytes.
+
+    Their samples are appended to `samples`, if that is given.
+    """
+    known = {name: code for code, name in enumerate(dict.fromkeys(dtypes))}
+    codes, tables = [*map(known.get, dtypes)], [(name, byte_table(name)) for name in known]
+    rows: bytes = _backend.summarize_spans(block, offsets, sizes, codes, tables, samples)
     return rows
 
 

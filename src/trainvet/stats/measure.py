@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import chain, compress, groupby
 from typing import TYPE_CHECKING
 
@@ -14,10 +15,11 @@ from trainvet.core.tensor import Absent, Data, Tensor
 from trainvet.core.tensor_data.sparse import Sparse
 from trainvet.core.tensor_data.strided import Strided
 from trainvet.parallel.tasks import Progress, run_tasks
-from trainvet.stats import elements, joined_reads, kernel
+from trainvet.stats import batches, elements, kernel
 from trainvet.stats.batches import Batch, BatchResult, batches_for, run_batch
 from trainvet.stats.checksums import Checksums
 from trainvet.stats.dense_layout import DenseLayout, dense_layout
+from trainvet.stats.joined_reads import Ranges
 from trainvet.stats.measurements import Measurement, Measurements
 from trainvet.stats.read_tasks import (
     ByteRange,
@@ -86,10 +88,10 @@ class _Reading:
         self._starts: list[int] = []
         self._positions: list[int] = []
         self._layouts: list[DenseLayout] = []
-        self._divide(0 if sketches else joined_reads.MAX_SIZE)
+        self._divide()
         self._sizes = [layout.size for layout in self._layouts]
 
-    def _divide(self, max_small_size: int) -> None:
+    def _divide(self) -> None:
         firsts: dict[Hashable, int] = {}
         for position, tensor in enumerate(self._tensors):
             data = tensor.data
@@ -97,7 +99,7 @@ class _Reading:
                 isinstance(data, Strided)
                 and data.is_verbatim
                 and (layout := dense_layout(tensor.element.name, tensor.shape, data.strides))
-                and layout.size <= max_small_size
+                and layout.size <= batches.MAX_SIZE
             ):
                 first = firsts.setdefault((data.storage, data.offset, layout.key), position)
                 if first == position:
@@ -159,20 +161,21 @@ class _Reading:
             plan.computes_checksum = flag
         del is_needed[len(self._sizes) :]
         for storage, start, size in gaps:
-            if size <= joined_reads.MAX_SIZE:
+            if size <= batches.MAX_SIZE:
                 self.storages.append(storage)
                 self._starts.append(start)
                 self._sizes.append(size)
                 is_needed.append(True)
-        return is_needed, [gap for gap in gaps if gap.size > joined_reads.MAX_SIZE]
+        return is_needed, [gap for gap in gaps if gap.size > batches.MAX_SIZE]
 
     def _run_batches(
         self, is_verified: list[bool], checksums: Checksums, progress: Progress | None
     ) -> None:
         sources = [storage.source for storage in self.storages]
-        ranges = joined_reads.Ranges.of(sources, self._starts, self._sizes)
-        batches = batches_for(ranges, self._layouts, is_verified)
-        for batch, result in run_tasks(run_batch, batches, sum(self._sizes), progress):
+        ranges = Ranges.of(sources, self._starts, self._sizes)
+        tasks = batches_for(ranges, self._layouts, is_verified)
+        run = partial(run_batch, sketches=self._sketches)
+        for batch, result in run_tasks(run, tasks, sum(self._sizes), progress):
             storages = [self.storages[number] for number in batch.numbers]
             own = zip(storages, batch.ranges.starts, batch.ranges.sizes, strict=True)
             checksums.add(compress(own, batch.is_verified), result.crcs)
@@ -182,7 +185,7 @@ class _Reading:
 
     def _keep_batch(self, batch: Batch, result: BatchResult) -> None:
         positions = [self._positions[number] for number in batch.numbers[: len(batch.layouts)]]
-        self._results.set_rows(positions, result.rows, batch.layouts, result.tiny_bytes)
+        self._results.set_rows(positions, batch.layouts, result)
         for k, layout in enumerate(batch.layouts):
             if k in result.failures:
                 self._results.set(positions[k], Measurement(absent=result.failures[k]))
@@ -196,9 +199,10 @@ class _Reading:
             return
         assert isinstance(tensor.data, Data)
         plan, summary = ReadPlan.of(tensor, tensor.data), found.summary
+        whole = [elements.Suspect(plan.box)]
         try:
-            nan = elements.first_index(plan, [plan.box], "nan", summary.nan)
-            inf = elements.first_index(plan, [plan.box], "inf", summary.inf)
+            nan = elements.first_index(plan, whole, "nan", summary.nan) if summary.nan else None
+            inf = elements.first_index(plan, whole, "inf", summary.inf) if summary.inf else None
             self._results.set(position, replace(found, first_nan=nan, first_inf=inf))
         except TrainvetError as error:
             self._results.set(position, Measurement(absent=Absent.of(error)))
@@ -215,7 +219,11 @@ class _Reading:
         results = _noting_checksums(run_tasks(run, tasks, cost, progress), checksums)
         for plan, of_plan in groupby(results, lambda pair: pair[0].plan):
             if plan:
-                sketcher = new_sketcher(plan.tensor) if new_sketcher and plan.is_sketched else None
+                sketcher = (
+                    new_sketcher(plan.tensor.element, plan.tensor.shape)
+                    if new_sketcher and plan.is_sketched
+                    else None
+                )
                 self._results.set(self._plans[plan], _merged(plan, of_plan, sketcher))
 
 
@@ -256,16 +264,16 @@ def _merged(plan: ReadPlan, results: Results, sketcher: Sketcher | None) -> Meas
     into = Measurement()
     summary: Summary | None = None
     with_nan, with_inf = [], []
-    for task, (part, _, failure, digest, sketch_parts) in results:
+    for task, (part, _, failure, firsts, digest, sketch_parts) in results:
         into.absent = into.absent or failure
         if sketcher:
             sketcher.add(digest, sketch_parts)
         if part:
             summary = summary.merge(part) if summary else part
             if part.nan:
-                with_nan.append(task.box)
+                with_nan.append(elements.Suspect.of(task, firsts and firsts[0]))
             if part.inf:
-                with_inf.append(task.box)
+                with_inf.append(elements.Suspect.of(task, firsts and firsts[1]))
     if into.absent or summary is None:
         return into
     try:

@@ -17,6 +17,7 @@ from trainvet.stats.dense_layout import DenseLayout
 from trainvet.stats.summary import Summary
 
 if TYPE_CHECKING:
+    from trainvet.stats.batches import BatchResult
     from trainvet.stats.checksums import ChecksumProblems
     from trainvet.stats.sketch import Sketch
 
@@ -54,24 +55,20 @@ class Measurements(Sequence[Measurement]):
         self._rows = bytearray(rows.ROW.size)
         self._layouts: list[Any] = [None]  # a DenseLayout for each other row
         self._tiny_bytes: dict[int, bytes] = {}  # by position
+        self._sketches: dict[int, Sketch] = {}  # likewise
 
     def set(self, position: int, measurement: Measurement) -> None:
         self._row_of[position], self._objects[position] = 0, measurement
 
     def set_rows(
-        self,
-        positions: Sequence[int],
-        packed: bytes,
-        layouts: Iterable[DenseLayout],
-        tiny_bytes: dict[int, bytes],
+        self, positions: Sequence[int], layouts: Iterable[DenseLayout], result: BatchResult
     ) -> None:
-        """`tiny_bytes` has the stored bytes of the tiny ones, by their index in `positions`."""
         for row, position in enumerate(positions, len(self._layouts)):
             self._row_of[position] = row
-        self._rows += packed
+        self._rows += result.rows
         self._layouts += layouts
-        for index, stored in tiny_bytes.items():
-            self._tiny_bytes[positions[index]] = stored
+        self._tiny_bytes |= {positions[k]: stored for k, stored in result.tiny_bytes.items()}
+        self._sketches.update(zip(positions, result.sketches, strict=False))
 
     def finish(self, same_as: dict[int, int]) -> None:
         """Call this once, when each position that is not in `same_as` has been set."""
@@ -100,20 +97,17 @@ class Measurements(Sequence[Measurement]):
         if not row:
             return self._objects[position]
         summary, layout = rows.summary_in(self._rows, row), self._layouts[row]
-        level, first_nan, first_inf = rows.level_and_firsts_in(self._rows, row)
+        first_nan, first_inf = rows.firsts_in(self._rows, row)
         return Measurement(
             summary,
             None,
             rows.histogram_in(self._rows, row),
-            level > 0,
+            summary.level > 0,
             self.values(position) if layout.is_tiny else None,
             layout.index_of(first_nan) if summary.nan else None,
             layout.index_of(first_inf) if summary.inf else None,
+            self.sketch(position),
         )
-
-    @property
-    def of_tensors(self) -> Measurements:
-        return self
 
     @property
     def read_count(self) -> int:
@@ -131,6 +125,11 @@ class Measurements(Sequence[Measurement]):
         layout: DenseLayout = self._layouts[row]
         stored = self._tiny_bytes.get(self.same_as.get(position, position))
         return None if stored is None else layout.values_in(stored)
+
+    def sketch(self, position: int) -> Sketch | None:
+        if not self._row_of[position]:
+            return self._objects[position].sketch
+        return self._sketches.get(self.same_as.get(position, position))
 
     def first_index(self, position: int, kind: Literal["nan", "inf"]) -> tuple[int, ...] | None:
         measurement = self[position]

@@ -20,7 +20,7 @@ _BLOCK_SIZE = 1 << 15  # elements; their float64 copies stay in the cache
 class Accumulator:
     def __init__(self, kind: str, table: bytes = b"") -> None:
         self._dtype = DTYPES[kind]
-        self._summary = Summary()
+        self._summary, self._first_nan, self._first_inf = Summary(), 0, 0
 
     def update(self, buffer: Buffer) -> None:
         is_bool = self._dtype.kind == "bool"
@@ -28,7 +28,15 @@ class Accumulator:
         for start in range(0, len(raw), _BLOCK_SIZE):
             block = raw[start : start + _BLOCK_SIZE]
             values = widen(self._dtype, block != 0 if is_bool else block)
-            self._summary = self._summary.merge(_summarize(values))
+            before, part = self._summary, _summarize(values)
+            if part.nan and not before.nan:
+                self._first_nan = before.total + int(np.isnan(values).argmax())
+            if part.inf and not before.inf:
+                self._first_inf = before.total + int(np.isinf(values).argmax())
+            self._summary = before.merge(part)
+
+    def firsts(self) -> tuple[int, int]:
+        return self._first_nan, self._first_inf
 
     def result(self) -> Summary:
         return self._summary
@@ -72,22 +80,21 @@ def summarize_spans(
     sizes: list[int],
     codes: list[int],
     dtypes: list[tuple[str, bytes]],
+    samples: list[bytes] | None,
 ) -> bytes:
-    spans = zip(offsets, sizes, codes, strict=False)
-    data = memoryview(block)
-    return b"".join(_row(data[at : at + size], dtypes[code][0]) for at, size, code in spans)
-
-
-def _row(data: memoryview, kind: str) -> bytes:
-    accumulator, dtype = Accumulator(kind), DTYPES[kind]
-    accumulator.update(data)
-    summary, firsts, bins = accumulator.result(), [0, 0], [0] * BINS
-    if summary.nan or summary.inf:
-        values = widen(dtype, np.frombuffer(data, dtype.raw_dtype))
-        firsts = [int(test(values).argmax()) for test in (np.isnan, np.isinf)]
-    if summary.min < summary.max:
-        bins = [*histogram(summary.sample, summary.min, summary.max, BINS)]
-    return ROW.pack(*summary[:5], summary.level, *firsts, *summary[5:10], *bins)
+    data, rows = memoryview(block), []
+    for offset, size, code in zip(offsets, sizes, codes, strict=False):
+        accumulator = Accumulator(*dtypes[code])
+        accumulator.update(data[offset : offset + size])
+        summary = accumulator.result()
+        counts: tuple[int, ...] = (0,) * BINS
+        if summary.min < summary.max:
+            counts = histogram(summary.sample, summary.min, summary.max, BINS)
+        fields = (*summary[:5], summary.level, *accumulator.firsts(), *summary[5:10])
+        rows.append(ROW.pack(*fields, *counts))
+        if samples is not None:
+            samples.append(summary.sample)
+    return b"".join(rows)
 
 
 def merge_rows(rows: Buffer, numbers: list[int]) -> tuple[object, ...]:

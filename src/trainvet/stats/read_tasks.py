@@ -32,6 +32,7 @@ _ELEMENTS_PER_DEVICE_COPY = 1 << 21
 # A block is read, checksummed and summarised while it is still in the cache. Each of these steps
 # releases the interpreter lock, which makes smaller blocks slower.
 _BYTES_PER_READ = 2 << 20
+MAX_BUFFER_SIZE = 16 << 20
 
 _thread = threading.local()
 
@@ -106,6 +107,7 @@ class TaskResult(NamedTuple):
     summary: Summary | None = None
     crc: int | None = None
     failure: Absent | None = None
+    firsts: tuple[int, int] | None = None  # as of `Accumulator`, if it took the stored bytes
     digest: int = 0  # of the values, if they are sketched
     sketch_parts: Sequence[SketchPart] = ()
 
@@ -150,12 +152,13 @@ def run_task(task: ReadTask) -> TaskResult:
         return TaskResult(failure=Absent.of(error))
 
 
-def thread_buffer() -> memoryview:
+def thread_buffer(size: int | None = None) -> memoryview:
+    """Return the start of this thread's buffer: by default, room for one block."""
     if not hasattr(_thread, "buffer"):
-        # A mapping is page-aligned, which speeds up vector loads; a bytearray is not.
-        _thread.buffer = memoryview(mmap.mmap(-1, _BYTES_PER_READ, access=mmap.ACCESS_COPY))
+        # A mapping is page-aligned, which speeds up vector loads, and takes memory only as used.
+        _thread.buffer = memoryview(mmap.mmap(-1, MAX_BUFFER_SIZE, access=mmap.ACCESS_COPY))
     buffer: memoryview = _thread.buffer
-    return buffer
+    return buffer[: size or _BYTES_PER_READ]
 
 
 def _read_bytes(byte_range: ByteRange, plan: ReadPlan | None) -> TaskResult:
@@ -170,7 +173,9 @@ def _read_bytes(byte_range: ByteRange, plan: ReadPlan | None) -> TaskResult:
             crc = crc32(block, crc)
         if accumulator:
             accumulator.add_bytes(block)
-    return TaskResult(accumulator.summary() if accumulator else None, crc)
+    if not accumulator:
+        return TaskResult(crc=crc)
+    return TaskResult(accumulator.summary(), crc, firsts=accumulator.firsts())
 
 
 def _summarize(plan: ReadPlan, box: boxes.Box) -> Summary:

@@ -19,15 +19,16 @@ BINS = 8
 _COUNTS = ("finite", "nan", "inf", "negative_inf", "zeros", "level", "first_nan", "first_inf")
 _MOMENTS = ("min", "max", "origin", "offset", "m2")
 ROW = struct.Struct(f"8I5d{BINS}H")
-_SUMMARY, _FIRSTS = struct.Struct("5I12x5d"), struct.Struct("20x3I")
+_SUMMARY, _FIRSTS = struct.Struct("6I8x5d"), struct.Struct("24x2I")
 _HISTOGRAM = struct.Struct(f"72x{BINS}H")
 
 
-def summary_in(rows: Buffer, number: int) -> Summary:
-    return Summary(*_SUMMARY.unpack_from(rows, number * ROW.size))
+def summary_in(rows: Buffer, number: int, sample: bytes = b"") -> Summary:
+    fields = _SUMMARY.unpack_from(rows, number * ROW.size)
+    return Summary._make((*fields[:5], *fields[6:], sample, fields[5]))
 
 
-def level_and_firsts_in(rows: Buffer, number: int) -> tuple[int, ...]:
+def firsts_in(rows: Buffer, number: int) -> tuple[int, ...]:
     return _FIRSTS.unpack_from(rows, number * ROW.size)
 
 

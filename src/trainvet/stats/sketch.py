@@ -4,6 +4,7 @@ A sketch is taken from the blocks that are read for the statistics, while they a
 Of most blocks it looks at only a few values. Scan journals store sketches as they are.
 """
 
+import math
 import re
 import struct
 from collections.abc import Sequence
@@ -13,7 +14,6 @@ from zlib_ng import zlib_ng
 
 from trainvet.core import boxes
 from trainvet.core.dtypes import DType
-from trainvet.core.tensor import Tensor
 from trainvet.stats import thumbnails
 from trainvet.stats.summary import Summary
 
@@ -100,8 +100,8 @@ def _used_slices(
 class Sketcher:
     """Merges the parts of one tensor, in the order in which they are stored."""
 
-    def __init__(self, tensor: Tensor) -> None:
-        self._tensor, self._digest = tensor, 0
+    def __init__(self, element: DType, shape: tuple[int, ...]) -> None:
+        self._element, self._shape, self._digest = element, shape, 0
         self._parts: list[SketchPart] = []
         self._is_used: dict[int, int] = {}  # by axis, with a byte for each slice
 
@@ -114,21 +114,21 @@ class Sketcher:
 
     def _mark(self, box: boxes.Box, is_used: Sequence[bytes] | None) -> None:
         for axis, indices in enumerate(box):
-            if self._tensor.shape[axis] <= _MAX_GRID_SIDE:
+            if self._shape[axis] <= _MAX_GRID_SIDE:
                 flags = is_used[axis] if is_used else b"\1" * len(indices)
                 own = int.from_bytes(flags, "little") << 8 * indices.start
                 self._is_used[axis] = self._is_used.get(axis, 0) | own
 
     def finish(self, summary: Summary) -> Sketch:
         """`summary` is that of the parts."""
-        if summary.total < self._tensor.size:  # it is expanded, and only its storage was read
+        if summary.total < math.prod(self._shape):  # it is expanded, and only its storage was read
             return Sketch(self._digest)
         return Sketch(self._digest, thumbnails.encode(self._points()), self._zero_runs())
 
     def _points(self) -> bytes:
         if len(self._parts) == 1:
             return self._parts[0].points
-        size = self._tensor.element.size
+        size = self._element.size
         by_place = {
             place: part.points[n * size : (n + 1) * size]
             for part in self._parts
@@ -145,7 +145,7 @@ class Sketcher:
         runs = []
         for axis, is_used in self._is_used.items():
             if is_used:  # a tensor of only zeros has no gap
-                flags = is_used.to_bytes(self._tensor.shape[axis], "little")
+                flags = is_used.to_bytes(self._shape[axis], "little")
                 spans = [match.span() for match in _UNUSED.finditer(flags)]
                 spans.sort(key=lambda span: span[0] - span[1])
                 runs += [(axis, *span) for span in spans[:_MAX_RUNS_PER_AXIS]]

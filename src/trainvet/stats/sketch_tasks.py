@@ -1,12 +1,13 @@
 """Running a read task so that it also sketches its values. Only `scan` imports this."""
 
-from zlib_ng import zlib_ng
-
 from trainvet.core import boxes
+from trainvet.core.dtypes import DTYPES
 from trainvet.core.errors import TrainvetError
 from trainvet.core.tensor import Absent
 from trainvet.core.tensor_data.strided import Strided
-from trainvet.stats.kernel import Accumulator
+from trainvet.stats import rows
+from trainvet.stats.dense_layout import DenseLayout
+from trainvet.stats.kernel import Accumulator, crc32
 from trainvet.stats.read_tasks import (
     ByteRange,
     ReadPlan,
@@ -15,7 +16,14 @@ from trainvet.stats.read_tasks import (
     run_task,
     thread_buffer,
 )
-from trainvet.stats.sketch import SketchPart, needs_checksum, sample_digest, sketch_part
+from trainvet.stats.sketch import (
+    Sketch,
+    Sketcher,
+    SketchPart,
+    needs_checksum,
+    sample_digest,
+    sketch_part,
+)
 from trainvet.stats.summary import Summary
 
 _NO_VALUES = Summary()
@@ -53,10 +61,12 @@ def _sketch_bytes(
         if not parts:
             is_hashed = needs_checksum(summary)
         if is_verified or is_hashed:
-            crc = zlib_ng.crc32(block, crc)
+            crc = crc32(block, crc)
         parts.append(sketch_part(element, shape, box, block, strides, summary.zeros - zeros_before))
     digest = crc if is_hashed else sample_digest(summary)
-    return TaskResult(summary, crc if is_verified else None, None, digest, parts)
+    return TaskResult(
+        summary, crc if is_verified else None, None, accumulator.firsts(), digest, parts
+    )
 
 
 def _sketch_array(plan: ReadPlan, box: boxes.Box) -> TaskResult:
@@ -68,5 +78,25 @@ def _sketch_array(plan: ReadPlan, box: boxes.Box) -> TaskResult:
     )
     # Of complex values, the sample has only the magnitudes.
     is_hashed = needs_checksum(summary) or plan.tensor.element.kind == "complex"
-    digest = zlib_ng.crc32(block) if is_hashed else sample_digest(summary)
-    return TaskResult(summary, None, None, digest, [part])
+    digest = crc32(block) if is_hashed else sample_digest(summary)
+    return TaskResult(summary, None, None, None, digest, [part])
+
+
+def sketch_rows(
+    data: memoryview,
+    offsets: list[int],
+    layouts: list[DenseLayout],
+    packed: bytes,
+    samples: list[bytes],
+) -> list[Sketch]:
+    """Sketch the tensors of a batch, from the block that holds them and the kernel's results."""
+    sketches = []
+    for k, (dtype, shape, strides, size, *_) in enumerate(layouts):
+        summary, block = rows.summary_in(packed, k, samples[k]), data[offsets[k] :][:size]
+        digest = crc32(block) if needs_checksum(summary) else sample_digest(summary)
+        element = DTYPES[dtype]
+        part = sketch_part(element, shape, boxes.full(shape), block, strides, summary.zeros)
+        sketcher = Sketcher(element, shape)
+        sketcher.add(digest, [part])
+        sketches.append(sketcher.finish(summary))
+    return sketches

@@ -13,12 +13,10 @@ from operator import itemgetter
 from typing import Any, NamedTuple
 
 from trainvet.core import boxes
+from trainvet.stats.dense_layout import FORMATS, unpack
 
 _MIN_VALUES = 3
 _MAX_POINTS, _MAX_POINTS_PER_AXIS, _MAX_AXES = 128, 16, 6
-_FORMATS = {"float64": "d", "float32": "f", "float16": "e", "bfloat16": "f", "bool": "?"}
-_FORMATS |= {"int8": "b", "int16": "h", "int32": "i", "int64": "q"}
-_FORMATS |= {"uint8": "B", "uint16": "H", "uint32": "I", "uint64": "Q"}
 
 
 @lru_cache(1024)
@@ -62,7 +60,7 @@ def picker(
     dtype: str, size: int, shape: tuple[int, ...], box: boxes.Box, strides: tuple[int, ...]
 ) -> Picker | None:
     """Return None if no point is in the box. `size` and `strides` are in bytes."""
-    if dtype not in _FORMATS or not (axes := lattice(shape)):
+    if dtype not in FORMATS or not (axes := lattice(shape)):
         return None
     places, offsets = [0], [0]
     for indices, part, stride in zip(axes, box, strides, strict=True):
@@ -89,12 +87,7 @@ def of_list(numbers: Sequence[Any]) -> str:
 
 def decode(thumbnail: str, dtype: str | None) -> tuple[float, ...]:
     """Return its values in row-major order. A plain list has no dtype."""
-    data, code = a2b_base64(thumbnail), _FORMATS[dtype or "float64"]
-    if dtype == "bfloat16":  # the upper half of a float32
-        wide = bytearray(2 * len(data))
-        wide[2::4], wide[3::4] = data[::2], data[1::2]
-        data = bytes(wide)
-    return struct.unpack(f"{len(data) // struct.calcsize(code)}{code}", data)
+    return unpack(a2b_base64(thumbnail), dtype or "float64")
 
 
 def is_sorted(values: Sequence[float]) -> bool:
