@@ -141,7 +141,7 @@ static PyObject *packed_run(const uint8_t *at, Py_ssize_t count, int of_floats) 
 typedef struct {
     const uint8_t *at, *end;
     PyObject *memo, *persistent_ids, *shapes;
-    int is_memo_dense;
+    int is_memo_dense, has_bare_sizes;
     Py_ssize_t opcodes, nodes, held, packed;
     int size, floor, mark_count; /* `floor` is the number of items below the last mark */
     int marks[MAX_MARKS];
@@ -203,18 +203,22 @@ static Outcome mark(Machine *m) {
     return move_to(m, peek(m, 1), 1);
 }
 
+static int is_size_class(PyObject *record) {
+    if (!Py_IS_TYPE(record, Global)) return 0;
+    PyObject *name = get_slot(record, global_name);
+    int is_size = name && PyUnicode_Check(name) && !PyUnicode_Compare(name, size_name);
+    if (!name) PyErr_Clear();
+    Py_XDECREF(name);
+    return is_size;
+}
+
 /* Whether a tuple of the top `count` items is a tensor's size or stride, or a torch.Size's. */
 static int is_shape(const Machine *m, int count) {
     if (count > MAX_SHARED_RANK || !has(m, count + 1)) return 0;
     for (int offset = count; offset <= count + 1 && has(m, offset + 2); offset++)
         if (PyLong_CheckExact(peek(m, offset)) && Py_IS_TYPE(peek(m, offset + 1), Persistent))
             return 1;
-    if (!Py_IS_TYPE(peek(m, count), Global)) return 0;
-    PyObject *name = get_slot(peek(m, count), global_name);
-    int is_size = name && PyUnicode_Check(name) && !PyUnicode_Compare(name, size_name);
-    if (!name) PyErr_Clear();
-    Py_XDECREF(name);
-    return is_size;
+    return is_size_class(peek(m, count));
 }
 
 /* Return the place in `shapes` for a tuple of the top `count` items, or -1 if one is no int. */
@@ -310,7 +314,9 @@ static Outcome long_integer(Machine *m, int size) {
 
 static Outcome reduce(Machine *m) {
     if (!has(m, 2) || !PyTuple_CheckExact(peek(m, 0))) return LEFT_TO_PYTHON;
-    PyObject *call = new_call(peek(m, 1), peek(m, 0));
+    PyObject *args = peek(m, 0);
+    int is_bare = m->has_bare_sizes && PyTuple_Size(args) == 1 && is_size_class(peek(m, 1));
+    PyObject *call = is_bare ? Py_NewRef(PyTuple_GetItem(args, 0)) : new_call(peek(m, 1), args);
     drop(m, 2);
     return push_node(m, call);
 }
@@ -391,9 +397,10 @@ static PyObject *run(PyObject *module, PyObject *args) {
     Machine m;
     PyObject *window, *stack, *marks, *seen;
     Py_ssize_t start, stop;
-    if (!PyArg_ParseTuple(args, "SnnO!O!O!pO!O!Y", &window, &start, &stop, &PyList_Type, &stack,
+    if (!PyArg_ParseTuple(args, "SnnO!O!O!pO!O!Yp", &window, &start, &stop, &PyList_Type, &stack,
                           &PyList_Type, &marks, &PyList_Type, &m.memo, &m.is_memo_dense,
-                          &PyList_Type, &m.persistent_ids, &PyList_Type, &m.shapes, &seen))
+                          &PyList_Type, &m.persistent_ids, &PyList_Type, &m.shapes, &seen,
+                          &m.has_bare_sizes))
         return NULL;
     if (start < 0 || start > stop || stop > PyBytes_Size(window) ||
         PyList_Size(m.shapes) != SHAPES || PyByteArray_Size(seen) != 256)

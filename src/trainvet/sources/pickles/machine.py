@@ -69,8 +69,10 @@ class Loaded(NamedTuple):
 class Session:
     """The state that all pickles in one file share, including nested ones."""
 
-    def __init__(self, scope: Scope) -> None:
+    def __init__(self, scope: Scope, *, has_bare_sizes: bool = False) -> None:
         self.scope = scope
+        # Whether a torch.Size is left as its tuple, which saves memory where there are many.
+        self.has_bare_sizes = has_bare_sizes
         self.spend_opcodes, self.spend_nodes = scope.spend_opcodes, scope.spend_nodes
         self.names: dict[str, Global] = {}
         self.is_opcode_seen = bytearray(256)
@@ -168,6 +170,7 @@ class _Machine:
             self.persistent_ids,
             self.session.shapes,
             self.session.is_opcode_seen,
+            self.session.has_bare_sizes,
         )
         self.opcodes += opcodes
         self.nodes += nodes
@@ -362,7 +365,8 @@ class _Machine:
             args = tuple(unpacked([args.values], self.session.scope))
         record = Call(function, args)
         record.keywords = keywords if isinstance(keywords, Dict) else None
-        self.push_new(record)
+        is_bare = self.session.has_bare_sizes and record.name == "torch.Size" and len(args) == 1
+        self.push_new(args[0] if is_bare else record)
 
     def call_marked(self) -> None:
         function, *args = self.since_mark()
