@@ -20,7 +20,7 @@ from safetensors.torch import load_file
 import trainvet
 from trainvet.core.dtypes import DTYPES
 from trainvet.core.storage import Memory, Storage
-from trainvet.core.tensor_data.chunked import chunked_tensor
+from trainvet.core.tensor_data.chunked import Chunked, Tiling
 from trainvet.core.tensor_data.strided import view
 
 pytestmark = linux_only
@@ -182,16 +182,68 @@ SPANS = st.tuples(st.integers(0, 2), st.integers(1, 2)).map(lambda s: range(s[0]
 
 @given(st.lists(st.tuples(SPANS, SPANS), min_size=1, max_size=4))
 def test_chunks_are_accepted_only_if_they_tile_the_tensor(boxes):
-    byte, cover, chunks = DTYPES["uint8"], np.zeros((4, 4), int), []
+    cover = np.zeros((4, 4), int)
     for rows, columns in boxes:
         cover[np.ix_(rows, columns)] += 1
-        shape = (len(rows), len(columns))
-        data = view(Storage(Memory(bytes(4))), byte, shape)
-        chunks.append(((rows, columns), trainvet.Tensor(byte, shape, "cpu", data)))
     for shape in ((2, 2), (1, 3), (3, 2)):
         expected = np.zeros((4, 4), int)
         expected[: shape[0], : shape[1]] = 1
-        assert chunked_tensor(byte, shape, chunks).has_data == np.array_equal(cover, expected)
+        assert (Tiling(shape, boxes).problem is None) == np.array_equal(cover, expected)
+
+
+def cut(box, data):
+    """Cut a box in two again and again, along any axis."""
+    axis = data.draw(st.integers(0, len(box) - 1))
+    if not (at := data.draw(st.integers(0, len(box[axis]) - 1))):
+        return [box]
+    halves = ((*box[:axis], half, *box[axis + 1 :]) for half in (box[axis][at:], box[axis][:at]))
+    return [part for half in halves for part in cut(half, data)]
+
+
+@given(st.data(), st.tuples(SPANS, SPANS))
+def test_any_box_is_read_from_the_chunks_that_it_meets(data, box):
+    byte, whole = DTYPES["uint8"], np.arange(20, dtype="u1").reshape(4, 5)
+    tiling = Tiling(whole.shape, cut((range(4), range(5)), data))
+
+    def tensor(values):
+        stored = view(Storage(Memory(values.tobytes())), byte, values.shape)
+        return trainvet.Tensor(byte, values.shape, "cpu", stored)
+
+    chunked = Chunked(byte, tiling, lambda: [tensor(whole[np.ix_(*b)]) for b in tiling.boxes])
+    assert np.array_equal(chunked.read(box), whole[np.ix_(*box)])
+
+
+def test_without_the_c_opcodes(saves, monkeypatch):
+    expected = trainvet.show(saves / "usual").to_dict()
+    monkeypatch.setattr("trainvet.sources.pickles.machine._native", None)
+    assert trainvet.show(saves / "usual").to_dict() == expected
+
+
+def test_tensors_that_name_one_chunk_share_its_storage(copy):
+    def alias(index):
+        for key, place in list(index.storage_data.items()):
+            if key.fqn == "optimizer.state.0.weight.exp_avg":
+                index.storage_data[replace(key, fqn="model.0.weight")] = place
+                index.storage_data[replace(key, fqn=f"{key.fqn}_sq")] = place
+
+    change_index(copy, alias)
+    state = trainvet.load(copy)["optimizer"]["state"]["0.weight"]
+    assert state["exp_avg"].storages == state["exp_avg_sq"].storages
+
+
+def test_a_read_looks_only_at_nearby_chunks():
+    tiling = Tiling((3, 200), [(range(3), range(n, n + 2)) for n in range(0, 200, 2)])
+    assert tiling.near((range(1), range(21, 24))) == [10, 11]
+
+
+def test_opening_checks_each_chunk_and_makes_no_tensor_for_it(copy):
+    assert "_tensors" not in vars(trainvet.load(copy)["data"]["columns"].data)
+    index = pickle.loads((copy / ".metadata").read_bytes())
+    places = (place for key, place in index.storage_data.items() if key.fqn == "data.columns")
+    with open(copy / (place := max(places, key=str)).relative_path, "r+b") as shard:
+        shard.seek(place.offset)
+        shard.write(bytes(place.length))
+    assert [finding.code for finding in trainvet.info(copy).findings] == ["unreadable"]
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")

@@ -1,10 +1,12 @@
 """A tensor that is stored in rectangular chunks, and joined as it is read."""
 
 import math
+from bisect import bisect_left, bisect_right
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import product
+from functools import cached_property
+from itertools import accumulate, product
 
 from trainvet.core import boxes
 from trainvet.core.dtypes import Array, DType
@@ -16,15 +18,69 @@ Chunk = tuple[boxes.Box, Tensor]
 _MAX_CUT_AXES = 6
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+class Tiling:
+    """How a shape is cut into boxes, none of them empty. Tensors that are cut alike share one."""
+
+    def __init__(self, shape: tuple[int, ...], parts: Sequence[boxes.Box]) -> None:
+        self.shape, self.boxes = shape, parts
+        self.shapes = list(map(boxes.shape_of, parts))
+        self.is_whole = list(parts) == [boxes.full(shape)]
+
+    @cached_property
+    def problem(self) -> Absent | None:
+        covered, size = sum(map(math.prod, self.shapes)), math.prod(self.shape)
+        if covered < size:
+            return Absent(f"its shards hold {covered:,} of {size:,} elements", "truncated")
+        if self.boxes and not _covers_exactly(self.shape, self.boxes):
+            return Absent("its shards overlap or lie outside it", "unreadable")
+        return None
+
+    @cached_property
+    def row_major_order(self) -> list[int]:
+        corners = list(map(boxes.corner, self.boxes))
+        return sorted(range(len(corners)), key=corners.__getitem__)
+
+    def near(self, box: boxes.Box) -> list[int]:
+        """Return the numbers of the boxes that may overlap this one."""
+        if len(self.boxes) < 2:
+            return list(range(len(self.boxes)))
+        axis, order, starts, reaches = self._along_finest_axis
+        return order[bisect_right(reaches, box[axis].start) : bisect_left(starts, box[axis].stop)]
+
+    @cached_property
+    def _along_finest_axis(self) -> tuple[int, list[int], list[int], list[int]]:
+        """That axis, the boxes' order along it, their starts, and the furthest stop up to each."""
+        lengths = [sum(along) for along in zip(*self.shapes, strict=True)]
+        axis = min(range(len(self.shape)), key=lambda n: lengths[n] / self.shape[n])
+        order = sorted(range(len(self.boxes)), key=lambda k: self.boxes[k][axis].start)
+        spans = [self.boxes[k][axis] for k in order]
+        reaches = accumulate((span.stop for span in spans), max)
+        return axis, order, [span.start for span in spans], list(reaches)
+
+
+@dataclass(eq=False)
 class Chunked(Data):
-    """Make one with `chunked_tensor`, which checks that the chunks tile the tensor."""
+    """Its tiling has no problem. Its chunks' tensors are made when they are first needed."""
 
     dtype: DType
-    chunks: tuple[Chunk, ...]  # sorted by first index, in row-major order
+    tiling: Tiling
+    make_tensors: Callable[[], list[Tensor]]  # one for each box, of this dtype and the box's shape
+
+    @cached_property
+    def _tensors(self) -> list[Tensor]:
+        return self.make_tensors()
+
+    @property
+    def chunks(self) -> list[Chunk]:
+        """Sorted by first index, in row-major order."""
+        return [(self.tiling.boxes[k], self._tensors[k]) for k in self.tiling.row_major_order]
 
     @property
     def storages(self) -> tuple[Storage, ...]:
+        return self._storages
+
+    @cached_property
+    def _storages(self) -> tuple[Storage, ...]:
         return tuple(storage for _, chunk in self.chunks for storage in chunk.storages)
 
     @property
@@ -41,35 +97,18 @@ class Chunked(Data):
         import numpy as np
 
         values = np.empty(boxes.shape_of(box), self.dtype.raw_dtype)
-        for chunk_box, chunk in self.chunks:
-            both = boxes.overlap(box, chunk_box)
-            if all(both):
-                inside = boxes.moved(both, [-start for start in boxes.corner(chunk_box)])
-                target = boxes.moved(both, [-start for start in boxes.corner(box)])
-                values[boxes.slices(target)] = chunk.read(inside)
+        for k in self.tiling.near(box):
+            inside, target = [], []
+            for wanted, held in zip(box, self.tiling.boxes[k], strict=True):
+                start, stop = max(wanted.start, held.start), min(wanted.stop, held.stop)
+                inside.append(range(start - held.start, stop - held.start))
+                target.append(slice(start - wanted.start, stop - wanted.start))
+            if all(inside):
+                values[tuple(target)] = self._tensors[k].read(tuple(inside))
         return values
 
 
-def chunked_tensor(dtype: DType, shape: tuple[int, ...], chunks: Sequence[Chunk]) -> Tensor:
-    """Join chunks into a tensor. Each has this dtype and the shape of its box, or no data."""
-    device = chunks[0][1].device if chunks else "cpu"
-    for _, chunk in chunks:
-        if isinstance(chunk.data, Absent):
-            return Tensor(dtype, shape, device, chunk.data)
-    if len(chunks) == 1 and chunks[0][0] == boxes.full(shape):
-        return chunks[0][1]
-    covered, size = sum(chunk.size for _, chunk in chunks), math.prod(shape)
-    data: Data | Absent
-    if covered < size:
-        data = Absent(f"its shards hold {covered:,} of {size:,} elements", "truncated")
-    elif chunks and not _covers_exactly(shape, [box for box, _ in chunks]):
-        data = Absent("its shards overlap or lie outside it", "unreadable")
-    else:
-        data = Chunked(dtype, tuple(sorted(chunks, key=lambda chunk: boxes.corner(chunk[0]))))
-    return Tensor(dtype, shape, device, data)
-
-
-def _covers_exactly(shape: tuple[int, ...], parts: list[boxes.Box]) -> bool:
+def _covers_exactly(shape: tuple[int, ...], parts: Sequence[boxes.Box]) -> bool:
     """Whether boxes tile a shape: their corners, with alternating signs, add up to the shape's."""
     if any(len(part) != len(shape) for part in parts):
         return False

@@ -4,7 +4,7 @@ A distributed checkpoint has one for each rank's chunk of each tensor. If a file
 like an earlier one, it describes the same tensor, so its zip and its pickle need not be parsed.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from trainvet.core.storage import ByteSource, Storage, Window
@@ -14,6 +14,7 @@ from trainvet.core.tree import Document
 from trainvet.sources.zips.archive import DESCRIPTOR, MemberBytes
 
 _MAX_FRAME_BYTES = 4096  # before the values, and after them
+_MAX_BYTES_READ_WHOLE = 16 << 10  # which is faster than reading its two ends
 _MAX_TEMPLATES = 4096
 _END_RECORDS = 98  # bytes
 
@@ -24,11 +25,34 @@ class _Template(NamedTuple):
     end: bytes
 
 
+@dataclass(slots=True, eq=False)
+class Repeat:
+    """A chunk that is `like` an earlier one, but for its values."""
+
+    like: Tensor
+    data: Strided  # of that one
+    file: ByteSource
+    start: int  # of its values
+    crc: int
+    storage: Storage | None = None  # made once, since several tensors may name one chunk
+
+    def tensor(self) -> Tensor:
+        like, data, first = self.like, self.data, self.data.storage
+        if self.storage is None:
+            values = Window(self.file, self.start, first.source.size)
+            self.storage = Storage(values, self.crc, first.big_endian)
+        own = Strided(self.storage, data.dtype, data.offset, data.strides, data.conj, data.neg)
+        rest = like.layout, like.is_parameter, like.subclass
+        return Tensor(like.element, like.shape, like.device, own, *rest)
+
+
 class ChunkCache:
+    """A file's size is a safe key: it is no larger than a real file, and so its own hash."""
+
     def __init__(self) -> None:
         # Where the values start, by file size; and templates, by file size and leading bytes.
-        self._starts: dict[str, int] = {}
-        self._known: dict[tuple[str, bytes], _Template] = {}
+        self._starts: dict[int, int] = {}
+        self._known: dict[tuple[int, bytes], _Template] = {}
 
     def learn(self, file: ByteSource, document: Document) -> None:
         tensor = document.root
@@ -43,18 +67,21 @@ class ChunkCache:
             head = bytes(file.read(0, values.start))
             if b"/data.pkl" in head[:256] and b"/byteorder" in head:
                 end = bytes(file.read(file.size - _END_RECORDS, _END_RECORDS))
-                self._starts[str(file.size)] = values.start
-                self._known[str(file.size), head] = _Template(tensor, data, end)
+                self._starts[file.size] = values.start
+                self._known[file.size, head] = _Template(tensor, data, end)
 
-    def match(self, file: ByteSource) -> Tensor | None:
-        start = self._starts.get(str(file.size), 0)
-        template = start and self._known.get((str(file.size), bytes(file.read(0, start))))
-        if not template:
+    def match(self, shard: ByteSource, start: int, size: int) -> Repeat | None:
+        """Look at the file in this range of a shard."""
+        if not (head_size := self._starts.get(size)):
             return None
-        first = template.data.storage
-        tail = file.read(start + first.source.size, file.size - start - first.source.size)
+        is_small = size <= _MAX_BYTES_READ_WHOLE
+        front = bytes(shard.read(start, size if is_small else head_size))
+        if not (template := self._known.get((size, front[:head_size]))):
+            return None
+        tensor, data, end = template
+        after = head_size + data.storage.source.size
+        tail = front[after:] if is_small else shard.read(start + after, size - after)
         crc = int.from_bytes(tail[4:8], "little")
-        if not (crc and tail.startswith(DESCRIPTOR) and tail.endswith(template.end)):
+        if not (crc and tail.startswith(DESCRIPTOR) and tail.endswith(end)):
             return None
-        storage = Storage(Window(file, start, first.source.size), crc, first.big_endian)
-        return replace(template.tensor, data=replace(template.data, storage=storage))
+        return Repeat(tensor, data, shard, start + head_size, crc)

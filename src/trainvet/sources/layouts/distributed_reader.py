@@ -7,19 +7,20 @@ in which each chunk lies. Every such range, even for one number, is a whole torc
 from __future__ import annotations
 
 import re
-from collections import Counter
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
 
-from trainvet.core.boxes import shape_of
+from trainvet.core import collector
 from trainvet.core.errors import DamagedFileError, NotFoundError, TrainvetError, errors_in
 from trainvet.core.storage import ByteSource, Window
 from trainvet.core.tensor import Absent, Tensor, unreadable
-from trainvet.core.tensor_data.chunked import chunked_tensor
+from trainvet.core.tensor_data.chunked import Chunked, Tiling
 from trainvet.core.text import count
 from trainvet.core.tree import Document, Fields, Items, Missing, Node
 from trainvet.core.urls import join, without_secrets
 from trainvet.sources.io.locations import open_location
-from trainvet.sources.layouts.distributed_cache import ChunkCache
+from trainvet.sources.layouts.distributed_cache import ChunkCache, Repeat
 from trainvet.sources.layouts.distributed_index import ChunkLocation, IndexEntry, read_index
 from trainvet.sources.opening import read_any_format
 from trainvet.sources.parts import merge, safe_shard_name
@@ -29,8 +30,10 @@ from trainvet.sources.registry import FORMATS
 from trainvet.sources.scope import Scope
 
 _NUMBER = re.compile("0|[1-9][0-9]{0,17}")
+_NOT_AS_DESCRIBED = Absent("one of its chunks is not what the metadata describes", "unreadable")
 
 
+@collector.paused()
 def read_folder(folder: str, indexes: list[str]) -> Document:
     scope = Scope(FORMATS)
     document = Document(None, "", without_secrets(folder), size=0)
@@ -39,7 +42,7 @@ def read_folder(folder: str, indexes: list[str]) -> Document:
         with errors_in(join(folder, name)):
             file = open_location(join(folder, name))
             document.files.append(file)
-            converter = make_converter(Session(scope))
+            converter = make_converter(Session(scope, has_bare_sizes=True))
             read_index(converter.session.load(file).value, entries, scope)
             converter.add_facts(document, is_torch_file=False)
     shards = _Shards(folder, document, scope)
@@ -49,7 +52,7 @@ def read_folder(folder: str, indexes: list[str]) -> Document:
         finally:
             document.check_unchanged()
     document.root = _unflatten(nodes)
-    document.format = f"distributed checkpoint in {count(len(shards.files), 'shard')}"
+    document.format = f"distributed checkpoint in {count(len(shards.by_name), 'shard')}"
     document.metadata = {}  # of safetensors shards, which repeats the index
     document.size = sum(file.size for file in document.files)
     if document.pickle:
@@ -57,79 +60,117 @@ def read_folder(folder: str, indexes: list[str]) -> Document:
     return document
 
 
+@dataclass(slots=True)
+class _Shard:
+    name: str
+    file: ByteSource
+    # By where they start, which is inside the file and so safe to hash.
+    items: dict[int, Node | Repeat | Absent] = field(default_factory=dict)
+    bytes_read: int = 0
+    is_cut: bool = False
+
+
 class _Shards:
     def __init__(self, folder: str, document: Document, scope: Scope) -> None:
         self._folder, self._document, self._scope = folder, document, scope
-        self.files: dict[str, ByteSource | Absent] = {}
-        self._items: dict[str, Node | Absent] = {}
-        self._bytes_read = Counter[str]()
+        self.by_name: dict[str, _Shard | Absent] = {}
         self._cache = ChunkCache()
+        self._tilings: dict[tuple[object, ...], Tiling] = {}
 
     def node(self, name: str, entry: IndexEntry) -> Node:
-        if entry.dtype is None:
+        if (dtype := entry.dtype) is None:
             value = self._item(entry.locations.get("()"))
-            return replace(unreadable(""), data=value) if isinstance(value, Absent) else value
-        chunks = []
-        for offsets_key, box in entry.chunks.items():
-            item = self._item(entry.locations.get(offsets_key))
-            if isinstance(item, Fields):  # in safetensors, one item holds all of a file's tensors
+            if isinstance(value, Absent):
+                return replace(unreadable(""), data=value)
+            return value.tensor() if isinstance(value, Repeat) else value
+        tiling = self._tiling(entry)
+        items = [self._item(entry.locations.get(offsets)) for offsets in entry.chunks]
+        chunks, device = [], None
+        for item, shape in zip(items, tiling.shapes, strict=True):
+            if type(item) is Fields:  # in safetensors, one item holds all of a file's tensors
                 item = item.get(name)
-            expected = entry.dtype, shape_of(box)
-            if not isinstance(item, Tensor) or (item.element, item.shape) != expected:
-                wrong = Absent("one of its chunks is not what the metadata describes", "unreadable")
-                item = Tensor(entry.dtype, (), "cpu", item if isinstance(item, Absent) else wrong)
-            chunks.append((box, item))
-        return chunked_tensor(entry.dtype, entry.shape, chunks)
+            like = item.like if type(item) is Repeat else item
+            if type(like) is not Tensor or (like.element, like.shape) != (dtype, shape):
+                problem = item if isinstance(item, Absent) else _NOT_AS_DESCRIBED
+                return Tensor(dtype, entry.shape, device or "cpu", problem)
+            device = device or like.device
+            if type(like.data) is Absent:
+                return Tensor(dtype, entry.shape, device, like.data)
+            chunks.append(item)
+        if tiling.is_whole:
+            return _tensors(chunks)[0]
+        data = tiling.problem or Chunked(dtype, tiling, partial(_tensors, chunks))
+        return Tensor(dtype, entry.shape, device or "cpu", data)
 
-    def _item(self, location: ChunkLocation | None) -> Node | Absent:
+    def _tiling(self, entry: IndexEntry) -> Tiling:
+        key = str(entry.shape), *map(id, entry.chunks.values())  # equal boxes are one object
+        if key not in self._tilings:
+            self._tilings[key] = Tiling(entry.shape, list(entry.chunks.values()))
+        return self._tilings[key]
+
+    def _item(self, location: ChunkLocation | None) -> Node | Repeat | Absent:
         if location is None:
             return Absent("the metadata does not say where it is", "unreadable")
         name, start, length, is_transformed = location
-        file = self._file(name := safe_shard_name(name))
-        if isinstance(file, Absent):
-            return file
+        shard = self.by_name.get(name) or self._shard(safe_shard_name(name))
+        if isinstance(shard, Absent):
+            return shard
         if is_transformed:
             return Absent("an extension such as Zstandard has encoded it")
-        if (key := f"{start}:{name}") not in self._items:
+        if start > shard.file.size:
+            return self._cut_off(shard)
+        if start not in shard.items:
             try:
-                self._items[key] = self._open(file, name, start, length)
+                shard.items[start] = self._open(shard, start, length)
             except TrainvetError as error:
-                reason = f"in {name} at byte {start:,}, {error.message}"
-                self._items[key] = replace(Absent.of(error, reason), code="unreadable")
-        return self._items[key]
+                reason = f"in {shard.name} at byte {start:,}, {error.message}"
+                shard.items[start] = replace(Absent.of(error, reason), code="unreadable")
+        return shard.items[start]
 
-    def _open(self, file: ByteSource, name: str, start: int, length: int) -> Node | Absent:
-        if start + max(length, 4) <= file.size and file.read(start, 4) != b"PK\x03\x04":
+    def _open(self, shard: _Shard, start: int, length: int) -> Node | Repeat | Absent:
+        file = shard.file
+        is_inside = start + max(length, 4) <= file.size
+        repeat = self._cache.match(file, start, length) if is_inside else None
+        if is_inside and not repeat and file.read(start, 4) != b"PK\x03\x04":
             length = file.size - start  # safetensors, whose length is given as one tensor's
         if start + length > file.size:
-            if (what := Missing("is cut off", f"its shard {name}")) not in self._document.missing:
-                self._document.missing.append(what)
-            return Absent(str(what), "truncated")
-        item = Window(file, start, length)
-        self._bytes_read[name] += length
-        if self._bytes_read[name] > file.size:  # or a small file could cause endless reading
+            return self._cut_off(shard)
+        shard.bytes_read += length
+        if shard.bytes_read > file.size:  # or a small file could cause endless reading
             raise DamagedFileError("the metadata gives it bytes that belong to other chunks")
-        if tensor := self._cache.match(item):
-            return tensor
+        if repeat:
+            return repeat
+        item = Window(file, start, length)
         with self._scope.inside():
             part = read_any_format(item, self._scope)
         self._cache.learn(item, part)
-        merge(self._document, name, part)
+        merge(self._document, shard.name, part)
         return part.root
 
-    def _file(self, name: str) -> ByteSource | Absent:
-        if name not in self.files:
-            path = join(self._folder, name)
+    def _cut_off(self, shard: _Shard) -> Absent:
+        what = Missing("is cut off", f"its shard {shard.name}")
+        if not shard.is_cut:
+            shard.is_cut = True
+            self._document.missing.append(what)
+        return Absent(str(what), "truncated")
+
+    def _shard(self, name: str) -> _Shard | Absent:
+        if name not in self.by_name:
             try:
-                file = self.files[name] = open_location(path)
+                file = open_location(join(self._folder, name))
+                self.by_name[name] = _Shard(name, file)
                 self._document.files.append(file)
             except NotFoundError:
                 what = Missing("is missing", f"its shard {name}")
                 self._document.missing.append(what)
-                self.files[name] = Absent(str(what), "truncated")
+                self.by_name[name] = Absent(str(what), "truncated")
             except TrainvetError as error:
-                self.files[name] = Absent.of(error, f"in its shard {name}, {error.message}")
-        return self.files[name]
+                self.by_name[name] = Absent.of(error, f"in its shard {name}, {error.message}")
+        return self.by_name[name]
+
+
+def _tensors(chunks: list[Any]) -> list[Tensor]:
+    return [chunk.tensor() if type(chunk) is Repeat else chunk for chunk in chunks]
 
 
 def _unflatten(nodes: list[tuple[tuple[str | int, ...], Node]]) -> Node:
