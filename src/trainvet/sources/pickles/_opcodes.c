@@ -17,7 +17,8 @@
 #define MAX_RANK 64
 #define RUN_BYTES_PER_OPCODE 64
 
-#define MAX_ITEMS 4096 /* on the stack, before they are handed back to Python */
+#define MAX_RUN 2048
+#define MAX_ITEMS 2560 /* on the stack, before they are handed back to Python */
 #define MAX_MARKS 64
 #define BORROWED_ITEMS 4 /* taken from Python's stack at the start */
 #define SHAPES 256
@@ -30,19 +31,20 @@ enum {
     LONG_BINGET = 'j', BINPUT = 'q', LONG_BINPUT = 'r', SETITEM = 's', TUPLE = 't',
     SETITEMS = 'u', EMPTY_DICT = '}', NEWOBJ = 0x81, TUPLE1 = 0x85, TUPLE2 = 0x86, TUPLE3 = 0x87,
     NEWTRUE = 0x88, NEWFALSE = 0x89, LONG1 = 0x8a, SHORT_BINUNICODE = 0x8c, MEMOIZE = 0x94,
-    FRAME = 0x95,
+    FRAME = 0x95, BYTEARRAY8 = 0x96,
 };
 static const uint8_t OPCODES[] = {
     MARK, EMPTY_TUPLE, BINFLOAT, SHORT_BINBYTES, BINBYTES, BININT, BININT1, BININT2, NONE,
     BINPERSID, REDUCE, BINUNICODE, EMPTY_LIST, APPEND, BUILD, APPENDS, BINGET, LONG_BINGET, BINPUT,
     LONG_BINPUT, SETITEM, TUPLE, SETITEMS, EMPTY_DICT, NEWOBJ, TUPLE1, TUPLE2, TUPLE3, NEWTRUE,
-    NEWFALSE, LONG1, SHORT_BINUNICODE, MEMOIZE, FRAME,
+    NEWFALSE, LONG1, SHORT_BINUNICODE, MEMOIZE, FRAME, BYTEARRAY8,
 };
 /* The bytes of a number, or of a string's length, that follow each opcode. */
 static const uint8_t OPERAND_BYTES[256] = {
     [BININT1] = 1, [BININT2] = 2, [BININT] = 4, [BINFLOAT] = 8, [LONG1] = 1, [FRAME] = 8,
     [BINGET] = 1, [LONG_BINGET] = 4, [BINPUT] = 1, [LONG_BINPUT] = 4,
     [SHORT_BINBYTES] = 1, [BINBYTES] = 4, [SHORT_BINUNICODE] = 1, [BINUNICODE] = 4,
+    [BYTEARRAY8] = 8,
 };
 
 typedef enum { FAILED = -1, LEFT_TO_PYTHON = 0, DONE = 1 } Outcome;
@@ -97,43 +99,38 @@ static double float_at(const uint8_t *at) {
     return value;
 }
 
-/* Count the complete floats or integers in a row, and move `*at` past them. */
-static Py_ssize_t count_run(const uint8_t **at, const uint8_t *end, int of_floats) {
-    const uint8_t *next = *at;
-    Py_ssize_t count = 0;
-    /* Branches and not the table: a predicted step need not wait for the opcode to be loaded. */
-    for (; next < end; count++) {
-        if (of_floats) {
-            if (*next != BINFLOAT || end - next < 9) break;
-            next += 9;
-        } else if (*next == BININT2 && end - next >= 3) next += 3;
-        else if (*next == BININT1 && end - next >= 2) next += 2;
-        else if (*next == BININT && end - next >= 5) next += 5;
-        else break;
+/* Some floats or integers in a row. A longer run is read in several parts. */
+typedef struct {
+    int count, of_floats;
+    union {
+        double floats[MAX_RUN];
+        uint32_t integers[MAX_RUN];
+    } values;
+} Run;
+
+/* Read the complete numbers from `at` on, and return where they end. */
+static const uint8_t *read_numbers(Run *run, const uint8_t *at, const uint8_t *end, int of_floats) {
+    int count = 0;
+    uint32_t *integers = run->values.integers;
+    for (; of_floats && count < MAX_RUN && end - at >= 9 && *at == BINFLOAT; at += 9)
+        run->values.floats[count++] = float_at(at + 1);
+    /* Branches and not the table: a predicted step need not wait for its opcode to be loaded. */
+    while (!of_floats && count < MAX_RUN && end - at >= 2) {
+        if (*at == BININT2 && end - at >= 3) integers[count++] = little_endian(at + 1, 2), at += 3;
+        else if (*at == BININT1) integers[count++] = at[1], at += 2;
+        else if (*at != BININT || end - at < 5) break;
+        else integers[count++] = little_endian(at + 1, 4), at += 5;
     }
-    *at = next;
-    return count;
+    run->count = count;
+    run->of_floats = of_floats;
+    return at;
 }
 
-/* Return an array of the numbers that `count_run` counted. */
-static PyObject *packed_run(const uint8_t *at, Py_ssize_t count, int of_floats) {
-    PyObject *bytes = PyBytes_FromStringAndSize(NULL, count * (of_floats ? 8 : 4));
-    if (!bytes) return NULL;
-    char *out = PyBytes_AsString(bytes);
-    for (Py_ssize_t i = 0; i < count; i++) {
-        if (of_floats) {
-            double value = float_at(at + 1);
-            memcpy(out + 8 * i, &value, 8);
-            at += 9;
-            continue;
-        }
-        uint32_t value;
-        if (*at == BININT2) value = little_endian(at + 1, 2), at += 3;
-        else if (*at == BININT1) value = at[1], at += 2;
-        else value = little_endian(at + 1, 4), at += 5;
-        memcpy(out + 4 * i, &value, 4);
-    }
-    return PyObject_CallFunction((PyObject *)Array, "CN", of_floats ? 'd' : 'i', bytes);
+static Py_ssize_t bytes_in(const Run *run) { return run->count * (run->of_floats ? 8 : 4); }
+
+static PyObject *new_array(const Run *run) {
+    return PyObject_CallFunction((PyObject *)Array, "Cy#", run->of_floats ? 'd' : 'i',
+                                 (const char *)&run->values, bytes_in(run));
 }
 
 /* The machine. The top of its stack is here while `run` lasts, and the rest is in Python. */
@@ -181,21 +178,20 @@ static Outcome move_to(Machine *m, PyObject *list, int count) {
 }
 
 static Outcome mark(Machine *m) {
-    const uint8_t *after = m->at;
-    int of_floats = after < m->end && *after == BINFLOAT;
-    Py_ssize_t count = count_run(&after, m->end, of_floats);
-    if (count < MIN_RUN) {
+    Run run;
+    const uint8_t *after = read_numbers(&run, m->at, m->end, m->at < m->end && *m->at == BINFLOAT);
+    if (run.count < MIN_RUN) {
         if (m->mark_count == MAX_MARKS) return LEFT_TO_PYTHON;
         m->floor = m->marks[m->mark_count++] = m->size;
         return DONE;
     }
     if (after == m->end) return LEFT_TO_PYTHON;
     int is_batch = *after == APPENDS && has(m, 1) && PyList_CheckExact(peek(m, 0));
-    if (!is_batch && !(*after == TUPLE && count > MAX_RANK)) return LEFT_TO_PYTHON;
-    PyObject *values = packed_run(m->at, count, of_floats);
+    if (!is_batch && !(*after == TUPLE && run.count > MAX_RANK)) return LEFT_TO_PYTHON;
+    PyObject *values = new_array(&run);
     if (!values) return FAILED;
     m->opcodes += 1 + (after - m->at) / RUN_BYTES_PER_OPCODE;
-    m->packed += count * (of_floats ? 8 : 4);
+    m->packed += bytes_in(&run);
     m->held += BYTES_PER_VALUE;
     m->at = after + 1;
     if (!is_batch) return push_node(m, new_record(NumberTuple, tuple_values, values));
@@ -351,6 +347,9 @@ static Outcome step(Machine *m, uint8_t opcode, const uint8_t *operand) {
     case BINUNICODE: return string(m, little_endian(operand, 4), 1);
     case SHORT_BINBYTES: return string(m, *operand, 0);
     case BINBYTES: return string(m, little_endian(operand, 4), 0);
+    case BYTEARRAY8:
+        if (little_endian(operand + 4, 4)) return LEFT_TO_PYTHON;
+        return string(m, little_endian(operand, 4), 0);
     case EMPTY_TUPLE: return push(m, PyTuple_New(0));
     case TUPLE1: case TUPLE2: case TUPLE3: return make_tuple(m, opcode - TUPLE1 + 1);
     case TUPLE: {
@@ -436,9 +435,10 @@ static PyObject *read_run(PyObject *module, PyObject *args) {
     if (!PyArg_ParseTuple(args, "Snp", &window, &start, &of_floats)) return NULL;
     if (start < 0 || start > PyBytes_Size(window))
         return PyErr_Format(PyExc_ValueError, "the start is outside the window");
-    const uint8_t *data = (const uint8_t *)PyBytes_AsString(window), *after = data + start;
-    Py_ssize_t count = count_run(&after, data + PyBytes_Size(window), of_floats);
-    PyObject *values = packed_run(data + start, count, of_floats);
+    Run run;
+    const uint8_t *data = (const uint8_t *)PyBytes_AsString(window);
+    const uint8_t *after = read_numbers(&run, data + start, data + PyBytes_Size(window), of_floats);
+    PyObject *values = new_array(&run);
     return values ? Py_BuildValue("Nn", values, (Py_ssize_t)(after - data)) : NULL;
 }
 
@@ -477,7 +477,7 @@ static int find_records(void) {
 
 static PyMethodDef functions[] = {
     {"run", run, METH_VARARGS, "Run the opcodes of a window, up to one that is left to Python."},
-    {"read_run", read_run, METH_VARARGS, "As number_runs.read_run."},
+    {"read_run", read_run, METH_VARARGS, "As number_runs.read_run, but it may stop early."},
     {NULL, NULL, 0, NULL}};
 static PyModuleDef definition = {
     .m_base = PyModuleDef_HEAD_INIT, .m_name = "_opcodes", .m_size = -1, .m_methods = functions};

@@ -125,8 +125,10 @@ class Converter:
 
     def _convert(self, record: object) -> Node:
         match record:
-            case list() | tuple():
-                return self.sequence("list" if type(record) is list else "tuple", record)
+            case list():
+                return self.sequence("list", record)
+            case tuple():
+                return self.sequence("tuple", record)
             case Dict():
                 return self.mapping(Fields("dict"), pairs_in(record.items))
             case NumberTuple():
@@ -181,6 +183,9 @@ class Converter:
         return fields
 
     def _fill_sequence(self, items: Group, parts: list[Any]) -> None:
+        if len(parts) == 1 and type(parts[0]) is array:
+            items.nodes = self._taken(parts[0])
+            return
         self.session.spend_opcodes(len(parts))
         kinds = {*map(type, parts)}
         if kinds <= _SCALARS:
@@ -193,22 +198,23 @@ class Converter:
             for part in unpacked(parts, self.session.scope) if array in kinds else parts:
                 nodes.append(self.node(part))
 
+    def _taken(self, run: array[Any]) -> array[Any]:
+        """Count a run of numbers as held again, if one list is filling several objects."""
+        size = len(run) * run.itemsize
+        self.session.packed_bytes -= size
+        if self.session.packed_bytes < 0:
+            self.session.scope.hold(size)
+        return run
+
     def _joined(self, parts: list[Any], kinds: set[type]) -> array[Any] | None:
         """Return runs of numbers and single ones as one array, or None if they are of two kinds."""
-        runs = [part for part in parts if type(part) is array]
-        code = runs[0].typecode
+        code = next(part.typecode for part in parts if type(part) is array)
         if not kinds <= {array, float if code == "d" else int}:
             return None
-        size = sum(map(len, runs)) * runs[0].itemsize
-        self.session.packed_bytes -= size
-        if self.session.packed_bytes < 0:  # one list has filled several objects
-            self.session.scope.hold(size)
-        if len(parts) == 1:
-            return runs[0]  # type: ignore[no-any-return]
         numbers = array(code)
         try:
             for part in parts:
-                numbers.extend(part if type(part) is array else (part,))
+                numbers.extend(self._taken(part) if type(part) is array else (part,))
         except (TypeError, OverflowError):  # a run of the other kind, or an int beyond 32 bits
             return None
         return numbers

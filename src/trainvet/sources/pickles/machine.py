@@ -79,6 +79,7 @@ class Session:
         self.protocol = 0
         self.max_line_bytes = limits.HEADER.value
         self.filled_classes: dict[str, None] = {}  # classes that get items, except list and dict
+        self.legacy_preamble = b""  # the pickles that began the last legacy torch file
         self.packed_bytes = 0  # in arrays of numbers
         self.shapes: list[object] = [None] * _native.SHAPES if _native else []  # the C's cache
 

@@ -7,11 +7,12 @@ from trainvet.core.errors import DamagedFileError, TruncatedFileError
 from trainvet.core.limits import MAX_ELEMENTS
 from trainvet.core.storage import ByteSource, Storage, Window
 from trainvet.core.tensor import Absent
-from trainvet.sources.bounds import DATA_CUT_OFF, as_counts
+from trainvet.sources.bounds import DATA_CUT_OFF, as_counts, read_up_to
 from trainvet.sources.pickles.machine import Session
 from trainvet.sources.pickles.records import Global
 
 _COUNT_BYTES = 8
+_MAX_PREAMBLE_BYTES = 256
 _ZEROED = Absent("its data was replaced by zeros, which a crash can cause", "unreadable")
 _NOT_STORED = Absent("its storage is not in the file", "truncated")
 # The stem of each class name, as in torch.FloatStorage and torch.cuda.FloatTensor.
@@ -79,10 +80,7 @@ def parse_legacy(file: ByteSource, session: Session) -> tuple[object, StorageFin
     key an element count and the bytes, always little-endian. Only the object's pickle gives the
     element sizes.
     """
-    position = 0
-    for _ in range(3):
-        position = session.load(file, position).end
-    main = session.load(file, position)
+    main = session.load(file, _skip_preamble(file, session))
     try:
         keys = session.load(file, main.end)
     except TruncatedFileError:
@@ -104,6 +102,18 @@ def parse_legacy(file: ByteSource, session: Session) -> tuple[object, StorageFin
         position += _COUNT_BYTES + size
 
     return main.value, lambda key, size: storages.get(key, _NOT_STORED), position
+
+
+def _skip_preamble(file: ByteSource, session: Session) -> int:
+    """Return where the first three pickles end. Each tensor in a plain pickle repeats them."""
+    head = read_up_to(file, 0, _MAX_PREAMBLE_BYTES)
+    if session.legacy_preamble and head.startswith(session.legacy_preamble):
+        return len(session.legacy_preamble)
+    position = 0
+    for _ in range(3):
+        position = session.load(file, position).end
+    session.legacy_preamble = head[:position] if position <= len(head) else b""
+    return position
 
 
 def _storage_at(file: ByteSource, position: int, elements: int, size: int) -> Storage | Absent:

@@ -125,8 +125,9 @@ def read_directory(file: ByteSource, scope: Scope) -> Archive | None:
         for name, times in Counter(names).items():
             if times > 1 and not _is_clutter(name):
                 raise DamagedFileError(f"it has two zip members named {name!r}")
-    for name in [name for name in members if _is_clutter(name)]:
-        del members[name]
+    joined = "\0".join([*names, ""])
+    if "/\0" in joined or ".DS_Store" in joined or "__MACOSX/" in joined:
+        members = {name: member for name, member in members.items() if not _is_clutter(name)}
     for name, flags, method, size in encoded:
         if member := members.get(name):
             member.source = decompressed(member.source, name, flags, method, size, scope)
