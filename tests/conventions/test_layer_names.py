@@ -6,7 +6,14 @@ from itertools import product
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trainvet.conventions.layer_names import fold_names, summarize_names
+from trainvet.conventions.layer_names import (
+    NamePatterns,
+    fold_names,
+    pattern_of,
+    patterns_of,
+    summarize_names,
+)
+from trainvet.core.text import natural_sorted
 
 PATTERNS = ("h.{}.bias", "h.{}.ln_{}.weight", "h.{}.e.{}.w", "s.{}.b.{}.c.{}", "conv{}_{}", "{:02}")
 NUMBER = st.integers(0, 3) | st.integers(8, 11)
@@ -48,3 +55,27 @@ def test_a_brief_fold_elides_numbers_and_counts_them():
 def test_many_unlike_names_are_summarized_by_prefix():
     names = [f"{part}.{leaf}.weight" for part in ("encoder", "decoder") for leaf in "qkv"]
     assert summarize_names(names) == "encoder.*, decoder.*"
+
+
+ANY_NAMES = st.lists(NAME | st.text("a./01\xff\n", max_size=6), max_size=12)
+
+
+@given(ANY_NAMES)
+def test_many_names_at_once_are_treated_as_each_alone(names):
+    assert patterns_of(names) == list(map(pattern_of, names))
+    is_bias = re.compile("bias$").search
+    assert NamePatterns(names).where(is_bias) == list(filter(is_bias, names))
+
+    def key(name):
+        return [int(p) if n % 2 else p for n, p in enumerate(re.split("([0-9]+)", name))]
+
+    assert natural_sorted(names) == sorted(names, key=key)
+
+
+def test_only_layer_numbers_are_left_out_of_a_pattern():
+    names = ["h.3.w1.weight", "h.3.w2.weight", "h.12.w1.weight", "7/weight_scale_2"]
+    assert list(NamePatterns(names).groups().items()) == [
+        ("h.0.w1.weight", names[::2]),
+        ("h.0.w2.weight", [names[1]]),
+        ("0/weight_scale_2", [names[3]]),
+    ]

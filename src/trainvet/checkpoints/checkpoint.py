@@ -102,7 +102,8 @@ class Checkpoint(FileIndex):
     @property
     def listed_weights(self) -> list[Weights]:
         """The sets of weights, without nested copies such as early stopping's."""
-        return [w for w in self.structure.weights if len(w.path) <= 1 or w in self.structure.models]
+        models = set(self.structure.models)
+        return [w for w in self.structure.weights if len(w.path) <= 1 or w in models]
 
     @cached_property
     def summaries(self) -> Mapping[int, str | None]:

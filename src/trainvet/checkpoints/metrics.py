@@ -7,6 +7,7 @@ from trainvet.checkpoints.plain_values import unwrap
 from trainvet.conventions import checkpoint_keys, metric_names
 from trainvet.conventions.frameworks import FRAMEWORKS
 from trainvet.conventions.frameworks.framework import Metrics, SavedCheckpoint
+from trainvet.conventions.layer_names import NamePatterns
 from trainvet.conventions.metric_names import Mode
 from trainvet.conventions.name_words import word_set
 from trainvet.core.paths import key_text
@@ -24,8 +25,11 @@ def read_metrics(root: Node, file: str | None, epoch: float | None, step: float 
     metrics = Metrics()
     if not isinstance(root, Fields):
         return metrics
-    for key, node in root.entries():
-        if isinstance(key, str) and (value := _as_metric(key, node)) is not None:
+    # Weights may lie beside the metrics, in their thousands.
+    entries = [(key, n) for key, n in root.entries() if isinstance(key, str) and not _is_matrix(n)]
+    names = set(NamePatterns(key for key, _ in entries).where(_may_name_a_metric))
+    for key, node in entries:
+        if key in names and (value := _as_metric(key, node)) is not None:
             metrics.values[key] = value
             if number(node) is not None:
                 metrics.paths.append((key,))
@@ -40,6 +44,14 @@ def read_metrics(root: Node, file: str | None, epoch: float | None, step: float 
             framework.add_metrics(saved, metrics)
     _add_monitor(saved, metrics)
     return metrics
+
+
+def _is_matrix(node: Node) -> bool:
+    return isinstance(node, Tensor) and len(node.shape) > 1 and node.size > 1
+
+
+def _may_name_a_metric(name: str) -> bool:
+    return metric_names.is_metric_name(name) or bool(word_set(name) & metric_names.VALIDATION_WORDS)
 
 
 def _as_metric(name: str, node: Node, *, among_metrics: bool = False) -> float | None:

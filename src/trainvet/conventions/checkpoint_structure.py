@@ -13,13 +13,14 @@ from trainvet.conventions.frameworks import keras
 from trainvet.conventions.layer_names import NamePatterns
 from trainvet.conventions.name_words import path_words, vocabulary
 from trainvet.core import limits
-from trainvet.core.paths import is_within, key_text, path_text
+from trainvet.core.paths import is_within, key_text
 from trainvet.core.tensor import Tensor
 from trainvet.core.tensor_data.strided import Strided
 from trainvet.core.tree import Document, Fields, Items, Key, Node, Path
 from trainvet.core.walk import Visit
 
 _MAX_NAMED_OPTIMIZERS = 32
+_HOLDERS = ("_parameters", "_buffers")  # a pickled module's attributes that hold its tensors
 _COPY_WORDS = vocabulary("best ema swa avg averaged shadow teacher target")
 _NOT_MODEL_WORDS = _COPY_WORDS | {"criterion", "loss"}
 _LEAF = (
@@ -180,7 +181,8 @@ class Structure:
         if len(outermost) < 2:
             return outermost
         distinct = {tuple(t.identity for t in w.tensors.values()): w for w in outermost[::-1]}
-        return [weights for weights in originals if weights in distinct.values()]
+        kept = set(distinct.values())
+        return [weights for weights in outermost if weights in kept]
 
 
 def find_structure(
@@ -249,7 +251,8 @@ def is_pickled_module(node: Node) -> bool:
 
 def state_dict_name(path: Path) -> str | None:
     """Return `fc.weight` for a pickled module's `_modules/fc/_parameters/weight`, or else None."""
-    if len(path) % 2 or not re.fullmatch("(_modules/)*_(parameters|buffers)", path_text(path[::2])):
+    *modules, holder = path[::2] or ("",)
+    if len(path) % 2 or holder not in _HOLDERS or modules.count("_modules") < len(modules):
         return None
     return ".".join(map(key_text, path[1::2]))
 
@@ -268,7 +271,7 @@ def _as_module(path: Path, node: Fields) -> Weights | None:
             continue
         limits.DEPTH.check(len(path) + len(inner))
         seen.add(id(module))
-        for part in ("_parameters", "_buffers"):
+        for part in _HOLDERS:
             for key, tensor in _entries(module, part):
                 name = state_dict_name((*inner, part, key))
                 if isinstance(tensor, Tensor) and name is not None:

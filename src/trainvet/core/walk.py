@@ -44,7 +44,8 @@ class _Walk:
     __slots__ = ("first_paths", "max_depth", "text_left")
 
     def __init__(self) -> None:
-        self.max_depth, self.text_left = limits.DEPTH.value, limits.PATH_TEXT.value
+        self.text_left = limits.PATH_TEXT.value
+        self.max_depth = 1  # looked up when it is needed, which for a flat sample is never
         self.first_paths: dict[int, Path] = {}
 
     def below(
@@ -91,7 +92,9 @@ class _Walk:
 
     def _enter(self, path: Path, group: Group) -> Iterator[tuple[Key, Node]]:
         if len(path) >= self.max_depth:
-            raise limits.DEPTH.exceeded()
+            self.max_depth = limits.DEPTH.value
+            if len(path) >= self.max_depth:
+                raise limits.DEPTH.exceeded()
         return group.entries()
 
     def search(self, root: Node, only: Globs) -> Iterator[Visit]:
