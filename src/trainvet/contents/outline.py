@@ -6,6 +6,7 @@ import math
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import count
 from typing import Any, Literal
 
 from trainvet.contents.tensor_table import TensorEntry, TensorTable
@@ -57,13 +58,13 @@ class Outline:
         self.tensors = tensors
         self.others: list[Entry] = []  # parents first
         siblings: list[list[int]] = [[]]  # at each depth, the children of the latest container
-        position = 0
+        position, numbers = 0, count(len(tensors))
         for path, node, same_as in visits:
             if isinstance(node, Tensor):
                 siblings[len(path)].append(position)
                 position += 1
                 continue
-            siblings[len(path)].append(len(tensors) + len(self.others))
+            siblings[len(path)].append(next(numbers))
             self.others.append(entry := _entry(path, node, same_as))
             if entry.kind in CONTAINER_KINDS:
                 siblings[len(path) + 1 :] = [[]]
@@ -148,9 +149,9 @@ class Outline:
 
 def _entry(path: Path, node: Group | Blob | Scalar, same_as: Path | None) -> Entry:
     if isinstance(node, Group):
-        entry = Entry(path, node.kind, node.type_name, len(node), same_as=same_as)
+        entry = Entry(path, node.kind, node.type_name, len(node.nodes))
         if same_as is not None:
-            entry.kind = "reference"
+            entry.kind, entry.same_as = "reference", same_as
         shows_values = same_as is None or len(node) <= MAX_LIST_VALUES
         if shows_values and isinstance(node, Items) and node.is_flat:
             start: Sequence[Any] = node.nodes[:MAX_LIST_VALUES]
@@ -183,7 +184,8 @@ def summarize_numbers(nodes: Sequence[Node] | array[float]) -> Summary | None:
         DTYPES["float64" if nodes.typecode == "d" else f"int{8 * nodes.itemsize}"]
     )
     accumulator.add_bytes(nodes)
-    return accumulator.summary()._replace(sample=b"")
+    *figures, _, level = accumulator.summary()
+    return Summary._make((*figures, b"", level))  # without its sample
 
 
 def _as_float(node: Node) -> float | None:

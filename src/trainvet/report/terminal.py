@@ -38,6 +38,7 @@ _STYLES = {
 }
 _INDEX = re.compile(r"\[[0-9, ]{1,40}\]")  # kept on one line
 BARS = "▁▂▃▄▅▆▇█"
+_BARS_AND_TOP = BARS + BARS[-1]
 _TO_ASCII = str.maketrans(
     {"×": "x", "…": "...", "·": "|", "→": "->", **dict(zip(BARS, "_.:-=+*#", strict=True))}
     | {"«": "{", "»": "}", "⟦": "[[", "⟧": "]]"}
@@ -109,7 +110,7 @@ class Terminal:
     def fit(self, line: Line) -> Line:
         room = self.width
         for index, (text, style) in enumerate(line):
-            width = self.measure(text)
+            width = _width(text, self.unicode)
             if width > room:
                 return [*line[:index], (self.cut(text.rstrip(), room) if room > 3 else "", style)]
             room -= width
@@ -220,5 +221,5 @@ def _supports_unicode(stream: TextIO | None) -> bool:
 def bars(heights: Iterable[float]) -> str:
     """Return counts as a row of bars. Only an empty bin is blank."""
     counts = list(heights)
-    top = max(counts)
-    return "".join(BARS[min(int(n / top * len(BARS)), len(BARS) - 1)] if n else " " for n in counts)
+    top, steps = max(counts), len(BARS)
+    return "".join([_BARS_AND_TOP[int(n / top * steps)] if n else " " for n in counts])

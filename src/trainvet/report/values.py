@@ -1,6 +1,7 @@
 """Paths, Python values and a tensor's statistics, as short text and as cells."""
 
 from collections.abc import Iterable
+from typing import cast
 
 from trainvet.core.paths import path_text
 from trainvet.core.text import digits_for, percent, rounded
@@ -39,21 +40,29 @@ def values_text(values: Iterable[object], digits: int = 6) -> str:
 
 def figure_texts(summary: Summary, dtype: str) -> tuple[str, ...]:
     """Return the FIGURES of a summary that has finite values."""
-    is_integer = dtype.startswith(("int", "uint", "bool"))  # also Python's own int, in a sample
-    digits, std = digits_for(summary.min, summary.max, 3), Stats.of(summary).std
-    ends = [
-        f"{value:.0f}" if is_integer and abs(value) < 1e8 else rounded(value, digits)
-        for value in (summary.min, summary.max)
-    ]
-    return (*ends, rounded(summary.mean, digits), "" if std is None else rounded(std))
+    return _texts(*_figures(summary), dtype)
 
 
 def figure_cells(summary: Summary | None, dtype: str) -> list[Cell]:
     if not (summary and summary.finite):
         return [""] * len(FIGURES)
-    stats = Stats.of(summary)
-    values = (stats.min, stats.max, stats.mean, stats.std)
-    return list(map(number, values, figure_texts(summary, dtype)))
+    figures = _figures(summary)
+    return list(map(number, figures, _texts(*figures, dtype)))
+
+
+def _figures(summary: Summary) -> tuple[float, float, float, float | None]:
+    return cast("tuple[float, float, float, float | None]", Stats.of(summary)[-len(FIGURES) :])
+
+
+def _texts(low: float, high: float, mean: float, std: float | None, dtype: str) -> tuple[str, ...]:
+    is_integer = dtype.startswith(("int", "uint", "bool"))  # also Python's own int, in a sample
+    digits = digits_for(low, high, 3)
+    return (
+        f"{low:.0f}" if is_integer and abs(low) < 1e8 else rounded(low, digits),
+        f"{high:.0f}" if is_integer and abs(high) < 1e8 else rounded(high, digits),
+        rounded(mean, digits),
+        "" if std is None else rounded(std),
+    )
 
 
 def non_finite_cell(summary: Summary | None) -> Cell:
@@ -62,7 +71,7 @@ def non_finite_cell(summary: Summary | None) -> Cell:
 
 def non_finite_text(summary: Summary | None, total: int = 0) -> str:
     """Return text such as "3 NaN (1.5%)", which is empty if every value is finite."""
-    if not summary:
+    if not (summary and (summary.nan or summary.inf)):
         return ""
     total = total or summary.total
     counts = ((summary.nan, "NaN"), (summary.inf, "Inf"))

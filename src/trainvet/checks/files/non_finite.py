@@ -5,7 +5,7 @@ from __future__ import annotations
 import cmath
 import math
 from collections.abc import Iterator
-from functools import reduce
+from functools import lru_cache, reduce
 from typing import TYPE_CHECKING
 
 from trainvet.conventions import metric_names
@@ -158,7 +158,8 @@ def _is_packed(path: Path, parent: Node) -> bool:
     """For FSDP, bitsandbytes stores 4-bit codes as floats, some of whose bits then read as NaN."""
     if not (path and isinstance(path[-1], str) and isinstance(parent, Fields)):
         return False
-    return any(f"{path[-1]}.quant_state.bitsandbytes__{kind}" in parent for kind in ("nf4", "fp4"))
+    state = f"{path[-1]}.quant_state.bitsandbytes__"
+    return f"{state}nf4" in parent or f"{state}fp4" in parent
 
 
 def _is_masked(node: Node, parent: Node) -> bool:
@@ -205,9 +206,12 @@ def _first_index(
 def _describe(kind: NonFinite, summary: Summary, first: tuple[int, ...] | None) -> str:
     number = summary.nan if kind == "nan" else summary.inf
     what = "NaN" if kind == "nan" else "-Inf" if summary.negative_inf == number else "Inf"
-    if summary.total == 1:
+    return _message(what, number, summary.total, first)
+
+
+@lru_cache(256)  # A model that has diverged has thousands of tensors with the same few.
+def _message(what: str, number: int, total: int, first: tuple[int, ...] | None) -> str:
+    if total == 1:
         return f"is {what}"
     where = f", first at {list(first)}" if first else ""
-    return (
-        f"{number:,} {what} in {summary.total:,} values ({percent(number, summary.total)}){where}"
-    )
+    return f"{number:,} {what} in {total:,} values ({percent(number, total)}){where}"

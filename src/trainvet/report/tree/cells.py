@@ -1,8 +1,8 @@
 """The contents of one row of the tree, before they are fitted to a width."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import reduce
 
 from trainvet.contents.outline import CONTAINER_KINDS, Entry
 from trainvet.contents.tensor_table import TensorEntry, TensorTable
@@ -122,10 +122,20 @@ def _long_list(members: Sequence[Entry], style: str) -> Line:
     shortest = f"{min(lengths):,} to " if min(lengths) < max(lengths) else ""
     line = [(f"{first.type_name} of {shortest}{count(max(lengths), noun)}", "dim")]
     if summaries := [entry.numbers for entry in members if entry.numbers]:
-        summary = reduce(Summary.merge, summaries)
+        summary = _range_and_mean(summaries) if summaries[1:] else summaries[0]
         if non_finite := non_finite_text(summary, sum(lengths)):
             line += [(", ", "dim"), (non_finite, style)]
         if summary.finite:
             low, high, mean, _ = figure_texts(summary, noun)
             line.append((f", {low} to {high}, mean {mean}", "dim"))
     return line
+
+
+def _range_and_mean(summaries: Sequence[Summary]) -> Summary:
+    """Merge all but their spread, which a list does not show and which takes most of the time."""
+    nan, inf = sum(s.nan for s in summaries), sum(s.inf for s in summaries)
+    parts = [s for s in summaries if s.finite]
+    finite = sum(s.finite for s in parts)
+    low, high = min((s.min for s in parts), default=0.0), max((s.max for s in parts), default=0.0)
+    mean = 2 * math.fsum(s.mean / 2 * (s.finite / finite) for s in parts)  # halves cannot overflow
+    return Summary(finite, nan, inf, min=low, max=high, origin=mean)

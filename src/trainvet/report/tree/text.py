@@ -197,7 +197,7 @@ def _tensor_line(cells: TensorCells, layout: _Widths, terminal: Terminal) -> Lin
         if not cells.figures or terminal.measure(text) <= room:
             return [*line, (gap + text, style)]
     figures = zip(cells.figures, layout.columns[3:], strict=False)
-    line += [(gap + terminal.right(text, width), "") for text, width in figures if width]
+    line.append(("".join([gap + text.rjust(width) for text, width in figures if width]), ""))
     if layout.histogram and cells.figures:
         line.append(((" " * (layout.gap - 1) + cells.histogram).ljust(layout.histogram), "chart"))
     return line
@@ -207,11 +207,14 @@ def _with_extras(
     line: Line, cells: TensorCells, style: str, layout: _Widths, terminal: Terminal
 ) -> Iterator[Line]:
     """NaN counts and remarks follow the figures, or take a line of their own."""
+    if not (cells.non_finite or cells.remark):
+        yield terminal.fit(line)
+        return
     spans = ((cells.non_finite, style), (cells.remark, "dim"))
     extras = [(" " * layout.gap + text, own_style) for text, own_style in spans if text]
     # A count of NaN is worth more than the histogram, and takes its place if that is enough.
     for kept in (line, line[:-1] if cells.non_finite and line[-1][1] == "chart" else line):
-        if not extras or terminal.measure_line([*kept, *extras]) <= terminal.width:
+        if terminal.measure_line([*kept, *extras]) <= terminal.width:
             yield terminal.fit([*kept, *extras])
             return
     yield terminal.fit(line)
