@@ -38,13 +38,13 @@ def _read_index(source: Input) -> tuple[CheckpointRow, RowOutcomes]:
         outcomes = [*files.CHECKS.run(checkpoint), *unopened_files(checkpoint.document)]
         findings = [outcome for outcome in outcomes if isinstance(outcome, Finding)]
         row = row_of(source.name, checkpoint, findings)
+        row.checksum = _checksum(_weights(checkpoint))  # which only a comparison needs
     except TrainvetError as error:
         return _unreadable_row(source.name, error)
     return row, outcomes
 
 
 def row_of(name: str, checkpoint: Checkpoint, findings: list[Finding]) -> CheckpointRow:
-    weights = [t for model in checkpoint.structure.models for t in model.tensors.values()]
     return CheckpointRow(
         name,
         checkpoint.epoch.value,
@@ -59,11 +59,14 @@ def row_of(name: str, checkpoint: Checkpoint, findings: list[Finding]) -> Checkp
         is_folder=checkpoint.is_folder,
         has_optimizer=bool(checkpoint.structure.optimizers),
         has_tensors=bool(checkpoint.bare_tensors),
-        layers=hash(tuple([tensor.shape for tensor in weights])),
-        checksum=_checksum(weights),
+        layers=hash(tuple([tensor.shape for tensor in _weights(checkpoint)])),
         settings=checkpoint.settings,
         monitors=checkpoint.metrics.monitors,
     )
+
+
+def _weights(checkpoint: Checkpoint) -> list[Tensor]:
+    return [t for model in checkpoint.structure.models for t in model.tensors.values()]
 
 
 def _checksum(weights: list[Tensor]) -> int | None:
