@@ -12,6 +12,8 @@ from typing import NamedTuple
 from trainvet.core.text import count, listing
 from trainvet.findings.finding import SEVERITIES, Finding
 
+MAX_EXAMPLES = 3
+
 
 def causes_of(findings: Sequence[Finding]) -> list[int | None]:
     """Return for each finding the position of the one that it is folded under, if any."""
@@ -62,3 +64,16 @@ def stories_by_kind(findings: Sequence[Finding]) -> dict[tuple[str, str], list[S
     for story in stories(findings):
         kinds.setdefault((story.finding.severity, story.finding.code), []).append(story)
     return kinds
+
+
+def examples(told: Sequence[Story], limit: int = MAX_EXAMPLES) -> Sequence[Story]:
+    """Choose among many of a kind: those about a whole file, and the first with each other hint."""
+    if len(told) <= limit + 1:
+        return told
+    chosen: list[Story] = []
+    for story in told:
+        hints = (other.finding.hint for other in chosen)
+        is_new = len(chosen) < limit and not any(h.startswith(story.finding.hint) for h in hints)
+        if is_new or story.finding.path is None:
+            chosen.append(story)
+    return chosen

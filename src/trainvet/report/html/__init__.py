@@ -13,7 +13,9 @@ import io
 import os
 import re
 import textwrap
+from collections.abc import Sequence
 from functools import cache
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -22,7 +24,7 @@ from trainvet.core.atomic import check_folder_exists, write_atomically
 from trainvet.core.errors import UsageError
 from trainvet.core.text import printable
 from trainvet.findings import Result
-from trainvet.findings.stories import stories_by_kind
+from trainvet.findings.stories import Story, examples, stories_by_kind
 from trainvet.pictures.sheets import HEAT, Tile
 from trainvet.report.blocks import Report, report_of
 from trainvet.report.html.parts import Page
@@ -32,7 +34,7 @@ if TYPE_CHECKING:
 
 _HERE = Path(__file__).parent
 _FINDINGS_UNFOLDED = 8  # of one kind
-_EXAMPLES, _MAX_FINDINGS_LISTED = 3, 200  # of one kind, where a section sums them up
+_MAX_FINDINGS_FOLDED = 200  # of one kind, where they are many and a table marks them
 _CODE = re.compile(r"(?<![\w`])`([^`]+)`(?![\w`])")  # backticks within a name are not markup
 
 
@@ -55,15 +57,21 @@ def _template() -> jinja2.Template:
         script=Markup(script),
         script_hash=Markup(base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()),
         version=trainvet.__version__,
-        unfolded=_FINDINGS_UNFOLDED,
-        examples=_EXAMPLES,
-        max_listed=_MAX_FINDINGS_LISTED,
+        divide=_shown_and_folded,
         heat_stops=",".join(f"#{colour}" for colour in HEAT),
         data_url=_data_url,
         split_code=_CODE.split,
         dedent=textwrap.dedent,
     )
     return environment.get_template("page.html")
+
+
+def _shown_and_folded(told: list[Story], is_summed_up: bool) -> tuple[Sequence[Story], list[Story]]:
+    if not is_summed_up:
+        return told[:_FINDINGS_UNFOLDED], told[_FINDINGS_UNFOLDED:]
+    shown = examples(told)[:_FINDINGS_UNFOLDED]
+    others = (story for story in told if not any(story is other for other in shown))
+    return shown, list(islice(others, _MAX_FINDINGS_FOLDED))
 
 
 def _data_url(tile: Tile) -> str:

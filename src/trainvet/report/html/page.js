@@ -88,12 +88,15 @@ class Table {
       const rank = SEVERITIES.indexOf(row.mark);
       for (let above = row.parent; above && rank >= 0; above = above.parent) {
         above.innerSeverity = Math.min(above.innerSeverity ?? rank, rank);
+        above.innerFindings = (above.innerFindings ?? 0) + 1;
       }
     }
     this.isNested = this.rows.some((row) => row.size);
+    this.hasManyMarks = this.rows.filter((row) => row.mark).length > MAX_ROWS_UNFOLDED;
   }
 
-  // Unfold level by level, small groups first, while there is room. Then unfold the first findings.
+  // Unfold level by level, small groups first, while there is room. Then unfold the first findings,
+  // unless they are so many that the folded groups, with their counts, say more.
   unfold() {
     let shown = this.rows.filter((row) => !row.parent).length;
     const groups = this.rows.filter((row) => row.size);
@@ -107,7 +110,7 @@ class Table {
         shown += sameSize.length * size;
       }
     }
-    this.rows.filter((row) => row.mark).slice(0, 5).forEach((row) => this.openTo(row));
+    if (!this.hasManyMarks) this.rows.filter((row) => row.mark).slice(0, 5).forEach((row) => this.openTo(row));
   }
 
   openTo(row) {
@@ -327,7 +330,9 @@ class Table {
     }
     const colSpan = this.head.children.length - line.children.length;
     const isPlain = !row.size && row.cells.length < this.columns.length - 1;
-    if (colSpan) line.append(make("td", { colSpan, className: isPlain ? "remark plain" : "remark" }, row.note ?? ""));
+    const marks = this.hasManyMarks && row.innerFindings && `${row.innerFindings.toLocaleString("en")} with findings`;
+    const note = [row.note, marks].filter(Boolean).join(", ");
+    if (colSpan) line.append(make("td", { colSpan, className: isPlain ? "remark plain" : "remark" }, note));
     row.element = line;
     return line;
   }

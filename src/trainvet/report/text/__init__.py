@@ -7,14 +7,13 @@ from itertools import chain
 from trainvet.conventions.layer_names import fold_names
 from trainvet.core.text import listing
 from trainvet.findings import Finding, Result
-from trainvet.findings.stories import Story, stories_by_kind
+from trainvet.findings.stories import MAX_EXAMPLES, examples, stories_by_kind
 from trainvet.report import blocks
 from trainvet.report.blocks import Block, Paragraph, Report, Row, Table, blocks_for
 from trainvet.report.terminal import Line, Terminal, more, with_all_hint
 from trainvet.report.text.tables import draw_facts, draw_table
 
 _MAX_FINDINGS_OF_A_KIND = 12
-_MAX_EXAMPLES = 3  # of all kinds together, where a section sums up the findings
 _MAX_NOT_CHECKED = 12
 
 
@@ -126,7 +125,7 @@ def _findings(result: Result, report: Report, terminal: Terminal) -> Iterator[Li
     for told in kinds:
         shown = terminal.first(told, _MAX_FINDINGS_OF_A_KIND)
         if report.sums_up_findings and not terminal.shows_all:
-            shown = _examples(told, max(_MAX_EXAMPLES // len(kinds), 1))
+            shown = examples(told, max(MAX_EXAMPLES // len(kinds), 1))[:_MAX_FINDINGS_OF_A_KIND]
         yield []
         for story, following in zip(shown, [*shown[1:], None], strict=True):
             finding = story.finding
@@ -142,19 +141,6 @@ def _findings(result: Result, report: Report, terminal: Terminal) -> Iterator[Li
                 yield from terminal.wrap(with_all_hint(f"… {story.summary}"), 4, "dim")
         if rest := len(told) - len(shown):
             yield [*_lead(told[0].finding), (with_all_hint(f"and {rest:,} more"), "")]
-
-
-def _examples(told: Sequence[Story], limit: int) -> Sequence[Story]:
-    """Return the first finding with each hint, and all that are about the whole file."""
-    if len(told) <= limit + 1:
-        return told
-    hints: set[str] = set()
-    chosen = []
-    for story in told:
-        if story.finding.path is None or (len(hints) < limit and story.finding.hint not in hints):
-            chosen.append(story)
-            hints.add(story.finding.hint)
-    return chosen[:_MAX_FINDINGS_OF_A_KIND]
 
 
 def _finding(finding: Finding, folder: str, terminal: Terminal, indent: int = 0) -> Iterable[Line]:

@@ -15,6 +15,7 @@ from trainvet.conventions.layer_names import (
 )
 from trainvet.core.paths import key_text
 from trainvet.core.tree import Key
+from trainvet.report.terminal import Terminal
 
 FEW_FINDINGS = 24  # entries with a finding, up to which each has a row of its own
 _MAX_ENTRIES_UNFOLDED = 60
@@ -22,6 +23,7 @@ _MIN_REPEATED_VALUES = 12  # top1, top3 and top5 are each worth their line
 _MAX_ROWS_PER_CONTAINER = 400
 _MAX_ROWS = 1000
 _MAX_ROWS_WITH_MANY_FINDINGS = 18  # so that the findings fit on the same screen
+_WIDE = 120  # columns
 _MAX_MAIN_ROWS = 8  # at the top, such as the model, the optimizer and the epoch
 _MAX_EXACT_GROUPS = 3
 _MIN_EMPTY_FIELDS = 4
@@ -36,15 +38,17 @@ class TreeRow:
     remark: str = ""  # what was left out here
 
 
-def rows_of(outline: Outline, flagged: Mapping[int, str], shows_all: bool) -> list[TreeRow]:
+def rows_of(outline: Outline, flagged: Mapping[int, str], terminal: Terminal) -> list[TreeRow]:
     """`flagged` has the severity of each node with a finding.
 
     Such nodes are folded only if they are many, and only with others that have the same fault.
     """
-    if shows_all or len(outline) <= _MAX_ENTRIES_UNFOLDED:
+    if terminal.shows_all or len(outline) <= _MAX_ENTRIES_UNFOLDED:
         return list(_preorder(outline, partial(_unfolded_rows, outline)))
     has_many_findings = sum(severity != "note" for severity in flagged.values()) > FEW_FINDINGS
-    max_rows = _MAX_ROWS_WITH_MANY_FINDINGS if has_many_findings else _MAX_ROWS
+    max_rows = _MAX_ROWS
+    if has_many_findings:  # In a narrow terminal, rows and findings take more lines.
+        max_rows = _MAX_ROWS_WITH_MANY_FINDINGS * min(terminal.width, _WIDE) // _WIDE
     return list(_preorder(outline, _Folding(outline, flagged, max_rows).child_rows))
 
 

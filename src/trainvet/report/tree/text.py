@@ -39,7 +39,7 @@ class _Widths:
 
 def draw_tree(outline: Outline, findings: Sequence[Finding], terminal: Terminal) -> Iterator[Line]:
     styles = outline.severities(findings)
-    rows = rows_of(outline, styles, terminal.shows_all)
+    rows = rows_of(outline, styles, terminal)
     of_tensors = [row.members for row in rows if row.members and not outline.other(row.members[0])]
     cells = {members[0]: tensor_cells(outline.tensors, members) for members in of_tensors}
     layout = _fit(rows, list(cells.values()), terminal)
