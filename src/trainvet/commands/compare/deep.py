@@ -99,7 +99,7 @@ class WeightTracker:
         """Return |after - before| / |before|, since the last checkpoint of this architecture."""
         # Not at the top: `info` imports this module, and `decimal` would slow its start.
         from trainvet.stats.pairs.comparing import compare_tensors
-        from trainvet.stats.pairs.difference import Difference, Tolerance
+        from trainvet.stats.pairs.difference import Tolerance
 
         before = next((earlier for earlier in self._previous if _are_alike(earlier, after)), None)
         others = [earlier for earlier in self._previous if earlier is not before]
@@ -110,9 +110,7 @@ class WeightTracker:
             return math.nan
         models = zip(before, after, strict=True)
         pairs = [(old[name], tensor) for old, new in models for name, tensor in new.items()]
-        total = Difference()
-        for difference in compare_tensors(pairs, Tolerance()):
-            total.add(difference)
+        total = compare_tensors(pairs, Tolerance()).total()
         if total.failure:
             return None
         return math.nan if total.non_finite else total.rel_l2
