@@ -25,6 +25,8 @@ def plural(noun: str) -> str:
 
 def rounded(value: float, digits: int = 3) -> str:
     """Format a number to significant digits, so that 1e-7 never shows as 0.000."""
+    if 0.001 <= abs(value) < 10**digits - 0.5:  # as nearly all are
+        return f"{value:.{digits}g}"
     if not math.isfinite(value):
         return "nan" if math.isnan(value) else "inf" if value > 0 else "-inf"
     if value == 0:
