@@ -9,7 +9,7 @@ from trainvet.core.dtypes import Array, widen
 from trainvet.core.errors import TrainvetError
 from trainvet.core.tensor import Tensor
 from trainvet.stats.pairs.casts import ROUNDING
-from trainvet.stats.pairs.difference import Difference, Tolerance, to_decimals
+from trainvet.stats.pairs.difference import Difference, Tolerance
 
 _ARITHMETIC = 2e-6  # the relative error of refactoring a pair in float32
 
@@ -72,4 +72,4 @@ def compare_updates(a: Update, b: Update, tolerance: Tolerance) -> Difference:
     sums = [float(np.vdot(p, q)) for p, q in ((x, x), (y, y), (x, y), (x - y, x - y))]
     allowed = tolerance.absolute * (a.shape[0] * a.shape[1]) ** 0.5
     allowed += tolerance.relative * sums[1] ** 0.5 + a.uncertainty + b.uncertainty
-    return Difference(sums[3] ** 0.5 > allowed, sums=to_decimals(sums))
+    return Difference(sums[3] ** 0.5 > allowed, sums=tuple(sums))
