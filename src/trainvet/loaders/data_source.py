@@ -89,6 +89,8 @@ class DataSource:
 
     @property
     def has_custom_collate(self) -> bool:
+        if self.loader is None:
+            return False
         return not getattr(self.loader.collate_fn, "__module__", "").startswith("torch.utils.data")
 
     @property
@@ -198,8 +200,9 @@ def open_split(built: BuiltTarget, found: Splits, options: TargetOptions) -> Dat
             remarks.append(f"{split} has {len(inner)} loaders, and this is the first")
     source = _source_of(value, built, split, options)
     others = {name: make for name, make in found.items() if name != split}
-    source = replace(source, others=others, unread_loaders=unread)
-    return replace(source, remarks=(*source.remarks, *remarks))
+    return replace(
+        source, others=others, unread_loaders=unread, remarks=(*source.remarks, *remarks)
+    )
 
 
 def _source_of(

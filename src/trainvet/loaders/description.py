@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from trainvet.findings import json_value
 from trainvet.loaders.data_source import DataSource
-from trainvet.loaders.samplers import batch_sampler_of
+from trainvet.loaders.samplers import outer_sampler
 from trainvet.loaders.wrappers import length
 from trainvet.user_code.config_fields import flat_fields
 from trainvet.user_code.configs import name_of
@@ -85,8 +85,7 @@ def _settings(source: DataSource) -> dict[str, Any]:
     settings = {"type": type(source.batches).__name__, "batches": length(source.batches)}
     if loader is None:
         return settings
-    batcher = batch_sampler_of(loader)
-    sampler = loader.sampler if batcher is None else batcher
+    sampler = outer_sampler(loader)
     sampler = sampler.sampler if type(sampler).__name__ == "BatchSampler" else sampler
     collate = loader.collate_fn
     return settings | {

@@ -17,8 +17,6 @@ from trainvet.loaders.leaks.overlap import (
     has_file_per_sample,
     ways_to_compare,
 )
-from trainvet.loaders.leaks.rows import shared_rows
-from trainvet.loaders.leaks.windows import shared_windows
 from trainvet.loaders.probes.epochs import Probe, probe_copy, probe_stream
 from trainvet.loaders.probes.rereads import Rereads, read_again
 from trainvet.loaders.sample_pass.driver import run_pass
@@ -110,6 +108,9 @@ class SplitPair:
     @cached_property
     def overlap(self) -> Overlap:
         """The most that any comparison finds, since the splits may prepare one file differently."""
+        from trainvet.loaders.leaks.rows import shared_rows
+        from trainvet.loaders.leaks.windows import shared_windows
+
         own, other = self.audited.sample_pass, self.other
         found = [find_overlap(own, other, way) for way in ways_to_compare(own, other)]
         rows = shared_rows(own.source, other.source)

@@ -26,6 +26,18 @@ def batch_sampler_of(loader: Any) -> Any:
     return loader.sampler if indexes_by_batch(loader) else loader.batch_sampler
 
 
+def outer_sampler(loader: Any) -> Any:
+    """Return the sampler that the loader iterates over, for batches or for single indices."""
+    batcher = batch_sampler_of(loader)
+    return loader.sampler if batcher is None else batcher
+
+
+def has_own_batching(loader: Any) -> bool:
+    """Whether a batch sampler other than torch's groups the indices."""
+    batcher = batch_sampler_of(loader)
+    return not (batcher is None or is_stock(batcher, "BatchSampler"))
+
+
 def index_sampler(loader: Any) -> Any:
     return getattr(batch_sampler_of(loader), "sampler", loader.sampler)
 

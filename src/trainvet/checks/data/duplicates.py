@@ -59,6 +59,6 @@ def duplicates(probed: ProbedLoader) -> Outcomes:
 
 
 def compared_fields(sample_pass: SamplePass, by_file: bool) -> str:
-    names = [path_text(f.path) for f in sample_pass.fields.values() if f.role == "input" and f.path]
+    names = [path_text(f.path) for f in sample_pass.input_fields if f.path]
     advice = sample_pass.settings.advice(f" Compared: {listing(names)}; --input names others.")
     return advice if names and not by_file else ""

@@ -87,7 +87,7 @@ def indices_of_sample(sample: Sample) -> Outcomes:
 @check
 def indices_of_pass(sample_pass: SamplePass) -> Outcomes:
     groups, in_batches = sample_pass.groups(_Seen.IN_SAMPLE), sample_pass.groups(_Seen.IN_BATCH)
-    if sample_pass.source.loader is not None and sample_pass.source.has_custom_collate:
+    if sample_pass.source.has_custom_collate:
         # It may mend the values or make them, so a sample is blamed only for a batch that is wrong.
         suspects = {sample for group in in_batches for sample in group.samples}
         groups = [group for group in groups if suspects.issuperset(group.samples)] or in_batches

@@ -10,7 +10,7 @@ from trainvet.findings import Finding, FindingType, Outcomes, check
 from trainvet.loaders.leaks import overlap
 from trainvet.loaders.leaks.overlap import Overlap, Way
 from trainvet.loaders.probed_loader import SplitPair
-from trainvet.loaders.probes.places import place_of
+from trainvet.loaders.probes.named_samples import file_or_folder_of
 from trainvet.loaders.sample_pass.observations import MAX_SAMPLES_LISTED
 
 LEAK = FindingType(
@@ -94,7 +94,7 @@ def _why_inputs_hide_copies(pair: SplitPair) -> str | None:
 
 def _describe(pair: SplitPair, found: Overlap) -> Finding:
     own, name, wording = pair.name, pair.other_name, _WORDINGS[found.way]
-    examples = found.pairs[: MAX_EXAMPLES if wording.verb == "equals" else 2]
+    examples = found.pairs[: MAX_EXAMPLES if found.way in ("input", "file") else 2]
     message = listing([f"{name}[{b}] {wording.verb} {own}[{a}]" for b, a in examples])
     if (more := max(len(found.pairs), found.shared) - len(examples)) > 0:
         message += f", and {more:,} more"
@@ -111,7 +111,7 @@ def _files_of_first(pair: SplitPair, found: Overlap) -> str:
     sides = (pair.other_name, pair.other), (pair.name, pair.audited.sample_pass)
     places = []
     for (name, sample_pass), sample in zip(sides, found.pairs[0], strict=True):
-        if not (place := place_of(sample_pass, sample)):
+        if not (place := file_or_folder_of(sample_pass.settings, sample)):
             return ""
         places.append(f"{name}[{sample}] is from {place}")
     return f"{', and '.join(places)}. "

@@ -11,8 +11,7 @@ from trainvet.checks.data.leaks import LEAK
 from trainvet.conventions.dataset_attributes import class_names_of, sample_rate_of
 from trainvet.findings import Finding
 from trainvet.loaders.probed_loader import ProbedLoader, SplitPair
-from trainvet.loaders.sample_pass.driver import load_again
-from trainvet.loaders.sample_pass.index_reader import Arrays
+from trainvet.loaders.probes.named_samples import Arrays, load_again
 from trainvet.loaders.sample_pass.totals import SamplePass
 from trainvet.pictures.sheets import DrawOptions, plain_path
 from trainvet.user_code.dataset_wrappers import inner_dataset

@@ -59,8 +59,7 @@ def why_incomparable(sample_pass: SamplePass) -> str | None:
             return "the batches cannot be taken apart into samples"
         return "no input could be read" + sample_pass.settings.advice("; --input names the fields")
     # Rows of a few categorical values are often equal without being copies.
-    inputs = [field for field in sample_pass.fields.values() if field.role == "input"]
-    are_scalars = all(set(field.shape_ranges) <= {0} for field in inputs)
+    are_scalars = all(set(field.shape_ranges) <= {0} for field in sample_pass.input_fields)
     if are_scalars and count_distinct(sample_pass.inputs) < sample_pass.distinct / 4:
         return "the inputs have too few distinct values to identify copies"
     return None
@@ -100,8 +99,7 @@ def have_unlike_inputs(own: SamplePass, other: SamplePass) -> bool:
     """Whether no two samples could be equal, as if the splits are resized differently."""
 
     def forms(sample_pass: SamplePass) -> list[set[Any]]:
-        inputs = [field for field in sample_pass.fields.values() if field.role == "input"]
-        inputs.sort(key=lambda field: repr(field.path))
+        inputs = sorted(sample_pass.input_fields, key=lambda field: repr(field.path))
         # Shapes that vary, as the lengths of texts do, may differ by chance.
         return [{*f.forms} if len(f.forms) == 1 else {*f.dtypes, *f.forms} for f in inputs]
 

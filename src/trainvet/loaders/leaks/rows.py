@@ -3,6 +3,8 @@
 import re
 from typing import Any
 
+import numpy as np
+
 from trainvet.core.errors import TrainvetError
 from trainvet.loaders.data_source import DataSource
 from trainvet.loaders.leaks.overlap import NO_OVERLAP, Overlap
@@ -16,8 +18,6 @@ _PREPARATION = re.compile("(?i)transform|tfm|augment|preprocess")
 
 
 def shared_rows(own: DataSource, other: DataSource) -> Overlap:
-    import numpy as np
-
     if (drawn := rows_drawn(own, other)) is None:
         return NO_OVERLAP
     (my_indices, my_rows), (their_indices, their_rows) = drawn
@@ -68,8 +68,6 @@ def _is_same_data(first: Any, second: Any) -> bool:
 
 
 def _indices(source: DataSource) -> Any:
-    import numpy as np
-
     from trainvet.loaders.sample_pass.sampling import indices_of_epoch
 
     with samplers_restored(source.loader):
@@ -78,8 +76,6 @@ def _indices(source: DataSource) -> Any:
 
 
 def _as_array(indices: Any) -> Any:
-    import numpy as np
-
     if isinstance(indices, range):
         return np.arange(indices.start, indices.stop, indices.step, dtype="int32")
     array = np.asarray(indices)
@@ -89,7 +85,6 @@ def _as_array(indices: Any) -> Any:
 
 
 def _rows(dataset: Any, starts: dict[int, int]) -> Any:
-    import numpy as np
     from torch.utils.data import ConcatDataset, Subset
 
     if isinstance(dataset, Subset):

@@ -12,12 +12,14 @@ from functools import reduce
 from operator import getitem
 from typing import Any
 
+import numpy as np
+
 from trainvet.core.tree import Path
 from trainvet.loaders.leaks.overlap import NO_OVERLAP, Overlap
 from trainvet.loaders.leaks.rows import rows_drawn
-from trainvet.loaders.probes.asking import affordable, ask, spread_indices
 from trainvet.loaders.sample_pass.index_reader import IndexReader
 from trainvet.loaders.sample_pass.observations import sorted_unique
+from trainvet.loaders.sample_pass.readers import ask
 from trainvet.loaders.sample_pass.totals import SamplePass
 from trainvet.loaders.samples.fields import Shape
 
@@ -38,9 +40,9 @@ def shared_windows(own: SamplePass, other: SamplePass) -> Overlap:
         return NO_OVERLAP
     path, shape = series
     most = min(_MAX_WINDOWS, _MAX_VALUES_KEPT // math.prod(shape))
-    sought = spread_indices(other, affordable(other, _SECONDS, 8, min(_MAX_SOUGHT, most // 2)))
-    number = affordable(own, _SECONDS, 16, most)
-    candidates = dict.fromkeys([*_neighbours(own, other, sought), *spread_indices(own, number)])
+    sought = other.spread_indices(other.samples_within(_SECONDS, 8, min(_MAX_SOUGHT, most // 2)))
+    number = own.samples_within(_SECONDS, 16, most)
+    candidates = dict.fromkeys([*_neighbours(own, other, sought), *own.spread_indices(number)])
     mine = ask(own.settings, _StepReader, ([*candidates][:number], path, shape)) or []
     theirs = ask(other.settings, _StepReader, (sought, path, shape)) or []
     for my_windows, their_windows in zip(mine, theirs, strict=False):
@@ -74,8 +76,6 @@ def _time_axes(shape: Shape) -> list[int]:
 
 def _neighbours(own: SamplePass, other: SamplePass, sought: list[int]) -> list[int]:
     """Where both splits are parts of one dataset, return the rows on either side of these."""
-    import numpy as np
-
     if (drawn := rows_drawn(own.source, other.source)) is None:
         return []
     (my_indices, my_rows), (their_indices, their_rows) = drawn
@@ -89,8 +89,6 @@ class _StepReader(IndexReader):
     """Returns the windows once for each axis that may be time and each way of hashing a step."""
 
     def __call__(self, task: Any) -> Any:
-        import numpy as np
-
         indices, path, shape = task
         found = {}
         for index in indices:
@@ -111,8 +109,6 @@ class _StepReader(IndexReader):
 
     def _values(self, item: Any, path: Path) -> Any:
         """Finding all leaves takes ten times as long as loading a row of a table does."""
-        import numpy as np
-
         with suppress(Exception):
             node = reduce(getitem, path, item)
             return node if isinstance(node, np.ndarray) else node.numpy()
@@ -120,16 +116,12 @@ class _StepReader(IndexReader):
 
 
 def _value_hashes(steps: Any) -> Any:
-    import numpy as np
-
     words = np.ascontiguousarray(steps).view(f"u{min(steps.itemsize, 8)}").astype("uint64")
     return _mixed(_mixed(words) + np.arange(words.shape[2], dtype="uint64")).sum(axis=2)
 
 
 def _are_normalised(series: Any) -> bool:
     """Whether each was shifted by itself, so that most share a mean, a minimum or an end."""
-    import numpy as np
-
     anchors = np.stack([series.mean(axis=1), series.min(axis=1), series[:, 0], series[:, -1]])
     gaps = np.median(abs(anchors - np.median(anchors, axis=1, keepdims=True)), axis=1)
     return bool(gaps.min() < 1e-4 * series.std())
@@ -137,24 +129,18 @@ def _are_normalised(series: Any) -> bool:
 
 def _is_noisy(series: Any) -> bool:
     """Sine waves and small counts have equal ratios without being the same part of a series."""
-    import numpy as np
-
     turns = np.diff(np.diff(series, 3) > 0).mean()
     return bool(turns > 0.4 and (np.diff(np.sort(series)) > 0).mean() > 0.75)
 
 
 def _ratio_hashes(series: Any) -> Any:
     """Hash each change relative to the one before, which shifting and scaling preserve."""
-    import numpy as np
-
     changes = np.diff(series)
     ratios = changes[:, 1:] / (abs(changes[:, 1:]) + abs(changes[:, :-1]) + 1e-300)
     return _mixed((ratios * _RATIO_LEVELS).round().astype("int64").view("uint64"))
 
 
 def _mixed(words: Any) -> Any:
-    import numpy as np
-
     words = words * np.uint64(0x9E3779B97F4A7C15)
     return words ^ (words >> np.uint64(29))
 
@@ -166,8 +152,6 @@ def _keys(steps: Any) -> Any:
 
 def _covered(mine: _Windows, theirs: _Windows) -> list[tuple[int, int]]:
     """Return each of their windows that two of mine cover, with the one that it overlaps most."""
-    import numpy as np
-
     if not (mine and theirs):
         return []
     shares = np.unique(np.concatenate(list(mine.values())), return_counts=True)[1].astype(float)
@@ -187,8 +171,6 @@ class _Starts:
     """Windows, to be looked up by their first steps."""
 
     def __init__(self, windows: _Windows, bits_per_step: float) -> None:
-        import numpy as np
-
         self._windows, self._bits_per_step = windows, bits_per_step
         starts = np.stack([steps[:_KEY_STEPS] for steps in windows.values()], axis=1)
         self._by_key: dict[int, list[int]] = {}
@@ -198,8 +180,6 @@ class _Starts:
 
     def overlaps(self, steps: Any) -> Iterator[tuple[int, int]]:
         """Yield the number of steps shared with each window that begins inside, the most first."""
-        import numpy as np
-
         keys = _keys(steps)
         nearest = self._known[np.searchsorted(self._known, keys) % len(self._known)]
         # How often the value still changes from each step on. A flat stretch says nothing.

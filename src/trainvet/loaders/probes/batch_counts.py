@@ -4,7 +4,7 @@ import os
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 from trainvet.core.errors import UsageError
 from trainvet.loaders.data_source import DataSource
 from trainvet.loaders.sample_pass.forking import fork_context, reopen_files
-from trainvet.loaders.sample_pass.workers import Worker, WorkerFailure, WorkerStatus
+from trainvet.loaders.sample_pass.workers import WorkerFailure, WorkerStatus, run_once
 from trainvet.loaders.sampler_state import samplers_restored
-from trainvet.loaders.samplers import batch_sampler_of, is_stock, sampled_source
+from trainvet.loaders.samplers import is_stock, outer_sampler, sampled_source
 from trainvet.loaders.wrappers import length
 from trainvet.user_code.tracebacks import Failure
 
@@ -43,19 +43,15 @@ class RankCounts:
 
 def count_batches(source: DataSource, seconds: float, timeout: float) -> BatchCount:
     """Count for up to `seconds`. With a `timeout` for each batch, a forked process does it."""
-    batches: Any = source.batches
-    if source.is_indexed:
-        batches = batch_sampler_of(source.loader)
-        batches = source.loader.sampler if batches is None else batches
+    batches: Any = outer_sampler(source.loader) if source.is_indexed else source.batches
     # A sampler of the user's own, or a stream, may claim the same length on every rank.
     is_exact = is_stock(batches, "BatchSampler") and sampled_source(batches.sampler) is not None
     if (is_exact or isinstance(batches, list | tuple)) and (known := length(batches)) is not None:
         return BatchCount(known)
     context = fork_context() if timeout else None
     job: Any = partial(_Counter, batches, seconds)
-    with samplers_restored(source.loader), closing(Worker(context, job, timeout)) as worker:
-        worker.send(None)
-        answer: BatchCount | WorkerFailure = worker.receive()
+    with samplers_restored(source.loader):
+        answer: BatchCount | WorkerFailure = run_once(context, job, timeout)
     if isinstance(answer, WorkerFailure):
         return BatchCount(answer.batch, False, f"it {answer.failure.text}")
     is_cut_short = not (answer.is_complete or answer.error)

@@ -3,7 +3,6 @@
 import time
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
@@ -14,7 +13,7 @@ from trainvet.loaders.sample_pass.collation import CollateFailure
 from trainvet.loaders.sample_pass.forking import context_for, fork_context, reopen_files
 from trainvet.loaders.sample_pass.observations import LoadFailure
 from trainvet.loaders.sample_pass.totals import SamplePass
-from trainvet.loaders.sample_pass.workers import Worker, WorkerFailure, WorkerStatus
+from trainvet.loaders.sample_pass.workers import WorkerFailure, WorkerStatus, run_once
 from trainvet.loaders.samplers import indexes_by_batch
 from trainvet.loaders.samples.leaves import fingerprint
 from trainvet.loaders.samples.sample import SampleOptions
@@ -76,8 +75,9 @@ def probe_copy(sample_pass: SamplePass, loader: Any) -> Probe:
         return _probe(sample_pass, copy, 0, _STREAM_BATCHES * workers, copy.batch_size or 1)
     # A few samples are quicker, but a collate function may need the whole batch.
     for size in sorted({min(_PROBE_SAMPLES, len(batch)), len(batch)}):
-        affordable = int(_SECONDS_PER_EPOCH / (size * sample_pass.seconds_per_sample + 1e-9))
-        draws = workers * max(_MIN_DRAWS, min(_MAX_DRAWS, affordable))
+        draws = workers * sample_pass.samples_within(
+            _SECONDS_PER_EPOCH / size, _MIN_DRAWS, _MAX_DRAWS
+        )
         # Batches go to the workers in turn. Each first gets a full one, which is timed.
         plan = [batch] * workers + [batch[:size]] * draws
         if indexes_by_batch(loader):
@@ -97,9 +97,7 @@ def _probe(sample_pass: SamplePass, loader: Any, timed: int, draws: int, batch_s
     job = partial(_EpochRunner, loader, settings.options, timed, draws, batch_size)
 
     def run(context: Any) -> Probe:
-        with closing(Worker(context, job, settings.timeout)) as worker:
-            worker.send(None)
-            answer: Probe | WorkerFailure = worker.receive()
+        answer: Probe | WorkerFailure = run_once(context, job, settings.timeout)
         if isinstance(answer, WorkerFailure):
             return Probe(loader.num_workers, error=LoadFailure(answer.cause, answer.failure))
         return answer

@@ -17,9 +17,8 @@ from trainvet.conventions.field_roles import words_of
 from trainvet.conventions.name_words import vocabulary
 from trainvet.core.tree import Path
 from trainvet.loaders.data_source import DataSource
-from trainvet.loaders.probes.asking import affordable, ask, spread_indices
 from trainvet.loaders.sample_pass.index_reader import IndexReader
-from trainvet.loaders.sample_pass.readers import END, StreamReader
+from trainvet.loaders.sample_pass.readers import END, StreamReader, ask
 from trainvet.loaders.sample_pass.totals import SamplePass
 from trainvet.loaders.samples.kinds import numbers
 from trainvet.loaders.samples.leaves import Leaf, fingerprint, leaves_of
@@ -68,8 +67,8 @@ def read_again(sample_pass: SamplePass) -> Rereads | None:
         is_batched = (source.batch_size or 1) > 1
         found = ask(settings, _StreamRereader, None) if is_batched else Rereads()
     elif not sample_pass.has_crashed or sample_pass.valid_batch:
-        number = affordable(sample_pass, _SECONDS_PER_ROUND, _MIN_SAMPLES, _MAX_SAMPLES)
-        if indices := spread_indices(sample_pass, number):
+        number = sample_pass.samples_within(_SECONDS_PER_ROUND, _MIN_SAMPLES, _MAX_SAMPLES)
+        if indices := sample_pass.spread_indices(number):
             found = ask(settings, _Rereader, indices) or None
     return found
 

@@ -80,7 +80,7 @@ def fails_as_first(collate: _Collate, item: Any, leaves: list[Leaf]) -> CollateF
 
 
 def group_by_collating(
-    collate: _Collate, items: list[Any], is_custom: bool = True
+    collate: _Collate, items: list[Any], is_custom: bool
 ) -> tuple[list[list[int]], dict[int, CollateFailure]]:
     """Return the groups of positions that collate together, and the positions that fail alone."""
 

@@ -12,8 +12,6 @@ from typing import Any
 from trainvet.conventions.frameworks import FRAMEWORKS
 from trainvet.loaders.sample_pass import fork_trials
 from trainvet.loaders.sample_pass.index_reader import (
-    ArrayReader,
-    Arrays,
     Batch,
     IndexReader,
     ReaderTask,
@@ -85,15 +83,6 @@ def _read(settings: PassSettings, max_samples: int | None, progress: Progress | 
                 progress(result.checked, min(filter(None, (max_samples, result.total)), default=0))
     result.explain_failed_batches()
     return result
-
-
-def load_again(settings: PassSettings, indices: list[Any]) -> dict[Any, tuple[str | None, Arrays]]:
-    """Return the file of each of these samples, and its arrays that might be drawn."""
-    with ExitStack() as stack:
-        worker = start_reader(settings, LoaderParts.of(settings), ArrayReader, 0, stack)
-        worker.send(indices)
-        answer = worker.receive()
-    return {} if isinstance(answer, WorkerFailure) else dict(zip(indices, answer, strict=True))
 
 
 def _may_be_shared_out(settings: PassSettings, samples: int) -> bool:

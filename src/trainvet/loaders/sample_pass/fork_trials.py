@@ -6,26 +6,18 @@ beforehand, so what failed in a forked process is tried again in this one.
 
 import re
 import threading
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from trainvet.loaders.sample_pass.collation import CollateFailure
 from trainvet.loaders.sample_pass.index_reader import Batch, IndexReader, ReaderTask
 from trainvet.loaders.sample_pass.observations import LoadFailure, NoneSample, ObservationGroup
-from trainvet.loaders.sample_pass.readers import LoaderParts, Reader, start_reader
+from trainvet.loaders.sample_pass.readers import Reader, ask
 from trainvet.loaders.sample_pass.totals import PassSettings, SamplePass
-from trainvet.loaders.sample_pass.workers import WorkerFailure
 
 _MAX_TRIALS = 4
 _ABOUT_A_FORK = re.compile("fork|CUDA")
-
-
-def _answer(settings: PassSettings, reader: type[Reader], task: Any) -> Any:
-    with ExitStack() as stack:
-        worker = start_reader(settings, LoaderParts.of(settings), reader, 0, stack)
-        worker.send(task)
-        return worker.receive()
 
 
 def mentions_fork(group: ObservationGroup) -> bool:
@@ -39,7 +31,7 @@ def harmless_failures(sample_pass: SamplePass) -> list[ObservationGroup]:
     groups = [g for g in sample_pass.groups(LoadFailure) if g.first.fact.cause == "exception"]
     if sample_pass.inputs:  # others loaded, so an error about one file is that file's
         groups = [group for group in groups if not group.first.file or mentions_fork(group)]
-    if sample_pass.source.loader is not None and sample_pass.source.has_custom_collate:
+    if sample_pass.source.has_custom_collate:
         groups += sample_pass.groups(CollateFailure)
     return groups + sample_pass.groups(NoneSample)
 
@@ -58,8 +50,8 @@ def fails_only_in_fork(sample_pass: SamplePass) -> bool:
 
 
 def _fails(settings: PassSettings, task: ReaderTask, kind: type) -> bool:
-    answer = _answer(settings, IndexReader, task)
-    if isinstance(answer, WorkerFailure):
+    answer = ask(settings, IndexReader, task)
+    if answer is None:
         return True
     if kind is CollateFailure:
         return bool(answer.failed_batches)
@@ -71,7 +63,7 @@ def finishes_here(settings: PassSettings, reader: type[Reader], task: Any) -> bo
 
     def read() -> None:
         with suppress(Exception):
-            _answer(replace(settings, fails_in_fork=True), reader, task)
+            ask(replace(settings, fails_in_fork=True), reader, task)
 
     thread = threading.Thread(target=read, daemon=True)  # which cannot hang the audit
     thread.start()

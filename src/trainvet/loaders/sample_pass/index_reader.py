@@ -11,24 +11,20 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
-from trainvet.core.dtypes import decode
-from trainvet.core.tree import Path
 from trainvet.loaders.sample_pass.observations import LoadFailure
 from trainvet.loaders.sample_pass.readers import Reader
 from trainvet.loaders.sample_pass.recorder import Recorder
 from trainvet.loaders.sample_pass.totals import PartialTotals
 from trainvet.loaders.sample_pass.workers import COLLATING, FETCHING
 from trainvet.loaders.samples.leaves import Leaf, fingerprint
-from trainvet.loaders.samples.source_files import file_of_sample, is_media, listed_file
+from trainvet.loaders.samples.source_files import is_media, listed_file
 from trainvet.loaders.samples.unbatching import is_list_of_samples, samples_fetched
 from trainvet.user_code.random_state import seed_cpu_generators
 from trainvet.user_code.tracebacks import Failure
 
 _RANDOMNESS_RELOADS = 12
 _MIN_SAMPLES = 4
-_MAX_ARRAY_BYTES = 1 << 25
 _MAX_TIMEOUTS_PER_FETCH = 4
-Arrays = dict[Path, Any]
 
 
 class Batch(NamedTuple):
@@ -205,13 +201,15 @@ class IndexReader(Reader):
         report, opened = self._recorder.report, set(self._opened)
         # In a small batch, each sample is reloaded more often.
         for _ in range(math.ceil(_RANDOMNESS_RELOADS / size)):
-            self._begin_fetch(0, position, indices)
-            inputs = [[x for x in leaves if x.role == "input"] for leaves in self._leaves(indices)]
+            samples = self._leaves(indices, position)
+            inputs = [[leaf for leaf in leaves if leaf.role == "input"] for leaves in samples]
             report.is_random |= [*map(fingerprint, inputs[: len(before)])] != before
             # Fewer files may only mean that some are cached.
             report.has_random_files |= not opened.issuperset(self._opened)
 
-    def _leaves(self, indices: list[Any]) -> list[list[Leaf]]:
+    def _leaves(self, indices: list[Any], position: int = 0) -> list[list[Leaf]]:
+        """Return the leaves of each of these samples, or empty lists if loading them fails."""
+        self._begin_fetch(0, position, indices)
         try:
             if len(indices) == 1:
                 items: Sequence[Any] = [self._get(indices[0])]
@@ -220,25 +218,6 @@ class IndexReader(Reader):
             return [self._parts.options.leaves(item)[0] for item in items]
         except Exception:
             return [[] for _ in indices]
-
-
-class ArrayReader(IndexReader):
-    """Returns each sample's file, and its arrays and strings, for pictures."""
-
-    def __call__(self, indices: Any) -> Any:
-        return [self._file_and_arrays(index) for index in indices]
-
-    def _file_and_arrays(self, index: Any) -> tuple[str | None, Arrays]:
-        self._begin_fetch(0, 0, [index])
-        (leaves,) = self._leaves([index])
-        arrays = {
-            leaf.path: leaf.node if leaf.values is None else decode(leaf.element, leaf.values)
-            for leaf in leaves
-            if isinstance(leaf.node, str)
-            or (leaf.values is not None and leaf.values.nbytes < _MAX_ARRAY_BYTES)
-        }
-        first = next((leaf for leaf in leaves if leaf.path in arrays and len(leaf.shape) > 1), None)
-        return file_of_sample(self._parts.data, index, leaves, self._opened, first), arrays
 
 
 def plain_index(index: Any) -> Any:

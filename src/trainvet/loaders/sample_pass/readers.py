@@ -12,7 +12,14 @@ from typing import Any, Self
 from trainvet.loaders.sample_pass.forking import reopen_files
 from trainvet.loaders.sample_pass.recorder import Recorder
 from trainvet.loaders.sample_pass.totals import PartialTotals, PassSettings
-from trainvet.loaders.sample_pass.workers import COLLATING, STARTING, Worker, WorkerStatus
+from trainvet.loaders.sample_pass.workers import (
+    COLLATING,
+    STARTING,
+    Worker,
+    WorkerFailure,
+    WorkerStatus,
+    run_once,
+)
 from trainvet.loaders.samplers import indexes_by_batch
 from trainvet.loaders.samples.leaves import fingerprint, leaves_of
 from trainvet.loaders.samples.sample import SampleOptions
@@ -201,9 +208,20 @@ class BatchReader(StreamReader):
         return recorder.finish()
 
 
+def _job(reader: type[Reader], parts: LoaderParts, number: int) -> Any:
+    fingerprint(leaves_of(0)[0])  # It imports what each fork would otherwise import anew.
+    return partial(reader, parts, number)
+
+
 def start_reader(
     settings: PassSettings, parts: LoaderParts, reader: type[Reader], number: int, stack: ExitStack
 ) -> Worker:
-    fingerprint(leaves_of(0)[0])  # It imports what each fork would otherwise import anew.
-    job: Any = partial(reader, parts, number)
-    return stack.enter_context(closing(Worker(settings.context, job, settings.timeout)))
+    worker = Worker(settings.context, _job(reader, parts, number), settings.timeout)
+    return stack.enter_context(closing(worker))
+
+
+def ask(settings: PassSettings, reader: type[Reader], task: Any) -> Any:
+    """Return a new reader's answer to one task, or None if it crashed or hung."""
+    job = _job(reader, LoaderParts.of(settings), 0)
+    answer = run_once(settings.context, job, settings.timeout, task)
+    return None if isinstance(answer, WorkerFailure) else answer

@@ -3,14 +3,21 @@
 import copy
 import math
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from torch.utils import data
 
 from trainvet.loaders.data_source import DataSource
 from trainvet.loaders.sample_pass.index_reader import Batch, plain_index
-from trainvet.loaders.samplers import batch_sampler_of, index_sampler, is_shuffled, is_stock
+from trainvet.loaders.samplers import (
+    batch_sampler_of,
+    has_own_batching,
+    index_sampler,
+    is_shuffled,
+    is_stock,
+    outer_sampler,
+)
 from trainvet.loaders.wrappers import length
 from trainvet.user_code.tracebacks import user_errors
 
@@ -28,26 +35,32 @@ class Selection(NamedTuple):
 
 def _sampler_copy(loader: Any) -> Any:
     """Copy the sampler, since drawing from it advances its generator and may count an epoch."""
-    batcher = batch_sampler_of(loader)
-    sampler = loader.sampler if batcher is None else batcher
-    if is_stock(batcher, "BatchSampler"):  # torchdata's may hold an iterator, which has no copy
-        sampler = data.BatchSampler(batcher.sampler, batcher.batch_size, batcher.drop_last)
+    sampler = outer_sampler(loader)
+    if is_stock(sampler, "BatchSampler"):  # torchdata's may hold an iterator, which has no copy
+        sampler = data.BatchSampler(sampler.sampler, sampler.batch_size, sampler.drop_last)
     try:
         return copy.deepcopy(sampler, {id(loader.dataset): loader.dataset})
     except Exception:
         return sampler
 
 
-def _batches(loader: Any, sampler: Any) -> Iterator[list[Any]]:
+def _epoch(loader: Any, sampler: Any) -> Iterator[list[Any]]:
+    """Yield the indices of each batch of one epoch, even if the sampler then starts over."""
     draws_lists = batch_sampler_of(loader) is not None
     with user_errors("the sampler"):
-        for drawn in sampler:
+        for drawn in islice(sampler, length(loader)):
             yield list(drawn) if draws_lists else [drawn]
 
 
-def _drawable_indices(sampler: Any) -> Sequence[Any] | None:
+def _first_indices(loader: Any, sampler: Any, limit: int) -> list[Any]:
+    return list(islice(map(plain_index, chain.from_iterable(_epoch(loader, sampler))), limit))
+
+
+def _drawable_indices(loader: Any) -> Sequence[Any] | None:
     """Return every index that one of torch's samplers can draw, or None for other samplers."""
-    kind = type(sampler)
+    if has_own_batching(loader):
+        return None
+    kind = type(sampler := index_sampler(loader))
     if kind is data.SequentialSampler or is_stock(sampler, "RandomSampler"):
         return range(len(sampler.data_source))
     if kind is data.DistributedSampler:
@@ -59,20 +72,14 @@ def _drawable_indices(sampler: Any) -> Sequence[Any] | None:
 
 def indices_of_epoch(loader: Any, limit: int) -> Sequence[Any]:
     """Return every index that torch's samplers can draw, or the first that any other one draws."""
-    batcher = batch_sampler_of(loader)
-    if batcher is None or is_stock(batcher, "BatchSampler"):
-        indices = _drawable_indices(index_sampler(loader))
-        if indices is not None:
-            return indices
-    epoch = islice(_batches(loader, _sampler_copy(loader)), length(loader))
-    return list(islice((plain_index(index) for batch in epoch for index in batch), limit))
+    indices = _drawable_indices(loader)
+    return _first_indices(loader, _sampler_copy(loader), limit) if indices is None else indices
 
 
 def select(source: DataSource, max_samples: int | None) -> Selection:
     loader = source.loader
     batcher, sampler = batch_sampler_of(loader), index_sampler(loader)
-    is_plain = batcher is None or is_stock(batcher, "BatchSampler")
-    if is_plain and (indices := _drawable_indices(sampler)) is not None:
+    if (indices := _drawable_indices(loader)) is not None:
         size = 1 if batcher is None else batcher.batch_size
         positions = _shuffled_batches if is_shuffled(sampler) else _sequential_batches
         wanted = min(len(indices), max_samples or len(indices))
@@ -81,12 +88,13 @@ def select(source: DataSource, max_samples: int | None) -> Selection:
             for batch, counted in positions(len(indices), size, wanted)
         )
         return Selection(batches, len(indices), False, max_samples)
-    total = length(sampler) if is_plain else None
-    if not is_plain and source.batch_size and (number := length(batcher)) is not None:
-        total = number * source.batch_size
+    total = length(sampler)
+    if has_own_batching(loader):
+        number = length(batcher)
+        total = None if number is None or not source.batch_size else number * source.batch_size
     if max_samples is None and length(loader) is None:  # it may never end
         max_samples = max(length(loader.dataset) or 0, _MAX_FROM_ENDLESS_SAMPLER)
-    epoch = islice(_batches(loader, _sampler_copy(loader)), length(loader))
+    epoch = _epoch(loader, _sampler_copy(loader))
     return Selection(_first(epoch, max_samples), total, True, max_samples)
 
 
@@ -127,12 +135,7 @@ def repeats_its_order(loader: Any) -> bool:
     if isinstance(getattr(sampler, "sampler", None), data.SequentialSampler):
         return False
 
-    def start_of_an_epoch() -> list[Any]:
-        epoch = islice(_batches(loader, sampler), length(loader))  # a sampler may start over
-        indices = (plain_index(index) for batch in epoch for index in batch)
-        return list(islice(indices, _INDICES_COMPARED))
-
-    first, second = start_of_an_epoch(), start_of_an_epoch()
+    first, second = (_first_indices(loader, sampler, _INDICES_COMPARED) for _ in range(2))
     is_long = len(set(first)) >= 8  # or it could be chance
     return (
         is_long and first == second and first != sorted(first, key=lambda i: (type(i).__name__, i))

@@ -139,8 +139,24 @@ class SamplePass(_Totals):
         return [*self.fields.values(), *self.batch_fields.values()]
 
     @property
+    def input_fields(self) -> list[Field]:
+        return [field for field in self.fields.values() if field.role == "input"]
+
+    @property
     def seconds_per_sample(self) -> float:
         return self.seconds / max(len(self.inputs), 1)
+
+    def samples_within(self, seconds: float, least: int, most: int) -> int:
+        """Return how many samples load in this time, within these bounds."""
+        return max(least, min(most, int(seconds / (self.seconds_per_sample + 1e-9))))
+
+    def spread_indices(self, number: int) -> list[Any]:
+        """Return up to this many indices that are known to load, from all over the pass."""
+        samples = self.samples
+        if isinstance(samples, list):  # They are not numbers, and only stand for what was drawn.
+            return (self.valid_batch or [])[:number]
+        number = min(number, len(samples))
+        return list(dict.fromkeys(samples[n * len(samples) // number] for n in range(number)))
 
     @property
     def has_crashed(self) -> bool:

@@ -15,7 +15,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from multiprocessing.connection import wait
 from typing import Any, Literal, NamedTuple
 
@@ -69,7 +69,7 @@ Job = Callable[[WorkerStatus], Callable[[Any], Any]]
 
 
 class Worker:
-    """Answers one task at a time. With no context it does so in this process."""
+    """Answers one task at a time, never with None. With no context it does so in this process."""
 
     def __init__(self, context: Any, job: Job, timeout: float) -> None:
         self._timeout, self._process = timeout, None
@@ -146,6 +146,13 @@ class Worker:
         process.close()
         self._pipe.close()
         os.unlink(self._dump)
+
+
+def run_once(context: Any, job: Job, timeout: float, task: Any = None) -> Any:
+    """Return a new worker's answer to one task, or a `WorkerFailure`."""
+    with closing(Worker(context, job, timeout)) as worker:
+        worker.send(task)
+        return worker.receive()
 
 
 def next_answer(workers: Sequence[Worker]) -> tuple[Worker, Any]:

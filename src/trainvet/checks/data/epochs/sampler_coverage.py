@@ -6,7 +6,7 @@ from trainvet.core.text import count
 from trainvet.findings import Finding, FindingType, Outcomes, check
 from trainvet.loaders.probed_loader import ProbedLoader, SplitPair
 from trainvet.loaders.sample_pass.totals import SamplePass
-from trainvet.loaders.samplers import batch_sampler_of, index_sampler, is_stock, sampled_source
+from trainvet.loaders.samplers import has_own_batching, index_sampler, is_stock, sampled_source
 from trainvet.loaders.wrappers import length
 
 SAMPLER_COVERAGE = FindingType(
@@ -43,8 +43,7 @@ def _gap(sample_pass: SamplePass) -> Finding | None:
     sampler = index_sampler(source.original)
     name, given = type(sampler).__name__, sampled_source(sampler)
     # A batch sampler of the user's may use its sampler to draw groups, and not samples.
-    batcher = batch_sampler_of(source.original)
-    if given is None or not (batcher is None or is_stock(batcher, "BatchSampler")):
+    if given is None or has_own_batching(source.original):
         return _few_drawn_often(sample_pass, name, size)
     is_weighted = is_stock(sampler, "WeightedRandomSampler")
     if (covered := length(given)) is not None and covered < size:

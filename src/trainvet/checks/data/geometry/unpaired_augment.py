@@ -5,9 +5,9 @@ from collections.abc import Collection
 from trainvet.core.paths import path_text
 from trainvet.findings import Finding, FindingType, Outcomes, check
 from trainvet.loaders.probed_loader import ProbedLoader
-from trainvet.loaders.probes.asking import affordable, ask, spread_indices
 from trainvet.loaders.probes.augmented_pairs import READS, PairReader, Unpaired, is_annotation
 from trainvet.loaders.sample_pass.observations import sorted_unique
+from trainvet.loaders.sample_pass.readers import ask
 from trainvet.loaders.samples.fields import Field
 
 UNPAIRED_AUGMENT = FindingType(
@@ -35,7 +35,7 @@ def unpaired_augment(probed: ProbedLoader) -> Outcomes:
         return
     found = None
     if probed.source.is_indexed and not read.has_crashed:
-        indices = spread_indices(read, affordable(read, _SECONDS / READS, 3, _SAMPLES))
+        indices = read.spread_indices(read.samples_within(_SECONDS / READS, 3, _SAMPLES))
         found = ask(read.settings, PairReader, (indices, collates))
     if found is None:
         yield UNPAIRED_AUGMENT.skipped("a sample could not be loaded twice")
