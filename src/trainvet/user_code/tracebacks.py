@@ -21,7 +21,6 @@ _INTERNAL_FILE = re.compile(
 # torch raises a worker's exception again in the main process, with its traceback as the message.
 _FROM_A_WORKER = re.compile(r"Caught \w+ in .*?\nOriginal (Traceback .*)", re.DOTALL)
 _FRAME = re.compile(r'^  File "(.*)", line (\d+), in (.*)\n(?:    .*\n)*', re.M)
-_PLACE = re.compile(r'File "(.*)", line (\d+)')
 _LIBRARIES = (os.path.dirname(os.__file__), f"-packages{os.sep}")
 _MAX_FRAMES = 12
 _MAX_TEXT_LENGTH = 600
@@ -38,7 +37,7 @@ class Failure(NamedTuple):
 
     text: str  # such as "KeyError: 'image'"
     frames: tuple[str, ...]  # lines, as Python prints them
-    is_in_user_code: bool = False  # whether a frame is outside Python and installed packages
+    places: tuple[tuple[str, int], ...] = ()  # the file and line of each frame, the innermost first
     cause: Cause | None = None  # where the facts settle it
 
     @classmethod
@@ -68,21 +67,15 @@ class Failure(NamedTuple):
             lines.append(f'File "{file}", line {number}, in {name}')
             if source := linecache.getline(file, int(number)).strip():
                 lines.append(f"  {source}")
-        is_users = not all(is_library_file(file) for file, _, _ in shown)
-        return cls(_gist(text), tuple(lines), is_users)
-
-    @property
-    def places(self) -> list[tuple[str, int]]:
-        """The file and line of each frame, the innermost first."""
-        frames = filter(None, map(_PLACE.match, reversed(self.frames)))
-        return [(frame[1], int(frame[2])) for frame in frames]
+        places = tuple((file, int(number)) for file, number, _ in reversed(shown))
+        return cls(_one_line(text), tuple(lines), places)
 
     def hint(self, advice: str) -> str:
         """Return the advice, or better that of a known cause, and then the frames, line by line."""
         return "\n".join([self.cause.advice if self.cause else advice, *self.frames])
 
 
-def _gist(text: str) -> str:
+def _one_line(text: str) -> str:
     """Return a message as one line. Of a long one, keep the start of each of the first lines."""
     text = _COLOUR.sub("", text)
     if refused := _REFUSED_LOAD.match(text):
@@ -137,6 +130,6 @@ def _advice(error: BaseException, failure: Failure) -> str:
         return "Install it beside trainvet or, if it is yours, name its folder with --python-path."
     if isinstance(error, SystemExit):
         return MAIN_GUARD_ADVICE
-    if failure.is_in_user_code:
+    if not all(is_library_file(file) for file, _ in failure.places):
         return "It came from your code, here:"
     return "It came from here:" if failure.frames else ""

@@ -3,27 +3,20 @@
 This guards against accidents, and is no sandbox. `file_changes` says which changes are seen.
 """
 
-import inspect
 import os
 import stat
 import threading
-import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from types import FrameType
 
-from trainvet.core.errors import UserCodeError
 from trainvet.user_code.guards.file_changes import Change, observe_changes
 from trainvet.user_code.guards.file_kinds import is_in_a_cache, is_named_like_a_log
-from trainvet.user_code.tracebacks import MAIN_GUARD_ADVICE, Failure
+from trainvet.user_code.guards.stopping import Stopper, stack
+from trainvet.user_code.tracebacks import MAIN_GUARD_ADVICE
 
 _DISPOSABLE = (".lock", ".pid", ".pyc")
-
-
-class _Stop(BaseException):
-    """Not an Exception, which a training loop may catch and go on."""
 
 
 @contextmanager
@@ -34,27 +27,21 @@ def protect_files(what: str, *, only_in_imports: bool = False) -> Iterator[None]
         what: A phrase such as "importing train.py".
         only_in_imports: Let the block's own code change files, but not a module that it imports.
     """
-    guard, folder = _Guard(what, only_in_imports), os.getcwd()
-    try:
-        with observe_changes(guard.check):
+    folder = os.getcwd()
+    with Stopper() as stopper, observe_changes(_Guard(what, only_in_imports, stopper).check):
+        try:
             yield
-    except (_Stop, Exception):
-        if guard.error is None:
-            raise
-    finally:
-        guard.outer_frames.clear()  # or they would keep their variables alive
-    if guard.error:  # also if a bare `except:` or another thread has swallowed the stop
-        os.chdir(folder)  # the script did not get to change back
-        raise guard.error from None
+        finally:
+            if stopper.error:
+                os.chdir(folder)  # the script did not get to change back
 
 
 @dataclass
 class _Guard:
     what: str
     only_in_imports: bool
-    outer_frames: set[FrameType] = field(default_factory=lambda: set(_frames()))
+    stopper: Stopper
     created: set[Path] = field(default_factory=set)
-    error: UserCodeError | None = None
     # Threads that ran before belong to the caller's program, such as a notebook's kernel.
     other_threads: set[int | None] = field(
         default_factory=lambda: {t.ident for t in threading.enumerate()} - {threading.get_ident()}
@@ -76,7 +63,7 @@ class _Guard:
             self._stop(change, lost)
 
     def _first_loss(self, path: Path, change: Change) -> Path | None:
-        if self.only_in_imports and not self._is_importing():
+        if self.only_in_imports and not self.stopper.is_importing():
             return None
         if self._is_new(path):
             return None
@@ -89,23 +76,13 @@ class _Guard:
     def _is_new(self, path: Path) -> bool:
         return not self.created.isdisjoint([path, *path.parents])
 
-    def _inner_frames(self) -> list[FrameType]:
-        return [frame for frame in reversed(_frames()) if frame not in self.outer_frames]
-
-    def _is_importing(self) -> bool:
-        return any(frame.f_code.co_name == "<module>" for frame in self._inner_frames())
-
     def _stop(self, change: Change, file: Path) -> None:
         shown = file.relative_to(Path.cwd()) if file.is_relative_to(Path.cwd()) else file
         message = f"{self.what} was stopped before it could {change.action} {shown}"
-        inner = self._inner_frames()
-        frames = [(f.f_code.co_filename, str(f.f_lineno), f.f_code.co_name) for f in inner]
         advice = f"{MAIN_GUARD_ADVICE} If the file is a cache, write it only when it is missing."
-        hint = Failure.at("", frames).hint(advice)
         if os.getpid() != self.process:  # a forked child, whose exception would be printed raw
             raise SystemExit(f"trainvet: {message}")
-        self.error = self.error or UserCodeError(message, hint)
-        raise _Stop(message)
+        self.stopper.stop(message, advice)
 
 
 def _is_worth_keeping(file: Path, change: Change) -> bool:
@@ -115,7 +92,7 @@ def _is_worth_keeping(file: Path, change: Change) -> bool:
         return False
     if not stat.S_ISREG(status.st_mode) or not status.st_size or file.suffix in _DISPOSABLE:
         return False
-    callers = {frame.f_globals.get("__name__") for frame in _frames()}
+    callers = {frame.f_globals.get("__name__") for frame in stack()}
     if "tempfile" in callers:  # cleaning up what it made, whenever the garbage is collected
         return False
     is_log = "logging" in callers or is_named_like_a_log(f"{file.parent.name}/{file.name}")
@@ -123,8 +100,3 @@ def _is_worth_keeping(file: Path, change: Change) -> bool:
         return False
     # Some projects keep their checkpoints in ~/.cache.
     return change.saves_tensors or not is_in_a_cache(str(file), os.getcwd(), if_likely=True)
-
-
-def _frames() -> list[FrameType]:
-    """Return this thread's stack, the innermost frame first."""
-    return [frame for frame, _ in traceback.walk_stack(inspect.currentframe())]

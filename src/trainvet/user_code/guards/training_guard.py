@@ -1,19 +1,13 @@
 """Stop an import that starts to train, which a script without a main guard does."""
 
-import inspect
 import sys
 import threading
-import traceback
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from trainvet.core.errors import UserCodeError
-from trainvet.user_code.tracebacks import Failure, main_guard_advice
-
-
-class _Stop(BaseException):
-    """Not an Exception, which a training loop may catch and go on."""
+from trainvet.user_code.guards.stopping import Stopper
+from trainvet.user_code.tracebacks import main_guard_advice
 
 
 @contextmanager
@@ -24,32 +18,17 @@ def stop_training(what: str, where: str) -> Iterator[None]:
         what: A phrase such as "importing train.py".
         where: The file or module of the target.
     """
-    outer = {frame for frame, _ in traceback.walk_stack(inspect.currentframe())}
-    watched, errors = {threading.get_ident()}, []
+    watched = {threading.get_ident()}
 
     def check(*_: object) -> None:
-        if threading.get_ident() not in watched:
-            return
-        stack = traceback.walk_stack(inspect.currentframe())
-        inner = [
-            (f.f_code.co_filename, str(n), f.f_code.co_name) for f, n in stack if f not in outer
-        ]
-        if any(name == "<module>" for _, _, name in inner):
-            hint = Failure.at("", inner[::-1]).hint(main_guard_advice(where))
-            errors.append(UserCodeError(f"{what} was stopped, since it starts to train", hint))
-            raise _Stop
+        if threading.get_ident() in watched and stopper.is_importing():
+            stopper.stop(f"{what} was stopped, since it starts to train", main_guard_advice(where))
 
-    try:
-        with _before_training(check):
+    with Stopper() as stopper, _before_training(check):
+        try:
             yield
-    except (_Stop, Exception):
-        if not errors:
-            raise
-    finally:
-        watched.clear()  # The module may have kept our `backward`.
-        outer.clear()
-    if errors:  # also if a bare `except:` has swallowed the stop
-        raise errors[0] from None
+        finally:
+            watched.clear()  # The module may have kept our `backward`.
 
 
 def _before_training(check: Any) -> ExitStack:
