@@ -3,8 +3,10 @@ import pytest
 import torch
 from PIL import Image
 
-from trainvet.conventions.field_kinds import declared_kinds, parse_kinds, partner_of
+from trainvet.conventions.dataset_attributes import declared_kinds
 from trainvet.conventions.frameworks.framework import Classes
+from trainvet.conventions.kinds.partners import partner_of
+from trainvet.conventions.kinds.stated import parse_kinds
 from trainvet.core.errors import UsageError
 from trainvet.core.paths import path_text
 from trainvet.loaders.index_limits import IndexLimit

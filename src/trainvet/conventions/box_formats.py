@@ -1,8 +1,8 @@
-"""How to read the columns of a field of boxes, for `audit` to check and `view` to draw."""
+"""How to read a field of boxes and what can be wrong with one, alike for `audit` and `view`."""
 
 from collections import Counter
 from collections.abc import Hashable, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from trainvet.core.dtypes import Array
 from trainvet.core.tree import Items, Node
@@ -11,6 +11,8 @@ LAYOUTS = ("xyxy", "xywh", "cxcywh", "yxyx")  # the likeliest first
 Size = tuple[int, int]  # height and width
 _MAX_NORMALISED = 1.5  # a box may stick out of its image
 _PIXEL_SLACK, _SHARE_SLACK = 1.0, 0.01  # for rounding, and for pixels that are counted from 1
+BoxFault = Literal["swapped", "no area", "outside", "sticks out"]  # the gravest first
+_PIXELS_OUT, _SHARE_OUT = 1.5, 0.02  # by which annotations commonly overshoot
 _YXYX_LEAD = 3  # in boxes, since one stray box may fit only with its axes exchanged
 
 
@@ -162,10 +164,10 @@ def columns_of(rows: Array) -> BoxFormat:
     extra = rows.shape[1] - 4
     first = 0
     if extra:
-        is_whole = (rows == rows.round()).all(axis=0)
+        is_integer = (rows == rows.round()).all(axis=0)
         # Among whole pixels, a class in the last column is rarely beyond the box's right side.
         ends_in_corner = extra == 1 and (rows[:, 3:] > rows[:, 1:3]).all(axis=1).mean() >= 0.5
-        if is_whole[:extra].all() and (ends_in_corner or not is_whole[4:].all()):
+        if is_integer[:extra].all() and (ends_in_corner or not is_integer[4:].all()):
             first = extra
     largest = abs(rows[:, first : first + 4]).max(axis=1)
     return BoxFormat("xyxy", bool(2 * (largest <= _MAX_NORMALISED).sum() > len(rows)), first)
@@ -175,6 +177,22 @@ def has_class_column(rows: Array) -> bool:
     """Whether rows of over four numbers have whole ones at an end, unlike rotated or 3D boxes."""
     if rows.shape[1] == 4:
         return True
-    is_whole = (rows == rows.round()).all(axis=0)
-    is_last = is_whole[4] and (rows.shape[1] == 5 or bool((rows[:, 5] <= 1).all()))  # or a flag
+    is_integer = (rows == rows.round()).all(axis=0)
+    is_last = is_integer[4] and (rows.shape[1] == 5 or bool((rows[:, 5] <= 1).all()))  # or a flag
     return bool(is_last or columns_of(rows).first_column)
+
+
+def fault_of(corners: Sequence[float], size: Size | None) -> BoxFault | None:
+    """Return the gravest fault of x1, y1, x2, y2. For normalised corners, `size` is (1, 1)."""
+    left, top, right, bottom = corners
+    if right < left or bottom < top:
+        return "swapped"
+    if right == left or bottom == top:
+        return "no area"
+    if size is None:
+        return None
+    height, width = size
+    if not (0 <= left + right <= 2 * width and 0 <= top + bottom <= 2 * height):
+        return "outside"  # with its centre
+    slack = max(_SHARE_OUT * max(size), 0 if size == (1, 1) else _PIXELS_OUT)
+    return "sticks out" if max(-left, -top, right - width, bottom - height) > slack else None

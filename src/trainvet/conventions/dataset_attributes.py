@@ -1,12 +1,21 @@
-"""What a dataset says about its labels and its sound, which a batch does not."""
+"""What a dataset declares, and a batch does not: its classes, its kinds and its sample rate."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from numbers import Integral
 from typing import Any
 
+from trainvet.conventions.field_facts import IGNORE_INDEX, Reading
+from trainvet.conventions.frameworks import FRAMEWORKS
+from trainvet.conventions.frameworks.framework import Classes
+from trainvet.conventions.kinds.stated import StatedKind
 from trainvet.core.errors import UsageError
+from trainvet.core.paths import Globs, glob_for
+from trainvet.user_code.dataset_wrappers import inner_dataset
+from trainvet.user_code.tracebacks import user_errors
 
 _MAX_CLASSES = 100_000
-_CLASS_LISTS = ("classes", "class_names", "CLASSES", "CLASS_NAMES", "id2label", "categories")
+# The attributes that list the names of its classes, the likeliest first.
+CLASS_LISTS = "classes class_names classnames label_names CLASSES CLASS_NAMES id2label categories"
 _RATES = ("sample_rate", "sampling_rate", "target_sample_rate", "sr")
 
 
@@ -38,7 +47,7 @@ def _attribute(owner: object, name: str) -> Any:
 
 
 def _class_lists(dataset: object) -> Iterator[Any]:
-    yield from (_attribute(dataset, name) for name in _CLASS_LISTS)
+    yield from (_attribute(dataset, name) for name in CLASS_LISTS.split())
     yield _attribute(_attribute(dataset, "coco"), "cats")  # pycocotools
     if isinstance(settings := _attribute(dataset, "data"), dict):  # Ultralytics
         yield settings.get("names")
@@ -64,3 +73,26 @@ def _as_names(listed: Any) -> tuple[str, ...]:
             return ()
         names[int(key)] = str(getattr(entry, "name", entry))  # Cityscapes has records
     return tuple(names.get(number, "") for number in range(max(names, default=-1) + 1))
+
+
+def declared_kinds(dataset: object) -> tuple[StatedKind, ...]:
+    """Return what a dataset says of its columns. They go before the user's, which outrank them."""
+    found = (framework.kinds_of(dataset) for framework in FRAMEWORKS if framework.kinds_of)
+    by_glob = {glob_for((name,)): kind for kinds in found for name, kind in kinds.items()}
+    return tuple(  # A batch may be a list of rows.
+        StatedKind(Globs([glob, f"[*]/{glob}"]), Reading(kind, "type"))
+        for glob, kind in by_glob.items()
+    )
+
+
+def classes_of(dataset: Any, number: int | None, ignore_index: Iterable[int]) -> Classes:
+    """Return the valid labels. If `number` is None, the dataset is asked for it."""
+    with user_errors("asking the dataset for its classes"):
+        dataset, ignored = inner_dataset(dataset), {IGNORE_INDEX, *ignore_index}
+        if isinstance(own := getattr(dataset, "ignore_index", None), Integral):
+            ignored.add(int(own))
+        if number is None:
+            for framework in FRAMEWORKS:
+                if framework.classes_of and (found := framework.classes_of(dataset)):
+                    return found._replace(ignored=found.ignored | ignored)
+    return Classes(number, None, frozenset(ignored))

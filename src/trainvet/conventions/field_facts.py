@@ -1,4 +1,4 @@
-"""The kinds of field, and the plain facts from which `field_kinds` tells them."""
+"""The kinds of field, and the plain facts from which `kinds` tells them."""
 
 from collections.abc import Callable
 from typing import Literal, NamedTuple, get_args
@@ -24,6 +24,8 @@ Kind = Literal[
 ]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 Evidence = Literal["option", "type", "model", "name", "values"]  # the strongest first
+IGNORE_INDEX = -100  # the label that torch's losses ignore by default
+MAX_TAGS = 1000  # Higher labels of a sequence are words, and not classes.
 
 
 class Reading(NamedTuple):
@@ -60,6 +62,19 @@ class FieldFacts(NamedTuple):
         return self.number == "int" and self.item_shape in ((), (1,))
 
     @property
-    def pil_mode(self) -> str | None:
-        layout = self.node.layout if isinstance(self.node, Tensor) else ""
-        return layout.removeprefix("PIL ") if layout.startswith("PIL ") else None
+    def is_real(self) -> bool:
+        return self.number in ("int", "float", "bool")
+
+    def is_binary(self) -> bool:
+        values = self.read()
+        return values is not None and bool(((values == 0) | (values == 1)).all())
+
+    def has_waveform_shape(self, min_length: int) -> bool:
+        *channels, length = sorted(self.item_shape) or [-1]
+        return length >= min_length and channels in ([], [1], [2])
+
+
+def pil_mode(node: Node) -> str | None:
+    """Return a mode such as "RGB" for a PIL image, or else None."""
+    layout = node.layout if isinstance(node, Tensor) else ""
+    return layout.removeprefix("PIL ") if layout.startswith("PIL ") else None

@@ -6,7 +6,7 @@
 from functools import lru_cache
 
 from trainvet.conventions.name_words import vocabulary, word_set
-from trainvet.core.paths import glob_for
+from trainvet.core.paths import glob_for, path_text
 from trainvet.core.tree import Path
 
 ANY_ITEM = "*"  # in the path of a field, it stands for every item of a list
@@ -39,7 +39,7 @@ ROWS = vocabulary("box boxes bbox bboxes keypoints points coords embeds embeddin
 DESCRIPTION = LABEL | vocabulary("prompt prompts caption captions text name")
 FRAME_NUMBER = vocabulary("frame frames idx idxs index indices t time timestamps")
 
-# The words from which `kind_guesses` tells a field's kind, and those that rule a kind out.
+# The words from which `kinds` tells a field's kind, and those that rule a kind out.
 LENGTHS = vocabulary("len lens length lengths seqlen seqlens ilens olens")
 NOT_LENGTHS = vocabulary("max min cu sepal petal bill flipper stay")
 BOXES = vocabulary("box boxes bbox bboxes")
@@ -88,6 +88,11 @@ def names_object_masks(words: frozenset[str]) -> bool:
 
 def glob_of_field(field: Path) -> str:
     return "/".join("*" if key == ANY_ITEM else glob_for((key,)) for key in field)
+
+
+def field_text(path: Path) -> str:
+    """Return the path for a sentence, in which a bare index would read as a count."""
+    return f"field {text}" if (text := path_text(path))[:1].isdecimal() else text
 
 
 def name_of(path: Path) -> str:

@@ -8,13 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from trainvet.conventions.field_facts import pil_mode
 from trainvet.conventions.image_axes import COLOUR_CHANNELS
 from trainvet.core.errors import UsageError
 from trainvet.core.paths import path_text
-from trainvet.core.text import count, rounded, shape_text
+from trainvet.core.text import count, rounded
 from trainvet.pictures import colouring, scales, sheets
 from trainvet.pictures.captions import Captions
-from trainvet.pictures.fields.batch_fields import BatchField
+from trainvet.pictures.fields.batch_fields import BatchField, form_of
 from trainvet.pictures.fields.image_fields import ImageField, ImageTensor
 from trainvet.pictures.sheets import DrawOptions, Grid, Panel, Tile
 from trainvet.pictures.tile_values import TileValues, read_tile
@@ -45,7 +46,7 @@ class PanelBuilder:
     def build(self, max_values: int) -> Panel:
         field = self._field
         stored_channels = max(part.length("C") for part in field.parts)
-        is_grey_and_alpha = stored_channels == 2 and field.tensor.layout.startswith("PIL")
+        is_grey_and_alpha = stored_channels == 2 and pil_mode(field.tensor)
         channels = 1 if is_grey_and_alpha else stored_channels
         frames, bands = self._choose(stored_channels, channels not in COLOUR_CHANNELS)
         tiles = self._read(frames, bands, max_values)
@@ -104,9 +105,7 @@ class PanelBuilder:
         return [read_tile(frame.part, frame.item, frame.offset, side, bands) for frame in frames]
 
     def _form(self) -> str:
-        tensor = self._field.tensor
-        is_uniform = all(part.tensor.shape == tensor.shape for part in self._field.parts)
-        form = f"{tensor.dtype} {shape_text(tensor.shape) if is_uniform else 'in several sizes'}"
+        form = form_of([part.tensor for part in self._field.parts])
         return form if self._field.stacked else f"a list of {form}"
 
     def _add_legend(self, panel: Panel, scale: scales.Scale, tiles: list[TileValues]) -> None:

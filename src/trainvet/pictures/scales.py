@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainvet.conventions import field_roles
+from trainvet.conventions.field_facts import pil_mode
 from trainvet.conventions.image_axes import COLOUR_CHANNELS
 from trainvet.conventions.image_normalisation import IMAGENET, MNIST
 from trainvet.core.text import count, rounded
@@ -96,7 +97,7 @@ def scale_of(
 def _is_named_image(field: ImageField) -> bool:
     if field.stated_kind:
         return field.stated_kind != "class-mask"
-    return bool(field.words & field_roles.IMAGE) or field.tensor.layout.startswith("PIL")
+    return bool(field.words & field_roles.IMAGE or pil_mode(field.tensor))
 
 
 def _may_be_image(field: ImageField, channels: int) -> bool:

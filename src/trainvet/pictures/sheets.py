@@ -17,10 +17,9 @@ from trainvet.core.text import listing, rounded
 from trainvet.core.tree import Path
 
 if TYPE_CHECKING:
-    from trainvet.conventions.box_faults import BoxFault
-    from trainvet.conventions.box_formats import BoxFormat
+    from trainvet.conventions.box_formats import BoxFault, BoxFormat
     from trainvet.conventions.field_facts import Reading
-    from trainvet.conventions.field_kinds import StatedKind
+    from trainvet.conventions.kinds.stated import StatedKind
 
 Colour = tuple[int, int, int]
 NAN_COLOUR, INF_COLOUR = (255, 0, 255), (0, 255, 255)

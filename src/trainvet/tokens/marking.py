@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from trainvet.conventions.field_facts import MAX_TAGS
 from trainvet.conventions.field_roles import words_of
 from trainvet.core.dtypes import Array
 from trainvet.tokens.options import TokenOptions
@@ -14,7 +15,6 @@ from trainvet.tokens.totals import MIN_PADDED_SHARE, Task
 MIN_RUN = 3  # of a token that has other uses than padding, or it may be part of the text
 _OFFSETS = (1, -1, 2)
 _MIN_SAME, _MIN_SHIFTED, _MIN_EVIDENCE = 0.95, 0.8, 3
-_MAX_TAGS = 1000
 
 
 def marked(rows: Rows, options: TokenOptions) -> Iterator["Marks"]:
@@ -185,7 +185,7 @@ class Marks:
         # Tags end where their tokens do, and a translation may go on.
         beyond = labels[is_asked & self.is_filler] if self.is_shown is None else labels[:0]
         goes_on = len(np.unique(beyond)) > _MIN_EVIDENCE
-        return "target" if labels.max() > _MAX_TAGS or has_ends or goes_on else "tags"
+        return "target" if labels.max() > MAX_TAGS or has_ends or goes_on else "tags"
 
     @property
     def is_like_text(self) -> bool:

@@ -11,16 +11,15 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from trainvet.conventions.field_facts import Reading
-from trainvet.conventions.field_kinds import partner_of
+from trainvet.conventions.field_facts import IGNORE_INDEX, Reading
 from trainvet.conventions.field_roles import name_of, words_of
+from trainvet.conventions.kinds.partners import partner_of
 from trainvet.conventions.name_words import vocabulary
 from trainvet.core.tree import Path
 
 if TYPE_CHECKING:
     from trainvet.core.dtypes import Array
 
-IGNORED = -100
 _ARRAYS = ("ids", "mask", "labels", "positions", "decoder_ids")
 _LOSS = vocabulary("loss label labels completion assistant response answer action target")
 Part = Literal["ids", "mask", "labels", "loss mask", "positions", "lengths"]
@@ -143,7 +142,9 @@ def rows_in(columns: Sequence[Column], *, has_tokenizer: bool) -> Iterator[Rows]
         values = ids.values.astype(np.int64, copy=False)
         targets = labels.values.astype(np.int64, copy=False) if labels else None
         if weights:
-            targets = np.where(weights.values != 0, values if targets is None else targets, IGNORED)
+            targets = np.where(
+                weights.values != 0, values if targets is None else targets, IGNORE_INDEX
+            )
         source = labels or weights
         aligned.add(labels and labels.path)
         yield Rows(

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from trainvet.conventions.field_facts import IGNORE_INDEX
 from trainvet.core.dtypes import Array
 from trainvet.tokens.marking import MIN_RUN, Marks, among
-from trainvet.tokens.rows import IGNORED
 from trainvet.tokens.totals import Count, Sign
 
 EXAMPLE_TOKENS = 6
@@ -18,7 +18,7 @@ Signs = Iterator[tuple[Sign, Array, Array]]  # the rows that show it, and the to
 def signs_in_ids(marks: Marks) -> Signs:
     ids, tokenizer = marks.ids, marks.tokenizer
     if not marks.rows.is_target and ids.min() < 0:  # other negative ids stand for images
-        yield "ignored in ids", marks.per_row(ids == IGNORED) > 0, ids == IGNORED
+        yield "ignored in ids", marks.per_row(ids == IGNORE_INDEX) > 0, ids == IGNORE_INDEX
     if tokenizer is None:
         return
     if ids.max() >= tokenizer.size:

@@ -1,4 +1,4 @@
-"""Labels outside the range of the classes."""
+"""Labels outside the range of the classes, and the entry for samples without a label."""
 
 from enum import Enum
 
@@ -21,6 +21,14 @@ LABEL_RANGE = FindingType(
     "not a label.",
     warning="the label is -1, the number of classes came from the dataset, or no loss was seen "
     "to take it",
+)
+NO_LABELS = FindingType(
+    "no-labels",
+    "warning",
+    cause="Every label of a sample is ignored: truncation left only -100, or a mask is all void. "
+    "Or the classes of masks were divided by 255.",
+    cure="Drop such samples, or cut and crop so that some labels are left.",
+    note="all masks are 0, and the number of classes is not known",
 )
 VOID = 255  # by convention, the pixels of a segmentation mask that belong to no class
 # In a binary mask without a 1, 255 may be either void or the second class.

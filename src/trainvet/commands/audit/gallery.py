@@ -7,6 +7,7 @@ from trainvet.checks.data.duplicates import DUPLICATES
 from trainvet.checks.data.leaks import LEAK
 from trainvet.commands.audit.pictured import Group, PicturedSample
 from trainvet.commands.audit.run import AuditResult
+from trainvet.conventions.field_roles import field_text
 from trainvet.core.text import count
 from trainvet.findings import Finding
 from trainvet.pictures.sheets import Panel
@@ -21,11 +22,6 @@ class _Picture(NamedTuple):
     key: Hashable
     title: str
     file: str | None
-
-
-def in_prose(field: str) -> str:
-    """A tuple's fields are named by their index, which alone would read as a count."""
-    return f"field {field}" if field[:1].isdecimal() else field
 
 
 def flagged_samples(result: AuditResult) -> Iterator[Block]:
@@ -63,7 +59,7 @@ def _cards(group: Group, findings: Sequence[Finding]) -> Iterator[list[_Picture]
             _Picture(
                 panel,
                 key,
-                f"{_name(member)}, {in_prose(panel.name)}: {_relation(member, group) or problems}",
+                f"{_name(member)}, {field_text(panel.path) or panel.name}: {_relation(member, group) or problems}",
                 member.file,
             )
             for member, panel in zip(group, panels, strict=True)

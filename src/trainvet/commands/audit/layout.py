@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
-from trainvet.commands.audit.gallery import flagged_samples, in_prose
+from trainvet.commands.audit.gallery import flagged_samples
 from trainvet.commands.audit.run import AuditResult
 from trainvet.commands.scripts.layout import script_sections
+from trainvet.conventions.field_roles import field_text
 from trainvet.core.paths import path_text
 from trainvet.core.text import listing, rounded, shape_text
 from trainvet.loaders.samples.fields import Field
@@ -63,7 +64,7 @@ def _speed_and_randomness(result: AuditResult) -> Iterator[Row]:
     ]:
         yield Row("slowest", text=", ".join(slowest))
     if result.random_fields is not None:
-        names = [in_prose(path_text(path)) or "the sample" for path in result.random_fields]
+        names = [field_text(path) or "the sample" for path in result.random_fields]
         none = "no field was seen to change when a sample is loaded again"
         yield Row("random", text=listing(names) or none)
 
@@ -141,7 +142,7 @@ def _distributions(fields: Sequence[Field]) -> Iterator[blocks.Charts]:
 
 
 def _distribution(field: Field) -> blocks.Bars | None:
-    name, classes = in_prose(path_text(field.path)) or "the sample", field.classes
+    name, classes = field_text(field.path) or "the sample", field.classes
     if classes and max(classes) - min(classes) < _MAX_CLASS_BARS:
         labels = range(min(classes), max(classes) + 1)
         heights = [classes[label] for label in labels]

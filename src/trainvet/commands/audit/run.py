@@ -15,8 +15,9 @@ from trainvet.commands.audit.pictured import Group, count_flagged, leaked_pairs,
 from trainvet.commands.audit.ranks import as_first_rank, compare_ranks
 from trainvet.commands.audit.used_loaders import UsedLoaders
 from trainvet.commands.scripts.result import TargetResult
-from trainvet.conventions.field_kinds import declared_kinds, parse_kinds
+from trainvet.conventions.dataset_attributes import classes_of, declared_kinds
 from trainvet.conventions.frameworks.framework import Classes
+from trainvet.conventions.kinds.stated import parse_kinds
 from trainvet.core.errors import NoMatchError, TrainvetError, UsageError
 from trainvet.core.paths import Globs, path_json, path_text
 from trainvet.core.text import count, listing, percent
@@ -37,7 +38,7 @@ from trainvet.loaders.sample_pass.driver import run_pass
 from trainvet.loaders.sample_pass.totals import PassSettings, SamplePass, SlowSample
 from trainvet.loaders.samples.fields import Field
 from trainvet.loaders.samples.kinds import KindReader
-from trainvet.loaders.samples.sample import SampleOptions, classes_of
+from trainvet.loaders.samples.sample import SampleOptions
 from trainvet.loaders.splits import standard_name
 from trainvet.loaders.wrappers import length
 from trainvet.parallel.tasks import Progress

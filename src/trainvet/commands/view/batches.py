@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from trainvet.contents.index import FileIndex
-from trainvet.conventions.dataset_attributes import class_names_of, sample_rate_of
-from trainvet.conventions.field_kinds import StatedKind, declared_kinds
+from trainvet.conventions.dataset_attributes import class_names_of, declared_kinds, sample_rate_of
+from trainvet.conventions.kinds.stated import StatedKind
 from trainvet.core.errors import UsageError
 from trainvet.core.tree import Document, Fields, Items, Node
 from trainvet.loaders.batch_slots import lists_by_field, name_slots

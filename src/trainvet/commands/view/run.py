@@ -18,7 +18,7 @@ from trainvet.commands.view.batches import is_target, open_batches
 from trainvet.commands.view.drawing_loop import DrawingLoop
 from trainvet.commands.view.texts import TextReader
 from trainvet.conventions.dataset_attributes import names_by_number
-from trainvet.conventions.field_kinds import parse_kinds
+from trainvet.conventions.kinds.stated import parse_kinds
 from trainvet.core.atomic import check_folder_exists
 from trainvet.core.errors import UsageError
 from trainvet.core.paths import Globs

@@ -8,6 +8,7 @@ from itertools import count
 from numbers import Integral
 from typing import Any, NamedTuple
 
+from trainvet.conventions.dataset_attributes import CLASS_LISTS
 from trainvet.loaders.splits import is_dataset
 from trainvet.user_code.dataset_wrappers import inner_dataset, inner_datasets
 
@@ -19,7 +20,6 @@ _MAP = re.compile(
 _VOCABULARY = re.compile(
     rf"(\w*_)?(stoi|w2i|vocab|vocabulary|(word|token|char)s?_?(to|2)?_?{_NUMBER})"
 )
-_LISTS = ("classes", "class_names", "classnames", "label_names", "categories", "CLASSES")
 _MAX_DEPTH = 3
 
 
@@ -70,7 +70,7 @@ def _candidates(dataset: Any) -> Iterator[ClassMap]:
     for name, feature in features.items() if isinstance(features, Mapping) else ():
         names = getattr(getattr(feature, "feature", feature), "names", None)
         yield ClassMap(_by_position(names), f"features[{name!r}]")
-    for name in _LISTS:
+    for name in CLASS_LISTS.split():
         yield ClassMap(_by_position(getattr(dataset, name, None)), name)
     for name, value in attributes.items():
         if type(value).__name__ == "LabelEncoder":  # scikit-learn's

@@ -6,7 +6,7 @@ from functools import reduce
 from typing import Any, Self
 
 from trainvet.conventions.box_formats import BoxFormat, usual_format
-from trainvet.conventions.field_facts import UNKNOWN, Kind, Reading
+from trainvet.conventions.field_facts import MAX_TAGS, UNKNOWN, Kind, Reading
 from trainvet.conventions.field_roles import name_of
 from trainvet.conventions.image_axes import channel_axis
 from trainvet.core.dtypes import widen
@@ -19,7 +19,6 @@ from trainvet.stats.summary import Summary
 
 _MAX_FORMS = 256
 _MAX_CLASSES = 25_000
-_MAX_TAGS = 1000
 _MAX_BINCOUNT = 1 << 16
 _BINS = 32
 Shape = tuple[int, ...]
@@ -127,7 +126,7 @@ class FieldAccumulator:
     def _are_words(self, labels: Leaf) -> bool:
         if self._counts_words or labels.values is None:
             return False
-        if labels.field not in self._words and labels.values.max(initial=0) > _MAX_TAGS:
+        if labels.field not in self._words and labels.values.max(initial=0) > MAX_TAGS:
             self._words.add(labels.field)
         return labels.field in self._words
 
@@ -166,7 +165,7 @@ class FieldAccumulator:
                 parts = [part._replace(sample=b"") for part in parts]
                 self._fields[path].add_channels(parts, self._counts[key])
         for entry in self._fields.values():
-            has_words = entry.summary and entry.summary.max > _MAX_TAGS and not self._counts_words
+            has_words = entry.summary and entry.summary.max > MAX_TAGS and not self._counts_words
             if entry.kind == "token-labels" and has_words:
                 entry.classes = None  # which has only the rows without such a label
             for _, shape in entry.forms:

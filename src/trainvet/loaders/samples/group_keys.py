@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, Literal, Self
 
-from trainvet.conventions.field_facts import Kind
+from trainvet.conventions.field_facts import IGNORE_INDEX, Kind
 from trainvet.conventions.field_roles import words_of
 from trainvet.conventions.name_words import vocabulary
 from trainvet.core.text import natural_key
@@ -20,7 +20,6 @@ CLASS_MARKS = 255  # so that a mark is one byte
 _ANSWER = vocabulary("answer answers response completion output solution chosen rejected summary")
 _PROMPT = vocabulary("prompt question instruction query problem")
 _ANSWER_MASK = vocabulary("completion assistant")  # as TRL's `completion_mask`
-_IGNORED = -100
 _MIN_PROMPT_TOKENS = 3
 _LAST_NUMBER = re.compile(r"\d+(?=\D*$)")
 _MAX_FILES_IN_FOLDER = 200_000
@@ -107,7 +106,7 @@ def _prompt_in_tokens(by_kind: Mapping[Kind | None, Leaf], leaves: Sequence[Leaf
         return 0
     if tokens.values is None or answer.values is None:
         return 0
-    is_answer = (answer.values != (_IGNORED if labels else 0)).tobytes()
+    is_answer = (answer.values != (IGNORE_INDEX if labels else 0)).tobytes()
     start = is_answer.rfind(b"\0\1") + 1  # of the last answer
     # A tagger's or a masked model's labels are scattered, and no answer to what precedes them.
     if start < _MIN_PROMPT_TOKENS or is_answer[start : start + 2] != b"\1\1":

@@ -5,9 +5,11 @@ from functools import partial
 
 from trainvet.conventions.box_formats import named_box
 from trainvet.conventions.field_facts import FieldFacts, Kind, Reading
-from trainvet.conventions.field_kinds import ModelUse, StatedKind, kinds_of, partner_of
 from trainvet.conventions.field_roles import ABOUT_TOKENS, ANY_ITEM, UNTRANSFORMED, words_of
 from trainvet.conventions.image_axes import image_size
+from trainvet.conventions.kinds.deciding import ModelUse, kinds_of
+from trainvet.conventions.kinds.partners import partner_of
+from trainvet.conventions.kinds.stated import StatedKind
 from trainvet.conventions.name_words import path_words
 from trainvet.core.dtypes import Array, decode
 from trainvet.core.tensor import Tensor

@@ -1,11 +1,9 @@
 """One sample as its checks see it, and the options that say how to read it."""
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
-from numbers import Integral
 from typing import Any
 
-from trainvet.conventions.frameworks import FRAMEWORKS
 from trainvet.conventions.frameworks.framework import Classes
 from trainvet.core.paths import Globs
 from trainvet.findings import Finding, Outcomes
@@ -14,10 +12,6 @@ from trainvet.loaders.samples.kinds import KindReader
 from trainvet.loaders.samples.leaves import Leaf, leaves_of
 from trainvet.loaders.samples.roles import assign_roles, follow_kinds, force_role, rename_slots
 from trainvet.tokens.options import TokenOptions
-from trainvet.user_code.dataset_wrappers import inner_dataset
-from trainvet.user_code.tracebacks import user_errors
-
-_TORCH_IGNORE_INDEX = -100
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,19 +42,6 @@ class SampleOptions:
         if self.labels:
             force_role(leaves, self.labels, "label")
         return leaves, unread
-
-
-def classes_of(dataset: Any, number: int | None, ignore_index: Iterable[int]) -> Classes:
-    """Return the valid labels. If `number` is None, the dataset is asked for it."""
-    with user_errors("asking the dataset for its classes"):
-        dataset, ignored = inner_dataset(dataset), {_TORCH_IGNORE_INDEX, *ignore_index}
-        if isinstance(own := getattr(dataset, "ignore_index", None), Integral):
-            ignored.add(int(own))
-        if number is None:
-            for framework in FRAMEWORKS:
-                if framework.classes_of and (found := framework.classes_of(dataset)):
-                    return found._replace(ignored=found.ignored | ignored)
-    return Classes(number, None, frozenset(ignored))
 
 
 @dataclass(slots=True)

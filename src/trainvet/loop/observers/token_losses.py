@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from trainvet.conventions.field_facts import IGNORE_INDEX as IGNORED
 from trainvet.loop.events import Forward, Op
 from trainvet.loop.frames import Site
 from trainvet.loop.observer import Observer
@@ -14,7 +15,7 @@ from trainvet.loop.observers.tokenizers import find_tokenizer
 from trainvet.loop.recording.recorder import Recorder
 from trainvet.setups.wrappers import unwrap
 from trainvet.tokens.options import TokenLoss, TokenOptions
-from trainvet.tokens.rows import IGNORED, Rows
+from trainvet.tokens.rows import Rows
 from trainvet.tokens.tokenizer import Tokenizer
 
 _MAX_LOSSES = 8

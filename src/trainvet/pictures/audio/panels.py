@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from trainvet.conventions.field_roles import field_text
 from trainvet.core.dtypes import Array
 from trainvet.core.errors import UnsupportedError
-from trainvet.core.paths import path_text
 from trainvet.core.text import count, rounded
 from trainvet.core.tree import Path
 from trainvet.pictures import colouring
@@ -141,7 +141,7 @@ class AudioPanel:
         else:
             remarks.append(options.with_option("sound at an unknown rate", "--sample-rate"))
         if self._lengths:
-            remarks.append(f"padded according to {_field_name(self._lengths.path)}")
+            remarks.append(f"padded according to {field_text(self._lengths.path)}")
             if any(self._length(item) < self._sizes[item] for item in values):
                 panel.legend.append(("padding", plots.PADDED_PAPER))
         if len(values) < self._items:
@@ -154,10 +154,6 @@ class AudioPanel:
             remarks.append(f"{_MAX_CHANNELS} of {channels:,} channels")
         marks = ("NaN", panel.nan, NAN_COLOUR), ("Inf", panel.inf, INF_COLOUR)
         panel.legend += [(name, colour) for name, number, colour in marks if number]
-
-
-def _field_name(path: Path) -> str:
-    return f"field {name}" if (name := path_text(path))[:1].isdecimal() else name
 
 
 def _round_up(peak: float) -> float:

@@ -10,8 +10,8 @@ from trainvet.conventions.name_words import vocabulary
 from trainvet.core.dtypes import Array, decode
 from trainvet.core.tensor import Tensor
 from trainvet.core.tree import Items, Node, Path
-from trainvet.pictures.fields.batch_fields import BatchField
-from trainvet.pictures.fields.kinds import numbers, shape_of
+from trainvet.pictures.fields.batch_fields import BatchField, shape_of
+from trainvet.pictures.fields.kinds import numbers
 
 _RATE = vocabulary("sr fs rate rates samplerate")
 _USUAL_RATES = (8000, 11025, 16000, 22050, 24000, 32000, 44100, 48000, 88200, 96000)

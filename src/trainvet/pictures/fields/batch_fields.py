@@ -1,13 +1,13 @@
 """The fields of a batch. Leaves that differ only in their list indices are one field."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple
 
 from trainvet.contents.preview import to_rgb
 from trainvet.conventions import field_roles
-from trainvet.conventions.field_facts import UNKNOWN, Reading
+from trainvet.conventions.field_facts import UNKNOWN, Reading, pil_mode
 from trainvet.conventions.field_roles import ANY_ITEM
 from trainvet.conventions.image_axes import channel_axis
 from trainvet.core.paths import Globs, path_text
@@ -61,21 +61,13 @@ class BatchField:
         """Such as "float32 4×3×32×32"."""
         first = self.first
         if isinstance(first, Tensor):
-            tensors = (node for node in self.members.values() if isinstance(node, Tensor))
-            is_uniform = all(tensor.shape == first.shape for tensor in tensors)
-            shape = (shape_text(first.shape) or "scalar") if is_uniform else "in several sizes"
-            form = f"{first.dtype} {shape}" + ("" if first.has_data else " without data")
+            tensors = [node for node in self.members.values() if isinstance(node, Tensor)]
+            form = form_of(tensors) + ("" if first.has_data else " without data")
         elif isinstance(first, Items):
             form = f"list of {count(len(first), 'value')}"
         else:
             form = type(first).__name__
         return f"a list of {form}" if self.depth else form
-
-
-def _length(node: Node) -> int | None:
-    if isinstance(node, Tensor):
-        return node.shape[0] if node.shape else None
-    return len(node) if isinstance(node, Items) else None
 
 
 class _Parent(NamedTuple):
@@ -135,7 +127,7 @@ def _is_list(node: Group, parent: Group | None, name: Path, is_batch: bool) -> b
         kinds = {_kind_of(group) for group in groups if len(group)}
         return not tensors and len(kinds) == 1 and (bool(name) or len(groups) == len(entries))
     is_pair = len(tensors) == 2 and node.type_name == "tuple"
-    if all(tensor.layout.startswith("PIL") for tensor in tensors):
+    if all(map(pil_mode, tensors)):
         return not (is_pair and tensors[0].layout != tensors[1].layout)  # an image and its mask
     if field_roles.words_of(name) & field_roles.BOXES and name[-1] != ANY_ITEM:
         return True  # whatever their dtypes
@@ -173,3 +165,21 @@ def _kind_of(group: Group) -> object:
     if isinstance(first, Tensor):
         return first.dtype, len(first.shape)
     return float if type(first) is int else type(first)
+
+
+def shape_of(node: Node) -> tuple[int, ...]:
+    if isinstance(node, Tensor):
+        return node.shape
+    return (len(node),) if isinstance(node, Items) else ()
+
+
+def _length(node: Node) -> int | None:
+    return next(iter(shape_of(node)), None)
+
+
+def form_of(tensors: Sequence[Tensor]) -> str:
+    """Return text such as "float32 4×3×32×32"."""
+    is_uniform = all(tensor.shape == tensors[0].shape for tensor in tensors)
+    return (
+        f"{tensors[0].dtype} {shape_text(tensors[0].shape) if is_uniform else 'in several sizes'}"
+    )

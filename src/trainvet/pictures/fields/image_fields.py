@@ -7,18 +7,16 @@ from typing import NamedTuple
 
 from trainvet.contents.preview import FirstItems
 from trainvet.conventions import field_roles
-from trainvet.conventions.field_facts import Kind
+from trainvet.conventions.field_facts import Kind, pil_mode
 from trainvet.conventions.field_roles import names_object_masks
-from trainvet.conventions.image_axes import MIN_SIDE, guess_layout
+from trainvet.conventions.image_axes import MIN_SIDE, NamedTensor, has_row_per_item, layout_of
 from trainvet.core.tensor import Tensor
 from trainvet.core.tree import Path
 from trainvet.pictures.fields.batch_fields import BatchField
 from trainvet.pictures.sheets import DrawOptions
 
-_MAX_TABLE_WIDTH, _MIN_TABLE_RATIO = 16, 32  # a matrix this long and thin is rows of numbers
 _MAX_COMPARED_FIELDS = 64
 _PICTURE_WORDS: dict[Kind | None, str] = {"image": "image", "video": "video", "class-mask": "mask"}
-_NamedTensor = tuple[Tensor, frozenset[str]]  # with the words of its field's name
 
 
 class ImageTensor(NamedTuple):
@@ -51,7 +49,7 @@ class ImageField:
 
     @property
     def words(self) -> frozenset[str]:
-        return field_roles.words_of(self.path)
+        return self.source.words
 
     @property
     def parts(self) -> list[ImageTensor]:
@@ -87,8 +85,8 @@ class ImageField:
 def _stated_kind(field: BatchField) -> Kind | None:
     """Return the kind if the user or torchvision states it. PIL's images may be masks."""
     kind, evidence, _ = field.reading
-    is_pil = isinstance(field.first, Tensor) and field.first.layout.startswith("PIL")
-    return kind if evidence == "option" or (evidence == "type" and not is_pil) else None
+    is_typed = evidence == "type" and not pil_mode(field.first)
+    return kind if evidence == "option" or is_typed else None
 
 
 def _words_for(field: BatchField) -> frozenset[str]:
@@ -113,7 +111,7 @@ def image_fields(
     """Yield the selected fields that can be drawn."""
     given = options.layout
     lengths = Counter(field.length for field in fields)
-    by_length: dict[int | None, list[_NamedTensor]] = {}
+    by_length: dict[int | None, list[NamedTensor]] = {}
     for field in fields:
         if not field.depth and isinstance(field.first, Tensor):
             by_length.setdefault(field.length, []).append((field.first, field.words))
@@ -136,24 +134,11 @@ def image_fields(
             if options.is_sample:
                 has_items, others = False, [pair for pair in others if len(pair[0].shape) > 1]
             may_be_rows = len(tensor.shape) == 2 and len(given or "") != 2
-            if may_be_rows and _has_row_per_item((tensor, words), others, is_batch):
+            if may_be_rows and has_row_per_item((tensor, words), others, is_batch):
                 continue
-            if layout := _layout(tensor, given, words, has_items):
+            if layout := layout_of(tensor, given, words, has_items):
                 stacked = ImageTensor(tensor, layout)
                 yield ImageField(field, layout, stacked.length("B"), {}, stacked)
-
-
-def _has_row_per_item(matrix: _NamedTensor, others: Sequence[_NamedTensor], is_batch: bool) -> bool:
-    """Judge by the matrix's name, and by the other tensors that are as long as it is."""
-    tensor, words = matrix
-    if words & (field_roles.IMAGE | field_roles.MAP) or tensor.layout.startswith("PIL"):
-        return False
-    return is_batch or any(
-        (len(other.shape) > 2 and tensor.shape not in (other.shape[-2:], other.shape[-3:-1]))
-        or (len(other.shape) == 1 and (not other_words or other_words & field_roles.LABEL))
-        or (other.shape == tensor.shape and other_words & field_roles.TOKENS)
-        for other, other_words in others
-    )
 
 
 def _from_list(field: BatchField, words: frozenset[str], given: str | None) -> Iterator[ImageField]:
@@ -166,7 +151,7 @@ def _from_list(field: BatchField, words: frozenset[str], given: str | None) -> I
             continue
         # An item may have three masks, one for each object, which are not colour channels.
         is_stack = len(node.shape) == 3 and names_object_masks(words) and node.shape[2] > MIN_SIDE
-        if layout := _layout(node, inner, words, is_stack):
+        if layout := layout_of(node, inner, words, is_stack):
             # The list counts the items, so a tensor's leading axes are frames and then channels.
             layout = "TCHW" if layout == "BTHW" else layout.replace("B", "T")
             items.setdefault(indices[0], []).append(ImageTensor(node, layout))
@@ -181,34 +166,3 @@ def _from_list(field: BatchField, words: frozenset[str], given: str | None) -> I
         yield ImageField(field, f"T{layout.replace('T', '')}", 1, {0: firsts})
     else:
         yield ImageField(field, f"B{layout.replace('T', '')}", field.length or 0, items)
-
-
-def _layout(
-    tensor: Tensor, given: str | None, words: frozenset[str], has_items: bool
-) -> str | None:
-    """Return the tensor's layout, or None if it holds no images."""
-    shape, element = tensor.shape, tensor.element
-    if not (tensor.has_data and tensor.size and element.is_numeric):
-        return None
-    if element.values_per_element > 1:
-        return None
-    if given and len(given) == len(shape):
-        return given
-    if tensor.layout.startswith("PIL"):
-        return "HWC"[: len(shape)]
-    is_integer = element.kind in ("int", "bool")
-    if (is_integer and words & field_roles.TOKENS) or (len(shape) < 4 and words & field_roles.ROWS):
-        return None
-    if len(shape) == 2:
-        is_named = words & (field_roles.ANY_MASK | field_roles.TARGET | field_roles.IMAGE)
-        is_mask = is_named and not words & field_roles.PADDING_MASK
-        is_map = not is_integer or (not has_items and (is_mask or element.size == 1 or not words))
-        layout = "HW" if is_map else None
-    else:
-        are_labels = len(shape) == 3 and is_integer and element.size > 2 and shape[0] != 3
-        layout = guess_layout(shape, words, has_items or are_labels)
-    if not layout:
-        return None
-    short, long = sorted(shape[layout.index(side)] for side in "HW")
-    is_table = short < _MAX_TABLE_WIDTH and long > _MIN_TABLE_RATIO * short
-    return None if short < MIN_SIDE or is_table else layout

@@ -6,14 +6,14 @@ from functools import partial
 import numpy as np
 
 from trainvet.conventions import field_roles
-from trainvet.conventions.field_facts import UNKNOWN, FieldFacts
-from trainvet.conventions.field_kinds import kinds_of
+from trainvet.conventions.field_facts import UNKNOWN, FieldFacts, pil_mode
 from trainvet.conventions.image_axes import MIN_SIDE, guess_layout
+from trainvet.conventions.kinds.deciding import kinds_of
 from trainvet.core.dtypes import Array, decode
 from trainvet.core.errors import TrainvetError
 from trainvet.core.tensor import Tensor
 from trainvet.core.tree import Items, Node
-from trainvet.pictures.fields.batch_fields import BatchField
+from trainvet.pictures.fields.batch_fields import BatchField, shape_of
 from trainvet.pictures.sheets import DrawOptions, plain_path
 
 _MAX_VALUES = 1 << 21
@@ -48,12 +48,6 @@ def _number_type(node: Node) -> str | None:
     return "float" if float in types else "int" if int in types else "bool"
 
 
-def shape_of(node: Node) -> tuple[int, ...]:
-    if isinstance(node, Tensor):
-        return node.shape
-    return (len(node),) if isinstance(node, Items) else ()
-
-
 def assign_kinds(fields: Sequence[BatchField], options: DrawOptions, is_batch: bool) -> None:
     """Set each field's `reading` and `is_batched`."""
     size = None if options.is_sample else _batch_size(fields, is_batch)
@@ -82,7 +76,7 @@ def _batch_size(fields: Sequence[BatchField], is_batch: bool) -> int | None:
     shape = tensor.shape
     if field.depth or is_batch:
         return field.length
-    if tensor.layout.startswith("PIL") or len(shape) < 2:
+    if pil_mode(tensor) or len(shape) < 2:
         return None
     is_sound = field_roles.names_spectrogram(field.words)
     if len(shape) > 2 and (is_sound or sorted(shape)[-2] < MIN_SIDE):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from trainvet.conventions.field_kinds import StatedKind
+from trainvet.conventions.kinds.stated import StatedKind
 from trainvet.core.dtypes import Array
 from trainvet.core.paths import Globs
 from trainvet.core.tensor import Tensor

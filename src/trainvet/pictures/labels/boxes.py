@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from trainvet.conventions.box_faults import BoxFault, fault_of
 from trainvet.conventions.box_formats import (
+    BoxFault,
     BoxFormat,
+    fault_of,
     guess_format,
     has_class_column,
     is_padding,

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from trainvet.conventions import field_roles
-from trainvet.conventions.field_kinds import partner_of
+from trainvet.conventions.kinds.partners import partner_of
 from trainvet.core.dtypes import Array
 from trainvet.core.errors import TrainvetError
 from trainvet.core.tree import Path

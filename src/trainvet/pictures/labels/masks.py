@@ -12,9 +12,9 @@ from trainvet.conventions.name_words import vocabulary
 from trainvet.core.dtypes import Array
 from trainvet.core.text import count
 from trainvet.pictures.colouring import IGNORED_CLASS, class_colour, object_colour
-from trainvet.pictures.fields.batch_fields import BatchField
+from trainvet.pictures.fields.batch_fields import BatchField, shape_of
 from trainvet.pictures.fields.image_fields import ImageField, ImageTensor
-from trainvet.pictures.fields.kinds import numbers, shape_of
+from trainvet.pictures.fields.kinds import numbers
 from trainvet.pictures.labels.items import NotDrawnError
 from trainvet.pictures.labels.overlay import Outline, Overlay, Regions
 from trainvet.pictures.labels.scene import Scene

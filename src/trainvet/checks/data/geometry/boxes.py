@@ -9,15 +9,16 @@ from dataclasses import replace
 from typing import Literal, NamedTuple, get_args
 
 from trainvet.checks.data.per_sample import findings_of, one_for_all
-from trainvet.conventions.box_faults import BoxFault, fault_of
 from trainvet.conventions.box_formats import (
     LAYOUTS,
+    BoxFault,
     BoxFormat,
     Size,
     box_rows,
     boxes_seen,
     columns_of,
     count_boxes,
+    fault_of,
     has_class_column,
     layouts_for,
 )

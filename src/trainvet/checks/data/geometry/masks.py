@@ -5,8 +5,7 @@ from dataclasses import replace
 from enum import Enum
 from math import prod
 
-from trainvet.checks.data.labels import VOID
-from trainvet.checks.data.no_labels import NO_LABELS
+from trainvet.checks.data.labels import NO_LABELS, VOID
 from trainvet.checks.data.per_sample import findings_of, one_for_all
 from trainvet.conventions.image_axes import MIN_SIDE
 from trainvet.core.dtypes import Array

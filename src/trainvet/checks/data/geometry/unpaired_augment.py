@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from trainvet.core.paths import path_text
+from trainvet.conventions.field_roles import field_text
 from trainvet.findings import Finding, FindingType, Outcomes, check
 from trainvet.loaders.probed_loader import ProbedLoader
 from trainvet.loaders.probes.augmented_pairs import READS, PairReader, Unpaired, is_annotation
@@ -55,8 +55,7 @@ def _has_pairs(fields: Collection[Field]) -> bool:
 
 def _finding(found: list[Unpaired]) -> Finding:
     first = found[0]
-    image, annotation = (path_text(path) for path in (first.image, first.annotation))
-    image, annotation = (f"field {n}" if n[:1].isdigit() else n for n in (image, annotation))
+    image, annotation = field_text(first.image), field_text(first.annotation)
     prints = {x.fingerprint for x in found}
     does = "does not follow it" if None in prints else "never changes"
     is_template = None not in prints and len(prints) == 1  # the same in every sample

@@ -1,6 +1,6 @@
 """What the labels of a text leave out, or take in."""
 
-from trainvet.checks.data.no_labels import NO_LABELS
+from trainvet.checks.data.labels import NO_LABELS
 from trainvet.checks.data.tokens.text import Text
 from trainvet.conventions.field_roles import words_of
 from trainvet.core.text import count, percent
