@@ -45,14 +45,13 @@ class BoxFormat(NamedTuple):
 
     def fits(self, rows: Array, size: Size | None) -> Array:
         """Return whether each box has an area, and lies in the image if its size is known."""
-        import numpy as np
-
         boxes = self.corners(rows)
         height, width = (1, 1) if self.is_normalised else size or (float("inf"),) * 2
         slack = _SHARE_SLACK if self.is_normalised else _PIXEL_SLACK
-        has_area = boxes[:, 2:] > boxes[:, :2]
-        is_inside = (boxes >= -slack) & (boxes <= [width + slack, height + slack] * 2)
-        return np.asarray((has_area & is_inside[:, :2] & is_inside[:, 2:]).all(axis=1))
+        near, far = boxes[:, :2], boxes[:, 2:]
+        by_axis = (near >= -slack) & (near < far) & (far <= (width + slack, height + slack))
+        fits: Array = by_axis[:, 0] & by_axis[:, 1]
+        return fits
 
 
 def is_padding(rows: Array) -> Array:

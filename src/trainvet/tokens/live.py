@@ -10,6 +10,7 @@ from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 from trainvet.tokens.tokenizer import ROLES, Codec, Tokenizer
+from trainvet.user_code.introspection import names_used_by
 
 _MAX_DEPTH, _MAX_OBJECTS, _MAX_ITEMS = 4, 2000, 16
 _PLAIN = (str, bytes, int, float, type(None), type, ModuleType)
@@ -169,10 +170,7 @@ def _used_by(function: FunctionType) -> Iterator[Any]:
         with suppress(ValueError):  # it is empty
             yield cell.cell_contents
     yield from function.__defaults__ or ()
-    codes = [function.__code__]
-    for code in codes:  # which grows by its comprehensions and inner functions
-        codes += [inner for inner in code.co_consts if type(inner) is type(code)]
-        yield from (function.__globals__.get(name) for name in code.co_names)
+    yield from map(function.__globals__.get, names_used_by(function.__code__))
 
 
 def _attributes(value: Any) -> Mapping[str, Any]:

@@ -46,6 +46,10 @@ class TokenOptions:
         )
         raise UsageError(f"tokenizer is of type {type(given).__name__}", hint)
 
+    @property
+    def is_tokenizer_given(self) -> bool:
+        return self.tokenizer is not None and self.tokenizer.origin == GIVEN
+
     def for_loader(
         self, loader: Any, target: Any = None, kept: Iterable[Any] = (), ignored: Iterable[int] = ()
     ) -> Self:

@@ -110,7 +110,7 @@ class TokenField:
     @property
     def _reading(self) -> tuple[Task | None, int | None]:
         """That of most rows. A target's source has a few, where both are equally long."""
-        if self.tasks and 2 * self.counts["rows with labels"] >= self.rows:
+        if self.tasks and self.has_labels:
             return self.tasks.most_common(1)[0][0]
         return None, None
 

@@ -11,8 +11,8 @@ from trainvet.core.signals import separate_signal_handlers
 from trainvet.core.text import listing
 from trainvet.user_code.config_fields import field
 from trainvet.user_code.configs import load_config, name_of
-from trainvet.user_code.factory_variables import call_with_variables
 from trainvet.user_code.importing import calling_target, did_you_mean, import_target, split_spec
+from trainvet.user_code.introspection import call_with_variables
 from trainvet.user_code.target_options import RawValue, TargetOptions, assignments
 from trainvet.user_code.tracebacks import user_errors
 

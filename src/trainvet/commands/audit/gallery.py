@@ -55,15 +55,11 @@ def _cards(group: Group, findings: Sequence[Finding]) -> Iterator[list[_Picture]
         *(sample_thumbnails(member.arrays, flagged, member.known) for member in group), strict=False
     )
     for panels in by_field:
-        yield [
-            _Picture(
-                panel,
-                key,
-                f"{_name(member)}, {field_text(panel.path) or panel.name}: {_relation(member, group) or problems}",
-                member.file,
-            )
-            for member, panel in zip(group, panels, strict=True)
-        ]
+        card = []
+        for member, panel in zip(group, panels, strict=True):
+            field, what = field_text(panel.path) or panel.name, _relation(member, group) or problems
+            card.append(_Picture(panel, key, f"{_name(member)}, {field}: {what}", member.file))
+        yield card
 
 
 def _gallery(cards: Sequence[Sequence[_Picture]]) -> Pictures:

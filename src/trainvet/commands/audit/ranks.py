@@ -32,9 +32,6 @@ def compare_ranks(
             source = open_data_source(target, replace(options, rank=(rank, world_size)))
             batch_timeout = timeout * (source.batch_size or 1)
             counts[rank] = count_batches(source, math.inf if reads_all else _SECONDS, batch_timeout)
-    found = list(
-        uneven_ranks(
-            RankCounts(counts, world_size, source.split or "the loader", source.is_evaluation)
-        )
-    )
+    ranks = RankCounts(counts, world_size, source.split or "the loader", source.is_evaluation)
+    found = list(uneven_ranks(ranks))
     return found if found or "rank" in source.built.given else [UNEVEN_RANKS.skipped(_NOT_TOLD)]

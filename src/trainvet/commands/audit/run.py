@@ -174,9 +174,8 @@ def audit(
     if is_command_line(target):
         from trainvet.commands.audit.script import audit_script
 
-        run = partial(audit, samples=samples, label=label, input=input, names=names)
+        run = partial(audit, samples=samples, label=label, input=input, names=names, kinds=kinds)
         run = partial(run, classes=classes, ignore_index=ignored, timeout=timeout, ignore=ignore)
-        run = partial(run, kinds=kinds)
         given = {**target_options, "tokenizer": tokenizer}
         return audit_script(target, run, against, against_split, rules, progress, given)
     tokens = TokenOptions.of(tokenizer)

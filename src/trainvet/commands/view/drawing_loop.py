@@ -1,27 +1,24 @@
 """The loop that draws each batch, and keeps what the result reports."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice
 
 from trainvet.checks.files import damage
-from trainvet.checks.files.non_finite import INF, NAN, non_finite_values
 from trainvet.commands.view.batches import Batches
-from trainvet.commands.view.faulty_boxes import faulty_box_findings
+from trainvet.commands.view.drawn_findings import drawn_findings
 from trainvet.commands.view.texts import MAX_ROWS, TextReader
-from trainvet.contents.measured import Contents
-from trainvet.conventions.field_roles import glob_of_field
 from trainvet.core.errors import NothingToDrawError, UsageError, errors_in
-from trainvet.core.paths import Globs, glob_for, path_text
+from trainvet.core.paths import path_text
 from trainvet.core.tensor import Tensor
 from trainvet.core.text import listing
 from trainvet.core.tree import Document, Node, Path
-from trainvet.findings import Finding, Skipped, ignore_option
+from trainvet.findings import Finding, Skipped
 from trainvet.parallel.tasks import Progress
 from trainvet.pictures.drawing import make_sheet
 from trainvet.pictures.fields.batch_fields import batch_fields
 from trainvet.pictures.outputs import Output
-from trainvet.pictures.sheets import NAN_COLOUR, DrawOptions, LeftOut, Panel, Sheet, left_out_text
+from trainvet.pictures.sheets import DrawOptions, LeftOut, Panel, Sheet, left_out_text
 
 _MAX_PIXELS_KEPT = 30_000_000
 _LAYOUTS = {2: "HW", 3: "BHW", 4: "BCHW", 5: "BTCHW"}
@@ -69,8 +66,9 @@ class DrawingLoop:
 
     def _sheet(self, document: Document) -> Sheet:
         description = self._batches.description
-        options = replace(self._options, batch=self.count, first_item=self._items)
-        options = replace(options, samples=document.samples)
+        options = replace(
+            self._options, batch=self.count, first_item=self._items, samples=document.samples
+        )
         is_batch = bool(description) or document.batch is not None
         sheet = make_sheet(document.root, self._batches.name, options, is_batch=is_batch)
         if not self.count:
@@ -98,37 +96,11 @@ class DrawingLoop:
             self._pixels += sum(tile.size // 3 for panel in sheet.panels for tile in panel.arrays)
         self.panels += [replace(panel, grids=[]) for panel in sheet.panels]
         self.findings += damage.file_damage(document)
-        self.findings += self._non_finite_findings(sheet, document)
-        self.findings += faulty_box_findings(
-            sheet, self.count if self._batches.description else None
-        )
+        batch = self.count if self._batches.description else None
+        self.findings += drawn_findings(sheet, document, batch)
         for field in sheet.left_out:
             self.left_out.setdefault(field.path, field)
         self.count += 1
-
-    def _non_finite_findings(self, sheet: Sheet, document: Document) -> Iterator[Finding]:
-        batch = self.count if self._batches.description else None
-        for panel in sheet.panels:
-            nan_colour = "magenta" if panel.nan_colour == NAN_COLOUR else "grey"
-            marks = (NAN, panel.nan, "NaN", nan_colour), (INF, panel.inf, "Inf", "cyan")
-            notes = _harmless(document, panel) if panel.nan or panel.inf else {}
-            for finding_type, number, name, colour in marks:
-                if number:
-                    option = ignore_option(finding_type.code, glob_for(panel.path) or None)
-                    message = f"{number:,} {name} in the tiles drawn, marked in {colour}"
-                    hint = f"If that is expected, pass {option}."
-                    finding = finding_type(message, panel.path, hint=hint, batch=batch)
-                    if note := notes.get(finding.code):
-                        finding = replace(finding, severity="note", hint=note.hint)
-                    yield finding
-
-
-def _harmless(document: Document, panel: Panel) -> dict[str, Finding]:
-    """Return by code what `show` only notes in this field, such as the -Inf of a mask."""
-    tree = Document(document.root, document.format)  # without the checksums, which are not read
-    findings = list(non_finite_values(Contents(tree, Globs.of(glob_of_field(panel.path) or ()))))
-    alarming = {finding.code for finding in findings if finding.severity != "note"}
-    return {finding.code: finding for finding in findings if finding.code not in alarming}
 
 
 def _out_of(text: str, total: int | None) -> str:

@@ -31,7 +31,7 @@ from trainvet.pictures.outputs import GifOutput, Output, PngOutput, WindowOutput
 from trainvet.pictures.sheets import DrawOptions, LeftOut, Panel, Sheet, left_out_text
 from trainvet.tokens.options import TokenOptions
 from trainvet.tokens.passages import Passage
-from trainvet.tokens.tokenizer import GIVEN, Tokenizer
+from trainvet.tokens.tokenizer import Tokenizer
 from trainvet.user_code.target_options import TargetKeywords
 
 if TYPE_CHECKING:
@@ -222,7 +222,7 @@ def _draw(
     counts = [Count("tile", sum(panel.tiles for panel in loop.panels)), Count("batch", loop.count)]
     if texts.rows:
         counts.append(Count("row", texts.rows))
-    elif tokens.tokenizer and tokens.tokenizer.origin == GIVEN and not needs_pictures:
+    elif tokens.is_tokenizer_given and not needs_pictures:
         loop.skipped.append(NO_TOKENS)
     if left_out := list(loop.left_out.values()):
         loop.skipped.append(Skipped("pictures", left_out_text(left_out)))

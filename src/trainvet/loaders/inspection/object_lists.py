@@ -12,6 +12,7 @@ from types import CodeType
 from typing import Any, NamedTuple
 
 from trainvet.user_code.dataset_wrappers import inner_datasets
+from trainvet.user_code.introspection import names_used_by
 
 _MIN_ITEMS = 1000
 _ITEMS_MEASURED, _MAX_OBJECTS_PER_ITEM = 64, 5000
@@ -45,14 +46,10 @@ def _holds_objects(value: Any) -> bool:
 
 
 def _is_read(kind: type, attribute: str) -> bool:
-    def names(code: CodeType) -> Iterator[str]:
-        yield from code.co_names
-        for inner in code.co_consts:
-            yield from names(inner) if isinstance(inner, CodeType) else ()
-
+    """Whether a method of the class that may load a sample names this attribute."""
     methods = (v for base in kind.__mro__ for n, v in vars(base).items() if n not in _NOT_READING)
     codes = (getattr(getattr(method, "fget", method), "__code__", None) for method in methods)
-    return any(attribute in names(code) for code in codes if isinstance(code, CodeType))
+    return any(attribute in names_used_by(code) for code in codes if isinstance(code, CodeType))
 
 
 def _size_of(items: Any) -> int:

@@ -14,13 +14,12 @@ from trainvet.core.dtypes import DTYPES, Array, DType
 from trainvet.core.errors import TrainvetError
 from trainvet.core.tensor import Absent, Tensor
 from trainvet.core.tree import Fields, Group, Integers, Items, Node, Path
-from trainvet.core.walk import walk
+from trainvet.core.walk import is_flat, walk
 from trainvet.sources import live_document
 
 FieldRole = Literal["input", "label", "target", "tag"]
 _MAX_SLOTS = 8  # a longer list is a collection, and not a record
 _MAX_NOTED_ROWS = 1024
-_LEAF_TYPES = frozenset([Tensor, Integers, int, float, str])
 _MAX_DENSE = 1 << 24
 _FILE_NAME = re.compile(r"[^\n]{1,1000}\.[A-Za-z][A-Za-z0-9]{1,4}")
 
@@ -91,18 +90,14 @@ def leaves_of(
     """
     document = live_document(sample)
     root = document.root
-    if isinstance(root, Items) and root.is_flat and _is_record(root):
+    if isinstance(root, Items) and root.is_flat and _is_record(root):  # one leaf to `walk`
         return [_leaf((n,), (n,), node) for n, node in enumerate(root.nodes)], document.unread
-    if type(root) is Fields and _LEAF_TYPES.issuperset(map(type, root.nodes)):
-        # The usual sample needs no walk, which would cost as much as reading it.
-        entries = (((key,), node) for key, node in root.entries())
-        return [_leaf(path, path, node, may_share) for path, node in entries], document.unread
     leaves = []
     parents: list[tuple[Path, bool]] = []  # each one's field, and whether it is a collection
     for path, node, same_as in walk(root):
         del parents[len(path) :]
         field = (*parents[-1][0], ANY_ITEM if parents[-1][1] else path[-1]) if path else ()
-        if not isinstance(node, Group) or (isinstance(node, Items) and node.is_flat):
+        if not isinstance(node, Group) or is_flat(node):
             leaves.append(_leaf(path, field, node, may_share))
         elif same_as is None:
             parents.append((field, _is_collection(node, path, is_batch)))

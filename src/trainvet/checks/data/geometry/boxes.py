@@ -75,7 +75,8 @@ def boxes_of_sample(sample: Sample) -> Outcomes:
             reason = f"{path_text(leaf.field)} does not hold upright boxes of four numbers"
             yield BOX_GEOMETRY.skipped(reason)
             continue
-        if not sample.is_batch and values.shape[-1] == 4 and not values.any(axis=-1).all():
+        is_padded = values.shape[-1] == 4 and rows.size < values.size
+        if is_padded and not (sample.is_batch or values.any(axis=-1).all()):
             finding = BOX_GEOMETRY("has the box (0, 0, 0, 0)", leaf.path, hint=_HINTS["zeros"])
             sample.defer(_Found(False, BoxFormat(), "zeros"), finding)
         if len(rows):
@@ -99,11 +100,12 @@ def _judge(sample: Sample, leaf: Leaf, rows: Array) -> None:
     layouts = dict.fromkeys((stated or "xyxy", *layouts_for(columns)))
     formats = [columns._replace(layout=name) for name in layouts]
     leading = [f for f in formats if not is_settled or counts[f] >= _FAR_BEHIND * best]
-    if stated in (None, leading[0].layout) and all(f.fits(rows, size).all() for f in leading):
+    known = {box_format: box_format.fits(rows, size) for box_format in leading}
+    if stated in (None, leading[0].layout) and all(each.all() for each in known.values()):
         counts.update(dict.fromkeys(leading, len(rows)))
         return
     counts[_NEGATIVE] += int((rows[:, columns.first_column :][:, 2:4] < 0).any(axis=1).sum())
-    fits = {box_format: box_format.fits(rows, size) for box_format in formats}
+    fits = {f: known[f] if f in known else f.fits(rows, size) for f in formats}
     fitting = next((f for f, each in fits.items() if each.all()), None)
     for box_format, each in fits.items():
         counts[box_format] += int(each.sum())

@@ -8,7 +8,6 @@ from trainvet.findings import Finding, Outcomes, Skipped, check
 from trainvet.loaders.sample_pass.totals import SamplePass
 from trainvet.tokens.options import TokenOptions
 from trainvet.tokens.rows import Rows
-from trainvet.tokens.tokenizer import GIVEN
 
 _CHECKS = (
     ids.token_range,
@@ -38,7 +37,7 @@ def check_batch(texts: Sequence[Rows], options: TokenOptions) -> Outcomes:
     """Judge the rows of one batch. Notes are left to `audit`, since a few rows say too little."""
     from trainvet.tokens.counting import count_tokens
 
-    if not texts and options.tokenizer and options.tokenizer.origin == GIVEN:
+    if not texts and options.is_tokenizer_given:
         yield NO_TOKENS
     is_named = has_transformers_names(path for r in texts for path in (r.path, r.labels_path))
     for rows in texts:
@@ -50,8 +49,7 @@ def check_batch(texts: Sequence[Rows], options: TokenOptions) -> Outcomes:
 
 @check
 def language_data(sample_pass: SamplePass) -> Outcomes:
-    tokenizer = sample_pass.settings.options.tokens.tokenizer
-    if tokenizer and tokenizer.origin == GIVEN and not sample_pass.tokens.fields:
+    if sample_pass.settings.options.tokens.is_tokenizer_given and not sample_pass.tokens.fields:
         yield NO_TOKENS
     for text in texts_of(sample_pass):
         for outcome in check_text(text):

@@ -11,7 +11,7 @@ from trainvet.findings import Finding, FindingType, Skipped
 from trainvet.loaders.sample_pass.observations import sorted_unique
 from trainvet.loaders.sample_pass.totals import SamplePass
 from trainvet.tokens.options import TokenOptions
-from trainvet.tokens.tokenizer import GIVEN, Tokenizer
+from trainvet.tokens.tokenizer import Tokenizer
 from trainvet.tokens.totals import Example, Sign, TokenField
 
 
@@ -26,9 +26,9 @@ class Text:
 
     @property
     def has_foreign_tokenizer(self) -> bool:
-        """Whether one that was only found nearby must be that of some other field."""
-        is_given = self.options.tokenizer is None or self.options.tokenizer.origin == GIVEN
-        return not is_given and self.rows_with("beyond vocabulary") > self.field.rows / 2
+        """Whether the tokenizer was found, and not given, and lacks the ids of most rows."""
+        was_found = self.options.tokenizer is not None and not self.options.is_tokenizer_given
+        return was_found and self.rows_with("beyond vocabulary") > self.field.rows / 2
 
     @property
     def tokenizer(self) -> Tokenizer | None:

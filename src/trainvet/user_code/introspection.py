@@ -1,8 +1,8 @@
-"""Calling a function so that its variables can be read after it has returned."""
+"""Looking into a function of the user's: its variables once it has returned, and its names."""
 
 import sys
-from collections.abc import Callable
-from types import FrameType
+from collections.abc import Callable, Iterator
+from types import CodeType, FrameType
 from typing import Any
 
 
@@ -23,3 +23,10 @@ def call_with_variables(call: Callable[[], Any]) -> tuple[Any, list[Any]]:
     finally:
         if sys.getprofile() is keep_first_frame:
             sys.setprofile(None)
+
+
+def names_used_by(code: CodeType) -> Iterator[str]:
+    """Yield its global and attribute names, also those of comprehensions and inner functions."""
+    yield from code.co_names
+    for inner in code.co_consts:
+        yield from names_used_by(inner) if isinstance(inner, CodeType) else ()
