@@ -25,6 +25,7 @@ from torch.utils import data
 from torch.utils.data import DataLoader
 
 from trainvet import TrainvetError
+from trainvet.loaders.running_script import read_briefly
 
 pytestmark = [linux_only, pytest.mark.filterwarnings("ignore:This DataLoader will create")]
 
@@ -145,3 +146,10 @@ def test_the_loaders_own_timeout_is_kept():
     loader = DataLoader(Made(2, row), 2, num_workers=1, collate_fn=collate, timeout=0.01)
     (finding,) = audit(loader).findings
     assert finding.code == "sample-error" and "timed out" in finding.message
+
+
+def test_a_script_is_safe_from_a_crash_in_a_dataset_that_is_joined_to_tensors():
+    tensors = torch.utils.data.TensorDataset(torch.eye(2))
+    joined = tensors + Made(2, lambda index: (torch.ones(2),))
+    passes = (read_briefly(DataLoader(d), "loader", "train", (), (), 1) for d in (tensors, joined))
+    assert [read.settings.adds_fork for read in passes] == [False, True]

@@ -24,7 +24,7 @@ from trainvet.loaders.samples.sample import Sample, SampleOptions
 from trainvet.loaders.wrappers import length
 from trainvet.tokens.options import TokenOptions
 from trainvet.user_code.calling import BuiltTarget
-from trainvet.user_code.dataset_wrappers import inner_dataset
+from trainvet.user_code.dataset_wrappers import only_slices_tensors
 
 _MAX_SAMPLES, _MAX_SUSPECTS = 4000, 100
 _MAX_STORED_VALUES = 1 << 25
@@ -52,7 +52,7 @@ def read_briefly(
     if source.workers and fork_context():  # any other would import the script again
         copied.multiprocessing_context = "fork"
     timeout = _STREAM_TIMEOUT if source.is_stream else _TIMEOUT
-    if type(inner_dataset(loader.dataset)) is TensorDataset and not source.workers:
+    if only_slices_tensors(loader.dataset) and not source.workers:
         timeout = 0  # it can neither crash nor hang, so it needs no process
     options = SampleOptions(checks, Classes(None), limits=limits, tokens=tokens or TokenOptions())
     settings = PassSettings(source.with_loader(copied), options, timeout)

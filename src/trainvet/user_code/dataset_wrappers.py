@@ -77,3 +77,11 @@ def has_own_getitems(dataset: Any) -> bool:
     while getattr(type(dataset), "__getitems__", None) is subset.__getitems__:
         dataset = dataset.dataset
     return bool(getattr(dataset, "__getitems__", None))
+
+
+def only_slices_tensors(dataset: Any) -> bool:
+    """Whether it is a TensorDataset or a Subset of one, so that reading runs no user code."""
+    data = sys.modules["torch.utils.data"]
+    while type(dataset) is data.Subset:
+        dataset = dataset.dataset
+    return type(dataset) is data.TensorDataset

@@ -303,3 +303,19 @@ def test_a_label_that_a_collate_fn_passes_on_is_judged_once(wrong):
     assert problems(result) == [("label-range", ("label",), (i,)) for i in wrong]
     assert not reasons(result, "label-range")
     assert result.batch_fields[1].role == "label"
+
+
+@pytest.mark.parametrize("name", ["attention_mask", "mask"])
+def test_an_attention_mask_is_no_target(name):
+    def make(index):
+        return {"input_ids": torch.arange(6) + index, name: torch.ones(6).long(), "label": 1}
+
+    result = audit(Made(4, make), timeout=0)
+    assert [field.role for field in result.fields] == ["input", "tag", "label"]
+
+
+def test_classes_are_counted_although_the_first_samples_have_no_objects():
+    dataset = Made(8, lambda i: {"x": noise(i, 3), "labels": torch.arange(min(i, 2))})
+    result = audit(DataLoader(dataset), classes=2, timeout=0)
+    assert result.fields[1].classes == {0: 7, 1: 6}
+    assert not reasons(result, "label-range")

@@ -16,7 +16,6 @@ from typing import Any, Literal, NamedTuple
 from trainvet.conventions.field_roles import words_of
 from trainvet.conventions.name_words import vocabulary
 from trainvet.core.tree import Path
-from trainvet.loaders.data_source import DataSource
 from trainvet.loaders.sample_pass.index_reader import IndexReader
 from trainvet.loaders.sample_pass.readers import END, StreamReader, ask
 from trainvet.loaders.sample_pass.totals import SamplePass
@@ -24,7 +23,7 @@ from trainvet.loaders.samples.kinds import numbers
 from trainvet.loaders.samples.leaves import Leaf, fingerprint, leaves_of
 from trainvet.loaders.samples.sample import SampleOptions
 from trainvet.loaders.wrappers import length
-from trainvet.user_code.dataset_wrappers import inner_row
+from trainvet.user_code.dataset_wrappers import inner_row, only_slices_tensors
 from trainvet.user_code.random_state import fork_random_state
 from trainvet.user_code.tracebacks import Failure
 
@@ -61,7 +60,7 @@ def read_again(sample_pass: SamplePass) -> Rereads | None:
     if is_slow and not settings.has_options:
         return None
     found: Rereads | None = None
-    if _only_slices_tensors(source):
+    if only_slices_tensors(source.dataset) and not source.has_custom_collate:
         found = Rereads()
     elif source.is_stream:
         is_batched = (source.batch_size or 1) > 1
@@ -71,15 +70,6 @@ def read_again(sample_pass: SamplePass) -> Rereads | None:
         if indices := sample_pass.spread_indices(number):
             found = ask(settings, _Rereader, indices) or None
     return found
-
-
-def _only_slices_tensors(source: DataSource) -> bool:
-    from torch.utils.data import Subset, TensorDataset
-
-    dataset = source.dataset
-    while type(dataset) is Subset:
-        dataset = dataset.dataset
-    return type(dataset) is TensorDataset and not source.has_custom_collate
 
 
 class _Value(NamedTuple):

@@ -58,6 +58,8 @@ class Field(FieldStats):
             self.forms = Counter(dict(self.forms.most_common(_MAX_FORMS)))
         for ends in other.shape_ranges.values():
             self.widen_range(*ends)
+        if self.summary is None:  # It has been empty so far, as in images without objects.
+            self.classes = Counter() if other.classes else None
         self.add_values(other.summary)
         for number, channels in other.by_channel.items():
             self.add_channels(channels, other.channel_counts[number])

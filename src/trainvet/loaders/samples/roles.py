@@ -12,7 +12,9 @@ from trainvet.loaders.samples.leaves import FieldRole, Leaf, is_file_name
 
 _MASK_WORDS = field_roles.CLASS_MASK | {"gt"}
 _CLASS_MAP_WORDS = _MASK_WORDS | LABEL | {"annotation"}
-_HOLD_NO_CLASSES = ("image", "video", "boxes", "keypoints", "attention-mask", "graph-edges")
+_HOLD_NO_CLASSES = ("image", "video", "boxes", "keypoints", "graph-edges")
+# These only say where the padding of another field starts.
+_WITHOUT_ROLE = {("lengths", "label"), ("attention-mask", "label"), ("attention-mask", "target")}
 
 
 def assign_roles(leaves: list[Leaf]) -> None:
@@ -66,7 +68,7 @@ def follow_kinds(leaves: list[Leaf]) -> None:
         kind = leaf.reading.kind
         if kind == "class-mask" and leaf.is_integer and words_of(leaf.field) <= _CLASS_MAP_WORDS:
             leaf.role = "label"
-        elif kind == "lengths" and leaf.role == "label":
+        elif (kind, leaf.role) in _WITHOUT_ROLE:
             leaf.role = "tag"
         elif kind in _HOLD_NO_CLASSES and leaf.role == "label":
             leaf.role = "target"
