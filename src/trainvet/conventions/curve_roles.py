@@ -15,7 +15,7 @@ from trainvet.conventions.name_words import ordered_words, vocabulary, word_set
 _OF_A_GAN = vocabulary("errd errg lossd lossg dloss")
 _LOSS = vocabulary("loss losses") | _OF_A_GAN
 # What may stand beside `loss` in the name of the whole loss, as against one of its terms.
-_OF_THE_WHOLE = (_LOSS - _OF_A_GAN | HELD_OUT_WORDS | TRAINING_WORDS) | vocabulary(
+_OF_TOTAL_LOSS = (_LOSS - _OF_A_GAN | HELD_OUT_WORDS | TRAINING_WORDS) | vocabulary(
     "total all overall step epoch batch iter iteration avg average mean running smoothed per",
     "metrics charts scalars lm logged vs",
 )
@@ -29,7 +29,7 @@ _REINFORCEMENT = vocabulary(
 
 
 class Roles(NamedTuple):
-    """Names. The losses are the whole loss, however often it is logged, or else its terms."""
+    """The names of the curves. The losses are all logs of the total loss, or else its terms."""
 
     losses: list[str]
     validation_losses: list[str]
@@ -70,13 +70,13 @@ def may_be_a_sum(name: str) -> bool:
 def _losses(names: list[str]) -> list[str]:
     named = [name for name in names if word_set(name) & _LOSS]
     # Without the word, as in `train_total` or `val_mse`.
-    named = named or [name for name in names if _is_whole(name) and "total" in word_set(name)]
+    named = named or [name for name in names if _is_total_loss(name) and "total" in word_set(name)]
     named = named or [name for name in names if metric_names.direction(name) == "min"][:1]
-    return [name for name in named if _is_whole(name)] or named
+    return [name for name in named if _is_total_loss(name)] or named
 
 
-def _is_whole(name: str) -> bool:
-    return set(ordered_words(name)) <= _OF_THE_WHOLE
+def _is_total_loss(name: str) -> bool:
+    return set(ordered_words(name)) <= _OF_TOTAL_LOSS
 
 
 def _is_rate(words: frozenset[str]) -> bool:

@@ -25,7 +25,7 @@ def class_names_of(dataset: object) -> tuple[str, ...]:
 
 
 def names_by_number(given: Any) -> tuple[str, ...]:
-    """Parse the user's names."""
+    """Parse --class-names into names by number."""
     listed = (
         [name.strip() for name in given.split(",")] if given and isinstance(given, str) else given
     )
@@ -76,7 +76,7 @@ def _as_names(listed: Any) -> tuple[str, ...]:
 
 
 def declared_kinds(dataset: object) -> tuple[StatedKind, ...]:
-    """Return what a dataset says of its columns. They go before the user's, which outrank them."""
+    """Return the kinds that a dataset declares. List them before the user's, which win."""
     found = (framework.kinds_of(dataset) for framework in FRAMEWORKS if framework.kinds_of)
     by_glob = {glob_for((name,)): kind for kinds in found for name, kind in kinds.items()}
     return tuple(  # A batch may be a list of rows.

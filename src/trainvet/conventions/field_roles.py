@@ -77,7 +77,7 @@ NOT_CLASS_MASK = PADDING_MASK | vocabulary("pixel valid loss weight weights caus
 
 
 def names_spectrogram(words: frozenset[str]) -> bool:
-    """`input_features` is what transformers' feature extractors for speech call theirs."""
+    """Whether it names a spectrogram, as transformers' `input_features` does too."""
     return bool(words & SPECTROGRAM or words == {"input", "features"}) and not words & CLASS_MASK
 
 

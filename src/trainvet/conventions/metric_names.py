@@ -20,7 +20,7 @@ _NOT_METRIC_BEGINNINGS = vocabulary("lambda weight w coef num n")
 
 
 def metric_words(name: str) -> frozenset[str]:
-    """Of two splits the last counts, as in `Training vs. Validation Loss/Training`."""
+    """Return its words with only the last split, as in `Training vs. Validation Loss/Training`."""
     words, splits = word_set(name), (TRAINING_WORDS, HELD_OUT_WORDS)
     if not all(words & split for split in splits):
         return words

@@ -26,7 +26,7 @@ METRIC_WORDS = LOWER_IS_BETTER | HIGHER_IS_BETTER | {"metric", "score"}
 
 
 def ordered_words(name: str) -> list[str]:
-    """`bestLoss`, `best_loss` and `bestloss` all have the words best and loss."""
+    """Return the words of a name: best and loss for `bestLoss`, `best_loss` and `bestloss`."""
     spaced = re.sub(r"(?<=[a-z]{2})(?=[A-Z][a-z])", " ", name[-200:]).lower()
     found: list[str] = []
     for word in re.findall(r"[a-z0-9]+", spaced):
@@ -37,7 +37,7 @@ def ordered_words(name: str) -> list[str]:
 
 @lru_cache(1024)
 def word_set(name: str) -> frozenset[str]:
-    """`val/Top1_acc` has the words val, top1, top and acc."""
+    """Return its words, also without digits: val, top1, top and acc for `val/Top1_acc`."""
     found = ordered_words(name)
     return frozenset([*found, *(word.rstrip("0123456789") for word in found)]) - {""}
 

@@ -107,7 +107,7 @@ class DataSource:
         return self.with_loader(copy_with(self.loader, collate_fn=collate_or_list))
 
     def with_loader(self, loader: Any) -> Self:
-        return replace(self, batches=wrappers.around(self.batches, loader), loader=loader)
+        return replace(self, batches=wrappers.rewrapped(self.batches, loader), loader=loader)
 
     def __iter__(self) -> Generator[Any, None, None]:
         """Yield the batches. An exception or an empty loader raises a usage error."""

@@ -61,7 +61,7 @@ class LoaderDescription:
 
 
 def _class_name(dataset: Any) -> str:
-    """A DataLoader puts a DataPipe into a private wrapper."""
+    """Return the class's name, looking through the wrapper that a DataLoader gives a DataPipe."""
     is_hidden = type(dataset).__name__.endswith("DataPipeSerializationWrapper")
     return type(dataset._datapipe if is_hidden else dataset).__name__
 

@@ -51,7 +51,7 @@ class ProbedLoader:
 
     @cached_property
     def rereads(self) -> Rereads | None:
-        """None if its samples could not be read again."""
+        """What repeated reads showed, or None if its samples could not be read again."""
         is_sound_stream = self.source.is_stream and self.probe and not self.probe.error
         return read_again(self.sample_pass) if self.source.is_indexed or is_sound_stream else None
 
@@ -97,7 +97,7 @@ class SplitPair:
 
     @cached_property
     def probed_other(self) -> ProbedLoader:
-        """Its workers and epochs are not tried, unless it is a stream."""
+        """The other split, which is probed only if it is a stream."""
         probe = probe_stream(self.other) if self.other.source.is_stream else None
         return ProbedLoader(self.other.source, self.other, probe=probe)
 
@@ -107,7 +107,7 @@ class SplitPair:
 
     @cached_property
     def overlap(self) -> Overlap:
-        """The most that any comparison finds, since the splits may prepare one file differently."""
+        """The largest overlap that any way of comparing finds."""
         from trainvet.loaders.leaks.rows import shared_rows
         from trainvet.loaders.leaks.windows import shared_windows
 
@@ -162,11 +162,11 @@ def _read_output(sample_pass: SamplePass) -> SamplePass:
     settings, source = sample_pass.settings, sample_pass.source
     size = source.batch_size or 1
     # The number of batches ends a loader that repeats, even if its batches cannot be taken apart.
-    is_whole = sample_pass.is_complete and length(source.batches) is not None
-    number = length(source.batches) if is_whole else -(-sample_pass.checked // size)
+    is_complete = sample_pass.is_complete and length(source.batches) is not None
+    number = length(source.batches) if is_complete else -(-sample_pass.checked // size)
     batches = DataSource(_FirstBatches(source.batches, number), source.built, source.split)
     timeout = settings.timeout * size
-    limit = None if is_whole else sample_pass.checked
+    limit = None if is_complete else sample_pass.checked
     return run_pass(replace(settings, source=batches, timeout=timeout), limit)
 
 

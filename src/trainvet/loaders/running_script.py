@@ -44,7 +44,7 @@ def read_briefly(
     seconds: float,
     tokens: TokenOptions | None = None,
 ) -> SamplePass | None:
-    """Return None for a stream that only this process could read, where it might wait for ever."""
+    """Return a short pass, or None for a stream that cannot be forked and so might block."""
     source = DataSource(loader, BuiltTarget(loader, None, name), split, loader, original=loader)
     copied = copy_with(loader)
     if source.workers > _MAX_WORKERS and source.is_indexed:
@@ -76,10 +76,12 @@ def count_briefly(loader: Any) -> BatchCount:
 
 
 def _suspects(loader: Any, limits: Sequence[IndexLimit]) -> list[int]:
-    """Return samples whose stored label or token is out of range. Reading them will tell."""
+    """Return the indices whose stored label or token is out of range, to be read first."""
     dataset, size = loader.dataset, len(loader.dataset)
-    is_dealt_out = isinstance(index_sampler(loader), DistributedSampler)
-    if loader.batch_sampler is None or not (is_dealt_out or length(index_sampler(loader)) == size):
+    is_distributed = isinstance(index_sampler(loader), DistributedSampler)
+    if loader.batch_sampler is None or not (
+        is_distributed or length(index_sampler(loader)) == size
+    ):
         return []  # its sampler may leave them out on purpose
     rows = torch.arange(size)
     while isinstance(dataset, Subset):
@@ -108,7 +110,7 @@ def _stored_field(dataset: Any, limit: IndexLimit) -> Tensor | None:
 
 
 def probe_briefly(sample_pass: SamplePass) -> ProbedLoader | None:
-    """Return None if the samples are so slow that it would take too long."""
+    """Run the probes, or return None if the samples are too slow for that."""
     if sample_pass.seconds_per_sample > _MAX_SECONDS_PER_PROBED_SAMPLE:
         return None
     if sample_pass.valid_batch and not sample_pass.source.has_custom_collate:

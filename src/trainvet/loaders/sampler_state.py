@@ -15,7 +15,7 @@ _MAX_ORDER_COPIED = 1 << 24
 
 @contextmanager
 def samplers_restored(loader: Any) -> Iterator[None]:
-    """A sampler may count epochs, advance a generator, or shuffle its indices in place."""
+    """Undo what the block does to samplers: their epoch counts, generators and shuffled lists."""
     with ExitStack() as stack:
         if loader is not None:
             values = [getattr(loader, "generator", None)]

@@ -120,7 +120,7 @@ def splits_of(value: Any, name: str) -> Splits | None:
 
 
 def _splits_by_position(parts: Sequence[Any], name: str) -> Splits | None:
-    """A model, an optimizer, samplers and class counts often come with the loaders."""
+    """Name the data train, val and test in turn, skipping models, samplers and the like."""
     if not any(map(_is_certainly_data, parts)):
         if found := _nested_splits(parts, name):
             return found

@@ -71,7 +71,7 @@ def shallow_copy(value: Any) -> Any:
     return copied
 
 
-def around(wrapper: Any, loader: Any) -> Any:
+def rewrapped(wrapper: Any, loader: Any) -> Any:
     """Return a copy of the wrapper that has this loader in place of its own."""
     if is_loader(wrapper):
         return loader
@@ -80,7 +80,7 @@ def around(wrapper: Any, loader: Any) -> Any:
         copied.pipeline = [loader, *stages[1:]]
     else:
         (name,) = held_loaders(wrapper)
-        vars(copied)[name] = around(vars(wrapper)[name], loader)
+        vars(copied)[name] = rewrapped(vars(wrapper)[name], loader)
     return copied
 
 

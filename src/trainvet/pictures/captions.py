@@ -39,7 +39,7 @@ def _values(node: Node, item: int | None) -> list[Any]:
 
 
 def _is_ragged(field: BatchField) -> bool:
-    """A value for each object is no caption, even where an image has only one."""
+    """Whether it has a value for each object, and so is no caption even where there is one."""
     sizes = {
         node.size if isinstance(node, Tensor) else len(node)
         for node in field.members.values()

@@ -17,7 +17,7 @@ from trainvet.pictures.sheets import DrawOptions, LeftOut, Sheet
 
 
 def make_sheet(root: Node, title: str, options: DrawOptions, *, is_batch: bool = False) -> Sheet:
-    """`is_batch` says that `root` came from a loader."""
+    """Draw the fields of `root`. `is_batch` says that it came from a loader."""
     fields = batch_fields(root, options.only, is_batch)
     join_boxes(fields, is_batch)
     assign_kinds(fields, options, is_batch)
@@ -58,7 +58,7 @@ def make_sheet(root: Node, title: str, options: DrawOptions, *, is_batch: bool =
 
 
 def _select_images_of_labels(fields: Sequence[BatchField]) -> None:
-    """`--only boxes` needs the images to draw them on."""
+    """Also select an image if --only selects nothing but boxes or keypoints."""
     images = [field for field in fields if field.reading.kind == "image"]
     has_labels = any(field.is_selected and has_coordinates(field) for field in fields)
     if images and has_labels and not any(field.is_selected for field in images):

@@ -29,7 +29,7 @@ def chat_turns(
     specials: Mapping[int, str],
     encode: Callable[[str], list[int]],
 ) -> ChatTurns | None:
-    """`names` has the text of each special token by its role. None if the turns cannot be told."""
+    """Return the turns, or None if they are not clear. `names` has special tokens by role."""
     if isinstance(template, list):  # as tokenizer_config.json keeps several
         template = {e.get("name"): e.get("template") for e in template if isinstance(e, dict)}
     if isinstance(template, dict):
@@ -66,7 +66,7 @@ def _as_parts(text: str) -> list[dict[str, str]]:
 
 
 def _render(template: str, names: Mapping[str, str], content: Callable[[str], Any]) -> str:
-    """Return "" if it fails, or leaves a message out."""
+    """Return a short chat in this template, or "" if it fails or leaves a message out."""
     from jinja2.sandbox import ImmutableSandboxedEnvironment
 
     environment = ImmutableSandboxedEnvironment(

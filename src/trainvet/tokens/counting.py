@@ -62,7 +62,7 @@ def _count(marks: Marks, samples_of: _SamplesOf) -> TokenField:
 
 
 def _ends_by_itself(marks: Marks) -> Array:
-    """A tokenizer that appends its end token does so after truncating, so that tells nothing."""
+    """Flag the rows that end in a stop token; none if the tokenizer appends that after cutting."""
     if marks.tokenizer is None or marks.tokenizer.appends_eos:
         return np.zeros(len(marks.widths), bool)
     places = np.append(np.flatnonzero(marks.is_real), 0)  # any place will do for a row without text

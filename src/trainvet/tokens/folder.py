@@ -15,7 +15,7 @@ _SAVE = 'AutoTokenizer.from_pretrained(NAME).save_pretrained("tokenizer")'
 
 
 def read_tokenizer(given: str) -> Tokenizer:
-    """`given` is a folder, or the tokenizer.json in one."""
+    """Read a folder, or the tokenizer.json in one."""
     path = Path(os.path.expanduser(given))
     file = path / _FILE if path.is_dir() else path
     if not file.is_file():
@@ -44,7 +44,7 @@ def read_tokenizer(given: str) -> Tokenizer:
 
 
 def _read_with_transformers(folder: Path, given: str) -> Tokenizer:
-    """A bare vocabulary means what the tokenizer's class makes of it."""
+    """Read a folder that has only a vocabulary, which needs its class from transformers."""
     try:
         from transformers import AutoTokenizer
     except ImportError:

@@ -92,13 +92,13 @@ def _transformers_codec(value: Any) -> Codec:
 
 
 def _ctc_text(tokenizer: Any, ids: list[int]) -> str:
-    """Its own decoding is for a model's output, and would turn "ll" into "l"."""
+    """Join the tokens. Its own decoding is for a model's output, and turns "ll" into "l"."""
     text = "".join(tokenizer.convert_ids_to_tokens(ids))
     return text.replace(tokenizer.word_delimiter_token or " ", " ")
 
 
 def _plain_codec(value: Any) -> Codec | None:
-    """A tokenizer that the user has written may have no more than a size and a way to decode."""
+    """Return a codec for the user's own class, if that has a size and can decode."""
     size = len(value) if hasattr(value, "__len__") else getattr(value, "vocab_size", None)
     token_of, decode = getattr(value, "convert_ids_to_tokens", None), getattr(value, "decode", None)
     if type(size) is not int or isinstance(value, bytes) or not (token_of or decode):

@@ -142,8 +142,8 @@ class Marks:
             return 0
         for offset in _OFFSETS:
             others = np.roll(self.ids, -offset)
-            is_telling = self.is_scored & self.moved(is_text, -offset) & (others != self.ids)
-            if _share(labels == others, is_telling, _MIN_EVIDENCE) >= _MIN_SHIFTED:
+            is_informative = self.is_scored & self.moved(is_text, -offset) & (others != self.ids)
+            if _share(labels == others, is_informative, _MIN_EVIDENCE) >= _MIN_SHIFTED:
                 return offset
         return None
 
@@ -155,12 +155,12 @@ class Marks:
         padding = self.widths - self.per_row(self.is_real)
         moves = np.repeat(np.where(self.is_real[self.starts], -padding, padding), self.widths)
         others = self.ids.take(np.arange(len(moves)) + moves, mode="clip")
-        is_telling = self.is_scored & (moves != 0)
-        return _share(labels == others, is_telling, _MIN_EVIDENCE) >= _MIN_SAME
+        is_informative = self.is_scored & (moves != 0)
+        return _share(labels == others, is_informative, _MIN_EVIDENCE) >= _MIN_SAME
 
     @cached_property
     def task(self) -> Task | None:
-        """None if there are no labels, or none of them counts."""
+        """What the labels are, or None if there are none or all are ignored."""
         if self.rows.is_target:
             return "target"
         if self.rows.labels is None or not self.is_scored.any():
@@ -189,7 +189,7 @@ class Marks:
 
     @property
     def is_like_text(self) -> bool:
-        """Rows of categories have no mask that fits them, and labels that are unrelated."""
+        """Whether a mask or its labels show that it is text, and not rows of categories."""
         has_ignored = self.rows.labels is not None and not self.is_scored.all()
         return has_ignored or self.is_shown is not None or self.task in ("causal", "masked")
 

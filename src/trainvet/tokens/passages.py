@@ -129,7 +129,7 @@ class _Decoder:
                 yield Piece(self._text(first, last), label=label)
 
     def _is_special(self, id: int) -> bool:
-        """So is an id that the tokenizer does not have."""
+        """Whether it is a special token, or an id that the tokenizer does not have."""
         tokenizer = self._tokenizer
         return bool(tokenizer and (id in tokenizer.specials or not tokenizer.has(id)))
 

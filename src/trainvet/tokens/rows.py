@@ -108,7 +108,7 @@ def part_of(path: Path, reading: Reading) -> Part | None:
 
 
 def column(path: Path, reading: Reading, arrays: Sequence[Array]) -> Column:
-    """`arrays` are the field's values, or those of each item if it is a list."""
+    """Flatten a field's values, or those of each item if it is a list, into rows."""
     import numpy as np
 
     part, lengths = part_of(path, reading), list[int]()

@@ -46,7 +46,7 @@ def _signs_in_starts(marks: Marks, is_bos: Array) -> Signs:
 
 
 def signs_in_mask(marks: Marks, lengths: Array) -> Signs:
-    """A row gets only the first sign that it shows, since the others follow from it."""
+    """Yield the signs of the mask. A row gets only its first, since the others follow from it."""
     is_open = np.ones(len(lengths), bool)
     for sign, is_flagged, is_concerned in _disagreements(marks, lengths):
         yield sign, is_flagged & is_open, is_concerned

@@ -31,7 +31,7 @@ class Codec(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Tokenizer:
-    """Pickling leaves the codec behind, so a spawned worker gets the ids and cannot decode."""
+    """A tokenizer's size and special tokens. A pickled copy has no codec, and cannot decode."""
 
     name: str
     origin: str  # GIVEN, or what holds it: "collator", "dataset" or "script"
@@ -51,7 +51,7 @@ class Tokenizer:
     def of(
         cls, codec: Codec, name: str, origin: str, ids: Mapping[str, Any], template: Any = None
     ) -> Self:
-        """`ids` has those of the roles that the tokenizer declares."""
+        """Build one from a codec. `ids` has the special tokens that it declares, by role."""
         by_name = {text.lower(): id for id, text in codec.specials.items()}
         roles: dict[str, Any] = {}
         for role in ROLES:
@@ -97,7 +97,7 @@ class Tokenizer:
         return self.specials.get(id) or ordinary or str(id)
 
     def decode(self, ids: list[int]) -> str:
-        """Leave out the ids that it does not have."""
+        """Return the text, without the ids that the tokenizer does not have."""
         return self.codec.decode(list(filter(self.has, ids))) if self.codec else ""
 
     def to_dict(self) -> dict[str, Any]:

@@ -109,7 +109,7 @@ class TokenField:
 
     @property
     def _reading(self) -> tuple[Task | None, int | None]:
-        """That of most rows. A target's source has a few, where both are equally long."""
+        """The task and the offset of most rows."""
         if self.tasks and self.has_labels:
             return self.tasks.most_common(1)[0][0]
         return None, None
@@ -155,7 +155,7 @@ class TokenField:
 
     @property
     def truncated(self) -> Truncation | None:
-        """None if the rows are packed or all equally long, so that nothing tells."""
+        """The rows that were cut off, or None if all are packed or equally long."""
         if self.counts["cut rows"]:
             return Truncation(self.counts["cut rows"], "collator", self.counts["cut tokens"])
         longest = max(self.lengths)
@@ -190,7 +190,7 @@ class TokenTotals:
 
     @property
     def fields(self) -> list[TokenField]:
-        """Those that the model gets."""
+        """The fields that the model gets: those after collating, if there are any."""
         fields = (self.of_batches or self.of_samples).values()
         # A few rows of tags or of masked tokens may have been taken for a text of their own.
         labels = {

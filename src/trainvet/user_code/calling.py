@@ -51,7 +51,7 @@ class Stage:
 
     @property
     def _is_processor_class(self) -> bool:
-        """Such a class is built from the options, and its instance is called with the batch."""
+        """Whether it is a class whose instances are called with the batch."""
         kind = self.function
         return inspect.isclass(kind) and any("__call__" in vars(base) for base in kind.__mro__)
 

@@ -15,7 +15,7 @@ _MAX_DEPTH = 32
 
 
 def _has_keys(config: Any) -> bool:
-    """ConfigDict is no Mapping, but acts as one."""
+    """Whether it acts as a mapping, as ConfigDict does without being one."""
     return hasattr(type(config), "keys") and hasattr(type(config), "__getitem__")
 
 

@@ -61,13 +61,13 @@ def dataset_collate_fn(dataset: Any, *names: str) -> Callable[[list[Any]], Any] 
 
 
 def is_datapipe(dataset: Any) -> bool:
-    """A DataPipe's `collate` adds a stage to it, and is no collate function."""
+    """Whether it is a DataPipe, whose `collate` adds a stage and is no collate function."""
     data = sys.modules.get("torch.utils.data")
     return bool(data and isinstance(dataset, (data.IterDataPipe, data.MapDataPipe)))
 
 
 def _packs_storage(function: Any) -> bool:
-    """PyG's `InMemoryDataset.collate` joins graphs for saving, with no offsets in their edges."""
+    """Whether it is PyG's `InMemoryDataset.collate`, which is for saving and adds no offsets."""
     return getattr(function, "__module__", None) == "torch_geometric.data.in_memory_dataset"
 
 

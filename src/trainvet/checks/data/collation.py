@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from trainvet.checks.data.load_failures import told_once
+from trainvet.checks.data.load_failures import fold_under_first
 from trainvet.checks.data.per_sample import findings_of
 from trainvet.conventions.field_roles import ANY_ITEM
 from trainvet.core.text import shape_text
@@ -36,7 +36,7 @@ def collate_errors(sample_pass: SamplePass) -> Outcomes:
             # Samples that differ share the first one's exception, so that one hint is printed.
             first = group.sorted_observations()[0]
             found = list(findings_of([group], sample_pass, partial(_describe, first)))
-            yield from told_once(found, sample_pass) if first.fact.failure.cause else found
+            yield from fold_under_first(found, sample_pass) if first.fact.failure.cause else found
 
 
 def _shuffles(sample_pass: SamplePass) -> bool:
@@ -45,7 +45,7 @@ def _shuffles(sample_pass: SamplePass) -> bool:
 
 
 def _needs_collate_fn(group: ObservationGroup, sample_pass: SamplePass) -> bool:
-    """Samples that mostly differ, or that torch cannot stack at all, are meant for a collate_fn."""
+    """Whether most samples differ or cannot be stacked, so that they are meant for a collate_fn."""
     if group.first.fact.failure.cause:
         return False
     if group.first.fact.how in ("alone", "first"):

@@ -25,7 +25,7 @@ _Seen = Enum("_Seen", "IN_SAMPLE IN_BATCH")
 
 
 def out_of_range(limit: IndexLimit, wrong: Sequence[float]) -> Finding:
-    """The wrong values are in order. The message completes "sample 3 ..."."""
+    """Return the finding for these sorted values. Its message completes "sample 3 ..."."""
     if limit.is_binary:
         worst = rounded(max(wrong[0], wrong[-1], key=lambda value: abs(value - 0.5)))
         hint = (
@@ -88,7 +88,7 @@ def indices_of_sample(sample: Sample) -> Outcomes:
 def indices_of_pass(sample_pass: SamplePass) -> Outcomes:
     groups, in_batches = sample_pass.groups(_Seen.IN_SAMPLE), sample_pass.groups(_Seen.IN_BATCH)
     if sample_pass.source.has_custom_collate:
-        # It may mend the values or make them, so a sample is blamed only for a batch that is wrong.
+        # It may fix the values or make them, so a sample is blamed only for a batch that is wrong.
         suspects = {sample for group in in_batches for sample in group.samples}
         groups = [group for group in groups if suspects.issuperset(group.samples)] or in_batches
     yield from findings_of(groups, sample_pass)

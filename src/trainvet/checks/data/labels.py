@@ -37,7 +37,7 @@ OutOfRange = Enum("OutOfRange", "LABEL VOID VOID_OR_CLASS")
 
 @check
 def labels_of_sample(sample: Sample) -> Outcomes:
-    """Only the whole pass shows whether a value is wrong, so each finding is deferred."""
+    """Defer a finding for each label out of range, since only the whole pass can judge it."""
     if (number := sample.options.classes.number) is not None:
         for leaf in sample.leaves:
             if leaf.class_counts:
@@ -89,7 +89,7 @@ def labels_of_pass(sample_pass: SamplePass) -> Outcomes:
 
 
 def _label_fields(sample_pass: SamplePass) -> list[Field]:
-    """Leave out a collated field that has the path of a sample's, since they share findings."""
+    """Return the label fields of the samples, and those that only collating makes."""
     own = [field for field in sample_pass.fields.values() if field.role == "label"]
     collated = [field for field in sample_pass.batch_fields.values() if field.role == "label"]
     return own + [field for field in collated if all(field.path != f.path for f in own)]

@@ -52,10 +52,10 @@ _WORDINGS: dict[Way, _Wording] = {
 def leak(pair: SplitPair) -> Outcomes:
     if pair.overlap.pairs:
         yield _describe(pair, pair.overlap)
-    yield from map(LEAK.skipped, _blind_spots(pair))
+    yield from map(LEAK.skipped, _reasons_for_misses(pair))
 
 
-def _blind_spots(pair: SplitPair) -> Iterator[str]:
+def _reasons_for_misses(pair: SplitPair) -> Iterator[str]:
     """Yield each reason why a sample that is in both splits could have been missed."""
     own, other, name = pair.audited.sample_pass, pair.other, pair.other_name
     reason = None if pair.compares_files else _why_inputs_hide_copies(pair)

@@ -79,10 +79,10 @@ def failed_samples(sample_pass: SamplePass) -> Outcomes:
         fact = group.first.fact
         is_the_code = fact.cause == "exception" and (are_many or fact.failure.cause)
         for findings in by_frames.values():
-            yield from told_once(findings, sample_pass) if is_the_code else findings
+            yield from fold_under_first(findings, sample_pass) if is_the_code else findings
 
 
-def told_once(findings: list[Finding], sample_pass: SamplePass) -> list[Finding]:
+def fold_under_first(findings: list[Finding], sample_pass: SamplePass) -> list[Finding]:
     """Fold the findings of one cause under the first. Each keeps its own samples."""
     first, *rest = findings
     if not rest:

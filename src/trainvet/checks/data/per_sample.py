@@ -71,7 +71,7 @@ def check_pass(sample_pass: SamplePass) -> Outcomes:
 
 
 def _fold_blended_labels(outcomes: list[Finding | Skipped]) -> list[Finding | Skipped]:
-    """The values that blending leaves in a mask are also labels out of range, and as severe."""
+    """Fold `label-range` under `mask-blended` of the same field, which gets its severity."""
     found = [(n, each) for n, each in enumerate(outcomes) if isinstance(each, Finding)]
     causes = {f.path: (n, f) for n, f in found if f.code == "mask-blended" and f.severity != "note"}
     for number, finding in found:
@@ -91,7 +91,7 @@ def findings_in_other_split(pair: SplitPair) -> Outcomes:
 
 
 def one_of_each_kind(outcomes: Outcomes, where: str) -> Iterator[Finding]:
-    """Sum up another pass. Drop `samples`, which are taken for indices of the audited dataset."""
+    """Sum up another pass, without `samples`, which would be read as those of the audited one."""
     findings = (outcome for outcome in outcomes if isinstance(outcome, Finding))
     for first, *rest in findings_by_kind(findings).values():
         more = f"; and {len(rest):,} more like it" if rest else ""

@@ -76,9 +76,9 @@ def repeated_random_values(probed: ProbedLoader) -> Outcomes:
         reasons.append(f"a trial run failed: {probe.error.failure.text}")
     elif source.is_indexed and probe:
         # A dataset that a running script has told the epoch may seed itself by it.
-        is_told = getattr(source.dataset, "epoch", 0) and hasattr(source.dataset, "set_epoch")
+        knows_epoch = getattr(source.dataset, "epoch", 0) and hasattr(source.dataset, "set_epoch")
         found = _repeats(probed, probe, "note" if source.is_evaluation else "warning", "")
-        yield from (f for f in found if not (is_told and f.code == EPOCH_REPEATS.code))
+        yield from (f for f in found if not (knows_epoch and f.code == EPOCH_REPEATS.code))
     elif source.is_indexed:
         reasons.append("no batch loaded without errors")
     yield from (entry.skipped(why) for why in reasons for entry in (WORKER_RNG, EPOCH_REPEATS))

@@ -78,7 +78,7 @@ def _load(sample_pass: SamplePass, samples: list[Any], split: str | None) -> lis
 
 
 def _known(sample_pass: SamplePass) -> DrawOptions:
-    """One sample alone would be read in the box format that fits it, which hides its fault."""
+    """Return the kinds and box formats of the whole pass: one sample's own would hide its fault."""
     fields = {plain_path(path): field for path, field in sample_pass.fields.items() if field.kind}
     dataset = inner_dataset(sample_pass.source.dataset)
     return DrawOptions(

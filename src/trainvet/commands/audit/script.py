@@ -41,7 +41,7 @@ def audit_script(
         return run_in_script(job, rules, progress)
     except _UsedUpError as error:
         notify(f"{error.message}, so it is run again and stopped sooner")
-        job.is_hasty = True
+        job.skips_other_splits = True
         return run_in_script(job, rules, progress)
 
 
@@ -52,7 +52,7 @@ class _UsedUpError(TargetError):
 class _AuditJob(DataJob[AnyResult]):
     """Runs the script until its loss has taken the labels, and it has a split to compare with."""
 
-    is_hasty = False  # it waits for no other split
+    skips_other_splits = False
 
     def __init__(
         self,
@@ -79,7 +79,7 @@ class _AuditJob(DataJob[AnyResult]):
     def is_ready(self) -> bool:
         if not super().is_ready():
             return False
-        if self.is_hasty:
+        if self.skips_other_splits:
             return True
         if self._awaits_second_epoch():
             return False
@@ -90,7 +90,7 @@ class _AuditJob(DataJob[AnyResult]):
         return self.data.has("train") and (self.data.has("val") or self.data.has("test"))
 
     def _awaits_second_epoch(self) -> bool:
-        """Only that shows whether the script calls its sampler's `set_epoch`."""
+        """Whether a second epoch is still needed to see if the script calls `set_epoch`."""
         from trainvet.loop.objects.loader_pairs import has_repeated_order
 
         return any(
@@ -131,7 +131,9 @@ class _AuditJob(DataJob[AnyResult]):
             )
             target = replace(target, meets_batch_norm=meets_batch_norm(entry, self.recorder))
         others = {"against": self.located(self._against), "against_split": self._against_split}
-        may_be_used_up = self.recorder.has_ended and self.recorder.backwards and not self.is_hasty
+        may_be_used_up = (
+            self.recorder.has_ended and self.recorder.backwards and not self.skips_other_splits
+        )
         try:
             result: Any = self._audit(target, progress=self.report_progress, **others, **options)
         except EmptyLoaderError:
@@ -144,7 +146,7 @@ class _AuditJob(DataJob[AnyResult]):
 
 
 def _of_inputs(result: Any) -> Any:
-    """The inputs of a few steps are not a whole dataset, and may hold a sample twice."""
+    """Reword the result for the inputs of a few steps, which may hold a sample twice."""
     read = Count("sample", result.checked, phrase="{} that the model was fed")
     result = replace(
         result,

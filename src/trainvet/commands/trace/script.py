@@ -45,7 +45,7 @@ def _read(
     target: BuiltTarget,
     options: dict[str, Any],
 ) -> AnyResult:
-    """The guard keeps this process from the user's files, so trainvet's own saves the batch."""
+    """Trace in the script's process, and send the saved batch out past the guard on files."""
     then = list(map(job.located, stages))
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "batch.pt")

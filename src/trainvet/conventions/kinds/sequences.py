@@ -74,7 +74,7 @@ def _is_one_run(field: FieldFacts) -> bool:
 
 
 def as_lengths(field: FieldFacts, sample: SampleFields) -> Kind | None:
-    """An unnamed integer is a length if it is that of a sequence, and cannot be the only label."""
+    """Guess lengths for an unnamed integer that fits a sequence and is not the only label."""
     if field.words or not field.is_one_integer:
         return None
     texts = sample.of_kind("token-labels")

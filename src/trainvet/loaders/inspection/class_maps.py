@@ -59,7 +59,7 @@ def vocabularies(dataset: Any) -> dict[str, dict[str, int]]:
 
 
 def _candidates(dataset: Any) -> Iterator[ClassMap]:
-    """A mapping comes first, since `classes` is often left behind when that is replaced."""
+    """Yield its maps. A dict comes first, since `classes` often stays when that is replaced."""
     attributes = getattr(dataset, "__dict__", {})
     for name, value in attributes.items():
         if isinstance(value, Mapping) and _MAP.fullmatch(name):
@@ -78,7 +78,7 @@ def _candidates(dataset: Any) -> Iterator[ClassMap]:
 
 
 def _numbers(pairs: Iterable[tuple[Any, Any]]) -> dict[str, int]:
-    """Return nothing if a name or a number repeats, since that is the class of each sample."""
+    """Return them as a map, or an empty one if any repeats, as the labels of samples do."""
     numbers: dict[str, int] = {}
     for name, number in pairs:
         if not (isinstance(name, str) and isinstance(number, Integral)) or name in numbers:

@@ -37,7 +37,7 @@ def _fingerprints(sample_pass: SamplePass, way: Way) -> Any:
 
     if way == "file":
         return np.asarray(sample_pass.files)[::2]
-    return np.asarray(sample_pass.inputs if way == "input" else sample_pass.marks.origins)
+    return np.asarray(sample_pass.inputs if way == "input" else sample_pass.group_keys.origins)
 
 
 def count_distinct(fingerprints: Any) -> int:
@@ -70,11 +70,11 @@ def ways_to_compare(own: SamplePass, other: SamplePass) -> list[Way]:
     ways: list[Way] = [] if why_incomparable(own) or other.has_indices_as_samples else ["input"]
     if has_file_per_sample(own) and has_file_per_sample(other):
         ways.append("file")
-    if own.marks.origin == other.marks.origin == "prompt":
+    if own.group_keys.origin == other.group_keys.origin == "prompt":
         # A system prompt, or an instruction for the whole task, is meant to be shared.
         if all(_samples_per_origin(each) <= _MAX_ANSWERS_PER_PROMPT for each in (own, other)):
             ways.append("prompt")
-    elif own.marks.origin == other.marks.origin == "frames":
+    elif own.group_keys.origin == other.group_keys.origin == "frames":
         # Clips that each have their own frames may be cut from one video in order of time.
         is_video_per_sample = _MIN_SHARE * max(map(_samples_per_origin, (own, other))) <= 1
         if is_video_per_sample and (own.has_random_files or other.has_random_files):
@@ -83,7 +83,7 @@ def ways_to_compare(own: SamplePass, other: SamplePass) -> list[Way]:
 
 
 def _samples_per_origin(sample_pass: SamplePass) -> float:
-    origins = count_distinct(sample_pass.marks.origins)
+    origins = count_distinct(sample_pass.group_keys.origins)
     return sample_pass.distinct / origins if origins > 1 else math.inf
 
 

@@ -56,7 +56,7 @@ def rows_drawn(*sources: DataSource) -> list[tuple[Any, Any]] | None:
 
 
 def _is_same_data(first: Any, second: Any) -> bool:
-    """A shallow copy is how one dataset gets another transform for validation."""
+    """Whether they are one dataset, or shallow copies that differ only in their transform."""
     if first is second:
         return True
     mine, theirs = (getattr(dataset, "__dict__", {}) for dataset in (first, second))

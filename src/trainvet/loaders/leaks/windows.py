@@ -69,7 +69,7 @@ def _series_field(own: SamplePass, other: SamplePass) -> tuple[Path, Shape] | No
 
 
 def _time_axes(shape: Shape) -> list[int]:
-    """Time comes first, or after the channels."""
+    """Return the axes that may be time: the first, or either one of a matrix."""
     sizes = shape if len(shape) == 2 else shape[:1]
     return [axis for axis, size in enumerate(sizes) if size >= _MIN_STEPS]
 
@@ -108,7 +108,7 @@ class _StepReader(IndexReader):
         return hashed
 
     def _values(self, item: Any, path: Path) -> Any:
-        """Finding all leaves takes ten times as long as loading a row of a table does."""
+        """Return one field's values, by indexing if possible, which is ten times as fast."""
         with suppress(Exception):
             node = reduce(getitem, path, item)
             return node if isinstance(node, np.ndarray) else node.numpy()
@@ -128,7 +128,7 @@ def _are_normalised(series: Any) -> bool:
 
 
 def _is_noisy(series: Any) -> bool:
-    """Sine waves and small counts have equal ratios without being the same part of a series."""
+    """Whether it is irregular, unlike sine waves and small counts, whose ratios repeat."""
     turns = np.diff(np.diff(series, 3) > 0).mean()
     return bool(turns > 0.4 and (np.diff(np.sort(series)) > 0).mean() > 0.75)
 
@@ -184,8 +184,8 @@ class _Starts:
         nearest = self._known[np.searchsorted(self._known, keys) % len(self._known)]
         # How often the value still changes from each step on. A flat stretch says nothing.
         changes = np.cumsum((steps[1:] != steps[:-1])[::-1])[::-1]
-        is_telling = (changes[: len(keys)] + 1) * self._bits_per_step >= _MIN_BITS
-        is_start = (nearest == keys) & is_telling & (steps[:-2] != steps[2:])
+        is_informative = (changes[: len(keys)] + 1) * self._bits_per_step >= _MIN_BITS
+        is_start = (nearest == keys) & is_informative & (steps[:-2] != steps[2:])
         for shift in np.flatnonzero(is_start[1:]) + 1:
             rest = steps[shift:].tobytes()
             for sample in self._by_key[int(keys[shift])][:_MAX_PER_KEY]:

@@ -43,7 +43,7 @@ def is_annotation(kind: Kind | None, path: Path) -> bool:
 
 
 class PairReader(IndexReader):
-    """Its task is the samples, and whether to collate each. It answers for each annotation."""
+    """Given indices and whether to collate, returns an `Unpaired` for each stale annotation."""
 
     def __call__(self, task: Any) -> Any:
         indices, collates = task
@@ -64,31 +64,33 @@ class PairReader(IndexReader):
 
 
 def _unpaired(index: Any, reads: Sequence[list[Leaf]]) -> Iterator[Unpaired]:
-    def prints(field: Path) -> list[int]:
+    def hashes(field: Path) -> list[int]:
         return [fingerprint([x for x in leaves if x.field == field]) for leaves in reads]
 
     fields = {leaf.field: leaf for leaf in reads[0][::-1]}
-    is_random = {field: len(set(prints(field))) > 1 for field in fields}
+    is_random = {field: len(set(hashes(field))) > 1 for field in fields}
     images = [leaf for leaf in fields.values() if leaf.kind in ("image", "video")]
     if not images or not all(is_random[image.field] for image in images):
         return  # the annotations may belong to the image that stays
     others = [x for x in fields.values() if x.kind is None and not is_annotation(None, x.field)]
     has_parameters = any(is_random[other.field] for other in others)
     for field, leaf in fields.items():
-        if not (is_annotation(leaf.kind, field) and _says_something(leaf)):
+        if not (is_annotation(leaf.kind, field) and _is_varied(leaf)):
             continue
         own = partner(leaf, images, "image", "video")
         # Of a weak and a strong view, the annotation need only fit one.
         views = [own] if own else images
-        motions = [_motion(view, leaf, reads, prints(field)) for view in views]
+        motions = [_motion(view, leaf, reads, hashes(field)) for view in views]
         if None not in motions and motions[0] is not None:
-            fixed = None if is_random[field] else prints(field)[0]
-            is_drawn = is_random[field] and leaf.kind == "class-mask" and _is_drawn(leaf, reads)
-            may_be_meant = has_parameters or is_drawn
+            fixed = None if is_random[field] else hashes(field)[0]
+            is_random_mask = (
+                is_random[field] and leaf.kind == "class-mask" and _is_random_mask(leaf, reads)
+            )
+            may_be_meant = has_parameters or is_random_mask
             yield Unpaired(index, views[0].field, field, motions[0], fixed, may_be_meant)
 
 
-def _is_drawn(mask: Leaf, reads: Sequence[list[Leaf]]) -> bool:
+def _is_random_mask(mask: Leaf, reads: Sequence[list[Leaf]]) -> bool:
     """Whether each read has a new binary mask, as in inpainting, and not the same one moved."""
     size = image_size(mask.shape)
     found = (_plane(leaves, mask.path, size, is_mask=True) for leaves in reads)
@@ -103,22 +105,22 @@ def _is_drawn(mask: Leaf, reads: Sequence[list[Leaf]]) -> bool:
     return 3 * moved < len(pairs)
 
 
-def _says_something(leaf: Leaf) -> bool:
+def _is_varied(leaf: Leaf) -> bool:
     values = numbers(leaf)
     return values is not None and bool(values.size) and bool(values.min() < values.max())
 
 
 def _motion(
-    image: Leaf, annotation: Leaf, reads: Sequence[list[Leaf]], prints: list[int]
+    image: Leaf, annotation: Leaf, reads: Sequence[list[Leaf]], hashes: list[int]
 ) -> Motion | None:
     """Return a movement of the image that the annotation has not made."""
     size = image_size(image.shape)
     pictures = [_plane(leaves, image.path, size) for leaves in reads]
     if size is None or min(size) < MIN_SIDE or any(picture is None for picture in pictures):
         return None
-    distinct = {(p.tobytes(), prints[n]): (n, p) for n, p in enumerate(pictures) if p is not None}
+    distinct = {(p.tobytes(), hashes[n]): (n, p) for n, p in enumerate(pictures) if p is not None}
     pairs = list(combinations(distinct.values(), 2))
-    alike = [pair for pair in pairs if prints[pair[0][0]] == prints[pair[1][0]]]
+    alike = [pair for pair in pairs if hashes[pair[0][0]] == hashes[pair[1][0]]]
     for number, ((_, first), (_, second)) in enumerate(alike[:_MAX_PAIRS]):
         motion = motion_between(first, second, may_warp=number < _MAX_WARPED_PAIRS)
         if motion is not None and not _is_symmetric(annotation, motion, size):

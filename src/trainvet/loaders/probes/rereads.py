@@ -73,7 +73,7 @@ def read_again(sample_pass: SamplePass) -> Rereads | None:
 
 
 class _Value(NamedTuple):
-    """What one read gave for one leaf. It does not change when the leaf does."""
+    """A copy of what one read gave for one leaf."""
 
     field: Path
     fingerprint: int
@@ -90,20 +90,20 @@ class _Value(NamedTuple):
             values = values.flat[:_MAX_VALUES_KEPT].astype("float64")
         shape = (len(leaf.node),) if isinstance(leaf.node, str) else leaf.shape or (1,)
         is_text = leaf.values is None or (leaf.is_integer and leaf.kind not in _SIGNALS)
-        is_signal = leaf.role == "input" and not is_text and not _is_drawn_by_design(leaf)
+        is_signal = leaf.role == "input" and not is_text and not _is_random_by_design(leaf)
         is_tag, is_mask = leaf.role == "tag", leaf.kind == "class-mask"
         return cls(leaf.field, fingerprint([leaf]), shape, values, is_tag, is_mask, is_signal)
 
 
 _SIGNALS = ("image", "video", "audio")
-_DRAWN_BY_DESIGN = vocabulary(
+_RANDOM_BY_DESIGN = vocabulary(
     "noise noisy noised timestep timesteps t z latent negative negatives neg"
 )
 _Read = dict[Path, _Value]
 
 
-def _is_drawn_by_design(leaf: Leaf) -> bool:
-    return bool(words_of(leaf.field) & _DRAWN_BY_DESIGN) or leaf.element.kind == "bool"
+def _is_random_by_design(leaf: Leaf) -> bool:
+    return bool(words_of(leaf.field) & _RANDOM_BY_DESIGN) or leaf.element.kind == "bool"
 
 
 def _values(options: SampleOptions, item: Any, is_batch: bool = False) -> _Read:
@@ -230,7 +230,7 @@ class _Rereader(IndexReader):
 
 
 def _note_random(random: dict[Path, bool], first: _Read, second: _Read) -> None:
-    """An input beside another of its shape is one of two views, a partner or a corrupted copy."""
+    """Note the fields that differ. Only the sole input of its shape counts as augmented."""
     paths = _differing(first, second)
     arrays = ((path, value) for path, value in first.items() if not (value.is_tag or value.is_mask))
     shapes = Counter(value.shape for path, value in arrays if value.is_signal or path not in paths)

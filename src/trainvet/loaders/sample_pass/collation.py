@@ -58,7 +58,7 @@ def _failure_of(collate: _Collate, *items: Any) -> Failure | None:
 
 
 def _failure_alone(collate: _Collate, item: Any, is_custom: bool) -> CollateFailure | None:
-    """torch's function joins each field by itself, so trying them finds the one that fails."""
+    """Return the failure of collating a sample with itself, and its field if it can be found."""
     if not (failure := _failure_of(collate, item, item)):
         return None
     path: Path = ()
@@ -71,7 +71,7 @@ def _failure_alone(collate: _Collate, item: Any, is_custom: bool) -> CollateFail
 
 
 def fails_as_first(collate: _Collate, item: Any, leaves: list[Leaf]) -> CollateFailure | None:
-    """torch goes by the first sample's type, and lets anything pass behind a string."""
+    """Return the failure of a None that torch accepts only behind another sample, or None."""
     for leaf in leaves:
         if leaf.node is None:
             fact = _failure_alone(collate, item, is_custom=False)
@@ -104,7 +104,7 @@ def group_by_collating(
 
 
 def explain(batch: FailedBatch, fields: Mapping[Path, Field]) -> Iterator[Observation]:
-    """`fields`, of the whole pass, show which group is the usual one when the batch cannot."""
+    """Yield the samples to blame. `fields`, of the whole pass, show which form is the usual one."""
     for position, fact in batch.fail_alone.items():
         yield fact.observed(batch.samples[position], batch.files[position])
     path = _dividing_field(batch)

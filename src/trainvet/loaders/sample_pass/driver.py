@@ -150,7 +150,7 @@ def _read_by_index(result: SamplePass, max_samples: int | None, stack: ExitStack
 
 
 def _read_stream(result: SamplePass, max_samples: int | None, stack: ExitStack) -> Iterator[None]:
-    """Workers take turns, as a DataLoader's do, so that positions match the loader's."""
+    """Read batches from each worker in turn, so that positions match the DataLoader's."""
     settings, source = result.settings, result.source
     result.total = source.dataset_len
     reader = StreamReader if source.is_stream and not source.batches_itself else BatchReader

@@ -21,7 +21,7 @@ _ABOUT_A_FORK = re.compile("fork|CUDA")
 
 
 def mentions_fork(group: ObservationGroup) -> bool:
-    """Whether the error reads like CUDA's or fsspec's, which is worth a trial wherever it comes."""
+    """Whether the error mentions a fork or CUDA."""
     fact = group.first.fact
     return isinstance(fact, LoadFailure) and bool(_ABOUT_A_FORK.search(fact.failure.text))
 
@@ -59,7 +59,7 @@ def _fails(settings: PassSettings, task: ReaderTask, kind: type) -> bool:
 
 
 def finishes_here(settings: PassSettings, reader: type[Reader], task: Any) -> bool:
-    """Whether a task that hung in a fork, as on a lock of a lost thread, ends in this process."""
+    """Whether a task that hung in a fork finishes in this process within the timeout."""
 
     def read() -> None:
         with suppress(Exception):

@@ -60,7 +60,7 @@ class IndexReader(Reader):
         return self._recorder.finish()
 
     def _own_files(self, sample: Any, opened: list[str]) -> list[str]:
-        """OpenCV and video decoders open files from C, unseen. The dataset may list them."""
+        """Without an opened file, return the one that the dataset lists: C decoders are unseen."""
         if opened or not self._may_list_media:
             return opened
         file = listed_file(self._parts.data, sample)
@@ -68,7 +68,7 @@ class IndexReader(Reader):
         return [file] if file and self._may_list_media else []
 
     def _is_late(self) -> bool:
-        """The first task reads a few samples in any case."""
+        """Whether the time is up. The first task reads a few samples in any case."""
         report = self._recorder.report
         parts = self._parts
         if parts.deadline < math.inf and (self._task.number or report.checked >= _MIN_SAMPLES):

@@ -114,7 +114,7 @@ class Reader:
                 parts.worker_init_fn(number)
 
     def _shard_datapipe(self, number: int) -> None:
-        """All workers shuffle alike, and `sharding_filter` then keeps each one's share."""
+        """Seed all workers alike and give this one its shard, as a DataLoader does."""
         import torch
         from torch.utils.data import graph_settings
 
@@ -156,7 +156,7 @@ class StreamReader(Reader):
     _first_files: int | None = None  # how many the first sample opened
 
     def _own_files(self, sample: Any, opened: list[str]) -> list[str]:
-        """A stream that filled a buffer at its start opens files for later samples."""
+        """Return no files if the stream reads ahead, which shows in how many it opened first."""
         if self._first_files is None:
             self._first_files = len(opened)
         return [] if self._first_files > len(opened) + _MAX_FILES_AHEAD else opened

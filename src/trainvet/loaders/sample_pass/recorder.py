@@ -88,7 +88,7 @@ class Recorder:
         for observation, leaf in self._run_checks(leaves, (index,), is_batch=False):
             self._codes.add(observation.fact.code)
             report.observations.append(observation._replace(file=self._file(loaded, leaf)))
-        report.marks.add(len(report.samples), leaves, opened)
+        report.group_keys.add(len(report.samples), leaves, opened)
         report.samples.append(index)
         report.inputs.append(fingerprint([leaf for leaf in leaves if leaf.role == "input"]))
         report.files.extend(file_fingerprints(opened) if opened else (0, 0))
@@ -192,7 +192,7 @@ class Recorder:
         return True
 
     def _check_batch(self, batch: Any) -> None:
-        """A custom collate function may compute anything: tokens, labels, normalised images."""
+        """Record and check the output of a custom collate function."""
         leaves = self._leaves(batch, is_batch=True)
         indices = tuple(loaded.index for loaded in self._batch)
         has_labels = any(leaf.role == "label" for loaded in self._batch for leaf in loaded.leaves)
@@ -212,7 +212,7 @@ class Recorder:
 
 
 def _collate_copies(collate: Collate, items: list[Any]) -> Any:
-    """A collate function may pop keys, and the samples are needed again if it fails."""
+    """Collate shallow copies, since a collate function may pop keys and is tried again."""
 
     def copied(item: Any) -> Any:
         if type(item) is tuple:

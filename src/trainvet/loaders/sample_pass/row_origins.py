@@ -53,7 +53,7 @@ class Origin:
     in_place: Counter[bool] = field(default_factory=Counter)
 
     def by_sample(self) -> Origin:
-        """Cut the one row of a padding-free batch."""
+        """Split the single row of a padding-free batch into one for each sample."""
         rows = self.rows
         if len(rows.lengths) > 1 or len(self.samples) == 1 or rows.positions is None:
             return self

@@ -107,7 +107,7 @@ def _stride(total: int) -> int:
 
 
 def _shuffled_batches(total: int, size: int, wanted: int) -> Iterator[Batch]:
-    """Fill the last batch too, since under shuffling any two samples may share a batch."""
+    """Yield evenly spread batches. The last is filled, since any two samples may meet."""
     stride = _stride(total)
     for start in range(0, wanted, size):
         positions = [n * stride % total for n in range(start, start + min(size, total))]
@@ -115,7 +115,7 @@ def _shuffled_batches(total: int, size: int, wanted: int) -> Iterator[Batch]:
 
 
 def _sequential_batches(total: int, size: int, wanted: int) -> Iterator[Batch]:
-    """Keep batches as the loader makes them, since the data may be sorted by shape."""
+    """Yield the loader's own batches, unmixed, since the data may be sorted by shape."""
     batches = -(-total // size)
     stride = 1 if wanted == total else _stride(batches)
     starts = (n * stride % batches * size for n in range(batches))

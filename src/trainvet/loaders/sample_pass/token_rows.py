@@ -65,7 +65,7 @@ class TokenRecorder:
                 self._add(Origin(rows.row(row), owners), is_batch=True)
 
     def _before_collating(self, rows: Rows, samples: list[Any]) -> TokenField:
-        """Count what only the samples show."""
+        """Count the tokens that collating cut off, and the samples that had a stop token."""
         totals, width = TokenField(rows.path), max(rows.lengths)
         cut = [len(ids) - width for ids in samples if len(ids) > width]
         if max(cut, default=0) > 1:  # and not only by a shift

@@ -13,7 +13,7 @@ from trainvet.loaders.sample_pass.collation import FailedBatch, explain
 from trainvet.loaders.sample_pass.forking import context_for, holds_connections
 from trainvet.loaders.sample_pass.observations import LoadFailure, Observation, ObservationGroup
 from trainvet.loaders.samples.fields import Field
-from trainvet.loaders.samples.group_keys import Marks
+from trainvet.loaders.samples.group_keys import GroupKeys
 from trainvet.loaders.samples.sample import SampleOptions
 from trainvet.tokens.totals import TokenTotals
 
@@ -36,7 +36,7 @@ class _Totals:
     samples: MutableSequence[Any] = field(default_factory=list)
     inputs: "array[int]" = field(default_factory=lambda: array("Q"))
     files: "array[int]" = field(default_factory=lambda: array("Q"))  # content and path in turn
-    marks: Marks = field(default_factory=Marks)
+    group_keys: GroupKeys = field(default_factory=GroupKeys)
     fields: dict[Path, Field] = field(default_factory=dict)
     batch_fields: dict[Path, Field] = field(default_factory=dict)  # after a custom collate_fn
     tokens: TokenTotals = field(default_factory=TokenTotals)
@@ -109,7 +109,7 @@ class PassSettings:
 
     @property
     def tries_workers(self) -> bool:
-        """A dataset without a loader is also tried with workers, which it will probably get."""
+        """Whether a dataset without a loader is also tried with workers."""
         return self.may_add_workers and self.source.is_wrapped and self.context is not None
 
 
@@ -172,7 +172,7 @@ class SamplePass(_Totals):
 
     @property
     def drawn_of_dataset(self) -> int | None:
-        """How many samples a whole epoch of the sampler drew, if that is not all of them."""
+        """How many samples a whole epoch drew, or None if that is all of them or not known."""
         if not (self.is_complete and self.follows_sampler):
             return None
         drawn = self.distinct + self.checked - len(self.inputs)
@@ -198,7 +198,7 @@ class SamplePass(_Totals):
             # Zeros for the earlier samples, none of which had a file.
             self.files.frombytes(bytes(8 * (2 * len(self.inputs) - len(self.files))))
             self.files += report.files
-        self.marks.extend(report.marks, len(self.inputs), len(report.inputs))
+        self.group_keys.extend(report.group_keys, len(self.inputs), len(report.inputs))
         self.inputs += report.inputs
         self._merge_fields(self.fields, report.fields)
         self._merge_fields(self.batch_fields, report.batch_fields)
@@ -228,7 +228,7 @@ class SamplePass(_Totals):
                 self.skipped.add(Skipped("values", reason))
 
     def explain_failed_batches(self) -> None:
-        """Called as late as possible, when the usual shapes are best known."""
+        """Record which samples spoil each failed batch. Call it late, to know more shapes."""
         for batch in self.failed_batches:
             for observation in explain(batch, self.fields):
                 self.observe(observation)

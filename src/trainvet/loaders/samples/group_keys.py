@@ -1,4 +1,4 @@
-"""A few more bytes for each sample: its class, and the prompt or the video that it comes from."""
+"""Small keys by which samples are grouped: their class, and their prompt or video."""
 
 import os
 import re
@@ -16,7 +16,7 @@ from trainvet.core.text import natural_key
 from trainvet.loaders.samples.leaves import Leaf, fingerprint
 from trainvet.loaders.samples.source_files import file_fingerprints
 
-CLASS_MARKS = 255  # so that a mark is one byte
+CLASS_KEYS = 255  # so that a key is one byte
 _ANSWER = vocabulary("answer answers response completion output solution chosen rejected summary")
 _PROMPT = vocabulary("prompt question instruction query problem")
 _ANSWER_MASK = vocabulary("completion assistant")  # as TRL's `completion_mask`
@@ -26,22 +26,22 @@ _MAX_FILES_IN_FOLDER = 200_000
 
 
 @dataclass(slots=True)
-class Marks:
-    """Each array is empty if no sample has such a mark. Otherwise 0 stands for none."""
+class GroupKeys:
+    """Each array is empty if no sample has such a key. Otherwise 0 stands for none."""
 
     classes: "array[int]" = field(default_factory=lambda: array("B"))  # many share a number
     origins: "array[int]" = field(default_factory=lambda: array("Q"))  # fingerprints
     origin: Literal["prompt", "frames"] | None = None
 
     def add(self, position: int, leaves: Sequence[Leaf], opened: Sequence[str]) -> None:
-        if mark := _class_mark(leaves):
-            _padded(self.classes, position).append(mark)
-        if mark := _prompt_fingerprint(leaves):
+        if key := _class_key(leaves):
+            _padded(self.classes, position).append(key)
+        if key := _prompt_fingerprint(leaves):
             self.origin = "prompt"
-        elif len(opened) > 1 and (mark := _video_fingerprint(opened)):
+        elif len(opened) > 1 and (key := _video_fingerprint(opened)):
             self.origin = "frames"
-        if mark:
-            _padded(self.origins, position).append(mark)
+        if key:
+            _padded(self.origins, position).append(key)
 
     def extend(self, other: Self, own_samples: int, other_samples: int) -> None:
         for own, new in ((self.classes, other.classes), (self.origins, other.origins)):
@@ -50,19 +50,19 @@ class Marks:
         self.origin = self.origin or other.origin
 
 
-def _padded(marks: "array[int]", length: int) -> "array[int]":
-    if len(marks) < length:
-        marks.frombytes(bytes(marks.itemsize * (length - len(marks))))
-    return marks
+def _padded(keys: "array[int]", length: int) -> "array[int]":
+    if len(keys) < length:
+        keys.frombytes(bytes(keys.itemsize * (length - len(keys))))
+    return keys
 
 
-def _class_mark(leaves: Sequence[Leaf]) -> int:
-    """Return a number from 1 to `CLASS_MARKS` for the class of a sample that has exactly one."""
+def _class_key(leaves: Sequence[Leaf]) -> int:
+    """Return a number from 1 to `CLASS_KEYS` for the class of a sample that has exactly one."""
     labels = [leaf for leaf in leaves if leaf.role in ("label", "target")]
     # Without a label, a word in a tuple is the name of the class.
     for leaf in labels or (x for x in leaves if len(x.path) == 1 and type(x.path[0]) is int):
         if (number := _class_number(leaf, is_label=bool(labels))) is not None:
-            return 1 + number % CLASS_MARKS
+            return 1 + number % CLASS_KEYS
     return 0
 
 
@@ -158,7 +158,7 @@ def _series_of(name: str) -> str:
 
 @lru_cache(64)
 def _series_fingerprint(folder: str, series: str) -> int:
-    """Only workers see which files are opened, so what is cached lasts for one pass."""
+    """Hash the number of frames and three of them. The cache ends with the worker."""
     frames = sorted(_series_in(folder).get(series, ()), key=natural_key)
     chosen = {frames[part * (len(frames) - 1) // 2] for part in range(3)} if frames else ()
     contents = sorted(file_fingerprints([os.path.join(folder, name)])[0] for name in chosen)

@@ -28,7 +28,7 @@ class KindReader:
     def assign(
         self, leaves: Sequence[Leaf], is_batch: bool, limits: Sequence[IndexLimit] = ()
     ) -> None:
-        """`limits` say which fields a script's embeddings and losses have taken."""
+        """Set each leaf's `reading`. `limits` show what a script's embeddings and losses took."""
         firsts = {leaf.field: leaf for leaf in leaves[::-1]}
         form = (is_batch, *[(f, x.dtype, len(x.shape), 0 in x.shape) for f, x in firsts.items()])
         if (readings := self._decided.get(form)) is None:
@@ -49,12 +49,12 @@ def _facts(leaf: Leaf, is_batch: bool) -> FieldFacts:
 
 
 def _is_vocabulary(limit: IndexLimit) -> bool:
-    """BERT also embeds positions and two token types, which are no text."""
+    """Whether the embedding is of words, and not of positions or token types as in BERT."""
     return limit.size > 2 and not words_of(limit.path) & ABOUT_TOKENS
 
 
 def _uses(limits: Sequence[IndexLimit]) -> dict[Path, ModelUse]:
-    """A sequence that reaches both a loss and an embedding is the input, unless another one is."""
+    """Return how the model uses each field. Labels count as embedded only if nothing else is."""
     whole = [limit for limit in limits if limit.column is None and not limit.is_binary]
     embedded = {limit.path for limit in whole if limit.kind == "token" and _is_vocabulary(limit)}
     labels = {limit.path for limit in whole if limit.kind == "label"}

@@ -28,7 +28,7 @@ def assign_roles(leaves: list[Leaf]) -> None:
 
 
 def _roles_in_table_row(leaves: list[Leaf], is_tuple: bool) -> None:
-    """The input of a row of scalars is its values, or its file name if it has one and no text."""
+    """Make the values of a row its input, or its file name if it has one and no text."""
     files = [leaf for leaf in leaves if isinstance(leaf.node, str) and is_file_name(leaf.node)]
     values = [leaf for leaf in leaves if leaf.role in ("input", "tag") and leaf not in files]
     values = [leaf for leaf in values if not _is_own_id(leaf.field)]
@@ -96,7 +96,7 @@ def _role_by_name(field: Path, is_content: bool, is_integer: bool) -> FieldRole:
 
 
 def _roles_by_slot(leaves: list[Leaf]) -> None:
-    """In a tuple the input comes first and the target last, and integers may be labels."""
+    """Take the first slot of a tuple for the input, the last for the target, integers as labels."""
     first = next((leaf for leaf in leaves if leaf.role == "input"), leaves[0])
     later = [leaf for leaf in leaves[leaves.index(first) :] if leaf.field[0] != first.field[0]]
     if not later:

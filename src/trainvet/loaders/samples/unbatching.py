@@ -53,7 +53,7 @@ def _rows(column: Any) -> int:
 
 
 def is_list_of_samples(fetched: Any, size: int) -> bool:
-    """Tell it from a batch that happens to have as many fields as samples, such as [x, y]."""
+    """Whether it lists `size` samples, and is no batch of as many fields, such as [x, y]."""
     if not isinstance(fetched, list | tuple) or len(fetched) != size:
         return False
     ranks = {getattr(item, "ndim", None) for item in fetched}

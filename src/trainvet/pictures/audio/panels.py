@@ -28,15 +28,19 @@ _COLUMNS = 2
 class AudioPanel:
     def __init__(self, field: BatchField, fields: Sequence[BatchField], options: DrawOptions):
         self._field, self._options = field, options
-        self._is_ready = recordings.is_spectrogram(field)
+        self._is_spectrogram = recordings.is_spectrogram(field)
         found = recordings.recordings(field)
-        if len({len(one.shape) for one in found.values()}) != 1 and (self._is_ready or not found):
+        if len({len(one.shape) for one in found.values()}) != 1 and (
+            self._is_spectrogram or not found
+        ):
             raise UnsupportedError("it is empty, or its items differ in their axes")
         self._items = max(max(found) + 1, field.length or 0) if field.has_items else 1
         self._recordings = dict([*found.items()][: options.items or options.max_items // 4])
         shapes = [one.shape for one in found.values()]
         self._time_axes = {
-            item: recordings.time_axis_of(shapes if self._is_ready else [one.shape], self._is_ready)
+            item: recordings.time_axis_of(
+                shapes if self._is_spectrogram else [one.shape], self._is_spectrogram
+            )
             for item, one in self._recordings.items()
         }
         self._sizes = {n: one.shape[self._time_axes[n]] for n, one in self._recordings.items()}
@@ -51,23 +55,23 @@ class AudioPanel:
         self._captions = Captions(others, field.path, items, options.class_names)
 
     def build(self) -> Panel:
-        limit = _MAX_FRAMES if self._is_ready else _MAX_SAMPLES
+        limit = _MAX_FRAMES if self._is_spectrogram else _MAX_SAMPLES
         values = {n: one.read(self._time_axes[n], limit) for n, one in self._recordings.items()}
         finite = [part[np.isfinite(part)] for part in values.values()]
         ends = [float(end) for part in finite if part.size for end in (part.min(), part.max())]
         low, high = min(ends, default=0), max(ends, default=0)
-        span, kind = f"{rounded(low)}..{rounded(high)}", "heat" if self._is_ready else "audio"
+        span, kind = f"{rounded(low)}..{rounded(high)}", "heat" if self._is_spectrogram else "audio"
         field, options = self._field, self._options
         panel = Panel(field.path, self._layout(), span, kind, self._items, field.form)
         panel.batch, panel.tiles = options.batch, len(values)
         panel.nan = sum(int(np.isnan(part).sum()) for part in values.values())
         panel.inf = sum(int(np.isinf(part).sum()) for part in values.values())
-        if self._is_ready:
+        if self._is_spectrogram:
             low, high = options.range or (low, high)
             panel.is_scale_given = bool(options.range)
             panel.colour_bar = rounded(low, 4), rounded(high, 4)
             scale = Scale("heat", span, (low,), (high,))
-            drawings = {n: self._ready_plot(n, part, scale) for n, part in values.items()}
+            drawings = {n: self._spectrogram_plot(n, part, scale) for n, part in values.items()}
         else:
             panel.colour_bar = f"-{_DECIBELS} dB", "0 dB"
             peak = max(-low, high) or 1
@@ -83,10 +87,10 @@ class AudioPanel:
         return panel
 
     def _layout(self) -> str:
-        """T is time. C counts a waveform's channels, and a spectrogram's rows are H and W."""
+        """Return T for time, C for channels, and H and W for the axes of a spectrogram."""
         item, first = next(iter(self._recordings.items()))
         rank, time_axis = len(first.shape), self._time_axes[item]
-        if self._is_ready:
+        if self._is_spectrogram:
             rest = iter("WH" if time_axis < -1 and first.shape[-1] > 1 else "HW")
             letters = [next(rest) if length > 1 else "C" for length in first.shape]
         else:
@@ -101,7 +105,7 @@ class AudioPanel:
     def _length(self, item: int) -> int:
         return int(self._lengths.values[item]) if self._lengths else self._sizes[item]
 
-    def _ready_plot(self, item: int, values: Array, scale: Scale) -> Plot:
+    def _spectrogram_plot(self, item: int, values: Array, scale: Scale) -> Plot:
         colours = colouring.paint(values[::-1, :, None], scale, NAN_COLOUR)
         _shade_padding(colours, self._length(item) / values.shape[1])
         strip = Spectrum(colours, Axis(0, len(values), "bins"), _SPECTRUM_HEIGHT + 32)
@@ -125,8 +129,8 @@ class AudioPanel:
 
     def _caption(self, item: int) -> str:
         length, rate = self._length(item), self._rate(item)
-        if self._is_ready or not rate:
-            duration = count(length, "frame" if self._is_ready else "sample")
+        if self._is_spectrogram or not rate:
+            duration = count(length, "frame" if self._is_spectrogram else "sample")
         else:
             duration = f"{rounded(length / rate)} s"
         name = [self._options.item_name(item, self._items, "#")] if self._field.has_items else []
@@ -134,7 +138,7 @@ class AudioPanel:
 
     def _describe(self, panel: Panel, values: dict[int, Array], limit: int) -> None:
         remarks, options = panel.remarks, self._options
-        if self._is_ready:
+        if self._is_spectrogram:
             remarks.append("a spectrogram, drawn as it is")
         elif rates := sorted({rate for item in values if (rate := self._rate(item))}):
             remarks.append(f"sound at {' and '.join(f'{rate:,.0f}' for rate in rates[:4])} Hz")
@@ -149,8 +153,11 @@ class AudioPanel:
                 options.with_option(f"{len(values):,} of {self._items:,} items", "--items")
             )
         if max(self._sizes.values()) > limit:
-            remarks.append(f"the first {limit:,} {'frames' if self._is_ready else 'samples'}")
-        if not self._is_ready and (channels := max(map(len, values.values()))) > _MAX_CHANNELS:
+            remarks.append(f"the first {limit:,} {'frames' if self._is_spectrogram else 'samples'}")
+        if (
+            not self._is_spectrogram
+            and (channels := max(map(len, values.values()))) > _MAX_CHANNELS
+        ):
             remarks.append(f"{_MAX_CHANNELS} of {channels:,} channels")
         marks = ("NaN", panel.nan, NAN_COLOUR), ("Inf", panel.inf, INF_COLOUR)
         panel.legend += [(name, colour) for name, number, colour in marks if number]
@@ -162,7 +169,7 @@ def _round_up(peak: float) -> float:
 
 
 def _envelope(channel: Array, starts: Array) -> tuple[Array, Array]:
-    """Each column also reaches the next one's first sample, so that the line has no gaps."""
+    """Return each column's lows and highs, which include the next sample to leave no gaps."""
     following = channel[np.append(starts[1:], len(channel) - 1)]
     return (
         np.minimum(np.minimum.reduceat(channel, starts), following),
@@ -193,7 +200,7 @@ def _levels(channels: Array) -> Array:
 
 
 def _shade_padding(colours: Array, valid: float) -> None:
-    """Grey it, but let anything show through that should not be there."""
+    """Turn the padding grey, darker where it is not silent."""
     padding = colours[:, math.ceil(valid * colours.shape[1]) :]
     brightness = (padding @ colouring.LUMA_WEIGHTS)[..., None]
     padding[:] = plots.PADDED_PAPER * np.clip(1.1 - brightness / 300, 0, 1)

@@ -78,11 +78,11 @@ def _has_values(recording: Recording) -> bool:
     return is_sequence and bool(recording.shape) and 0 not in recording.shape
 
 
-def time_axis_of(shapes: Sequence[tuple[int, ...]], is_ready: bool) -> int:
+def time_axis_of(shapes: Sequence[tuple[int, ...]], has_bins: bool) -> int:
     """Return the negative index of the axis of time: the one that varies, or else the longest."""
     shape = shapes[0]
     axes = [axis for axis in range(-len(shape), 0) if shape[axis] > 1] or [-1]
-    if is_ready:
+    if has_bins:
         varying = [axis for axis in axes if len({other[axis:][0] for other in shapes}) > 1]
         axes = varying or [axis for axis in axes if shape[axis] not in _USUAL_BINS] or axes
     return max(axes[::-1], key=lambda axis: shape[axis])

@@ -58,7 +58,7 @@ class BatchField:
 
     @property
     def form(self) -> str:
-        """Such as "float32 4×3×32×32"."""
+        """Text such as "a list of float32 3×32×32"."""
         first = self.first
         if isinstance(first, Tensor):
             tensors = [node for node in self.members.values() if isinstance(node, Tensor)]
@@ -78,7 +78,7 @@ class _Parent(NamedTuple):
 
 
 def batch_fields(root: Node, only: Globs | None, is_batch: bool) -> list[BatchField]:
-    """`is_batch` says that `root` came from a loader, whose outermost list holds fields."""
+    """Return the fields. With `is_batch`, the outermost list holds fields and not items."""
     fields: dict[str, BatchField] = {}
     parents: list[_Parent] = []
     first_indices: dict[int, tuple[Path, Indices]] = {}  # of each container

@@ -89,5 +89,5 @@ def _batch_size(fields: Sequence[BatchField], is_batch: bool) -> int | None:
 
 
 def _is_label(field: BatchField) -> bool:
-    """A mask for each object is larger than the image, and its first axis counts no items."""
+    """Whether it is named like masks or boxes, whose first axis may count objects."""
     return bool(field.words & (field_roles.ANY_MASK | field_roles.ROWS))

@@ -39,7 +39,7 @@ def _split_names(field: BatchField, fields: list[BatchField]) -> None:
 
 
 def _join_named(first: BatchField, fields: list[BatchField]) -> None:
-    """Pascal VOC has an entry for each coordinate, which torchvision leaves as a string."""
+    """Join Pascal VOC's xmin, ymin, xmax and ymax, which torchvision leaves as strings."""
     by_name = {f.path[-1]: f for f in fields if f.path and f.path[:-1] == first.path[:-1]}
     try:
         parts = [by_name[name] for name in _CORNERS]
@@ -53,7 +53,7 @@ def _join_named(first: BatchField, fields: list[BatchField]) -> None:
 
 
 def _join_collated(field: BatchField, fields: list[BatchField]) -> None:
-    """torch collates a box that is a list into a tensor for each coordinate."""
+    """Join the four tensors, one for each coordinate, that torch collates a list into."""
     members = field.members
     if [indices[-1] for indices in members] != [0, 1, 2, 3] * (len(members) // 4):
         return

@@ -27,7 +27,7 @@ def texts_in(
     size: int | None,
     only: Globs | None = None,
 ) -> list[Rows]:
-    """`is_batch` says that `root` came from a loader. Its `size` tells which axis is time."""
+    """Return the token rows. `is_batch` and `size` are a loader's, and show which axis is time."""
     fields = batch_fields(root, only, is_batch=True)
     assign_kinds(fields, DrawOptions(kinds=tuple(stated)), is_batch)
     if not any(field.reading.kind in ("token-ids", "token-labels") for field in fields):
@@ -46,8 +46,8 @@ def _arrays(field: BatchField, size: int | None) -> list[Array]:
     arrays = []
     for node in field.members.values():
         if (values := numbers(node, _MAX_VALUES)) is not None:
-            is_whole_list = not isinstance(node, Tensor) and (np.abs(values) < 2**53).all()
-            arrays.append(values.astype(np.int64) if is_whole_list else values)
+            is_integer_list = not isinstance(node, Tensor) and (np.abs(values) < 2**53).all()
+            arrays.append(values.astype(np.int64) if is_integer_list else values)
     if not field.depth and arrays and arrays[0].shape[1:] == (size,) != arrays[0].shape[:1]:
         return [arrays[0].T]
     return arrays

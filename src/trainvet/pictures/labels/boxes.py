@@ -73,15 +73,15 @@ def add_boxes(field: BatchField, scene: Scene) -> DrawnLabels:
         scene.used.add(split.index_field.path)
         by = "its first column" if split.index_field is field else split.index_field.name
         details.append(f"shared out by {by}")
-    if spoilt := sum(map(_count_spoilt, rows.values())):
-        details.append(f"{spoilt:,} with NaN or Inf left out")
-    if padding := sum(counts.values()) - total - spoilt:
+    if non_finite := sum(map(_count_non_finite, rows.values())):
+        details.append(f"{non_finite:,} with NaN or Inf left out")
+    if padding := sum(counts.values()) - total - non_finite:
         details.append(f"{count(padding, 'row')} of padding left out")
     if max(map(len, real.values())) > _MAX_BOXES:
         details.append(f"the first {_MAX_BOXES:,} of each image")
     text = (
         ", ".join([_format_text(box_format, evidence, rivals), *details])
-        if total or spoilt
+        if total or non_finite
         else "none"
     )
     stated = str(box_format) if total else None
@@ -130,8 +130,8 @@ def _format_text(box_format: BoxFormat, evidence: Evidence, rivals: list[str]) -
     return f"{text} ({' or '.join(rivals)} would fit too)" if rivals else text
 
 
-def _count_spoilt(rows: Array) -> int:
-    """A row that is all NaN is padding."""
+def _count_non_finite(rows: Array) -> int:
+    """Count the rows with NaN or Inf, except those that are all NaN, which are padding."""
     return int((is_padding(rows) & ~np.isfinite(rows).all(1) & ~np.isnan(rows).all(1)).sum())
 
 

@@ -130,7 +130,7 @@ class Splitter:
         return bool(np.isin(values, np.arange(self.size or 0)).all())
 
     def _starts_with_index(self, rows: Array) -> bool:
-        """Five columns may begin with a class instead, if there is one row for each image."""
+        """Whether the first column numbers the images, and is not the class of one box each."""
         if rows.ndim != 2 or rows.shape[1] < 5 or not self._is_index(rows[:, 0]):
             return False
         return rows.shape[1] > 5 or self.size not in (1, len(rows))

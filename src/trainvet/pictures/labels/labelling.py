@@ -137,7 +137,7 @@ def _class_masks(own_masks: list[Drawn], scene: Scene) -> Iterator[Drawn]:
 
 
 def _apply_stated_sizes(scene: Scene) -> None:
-    """transformers may rescale normalised boxes to the padded image, and then sets `size` to it."""
+    """Let normalised boxes span the padding where `size` says so, as transformers may."""
     counts = dict.fromkeys(scene.overlays, 2)
     for field in scene.splitter.fields:
         if field.path[-1:] == ("size",) and (sizes := scene.splitter.per_row(field, counts)):
@@ -146,7 +146,7 @@ def _apply_stated_sizes(scene: Scene) -> None:
 
 
 def _to_grey(panel: Panel) -> None:
-    """The colours of classes cannot be told apart over those of a heat map."""
+    """Repaint a heat map in grey, so that the colours of classes show over it."""
     darkest, brightest = heat_colours(np.array([0, 1])) @ LUMA_WEIGHTS
     for tile in panel.all_tiles:
         is_marked = [(tile.pixels == mark).all(-1) for mark in (panel.nan_colour, INF_COLOUR)]
@@ -190,7 +190,7 @@ def _paint(panel: Panel, scene: Scene, own_masks: list[Drawn]) -> None:
 
 
 def _join_grids(panel: Panel) -> None:
-    """Most images have few objects, so a grid for each would leave its rows nearly empty."""
+    """Put all masks in one grid, since one for each image would be nearly empty."""
     for grid in panel.grids:
         first = grid.tiles[0]
         first.caption = " · ".join(filter(None, (grid.title, first.caption)))
@@ -198,7 +198,7 @@ def _join_grids(panel: Panel) -> None:
 
 
 def _display_side(longest: int, tiles: int, options: DrawOptions) -> int:
-    """Small images are enlarged by a whole factor, so that their pixels stay sharp squares."""
+    """Return the longer side of a tile. Small images grow by a whole factor, to stay sharp."""
     if longest < _MIN_SIDE:
         return longest * math.ceil(_MIN_SIDE / longest)
     if options.is_thumbnail:

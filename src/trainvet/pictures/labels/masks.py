@@ -149,7 +149,7 @@ def add_masks(mask: ImageField, scene: Scene) -> DrawnLabels:
 
 
 def _without_copies(planes: list[_Plane]) -> list[_Plane]:
-    """A grey file that was opened as RGB has the same classes three times."""
+    """Return one plane in place of three equal ones, as a grey file opened as RGB has."""
     if len(planes) != 3 or planes[-1].channel != 2:
         return planes
     first, *others = (plane.read(_MAX_SIDE) for plane in planes)
@@ -235,7 +235,7 @@ def holds_polygons(field: BatchField) -> bool:
 
 
 def add_polygons(field: BatchField, scene: Scene) -> DrawnLabels:
-    """COCO gives each object a list of polygons, each as x, y, x, y and so on."""
+    """Add COCO's polygons: a list for each object, each as x, y, x, y and so on."""
     if scene.splitter.frames:
         raise NotDrawnError("polygons are not drawn on videos")
     is_batch, drawn = scene.splitter.size is not None, 0

@@ -200,7 +200,7 @@ def _from_torch(torch: Any, tensor: Any) -> Tensor:
 
 
 def _subclass(tensor: Any) -> Subclass:
-    """torchvision's boxes and keypoints keep their format and their image's size as attributes."""
+    """Return the class's name, with the format and image size that torchvision's classes have."""
     stored = vars(tensor)
     box_format = getattr(stored.get("format"), "name", None)
     return Subclass.of(type(tensor).__name__, box_format, stored.get("canvas_size"))

@@ -47,10 +47,10 @@ def mutated_sample(probed: ProbedLoader) -> Outcomes:
 
 @check
 def mutated_sample_in_other_split(pair: SplitPair) -> Outcomes:
-    """The splits are mostly of one class, whose fault is told once."""
-    told = {found.path for found in mutated_sample(pair.audited) if isinstance(found, Finding)}
+    """Report only the fields that were not reported for the audited split."""
+    reported = {found.path for found in mutated_sample(pair.audited) if isinstance(found, Finding)}
     for found in mutated_sample(pair.probed_other):
-        if isinstance(found, Finding) and found.path not in told:
+        if isinstance(found, Finding) and found.path not in reported:
             yield replace(found, message=f"in {pair.other_name}, {found.message}")
 
 

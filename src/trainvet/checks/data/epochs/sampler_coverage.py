@@ -27,16 +27,16 @@ _POSITIONS = (
 
 @check
 def sampler_coverage(probed: ProbedLoader) -> Outcomes:
-    return filter(None, [_gap(probed.sample_pass)])
+    return filter(None, [_coverage_gap(probed.sample_pass)])
 
 
 @check
 def sampler_coverage_in_other_split(pair: SplitPair) -> Outcomes:
-    if found := _gap(pair.other):
+    if found := _coverage_gap(pair.other):
         yield replace(found, message=f"in {pair.other_name}, {found.message}")
 
 
-def _gap(sample_pass: SamplePass) -> Finding | None:
+def _coverage_gap(sample_pass: SamplePass) -> Finding | None:
     source = sample_pass.source
     if not (source.is_indexed and (size := source.dataset_len)):
         return None
@@ -66,7 +66,7 @@ def _gap(sample_pass: SamplePass) -> Finding | None:
 
 
 def _few_drawn_often(sample_pass: SamplePass, name: str, size: int) -> Finding | None:
-    """A part of the dataset may be meant, but hardly many times over."""
+    """Report a sampler that draws at most a quarter of the samples, each several times."""
     drawn = sample_pass.drawn_of_dataset
     if drawn is None or drawn > min(size, sample_pass.checked) / 4:
         return None

@@ -7,7 +7,7 @@ from trainvet.findings import FindingType, Outcomes, check
 from trainvet.loaders.probed_loader import ProbedLoader
 from trainvet.loaders.sample_pass.totals import SamplePass
 from trainvet.loaders.samplers import batch_sampler_of, is_shuffled, is_stock
-from trainvet.loaders.samples.group_keys import CLASS_MARKS
+from trainvet.loaders.samples.group_keys import CLASS_KEYS
 from trainvet.user_code.dataset_wrappers import inner_datasets
 
 SORTED_BATCHES = FindingType(
@@ -29,7 +29,7 @@ def sorted_batches(probed: ProbedLoader) -> Outcomes:
     import numpy as np
 
     source, sample_pass = probed.source, probed.sample_pass
-    if source.is_evaluation or source.is_wrapped or not sample_pass.marks.classes:
+    if source.is_evaluation or source.is_wrapped or not sample_pass.group_keys.classes:
         return
     is_chosen = source.is_indexed and _chooses_order(source.original)
     if is_chosen and not (sample_pass.follows_sampler and _chooses_order(source.loader)):
@@ -54,9 +54,9 @@ def sorted_batches(probed: ProbedLoader) -> Outcomes:
         effect = "each batch has one class"
         if found > 1:
             effect = f"a batch of {size:,} has {rounded(found, 2)} classes on average"
-    # Each class comes once in each joined dataset or stream's worker, but some share a mark.
+    # Each class comes once in each joined dataset or stream's worker, but some share a key.
     parts = len(inner_datasets(source.dataset)) * max(len(sample_pass.tags), 1)
-    is_sorted = changes < 1.5 * len(shares) * parts or len(shares) == CLASS_MARKS
+    is_sorted = changes < 1.5 * len(shares) * parts or len(shares) == CLASS_KEYS
     if is_chosen:
         cause = "its sampler keeps the classes apart"
     elif is_sorted:
@@ -80,10 +80,10 @@ def _chooses_order(loader: Any) -> bool:
 
 
 def _classes_in_order(sample_pass: SamplePass) -> Any:
-    """A pass takes batches from all over the dataset, and a stream's from each worker in turn."""
+    """Return the samples' classes in the dataset's order, or worker by worker for a stream."""
     import numpy as np
 
-    classes = np.asarray(sample_pass.marks.classes)
+    classes = np.asarray(sample_pass.group_keys.classes)
     is_by_index = sample_pass.source.is_indexed and not sample_pass.follows_sampler
     keys = np.asarray(sample_pass.samples if is_by_index else sample_pass.worker_ids)
     # A whole pass over a large dataset is nearly in order, and sorting it would take memory.

@@ -147,8 +147,8 @@ def boxes_of_pass(sample_pass: SamplePass) -> Outcomes:
     in_batches = [f for field in collated for f in _of_field(field, sample_pass, is_batch=True)]
     # A collate function may drop the wrong boxes, or make others of the right ones.
     kept, given = (sum(boxes_seen(f.notes.counts) for f in fields) for fields in (collated, own))
-    is_mended = 0 < kept < given and not in_batches and sample_pass.is_complete
-    if not is_mended or sample_pass.source.drops_last:
+    is_filtered = 0 < kept < given and not in_batches and sample_pass.is_complete
+    if not is_filtered or sample_pass.source.drops_last:
         has_faults = any(isinstance(o, Finding) and o.severity != "note" for o in in_samples)
         yield from in_samples if has_faults else in_batches or in_samples
     for field in own or collated:
@@ -205,7 +205,7 @@ def _is_common(groups: list[ObservationGroup], sample_pass: SamplePass) -> bool:
 def _unexpected_format(
     field: Field, usual: BoxFormat, sample_pass: SamplePass
 ) -> Iterator[Finding]:
-    """Boxes that are all valid, in a format that may not be the one that is meant."""
+    """Report valid boxes that are yxyx, or named `boxes` and not xyxy."""
     if usual.layout == "yxyx":
         hint = "That is right for EfficientDet and TensorFlow's models. Otherwise x and y are "
         hint += "swapped, or the image's width and height are: cv2.resize takes the width first."
@@ -237,6 +237,6 @@ def _wrong_format(field: Field, stated: BoxFormat) -> Finding | None:
 
 
 def _has_no_padding(field: Field) -> bool:
-    """Rows of zeros fill tensors up to one length, and mark an empty image for some models."""
+    """Whether it is ragged and for torchvision, so that a row of zeros cannot be padding."""
     is_for_torchvision = field.reading.evidence == "type" or name_of(field.path) == "boxes"
     return is_for_torchvision and len(field.shapes) > 1

@@ -64,7 +64,7 @@ def _parent(leaf: Leaf) -> Path:
 
 
 def _nodes_in(parent: Path, leaves: Sequence[Leaf], edges: Leaf) -> int | None:
-    """Where there are several sets of nodes, as in a bipartite graph, the largest counts."""
+    """Return the number of nodes under `parent`; of a bipartite graph, that of the larger set."""
     if edges.field[-1:] == (ANY_ITEM,) and len(edges.shape) > 1:
         return None  # a list of graphs
     siblings = [x for x in leaves if _parent(x) == parent and x.kind != "graph-edges"]
@@ -100,7 +100,7 @@ def _out_of_range(leaf: Leaf, ends: Array, limits: tuple[int, int]) -> Finding |
 
 
 def _not_offset(leaf: Leaf, ends: Array, sample: Sample) -> Finding | None:
-    """A collate function that only concatenates the edges leaves them all in the first graphs."""
+    """Report a batch whose edges were concatenated without offsets, so all are in one graph."""
     import numpy as np
 
     path = (*leaf.path[:-1], "batch")

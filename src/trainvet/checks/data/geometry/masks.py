@@ -105,7 +105,7 @@ def _of_field(field: Field, sample_pass: SamplePass, is_batch: bool) -> Iterator
 
 
 def _divided(field: Field, classes: int | None) -> Iterator[Finding]:
-    """ToTensor divides classes by 255, and `.long()` then makes all of them 0.
+    """Report masks that ToTensor divided by 255, so that `.long()` makes every class 0.
 
     Masks of other dtypes may well be empty, as in the training split of anomaly detection.
     """

@@ -56,9 +56,9 @@ def _has_pairs(fields: Collection[Field]) -> bool:
 def _finding(found: list[Unpaired]) -> Finding:
     first = found[0]
     image, annotation = field_text(first.image), field_text(first.annotation)
-    prints = {x.fingerprint for x in found}
-    does = "does not follow it" if None in prints else "never changes"
-    is_template = None not in prints and len(prints) == 1  # the same in every sample
+    hashes = {x.fingerprint for x in found}
+    does = "does not follow it" if None in hashes else "never changes"
+    is_template = None not in hashes and len(hashes) == 1  # the same in every sample
     message = f"{image} is {first.motion} at random, and {annotation} {does}"
     return UNPAIRED_AUGMENT(
         message,

@@ -67,7 +67,7 @@ def _random_fields(probed: ProbedLoader, name: str, other: ProbedLoader | None) 
 
 
 def _axes(probed: ProbedLoader, path: Path) -> float:
-    """Test-time augmentation stacks its views along a further axis."""
+    """Return the field's number of axes, to which test-time augmentation adds one."""
     field = probed.sample_pass.fields.get(path)
     return max(field.shape_ranges) if field and field.shape_ranges else math.nan
 

@@ -43,12 +43,12 @@ class _Side(NamedTuple):
 
     @property
     def values(self) -> Sequence[float]:
-        """A sample of them."""
+        """A sample of its values."""
         return array("d", self.summary.sample)
 
     @property
     def magnitude(self) -> float:
-        """The size of its larger values, whatever a few outliers are."""
+        """The upper quartile of the absolute values that are not 0."""
         sizes = sorted(abs(value) for value in self.values if value)
         return sizes[len(sizes) * 3 // 4] if sizes else 0.0
 
@@ -58,7 +58,7 @@ class _Side(NamedTuple):
 
     @property
     def round_share(self) -> float:
-        """Of the values that have at most two decimals, as raw data has and scaled data has not."""
+        """The share of the values with at most two decimals, which is high only in raw data."""
         hundredths = [100 * value for value in self.values if value]
         return sum(math.isclose(n, round(n), rel_tol=1e-6) for n in hundredths) / len(hundredths)
 
@@ -95,7 +95,7 @@ def split_mismatch(pair: SplitPair) -> Outcomes:
 
 
 def _model_inputs(sample_pass: SamplePass) -> dict[Path, Field]:
-    """What a collate function of the user's gives is what counts."""
+    """Return the numeric inputs, after collating if the collate function is custom."""
     fields = sample_pass.batch_fields or sample_pass.fields
     return {
         path: field
@@ -105,7 +105,7 @@ def _model_inputs(sample_pass: SamplePass) -> dict[Path, Field]:
 
 
 def _other_channels(a: _Side, b: _Side) -> str | None:
-    """Other sizes are usual, and so is a further axis for several crops or clips."""
+    """Describe a difference in the number or the place of the channels. Sizes may differ."""
     if not all(side.field.kind in _PICTURES and side.field.by_channel for side in (a, b)):
         return None
     first, second = (side.field.shapes[0][0] for side in (a, b))
@@ -119,7 +119,7 @@ def _other_channels(a: _Side, b: _Side) -> str | None:
 
 
 def _other_dtype(a: _Side, b: _Side) -> str | None:
-    """Whole numbers of another width are the same numbers to a model, unless they are pixels."""
+    """Describe a difference in dtype. Integers count as alike, except for uint8."""
 
     def classes(field: Field) -> set[str]:
         return {"whole" if "int" in name and name != "uint8" else name for name in field.dtypes}
@@ -159,7 +159,7 @@ def _other_scale(a: _Side, b: _Side) -> str | None:
 
 
 def _other_width(a: _Side, b: _Side) -> str | None:
-    """As when each split is one-hot encoded by itself. A series may be meant to be longer."""
+    """Describe tables of different widths, as when each is one-hot encoded by itself."""
     first, second = ({shape for shape, _ in side.field.shapes} for side in (a, b))
     if (
         a.field.kind == b.field.kind == "table"
@@ -196,7 +196,7 @@ def _range_left_by(normalised: _Side, plain: _Side) -> tuple[int, int] | None:
 
 
 def _reversed_colours(a: _Side, b: _Side) -> str | None:
-    """OpenCV reads blue first. It shows if red and blue differ by more than chance explains."""
+    """Describe red and blue that are swapped in one split, as OpenCV reads them."""
     mine, theirs = a.field.channel_summaries, b.field.channel_summaries
     samples = min(a.field.count, b.field.count)
     if len(mine) != 3 or len(theirs) != 3 or samples < _MIN_SAMPLES_FOR_COLOUR:

@@ -35,7 +35,7 @@ _DOWNSAMPLED, _EXCESS_REPEATS = "downsampled", "excess repeats"
 
 
 class _Frames(NamedTuple):
-    """The kind of a deferred finding. A matrix has its frames on either axis."""
+    """The key of a deferred finding: where it was seen, and which axis was taken for time."""
 
     is_batch: bool
     axis: int | None = None
@@ -47,7 +47,7 @@ class _Ratio(NamedTuple):
 
 
 def too_long(tokens: int, repeats: int, frames: int, of_frames: str = "") -> str:
-    """The message completes "sample 3 ..."."""
+    """Return the message, which completes "sample 3 ..."."""
     extra = f" and {count(repeats, 'repeat')}" if repeats else ""
     has = f"has {count(tokens, 'token')}{extra} for {count(frames, 'frame')}{of_frames}"
     return f"{has}, so its CTC loss is infinite"
@@ -119,7 +119,7 @@ def _transcripts(tokens: Array, lengths: list[int] | None, is_batch: bool) -> It
 
 
 def _unpadded(row: Array) -> Array:
-    """Padding is negative, or else a run of one id at the end."""
+    """Return the row without negative ids, and without a run of one id at its end."""
     row = row[row >= 0]
     if len(row) < 2 or row[-1] != row[-2]:
         return row
@@ -147,7 +147,7 @@ def _frames(
 
 @check
 def transcripts_of_pass(sample_pass: SamplePass) -> Outcomes:
-    """A sample is named in preference to its batch, but a collate function may know the stride."""
+    """Report the samples whose transcript is too long, or else such batches."""
     skipped = []
     for is_batch, fields in enumerate((sample_pass.fields, sample_pass.batch_fields)):
         for field in fields.values():
@@ -174,6 +174,6 @@ def transcripts_of_pass(sample_pass: SamplePass) -> Outcomes:
 
 
 def _time_axis(source: Field) -> int:
-    """It is the one whose length varies, or else the longer."""
+    """Return the axis whose length varies, or else the longer one."""
     smallest, largest = next(ends for axes, ends in source.shape_ranges.items() if axes > 1)
     return max((-1, -2), key=lambda axis: (smallest[axis] != largest[axis], largest[axis]))

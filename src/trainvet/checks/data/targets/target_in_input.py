@@ -80,7 +80,7 @@ def _note_rows(leaf: Leaf, sample: Sample) -> None:
 
 @check
 def target_in_input(sample_pass: SamplePass) -> Outcomes:
-    """A collate function may drop the column or add it, so what it returns counts first."""
+    """Check the collated fields if they have rows, since collating may drop or add a column."""
     for fields in (sample_pass.batch_fields, sample_pass.fields):
         if noted := [field for field in fields.values() if _rows_of(field)]:
             return [finding for field in noted for finding in _of_field(field)]
@@ -130,7 +130,7 @@ def _forms_of(targets: Array) -> Iterator[tuple[str, Array]]:
 
 
 def _copy_of(table: Array, targets: Array, what: str) -> _Copy | None:
-    """All columns or just one must be copied: windows for forecasting may overlap by design."""
+    """Return a copy of one target column or of all. Forecasting windows overlap in several."""
     width = targets.shape[1]
     if width > 1 and 2 * width > table.shape[1]:
         return None

@@ -98,7 +98,7 @@ def eos_not_trained(text: Text) -> Outcomes:
 
 
 def _has_ends(text: Text) -> bool:
-    """Blocks that are cut from running text have none, and a CTC transcript needs none."""
+    """Whether its rows should end in a stop token, unlike blocks of text or CTC transcripts."""
     field = text.field
     if field.task == "target":
         return bool(text.tokenizer and text.tokenizer.appends_eos)

@@ -22,7 +22,7 @@ NO_TOKENS = Skipped("tokens", "no field looks like token ids; name one with --ki
 
 
 def check_text(text: Text) -> Outcomes:
-    """Bare integers may as well be a series or a user's history, and get no notes on language."""
+    """Run the checks. Integers that may not be language get only warnings and errors."""
     field = text.field
     is_bare = field.is_guess and not (field.mask_path or field.counts["ignored"])
     for judge in _CHECKS:

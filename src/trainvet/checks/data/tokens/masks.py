@@ -25,7 +25,7 @@ def attention_mask(text: Text) -> Outcomes:
         return f"{count(example.number, 'padding token')} ({text.token(example.tokens[0])})"
 
     yield from flag(ATTENTION_MASK, "mask all 0", path, lambda _: "has a mask of only 0", hint=hint)
-    if path and not field.has_labels:  # or else it is told as no-labels
+    if path and not field.has_labels:  # or else it is reported as no-labels
         hint = "It is probably an empty text. Filter those out before tokenizing."
         yield from flag(ATTENTION_MASK, "no text", path, lambda _: "is all padding", hint=hint)
     yield from flag(
@@ -70,7 +70,7 @@ def attention_mask(text: Text) -> Outcomes:
 
 
 def _is_padding(text: Text, sign: Sign) -> bool:
-    """A run of any token but a pad token of its own is padding only if many rows have one."""
+    """Whether the run is padding: it is masked, the tokenizer's pad token, or in many rows."""
     if (flagged := text.field.flagged.get(sign)) is None:
         return False
     is_hidden = sign == "padding trained" and text.field.mask_path is not None
@@ -79,7 +79,7 @@ def _is_padding(text: Text, sign: Sign) -> bool:
 
 
 def _loss_counts(text: Text, token: int) -> bool:
-    """Labels that use -100 elsewhere are not meant for a loss that ignores the pad token."""
+    """Whether the loss is known to count this token, or likely to since the labels use -100."""
     if loss := text.options.loss:
         return token in loss.repeated
     return bool(text.field.counts["ignored"]) or text.is_for_transformers
