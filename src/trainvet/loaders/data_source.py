@@ -11,8 +11,7 @@ from trainvet.core.errors import EmptyLoaderError, TargetError, TrainvetError
 from trainvet.core.text import count
 from trainvet.core.validation import require_torch
 from trainvet.loaders import splits, wrappers
-from trainvet.loaders.sampler_state import samplers_restored
-from trainvet.loaders.samplers import batch_sampler_of, index_sampler
+from trainvet.loaders.samplers import batch_sampler_of, index_sampler, samplers_restored
 from trainvet.loaders.wrappers import length
 from trainvet.tokens.live import tokenizers_in
 from trainvet.user_code.calling import DEFAULT_BATCH_SIZE, BuiltTarget, build_target

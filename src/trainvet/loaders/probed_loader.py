@@ -21,7 +21,7 @@ from trainvet.loaders.probes.epochs import Probe, probe_copy, probe_stream
 from trainvet.loaders.probes.rereads import Rereads, read_again
 from trainvet.loaders.sample_pass.driver import run_pass
 from trainvet.loaders.sample_pass.totals import SamplePass
-from trainvet.loaders.sampler_state import samplers_restored
+from trainvet.loaders.samplers import samplers_restored
 from trainvet.loaders.wrappers import changer_of_batches, is_running, length
 
 TRIAL_WORKERS = 2

@@ -45,18 +45,14 @@ def read_briefly(
     tokens: TokenOptions | None = None,
 ) -> SamplePass | None:
     """Return a short pass, or None for a stream that cannot be forked and so might block."""
-    source = DataSource(loader, BuiltTarget(loader, None, name), split, loader, original=loader)
-    copied = copy_with(loader)
+    source = _copy_as_source(loader, name, split)
     if source.workers > _MAX_WORKERS and source.is_indexed:
-        copied = with_workers(copied, _MAX_WORKERS)
-    if source.workers and fork_context():  # any other would import the script again
-        copied.multiprocessing_context = "fork"
+        source = source.with_loader(with_workers(source.loader, _MAX_WORKERS))
     timeout = _STREAM_TIMEOUT if source.is_stream else _TIMEOUT
     if only_slices_tensors(loader.dataset) and not source.workers:
         timeout = 0  # it can neither crash nor hang, so it needs no process
     options = SampleOptions(checks, Classes(None), limits=limits, tokens=tokens or TokenOptions())
-    settings = PassSettings(source.with_loader(copied), options, timeout)
-    settings = replace(settings, max_seconds=seconds, has_options=False)
+    settings = PassSettings(source, options, timeout, max_seconds=seconds, has_options=False)
     if source.is_indexed and (source.dataset_len or 0) > _MAX_SAMPLES:
         settings = replace(settings, suspects=_suspects(loader, limits))
     if source.is_stream and settings.context is None:
@@ -66,13 +62,17 @@ def read_briefly(
 
 def count_briefly(loader: Any) -> BatchCount:
     """Count the batches of an epoch, unless that takes long."""
-    copied = copy_with(loader)
-    source = DataSource(copied, BuiltTarget(loader, None, ""), "train", copied, original=loader)
-    if source.workers and fork_context():
-        copied.multiprocessing_context = "fork"
-    elif source.is_stream and not fork_context():
+    source = _copy_as_source(loader, "", "train")
+    if source.is_stream and not fork_context():
         return BatchCount(0, False, "only a fork can safely read the stream again")
     return count_batches(source, _COUNTING_SECONDS, _STREAM_TIMEOUT)
+
+
+def _copy_as_source(loader: Any, name: str, split: str | None) -> DataSource:
+    copied = copy_with(loader)
+    if copied.num_workers and fork_context():  # any other way would import the script again
+        copied.multiprocessing_context = "fork"
+    return DataSource(copied, BuiltTarget(loader, None, name), split, copied, original=loader)
 
 
 def _suspects(loader: Any, limits: Sequence[IndexLimit]) -> list[int]:

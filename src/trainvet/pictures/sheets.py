@@ -180,10 +180,8 @@ class Panel:
         parts += self.remarks
         if self.shrink > 1.05:
             factor = rounded(self.shrink, 2) if self.shrink < 10 else round(self.shrink)
-            is_sampled = self.is_sampled
-            parts.append(
-                f"one pixel in {factor}×{factor} read" if is_sampled else f"shrunk {factor}×"
-            )
+            sampled = f"one pixel in {factor}×{factor} read"
+            parts.append(sampled if self.is_sampled else f"shrunk {factor}×")
         return "; ".join([*parts, *(labels.caption for labels in self.labels)])
 
     def to_dict(self) -> dict[str, Any]:

@@ -25,9 +25,8 @@ def read_tokenizer(given: str) -> Tokenizer:
         hint = f"Nothing is downloaded. Save the tokenizer first, with {_SAVE}."
         raise NotFoundError(message, hint, given)
     core, folder = _read_core(file), file.parent
-    config = _json_in(folder / "special_tokens_map.json") | _json_in(
-        folder / "tokenizer_config.json"
-    )
+    config = _json_in(folder / "special_tokens_map.json")
+    config |= _json_in(folder / "tokenizer_config.json")
     model = _json_in(folder / "config.json")
     ids = {}
     for role in ROLES:

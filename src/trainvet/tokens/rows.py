@@ -9,16 +9,14 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from trainvet.conventions.field_facts import IGNORE_INDEX, Reading
 from trainvet.conventions.field_roles import name_of, words_of
 from trainvet.conventions.kinds.partners import partner_of
 from trainvet.conventions.name_words import vocabulary
+from trainvet.core.dtypes import Array
 from trainvet.core.tree import Path
-
-if TYPE_CHECKING:
-    from trainvet.core.dtypes import Array
 
 _ARRAYS = ("ids", "mask", "labels", "positions", "decoder_ids")
 _LOSS = vocabulary("loss label labels completion assistant response answer action target")

@@ -104,9 +104,6 @@ def main_guard_advice(where: str = "train.py") -> str:
     )
 
 
-MAIN_GUARD_ADVICE = main_guard_advice()
-
-
 def is_library_file(file: str) -> bool:
     """Return whether it is part of Python or of an installed package."""
     return any(part in file for part in _LIBRARIES)
@@ -129,7 +126,7 @@ def _advice(error: BaseException, failure: Failure) -> str:
     if isinstance(error, ModuleNotFoundError):
         return "Install it beside trainvet or, if it is yours, name its folder with --python-path."
     if isinstance(error, SystemExit):
-        return MAIN_GUARD_ADVICE
+        return main_guard_advice()
     if not all(is_library_file(file) for file, _ in failure.places):
         return "It came from your code, here:"
     return "It came from here:" if failure.frames else ""

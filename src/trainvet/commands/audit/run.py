@@ -26,12 +26,7 @@ from trainvet.core.validation import require_int
 from trainvet.findings import Count, Ignore, Skipped, common_fields, json_value
 from trainvet.launch.command_line import is_command_line
 from trainvet.loaders.batch_slots import slot_names
-from trainvet.loaders.data_source import (
-    DataSource,
-    import_torch,
-    open_data_source,
-    open_split,
-)
+from trainvet.loaders.data_source import DataSource, import_torch, open_data_source, open_split
 from trainvet.loaders.description import LoaderDescription
 from trainvet.loaders.probed_loader import ProbedLoader, SplitPair, probe_loader
 from trainvet.loaders.sample_pass.driver import run_pass

@@ -7,15 +7,8 @@ from typing import Any
 import click
 
 import trainvet
+from trainvet.cli import options as shared
 from trainvet.cli.command import Command, Settings
-from trainvet.cli.options import (
-    count_option,
-    kind_option,
-    names_option,
-    repeatable_option,
-    target_options,
-    tokenizer_option,
-)
 
 
 @click.command(
@@ -26,13 +19,13 @@ from trainvet.cli.options import (
     command_line="target",
 )
 @click.argument("target")
-@count_option("--batches", "How many batches to load.  [default: 1]", default=1)
-@names_option
-@kind_option
-@tokenizer_option
-@repeatable_option("--then", metavar="TARGET", help="Pass the batch through this.")
+@shared.count_option("--batches", "How many batches to load.  [default: 1]", default=1)
+@shared.names_option
+@shared.kind_option
+@shared.tokenizer_option
+@shared.repeatable_option("--then", metavar="TARGET", help="Pass the batch through this.")
 @click.option("--save", metavar="FILE", help="Save the first batch, for show, diff and view.")
-@target_options
+@shared.target_options
 def command(settings: Settings, **options: Any) -> trainvet.TraceResult:
     """Load a batch from your own code, and show and check every value of it.
 

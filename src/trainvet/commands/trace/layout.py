@@ -4,17 +4,8 @@ from collections.abc import Iterator
 
 from trainvet.commands.scripts.layout import script_sections
 from trainvet.commands.trace.run import Step, TraceResult
-from trainvet.report.blocks import (
-    Block,
-    Medium,
-    Omitted,
-    Only,
-    Paragraph,
-    Report,
-    Row,
-    Section,
-    Tree,
-)
+from trainvet.report import blocks
+from trainvet.report.blocks import Medium, Paragraph, Report, Row, Section
 from trainvet.report.loaders import config_section, duration, loader_facts
 from trainvet.report.thumbnails import previews
 from trainvet.report.tokens import passage_blocks
@@ -35,7 +26,9 @@ def _sections(result: TraceResult) -> Iterator[Section]:
                 Medium.FULL_TEXT if step.is_omitted else Medium.ANY,
                 key=("batch", number, step.name),
             )
-    omitted = Omitted(sum(not b.is_omitted for b in result.batches), len(result.batches), "batch")
+    omitted = blocks.Omitted(
+        sum(not b.is_omitted for b in result.batches), len(result.batches), "batch"
+    )
     yield Section("", [omitted], media=Medium.SHORT_TEXT | Medium.PAGE)
     if result.saved:
         yield Section("", [Paragraph(f"Saved batch 0 to {result.saved}", overflow="break")])
@@ -43,8 +36,8 @@ def _sections(result: TraceResult) -> Iterator[Section]:
     yield config_section(result.description)
 
 
-def _step_blocks(result: TraceResult, number: int, step: Step) -> Iterator[Block]:
+def _step_blocks(result: TraceResult, number: int, step: Step) -> Iterator[blocks.Block]:
     findings = [f for f in result.findings if (f.batch, f.stage) == (number, step.name)]
-    yield Tree(step.shown.outline, findings, number, step.name)
+    yield blocks.Tree(step.shown.outline, findings, number, step.name)
     yield from passage_blocks(step.passages, result.tokenizer)
-    yield Only(Medium.PAGE, previews(step.shown.preview, is_batch=True))
+    yield blocks.Only(Medium.PAGE, previews(step.shown.preview, is_batch=True))

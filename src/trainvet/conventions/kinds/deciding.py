@@ -4,14 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Literal
 
 from trainvet.conventions import field_roles
-from trainvet.conventions.field_facts import (
-    UNKNOWN,
-    Evidence,
-    FieldFacts,
-    Kind,
-    Reading,
-    pil_mode,
-)
+from trainvet.conventions.field_facts import UNKNOWN, Evidence, FieldFacts, Kind, Reading, pil_mode
 from trainvet.conventions.image_axes import MIN_SIDE
 from trainvet.conventions.kinds.annotations import as_annotation
 from trainvet.conventions.kinds.inputs import as_input, by_name

@@ -9,7 +9,7 @@ from trainvet.core.errors import TrainvetError
 from trainvet.loaders.data_source import DataSource
 from trainvet.loaders.leaks.overlap import NO_OVERLAP, Overlap
 from trainvet.loaders.sample_pass.observations import MAX_SAMPLES_LISTED
-from trainvet.loaders.sampler_state import samplers_restored
+from trainvet.loaders.samplers import samplers_restored
 from trainvet.user_code.dataset_wrappers import inner_datasets
 
 _MAX_DRAWS = 200_000  # of a sampler that has to be run

@@ -11,10 +11,9 @@ from typing import Any, NamedTuple
 
 from trainvet.core.errors import UsageError
 from trainvet.loaders.data_source import DataSource
-from trainvet.loaders.sample_pass.forking import fork_context, reopen_files
+from trainvet.loaders.sample_pass.forking import fork_context
 from trainvet.loaders.sample_pass.workers import WorkerFailure, WorkerStatus, run_once
-from trainvet.loaders.sampler_state import samplers_restored
-from trainvet.loaders.samplers import is_stock, outer_sampler, sampled_source
+from trainvet.loaders.samplers import is_stock, outer_sampler, sampled_source, samplers_restored
 from trainvet.loaders.wrappers import length
 from trainvet.user_code.tracebacks import Failure
 
@@ -48,10 +47,9 @@ def count_batches(source: DataSource, seconds: float, timeout: float) -> BatchCo
     is_exact = is_stock(batches, "BatchSampler") and sampled_source(batches.sampler) is not None
     if (is_exact or isinstance(batches, list | tuple)) and (known := length(batches)) is not None:
         return BatchCount(known)
-    context = fork_context() if timeout else None
-    job: Any = partial(_Counter, batches, seconds)
+    context, count = fork_context() if timeout else None, partial(_count, batches, seconds)
     with samplers_restored(source.loader):
-        answer: BatchCount | WorkerFailure = run_once(context, job, timeout)
+        answer: BatchCount | WorkerFailure = run_once(context, count, timeout)
     if isinstance(answer, WorkerFailure):
         return BatchCount(answer.batch, False, f"it {answer.failure.text}")
     is_cut_short = not (answer.is_complete or answer.error)
@@ -60,25 +58,17 @@ def count_batches(source: DataSource, seconds: float, timeout: float) -> BatchCo
     return answer
 
 
-@dataclass(slots=True)
-class _Counter:
-    batches: Any
-    seconds: float
-    status: WorkerStatus
-
-    def __call__(self, task: None) -> BatchCount:
-        if self.status.is_shared:
-            reopen_files()
-        number, deadline = 0, time.monotonic() + self.seconds
-        self.status.begin(0, 0)
-        try:
-            for number, _ in enumerate(self.batches, 1):
-                self.status.begin(number, 0)
-                if time.monotonic() > deadline:
-                    return BatchCount(number, False)
-        except Exception as error:
-            return BatchCount(number, False, f"it raised {Failure.of(error).text}")
-        return BatchCount(number)
+def _count(batches: Any, seconds: float, status: WorkerStatus) -> BatchCount:
+    number, deadline = 0, time.monotonic() + seconds
+    status.begin(0, 0)
+    try:
+        for number, _ in enumerate(batches, 1):
+            status.begin(number, 0)
+            if time.monotonic() > deadline:
+                return BatchCount(number, False)
+    except Exception as error:
+        return BatchCount(number, False, f"it raised {Failure.of(error).text}")
+    return BatchCount(number)
 
 
 @contextmanager

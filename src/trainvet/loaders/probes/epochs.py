@@ -10,7 +10,7 @@ from typing import Any
 
 from trainvet.core.tree import Path
 from trainvet.loaders.sample_pass.collation import CollateFailure
-from trainvet.loaders.sample_pass.forking import context_for, fork_context, reopen_files
+from trainvet.loaders.sample_pass.forking import context_for, fork_context
 from trainvet.loaders.sample_pass.observations import LoadFailure
 from trainvet.loaders.sample_pass.totals import SamplePass
 from trainvet.loaders.sample_pass.workers import WorkerFailure, WorkerStatus, run_once
@@ -94,7 +94,7 @@ def probe_copy(sample_pass: SamplePass, loader: Any) -> Probe:
 
 def _probe(sample_pass: SamplePass, loader: Any, timed: int, draws: int, batch_size: int) -> Probe:
     settings = sample_pass.settings
-    job = partial(_EpochRunner, loader, settings.options, timed, draws, batch_size)
+    job = partial(_two_epochs, loader, settings.options, timed, draws, batch_size)
 
     def run(context: Any) -> Probe:
         answer: Probe | WorkerFailure = run_once(context, job, settings.timeout)
@@ -105,38 +105,31 @@ def _probe(sample_pass: SamplePass, loader: Any, timed: int, draws: int, batch_s
     own = settings.context and context_for(loader)
     if not own or own.get_start_method() != "spawn" or not fork_context():
         return run(own)
-    # The runner only starts workers, and a fork saves importing torch once more. But the loader is
-    # never blamed for what that fork breaks.
+    # This process only starts workers, and a fork saves importing torch once more. But the loader
+    # is never blamed for what that fork breaks.
     probe = run(fork_context())
     return run(own) if probe.error else probe
 
 
-@dataclass(slots=True)
-class _EpochRunner:
-    loader: Any
-    options: SampleOptions
-    timed: int  # the number of batches before the draws
-    draws: int
-    batch_size: int
-    status: WorkerStatus
+def _two_epochs(
+    loader: Any, options: SampleOptions, timed: int, draws: int, size: int, status: WorkerStatus
+) -> Probe:
+    """Fingerprint `draws` batches of each epoch, after `timed` full ones of `size` samples."""
+    probe = Probe(loader.num_workers)
 
-    def __call__(self, task: None) -> Probe:
-        probe = Probe(self.loader.num_workers)
-        if self.status.is_shared:
-            reopen_files()
-        try:
-            for _ in range(2):
-                probe.epochs.append(list(self._epoch(probe)))
-        except Exception as error:
-            probe.error = LoadFailure("exception", Failure.of(error))
-        return probe
-
-    def _epoch(self, probe: Probe) -> Iterator[Draw]:
-        self.status.begin(1, 0, timeouts=self.batch_size, is_start=True)
+    def epoch() -> Iterator[Draw]:
+        status.begin(1, 0, timeouts=size, is_start=True)
         start = time.perf_counter()
-        for number, batch in enumerate(islice(self.loader, self.timed + self.draws)):
+        for number, batch in enumerate(islice(loader, timed + draws)):
             if not number:
                 probe.first_batch_seconds.append(time.perf_counter() - start)
-            self.status.begin(1, 0, timeouts=self.batch_size)
-            if number >= self.timed:
-                yield {leaf.path: fingerprint([leaf]) for leaf in self.options.leaves(batch)[0]}
+            status.begin(1, 0, timeouts=size)
+            if number >= timed:
+                yield {leaf.path: fingerprint([leaf]) for leaf in options.leaves(batch)[0]}
+
+    try:
+        for _ in range(2):
+            probe.epochs.append(list(epoch()))
+    except Exception as error:
+        probe.error = LoadFailure("exception", Failure.of(error))
+    return probe

@@ -11,12 +11,7 @@ from typing import Any
 
 from trainvet.conventions.frameworks import FRAMEWORKS
 from trainvet.loaders.sample_pass import fork_trials
-from trainvet.loaders.sample_pass.index_reader import (
-    Batch,
-    IndexReader,
-    ReaderTask,
-    plain_index,
-)
+from trainvet.loaders.sample_pass.index_reader import Batch, IndexReader, ReaderTask, plain_index
 from trainvet.loaders.sample_pass.observations import LoadFailure, Observation
 from trainvet.loaders.sample_pass.readers import (
     BatchReader,
@@ -33,7 +28,7 @@ from trainvet.loaders.sample_pass.workers import (
     WorkerFailure,
     next_answer,
 )
-from trainvet.loaders.sampler_state import samplers_restored
+from trainvet.loaders.samplers import samplers_restored
 from trainvet.loaders.samples.source_files import listed_file
 from trainvet.parallel.tasks import Progress, thread_count
 

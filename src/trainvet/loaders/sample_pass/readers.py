@@ -18,7 +18,6 @@ from trainvet.loaders.sample_pass.workers import (
     Worker,
     WorkerFailure,
     WorkerStatus,
-    run_once,
 )
 from trainvet.loaders.samplers import indexes_by_batch
 from trainvet.loaders.samples.leaves import fingerprint, leaves_of
@@ -208,20 +207,18 @@ class BatchReader(StreamReader):
         return recorder.finish()
 
 
-def _job(reader: type[Reader], parts: LoaderParts, number: int) -> Any:
-    fingerprint(leaves_of(0)[0])  # It imports what each fork would otherwise import anew.
-    return partial(reader, parts, number)
-
-
 def start_reader(
     settings: PassSettings, parts: LoaderParts, reader: type[Reader], number: int, stack: ExitStack
 ) -> Worker:
-    worker = Worker(settings.context, _job(reader, parts, number), settings.timeout)
-    return stack.enter_context(closing(worker))
+    fingerprint(leaves_of(0)[0])  # It imports what each fork would otherwise import anew.
+    job: Any = partial(reader, parts, number)
+    return stack.enter_context(closing(Worker(settings.context, job, settings.timeout)))
 
 
 def ask(settings: PassSettings, reader: type[Reader], task: Any) -> Any:
     """Return a new reader's answer to one task, or None if it crashed or hung."""
-    job = _job(reader, LoaderParts.of(settings), 0)
-    answer = run_once(settings.context, job, settings.timeout, task)
+    with ExitStack() as stack:
+        worker = start_reader(settings, LoaderParts.of(settings), reader, 0, stack)
+        worker.send(task)
+        answer = worker.receive()
     return None if isinstance(answer, WorkerFailure) else answer

@@ -15,11 +15,7 @@ from trainvet.loaders.sample_pass.totals import MAX_SLOWEST, PartialTotals, Slow
 from trainvet.loaders.samples.fields import FieldAccumulator
 from trainvet.loaders.samples.leaves import Leaf, fingerprint
 from trainvet.loaders.samples.sample import Sample, SampleOptions
-from trainvet.loaders.samples.source_files import (
-    file_fingerprints,
-    file_of_error,
-    file_of_sample,
-)
+from trainvet.loaders.samples.source_files import file_fingerprints, file_of_error, file_of_sample
 from trainvet.user_code.tracebacks import Failure
 
 Collate = Callable[[list[Any]], Any]

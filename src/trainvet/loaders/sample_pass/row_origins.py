@@ -11,13 +11,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate, pairwise
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
+from trainvet.core.dtypes import Array
 from trainvet.tokens.rows import Column, Rows
 from trainvet.tokens.tokenizer import Tokenizer
-
-if TYPE_CHECKING:
-    from trainvet.core.dtypes import Array
 
 _WORD = re.compile(r"[a-z]+|\d+|[^\W_]")
 _ENOUGH_IN_PLACE = 8  # rows, after which a collate function is trusted to keep the order

@@ -32,9 +32,8 @@ class TokenRecorder:
 
     def add_sample(self, index: Any, leaves: Sequence[Leaf], is_filler: bool = False) -> None:
         strings = [leaf.node for leaf in leaves if type(leaf.node) is str]
-        (self._fillers if is_filler else self._samples)[index] = Content(
-            self._columns(leaves), strings
-        )
+        contents = self._fillers if is_filler else self._samples
+        contents[index] = Content(self._columns(leaves), strings)
 
     def add_batch(self, indices: Sequence[Any], leaves: Sequence[Leaf]) -> None:
         columns = self._columns(leaves, len(indices))

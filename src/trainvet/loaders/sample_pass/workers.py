@@ -16,10 +16,12 @@ import tempfile
 import time
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
+from functools import partial
 from multiprocessing.connection import wait
 from typing import Any, Literal, NamedTuple
 
 from trainvet.core.errors import InternalError, TrainvetError
+from trainvet.loaders.sample_pass.forking import reopen_files
 from trainvet.parallel.processes import end_with_parent
 from trainvet.user_code.tracebacks import Failure, user_errors
 
@@ -148,11 +150,17 @@ class Worker:
         os.unlink(self._dump)
 
 
-def run_once(context: Any, job: Job, timeout: float, task: Any = None) -> Any:
-    """Return a new worker's answer to one task, or a `WorkerFailure`."""
-    with closing(Worker(context, job, timeout)) as worker:
-        worker.send(task)
+def run_once(context: Any, function: Callable[[WorkerStatus], Any], timeout: float) -> Any:
+    """Return what the function returns in a new worker, or a `WorkerFailure`."""
+    with closing(Worker(context, partial(_job_of, function), timeout)) as worker:
+        worker.send(None)
         return worker.receive()
+
+
+def _job_of(function: Callable[[WorkerStatus], Any], status: WorkerStatus) -> Callable[[Any], Any]:
+    if status.is_shared:
+        reopen_files()
+    return lambda _: function(status)
 
 
 def next_answer(workers: Sequence[Worker]) -> tuple[Worker, Any]:

@@ -48,10 +48,8 @@ class Wave(NamedTuple):
 
     def pixels(self, width: int, height: int) -> Array:
         starts = np.arange(width) * len(self.lows) // width
-        lows, highs = (
-            np.minimum.reduceat(self.lows, starts),
-            np.maximum.reduceat(self.highs, starts),
-        )
+        lows = np.minimum.reduceat(self.lows, starts)
+        highs = np.maximum.reduceat(self.highs, starts)
         top, bottom = (
             np.rint((1 - np.clip(np.nan_to_num(v / self.axis.high), -1, 1)) / 2 * (height - 1))
             for v in (highs, lows)
@@ -72,12 +70,10 @@ class Spectrum(NamedTuple):
 
     def pixels(self, width: int, height: int) -> Array:
         image = Image.fromarray(self.colours).resize((width, height), Image.Resampling.BOX)
-        pixels = np.array(image)
+        pixels, (bins, frames, _) = np.array(image), self.colours.shape
         for mark in (INF_COLOUR, NAN_COLOUR):  # which must not be averaged away
             rows, columns = (self.colours == mark).all(-1).nonzero()
-            pixels[rows * height // len(self.colours), columns * width // self.colours.shape[1]] = (
-                mark
-            )
+            pixels[rows * height // bins, columns * width // frames] = mark
         return pixels
 
 

@@ -79,11 +79,8 @@ def add_boxes(field: BatchField, scene: Scene) -> DrawnLabels:
         details.append(f"{count(padding, 'row')} of padding left out")
     if max(map(len, real.values())) > _MAX_BOXES:
         details.append(f"the first {_MAX_BOXES:,} of each image")
-    text = (
-        ", ".join([_format_text(box_format, evidence, rivals), *details])
-        if total or non_finite
-        else "none"
-    )
+    details.insert(0, _format_text(box_format, evidence, rivals))
+    text = ", ".join(details) if total or non_finite else "none"
     stated = str(box_format) if total else None
     return DrawnLabels(field.path, "boxes", total, text, stated, evidence, tuple(faults))
 

@@ -45,12 +45,8 @@ def add_keypoints(field: BatchField, scene: Scene) -> DrawnLabels:
         for one in objects[item]:
             places = (one[:, :2] + 1) / 2 if is_centred else one[:, :2]
             places = places * overlay.unit if is_normalised else places
-            _add_object(
-                overlay,
-                np.nan_to_num(places).clip(-1e9, 1e9),
-                flags.is_labelled(one),
-                flags.is_visible(one),
-            )
+            places = np.nan_to_num(places).clip(-1e9, 1e9)
+            _add_object(overlay, places, flags.is_labelled(one), flags.is_visible(one))
     unit = "in -1..1" if is_centred else "in 0..1" if is_normalised else "in pixels"
     details = [f"{flags.columns} {unit}"]
     if any(len(one) == _PERSON for one in every):

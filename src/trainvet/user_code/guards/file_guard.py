@@ -14,7 +14,7 @@ from pathlib import Path
 from trainvet.user_code.guards.file_changes import Change, observe_changes
 from trainvet.user_code.guards.file_kinds import is_in_a_cache, is_named_like_a_log
 from trainvet.user_code.guards.stopping import Stopper, stack
-from trainvet.user_code.tracebacks import MAIN_GUARD_ADVICE
+from trainvet.user_code.tracebacks import main_guard_advice
 
 _DISPOSABLE = (".lock", ".pid", ".pyc")
 
@@ -79,7 +79,7 @@ class _Guard:
     def _stop(self, change: Change, file: Path) -> None:
         shown = file.relative_to(Path.cwd()) if file.is_relative_to(Path.cwd()) else file
         message = f"{self.what} was stopped before it could {change.action} {shown}"
-        advice = f"{MAIN_GUARD_ADVICE} If the file is a cache, write it only when it is missing."
+        advice = f"{main_guard_advice()} If the file is a cache, write it only when it is missing."
         if os.getpid() != self.process:  # a forked child, whose exception would be printed raw
             raise SystemExit(f"trainvet: {message}")
         self.stopper.stop(message, advice)

@@ -33,22 +33,18 @@ _USE_ARRAYS = (
 def copied_into_workers(probed: ProbedLoader) -> Outcomes:
     from trainvet.loaders.inspection.object_lists import object_lists
 
-    source = probed.source
+    source, settings = probed.source, probed.sample_pass.settings
     # A script's loader is read with fewer workers than it has.
-    workers = (
-        source.workers if probed.sample_pass.settings.has_options else source.original.num_workers
-    )
-    if not (workers or probed.sample_pass.settings.tries_workers):
+    workers = source.workers if settings.has_options else source.original.num_workers
+    if not (workers or settings.tries_workers):
         return
     lists = object_lists(source.dataset)
     if (size := sum(found.size for found in lists)) < _NOTED_BYTES:
         return
     largest = lists[0]
     name = f"{largest.dataset.__name__}.{largest.attribute}" if largest.attribute else "the dataset"
-    message = (
-        f"{name} holds {count(largest.items, 'Python object')}, so each worker grows by about "
-    )
-    message += f"{size_text(size)} during an epoch"
+    message = f"{name} holds {count(largest.items, 'Python object')}, so each worker grows by "
+    message += f"about {size_text(size)} during an epoch"
     if workers > 1:
         message += f": {size_text(size * workers)} in {workers} workers"
     is_users = largest.dataset.__module__.partition(".")[0] not in _LIBRARIES

@@ -70,9 +70,6 @@ def _few_drawn_often(sample_pass: SamplePass, name: str, size: int) -> Finding |
     drawn = sample_pass.drawn_of_dataset
     if drawn is None or drawn > min(size, sample_pass.checked) / 4:
         return None
-    message = (
-        f"{name} made {sample_pass.checked:,} draws, of only {drawn:,} of {count(size, 'sample')}"
-    )
-    return SAMPLER_COVERAGE(
-        message, severity="note", hint="Check that it yields indices of samples."
-    )
+    draws, hint = sample_pass.checked, "Check that it yields indices of samples."
+    message = f"{name} made {draws:,} draws, of only {drawn:,} of {count(size, 'sample')}"
+    return SAMPLER_COVERAGE(message, severity="note", hint=hint)

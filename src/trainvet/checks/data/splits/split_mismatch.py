@@ -161,11 +161,8 @@ def _other_scale(a: _Side, b: _Side) -> str | None:
 def _other_width(a: _Side, b: _Side) -> str | None:
     """Describe tables of different widths, as when each is one-hot encoded by itself."""
     first, second = ({shape for shape, _ in side.field.shapes} for side in (a, b))
-    if (
-        a.field.kind == b.field.kind == "table"
-        and len(first) == len(second) == 1
-        and all(first | second)
-    ):
+    are_tables = a.field.kind == b.field.kind == "table"
+    if are_tables and len(first) == len(second) == 1 and all(first | second):
         mine, theirs = first.pop()[-1], second.pop()[-1]
         if mine != theirs:
             return f"has {count(mine, 'column')} in {a.name} and {theirs:,} in {b.name}"

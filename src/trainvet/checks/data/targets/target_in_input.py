@@ -6,7 +6,7 @@ from typing import NamedTuple
 from trainvet.core.dtypes import Array
 from trainvet.core.paths import path_text
 from trainvet.core.tree import Path
-from trainvet.findings import Finding, FindingType, Outcomes, check
+from trainvet.findings import Finding, FindingType, Outcomes, Severity, check
 from trainvet.loaders.sample_pass.totals import SamplePass
 from trainvet.loaders.samples.fields import Field
 from trainvet.loaders.samples.kinds import numbers
@@ -108,9 +108,8 @@ def _of_field(field: Field) -> Iterator[Finding]:
                 step, column = divmod(copy.column, shape[-1])
                 where = f"column {column}" + (f" of row {step}" if len(shape) > 1 else "")
                 message = f"{where} {copy.text}, {path_text(path)}, in all {len(rows):,} compared"
-                yield TARGET_IN_INPUT(
-                    message, field.path, severity=None if copy.is_sure else "note"
-                )
+                severity: Severity = "warning" if copy.is_sure else "note"
+                yield TARGET_IN_INPUT(message, field.path, severity=severity)
                 break
 
 
@@ -121,10 +120,7 @@ def _forms_of(targets: Array) -> Iterator[tuple[str, Array]]:
     yield "the target", targets
     values = np.unique(targets)
     if targets.shape[1] == 1 and 2 < len(values) <= min(_MAX_TARGETS, len(targets) // 4):
-        yield (
-            "the one-hot target",
-            (targets == values[1:]).astype(float),
-        )  # the first may be dropped
+        yield "the one-hot target", (targets == values[1:]).astype(float)  # without the first class
     elif values.tolist() == [0, 1] and (targets.sum(axis=1) == 1).all():
         yield "the class of the target", targets.argmax(axis=1)[:, None].astype(float)
 
