@@ -13,6 +13,7 @@ from loading import (
     Made,
     Stream,
     audit,
+    audit_here,
     codes,
     forked_workers,  # noqa: F401
     noise,
@@ -46,12 +47,12 @@ def test_nan_in_plain_values_and_in_most_samples():
     def make(i):
         return {"x": noise(i, 3), "w": float("nan"), "runs": [[1.0, float("nan") if i == 2 else 0]]}
 
-    result = audit(Made(30, make))
+    result = audit_here(Made(30, make))
     assert problems(result) == [("nan", ("runs", 0), (2,)), ("nan", ("w",), tuple(range(30)))]
     assert "in 30 of 30 samples" in result.findings[1].message
-    assert not audit(Made(30, make), ignore=["nan:w", "nan:runs"]).findings
+    assert not audit_here(Made(30, make), ignore=["nan:w", "nan:runs"]).findings
     mask = torch.full((4, 4), -torch.inf).triu(1)
-    assert not alarms(audit(Made(8, lambda i: {"x": noise(i, 3), "attn_mask": mask})))
+    assert not alarms(audit_here(Made(8, lambda i: {"x": noise(i, 3), "attn_mask": mask})))
 
 
 def test_a_collate_function_that_makes_nan():
@@ -65,9 +66,9 @@ def test_a_collate_function_that_makes_nan():
 
 def test_the_suggested_rule_ignores_a_nan_in_a_list():
     dataset = Made(4, lambda index: {"boxes": [torch.rand(4), torch.full((4,), torch.nan)]})
-    found = [f for f in audit(dataset, timeout=0).findings if f.code == "nan"]
+    found = [f for f in audit_here(dataset).findings if f.code == "nan"]
     rule = shlex.split(found[0].hint.partition("--ignore ")[2].removesuffix("."))
-    assert audit(dataset, timeout=0, ignore=rule).ignored == len(found)
+    assert audit_here(dataset, ignore=rule).ignored == len(found)
 
 
 @pytest.mark.parametrize("workers", [0, 2])
@@ -90,7 +91,7 @@ def test_truncated_jpegs_are_all_listed_with_their_files(tmp_path, workers):
 @pytest.mark.parametrize("odd", [6, 7])
 def test_one_grey_image_among_rgb(size, odd):
     dataset = Made(12, lambda i: {"img": noise(i, 1 if i == odd else 3, 4, 4), "y": i % 2})
-    (finding,) = audit(dataset, batch_size=size).findings
+    (finding,) = audit_here(dataset, batch_size=size).findings
     assert (finding.code, finding.samples) == ("collate-error", (odd,))
     assert finding.text == f"img: sample {odd} is 1×4×4, the others 3×4×4"
 
@@ -113,7 +114,7 @@ def test_padding_is_no_fault_and_hides_none():
 @pytest.mark.parametrize("odd", [None, {"x": torch.ones(2)}, {"x": torch.ones(2), "y": None}])
 @pytest.mark.parametrize("place", [4, 6])
 def test_samples_of_another_structure(odd, place):
-    result = audit(Made(12, lambda i: odd if i == place else {"x": noise(i, 2), "y": 1}))
+    result = audit_here(Made(12, lambda i: odd if i == place else {"x": noise(i, 2), "y": 1}))
     assert [(code, samples) for code, _, samples in problems(result)] == [
         ("collate-error", (place,))
     ]
@@ -176,12 +177,12 @@ def masks(special, usual=(0, 1), dtype=torch.uint8):
 
 
 def test_a_mask_of_0_and_255():
-    (finding,) = audit(masks((0, 255)), classes=2).findings
+    (finding,) = audit_here(masks((0, 255)), classes=2).findings
     assert finding.text == "mask: sample 3 has {0, 255}; 2 classes expected, 0 to 1"
     assert (finding.code, finding.severity) == ("label-range", "error")
-    assert len(audit(masks((0, 255), (0, 255)), classes=2).findings) == 6
-    assert problems(audit(masks((0, 255), dtype=torch.float32), classes=2))
-    assert "--classes" in reasons(audit(masks((0, 255))), "label-range")
+    assert len(audit_here(masks((0, 255), (0, 255)), classes=2).findings) == 6
+    assert problems(audit_here(masks((0, 255), dtype=torch.float32), classes=2))
+    assert "--classes" in reasons(audit_here(masks((0, 255))), "label-range")
 
 
 @pytest.mark.parametrize(
@@ -201,30 +202,32 @@ def test_a_mask_of_0_and_255():
     ],
 )
 def test_labels_that_are_no_fault(dataset, options):
-    assert not audit(dataset, **options).findings
+    assert not audit_here(dataset, **options).findings
 
 
 def test_labels_in_tuples_tables_and_named_fields():
-    assert problems(audit(Made(6, lambda i: (noise(i, 4), i, "a.png")), classes=5)) == [
+    assert problems(audit_here(Made(6, lambda i: (noise(i, 4), i, "a.png")), classes=5)) == [
         ("label-range", (1,), (5,))
     ]
-    assert problems(audit(Made(6, lambda i: (f"text {i}", i)), classes=5, names="t,y")) == [
+    assert problems(audit_here(Made(6, lambda i: (f"text {i}", i)), classes=5, names="t,y")) == [
         ("label-range", ("y",), (5,))
     ]
     odd = Made(6, lambda i: {"x": noise(i, 4), "species": i})
-    assert problems(audit(odd, classes=5, label="species")) == [("label-range", ("species",), (5,))]
+    assert problems(audit_here(odd, classes=5, label="species")) == [
+        ("label-range", ("species",), (5,))
+    ]
     with pytest.raises(TrainvetError, match="matches no field"):
-        audit(odd, label="specie")
+        audit_here(odd, label="specie")
     table = datasets.Dataset.from_dict({"text": ["a b", "c d", "e f"], "label": [0, 1, -1]})
     table = table.cast_column("label", datasets.ClassLabel(names=["no", "yes"]))
-    assert not audit(table).findings and not reasons(audit(table), "label-range")
+    assert not audit_here(table).findings and not reasons(audit_here(table), "label-range")
     assert problems(
-        audit(table.with_transform(lambda rows: rows | {"label": [2] * len(rows["text"])}))
+        audit_here(table.with_transform(lambda rows: rows | {"label": [2] * len(rows["text"])}))
     )
 
 
 def test_the_real_label_among_other_integers():
-    result = audit(Made(20, lambda i: (noise(i, 4), i, 5 * (i == 7))), classes=2)
+    result = audit_here(Made(20, lambda i: (noise(i, 4), i, 5 * (i == 7))), classes=2)
     assert problems(result) == [("label-range", (2,), (7,))] and "--label" in reasons(
         result, "label-range"
     )
@@ -248,7 +251,7 @@ def test_the_real_label_among_other_integers():
     ],
 )
 def test_healthy_samples(make):
-    assert not audit(
+    assert not audit_here(
         {"train": Made(60, make), "val": Made(9, lambda i: make(i + 80))}, classes=2, workers=0
     ).findings
 
@@ -287,7 +290,7 @@ def test_value_range(prepare, said, dull):
         pixels = torch.from_numpy(np.array(picture(index))).permute(2, 0, 1)
         return prepare((pixels.clamp(6, 249) if dull else pixels) / 255)
 
-    result = audit(Made(6, make), seed=0, workers=0)
+    result = audit_here(Made(6, make), seed=0, workers=0)
     assert [f.code for f in result.findings] == ["value-range"] * bool(said)
     assert not said or said in result.findings[0].message
 
@@ -310,12 +313,12 @@ def test_an_attention_mask_is_no_target(name):
     def make(index):
         return {"input_ids": torch.arange(6) + index, name: torch.ones(6).long(), "label": 1}
 
-    result = audit(Made(4, make), timeout=0)
+    result = audit_here(Made(4, make))
     assert [field.role for field in result.fields] == ["input", "tag", "label"]
 
 
 def test_classes_are_counted_although_the_first_samples_have_no_objects():
     dataset = Made(8, lambda i: {"x": noise(i, 3), "labels": torch.arange(min(i, 2))})
-    result = audit(DataLoader(dataset), classes=2, timeout=0)
+    result = audit_here(DataLoader(dataset), classes=2)
     assert result.fields[1].classes == {0: 7, 1: 6}
     assert not reasons(result, "label-range")
