@@ -23,7 +23,7 @@ def _findings(leaf: Leaf) -> Outcomes:
     """Apply the check of files to one leaf, so that -Inf in a mask is a note here too."""
     name = key_text(leaf.path[-1]) if leaf.path else "value"
     contents = Contents(live_document({name: leaf.node}))
-    (entry,) = contents.outline.children
+    _, entry = contents.outline.preorder()
     summary = entry.tensor.measured.summary if entry.tensor else entry.numbers
     has_several = summary and summary.total > 1
     glob = glob_of_field(leaf.field)

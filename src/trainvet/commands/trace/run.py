@@ -15,7 +15,7 @@ from trainvet.checks.data.collation import shown_uncollated
 from trainvet.checks.data.tokens.language import check_batch
 from trainvet.commands.scripts.result import TargetResult
 from trainvet.commands.show.run import ShowResult, show_live
-from trainvet.contents.outline import TensorEntry
+from trainvet.contents.tensor_table import TensorEntry
 from trainvet.conventions.kinds.stated import StatedKind, parse_kinds
 from trainvet.core.errors import TargetError
 from trainvet.core.text import count
