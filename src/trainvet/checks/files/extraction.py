@@ -32,7 +32,7 @@ CONVERTED = FindingType(
 @check
 def unsaved_tensors(extraction: Extraction) -> Iterator[Finding]:
     document, copies, checksum_problems = extraction
-    problems = [(copy.path, copy.problem) for copy in copies if copy.problem]
+    problems = copies.lost()
     yield from damage.damage_in_brief(document, problems, is_extracting=True)
     yield from damage.failed_records(document, checksum_problems)
     yield from (NOT_SAVED(why.reason, path) for path, why in problems if why.code is None)
@@ -46,9 +46,11 @@ def source_runs_code(extraction: Extraction) -> Iterator[Finding]:
 
 @check
 def converted_tensors(extraction: Extraction) -> Iterator[Finding]:
-    saved = [copy for copy in extraction.copies if not copy.problem]
-    sparse = [path_text(copy.path) for copy in saved if "sparse" in copy.tensor.layout]
-    quantized = [path_text(copy.path) for copy in saved if copy.dtype != copy.tensor.element]
+    copies = extraction.copies
+    tensors, names = copies.tensors, copies.paths
+    sparse = [path_text(names[n]) for n in copies.saved() if "sparse" in tensors[n].layout]
+    converted = (n for n in copies.saved() if copies.dtypes[n] is not tensors[n].element)
+    quantized = [path_text(names[n]) for n in converted]
     for paths, kind, form in ((sparse, "sparse", "dense"), (quantized, "quantized", "float32")):
         if paths:
             message = f"{count(len(paths), f'{kind} tensor')} saved as {form}: {listing(paths)}"

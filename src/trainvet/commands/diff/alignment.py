@@ -156,18 +156,18 @@ def _align_extract(
     if not (source.bare_tensors and _holds_only_tensors(flat)) or _holds_only_tensors(source):
         return None
     extracted = _by_name(flat.root)
-    named = named_tensors(source.root, None, None)
-    kept = [(path, name, tensor) for path, name, tensor in named if name in extracted]
+    paths, names, tensors = named_tensors(source.root, None, None)
+    is_kept = [name in extracted for name in names]
+    kept = list(compress(paths, is_kept))
     is_whole_copy = len(kept) == len(extracted) and flat.document.format == "safetensors"
-    if not (is_whole_copy or any(len(path) > 1 for path, _, _ in kept)):
+    if not (is_whole_copy or any(len(path) > 1 for path in kept)):
         return None
-    result = Alignment()
-    for path, name, tensor in kept:
-        result.add(path, tensor, path, extracted.pop(name))
+    copies: list[Node] = [extracted.pop(name) for name in compress(names, is_kept)]
+    result = Alignment(kept, list(compress(tensors, is_kept)), kept, copies)
     result.only_b = [(name,) for name in extracted]
     # A part such as the optimizer may be left out whole. A part with gaps is a difference.
-    parts, names = {repr(path[:1]) for path, _, _ in kept}, {name for _, name, _ in kept}
-    absent = [path for path, name, _ in named if name not in names]
+    absent = [path for path, is_there in zip(paths, is_kept, strict=True) if not is_there]
+    parts = {repr(path[:1]) for path in kept} if absent else set()
     result.only_a = [path for path in absent if len(path) < 2 or repr(path[:1]) in parts]
     left_out = [path_text(p[:1]) for p in absent if len(p) > 1 and repr(p[:1]) not in parts]
     reason = f"{flat_name} is only tensors, so the other values of {source_name} were not compared"

@@ -7,7 +7,7 @@ from typing import Any
 
 from trainvet.checks import files
 from trainvet.commands.extract.tensor_names import SEE_SHOW, named_tensors
-from trainvet.contents.extraction import Copy, Extraction, write_intact
+from trainvet.contents.extraction import Copies, Extraction, write_intact
 from trainvet.contents.index import skipped_by_reader
 from trainvet.core.atomic import open_atomically
 from trainvet.core.errors import UsageError, error_for, errors_in
@@ -81,7 +81,7 @@ def extract(
     document = open_source(source)
     _check_target(target, document)
     with errors_in(document.file):
-        copies = [Copy(*entry) for entry in named_tensors(document.root, root, globs)]
+        copies = Copies(*named_tensors(document.root, root, globs))
         records = [storage for _, storage in document.records]
         with open_atomically(target) as file:
             problems = write_intact(file, copies, records, progress)
@@ -90,16 +90,15 @@ def extract(
             size = file.tell()
         found = files.CHECKS.run(Extraction(document, copies, problems))
         outcomes: Outcomes = [*found, _NOT_CHECKED, *skipped_by_reader(document)]
-    saved = [copy for copy in copies if copy.problem is None]
     return ExtractResult(
         **common_fields(outcomes, rules, Count("checksum", [*problems.values()].count(None))),
         file=document.file,
         format=document.format,
         written=(target,),
         size=size,
-        saved=tuple(copy.path for copy in saved),
-        names=tuple(copy.name for copy in saved),
-        lost=tuple(copy.path for copy in copies if copy.problem),
+        saved=tuple(map(copies.paths.__getitem__, copies.saved())),
+        names=tuple(map(copies.names.__getitem__, copies.saved())),
+        lost=tuple(path for path, _ in copies.lost()),
     )
 
 
@@ -112,9 +111,9 @@ def _check_target(target: str, document: Document) -> None:
         raise UsageError("extract writes safetensors and nothing else", hint, target)
 
 
-def _require_any_saved(copies: list[Copy]) -> None:
-    path, problem = copies[0].path, copies[0].problem
-    if problem and all(copy.problem for copy in copies):
+def _require_any_saved(copies: Copies) -> None:
+    if len(copies.problems) == len(copies.tensors):
+        path, problem = copies.paths[0], copies.problems[0]
         where = f"{path_text(path)}: " if path else ""
         message = f"it has no tensor that can be saved ({where}{problem.reason})"
         code = problem.cause.code if problem.cause else problem.code

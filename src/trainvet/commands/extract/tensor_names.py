@@ -1,5 +1,9 @@
 """Which tensors `extract` takes, and under which names."""
 
+from itertools import compress, pairwise, starmap
+from operator import eq
+from typing import NamedTuple
+
 from trainvet.conventions.checkpoint_structure import state_dict_name
 from trainvet.core import collector, limits
 from trainvet.core.errors import NoMatchError, NoTensorsError
@@ -14,25 +18,35 @@ SEE_SHOW = "`trainvet show` lists what it holds."
 _HEADER_BYTES_PER_TENSOR = 64  # besides its name
 
 
+class Named(NamedTuple):
+    """Parallel lists: each tensor's whole path, its name, and itself."""
+
+    paths: list[Path]
+    names: list[str]
+    tensors: list[Tensor]
+
+
 @collector.paused()
-def named_tensors(
-    tree: Node, root: str | None, globs: Globs | None
-) -> list[tuple[Path, str, Tensor]]:
-    """Return each tensor with its whole path and its name, which is its path below `root`."""
+def named_tensors(tree: Node, root: str | None, globs: Globs | None) -> Named:
+    """A tensor's name is its path below `root`."""
     start, node = _descend(tree, (root or "").strip("/"))
-    tensors = [(start + path, tensor) for path, tensor in _tensors(node)]
+    inner, tensors = _tensors(node)
     if not tensors:
         where = f" below {path_text(start)}" if start else ""
         raise NoTensorsError(f"it has no tensors{where}", SEE_SHOW)
+    paths = [start + path for path in inner] if start else inner
     if globs:
         for pattern in globs.patterns:
-            one = Globs([pattern])
-            if not any(one.covers(path) for path, _ in tensors):
-                raise no_match([pattern], (path for path, _ in tensors), "tensor's path")
-        tensors = [(path, tensor) for path, tensor in tensors if globs.covers(path)]
-    taken = {RESERVED_NAME: 1}
-    names = (_name(path[len(start) :], root is not None) for path, _ in tensors)
-    return [(path, _unique(name, taken), t) for name, (path, t) in zip(names, tensors, strict=True)]
+            if not any(map(Globs([pattern]).covers, paths)):
+                raise no_match([pattern], paths, "tensor's path")
+        chosen = list(map(globs.covers, paths))
+        paths, inner = list(compress(paths, chosen)), list(compress(inner, chosen))
+        tensors = list(compress(tensors, chosen))
+    names = [_name(path, root is not None) for path in inner]
+    if RESERVED_NAME in names or any(starmap(eq, pairwise(sorted(names)))):  # a set is far larger
+        taken = {RESERVED_NAME: 1}
+        names = [_unique(name, taken) for name in names]
+    return Named(paths, names, tensors)
 
 
 def _descend(node: Node, wanted: str) -> tuple[Path, Node]:
@@ -51,34 +65,40 @@ def _descend(node: Node, wanted: str) -> tuple[Path, Node]:
     return path, node
 
 
-def _tensors(root: Node) -> list[tuple[Path, Tensor]]:
+def _tensors(root: Node) -> tuple[list[Path], list[Tensor]]:
     """List the tensors. Those of a shared container repeat under each path, except in a cycle."""
-    found: list[tuple[Path, Tensor]] = []
-    spans: dict[int, range] = {}  # of each finished container's tensors in `found`
+    paths: list[Path] = []
+    tensors: list[Tensor] = []
+    spans: dict[int, range] = {}  # of each finished container's tensors in both lists
     unfinished: list[tuple[int, Group, int]] = []  # depth, container, its first tensor
     text_left = limits.HEADER.value  # a few shared containers can give any number of names
     for path, node, same_as in walk(root):
         while unfinished and unfinished[-1][0] >= len(path):
             _, group, first = unfinished.pop()
-            spans[id(group)] = range(first, len(found))
+            spans[id(group)] = range(first, len(paths))
         if isinstance(node, Tensor):
-            found.append((path, node))
+            paths.append(path)
+            tensors.append(node)
         elif same_as is not None:
-            for earlier, tensor in (found[index] for index in spans.get(id(node), ())):
-                found.append(((*path, *earlier[len(same_as) :]), tensor))
-                text_left -= _HEADER_BYTES_PER_TENSOR + len(path_text(found[-1][0]))
+            for index in spans.get(id(node), ()):
+                paths.append(path + paths[index][len(same_as) :])
+                tensors.append(tensors[index])
+                text_left -= _HEADER_BYTES_PER_TENSOR + len(path_text(paths[-1]))
                 if text_left < 0:
                     raise limits.HEADER.exceeded()
         elif isinstance(node, Group):
-            unfinished.append((len(path), node, len(found)))
-    return found
+            unfinished.append((len(path), node, len(paths)))
+    return paths, tensors
 
 
 def _name(path: Path, as_state_dict: bool) -> str:
     """Return a tensor's name. A state dict's keys stay as they are, so that it loads."""
-    if as_state_dict and (key := state_dict_name(path)) is not None:
-        path = (key,)
-    name = path_text(path) if len(path) > 1 else key_text(path[0]) if path else "tensor"
+    if len(path) < 2:
+        name = key_text(path[0]) if path else "tensor"
+    elif not as_state_dict or (key := state_dict_name(path)) is None:
+        name = path_text(path)
+    else:
+        name = key
     return name if name.isascii() else name.encode("utf-8", "backslashreplace").decode()
 
 
