@@ -37,7 +37,7 @@ def flattened(root):
 
 def outcome(data):
     """Return all that running a pickle leaves behind, or its error."""
-    session = machine.Session(scope := Scope(FORMATS))
+    session = machine.Session(scope := Scope(FORMATS), has_bare_sizes=len(data) % 2 == 1)
     try:
         value, end, identifiers = session.load(Memory(data))
     except TrainvetError as error:

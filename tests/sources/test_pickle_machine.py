@@ -9,6 +9,7 @@ import struct
 import sys
 import zipfile
 from array import array
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -77,6 +78,12 @@ def test_the_twins_agree_on_random_programs():
 
 def test_the_twins_agree_beyond_the_stack_that_c_holds():
     assert_twins_agree(b"(" * 200 + b"N" * 5000 + b"t" * 200 + b".")
+
+
+def test_a_file_cannot_make_the_machine_switch_to_c_at_each_opcode():
+    with mock.patch.object(machine._native, "run", wraps=machine._native.run) as run:
+        outcome(b"N0" * 2000 + b"N.")
+    assert run.call_count < 400
 
 
 def test_the_c_opcodes_keep_no_references():

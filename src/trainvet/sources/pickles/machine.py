@@ -52,6 +52,9 @@ _OPCODES_PER_LINE = 1  # this and the next three price slow steps that take few 
 _OPCODES_PER_FRAME_IN_RUN = 3
 _OPCODES_PER_ESCAPED_STRING = 8
 _DIGITS_PER_OPCODE = 32
+# Switching to C and back costs several opcodes, so a file that alternates gets Python for most.
+_OPCODES_PER_SWITCH = 12
+_FREE_SWITCHES = 16  # in each window
 _MAX_NAME_BYTES = 1024
 _MAX_MARKS = 100_000
 _CUT_OFF = "it ends in the middle of a pickle"
@@ -136,9 +139,11 @@ class _Machine:
     def _run_window(self) -> Loaded | None:
         is_seen, native_opcodes = self.session.is_opcode_seen, _native.OPCODES if _native else b""
         base, opcode = self.base, 0
+        next_switch = -_FREE_SWITCHES * _OPCODES_PER_SWITCH
         try:
             while self.at < self.stop and self.base == base:
-                if self.window[self.at] in native_opcodes:
+                if self.opcodes >= next_switch and self.window[self.at] in native_opcodes:
+                    next_switch += _OPCODES_PER_SWITCH
                     self._run_natively()
                     if self.at >= self.stop:
                         break
@@ -196,7 +201,13 @@ class _Machine:
         return self.window[start : self.at]
 
     def unsigned(self, size: int) -> int:
-        return int.from_bytes(self.read(size), "little")
+        start = self.at
+        self.at = start + size
+        return int.from_bytes(self.window[start : self.at], "little")
+
+    def byte(self) -> int:
+        self.at += 1
+        return self.window[self.at - 1]
 
     def line(self, limit: int = _MAX_NAME_BYTES) -> bytes:
         self.session.spend_opcodes(_OPCODES_PER_LINE)
@@ -434,7 +445,7 @@ _ACTIONS_BY_BYTE: dict[bytes, Callable[[_Machine], object]] = {
     b"\x89": lambda m: m.stack.append(False),  # NEWFALSE
     b"I": _Machine.decimal,  # INT
     b"L": _Machine.decimal,  # LONG
-    b"K": lambda m: m.stack.append(m.unsigned(1)),  # BININT1
+    b"K": lambda m: m.stack.append(m.byte()),  # BININT1
     b"M": lambda m: m.stack.append(m.unsigned(2)),  # BININT2
     b"J": lambda m: m.stack.append(_INT.unpack(m.read(4))[0]),  # BININT
     b"\x8a": lambda m: m.long(1),  # LONG1
@@ -470,11 +481,11 @@ _ACTIONS_BY_BYTE: dict[bytes, Callable[[_Machine], object]] = {
     b"s": lambda m: m.assign(m.top(2)),  # SETITEM
     b"u": lambda m: m.assign(m.since_mark()),  # SETITEMS
     b"p": lambda m: m.put(int(m.line())),  # PUT
-    b"q": lambda m: m.put(m.unsigned(1)),  # BINPUT
+    b"q": lambda m: m.put(m.byte()),  # BINPUT
     b"r": lambda m: m.put(m.unsigned(4)),  # LONG_BINPUT
     b"\x94": lambda m: m.put(len(m.memo) + len(m.scattered)),  # MEMOIZE
     b"g": lambda m: m.get(int(m.line())),  # GET
-    b"h": lambda m: m.get(m.unsigned(1)),  # BINGET
+    b"h": lambda m: m.get(m.byte()),  # BINGET
     b"j": lambda m: m.get(m.unsigned(4)),  # LONG_BINGET
     b"c": lambda m: m.push_new(m.name_from_lines()),  # GLOBAL
     b"\x93": lambda m: m.push_new(m.name(*m.top(2))),  # STACK_GLOBAL
