@@ -12,6 +12,7 @@ import json
 import os
 import pkgutil
 import shutil
+import struct
 import sys
 import tempfile
 import warnings
@@ -19,12 +20,13 @@ import zipfile
 from pathlib import Path
 
 import atheris
+import google_crc32c
 import safetensors
 
 with atheris.instrument_imports(include=["trainvet"], enable_loader_override=False):
     import trainvet
 
-    commands = ("commands.show", "commands.extract")
+    commands = ("commands.show", "commands.extract", "checkpoints", "checks.runs")
     for package in ("core", "sources", "stats", "contents", "checks.files", *commands):
         folder = os.path.join(trainvet.__path__[0], *package.split("."))
         for module in pkgutil.walk_packages([folder], f"trainvet.{package}."):
@@ -51,6 +53,15 @@ def as_folder(data, path):
         (path / f"{name.replace('/', '_')[:100]}").write_bytes(content)
 
 
+def as_events(data, path):
+    """A TensorBoard log with right checksums, whose records are the bundle's files."""
+    with path.open("wb") as file:
+        for record in unbundle(data).values():
+            for part in (struct.pack("<Q", len(record)), record):
+                crc = google_crc32c.value(part)
+                file.write(part + struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) % 2**32))
+
+
 WRITERS = {
     "arrays": as_file,
     "pickles": as_file,
@@ -58,6 +69,8 @@ WRITERS = {
     "hdf5": as_file,
     "members": as_zip,
     "folders": as_folder,
+    "logs": as_file,
+    "events": as_events,
 }
 
 
@@ -78,8 +91,16 @@ def exercise(path):
             assert written.keys()
 
 
+def exercise_log(path):
+    with contextlib.suppress(trainvet.TrainvetError):
+        result = trainvet.info(path)
+        result.to_text()
+        json.dumps(result.to_dict(), allow_nan=False)
+
+
 def main():
     write = WRITERS[sys.argv[1]]
+    run = exercise_log if sys.argv[1] in ("logs", "events") else exercise
     warnings.simplefilter("error", RuntimeWarning)
     # Work that the default limits allow would be taken for a hang.
     os.environ.update(TRAINVET_MAX_WORK="1", TRAINVET_MAX_OPCODES="200000", TRAINVET_THREADS="1")
@@ -88,7 +109,7 @@ def main():
 
         def one_input(data):
             write(data, Path(folder, "input"))
-            exercise(Path(folder, "input"))
+            run(Path(folder, "input"))
 
         options = ["-timeout=30", "-rss_limit_mb=2048", "-print_final_stats=1"]
         atheris.Setup([sys.argv[0], *options, *sys.argv[2:]], one_input)

@@ -23,11 +23,15 @@ import safetensors.torch
 import torch
 import torch.distributed.checkpoint as dcp
 from bundles import bundle
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.summary.writer.record_writer import RecordWriter
 from torch.distributed._shard import sharded_tensor
 from torch.distributed._shard.sharding_spec import ChunkShardingSpec
 from torch.distributed.checkpoint.filesystem import SerializationFormat
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor import Shard, distribute_tensor
+from torch.utils.tensorboard.summary import scalar
 
 
 def written(write, *arguments, **options):
@@ -67,6 +71,11 @@ def pickles():
         yield pickle.dumps(value, number % 6)
         yield written(torch.save, value, _use_new_zipfile_serialization=False)
     yield pickle.dumps(list(arrays_to_save()), 5)
+    ids = [n**4 - 100 for n in range(70)]
+    for protocol in (2, 4):
+        yield pickle.dumps(
+            [{"ids": ids[:20]}, tuple(ids), [0.5] * 17, torch.Size([2, 3])], protocol
+        )
 
 
 def arrays():
@@ -150,13 +159,42 @@ def hdf5():
         yield buffer.getvalue()
 
 
+def event_records():
+    yield Event(file_version="brain.Event:2")
+    for step in (0, 1, 2, 1):
+        loss = Summary.Value(tag="train/loss", simple_value=2 - step / 2)
+        yield Event(wall_time=1e9 + step, step=step, summary=Summary(value=[loss]))
+    yield Event(step=2, summary=scalar("val/accuracy", 0.5, new_style=True))
+    yield Event(step=2, session_log={"status": "START"})
+
+
+def events():
+    yield bundle({str(n): event.SerializeToString() for n, event in enumerate(event_records())})
+
+
+def logs():
+    rows = [{"step": n % 5, "epoch": n / 4, "loss": 2 - n / 8, "lr": 1e-3} for n in range(8)]
+    rows += [{"step": 5, "eval_loss": float("nan")}]
+    yield json.dumps({"global_step": 5, "log_history": rows}).encode()
+    yield "\n".join(map(json.dumps, rows)).encode()
+    yield b'{"step": 1, "tag": "loss", "value": 2}\n{"step": 2, "tag": "loss", "value": 1}\n'
+    table = b"epoch,step,train_loss,val_acc\n0,1,2.5,\n0,1,,0.5\n1,2,tensor(1.5),\n1,2,nan,60%\n"
+    yield from (table, table + table, table.replace(b",", b"\t"))
+    watched = pathlib.Path(__file__).parents[1] / "tests/fixtures/watch_log_1.csv"
+    yield b"".join(watched.read_bytes().splitlines(keepends=True)[:8])
+    writer = RecordWriter(file := io.BytesIO())
+    for event in event_records():
+        writer.write(event.SerializeToString())
+    yield file.getvalue()
+
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     torch.distributed.init_process_group(
         "gloo", store=torch.distributed.HashStore(), rank=0, world_size=1
     )
-    for make in (arrays, pickles, zips, members, folders, hdf5):
+    for make in (arrays, pickles, zips, members, folders, hdf5, logs, events):
         folder = pathlib.Path(sys.argv[1], make.__name__)
         folder.mkdir(parents=True, exist_ok=True)
         for number, data in enumerate(make()):
