@@ -12,7 +12,7 @@ from torch.optim import lr_scheduler as schedulers
 
 from trainvet.setups.groups import group_lrs
 from trainvet.setups.setup import Setup
-from trainvet.setups.side_effects import without_side_effects as without_side_effects
+from trainvet.setups.side_effects import without_side_effects
 from trainvet.user_code.tracebacks import Failure, user_errors
 
 _DEFAULT_LENGTH = 1000

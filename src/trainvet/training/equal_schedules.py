@@ -10,7 +10,8 @@ from torch.optim import lr_scheduler
 from trainvet.core.errors import UsageError
 from trainvet.setups.checkpoint_match import OptimizerMatch
 from trainvet.setups.groups import group_lrs, is_same_lr
-from trainvet.setups.lr_curve import DryRun, needs_argument, without_side_effects
+from trainvet.setups.lr_curve import DryRun, needs_argument
+from trainvet.setups.side_effects import without_side_effects
 from trainvet.training.schedules import schedule_type
 
 
