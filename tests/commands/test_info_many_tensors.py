@@ -39,3 +39,21 @@ def test_the_first_rank_pattern_that_fits_a_layer_decides():
     ranks = ByLayer(8, {"0.q": 1, r"h\.\d\.[qk]": 2, "k": 3, "v": 4, "h.1.v": 5})
     layers = ("h.0.q", "h.1.q", "h.0.k", "h.10.k", "h.1.v", "h.10.q", "h.0.qv")
     assert [ranks.of(layer) for layer in layers] == [1, 2, 2, 3, 4, 8, 8]
+
+
+def test_a_quantized_layer_that_differs_from_its_neighbours_is_counted_as_it_is():
+    weights = {}
+    for n, zeros in enumerate((1, 1, 2, 1, None, 1)):  # 4 bits, 8 bits, or not quantized
+        weights[f"h.{n}.qweight"] = np.ones((2, 8), "i4")
+        if zeros:
+            weights[f"h.{n}.scales"] = np.ones((1, 8), "f2")
+            weights[f"h.{n}.qzeros"] = np.ones((1, zeros), "i4")
+    described = trainvet.info(weights | {"norm.weight": np.ones(3)})
+    assert described.parameters == 4 * 128 + 64 + 16 + 3
+    assert (described.quantization["bits"], described.quantization["tensors"]) == ([4, 8], 5)
+
+
+def test_adapters_that_are_named_by_numbers_stay_apart():
+    shapes = {"A.0": (2, 8), "B.0": (8, 2), "A.12": (4, 8), "B.12": (8, 4)}
+    weights = {f"h.0.q.lora_{part}.weight": np.ones(shape) for part, shape in shapes.items()}
+    assert trainvet.info(weights).adapter["ranks"] == [2, 4]

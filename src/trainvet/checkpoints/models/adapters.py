@@ -11,7 +11,7 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from trainvet.checkpoints.models.patterns import ByLayer, LayerNames
 from trainvet.conventions.checkpoint_structure import Weights
@@ -45,7 +45,26 @@ _OTHER_PART = re.compile(rf"\.(?P<part>{'|'.join(_NEUTRAL)})")
 _OTHER = re.compile(rf"(?P<layer>.+?){_OTHER_PART.pattern}(\..*)?")
 # Up to the last name that is no number, or in kohya's spelling up to the last block's number.
 _BEFORE_KIND = r"^.*\.(?![0-9]+\Z)|^[^.]*_[0-9]+_(?=[^.]*\Z)"
-_ANY_PART = re.compile(r"lora|dora_scale|ia3_|hada_|lokr_|vera_|oft_|miss_block|bone_block")
+
+
+class _Part(NamedTuple):
+    """What the end of a name says about a tensor of a LoRA."""
+
+    length: int
+    letter: str  # A, B, E, or M for the magnitude
+    adapter: str | None
+    is_transposed: bool
+    is_embedding: bool
+
+
+def _part_of(name: str) -> _Part | None:
+    if len(name) > 500 or not (match := _PART.search(name, 1)):
+        return None
+    letter = match["letter"] or _WAYS[match["way"]]
+    is_transposed = letter.islower() and not match["weight"]
+    return _Part(
+        len(match[0]), letter.upper(), match["adapter"], is_transposed, bool(match["embedding"])
+    )
 
 
 @dataclass(slots=True)
@@ -104,19 +123,21 @@ class Adapter:
         self, weights: Weights, config: dict[str, Any], metadata: Mapping[str, str]
     ) -> None:
         self.weights, self.config, self._metadata = weights, config, metadata
-        self._tensors = weights.where(lambda name: _ANY_PART.search(name[:500]))
 
     @cached_property
     def pairs(self) -> list[LoraPair]:
         layers: dict[tuple[str, str | None], dict[str, Tensor]] = {}
-        spellings: dict[str, re.Match[str]] = {}
-        for name, tensor in self._tensors.items():
-            if match := _PART.search(name, 1, 500):
-                layer, letter = name[: match.start()], match["letter"]
-                part = letter.upper() if letter else _WAYS[match["way"]]
-                layers.setdefault((layer, match["adapter"]), {})[part] = tensor
-                if part != "M":
-                    spellings[layer] = match
+        spellings: dict[str, _Part] = {}
+        names = self.weights.patterns
+        found = names.map(_part_of) if any(map(_part_of, names.distinct)) else []
+        for (name, tensor), part in zip(self.weights.tensors.items(), found, strict=False):
+            if part and part.adapter and "0" in part.adapter:  # a number that the pattern hides
+                part = _part_of(name)
+            if part:
+                layer = name[: -part.length]
+                layers.setdefault((layer, part.adapter), {})[part.letter] = tensor
+                if part.letter != "M":
+                    spellings[layer] = part
         return [
             self._pair(layer, adapter, parts, spellings[layer])
             for (layer, adapter), parts in layers.items()
@@ -124,7 +145,7 @@ class Adapter:
         ]
 
     def _pair(
-        self, layer: str, adapter: str | None, parts: dict[str, Tensor], spelling: re.Match[str]
+        self, layer: str, adapter: str | None, parts: dict[str, Tensor], spelling: _Part
     ) -> LoraPair:
         target = layer.removeprefix(PEFT_PREFIX)
         settings, name = self._settings_for(target)
@@ -134,8 +155,8 @@ class Adapter:
             adapter,
             parts["A"],
             parts["B"],
-            are_transposed=spelling["letter"] in ("a", "b") and not spelling["weight"],
-            is_embedding=bool(spelling["embedding"]),
+            are_transposed=spelling.is_transposed,
+            is_embedding=spelling.is_embedding,
             fan_in_fan_out=settings.fan_in_fan_out,
             stated_rank=rank if type(rank) is int else None,
             stated_alpha=number(settings.alpha.of(name)),

@@ -90,8 +90,9 @@ class Parameters:
     @cached_property
     def number(self) -> int:
         packed = self.quantization.packed
-        plain = total_size(without(self._counted, packed.keys()).values())
-        return plain + sum([p.weights for name, p in packed.items() if name in self._counted])
+        if not packed:
+            return total_size(self._counted.values())
+        return sum([packed[n].weights if n in packed else t.size for n, t in self._counted.items()])
 
     @cached_property
     def doubt(self) -> str | None:
