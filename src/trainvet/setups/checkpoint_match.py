@@ -25,6 +25,7 @@ from trainvet.setups.weight_match import (
     WeightMatch,
     live_entries,
     match_weights,
+    paired_names,
     save_format,
     saved_part,
 )
@@ -52,7 +53,7 @@ class CheckpointMatch:
         self.weights = loader.load(as_saved)
         self.intended = loader.intended(self.weights)
         self.rename = suggest_rename(as_saved, self.weights, loader)
-        self.has_saved_optimizer = bool(closest_optimizers(checkpoint, setup))
+        self.has_saved_optimizer = bool(_saved_optimizers(checkpoint))
         self.optimizer: OptimizerMatch | None = None
         asked = (f.why_no_resume for f in FRAMEWORKS if f.why_no_resume)
         reasons = (why_no_resume(checkpoint, self.weights, setup) for why_no_resume in asked)
@@ -100,13 +101,13 @@ class OptimizerMatch:
     ) -> None:
         self.checkpoint, self.setup, self.weights = checkpoint, setup, weights
         self.resized = set(weights.mismatched)  # parameters that `shape-mismatch` reports
-        self.candidates = closest_optimizers(checkpoint, setup)
+        self.live_parameters = _live_parameters(setup)
+        self.candidates = _closest(_saved_optimizers(checkpoint), self.live_parameters, setup)
         if loader and (fixed := loader.optimizer_path(weights.path)):
             at_path = [o for o in checkpoint.structure.optimizers if o.path == fixed]
             self.candidates = at_path or self.candidates
         self.saved = saved = next(iter(self.candidates), None)
         self.path = saved.path if saved else ()
-        self.live_parameters = _live_parameters(setup)
         self.saved_parameters = _saved_parameters(saved, setup) if saved else []
         self.is_loaded_by_name = bool(loader and saved and _is_keyed_by_name(saved))
         if self.is_loaded_by_name:
@@ -188,14 +189,19 @@ class OptimizerMatch:
         return None
 
 
-def closest_optimizers(checkpoint: Checkpoint, setup: Setup) -> list[Optimizer]:
-    """Return the saved optimizers that are most like the live one. A GAN's file has several."""
+def _saved_optimizers(checkpoint: Checkpoint) -> list[Optimizer]:
     found = [o for o in checkpoint.structure.optimizers if o.node.kind == "mapping"]
     if save_format(checkpoint):  # any other belongs to `extra`
         return [o for o in found if o.path == ("optimizer",)]
+    return found
+
+
+def _closest(
+    found: list[Optimizer], live: list[list[GroupParameter]], setup: Setup
+) -> list[Optimizer]:
+    """Return the saved optimizers that are most like the live one. A GAN's file has several."""
     if len(found) < 2:
         return found
-    live = _live_parameters(setup)
 
     def similarity(optimizer: Optimizer) -> tuple[bool, int]:
         saved = _saved_parameters(optimizer, setup)
@@ -224,13 +230,10 @@ def _saved_parameters(saved: Optimizer, setup: Setup) -> list[list[GroupParamete
         for key, name in zip(group_members(group), group_members(group, named_by), strict=False)
         if name != UNKNOWN_NAME
     }
-    live_names = set(setup.names.values())
     if names:
-        live_names = set(setup.names.values())
-        rename = find_rename(set(names.values()), live_names) or Rename()
-        live = {rename.common_name(name, is_a=False): name for name in live_names}
-        own = ((key, live.get(rename.common_name(name, is_a=True))) for key, name in names.items())
-        names = {key: name for key, name in own if name is not None}
+        old, live = set(names.values()), set(setup.names.values())
+        own = paired_names(find_rename(old, live) or Rename(), old, live)
+        names = {key: own[name] for key, name in names.items() if name in own}
     keys = (map(repr, group_members(group)) for group in saved.groups)
     return [[GroupParameter(names.get(k), _shape_in(states.get(k))) for k in ks] for ks in keys]
 

@@ -16,3 +16,4 @@ def keep_from_now_on() -> None:
 def keep(value: object) -> None:
     if _kept:
         _kept.append(value)
+        gc.freeze()  # and spare the collector's later passes all that exists by now

@@ -99,21 +99,24 @@ def _load_into_copy(model: nn.Module, match: WeightMatch, versions: Any) -> Weig
 
     for module in copy.modules():
         module._load_state_dict_pre_hooks[_LAST_HOOK] = partial(record, module)
-        vars(module)["set_extra_state"] = _ignore  # it would need values
+        vars(module)["set_extra_state"] = lambda state: None  # which would need its values
     own_keys = {name: entry.key for name, entry in match.live.items()}
     state: Any = OrderedDict((own_keys.get(n, n), v) for n, v in meta_state(match).items())
     state._metadata = versions
     if _overrides_loading(copy):
-        _load_by_override(copy, state, reports)
+        missing, unexpected = _load_by_override(copy, state, reports)
     else:
-        _load_layers(copy, state, "", versions or {}, ([], [], []))
-        if errors := reports[2]:
+        missing, unexpected, errors = [], [], list[str]()
+        _load_layers(copy, state, "", versions or {}, (missing, unexpected, errors))
+        if errors:
             raise RuntimeError(errors[0])
-    missing, unexpected, _ = reports
     return _as_match(match, arrived, set(missing), unexpected)
 
 
-def _load_by_override(model: nn.Module, state: dict[str, Any], reports: list[list[str]]) -> None:
+def _load_by_override(
+    model: nn.Module, state: dict[str, Any], reports: list[list[str]]
+) -> tuple[list[str], list[str]]:
+    """Return the missing and the unexpected keys. The layers put torch's lists in `reports`."""
     try:
         model.load_state_dict(state)  # without `strict`, which an override need not take
     except RuntimeError as error:
@@ -122,6 +125,7 @@ def _load_by_override(model: nn.Module, state: dict[str, Any], reports: list[lis
         is_at_end = last.f_code is nn.Module.load_state_dict.__code__
         if not is_at_end or len(reports[2]) > sum(map(bool, reports[:2])):
             raise
+    return reports[0], reports[1]
 
 
 def _load_layers(
@@ -143,10 +147,6 @@ def _load_layers(
             _load_layers(layer, by_child.pop(name, {}), f"{prefix}{name}.", versions, reports)
     for hook in module._load_state_dict_post_hooks.values():
         hook(module, _IncompatibleKeys(*reports[:2]))
-
-
-def _ignore(state: object) -> None:
-    pass
 
 
 def _as_match(

@@ -3,7 +3,7 @@
 import math
 import re
 from collections import OrderedDict
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Collection, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import filterfalse
@@ -210,10 +210,7 @@ class WeightMatch:
         return self._best_prefix[1] if self._best_prefix else self
 
     def names_under(self, rename: Rename) -> dict[str, str]:
-        """Map the file's names to the model's, for those that `rename` pairs."""
-        own = {rename.common_name(name, is_a=False): name for name in self.live}
-        common = {name: rename.common_name(name, is_a=True) for name in self.saved}
-        return {name: own[shared] for name, shared in common.items() if shared in own}
+        return paired_names(rename, self.saved, self.live)
 
     def without_wrappers(self) -> Self:
         """Strip the prefix that DataParallel, DistributedDataParallel or torch.compile saved."""
@@ -221,6 +218,13 @@ class WeightMatch:
         if rename and not rename.add and set(rename.strip.split(".")[:-1]) <= _TORCH_WRAPPERS:
             return self.with_best_prefix()
         return self
+
+
+def paired_names(rename: Rename, saved: Collection[str], live: Collection[str]) -> dict[str, str]:
+    """Map the file's names to the model's, for those that `rename` pairs."""
+    own = dict(zip(rename.common_names(live, is_a=False), live, strict=True))
+    common = zip(saved, rename.common_names(saved, is_a=True), strict=True)
+    return {name: own[shared] for name, shared in common if shared in own}
 
 
 def match_weights(checkpoint: Checkpoint, model: nn.Module, *, unwrap: bool = True) -> WeightMatch:

@@ -10,6 +10,8 @@ from trainvet.setups.setup import RunLength, Setup
 from trainvet.setups.weight_loader import WeightLoader
 from trainvet.setups.weight_match import WeightMatch
 
+TRAINER = "trainer"  # the key of a framework's trainer among a set-up's other parts
+
 
 class Framework(NamedTuple):
     """Each function gets every set-up, and returns None for those of other frameworks."""

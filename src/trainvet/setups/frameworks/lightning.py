@@ -10,7 +10,7 @@ from trainvet.checkpoints.checkpoint import Checkpoint
 from trainvet.conventions.frameworks.lightning import module_of
 from trainvet.core.tree import Fields, Path
 from trainvet.findings import Skipped
-from trainvet.setups.frameworks.framework import Framework, is_instance
+from trainvet.setups.frameworks.framework import TRAINER, Framework, is_instance
 from trainvet.setups.model_copy import StayOnMeta, copy_on_meta, copy_sharing_values
 from trainvet.setups.setup import RunLength, Setup, Stepping
 from trainvet.setups.side_effects import without_side_effects
@@ -23,7 +23,6 @@ _PACKAGES = ("lightning.pytorch", "pytorch_lightning")
 # What `fit` calls before it loads a checkpoint, in order, with the arguments.
 _LAYER_HOOKS: dict[str, dict[str, str]] = {"setup": {"stage": "fit"}, "configure_model": {}}
 _FABRIC_WRAPPERS = ("lightning.fabric.wrappers", "lightning_fabric.wrappers")
-_TRAINER = "trainer"  # its key among a set-up's other parts
 
 
 def is_lightning(value: object, name: str, submodule: str = "") -> bool:
@@ -86,13 +85,13 @@ def _parts_of(trainer: Any) -> dict[str, Any] | None:
         "optimizer": first,
         "scheduler": next((found for found in schedulers if found.optimizer is first), None),
         **{f"optimizer_{number}": other for number, other in enumerate(later, 1)},
-        _TRAINER: trainer,
+        TRAINER: trainer,
     }
 
 
 def _known_length(setup: Setup, asked: RunLength) -> RunLength:
     """What the user says comes before what a Trainer plans."""
-    trainer: Any = setup.others.get(_TRAINER)
+    trainer: Any = setup.others.get(TRAINER)
     if asked.steps or asked.epochs or not is_lightning(trainer, "Trainer"):
         return asked
     batches = (asked.steps_per_epoch or 0) * trainer.accumulate_grad_batches

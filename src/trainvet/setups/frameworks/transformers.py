@@ -16,7 +16,7 @@ from trainvet.checkpoints.checkpoint import Checkpoint
 from trainvet.core.tree import Fields
 from trainvet.core.urls import is_url
 from trainvet.findings import Skipped
-from trainvet.setups.frameworks.framework import Framework, is_instance
+from trainvet.setups.frameworks.framework import TRAINER, Framework, is_instance
 from trainvet.setups.load_hooks import meta_state
 from trainvet.setups.setup import RunLength, Setup
 from trainvet.setups.side_effects import without_side_effects
@@ -29,7 +29,6 @@ _MODELS = "transformers.modeling_utils"
 _WEIGHTS_FILE = re.compile(r"(pytorch_)?model(\.\w+)?\.(safetensors|bin)(\.index(\.\w+)?\.json)?")
 # Parts of a base model that only some tasks use, so that published weights often lack them.
 _TASK_PARTS = {"pooler", "mask_token", "masked_spec_embed"}
-_TRAINER = "trainer"  # its key among a set-up's other parts
 
 
 def _is_version_4() -> bool:
@@ -225,15 +224,15 @@ def _parts_of(trainer: Any) -> dict[str, Any] | None:
     if not is_trainer(trainer):
         return None
     parts = {"optimizer": trainer.optimizer, "scheduler": trainer.lr_scheduler}
-    return {"model": trainer.model, **parts, _TRAINER: trainer}
+    return {"model": trainer.model, **parts, TRAINER: trainer}
 
 
 def _with_optimizer(setup: Setup, run: RunLength) -> Setup | None:
-    if not is_trainer(setup.others.get(_TRAINER)):
+    if not is_trainer(setup.others.get(TRAINER)):
         return None
     if setup.scheduler is not None:
         return replace(setup, stepping=replace(setup.stepping, unit=setup.stepping.unit or "step"))
-    trainer = copy.copy(setup.others[_TRAINER])  # which keeps what it builds
+    trainer = copy.copy(setup.others[TRAINER])  # which keeps what it builds
     steps = _training_steps(trainer) or run.total_steps
     with user_errors("building the Trainer's optimizer"), without_side_effects():
         if setup.optimizer is not None:
