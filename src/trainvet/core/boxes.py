@@ -33,11 +33,6 @@ def moved(box: Box, by: Sequence[int]) -> Box:
     return tuple(range(a.start + step, a.stop + step) for a, step in zip(box, by, strict=True))
 
 
-def overlap(first: Box, second: Box) -> Box:
-    axes = zip(first, second, strict=True)
-    return tuple(range(max(a.start, b.start), min(a.stop, b.stop)) for a, b in axes)
-
-
 def row_major(shape: Sequence[int], item: int = 1) -> tuple[int, ...]:
     """Return the strides of contiguous data."""
     strides = []

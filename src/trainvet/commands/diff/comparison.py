@@ -94,12 +94,11 @@ class Comparison:
         excuses_casts: bool = False,
     ) -> Differences:
         """`effects` and `settings` are those of two adapters."""
-        aligned, table, count = self._aligned, self.table, len(self.paths)
+        aligned, count = self._aligned, len(self.paths)
         paths = [*self.paths, *(path for path, _ in effects)]
         roles = list(find_roles(self._structure, self.paths, self.a))
         roles += [Role("parameter", stated_layer=path_text(path)) for path, _ in effects]
-        if effects:
-            table = table.followed_by([difference for _, difference in effects])
+        table = self.table.figures_with([difference for _, difference in effects])
         excused = dict.fromkeys(self.casts if excuses_casts else ())
         measured = array("q", filterfalse(excused.__contains__, self.read))
         measured.extend(range(count, len(paths)))

@@ -134,12 +134,13 @@ class DifferenceTable:
         sums = zip(self.column(SUM_AA), self.column(SUM_GAP), strict=True)
         return array("d", (rel_l2_of(first, gap) or 0.0 for first, gap in sums))
 
-    def followed_by(self, differences: Sequence[Difference]) -> DifferenceTable:
-        longer = DifferenceTable(len(differences))
-        longer.rows[:0], longer.failures = self.rows, dict(self.failures)
-        for number, difference in enumerate(differences, len(self)):
-            longer[number] = difference
-        return longer
+    def figures_with(self, more: Sequence[Difference]) -> DifferenceTable:
+        """Return its rows and more, without the failures, whose errors keep files open."""
+        table = DifferenceTable()
+        table.rows = self.rows[:] if more else self.rows
+        for difference in more:
+            table.rows += difference.row()
+        return table
 
     def total(self) -> Difference:
         """Return the difference of all the pairs, taken as one."""
@@ -154,6 +155,3 @@ class DifferenceTable:
             flags |= distinct
         row[FLAGS] = flags
         return Difference.of(row, total.failure)
-
-
-to_decimals = tuple
