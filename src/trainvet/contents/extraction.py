@@ -20,7 +20,7 @@ from trainvet.core.storage import Storage, allowed_work
 from trainvet.core.tensor import Absent, Tensor
 from trainvet.core.tree import Document, Path
 from trainvet.parallel.tasks import Progress, split_into_jobs
-from trainvet.sources import can_be_written, header_for
+from trainvet.sources import can_be_written, write_header
 from trainvet.stats.checksums import BAD_CHECKSUM, ChecksumProblems
 from trainvet.stats.measure import measure
 from trainvet.stats.read_tasks import thread_buffer
@@ -106,7 +106,7 @@ class _Writer:
             order.extend(n for n in self._copies.saved() if dtypes[n].size == width)
         self._file.seek(0)
         self._file.truncate()
-        self._file.write(header_for((names[n], dtypes[n], tensors[n].shape) for n in order))
+        write_header(self._file, ((names[n], dtypes[n], tensors[n].shape) for n in order))
         done, total = 0, sum(map(self._sizes.__getitem__, order))
         for size in self._write_values(order):
             done += size

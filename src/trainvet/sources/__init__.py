@@ -8,7 +8,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Collection, Iterable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 from trainvet.core.dtypes import DType
 from trainvet.core.errors import DamagedFileError, NotFoundError, TrainvetError, UnsupportedError
@@ -185,8 +185,8 @@ def can_be_written(dtype: DType, shape: tuple[int, ...]) -> bool:
     return dtype.name in DTYPE_CODES and (bool(shape) or dtype.values_per_element == 1)
 
 
-def header_for(tensors: Iterable[tuple[str, DType, tuple[int, ...]]]) -> bytes:
-    """Return the header for the row-major, little-endian data of these tensors, in this order."""
+def write_header(file: BinaryIO, tensors: Iterable[tuple[str, DType, tuple[int, ...]]]) -> None:
+    """Start a file for the row-major, little-endian data of these tensors, in this order."""
     from trainvet.sources.formats import safetensors
 
-    return safetensors.header_for(tensors)
+    safetensors.write_header(file, tensors)

@@ -108,6 +108,8 @@ def read_shards(folder: str, shards: dict[str, list[str]], scope: Scope) -> Docu
                 is_as_listed = False
                 reason = f"{listing([n for n in names if n not in held])}, not found in {shard}"
                 document.unreadable.append(Absent(reason, "truncated"))
+            elif len(held) == len(names):
+                names[:] = held  # the same names, which frees the index's copies
     keys = list(chain.from_iterable(root.names for root in roots.values()))
     if is_as_listed or len({key for key in keys if isinstance(key, str)}) == len(keys):
         nodes = chain.from_iterable(root.nodes for root in roots.values())

@@ -4,7 +4,9 @@ import json
 import marshal
 import math
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from functools import lru_cache
+from json.encoder import encode_basestring_ascii as _quoted
+from typing import Any, BinaryIO, NamedTuple
 
 from trainvet.core import boxes, limits
 from trainvet.core.dtypes import DTYPES, DType
@@ -83,19 +85,28 @@ def read(file: ByteSource, scope: Scope) -> Document:
     return document
 
 
-def header_for(tensors: Iterable[tuple[str, DType, tuple[int, ...]]]) -> bytes:
-    header: dict[str, Any] = {RESERVED_NAME: {"format": "pt"}}  # transformers requires this
+def write_header(file: BinaryIO, tensors: Iterable[tuple[str, DType, tuple[int, ...]]]) -> None:
+    """Write it entry by entry, since as objects it would take several times its own size."""
+    file.seek(8)
+    file.write(f'{{"{RESERVED_NAME}":{{"format":"pt"}}'.encode())  # transformers requires this
     end = 0
     for name, dtype, shape in tensors:
-        start, end = end, end + math.prod(shape) * dtype.size
-        if dtype.values_per_element == 2:
-            shape = (*shape[:-1], 2 * shape[-1])
-        code = DTYPE_CODES[dtype.name]
-        header[name] = {"dtype": code, "shape": shape, "data_offsets": (start, end)}
-    text = json.dumps(header, separators=(",", ":")).encode()
-    text += b" " * (-len(text) % 8)
-    limits.HEADER.check(len(text))
-    return len(text).to_bytes(8, "little") + text
+        size, fields = _entry(dtype.name, shape)
+        start, end = end, end + size
+        file.write(f',{_quoted(name)}:{{{fields},"data_offsets":[{start},{end}]}}'.encode())
+    file.write(b"}" + b" " * (-(file.tell() + 1) % 8))
+    limits.HEADER.check(length := file.tell() - 8)
+    file.seek(0)
+    file.write(length.to_bytes(8, "little"))
+    file.seek(8 + length)
+
+
+@lru_cache(1024)
+def _entry(dtype: str, shape: tuple[int, ...]) -> tuple[int, str]:
+    size = math.prod(shape) * DTYPES[dtype].size
+    if DTYPES[dtype].values_per_element == 2:
+        shape = (*shape[:-1], 2 * shape[-1])
+    return size, f'"dtype":"{DTYPE_CODES[dtype]}","shape":[{",".join(map(str, shape))}]'
 
 
 def _parse_strictly(text: bytearray) -> Any:
