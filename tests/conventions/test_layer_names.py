@@ -79,3 +79,9 @@ def test_only_layer_numbers_are_left_out_of_a_pattern():
         ("h.0.w2.weight", [names[1]]),
         ("0/weight_scale_2", [names[3]]),
     ]
+
+
+def test_a_summary_of_scattered_numbers_is_short():
+    names = [f"experts.{n}.weight" for n in range(0, 500, 2)]
+    assert summarize_names(names) == "experts.{0,2,4,6,8,10,12,14,…,498}.weight"
+    assert "…" not in summarize_names(names[:16])

@@ -154,7 +154,7 @@ def summarize_names(names: Sequence[str], limit: int = 4) -> str:
     if len(names) <= limit:
         return ", ".join(names)
     if len(folded := fold_names(names)) <= limit:
-        return ", ".join(folded)
+        return _without_long_ranges(", ".join(folded))
     groups: list[str] = []
     # Each prefix, with the only name below it or else None. They are shortened a part at a time.
     starts = _joined((name[: name.rfind(".") + 1], name) for name in names)
@@ -163,7 +163,12 @@ def summarize_names(names: Sequence[str], limit: int = 4) -> str:
         groups = fold_names([f"{s}*" if only is None else only for s, only in starts.items()])
         if len(groups) <= limit:
             break
-    return listing(groups if groups and groups != ["*"] else folded, limit)
+    return _without_long_ranges(listing(groups if groups and groups != ["*"] else folded, limit))
+
+
+def _without_long_ranges(text: str) -> str:
+    """Of over 16 scattered numbers, keep the first eight and the last."""
+    return re.sub(r"(\{(?:[0-9.]+,){8})(?:[0-9.]+,){8,}([0-9.]+\})", r"\1…,\2", text)
 
 
 def _joined(entries: Iterable[tuple[str, str | None]]) -> dict[str, str | None]:
