@@ -91,10 +91,6 @@ class Outline:
     def children_of(self, number: int) -> Sequence[int]:
         return entry.children if (entry := self.other(number)) else ()
 
-    @property
-    def children(self) -> list[Entry]:
-        return [self[number] for number in self.children_of(self.root)]
-
     def keys_in(self, entry: Entry) -> list[Key]:
         paths = self.paths
         return [paths[child][-1] for child in entry.children]
