@@ -9,7 +9,7 @@ from rehearsing import HEADER, rehearse
 
 import trainvet
 from trainvet.checks.loop.updates import no_update
-from trainvet.loop.observers.movement import Movement
+from trainvet.loop.observers.updates.movement import Movement
 
 TRAIN = """
 import argparse, os, shutil

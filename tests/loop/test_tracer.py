@@ -13,7 +13,7 @@ from torch.utils.checkpoint import checkpoint
 from traced_steps import Apply, Net, batch, trace, tracing
 
 from trainvet.checks.loop.incidents.causes import told
-from trainvet.loop.tracing.stopgap import Stopgap
+from trainvet.loop.tracing.nan_replacer import Stopgap
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*degrees of freedom")
 KEEP = torch.ones(6, 3, 1)

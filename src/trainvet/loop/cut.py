@@ -13,16 +13,11 @@ from typing import Literal
 from torch import Tensor
 
 from trainvet.loop.events import Backward, Forward, Pass, Update
-from trainvet.loop.frames import (
-    innermost_users_frame,
-    loops_around,
-    site_here,
-    site_of,
-    users_frames,
-)
+from trainvet.loop.frames import innermost_users_frame, site_here, site_of, users_frames
 from trainvet.loop.observer import Observer
 from trainvet.loop.recording.recorder import Recorder
-from trainvet.loop.stages import intervals
+from trainvet.loop.source.stages import intervals
+from trainvet.loop.source.syntax import loops_around
 
 StopReason = Literal["steps", "enough", "no update"]
 

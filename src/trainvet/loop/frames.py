@@ -1,6 +1,5 @@
 """Where in the user's own code something happens."""
 
-import ast
 import functools
 import linecache
 import sys
@@ -9,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from types import FrameType
 from typing import Any, NamedTuple
 
-from torch import nn
+from torch import Tensor, nn
 
 from trainvet.user_code.tracebacks import PACKAGE_FOLDER, is_library_file
 
@@ -82,16 +81,12 @@ def sites_of(error: BaseException) -> list[Site]:
     return [site for site in sites if is_users_file(site.file)]
 
 
-def loops_around(site: Site) -> list[ast.For | ast.While]:
-    """Return the loops whose header or body has this line, the outermost first."""
-    loops = _loops_in("".join(linecache.getlines(site.file)))
-    return [loop for loop in loops if loop.lineno <= site.line <= (loop.end_lineno or 0)]
-
-
-@functools.lru_cache(16)
-def _loops_in(source: str) -> list[ast.For | ast.While]:
-    try:
-        nodes = ast.walk(ast.parse(source))
-    except SyntaxError:  # such as a notebook's cell with magics
-        return []
-    return [node for node in nodes if isinstance(node, ast.For | ast.While)]
+def variables_of(frame: FrameType) -> dict[str, Any]:
+    """Return a frame's variables, without making the frame keep its tensors alive."""
+    scope = frame.f_locals
+    variables = dict(scope)
+    if sys.version_info < (3, 13) and frame.f_code.co_flags & 1:  # then `scope` is a lasting copy
+        for name, value in variables.items():
+            if issubclass(type(value), Tensor | tuple | list | dict):
+                del scope[name]
+    return variables

@@ -4,12 +4,10 @@ A node's `metadata` is a dict that lives as long as the node. Observers keep the
 """
 
 import re
-from collections.abc import Callable, Iterable, Iterator, MutableMapping
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-import torch
-from torch import Tensor, nn
-from torch.utils.weak import WeakIdKeyDictionary
+from torch import Tensor
 
 ADD_AN_AXIS = {"unsqueeze", "getitem", "view", "reshape"}  # as in `x[:, None]`
 _LINEAR = re.compile(
@@ -18,27 +16,12 @@ _LINEAR = re.compile(
 )
 
 
-def tensor_marks() -> MutableMapping[Tensor, Any]:
-    """Return a mapping from tensors, by identity, that does not keep them alive."""
-    return WeakIdKeyDictionary()
-
-
 def node_of(tensor: Tensor) -> Any:
     """Return its `grad_fn`."""
     try:
         return tensor.grad_fn
     except RuntimeError:  # a view, made under no_grad, of a tensor that has changed since
         return None
-
-
-def has_plain_values(tensor: Any) -> bool:
-    """Whether it is a dense tensor whose values and storage can be read, unlike one under vmap."""
-    return (
-        type(tensor) in (Tensor, nn.Parameter)
-        and tensor.layout == torch.strided
-        and not (tensor.is_nested or tensor.is_meta or tensor.is_quantized)
-        and not torch._C._functorch.is_functorch_wrapped_tensor(tensor)
-    )
 
 
 def operands_of(node: Any) -> list[Any]:

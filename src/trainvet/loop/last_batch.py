@@ -14,8 +14,9 @@ from torch.utils.data import BatchSampler, default_collate
 from trainvet.loaders.wrappers import length
 from trainvet.loop.cut import Cut
 from trainvet.loop.events import Batch
-from trainvet.loop.frames import Site, loops_around
-from trainvet.loop.schedules.expressions import last_name
+from trainvet.loop.frames import Site
+from trainvet.loop.source.expressions import last_name
+from trainvet.loop.source.syntax import loops_around
 
 _LEAVES = ast.Break | ast.Continue | ast.Return | ast.Yield
 _MAY_END_EARLY = ("zip", "islice", "takewhile")

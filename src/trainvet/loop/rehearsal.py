@@ -6,28 +6,28 @@ from typing import NoReturn
 from trainvet.core.errors import TargetError
 from trainvet.launch.job import Link
 from trainvet.loop import frameworks
-from trainvet.loop.crash_causes.clues import Clues
+from trainvet.loop.crashes.context import Clues
 from trainvet.loop.cut import Cut, StopReason
 from trainvet.loop.last_batch import LastBatch
 from trainvet.loop.objects.saves import Saves
-from trainvet.loop.observers.ctc_losses import CtcLosses
-from trainvet.loop.observers.gradient_use import GradientUse
 from trainvet.loop.observers.graphs.graph_cuts import GraphCuts
 from trainvet.loop.observers.graphs.kept_graphs import KeptGraphs
 from trainvet.loop.observers.graphs.missing_gradients import MissingGradients
 from trainvet.loop.observers.index_ranges import IndexRanges
-from trainvet.loop.observers.loss_broadcasts import LossBroadcasts
-from trainvet.loop.observers.loss_inputs import LossInputs
-from trainvet.loop.observers.movement import Movement
-from trainvet.loop.observers.non_finite import NonFinite
+from trainvet.loop.observers.losses.broadcasts import LossBroadcasts
+from trainvet.loop.observers.losses.ctc import CtcLosses
+from trainvet.loop.observers.losses.inputs import LossInputs
+from trainvet.loop.observers.losses.tokens import TokenLosses
 from trainvet.loop.observers.probed_models import ProbedModels
 from trainvet.loop.observers.ranks import RankTrace
 from trainvet.loop.observers.schedules import Schedules
 from trainvet.loop.observers.stray_layers import StrayLayers
-from trainvet.loop.observers.token_losses import TokenLosses
+from trainvet.loop.observers.updates.gradient_use import GradientUse
+from trainvet.loop.observers.updates.movement import Movement
+from trainvet.loop.observers.updates.non_finite import NonFinite
 from trainvet.loop.observers.validation import Validation
 from trainvet.loop.recording.recorder import Recorder
-from trainvet.loop.stages import intervals
+from trainvet.loop.source.stages import intervals
 
 _OBSERVERS = (
     NonFinite, GradientUse, Movement,

@@ -1,6 +1,6 @@
 """Finding and measuring the tensors of a running loop."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, Sequence
 from itertools import islice
 from operator import attrgetter
 from types import ModuleType
@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
+from torch.utils.weak import WeakIdKeyDictionary
 
 _MAX_DEPTH = 5
 _MAX_ITEMS = 1024  # of one container
@@ -97,3 +98,36 @@ def sample_of(tensor: Tensor) -> Tensor:
 
 def is_finite(tensor: Tensor) -> bool:
     return not tensor.is_floating_point() or bool(local_values(tensor).isfinite().all())
+
+
+def tensor_marks() -> MutableMapping[Tensor, Any]:
+    """Return a mapping from tensors, by identity, that does not keep them alive."""
+    return WeakIdKeyDictionary()
+
+
+def has_plain_values(tensor: Any) -> bool:
+    """Whether it is a dense tensor whose values and storage can be read, unlike one under vmap."""
+    return (
+        type(tensor) in (Tensor, nn.Parameter)
+        and tensor.layout == torch.strided
+        and not (tensor.is_nested or tensor.is_meta or tensor.is_quantized)
+        and not torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+    )
+
+
+def is_plain_data(value: Any) -> bool:
+    """Whether it has plain values, and is neither a parameter nor part of a graph."""
+    return type(value) is Tensor and not value.requires_grad and has_plain_values(value)
+
+
+def version_of(tensor: Tensor) -> int:
+    return 0 if tensor.is_inference() else tensor._version
+
+
+def stamp_of(tensor: Tensor | None) -> tuple[int, int] | None:
+    """Return a value that changes when the tensor is replaced or changed in place."""
+    return None if tensor is None else (id(tensor), version_of(tensor))
+
+
+def dtype_text(tensor: Tensor) -> str:
+    return str(tensor.dtype).removeprefix("torch.")

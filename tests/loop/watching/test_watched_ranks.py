@@ -9,7 +9,7 @@ import watched_ranks
 from rehearsing import line_of
 from watched_ranks import ALONE, HEALTHY, SAMPLES, SCENARIOS, STEPS, STYLES, Ending
 
-from trainvet.launch.termination import holding_termination
+from trainvet.core.signals import holding_termination
 from trainvet.loop.incidents.loading import load_steps
 
 

@@ -87,7 +87,7 @@ JOIN = SCALED | {
 AGREED_TEST = "bad = loss.isnan().float(); dist.all_reduce(bad)\n            if bad: continue"
 # Rank 0 is late for the first fault, as if it saved there, and is in time for the second.
 SLOW = """model = DDP(net)
-from trainvet.loop.watching.ranks import Ranks
+from trainvet.loop.watching.response.ranks import Ranks
 def gather(self, topic, value, seconds, gather=Ranks.gather):
     Ranks.gather = gather
     rank or dist.barrier()
@@ -184,7 +184,9 @@ def one_rank(rank, folder):
         store, timeout = (shared / "store").as_uri(), timedelta(minutes=1)
         torch.distributed.init_process_group("gloo", store, timeout, world_size=2, rank=rank)
         host = mock.patch("socket.gethostname", return_value=out.name)
-        reading = mock.patch("trainvet.loop.watching.recording.read_incident", read_own)
+        reading = mock.patch(
+            "trainvet.loop.watching.response.incident_writer.read_incident", read_own
+        )
         with contextlib.chdir(own), host, reading:
             endings[name, mode] = tuple(run(source, mode, is_alone=name in ALONE))
         torch.distributed.destroy_process_group()
@@ -202,7 +204,7 @@ if __name__ == "__main__":
 
     from trainvet.loop.incidents.reading import read_incident
     from trainvet.loop.tensors import local_values
-    from trainvet.loop.watching.ranks import Ranks
+    from trainvet.loop.watching.response.ranks import Ranks
 
     gc.freeze()  # so that each search of the heap is short
     torch.multiprocessing.start_processes(one_rank, (Path(sys.argv[1]),), 2, start_method="fork")

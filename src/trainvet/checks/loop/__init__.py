@@ -2,7 +2,7 @@
 
 - `Rehearsal` (loop/rehearsal.py): its `recorder` has every pass, backward pass and update.
 - An observer in loop/observers: the facts that it has gathered, and the `recorder`.
-- `Crash` (loop/crash.py): the exception that ended the script.
+- `Crash` (loop/crashes/crash.py): the exception that ended the script.
 - `CurveEvents` (stats/curve_events.py): the spikes of a curve. A `LoggedRun` is one.
 - `Rate` (stats/dead_rates.py): one optimizer's learning rate.
 - `Diagnosis` (loop/replaying/outcome.py): an incident, and what its replay has found.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from trainvet.checks.loop.places import in_layer
+from trainvet.checks.loop.wording import in_layer
 from trainvet.findings import Finding, FindingType, Outcomes, check
 
 if TYPE_CHECKING:

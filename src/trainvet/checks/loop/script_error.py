@@ -8,7 +8,7 @@ from trainvet.core.text import count, listing
 from trainvet.findings import FindingType, Outcomes, check
 
 if TYPE_CHECKING:
-    from trainvet.loop.crash import Crash
+    from trainvet.loop.crashes.crash import Crash
 
 SCRIPT_ERROR = FindingType(
     "script-error",

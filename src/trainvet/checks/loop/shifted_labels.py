@@ -8,7 +8,7 @@ from trainvet.checks.data.tokens.labels import LABELS_SHIFTED, wrong_target
 from trainvet.findings import Outcomes, check
 
 if TYPE_CHECKING:
-    from trainvet.loop.observers.token_losses import TokenLosses
+    from trainvet.loop.observers.losses.tokens import TokenLosses
 
 
 @check

@@ -5,7 +5,7 @@ from typing import Any
 
 from trainvet.findings import Finding, Skipped
 from trainvet.loaders.probes.batch_counts import RankCounts
-from trainvet.loop.crash import Stage
+from trainvet.loop.crashes.crash import Stage
 from trainvet.loop.incidents.incident import Incident
 from trainvet.loop.ranks.traces import Trace
 

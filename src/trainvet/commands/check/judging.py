@@ -7,7 +7,7 @@ from typing import Any
 from trainvet.checks.loop import CHECKS
 from trainvet.commands.check.answer import Answer
 from trainvet.commands.check.live_objects import Examined, examine
-from trainvet.loop.crash_stage import crash_of
+from trainvet.loop.crashes.describing import crash_of
 from trainvet.loop.observers.batch_counts import BatchCounts
 from trainvet.loop.observers.ranks import RankTrace
 from trainvet.loop.recording.recorder import Recorder

@@ -47,9 +47,9 @@ from trainvet.loop.objects.loader_pairs import (
     rereads_training_set,
     samples_trained_on,
 )
-from trainvet.loop.observers.ctc_losses import CtcLosses
 from trainvet.loop.observers.index_ranges import Fault, IndexRanges
-from trainvet.loop.observers.token_losses import TokenLosses
+from trainvet.loop.observers.losses.ctc import CtcLosses
+from trainvet.loop.observers.losses.tokens import TokenLosses
 from trainvet.loop.recording.loaders import ScriptLoader
 from trainvet.loop.recording.recorder import Recorder
 

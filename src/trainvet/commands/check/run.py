@@ -17,7 +17,7 @@ from trainvet.findings import Count, Finding, Ignore, Origin, Result, Skipped, c
 from trainvet.launch.command_line import CommandLine, as_text
 from trainvet.launch.files.outside import FileReport
 from trainvet.launch.running import CommandRun, run_command
-from trainvet.loop.crash import Crash
+from trainvet.loop.crashes.crash import Crash
 from trainvet.user_code.tracebacks import Failure, is_library_file
 
 DEFAULT_STEPS = 25

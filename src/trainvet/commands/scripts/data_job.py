@@ -58,7 +58,7 @@ class DataJob(ScriptJob[AnyResult]):
         self._read = read
 
     def watch(self) -> None:
-        from trainvet.loop.observers.token_losses import TokenLosses
+        from trainvet.loop.observers.losses.tokens import TokenLosses
         from trainvet.loop.targets.script_data import ScriptData
 
         self._losses = self.recorder.add(TokenLosses(self.recorder))

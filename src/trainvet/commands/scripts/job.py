@@ -52,7 +52,7 @@ class ScriptJob(ABC, Generic[AnyResult]):
 
     def start(self, link: Link) -> None:
         from trainvet.loop.recording.linked import linked_recorder
-        from trainvet.loop.targets.lookout import run_until
+        from trainvet.loop.targets.early_stop import run_until
 
         self.link, self.recorder = link, linked_recorder(self._folder, link)
         os.register_at_fork(after_in_child=self._after_fork)

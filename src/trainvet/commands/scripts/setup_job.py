@@ -33,7 +33,7 @@ class SetupJob(ScriptJob[AnyResult]):
         """Run the command. There is a set-up for each optimizer, in the order of their steps."""
 
     def examine(self, error: BaseException | None) -> AnyResult | None:
-        from trainvet.loop.targets.lookout import find_unused_model
+        from trainvet.loop.targets.early_stop import find_unused_model
         from trainvet.setups.setup import Setup
 
         parts = self.recorder.parts

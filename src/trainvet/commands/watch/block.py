@@ -10,12 +10,12 @@ from trainvet.commands.watch.out_folder import ReportFiles
 from trainvet.commands.watch.result import Watched, WatchResult, result_of
 from trainvet.core.errors import StoppedError
 from trainvet.core.notices import say
+from trainvet.core.signals import holding_termination
 from trainvet.core.validation import require_torch
 from trainvet.findings import Ignore
 from trainvet.launch.command_line import as_text
 from trainvet.launch.environment import session_mode
 from trainvet.launch.pass_through.outside import UNDER_ANOTHER
-from trainvet.launch.termination import holding_termination
 from trainvet.loop.incidents.incident import Incident
 from trainvet.loop.incidents.secrets import Secrets
 from trainvet.loop.watching.summary import WatchOptions

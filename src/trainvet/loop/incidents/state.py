@@ -4,7 +4,7 @@ Nothing here copies a weight, changes a live object or starts a collective.
 """
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
@@ -26,16 +26,6 @@ from trainvet.setups.wrappers import name_unwrapper
 Buffers = Mapping[tuple[nn.Module, str], Tensor]
 SCALER = "scaler"  # its key in `extra`
 _MAX_DEPTH = 8
-_SHARDED_MODULES = {"FSDPModule": "FSDP2", "FullyShardedDataParallel": "FSDP"}
-_SHARDED_TENSORS = {"_local_tensor": "DTensor", "_fsdp_flattened": "FSDP", "ds_id": "DeepSpeed"}
-
-
-def sharded_by(models: Iterable[nn.Module], parameters: Sequence[Tensor]) -> str | None:
-    """Return what spreads the weights over the ranks. Gathering them would take a collective."""
-    kinds = {type(module) for model in models for module in model.modules()}
-    found = [_SHARDED_MODULES.get(base.__name__) for kind in kinds for base in kind.__mro__]
-    found += [by for key, by in _SHARDED_TENSORS.items() for p in parameters if hasattr(p, key)]
-    return next(filter(None, found), None)
 
 
 def named_parts(parts: Parts) -> dict[str, Any]:

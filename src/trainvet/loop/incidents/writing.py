@@ -15,7 +15,8 @@ from trainvet.loop.incidents.incident import Incident, StoredPart
 from trainvet.loop.incidents.micro_step import MicroStep
 from trainvet.loop.incidents.pruning import DRAFT, make_room, prune
 from trainvet.loop.incidents.reading import write_incident
-from trainvet.loop.incidents.state import Buffers, State, sharded_by
+from trainvet.loop.incidents.state import Buffers, State
+from trainvet.loop.ranks.parallelism import sharded_by
 from trainvet.loop.recording.parts import Parts
 from trainvet.setups.saved_state import write_state
 from trainvet.user_code.random_state import storable

@@ -6,8 +6,8 @@ from torch import Tensor, nn
 
 from trainvet.conventions.name_words import vocabulary, word_set
 from trainvet.loop.frames import Site
-from trainvet.loop.observers.movement import Movement
 from trainvet.loop.observers.stray_layers import StrayCall, StrayLayers
+from trainvet.loop.observers.updates.movement import Movement
 from trainvet.loop.observers.validation import Validation
 from trainvet.loop.recording.recorder import Recorder
 from trainvet.loop.recording.trained_models import joined

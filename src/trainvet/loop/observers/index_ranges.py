@@ -17,9 +17,10 @@ from trainvet.loaders.index_limits import IndexLimit
 from trainvet.loop.events import Batch, Op
 from trainvet.loop.frames import Site
 from trainvet.loop.observer import Observer
-from trainvet.loop.observers.indexing_ops import is_readable, limit_of
+from trainvet.loop.observers.indexing_ops import limit_of
 from trainvet.loop.observers.tokenizers import find_tokenizer
 from trainvet.loop.recording.recorder import Recorder
+from trainvet.loop.tensors import is_plain_data
 from trainvet.tokens.tokenizer import Tokenizer
 
 _KEEP_VALUES = frozenset(
@@ -70,12 +71,12 @@ class IndexRanges(Observer):
 
     def on_batch(self, batch: Batch, value: Any) -> None:
         for path, tensor in _fields_of(value, ()):
-            if is_readable(tensor):
+            if is_plain_data(tensor):
                 self._sources[tensor] = _Source(batch, path, tensor.detach(), _version(tensor))
 
     def after_op(self, op: Op, result: Any) -> None:
         source = self._source_of(op.args[0]) if op.name in _KEEP_VALUES and op.args else None
-        if not (source and is_readable(result)):
+        if not (source and is_plain_data(result)):
             return
         if _keeps_field(op, result):
             self._sources[result] = source._replace(version=_version(result))

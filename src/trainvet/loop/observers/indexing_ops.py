@@ -7,6 +7,7 @@ from torch import Tensor
 
 from trainvet.loaders.index_limits import IndexLimit
 from trainvet.loop.events import Op
+from trainvet.loop.tensors import is_plain_data
 
 _Limited = tuple[Tensor, IndexLimit] | None
 
@@ -17,15 +18,8 @@ def limit_of(op: Op) -> _Limited:
     return read(op) if read else None
 
 
-def is_readable(value: Any) -> bool:
-    if type(value) is not Tensor or value.requires_grad or value.layout != torch.strided:
-        return False
-    is_wrapped = torch._C._functorch.is_functorch_wrapped_tensor(value)
-    return not (is_wrapped or value.is_meta or value.is_nested)
-
-
 def _holds_indices(value: Any) -> bool:
-    return is_readable(value) and value.dtype in (torch.int64, torch.int32, torch.uint8)
+    return is_plain_data(value) and value.dtype in (torch.int64, torch.int32, torch.uint8)
 
 
 def _of_class_loss(op: Op) -> _Limited:
@@ -40,7 +34,7 @@ def _of_binary_loss(op: Op) -> _Limited:
     """A weight, or a mask that is applied afterwards, may cancel targets that mark a gap."""
     targets, weight = op.argument(1, "target"), op.argument(2, "weight")
     may_be_masked = weight is not None or op.argument(5, "reduction") == "none"
-    is_judged = is_readable(targets) and not may_be_masked
+    is_judged = is_plain_data(targets) and not may_be_masked
     return (targets, IndexLimit("label", 2, is_binary=True)) if is_judged else None
 
 

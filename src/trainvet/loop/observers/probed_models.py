@@ -9,10 +9,9 @@ from torch.utils.data import default_collate
 
 from trainvet.loop.events import Backward, Batch, Forward, Op
 from trainvet.loop.frames import Site
-from trainvet.loop.graph import has_plain_values, tensor_marks
 from trainvet.loop.observer import Observer
-from trainvet.loop.observers.loss_broadcasts import LossBroadcasts
-from trainvet.loop.observers.loss_inputs import LossInputs
+from trainvet.loop.observers.losses.broadcasts import LossBroadcasts
+from trainvet.loop.observers.losses.inputs import LossInputs
 from trainvet.loop.probes.batch_axes import ONE_SAMPLE, BatchAxes, Loaded, batch_axes, drawn_batch
 from trainvet.loop.probes.calls import (
     Call,
@@ -27,7 +26,7 @@ from trainvet.loop.probes.mixing import Mixing, find_mixing
 from trainvet.loop.probes.mixing_causes import RESHAPES, Cause, breaks_axis
 from trainvet.loop.probes.objective import Loss, Objective, find_objectives
 from trainvet.loop.recording.recorder import Recorder
-from trainvet.loop.tensors import tensors_in
+from trainvet.loop.tensors import has_plain_values, tensor_marks, tensors_in
 from trainvet.setups.frameworks.lightning import is_lightning
 from trainvet.setups.wrappers import unwrap
 

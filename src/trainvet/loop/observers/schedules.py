@@ -1,12 +1,11 @@
 """How each scheduler is stepped, and how long the whole run would be."""
 
-import ast
 from dataclasses import dataclass, field, replace
 from types import FrameType
 from typing import Any
 
 from trainvet.loop.events import Batch, Update
-from trainvet.loop.frames import Site, loops_around, site_of, users_frames
+from trainvet.loop.frames import Site, site_of, users_frames
 from trainvet.loop.frameworks import planned_length
 from trainvet.loop.observer import Observer
 from trainvet.loop.recording.recorder import Recorder
@@ -15,6 +14,7 @@ from trainvet.loop.schedules.orphans import Orphan, find_orphan
 from trainvet.loop.schedules.progress import Progress
 from trainvet.loop.schedules.schedule import Schedule
 from trainvet.loop.schedules.source_lines import find_lines, script_files
+from trainvet.loop.source.syntax import LoopNode, loops_around
 from trainvet.setups.lr_curve import DryRun
 from trainvet.setups.setup import RunLength
 
@@ -39,7 +39,7 @@ class Schedules(Observer):
         self.recorder = recorder
         self.orphans: list[Orphan] = []
         self._followed: dict[int, _Followed] = {}
-        self._loops: dict[Site, list[ast.For | ast.While]] = {}
+        self._loops: dict[Site, list[LoopNode]] = {}
 
     def before_update(self, update: Update) -> None:
         if (followed := self._followed.get(id(update.optimizer))) is None:
@@ -74,12 +74,12 @@ class Schedules(Observer):
             found.append(Schedule(scheduler, start, lines, update, is_alone, late, early))
         return found
 
-    def _loops_at(self, site: Site) -> list[ast.For | ast.While]:
+    def _loops_at(self, site: Site) -> list[LoopNode]:
         if site not in self._loops:
             self._loops[site] = loops_around(site)
         return self._loops[site]
 
-    def _frames_with_loops(self) -> list[tuple[FrameType, list[ast.For | ast.While]]]:
+    def _frames_with_loops(self) -> list[tuple[FrameType, list[LoopNode]]]:
         """Return the user's frames, the outermost first, each with the loops that it is in."""
         frames = reversed(list(users_frames()))
         return [(f, self._loops_at(site_of(f))) for f in frames]
@@ -101,7 +101,7 @@ class Schedules(Observer):
     def _read_loops(self, schedules: list[Schedule], batch: Batch | None) -> list[Loop]:
         """Leave out the loops that build the scheduler anew, such as those over folds or seeds."""
         built = [site for schedule in schedules for site in schedule.lines.built]
-        around: list[tuple[ast.For | ast.While, FrameType]] = []
+        around: list[tuple[LoopNode, FrameType]] = []
         for frame, loops in self._frames_with_loops():
             if own := [site for site in built if _runs(frame, site) and site.line < frame.f_lineno]:
                 rebuilding = {loop.lineno for site in own for loop in self._loops_at(site)}

@@ -10,7 +10,7 @@ from trainvet.loop.events import Backward, Forward, Op, Pass
 from trainvet.loop.frames import Site, is_users_class, users_frames
 from trainvet.loop.observer import Observer
 from trainvet.loop.recording.recorder import Recorder
-from trainvet.loop.stages import stage_named
+from trainvet.loop.source.stages import stage_named
 from trainvet.loop.tensors import tensors_in
 
 _SCORES = ("argmax", "max", "topk", "eq", "__eq__")

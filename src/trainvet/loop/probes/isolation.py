@@ -26,8 +26,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from trainvet.loop.frames import is_users_class, is_users_file
-from trainvet.loop.graph import has_plain_values
 from trainvet.loop.probes.calls import HALF_DTYPES, Call, ProbeError, autocast_dtype
+from trainvet.loop.tensors import has_plain_values
 from trainvet.setups.model_copy import Copier
 from trainvet.setups.wrappers import unwrap
 from trainvet.user_code.random_state import random_state, set_random_state

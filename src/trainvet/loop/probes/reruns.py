@@ -13,11 +13,10 @@ from torch.overrides import TorchFunctionMode
 
 from trainvet.loop.events import Op
 from trainvet.loop.frames import Site, stack, users_frames
-from trainvet.loop.graph import tensor_marks
 from trainvet.loop.probes.calls import Call, ProbeError, is_in_transform, named_tensors
 from trainvet.loop.probes.isolation import isolated
-from trainvet.loop.probes.steadying import Steadying
-from trainvet.loop.tensors import sample_of, tensors_in
+from trainvet.loop.probes.rerun_controls import Steadying
+from trainvet.loop.tensors import sample_of, tensor_marks, tensors_in
 from trainvet.user_code.tracebacks import Failure
 
 # Of a tensor's usual magnitude. Equal shapes give equal bits, even in 16-bit floats, so this only

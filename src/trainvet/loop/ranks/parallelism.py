@@ -2,6 +2,7 @@
 
 import gc
 import re
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from torch import Tensor, distributed, nn
@@ -11,6 +12,8 @@ from torch.nn.parallel import DistributedDataParallel
 _AVERAGES = re.compile("LocalSGD|Averager|DiLoCo", re.IGNORECASE)
 # The attributes by which DTensor, FSDP, DeepSpeed and Megatron mark a part of a weight.
 _SHARD_MARKS = ("placements", "_fsdp_flattened", "_is_flat_param", "ds_id", "tensor_model_parallel")
+_SHARDED_MODULES = {"FSDPModule": "FSDP2", "FullyShardedDataParallel": "FSDP"}
+_SHARDED_TENSORS = {"_local_tensor": "DTensor", "_fsdp_flattened": "FSDP", "ds_id": "DeepSpeed"}
 _DATA_AXES = re.compile(r"(dp|ddp|fsdp|data|replicate|shard)(_(replicate|shard|parallel))?")
 
 
@@ -52,3 +55,11 @@ def _splits_only_data(model: nn.Module) -> bool:
     axes = (axis for mesh in meshes for axis in mesh.mesh_dim_names or ())
     has_fsdp = any(hasattr(type(module), "unshard") for module in model.modules())
     return not meshes or (has_fsdp and all(map(_DATA_AXES.fullmatch, axes)))
+
+
+def sharded_by(models: Iterable[nn.Module], parameters: Sequence[Tensor]) -> str | None:
+    """Return what spreads the weights over the ranks. Gathering them would take a collective."""
+    kinds = {type(module) for model in models for module in model.modules()}
+    found = [_SHARDED_MODULES.get(base.__name__) for kind in kinds for base in kind.__mro__]
+    found += [by for key, by in _SHARDED_TENSORS.items() for p in parameters if hasattr(p, key)]
+    return next(filter(None, found), None)

@@ -12,7 +12,7 @@ from trainvet.loop.events import Backward, Batch, Forward, Op, Pass, Timing, Upd
 from trainvet.loop.frames import Site, stack
 from trainvet.loop.graph import leaves_behind
 from trainvet.loop.hooks.stepping import has_skipped
-from trainvet.loop.recording.feeding import samples_of
+from trainvet.loop.recording.current_batch import samples_of
 from trainvet.loop.recording.loaders import maker_of_loader
 from trainvet.loop.recording.record import Record
 from trainvet.loop.tensors import local_values, tensors_in

@@ -15,7 +15,7 @@ from trainvet.loop.events import Backward, Batch, Forward, Pass, Update
 from trainvet.loop.frames import Site, site_here, stack
 from trainvet.loop.hooks import Hooks
 from trainvet.loop.observer import Observer
-from trainvet.loop.recording.feeding import Feeding
+from trainvet.loop.recording.current_batch import Feeding
 from trainvet.loop.recording.gradients import Gradients
 from trainvet.loop.recording.loaders import ScriptLoader, script_loaders
 from trainvet.loop.recording.names import Names

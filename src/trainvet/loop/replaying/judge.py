@@ -7,12 +7,11 @@ from torch import Tensor
 from torch.nn.parameter import is_lazy
 
 from trainvet.loop.events import Backward, Op
-from trainvet.loop.graph import has_plain_values
 from trainvet.loop.incidents.incident import Incident
 from trainvet.loop.recording.parts import Parts
 from trainvet.loop.replaying.batches.stored import Batches
 from trainvet.loop.replaying.trials import Tried
-from trainvet.loop.tensors import is_finite, norms
+from trainvet.loop.tensors import has_plain_values, is_finite, norms
 from trainvet.loop.tracing.tracer import Tracer
 
 _TESTS = ("isnan", "isinf", "isfinite", "item", "__float__", "ne", "__ne__")

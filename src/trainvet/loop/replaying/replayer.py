@@ -22,10 +22,10 @@ from trainvet.loop.replaying.batches.fields import fields_of
 from trainvet.loop.replaying.batches.loaders import Loaders
 from trainvet.loop.replaying.batches.stored import Batches
 from trainvet.loop.replaying.batches.variables import Variables, has_made_again
-from trainvet.loop.replaying.instruments import Instruments
 from trainvet.loop.replaying.judge import Judge
 from trainvet.loop.replaying.progress import Progress
 from trainvet.loop.replaying.state import State
+from trainvet.loop.replaying.trial_tracing import Instruments
 from trainvet.loop.replaying.trials import Trial, Tried
 from trainvet.setups.wrappers import unwrap
 from trainvet.user_code.random_state import set_random_state

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from trainvet.loaders.wrappers import length, loader_in
 from trainvet.loop.events import Batch
-from trainvet.loop.schedules.expressions import evaluate, last_name, whole_number
+from trainvet.loop.source.expressions import evaluate, last_name, whole_number
 
 # Functions that yield the items of their first argument, and no others.
 _PASSES_ON = ("enumerate", "iter", "tqdm", "track", "progress_bar", "log_every")

@@ -6,11 +6,11 @@ import os
 import re
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from typing import NamedTuple
 
 from trainvet.loop.frames import Site, is_users_file, users_frames
-from trainvet.loop.schedules.expressions import last_name
+from trainvet.loop.source.expressions import last_name
+from trainvet.loop.source.syntax import nodes_in
 
 _LIKE_A_SCHEDULER = re.compile(r"(?i)sch|lr|decay|warm|anneal")
 _STEPS = ("step", "step_update")  # the second is timm's
@@ -60,8 +60,5 @@ def _nodes(files: Iterable[str], words: tuple[str, ...]) -> Iterator[tuple[str, 
     for file in files:
         text = "".join(linecache.getlines(file))
         if any(word in text for word in words):
-            with suppress(SyntaxError):
-                nodes = (
-                    n for n in ast.walk(ast.parse(text)) if isinstance(n, ast.Assign | ast.Call)
-                )
-                yield from ((file, node) for node in sorted(nodes, key=lambda node: node.lineno))
+            nodes = sorted(nodes_in(file, ast.Assign, ast.Call), key=lambda node: node.lineno)
+            yield from ((file, node) for node in nodes)

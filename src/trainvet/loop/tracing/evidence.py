@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from trainvet.findings import Origin
+from trainvet.loop.tensors import dtype_text
 from trainvet.loop.tracing.cause import Cause, Kind
 from trainvet.loop.tracing.operation import Operation, floats_of, largest
 
@@ -54,7 +55,7 @@ def own_cause(
         kernel=operation.kernel,
         operands=tuple(operands[:_MAX_OPERANDS]),
         is_elementwise=operation.is_pointwise,
-        dtype=str(result.dtype).removeprefix("torch."),
+        dtype=dtype_text(result),
         limit=torch.finfo(result.dtype).max,
         exact=exact if math.isfinite(exact) else None,
         divides_loss=type(made_by).__name__.startswith("NllLoss"),

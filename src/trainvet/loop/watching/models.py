@@ -12,12 +12,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from trainvet.loop.frames import users_frames
+from trainvet.loop.frames import users_frames, variables_of
 from trainvet.loop.graph import leaves_behind
 from trainvet.loop.recording.names import Names
 from trainvet.loop.recording.parts import Parts
 from trainvet.loop.tensors import is_finite, local_values, norms
-from trainvet.loop.watching.keeping import variables_of
 from trainvet.loop.watching.watched_model import Model, Slot
 from trainvet.loop.weak import WeakById
 from trainvet.setups.groups import parameters_of

@@ -21,10 +21,10 @@ from trainvet.loop.incidents.incident import Action
 from trainvet.loop.incidents.micro_step import MicroStep
 from trainvet.loop.watching.backward import Backward, read_weights
 from trainvet.loop.watching.faults import Fault, Overflows, has_inf, kind_of, may_use_float16
+from trainvet.loop.watching.inputs.micro_steps import MicroSteps
 from trainvet.loop.watching.late.listener import LateChecks
-from trainvet.loop.watching.micro_steps import MicroSteps
 from trainvet.loop.watching.readings import Reading, is_bad, read
-from trainvet.loop.watching.responding import Responder
+from trainvet.loop.watching.response.responder import Responder
 from trainvet.loop.watching.updates import DueUpdate, LastUpdate
 from trainvet.setups.groups import parameters_of
 

@@ -9,10 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from trainvet.loop.graph import has_plain_values
-from trainvet.loop.incidents.state import sharded_by
-from trainvet.loop.tensors import norms
-from trainvet.loop.watching.keeping import stamp_of
+from trainvet.loop.ranks.parallelism import sharded_by
+from trainvet.loop.tensors import has_plain_values, norms, stamp_of
 from trainvet.setups.wrappers import unwrap
 
 _MAX_COPIED = 1 << 16  # values. A larger buffer, such as a mask, is copied once it has changed.

@@ -15,7 +15,7 @@ from trainvet.loop.incidents.incident import Incident
 from trainvet.loop.incidents.pruning import after_pruning, prune
 from trainvet.loop.watching.late.listener import LateChecks
 from trainvet.loop.watching.late.run import Run
-from trainvet.loop.watching.responding import Responder
+from trainvet.loop.watching.response.responder import Responder
 from trainvet.loop.watching.steps import Steps
 from trainvet.loop.watching.summary import WatchOptions, WatchSummary
 

@@ -11,7 +11,7 @@ from trainvet.findings import Finding, Outcomes, Skipped, check
 from trainvet.loaders.sample_pass.observations import sorted_unique
 
 if TYPE_CHECKING:
-    from trainvet.loop.observers.ctc_losses import CtcLosses
+    from trainvet.loop.observers.losses.ctc import CtcLosses
 
 
 @check

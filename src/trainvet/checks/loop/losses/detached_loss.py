@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from trainvet.checks.loop.places import at_line
+from trainvet.checks.loop.wording import at_line
 from trainvet.core.text import rounded
 from trainvet.findings import FindingType, Outcomes, check
 

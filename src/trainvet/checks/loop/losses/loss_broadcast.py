@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from trainvet.findings import FindingType, Outcomes, check
 
 if TYPE_CHECKING:
-    from trainvet.loop.observers.loss_broadcasts import LossBroadcasts
+    from trainvet.loop.observers.losses.broadcasts import LossBroadcasts
 
 LOSS_BROADCAST = FindingType(
     "loss-broadcast",

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from trainvet.checks.loop.places import at_line, in_layer
+from trainvet.checks.loop.wording import at_line, in_layer
 from trainvet.core.text import rounded
 from trainvet.findings import FindingType, Outcomes, check
 
 if TYPE_CHECKING:
-    from trainvet.loop.observers.loss_inputs import LossInputs, WrongInput
+    from trainvet.loop.observers.losses.inputs import LossInputs, WrongInput
     from trainvet.loop.recording.recorder import Recorder
 
 LOSS_INPUT = FindingType(

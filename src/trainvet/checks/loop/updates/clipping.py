@@ -8,7 +8,7 @@ from trainvet.core.text import rounded
 from trainvet.findings import FindingType, Outcomes, Severity, check
 
 if TYPE_CHECKING:
-    from trainvet.loop.observers.gradient_use import GradientUse
+    from trainvet.loop.observers.updates.gradient_use import GradientUse
 
 CLIP_ORDER = FindingType(
     "clip-order",

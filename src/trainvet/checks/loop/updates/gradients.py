@@ -10,7 +10,7 @@ from trainvet.loop.watching.late.facts import StaleStep
 
 if TYPE_CHECKING:
     from trainvet.loop.events import Backward, Update
-    from trainvet.loop.observers.gradient_use import GradientUse
+    from trainvet.loop.observers.updates.gradient_use import GradientUse
 
 STALE_GRADIENTS = FindingType(
     "stale-gradients",

@@ -13,7 +13,7 @@ from trainvet.loop.watching.late.facts import NeverStepped
 
 if TYPE_CHECKING:
     from trainvet.loop.events import Update
-    from trainvet.loop.observers.movement import Moved, Movement
+    from trainvet.loop.observers.updates.movement import Moved, Movement
     from trainvet.loop.recording.recorder import Recorder
 
 NO_UPDATE = FindingType(

@@ -16,7 +16,7 @@ from trainvet.loop.watching.late.facts import SkippedRun
 
 if TYPE_CHECKING:
     from trainvet.loop.events import Backward, Update
-    from trainvet.loop.observers.non_finite import NonFinite
+    from trainvet.loop.observers.updates.non_finite import NonFinite
 
 _CAUSES = "Look for a logarithm, root or division at 0, or for NaN or Inf in the data."
 SKIPPED_STEPS = FindingType(

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from trainvet.checks.loop.schedule_cures import cure_for, is_short_trial, step_in
+from trainvet.checks.loop.updates.schedule_cures import cure_for, is_short_trial, step_in
 from trainvet.checks.setup.learning_rates import LR_MISMATCH, REBUILD_SCHEDULER, rate_as_factor
 from trainvet.checks.setup.schedule_length import (
     SCHEDULE_LENGTH,

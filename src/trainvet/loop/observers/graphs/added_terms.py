@@ -14,8 +14,8 @@ from torch import Tensor
 
 from trainvet.loop.events import Op
 from trainvet.loop.frames import Site
-from trainvet.loop.graph import has_plain_values, tensor_marks
 from trainvet.loop.recording.recorder import Recorder
+from trainvet.loop.tensors import has_plain_values, tensor_marks
 from trainvet.setups.groups import parameters_of
 
 FLAT = {"round", "sign", "sgn", "floor", "ceil", "trunc"}  # their gradient is 0 everywhere

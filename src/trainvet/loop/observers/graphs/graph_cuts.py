@@ -14,17 +14,11 @@ from torch import Tensor, nn
 
 from trainvet.loop.events import Backward, Forward, Op
 from trainvet.loop.frames import Site, innermost_users_frame
-from trainvet.loop.graph import (
-    node_of,
-    nodes_behind,
-    operands_of,
-    tensor_marks,
-    terms_of,
-)
+from trainvet.loop.graph import node_of, nodes_behind, operands_of, terms_of
 from trainvet.loop.observer import Observer
 from trainvet.loop.observers.graphs.added_terms import FLAT, AddedTerms, Addition, Cut, main_cut
 from trainvet.loop.recording.recorder import Recorder
-from trainvet.loop.tensors import tensors_in
+from trainvet.loop.tensors import tensor_marks, tensors_in
 
 _VALUES = (Tensor, float, np.floating)
 _TO_PYTHON = {"item", "tolist", "numpy", "__array__", "__float__", "__int__"}

@@ -1,7 +1,5 @@
 """The variable that keeps old graphs alive, and the line that puts them there."""
 
-import linecache
-import re
 import weakref
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -16,9 +14,9 @@ from trainvet.loop.events import Pass
 from trainvet.loop.frames import Site, is_users_class, is_users_file, users_frames
 from trainvet.loop.graph import node_of, nodes_behind
 from trainvet.loop.recording.names import variables_in
+from trainvet.loop.source.containers import distance, line_that_fills
 from trainvet.loop.tensors import tensors_in
 
-_ADDS = r"append|appendleft|extend|insert|add|update|put|push"
 _MAX_VARIABLES = 20_000
 
 
@@ -74,7 +72,7 @@ def find_holder(models: Iterable[nn.Module], near: Site, graphs: list[Graph]) ->
             limit = value.maxlen if type(value) is deque else None
             is_sum = issubclass(type(value), Tensor)
             holders.append(Holder(name, site, is_sum, limit, len(nodes) // held))
-    return min(holders, key=lambda h: (_distance(h.site, near), -len(h.name)), default=None)
+    return min(holders, key=lambda h: (distance(h.site, near), -len(h.name)), default=None)
 
 
 def _variables_from(roots: list[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
@@ -121,27 +119,3 @@ def _tensors_held_by(value: Any) -> Iterator[Tensor]:
     kind = type(value)  # not isinstance, for which a lazy proxy would build its object
     if issubclass(kind, Tensor | list | tuple | dict | deque):
         yield from tensors_in(list(value)[-1024:] if issubclass(kind, deque) else value, 3)
-
-
-def line_that_fills(name: str, near: Site, files: list[str]) -> Site | None:
-    """Return the nearest line such as `total += loss` or `meter.update(loss)`."""
-    words = [word for word in re.findall(r"(?<!['\w])[^\W\d]\w*", name) if word != "self"]
-    for word in words:
-        # `mean = 0.9 * mean + ...` fills `model.mean`, and `model = wrap(model)` does not.
-        rebinds = rf"|=[^=].*\b{word}\b" if word == words[-1] else ""
-        grows = re.compile(
-            rf"\b{word}(\[.*\])?\s*(\+=|\.({_ADDS})\({rebinds})|\b{word}\[.*\]\s*=[^=]"
-        )
-        sites = [
-            Site(file, number)
-            for file in dict.fromkeys(files)
-            for number, line in enumerate(linecache.getlines(file), 1)
-            if grows.search(line.partition("#")[0])
-        ]
-        if sites:
-            return min(sites, key=lambda site: _distance(site, near))
-    return None
-
-
-def _distance(site: Site | None, near: Site) -> tuple[int, int]:
-    return (2, 0) if site is None else (site.file != near.file, abs(site.line - near.line))

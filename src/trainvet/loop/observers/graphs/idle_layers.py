@@ -3,15 +3,14 @@
 import ast
 import dis
 import inspect
-import linecache
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Literal, NamedTuple
 
 from torch import Tensor, nn
 
 from trainvet.loop.frames import Site, is_users_class
+from trainvet.loop.source.syntax import lines_of, nodes_in
 
 Excuse = Literal["library", "chosen", "template", "branch", "later"]
 
@@ -40,10 +39,8 @@ class IdleLayer(NamedTuple):
             return next((Site(file, line, module) for _, file, line in own), None)
         # Set from outside, as `model.classifier = ...` on a model whose head is called `fc`.
         setter = re.compile(rf"\.{re.escape(self.attribute)}\s*=[^=]")
-        lines = enumerate(linecache.getlines(self.script), 1)
-        return next(
-            (Site(self.script, n, module) for n, text in lines if setter.search(text)), None
-        )
+        sites = (site for site, text in lines_of([self.script]) if setter.search(text))
+        return next((site._replace(module=module) for site in sites), None)
 
     def excuse(
         self, was_called: bool, sometimes: set[int], choosers: set[nn.Module]
@@ -75,9 +72,8 @@ class IdleLayer(NamedTuple):
         return any(
             isinstance(node, ast.Attribute) and node.attr == self.attribute
             for file in files
-            for branch in _nodes_in(file)
-            if isinstance(branch, ast.If | ast.IfExp)
-            and any(isinstance(part, _COUNTING) for part in ast.walk(branch.test))
+            for branch in nodes_in(file, ast.If, ast.IfExp)
+            if any(isinstance(part, _COUNTING) for part in ast.walk(branch.test))
             for node in ast.walk(branch)
         )
 
@@ -123,8 +119,3 @@ def _layers_in(
 def _ids(part: nn.Module | Tensor) -> set[int]:
     parameters = [part] if isinstance(part, Tensor) else part.parameters()
     return {id(parameter) for parameter in parameters if parameter.requires_grad}
-
-
-def _nodes_in(file: str) -> Iterator[ast.AST]:
-    with suppress(SyntaxError):  # such as a notebook's cell with magics
-        yield from ast.walk(ast.parse("".join(linecache.getlines(file))))

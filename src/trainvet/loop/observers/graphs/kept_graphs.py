@@ -14,11 +14,11 @@ from torch import Tensor, nn
 
 from trainvet.loop.events import Backward, Batch, Forward, Op, Pass
 from trainvet.loop.frames import Site
-from trainvet.loop.graph import has_plain_values, node_of, nodes_behind, terms_of
+from trainvet.loop.graph import node_of, nodes_behind, terms_of
 from trainvet.loop.observer import Observer
 from trainvet.loop.observers.graphs.graph_holders import Graph, Holder, find_holder, graphs_in
 from trainvet.loop.recording.recorder import Recorder
-from trainvet.loop.tensors import tensors_in
+from trainvet.loop.tensors import has_plain_values, tensors_in
 
 _MIN_KEPT = 3  # a script may well keep the last loss, and its best or first one
 _MAX_GRAPHS = 400

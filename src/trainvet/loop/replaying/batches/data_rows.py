@@ -11,11 +11,11 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from trainvet.loop.events import Op
 from trainvet.loop.frames import users_frames
-from trainvet.loop.graph import has_plain_values
 from trainvet.loop.observer import Observer
 from trainvet.loop.recording.names import variables_in
 from trainvet.loop.replaying.batches.fields import equal_elements
 from trainvet.loop.replaying.batches.mixing import Rows
+from trainvet.loop.tensors import has_plain_values
 
 _PROBED_COLUMNS = 16
 

@@ -5,7 +5,6 @@ says when to look for a list that the script fills, and never empties.
 """
 
 import functools
-import linecache
 import os
 import re
 from collections.abc import Callable, Iterator
@@ -17,9 +16,11 @@ import psutil
 import torch
 from torch import Tensor
 
-from trainvet.loop.frames import Site, loops_around, site_here, site_of, users_frames
-from trainvet.loop.graph import has_plain_values
-from trainvet.loop.observers.graphs.graph_holders import line_that_fills, users_variables
+from trainvet.loop.frames import Site, site_here, site_of, users_frames
+from trainvet.loop.observers.graphs.graph_holders import users_variables
+from trainvet.loop.source.containers import line_that_fills, may_be_bounded
+from trainvet.loop.source.syntax import loops_around
+from trainvet.loop.tensors import has_plain_values
 from trainvet.loop.watching.late.facts import GrownMemory, PiledGraphs
 from trainvet.loop.watching.late.run import Run
 
@@ -72,7 +73,7 @@ def follow_memory(run: Run, memory: str, measure: Callable[[], int]) -> Iterator
             added = (now.length - earlier.get(name, now).length) * now.item_size
             if added < _MIN_SHARE * rise:
                 continue
-            if _MEANT_TO_FILL.search(name) or _may_be_bounded(name, files):
+            if _MEANT_TO_FILL.search(name) or may_be_bounded(name, files):
                 is_bounded = True
             elif site := line_that_fills(name, site_here(), files):
                 run.summary.facts[:] = [fact for fact in run.summary.facts if fact is not note]
@@ -112,27 +113,3 @@ def _size_of(value: Any, depth: int = 2) -> int:
         return int(value.nbytes)
     is_collection = depth and issubclass(kind, list | tuple | dict)
     return sum(_size_of(item, depth - 1) for item in _newest(value)) if is_collection else 0
-
-
-def _may_be_bounded(name: str, files: list[str]) -> bool:
-    """Whether the source has a line that may limit its size.
-
-    Such a line empties it, builds it anew, compares its length with a limit, or sets an item, as a
-    cache and a ring buffer do.
-    """
-    word = re.findall(r"(?<!['\w])[^\W\d]\w*", name)[-1]
-    it = rf"\b{word}\b(\[[^\]]*\])?"
-    shortens = re.compile(
-        rf"{it}\.(clear|pop\w*)\(|\bdel .*{it}|len\([\w.]*{it}\)\s*(<|>=?|==)\s*[^0\s]"
-        rf"|\b{word}\[.*\]\s*=[^=]"
-    )
-    assigns = re.compile(rf"[\w\s.,]*\b{word}\b[\w\s.,]*(:[^=]*)?=[^=]")
-    lines = {
-        Site(file, number): line.partition("#")[0]
-        for file in files
-        for number, line in enumerate(linecache.getlines(file), 1)
-        if word in line
-    }
-    assigned = [site for site, line in lines.items() if assigns.match(line)]
-    is_renewed = len(assigned) > 1 or any(map(loops_around, assigned))
-    return is_renewed or any(map(shortens.search, lines.values()))

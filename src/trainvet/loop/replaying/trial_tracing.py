@@ -5,7 +5,7 @@ from torch import Tensor
 from trainvet.loop.recording.recorder import Recorder
 from trainvet.loop.replaying.trials import Trial
 from trainvet.loop.tracing.cause import Cause
-from trainvet.loop.tracing.stopgap import Stopgap
+from trainvet.loop.tracing.nan_replacer import Stopgap
 from trainvet.loop.tracing.tracer import Tracer
 
 

@@ -7,8 +7,8 @@ import torch
 from trainvet.loop.events import Op
 from trainvet.loop.frames import Site
 from trainvet.loop.observer import Observer
-from trainvet.loop.observers.indexing_ops import is_readable
 from trainvet.loop.recording.recorder import Recorder
+from trainvet.loop.tensors import is_plain_data
 
 
 class LongTranscript(NamedTuple):
@@ -29,7 +29,7 @@ class CtcLosses(Observer):
         self.is_zeroed = False
 
     def before_op(self, op: Op) -> None:
-        if op.name != "ctc_loss" or not is_readable(targets := op.argument(1, "targets")):
+        if op.name != "ctc_loss" or not is_plain_data(targets := op.argument(1, "targets")):
             return
         frames = torch.as_tensor(op.argument(2, "input_lengths")).flatten().tolist()
         lengths = torch.as_tensor(op.argument(3, "target_lengths")).flatten().tolist()

@@ -3,7 +3,7 @@
 from typing import Any
 
 from trainvet.core.text import listing
-from trainvet.loop.crash_causes.clues import Carried, Scene
+from trainvet.loop.crashes.context import Carried, Scene
 from trainvet.loop.graph import node_of, nodes_behind
 from trainvet.loop.tensors import tensors_in
 from trainvet.user_code.usual_causes import Cause

@@ -13,9 +13,10 @@ from torch import Tensor, nn
 
 from trainvet.loop.events import Op
 from trainvet.loop.frames import Site, is_users_class
-from trainvet.loop.graph import ADD_AN_AXIS, has_plain_values, tensor_marks
+from trainvet.loop.graph import ADD_AN_AXIS
 from trainvet.loop.observer import Observer
 from trainvet.loop.recording.recorder import Recorder
+from trainvet.loop.tensors import has_plain_values, tensor_marks
 
 _LOSSES = {"mse_loss", "l1_loss", "smooth_l1_loss", "huber_loss", "poisson_nll_loss"}
 _DIFFERENCES = {"sub", "rsub", "subtract"}

@@ -18,9 +18,9 @@ from trainvet.loop.incidents.writing import IncidentDraft
 from trainvet.loop.recording.parts import Parts
 from trainvet.loop.watching.faults import Fault
 from trainvet.loop.watching.models import Models
-from trainvet.loop.watching.ranks import Ranks
+from trainvet.loop.watching.response.agreement import Verdict
+from trainvet.loop.watching.response.ranks import Ranks
 from trainvet.loop.watching.summary import WatchOptions
-from trainvet.loop.watching.verdicts import Verdict
 from trainvet.loop.watching.watched_model import Slot
 from trainvet.user_code.random_state import captured_state
 

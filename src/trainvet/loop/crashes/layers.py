@@ -8,7 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from trainvet.core.text import shape_text
-from trainvet.loop.crash_causes.clues import Scene, dtype_text, has_whole_numbers
+from trainvet.loop.crashes.context import Scene, has_whole_numbers
+from trainvet.loop.tensors import dtype_text
 from trainvet.user_code.usual_causes import Cause
 
 _AUTOCAST = {torch.float32, torch.float16, torch.bfloat16}

@@ -12,11 +12,10 @@ from collections import deque
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from trainvet.loop.graph import has_plain_values
 from trainvet.loop.incidents.micro_step import KeptBatch, LoaderKey, LoaderKeys
-from trainvet.loop.recording.feeding import samples_of
-from trainvet.loop.tensors import tensors_in
-from trainvet.loop.watching.keeping import Keeper, Kept
+from trainvet.loop.recording.current_batch import samples_of
+from trainvet.loop.tensors import has_plain_values, tensors_in
+from trainvet.loop.watching.inputs.copies import Keeper, Kept
 from trainvet.user_code.dataset_wrappers import subsets_around
 
 _USUAL_DEPTH = 3  # of a queue. If more came before the first call, the script has passed them over.

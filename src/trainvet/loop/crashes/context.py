@@ -17,7 +17,7 @@ from trainvet.loop.hooks.calls import CallHooks
 from trainvet.loop.observer import Observer
 from trainvet.loop.recording.names import variables_in
 from trainvet.loop.recording.recorder import Recorder
-from trainvet.loop.tensors import tensors_in
+from trainvet.loop.tensors import dtype_text, tensors_in
 
 _MAX_DEPTH, _MAX_FIELDS = 3, 32
 _MAX_BACKWARDS = 4  # a graph that is carried over crashes the second step
@@ -118,10 +118,6 @@ class Scene(NamedTuple):
     def describe(self, tensor: Tensor) -> str:
         like = f" (as is {field})" if (field := self.field_like(tensor)) else ""
         return f"{dtype_text(tensor)} of shape {shape_text(tensor.shape)}{like}"
-
-
-def dtype_text(tensor: Tensor) -> str:
-    return str(tensor.dtype).removeprefix("torch.")
 
 
 def has_whole_numbers(tensor: Tensor) -> bool:

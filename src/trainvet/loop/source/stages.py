@@ -5,8 +5,9 @@ import re
 from collections.abc import Iterator
 from typing import Literal
 
-from trainvet.loop.frames import loops_around, site_of, users_frames
-from trainvet.loop.schedules.expressions import last_name, whole_number
+from trainvet.loop.frames import site_of, users_frames
+from trainvet.loop.source.expressions import last_name, whole_number
+from trainvet.loop.source.syntax import loops_around
 
 Stage = Literal["validation", "save"]
 

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from trainvet.loop.crash_causes.clues import Scene, is_text
+from trainvet.loop.crashes.context import Scene, is_text
 from trainvet.user_code.usual_causes import Cause
 
 

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from trainvet.core.text import shape_text
-from trainvet.loop.crash_causes.clues import Scene, has_whole_numbers
+from trainvet.loop.crashes.context import Scene, has_whole_numbers
 from trainvet.user_code.usual_causes import Cause
 
 

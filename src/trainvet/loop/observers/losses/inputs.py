@@ -14,16 +14,10 @@ from torch import Tensor
 
 from trainvet.loop.events import Backward, Op
 from trainvet.loop.frames import Site, is_users_class
-from trainvet.loop.graph import (
-    has_plain_values,
-    node_of,
-    nodes_behind,
-    operands_of,
-    tensor_marks,
-    terms_of,
-)
+from trainvet.loop.graph import node_of, nodes_behind, operands_of, terms_of
 from trainvet.loop.observer import Observer
 from trainvet.loop.recording.recorder import Recorder
+from trainvet.loop.tensors import has_plain_values, tensor_marks
 
 Line = tuple[str, int]
 Fault = Literal[

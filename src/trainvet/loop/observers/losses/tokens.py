@@ -10,9 +10,10 @@ from trainvet.conventions.field_facts import IGNORE_INDEX as IGNORED
 from trainvet.loop.events import Forward, Op
 from trainvet.loop.frames import Site
 from trainvet.loop.observer import Observer
-from trainvet.loop.observers.indexing_ops import is_readable, limit_of
+from trainvet.loop.observers.indexing_ops import limit_of
 from trainvet.loop.observers.tokenizers import find_tokenizer
 from trainvet.loop.recording.recorder import Recorder
+from trainvet.loop.tensors import is_plain_data
 from trainvet.setups.wrappers import unwrap
 from trainvet.tokens.options import TokenLoss, TokenOptions
 from trainvet.tokens.rows import Rows
@@ -61,7 +62,9 @@ class TokenLosses(Observer):
     def before_forward(self, forward: Forward) -> None:
         ids: Any = forward.kwargs.get("input_ids", next(iter(forward.args), None))
         labels: Any = forward.kwargs.get("labels")
-        is_given = is_readable(ids) and is_readable(labels) and "shift_labels" not in forward.kwargs
+        is_given = (
+            is_plain_data(ids) and is_plain_data(labels) and "shift_labels" not in forward.kwargs
+        )
         # Its loss may be fused or computed in chunks, where no op would show the targets.
         if is_given and (name := _shifting_class(forward.module)) and ids.shape == labels.shape:
             self._see([ids], labels[..., 1:], name)

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from trainvet.loop.frames import Site, innermost_users_frame, site_of, users_frames
+from trainvet.loop.frames import Site, innermost_users_frame, site_of, users_frames, variables_of
 from trainvet.loop.incidents.micro_step import KeptCall, MicroStep, RandomStates
 from trainvet.loop.tensors import local_values, tensors_in
-from trainvet.loop.watching.batches import Batches
-from trainvet.loop.watching.keeping import Keeper, Kept, NewVariables, size_of, variables_of
+from trainvet.loop.watching.inputs.batches import Batches
+from trainvet.loop.watching.inputs.copies import Keeper, Kept, NewVariables, size_of
 from trainvet.loop.watching.watched_model import Model
 from trainvet.user_code.random_state import FrequentCaptures
 

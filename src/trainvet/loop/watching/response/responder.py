@@ -12,19 +12,18 @@ from torch import Tensor
 
 from trainvet.core.curves import Point
 from trainvet.core.notices import say
+from trainvet.core.signals import holding_termination
 from trainvet.findings import Skipped
-from trainvet.launch.termination import holding_termination
 from trainvet.loop.frames import stack
 from trainvet.loop.incidents.incident import MINOR_KINDS, Action, Incident, Kind
-from trainvet.loop.tensors import local_values
+from trainvet.loop.tensors import local_values, stamp_of
 from trainvet.loop.watching.curve import Curve
 from trainvet.loop.watching.faults import Fault
-from trainvet.loop.watching.keeping import stamp_of
 from trainvet.loop.watching.models import Models
-from trainvet.loop.watching.ranks import Ranks
-from trainvet.loop.watching.recording import Recording
+from trainvet.loop.watching.response.agreement import Verdict, agree
+from trainvet.loop.watching.response.incident_writer import Recording
+from trainvet.loop.watching.response.ranks import Ranks
 from trainvet.loop.watching.summary import WatchOptions, WatchSummary
-from trainvet.loop.watching.verdicts import Verdict, agree
 
 _MAX_INCIDENTS = 5  # of each kind, since writing one takes as long as saving a checkpoint
 # The functions of Lightning, fastai and torch-lr-finder, and what scripts call their own.

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from trainvet.launch.environment import SESSION
 from trainvet.loop.incidents.incident import Kind
 from trainvet.loop.watching.faults import Fault
-from trainvet.loop.watching.ranks import Ranks
+from trainvet.loop.watching.response.ranks import Ranks
 
 # A fault of one kind shows on the other ranks as one of the kinds after it.
 _CAUSES_FIRST: tuple[Kind, ...] = ("update", "loss", "buffer", "gradient", "overflow", "spike")

@@ -1,27 +1,33 @@
-"""What the script was doing when it crashed."""
+"""From an exception to a `Crash`: what the script was doing, on which batch, and the cause."""
 
 import dis
 import math
 import re
-import traceback
 from types import FrameType
 
 from trainvet.findings import Phase
-from trainvet.loop.crash import Crash, Stage
-from trainvet.loop.crash_causes import cause_in_step
+from trainvet.loop.crashes.context import Clues, Scene
+from trainvet.loop.crashes.crash import Crash, Stage
+from trainvet.loop.crashes.graphs import carried_graph
+from trainvet.loop.crashes.layers import layer_input
+from trainvet.loop.crashes.losses import binary_target, class_target
+from trainvet.loop.crashes.texts import text_as_tensor
 from trainvet.loop.events import Pass
-from trainvet.loop.frames import Site, is_users_file, loops_around, sites_of
+from trainvet.loop.frames import Site, is_users_file, sites_of
 from trainvet.loop.recording.recorder import Recorder
-from trainvet.loop.stages import stage_named
+from trainvet.loop.source.stages import stage_named
+from trainvet.loop.source.syntax import loops_around
 from trainvet.user_code.tracebacks import Failure
+from trainvet.user_code.usual_causes import first_cause, frames_of
 
+_RULES = (text_as_tensor, layer_input, class_target, binary_target, carried_graph)
 # No shorter pass makes a name misspelt, a package absent or an object unpicklable.
 _NEVER_FROM_A_CUT = (AttributeError, ImportError, NameError, NotImplementedError, TypeError)
 _PHASES: dict[str, Phase] = {"backward": "backward", "step": "update"}  # by torch's functions
 
 
 def crash_of(error: BaseException, recorder: Recorder) -> Crash:
-    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    frames = frames_of(error)
     sites, module = sites_of(error), recorder.raised_in.get(id(error))
     site = (sites[0] if sites else Site())._replace(module=module)
     failure, step = Failure.of(error), recorder.step
@@ -44,11 +50,9 @@ def crash_of(error: BaseException, recorder: Recorder) -> Crash:
         validates = "validation" in map(stage_named, functions)
         validates |= module is not None and recorder.is_evaluating and bool(recorder.updates)
         stage = _stage(batch.of if batch else None, recorder, validates)
-    phase: Phase = next(
-        (_PHASES[name] for name in reversed(functions) if name in _PHASES), "forward"
-    )
+    phase: Phase = next((_PHASES[name] for name in functions if name in _PHASES), "forward")
     is_in_step = batch is not None or module is not None or phase == "backward"
-    is_in_a_writer = stage == "saving" and not is_users_file(frames[-1].f_code.co_filename)
+    is_in_a_writer = stage == "saving" and not is_users_file(frames[0].f_code.co_filename)
     may_be_from_cut = (
         any(pass_.was_cut for pass_ in recorder.passes)
         and not (is_in_step or is_in_a_writer)
@@ -58,8 +62,8 @@ def crash_of(error: BaseException, recorder: Recorder) -> Crash:
     samples, is_short = (batch.samples, batch.is_shortened) if batch else (None, False)
     if is_short or may_be_from_cut:  # what the rehearsal has changed is the likelier cause
         failure = failure._replace(cause=None)
-    else:
-        failure = failure._replace(cause=failure.cause or cause_in_step(error, recorder))
+    elif not failure.cause and (clues := recorder.observer(Clues)):
+        failure = failure._replace(cause=first_cause(_RULES, Scene(error, frames, clues)))
     is_from_cut = may_be_from_cut and _counts_a_cut_pass(failure.text, recorder)
     return Crash(failure, stage, step, origin, samples, may_be_from_cut, is_short, is_from_cut)
 
@@ -119,5 +123,5 @@ def _is_unset(error: BaseException, frames: list[FrameType]) -> bool:
     if not (isinstance(error, NameError) and frames):
         return False
     # At the top level of a script, it is a plain NameError.
-    instructions = dis.get_instructions(frames[-1].f_code)
+    instructions = dis.get_instructions(frames[0].f_code)
     return any(i.argval == error.name and "STORE" in i.opname for i in instructions)

@@ -1,14 +1,13 @@
 """Keeping a step's inputs as they were. They are copied only if the script changes them."""
 
-import sys
 import weakref
 from itertools import islice
-from types import FrameType
 from typing import Any
 
 from torch import Tensor, nn
 
-from trainvet.loop.frames import users_frames
+from trainvet.loop.frames import users_frames, variables_of
+from trainvet.loop.tensors import version_of
 from trainvet.setups.model_copy import Copier
 
 _TRIAL_STEPS = 3  # that are copied anyway, until it is known whether the script changes them
@@ -20,15 +19,6 @@ _MAX_ITEMS = 16  # a longer dict or list holds more than a batch
 
 def size_of(tensor: Tensor) -> int:
     return tensor.numel() * tensor.element_size()
-
-
-def version_of(tensor: Tensor) -> int:
-    return 0 if tensor.is_inference() else tensor._version
-
-
-def stamp_of(tensor: Tensor | None) -> tuple[int, int] | None:
-    """Return a value that changes when the tensor is replaced or changed in place."""
-    return None if tensor is None else (id(tensor), version_of(tensor))
 
 
 class Kept(Copier):
@@ -75,17 +65,6 @@ class Keeper:
     def learn_from(self, used: Kept) -> None:
         self._is_changed_in_place |= used.was_changed
         self._unchanged += 1
-
-
-def variables_of(frame: FrameType) -> dict[str, Any]:
-    """Return a frame's variables, without making the frame keep its tensors alive."""
-    scope = frame.f_locals
-    variables = dict(scope)
-    if sys.version_info < (3, 13) and frame.f_code.co_flags & 1:  # then `scope` is a lasting copy
-        for name, value in variables.items():
-            if issubclass(type(value), Tensor | tuple | list | dict):
-                del scope[name]
-    return variables
 
 
 class NewVariables:

@@ -1,0 +1,1 @@
+"""The observers of what a loss is given."""

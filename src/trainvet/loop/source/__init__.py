@@ -1,0 +1,1 @@
+"""What the text of the script says about its loops, stages and variables."""

@@ -1,0 +1,1 @@
+"""What is done about a fault, on one rank or on all together."""
