@@ -80,7 +80,7 @@ class _Process:
     def finish(self, answer: Any) -> NoReturn:
         end_progress_bars()
         with self._reporting_errors():
-            if isinstance(answer, TrainvetError):
+            if isinstance(answer, Exception):
                 raise answer
             post(self._session, "answer", answer)
         self._wait_to_be_killed()

@@ -37,7 +37,7 @@ class Link(Protocol):
     def finish(self, answer: Any) -> NoReturn:
         """Hand over this process's answer. No more of the script runs.
 
-        If the answer is a TrainvetError, the command ends at once and trainvet raises it.
+        If it is an exception, the command ends at once, and trainvet raises it as a TrainvetError.
         """
 
 

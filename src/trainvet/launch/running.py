@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from trainvet.core.errors import TargetError, UsageError
+from trainvet.core.errors import TargetError, UsageError, UserCodeError
 from trainvet.core.signals import unwinding_on_termination
 from trainvet.launch.command_line import CommandLine, runnable
 from trainvet.launch.environment import install_shims, lacks_trainvet, session_variables
@@ -56,6 +56,11 @@ class CommandRun:
         text = f"it is ended by a signal ({signal.strsignal(-self.status)})"
         is_killed = self.status == -signal.SIGKILL
         return Failure(f"{text}, as when memory runs out" if is_killed else text, ())
+
+
+def script_failed(failure: Failure, when: str) -> UserCodeError:
+    advice = "It came from here:" if failure.frames else "Its own output, above, may say why."
+    return UserCodeError(f"the script failed {when}: {failure.text}", failure.hint(advice))
 
 
 def run_command(

@@ -126,7 +126,7 @@ class Cut(Observer):
     def on_pass_start(self, pass_: Pass) -> None:
         self._started[pass_] = time.monotonic()
         recorder = self._recorder
-        if not (recorder.backwards or recorder.updates):
+        if not recorder.has_trained:
             alike = [p for p in recorder.passes if p.loader.dataset is pass_.loader.dataset]
             if sum(p.forwards_in_training > 0 for p in alike) >= _MAX_EPOCHS_WITHOUT_BACKWARD:
                 self._on_stop("no update")

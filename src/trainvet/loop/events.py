@@ -3,6 +3,7 @@
 The records that are kept hold no tensor of a step, since that would keep its graph alive.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -108,6 +109,10 @@ class Backward:
     applied_at: int | None = None  # the first step that used any of its gradients
     is_discarded: bool = False  # all of its gradients were cleared before that
 
+    @property
+    def has_bad_loss(self) -> bool:
+        return not math.isfinite(self.loss or 0)
+
 
 @dataclass(eq=False)
 class Update:
@@ -133,3 +138,8 @@ class Update:
         """The sum of the losses whose gradient it applies."""
         losses = [backward.loss for backward in self.applied if backward.loss is not None]
         return sum(losses) if losses else None
+
+    @property
+    def lr(self) -> float | None:
+        """The highest rate of any parameter group."""
+        return max((lr for lr in self.lrs if lr is not None), default=None)

@@ -2,6 +2,7 @@
 
 import functools
 import linecache
+import os
 import sys
 import traceback
 from collections.abc import Iterable, Iterator
@@ -10,6 +11,7 @@ from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
+from trainvet.findings import Origin, Phase
 from trainvet.user_code.tracebacks import PACKAGE_FOLDER, is_library_file
 
 _NOT_THE_USERS = (PACKAGE_FOLDER, "<frozen ", "<eval_with_key")
@@ -26,6 +28,13 @@ class Site(NamedTuple):
     def source(self) -> str:
         return linecache.getline(self.file, self.line).strip()
 
+    def origin(
+        self, folder: str, phase: Phase, op: str | None = None, module: str | None = None
+    ) -> Origin:
+        """Return it as a finding's origin, with a path that is relative to `folder`."""
+        file = self.file and os.path.abspath(self.file)
+        return Origin(phase, op, module, file.removeprefix(folder + os.sep), self.line)
+
 
 @functools.cache
 def is_users_file(file: str) -> bool:
@@ -40,9 +49,9 @@ def is_users_class(kind: type) -> bool:
     return is_users_file(file) if file else kind.__module__ == "__main__"
 
 
-def stack() -> Iterator[FrameType]:
-    """Yield this thread's frames, the innermost first."""
-    frame: FrameType | None = sys._getframe(1)
+def stack(frame: FrameType | None = None) -> Iterator[FrameType]:
+    """Yield this frame or the running one, and then its callers."""
+    frame = frame or sys._getframe(1)
     while frame:
         yield frame
         frame = frame.f_back

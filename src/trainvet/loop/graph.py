@@ -7,8 +7,10 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+import torch
 from torch import Tensor
 
+next_node_number = torch._C._autograd._get_sequence_nr
 ADD_AN_AXIS = {"unsqueeze", "getitem", "view", "reshape"}  # as in `x[:, None]`
 _LINEAR = re.compile(
     r"(Add|Sub|Rsub|Neg|Mul|Div|Sum|Mean|Stack|Cat|View|UnsafeView|ReshapeAlias|Squeeze|Unsqueeze"

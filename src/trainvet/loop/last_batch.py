@@ -54,10 +54,9 @@ def _is_texts(value: Any) -> bool:
 
 
 def may_leave_out_batches(site: Site) -> bool:
-    """Whether the user's code at this line could. A trainer that it calls is taken not to."""
-    loop = next(reversed(loops_around(site)), None)
-    is_users_loop = isinstance(loop, ast.For) and loop.lineno == site.line
-    return not _takes_every_batch(site) if is_users_loop else bool(loop) or "next(" in site.source
+    """Whether the code that reads a loader here may skip some. A trainer is taken not to."""
+    is_users_loop = loops_around(site) or "next(" in site.source
+    return bool(is_users_loop) and not _takes_every_batch(site)
 
 
 def _takes_every_batch(site: Site) -> bool:

@@ -80,7 +80,7 @@ class Rehearsal:
 
     def _stop(self, reason: StopReason) -> NoReturn:
         recorder = self.recorder
-        if not (recorder.backwards or recorder.updates):
+        if not recorder.has_trained:
             self._link.claim(recorder.rank, recorder.world_size)
             message = "the script runs epoch after epoch without training: no backward pass or step"
             self._link.finish(

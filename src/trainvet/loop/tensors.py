@@ -10,8 +10,11 @@ import torch
 from torch import Tensor, nn
 from torch.utils.weak import WeakIdKeyDictionary
 
+from trainvet.core.tree import Path
+
 _MAX_DEPTH = 5
 _MAX_ITEMS = 1024  # of one container
+_MAX_FIELD_DEPTH, MAX_FIELDS = 3, 32
 _SAMPLE_SIZE = 256
 _PLAIN = frozenset((Tensor, nn.Parameter))
 _REQUIRES_GRAD, _IS_SPARSE = attrgetter("requires_grad"), attrgetter("is_sparse")
@@ -37,6 +40,36 @@ def tensors_in(value: Any, depth: int = _MAX_DEPTH) -> Iterator[Tensor]:
         items = getattr(value, "__dict__", {}).values()
     for item in islice(items, _MAX_ITEMS):
         yield from tensors_in(item, depth - 1)
+
+
+def tensors_by_path(
+    value: Any, depth: int, opaque: tuple[type, ...] = (), path: tuple[Any, ...] = ()
+) -> Iterator[tuple[tuple[Any, ...], Tensor]]:
+    """Like `tensors_in`, but slower, with the keys that lead to each. `opaque` is not entered."""
+    if isinstance(value, Tensor):
+        yield path, value
+    elif len(path) < depth and not isinstance(value, (nn.Module, type, ModuleType, *opaque)):
+        if isinstance(value, list | tuple):
+            items: Any = zip(getattr(value, "_fields", range(len(value))), value, strict=True)
+        else:
+            fields = value if isinstance(value, Mapping) else getattr(value, "__dict__", {})
+            items = fields.items()
+        for key, item in items:
+            yield from tensors_by_path(item, depth, opaque, (*path, key))
+
+
+def batch_fields(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+    """Yield a batch's tensors and lists of strings, by the paths that `audit` gives them."""
+    if isinstance(value, Tensor) or is_text(value):
+        yield path, value
+    elif isinstance(value, Mapping | list | tuple) and len(path) < _MAX_FIELD_DEPTH:
+        items = value.items() if isinstance(value, Mapping) else enumerate(value)
+        for key, item in items if len(value) <= MAX_FIELDS else ():
+            yield from batch_fields(item, (*path, key))
+
+
+def is_text(value: object) -> bool:
+    return isinstance(value, list | tuple) and bool(value) and all(type(v) is str for v in value)
 
 
 def local_values(tensor: Tensor) -> Tensor:

@@ -105,7 +105,7 @@ def spikes_of_rehearsal(rehearsal: Rehearsal) -> Outcomes:
             update.step,
             update.loss,
             update.gradient_norm,
-            max(filter(None, update.lrs), default=None),
+            update.lr or None,
             optimizer=numbers.setdefault(id(update.optimizer), len(numbers)),
             is_skipped=update.is_skipped,
             batch_size=sum(batch.size or 0 for batch in batches) or None,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from trainvet.conventions.layer_names import summarize_names
@@ -32,7 +31,7 @@ def validation_in_train_mode(validation: Validation) -> Outcomes:
         layers = [layer for c in calls if c.step == call.step for layer in c.training_layers]
         norms = [getattr(layer, "running_mean", None) is not None for layer in layers]
         origin = recorder.origin(call.site._replace(module=call.module), "forward")
-        named = _classes_by_name(recorder, layers)
+        named = recorder.parts.classes_by_name(layers)
         yield from validated_in_train_mode(ValidatedInTrainMode(call.step, origin, named, norms))
 
 
@@ -87,7 +86,7 @@ def training_in_eval_mode(validation: Validation) -> Outcomes:
         first, _, was_validated = min(found, key=lambda entry: entry[0].step)
         layers = [layer for _, of_one, _ in found for layer in of_one]
         origin = recorder.origin(first.site._replace(module=first.module), "forward")
-        named = _classes_by_name(recorder, layers)
+        named = recorder.parts.classes_by_name(layers)
         yield from trained_in_eval_mode(TrainedInEvalMode(first.step, origin, named, was_validated))
 
 
@@ -123,10 +122,6 @@ def dropout_in_eval_mode(validation: Validation) -> Outcomes:
             step=step,
             origin=origin,
         )
-
-
-def _classes_by_name(recorder: Recorder, layers: Iterable[Any]) -> dict[str, str]:
-    return {recorder.parts.module_name(m) or "the model": type(m).__name__ for m in layers}
 
 
 def _names(layers: dict[str, str]) -> str:

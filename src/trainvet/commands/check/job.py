@@ -41,8 +41,7 @@ class CheckJob:
         with recorder.hooks.paused():
             recorder.notice_manual_update()
             recorder.has_ended = error is None
-            has_trained = recorder.backwards or recorder.updates
-            if has_trained or (error and (recorder.passes or recorder.parts.called)):
+            if recorder.has_trained or (error and (recorder.passes or recorder.parts.called)):
                 self._answer(error)
 
     def _answer(self, error: BaseException | None = None) -> NoReturn:

@@ -69,7 +69,7 @@ def _steps(recorder: Recorder) -> Iterator[dict[str, Any]]:
             "optimizer": update.optimizer and recorder.parts.name_of(update.optimizer),
             "loss": update.loss,
             "gradient_norm": update.gradient_norm,
-            "lr": max((lr for lr in update.lrs if lr is not None), default=None),
+            "lr": update.lr,
             "skipped": update.is_skipped,
         }
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from trainvet.commands.check.run import CheckResult
+from trainvet.core.curves import COLUMN_TITLES
 from trainvet.core.text import count, size_text
 from trainvet.report import blocks
 from trainvet.report.blocks import Column, Medium, Paragraph, Report, Row, Section, Table, number
@@ -12,7 +13,7 @@ from trainvet.report.guarded_files import files_section
 
 _MAX_PARTS = 16
 _MAX_STEPS = 4
-_SERIES = {"loss": "loss", "gradient_norm": "gradient norm", "lr": "learning rate"}
+_SERIES = {name: COLUMN_TITLES[name] for name in ("loss", "gradient_norm", "lr")}
 _LOADS = {True: "; it loads back", False: "; it does not load back", None: ""}
 _STAGES = {"validation": "validation", "save": "a save"}
 

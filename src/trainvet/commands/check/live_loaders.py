@@ -8,8 +8,9 @@ from trainvet.checks.data.dropped_samples import drop_last
 from trainvet.checks.data.duplicates import DUPLICATES
 from trainvet.checks.data.epochs.last_batch import last_batch
 from trainvet.checks.data.epochs.memory_growth import copied_into_workers
-from trainvet.checks.data.epochs.mutated_sample import mutated_sample_in_other_split
+from trainvet.checks.data.epochs.mutated_sample import MUTATED_SAMPLE, mutated_sample_in_other_split
 from trainvet.checks.data.epochs.sampler_coverage import (
+    SAMPLER_COVERAGE,
     sampler_coverage,
     sampler_coverage_in_other_split,
 )
@@ -21,7 +22,7 @@ from trainvet.checks.data.load_failures import TIMEOUT
 from trainvet.checks.data.loader_output import check_samples_and_output
 from trainvet.checks.data.per_sample import check_pass
 from trainvet.checks.data.splits.class_map import CLASS_MAP, class_map
-from trainvet.checks.data.splits.random_eval import random_eval_in_other_split
+from trainvet.checks.data.splits.random_eval import RANDOM_EVAL, random_eval_in_other_split
 from trainvet.checks.data.splits.split_mismatch import SPLIT_MISMATCH, split_mismatch
 from trainvet.checks.data.tokens.labels import LABELS_SHIFTED
 from trainvet.checks.data.workers import SLOW_START
@@ -56,7 +57,11 @@ from trainvet.loop.recording.recorder import Recorder
 # Of CPU time in each worker, for reading samples. The loaders of one kind share them.
 TRAINING_SECONDS, EVALUATION_SECONDS = 1.5, 0.6
 _MAX_LOADERS = 3  # of each kind
-_NAME_THEIR_LOADERS = (LEAK.code, CLASS_MAP.code, SPLIT_MISMATCH.code)
+# In a loader that is compared with training's, their messages name the loader already.
+_PAIR_CODES = {
+    kind.code
+    for kind in (LEAK, CLASS_MAP, SPLIT_MISMATCH, RANDOM_EVAL, MUTATED_SAMPLE, SAMPLER_COVERAGE)
+}
 _CHECKS_WITHOUT_READS = (sorted_batches, sampler_coverage, last_batch, copied_into_workers)
 _PAIR_CHECKS = (
     class_map,
@@ -95,7 +100,7 @@ class LoaderAudit:
         for outcome in self._outcomes(loader, seconds):
             if isinstance(outcome, Skipped):
                 self._skips.append((name, outcome))
-            elif outcome.code in _NAME_THEIR_LOADERS or outcome.message.startswith(f"in {name}, "):
+            elif outcome.code in _PAIR_CODES and loader.split in ("val", "test"):
                 yield outcome
             else:
                 yield replace(outcome, message=f"in {name}, {outcome.message}")
@@ -147,15 +152,13 @@ class LoaderAudit:
         return [x for read in passes for x in read.settings.options.limits if x.kind == "label"]
 
     def _of_training(self, loader: ScriptLoader, read: SamplePass) -> Outcomes:
-        probed = probe_briefly(read)
-        if probed is None:
-            probed = ProbedLoader(read.source, read)
+        probed = (briefly := probe_briefly(read)) or ProbedLoader(read.source, read)
+        probed.meets_batch_norm = meets_batch_norm(loader, self.recorder)
+        if briefly is None:
             reason = "its samples are slow; `trainvet audit` takes the time"
             outcomes = [*check_pass(read), Skipped("workers, epochs and duplicates", reason)]
-            probed.meets_batch_norm = meets_batch_norm(loader, self.recorder)
             outcomes += [outcome for check in _CHECKS_WITHOUT_READS for outcome in check(probed)]
         else:
-            probed.meets_batch_norm = meets_batch_norm(loader, self.recorder)
             probed.was_order_repeated = has_repeated_order(loader, self.recorder)
             outcomes = [*check_samples_and_output(probed), *CHECKS.run(probed)]
         self._training.append((loader, probed))

@@ -9,11 +9,10 @@ from trainvet.checks.loop import CHECKS
 from trainvet.checks.loop.incidents.diagnosis import with_the_curve
 from trainvet.commands.replay.job import ReplayJob
 from trainvet.commands.scripts.result import TargetResult
-from trainvet.core.errors import UserCodeError
 from trainvet.findings import Count, Ignore, Skipped, common_fields
 from trainvet.findings.result import Verdict
 from trainvet.launch.command_line import CommandLine, as_text
-from trainvet.launch.running import run_command
+from trainvet.launch.running import run_command, script_failed
 from trainvet.loop.incidents.incident import Incident
 from trainvet.loop.incidents.lookup import incident_to_replay
 from trainvet.loop.incidents.reading import read_incident
@@ -23,6 +22,7 @@ from trainvet.user_code.guards.file_kinds import is_within
 from trainvet.user_code.tracebacks import Failure
 
 _MAX_STARTS = 8
+_TOO_EARLY = "before it reached the incident's step"
 _EXISTS = re.compile(r"(?<!not )\bexists\b|already exist|not empty", re.IGNORECASE)
 _PATH = re.compile(r"""[^\s'"`()\[\],]+""")
 
@@ -119,9 +119,11 @@ def _replayed(incident: Incident, command: CommandLine, is_quiet: bool = False) 
         elif history.tried:  # What the earlier starts have found still holds.
             break
         else:
-            raise _crash(run.require_failure("without training: it made no backward pass"))
+            raise script_failed(
+                run.require_failure("without training: it made no backward pass"), _TOO_EARLY
+            )
         if answer.failure and not (answer.history and answer.history.tried):
-            raise _crash(answer.failure)
+            raise script_failed(answer.failure, _TOO_EARLY)
         if answer.history in (None, history):
             break
         history = answer.history or history
@@ -139,9 +141,3 @@ def _refused_folders(failure: Failure | None, incident: Incident) -> tuple[str, 
     folders = {os.path.realpath(word) for word in words if os.path.isdir(word)}
     needed = os.getcwd(), os.path.realpath(incident.folder or "")
     return tuple(f for f in sorted(folders) if not any(is_within(path, f) for path in needed))
-
-
-def _crash(failure: Failure) -> UserCodeError:
-    advice = "It came from here:" if failure.frames else "Its own output, above, may say why."
-    message = f"the script failed before it reached the incident's step: {failure.text}"
-    return UserCodeError(message, failure.hint(advice))

@@ -97,8 +97,7 @@ class ScriptJob(ABC, Generic[AnyResult]):
         """Workers have a copy of the script's objects, and a helper script may run a model."""
         if self._activity() == self._inherited:
             return False
-        has_trained = self.recorder.backwards or self.recorder.updates
-        return bool(error or has_trained or is_whole_command())
+        return bool(error or self.recorder.has_trained or is_whole_command())
 
     def _activity(self) -> tuple[int, int]:
         return len(self.recorder.passes), len(self.recorder.parts.called)

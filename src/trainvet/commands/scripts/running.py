@@ -8,10 +8,10 @@ from typing import Any
 from trainvet.checks.loop.changed_files import changed_files
 from trainvet.commands.scripts.job import ScriptJob
 from trainvet.commands.scripts.result import AnyResult, with_outcomes
-from trainvet.core.errors import UsageError, UserCodeError
+from trainvet.core.errors import UsageError
 from trainvet.findings import Ignore
 from trainvet.launch.files.outside import FileReport
-from trainvet.launch.running import run_command
+from trainvet.launch.running import run_command, script_failed
 from trainvet.parallel.tasks import Progress
 
 
@@ -30,9 +30,8 @@ def run_in_script(
 
     run = run_command(job.command, job, on_progress, on_question)
     if not run.answers:
-        failure = run.require_failure(before := f"before it had {job.needs}")
-        advice = "It came from here:" if failure.frames else "Its own output, above, may say why."
-        raise UserCodeError(f"the script failed {before}: {failure.text}", failure.hint(advice))
+        when = f"before it had {job.needs}"
+        raise script_failed(run.require_failure(when), when)
     result: AnyResult = run.answers[0]
     files = _without(outputs(), run.files)
     return with_outcomes(replace(result, files=files), changed_files(files), rules)

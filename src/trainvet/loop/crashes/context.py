@@ -1,6 +1,5 @@
 """What explains a crash: its frames, and a few facts that are gone by the time that it comes."""
 
-from collections.abc import Iterator, Mapping
 from types import FrameType
 from typing import Any, NamedTuple
 
@@ -17,9 +16,8 @@ from trainvet.loop.hooks.calls import CallHooks
 from trainvet.loop.observer import Observer
 from trainvet.loop.recording.names import variables_in
 from trainvet.loop.recording.recorder import Recorder
-from trainvet.loop.tensors import dtype_text, tensors_in
+from trainvet.loop.tensors import batch_fields, dtype_text, tensors_in
 
-_MAX_DEPTH, _MAX_FIELDS = 3, 32
 _MAX_BACKWARDS = 4  # a graph that is carried over crashes the second step
 
 
@@ -50,7 +48,8 @@ class Clues(Observer):
         self._names: dict[tuple[Site, int], str | None] = {}
 
     def on_batch(self, batch: Batch, value: Any) -> None:
-        self.fields, self.reshapes = dict(_fields(value)), {}
+        self.fields = {path: _form_of(field) for path, field in batch_fields(value)}
+        self.reshapes = {}
 
     def before_backward(self, backward: Backward, roots: list[Tensor]) -> None:
         is_early = len(self.recorder.backwards) < _MAX_BACKWARDS
@@ -81,21 +80,6 @@ class Clues(Observer):
         return self._names[key]
 
 
-def is_text(value: object) -> bool:
-    return isinstance(value, list | tuple) and bool(value) and all(type(v) is str for v in value)
-
-
-def _fields(value: Any, path: Path = ()) -> Iterator[tuple[Path, object]]:
-    if isinstance(value, Tensor):
-        yield path, None if value.is_nested else (value.dtype, value.shape)
-    elif is_text(value):
-        yield path, value
-    elif isinstance(value, Mapping | list | tuple) and len(path) < _MAX_DEPTH:
-        items = value.items() if isinstance(value, Mapping) else enumerate(value)
-        for key, item in items if len(value) <= _MAX_FIELDS else ():
-            yield from _fields(item, (*path, key))
-
-
 class Scene(NamedTuple):
     error: BaseException
     frames: list[FrameType]  # the innermost first
@@ -109,8 +93,7 @@ class Scene(NamedTuple):
 
     def field_like(self, value: Any) -> str | None:
         """Return text such as "field `image` of the batch", if exactly one is like this value."""
-        form = (value.dtype, value.shape) if isinstance(value, Tensor) else value
-        paths = [path for path, other in self.clues.fields.items() if other == form]
+        paths = [path for path, form in self.clues.fields.items() if form == _form_of(value)]
         if len(paths) != 1:
             return None
         return f"field `{path_text(paths[0])}` of the batch" if paths[0] else "the batch"
@@ -118,6 +101,12 @@ class Scene(NamedTuple):
     def describe(self, tensor: Tensor) -> str:
         like = f" (as is {field})" if (field := self.field_like(tensor)) else ""
         return f"{dtype_text(tensor)} of shape {shape_text(tensor.shape)}{like}"
+
+
+def _form_of(field: Any) -> object:
+    if not isinstance(field, Tensor):
+        return field
+    return None if field.is_nested else (field.dtype, field.shape)
 
 
 def has_whole_numbers(tensor: Tensor) -> bool:

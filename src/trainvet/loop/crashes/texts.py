@@ -2,7 +2,8 @@
 
 from torch import Tensor
 
-from trainvet.loop.crashes.context import Scene, is_text
+from trainvet.loop.crashes.context import Scene
+from trainvet.loop.tensors import is_text
 from trainvet.user_code.usual_causes import Cause
 
 

@@ -9,13 +9,13 @@ import torch
 import wrapt
 from torch import Tensor, nn
 
+from trainvet.loop.graph import next_node_number
 from trainvet.loop.hooks.loading import LoadingHooks, LoadingListener
 from trainvet.loop.hooks.patcher import Patcher
 from trainvet.loop.hooks.stepping import SteppingHooks, SteppingListener
 from trainvet.loop.tensors import tensors_in
 
 _dispatch_modes = torch._C._len_torch_dispatch_stack
-_next_node_number = torch._C._autograd._get_sequence_nr
 _FAKE_MODE = torch._C._TorchDispatchModeKey.FAKE
 
 
@@ -102,12 +102,12 @@ class LightHooks(Patcher):
             if torch.compiler.is_compiling() or self.is_paused:
                 return original(module, *args, **kwargs)
             self.tell(self._before_call, module, args, kwargs)
-            thread.is_in_module, first_node = True, _next_node_number()
+            thread.is_in_module, first_node = True, next_node_number()
             try:
                 return original(module, *args, **kwargs)
             finally:
                 thread.is_in_module = False
-                self.tell(self._models.after_call, range(first_node, _next_node_number()))
+                self.tell(self._models.after_call, range(first_node, next_node_number()))
 
         nn.Module.__call__ = _wrapped_call_impl  # type: ignore[method-assign]
         self.undo.callback(setattr, nn.Module, "__call__", original)

@@ -43,9 +43,7 @@ def _folder_of_incident(path: str) -> str:
     if len(found) == 1:
         return str(found[0])
     if found:
-        found.sort(
-            reverse=True
-        )  # The names begin with the date or the step, so the latest is first.
+        found.sort(reverse=True)  # The latest first: the names begin with the date or the step.
         names = listing([shell_quote(str(each)) for each in found])
         raise FolderError(f"it has {len(found)} incidents", f"Name one of them: {names}.", path)
     if os.path.exists(given / log_name(1)):

@@ -93,8 +93,5 @@ def _remove_weights(incident: Incident) -> None:
 def _remove(folder: Path) -> None:
     with suppress(OSError):
         names = os.listdir(folder)
-        if set(names) <= {
-            DESCRIPTION,
-            *batch_files(names).values(),
-        }:  # Otherwise the user works in it.
+        if set(names) <= {DESCRIPTION, *batch_files(names).values()}:  # or the user works in it
             shutil.rmtree(folder.rename(folder.with_name(f"{DRAFT}{folder.name}")))

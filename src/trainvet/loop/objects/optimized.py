@@ -12,7 +12,7 @@ from trainvet.loop.observers.validation import Validation
 from trainvet.loop.recording.recorder import Recorder
 from trainvet.loop.recording.trained_models import joined
 from trainvet.loop.tensors import sample_of
-from trainvet.setups.groups import parameters_of, shape_of
+from trainvet.setups.groups import shape_of
 from trainvet.setups.unregistered import find_unregistered
 
 # In the name of a network that only gives a target or a loss, although it was not frozen.
@@ -24,27 +24,27 @@ def joint_model(recorder: Recorder) -> nn.Module:
     """Return the script's model, or a module that holds all of them under the script's names."""
     parts = recorder.parts
     # Layers in a plain list are called like models of their own.
-    hidden = set(map(id, _unregistered(parts.models))) - _optimized(recorder).keys()
+    hidden = set(map(id, _unregistered(parts.models))) - parts.optimized
     models = [model for model in parts.models if hidden.isdisjoint(map(id, model.parameters()))]
     return joined(models, parts)
 
 
 def excused_parameters(recorder: Recorder, model: nn.Module) -> frozenset[int]:
     """Return the ids of those that `not-optimized`, `stale-parameter` and the like should spare."""
-    optimized, ever = _optimized(recorder), recorder.gradients.ever
+    optimized, ever = recorder.parts.optimized, recorder.gradients.ever
     movement = recorder.observer(Movement)
     moved = {key for key, entry in movement.moved.items() if entry.share} if movement else set()
     registered, unregistered = set(map(id, model.parameters())), _unregistered([model])
     fixed = {id(p) for module in _fixed_modules(recorder, model) for p in module.parameters(False)}
     unused = {key for key in (*registered, *map(id, unregistered)) if key not in ever}
     # Under master weights or an update by hand, small steps may be lost to rounding.
-    outside_of = ({*map(id, m.parameters())} - optimized.keys() for m in recorder.parts.models)
+    outside_of = ({*map(id, m.parameters())} - optimized for m in recorder.parts.models)
     moving = {key for keys in outside_of if keys & moved for key in keys}
     excused = unused | (registered & (moving | fixed))
     # What only an optimizer holds may be a master copy, or belong to a model that starts later.
     # It is stale only if it has no gradient, while a layer that has one is left out.
-    is_any_left_out = bool(registered - excused - optimized.keys())
-    outside = optimized.keys() - registered - set(map(id, unregistered))
+    is_any_left_out = bool(registered - excused - optimized)
+    outside = optimized - registered - set(map(id, unregistered))
     return frozenset(excused | {key for key in outside if key in ever or not is_any_left_out})
 
 
@@ -62,17 +62,13 @@ def untrained_strays(recorder: Recorder) -> list[list[StrayCall]]:
     return list(by_line.values())
 
 
-def _optimized(recorder: Recorder) -> dict[int, Tensor]:
-    return {id(p): p for optimizer in recorder.parts.optimizers for p in parameters_of(optimizer)}
-
-
 def _unregistered(models: list[nn.Module]) -> list[Tensor]:
     return [p for model in models for found in find_unregistered(model) for p in found.parameters]
 
 
 def _fixed_modules(recorder: Recorder, model: nn.Module) -> Iterator[nn.Module]:
     """Yield the layers that the script does not mean to train, although gradients reach them."""
-    optimized, models = _optimized(recorder).keys(), recorder.parts.models
+    optimized, models = recorder.parts.optimized, recorder.parts.models
     trained = [other for other in models if not optimized.isdisjoint(map(id, other.parameters()))]
     validation = recorder.observer(Validation)
     calls = [call for call in validation.calls if call.has_grad] if validation else []

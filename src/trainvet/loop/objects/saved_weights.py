@@ -11,6 +11,7 @@ from trainvet.checkpoints.checkpoint import Checkpoint
 from trainvet.conventions.name_words import vocabulary, word_set
 from trainvet.core.errors import UsageError
 from trainvet.core.tree import Path
+from trainvet.loop.ranks.parallelism import sharded_by
 from trainvet.loop.recording.recorder import Recorder
 from trainvet.setups.checkpoint_match import CheckpointMatch
 from trainvet.setups.setup import Setup
@@ -39,10 +40,9 @@ def start_of_last_training(recorder: Recorder) -> int:
 
 
 def has_sharded_model(recorder: Recorder) -> bool:
-    """Whether asking for a state dict could start a collective."""
-    modules = (module for model in recorder.parts.called.values() for module in model.modules())
-    is_fsdp = any(type(module).__name__ == "FullyShardedDataParallel" for module in modules)
-    return is_fsdp or any(hasattr(parameter, "ds_id") for parameter in recorder.parts.parameters)
+    """Whether asking for a state dict could start a collective. Under FSDP2 it does not."""
+    parts = recorder.parts
+    return sharded_by(parts.called.values(), parts.parameters) in ("FSDP", "DeepSpeed")
 
 
 def saved_models(checkpoint: Checkpoint, recorder: Recorder) -> list[SavedModel]:

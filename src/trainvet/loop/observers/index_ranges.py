@@ -4,13 +4,11 @@ A limit holds for a field of the data only if that field reaches the op with its
 labels from 1 to 10 are healthy where the loop takes `y - 1`.
 """
 
-from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.utils.weak import WeakIdKeyDictionary
 
 from trainvet.core.tree import Path
 from trainvet.loaders.index_limits import IndexLimit
@@ -20,7 +18,7 @@ from trainvet.loop.observer import Observer
 from trainvet.loop.observers.indexing_ops import limit_of
 from trainvet.loop.observers.tokenizers import find_tokenizer
 from trainvet.loop.recording.recorder import Recorder
-from trainvet.loop.tensors import is_plain_data
+from trainvet.loop.tensors import MAX_FIELDS, batch_fields, is_plain_data, tensor_marks, version_of
 from trainvet.tokens.tokenizer import Tokenizer
 
 _KEEP_VALUES = frozenset(
@@ -28,7 +26,6 @@ _KEEP_VALUES = frozenset(
     "view_as reshape flatten squeeze unsqueeze t T transpose permute pad __getitem__".split()
 )
 _MIN_SEQUENCE = 4  # a shorter axis holds columns, of which a slice picks some
-_MAX_DEPTH, _MAX_FIELDS = 3, 32
 _MAX_VALUES, _MAX_TOKENS = 100, 2000
 _Key = tuple[int, str, Path, int | None]  # the dataset's id, the kind, the field and its column
 
@@ -61,7 +58,7 @@ class IndexRanges(Observer):
     def __init__(self, recorder: Recorder) -> None:
         self.recorder = recorder
         self._faults: dict[str, Fault] = {}  # the first of each kind
-        self._sources: Any = WeakIdKeyDictionary()  # a _Source for each marked tensor
+        self._sources = tensor_marks()  # a _Source for each marked tensor
         self._limits: dict[_Key, tuple[IndexLimit, Site]] = {}
         # Fields whose number of classes changes, as that of the places in a padded text does.
         self._varying: set[_Key] = set()
@@ -70,18 +67,18 @@ class IndexRanges(Observer):
         self._tokenizer: Tokenizer | None = None
 
     def on_batch(self, batch: Batch, value: Any) -> None:
-        for path, tensor in _fields_of(value, ()):
+        for path, tensor in batch_fields(value):
             if is_plain_data(tensor):
-                self._sources[tensor] = _Source(batch, path, tensor.detach(), _version(tensor))
+                self._sources[tensor] = _Source(batch, path, tensor.detach(), version_of(tensor))
 
     def after_op(self, op: Op, result: Any) -> None:
         source = self._source_of(op.args[0]) if op.name in _KEEP_VALUES and op.args else None
         if not (source and is_plain_data(result)):
             return
         if _keeps_field(op, result):
-            self._sources[result] = source._replace(version=_version(result))
+            self._sources[result] = source._replace(version=version_of(result))
         elif (column := _column_taken(op, source.field)) is not None:
-            self._sources[result] = source._replace(version=_version(result), column=column)
+            self._sources[result] = source._replace(version=version_of(result), column=column)
 
     def before_op(self, op: Op) -> None:
         if found := limit_of(op):
@@ -92,7 +89,7 @@ class IndexRanges(Observer):
 
     def _source_of(self, value: Any) -> _Source | None:
         source = self._sources.get(value) if type(value) is Tensor else None
-        return source if source and source.version == _version(value) else None
+        return source if source and source.version == version_of(value) else None
 
     def _check(self, op: Op, indices: Tensor, limit: IndexLimit) -> None:
         recorder, source = self.recorder, self._source_of(indices)
@@ -146,19 +143,6 @@ class IndexRanges(Observer):
         return replace(limit, tokenizer_size=tokenizer.size, tokens=tokens)
 
 
-def _fields_of(value: Any, path: Path) -> Iterator[tuple[Path, Tensor]]:
-    if isinstance(value, Tensor):
-        yield path, value
-    elif isinstance(value, Mapping | list | tuple) and len(path) < _MAX_DEPTH:
-        items = value.items() if isinstance(value, Mapping) else enumerate(value)
-        for key, item in items if len(value) <= _MAX_FIELDS else ():
-            yield from _fields_of(item, (*path, key))
-
-
-def _version(tensor: Tensor) -> int:
-    return 0 if tensor.is_inference() else tensor._version
-
-
 def _keeps_field(op: Op, result: Tensor) -> bool:
     """A slice may shift a sequence by one token. Any other may leave the wrong values behind."""
     if op.name != "__getitem__":
@@ -181,7 +165,7 @@ def _column_taken(op: Op, field: Tensor) -> int | None:
         return None
     rows, column = index
     takes_all = rows is ... or (isinstance(rows, slice) and rows == slice(None))
-    return column if takes_all and type(column) is int and 0 <= column < _MAX_FIELDS else None
+    return column if takes_all and type(column) is int and 0 <= column < MAX_FIELDS else None
 
 
 def _are_positions(indices: Tensor, size: int) -> bool:

@@ -13,11 +13,11 @@ from torch.nn.utils.rnn import PackedSequence
 from trainvet.conventions.name_words import vocabulary, word_set
 from trainvet.loop.events import Forward
 from trainvet.loop.frames import Site, site_here, stack
+from trainvet.loop.tensors import tensors_by_path
 from trainvet.setups.model_copy import Copier
 from trainvet.setups.wrappers import unwrap
 
 HALF_DTYPES = (torch.float16, torch.bfloat16)
-_MAX_DEPTH = 4
 # In the names of arguments that describe the data, and may not take just any value.
 _AUXILIARY = vocabulary("mask masks label labels length lengths lens position positions edge adj")
 
@@ -128,20 +128,11 @@ class _ArgumentCopier(Copier):
         return value if isinstance(value, nn.Module) else super().copy(value, depth)
 
 
-def named_tensors(value: object, name: str = "", depth: int = 0) -> Iterator[tuple[str, Tensor]]:
-    """Yield the dense tensors in arguments or outputs, each with the innermost key above it."""
-    if isinstance(value, Tensor):
-        if value.layout == torch.strided and not value.is_nested and value.numel():
-            yield name, value
-        return
-    if depth == _MAX_DEPTH or isinstance(value, nn.Module | PackedSequence | type):
-        return
-    if isinstance(value, list | tuple):
-        items: Any = ((name, item) for item in value)
-    else:
-        items = (value if isinstance(value, Mapping) else getattr(value, "__dict__", {})).items()
-    for key, item in items:
-        yield from named_tensors(item, str(key), depth + 1)
+def named_tensors(value: object) -> Iterator[tuple[str, Tensor]]:
+    """Yield the dense tensors in arguments or outputs, each with the innermost name above it."""
+    for path, tensor in tensors_by_path(value, depth=4, opaque=(PackedSequence,)):
+        if tensor.layout == torch.strided and not tensor.is_nested and tensor.numel():
+            yield next((key for key in reversed(path) if isinstance(key, str)), ""), tensor
 
 
 def autocast_dtype(device: str) -> torch.dtype | None:

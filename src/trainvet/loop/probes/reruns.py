@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from trainvet.loop.events import Op
-from trainvet.loop.frames import Site, stack, users_frames
+from trainvet.loop.frames import Site, site_of, stack, users_frames
 from trainvet.loop.probes.calls import Call, ProbeError, is_in_transform, named_tensors
 from trainvet.loop.probes.isolation import isolated
 from trainvet.loop.probes.rerun_controls import Steadying
@@ -151,7 +151,7 @@ class _Run(TorchFunctionMode):
         layer = next((owner for owner in owners if isinstance(owner, nn.Module)), self.call.module)
         site = self.call.site
         if frame := next(users_frames(frames), None):
-            site = Site(frame.f_code.co_filename, frame.f_lineno)
+            site = site_of(frame)
         inputs = filter(None, map(self.values.get, tensors_in(arguments)))
         return Operation(name, site._replace(module=layer), list(inputs))
 

@@ -8,15 +8,13 @@ import operator
 from collections.abc import Iterable
 from typing import Any
 
-from torch.utils.weak import WeakIdKeyDictionary
-
 from trainvet.loop.events import Batch, Forward, Op, Pass
-from trainvet.loop.tensors import tensors_in
+from trainvet.loop.tensors import tensor_marks, tensors_in
 
 
 class Feeding:
     def __init__(self) -> None:
-        self._marks: Any = WeakIdKeyDictionary()
+        self._marks = tensor_marks()
         self._latest: dict[Pass, Batch] = {}  # in the order in which they came
         self._traced: tuple[Batch, ...] = ()  # to the model's input, since the last batch came
         self.last_fed: Batch | None = None  # or the last that came, if that is later

@@ -4,7 +4,6 @@ from typing import NoReturn
 
 from torch import Tensor
 
-from trainvet.core.errors import InternalError, TrainvetError
 from trainvet.launch.job import Link
 from trainvet.loop.events import Backward, Update
 from trainvet.loop.observer import Observer
@@ -14,16 +13,12 @@ from trainvet.loop.recording.recorder import Recorder
 def linked_recorder(folder: str, link: Link) -> Recorder:
     """Return a recorder that tells the command how far the script is. Its hooks are not installed.
 
-    If the recorder itself fails, the answer is an InternalError.
+    If the recorder itself fails, its exception is the answer.
     """
 
     def fail(error: Exception) -> NoReturn:
         link.claim(recorder.rank, recorder.world_size)
-        if isinstance(error, TrainvetError):  # such as a damaged file that an observer reads
-            link.finish(error)
-        failure = InternalError(f"unexpected {type(error).__name__}: {error}")
-        failure.__cause__ = error
-        link.finish(failure)
+        link.finish(error)
 
     recorder = Recorder(folder, fail)
     recorder.add(_Progress(recorder, link))

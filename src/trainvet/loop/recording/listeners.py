@@ -41,9 +41,6 @@ class Loading:
         record.notify("on_pass_start", pass_)
         return pass_
 
-    def should_cut(self, pass_: Pass) -> bool:
-        return self._record.should_cut(pass_)
-
     def give_batch(self, pass_: Pass, value: Any, index: Any, seconds: float) -> Any:
         record, samples, loader = self._record, samples_of(index), pass_.loader
         is_batched = isinstance(index, list) or getattr(loader, "batch_sampler", None) is not None
@@ -169,7 +166,7 @@ class Steps:
         """Count an update if weights that no optimizer holds have moved since their gradient."""
         if not (moved := self._gradients.moved_weights()):
             return
-        held = {id(p) for o in self._record.parts.optimizers for p in parameters_of(o)}
+        held = self._record.parts.optimized
         if not held.isdisjoint(map(id, moved)):  # such as SAM's ascent
             return
         parameters = [g.parameter for key, g in self._gradients.held.items() if key not in held]

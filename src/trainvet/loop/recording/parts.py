@@ -79,6 +79,11 @@ class Parts:
         """Those of the models and of the optimizers."""
         return self._current.parameters
 
+    @property
+    def optimized(self) -> set[int]:
+        """The ids of the parameters that an optimizer holds."""
+        return {id(p) for optimizer in self.optimizers for p in parameters_of(optimizer)}
+
     def schedulers_of(self, optimizer: Any) -> list[Any]:
         """Without those that are part of another, such as a SequentialLR."""
         return self._current.schedulers.get(id(optimizer), [])
@@ -96,6 +101,13 @@ class Parts:
         if found := self._current.owners.get(id(parameter)):
             return self._qualified(*found)
         return next(iter(self._names.of(parameter)), f"a tensor of shape {tuple(parameter.shape)}")
+
+    def buffer_name(self, module: nn.Module | None, name: str) -> str:
+        prefix = None if module is None else self.module_name(module)
+        return f"{prefix}.{name}" if prefix else name
+
+    def classes_by_name(self, layers: Iterable[nn.Module]) -> dict[str, str]:
+        return {self.module_name(layer) or "the model": type(layer).__name__ for layer in layers}
 
     def summary_of(self, parameters: Iterable[Tensor]) -> str:
         """Return a few names or prefixes that cover these parameters, in the model's order."""

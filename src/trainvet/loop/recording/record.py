@@ -2,7 +2,6 @@
 
 import math
 import os
-import traceback
 from collections.abc import Callable, Iterable
 from types import FrameType
 from typing import Any, TypeVar
@@ -20,6 +19,7 @@ from trainvet.loop.recording.gradients import Gradients
 from trainvet.loop.recording.loaders import ScriptLoader, script_loaders
 from trainvet.loop.recording.names import Names
 from trainvet.loop.recording.parts import Parts
+from trainvet.user_code.usual_causes import frames_of
 
 _Observer = TypeVar("_Observer", bound=Observer)
 _EVENTS = [name for name in vars(Observer) if name.startswith(("on_", "before_", "after_"))]
@@ -86,6 +86,10 @@ class Record:
         return len(self.updates)
 
     @property
+    def has_trained(self) -> bool:
+        return bool(self.backwards or self.updates)
+
+    @property
     def epochs(self) -> list[Pass]:
         """The training passes, but not those of a second loader that run beside one."""
         found, end = [], -math.inf
@@ -119,15 +123,14 @@ class Record:
 
     def origin(self, site: Site, phase: Phase, op: str | None = None) -> Origin:
         module = None if site.module is None else self.parts.module_name(site.module)
-        file = site.file and os.path.abspath(site.file)
-        return Origin(phase, op, module, self.shown_path(file), site.line)
+        return site.origin(self.folder, phase, op, module)
 
     def shown_path(self, path: str) -> str:
         return path.removeprefix(self.folder + os.sep)
 
     def place(self, site: Site) -> str:
         """Return text such as "model.py:24"."""
-        return self.origin(Site(site.file, site.line), "forward").place
+        return site.origin(self.folder, "forward").place
 
     def is_updated(self, module: nn.Module, first_step: int = 0) -> bool:
         """Whether a step from this one on has applied a gradient to any of its parameters."""
@@ -147,7 +150,6 @@ class Record:
     def finish(self, error: BaseException | None) -> None:
         """Take a last look at the script. Call it with the hooks paused."""
         self.has_crashed = error is not None
-        unwound = traceback.walk_tb(error.__traceback__ if error else None)
-        self.name_loaders([*reversed([frame for frame, _ in unwound]), *stack()])
+        self.name_loaders([*(frames_of(error) if error else ()), *stack()])
         self.gradients.refresh()
         self.notify("on_end")

@@ -20,7 +20,9 @@ class Recorder(Record):
         super().__init__(folder)
         self._steps = Steps(self)
         loading, calls = Loading(self), Calls(self, self._steps)
-        self.hooks = Hooks(loading, calls, self._steps, on_failure, loading.should_cut)
+        self.hooks = Hooks(
+            loading, calls, self._steps, on_failure, lambda pass_: self.should_cut(pass_)
+        )
 
     def __enter__(self) -> Self:
         self.hooks.install()

@@ -14,9 +14,7 @@ if TYPE_CHECKING:
 class Trial(NamedTuple):
     """Which batch the script gets. It means the same in every start of the script."""
 
-    batch: Literal[
-        "bad", "good", "mixed", "changed"
-    ]  # the last is the bad one as the script makes it now
+    batch: Literal["bad", "good", "mixed", "changed"]  # the last: "bad" as the script makes it now
     rank: int
     first_step: int = 0  # the script's own loop runs up to it
     has_stored_modes: bool = False  # otherwise the script sets train and eval mode

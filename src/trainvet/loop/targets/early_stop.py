@@ -2,7 +2,6 @@
 
 import sys
 import time
-import traceback
 from collections.abc import Callable
 from typing import NoReturn
 
@@ -17,6 +16,7 @@ from trainvet.loop.frames import users_frames
 from trainvet.loop.observer import Observer
 from trainvet.loop.recording.recorder import Recorder
 from trainvet.setups.groups import count_values
+from trainvet.user_code.usual_causes import frames_of
 
 # For a loader that is built only after many epochs, or after the last.
 _PATIENT_STEPS = 500
@@ -59,16 +59,15 @@ def run_until(
 
 def find_unused_model(recorder: Recorder, error: BaseException | None) -> None:
     """Tell the recorder of the largest model that a script has built, and never got to call."""
-    unwound = traceback.walk_tb(error.__traceback__ if error else None)
-    frames = list(users_frames(frame for frame, _ in unwound))
-    scopes = [vars(sys.modules["__main__"]), *(frame.f_locals for frame in frames)]
+    frames = list(users_frames(frames_of(error) if error else ()))
+    scopes = [vars(sys.modules["__main__"]), *(frame.f_locals for frame in reversed(frames))]
     values = (value for scope in scopes for value in scope.values())
     built = [v for v in values if issubclass(type(v), nn.Module) and "_modules" in vars(v)]
     sizes = {model: count_values(model.parameters()) for model in built}
     if any(sizes.values()):
         recorder.parts.add_call(max(sizes, key=sizes.__getitem__))
         recorder.parts.look_again()
-        recorder.names.look_for([*recorder.parts.models, *recorder.parts.optimizers], frames[::-1])
+        recorder.names.look_for([*recorder.parts.models, *recorder.parts.optimizers], frames)
 
 
 class _PatientCut(Cut):

@@ -42,7 +42,7 @@ class ScriptData(Observer):
 
         None is before the first backward pass: any loader may yet turn out to be for training.
         """
-        if not (self._recorder.backwards or self._recorder.updates):
+        if not self._recorder.has_trained:
             return False
         standard = standard_name(split) if "_" not in split else None
         if standard == "train" and self._inputs.is_full:

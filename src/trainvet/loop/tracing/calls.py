@@ -11,6 +11,7 @@ from torch import Tensor
 from trainvet.findings import Origin, Phase
 from trainvet.loop.events import Backward, Forward, Op, Update
 from trainvet.loop.frames import Site, site_of, stack, users_frames
+from trainvet.loop.graph import next_node_number
 from trainvet.loop.observer import Observer
 from trainvet.loop.recording.recorder import Recorder
 
@@ -47,7 +48,7 @@ class Locator(Observer):
         self.update: Update | None = None  # that is running
         self._op: str | None = None
         self._of_nodes: dict[int, Call] = {}
-        self._next_node = _next_node_number()
+        self._next_node = next_node_number()
         self._seen: dict[tuple[Site, str], Call] = {}
 
     def before_forward(self, forward: Forward) -> None:
@@ -57,7 +58,7 @@ class Locator(Observer):
         self._op = known_name(op.name)
 
     def after_op(self, op: Op, result: Any) -> None:
-        if self.is_on and self._next_node < _next_node_number():
+        if self.is_on and self._next_node < next_node_number():
             # Writing into a view makes a node after the last operator has run.
             self._claim_nodes(Call("forward", known_name(op.name), self._recorder.site()))
         self._op = None
@@ -105,15 +106,11 @@ class Locator(Observer):
         return self._seen.get((site, kernel), Call("forward", kernel, site if frame else call.site))
 
     def _claim_nodes(self, call: Call) -> None:
-        numbers = range(self._next_node, _next_node_number())
+        numbers = range(self._next_node, next_node_number())
         if numbers and not torch.is_grad_enabled():
             call = _custom_function(call)
         self._of_nodes.update(dict.fromkeys(numbers, call))
         self._next_node = numbers.stop
-
-
-def _next_node_number() -> int:
-    return torch._C._autograd._get_sequence_nr()
 
 
 def _module_of(frame: FrameType) -> str | None:

@@ -146,7 +146,7 @@ class Tracer(OperatorMode, Observer):  # type: ignore[no-untyped-call]
     @property
     def _is_loss_finite(self) -> bool:
         backward = self.locator.backward
-        return backward is not None and math.isfinite(backward.loss or 0)
+        return backward is not None and not backward.has_bad_loss
 
     def _operand_labels(self, operation: Operation, call: Call) -> dict[int, Tensor]:
         """Return the labels of each operand that has bad values, by its position."""

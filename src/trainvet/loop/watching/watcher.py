@@ -1,6 +1,5 @@
 """Follows a real run from outside the model, and notices the step that goes wrong."""
 
-import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
@@ -18,6 +17,7 @@ from trainvet.loop.watching.late.run import Run
 from trainvet.loop.watching.response.responder import Responder
 from trainvet.loop.watching.steps import Steps
 from trainvet.loop.watching.summary import WatchOptions, WatchSummary
+from trainvet.user_code.usual_causes import frames_of
 
 
 class Watcher:
@@ -60,9 +60,8 @@ class Watcher:
             return
         self._has_ended = True
         if not self._hooks.is_off:
-            raised_in = traceback.walk_tb(error.__traceback__ if error else None)
             is_anomaly = isinstance(error, RuntimeError) and "returned nan values" in str(error)
-            frames, models = [frame for frame, _ in raised_in][::-1], self._responder.models
+            frames, models = frames_of(error) if error else [], self._responder.models
             models.final_frames = frames or self._steps.micro_steps.frames or None
             self._hooks.tell(self._steps.end, frames, is_anomaly)
             models.final_frames = None

@@ -6,7 +6,7 @@ from itertools import pairwise
 from statistics import median
 from typing import NamedTuple
 
-from trainvet.core.curves import Point
+from trainvet.core.curves import COLUMN_TITLES, Point
 from trainvet.core.text import rounded
 
 _LR_LEAP = 3
@@ -14,7 +14,7 @@ _CLIMB = 10  # times the usual value
 _DIVERGENCE = 1e4  # times the usual value, which a hard batch late in training does not reach
 _USUAL = 3  # up to this times the usual value, a climb has not begun
 _RECENT = 50  # updates, within which a leap of the rate can be the reason
-_SERIES = {"gradient_norm": "gradient norm", "loss": "loss", "weight_norm": "weight norm"}
+_SERIES = ("gradient_norm", "loss", "weight_norm")
 
 
 class LeadUp(NamedTuple):
@@ -56,4 +56,5 @@ def _climb(points: list[Point], name: str, factor: float) -> str | None:
     if last < factor * usual:
         return None
     step, first = next((s, value) for s, value in reversed(values) if value <= _USUAL * usual)
-    return f"the {_SERIES[name]} climbed from {rounded(first)} at step {step:,} to {rounded(last)}"
+    title = COLUMN_TITLES[name]
+    return f"the {title} climbed from {rounded(first)} at step {step:,} to {rounded(last)}"

@@ -143,7 +143,7 @@ def _lost_to_rounding(recorder: Recorder, updates: list[Update], moved: list[Mov
     share = sum(entry.share * entry.parameter.numel() for entry in judged) / values
     if share >= _MIN_SHARE_MOVED if halves else share > 0:
         return
-    rates = [max(filter(None, update.lrs), default=0.0) for update in updates]
+    rates = [update.lr or 0.0 for update in updates]
     if len(updates) < 2 or rates[-1] > max(rates[0], 0.99 * max(rates)):
         yield NO_UPDATE.skipped("the weights hardly moved, but the learning rate may still rise")
         return

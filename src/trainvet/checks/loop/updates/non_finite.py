@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable
 from dataclasses import replace
 from itertools import takewhile
@@ -15,7 +14,7 @@ from trainvet.findings import Finding, FindingType, Outcomes, Severity, Skipped,
 from trainvet.loop.watching.late.facts import SkippedRun
 
 if TYPE_CHECKING:
-    from trainvet.loop.events import Backward, Update
+    from trainvet.loop.events import Update
     from trainvet.loop.observers.updates.non_finite import NonFinite
 
 _CAUSES = "Look for a logarithm, root or division at 0, or for NaN or Inf in the data."
@@ -40,10 +39,6 @@ def _skipped_at_the_end(found: NonFinite) -> list[Update]:
     return list(takewhile(lambda update: update.is_skipped, own))[::-1]
 
 
-def _has_bad_loss(backward: Backward) -> bool:
-    return not math.isfinite(backward.loss or 0)
-
-
 def _is_hopeless(found: NonFinite) -> bool:
     """The first steps overflow until the scale has been halved often enough."""
     backwards = [update.applied[-1] for update in _skipped_at_the_end(found) if update.applied]
@@ -51,7 +46,7 @@ def _is_hopeless(found: NonFinite) -> bool:
         return False
     lowest = 1 if found.may_use_float16 else _HARMLESS_SCALE
     is_stuck = backwards[-1].scale <= lowest or backwards[-1].scale >= backwards[0].scale
-    return is_stuck or sum(map(_has_bad_loss, backwards)) >= _MIN_SKIPS
+    return is_stuck or sum(backward.has_bad_loss for backward in backwards) >= _MIN_SKIPS
 
 
 @check
@@ -65,7 +60,7 @@ def skipped_steps(found: NonFinite) -> Outcomes:
     origin, hint = recorder.origin(skipped[0].site, "update", "step"), None
     if not is_hopeless:
         hint = "A new scaler may skip its first steps. Run more with --steps to see them end."
-    elif any(_has_bad_loss(backward) for backward in skipped[-1].applied):
+    elif any(backward.has_bad_loss for backward in skipped[-1].applied):
         origin = recorder.origin(found.output or skipped[-1].applied[-1].site, "forward")
         where = f"the output of {_module(origin.module)}" if found.output else "the loss"
         message += f": {where} is not finite"
@@ -138,7 +133,7 @@ def non_finite_step(found: NonFinite) -> Outcomes:
     for backward in takewhile(lambda backward: backward.step <= last_step, recorder.backwards):
         is_applied = backward.applied_at is not None
         is_harmless = not is_applied or recorder.updates[backward.applied_at or 0].is_skipped
-        if _has_bad_loss(backward):
+        if backward.has_bad_loss:
             message = symptoms.bad_loss(backward.step, backward.loss)
             origin = recorder.origin(backward.site, "forward")
         elif backward in found.gradients and found.weights and not is_harmless:
@@ -170,6 +165,6 @@ def spoilt_buffers(found: NonFinite) -> Outcomes:
         m: n for n, m in enumerate(m for model in recorder.parts.models for m in model.modules())
     }
     buffers = sorted(buffers, key=lambda entry: order.get(entry[0], 0))
-    names = [f"{recorder.parts.module_name(module) or ''}.{n}".lstrip(".") for module, n in buffers]
+    names = [recorder.parts.buffer_name(*buffer) for buffer in buffers]
     origin = recorder.origin(update.site._replace(module=buffers[0][0]), "update")
     yield symptoms.bad_buffers(update.step, names, has_nan, update.is_skipped, origin=origin)

@@ -89,7 +89,7 @@ def _is_never_stepped(schedule: Schedule) -> bool:
 
 def _never_stepped(schedule: Schedule, name: str) -> Finding:
     when = "stepped only after training" if schedule.after_training else "never stepped"
-    rate = rounded(max(filter(None, schedule.first_update.lrs), default=0.0))
+    rate = rounded(schedule.first_update.lr or 0.0)
     hint = "Call scheduler.step() after each update or after each epoch, as its length counts."
     return SCHEDULE_LENGTH(f"{name} is {when}, so the learning rate stays at {rate}", hint=hint)
 

@@ -16,7 +16,6 @@ from trainvet.loop.events import Op
 from trainvet.loop.frames import Site
 from trainvet.loop.recording.recorder import Recorder
 from trainvet.loop.tensors import has_plain_values, tensor_marks
-from trainvet.setups.groups import parameters_of
 
 FLAT = {"round", "sign", "sgn", "floor", "ceil", "trunc"}  # their gradient is 0 everywhere
 _SUMS = {"add", "stack", "cat"}
@@ -135,8 +134,7 @@ class AddedTerms:
     def detached(self) -> list[tuple[Term, Cut]]:
         """The terms that depend on trained weights, each with the cut that took its gradient."""
         recorder, found = self._recorder, []
-        held = {id(p) for optimizer in recorder.parts.optimizers for p in parameters_of(optimizer)}
-        trained = held or recorder.gradients.ever.keys()
+        trained = recorder.parts.optimized or recorder.gradients.ever.keys()
         for term in self._terms.values():
             if len(set(term.values)) < 2:  # a constant, or a term whose weight is 0
                 continue

@@ -5,13 +5,12 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from torch import Tensor
-from torch.utils.weak import WeakIdKeyDictionary
 
 from trainvet.loop.events import Backward, Forward, Op, Update
 from trainvet.loop.frames import Site
 from trainvet.loop.observer import Observer
 from trainvet.loop.recording.recorder import Recorder
-from trainvet.loop.tensors import norms, tensors_in
+from trainvet.loop.tensors import norms, tensor_marks, tensors_in
 
 Clipped = Literal[
     "fresh", "partial", "scaled", "no parameters", "not yet computed", "already applied"
@@ -41,7 +40,7 @@ class GradientUse(Observer):
         self.clips: dict[tuple[Site, Clipped], Clip] = {}  # the first of each kind on each line
         # The script has read their gradients, as SAM and PCGrad do, so clearing loses nothing.
         self.copied: set[Backward] = set()
-        self._gradients: Any = WeakIdKeyDictionary()
+        self._gradients = tensor_marks()
         self._follows_update = False
         self._unsettled: dict[Site, Clip] = {}  # fresh, unless a backward pass adds to them
 
@@ -62,7 +61,7 @@ class GradientUse(Observer):
 
     def after_backward(self, backward: Backward) -> None:
         self._settle()
-        self._gradients = WeakIdKeyDictionary()
+        self._gradients = tensor_marks()
         for gradient in self.recorder.gradients.held.values():
             if (tensor := gradient.tensor()) is not None:
                 self._gradients[tensor] = backward

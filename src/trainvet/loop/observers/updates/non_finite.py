@@ -53,7 +53,7 @@ class NonFinite(Observer):
             self.output, self._looks_at_outputs = self.recorder.site(), False
 
     def after_backward(self, backward: Backward) -> None:
-        self._looks_at_outputs = self.output is None and not math.isfinite(backward.loss or 0)
+        self._looks_at_outputs = self.output is None and backward.has_bad_loss
         held = self.recorder.gradients.held.values()
         suspects = [g.parameter for g in held if not math.isfinite(g.norm)]
         if bad := [p for p in suspects if p.grad is not None and not is_finite(p.grad)]:

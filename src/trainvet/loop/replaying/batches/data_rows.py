@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.weak import WeakIdKeyDictionary
 
 from trainvet.loop.events import Op
 from trainvet.loop.frames import users_frames
@@ -15,16 +14,16 @@ from trainvet.loop.observer import Observer
 from trainvet.loop.recording.names import variables_in
 from trainvet.loop.replaying.batches.fields import equal_elements
 from trainvet.loop.replaying.batches.mixing import Rows
-from trainvet.loop.tensors import has_plain_values
+from trainvet.loop.tensors import has_plain_values, tensor_marks
 
 _PROBED_COLUMNS = 16
 
 
 class DataRows(Observer):
     def __init__(self) -> None:
-        self.drawn_from: Any = WeakIdKeyDictionary()  # of each tensor that is rows of another
+        self.drawn_from = tensor_marks()  # of each tensor that is rows of another
         self._data: list[Any] = []
-        self._pickers: Any = WeakIdKeyDictionary()  # the shape of `data`, for each `data[indices]`
+        self._pickers = tensor_marks()  # the shape of `data`, for each `data[indices]`
         self._picker_names: dict[str, torch.Size] = {}
 
     def after_op(self, op: Op, result: Any) -> None:

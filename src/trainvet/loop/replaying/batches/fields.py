@@ -1,19 +1,19 @@
 """The tensors of a batch, by the names that a report gives them."""
 
-from collections.abc import Iterator, Mapping
-from types import ModuleType
 from typing import Any
 
-from torch import Tensor, nn
+from torch import Tensor
 
+from trainvet.loop.tensors import tensors_by_path
 from trainvet.loop.tracing.mode import bad_input_value
-
-_MAX_DEPTH = 6
 
 
 def fields_of(value: Any) -> dict[str, Tensor]:
-    """The names are such as "0" or "targets.3.boxes". A tensor that is the whole has none."""
-    return {".".join(path): tensor for path, tensor in _walk(value, (), _MAX_DEPTH)}
+    """Return the tensors by names such as "0" or "targets.3.boxes", or "" for a bare tensor."""
+    return {
+        ".".join(key for key in map(str, path) if not key.startswith("_")): tensor
+        for path, tensor in tensors_by_path(value, depth=6)
+    }
 
 
 def bad_fields(value: Any) -> list[str]:
@@ -34,20 +34,3 @@ def are_equal(one: Any, other: Any) -> bool:
 
 def equal_elements(one: Tensor, other: Tensor) -> Tensor:
     return (one == other) | (one.isnan() & other.isnan())
-
-
-def _walk(
-    value: Any, path: tuple[str, ...], depth: int
-) -> Iterator[tuple[tuple[str, ...], Tensor]]:
-    if isinstance(value, Tensor):
-        yield path, value
-    elif depth and not isinstance(value, nn.Module | type | ModuleType):
-        if isinstance(value, list | tuple):
-            items: Any = zip(getattr(value, "_fields", range(len(value))), value, strict=True)
-        else:
-            items = (
-                value if isinstance(value, Mapping) else getattr(value, "__dict__", {})
-            ).items()
-        for key, item in items:
-            own = () if str(key).startswith("_") else (str(key),)
-            yield from _walk(item, path + own, depth - 1)

@@ -1,14 +1,21 @@
 """The micro-step that is running: its batches or inputs, and its random state."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from types import FrameType
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from trainvet.loop.frames import Site, innermost_users_frame, site_of, users_frames, variables_of
+from trainvet.loop.frames import (
+    Site,
+    innermost_users_frame,
+    site_of,
+    stack,
+    users_frames,
+    variables_of,
+)
 from trainvet.loop.incidents.micro_step import KeptCall, MicroStep, RandomStates
 from trainvet.loop.tensors import local_values, tensors_in
 from trainvet.loop.watching.inputs.batches import Batches
@@ -108,7 +115,7 @@ class MicroSteps(Batches):
     @property
     def frames(self) -> list[FrameType]:
         """Those from which the open micro-step has called its model."""
-        return list(_frames_from(self._frame))
+        return list(stack(self._frame)) if self._frame else []
 
     def bad_loss(self, raised_in: Sequence[FrameType] = ()) -> BadLoss | None:
         """Return the value that made the script give up the open micro-step, if it is not finite.
@@ -138,9 +145,3 @@ class MicroSteps(Batches):
             return None if math.isfinite(value := float(values.real)) else value
         counts = has_raised or any(node in nodes for nodes in self._nodes)
         return math.nan if counts and torch.isnan(values).any() else None  # Inf may be a mask's.
-
-
-def _frames_from(frame: FrameType | None) -> Iterator[FrameType]:
-    while frame:
-        yield frame
-        frame = frame.f_back

@@ -176,7 +176,9 @@ class Modes:
         is_left_over = any(model.is_left_in_eval_mode for model in models)
         if self._is_new(TrainedInEvalMode, is_left_over):
             first = models[0]
-            layers = self._classes_by_name([layer for model in models for layer in model.layers])
+            layers = self._run.models.parts().classes_by_name(
+                m for each in models for m in each.layers
+            )
             origin = self._run.origin(first.site)
             first.told = TrainedInEvalMode(first.eval_steps[0], origin, layers, is_left_over)
             self._run.tell(first.told)
@@ -210,7 +212,7 @@ class Modes:
             return
         if self._is_new(ValidatedInTrainMode, is_left_over):
             norms = [getattr(layer, "running_mean", None) is not None for layer in layers]
-            origin, named = run.origin(found.site), self._classes_by_name(layers)
+            origin, named = run.origin(found.site), run.models.parts().classes_by_name(layers)
             run.tell(ValidatedInTrainMode(run.step, origin, named, norms, is_left_over))
 
     def _is_in_validation(self, site: Site) -> bool:
@@ -229,10 +231,6 @@ class Modes:
         is_new = self._told.isdisjoint([(kind, is_left_over), (kind, True)])
         self._told.add((kind, is_left_over))
         return is_new
-
-    def _classes_by_name(self, layers: list[nn.Module]) -> dict[str, str]:
-        parts = self._run.models.parts()
-        return {parts.module_name(layer) or "the model": type(layer).__name__ for layer in layers}
 
 
 def _drops(module: nn.Module) -> bool:

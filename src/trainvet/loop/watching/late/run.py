@@ -1,11 +1,9 @@
 """What the checks that stay on know of the run, and where they leave their facts."""
 
-import os
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from trainvet.findings import Origin
-from trainvet.findings.finding import Phase
+from trainvet.findings import Origin, Phase
 from trainvet.loop.frames import Site
 from trainvet.loop.watching.late.facts import Fact
 from trainvet.loop.watching.models import Models
@@ -25,8 +23,7 @@ class Run:
         return self.summary.updates
 
     def origin(self, site: Site, phase: Phase = "forward", op: str | None = None) -> Origin:
-        file = site.file and os.path.abspath(site.file)
-        return Origin(phase, op, None, file.removeprefix(self.folder + os.sep), site.line)
+        return site.origin(self.folder, phase, op)
 
     def has(self, kind: type[Fact]) -> bool:
         return any(isinstance(fact, kind) for fact in self.summary.facts)

@@ -1,6 +1,5 @@
 """From a fault to its incident on disk, together with the other ranks."""
 
-import os
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
@@ -11,7 +10,6 @@ from torch import nn
 from trainvet.core.curves import Point
 from trainvet.core.errors import TrainvetError
 from trainvet.core.notices import say
-from trainvet.findings import Origin
 from trainvet.loop.incidents.incident import Action, Incident, Kind
 from trainvet.loop.incidents.reading import read_incident
 from trainvet.loop.incidents.writing import IncidentDraft
@@ -119,11 +117,10 @@ class Recording:
     def _describe(
         self, fault: Fault, verdict: Verdict, action: Action, curve: tuple[Point, ...], parts: Parts
     ) -> Incident:
-        kind, file = verdict.seen.kind or fault.kind, fault.site.file
+        kind = verdict.seen.kind or fault.kind
         has_ranks = self._ranks.world_size > 1
         # Through SyncBatchNorm or gathered features, one rank's batch spoils the loss of all.
         is_own_batch = not has_ranks or verdict.rank == self._ranks.rank
-        shown = file and os.path.abspath(file).removeprefix(self._options.folder + os.sep)
         op = "step" if kind == "update" else None
         buffers = _buffer_names(fault.buffers, parts)
         parameters = tuple(map(parts.parameter_name, fault.parameters))
@@ -131,7 +128,7 @@ class Recording:
             kind=kind,
             action=action,
             step=verdict.seen.step,
-            origin=Origin(_PHASES.get(kind, "forward"), op, None, shown, fault.site.line),
+            origin=fault.site.origin(self._options.folder, _PHASES.get(kind, "forward"), op),
             loss=verdict.seen.loss,
             gradient_norm=fault.bad.gradient_norm,
             scale=fault.scale,
@@ -152,9 +149,5 @@ def _owners(parts: Parts) -> dict[int, nn.Module]:
 
 def _buffer_names(slots: list[Slot], parts: Parts) -> tuple[str, ...]:
     owners = _owners(parts)
-    modules = (owners.get(id(slot.buffers)) for slot in slots)
-    prefixes = ("" if module is None else parts.module_name(module) or "" for module in modules)
-    names = (
-        f"{prefix}.{slot.name}".lstrip(".") for prefix, slot in zip(prefixes, slots, strict=True)
-    )
+    names = (parts.buffer_name(owners.get(id(slot.buffers)), slot.name) for slot in slots)
     return tuple(dict.fromkeys(names))
