@@ -6,9 +6,12 @@ import sys
 import pytest
 from helpers import document_of, run, run_json
 from rehearsing import HEADER, rehearse
+from replaying import watch_and_replay
 
 import trainvet
 from trainvet.checks.loop.updates import no_update
+from trainvet.commands.check.bad_step import explained
+from trainvet.findings.stories import stories
 from trainvet.loop.observers.updates.movement import Movement
 
 TRAIN = """
@@ -137,6 +140,33 @@ torch.save({{"model": net.state_dict(), "extra": {extra}}}, "last.pt")
 def test_one_cause_is_told_once(before, extra, codes):
     findings = rehearse(ONE_PASS.format(before=before, extra=extra)).findings
     assert [finding.code for finding in findings if finding.severity != "note"] == codes
+
+
+@pytest.mark.parametrize("after", ["opt.zero_grad()", ".backward()", "opt.step()"])
+def test_an_early_crash_is_the_one_reason_for_all_that_it_prevents(after):
+    source = ONE_PASS.format(before="decay = torch.optim.lr_scheduler.StepLR(opt, 3)", extra=0)
+    source = source.replace("opt.step()", "opt.step(); decay.step()")
+    source = source.replace("opt.zero_grad();", "net(batch[0]); opt.zero_grad();")
+    (line,) = rehearse(source.replace(after, f"{after}; 1 / 0")).coverage.not_checked
+    assert "stale-gradients" in line and line.endswith("(it crashed first)")
+
+
+@pytest.mark.parametrize(
+    ("loss", "code"),
+    [
+        ("F.kl_div(net(x).log_softmax(1), x[:, :3].log_softmax(1), reduction='sum')", "loss-input"),
+        ("F.ctc_loss(net(x)[:2].log_softmax(1), torch.ones(3), [2], [3])", "length-mismatch"),
+    ],
+)
+def test_a_replayed_nan_is_folded_under_the_wrong_loss(loss, code, tmp_path, monkeypatch):
+    source = ONE_PASS.format(before="", extra=0).rpartition("torch.save")[0]
+    source = source.replace("F.cross_entropy(net(batch[0]), batch[1])", loss)
+    monkeypatch.chdir(tmp_path)
+    replayed = watch_and_replay(source).diagnosis
+    monkeypatch.setattr("trainvet.commands.replay.run.diagnose", lambda *_: replayed)
+    findings = explained(list(rehearse(source).findings), [replayed.incident], [])
+    ((error, (nan,)),) = (s for s in stories(findings) if s.finding.severity == "error")
+    assert (error.code, nan.code) == (code, "non-finite-step")
 
 
 def test_a_crash_of_the_scheduler_follows_from_its_length():

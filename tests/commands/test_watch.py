@@ -21,6 +21,7 @@ from trainvet.cli.main import program
 from trainvet.commands.watch.incidents import chief_incident
 from trainvet.commands.watch.result import Watched, result_of
 from trainvet.findings import Ignore, Skipped
+from trainvet.findings.stories import stories
 from trainvet.launch.files.outside import FileReport
 from trainvet.launch.pass_through.outside import RealRun
 from trainvet.loop.replaying.outcome import Diagnosis, Guilty, Replayed
@@ -251,9 +252,9 @@ def test_a_guilty_sample_that_comes_back_is_told_once():
     incidents = [replace(incident, samples=samples) for incident, samples in batches]
     run = Watched(command=None, summaries=[replace(summary, incidents=incidents)])
     replayed = Replayed(reproduced=True, blame="samples", guilty=(Guilty(1, 5),))
-    first, other = result_of(run, Ignore(()), Diagnosis(incidents[0], replayed)).findings
-    assert (first.step, first.samples, other.step) == (1, (5,), 3)
-    assert first.message.endswith("The same data does so at step 5")
+    result = result_of(run, Ignore(()), Diagnosis(incidents[0], replayed))
+    (first, (repeat,)), (other, _) = stories(result.findings)
+    assert (first.step, first.samples, repeat.step, other.step) == (1, (5,), 5, 3)
 
 
 def test_files_that_the_script_writes_in_the_replay_are_listed():

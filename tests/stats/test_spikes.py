@@ -10,9 +10,11 @@ from rehearsing import rehearse
 from torch.optim import lr_scheduler
 
 from trainvet.checks.loop import CHECKS
-from trainvet.checks.loop.curve import SPIKE, with_passing_spikes_told_once
+from trainvet.checks.loop.curve import SPIKE
+from trainvet.commands.watch.repeats import fold_spikes
 from trainvet.core.curves import Point
 from trainvet.findings import Origin
+from trainvet.findings.stories import stories
 from trainvet.loop.incidents.incident import Incident
 from trainvet.loop.replaying.outcome import Diagnosis, Guilty, Replayed
 from trainvet.stats.curve_events import CurveEvents
@@ -179,16 +181,17 @@ def test_the_samples_of_an_incident(replayed, samples):
 @pytest.mark.parametrize(
     ("batches", "samples", "end"),
     [
-        ([(1, 7), (7, 2), (3, 7)], (7,), "steps 40, 50, and each of these batches has sample 7"),
-        ([(1, 7), (7, 2)], (1, 7), "again at step 40"),
-        ([(1, 7), (1, 7)], (1, 7), "again at step 40, on the same samples"),
+        ([(1, 7), (7, 2), (3, 7)], (7,), "x. Each later spike's batch has sample 7 too"),
+        ([(1, 7), (7, 2)], (1, 7), "x"),
+        ([(1, 7), (1, 7)], (1, 7), "has samples 1, 7 too"),
     ],
 )
 def test_a_spike_that_comes_back_is_told_once(batches, samples, end):
     notes = [
         SPIKE("x", severity="note", step=30 + 10 * n, samples=b) for n, b in enumerate(batches)
     ]
-    (finding,) = with_passing_spikes_told_once(notes)
+    ((finding, folded),) = stories(fold_spikes(notes))
+    assert folded == notes[1:]
     assert (finding.step, finding.samples) == (30, samples)
     assert finding.message.endswith(end)
 

@@ -8,6 +8,7 @@ import trainvet
 from trainvet.commands.watch.result import Watched, result_of
 from trainvet.core.curves import Point
 from trainvet.findings import Ignore
+from trainvet.findings.stories import stories
 from trainvet.loop.watching.late import listener
 from trainvet.stats.dead_rates import DeadRates
 from trainvet.stats.spikes import SpikeDetector
@@ -45,7 +46,8 @@ def _in_a_folder(tmp_path, monkeypatch):
 
 def findings_of(script):
     summary = watch(PARTS + script).summary
-    return result_of(Watched(command=None, summaries=[summary]), Ignore(())).findings
+    result = result_of(Watched(command=None, summaries=[summary]), Ignore(()))
+    return [story.finding for story in stories(result.findings)]
 
 
 def told(script):

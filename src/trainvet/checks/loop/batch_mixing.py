@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from trainvet.checks.loop.wording import in_layer
+from trainvet.checks.loop.wording import in_layer, unless_crashed
 from trainvet.findings import Finding, FindingType, Outcomes, check
 
 if TYPE_CHECKING:
@@ -40,7 +40,9 @@ def batch_mixing(models: ProbedModels) -> Outcomes:
         elif probed.mixing_error:
             yield BATCH_MIXING.skipped(models.about(probed, probed.mixing_error))
     if not models.probed:
-        yield BATCH_MIXING.skipped("no plain call of a trained module was seen")
+        yield BATCH_MIXING.skipped(
+            unless_crashed(models.recorder, "no plain call of a trained module was seen")
+        )
 
 
 def _describe(recorder: Recorder, probed: Probed, mixing: Mixing) -> Finding:

@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING
 
 from trainvet.checks.loop.incidents.diagnosis import guilty_text
 from trainvet.checks.loop.updates.no_update import NO_UPDATE
+from trainvet.checks.loop.wording import on_batch
 from trainvet.checks.setup.schedule_length import SCHEDULE_LENGTH
 from trainvet.core.curves import COLUMN_TITLES, Point
-from trainvet.core.text import count, listing, rounded
-from trainvet.findings import Finding, FindingType, Outcomes, Skipped, check
+from trainvet.core.text import count, rounded
+from trainvet.findings import Finding, FindingType, Outcomes, check
 from trainvet.stats.curve_events import CurveEvents
 from trainvet.stats.dead_rates import Rate
 from trainvet.stats.spikes import Spike
@@ -30,7 +31,6 @@ SPIKE = FindingType(
 )
 _SOON = 50  # steps. A sound run takes some after a new task, or a new target network in RL.
 _MAX_TOLD = 3
-_MIN_BATCHES = 3  # Two often share a sample by chance.
 _REPLAY_HINT = "`trainvet replay` on its incident looks for the sample that is to blame."
 
 
@@ -70,8 +70,7 @@ def spike_finding(
 def _in_batch(spike: Spike, samples: tuple[object, ...] | None) -> Finding:
     if not (samples and _is_of_batch(spike)):
         return spike_finding(spike)
-    blame = f", on the batch of samples {listing(list(map(str, samples)))}"
-    return replace(spike_finding(spike, blame), samples=samples)
+    return replace(spike_finding(spike, f", {on_batch(samples)}"), samples=samples)
 
 
 @check
@@ -126,32 +125,6 @@ def spikes(events: CurveEvents) -> Outcomes:
     if rest := sorted(untold[told:], key=lambda spike: spike.step):
         more = count(len(rest) + events.spike_count - len(events.spikes), "more spike")
         yield SPIKE(f"{more}, from step {rest[0].step:,} on", severity="note", step=rest[0].step)
-
-
-def with_passing_spikes_told_once(outcomes: list[Finding | Skipped]) -> list[Finding | Skipped]:
-    """A bad sample comes back in each epoch. Fold the notes on its spikes into the first."""
-    notes = [
-        found
-        for found in outcomes
-        if isinstance(found, Finding)
-        and (found.code, found.severity) == (SPIKE.code, "note")
-        and found.samples
-    ]
-    if len(notes) < 2:
-        return outcomes
-    first, *later = sorted(notes, key=lambda found: found.step or 0)
-    steps = listing([str(found.step) for found in later])
-    message = f"{first.message}. It happens again at {'steps' if later[1:] else 'step'} {steps}"
-    samples = first.samples or ()
-    common = tuple(s for s in samples if all(s in (found.samples or ()) for found in later))
-    if common == samples:
-        message += ", on the same samples"
-    elif common and len(notes) >= _MIN_BATCHES:
-        what = "samples" if common[1:] else "sample"
-        message += f", and each of these batches has {what} {listing(list(map(str, common)))}"
-        samples = common
-    joined = replace(first, message=message, samples=samples)
-    return [joined if found is first else found for found in outcomes if found not in later]
 
 
 @check

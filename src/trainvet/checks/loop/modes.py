@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from trainvet.checks.loop.wording import unless_crashed
 from trainvet.conventions.layer_names import summarize_names
 from trainvet.core.text import listing
 from trainvet.findings import FindingType, Outcomes, check
@@ -67,7 +68,9 @@ def _is_judged(call: Call, recorder: Recorder) -> bool:
 def training_in_eval_mode(validation: Validation) -> Outcomes:
     recorder, evaluations = validation.recorder, validation.evaluations
     if evaluations and evaluations[0].step == recorder.step and not recorder.has_ended:
-        yield WRONG_MODE.skipped("no update after the validation was reached")
+        yield WRONG_MODE.skipped(
+            unless_crashed(recorder, "no update after the validation was reached")
+        )
     by_module: dict[Any, list[Call]] = {}
     is_evaluation = set(evaluations).__contains__
     for call in validation.calls:
@@ -109,7 +112,7 @@ def trained_in_eval_mode(fact: TrainedInEvalMode) -> Outcomes:
 def dropout_in_eval_mode(validation: Validation) -> Outcomes:
     recorder = validation.recorder
     if not validation.evaluations:
-        yield WRONG_MODE.skipped("no validation was reached")
+        yield WRONG_MODE.skipped(unless_crashed(recorder, "no validation was reached"))
     for site, (op, step) in validation.deaf_to_mode.items():
         origin = recorder.origin(site, "forward", op)
         is_attention = op == "scaled_dot_product_attention"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import multiprocessing
 from typing import TYPE_CHECKING
 
+from trainvet.checks.loop.wording import CRASHED
 from trainvet.core.text import count
 from trainvet.findings import Outcomes, Skipped, check
 
@@ -34,7 +35,7 @@ def _reason(rehearsal: Rehearsal, stage: str | None) -> str:
         ended = "the process that trains" if multiprocessing.parent_process() else "the script"
         return f"{ended} ended without it"
     if recorder.has_crashed:
-        return "it crashed first"
+        return CRASHED
     reason = f"not reached in {count(recorder.step, 'update')}"
     if (interval := rehearsal.intervals.get(stage or "", 0)) >= recorder.step > 0:
         return f"{reason}; it comes every {count(interval, 'step')}, so try --steps {interval + 1}"

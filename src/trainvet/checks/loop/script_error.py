@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from trainvet.core.text import count, listing
+from trainvet.checks.loop.wording import on_batch
+from trainvet.core.text import count
 from trainvet.findings import FindingType, Outcomes, check
 
 if TYPE_CHECKING:
@@ -48,7 +49,7 @@ def script_error(crash: Crash) -> Outcomes:
     if crash.step:
         when.append(f"after {count(crash.step, 'update')}")
     if crash.samples:
-        when.append(f"on the batch of samples {listing(list(map(str, crash.samples)), 8)}")
+        when.append(on_batch(crash.samples, 8))
     advice = _ON_A_SHORT_BATCH if crash.is_on_short_batch else SCRIPT_ERROR.cure
     if crash.may_be_from_cut:
         advice = _NEEDS_ALL if crash.is_from_cut else _FROM_THE_CUT

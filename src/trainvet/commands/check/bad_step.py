@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NoReturn
 from trainvet.checks.loop import CHECKS
 from trainvet.core.errors import InternalError, TrainvetError
 from trainvet.core.notices import say
-from trainvet.findings import Finding, Skipped
+from trainvet.findings import Finding, Outcomes, Skipped
 from trainvet.loop.watching.summary import WatchOptions
 
 if TYPE_CHECKING:
@@ -68,8 +68,16 @@ def explained(
     if not (diagnosis.replayed and diagnosis.replayed.reproduced):
         return outcomes
     unsaved = diagnosis._replace(incident=replace(incident, folder=None))
-    kept = (o for o in outcomes if not _is_explained(o))
-    return [*CHECKS.run(unsaved), *kept]
+    kept = [o for o in outcomes if not _is_explained(o)]
+    return [*(_under_its_cause(found, kept) for found in CHECKS.run(unsaved)), *kept]
+
+
+def _under_its_cause(found: Finding | Skipped, others: Outcomes) -> Finding | Skipped:
+    """A check may have blamed the very call that gives the NaN, as for a loss's wrong input."""
+    if isinstance(found, Skipped) or not (found.origin and found.origin.phase == "forward"):
+        return found
+    causes = (o for o in others if isinstance(o, Finding) and o.origin == found.origin)
+    return next(map(found.under, causes), found)
 
 
 def _is_explained(outcome: Finding | Skipped) -> bool:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from trainvet.checks.loop.stray_layers import stray_layer
+from trainvet.checks.loop.wording import unless_crashed
 from trainvet.checks.setup import CHECKS
 from trainvet.checks.setup.precision import LOW_PRECISION
 from trainvet.findings import Finding, Outcomes, Skipped
@@ -26,7 +27,10 @@ def check_setups(recorder: Recorder) -> Outcomes:
             if finding.message not in found or finding.severity == "error":
                 found[finding.message] = finding
     if not recorder.gradients.ever:
-        return [*found.values(), Skipped("not-optimized", "no parameter has had a gradient")]
+        return [
+            *found.values(),
+            Skipped("not-optimized", unless_crashed(recorder, "no parameter has had a gradient")),
+        ]
     strays = (f for calls in untrained_strays(recorder) for f in stray_layer(calls, recorder))
     return [*found.values(), *strays]
 

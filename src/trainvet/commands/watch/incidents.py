@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from trainvet.checks.loop.incidents.diagnosis import guilty_text
 from trainvet.commands.watch.outcomes import findings_in, outcomes_of, shown_path
-from trainvet.core.text import listing, shell_quote
+from trainvet.core.text import shell_quote
 from trainvet.findings import Finding, Ignore, Skipped
 from trainvet.loop.incidents.incident import Incident
 from trainvet.loop.replaying.outcome import Diagnosis
@@ -56,20 +56,20 @@ def outcomes_of_incidents(
     outlier = next((d for d in of_spikes if d.replayed and d.replayed.guilty), None)
     if outlier and chief.replayed:  # It must not say that no sample is to blame.
         chief = chief._replace(replayed=replace(chief.replayed, blame="unknown"))
-    others = [incident for incident in incidents if incident not in diagnosed]
-    repeats = [incident for incident in others if _is_repeat(incident, chief)]
     # Without its folder, the finding leaves it to `_next_steps` to say how to replay.
     outcomes = outcomes_of(chief._replace(incident=replace(chief.incident, folder=None)))
     if first := next((found for found in outcomes if isinstance(found, Finding)), None):
-        told = _after_spike(first, outlier) if outlier else _with_repeats(first, repeats)
+        told = _after_spike(first, outlier) if outlier else first
         hint = "\n".join([told.hint, *_next_steps(outlier or chief, command)])
         outcomes[outcomes.index(first)] = replace(told, hint=hint)
     untold = [diagnosis for diagnosis in of_spikes if diagnosis is not outlier]
-    for diagnosis in (*untold, *(Diagnosis(other) for other in others if other not in repeats)):
-        found = outcomes_of(diagnosis)
-        if _leads_to(diagnosis.incident, chief):  # The chief's finding tells of the climb.
-            found = [each for each in found if isinstance(each, Skipped) or each.samples]
-        outcomes += found
+    for other in (*untold, *(Diagnosis(each) for each in incidents if each not in diagnosed)):
+        for found in outcomes_of(other):
+            if first and isinstance(found, Finding):
+                is_climb = _leads_to(other.incident, chief) and not found.samples
+                if is_climb or _is_repeat(other.incident, chief):
+                    found = found.under(first)
+            outcomes.append(found)
     if chief.replayed and chief.replayed.files:  # what the guard could not stop
         outcomes += outcomes_of(chief.replayed.files)
     return outcomes
@@ -96,13 +96,6 @@ def _is_repeat(incident: Incident, chief: Diagnosis) -> bool:
     guilty = (chief.replayed and chief.replayed.samples) or ()
     has_guilty = any(sample in guilty for sample in incident.samples or ())
     return has_guilty and incident.kind == chief.incident.kind
-
-
-def _with_repeats(finding: Finding, repeats: list[Incident]) -> Finding:
-    if not (steps := [f"{incident.step:,}" for incident in repeats]):
-        return finding
-    again = f"The same data does so at step{'s' if steps[1:] else ''} {listing(steps)}"
-    return replace(finding, message=f"{finding.message}. {again}")
 
 
 def _after_spike(finding: Finding, spike: Diagnosis) -> Finding:

@@ -4,11 +4,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from trainvet.checks.loop.curve import with_passing_spikes_told_once
-from trainvet.checks.loop.updates.non_finite import with_overflows_told_once
 from trainvet.commands.check.merging import of_all_ranks
 from trainvet.commands.watch.incidents import chief_incident, outcomes_of_incidents
 from trainvet.commands.watch.outcomes import late_outcomes
+from trainvet.commands.watch.repeats import fold_overflows, fold_spikes
 from trainvet.findings import Count, Finding, Ignore, Result, Skipped, common_fields
 from trainvet.findings.result import Verdict
 from trainvet.loop.incidents.incident import Incident
@@ -85,11 +84,12 @@ def result_of(watched: Watched, rules: Ignore, *replays: Diagnosis | Skipped) ->
     outcomes = outcomes_of_incidents(watched.incidents, diagnoses, watched.command)
     outcomes += [replay for replay in replays if isinstance(replay, Skipped)]
     outcomes += _of_the_processes(watched)
-    outcomes = with_overflows_told_once(outcomes, (f for run in watched.runs for f in run.facts))
-    outcomes = with_passing_spikes_told_once(outcomes)
+    findings = [outcome for outcome in outcomes if isinstance(outcome, Finding)]
+    findings = fold_spikes(fold_overflows(findings, (f for run in watched.runs for f in run.facts)))
+    skipped = [outcome for outcome in outcomes if isinstance(outcome, Skipped)]
     updates = sum(map(_updates, watched.runs))
     return WatchResult(
-        **common_fields(outcomes, rules, Count("update", updates)),
+        **common_fields([*findings, *skipped], rules, Count("update", updates)),
         target=watched.command,
         updates=updates,
         incidents=[incident.folder for incident in watched.incidents if incident.folder],

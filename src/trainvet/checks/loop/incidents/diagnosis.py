@@ -8,6 +8,7 @@ from trainvet.checks.loop.incidents import symptoms
 from trainvet.checks.loop.incidents.causes import Told, held, told
 from trainvet.checks.loop.incidents.lead_up import lead_up
 from trainvet.checks.loop.incidents.symptoms import NON_FINITE_STEP
+from trainvet.checks.loop.wording import on_batch
 from trainvet.conventions.layer_names import summarize_names
 from trainvet.core.text import listing, rounded
 from trainvet.findings import Finding, Outcomes, Skipped, check
@@ -113,7 +114,7 @@ def _symptom(incident: Incident) -> Told:
 def _unexplained(incident: Incident, can_replay: bool) -> Finding:
     message, hint = _symptom(incident)
     if incident.samples and incident.kind != "update":
-        message += f", on the batch of samples {listing(list(map(str, incident.samples)))}"
+        message += f", {on_batch(incident.samples)}"
     if events := lead_up(incident.curve).events:
         message += f". Before it, {', and '.join(events)}"
     return NON_FINITE_STEP(

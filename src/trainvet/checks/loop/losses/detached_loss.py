@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from trainvet.checks.loop.wording import at_line
+from trainvet.checks.loop.wording import at_line, unless_crashed
 from trainvet.core.text import rounded
 from trainvet.findings import FindingType, Outcomes, check
 
@@ -66,7 +66,9 @@ def detached_loss(cuts: GraphCuts) -> Outcomes:
             origin=recorder.origin(cut.site, "forward", cut.how),
         )
     elif not detached and 0 < len(recorder.backwards) < _MIN_BACKWARDS:
-        yield DETACHED_LOSS.skipped(f"it takes {_MIN_BACKWARDS} backward passes to tell")
+        yield DETACHED_LOSS.skipped(
+            unless_crashed(recorder, f"it takes {_MIN_BACKWARDS} backward passes to tell")
+        )
     for term, cut in detached:
         place = at_line(recorder, cut.site, term.site) or " on this line"
         behind = [p for p in recorder.parts.parameters if id(p) in cut.leaves]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from trainvet.checks.data.epochs.memory_growth import MEMORY_GROWTH
+from trainvet.checks.loop.wording import unless_crashed
 from trainvet.core.text import count, size_text
 from trainvet.findings import Outcomes, Severity, check
 from trainvet.loop.watching.late.facts import GrownMemory, PiledGraphs
@@ -21,7 +22,9 @@ _DETACH_THE_STATE = "Detach the state that goes on to the next step, and drop re
 def memory_growth(graphs: KeptGraphs) -> Outcomes:
     recorder = graphs.recorder
     if not graphs.growing and 0 < len(recorder.updates) < _MIN_UPDATES:
-        yield MEMORY_GROWTH.skipped(f"it takes {_MIN_UPDATES} updates to tell")
+        yield MEMORY_GROWTH.skipped(
+            unless_crashed(recorder, f"it takes {_MIN_UPDATES} updates to tell")
+        )
     told = set()
     for series in graphs.growing:
         holder = series.holder

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from trainvet.checks.loop.losses.detached_loss import cut_cure, cut_name
+from trainvet.checks.loop.wording import unless_crashed
 from trainvet.core.text import count
 from trainvet.findings import FindingType, Outcomes, Phase, Severity, check
 
@@ -54,7 +55,7 @@ _EXCUSES = {
 def no_gradient(gradients: MissingGradients) -> Outcomes:
     recorder = gradients.recorder
     if recorder.backwards and not recorder.updates:
-        yield NO_GRADIENT.skipped("no update was seen")
+        yield NO_GRADIENT.skipped(unless_crashed(recorder, "no update was seen"))
     for missing in gradients.missing:
         reason, hint = _words(missing)
         names = recorder.parts.summary_of(missing.parameters)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from trainvet.checks.loop.wording import unless_crashed
 from trainvet.core.text import count
 from trainvet.findings import FindingType, Outcomes, check
 from trainvet.loop.watching.late.facts import StaleStep
@@ -34,7 +35,7 @@ DISCARDED_GRADIENTS = FindingType(
 def stale_gradients(use: GradientUse) -> Outcomes:
     recorder, told = use.recorder, set()
     if len(recorder.updates) < 2:
-        yield STALE_GRADIENTS.skipped("it takes two updates")
+        yield STALE_GRADIENTS.skipped(unless_crashed(recorder, "it takes two updates"))
     for update in recorder.updates:
         if id(update.optimizer) in told:
             continue

@@ -7,6 +7,7 @@ import re
 from typing import TYPE_CHECKING, Any
 
 from trainvet.checks.loop.losses.no_gradient import NO_GRADIENT
+from trainvet.checks.loop.wording import unless_crashed
 from trainvet.core.text import count, rounded
 from trainvet.findings import FindingType, Outcomes, Skipped, check
 from trainvet.loop.watching.late.facts import NeverStepped
@@ -46,7 +47,11 @@ def never_stepped(movement: Movement) -> Outcomes:
         yield Skipped("updates", "no optimizer step was seen outside the backward pass")
     for name, moved in idle:
         if 0 < len(recorder.updates) < _MIN_UPDATES or recorder.has_crashed:
-            yield NO_UPDATE.skipped(f"{name} was not stepped, but the run was too short to tell")
+            yield NO_UPDATE.skipped(
+                unless_crashed(
+                    recorder, f"{name} was not stepped, but the run was too short to tell"
+                )
+            )
             continue
         if recorder.updates and _has_a_step(name, backward.site.file):  # as a GAN's generator
             yield NO_UPDATE.skipped(f"{name} was not stepped yet, but its step may come later")

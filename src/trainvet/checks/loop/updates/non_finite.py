@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from dataclasses import replace
 from itertools import takewhile
 from typing import TYPE_CHECKING
 
 from trainvet.checks.loop.incidents import symptoms
 from trainvet.checks.loop.incidents.symptoms import NON_FINITE_STEP
 from trainvet.core.text import count, rounded
-from trainvet.findings import Finding, FindingType, Outcomes, Severity, Skipped, check
+from trainvet.findings import FindingType, Outcomes, Severity, check
 from trainvet.loop.watching.late.facts import SkippedRun
 
 if TYPE_CHECKING:
@@ -97,26 +95,6 @@ def skipped_run(skips: SkippedRun) -> Outcomes:
     elif skips.is_at_start and skips.last_scale > 1:
         severity, hint = "note", "A new scaler may skip its first steps. Train for longer."
     yield SKIPPED_STEPS(message, severity=severity, hint=hint, step=skips.step, origin=skips.origin)
-
-
-def with_overflows_told_once(
-    outcomes: list[Finding | Skipped], facts: Iterable[object]
-) -> list[Finding | Skipped]:
-    """Fold the incidents of steps that were skipped in a row into the finding on those steps."""
-    for skips in (fact for fact in facts if isinstance(fact, SkippedRun)):
-        steps = range(skips.step, skips.last_step + 1)
-        within = [f for f in outcomes if isinstance(f, Finding) and f.step in steps]
-        overflows = [f for f in within if f.code == NON_FINITE_STEP.code]
-        if (told := next((f for f in within if f.code == SKIPPED_STEPS.code), None)) is None:
-            continue
-        joined = told
-        if cause := next((f for f in overflows if f.severity == "error"), None):  # from a replay
-            message = f"{told.message}: {cause.message}"
-            joined = replace(
-                told, message=message, hint=cause.hint, origin=cause.origin, samples=cause.samples
-            )
-        outcomes = [joined if f is told else f for f in outcomes if f not in overflows]
-    return outcomes
 
 
 def _module(name: str | None) -> str:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from trainvet.checks.loop.updates.schedule_cures import cure_for, is_short_trial, step_in
+from trainvet.checks.loop.wording import unless_crashed
 from trainvet.checks.setup.learning_rates import LR_MISMATCH, REBUILD_SCHEDULER, rate_as_factor
 from trainvet.checks.setup.schedule_length import (
     SCHEDULE_LENGTH,
@@ -32,13 +33,18 @@ _MIN_PATIENCE_IN_STEPS = 20  # the noise of the batches would end a shorter one
 def schedule_length(schedules: Schedules) -> Outcomes:
     recorder = schedules.recorder
     if not recorder.updates and any(map(recorder.parts.schedulers_of, recorder.parts.optimizers)):
-        yield SCHEDULE_LENGTH.skipped("no update was seen")
+        yield SCHEDULE_LENGTH.skipped(unless_crashed(recorder, "no update was seen"))
     for schedule in schedules.schedules:
         lines, name = schedule.lines, type(schedule.scheduler).__name__
         sites = (*lines.stepped, *lines.may_be_stepped, *lines.built, schedule.first_update.site)
         origin = recorder.origin(sites[0], "update", "step")
         for outcome in _judge(schedule, name):
-            yield replace(outcome, origin=origin) if isinstance(outcome, Finding) else outcome
+            if isinstance(outcome, Finding):
+                yield replace(outcome, origin=origin)
+            elif schedule.pace is None:
+                yield SCHEDULE_LENGTH.skipped(unless_crashed(recorder, outcome.reason))
+            else:
+                yield outcome
 
 
 @check
