@@ -53,7 +53,7 @@ def run_script(source):
 def watch(source, may_fail=False, **options):
     """Watch a script in the current folder. Its incidents and its log go into `watched`."""
 
-    def stop(incident):
+    def stop():
         raise Stopped
 
     folder = os.getcwd()

@@ -42,7 +42,9 @@ def fail(error):
 
 @contextlib.contextmanager
 def tracing(mode=Tracer, *arguments):
-    with Recorder(os.path.dirname(__file__), fail) as recorder:
+    recorder = Recorder(os.path.dirname(__file__), fail)
+    recorder.hooks.install()
+    with recorder.hooks.undo:
         tracer = mode(recorder, *arguments)
         tracer.start()
         try:

@@ -37,7 +37,8 @@ def session_mode() -> str | None:
 
 def session_variables(session: str, environment: Mapping[str, str], mode: Mode) -> dict[str, str]:
     """Return the variables to set on top of this environment."""
-    python_path = _without(_STARTUP_FOLDER, environment.get("PYTHONPATH"))
+    given = path.split(os.pathsep) if (path := environment.get("PYTHONPATH")) else []
+    python_path = [entry for entry in given if entry != _STARTUP_FOLDER]
     variables = {
         SESSION: session,
         _MODE: mode,
@@ -84,9 +85,3 @@ def lacks_trainvet(
         f"script with {sys.executable}."
     )
     return MissingPackageError(f"{problem}, {outcome}", hint, python)
-
-
-def _without(entry: str, search_path: str | None) -> list[str]:
-    return (
-        [other for other in search_path.split(os.pathsep) if other != entry] if search_path else []
-    )

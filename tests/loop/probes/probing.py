@@ -50,7 +50,9 @@ def _raise(error):
 
 def observe(loop):
     """Return what was found in each module. The loop needs no backward pass, which saves time."""
-    with Recorder(os.getcwd(), _raise) as recorder:
+    recorder = Recorder(os.getcwd(), _raise)
+    recorder.hooks.install()
+    with recorder.hooks.undo:
         models = recorder.add(ProbedModels(recorder))
         loop()
         with recorder.hooks.paused():

@@ -86,9 +86,6 @@ def _layer_cure(cause: Cause) -> str:
         return "It takes a 2-D input for one sequence. Give it a time axis, with batch_first=True."
     if getattr(cause.site.module, "batch_first", False):
         return "It has batch_first=True, and needs (batch, time, features). Transpose its input."
-    around = (
-        ""
-        if hasattr(cause.site.module, "hidden_size")
-        else " or to the Transformer layer around it"
-    )
+    is_recurrent = hasattr(cause.site.module, "hidden_size")
+    around = "" if is_recurrent else " or to the Transformer layer around it"
     return f"Pass batch_first=True to it{around}, or transpose its input."

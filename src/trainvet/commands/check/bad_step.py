@@ -44,7 +44,7 @@ class BadStepKeeper:
         return None
 
 
-def _never_stop(incident: Incident | None) -> NoReturn:
+def _never_stop() -> NoReturn:
     raise InternalError("a rehearsal was about to be stopped at a bad step")
 
 

@@ -37,9 +37,8 @@ def one_per_field(outcomes: Outcomes) -> list[Finding | Skipped]:
 
 
 def _merged(first: Finding, *rest: Finding) -> Finding:
-    if not (
-        more := sorted_unique([sample for finding in rest for sample in finding.samples or ()])
-    ):
+    more = sorted_unique([sample for finding in rest for sample in finding.samples or ()])
+    if not more:
         return first
     also = f"; likewise sample{'s' if len(more) > 1 else ''} {listing(list(map(str, more)))}"
     samples = sorted_unique([*(first.samples or ()), *more])

@@ -16,7 +16,6 @@ from trainvet.findings import Ignore
 from trainvet.launch.command_line import as_text
 from trainvet.launch.environment import session_mode
 from trainvet.launch.pass_through.outside import UNDER_ANOTHER
-from trainvet.loop.incidents.incident import Incident
 from trainvet.loop.incidents.secrets import Secrets
 from trainvet.loop.watching.summary import WatchOptions
 
@@ -26,7 +25,7 @@ class _Stop(BaseException):
 
 
 class _BlockJob(WatchJob):
-    def stop(self, incident: Incident | None) -> NoReturn:
+    def stop(self) -> NoReturn:
         """Never end the process, even if the loop swallows this: it may be a notebook's kernel."""
         raise _Stop
 

@@ -46,7 +46,7 @@ class WatchJob:
     def end(self, error: BaseException | None) -> None:
         self.watcher.end(error)
 
-    def stop(self, incident: Incident | None) -> NoReturn:
+    def stop(self) -> NoReturn:
         """SystemExit escapes `except Exception`, runs `finally`, and prints no traceback."""
         if not self._was_stopped:
             self._was_stopped = True

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 
 from trainvet.launch.command_line import cannot_start
 
@@ -19,11 +19,9 @@ _GRACE_SECONDS = 0.2  # for a sender that signals one process after the other
 _IDLE_SECONDS = 3600
 
 
-@contextmanager
-def handling_signals(handler: Callable[[int], object]) -> Iterator[None]:
+def handling_signals(handler: Callable[[int], object]) -> AbstractContextManager[None]:
     """Have this called for the signals that would be relayed, unless they are ignored."""
-    with _handling(_not_ignored(), handler):
-        yield
+    return _handling(_not_ignored(), handler)
 
 
 def run_with_relay(

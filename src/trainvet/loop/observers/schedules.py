@@ -39,7 +39,6 @@ class Schedules(Observer):
         self.recorder = recorder
         self.orphans: list[Orphan] = []
         self._followed: dict[int, _Followed] = {}
-        self._loops: dict[Site, list[LoopNode]] = {}
 
     def before_update(self, update: Update) -> None:
         if (followed := self._followed.get(id(update.optimizer))) is None:
@@ -74,26 +73,21 @@ class Schedules(Observer):
             found.append(Schedule(scheduler, start, lines, update, is_alone, late, early))
         return found
 
-    def _loops_at(self, site: Site) -> list[LoopNode]:
-        if site not in self._loops:
-            self._loops[site] = loops_around(site)
-        return self._loops[site]
-
     def _frames_with_loops(self) -> list[tuple[FrameType, list[LoopNode]]]:
         """Return the user's frames, the outermost first, each with the loops that it is in."""
         frames = reversed(list(users_frames()))
-        return [(f, self._loops_at(site_of(f))) for f in frames]
+        return [(f, loops_around(site_of(f))) for f in frames]
 
     def _is_after_training(self, site: Site) -> bool:
         outermost = next((frame for frame, loops in self._frames_with_loops() if loops), None)
-        return outermost is not None and _runs(outermost, site) and not self._loops_at(site)
+        return outermost is not None and _runs(outermost, site) and not loops_around(site)
 
     def _has_just_run(self, site: Site) -> bool:
         """Whether it comes earlier in a running loop, unlike a line that winds on a resumed run."""
         is_in_loop = False
         for frame, loops in self._frames_with_loops():
             if _runs(frame, site) and site.line < frame.f_lineno:
-                own = {loop.lineno for loop in self._loops_at(site)}
+                own = {loop.lineno for loop in loops_around(site)}
                 return bool(own or is_in_loop) and own <= {loop.lineno for loop in loops}
             is_in_loop |= bool(loops)
         return False
@@ -104,7 +98,7 @@ class Schedules(Observer):
         around: list[tuple[LoopNode, FrameType]] = []
         for frame, loops in self._frames_with_loops():
             if own := [site for site in built if _runs(frame, site) and site.line < frame.f_lineno]:
-                rebuilding = {loop.lineno for site in own for loop in self._loops_at(site)}
+                rebuilding = {loop.lineno for site in own for loop in loops_around(site)}
                 around, loops = [], [loop for loop in loops if loop.lineno not in rebuilding]
             around += [(loop, frame) for loop in loops]
         read = (read_loop(*pair, batch, is_inner=n > 0) for n, pair in enumerate(around))

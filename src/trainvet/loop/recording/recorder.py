@@ -1,7 +1,6 @@
 """The record of a training loop, with the hooks and listeners that keep it."""
 
 from collections.abc import Callable
-from typing import Self
 
 from trainvet.loop.hooks import Hooks
 from trainvet.loop.recording.listeners import Calls, Loading, Steps
@@ -9,7 +8,7 @@ from trainvet.loop.recording.record import Record
 
 
 class Recorder(Record):
-    """Records from `with recorder:` or `hooks.install()` on.
+    """Records from `hooks.install()` until `hooks.remove()`.
 
     Args:
         folder: Paths in findings are relative to it.
@@ -23,13 +22,6 @@ class Recorder(Record):
         self.hooks = Hooks(
             loading, calls, self._steps, on_failure, lambda pass_: self.should_cut(pass_)
         )
-
-    def __enter__(self) -> Self:
-        self.hooks.install()
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.hooks.remove()
 
     def notice_manual_update(self) -> None:
         self._steps.notice_manual_update()

@@ -69,9 +69,7 @@ class Search:
         parts = self.ranks[trial.rank].parts
         result = replace(
             result,
-            has_other_data=any(
-                part.loader is not None and not part.has_same_indices for part in parts
-            ),
+            has_other_data=any(p.loader is not None and not p.has_same_indices for p in parts),
             cause=tried.cause,
             rank=self._shown_rank(trial.rank),
             needs_its_step=trial.first_step > 0,
@@ -170,12 +168,8 @@ class Search:
                     if blame := self._control(bad):
                         return replace(result, blame=blame)
                     is_innocent = True
-                if (
-                    part.good
-                    and mixer.is_exact
-                    and mixer.size < part.rows(part.good).size
-                    and fails([])
-                ):
+                is_short = part.good and mixer.size < part.rows(part.good).size
+                if is_short and mixer.is_exact and fails([]):
                     return replace(result, blame="size")
         if all(part.is_repeated for part in parts) and not self.is_over:
             return replace(result, blame="weights")

@@ -50,10 +50,10 @@ class Steps:
     # Calls of models
 
     def after_mode_change(self, module: nn.Module) -> None:
-        self._late.after_mode_change(module)
+        self._late.modes.after_mode_change(module)
 
     def before_call(self, module: nn.Module, args: Any, kwargs: Any) -> None:
-        self._late.before_call(module, self.micro_steps.given)
+        self._late.modes.before_call(module, self.micro_steps.given)
         if (model := self._models.of(module)) is None:
             return
         self.before_using_gradients()
@@ -317,11 +317,8 @@ class Steps:
         if unfinished and not due.fault:
             due.fault = due.fault_of("gradient", self._summary.updates, unfinished.step, self._good)
         if not (due.is_done or self._models.optimizers):
-            self._notice_unseen_update(
-                replace(
-                    due.reading, weights=read_weights(self._models, self._models.called).weights
-                )
-            )
+            weights = read_weights(self._models, self._models.called).weights
+            self._notice_unseen_update(replace(due.reading, weights=weights))
         if due.fault and not (due.fault.is_handled or due.is_done):
             self._respond_to_due(due.fault, "ended")
         self._look_for_given_up_step(raised_in)

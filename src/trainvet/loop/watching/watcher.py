@@ -10,7 +10,6 @@ from trainvet.core.notices import say
 from trainvet.findings import Skipped
 from trainvet.loop.hooks.light import LightHooks
 from trainvet.loop.hooks.patcher import Patcher
-from trainvet.loop.incidents.incident import Incident
 from trainvet.loop.incidents.pruning import after_pruning, prune
 from trainvet.loop.watching.late.listener import LateChecks
 from trainvet.loop.watching.late.run import Run
@@ -33,7 +32,7 @@ class Watcher:
         self,
         options: WatchOptions,
         on_change: Callable[[WatchSummary], None],
-        stop: Callable[[Incident | None], NoReturn],
+        stop: Callable[[], NoReturn],
         inner: Patcher | None = None,
     ) -> None:
         self._on_change, self._out = on_change, options.out

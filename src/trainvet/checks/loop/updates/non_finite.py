@@ -60,7 +60,8 @@ def skipped_steps(found: NonFinite) -> Outcomes:
         hint = "A new scaler may skip its first steps. Run more with --steps to see them end."
     elif any(backward.has_bad_loss for backward in skipped[-1].applied):
         origin = recorder.origin(found.output or skipped[-1].applied[-1].site, "forward")
-        where = f"the output of {_module(origin.module)}" if found.output else "the loss"
+        module = f"module {origin.module}" if origin.module else "the model"
+        where = f"the output of {module}" if found.output else "the loss"
         message += f": {where} is not finite"
     elif scales[-1] >= scales[0] > 1:
         hint = _BUILD_IT_ONCE
@@ -95,10 +96,6 @@ def skipped_run(skips: SkippedRun) -> Outcomes:
     elif skips.is_at_start and skips.last_scale > 1:
         severity, hint = "note", "A new scaler may skip its first steps. Train for longer."
     yield SKIPPED_STEPS(message, severity=severity, hint=hint, step=skips.step, origin=skips.origin)
-
-
-def _module(name: str | None) -> str:
-    return f"module {name}" if name else "the model"
 
 
 @check
@@ -139,9 +136,8 @@ def spoilt_buffers(found: NonFinite) -> Outcomes:
     if found.buffers is None or (found.weights and found.weights[0].step <= found.buffers[0].step):
         return
     recorder, (update, buffers, has_nan) = found.recorder, found.buffers
-    order = {
-        m: n for n, m in enumerate(m for model in recorder.parts.models for m in model.modules())
-    }
+    modules = (module for model in recorder.parts.models for module in model.modules())
+    order = {module: number for number, module in enumerate(modules)}
     buffers = sorted(buffers, key=lambda entry: order.get(entry[0], 0))
     names = [recorder.parts.buffer_name(*buffer) for buffer in buffers]
     origin = recorder.origin(update.site._replace(module=buffers[0][0]), "update")

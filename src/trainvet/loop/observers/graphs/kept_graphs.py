@@ -135,17 +135,13 @@ class KeptGraphs(Observer):
         if alive < _MIN_KEPT or series.is_needed:
             return False
         if not series.most:
-            series.step, series.holder = (
-                self.recorder.step,
-                find_holder(self.recorder.parts.called.values(), series.site, graphs),
-            )
+            series.step = self.recorder.step
+            series.holder = find_holder(self.recorder.parts.called.values(), series.site, graphs)
         if series.holder is None and alive < _MIN_KEPT + 1 + spare:
             return False
         series.kept = [(weakref.ref(graph), graph.pass_) for graph in graphs[:-1]]
         if alive <= series.most:
             return False
-        series.most, series.size = (
-            alive,
-            median_low(graph.size for graph in graphs) * len(graphs) // alive,
-        )
+        series.most = alive
+        series.size = median_low(graph.size for graph in graphs) * len(graphs) // alive
         return True

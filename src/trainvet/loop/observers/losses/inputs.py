@@ -200,11 +200,8 @@ def _fault_of(op: Op, given: Tensor, target: Tensor, activation: Activation | No
         return "no classes"
     if activation and not activation.is_log and op.name != "binary_cross_entropy":
         return "probabilities" if low >= 0 else None
-    if (
-        op.name in ("cross_entropy", *_TAKE_LOGS)
-        and is_in_unit_range
-        and _sums_to_1(values, axis, 1e-3)
-    ):
+    is_over_classes = op.name in ("cross_entropy", *_TAKE_LOGS)
+    if is_over_classes and is_in_unit_range and _sums_to_1(values, axis, 1e-3):
         return "probabilities"
     if op.name in _TAKE_LOGS and high > _TOLERANCE:
         return "logits"

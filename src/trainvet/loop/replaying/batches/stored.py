@@ -48,11 +48,8 @@ class Part:
             return self._kept_good
         others = self.reloader.others(self.bad.samples or ())
         with suppress(Exception):  # The run has not loaded them, so they may be broken.
-            return (
-                KeptBatch(self.bad.loader, self.reloader.batch(others), others, 0)
-                if others
-                else None
-            )
+            if others:
+                return KeptBatch(self.bad.loader, self.reloader.batch(others), others, 0)
         return None
 
     @cached_property

@@ -67,12 +67,8 @@ class Variables:
         if source in self._own or (isinstance(index, Tensor) and index in self._own):
             return False
         for tensor, own in self._own.items():
-            data = self._data.drawn_from.get(tensor)
-            if (
-                data is not None
-                and tensor.ndim > 1
-                and len(own) == len(result) < len(source) == len(data)
-            ):
+            data = self._data.drawn_from.get(tensor, ())
+            if tensor.ndim > 1 and len(own) == len(result) < len(source) == len(data):
                 places = [places_of(row, data) for row in tensor.detach()]
                 if all(places):
                     result.data = source[[found[0] for found in places]]

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from torch import Tensor, nn
+from torch import Tensor
 
 from trainvet.core.curves import Point
 from trainvet.loop.frames import Site
@@ -22,7 +22,7 @@ _MIN_BACKWARDS = 8  # of a run that has ended without an update
 class LateChecks:
     def __init__(self, run: Run) -> None:
         self._run = run
-        self._modes, self._graphs = Modes(run), Graphs(run)
+        self.modes, self._graphs = Modes(run), Graphs(run)
         self._skips, self._stale = Skips(run), StaleGradients(run)
         self._rates = DeadRates()
         # Generators, which are advanced after each update.
@@ -32,12 +32,6 @@ class LateChecks:
             follow_memory(run, "the GPU's memory", gpu_bytes),
         )
         self._site = Site()  # of the last backward pass
-
-    def after_mode_change(self, module: nn.Module) -> None:
-        self._modes.after_mode_change(module)
-
-    def before_call(self, module: nn.Module, batches: int) -> None:
-        self._modes.before_call(module, batches)
 
     def before_backward(self, roots: list[Tensor]) -> None:
         self._graphs.before_backward(roots)
@@ -53,7 +47,7 @@ class LateChecks:
 
     def after_update(self, point: Point, site: Site, optimizer: Any, reading: Reading) -> None:
         """There is no optimizer for an update by hand."""
-        self._modes.after_update(optimizer, reading)
+        self.modes.after_update(optimizer, reading)
         self._skips.after_update(point, site, reading.scale)
         self._stale.after_update(optimizer, point, site)
         self._follow_rate(point)
@@ -69,7 +63,7 @@ class LateChecks:
 
     def end(self, has_crashed: bool) -> None:
         self._run.summary.facts += [rate for rate in self._rates if not rate.is_told]
-        self._modes.end()
+        self.modes.end()
         self._skips.end()
         if self._graphs.unconfirmed:
             self._run.tell(self._graphs.unconfirmed)
@@ -79,7 +73,7 @@ class LateChecks:
     def _look_for_no_update(self) -> None:
         """In eval mode or without an optimizer, the gradients may be for an attack or a plot."""
         run = self._run
-        if run.step or run.has(NeverStepped) or not self._modes.has_trained:
+        if run.step or run.has(NeverStepped) or not self.modes.has_trained:
             return
         if run.models.parts().optimizers:
             origin = run.origin(self._site, "backward", "backward")

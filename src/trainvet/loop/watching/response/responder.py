@@ -15,7 +15,7 @@ from trainvet.core.notices import say
 from trainvet.core.signals import holding_termination
 from trainvet.findings import Skipped
 from trainvet.loop.frames import stack
-from trainvet.loop.incidents.incident import MINOR_KINDS, Action, Incident, Kind
+from trainvet.loop.incidents.incident import MINOR_KINDS, Action, Kind
 from trainvet.loop.tensors import local_values, stamp_of
 from trainvet.loop.watching.curve import Curve
 from trainvet.loop.watching.faults import Fault
@@ -36,7 +36,7 @@ class Responder:
         options: WatchOptions,
         warn: Callable[[str], None],
         on_change: Callable[[], None],
-        stop: Callable[[Incident | None], NoReturn],
+        stop: Callable[[], NoReturn],
     ) -> None:
         self._options, self._on_change, self._stop = options, on_change, stop
         self.summary, self.models, self.ranks = WatchSummary(), Models(), Ranks()
@@ -158,7 +158,7 @@ class Responder:
 
     def stop_if_due(self) -> None:
         if self.summary.has_stopped:
-            self._stop(self.summary.incidents[-1] if self.summary.incidents else None)
+            self._stop()
 
     def void_if_dropping(self, parameters: list[Tensor], has_scaler: bool) -> None:
         """Make the gradients harmless to clipping or an update by hand. A scaler skips on NaN."""
