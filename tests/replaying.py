@@ -28,7 +28,7 @@ def replay(folder, source, starts=None):
                 error = None if isinstance(error, SystemExit) and not error.code else error
                 job.end(error)
         finally:
-            job.replay._replayer.instruments.stop()  # In the product, the process ends here.
+            job.replay._replayer.tracing.stop()  # In the product, the process ends here.
             job.replay.recorder.hooks.remove()
             link.scratch.cleanup()
         if isinstance(link.answer, Exception):

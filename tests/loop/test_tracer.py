@@ -13,7 +13,7 @@ from torch.utils.checkpoint import checkpoint
 from traced_steps import Apply, Net, batch, trace, tracing
 
 from trainvet.checks.loop.incidents.causes import told
-from trainvet.loop.tracing.nan_replacer import Stopgap
+from trainvet.loop.tracing.nan_replacer import NanReplacer
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*degrees of freedom")
 KEEP = torch.ones(6, 3, 1)
@@ -207,9 +207,9 @@ def test_a_script_that_dies_on_the_value_lives_on_with_a_stopgap(use):
         step(KEEP - 0.5)
     assert tracer.last_cause().origin.op == "sqrt"
     for x, is_bad in ((KEEP - 0.5, True), (KEEP, False)):
-        with tracing(Stopgap, tracer.last_cause()) as stopgap:
+        with tracing(NanReplacer, tracer.last_cause()) as replacer:
             step(x)
-        assert stopgap.went_wrong == is_bad
+        assert replacer.went_wrong == is_bad
 
 
 def test_tracing_changes_no_value_and_keeps_no_activation():

@@ -117,7 +117,7 @@ class _Process:
             self._wait_to_be_killed()
 
     def _wait_to_be_killed(self) -> NoReturn:
-        """If this process exited, its launcher would restart it or go on to the next line."""
+        """Sleep until the session ends. On an exit, its launcher would restart it or go on."""
         while os.path.isdir(self._session):
             with suppress(BaseException):  # from a signal handler of the script
                 time.sleep(0.2)

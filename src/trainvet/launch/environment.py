@@ -73,7 +73,7 @@ def install_shims(session: str, environment: Mapping[str, str], mode: Mode) -> d
 def lacks_trainvet(
     python: str, version: str | None, reason: str, *, outcome: str
 ) -> MissingPackageError:
-    """The first three arguments are the value of the message of this name."""
+    """Return the error for a "lacks_trainvet" message, whose value is the first three arguments."""
     if version is None:
         problem = "this Python lacks trainvet"
     elif version != __version__:

@@ -77,7 +77,7 @@ class Processes:
         self.status = outcome
 
     def alive(self) -> set[psutil.Process]:
-        """While the command runs, the answer may be a little old."""
+        """Return the live processes. While the command runs, the answer may be a little old."""
         if self.status is not None or time.monotonic() - self._listed > _LISTING_SECONDS:
             self._alive = supervisor.processes_under(self._supervisor.pid, self._session)
             self._listed = time.monotonic()
@@ -98,7 +98,7 @@ class Processes:
 
 @contextmanager
 def _terminal_restored() -> Iterator[None]:
-    """A script that is killed in a progress bar or a prompt leaves the cursor or the echo off."""
+    """Restore the cursor and the echo, which a script that is killed may leave off."""
     import termios
 
     modes = termios.tcgetattr(_STDIN) if os.isatty(_STDIN) else None

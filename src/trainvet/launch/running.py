@@ -145,7 +145,7 @@ def _has_all_answers(inbox: Inbox) -> bool:
 
 
 def _by_rank(inbox: Inbox, kind: Kind) -> dict[int, Any]:
-    """A process that has claimed no rank counts as rank 0, unless another one is that."""
+    """Return the messages' values by rank. One without a claim is rank 0's, unless that has one."""
     messages, claims = inbox[kind], inbox["claim"]
     senders = sorted(messages, key=lambda pid: pid in claims)
     values = {claims[pid].value[0] if pid in claims else 0: messages[pid].value for pid in senders}
@@ -153,7 +153,7 @@ def _by_rank(inbox: Inbox, kind: Kind) -> dict[int, Any]:
 
 
 def _first_failure(inbox: Inbox) -> Failure | None:
-    """The first is the cause, and those of a launcher or of other ranks follow from it."""
+    """Return the earliest failure, from which those of a launcher or of other ranks follow."""
     with_torch = inbox["imported_torch"]
     last_import = max((message.sent for message in with_torch.values()), default=0)
     failures = [

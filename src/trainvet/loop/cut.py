@@ -36,7 +36,8 @@ _SECONDS_AFTER_LAST_STEP = 60.0
 
 
 class Cut(Observer):
-    """
+    """Ends passes early, and stops the script once it has made enough updates.
+
     Args:
         steps: The most updates that the script may make.
         full_epochs: Cut no pass. The script is stopped in its second epoch, after `steps` of it.
@@ -114,7 +115,7 @@ class Cut(Observer):
         return recorder.step >= self._steps or not (_is_the_only_loop() or self._awaits(pass_))
 
     def _awaits(self, pass_: Pass) -> bool:
-        """Whether the first epoch is yet to validate or save, as it does every so many steps."""
+        """Whether the first epoch must go on, to a validation or a save due every N steps."""
         if self._epochs_before(pass_):
             return False
         done = min(pass_.batches, self._recorder.step - pass_.first_step)
@@ -151,7 +152,7 @@ class Cut(Observer):
             self._stop_after_last_step()
 
     def before_backward(self, backward: Backward, roots: list[Tensor]) -> None:
-        """It stops here and not at an update, so that what follows the last update runs too."""
+        """Stop the script here, and not at an update, so that what follows the last one runs."""
         self._stop_after_last_step()
         recorder, pending = self._recorder, self._recorder.pending
         discarded = sum(earlier.is_discarded for earlier in pending)

@@ -6,7 +6,7 @@ from typing import NoReturn
 from trainvet.core.errors import TargetError
 from trainvet.launch.job import Link
 from trainvet.loop import frameworks
-from trainvet.loop.crashes.context import Clues
+from trainvet.loop.crashes.context import CrashFacts
 from trainvet.loop.cut import Cut, StopReason
 from trainvet.loop.last_batch import LastBatch
 from trainvet.loop.objects.saves import Saves
@@ -33,7 +33,7 @@ _OBSERVERS = (
     NonFinite, GradientUse, Movement,
     LossInputs, LossBroadcasts, GraphCuts, MissingGradients, KeptGraphs,
     IndexRanges, TokenLosses, StrayLayers, Schedules, ProbedModels, RankTrace,
-    CtcLosses, Clues,
+    CtcLosses, CrashFacts,
 )  # fmt: skip
 
 

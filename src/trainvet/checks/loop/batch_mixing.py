@@ -10,7 +10,7 @@ from trainvet.findings import Finding, FindingType, Outcomes, check
 if TYPE_CHECKING:
     from trainvet.loop.observers.probed_models import Probed, ProbedModels
     from trainvet.loop.probes.mixing import Mixing
-    from trainvet.loop.probes.mixing_causes import Cause
+    from trainvet.loop.probes.mixing_causes import MixingCause
     from trainvet.loop.recording.recorder import Recorder
 
 BATCH_MIXING = FindingType(
@@ -64,7 +64,7 @@ def _describe(recorder: Recorder, probed: Probed, mixing: Mixing) -> Finding:
     )
 
 
-def _operation(cause: Cause, within: str) -> str:
+def _operation(cause: MixingCause, within: str) -> str:
     given, *others, made = cause.shapes
     match cause.kind:
         case "reshape":
@@ -81,7 +81,7 @@ def _operation(cause: Cause, within: str) -> str:
     return f"`{cause.op}`{within}"
 
 
-def _layer_cure(cause: Cause) -> str:
+def _layer_cure(cause: MixingCause) -> str:
     if len(cause.shapes[0]) == 2:
         return "It takes a 2-D input for one sequence. Give it a time axis, with batch_first=True."
     if getattr(cause.site.module, "batch_first", False):

@@ -45,7 +45,7 @@ def _is_of_batch(spike: Spike) -> bool:
 def spike_finding(
     spike: Spike, blame: str = "", title: str = "", place: Callable[[int], str] = "step {:,}".format
 ) -> Finding:
-    """Another program's log has its own `title` for the value, and its own `place` for a step."""
+    """Describe a spike. Another program's log gives its own `title`, and `place` for a step."""
     verb, when = ("grows", "by") if spike.is_gradual else ("leaps", "at")
     owner = f" of optimizer {spike.optimizer}" if spike.optimizer else ""
     message = f"{title or f'the {COLUMN_TITLES[spike.name]}'}{owner} {verb} from "

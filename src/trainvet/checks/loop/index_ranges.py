@@ -11,7 +11,7 @@ from trainvet.findings import Outcomes, check
 from trainvet.loaders.sample_pass.observations import sorted_unique
 
 if TYPE_CHECKING:
-    from trainvet.loop.observers.index_ranges import Fault, IndexRanges
+    from trainvet.loop.observers.index_ranges import BadIndices, IndexRanges
 
 
 @check
@@ -30,7 +30,7 @@ def index_ranges(ranges: IndexRanges) -> Outcomes:
         )
 
 
-def _culprit(fault: Fault, of_loader: str) -> str:
+def _culprit(fault: BadIndices, of_loader: str) -> str:
     if not fault.samples:
         return f"the batch{of_loader}"
     samples = listing(list(map(str, sorted_unique(fault.samples))), 8)

@@ -26,7 +26,7 @@ _WATCH_HINT = "Nothing is lost if it is rare. `trainvet watch` names the samples
 
 
 def outcomes_of_log(run: LoggedRun, course: Course | None = None) -> list[Finding | Skipped]:
-    """Without a course, the log is judged without checkpoints."""
+    """Return the findings of a log. Without a course, it is judged without checkpoints."""
     course = course or Course(run.curves, run.divergence, run.file)
     outcomes = list(runs.CHECKS.run(course))
     causes = {found.code: found for found in outcomes if isinstance(found, Finding)}
@@ -72,7 +72,7 @@ def _of_watch(run: LoggedRun, watched: WatchedUpdates) -> Outcomes:
 
 
 def _of_another_program(course: Course) -> Outcomes:
-    """Its spikes are told as one, the largest."""
+    """Return the findings of a log that is not `watch`'s, with all spikes under the largest."""
     found = [each for each in spikes_in(course.curves) if _is_before_divergence(each, course)]
     found.sort(key=lambda each: (each.spike.name != "loss", -_size(each)))
     notes = [*map(_spike_note, found), *_passing_nan(course)]
@@ -113,7 +113,7 @@ def _passing_nan(course: Course) -> Iterator[Finding]:
 
 
 def _dead_rates(curves: Curves) -> Outcomes:
-    """A logger may round a small rate to 0, so the loss must have stopped falling too."""
+    """Tell of a rate of 0 only if the loss is flat too, since a logger may round a small one."""
     if not (curves.rates and curves.losses and curves.rates[0].axis == "step"):
         return
     rates = [whole_rate(series.values, series.steps) for series in curves.rates]

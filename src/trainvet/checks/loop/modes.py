@@ -11,7 +11,7 @@ from trainvet.findings import FindingType, Outcomes, check
 from trainvet.loop.watching.late.facts import TrainedInEvalMode, ValidatedInTrainMode
 
 if TYPE_CHECKING:
-    from trainvet.loop.observers.validation import Call, Validation
+    from trainvet.loop.observers.validation import ModelCalls, Validation
     from trainvet.loop.recording.recorder import Recorder
 
 WRONG_MODE = FindingType(
@@ -53,8 +53,8 @@ def validated_in_train_mode(fact: ValidatedInTrainMode) -> Outcomes:
     )
 
 
-def _is_judged(call: Call, recorder: Recorder) -> bool:
-    """Not so for a GAN's samples, an update of BatchNorm's statistics, or MC dropout."""
+def _is_judged(call: ModelCalls, recorder: Recorder) -> bool:
+    """Whether it is a real validation: no GAN's samples, BatchNorm update or MC dropout."""
     batches = sum(pass_.batches for pass_ in call.passes)
     if batches and call.count >= 2 * batches:
         return False
@@ -71,12 +71,12 @@ def training_in_eval_mode(validation: Validation) -> Outcomes:
         yield WRONG_MODE.skipped(
             unless_crashed(recorder, "no update after the validation was reached")
         )
-    by_module: dict[Any, list[Call]] = {}
+    by_module: dict[Any, list[ModelCalls]] = {}
     is_evaluation = set(evaluations).__contains__
     for call in validation.calls:
         if call.has_grad and not is_evaluation(call):
             by_module.setdefault(call.module, []).append(call)
-    found: list[tuple[Call, list[Any], bool]] = []
+    found: list[tuple[ModelCalls, list[Any], bool]] = []
     for module, calls in by_module.items():
         in_training = [call for call in calls if call.is_in_train_mode or call.training_layers]
         last = max((call.step for call in in_training), default=-1)
@@ -113,7 +113,7 @@ def dropout_in_eval_mode(validation: Validation) -> Outcomes:
     recorder = validation.recorder
     if not validation.evaluations:
         yield WRONG_MODE.skipped(unless_crashed(recorder, "no validation was reached"))
-    for site, (op, step) in validation.deaf_to_mode.items():
+    for site, (op, step) in validation.ignoring_mode.items():
         origin = recorder.origin(site, "forward", op)
         is_attention = op == "scaled_dot_product_attention"
         yield WRONG_MODE(

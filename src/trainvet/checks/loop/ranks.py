@@ -86,7 +86,7 @@ def _drifts(group: dict[int, Trace]) -> Iterator[_Drift]:
 
 
 def _splits_the_model(traces: list[Trace], drifts: list[_Drift]) -> bool:
-    """By hand, a pipeline has other layers on each rank, and a split layer gives one loss."""
+    """Whether the ranks have other layers, as in a pipeline, or other weights and one loss."""
     first = traces[0]
     if any(weight.use != "unwrapped" for weight in first.weights.values()):
         return False
@@ -162,7 +162,7 @@ def _reads_alike(ours: Trace, theirs: Trace) -> bool:
 
 
 def _varies(reads: Sequence[Read]) -> bool:
-    """What never changes, such as a grid of coordinates or the only image, cannot be shared out."""
+    """Whether the data changes between steps. A fixed grid or image cannot be shared out."""
     return len({read.samples or (read.inputs, read.batches) for read in reads}) > 1
 
 

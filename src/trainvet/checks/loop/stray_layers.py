@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def stray_layer(calls: list[StrayCall], recorder: Recorder) -> Iterator[Finding]:
-    """The calls are those of one line."""
+    """Tell of an unregistered layer, given all its calls from one line."""
     first, last = calls[0], calls[-1]
     kind = type(first.layer).__name__
     if first.forward == last.forward:

@@ -23,7 +23,7 @@ _EXPLAINED = ("non-finite-step", "nan", "inf")
 
 
 class BadStepKeeper:
-    """It runs in the script's process. Start it after the recorder's hooks, and end it first."""
+    """A watcher in the script's process. Start it after the recorder's hooks, and end it first."""
 
     def __init__(self, recorder: Recorder, link: Link) -> None:
         from trainvet.loop.watching.watcher import Watcher

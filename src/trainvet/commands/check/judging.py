@@ -58,7 +58,7 @@ def answer_of(rehearsal: Rehearsal, error: BaseException | None) -> Answer:
 
 
 def _distinct(parts: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Cross-validation builds the same parts for each fold."""
+    """Drop repeats, since cross-validation builds the same parts for each fold."""
     return list({repr(part): part for part in parts}.values())
 
 

@@ -67,7 +67,7 @@ def check_saves(saves: Saves) -> tuple[list[CheckedFile], list[Finding | Skipped
 
 
 def _told_once(outcomes: Outcomes) -> Outcomes:
-    """The last and the best checkpoint are saved by the same code, with the same faults."""
+    """Merge the findings that several files share, as the last and the best checkpoint do."""
     alike: dict[Finding, list[str]] = {}
     for outcome in outcomes:
         if isinstance(outcome, Finding) and outcome.file:
@@ -81,14 +81,14 @@ def _told_once(outcomes: Outcomes) -> Outcomes:
 
 def _shown(checkpoint: Checkpoint, reads_values: bool) -> Outcomes:
     outcomes = Contents(checkpoint.document, stats=reads_values).run_checks(files.CHECKS)
-    moot = {INF.code}  # a best score that is not set yet
+    irrelevant = {INF.code}  # a best score that is not set yet
     # A framework allows what it has saved in its own folder.
     if checkpoint.is_folder or any(not_state_dicts(checkpoint)):
-        moot.add(NEEDS_UNSAFE_LOAD.code)
+        irrelevant.add(NEEDS_UNSAFE_LOAD.code)
     findings = one_per_code(outcome for outcome in outcomes if isinstance(outcome, Finding))
     early = (UNTRAINED.code, STALE_EMA.code)  # as any checkpoint may be after a few steps
     findings = (finding for finding in findings if finding.code not in early)
-    yield from (f for f in findings if f.severity != "note" or f.code not in moot)
+    yield from (f for f in findings if f.severity != "note" or f.code not in irrelevant)
     if reads_values:
         yield from (o for o in outcomes if isinstance(o, Skipped) and o.check != "checksum")
     else:
@@ -97,7 +97,7 @@ def _shown(checkpoint: Checkpoint, reads_values: bool) -> Outcomes:
 
 
 def _loaded(checkpoint: Checkpoint, saves: Saves, entry: CheckedFile) -> Outcomes:
-    """Also fills in what the entry holds, and whether it loads."""
+    """Return the findings of loading it back, and fill in the entry's `holds` and `loads`."""
     is_sharded, parts = has_sharded_model(saves.recorder), parts_in(checkpoint)
     models = [] if is_sharded else saved_models(checkpoint, saves.recorder)
     problems = [finding for model in models for finding in _load_back(model)]
@@ -119,9 +119,11 @@ def _are_notes(findings: list[Finding]) -> bool:
 
 
 def _load_back(model: SavedModel) -> Iterator[Finding]:
-    moot = {LR_MISMATCH.code}  # the same objects have saved the rates, and have moved on since
+    irrelevant = {
+        LR_MISMATCH.code
+    }  # the same objects have saved the rates, and have moved on since
     if model.are_keys_explained:
-        moot |= {MISSING_KEYS.code, UNEXPECTED_KEYS.code}
+        irrelevant |= {MISSING_KEYS.code, UNEXPECTED_KEYS.code}
         yield from wrapped_keys(model.wrapper_prefix)
         if not model.match.checkpoint.is_folder:  # a framework loads its adapter's folder itself
             yield from left_out_layers(model.name, model.left_out)
@@ -129,7 +131,7 @@ def _load_back(model: SavedModel) -> Iterator[Finding]:
     weights = model.match.weights
     has_only_extras = all(key in weights.plain_values for key in weights.unexpected)
     for outcome in setup.CHECKS.run(model.match):
-        if isinstance(outcome, Finding) and outcome.code not in moot:
+        if isinstance(outcome, Finding) and outcome.code not in irrelevant:
             # The model is the one that saved it, so its version is not to blame.
             is_filtered = outcome.hint == MISSING_KEYS.cure
             if outcome.code == UNEXPECTED_KEYS.code and has_only_extras:

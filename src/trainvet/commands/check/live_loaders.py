@@ -48,7 +48,7 @@ from trainvet.loop.objects.loader_pairs import (
     rereads_training_set,
     samples_trained_on,
 )
-from trainvet.loop.observers.index_ranges import Fault, IndexRanges
+from trainvet.loop.observers.index_ranges import BadIndices, IndexRanges
 from trainvet.loop.observers.losses.ctc import CtcLosses
 from trainvet.loop.observers.losses.tokens import TokenLosses
 from trainvet.loop.recording.loaders import ScriptLoader
@@ -95,7 +95,7 @@ class LoaderAudit:
         return any(p.forwards_in_training for p in loader.passes) or "train" in (loader.name or "")
 
     def check(self, loader: ScriptLoader, seconds: float) -> Iterator[Finding]:
-        """What it cannot check is left for `skipped`."""
+        """Yield one loader's findings. What could not be checked comes later, from `skipped`."""
         name = name_of(loader)
         for outcome in self._outcomes(loader, seconds):
             if isinstance(outcome, Skipped):
@@ -145,7 +145,7 @@ class LoaderAudit:
             yield Skipped("the other samples", f"only {' and '.join(parts)} were read; {advice}")
 
     def _borrowed_limits(self, loader: ScriptLoader, own: Sequence[IndexLimit]) -> list[IndexLimit]:
-        """Validation may compute only an accuracy, of the head that training labels reach."""
+        """Return training's label limits for a validation loader whose labels reach no loss."""
         if loader.split != "val" or any(limit.kind == "label" for limit in own):
             return []
         passes = (probed.sample_pass for _, probed in self._training[:1])
@@ -209,7 +209,7 @@ class LoaderAudit:
 
 
 def _was_seen_in_a_step(
-    outcome: Finding | Skipped, loader: ScriptLoader, faults: list[Fault]
+    outcome: Finding | Skipped, loader: ScriptLoader, faults: list[BadIndices]
 ) -> bool:
     if not (isinstance(outcome, Finding) and outcome.code in IndexRanges.codes):
         return False

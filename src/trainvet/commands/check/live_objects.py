@@ -34,7 +34,7 @@ class Examined:
 
 @without_side_effects()  # once for all, or the workers of each loader would get the same seed
 def examine(rehearsal: Rehearsal) -> Examined:
-    """Call it after `recorder.finish`, with the hooks paused."""
+    """Check set-up, loaders and checkpoints. Call it after `recorder.finish`, with hooks paused."""
     examined, recorder = Examined(), rehearsal.recorder
     with examined.part("the set-up"):
         examined.outcomes += check_setups(recorder)

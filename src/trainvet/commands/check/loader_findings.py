@@ -12,7 +12,7 @@ from trainvet.findings import Finding, Outcomes, Skipped
 from trainvet.loaders.probed_loader import ProbedLoader, SplitPair
 from trainvet.loaders.sample_pass.observations import sorted_unique
 from trainvet.loaders.samples.fields import Field
-from trainvet.loop.observers.index_ranges import Fault, IndexRanges
+from trainvet.loop.observers.index_ranges import BadIndices, IndexRanges
 
 _MAX_SHARE_OF_OTHER_CLASSES = 0.4
 _MAX_SHARE_OF_SLIPS = 0.1
@@ -21,7 +21,7 @@ _BY_CHANCE = "Inputs like these can be equal by chance, so they need not be copi
 
 
 def one_per_field(outcomes: Outcomes) -> list[Finding | Skipped]:
-    """`audit` lists each sample. Here the first stands for all that have the same fault."""
+    """Merge the findings on samples that have the same fault in the same field."""
     groups: dict[object, list[Finding]] = {}
     others = list[Finding | Skipped]()
     for outcome in outcomes:
@@ -45,7 +45,9 @@ def _merged(first: Finding, *rest: Finding) -> Finding:
     return replace(first, message=first.message + also, samples=samples)
 
 
-def is_all_of_a_fault(outcome: Finding | Skipped, faults: Iterable[Fault], checked: int) -> bool:
+def is_all_of_a_fault(
+    outcome: Finding | Skipped, faults: Iterable[BadIndices], checked: int
+) -> bool:
     """Whether it only adds that a field which has failed in a step is wrong throughout."""
     if not (isinstance(outcome, Finding) and outcome.code in IndexRanges.codes):
         return False
@@ -54,7 +56,7 @@ def is_all_of_a_fault(outcome: Finding | Skipped, faults: Iterable[Fault], check
 
 
 def by_head_of_training(outcomes: Outcomes, checked: int) -> Outcomes:
-    """These labels reach no loss. In retrieval, validation has other classes than training."""
+    """Soften label-range for labels that reach no loss: retrieval validates on other classes."""
     for outcome in outcomes:
         if not (isinstance(outcome, Finding) and outcome.code == LABEL_RANGE.code):
             yield outcome
@@ -101,7 +103,7 @@ def overlaps_by_chance(pair: SplitPair) -> bool:
 
 
 def skipped_once(skips: Iterable[tuple[str, Skipped]]) -> Iterator[Skipped]:
-    """Each comes with the name of its loader."""
+    """Merge equal skips of several loaders, each of which is given with its loader's name."""
     names: dict[Skipped, list[str]] = {}
     for name, skip in skips:
         names.setdefault(skip, []).append(name)

@@ -70,7 +70,7 @@ def _explains(error: Finding, crash: Finding) -> bool:
 def of_all_ranks(
     outcomes: Mapping[int, list[Finding | Skipped]], world_size: int, why_unheard: str
 ) -> Iterator[Finding | Skipped]:
-    """A finding names its rank unless every rank has it."""
+    """Merge the ranks' outcomes. A finding names its rank unless every rank has it."""
     by_place: dict[object, dict[int, list[Finding]]] = {}
     for rank in sorted(outcomes):
         for outcome in outcomes[rank]:

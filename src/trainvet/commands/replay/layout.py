@@ -29,7 +29,7 @@ def layout(result: ReplayResult) -> Report:
 
 
 def sections(diagnosis: Diagnosis) -> Iterator[Section]:
-    """For another command's report, whose short text leaves to the finding what that says."""
+    """Yield the sections for `watch`, whose short text leaves out what the finding says."""
     incident, replayed = diagnosis
     if replayed:
         details = _details(replayed, Medium.FULL_TEXT | Medium.PAGE)

@@ -91,7 +91,7 @@ def replay(
 
 
 def diagnose(incident: Incident, command: CommandLine) -> Diagnosis:
-    """For a command that has just run the script, whose output it does not show again."""
+    """Replay quietly, for a command that has just run the script and shown its output."""
     assert incident.folder
     # Its weights may have been removed since, to bound the disk that incidents take.
     return Diagnosis(incident, _replayed(read_incident(incident.folder), command, is_quiet=True))

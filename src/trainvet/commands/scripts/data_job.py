@@ -25,7 +25,8 @@ _STEPS = 10  # two epochs, once they are cut
 
 
 class DataJob(ScriptJob[AnyResult]):
-    """
+    """Runs a command on the script's loader, or on its model's inputs if it has none.
+
     Args:
         options: The command's target options, and its `tokenizer`.
         read: Runs the command, given this job, the script's splits and the target options.
@@ -93,7 +94,7 @@ class DataJob(ScriptJob[AnyResult]):
         return {key: splits[key]}
 
     def key_of(self, asked: str | None, splits: dict[str, Split]) -> str:
-        """A split may also be asked for by the name of its loader."""
+        """Return the key of a split, which may also be asked for by its loader's name."""
         if asked is None:
             return "train" if "train" in splits else next(iter(splits))
         named = (key for key, entry in splits.items() if entry.name == asked)

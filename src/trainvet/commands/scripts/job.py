@@ -94,7 +94,7 @@ class ScriptJob(ABC, Generic[AnyResult]):
         return path if os.path.exists(path) or os.path.exists(path.rpartition(":")[0]) else spec
 
     def _may_answer(self, error: BaseException | None) -> bool:
-        """Workers have a copy of the script's objects, and a helper script may run a model."""
+        """Whether this process ran the script itself, and is no forked worker or helper."""
         if self._activity() == self._inherited:
             return False
         return bool(error or self.recorder.has_trained or is_whole_command())
@@ -106,7 +106,7 @@ class ScriptJob(ABC, Generic[AnyResult]):
         self._inherited = self._activity()
 
     def _is_rank_0(self) -> bool:
-        """Of this machine, which need not be the run's first."""
+        """Whether it is the first rank on this machine, which need not be the run's first."""
         self.recorder.join()
         local = os.environ.get("LOCAL_RANK", "")
         return (int(local) if local.isdecimal() else self.recorder.rank) == 0

@@ -19,7 +19,7 @@ _STEPS = 30  # so that each of the first epochs has room for a critic's steps an
 
 
 class SetupJob(ScriptJob[AnyResult]):
-    """`options` are those that say how to build a target, of which none may be given."""
+    """Runs a command on the script's set-ups. It refuses `options`, which would build a target."""
 
     needs = "a model"
 

@@ -10,7 +10,7 @@ from trainvet.tokens.tokenizer import Tokenizer
 
 
 def packed(given: Any) -> str | bytes | None:
-    """A job is unpickled while torch is being imported, which is too soon for transformers."""
+    """Return a path or a pickle. The job is unpickled too early to import transformers."""
     TokenOptions.of(given)  # A mistake shows before the script is started.
     if given is None or isinstance(given, str | os.PathLike):
         return None if given is None else os.fsdecode(given)

@@ -51,7 +51,7 @@ class _WatchCommand(Command):
 
 
 def _end_by_signal(number: int) -> None:
-    """A shell ends its loop on Ctrl-C only if the program has died of it."""
+    """Die of the script's signal, since a shell ends its loop on Ctrl-C only then."""
     import resource
 
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # Our core dump would replace the script's.

@@ -48,7 +48,7 @@ def spike_to_replay(
 def outcomes_of_incidents(
     incidents: Sequence[Incident], diagnoses: Sequence[Diagnosis], command: str | None
 ) -> list[Finding | Skipped]:
-    """The first diagnosis is the chief incident's, and the second that of `spike_to_replay`."""
+    """Return all their outcomes. `diagnoses` has the chief's, then that of `spike_to_replay`."""
     if not diagnoses:
         return [found for incident in incidents for found in outcomes_of(Diagnosis(incident))]
     chief, *of_spikes = map(_as_evidence, diagnoses)
@@ -76,7 +76,7 @@ def outcomes_of_incidents(
 
 
 def _as_evidence(diagnosis: Diagnosis) -> Diagnosis:
-    """The step did go wrong in the run, so a replay in which it does not is no all-clear."""
+    """Count a replay that does not fail as not tried, since the step did fail in the run."""
     replayed = diagnosis.replayed
     if replayed and replayed.reproduced is False:
         replayed = replace(replayed, reproduced=None, untried="it was not reproduced in a replay")

@@ -39,7 +39,7 @@ def _stops_file() -> Path:
 
 
 def _stops() -> int:
-    """A shell script may train several times, and only one of those runs be stopped."""
+    """Return how many ranks were stopped so far. A shell script may train several times."""
     try:
         return _stops_file().stat().st_size
     except OSError:

@@ -13,7 +13,7 @@ def findings_in(outcomes: Outcomes, rules: Ignore) -> tuple[Finding, ...]:
 
 
 def outcomes_of(subject: object) -> list[Finding | Skipped]:
-    """A check that fails must not cost the report of a run that has taken days."""
+    """Run the checks. If one raises, return a skip, so that a long run still gets its report."""
     try:
         return list(CHECKS.run(subject))
     except Exception as error:

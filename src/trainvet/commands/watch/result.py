@@ -77,7 +77,7 @@ class WatchResult(Result):
 
 
 def result_of(watched: Watched, rules: Ignore, *replays: Diagnosis | Skipped) -> WatchResult:
-    """Each of `replays` is the outcome of one, or why there is none."""
+    """Build the result. `replays` has each replay's diagnosis, or why there is none."""
     diagnoses = [replay for replay in replays if isinstance(replay, Diagnosis)]
     if not diagnoses and (chief := chief_incident(watched.incidents, rules)):
         diagnoses = [Diagnosis(chief)]

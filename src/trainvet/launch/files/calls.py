@@ -219,7 +219,7 @@ _flags_of_mode = functools.cache(flags_of_mode)
 
 
 def _accepts_existing_folder(caller: FrameType) -> bool:
-    """`os.makedirs` and `Path.mkdir` do not tell `os.mkdir` of their `exist_ok`."""
+    """Whether the caller of `os.mkdir` has `exist_ok`, which it does not pass on."""
     if caller.f_code.co_name in ("makedirs", "mkdir"):
         return bool(caller.f_locals.get("exist_ok"))
     return caller.f_globals.get("__name__") in ("tarfile", "zipfile")

@@ -90,7 +90,7 @@ class Journal:
 
     @contextmanager
     def _alone(self) -> Iterator[None]:
-        """Also hold off the garbage collector, whose finalizers remove files in mid-update."""
+        """Exclude other threads, and the garbage collector, whose finalizers may remove files."""
         with self._thread_lock:
             was_enabled = gc.isenabled()
             gc.disable()
@@ -102,7 +102,7 @@ class Journal:
 
     @contextmanager
     def _opened(self) -> Iterator[int]:
-        """The file is not kept open, since a script may close descriptors that it does not know."""
+        """Open the file anew each time, since a script may close descriptors of others."""
         descriptor = posix.open(self._path, os.O_RDWR)
         try:
             yield descriptor

@@ -66,7 +66,7 @@ class _Libraries:
         return real(*args, **kwargs)
 
     def memmap(self, real: Any, _: Any, args: _Args, kwargs: _Kwargs) -> Any:
-        """Its default mode is r+, also for a dataset that is only read."""
+        """Map a large file without a copy. The default mode is r+, even to only read."""
         path, mode = _MEMMAP_FILE.get(args, kwargs), _MEMMAP_MODE.get(args, kwargs)
         if mode not in (None, "r+", "readwrite") or not self._is_too_large_to_copy(path):
             return real(*args, **kwargs)

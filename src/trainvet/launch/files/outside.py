@@ -83,7 +83,7 @@ def clean_up(folder: str) -> None:
 
 @contextmanager
 def _putting_off_signals() -> Iterator[None]:
-    """An impatient second Ctrl-C must not leave half a checkpoint."""
+    """Block signals, so that a second Ctrl-C does not leave half a checkpoint."""
     before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT, signal.SIGTERM])
     try:
         yield
@@ -94,10 +94,10 @@ def _putting_off_signals() -> Iterator[None]:
 def _clean_up(ledger: Ledger, before: Snapshot) -> set[str]:
     """Remove what the command made and must not leave. Return the part that is worth telling."""
     made = {path for path in ledger.made if os.path.lexists(path)}
-    litter = {path for path in made if ledger.is_temporary(path) or _is_litter(ledger, path)}
-    checkpoints = leftovers(ledger, made - litter)
+    scratch = {path for path in made if ledger.is_temporary(path) or _is_scratch(ledger, path)}
+    checkpoints = leftovers(ledger, made - scratch)
     users = set(before.files.values())
-    for path in _outermost(litter | checkpoints):
+    for path in _outermost(scratch | checkpoints):
         _remove_tree(path, users)
     for path in sorted(made, reverse=True):
         with suppress(OSError):
@@ -106,7 +106,7 @@ def _clean_up(ledger: Ledger, before: Snapshot) -> set[str]:
     return _outermost({path for path in checkpoints if not os.path.lexists(path)})
 
 
-def _is_litter(ledger: Ledger, path: str) -> bool:
+def _is_scratch(ledger: Ledger, path: str) -> bool:
     if write := ledger.writes.get(path):
         return (is_unfinished(path) or path.endswith((".lock", ".pid"))) and not write.in_cache
     # The script has moved the user's folder that it is in, so it is not where the script wants it.
@@ -114,7 +114,7 @@ def _is_litter(ledger: Ledger, path: str) -> bool:
 
 
 def _remove_tree(path: str, users: set[Stamp]) -> None:
-    """Spare a file of the user's, which some other program may have moved here."""
+    """Remove a path and all below it, except a user's file that another program has moved there."""
     with suppress(OSError):
         if os.path.isdir(path) and not os.path.islink(path):
             for name in os.listdir(path):
@@ -172,7 +172,7 @@ def _is_noise(path: str) -> bool:
 
 
 def _is_worth_telling(ledger: Ledger, path: str) -> bool:
-    """A file that was opened for writing may only have been read."""
+    """Whether the script really changed it, since a file opened for writing may only be read."""
     if _is_noise(path):
         return False
     copy = ledger.copies.get(path)

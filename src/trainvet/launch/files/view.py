@@ -33,7 +33,7 @@ class Place(NamedTuple):
 
 
 class View:
-    """With `follows_redirects=False`, it shows what a call that bypasses the guard would reach."""
+    """Resolves paths. With `follows_redirects=False`, as a call that bypasses the guard would."""
 
     def __init__(self, journal: Journal, session: str, *, follows_redirects: bool = True) -> None:
         self._journal, self._session = journal, session
@@ -43,7 +43,7 @@ class View:
         self._position = journal.position
 
     def locate(self, path: str, dir_fd: int | None = None, *, follow: bool = True) -> Place:
-        """Raise the system's error if the path's folder does not exist."""
+        """Return the place of a path, or raise the system's error if its folder does not exist."""
         self._journal.read()
         if self._position != self._journal.position or len(self._folders) > _MAX_CACHED_FOLDERS:
             self.refresh()

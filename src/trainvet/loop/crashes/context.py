@@ -37,7 +37,7 @@ class Carried(NamedTuple):
     site: Site
 
 
-class Clues(Observer):
+class CrashFacts(Observer):
     codes = ("script-error",)
 
     def __init__(self, recorder: Recorder) -> None:
@@ -80,10 +80,10 @@ class Clues(Observer):
         return self._names[key]
 
 
-class Scene(NamedTuple):
+class CrashContext(NamedTuple):
     error: BaseException
     frames: list[FrameType]  # the innermost first
-    clues: Clues
+    facts: CrashFacts
 
     @property
     def op(self) -> Op | None:
@@ -93,7 +93,7 @@ class Scene(NamedTuple):
 
     def field_like(self, value: Any) -> str | None:
         """Return text such as "field `image` of the batch", if exactly one is like this value."""
-        paths = [path for path, form in self.clues.fields.items() if form == _form_of(value)]
+        paths = [path for path, form in self.facts.fields.items() if form == _form_of(value)]
         if len(paths) != 1:
             return None
         return f"field `{path_text(paths[0])}` of the batch" if paths[0] else "the batch"

@@ -6,7 +6,7 @@ import re
 from types import FrameType
 
 from trainvet.findings import Phase
-from trainvet.loop.crashes.context import Clues, Scene
+from trainvet.loop.crashes.context import CrashContext, CrashFacts
 from trainvet.loop.crashes.crash import Crash, Stage
 from trainvet.loop.crashes.graphs import carried_graph
 from trainvet.loop.crashes.layers import layer_input
@@ -35,7 +35,7 @@ def crash_of(error: BaseException, recorder: Recorder) -> Crash:
         _, of, samples = recorder.loading_error
         stage: Stage = "loading for validation" if _is_for_validation(of, recorder) else "loading"
         return Crash(failure, stage, step, recorder.origin(_last_site(failure), "input"), samples)
-    batch = next(reversed(recorder.batches), recorder.feeding.last_fed)
+    batch = next(reversed(recorder.batches), recorder.current_batch.last_fed)
     is_being_fed = module is not None and bool(recorder.batches)
     if batch and not (is_being_fed or _is_inside(batch.of, sites)):
         batch = None
@@ -62,14 +62,14 @@ def crash_of(error: BaseException, recorder: Recorder) -> Crash:
     samples, is_short = (batch.samples, batch.is_shortened) if batch else (None, False)
     if is_short or may_be_from_cut:  # what the rehearsal has changed is the likelier cause
         failure = failure._replace(cause=None)
-    elif not failure.cause and (clues := recorder.observer(Clues)):
-        failure = failure._replace(cause=first_cause(_RULES, Scene(error, frames, clues)))
+    elif not failure.cause and (facts := recorder.observer(CrashFacts)):
+        failure = failure._replace(cause=first_cause(_RULES, CrashContext(error, frames, facts)))
     is_from_cut = may_be_from_cut and _counts_a_cut_pass(failure.text, recorder)
     return Crash(failure, stage, step, origin, samples, may_be_from_cut, is_short, is_from_cut)
 
 
 def _counts_a_cut_pass(message: str, recorder: Recorder) -> bool:
-    """Whether it has both numbers of samples, as "Got 24 predictions and 900 features" does."""
+    """Whether the message has a cut pass's size and the full one, as in "Got 24, expected 900"."""
     numbers = set(map(int, re.findall(r"\b\d{1,12}\b", message)))
     return any(
         pass_.was_cut and pass_.batches == math.ceil(number / size)  # its last may be short
@@ -86,7 +86,7 @@ def _last_site(failure: Failure) -> Site:
 
 
 def _stage(pass_: Pass | None, recorder: Recorder, validates: bool) -> Stage:
-    """`pass_` is the one whose batch the script was working on."""
+    """Return the stage of the crash. `pass_` is the one whose batch the script was working on."""
     if validates or (pass_ and _is_for_validation(pass_, recorder)):
         return "validation"
     is_without_loader = bool(recorder.parts.called) and not recorder.epochs

@@ -3,7 +3,7 @@
 from typing import Any
 
 from trainvet.core.text import listing
-from trainvet.loop.crashes.context import Carried, Scene
+from trainvet.loop.crashes.context import Carried, CrashContext
 from trainvet.loop.graph import node_of, nodes_behind
 from trainvet.loop.tensors import tensors_in
 from trainvet.user_code.usual_causes import Cause
@@ -11,9 +11,9 @@ from trainvet.user_code.usual_causes import Cause
 _FREED = "through the graph a second time"
 
 
-def carried_graph(scene: Scene) -> Cause | None:
-    recorder = scene.clues.recorder
-    if _FREED not in str(scene.error) or len(recorder.backwards) < 2:
+def carried_graph(crash: CrashContext) -> Cause | None:
+    recorder = crash.facts.recorder
+    if _FREED not in str(crash.error) or len(recorder.backwards) < 2:
         return None
     # Two passes in one step, as of a GAN, need another cure.
     *earlier, last = recorder.backwards
@@ -21,7 +21,7 @@ def carried_graph(scene: Scene) -> Cause | None:
     is_next_step = before and before.step < last.step and len(recorder.parts.optimizers) < 2
     if not (before and (before.batches != last.batches or is_next_step)):
         return None
-    calls = (frame.f_locals for frame in scene.frames if frame.f_code.co_name == "backward")
+    calls = (frame.f_locals for frame in crash.frames if frame.f_code.co_name == "backward")
     roots = tensors_in([variables.get("tensors") for variables in calls])
     nodes = {node._sequence_nr(): node for node in nodes_behind(map(node_of, roots))}
     carried = [

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from trainvet.core.text import shape_text
-from trainvet.loop.crashes.context import Scene, has_whole_numbers
+from trainvet.loop.crashes.context import CrashContext, has_whole_numbers
 from trainvet.loop.tensors import dtype_text
 from trainvet.user_code.usual_causes import Cause
 
@@ -36,33 +36,33 @@ _LAYERS = (
 )
 
 
-def layer_input(scene: Scene) -> Cause | None:
+def layer_input(crash: CrashContext) -> Cause | None:
     # Only torch's own `forward` is known: a subclass may move axes or cast first.
-    frame = next((frame for frame in scene.frames if frame.f_code.co_name == "forward"), None)
+    frame = next((frame for frame in crash.frames if frame.f_code.co_name == "forward"), None)
     if not (frame and frame.f_globals["__name__"].startswith("torch.nn.modules.")):
         return None
     layer, given = frame.f_locals["self"], frame.f_locals.get("input")
-    is_about_axes = scene.frames[0].f_code.co_name == "_check_input_dim"  # which torch says well
+    is_about_axes = crash.frames[0].f_code.co_name == "_check_input_dim"  # which torch says well
     if not (isinstance(given, Tensor) and given.ndim) or is_about_axes:
         return None
     row = next((row for row in _LAYERS if isinstance(layer, row.kinds)), None)
     if row:
-        cause = _size(row, layer, given, scene) or _dtype(layer, given, scene)
+        cause = _size(row, layer, given, crash) or _dtype(layer, given, crash)
     else:
         cause = _ids(given) if isinstance(layer, nn.Embedding) else None
     if cause is None:
         return None
-    name, kind = scene.clues.recorder.parts.module_name(layer), type(layer).__name__
+    name, kind = crash.facts.recorder.parts.module_name(layer), type(layer).__name__
     who = f"Layer `{name}` ({kind})" if name else f"The {kind}"
-    return cause._replace(text=f"{who} {cause.text}, but its input is {scene.describe(given)}")
+    return cause._replace(text=f"{who} {cause.text}, but its input is {crash.describe(given)}")
 
 
-def _size(row: _Layer, layer: Any, given: Tensor, scene: Scene) -> Cause | None:
+def _size(row: _Layer, layer: Any, given: Tensor, crash: CrashContext) -> Cause | None:
     size, shape = row.size(layer), given.shape
     if not row.has_channels:
         if shape[-1] == size or len(getattr(layer, "normalized_shape", ())) > 1:
             return None
-        cure = _undo_reshape(size, shape, scene) or _features_cure(row, size, shape)
+        cure = _undo_reshape(size, shape, crash) or _features_cure(row, size, shape)
         return Cause(f"takes a last axis of {size}", cure)
     text = f"takes {size} on axis 1, the channels"
     axes = len(layer.kernel_size) + 2 if hasattr(layer, "kernel_size") else given.ndim
@@ -74,17 +74,17 @@ def _size(row: _Layer, layer: Any, given: Tensor, scene: Scene) -> Cause | None:
         axis = -1 if shape[-1] == size else shape.index(size, 2)
         move = f"If they are on axis {axis}, move them with `.movedim({axis}, 1)`."
         return Cause(text, f"{move} If not, build it with `{row.argument}={shape[1]}`.")
-    if axes == 4 and {size, shape[1]} <= _IMAGE_MODES.keys() and scene.field_like(given):
+    if axes == 4 and {size, shape[1]} <= _IMAGE_MODES.keys() and crash.field_like(given):
         convert = f'load the images with `.convert("{_IMAGE_MODES[size]}")`'
         return Cause(text, _either(row, shape[1], convert))
     return Cause(text, _either(row, shape[1], f"change what comes before it to give {size}"))
 
 
-def _undo_reshape(size: int, shape: torch.Size, scene: Scene) -> str | None:
-    """The layer may fit the samples, which a `view` has cut in the wrong places."""
-    for site, before, after in scene.clues.reshapes.values():
+def _undo_reshape(size: int, shape: torch.Size, crash: CrashContext) -> str | None:
+    """Return the cure if the layer fits the samples, and a `view` has cut them wrongly."""
+    for site, before, after in crash.facts.reshapes.values():
         if after == shape and math.prod(before[1:]) == size:
-            place = scene.clues.recorder.place(site) or "The model"
+            place = crash.facts.recorder.place(site) or "The model"
             return f"{place} makes that of {shape_text(before)}. Use `.flatten(1)` there."
     return None
 
@@ -109,16 +109,16 @@ def _features_cure(row: _Layer, size: int, shape: torch.Size) -> str:
 
 
 def _either(row: _Layer, given: int, otherwise: str) -> str:
-    """Nothing shows which side is wrong."""
+    """Return a cure that changes either the layer or its input, since both may be wrong."""
     return f"Build it with `{row.argument}={given}`, or {otherwise}."
 
 
-def _dtype(layer: nn.Module, given: Tensor, scene: Scene) -> Cause | None:
+def _dtype(layer: nn.Module, given: Tensor, crash: CrashContext) -> Cause | None:
     weight = next(layer.parameters())
     if given.dtype == weight.dtype or given.is_complex() or not weight.is_floating_point():
         return None
     # These may differ by design, so the error must be about them, and not about devices.
-    is_about_them = "type" in str(scene.error) and given.device == weight.device
+    is_about_them = "type" in str(crash.error) and given.device == weight.device
     if {given.dtype, weight.dtype} <= _AUTOCAST and not is_about_them:
         return None
     cast = ".float()" if weight.dtype == torch.float32 else f".to({weight.dtype})"

@@ -16,7 +16,7 @@ _TRAINERS = (LightningTrainer, TransformersTrainer)
 
 
 def observers(recorder: Recorder, cut: Cut | None) -> list[Observer]:
-    """Without a cut, they change nothing."""
+    """Return an observer for each known trainer. Without a cut, they change nothing."""
     return [kind(recorder, cut) for kind in _TRAINERS]
 
 

@@ -79,5 +79,5 @@ class TrainerObserver(Observer, ABC):
 
 
 def _updates_left(cut: Cut, first_step: int) -> int:
-    """An epoch is not always one pass: loaders may be cycled, or be read by only one rank."""
+    """Return the quota of an epoch. That is not always one pass, since loaders may be cycled."""
     return cut.updates_left(Pass(None, Site(), first_step, None))

@@ -25,7 +25,7 @@ class TransformersTrainer(TrainerObserver):
         return RunLength(state.max_steps, state.num_train_epochs, per_epoch)
 
     def epoch_of(self, trainer: Any) -> object:
-        """`state.epoch` is that of the last step, so only the loop knows."""
+        """Read the loop's own variable, since `state.epoch` is that of the last step."""
         return next(f for f in stack() if f.f_code.co_name == self.method).f_locals.get("epoch")
 
     def is_at_last_batch(self, trainer: Any) -> bool:

@@ -13,7 +13,7 @@ from trainvet.loop.hooks.stepping import SteppingHooks, SteppingListener
 
 
 class Hooks(Patcher):
-    """All of them. Compiled code runs eagerly."""
+    """The hooks into loaders, calls and steps, together. Compiled code runs eagerly under them."""
 
     def __init__(
         self,

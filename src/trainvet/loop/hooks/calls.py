@@ -60,7 +60,7 @@ class CallHooks(TorchFunctionMode):
         return output
 
     def _compile(self, compile_: Any, /, model: Any = None, **options: Any) -> Any:
-        """The wrapper is still built, since it changes the keys of a state dict."""
+        """Call `torch.compile` in eager mode. Its wrapper is kept, as it renames state keys."""
         if not self._is_eager:
             self._is_eager = True
             if hasattr(torch.compiler, "set_stance"):

@@ -34,7 +34,7 @@ class ModelListener(Protocol):
 
 
 class LightHooks(Patcher):
-    """They follow one training loop. Of other threads, they only see the loaders."""
+    """The hooks of `watch`. They follow one thread's loop, and only the loaders of others."""
 
     _trainer: threading.Thread | None = None  # the thread that runs the backward passes
     _trainer_id = 0
@@ -84,7 +84,7 @@ class LightHooks(Patcher):
             backward(*args, **kwargs)
 
     def _patch_modules(self) -> None:
-        """Not by `patch`, since this runs for every layer. Forward hooks get no keywords.
+        """Patch `Module.__call__` by hand: `patch` is too slow for each layer.
 
         `Module.compile` compiles `_call_impl`, so that must stay torch's own.
         """
@@ -124,7 +124,7 @@ class LightHooks(Patcher):
         wrapt.register_post_import_hook(on_import, "safetensors.torch")
 
     def _before_call(self, module: nn.Module, args: Any, kwargs: Any) -> None:
-        """In a thread of DataParallel, an export or vmap, the tensors are not the model's own."""
+        """Tell of a call, except under DataParallel, an export or vmap, which use other tensors."""
         is_transformed = torch._C._is_tracing() or torch._C._are_functorch_transforms_active()
         if not (is_transformed or "_is_replica" in vars(module)):
             self._models.before_call(module, args, kwargs)
@@ -147,7 +147,7 @@ class LightHooks(Patcher):
 
 
 def _hide_from_compiler(dynamo: ModuleType) -> None:
-    """Between two graphs, torch.compile would compile each hook that runs."""
+    """Have torch.compile skip the hooks, which it would compile between two graphs."""
     for kind in (Patcher, LightHooks, LoadingHooks, SteppingHooks):
         for member in vars(kind).values():
             if code := getattr(getattr(member, "fget", member), "__code__", None):

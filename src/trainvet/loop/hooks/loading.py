@@ -45,7 +45,7 @@ def _owner_of(loader: Any) -> Any:
 
 
 class LoadingHooks:
-    """`should_cut` is asked before each batch whether its pass is to end early."""
+    """Reports passes and batches. Before each batch, `should_cut` may end the pass."""
 
     def __init__(
         self,
@@ -74,7 +74,7 @@ class LoadingHooks:
     def _start_iteration(
         self, start: Any, iterator: Any, /, loader: Any, *args: Any, **kwargs: Any
     ) -> None:
-        """Persistent workers keep their iterator, which `_reset` starts again."""
+        """Start a pass, also on the iterator that persistent workers keep and `_reset`."""
         if (old := self._iterations.get(iterator)) and old.pass_:
             self._hooks.tell(self._listener.end_pass, old.pass_, False)
         owner = _owner_of(loader)

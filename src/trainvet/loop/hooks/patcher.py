@@ -49,7 +49,7 @@ class Patcher:
         even_if_paused: bool = False,
         even_in_backward: bool = False,
     ) -> None:
-        """The hook gets the original function, and then its arguments."""
+        """Replace an attribute by `hook`, which gets the original function and its arguments."""
         if owner is None or (original := getattr(owner, name, None)) is None:
             self.missing.append(name)
             return
@@ -88,7 +88,7 @@ class Patcher:
             self.thread.is_paused = before
 
     def tell(self, method: Callable[..., Any], *arguments: Any) -> Any:
-        """Call the listener. `paused` is written out here and above, since they run so often."""
+        """Call a listener's method with the patches paused. `paused` is inlined for speed."""
         if self.is_off:
             return None
         before, self.thread.is_paused = self.thread.is_paused, True

@@ -29,7 +29,7 @@ class SteppingListener(Protocol):
 
 
 def scale_of(scaler: Any) -> Tensor:
-    """Unlike `get_scale`, it does not wait for the device."""
+    """Return the scaler's factor as a tensor, since `get_scale` would wait for the device."""
     scale: Tensor = scaler._scale
     return scale
 
@@ -86,7 +86,7 @@ class SteppingHooks:
         return self._hooks.unobserved(clip, tensors or parameters, *args, **kwargs)
 
     def _scaler_step(self, step: Any, scaler: Any, /, optimizer: Any, *a: Any, **k: Any) -> Any:
-        """The optimizer's own hooks do not fire for a skipped step, unless it is fused."""
+        """Report the update here, since the optimizer's hooks do not fire for a skipped step."""
         if not scaler.is_enabled():
             return step(scaler, optimizer, *a, **k)
         self._hooks.tell(self._listener.before_update, optimizer, scaler)
@@ -95,7 +95,7 @@ class SteppingHooks:
         return result
 
     def _before_step(self, optimizer: Any, args: Any, kwargs: Any) -> Any:
-        """With a closure, as under Lightning, the gradients exist only once it has returned."""
+        """Report the update. With a closure, wait until that has computed the gradients."""
         if torch.compiler.is_compiling():
             return None
         # A subclass or a wrapper fires the hook again. A step that raised has left the stack.

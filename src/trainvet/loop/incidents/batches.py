@@ -113,7 +113,7 @@ def _tensor_attributes(tensor: Tensor) -> dict[str, Any]:
 
 
 def _is_graph(value: Any) -> bool:
-    """PyG's Data and Batch act as mappings, and keep private attributes among their items."""
+    """Whether it is PyG's Data or Batch: a mapping with private attributes among its items."""
     return hasattr(type(value), "stores") and hasattr(type(value), "to_dict")
 
 
@@ -169,7 +169,7 @@ def rebuilt(stored: Any, like: Any) -> Any:
 
 
 def _rebuilt_items(stored: Any, live: list[Any]) -> list[Any]:
-    """Where a ragged list is longer than the live one, that one's last item is the pattern."""
+    """Rebuild each item like the live one at its place, or like the last if there are fewer."""
     live = live or [None]
     return [rebuilt(item, live[min(n, len(live) - 1)]) for n, item in enumerate(stored)]
 

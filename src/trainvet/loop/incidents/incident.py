@@ -33,7 +33,7 @@ class StoredPart(NamedTuple):
 
     @property
     def variable(self) -> str:
-        """Parts that share a name are numbered, as in "Adam 2"."""
+        """The name as an identifier. Parts that share a name are numbered, as in "Adam 2"."""
         return re.sub(r" (?=\d+$)", "_", self.name)
 
 

@@ -32,7 +32,7 @@ def incident_to_replay(given: str | os.PathLike[str]) -> Incident:
 
 
 def _folder_of_incident(path: str) -> str:
-    """A path that leads to no incident is returned as it is, and reading it gives the error."""
+    """Return the incident's folder, or else the path as it is, whose reading gives the error."""
     given = Path(path)
     if os.path.isfile(given) and os.path.isfile(given.with_name(DESCRIPTION)):
         return str(given.parent)

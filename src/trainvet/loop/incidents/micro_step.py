@@ -16,7 +16,7 @@ class LoaderKey(NamedTuple):
 
 
 class LoaderKeys:
-    """A loader that is built anew for each epoch, over the same data set, keeps its key."""
+    """Gives each loader its key. One that is rebuilt over the same dataset keeps it."""
 
     def __init__(self) -> None:
         self._datasets: dict[tuple[str, int | None], list[int]] = {}
@@ -62,7 +62,7 @@ class KeptCall:
 
 
 class RandomStates(NamedTuple):
-    """Each is as `user_code.random_state.random_state` returns it, once it has been stored."""
+    """The random states of a micro-step. Once stored, each is as `random_state` returns it."""
 
     # After the last batch, backward pass or update before the call. Mixup and noise draw from it.
     before_call: Any

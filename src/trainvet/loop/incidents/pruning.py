@@ -30,15 +30,15 @@ def prune(out: str) -> None:
             changed = max(path.lstat().st_mtime for path in (draft, *draft.iterdir()))
             if time.time() - changed > _ABANDONED_AFTER:
                 shutil.rmtree(draft)
-    grave, minor = _incidents_in(out)
+    severe, minor = _incidents_in(out)
     # Later faults may only follow from a run's first one.
-    firsts = grave[:1] + [incident for incident in grave if incident.run == grave[-1].run][:1]
+    firsts = severe[:1] + [incident for incident in severe if incident.run == severe[-1].run][:1]
     # The report of the latest run replays its largest spike.
     spikes = [incident for incident in minor if incident.spike and incident.run == minor[-1].run]
     spikes.sort(key=lambda incident: incident.leap)
-    whole = {i.folder for i in (*firsts, *grave[-2:], *spikes[-1:], *minor[-1:])}
-    recent = {i.folder for i in (*grave[-MAX_INCIDENTS:], *minor[-MAX_INCIDENTS:])}
-    for incident in (*grave, *minor):
+    whole = {i.folder for i in (*firsts, *severe[-2:], *spikes[-1:], *minor[-1:])}
+    recent = {i.folder for i in (*severe[-MAX_INCIDENTS:], *minor[-MAX_INCIDENTS:])}
+    for incident in (*severe, *minor):
         if incident.folder not in whole:
             _remove_weights(incident)
             if incident.folder not in recent:
@@ -71,7 +71,7 @@ def make_room(out: str, size: int) -> bool:
 
 
 def _incidents_in(out: str) -> tuple[list[Incident], list[Incident]]:
-    """Return the grave incidents and the minor ones, each in the order of time."""
+    """Return the severe incidents and the minor ones, each in the order of time."""
     found = []
     for folder in Path(out).glob("incident-*"):
         if re.fullmatch(FOLDER, folder.name) and not folder.is_symlink():

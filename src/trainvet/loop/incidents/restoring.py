@@ -196,7 +196,7 @@ def _set_extra_state(layer: Any, value: Any) -> None:
 
 
 def _set_optimizer_state(optimizer: Any, states: dict[Tensor, dict[str, Any]]) -> None:
-    """Unlike load_state_dict, this leaves the groups alone, which a step under way is reading."""
+    """Like load_state_dict, but leave the parameter groups alone: a running step reads them."""
     optimizer.state.clear()
     for group in optimizer.param_groups:
         for parameter in group["params"]:

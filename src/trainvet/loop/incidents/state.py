@@ -50,7 +50,7 @@ def buffers_of(model: nn.Module) -> Iterator[tuple[str, nn.Module, str]]:
             yield plain(f"{path}.{name}".lstrip(".")), module, name
 
 
-class State:
+class StoredState:
     """What state.pt holds.
 
     Attributes:

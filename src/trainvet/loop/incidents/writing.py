@@ -15,7 +15,7 @@ from trainvet.loop.incidents.incident import Incident, StoredPart
 from trainvet.loop.incidents.micro_step import MicroStep
 from trainvet.loop.incidents.pruning import DRAFT, make_room, prune
 from trainvet.loop.incidents.reading import write_incident
-from trainvet.loop.incidents.state import Buffers, State
+from trainvet.loop.incidents.state import Buffers, StoredState
 from trainvet.loop.ranks.parallelism import sharded_by
 from trainvet.loop.recording.parts import Parts
 from trainvet.setups.saved_state import write_state
@@ -50,14 +50,14 @@ class IncidentDraft:
     def write_state(
         self, parts: Parts, step: int, buffers: Buffers, scaler: Any, random_states: list[Any]
     ) -> None:
-        """If the state cannot be written, the incident says why.
+        """Write state.pt, or else note for the incident why it has no weights.
 
         `buffers` are stored in place of the live ones. `random_states` are from `captured_state`.
         """
         if library := sharded_by(parts.models, parts.parameters):
             self._lacks_weights = f"{library} shards them over the ranks"
             return
-        state = State(parts, step, buffers, scaler)
+        state = StoredState(parts, step, buffers, scaler)
         self._left_out = state.left_out
         if not state.has_weights:
             self._lacks_weights = "no model's state could be stored"

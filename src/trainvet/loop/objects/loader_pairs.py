@@ -34,7 +34,7 @@ def rereads_training_set(train: ScriptLoader, other: ScriptLoader, names: Names)
 def may_be_of_other_fold(
     train: ScriptLoader, other: ScriptLoader, loaders: Sequence[ScriptLoader]
 ) -> bool:
-    """Cross-validation builds both loaders anew, and one fold trains on what another holds out."""
+    """Whether they may be of two folds of a cross-validation, and so rightly overlap."""
 
     def namesakes(loader: ScriptLoader) -> list[ScriptLoader]:
         return [each for each in loaders if (each.name, each.split) == (loader.name, loader.split)]
@@ -61,7 +61,7 @@ def has_repeated_order(loader: ScriptLoader, recorder: Recorder) -> bool | None:
 
 
 def samples_trained_on(loader: ScriptLoader, recorder: Recorder) -> set[object]:
-    """Return those that gave a finite loss."""
+    """Return the indices of its samples that were in a batch with a finite loss."""
     finite = (b for b in recorder.backwards if b.loss is not None and math.isfinite(b.loss))
     batches = (batch for backward in finite for batch in backward.batches)
     return {s for batch in batches if batch.of in loader.passes for s in batch.samples or ()}

@@ -35,7 +35,7 @@ def parts_in(checkpoint: Checkpoint) -> list[str]:
 
 
 def counters_in_json(file: str) -> set[str]:
-    """The epoch or the step is often in a small file beside the weights."""
+    """Return which of "epoch" and "step" a small JSON file holds."""
     if file.endswith(".json") and os.path.getsize(file) <= _MAX_JSON_BYTES:
         with open(file, "rb") as stream, suppress(ValueError):
             if isinstance(state := json.load(stream), dict):
@@ -44,7 +44,7 @@ def counters_in_json(file: str) -> set[str]:
 
 
 def _is_filled(node: Node) -> bool:
-    """Lightning saves an empty list where there is no scheduler."""
+    """Whether it holds anything. Lightning saves an empty list where there is no scheduler."""
     return len(node) > 0 if isinstance(node, Group) else node is not None
 
 

@@ -98,7 +98,7 @@ def _described(match: CheckpointMatch, recorder: Recorder) -> SavedModel:
 
 
 def _is_trained(name: str, weights: WeightMatch, model: nn.Module, recorder: Recorder) -> bool:
-    """A buffer counts if its layer is trained, as do BatchNorm's statistics."""
+    """Whether this parameter has had a gradient or, for a buffer, whether its layer has."""
     entry, ever = weights.live[name], recorder.gradients.ever
     if isinstance(entry.value, nn.Parameter):
         return id(entry.value) in ever

@@ -112,5 +112,5 @@ def _layout(part: nn.Module | Optimizer) -> object:
 
 
 def _is_named_like_one(path: str) -> bool:
-    """Any other file that cannot be read may be sound, as a shelf or a log of pickles is."""
+    """Whether it has a checkpoint's suffix. Another unreadable file may be sound, as a shelf is."""
     return path.endswith((".pt", ".pth", ".pth.tar", ".ckpt", ".safetensors", "model.bin"))

@@ -22,7 +22,7 @@ from trainvet.user_code.random_state import fork_random_state
 
 
 class BatchCounts(Observer):
-    """If one rank has more, each calls `before_hang` at the last batch that they all have."""
+    """Counts the batches. If ranks differ, `before_hang` is called at their last common one."""
 
     codes = ("uneven-ranks",)
 

@@ -34,7 +34,7 @@ class IndexOutOfRange(BaseException):
     """Ends the script before a device-side assert, after which no tensor could be read."""
 
 
-class Fault(NamedTuple):
+class BadIndices(NamedTuple):
     limit: IndexLimit
     values: list[float]  # the lowest and the highest of those that are out of range, in order
     op: str
@@ -57,7 +57,7 @@ class IndexRanges(Observer):
 
     def __init__(self, recorder: Recorder) -> None:
         self.recorder = recorder
-        self._faults: dict[str, Fault] = {}  # the first of each kind
+        self._faults: dict[str, BadIndices] = {}  # the first of each kind
         self._sources = tensor_marks()  # a _Source for each marked tensor
         self._limits: dict[_Key, tuple[IndexLimit, Site]] = {}
         # Fields whose number of classes changes, as that of the places in a padded text does.
@@ -115,13 +115,13 @@ class IndexRanges(Observer):
         in_field = limit.is_broken_by(limit.part_of(source.field)) if source else is_wrong
         samples = _samples_with(in_field, batch)
         shown = [*values[:-1][:_MAX_VALUES].tolist(), values[-1].item()]
-        fault = Fault(limit, shown, op.name, recorder.site(), recorder.step, batch, samples)
+        fault = BadIndices(limit, shown, op.name, recorder.site(), recorder.step, batch, samples)
         self._faults.setdefault(limit.kind, fault)
         if not (indices.is_cpu or op.name.endswith("with_logits")):  # which asserts nothing
             raise IndexOutOfRange(f"{op.name} would fail on index {shown[0]} of {limit.size}")
 
     @property
-    def faults(self) -> list[Fault]:
+    def faults(self) -> list[BadIndices]:
         return [f._replace(limit=self._described(f.limit, f.site)) for f in self._faults.values()]
 
     def limits_of(self, loader: Any) -> tuple[IndexLimit, ...]:
@@ -144,7 +144,7 @@ class IndexRanges(Observer):
 
 
 def _keeps_field(op: Op, result: Tensor) -> bool:
-    """A slice may shift a sequence by one token. Any other may leave the wrong values behind."""
+    """Whether the result still has all of the field's values, or all but one token of each row."""
     if op.name != "__getitem__":
         return True
     tensor, index = op.args

@@ -31,7 +31,7 @@ def _of_class_loss(op: Op) -> _Limited:
 
 
 def _of_binary_loss(op: Op) -> _Limited:
-    """A weight, or a mask that is applied afterwards, may cancel targets that mark a gap."""
+    """Return its targets, unless a weight or a later mask may cancel those that mark a gap."""
     targets, weight = op.argument(1, "target"), op.argument(2, "weight")
     may_be_masked = weight is not None or op.argument(5, "reduction") == "none"
     is_judged = is_plain_data(targets) and not may_be_masked
@@ -45,7 +45,7 @@ def _of_one_hot(op: Op) -> _Limited:
 
 
 def _of_gather(op: Op) -> _Limited:
-    """A loss that is written by hand picks or sets the one score of each label."""
+    """Return its indices if it picks or sets one score per row, as a hand-written loss does."""
     scores, axis, labels = op.argument(0, "input"), op.argument(1, "dim"), op.argument(2, "index")
     if not (_holds_indices(labels) and labels.ndim == scores.ndim > 1 and type(axis) is int):
         return None

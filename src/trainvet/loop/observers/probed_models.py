@@ -23,7 +23,7 @@ from trainvet.loop.probes.calls import (
 )
 from trainvet.loop.probes.causality import Leak, find_leak
 from trainvet.loop.probes.mixing import Mixing, find_mixing
-from trainvet.loop.probes.mixing_causes import RESHAPES, Cause, breaks_axis
+from trainvet.loop.probes.mixing_causes import RESHAPES, MixingCause, breaks_axis
 from trainvet.loop.probes.objective import Loss, Objective, find_objectives
 from trainvet.loop.recording.recorder import Recorder
 from trainvet.loop.tensors import has_plain_values, tensor_marks, tensors_in
@@ -49,13 +49,13 @@ class Probed:
 class _Pending:
     call: Call
     loaded: Loaded | None
-    scramble: Cause | None  # the script's own reshape of an input
+    scramble: MixingCause | None  # the script's own reshape of an input
     output_shapes: list[torch.Size] | None = None  # not seen where `forward` is called directly
     objectives: list[Objective] = field(default_factory=list)
 
 
 class ProbedModels(Observer):
-    """It waits for the backward pass, since the loss tells what the model is meant to do."""
+    """Probes at the backward pass, since the loss tells what the model is meant to do."""
 
     codes = ("batch-mixing", "future-leak")
 
@@ -106,7 +106,7 @@ class ProbedModels(Observer):
         self._probe()
 
     def on_end(self) -> None:
-        """Mixed samples often crash the loss, and then there is no backward pass."""
+        """Probe now if there was no backward pass, as when mixed samples crash the loss."""
         self._probe()
 
     def about(self, probed: Probed, error: str) -> str:
@@ -154,7 +154,7 @@ class ProbedModels(Observer):
             and breaks_axis(old.shape, result.shape, 0)
         ):
             shapes = (tuple(old.shape), tuple(result.shape))
-            self._scrambles[result] = Cause("reshape", op.name, self.recorder.site(), shapes)
+            self._scrambles[result] = MixingCause("reshape", op.name, self.recorder.site(), shapes)
 
     def _probe(self) -> None:
         waiting = self._pending
@@ -179,7 +179,7 @@ class ProbedModels(Observer):
 
 
 def _runs_training_step(forward: Forward) -> bool:
-    """Under DDP, Lightning runs its whole step as the wrapper's forward."""
+    """Whether it is a DDP wrapper whose forward is Lightning's whole `training_step`."""
     is_parallel = isinstance(forward.module, nn.parallel.DistributedDataParallel)
     return is_parallel and is_lightning(unwrap(forward.module), "LightningModule")
 

@@ -54,7 +54,7 @@ class RankTrace(Observer):
             self.recorder.join()
         if forward.has_grad and self._is_looking:
             self._inputs.append(_measure(given := (forward.args, forward.kwargs)))
-            self._fed.update(self.recorder.feeding.batches_in(given))
+            self._fed.update(self.recorder.current_batch.batches_in(given))
             self._called_at[forward.module] = self.recorder.site()
 
     def after_module(self, module: nn.Module, output: Any) -> None:
@@ -97,7 +97,7 @@ class RankTrace(Observer):
                 self._weights.setdefault(id(weight), {})[moment] = weight_digest(weight)
 
     def on_end(self) -> None:
-        """Here, and not in `trace`, since a dataset's attributes could raise."""
+        """Digest the datasets here, where an error in one only drops this observer."""
         datasets = {id(d): d for backward, _ in self._reads for d in _datasets_of(backward)}
         stored = {key: dataset_digest(d) if length(d) else None for key, d in datasets.items()}
         for index, (backward, read) in enumerate(self._reads):

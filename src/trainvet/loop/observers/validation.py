@@ -20,7 +20,7 @@ _HELD_OUT_ARGUMENT = re.compile(r"(?i)\w\([^=()]*?(?<![a-z])x?(val|valid|test)(?
 
 
 @dataclass(eq=False)
-class Call:
+class ModelCalls:
     """The calls of one module from one line, between two updates."""
 
     module: nn.Module
@@ -40,20 +40,20 @@ class Call:
 class Validation(Observer):
     def __init__(self, recorder: Recorder) -> None:
         self.recorder = recorder
-        self._calls: dict[object, Call] = {}
-        self._last: Call | None = None
+        self._calls: dict[object, ModelCalls] = {}
+        self._last: ModelCalls | None = None
         self._differentiated: set[Site] = set()  # the calls that a backward pass has reached
         # The user's lines that act as in training whatever the mode, with their op and first step.
-        self.deaf_to_mode: dict[Site, tuple[str, int]] = {}
+        self.ignoring_mode: dict[Site, tuple[str, int]] = {}
 
     def before_forward(self, forward: Forward) -> None:
         recorder, module = self.recorder, forward.module
-        traced = recorder.feeding.batches_in((forward.args, forward.kwargs))
+        traced = recorder.current_batch.batches_in((forward.args, forward.kwargs))
         batches = traced or [batch for batch in recorder.batches if not batch.of.is_training]
         passes = tuple(batch.of for batch in batches)
         site, mode = recorder.site(), (forward.has_grad, module.training)
         if (key := (module, site, recorder.step, passes, mode)) not in self._calls:
-            self._calls[key] = Call(
+            self._calls[key] = ModelCalls(
                 module, site, recorder.step, passes, *mode, is_named_validation(site)
             )
         self._last = self._calls[key]
@@ -66,7 +66,7 @@ class Validation(Observer):
                 node.register_prehook(lambda _: self._differentiated.add(site))
 
     def after_module(self, module: nn.Module, output: Any) -> None:
-        """Their dropout is inside one op."""
+        """Note an RNN or attention layer in train mode, whose dropout shows as no op of its own."""
         is_fused = isinstance(module, _WITH_OWN_DROPOUT)
         if self._last and is_fused and module.training and has_modes(module):
             self._last.training_layers[module] = None
@@ -81,7 +81,7 @@ class Validation(Observer):
         elif self.recorder.forward and op.acts_as_in_training:
             self._note_training_op(call, op)
 
-    def _note_training_op(self, call: Call, op: Op) -> None:
+    def _note_training_op(self, call: ModelCalls, op: Op) -> None:
         *outer, layer = self.recorder.modules
         # A layer that is built in `forward` is always in train mode, and is nobody's child.
         is_unregistered = bool(outer) and not any(layer in m.modules() for m in reversed(outer))
@@ -90,8 +90,8 @@ class Validation(Observer):
             call.training_layers[owner] = None
         elif is_users_class(type(owner)):  # a library's model may mean it, as Tacotron does
             site = self.recorder.site()._replace(module=owner)
-            if not any(seen[:2] == site[:2] for seen in self.deaf_to_mode):
-                self.deaf_to_mode[site] = op.name, call.step
+            if not any(seen[:2] == site[:2] for seen in self.ignoring_mode):
+                self.ignoring_mode[site] = op.name, call.step
 
     @staticmethod
     def layers_with_modes(module: nn.Module) -> list[nn.Module]:
@@ -101,15 +101,15 @@ class Validation(Observer):
         self._last = None
 
     @property
-    def calls(self) -> list[Call]:
+    def calls(self) -> list[ModelCalls]:
         return list(self._calls.values())
 
     @property
-    def evaluations(self) -> list[Call]:
-        """Without the calls of a teacher or a frozen encoder that training itself makes."""
+    def evaluations(self) -> list[ModelCalls]:
+        """The calls that evaluate, and not those that training makes, as of a teacher."""
         return [call for call in self._calls.values() if self._is_evaluation(call)]
 
-    def _is_evaluation(self, call: Call) -> bool:
+    def _is_evaluation(self, call: ModelCalls) -> bool:
         if call.passes:
             # An unscored pass over the training data in train mode renews BatchNorm's statistics.
             trained = [pass_.loader for pass_ in self.recorder.passes if pass_.is_training]

@@ -58,7 +58,7 @@ def drawn_batch(op: Op, result: Tensor) -> Loaded | None:
 def batch_axes(
     call: Call, loaded: Loaded | None, output_shapes: list[torch.Size] | None
 ) -> BatchAxes:
-    """Go by the loader's batch if the largest input has its size, and otherwise by the outputs."""
+    """Return the input that holds the batch, by the loader's batch size or else by the outputs."""
     if loaded and loaded.size == 1:
         raise ProbeError(ONE_SAMPLE)
     inputs = sorted(call.data_inputs(), key=Tensor.numel, reverse=True)
@@ -97,5 +97,5 @@ def _axes_of(loaded: Loaded, data: Tensor) -> list[int]:
 
 
 def _leading_sizes(data: Tensor) -> torch.Size:
-    """The last axis of floats holds features."""
+    """Return the sizes of the axes that may be the batch: not the last of floats, for features."""
     return (data.shape[:-1] if data.is_floating_point() and data.ndim > 1 else data.shape)[:2]

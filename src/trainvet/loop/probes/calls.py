@@ -78,7 +78,7 @@ class Call:
         return replace(self, substitutes=self.substitutes | by_id)
 
     def in_float32(self) -> Self | None:
-        """Return None if it has no 16-bit floats anyway."""
+        """Return the call with 16-bit floats widened, or None if it has none."""
         if any(self.autocast.values()) or any(
             p.dtype in HALF_DTYPES for p in self.module.parameters()
         ):
@@ -115,7 +115,7 @@ def running_forward() -> Forward | None:
 
 
 def is_in_transform() -> bool:
-    """Within `vmap` or `torch.func.grad`, a tensor is valid only until that returns."""
+    """Whether `vmap` or `torch.func.grad` is running, whose tensors must not be kept."""
     return torch._C._are_functorch_transforms_active()
 
 

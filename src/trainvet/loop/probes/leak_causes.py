@@ -35,7 +35,7 @@ _ENCODER, _DECODER = vocabulary("encoder enc"), vocabulary("decoder dec")
 
 
 def find_cause(affected: list[Value], model: nn.Module) -> tuple[Kind, Operation] | None:
-    """Judge the values through which a prediction sees ahead. Return None if it is meant to."""
+    """Return the operation at which a prediction first sees ahead, or None if that is meant."""
     steps = [(value, value.operation) for value in affected if value.operation]
     steps = [(value, operation) for value, operation in steps if value.changed_inputs]
     if not steps:
@@ -61,10 +61,10 @@ def _kind(operation: Operation) -> Kind:
 
 
 def _words(path: str, layer: nn.Module) -> frozenset[str]:
-    """A class's name also tells of the model that it is part of, as `Qwen2MoeAttention` does."""
+    """Return the words of its path and, of a class such as `Qwen2MoeAttention`, the role."""
     return word_set(path) | (word_set(type(layer).__name__) & {"attention", "router"})
 
 
 def _spans_steps(words: frozenset[str], layer: nn.Module) -> bool:
-    """A language model's linear head is often called its decoder too."""
+    """Whether the layer mixes steps, unlike a linear head that is only called a decoder."""
     return "attention" in words or isinstance(layer, nn.RNNBase | nn.RNNCellBase | nn.Conv1d)

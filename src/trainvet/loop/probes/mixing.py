@@ -12,7 +12,7 @@ from torch import Tensor
 
 from trainvet.loop.probes.batch_axes import BatchAxes
 from trainvet.loop.probes.calls import Call, ProbeError
-from trainvet.loop.probes.mixing_causes import Cause, find_cause
+from trainvet.loop.probes.mixing_causes import MixingCause, find_cause
 from trainvet.loop.probes.reruns import Value, compare, require_repeatable
 from trainvet.loop.probes.samples import Samples
 
@@ -31,7 +31,7 @@ class Mixing:
         cut_to: The number of samples that the shapes are for, if it is not all of them.
     """
 
-    cause: Cause
+    cause: MixingCause
     example: tuple[int, int] | None = None
     is_meant: bool = False
     is_pooled: bool = False
@@ -143,7 +143,7 @@ class _Probe:
 
 
 def _with_other_row(tensor: Tensor, axis: int, row: int) -> Tensor:
-    """Take the values from another row where possible, since those are sure to be valid."""
+    """Return a copy with one row changed, to another row's values if possible: those are valid."""
     changed = tensor.clone()
     rows = changed.movedim(axis, 0)
     other = next((other for other in rows if not torch.equal(other, rows[row])), None)
@@ -153,7 +153,7 @@ def _with_other_row(tensor: Tensor, axis: int, row: int) -> Tensor:
     return changed
 
 
-def _is_meant(cause: Cause, output: Value, samples: Samples) -> bool:
+def _is_meant(cause: MixingCause, output: Value, samples: Samples) -> bool:
     if cause.kind in ("softmax", "norm"):
         return not any(size % samples.size == 0 for size in output.shape[:-1][:2] or output.shape)
     if cause.kind == "other":

@@ -25,7 +25,7 @@ _ARITHMETIC = ("add", "sub", "rsub", "mul", "div", "truediv")
 
 
 @dataclass(frozen=True)
-class Cause:
+class MixingCause:
     """The operation at which samples first mix.
 
     Attributes:
@@ -44,7 +44,7 @@ class Cause:
         return self.kind not in ("routing", "other")
 
 
-def find_cause(output: Value, samples: Samples) -> Cause | None:
+def find_cause(output: Value, samples: Samples) -> MixingCause | None:
     """Return why this output of a traced comparison does not keep the samples apart."""
     astray = [value for value in output.ancestry(samples.are_astray) if value.changed_inputs]
     starts = [v for v in astray if not any(map(samples.are_astray, v.changed_inputs))]
@@ -61,7 +61,9 @@ def find_cause(output: Value, samples: Samples) -> Cause | None:
     return _cause(kind, mixers[0], _is_narrow(kind, mixers[0], samples))
 
 
-def _cause_without_overlap(output: Value, starts: list[Value], samples: Samples) -> Cause | None:
+def _cause_without_overlap(
+    output: Value, starts: list[Value], samples: Samples
+) -> MixingCause | None:
     # Each sample may be taken on its own in a loop, so one must also be missing in the end.
     is_one_lost = output.shape and not all(change.any() for change in output.changes)
     for value in starts if is_one_lost else ():
@@ -79,10 +81,10 @@ def _operation(value: Value) -> Operation:
     return value.operation
 
 
-def _cause(kind: Kind, value: Value, is_narrow: bool = False) -> Cause:
+def _cause(kind: Kind, value: Value, is_narrow: bool = False) -> MixingCause:
     operation = _operation(value)
     shapes = tuple(tuple(each.shape) for each in (*value.changed_inputs, value))
-    return Cause(kind, operation.name, operation.site, shapes, is_narrow)
+    return MixingCause(kind, operation.name, operation.site, shapes, is_narrow)
 
 
 def _scrambles(value: Value, samples: Samples) -> bool:

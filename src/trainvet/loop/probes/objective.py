@@ -35,7 +35,7 @@ class Loss:
 
     @classmethod
     def of(cls, op: Op) -> Self | None:
-        """`torch.nn.functional` passes the two tensors by position, and the options by name."""
+        """Return the call if it is a known loss, whose options torch passes by name."""
         if op.name not in _LOSSES:
             return None
         predictions, targets = op.args[:2]
@@ -123,7 +123,7 @@ def _encoded_like(sequences: Tensor, loss: Loss) -> Loss | None:
 
 
 def _time_axes(sequences: Tensor, batch_size: int | None) -> list[int]:
-    """The first axis also counts up where each sample's target is the next sample."""
+    """Return the axes that may be time. Axis 0 needs a sign that the input is sequence-first."""
     shape, is_series = sequences.shape, sequences.is_floating_point()
     if len(shape) not in ((2, 3) if is_series else (1, 2)):
         return []

@@ -11,8 +11,8 @@ _DROPOUTS = (functional.dropout, functional.dropout1d, functional.dropout2d, fun
 _STAND_IN_STD = 0.1
 
 
-class Steadying:
-    """Shared by the runs that are compared with each other."""
+class RerunControls:
+    """Switches dropout off, fixes batch norm, and fills weights of 0, alike in compared runs."""
 
     def __init__(self, freeze_norms: bool) -> None:
         self.freeze_norms = freeze_norms
@@ -37,7 +37,7 @@ class Steadying:
         return function(*args, **kwargs)
 
     def _batch_norm(self, x: Tensor, mean: Any, variance: Any, **options: Any) -> Tensor:
-        """The running statistics would not serve: at first, they let a deep net's signal vanish."""
+        """Use the first run's batch statistics. New running ones would let the signal vanish."""
         if options["training"]:
             if self.norms_passed == len(self.statistics):
                 axes = [0, *range(2, x.ndim)]

@@ -15,7 +15,7 @@ from trainvet.loop.events import Op
 from trainvet.loop.frames import Site, site_of, stack, users_frames
 from trainvet.loop.probes.calls import Call, ProbeError, is_in_transform, named_tensors
 from trainvet.loop.probes.isolation import isolated
-from trainvet.loop.probes.rerun_controls import Steadying
+from trainvet.loop.probes.rerun_controls import RerunControls
 from trainvet.loop.tensors import sample_of, tensor_marks, tensors_in
 from trainvet.user_code.tracebacks import Failure
 
@@ -85,11 +85,11 @@ def compare(
         freeze_norms: Give batch normalisation the statistics of `call` in the changed calls.
         trace: Also compare the result of every operation, which takes longer.
     """
-    steadying = Steadying(freeze_norms)
-    first = _Run(call, steadying, trace, None)
+    controls = RerunControls(freeze_norms)
+    first = _Run(call, controls, trace, None)
     outputs = first.run()
     for number, other in enumerate(changed, 1):
-        _Run(other, steadying, trace, first).run()
+        _Run(other, controls, trace, first).run()
         for value, _ in first.results.values():
             value.is_ragged |= len(value.changes) < number
     return outputs
@@ -103,8 +103,10 @@ def require_repeatable(call: Call) -> None:
 class _Run(TorchFunctionMode):
     """Makes one call. The first run keeps its tensors, and later ones compare theirs with those."""
 
-    def __init__(self, call: Call, steadying: Steadying, trace: bool, first: "_Run | None") -> None:
-        self.call, self.steadying, self.trace, self.first = call, steadying, trace, first
+    def __init__(
+        self, call: Call, controls: RerunControls, trace: bool, first: "_Run | None"
+    ) -> None:
+        self.call, self.controls, self.trace, self.first = call, controls, trace, first
         self.results: dict[object, tuple[Value, Tensor]] = {}
         self.values = tensor_marks()
         self.visits: Counter[object] = Counter()
@@ -115,7 +117,7 @@ class _Run(TorchFunctionMode):
     def run(self) -> list[Value]:
         try:
             with isolated(self.call) as (module, args, kwargs, self.originals):
-                self.steadying.prepare(module)
+                self.controls.prepare(module)
                 if self.trace:
                     self._record("input", [t for _, t in named_tensors((args, kwargs))])
                 with self:
@@ -132,7 +134,7 @@ class _Run(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = kwargs or {}, _name_of(func)
-        result = self.steadying.call(func, args, kwargs)
+        result = self.controls.call(func, args, kwargs)
         if Op(name, func, args, kwargs).is_loss:
             self.predictions += islice(tensors_in((args, kwargs)), 1)
         if self.trace and is_in_transform():
@@ -158,7 +160,7 @@ class _Run(TorchFunctionMode):
     def _record(
         self, site: object, tensors: list[Tensor], operation: Operation | None = None
     ) -> list[Value]:
-        """Runs are paired by layer and call stack, since an expert may be left out of one."""
+        """Keep or compare the tensors. Runs are paired by layer and stack, as one may skip some."""
         self.visits[site] += 1
         self.size += sum(map(Tensor.numel, tensors))
         if self.trace and self.size > _MAX_TRACED:

@@ -10,7 +10,7 @@ from trainvet.loop.probes.reruns import Value
 
 @dataclass(frozen=True)
 class Samples:
-    """Reads the values of a comparison in which first one and then the other was changed."""
+    """Reads a comparison of two changed calls: with another first sample, and with another last."""
 
     size: int  # of the batch
     may_be_flattened: bool = True

@@ -18,7 +18,7 @@ _DEPTH = 6
 
 
 def digest(value: object) -> Digest:
-    """Not `hash`, which differs between processes."""
+    """Return a checksum that, unlike `hash`, is the same in every process."""
     return zlib.crc32(repr(value).encode())
 
 
@@ -27,7 +27,7 @@ def weight_digest(weight: Tensor) -> Digest:
 
 
 def data_digest(tensors: Iterable[Tensor]) -> Digest | None:
-    """The sum tells apart data that is mostly padding or background."""
+    """Digest each tensor's shape, a sample and its sum, which tells mostly padded ones apart."""
     plain = (local_values(tensor) for tensor in tensors if not tensor.is_nested)
     parts = [(t.shape, weight_digest(t), t.sum().item()) for t in plain]
     return digest(parts) if parts else None
@@ -61,7 +61,7 @@ def _is_array(value: Any) -> bool:
 
 
 def _summary(value: Any, depth: int) -> object:
-    """Only a few items are read, since an array may be mapped from a large file."""
+    """Return a few of its items, and not all, since an array may be mapped from a large file."""
     if isinstance(value, int | float | str | bytes | range | os.PathLike):
         return value
     if isinstance(value, Mapping):

@@ -28,7 +28,7 @@ def is_shard(weight: Tensor) -> bool:
 
 
 def parallelism_of(models: list[nn.Module]) -> Parallelism:
-    """A wrapper that is never called shows itself only on the heap."""
+    """Return how the models are spread. The heap is searched, as a wrapper may never be called."""
     objects = gc.get_objects()
     kinds = set(map(type, objects))
     of_wrappers = {kind for kind in kinds if issubclass(kind, DistributedDataParallel)}

@@ -12,7 +12,7 @@ from trainvet.loop.events import Batch, Forward, Op, Pass
 from trainvet.loop.tensors import tensor_marks, tensors_in
 
 
-class Feeding:
+class CurrentBatch:
     def __init__(self) -> None:
         self._marks = tensor_marks()
         self._latest: dict[Pass, Batch] = {}  # in the order in which they came
@@ -64,7 +64,7 @@ class Feeding:
 
 
 def _newest(batches: Iterable[Batch]) -> tuple[Batch, ...]:
-    """Leave out batches that only a statistic, such as a running mean, has brought along."""
+    """Return each open pass's newest batch. Older ones only came along in a running statistic."""
     ordered = sorted(batches, key=lambda batch: batch.at)
     newest = tuple({batch.of: batch for batch in ordered}.values())
     return tuple(batch for batch in newest if batch.of.is_open) or tuple(ordered[-1:])

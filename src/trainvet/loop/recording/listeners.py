@@ -48,7 +48,7 @@ class Loading:
         batch = Batch(pass_, pass_.batches, samples, size)
         value = record.shorten(batch, value)
         pass_.timings.append(Timing(seconds, time.perf_counter() - record.hooks.own_seconds))
-        record.feeding.add(batch, value)
+        record.current_batch.add(batch, value)
         record.notify("on_batch", batch, value)
         return value
 
@@ -56,12 +56,12 @@ class Loading:
         self._record.loading_error = error, pass_, samples_of(index)
 
     def end_pass(self, pass_: Pass, is_exhausted: bool) -> None:
-        """The garbage collector calls it too, so observers hear only of an exhausted pass."""
+        """Close the pass. Observers hear only of an exhausted one: the collector calls this too."""
         was_open, pass_.is_open = pass_.is_open, False
         if was_open and is_exhausted:
             pass_.is_exhausted = True
             self._record.is_evaluating = False
-            self._record.feeding.pass_ended()
+            self._record.current_batch.pass_ended()
             self._record.notify("on_pass_end", pass_)
 
 
@@ -77,7 +77,7 @@ class Calls:
             self._forward_depth = len(record.modules)
             record.is_evaluating = not (module.training or forward.has_grad)
             record.parts.add_call(module)
-            record.feeding.feed(forward)
+            record.current_batch.feed(forward)
             record.notify("before_forward", forward)
         record.modules.append(module)
 
@@ -100,7 +100,7 @@ class Calls:
 
     def after_op(self, op: Op, result: Any) -> None:
         if self._record.forward is None:
-            self._record.feeding.follow(op, result)
+            self._record.current_batch.follow(op, result)
         self._record.notify("after_op", op, result)
 
     def compiling(self) -> None:
@@ -132,7 +132,7 @@ class Steps:
         is_scalar = all(value.numel() == 1 and not value.is_complex() for value in values)
         loss = sum(map(float, values)) / scale if values and is_scalar and scale else None
         # The losses of a whole pass may have been summed up, so that it is over by now.
-        batches = record.batches or record.feeding.fed_with_grad
+        batches = record.batches or record.current_batch.fed_with_grad
         backward = Backward(record.step, record.site(), batches, loss, scale)
         record.notify("before_backward", backward, roots)
         self._leaves, self._gradient_site = leaves_behind(roots), backward.site
@@ -151,7 +151,7 @@ class Steps:
         self._record.notify("after_backward", backward)
 
     def before_grad(self, inputs: list[Tensor]) -> None:
-        """A script may train with `autograd.grad` alone, and change its weights by hand."""
+        """Watch the weights of a script that trains by `autograd.grad`, and updates by hand."""
         parts = self._record.parts
         if self._record.backwards or parts.stepped:
             return

@@ -33,7 +33,7 @@ class ScriptLoader:
 def script_loaders(
     built: Iterable[tuple[Any, str]], passes: list[Pass], names: Names
 ) -> list[ScriptLoader]:
-    """`built` has each loader with the function that made it. Training loaders come first."""
+    """Return the loaders, those for training first. `built` has each with its maker's name."""
     found: dict[object, ScriptLoader] = {}
     used = {id(pass_.loader.dataset) for pass_ in passes}
     for loader, function in built:

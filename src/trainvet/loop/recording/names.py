@@ -69,7 +69,7 @@ def _members(name: str, value: Any) -> Iterator[tuple[str, Any]]:
 
 
 def _wrapped_by(value: Any) -> Iterator[Any]:
-    """The script's name for a wrapper is its name for the object inside."""
+    """Yield the objects inside a wrapper, which get the script's name for the wrapper."""
     kind = type(value)
     if issubclass(kind, nn.Module):
         yield unwrap(value)

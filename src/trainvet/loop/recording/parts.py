@@ -66,17 +66,17 @@ class Parts:
 
     @property
     def models(self) -> list[nn.Module]:
-        """Without wrappers such as DDP, and also those that are not trained."""
+        """The models without wrappers such as DDP, also those that are not trained."""
         return self._current.models
 
     @property
     def optimizers(self) -> list[Any]:
-        """Also those that hold a model's parameters and have not been stepped."""
+        """The optimizers, also those that hold a model's parameters and were never stepped."""
         return self._current.optimizers
 
     @property
     def parameters(self) -> list[Tensor]:
-        """Those of the models and of the optimizers."""
+        """The parameters of the models and of the optimizers."""
         return self._current.parameters
 
     @property
@@ -85,7 +85,7 @@ class Parts:
         return {id(p) for optimizer in self.optimizers for p in parameters_of(optimizer)}
 
     def schedulers_of(self, optimizer: Any) -> list[Any]:
-        """Without those that are part of another, such as a SequentialLR."""
+        """Return its schedulers, but not those inside another, such as a SequentialLR."""
         return self._current.schedulers.get(id(optimizer), [])
 
     def name_of(self, part: object) -> str:

@@ -14,7 +14,7 @@ from trainvet.loop.events import Backward, Batch, Forward, Pass, Update
 from trainvet.loop.frames import Site, site_here, stack
 from trainvet.loop.hooks import Hooks
 from trainvet.loop.observer import Observer
-from trainvet.loop.recording.current_batch import Feeding
+from trainvet.loop.recording.current_batch import CurrentBatch
 from trainvet.loop.recording.gradients import Gradients
 from trainvet.loop.recording.loaders import ScriptLoader, script_loaders
 from trainvet.loop.recording.names import Names
@@ -32,7 +32,7 @@ class Record:
         self.folder = folder
         self.names = Names()
         self.parts = Parts(self.names)
-        self.feeding = Feeding()
+        self.current_batch = CurrentBatch()
         self.gradients = Gradients()
         # A rehearsal replaces these two. Otherwise the script gets all of its batches.
         self.should_cut: Callable[[Pass], bool] = lambda pass_: False
@@ -72,7 +72,7 @@ class Record:
                 self.drop(handler.__self__, error)  # type: ignore[attr-defined]
 
     def drop(self, observer: Observer, error: Exception) -> None:
-        """One observer that cannot cope with a script must not end the others."""
+        """Remove an observer that has raised. For one without `codes`, raise the error again."""
         if not observer.codes:
             raise error
         self.failures.append((observer, error))
@@ -102,7 +102,7 @@ class Record:
 
     @property
     def batches(self) -> tuple[Batch, ...]:
-        return self.feeding.current
+        return self.current_batch.current
 
     @property
     def loaders(self) -> list[ScriptLoader]:

@@ -15,7 +15,7 @@ def trained_part(setup: Setup) -> nn.Module:
 
 
 def trained_models(setup: Setup, parts: Parts) -> list[nn.Module]:
-    """There may be several, such as an encoder and a decoder."""
+    """Return the models that its optimizer trains, such as an encoder and a decoder."""
     part, held = trained_part(setup), _held(setup)
     own, whole = (list(map(shape_of, module.parameters())) for module in (part, setup.model))
     if len(own) > 2 and own * 2 == whole:  # a network, held together with its EMA copy

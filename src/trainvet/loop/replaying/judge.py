@@ -9,7 +9,7 @@ from torch.nn.parameter import is_lazy
 from trainvet.loop.events import Backward, Op
 from trainvet.loop.incidents.incident import Incident
 from trainvet.loop.recording.parts import Parts
-from trainvet.loop.replaying.batches.stored import Batches
+from trainvet.loop.replaying.batches.stored import StoredBatches
 from trainvet.loop.replaying.trials import Tried
 from trainvet.loop.tensors import has_plain_values, is_finite, norms
 from trainvet.loop.tracing.tracer import Tracer
@@ -18,7 +18,7 @@ _TESTS = ("isnan", "isinf", "isfinite", "item", "__float__", "ne", "__ne__")
 
 
 class Judge:
-    """A tracer that is off knows no causes."""
+    """Decides whether a trial fails. It gives a cause only while the tracer is on."""
 
     def __init__(self, incident: Incident, parts: Parts, tracer: Tracer) -> None:
         self._incident, self._parts, self._tracer = incident, parts, tracer
@@ -27,8 +27,10 @@ class Judge:
     def note_buffers(self) -> None:
         self._masks = {name for name, _ in self._bad_buffers()}
 
-    def gradients(self, backward: Backward | None, roots: list[Tensor], batches: Batches) -> Tried:
-        """There is no backward pass if the script assigns them, as from `autograd.grad`."""
+    def gradients(
+        self, backward: Backward | None, roots: list[Tensor], batches: StoredBatches
+    ) -> Tried:
+        """Judge the loss and gradients. `backward` is None if the script assigns those itself."""
         loss, scale = (backward.loss, backward.scale) if backward else (None, 1.0)
         cause_of = self._tracer.cause_of
         gradients = [p.grad for p in self._parts.parameters if p.grad is not None]
@@ -63,7 +65,7 @@ class Judge:
             buffers = model.named_buffers(str(id(model)))
             yield from ((name, b) for name, b in buffers if not (is_lazy(b) or is_finite(b)))
 
-    def _leaps(self, tried: Tried, batches: Batches) -> bool:
+    def _leaps(self, tried: Tried, batches: StoredBatches) -> bool:
         """Whether it is halfway from the usual value to the spike's, on a log scale if it can."""
         if not (spike := self._incident.spike):
             return False

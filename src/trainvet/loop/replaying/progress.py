@@ -45,13 +45,13 @@ class Progress:
 
     @property
     def due(self) -> Trial | None:
-        """None while the script runs as it would by itself."""
+        """The trial to make now, or None while the script runs as it would by itself."""
         self.choose()
         return self.trial if self.trial and self._recorder.step >= self.trial.first_step else None
 
     @property
     def fatal_cause(self) -> Cause | None:
-        """The incident's, if the script does not survive it."""
+        """The incident's cause if the script does not survive it, or else None."""
         return self.search.failure.cause if self._ends_script and self.search.failure else None
 
     def note(self, tried: Tried) -> None:
@@ -84,7 +84,7 @@ class Progress:
 
     @property
     def history(self) -> History:
-        """As of now, when the script has ended."""
+        """What the next start needs to know, once the script has ended."""
         is_fatal = self._failed_at == len(self._recorder.backwards)
         return History(self.search.tried, self._ends_script or is_fatal)
 

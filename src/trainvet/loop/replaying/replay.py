@@ -12,12 +12,12 @@ from trainvet.loop.incidents.incident import Incident
 from trainvet.loop.incidents.loading import load_steps
 from trainvet.loop.recording.recorder import Recorder
 from trainvet.loop.replaying.batches.loaders import Loaders
-from trainvet.loop.replaying.batches.stored import Batches
+from trainvet.loop.replaying.batches.stored import StoredBatches
 from trainvet.loop.replaying.outcome import Replayed
 from trainvet.loop.replaying.progress import Progress
 from trainvet.loop.replaying.replayer import Replayer
 from trainvet.loop.replaying.search import Search
-from trainvet.loop.replaying.state import State
+from trainvet.loop.replaying.state import ScriptState
 from trainvet.loop.replaying.trials import Answer, History
 from trainvet.user_code.tracebacks import Failure
 
@@ -25,7 +25,7 @@ _MAX_STEPS = 10_000
 
 
 class Replay:
-    """All ranks get the same batches, so they make the same trials without a word between them."""
+    """One start of the script. Ranks get the same batches, so they make the same trials."""
 
     def __init__(
         self, recorder: Recorder, link: Link, incident: Incident, history: History
@@ -34,9 +34,9 @@ class Replay:
         self.recorder, self._link, self._folder = recorder, link, incident.folder
         steps = load_steps(self._folder)
         own = [incident.rank] if incident.rank in steps else sorted(steps)
-        ranks = {rank: Batches(*steps[rank]) for rank in own}
+        ranks = {rank: StoredBatches(*steps[rank]) for rank in own}
         self._loaders = loaders = Loaders(recorder, list(ranks.values()))
-        self._state = State(self._folder, recorder.parts)
+        self._state = ScriptState(self._folder, recorder.parts)
         search = Search(incident, ranks, recorder.shown_path)
         if not loaders.are_used:
             recorder.add(search.data)
@@ -47,7 +47,7 @@ class Replay:
         recorder.add(_Cut(recorder, link, loaders))
 
     def end(self, error: BaseException | None) -> None:
-        """A process that has not come to the step's data, such as a launcher, says nothing."""
+        """Answer, unless this process never came to the step's data, as a launcher does not."""
         recorder = self.recorder
         if recorder.backwards or (recorder.parts.called and (error or self._progress.trial)):
             self._replayer.end(error)
@@ -64,7 +64,7 @@ class Replay:
     def _answer(
         self, result: Replayed, history: History | None = None, failure: Failure | None = None
     ) -> NoReturn:
-        self._replayer.instruments.stop()
+        self._replayer.tracing.stop()
         misfits = self._state.loaded.misfits if self._state.loaded else ()
         self._link.claim(self.recorder.rank, self.recorder.world_size)
         self._link.finish(Answer(replace(result, misfits=tuple(misfits)), history, failure))

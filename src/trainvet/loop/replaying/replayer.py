@@ -20,12 +20,12 @@ from trainvet.loop.observer import Observer
 from trainvet.loop.recording.recorder import Recorder
 from trainvet.loop.replaying.batches.fields import fields_of
 from trainvet.loop.replaying.batches.loaders import Loaders
-from trainvet.loop.replaying.batches.stored import Batches
+from trainvet.loop.replaying.batches.stored import StoredBatches
 from trainvet.loop.replaying.batches.variables import Variables, has_made_again
 from trainvet.loop.replaying.judge import Judge
 from trainvet.loop.replaying.progress import Progress
-from trainvet.loop.replaying.state import State
-from trainvet.loop.replaying.trial_tracing import Instruments
+from trainvet.loop.replaying.state import ScriptState
+from trainvet.loop.replaying.trial_tracing import TrialTracing
 from trainvet.loop.replaying.trials import Trial, Tried
 from trainvet.setups.wrappers import unwrap
 from trainvet.user_code.random_state import set_random_state
@@ -49,13 +49,13 @@ class Replayer(Observer):
         incident: Incident,
         loaders: Loaders,
         progress: Progress,
-        state: State,
+        state: ScriptState,
         give_up: Callable[[], NoReturn],
     ) -> None:
         self._recorder, self._incident, self._loaders = recorder, incident, loaders
         self._progress, self._state, self._give_up = progress, state, give_up
-        self.instruments = Instruments(recorder)
-        self._judge = Judge(incident, recorder.parts, self.instruments.tracer)
+        self.tracing = TrialTracing(recorder)
+        self._judge = Judge(incident, recorder.parts, self.tracing.tracer)
         self._variables = Variables(progress.search.data)
         self._attempt: _Attempt | None = None
         self._given: dict[Batch, Trial] = {}
@@ -69,14 +69,14 @@ class Replayer(Observer):
         """The script has ended, perhaps because of the trial."""
         attempt, progress = self._attempt, self._progress
         if attempt and attempt.is_trial:
-            cause = self.instruments.tracer.last_cause() if error else None
+            cause = self.tracing.tracer.last_cause() if error else None
             if tried := attempt.tried or (cause and Tried(True, cause=cause)):
                 progress.note(tried)
             elif error and progress.search.failure:
                 progress.note(Tried(None))
         elif progress.trial and not progress.due:
             progress.note(Tried(None))
-        self.instruments.stop()
+        self.tracing.stop()
         self._variables.put_back()
 
     def _give(self, batch: Batch, value: Any) -> Any:
@@ -91,7 +91,7 @@ class Replayer(Observer):
         with torch._C._DisableTorchDispatch():  # The tracer may be on, and this is not the script.
             value = rebuilt(self._batches(trial).value_for(trial, part), value)
         self._given[batch] = trial
-        self.instruments.unmarked.append(fields_of(value))
+        self.tracing.unmarked.append(fields_of(value))
         if is_in_loop:
             self._turn = self._turn if self._attempt else 0
             self._prepare()
@@ -120,10 +120,10 @@ class Replayer(Observer):
         if not self._loaders.are_used:
             inputs = self._batches(trial).value_for(trial, 0)
             if not (trial.batch == "changed" and has_made_again(inputs, forward)):
-                self.instruments.unmarked.append(self._variables.put_in(inputs, forward))
-        self.instruments.start(trial, self._progress.fatal_cause)
+                self.tracing.unmarked.append(self._variables.put_in(inputs, forward))
+        self.tracing.start(trial, self._progress.fatal_cause)
         # The Trainer reads a whole accumulation ahead, and tracing all of it would be slow.
-        self.instruments.tracer.is_idle = not attempt.is_trial
+        self.tracing.tracer.is_idle = not attempt.is_trial
         if (state := self._random_states(trial).at_call) is not None:
             set_random_state(state)
 
@@ -133,7 +133,7 @@ class Replayer(Observer):
 
     def after_op(self, op: Op, result: Any) -> None:
         if self._attempt and self._variables.draw_alike(op, result):
-            self.instruments.tracer.mark_inputs({"targets": result})
+            self.tracing.tracer.mark_inputs({"targets": result})
 
     def before_backward(self, backward: Backward, roots: list[Tensor]) -> None:
         self._stop_if_stuck()
@@ -159,7 +159,7 @@ class Replayer(Observer):
         if attempt is None or trial is None:
             return
         roots, attempt.roots = attempt.roots, []
-        if self.instruments.has_intervened:
+        if self.tracing.has_intervened:
             attempt.tried = Tried(True)
         elif attempt.is_trial:
             attempt.tried = self._judge.gradients(backward, roots, self._batches(trial))
@@ -171,7 +171,7 @@ class Replayer(Observer):
             if parameter.grad is not None:
                 parameter.grad.detach().zero_()
         if not 0 < self._turn < len(self._batches(trial).bad.random_states):
-            self.instruments.forget_intervention()
+            self.tracing.forget_intervention()
         self._settle()
         self._attempt, self._is_state_new = None, False
         self._prepare()
@@ -225,7 +225,7 @@ class Replayer(Observer):
         self._attempt = None
         is_certain = tried.fails or (tried.fails is False and not self._is_state_new)
         if attempt.is_trial and is_certain:
-            self.instruments.stop()
+            self.tracing.stop()
             self._variables.put_back()
             self._progress.note(tried._replace(had_other_modes=self._state.has_other_modes))
         self._is_state_new = False
@@ -238,7 +238,7 @@ class Replayer(Observer):
             self._state.restore()
             if (state := self._random_states(trial).before_call) is not None:
                 set_random_state(state)
-        self.instruments.start(trial, self._progress.fatal_cause)
+        self.tracing.start(trial, self._progress.fatal_cause)
 
     def _load(self) -> None:
         if not self._incident.lacks_weights and self._state.load_if_new():
@@ -249,7 +249,7 @@ class Replayer(Observer):
         if self._progress.is_stuck() or self._state.has_mismatched(self._recorder.step):
             self._give_up()
 
-    def _batches(self, trial: Trial) -> Batches:
+    def _batches(self, trial: Trial) -> StoredBatches:
         return self._progress.search.ranks[trial.rank]
 
     def _random_states(self, trial: Trial) -> RandomStates:

@@ -17,7 +17,7 @@ from trainvet.loop.incidents.incident import Incident
 from trainvet.loop.replaying.batches.data_rows import DataRows
 from trainvet.loop.replaying.batches.fields import bad_fields, fields_of
 from trainvet.loop.replaying.batches.mixing import Mixer
-from trainvet.loop.replaying.batches.stored import Batches, Part
+from trainvet.loop.replaying.batches.stored import Part, StoredBatches
 from trainvet.loop.replaying.bisection import guilty_groups
 from trainvet.loop.replaying.outcome import Blame, Replayed
 from trainvet.loop.replaying.trials import Trial, Tried, UntriedError
@@ -38,7 +38,10 @@ class _InconclusiveError(Exception):
 
 class Search:
     def __init__(
-        self, incident: Incident, ranks: Mapping[int, Batches], shown_path: Callable[[str], str]
+        self,
+        incident: Incident,
+        ranks: Mapping[int, StoredBatches],
+        shown_path: Callable[[str], str],
     ) -> None:
         self._shown_path = shown_path
         self._incident, self.ranks, self.data = incident, ranks, DataRows()
@@ -123,7 +126,7 @@ class Search:
         ]
 
     def _before_the_call(self, result: Replayed, bad: Trial) -> Replayed:
-        """Without a loader, the loop itself may have computed the bad value in the model's input.
+        """Look for the cause of a bad input in the loop itself, if the script has no loader.
 
         It makes the same batch again if it draws that at random, or once it has come to the step.
         """
@@ -139,7 +142,7 @@ class Search:
         return result
 
     def _has_edited_data(self, rank: int) -> bool:
-        """Without an edit, the samples may differ because the run has changed them in place."""
+        """Whether the samples differ now because of an edit, and not of a change in place."""
         assert self._incident.folder
         since = os.path.getmtime(self._incident.folder)
         return any(
@@ -179,7 +182,7 @@ class Search:
         return self._fails(trial._replace(rows=frozenset(rows)))
 
     def _fails_alike(self, trial: Trial, rows: Sequence[int]) -> bool:
-        """A row that another operation has no result for is not guilty of this one."""
+        """Whether the batch with these rows fails, and in the same operation as the bad batch."""
         trial = trial._replace(rows=frozenset(rows))
         if not self._fails(trial):
             return False
@@ -232,8 +235,8 @@ class Search:
         guilty = tuple(part.guilty(mixer, rows, self.data))
         return replace(result, guilty=guilty, batch_size=mixer.size)
 
-    def _bad_rows(self, result: Replayed, batches: Batches) -> Replayed | None:
-        """A bad value that is in the batch needs no trials, unless good batches have some too."""
+    def _bad_rows(self, result: Replayed, batches: StoredBatches) -> Replayed | None:
+        """Blame the rows with bad values, without trials. None if good batches have some too."""
         spoilt = [part for part in batches.parts if bad_fields(part.bad.value)]
         if len(spoilt) != 1 or ((part := spoilt[0]).good and bad_fields(part.good.value)):
             return None

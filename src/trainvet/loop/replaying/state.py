@@ -13,7 +13,7 @@ from trainvet.loop.replaying.trials import Trial
 _MAX_MISMATCHED_STEPS = 30
 
 
-class State:
+class ScriptState:
     def __init__(self, folder: str, parts: Parts) -> None:
         self._folder, self._parts = folder, parts
         self._known: list[int] = []
@@ -42,7 +42,7 @@ class State:
             self.loaded.restore()
 
     def set_rates(self, optimizer: Any) -> None:
-        """Set those of the step, changed as much as the script's initial ones have been since."""
+        """Set the step's learning rates, scaled by any edit of the script's initial ones."""
         stored = self.loaded.groups.get(id(optimizer), ()) if self.loaded else ()
         for group, then in zip(getattr(optimizer, "param_groups", ()), stored, strict=False):
             if (rate := then.get("lr")) is None:

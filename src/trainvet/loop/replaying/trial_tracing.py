@@ -1,29 +1,29 @@
-"""What looks at a trial's operations: the tracer or, if a NaN would end the script, a stopgap."""
+"""What looks at a trial's operations: the tracer or, if a NaN would end the script, a replacer."""
 
 from torch import Tensor
 
 from trainvet.loop.recording.recorder import Recorder
 from trainvet.loop.replaying.trials import Trial
 from trainvet.loop.tracing.cause import Cause
-from trainvet.loop.tracing.nan_replacer import Stopgap
+from trainvet.loop.tracing.nan_replacer import NanReplacer
 from trainvet.loop.tracing.tracer import Tracer
 
 
-class Instruments:
+class TrialTracing:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
         self.tracer = Tracer(recorder)
         self.unmarked: list[dict[str, Tensor]] = []  # the fields of batches; any thread may add one
-        self._stopgap: Stopgap | None = None
-        self._has_stopgap = False
+        self._replacer: NanReplacer | None = None
+        self._is_replacing = False
 
     def start(self, trial: Trial, fatal: Cause | None) -> None:
-        """`fatal` is the incident's cause, if the script does not survive it."""
-        self._has_stopgap = self.tracer.is_idle = False
+        """Start to trace. `fatal` is the incident's cause, if the script does not survive it."""
+        self._is_replacing = self.tracer.is_idle = False
         if fatal and fatal.origin.phase == "forward" and trial.batch == "mixed":
-            self._stopgap = self._stopgap or Stopgap(self._recorder, fatal)
-            self._stopgap.start()
-            self._has_stopgap, self.unmarked = True, []
+            self._replacer = self._replacer or NanReplacer(self._recorder, fatal)
+            self._replacer.start()
+            self._is_replacing, self.unmarked = True, []
             return
         self.tracer.start()
         while self.unmarked:
@@ -33,13 +33,13 @@ class Instruments:
         self.unmarked = []
         self.tracer.stop()
         self.tracer.reset()
-        if self._stopgap:
-            self._stopgap.stop()
+        if self._replacer:
+            self._replacer.stop()
 
     @property
     def has_intervened(self) -> bool:
-        return bool(self._has_stopgap and self._stopgap and self._stopgap.went_wrong)
+        return bool(self._is_replacing and self._replacer and self._replacer.went_wrong)
 
     def forget_intervention(self) -> None:
-        if self._stopgap:
-            self._stopgap.reset()
+        if self._replacer:
+            self._replacer.reset()

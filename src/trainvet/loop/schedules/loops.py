@@ -36,7 +36,7 @@ class Loop(NamedTuple):
 def read_loop(
     node: ast.For | ast.While, frame: FrameType, batch: Batch | None, *, is_inner: bool
 ) -> Loop | None:
-    """Return None for a loop over phases, such as ["train", "val"], of which one trains."""
+    """Return the loop's length and limits, or None for one over phases such as ["train", "val"]."""
     exits = list(_exits(node.body, None))
     limits = tuple(limit for test in exits if (limit := _limit_in(test, frame)))
     if is_inner and isinstance(node, ast.For) and limits:
@@ -117,7 +117,7 @@ def _exits(statements: list[ast.stmt], test: ast.expr | None) -> Iterator[ast.ex
 
 
 def _limit_in(test: ast.expr | None, frame: FrameType) -> Limit | None:
-    """Return None if it is not about a count, as early stopping is, or if it is switched off."""
+    """Return the limit that a test sets, or None if it is switched off or is about no count."""
     if test is None:
         return Limit(None, None)
     if isinstance(test, ast.BoolOp) and isinstance(test.op, ast.And):

@@ -102,7 +102,7 @@ class Schedule:
 
     @property
     def run_length(self) -> int | None:
-        """In the unit of the set-up's stepping."""
+        """The length of the whole run, in the unit in which the scheduler is stepped."""
         unit = self.setup.stepping.unit
         units = self.run.epochs if unit == "epoch" else unit and self.run.total_steps
         # One that is stepped before the update has had its first step.
@@ -152,7 +152,7 @@ class Schedule:
 
 
 def _arguments_of(function: Any) -> dict[str, Any]:
-    """transformers binds them with a partial, and diffusers in a closure."""
+    """Return what is bound to it: by a partial in transformers, and in a closure in diffusers."""
     if inspect.isfunction(function):
         return dict(inspect.getclosurevars(function).nonlocals)
     return dict(getattr(function, "keywords", {}))

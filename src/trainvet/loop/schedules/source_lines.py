@@ -33,7 +33,7 @@ def script_files(folder: str) -> list[str]:
 
 
 def find_lines(files: Iterable[str], kind: str, names: Iterable[str]) -> SchedulerLines:
-    """`kind` is the name of the scheduler's class, and `names` are the script's for it."""
+    """Find a scheduler's lines, by the name of its class and by the script's names for it."""
     lines, known = SchedulerLines([], [], []), set(names)
 
     def is_named(node: ast.AST) -> bool:

@@ -17,7 +17,7 @@ _PURE_METHODS = ((Tensor, "size"), (dict, "get"))
 
 
 def evaluate(expression: ast.expr, frame: FrameType) -> Any:
-    """Return None if it raises, or if it would call anything but `len`, `range` and the like."""
+    """Return its value, or None if it raises or calls more than `len`, `range` and the like."""
     for node in ast.walk(expression):
         is_pure = isinstance(node, ast.Call) and _is_pure(evaluate(node.func, frame))
         if not (is_pure or isinstance(node, _PLAIN_NODES)):

@@ -44,12 +44,12 @@ def run_until(
         with torch.autocast("cpu", enabled=False), torch.inference_mode(False):
             stop()
 
-    lookout = recorder.add(_Lookout(recorder, is_ready, steps, stop_in_plain_mode))
+    stopper = recorder.add(_StopWhenReady(recorder, is_ready, steps, stop_in_plain_mode))
     cut = (_PatientCut if is_patient else Cut)(
         recorder,
         steps=_PATIENT_STEPS if is_patient else steps,
         full_epochs=False,
-        is_satisfied=lambda: not is_patient or lookout.seconds_of_training > _PATIENT_SECONDS,
+        is_satisfied=lambda: not is_patient or stopper.seconds_of_training > _PATIENT_SECONDS,
         on_change=link.mark_rehearsed,
         on_stop=stop_in_plain_mode,
     )
@@ -78,7 +78,7 @@ class _PatientCut(Cut):
         return min(super().updates_left(pass_), own)
 
 
-class _Lookout(Observer):
+class _StopWhenReady(Observer):
     def __init__(
         self,
         recorder: Recorder,

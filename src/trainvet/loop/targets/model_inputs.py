@@ -47,7 +47,7 @@ class ModelInputs(Observer):
 
     @property
     def batches(self) -> list[dict[str, Any]]:
-        """If no call has come to a backward pass, as after a crash, this has the latest."""
+        """The kept inputs, or the latest if no call came to a backward pass, as after a crash."""
         return [call.inputs for call in self._shown]
 
     @property

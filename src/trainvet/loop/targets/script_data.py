@@ -32,7 +32,7 @@ class ScriptData(Observer):
         self._wrappers: dict[int, Any] = {}  # by the id of the loader inside
 
     def on_pass_start(self, pass_: Pass) -> None:
-        """A wrapper such as a prefetcher may normalise the batches, so it is what counts."""
+        """Note a wrapper around the loader, such as a prefetcher, which may change its batches."""
         for wrapper in objects_running("__iter__"):
             if loader_in(wrapper) is pass_.loader:
                 self._wrappers[id(pass_.loader)] = wrapper
@@ -78,5 +78,5 @@ class ScriptData(Observer):
 
 
 def _signs_of_training(entry: ScriptLoader) -> tuple[bool, bool]:
-    """Return what is left to go by if the script has crashed before its first backward pass."""
+    """Rank a loader as the one for training, after a crash before any backward pass."""
     return "train" in (entry.name or "").lower(), any(p.forwards_in_training for p in entry.passes)

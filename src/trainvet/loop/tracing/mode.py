@@ -9,14 +9,14 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from trainvet.loop.recording.recorder import Recorder
-from trainvet.loop.tracing.calls import Call, Locator
+from trainvet.loop.tracing.calls import CallSite, Locator
 from trainvet.loop.tracing.operation import Operation, floats_of, largest
 
 HUGE = 1e15  # no feature is meant to be this large
 
 
 class OperatorMode(TorchDispatchMode):
-    """Build it before the step, since it follows the recorder's events."""
+    """The base of such modes. Build one before the step, since it follows the recorder's events."""
 
     supports_higher_order_operators = True
 
@@ -43,7 +43,7 @@ class OperatorMode(TorchDispatchMode):
     def reset(self) -> None:
         """Forget the last step."""
 
-    def run(self, operation: Operation, call: Call) -> Any:
+    def run(self, operation: Operation, call: CallSite) -> Any:
         raise NotImplementedError
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

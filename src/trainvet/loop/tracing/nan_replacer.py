@@ -4,13 +4,13 @@ import math
 from typing import Any
 
 from trainvet.loop.recording.recorder import Recorder
-from trainvet.loop.tracing.calls import Call
+from trainvet.loop.tracing.calls import CallSite
 from trainvet.loop.tracing.cause import Cause
 from trainvet.loop.tracing.mode import OperatorMode
 from trainvet.loop.tracing.operation import STAND_IN, Operation, floats_of
 
 
-class Stopgap(OperatorMode):  # type: ignore[no-untyped-call]
+class NanReplacer(OperatorMode):  # type: ignore[no-untyped-call]
     """Watches one cause. If it recurs, `went_wrong` is set and its bad values are replaced."""
 
     def __init__(self, recorder: Recorder, cause: Cause) -> None:
@@ -21,7 +21,7 @@ class Stopgap(OperatorMode):  # type: ignore[no-untyped-call]
     def reset(self) -> None:
         self.went_wrong = False
 
-    def run(self, operation: Operation, call: Call) -> Any:
+    def run(self, operation: Operation, call: CallSite) -> Any:
         result, cause = operation.run(), self._cause
         if operation.kernel != cause.kernel or self.locator.origin(call) != cause.origin:
             return result

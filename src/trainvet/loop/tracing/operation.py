@@ -58,7 +58,7 @@ class Operation:
 
     @property
     def is_allocation(self) -> bool:
-        """Its output is whatever the memory held."""
+        """Whether its output is uninitialised memory."""
         return "empty" in self.kernel or self.kernel.startswith("resize")
 
     def keep_operands(self) -> None:
@@ -89,7 +89,7 @@ class Operation:
         return outputs if _shapes(outputs) == _shapes(self.outputs) else None
 
     def rerun_in_float64(self) -> list[Any] | None:
-        """Bad operands are made finite, since they would hide an overflow of the others."""
+        """Return its outputs in float64, with bad operands made finite so that overflows show."""
 
         def widen(position: int, operand: Any) -> Any:
             if (values := floats_of(operand)) is not None:

@@ -52,7 +52,7 @@ class Sources:
         return Cause(origin=origin, kind=kind, value=value, kernel=kernel)
 
     def cause_of_tensor(self, values: Tensor, bad: Tensor, origin: Origin, kernel: str) -> Cause:
-        """`bad` holds its bad values, which an operator may have overwritten by now."""
+        """Return the cause of a tensor's unlabelled bad values, of which `bad` is a copy."""
         storage = values.untyped_storage()
         if field := self._of_fields.get(storage):
             return field

@@ -18,7 +18,7 @@ from trainvet.loop.events import Op
 from trainvet.loop.observer import Observer
 from trainvet.loop.recording.recorder import Recorder
 from trainvet.loop.tracing.attribution import spoilt_by
-from trainvet.loop.tracing.calls import Call
+from trainvet.loop.tracing.calls import CallSite
 from trainvet.loop.tracing.cause import Cause
 from trainvet.loop.tracing.evidence import own_cause
 from trainvet.loop.tracing.labels import NONE, Labels, labels_in
@@ -41,7 +41,7 @@ class Tracer(OperatorMode, Observer):  # type: ignore[no-untyped-call]
         self._last = NONE
         self._fresh_nans: list[Tensor] = []  # the labels of those in the latest result
         self._first_large: Cause | None = None  # of the finite gradients
-        self._failed: set[Call] = set()  # forward calls that have made a bad value
+        self._failed: set[CallSite] = set()  # forward calls that have made a bad value
         self._discarded: set[int] = set()  # labels that have missed the loss and reach backward
         self._made_in_backward = WeakSet[torch.UntypedStorage]()
         self._node: int | None = None
@@ -80,7 +80,7 @@ class Tracer(OperatorMode, Observer):  # type: ignore[no-untyped-call]
         elif cause := self._sources.note_use(values, origin):
             self._sources.escaped = cause
 
-    def run(self, operation: Operation, call: Call) -> Any:
+    def run(self, operation: Operation, call: CallSite) -> Any:
         operands = [v for v in map(floats_of, operation.arguments) if v is not None]
         if self._sources.has_unused_fields:
             for values in operands:
@@ -148,7 +148,7 @@ class Tracer(OperatorMode, Observer):  # type: ignore[no-untyped-call]
         backward = self.locator.backward
         return backward is not None and not backward.has_bad_loss
 
-    def _operand_labels(self, operation: Operation, call: Call) -> dict[int, Tensor]:
+    def _operand_labels(self, operation: Operation, call: CallSite) -> dict[int, Tensor]:
         """Return the labels of each operand that has bad values, by its position."""
         found, sources, kernel = {}, self._sources, operation.kernel
         for position, operand in enumerate(operation.operands):
@@ -167,7 +167,7 @@ class Tracer(OperatorMode, Observer):  # type: ignore[no-untyped-call]
                     self._labels.write(values, labels.masked_fill_(new, self._labels.add(cause)))
         return found
 
-    def _label_outputs(self, operation: Operation, call: Call, bad: dict[int, Tensor]) -> None:
+    def _label_outputs(self, operation: Operation, call: CallSite, bad: dict[int, Tensor]) -> None:
         given = self._operand_labels(operation, call)
         masks, causes = self._masks_and_causes(operation, given)
         outputs = {n: torch.zeros_like(where, dtype=torch.int32) for n, where in bad.items()}
@@ -191,7 +191,7 @@ class Tracer(OperatorMode, Observer):  # type: ignore[no-untyped-call]
             self._labels.write(results[n], labels)
             self._fresh_nans.append(labels[results[n].isnan()])
 
-    def _large_cause(self, operation: Operation, call: Call) -> Cause | None:
+    def _large_cause(self, operation: Operation, call: CallSite) -> Cause | None:
         values = floats_of(operation.outputs[0])
         if values is None or abs(value := largest(values)) < HUGE:
             return None
@@ -213,7 +213,7 @@ class Tracer(OperatorMode, Observer):  # type: ignore[no-untyped-call]
         return sorted(masks), sorted(present - masks, key=self._rank)
 
     def _new_cause(
-        self, operation: Operation, call: Call, output: int, where: Tensor, masks: list[int]
+        self, operation: Operation, call: CallSite, output: int, where: Tensor, masks: list[int]
     ) -> Cause:
         is_backward, origin = call.phase == "backward", self.locator.origin(call)
         saved = list(self._saved.values()) if is_backward and not call.is_hook else []

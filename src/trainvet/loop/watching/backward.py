@@ -13,7 +13,7 @@ from trainvet.loop.watching.readings import Reading, read, read_tiny
 from trainvet.loop.watching.updates import LastUpdate
 
 
-class Backward(NamedTuple):
+class BackwardPass(NamedTuple):
     step: MicroStep
     site: Site
     losses: list[Tensor]

@@ -46,7 +46,7 @@ def kind_of(reading: Reading) -> Kind | None:
 
 
 def may_use_float16(roots: list[Any]) -> bool:
-    """Compiled code and a reentrant checkpoint show in the graph as one node each."""
+    """Whether the graph has float16 gradients, or compiled or checkpointed nodes that hide them."""
     return any(
         type(node).__name__ in ("CompiledFunctionBackward", "CheckpointFunctionBackward")
         or not hasattr(node, "_input_metadata")  # as in torch 2.3

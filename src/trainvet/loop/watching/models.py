@@ -50,7 +50,7 @@ class Models:
         self.has_float16 = self.is_tiny = False  # as of the last survey
 
     def of(self, module: nn.Module) -> Model | None:
-        """Return None if it holds no values, as a loss or a model on the meta device."""
+        """Return its record, or None if it holds no values, as a loss or a model on meta."""
         model = self._models.get(module)
         if model is None or model.is_outdated(module):
             if all(tensor.is_meta for tensor in chain(module.parameters(), module.buffers())):
@@ -60,7 +60,7 @@ class Models:
         return model
 
     def _release_deleted(self) -> None:
-        """A script may make many models between two updates, as for the tasks in meta-learning.
+        """Let go of deleted models, of which meta-learning makes many between two updates.
 
         The buffers of the latest are kept, since `model[:3]` is deleted while its layers live on.
         """
@@ -195,7 +195,7 @@ class Models:
             model.finite = [slot for slot in model.finite if id(slot) not in spoilt]
 
     def earlier_buffers(self) -> list[tuple[Slot, Tensor]]:
-        """The earliest copy of each comes last, where models share a layer."""
+        """Return each buffer with its copy. Where models share a layer, the earliest is last."""
         return [entry for model in reversed(self.in_step) for entry in model.earlier_buffers()]
 
     def restore_buffers(self) -> None:

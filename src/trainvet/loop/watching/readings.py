@@ -69,7 +69,7 @@ def is_bad(value: float | None) -> bool:
 
 
 def is_loss(root: Tensor) -> bool:
-    """Another root of a backward pass, such as a pipeline stage's output, may rightly hold -Inf."""
+    """Whether it is a real scalar. Another root, such as a pipeline stage's, may hold -Inf."""
     return root.numel() == 1 and not root.is_complex()
 
 
@@ -82,7 +82,7 @@ def read(
     buffers: Sequence[Slot] = (),
     optimizers: Sequence[Any] = (),
 ) -> Reading:
-    """`losses` are detached."""
+    """Read all of these with one wait for the device. `losses` must be detached."""
     rates = [lr for each in optimizers for lr in _rates_of(each) if isinstance(lr, Tensor)]
     by_id = {id(p): gradient for p in gradients_of if (gradient := p.grad) is not None}
     gradients = list(by_id.values())
@@ -129,7 +129,7 @@ def _as_scalar(loss: Tensor) -> Tensor:
 def read_tiny(
     loss: Tensor, parameters: list[Tensor], buffers: list[Slot], optimizer: Any
 ) -> Reading | None:
-    """For a tiny model on the CPU, a call for each tensor costs more than joining them does.
+    """Like `read`, for a tiny model on the CPU, where joining the tensors saves calls.
 
     Return None if anything is unusual or not finite, which `read` then has to look at.
     """

@@ -19,7 +19,7 @@ from trainvet.loop.frames import Site, site_here
 from trainvet.loop.hooks.stepping import scale_of
 from trainvet.loop.incidents.incident import Action
 from trainvet.loop.incidents.micro_step import MicroStep
-from trainvet.loop.watching.backward import Backward, read_weights
+from trainvet.loop.watching.backward import BackwardPass, read_weights
 from trainvet.loop.watching.faults import Fault, Overflows, has_inf, kind_of, may_use_float16
 from trainvet.loop.watching.inputs.micro_steps import MicroSteps
 from trainvet.loop.watching.late.listener import LateChecks
@@ -36,8 +36,8 @@ class Steps:
         self._models, self._ranks = responder.models, responder.ranks
         self.micro_steps = MicroSteps()
         self._overflows, self._last_update = Overflows(), LastUpdate()
-        self._backward: Backward | None = None  # the backward pass that is running
-        self._unread: Backward | None = None  # one that has ended, and has yet to be read
+        self._backward: BackwardPass | None = None  # the backward pass that is running
+        self._unread: BackwardPass | None = None  # one that has ended, and has yet to be read
         self._scale: Tensor | None = None  # a scaler's factor for the next backward pass
         self._spreading: ExitStack | None = None  # the hooks that tell other ranks of a fault
         # An optimizer may step before any backward pass, on gradients from elsewhere.
@@ -76,7 +76,7 @@ class Steps:
         self.micro_steps.note_call(nodes)
 
     def _look_for_given_up_step(self, raised_in: list[FrameType] | None = None) -> None:
-        """A script that tests its loss for NaN itself never comes to the backward pass."""
+        """Respond to a bad loss that the script has tested itself, and not backpropagated."""
         if not (found := self.micro_steps.bad_loss(raised_in or ())):
             return
         self._responder.join()
@@ -109,7 +109,7 @@ class Steps:
         self._calls_backward = True
         losses, nodes = [root.detach() for root in roots], [root.grad_fn for root in roots]
         step, parameters = self.micro_steps.close(), self._models.parameters_for(roots)
-        self._backward = Backward(step, site_here(), losses, nodes, self._scale, parameters)
+        self._backward = BackwardPass(step, site_here(), losses, nodes, self._scale, parameters)
         self._late.before_backward(roots)
         self._stop_spreading()  # if the last backward pass has raised
         if self._responder.acts_with_ranks:
@@ -169,7 +169,9 @@ class Steps:
                 self._respond_to_due(due.fault)
         self._responder.void_if_dropping(parameters, has_scaler=scale is not None)
 
-    def _note_fault(self, backward: Backward, reading: Reading, parameters: list[Tensor]) -> None:
+    def _note_fault(
+        self, backward: BackwardPass, reading: Reading, parameters: list[Tensor]
+    ) -> None:
         """Keep the update's first fault. A bad loss or buffer takes the place of a bad gradient."""
         due, kind = self._due, kind_of(reading)
         # An optimizer that steps in the backward pass leaves no gradients, and has used this loss.
@@ -244,10 +246,12 @@ class Steps:
             responder.respond(fault, together=is_shared)
 
     def _read_assigned_gradients(self, parameters: list[Tensor]) -> None:
-        """Gradients from `autograd.grad` or `torch.func` show only at the optimizer's step."""
+        """Read gradients from `autograd.grad` or `torch.func`, which show only at the step."""
         if any(parameter.grad is not None for parameter in parameters):
             self._responder.join()
-            self._unread = Backward(self.micro_steps.close(), site_here(), [], [], None, parameters)
+            self._unread = BackwardPass(
+                self.micro_steps.close(), site_here(), [], [], None, parameters
+            )
             self.before_using_gradients()
 
     def _respond_before_update(
@@ -296,7 +300,7 @@ class Steps:
     # Saves and endings
 
     def before_save(self, done: Action | None = None) -> None:
-        """Weights that the last update has spoilt must not overwrite a checkpoint."""
+        """Check the last update's weights, so that bad ones do not overwrite a checkpoint."""
         if self._last_update.has_spoilt_weights:  # The script may save in a `finally` block.
             self._responder.stop_if_due()
         if not self._last_update.is_checked:

@@ -18,7 +18,7 @@ _WEIGHT_INTERVAL = 25
 
 @dataclass(eq=False)
 class DueUpdate:
-    """It also serves each further optimizer that steps before the next backward pass."""
+    """The readings since the last update. All optimizers that step on them share it."""
 
     reading: Reading  # of its last backward pass
     site: Site  # of that pass
@@ -66,7 +66,7 @@ class DueUpdate:
 
 
 class LastUpdate:
-    """Its weights are read with the next backward pass, so that they need no wait of their own."""
+    """The last update, whose weights are read with the next backward pass, to save a wait."""
 
     def __init__(self) -> None:
         self.is_checked = True
@@ -75,7 +75,7 @@ class LastUpdate:
         self._update: tuple[int, Site, MicroStep] | None = None
 
     def note(self, update: tuple[int, Site, MicroStep] | None) -> None:
-        """Give None if bad weights would only follow from a fault that is told already."""
+        """Note an update, or None if bad weights would only follow from a reported fault."""
         if update and (self.is_checked or self._update is None):
             self._first_unchecked = update[0]
         self._update, self.is_checked = update, False

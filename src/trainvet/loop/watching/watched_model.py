@@ -75,7 +75,7 @@ class Model:
 
     @property
     def has_synced_all_ranks(self) -> bool:
-        """Under Join, a rank that has run out of data only pretends to take part."""
+        """Whether DDP has averaged over all ranks. Under Join, some only pretend to take part."""
         return any(
             wrapper.require_forward_param_sync
             and not wrapper._join_config.enable
@@ -104,7 +104,7 @@ class Model:
                 self._allocate([None if s is None else s.detach() for s in sources])
 
     def _allocate(self, sources: list[Any]) -> None:
-        """One dtype and device for each call makes it one kernel."""
+        """Copy the buffers, in groups of one dtype and device, so that each takes one kernel."""
         self._copies = [None if source is None else source.clone() for source in sources]  # type: ignore[misc]
         groups: dict[object, tuple[list[Tensor], list[Tensor]]] = {}
         for copy, source in zip(self._copies, sources, strict=True):

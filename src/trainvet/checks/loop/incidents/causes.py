@@ -18,12 +18,12 @@ _DROPPED = (
 _DIVISIONS = ("div", "reciprocal", "rsqrt", "pow")
 
 
-class Told(NamedTuple):
+class Explanation(NamedTuple):
     what: str
     cure: str  # empty if the values are just too large, so that it depends on who is to blame
 
 
-def told(cause: Cause) -> Told:
+def told(cause: Cause) -> Explanation:
     if cause.kind in ("input", "state", "outside", "mask"):
         return _from_elsewhere(cause)
     if cause.origin.phase == "update":
@@ -35,19 +35,19 @@ def told(cause: Cause) -> Told:
         subject = f"backward of {subject}"
     advice = _advice(cause)
     if not cause.is_discarded:
-        return Told(f"{subject} {advice.why}", advice.cure)
+        return Explanation(f"{subject} {advice.why}", advice.cure)
     if cause.kind != "undefined":
-        return Told(f"{subject} gives NaN, since its forward {advice.why}", advice.cure)
+        return Explanation(f"{subject} gives NaN, since its forward {advice.why}", advice.cure)
     safe = f"`torch.where(ok, x, 1).{cause.origin.op}()`"
     cure = f"{_DROPPED} Make the operand safe before the operation, as in {safe}."
     if cause.origin.op not in ("log", "log2", "log10", "sqrt", "rsqrt"):
         cure = f"{_DROPPED} Make the operand safe before the operation, with a second `where`."
     what = f"{subject} gives NaN for {_values(cause)}, although the forward pass drops the result"
-    return Told(what, cure)
+    return Explanation(what, cure)
 
 
 def _advice(cause: Cause) -> Advice:
-    """Return it with its `why` filled in."""
+    """Return the cure for a cause, and always a `why`."""
     op = cause.origin.op or ""
     is_backward = cause.origin.phase == "backward" and not cause.is_in_hook
     if cause.kind == "empty":
@@ -106,32 +106,34 @@ def _overflow(cause: Cause) -> Advice:
     return Advice("", why)
 
 
-def _in_update(cause: Cause) -> Told:
+def _in_update(cause: Cause) -> Explanation:
     subject = (
         "the optimizer's step" if cause.origin.op == "step" else f"the update ({cause.origin.op})"
     )
     if cause.dtype == "float16":
         what = "overflows" if cause.kind == "overflow" else "divides by 0"
-        return Told(
+        return Explanation(
             f"{subject} {what} in float16",
             "In float16, Adam's eps of 1e-8 is 0, and so is a small gradient's square. Keep the "
             "weights in float32 and use autocast, or use bfloat16, or set eps=1e-4.",
         )
     if cause.kind == "overflow":
-        return Told(f"{subject} overflows {cause.dtype}", "")
-    return Told(
+        return Explanation(f"{subject} overflows {cause.dtype}", "")
+    return Explanation(
         f"{subject} gives {_number(cause.value)} from finite gradients, in {cause.kernel}",
         "Check that the optimizer's eps is above 0 and its betas are below 1, and that its state "
         "was loaded for these parameters.",
     )
 
 
-def _from_elsewhere(cause: Cause) -> Told:
+def _from_elsewhere(cause: Cause) -> Explanation:
     value, subject = _number(cause.value), _subject(cause.origin)
     if cause.is_from_loading:
         advice = operations.FORWARD.get(cause.origin.op or "")
         cure = advice.cure if advice else "Clamp its input, or drop such samples."
-        return Told(f"{subject} gives {held(cause.value, cause.name)} as the data is loaded", cure)
+        return Explanation(
+            f"{subject} gives {held(cause.value, cause.name)} as the data is loaded", cure
+        )
     if cause.kind == "input":
         what = f"the input holds {held(cause.value, cause.name)}"
         cure = "Repair or drop such samples in the dataset. `trainvet audit` finds them all."
@@ -141,14 +143,14 @@ def _from_elsewhere(cause: Cause) -> Told:
             cure = "It may be a placeholder for a missing value. Replace it, or drop such samples."
         if cause.is_discarded:
             cure = f"{_DROPPED} Replace it before its first use, as with `nan_to_num`."
-        return Told(what, cure)
+        return Explanation(what, cure)
     if cause.kind == "state":
-        return Told(
+        return Explanation(
             f"{subject} reads {value} from {cause.name}, which held it before this step",
             "Look at what initialises, loads or last changed it. A tensor from `torch.empty` needs "
             "initial values, and a class weight of 1 / count is Inf for a class without samples.",
         )
-    return Told(
+    return Explanation(
         f"{subject} gets {value} that no operation of this step has computed",
         "It is a constant, or comes from Python, from NumPy or from before this step. Check where "
         "its arguments are made: a class weight of 1 / count is Inf for a class without samples.",
@@ -156,7 +158,7 @@ def _from_elsewhere(cause: Cause) -> Told:
 
 
 def held(value: float, field: str | None) -> str:
-    """A batch that is a single tensor has no name for its field."""
+    """Return text such as "NaN in field `image`". A bare tensor has no field."""
     return _number(value) + (f" in field `{field}`" if field else "")
 
 

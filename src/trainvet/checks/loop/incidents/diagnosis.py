@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from trainvet.checks.loop.incidents import symptoms
-from trainvet.checks.loop.incidents.causes import Told, held, told
+from trainvet.checks.loop.incidents.causes import Explanation, held, told
 from trainvet.checks.loop.incidents.lead_up import lead_up
 from trainvet.checks.loop.incidents.symptoms import NON_FINITE_STEP
 from trainvet.checks.loop.wording import on_batch
@@ -70,7 +70,7 @@ def non_finite_incident(diagnosis: Diagnosis) -> Outcomes:
 
 
 def with_the_curve(incident: Incident, replayed: Replayed) -> Replayed:
-    """Clear ordinary samples in a run that has diverged, where some row had to be the first."""
+    """Blame the divergence, and not ordinary samples, if the curve had already diverged."""
     cause, before = replayed.cause, lead_up(incident.curve)
     is_unusual = (cause and cause.kind == "input") or any(g.outlier for g in replayed.guilty)
     if incident.kind == "spike" or is_unusual or not replayed.guilty:
@@ -100,15 +100,15 @@ def whereabouts(guilty: Guilty) -> str:
     return ", ".join(filter(None, (index, guilty.file)))
 
 
-def _symptom(incident: Incident) -> Told:
+def _symptom(incident: Incident) -> Explanation:
     step, names = incident.step, summarize_names(incident.names)
     if incident.kind == "update":
-        return Told(symptoms.bad_update(step, names), symptoms.UPDATE_CURE)
+        return Explanation(symptoms.bad_update(step, names), symptoms.UPDATE_CURE)
     if incident.kind == "loss":
-        return Told(symptoms.bad_loss(step, incident.loss), NON_FINITE_STEP.cure)
+        return Explanation(symptoms.bad_loss(step, incident.loss), NON_FINITE_STEP.cure)
     scale = f", under a scale of {rounded(incident.scale)}" if incident.kind == "overflow" else ""
     what = symptoms.bad_gradients(step, names, has_loss=incident.loss is not None)
-    return Told(what + scale, NON_FINITE_STEP.cure)
+    return Explanation(what + scale, NON_FINITE_STEP.cure)
 
 
 def _unexplained(incident: Incident, can_replay: bool) -> Finding:

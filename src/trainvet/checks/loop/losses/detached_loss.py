@@ -9,7 +9,7 @@ from trainvet.core.text import rounded
 from trainvet.findings import FindingType, Outcomes, check
 
 if TYPE_CHECKING:
-    from trainvet.loop.observers.graphs.added_terms import Cut
+    from trainvet.loop.observers.graphs.added_terms import GraphCut
     from trainvet.loop.observers.graphs.graph_cuts import GraphCuts
 
 DETACHED_LOSS = FindingType(
@@ -46,11 +46,11 @@ _SMOOTH_CURE = (
 _MIN_BACKWARDS = 3
 
 
-def cut_name(cut: Cut) -> str:
+def cut_name(cut: GraphCut) -> str:
     return _NAMES.get(cut.how, f"`{cut.how}()`")
 
 
-def cut_cure(cut: Cut, usual: str) -> str:
+def cut_cure(cut: GraphCut, usual: str) -> str:
     return _SMOOTH_CURE if cut.is_discrete or cut.is_flat else _CURES.get(cut.how, usual)
 
 

@@ -75,7 +75,7 @@ def _adds_to(step: int, earlier: int | None) -> str:
 
 
 def _from_another_loss(update: Update) -> Backward | None:
-    """Such as a generator's, which also gives gradients to the discriminator."""
+    """Return an applied pass of another loss, as a generator's that reaches the discriminator."""
     own = {backward.site for backward in update.applied if backward.applied_at == update.step}
     return next((b for b in update.applied if own and b.site not in own), None)
 
@@ -112,7 +112,7 @@ def discarded_gradients(use: GradientUse) -> Outcomes:
 
 
 def _lost(update: Update, use: GradientUse) -> list[Backward]:
-    """Leave out the rest of an epoch that did not fill an accumulation, and what was read."""
+    """Return its discarded passes, except an epoch's leftovers and those that the script read."""
     passes = {batch.of for backward in update.backwards[-1:] for batch in backward.batches}
     return [
         backward

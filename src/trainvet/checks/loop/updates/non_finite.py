@@ -37,8 +37,8 @@ def _skipped_at_the_end(found: NonFinite) -> list[Update]:
     return list(takewhile(lambda update: update.is_skipped, own))[::-1]
 
 
-def _is_hopeless(found: NonFinite) -> bool:
-    """The first steps overflow until the scale has been halved often enough."""
+def _never_recovers(found: NonFinite) -> bool:
+    """Whether the skips go on although the scale is low enough, or does not fall."""
     backwards = [update.applied[-1] for update in _skipped_at_the_end(found) if update.applied]
     if len(backwards) < _MIN_SKIPS:
         return False
@@ -50,13 +50,13 @@ def _is_hopeless(found: NonFinite) -> bool:
 @check
 def skipped_steps(found: NonFinite) -> Outcomes:
     recorder, skipped = found.recorder, _skipped_at_the_end(found)
-    is_hopeless = _is_hopeless(found)
-    if not (is_hopeless or (skipped and len(skipped) == len(recorder.updates))):
+    never_recovers = _never_recovers(found)
+    if not (never_recovers or (skipped and len(skipped) == len(recorder.updates))):
         return
     scales = [backward.scale for update in skipped for backward in update.applied] or [1.0]
     message = _skips(len(skipped), skipped[0].step, scales[0], scales[-1])
     origin, hint = recorder.origin(skipped[0].site, "update", "step"), None
-    if not is_hopeless:
+    if not never_recovers:
         hint = "A new scaler may skip its first steps. Run more with --steps to see them end."
     elif any(backward.has_bad_loss for backward in skipped[-1].applied):
         origin = recorder.origin(found.output or skipped[-1].applied[-1].site, "forward")
@@ -73,7 +73,7 @@ def skipped_steps(found: NonFinite) -> Outcomes:
             message += f": the loss is finite, and the gradients overflow from {name} backwards"
     if not (hint or found.may_use_float16):
         hint = f"Nothing runs in float16, so the scaler only hides this. {_CAUSES}"
-    severity: Severity = "error" if is_hopeless else "note"
+    severity: Severity = "error" if never_recovers else "note"
     yield SKIPPED_STEPS(message, severity=severity, hint=hint, step=skipped[0].step, origin=origin)
 
 
@@ -102,7 +102,7 @@ def skipped_run(skips: SkippedRun) -> Outcomes:
 def non_finite_step(found: NonFinite) -> Outcomes:
     """Only the first is told, since all after it follow from it."""
     recorder = found.recorder
-    if _is_hopeless(found):
+    if _never_recovers(found):
         return
     last_step = found.weights[0].step if found.weights else recorder.step
     for backward in takewhile(lambda backward: backward.step <= last_step, recorder.backwards):

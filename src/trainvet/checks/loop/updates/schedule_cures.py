@@ -63,7 +63,7 @@ def is_short_trial(schedule: Schedule, curve: LRCurve) -> bool:
 
 
 def _steps_until_zero(lrs: list[float]) -> int | None:
-    """A LambdaLR or a LinearLR states no length, but may show one. A decay only underflows."""
+    """Return the step at which the rate reaches 0, or None if it never does or only underflows."""
     peak = max(lrs)
     end = next((n for n in range(lrs.index(peak) + 1, len(lrs)) if lrs[n] <= 0), None)
     return end if end and lrs[end - 1] > 1e-12 * peak else None

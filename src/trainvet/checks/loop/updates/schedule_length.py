@@ -86,7 +86,7 @@ def _judge(schedule: Schedule, name: str) -> Outcomes:
 
 
 def _is_never_stepped(schedule: Schedule) -> bool:
-    """A few steps cannot show that alone: the source must lack a call that could still come."""
+    """Whether it has stood still, and the source has no call of `step` that could still come."""
     lines = schedule.lines
     may_come = {*lines.stepped, *lines.may_be_stepped} - set(schedule.after_training)
     is_own_loop = "step(" in schedule.first_update.site.source  # or a library may step it
@@ -141,7 +141,7 @@ def _counts_epochs(schedule: Schedule, name: str) -> Iterator[Finding]:
 
 
 def _ends_too_late(schedule: Schedule, curve: LRCurve) -> Iterator[Finding]:
-    """The message has given both lengths already."""
+    """Yield `plan`'s finding without the two lengths, which the caller's message gives."""
     for finding in ends_too_late(curve):
         last = rounded((changing_lrs(curve) or curve.lrs)[0][-1])
         how = f"with the learning rate still at {last}" if curve.is_whole else "before the schedule"

@@ -26,7 +26,7 @@ _MIN_CORRELATION = 0.99999
 
 
 @dataclass(eq=False)
-class Cut:
+class GraphCut:
     """The calls on one line that take values out of the graph in one way."""
 
     how: str  # an operation's name, or "no_grad"
@@ -44,8 +44,8 @@ class Cut:
         return self.how in FLAT
 
 
-def main_cut(cuts: Iterable[Cut]) -> Cut:
-    """Return the one to blame. An argmax may be meant, where a detach beside it is not."""
+def main_cut(cuts: Iterable[GraphCut]) -> GraphCut:
+    """Return the cut to blame. A detach ranks before an argmax, which may be meant."""
     return min(cuts, key=lambda cut: (cut.is_discrete, cut.site[:2], cut.how))
 
 
@@ -55,8 +55,8 @@ Moments = tuple[float, float]  # the sum of some values, and of their squares
 class Addition(NamedTuple):
     site: Site
     value: float
-    cuts: frozenset[Cut]
-    taken: dict[Cut, Moments]  # what had left torch since the last backward pass
+    cuts: frozenset[GraphCut]
+    taken: dict[GraphCut, Moments]  # what had left torch since the last backward pass
 
 
 @dataclass(eq=False)
@@ -66,16 +66,16 @@ class Term:
     site: Site
     step: int
     values: list[float] = field(default_factory=list)  # one for each backward pass
-    taken: list[dict[Cut, Moments]] = field(default_factory=list)
-    cuts: set[Cut] = field(default_factory=set)
+    taken: list[dict[GraphCut, Moments]] = field(default_factory=list)
+    cuts: set[GraphCut] = field(default_factory=set)
 
 
 class AddedTerms:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
         self._terms: dict[tuple[str, int], Term] = {}
-        self._taken: dict[Cut, Moments] = {}
-        self._meant: set[Cut] = set()
+        self._taken: dict[GraphCut, Moments] = {}
+        self._meant: set[GraphCut] = set()
         self._weighted = tensor_marks()
 
     def note_weighting(self, op: Op, result: object) -> None:
@@ -84,8 +84,8 @@ class AddedTerms:
         if is_product and isinstance(result, Tensor) and any(isinstance(a, float) for a in op.args):
             self._weighted[result] = True
 
-    def note_values(self, cuts: frozenset[Cut], tensor: Tensor) -> None:
-        """They are about to become a Python number or an array."""
+    def note_values(self, cuts: frozenset[GraphCut], tensor: Tensor) -> None:
+        """Note the sums of values that are about to become a Python number or an array."""
         if not has_plain_values(tensor) or tensor.numel() > _MAX_VALUES:
             return
         values = tensor.detach().cpu().real.double()
@@ -95,7 +95,11 @@ class AddedTerms:
             self._taken[cut] = before[0] + total, before[1] + squares
 
     def addition(
-        self, op: Op, attached: list[Tensor], others: list[Tensor | float], cuts: frozenset[Cut]
+        self,
+        op: Op,
+        attached: list[Tensor],
+        others: list[Tensor | float],
+        cuts: frozenset[GraphCut],
     ) -> Addition | None:
         """Return a record if the operation adds `others` to what may be a loss."""
         name = op.name.strip("_")
@@ -116,7 +120,7 @@ class AddedTerms:
         )
         return Addition(self._recorder.site(), value, cuts, self._taken.copy())
 
-    def add(self, additions: list[Addition], meant: set[Cut]) -> None:
+    def add(self, additions: list[Addition], meant: set[GraphCut]) -> None:
         """Note a backward pass's terms. `meant` has the cuts that serve its gradient otherwise."""
         self._meant |= meant
         by_line: dict[tuple[str, int], list[Addition]] = {}
@@ -131,7 +135,7 @@ class AddedTerms:
         self._taken = {}
 
     @property
-    def detached(self) -> list[tuple[Term, Cut]]:
+    def detached(self) -> list[tuple[Term, GraphCut]]:
         """The terms that depend on trained weights, each with the cut that took its gradient."""
         recorder, found = self._recorder, []
         trained = recorder.parts.optimized or recorder.gradients.ever.keys()
@@ -145,7 +149,7 @@ class AddedTerms:
         return found
 
 
-def _cuts_behind_numbers(term: Term) -> set[Cut]:
+def _cuts_behind_numbers(term: Term) -> set[GraphCut]:
     steady = set(term.taken[0]).intersection(*term.taken)
     if on_its_line := {cut for cut in steady if cut.site[:2] == term.site[:2]}:
         return on_its_line

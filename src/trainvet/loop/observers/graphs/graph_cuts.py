@@ -16,7 +16,13 @@ from trainvet.loop.events import Backward, Forward, Op
 from trainvet.loop.frames import Site, innermost_users_frame
 from trainvet.loop.graph import node_of, nodes_behind, operands_of, terms_of
 from trainvet.loop.observer import Observer
-from trainvet.loop.observers.graphs.added_terms import FLAT, AddedTerms, Addition, Cut, main_cut
+from trainvet.loop.observers.graphs.added_terms import (
+    FLAT,
+    AddedTerms,
+    Addition,
+    GraphCut,
+    main_cut,
+)
 from trainvet.loop.recording.recorder import Recorder
 from trainvet.loop.tensors import tensor_marks, tensors_in
 
@@ -34,17 +40,17 @@ _USED, _CUT_HERE, _SEARCHED = "trainvet: used", "trainvet: cut here", "trainvet:
 
 
 class _Mark(NamedTuple):
-    cuts: frozenset[Cut]
+    cuts: frozenset[GraphCut]
     has_node: bool  # after round(), or requires_grad_() on a tensor that was cut
 
 
 @dataclass
 class _Inputs:
-    """Those of the running operation, as they were before it, since it may work in place."""
+    """The inputs of the running operation, noted before it runs since it may work in place."""
 
     attached: list[Tensor] = field(default_factory=list)  # that pass a gradient on
     nodes: list[Any] = field(default_factory=list)
-    cuts: frozenset[Cut] = frozenset()
+    cuts: frozenset[GraphCut] = frozenset()
     addition: Addition | None = None
 
 
@@ -55,18 +61,18 @@ class GraphCuts(Observer):
         self.recorder = recorder
         self.terms = AddedTerms(recorder)
         self.is_looking = True
-        self.cut_of_loss: Cut | None = None  # that makes a backward pass raise
-        self._cuts: dict[tuple[str, int, str, int], Cut] = {}
+        self.cut_of_loss: GraphCut | None = None  # that makes a backward pass raise
+        self._cuts: dict[tuple[str, int, str, int], GraphCut] = {}
         self._marks = tensor_marks()
-        self._numbers: dict[float, frozenset[Cut]] = {}  # that `item` has returned
-        self._arrays: frozenset[Cut] = frozenset()  # whose values have gone on to NumPy
+        self._numbers: dict[float, frozenset[GraphCut]] = {}  # that `item` has returned
+        self._arrays: frozenset[GraphCut] = frozenset()  # whose values have gone on to NumPy
         self._inputs: _Inputs | None = None
         self._call = Site()  # of the model that is running without gradients
         self._ops = 0
         self._has_tags = False
 
     @property
-    def cuts(self) -> list[Cut]:
+    def cuts(self) -> list[GraphCut]:
         return list(self._cuts.values())
 
     def before_forward(self, forward: Forward) -> None:
@@ -141,7 +147,7 @@ class GraphCuts(Observer):
         self.is_looking = backward.step < _MAX_STEPS and self._ops < _MAX_OPS
         self._has_tags &= self.is_looking
 
-    def _cuts_in(self, value: Any) -> frozenset[Cut]:
+    def _cuts_in(self, value: Any) -> frozenset[GraphCut]:
         if not isinstance(value, Tensor):
             return self._numbers.get(value, frozenset())
         mark: _Mark | None = self._marks.get(value) if self._marks else None
@@ -166,7 +172,7 @@ class GraphCuts(Observer):
         for cut in cuts:
             cut.values_taken = max(cut.values_taken, tensor.numel())
 
-    def _cut(self, op: Op, inputs: _Inputs, is_discrete: bool = False) -> Cut:
+    def _cut(self, op: Op, inputs: _Inputs, is_discrete: bool = False) -> GraphCut:
         """Return the record of this line's cut, with the parameters behind this call in it."""
         forward, turn = self.recorder.forward, len(self.recorder.backwards)
         is_recording = torch.is_grad_enabled() or op.name == "grad"
@@ -178,7 +184,9 @@ class GraphCuts(Observer):
         frame = innermost_users_frame() if how in ("item", "float") else None
         key = (site.file, site.line, how, frame.f_lasti if frame else 0)
         if (cut := self._cuts.get(key)) is None:
-            cut = self._cuts[key] = Cut(how, site, self.recorder.step, is_discrete and is_recording)
+            cut = self._cuts[key] = GraphCut(
+                how, site, self.recorder.step, is_discrete and is_recording
+            )
         cut.is_of_training |= is_recording or bool(inputs.nodes)
         if how != "grad":
             for node in inputs.nodes:
@@ -194,8 +202,8 @@ class GraphCuts(Observer):
         return cut
 
 
-def _operands_once(node: Any, cut: Cut) -> list[Any]:
-    """A line in a repeated block is called many times, on a graph that grows."""
+def _operands_once(node: Any, cut: GraphCut) -> list[Any]:
+    """Return its operands only once for each cut, whose line may run often on a growing graph."""
     searched = node.metadata.setdefault(_SEARCHED, set())
     if cut in searched:
         return []

@@ -45,7 +45,8 @@ class IdleLayer(NamedTuple):
     def excuse(
         self, was_called: bool, sometimes: set[int], choosers: set[nn.Module]
     ) -> Excuse | None:
-        """
+        """Return why it may rightly have no gradient, or None.
+
         Args:
             sometimes: The ids of parameters that have had a gradient in only some steps.
             choosers: Modules that look at values, and so may choose which layers run.

@@ -117,7 +117,7 @@ class KeptGraphs(Observer):
         return series
 
     def _note_use(self, roots: Iterable[Tensor]) -> None:
-        """Graphs of several batches may be waiting for one backward pass."""
+        """Mark the series that these roots reach: their graphs were waiting for this pass."""
         waiting = [s for s in self._series.values() if s.graphs and not s.is_training]
         if waiting := [series for series in waiting if not series.is_needed]:
             reached = graphs_in(nodes_behind(map(node_of, roots)))
@@ -125,7 +125,7 @@ class KeptGraphs(Observer):
                 series.is_needed = not reached.isdisjoint(series.graphs)
 
     def _measure(self, series: Series, spare: int = 0) -> bool:
-        """Return whether more graphs are alive than ever. `spare` ones are rightly so."""
+        """Return whether more graphs are alive than ever. `spare` of them may rightly be."""
         graphs = sorted(series.graphs, key=lambda graph: graph.step)
         # Graphs of one update may wait for it together.
         alive = len({graph.step for graph in graphs}) if series.is_training else len(graphs)

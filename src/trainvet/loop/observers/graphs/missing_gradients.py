@@ -11,7 +11,7 @@ from torch.utils import checkpoint
 from trainvet.loop.events import Backward, Op, Update
 from trainvet.loop.frames import Site, stack
 from trainvet.loop.observer import Observer
-from trainvet.loop.observers.graphs.added_terms import Cut
+from trainvet.loop.observers.graphs.added_terms import GraphCut
 from trainvet.loop.observers.graphs.graph_cuts import GraphCuts
 from trainvet.loop.observers.graphs.idle_layers import Excuse, idle_layers
 from trainvet.loop.recording.recorder import Recorder
@@ -37,7 +37,7 @@ class Missing:
 
     cause: Cause
     site: Site
-    cut: Cut | None
+    cut: GraphCut | None
     excuse: Excuse | None
     update: Update  # the first that went without
     steps: int
@@ -147,7 +147,7 @@ class MissingGradients(Observer):
         models = ([*model.parameters()] for model in self.recorder.parts.called.values())
         return [p for own in models if not changed.isdisjoint(map(id, own)) for p in own]
 
-    def _explain(self, idle: _Idle) -> tuple[Cause, Site, Cut | None] | None:
+    def _explain(self, idle: _Idle) -> tuple[Cause, Site, GraphCut | None] | None:
         """Return None if nothing is wrong, or if another finding tells of it."""
         parameter, gradients = idle.parameter, self.recorder.gradients
         key, use = id(parameter), self._uses.get(id(parameter))
@@ -182,7 +182,7 @@ class MissingGradients(Observer):
         return ("never called", idle.update.site, None) if key in self._in_models else None
 
     @cached_property
-    def _detached_terms(self) -> set[Cut]:
+    def _detached_terms(self) -> set[GraphCut]:
         return {cut for _, cut in self._cuts.terms.detached} if self._cuts else set()
 
     @cached_property

@@ -20,7 +20,7 @@ from trainvet.loop.recording.recorder import Recorder
 from trainvet.loop.tensors import has_plain_values, tensor_marks
 
 Line = tuple[str, int]
-Fault = Literal[
+Kind = Literal[
     "probabilities", "logits", "twice", "axis", "single class", "no classes", "swapped", "target"
 ]
 
@@ -53,14 +53,14 @@ class Activation(NamedTuple):
 
     @property
     def source(self) -> object:
-        """Its line, or else its layer: that of a Sequential has the line of each call."""
+        """What identifies it: its line or, within a library's module, its layer."""
         module = self.site.module
         return self.site[:2] if module is None or is_users_class(type(module)) else module
 
 
 @dataclass(eq=False)
 class WrongInput:
-    fault: Fault
+    fault: Kind
     loss: str
     site: Site
     step: int
@@ -133,7 +133,7 @@ class LossInputs(Observer):
         return before._replace(is_whole=False) if is_eps or name in _KEEP_MEANING else None
 
     def _judge_by_hand(self, name: str, given: Activation) -> None:
-        """A cross-entropy that is written out, or Categorical(logits=...), starts with these."""
+        """Note a softmax that goes into a hand-written cross-entropy or Categorical(logits=...)."""
         if given.name == "softmax" and not given.is_log:
             site = self.recorder.site()
             found = WrongInput("twice", name, site, self.recorder.step, True, given)
@@ -183,7 +183,7 @@ class LossInputs(Observer):
                 self._found[found.site[:2]] = found
 
 
-def _fault_of(op: Op, given: Tensor, target: Tensor, activation: Activation | None) -> Fault | None:
+def _fault_of(op: Op, given: Tensor, target: Tensor, activation: Activation | None) -> Kind | None:
     if target.requires_grad and not given.requires_grad:
         return "swapped" if bool(((given == 0) | (given == 1)).all()) else None
     values, target = given.detach().float(), target.detach()

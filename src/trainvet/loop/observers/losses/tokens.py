@@ -24,7 +24,7 @@ _MAX_EMBEDDED = 4  # inputs of one call, such as tokens, positions and a decoder
 _MAX_TOKENS = 1 << 20
 
 
-class Use(NamedTuple):
+class TargetShift(NamedTuple):
     offset: int
     site: Site
     step: int
@@ -37,7 +37,7 @@ class TokenLosses(Observer):
     def __init__(self, recorder: Recorder) -> None:
         self.recorder = recorder
         self._embedded: list[Tensor] = []  # since the latest call of a model began
-        self._uses: dict[int, Use] = {}
+        self._uses: dict[int, TargetShift] = {}
         self._repeated: set[int] = set()
         self._ignore_index = IGNORED
         self._losses = 0
@@ -45,8 +45,8 @@ class TokenLosses(Observer):
         self._has_searched = False
 
     @property
-    def use(self) -> Use | None:
-        """Further heads may look further ahead, so one that predicts the next token counts."""
+    def use(self) -> TargetShift | None:
+        """The shift of the head that predicts the next token, or else that of any other."""
         return self._uses.get(1) or self._uses.get(0) or next(iter(self._uses.values()), None)
 
     def options(self, loader: Any, tokenizer: Tokenizer | None = None) -> TokenOptions:
@@ -96,7 +96,7 @@ class TokenLosses(Observer):
             self._repeated.update(flat[1:][flat[1:] == flat[:-1]].tolist())
         for ids in inputs:
             if (offset := _offset(ids.cpu().long(), targets)) is not None:
-                use = Use(offset, self.recorder.site(), self.recorder.step, model)
+                use = TargetShift(offset, self.recorder.site(), self.recorder.step, model)
                 self._uses.setdefault(offset, use)
                 return
 
@@ -116,7 +116,7 @@ def _shifting_class(module: nn.Module) -> str | None:
 
 
 def _offset(ids: Tensor, targets: Tensor) -> int | None:
-    """The targets may be flattened, and one step shorter than the ids."""
+    """Return how many steps the targets are ahead. They may be flattened, and one step shorter."""
     from trainvet.tokens.marking import Marks
 
     if ids.ndim != 2 or not ids.numel() or targets.numel() % len(ids):

@@ -42,7 +42,7 @@ class Movement(Observer):
                     self._first[key] = sample_of(gradient.parameter)
 
     def after_update(self, update: Update) -> None:
-        """The end alone would not do: early stopping may bring the first weights back."""
+        """Look during the run too, since early stopping may bring the first weights back."""
         if update.step < _MAX_LOOKS:
             self._look()
 

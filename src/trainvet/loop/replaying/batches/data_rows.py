@@ -42,7 +42,7 @@ class DataRows(Observer):
         self._picker_names |= {n: self._pickers[v] for n, v in arrays if v in self._pickers}
 
     def index_of(self, batch: Rows, row: int, variables: dict[str, Any]) -> int | None:
-        """Return None unless all that hold the row agree."""
+        """Return the row's index in the script's data, or None if that is unknown or ambiguous."""
         columns = [f for f, axis in zip(batch.fields, batch.axes, strict=True) if axis == 0]
         columns = [column for column in columns if isinstance(column, Tensor)]
         indices = [c for c in columns if c.dtype == torch.int64 and c.ndim == 1]
@@ -93,7 +93,7 @@ def draws_rows(op: Op, result: Any) -> bool:
 
 
 def places_of(row: Tensor, data: Tensor) -> list[int]:
-    """A few columns rule out most rows, so that a large data set is not compared in full."""
+    """Return the indices at which `data` has this row. A few columns rule out most, for speed."""
     table, row = data.reshape(len(data), -1), row.reshape(-1).to(data.device)
     stride = len(row) // _PROBED_COLUMNS + 1
     likely = equal_elements(table[:, ::stride].to(row), row[::stride]).all(1).nonzero()[:, 0]

@@ -17,12 +17,12 @@ def fields_of(value: Any) -> dict[str, Tensor]:
 
 
 def bad_fields(value: Any) -> list[str]:
-    """Return those that hold a NaN, an Inf or a huge value."""
+    """Return the names of the fields that hold a NaN, an Inf or a huge value."""
     return [name for name, field in fields_of(value).items() if bad_input_value(field) is not None]
 
 
 def are_equal(one: Any, other: Any) -> bool:
-    """For parts of stored batches. A NaN equals a NaN."""
+    """Compare two stored batches, or parts of them. A NaN equals a NaN."""
     if isinstance(one, Tensor) and isinstance(other, Tensor):
         return one.shape == other.shape and bool(equal_elements(one, other).all())
     if isinstance(one, dict) and isinstance(other, dict):

@@ -6,11 +6,11 @@ from trainvet.loop.events import Backward, Pass
 from trainvet.loop.incidents.micro_step import LoaderKey, LoaderKeys
 from trainvet.loop.observer import Observer
 from trainvet.loop.recording.recorder import Recorder
-from trainvet.loop.replaying.batches.stored import Batches
+from trainvet.loop.replaying.batches.stored import StoredBatches
 
 
 class Loaders(Observer):
-    def __init__(self, recorder: Recorder, ranks: list[Batches]) -> None:
+    def __init__(self, recorder: Recorder, ranks: list[StoredBatches]) -> None:
         self._recorder, self._ranks = recorder, ranks
         self._keys = LoaderKeys()
         self._wanted = [batch.loader for batch in ranks[0].bad.batches]

@@ -137,7 +137,7 @@ def mixers_for(
 def _samples_of_rows(
     bad: Rows, samples: Sequence[Any] | None, loader: Any, reloader: Reloader | None
 ) -> Sequence[Any] | None:
-    """Return None unless it is known, since a collate function may sort the samples."""
+    """Return each row's dataset index, or None if the collate function may have sorted them."""
     if not samples or len(samples) not in (1, bad.size):
         return None
     if len(samples) == 1:  # which may be a whole batch
@@ -175,7 +175,7 @@ def _has_rows(value: Any, size: int) -> bool:
 
 
 def _axis(field: Any, size: int) -> int | None:
-    """The samples are on the second axis of a sequence-first tensor."""
+    """Return the axis that has the samples, which is 1 for a sequence-first tensor, or None."""
     if isinstance(field, Tensor):
         with suppress(ValueError):
             return field.shape[:2].index(size)

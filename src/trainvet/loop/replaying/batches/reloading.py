@@ -26,7 +26,7 @@ _MIN_EQUAL_SHARE = 0.7  # of a field's values, if it is the same data with a few
 
 
 class Reloader:
-    """A sample is augmented in the same way each time, also in another start of the script."""
+    """Loads samples with fixed seeds, so that each is augmented alike in every start."""
 
     def __init__(self, loader: Any, full_indices: Mapping[Any, int]) -> None:
         self._loader, self._dataset = loader, _split_as_in_run(loader.dataset, full_indices)
@@ -113,7 +113,7 @@ def _split_as_in_run(dataset: Any, full_indices: Mapping[Any, int]) -> Any:
 
 
 def _is_same_data(then: Tensor, now: Tensor) -> bool:
-    """A fix replaces the bad values, and an eps changes the others a little."""
+    """Whether most values are close. A fix replaces bad ones, and an eps shifts the rest."""
     matches = equal_elements(then, now)
     if then.is_floating_point() and (is_finite := then.isfinite()).any():
         then, now = then[is_finite].double(), now[is_finite].double()

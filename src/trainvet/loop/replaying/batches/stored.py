@@ -43,7 +43,7 @@ class Part:
 
     @cached_property
     def good(self) -> KeptBatch | None:
-        """At the first step there is no good batch yet, and other samples serve."""
+        """The last good batch. At the first step there is none, and other samples are loaded."""
         if self._kept_good or not self.reloader:
             return self._kept_good
         others = self.reloader.others(self.bad.samples or ())
@@ -101,7 +101,7 @@ class Part:
         return self.reloader is not None and not bad_fields(self.reloader.batch(samples))
 
 
-class Batches:
+class StoredBatches:
     def __init__(self, bad: MicroStep, good: MicroStep | None) -> None:
         self.bad, self.good = bad, good
         if bad.call:
@@ -126,7 +126,7 @@ class Batches:
 
 
 def _inputs(step: MicroStep, bad: dict[str, Any]) -> KeptBatch:
-    """The variables are those of the bad step, since an epoch's first step has more new ones."""
+    """Return a call's inputs as a batch, with only the variables that the bad step has."""
     assert step.call
     variables = step.call.variables
     if bad:
@@ -136,7 +136,7 @@ def _inputs(step: MicroStep, bad: dict[str, Any]) -> KeptBatch:
 
 
 def _own_fields(sample: Any) -> dict[str, Tensor]:
-    """Without a loader, prefer the script's variables to the arguments, which repeat them."""
+    """Return a row's fields: without a loader, the variables, which the arguments only repeat."""
     fields, prefix = fields_of(sample), "variables."
     return {n.removeprefix(prefix): t for n, t in fields.items() if n.startswith(prefix)} or fields
 

@@ -36,7 +36,7 @@ def _pairs(inputs: dict[str, Any], forward: Forward) -> list[tuple[str, Any, Any
 
 
 class Variables:
-    """A tensor gets other memory, so a data set that it is a view of keeps its values."""
+    """Swaps the memory of the script's tensors, so that a dataset behind a view is unchanged."""
 
     def __init__(self, data: DataRows) -> None:
         self._data = data

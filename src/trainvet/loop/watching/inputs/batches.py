@@ -86,7 +86,7 @@ class _Pass:
                 self.current = waiting.popleft()
 
     def _position_of(self, inputs: Any) -> int | None:
-        """Return None if they come from the current batch again."""
+        """Return which waiting batch the inputs come from, or None for the current one."""
         addresses, waiting = _addresses(tensors_in(inputs)), self.waiting
         found = [n for n, given in enumerate(waiting) if given.shares_memory_with(addresses)]
         is_current = self.current is not None and self.current.shares_memory_with(addresses)
@@ -165,7 +165,7 @@ class Batches:
         return tuple(pass_.current.batch for pass_ in passes if pass_.current)
 
     def on_evaluation(self) -> None:
-        """A trained model is called in eval mode, so the batches of other loaders are for that."""
+        """Forget the batches of loaders that are not trained on: a model is called in eval mode."""
         self._was_called = True
         for pass_ in list(self._feeding):
             if not pass_.source.is_trained_on:

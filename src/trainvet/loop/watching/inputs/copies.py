@@ -68,7 +68,7 @@ class Keeper:
 
 
 class NewVariables:
-    """Without a DataLoader, the batch is the tensors that the script has made for this step."""
+    """Finds the tensors that the script has made for this step: its batch, if it has no loader."""
 
     def __init__(self) -> None:
         self._seen: dict[str, list[weakref.ref[Tensor]]] = {}
@@ -88,7 +88,7 @@ class NewVariables:
 
 
 def _data_tensors(value: Any) -> list[Tensor]:
-    """Return none if it has a part of the model or of a graph."""
+    """Return the tensors in a variable, or none if any of them requires a gradient."""
     if issubclass(kind := type(value), Tensor):
         items = [value]
     elif kind in (dict, list, tuple) and len(value) <= _MAX_ITEMS:

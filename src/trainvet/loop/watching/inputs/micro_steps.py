@@ -57,7 +57,7 @@ class MicroSteps(Batches):
         self._random_state = self._capture()
 
     def note_random_state(self) -> None:
-        """After a backward pass or an update. It is not needed if a new batch is sure to follow."""
+        """Capture it after a backward pass or an update, unless a new batch is sure to follow."""
         self._random_state = None if self._begins_with_batch else self._capture()
 
     def note_call(self, nodes: range) -> None:
@@ -79,7 +79,7 @@ class MicroSteps(Batches):
         return self.given != self._given_at_start
 
     def start(self, model: Model | None, inputs: Any, is_in_train_mode: bool = True) -> MicroStep:
-        """`inputs` has the arguments and keywords. There is no model if its call was not seen."""
+        """Open a micro-step. `inputs` is (args, kwargs), and `model` None for an unseen call."""
         step = self.open = MicroStep(self.for_call(inputs))
         if step.batches and step.batches == self._last.batches:
             step.random_states += self._last.random_states
@@ -104,7 +104,7 @@ class MicroSteps(Batches):
         return KeptCall(model.class_name, *self._kept.value)
 
     def close(self) -> MicroStep:
-        """Its backward pass has come, or the script has given it up."""
+        """End the open micro-step and return it: at its backward pass, or once it is given up."""
         self._last = step = self.open or self.start(None, ())
         self._may_load_midway = self._may_load_midway or self.has_new_batch or self.is_prefetched
         self._usual_calls, self.open, self._frame = self._calls, None, None
@@ -114,7 +114,7 @@ class MicroSteps(Batches):
 
     @property
     def frames(self) -> list[FrameType]:
-        """Those from which the open micro-step has called its model."""
+        """The frames from which the open micro-step has called its model."""
         return list(stack(self._frame)) if self._frame else []
 
     def bad_loss(self, raised_in: Sequence[FrameType] = ()) -> BadLoss | None:
@@ -134,7 +134,7 @@ class MicroSteps(Batches):
         return None
 
     def _bad_value_in(self, tensor: Any, has_raised: bool) -> float | None:
-        """Only a scalar or a model's output counts, unless the script has raised.
+        """Return the NaN or Inf in a scalar, a model's output or, after a raise, any tensor.
 
         Another tensor may hold NaN on purpose, such as the errors for targets that are missing.
         """

@@ -26,7 +26,7 @@ class Skips:
         self._last_stepped = -1  # Optimizers are numbered in order, so a later one is new.
 
     def after_update(self, point: Point, site: Site, scale: float) -> None:
-        """A loss that is not finite is an incident, whatever a scaler does about it."""
+        """Count a skip for bad gradients. One for a bad loss is an incident, and ends the run."""
         run, skips = self._run, self._running.get(point.optimizer)
         if not point.is_skipped:
             self._last_stepped = max(self._last_stepped, point.optimizer)

@@ -42,10 +42,10 @@ class Graphs:
     def _follow(self) -> Iterator[None]:
         yield from repeat(None, _RIGHTFUL_AGE)
         while not self._run.has(PiledGraphs):
-            scout = yield from self._tag_update()
+            oldest = yield from self._tag_update()
             yield from repeat(None, _RIGHTFUL_AGE)
-            if scout and scout():
-                yield from self._investigate(scout)
+            if oldest and oldest():
+                yield from self._investigate(oldest)
             # An even pause makes the period odd, which meets each of two optimizers in turn.
             yield from repeat(None, min(max(self._run.step // 20 * 2, _MIN_PAUSE), _MAX_PAUSE))
 
@@ -55,18 +55,18 @@ class Graphs:
         self._is_tagging = False
         return self._tagged
 
-    def _investigate(self, scout: weakref.ref[Graph]) -> Iterator[None]:
-        """The `scout` has outlived its step. See whether more do, and who holds them.
+    def _investigate(self, oldest: weakref.ref[Graph]) -> Iterator[None]:
+        """The graph `oldest` has outlived its step. See whether more do, and who holds them.
 
         No graph's tag may be in a variable here at a `yield`, or it would seem to be alive.
         """
-        run, kept = self._run, [scout]
+        run, kept = self._run, [oldest]
         for _ in range(_MAX_TAGGED):
             tagged = yield from self._tag_update()
             kept = [ref for ref in (*kept, tagged) if ref and ref()]
-            if len(kept) > _MIN_KEPT or not scout():
+            if len(kept) > _MIN_KEPT or not oldest():
                 break
-        if len(kept) <= _MIN_KEPT or not scout():
+        if len(kept) <= _MIN_KEPT or not oldest():
             return
         graphs = [graph for ref in kept[:-1] if (graph := ref())]
         holder, first = find_holder(run.models.parts().models, self._site, graphs), graphs[0].step
@@ -77,10 +77,10 @@ class Graphs:
             self.unconfirmed = fact
             for _ in range(0 if fact.is_carried or (holder and holder.is_sum) else _MAX_WINDOW):
                 yield
-                if not scout():
+                if not oldest():
                     break
             self.unconfirmed = None
             is_emptied = not any(ref() for ref in kept)  # all at once, and not as a window is
-            if scout() or (holder and is_emptied):
+            if oldest() or (holder and is_emptied):
                 run.tell(fact)
         yield from repeat(None, run.step)  # The search is slow, so each pause is longer.

@@ -46,7 +46,7 @@ class LateChecks:
             self._look_for_no_update()
 
     def after_update(self, point: Point, site: Site, optimizer: Any, reading: Reading) -> None:
-        """There is no optimizer for an update by hand."""
+        """Advance each check. `optimizer` is None for an update by hand."""
         self.modes.after_update(optimizer, reading)
         self._skips.after_update(point, site, reading.scale)
         self._stale.after_update(optimizer, point, site)
@@ -55,7 +55,7 @@ class LateChecks:
             next(follower, None)
 
     def _follow_rate(self, point: Point) -> None:
-        """A rate that has always been 0 may be warming up, so only the end tells of that."""
+        """Tell of a rate that has fallen to 0. One that starts at 0 waits for the run's end."""
         rate = self._rates.add(point)
         if rate and rate.has_died and not rate.is_told:
             rate.is_told = True
@@ -71,7 +71,7 @@ class LateChecks:
             self._look_for_no_update()
 
     def _look_for_no_update(self) -> None:
-        """In eval mode or without an optimizer, the gradients may be for an attack or a plot."""
+        """Tell of an optimizer that is never stepped, if a model has run in train mode."""
         run = self._run
         if run.step or run.has(NeverStepped) or not self.modes.has_trained:
             return

@@ -41,7 +41,7 @@ _process = functools.cache(psutil.Process)
 
 
 def resident_bytes() -> int:
-    """Without the pages of mapped files, which Linux counts as shared."""
+    """Return the process's memory, without mapped files, which Linux counts as shared."""
     info = _process(os.getpid()).memory_info()
     return int(info.rss - getattr(info, "shared", 0))
 
@@ -53,7 +53,7 @@ def gpu_bytes() -> int:
 
 
 def follow_memory(run: Run, memory: str, measure: Callable[[], int]) -> Iterator[None]:
-    """Advance it after each update."""
+    """A generator that is advanced after each update, and tells of memory that keeps growing."""
     yield from repeat(None, _MIN_PAUSE)
     start = mark = measure()  # `mark` and `step` are those of the last rise.
     rises, step = 0, run.step
@@ -87,7 +87,7 @@ def follow_memory(run: Run, memory: str, measure: Callable[[], int]) -> Iterator
 
 
 def _collections() -> tuple[dict[str, _Collection], list[str]]:
-    """Leave out the variables of a function that a loop calls, which end with each call."""
+    """Return the script's lists and dicts that outlive a step, and the files that may fill them."""
     frames = list(users_frames())
     in_loops = [n for n, frame in enumerate(frames) if loops_around(site_of(frame))]
     variables, files = users_variables(frames[max(in_loops, default=0) :], [])
@@ -104,7 +104,7 @@ def _newest(collection: Any) -> list[Any]:
 
 
 def _size_of(value: Any, depth: int = 2) -> int:
-    """A tensor with a graph counts for nothing, since `Graphs` tells of it."""
+    """Return its bytes, but none for a tensor with a graph, since `Graphs` tells of that."""
     kind = type(value)
     if issubclass(kind, Tensor):
         is_counted = has_plain_values(value) and not value.requires_grad

@@ -194,7 +194,7 @@ class Modes:
             validation.last_batch = self._batches
 
     def _end_validation(self) -> None:
-        """Training goes on. A call on the batch that it now uses has made targets for it."""
+        """Tell of the validation, unless it only made targets for the batch that now trains."""
         found, self._validation = self._validation, None
         if found and not self._batches_at_update < found.first_batch == self._batches:
             self._tell_of_validation(found)
@@ -216,7 +216,7 @@ class Modes:
             run.tell(ValidatedInTrainMode(run.step, origin, named, norms, is_left_over))
 
     def _is_in_validation(self, site: Site) -> bool:
-        """Go by the names of its function, of its arguments, and of what its loop iterates over."""
+        """Whether the names of its function, its arguments or its loop's data mark a validation."""
         if site not in self._is_validation:
             loops = [loop for loop in loops_around(site)[-1:] if isinstance(loop, ast.For)]
             sources = [ast.unparse(loop.iter) for loop in loops]

@@ -26,7 +26,7 @@ _WRITING_SECONDS = 1800.0
 _PHASES: dict[Kind, Any] = {"update": "update", "gradient": "backward", "overflow": "backward"}
 
 
-class Recording:
+class IncidentWriter:
     def __init__(
         self, options: WatchOptions, models: Models, ranks: Ranks, warn: Callable[[str], None]
     ) -> None:

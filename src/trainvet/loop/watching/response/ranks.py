@@ -81,12 +81,12 @@ class Ranks:
         )
         if values:
             factor = torch.stack([v.to(values[0].device) for v in values]).mul(0).sum().add(1)
-            for carrier in self._carriers(roots, models.trained_in_step):
-                hook = carrier.register_hook(lambda g: g if g is None else g * factor.to(g))  # type: ignore[no-untyped-call]
+            for parameter in self._small_parameters(roots, models.trained_in_step):
+                hook = parameter.register_hook(lambda g: g if g is None else g * factor.to(g))  # type: ignore[no-untyped-call]
                 hooks.enter_context(hook)
         return hooks
 
-    def _carriers(self, roots: list[Tensor], models: list[Model]) -> Iterable[Tensor]:
+    def _small_parameters(self, roots: list[Tensor], models: list[Model]) -> Iterable[Tensor]:
         """Return a small parameter of each model, among those that this step has used."""
         best: dict[Model | None, tuple[tuple[bool, int], Tensor]] = {}
         wanted: set[Model | None] = set(models) or {None}

@@ -21,7 +21,7 @@ from trainvet.loop.watching.curve import Curve
 from trainvet.loop.watching.faults import Fault
 from trainvet.loop.watching.models import Models
 from trainvet.loop.watching.response.agreement import Verdict, agree
-from trainvet.loop.watching.response.incident_writer import Recording
+from trainvet.loop.watching.response.incident_writer import IncidentWriter
 from trainvet.loop.watching.response.ranks import Ranks
 from trainvet.loop.watching.summary import WatchOptions, WatchSummary
 
@@ -43,7 +43,7 @@ class Responder:
         self.curve = Curve(options.out, self.summary, warn)
         self.is_dropping = False  # The update that is due will not be applied.
         self._scaler: Callable[[], Any] = lambda: None
-        self._recording = Recording(options, self.models, self.ranks, warn)
+        self._writer = IncidentWriter(options, self.models, self.ranks, warn)
         self._written = Counter[Kind]()
         self._bad_in_a_row = 0
         self._hidden: list[tuple[Tensor, Tensor]] = []  # parameters, each with its gradient
@@ -99,16 +99,18 @@ class Responder:
         if (kind := verdict.seen.kind) is None:
             return
         self._bad_in_a_row, self._written = verdict.seen.bad_in_a_row, Counter(verdict.seen.written)
-        is_grave = kind not in MINOR_KINDS
-        self.summary.bad_steps += is_grave
-        self._bad_in_a_row += is_grave
+        is_severe = kind not in MINOR_KINDS
+        self.summary.bad_steps += is_severe
+        self._bad_in_a_row += is_severe
         action = self._action(fault, kind, done, self._can_skip(verdict, together))
         self.summary.has_stopped = action == "stopped"
-        is_repeated = (is_grave and self._bad_in_a_row > 1) or self._written[kind] >= _MAX_INCIDENTS
+        is_repeated = (is_severe and self._bad_in_a_row > 1) or self._written[
+            kind
+        ] >= _MAX_INCIDENTS
         is_repeated |= self._options.is_rehearsal and (kind == "spike" or bool(self._written))
         if action == "stopped" or not is_repeated:
             self._write(fault, kind, verdict, action)
-        if not is_grave or self._options.on_nan == "continue":
+        if not is_severe or self._options.on_nan == "continue":
             self.models.stop_checking(fault.buffers)
         elif kind != "update":
             self.is_dropping = done is None
@@ -139,7 +141,7 @@ class Responder:
         if fault.spike:
             fault.spike.has_incident = True
         curve = (point for point in self.curve.recent if point.step < fault.step)
-        if incident := self._recording.write(fault, verdict, action, curve, self._scaler()):
+        if incident := self._writer.write(fault, verdict, action, curve, self._scaler()):
             self.summary.incidents.append(incident)
         if kind == "gradient" and verdict.topic is None:  # as when only one shard of it is NaN
             reason = f"not all ranks saw the fault, so only rank {self.ranks.rank}'s is kept"
@@ -154,7 +156,7 @@ class Responder:
             )
             self.curve.add(Point(self.summary.updates, loss, norm, None, is_skipped=True))
         self._on_change()
-        self._recording.wait_for_all(verdict)  # A launcher ends all ranks once one has stopped.
+        self._writer.wait_for_all(verdict)  # A launcher ends all ranks once one has stopped.
 
     def stop_if_due(self) -> None:
         if self.summary.has_stopped:
@@ -174,7 +176,7 @@ class Responder:
         return bool(voided) and all(stamp_of(p.grad) != stamp for p, stamp in voided)
 
     def drop_update(self, parameters: list[Tensor], has_scaler: bool) -> None:
-        """Without a gradient, a parameter is left out of a step, with its momentum and decay."""
+        """Hide the gradients, so that the step also applies no momentum and no decay."""
         self.void_if_dropping(parameters, has_scaler)
         if not has_scaler:
             self._hidden = [(p, p.grad) for p in parameters if p.grad is not None]
@@ -188,5 +190,5 @@ class Responder:
 
 
 def _is_in_lr_finder() -> bool:
-    """A search for the learning rate diverges on purpose, and then restores the weights."""
+    """Whether a search for the learning rate is running, which diverges on purpose."""
     return any(_LR_FINDER.fullmatch(frame.f_code.co_name) for frame in stack())
