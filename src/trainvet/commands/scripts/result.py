@@ -17,8 +17,9 @@ class TargetResult(Result):
 
     files: FileReport | None = field(default=None, repr=False)
 
-    def to_dict(self) -> dict[str, Any]:
-        return super().to_dict() | ({"created": list(self.files.created)} if self.files else {})
+    def _json_parts(self) -> dict[str, Any]:
+        created = {"created": list(self.files.created)} if self.files else {}
+        return super()._json_parts() | created
 
 
 AnyResult = TypeVar("AnyResult", bound=TargetResult)
