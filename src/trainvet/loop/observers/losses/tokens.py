@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from trainvet.conventions.field_facts import IGNORE_INDEX as IGNORED
+from trainvet.conventions.field_facts import IGNORE_INDEX
 from trainvet.loop.events import Forward, Op
 from trainvet.loop.frames import Site
 from trainvet.loop.observer import Observer
@@ -39,7 +39,7 @@ class TokenLosses(Observer):
         self._embedded: list[Tensor] = []  # since the latest call of a model began
         self._uses: dict[int, TargetShift] = {}
         self._repeated: set[int] = set()
-        self._ignore_index = IGNORED
+        self._ignore_index = IGNORE_INDEX
         self._losses = 0
         self._tokenizer: Tokenizer | None = None
         self._has_searched = False
@@ -80,7 +80,7 @@ class TokenLosses(Observer):
             op.name in ("cross_entropy", "nll_loss") and self._embedded and (found := limit_of(op))
         ):
             targets, limit = found
-            self._ignore_index = IGNORED if limit.ignored is None else limit.ignored
+            self._ignore_index = IGNORE_INDEX if limit.ignored is None else limit.ignored
             self._see(self._embedded[::-1], targets, None, op.kwargs.get("reduction") != "none")
 
     def _see(
@@ -90,7 +90,7 @@ class TokenLosses(Observer):
             return
         self._losses += 1
         targets = targets.cpu().long()
-        targets = targets.masked_fill(targets == self._ignore_index, IGNORED)
+        targets = targets.masked_fill(targets == self._ignore_index, IGNORE_INDEX)
         if is_reduced:  # or else the script may weight them itself
             flat = targets.flatten()
             self._repeated.update(flat[1:][flat[1:] == flat[:-1]].tolist())
@@ -124,6 +124,6 @@ def _offset(ids: Tensor, targets: Tensor) -> int | None:
     rows, width = ids.shape
     if (spare := width - targets.numel() // rows) not in (0, 1):
         return None
-    labels = torch.nn.functional.pad(targets.reshape(rows, -1), (0, spare), value=IGNORED)
+    labels = torch.nn.functional.pad(targets.reshape(rows, -1), (0, spare), value=IGNORE_INDEX)
     text = Rows((), ids.flatten().numpy(), [width] * rows, labels=labels.flatten().numpy())
     return Marks(text, TokenOptions()).offset
