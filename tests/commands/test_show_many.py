@@ -159,3 +159,13 @@ def test_folded_lists_have_the_range_and_mean_of_all(tmp_path):
     (tmp_path / "ids.pkl").write_bytes(pickle.dumps(lists))
     assert "list of 20 to 21 ints, 0 to 119, mean 59.3" in str(trainvet.show(tmp_path / "ids.pkl"))
     assert summarize_numbers(array("i", lists[7])) == summarize_numbers(lists[7])
+
+
+def test_many_missing_shards_take_one_screen(tmp_path):
+    weights = experts(lambda *_: 1, layers=30)
+    shards = {name: f"model-{int(name.split('.')[1]):05}-of-00030.safetensors" for name in weights}
+    (tmp_path / "model.safetensors.index.json").write_text(json.dumps({"weight_map": shards}))
+    save_file(experts(lambda *_: 1, layers=1), tmp_path / "model-00000-of-00030.safetensors")
+    for result in (trainvet.show(tmp_path), trainvet.info(tmp_path)):
+        assert len(result.to_text(width=80).splitlines()) <= SCREEN
+        assert result.to_text(all=True).count("error truncated") == 29

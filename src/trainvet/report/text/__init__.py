@@ -1,19 +1,21 @@
 """The text writer: a report as lines that fit a terminal."""
 
 import sys
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain
+from itertools import accumulate, chain
 
 from trainvet.conventions.layer_names import fold_names
 from trainvet.core.text import listing
 from trainvet.findings import Finding, Result
-from trainvet.findings.stories import MAX_EXAMPLES, examples, stories_by_kind
+from trainvet.findings.stories import MAX_EXAMPLES, Story, examples, stories_by_kind
 from trainvet.report import blocks
 from trainvet.report.blocks import Block, Paragraph, Report, Row, Table, blocks_for
 from trainvet.report.terminal import Line, Terminal, more, with_all_hint
 from trainvet.report.text.tables import draw_facts, draw_table
 
 _MAX_FINDINGS_OF_A_KIND = 12
+_MAX_LINES_OF_A_KIND, _MAX_LINES_OF_EXAMPLES = 30, 12  # without the hints
 _MAX_NOT_CHECKED = 12
 
 
@@ -123,9 +125,7 @@ def _inline_names(block: blocks.Names, terminal: Terminal) -> Iterator[Line]:
 def _findings(result: Result, report: Report, terminal: Terminal) -> Iterator[Line]:
     kinds, folder = stories_by_kind(result.findings).values(), report.folder
     for told in kinds:
-        shown = terminal.first(told, _MAX_FINDINGS_OF_A_KIND)
-        if report.sums_up_findings and not terminal.shows_all:
-            shown = examples(told, max(MAX_EXAMPLES // len(kinds), 1))[:_MAX_FINDINGS_OF_A_KIND]
+        shown = told if terminal.shows_all else _shortened(told, report, len(kinds), terminal)
         yield []
         for story, following in zip(shown, [*shown[1:], None], strict=True):
             finding = story.finding
@@ -141,6 +141,19 @@ def _findings(result: Result, report: Report, terminal: Terminal) -> Iterator[Li
                 yield from terminal.wrap(with_all_hint(f"… {story.summary}"), 4, "dim")
         if rest := len(told) - len(shown):
             yield [*_lead(told[0].finding), (with_all_hint(f"and {rest:,} more"), "")]
+
+
+def _shortened(
+    told: Sequence[Story], report: Report, kinds: int, terminal: Terminal
+) -> Sequence[Story]:
+    """Where some of a kind are left out, long messages leave room for fewer of them."""
+    chosen = examples(told, max(MAX_EXAMPLES // kinds, 1)) if report.sums_up_findings else told
+    chosen = terminal.first(chosen, _MAX_FINDINGS_OF_A_KIND)
+    if len(chosen) == len(told):
+        return told
+    max_lines = _MAX_LINES_OF_EXAMPLES if report.sums_up_findings else _MAX_LINES_OF_A_KIND
+    lengths = (len(list(_finding(story.finding, report.folder, terminal))) for story in chosen)
+    return chosen[: max(bisect_right(list(accumulate(lengths)), max_lines), 1)]
 
 
 def _finding(finding: Finding, folder: str, terminal: Terminal, indent: int = 0) -> Iterable[Line]:

@@ -148,10 +148,10 @@ class _Folding:
         while waiting:
             is_optional, is_healthy, _, container = heappop(waiting)
             siblings = self._below[container]
-            is_container = bool(
-                self._outline.children_of(siblings.children[0][siblings.next_group[0]])
-            )
+            first = siblings.children[0][siblings.next_group[0]]
+            is_container = bool(self._outline.children_of(first))
             is_free = siblings.hidden == 1 and not is_container  # It takes the remark's place.
+            # Another container takes a row, an example and a remark.
             room = rows_left if is_optional else rows_left + _MAX_MAIN_ROWS
             fits = room > 2 * is_container and len(siblings.shown) < _MAX_ROWS_PER_CONTAINER
             if fits or is_free or (keeps_flagged and not is_healthy):
