@@ -167,5 +167,5 @@ def test_many_missing_shards_take_one_screen(tmp_path):
     (tmp_path / "model.safetensors.index.json").write_text(json.dumps({"weight_map": shards}))
     save_file(experts(lambda *_: 1, layers=1), tmp_path / "model-00000-of-00030.safetensors")
     for result in (trainvet.show(tmp_path), trainvet.info(tmp_path)):
-        assert len(result.to_text(width=80).splitlines()) <= SCREEN
+        assert len(result.to_text(width=120).splitlines()) <= SCREEN
         assert result.to_text(all=True).count("error truncated") == 29

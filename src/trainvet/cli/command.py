@@ -161,7 +161,7 @@ class Command(click.Command):
         if html is not None:
             result.save_html(html)
         if as_json:
-            output.print_json(result.to_dict())
+            output.print_json(result._json_parts())
         else:
             from trainvet.report.text import draw_result
 

@@ -15,7 +15,7 @@ from trainvet.report.terminal import Line, Terminal, more, with_all_hint
 from trainvet.report.text.tables import draw_facts, draw_table
 
 _MAX_FINDINGS_OF_A_KIND = 12
-_MAX_LINES_OF_A_KIND, _MAX_LINES_OF_EXAMPLES = 30, 12  # without the hints
+_MAX_LINES_OF_A_KIND, _MAX_LINES_OF_EXAMPLES = 24, 12  # without the hints
 _MAX_NOT_CHECKED = 12
 
 
