@@ -17,7 +17,15 @@ from trainvet.core.file_names import NUMBERED_SAVE
 from trainvet.core.paths import path_text
 from trainvet.core.text import count, listing
 from trainvet.core.urls import file_name, parent
-from trainvet.findings import Finding, Ignore, Outcomes, Skipped, common_fields, findings_by_kind
+from trainvet.findings import (
+    SEVERITIES,
+    Finding,
+    Ignore,
+    Outcomes,
+    Skipped,
+    common_fields,
+    findings_by_kind,
+)
 from trainvet.stats.across_files.copies import Copies
 from trainvet.stats.across_files.file_set import FileSet, ScannedFile, ScannedLeaf
 
@@ -75,8 +83,8 @@ def _is_named_like_a_save(file: str) -> bool:
 class FoldedOutcomes:
     """Keeps the report short: one finding per file and code, and one note per code."""
 
-    def __init__(self, rules: Ignore) -> None:
-        self._rules = rules
+    def __init__(self, rules: Ignore, file_set: FileSet) -> None:
+        self._rules, self._paths = rules, file_set.paths
         self.flagged: list[str] = []  # files with an error or a warning
         self.ignored = 0
         self._findings: list[Finding] = []
@@ -90,6 +98,9 @@ class FoldedOutcomes:
         for skip in own["skipped"]:
             has_room = skip in self._skipped or len(self._skipped) < _MAX_SKIP_REASONS
             self._skipped[skip if has_room else Skipped(skip.check, "for other reasons")] += 1
+        for each in own["findings"]:  # most are not listed, but their paths are marked
+            if stats := self._paths.get(repr(each.path)):
+                stats.severity = min(stats.severity or "note", each.severity, key=SEVERITIES.index)
         by_kind = findings_by_kind(own["findings"])
         for kind, (first, *rest) in by_kind.items():
             more = f"; also {listing([path_text(f.path or ()) for f in rest], 3)}" if rest else ""

@@ -52,6 +52,9 @@ class Journal:
     def missing(self) -> list[int]:
         return [index for index, offset in enumerate(self._offsets) if offset < 0]
 
+    def has(self, index: int) -> bool:
+        return index < len(self._offsets) and self._offsets[index] >= 0
+
     def add(self, index: int, line: bytes) -> None:
         self._offsets[index] = self._stream.seek(0, os.SEEK_END)
         self._stream.write(line)

@@ -12,6 +12,7 @@ from trainvet.report.values import FIGURES, figure_cells, path_label
 from trainvet.stats.across_files.path_stats import PathStats, shape_text
 
 _MAX_ROWS = 60
+_FEW_ROWS = 12  # if more paths have findings than could be shown anyway
 _MAX_CHANNELS = 8
 
 
@@ -56,13 +57,14 @@ def _tensors(result: ScanResult) -> Iterator[blocks.Block]:
         Row(
             path_label(tensor.path),
             _cells(tensor),
-            style=severities.get(repr(tensor.path), ""),
+            style=tensor.severity or severities.get(repr(tensor.path), ""),
             details=[blocks.Only(Medium.TEXT, _channel_lines(tensor))] if tensor.channels else (),
             key=path_key(tensor.path),
         )
         for tensor in result.tensors
     ]
-    yield Table(columns, rows, _MAX_ROWS, keeps_flagged=True)
+    is_widespread = sum(row.style in ("error", "warning") for row in rows) > _MAX_ROWS
+    yield Table(columns, rows, _FEW_ROWS if is_widespread else _MAX_ROWS, keeps_flagged=True)
     if any(None in tensor.shape for tensor in result.tensors):
         yield Paragraph("* marks an axis whose length varies.", "dim")
 

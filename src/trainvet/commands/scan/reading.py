@@ -1,11 +1,12 @@
 """Reading the files of a scan into its journal."""
 
 import os
+from collections.abc import Generator
 from contextlib import closing
 from functools import partial
 
 from trainvet.commands.scan.journal import Journal
-from trainvet.commands.scan.records import Options, contents_line, error_in, error_line
+from trainvet.commands.scan.records import Options, Record, contents_line, error_in, error_line
 from trainvet.core import errors
 from trainvet.core.errors import NetworkError, TrainvetError
 from trainvet.core.storage import FileInfo
@@ -18,8 +19,14 @@ from trainvet.sources import has_tensor_suffix
 _MIN_FILES_PER_PROCESS = 4  # fewer are read sooner by threads within each file
 
 
-def read_missing(journal: Journal, processes: int, progress: Progress | None) -> int:
-    """Read the files that the journal has no valid record of, and return how many they were."""
+def read_records(
+    journal: Journal, processes: int, progress: Progress | None
+) -> Generator[Record, None, None]:
+    """Read the files that the journal has no valid record of, and yield all records in order.
+
+    Each comes as soon as those before it have, so the caller merges while the workers read.
+    """
+    records = iter(journal)
     indices = journal.missing()
     files = [journal.files[index] for index in indices]
     if is_remote := CLUSTER.get() is not None:
@@ -27,7 +34,7 @@ def read_missing(journal: Journal, processes: int, progress: Progress | None) ->
     read = partial(read_file, options=journal.options, is_remote=is_remote)
     processes = min(processes, len(files) // _MIN_FILES_PER_PROCESS)
     has_urls = any(is_url(file.path) for file in files)
-    done, total, failures = 0, sum(file.size for file in files), 0
+    done, total, failures, ready = 0, sum(file.size for file in files), 0, 0
     with closing(map_files(read, files, processes, has_urls, lambda file: file.size)) as lines:
         for position, line in lines:
             index, file = indices[position], files[position]
@@ -45,7 +52,10 @@ def read_missing(journal: Journal, processes: int, progress: Progress | None) ->
                     stop = f"{failures} files in a row failed, so the scan has stopped"
                     hint = f"{error.hint} With --journal, it resumes from here."
                     raise NetworkError(f"{error.message}; {stop}", hint, journal.files[index].path)
-    return len(files)
+            while journal.has(ready):
+                yield next(records)
+                ready += 1
+    yield from records
 
 
 def read_file(file: FileInfo, options: Options, is_remote: bool) -> bytes:

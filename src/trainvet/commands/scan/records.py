@@ -11,7 +11,7 @@ from trainvet.checks.files.damage import without_lost_tensors
 from trainvet.commands.scan.channels import summaries_by_channel
 from trainvet.commands.scan.sketches import sketch_fields
 from trainvet.contents.measured import Contents
-from trainvet.contents.outline import Entry
+from trainvet.contents.outline import Outline
 from trainvet.core.errors import NoMatchError, TrainvetError, error_for
 from trainvet.core.paths import Globs, path_json
 from trainvet.core.storage import FileInfo
@@ -74,25 +74,27 @@ def contents_line(file: FileInfo, options: Options) -> bytes:
         return _line(file, options, leaves=[], findings=[], skipped=[], sketches=None)
     axis = options.channel_axis
     channels = {} if axis is None else summaries_by_channel(contents, axis)
-    entries = [entry for entry in contents.outline.preorder() if not entry.children]
-    leaves = [_leaf(entry, channels) for entry in entries]
+    outline = contents.outline
+    numbers = [number for number in outline.numbers() if not outline.children_of(number)]
+    leaves = [_leaf(outline, number, channels) for number in numbers]
     checked = common_fields(contents.run_checks(CHECKS), Ignore(()))
     findings = [
         [f.code, f.severity, f.message, f.hint, None if f.path is None else path_json(f.path)]
         for f in without_lost_tensors(contents.document, checked["findings"])
     ]
     skipped = [[entry.check, entry.reason] for entry in checked["skipped"]]
-    sketches = sketch_fields(contents, entries)
+    sketches = sketch_fields(contents, numbers)
     return _line(file, options, leaves=leaves, findings=findings, skipped=skipped, **sketches)
 
 
-def _leaf(entry: Entry, by_path: dict[str, list[Summary]]) -> list[Any]:
-    path, tensor = path_json(entry.path), entry.tensor
-    if tensor is None:
-        return [path, None, [], None, None]
-    summary = tensor.measured.summary
-    channels = [channel[:_STORED_FIELDS] for channel in by_path.get(repr(entry.path), ())] or None
-    return [path, tensor.dtype, tensor.shape, summary and summary[:_STORED_FIELDS], channels]
+def _leaf(outline: Outline, number: int, by_path: dict[str, list[Summary]]) -> list[Any]:
+    path, tensors = outline.paths[number], outline.tensors
+    if outline.other(number):
+        return [path_json(path), None, [], None, None]
+    form, summary = tensors.forms[tensors.form_numbers[number]], tensors.measured.summary(number)
+    channels = [each[:_STORED_FIELDS] for each in by_path.get(repr(path), ())] if by_path else None
+    stored = summary and summary[:_STORED_FIELDS]
+    return [path_json(path), form.dtype, form.shape, stored, channels or None]
 
 
 def _line(file: FileInfo, options: Options, **fields: Any) -> bytes:

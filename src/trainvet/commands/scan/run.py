@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +12,7 @@ from trainvet.commands.scan.checking import FoldedOutcomes, RecordChecker, merge
 from trainvet.commands.scan.files import Series, find_files
 from trainvet.commands.scan.folders import CheckpointFolders
 from trainvet.commands.scan.journal import open_journal
-from trainvet.commands.scan.reading import read_missing
+from trainvet.commands.scan.reading import read_records
 from trainvet.commands.scan.records import Options
 from trainvet.core.errors import NoMatchError, NotFoundError, TrainvetError
 from trainvet.core.text import MAX_LISTED_FILES, count, listing
@@ -92,14 +93,13 @@ def scan(
     files, others, folders = find_files(given, journal)
     if not files:
         raise _no_files(given, others)
-    folded, sizes = FoldedOutcomes(rules), []
-    series, deleted, checkpoints = Series(), [], CheckpointFolders(folders)
+    series, sizes, deleted, checkpoints = Series(), [], [], CheckpointFolders(folders)
     names = labels([*(path for path in given if is_url(path)), *(file.path for file in files)])
     with open_journal(journal, files, options) as records:
-        with on_cluster(cluster):
-            from_journal = len(files) - read_missing(records, processes, progress)
-        file_set = merge_records(series.noting(records))
-        checker = RecordChecker(file_set, series)
+        from_journal = len(files) - len(records.missing())
+        with on_cluster(cluster), closing(read_records(records, processes, progress)) as read:
+            file_set = merge_records(series.noting(read))
+        checker, folded = RecordChecker(file_set, series), FoldedOutcomes(rules, file_set)
         for file, record in zip(files, records, strict=True):
             if record.get("other") and not series.expects_tensors(record):
                 others.append(names[file.path])

@@ -1,7 +1,7 @@
 """The sketches of a file's leaves, as its record stores them."""
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -16,16 +16,17 @@ from trainvet.stats.sketch import Sketch
 _LIST_VALUES_IN_DIGEST = 8  # the statistics stand for the rest of a list of numbers
 
 
-def sketch_fields(contents: Contents, leaves: Sequence[Entry]) -> dict[str, Any]:
+def sketch_fields(contents: Contents, leaves: Sequence[int]) -> dict[str, Any]:
     """Return the record's `sketches`, which is None for a checkpoint, and its `plain`."""
     if not contents.is_sketched:
         return {"sketches": None}
     lists = {id(path): node for path, node, _ in contents.selected if isinstance(node, Items)}
+    entries = list(map(contents.outline.other, leaves))
     sketches = [
-        e.tensor.measured.sketch if e.tensor else _sketch_of_list(e, lists.get(id(e.path)))
-        for e in leaves
+        _sketch_of_list(e, lists.get(id(e.path))) if e else contents.measured.sketch(number)
+        for number, e in zip(leaves, entries, strict=True)
     ]
-    return {"sketches": sketches, "plain": _plain_digest(leaves)}
+    return {"sketches": sketches, "plain": _plain_digest(filter(None, entries))}
 
 
 def _sketch_of_list(entry: Entry, items: Items | None) -> Sketch | None:
@@ -38,11 +39,10 @@ def _sketch_of_list(entry: Entry, items: Items | None) -> Sketch | None:
     return None
 
 
-def _plain_digest(leaves: Sequence[Entry]) -> int:
-    """Return a CRC-32 of everything but the tensors, whatever the order of the keys."""
+def _plain_digest(entries: Iterable[Entry]) -> int:
+    """Return a CRC-32 of the leaves that are no tensors, whatever the order of the keys."""
     digest = 0
-    for entry in leaves:
-        if not entry.tensor:
-            values = entry.values[:_LIST_VALUES_IN_DIGEST] if entry.numbers else entry.values
-            digest += zlib_ng.crc32(ascii((values, entry.length, entry.numbers)).encode())
+    for entry in entries:
+        values = tuple(entry.start[:_LIST_VALUES_IN_DIGEST]) if entry.numbers else entry.values
+        digest += zlib_ng.crc32(ascii((values, entry.length, entry.numbers)).encode())
     return digest % 2**32

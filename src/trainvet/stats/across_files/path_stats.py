@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from trainvet.core import text
+from trainvet.findings import Severity
 from trainvet.stats.across_files.file_leaf import FileLeaf
 from trainvet.stats.across_files.usual_pattern import UsualPattern
 from trainvet.stats.across_files.usual_values import UsualValues
@@ -37,6 +38,7 @@ class PathStats(FieldStats):
     is_fixed: bool = field(default=True, repr=False)  # it has the same values in every file
     is_shared: bool = field(default=False, repr=False)  # or in nearly all, as coordinates do
     is_unique: bool = field(default=False, repr=False)  # most files have values of their own
+    severity: Severity | None = field(default=None, repr=False)  # the highest in any file
     _digests: list[int] = field(default_factory=list, repr=False)
     _lengths: defaultdict[tuple[int, int], Counter[int]] = field(  # by ndim and axis
         default_factory=lambda: defaultdict(Counter), repr=False

@@ -34,27 +34,32 @@ def is_in_sample(index: int, step: int) -> bool:
 class Distribution:
     """One statistic over all files: an even sample of its values, and the extremes."""
 
-    __slots__ = ("count", "highs", "lows", "sample", "step")
+    __slots__ = ("_highs", "_lows", "count", "sample", "step")
 
     def __init__(self) -> None:
         self.sample, self.step, self.count = array("d"), 1, 0
-        self.lows: list[float] = []  # negated
-        self.highs: list[float] = []
+        # Heaps, which are empty as long as the sample has every value.
+        self._lows: list[float] = []  # negated
+        self._highs: list[float] = []
 
     def add(self, value: float) -> None:
-        if self.step == 1 or is_in_sample(self.count, self.step):
+        if self.step == 1:
             self.sample.append(value)
-            if len(self.sample) == 2 * _SAMPLE_SIZE:
-                self.sample, self.step = self.sample[::2], 2 * self.step
+        else:
+            heapq.heappushpop(self._lows, -value)
+            heapq.heappushpop(self._highs, value)
+            if is_in_sample(self.count, self.step):
+                self.sample.append(value)
         self.count += 1
-        if self.count <= _MAX_EXTREMES:
-            heapq.heappush(self.lows, -value)
-            heapq.heappush(self.highs, value)
-            return
-        if -value > self.lows[0]:
-            heapq.heapreplace(self.lows, -value)
-        if value > self.highs[0]:
-            heapq.heapreplace(self.highs, value)
+        if len(self.sample) == 2 * _SAMPLE_SIZE:
+            self._lows = self._lows or sorted(-value for value in self.sample)[-_MAX_EXTREMES:]
+            self._highs = self.highs
+            self.sample, self.step = self.sample[::2], 2 * self.step
+
+    @property
+    def highs(self) -> list[float]:
+        """The largest values."""
+        return self._highs or sorted(self.sample)[-_MAX_EXTREMES:]
 
     @property
     def median(self) -> float:
@@ -66,7 +71,7 @@ class Distribution:
             return -math.inf, 0, math.inf
         ordered = sorted(self.sample)
         q1, median, q3 = (ordered[round(q * (len(ordered) - 1))] for q in (0.25, 0.5, 0.75))
-        known = {*ordered, *self.highs, *(-value for value in self.lows)}
+        known = {*ordered, *self._highs, *(-value for value in self._lows)}
         differing = sum(value != median for value in ordered)
         if q1 == q3 and not _are_few(differing, len(ordered)) and len(known) <= 3:
             return -math.inf, median, math.inf  # such as a flag that is set now and then
