@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 import trainvet
 from trainvet.core.dtypes import DTYPES
 from trainvet.sources.pickles import machine
-from trainvet.stats import batches, measure, read_tasks
+from trainvet.stats import batches, read_tasks, small_tensors
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 NUMERIC = [
@@ -235,9 +235,7 @@ def test_a_shared_tensor_has_two_entries_and_is_read_once(save, monkeypatch):
     path = save({"a": tied, "b": tied.detach(), "as_int": tied.view(40)[5:]})
     read = []
     monkeypatch.setattr(
-        measure,
-        "run_batch",
-        lambda b, sketches: read.extend(b.layouts) or batches.run_batch(b, sketches),
+        small_tensors, "batches_for", lambda w: read.extend(w.layouts) or batches.batches_for(w)
     )
     result = trainvet.show(path)
     assert [t.to_dict().get("same_as") for t in result.tensors] == [None, ["a"], None]

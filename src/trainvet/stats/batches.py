@@ -1,11 +1,12 @@
-"""Small tensors, read with their neighbours and summarised many in one call of the kernel."""
+"""The task that reads neighbouring small tensors, and summarises them in one call of the kernel."""
 
 from __future__ import annotations
 
-from bisect import bisect_left
+from array import array
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from itertools import compress
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from trainvet.core.storage import Storage
 from trainvet.core.tensor import Absent
@@ -21,20 +22,41 @@ if TYPE_CHECKING:
 MAX_SIZE = 2 << 20  # of a small tensor, in bytes
 # More would leave the cache. With less, Python would more often start from a cold one.
 _BYTES_PER_BATCH = 4 << 20
+_MIN_MEAN_SIZE_FOR_THREADS = 16 << 10  # below it, most of the time is spent in Python
 
 
-class Batch(NamedTuple):
-    """Its first ranges hold tensors, one for each layout. The rest are only verified."""
+class Work(NamedTuple):
+    """The first ranges hold tensors, one for each layout. The rest are only verified."""
 
-    numbers: list[int]  # of its ranges, among all
     ranges: Ranges
     layouts: list[DenseLayout]
     is_verified: list[bool]  # for each range: whether its checksum is wanted
+
+    def take(self, numbers: Sequence[int]) -> Work:
+        """`numbers` must ascend."""
+        ranges, layouts, is_verified = self
+        own_layouts = [layouts[k] for k in numbers if k < len(layouts)]
+        return Work(ranges.take(numbers), own_layouts, [is_verified[k] for k in numbers])
+
+
+@dataclass(slots=True)
+class Batch:
+    """Its share of the work is copied out only when it runs, since many may be waiting."""
+
+    work: Work
+    numbers: Sequence[int]  # of its ranges, ascending
     cost: int
     is_thread_safe: bool
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        own, numbers = self.work.take(self.numbers), range(len(self.numbers))
+        return Batch, (own, numbers, self.cost, self.is_thread_safe)
+
 
 class BatchResult(NamedTuple):
+    """Its ranges are counted from 0."""
+
+    layouts: list[DenseLayout]
     rows: bytes
     tiny_bytes: dict[int, bytes]
     crcs: list[int]  # of the verified ranges
@@ -42,37 +64,34 @@ class BatchResult(NamedTuple):
     sketches: list[Sketch]
 
 
-def batches_for(
-    ranges: Ranges, layouts: Sequence[DenseLayout], is_verified: Sequence[bool]
-) -> Iterator[Batch]:
-    """The arguments are as in a `Batch`."""
-    for numbers in ranges.batches(_BYTES_PER_BATCH):
-        numbers.sort()
-        own, tensors = ranges.take(numbers), numbers[: bisect_left(numbers, len(layouts))]
-        is_thread_safe = all(can_read_in_parallel(Storage(file)) for file in set(own.files))
-        flags = [is_verified[k] for k in numbers]
-        own_layouts = [layouts[k] for k in tensors]
-        yield Batch(numbers, own, own_layouts, flags, sum(own.sizes), is_thread_safe)
+def batches_for(work: Work) -> Iterator[Batch]:
+    sizes, files = work.ranges.sizes, work.ranges.files
+    for numbers in work.ranges.batches(_BYTES_PER_BATCH):
+        cost = sum(map(sizes.__getitem__, numbers))
+        is_for_threads = cost >= _MIN_MEAN_SIZE_FOR_THREADS * len(numbers) and all(
+            can_read_in_parallel(Storage(file)) for file in {files[k] for k in numbers}
+        )
+        yield Batch(work, array("I", sorted(numbers)), cost, is_for_threads)
 
 
-def run_batch(batch: Batch, sketches: bool) -> BatchResult:
-    data, offsets, errors = batch.ranges.read(thread_buffer(MAX_BUFFER_SIZE))
-    sizes, layouts = batch.ranges.sizes, batch.layouts
-    verified = compress(zip(offsets, sizes, strict=True), batch.is_verified)
+def run_batch(batch: Batch, is_sketched: bool) -> BatchResult:
+    ranges, layouts, is_verified = batch.work.take(batch.numbers)
+    data, offsets, errors = ranges.read(thread_buffer(MAX_BUFFER_SIZE))
+    verified = compress(zip(offsets, ranges.sizes, strict=True), is_verified)
     crcs = [kernel.crc32(data[at : at + size]) for at, size in verified]
-    dtypes = [layout.dtype for layout in layouts]
-    samples: list[bytes] = []
-    rows = kernel.summarize_spans(data, offsets, sizes, dtypes, samples if sketches else None)
+    dtypes, sketches = [layout.dtype for layout in layouts], []
+    if is_sketched:  # imported here, since other commands would start more slowly
+        from trainvet.stats.sketch_tasks import sketch_rows
+
+        samples: list[bytes] = []
+        rows = kernel.summarize_spans(data, offsets, ranges.sizes, dtypes, samples)
+        sketches = sketch_rows(data, offsets, layouts, rows, samples)
+    else:
+        rows = kernel.summarize_spans(data, offsets, ranges.sizes, dtypes)
     tiny_bytes = {
         k: data[offsets[k] : offsets[k] + layout.size].tobytes()
         for k, layout in enumerate(layouts)
         if layout.is_tiny
     }
     failures = {k: Absent.of(error) for k, error in errors.items()}
-    if not sketches:
-        return BatchResult(rows, tiny_bytes, crcs, failures, [])
-    from trainvet.stats.sketch_tasks import sketch_rows  # other commands would start more slowly
-
-    return BatchResult(
-        rows, tiny_bytes, crcs, failures, sketch_rows(data, offsets, layouts, rows, samples)
-    )
+    return BatchResult(layouts, rows, tiny_bytes, crcs, failures, sketches)

@@ -5,6 +5,7 @@ A range that a joined read does not deliver is read alone, so it fails as it wou
 
 from __future__ import annotations
 
+from array import array
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate
@@ -60,12 +61,12 @@ class Ranges(NamedTuple):
 
     def batches(self, max_bytes: int = 1 << 20) -> Iterator[list[int]]:
         """Yield the numbers of the ranges in the order of their files, some at a time."""
-        order, start = self._order(), 0
-        totals = [0, *accumulate(map(self.sizes.__getitem__, order))]
+        order, start = array("I", self._order()), 0
+        totals = array("q", accumulate(map(self.sizes.__getitem__, order), initial=0))
         while start < len(order):
             end = bisect_right(totals, totals[start] + max_bytes) - 1
             end = min(max(end, start + 1), start + _MAX_RANGES_PER_BATCH)
-            yield order[start:end]
+            yield order[start:end].tolist()
             start = end
 
     def take(self, numbers: Sequence[int]) -> Ranges:

@@ -60,20 +60,18 @@ class Measurements(Sequence[Measurement]):
     def set(self, position: int, measurement: Measurement) -> None:
         self._row_of[position], self._objects[position] = 0, measurement
 
-    def set_rows(
-        self, positions: Sequence[int], layouts: Iterable[DenseLayout], result: BatchResult
-    ) -> None:
+    def set_rows(self, positions: Sequence[int], result: BatchResult) -> None:
         for row, position in enumerate(positions, len(self._layouts)):
             self._row_of[position] = row
         self._rows += result.rows
-        self._layouts += layouts
+        self._layouts += result.layouts
         self._tiny_bytes |= {positions[k]: stored for k, stored in result.tiny_bytes.items()}
         self._sketches.update(zip(positions, result.sketches, strict=False))
 
-    def finish(self, same_as: dict[int, int]) -> None:
+    def finish(self) -> None:
         """Call this once, when each position that is not in `same_as` has been set."""
-        self.same_as = dict(sorted(same_as.items()))
-        for position, first in same_as.items():
+        self.same_as = dict(sorted(self.same_as.items()))
+        for position, first in self.same_as.items():
             self._row_of[position] = self._row_of[first]
             if first in self._objects:
                 self._objects[position] = self._objects[first]
@@ -97,15 +95,14 @@ class Measurements(Sequence[Measurement]):
         if not row:
             return self._objects[position]
         summary, layout = rows.summary_in(self._rows, row), self._layouts[row]
-        first_nan, first_inf = rows.firsts_in(self._rows, row)
         return Measurement(
             summary,
             None,
             rows.histogram_in(self._rows, row),
             summary.level > 0,
             self.values(position) if layout.is_tiny else None,
-            layout.index_of(first_nan) if summary.nan else None,
-            layout.index_of(first_inf) if summary.inf else None,
+            self.first_index(position, "nan") if summary.nan else None,
+            self.first_index(position, "inf") if summary.inf else None,
             self.sketch(position),
         )
 
@@ -132,8 +129,12 @@ class Measurements(Sequence[Measurement]):
         return self._sketches.get(self.same_as.get(position, position))
 
     def first_index(self, position: int, kind: Literal["nan", "inf"]) -> tuple[int, ...] | None:
-        measurement = self[position]
-        return measurement.first_nan if kind == "nan" else measurement.first_inf
+        if not (row := self._row_of[position]):
+            found = self._objects[position]
+            return found.first_nan if kind == "nan" else found.first_inf
+        count, first = rows.first_in(self._rows, row, kind)
+        layout: DenseLayout = self._layouts[row]
+        return layout.index_of(first) if count else None
 
     def column(self, name: Column) -> list[Any]:
         """Return one field of each summary, or 0 where there is none."""

@@ -19,7 +19,8 @@ BINS = 8
 _COUNTS = ("finite", "nan", "inf", "negative_inf", "zeros", "level", "first_nan", "first_inf")
 _MOMENTS = ("min", "max", "origin", "offset", "m2")
 ROW = struct.Struct(f"8I5d{BINS}H")
-_SUMMARY, _FIRSTS = struct.Struct("6I8x5d"), struct.Struct("24x2I")
+_SUMMARY = struct.Struct("6I8x5d")
+_FIRSTS = {"nan": struct.Struct("4xI16xI"), "inf": struct.Struct("8xI16xI")}
 _HISTOGRAM = struct.Struct(f"72x{BINS}H")
 
 
@@ -28,8 +29,9 @@ def summary_in(rows: Buffer, number: int, sample: bytes = b"") -> Summary:
     return Summary._make((*fields[:5], *fields[6:], sample, fields[5]))
 
 
-def firsts_in(rows: Buffer, number: int) -> tuple[int, ...]:
-    return _FIRSTS.unpack_from(rows, number * ROW.size)
+def first_in(rows: Buffer, number: int, kind: str) -> tuple[int, ...]:
+    """Return the count of "nan" or "inf", and the position of the first."""
+    return _FIRSTS[kind].unpack_from(rows, number * ROW.size)
 
 
 def histogram_in(rows: Buffer, number: int) -> tuple[int, ...] | None:
