@@ -15,6 +15,8 @@ from trainvet.parallel.tasks import Item, Output, run_job, split_into_jobs
 if TYPE_CHECKING:
     from concurrent.futures import Executor, Future
 
+    from trainvet.parallel.threads import Threads
+
 _MAX_FILES_PER_JOB, _MAX_BYTES_PER_JOB = 32, 64 << 20
 _KILLED = ExternalError(
     "reading it killed the process", "Most often it ran out of memory. Try `trainvet show` on it."
@@ -74,7 +76,10 @@ def _run_in_processes(
 
 
 def _run_jobs(
-    pool: Executor | Cluster, function: Callable[[Any], Output], jobs: deque[_Job], workers: int
+    pool: Executor | Threads | Cluster,
+    function: Callable[[Any], Output],
+    jobs: deque[_Job],
+    workers: int,
 ) -> Generator[tuple[int, Output | ExternalError], None, _Job]:
     """Keep `2 * workers + 1` jobs submitted. If the pool breaks, return their files."""
     from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, wait

@@ -93,7 +93,7 @@ def run_tasks(
                 pending.append((job, partial(cluster.result, future)))
             elif job and pool and _is_worth_a_thread(job):
                 run = copy_context().run  # on a worker, the context holds the job's limits
-                pending.append((job, pool.submit(run, run_job, function, job).result))
+                pending.append((job, pool.start(partial(run, run_job, function, job))))
             elif job:
                 pending.append((job, partial(run_job, function, job)))
             while len(pending) > (3 * threads if job else 0):
