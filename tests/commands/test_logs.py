@@ -21,7 +21,7 @@ from trainvet.core.curves import Point
 from trainvet.core.errors import DamagedFileError, UnsupportedError, UsageError
 from trainvet.loop.watching.log import StepLog, logged_updates
 from trainvet.sources import read_log
-from trainvet.stats.curve_shapes import thinned
+from trainvet.stats.curves.curve_shapes import thinned
 
 FIXTURE = ROOT / "tests/fixtures/watch_log_1.csv"
 NAN = math.nan

@@ -14,8 +14,9 @@ from helpers import ROOT
 from safetensors.numpy import save_file
 
 import trainvet
-from trainvet.stats import read_tasks, thumbnails
 from trainvet.stats.measure import measure
+from trainvet.stats.reading import read_tasks
+from trainvet.stats.sketches import thumbnails
 
 LATITUDES = np.linspace(32, 72, 20)
 HILLS = np.random.default_rng(99).normal(size=(20, 30))
@@ -216,7 +217,7 @@ def test_thumbnails_and_zeros_do_not_depend_on_the_blocks(tmp_path, monkeypatch,
     for block, task in ((10_000, 10_000), (40, 10_000), (40, 100)):
         monkeypatch.setattr(read_tasks, "_BYTES_PER_READ", block)
         monkeypatch.setattr(read_tasks, "BYTES_PER_TASK", task)
-        monkeypatch.setattr("trainvet.stats.batches.MAX_SIZE", block)
+        monkeypatch.setattr("trainvet.stats.reading.batches.MAX_SIZE", block)
         measured = measure([tensor], sketches=True)
         sketch = measured[0].sketch
         assert not any(measured.checksum_problems.values())

@@ -25,7 +25,7 @@ from trainvet.findings.stories import stories
 from trainvet.launch.files.outside import FileReport
 from trainvet.launch.pass_through.outside import RealRun
 from trainvet.loop.replaying.outcome import Diagnosis, Guilty, Replayed
-from trainvet.stats.spikes import Spike
+from trainvet.stats.curves.spikes import Spike
 
 NAN = float("nan")
 SCRIPT = """

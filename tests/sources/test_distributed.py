@@ -63,7 +63,7 @@ def test_shards_are_joined_into_whole_tensors(name, saves):
 
 
 def test_chunks_that_are_read_in_several_pieces(saves, monkeypatch):
-    monkeypatch.setattr("trainvet.stats.read_tasks.BYTES_PER_TASK", 16)
+    monkeypatch.setattr("trainvet.stats.reading.read_tasks.BYTES_PER_TASK", 16)
     result = trainvet.show(saves / "usual")
     assert found(result) == [NAN] and result.findings[0].index == (2, 5)
     (columns,) = (tensor for tensor in result.tensors if tensor.path == NAN[2])

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 import trainvet
 from trainvet.core.dtypes import DTYPES
 from trainvet.sources.pickles import machine
-from trainvet.stats import batches, read_tasks, small_tensors
+from trainvet.stats.reading import batches, read_tasks, small_tensors
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 NUMERIC = [
@@ -131,11 +131,11 @@ def views(draw):
 def test_any_view(tensor, writer, in_pieces, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         if in_pieces:  # as a huge tensor is read
-            patch.setattr("trainvet.stats.batches.MAX_SIZE", 0)
+            patch.setattr("trainvet.stats.reading.batches.MAX_SIZE", 0)
             patch.setattr(read_tasks, "BYTES_PER_TASK", 48)
             patch.setattr(read_tasks, "ELEMENTS_PER_ARRAY", 5)
             patch.setattr(read_tasks, "_ELEMENTS_PER_DEVICE_COPY", 5)
-            patch.setattr("trainvet.stats.elements.ELEMENTS_PER_ARRAY", 3)
+            patch.setattr("trainvet.stats.reading.elements.ELEMENTS_PER_ARRAY", 3)
             patch.setattr("trainvet.core.tensor_data.strided._MAX_BYTES_PER_GATHER", 20)
         check(tensor, writer, tmp_path_factory.mktemp("view"))
 

@@ -12,9 +12,10 @@ from trainvet.core.dtypes import DTYPES, byte_table
 from trainvet.core.storage import Memory, Storage, Window
 from trainvet.core.tensor import META, Tensor
 from trainvet.core.tensor_data.strided import view
-from trainvet.stats import batches, kernel, numpy_kernel, rows
-from trainvet.stats.checksums import BAD_CHECKSUM
+from trainvet.stats import kernel, numpy_kernel, rows
 from trainvet.stats.measure import measure, unmeasured
+from trainvet.stats.reading import batches
+from trainvet.stats.reading.checksums import BAD_CHECKSUM
 from trainvet.stats.summary import Summary
 
 c_kernel = pytest.importorskip("trainvet.stats._kernel")

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from trainvet.core.errors import DamagedFileError, NetworkError, TrainvetError
 from trainvet.core.storage import Memory, Window
 from trainvet.sources.zips.archive import MemberBytes
-from trainvet.stats.joined_reads import Ranges
+from trainvet.stats.reading.joined_reads import Ranges
 
 DATA = bytes(range(251)) * 200
 

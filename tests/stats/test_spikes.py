@@ -17,9 +17,9 @@ from trainvet.findings import Origin
 from trainvet.findings.stories import stories
 from trainvet.loop.incidents.incident import Incident
 from trainvet.loop.replaying.outcome import Diagnosis, Guilty, Replayed
-from trainvet.stats.curve_events import CurveEvents
-from trainvet.stats.dead_rates import DeadRates
-from trainvet.stats.spikes import Spike
+from trainvet.stats.curves.curve_events import CurveEvents
+from trainvet.stats.curves.dead_rates import DeadRates
+from trainvet.stats.curves.spikes import Spike
 
 
 def events_of(points):

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from trainvet.conventions.curve_roles import may_be_a_sum, roles_of
 from trainvet.core.curves import COLUMN_TITLES, LogFormat, Series
-from trainvet.stats.curve_shapes import is_running_sum
+from trainvet.stats.curves.curve_shapes import is_running_sum
 
 
 class Curves:

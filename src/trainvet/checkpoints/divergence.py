@@ -7,7 +7,7 @@ from typing import NamedTuple
 from trainvet.checkpoints.curves import Curves, index_at
 from trainvet.conventions.metric_names import HELD_OUT_WORDS, direction, metric_words
 from trainvet.core.curves import Series
-from trainvet.stats.curve_shapes import (
+from trainvet.stats.curves.curve_shapes import (
     LR_LEAP,
     Rise,
     broken_from,

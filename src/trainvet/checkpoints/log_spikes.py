@@ -6,9 +6,9 @@ from typing import Literal, NamedTuple
 
 from trainvet.checkpoints.curves import Curves, index_at
 from trainvet.core.curves import Point, Series
-from trainvet.stats.curve_events import CurveEvents
-from trainvet.stats.curve_shapes import early_leap, eventful_stretches, typical
-from trainvet.stats.spikes import REMEMBERED_STEPS, UNJUDGED_STEPS, Spike
+from trainvet.stats.curves.curve_events import CurveEvents
+from trainvet.stats.curves.curve_shapes import early_leap, eventful_stretches, typical
+from trainvet.stats.curves.spikes import REMEMBERED_STEPS, UNJUDGED_STEPS, Spike
 
 LONG_LOG = 20_000  # values. Of more, the detector gets only the stretches that stand out.
 _MAX_STRETCHES = 16

@@ -12,9 +12,9 @@ from trainvet.checkpoints.divergence import Divergence, SeriesValue, divergence_
 from trainvet.checkpoints.log_spikes import LONG_LOG, indices_to_examine
 from trainvet.core.curves import Log, Point, Series
 from trainvet.findings import json_value
-from trainvet.stats.curve_events import CurveEvents
-from trainvet.stats.curve_shapes import broken_from, index_of_lowest, is_finite
-from trainvet.stats.dead_rates import DeadRates, Rate, whole_rate
+from trainvet.stats.curves.curve_events import CurveEvents
+from trainvet.stats.curves.curve_shapes import broken_from, index_of_lowest, is_finite
+from trainvet.stats.curves.dead_rates import DeadRates, Rate, whole_rate
 
 
 class Logged(NamedTuple):

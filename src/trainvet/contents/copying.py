@@ -12,9 +12,9 @@ from trainvet.core.dtypes import DType
 from trainvet.core.tensor import Data, Tensor
 from trainvet.core.tensor_data.gather import TILE_BUFFER, row_major_bytes
 from trainvet.core.tensor_data.strided import Strided
-from trainvet.stats.checksums import BAD_CHECKSUM, ChecksumProblems
 from trainvet.stats.measure import measure
-from trainvet.stats.read_tasks import thread_buffer
+from trainvet.stats.reading.checksums import BAD_CHECKSUM, ChecksumProblems
+from trainvet.stats.reading.read_tasks import thread_buffer
 
 _BYTES_PER_TILE = 32 << 20
 _COPIES_IN_NUMPY = 2  # of a tile that has to be converted

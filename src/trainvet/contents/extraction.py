@@ -21,9 +21,9 @@ from trainvet.core.tensor import Absent, Tensor
 from trainvet.core.tree import Document, Path
 from trainvet.parallel.tasks import Progress, split_into_jobs
 from trainvet.sources import can_be_written, write_header
-from trainvet.stats.checksums import BAD_CHECKSUM, ChecksumProblems
 from trainvet.stats.measure import measure
-from trainvet.stats.read_tasks import thread_buffer
+from trainvet.stats.reading.checksums import BAD_CHECKSUM, ChecksumProblems
+from trainvet.stats.reading.read_tasks import thread_buffer
 from trainvet.stats.small_views import SmallViews, small_layout
 
 _BYTES_PER_BATCH, _TENSORS_PER_BATCH = 1536 << 10, 2048

@@ -15,7 +15,7 @@ from trainvet.core.tensor import Tensor
 from trainvet.core.tree import Path
 from trainvet.findings import json_value
 from trainvet.stats.field_stats import Stats
-from trainvet.stats.measurements import Measurement, Measurements
+from trainvet.stats.reading.measurements import Measurement, Measurements
 
 
 @dataclass(slots=True, eq=False)

@@ -10,7 +10,7 @@ from trainvet.core.curves import COLUMN_TITLES, Series
 from trainvet.core.text import rounded
 from trainvet.findings import Finding
 from trainvet.report.blocks import Charts, Curve, Marker, Span
-from trainvet.stats.curve_shapes import index_of_lowest, thinned
+from trainvet.stats.curves.curve_shapes import index_of_lowest, thinned
 
 if TYPE_CHECKING:
     from trainvet.checkpoints.logged_run import LoggedRun

@@ -7,11 +7,11 @@ from trainvet.core import limits
 from trainvet.core.storage import Storage, allowed_work
 from trainvet.core.tensor import Absent, Tensor
 from trainvet.parallel.tasks import Progress
-from trainvet.stats import batches
-from trainvet.stats.checksums import Checksums
-from trainvet.stats.measurements import Measurement, Measurements
-from trainvet.stats.planned_tensors import PlannedTensors
-from trainvet.stats.small_tensors import SmallTensors
+from trainvet.stats.reading import batches
+from trainvet.stats.reading.checksums import Checksums
+from trainvet.stats.reading.measurements import Measurement, Measurements
+from trainvet.stats.reading.planned_tensors import PlannedTensors
+from trainvet.stats.reading.small_tensors import SmallTensors
 
 _TOO_MUCH_WORK = Absent(f"views that repeat their storage too often; raise {limits.WORK.variable}")
 

@@ -7,7 +7,7 @@ from trainvet.core.tensor import Tensor
 from trainvet.core.tensor_data.gather import packed
 from trainvet.core.tensor_data.strided import Strided
 from trainvet.stats.dense_layout import DenseLayout, dense_layout
-from trainvet.stats.joined_reads import MAX_SIZE, Block, Ranges
+from trainvet.stats.reading.joined_reads import MAX_SIZE, Block, Ranges
 
 
 def small_layout(tensor: Tensor) -> DenseLayout | None:

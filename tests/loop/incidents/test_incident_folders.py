@@ -26,7 +26,7 @@ from trainvet.loop.incidents.micro_step import KeptCall, MicroStep
 from trainvet.loop.incidents.pruning import after_pruning, prune
 from trainvet.loop.incidents.reading import read_incident
 from trainvet.loop.incidents.writing import IncidentDraft
-from trainvet.stats.spikes import Spike
+from trainvet.stats.curves.spikes import Spike
 from trainvet.user_code.random_state import set_random_state
 
 

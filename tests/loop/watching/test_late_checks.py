@@ -10,8 +10,8 @@ from trainvet.core.curves import Point
 from trainvet.findings import Ignore
 from trainvet.findings.stories import stories
 from trainvet.loop.watching.late import listener
-from trainvet.stats.dead_rates import DeadRates
-from trainvet.stats.spikes import SpikeDetector
+from trainvet.stats.curves.dead_rates import DeadRates
+from trainvet.stats.curves.spikes import SpikeDetector
 
 PARTS = """
 import collections, itertools

@@ -17,7 +17,7 @@ from trainvet.findings import Finding, FindingType, check
 if TYPE_CHECKING:
     from trainvet.checkpoints.checkpoint import Checkpoint
     from trainvet.contents.measured import Contents
-    from trainvet.stats.checksums import ChecksumProblems
+    from trainvet.stats.reading.checksums import ChecksumProblems
 
 _COPY_AGAIN = "Copy or download the file again, or use an earlier one."
 TRUNCATED = FindingType(

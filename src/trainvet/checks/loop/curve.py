@@ -13,9 +13,9 @@ from trainvet.checks.setup.schedule_length import SCHEDULE_LENGTH
 from trainvet.core.curves import COLUMN_TITLES, Point
 from trainvet.core.text import count, rounded
 from trainvet.findings import Finding, FindingType, Outcomes, check
-from trainvet.stats.curve_events import CurveEvents
-from trainvet.stats.dead_rates import Rate
-from trainvet.stats.spikes import Spike
+from trainvet.stats.curves.curve_events import CurveEvents
+from trainvet.stats.curves.dead_rates import Rate
+from trainvet.stats.curves.spikes import Spike
 
 if TYPE_CHECKING:
     from trainvet.loop.rehearsal import Rehearsal

@@ -18,8 +18,8 @@ from trainvet.checks.runs.stalled import STALLED
 from trainvet.core.curves import COLUMN_TITLES
 from trainvet.core.text import count
 from trainvet.findings import Finding, Outcomes, Skipped
-from trainvet.stats.curve_shapes import is_finite, is_flat
-from trainvet.stats.dead_rates import whole_rate
+from trainvet.stats.curves.curve_shapes import is_finite, is_flat
+from trainvet.stats.curves.dead_rates import whole_rate
 
 _REPLAY_HINT = "`trainvet replay` on its incident names the line and the sample."
 _WATCH_HINT = "Nothing is lost if it is rare. `trainvet watch` names the samples that cause it."

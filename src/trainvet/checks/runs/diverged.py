@@ -9,7 +9,7 @@ from trainvet.checkpoints.divergence import Divergence, SeriesValue
 from trainvet.checks.files.non_finite import NON_FINITE
 from trainvet.core.text import listing, rounded
 from trainvet.findings import Finding, FindingType, Outcomes, Severity, check
-from trainvet.stats.curve_shapes import broken_from
+from trainvet.stats.curves.curve_shapes import broken_from
 
 DIVERGED = FindingType(
     "diverged",

@@ -9,7 +9,7 @@ from trainvet.conventions.name_words import word_set
 from trainvet.core.curves import Series
 from trainvet.core.text import rounded
 from trainvet.findings import Finding, FindingType, check
-from trainvet.stats.curve_shapes import Turn, falls_from, turn_upward, typical
+from trainvet.stats.curves.curve_shapes import Turn, falls_from, turn_upward, typical
 
 _TO_GO_ON = "To gain from training longer, add data, augmentation or weight decay."
 OVERFIT = FindingType(

@@ -9,7 +9,7 @@ from trainvet.conventions.metric_names import direction
 from trainvet.core.curves import Series
 from trainvet.core.text import count, rounded
 from trainvet.findings import Finding, FindingType, check
-from trainvet.stats.curve_shapes import classes_guessed, is_flat, typical
+from trainvet.stats.curves.curve_shapes import classes_guessed, is_flat, typical
 
 STALLED = FindingType(
     "stalled",

@@ -10,7 +10,7 @@ from trainvet.conventions.metric_names import Mode
 from trainvet.core.file_names import common_folder
 from trainvet.core.text import rounded
 from trainvet.findings import Finding, FindingType, check
-from trainvet.stats.curve_shapes import index_of_lowest
+from trainvet.stats.curves.curve_shapes import index_of_lowest
 
 WRONG_DIRECTION = FindingType(
     "wrong-direction",

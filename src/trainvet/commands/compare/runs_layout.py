@@ -22,7 +22,7 @@ from trainvet.report.blocks import (
 )
 from trainvet.report.curves import curve_of
 from trainvet.report.values import value_text
-from trainvet.stats.curve_shapes import index_of_lowest
+from trainvet.stats.curves.curve_shapes import index_of_lowest
 
 _OUTCOMES = ("diverged", "stalled", "overfit")
 _MAX_SETTINGS = 20

@@ -19,7 +19,7 @@ from trainvet.core.urls import is_url, without_secrets
 from trainvet.findings import Finding, Ignore, common_fields
 from trainvet.sources import open_source
 from trainvet.stats.across_files.file_leaf import FileLeaf
-from trainvet.stats.sketch import Sketch
+from trainvet.stats.sketches.sketch import Sketch
 from trainvet.stats.summary import Summary
 
 Record = dict[str, Any]  # docs/scan.md has its fields

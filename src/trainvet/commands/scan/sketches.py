@@ -10,8 +10,8 @@ from zlib_ng import zlib_ng
 from trainvet.contents.measured import Contents
 from trainvet.contents.outline import Entry
 from trainvet.core.tree import Items
-from trainvet.stats import thumbnails
-from trainvet.stats.sketch import Sketch
+from trainvet.stats.sketches import thumbnails
+from trainvet.stats.sketches.sketch import Sketch
 
 _LIST_VALUES_IN_DIGEST = 8  # the statistics stand for the rest of a list of numbers
 

@@ -15,7 +15,13 @@ from trainvet.core.tree import Path
 from trainvet.loaders.sample_pass.index_reader import IndexReader
 from trainvet.loaders.samples.kinds import numbers, partner
 from trainvet.loaders.samples.leaves import Leaf, fingerprint
-from trainvet.stats.image_motion import MIN_SIDE, Motion, is_exact, motion_between, thumbnail
+from trainvet.stats.pictures.image_motion import (
+    MIN_SIDE,
+    Motion,
+    is_exact,
+    motion_between,
+    thumbnail,
+)
 
 READS = 6  # of each sample
 _MAX_PAIRS, _MAX_WARPED_PAIRS = 5, 2

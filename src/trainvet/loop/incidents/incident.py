@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from trainvet.core.curves import Point
 from trainvet.findings import Origin
-from trainvet.stats.spikes import Spike
+from trainvet.stats.curves.spikes import Spike
 
 Kind = Literal[
     "loss",  # is not finite

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from trainvet.core.curves import Point
 from trainvet.loop.watching.log import StepLog
 from trainvet.loop.watching.summary import WatchSummary
-from trainvet.stats.curve_events import CurveEvents
-from trainvet.stats.spikes import Spike, SpikeDetector
+from trainvet.stats.curves.curve_events import CurveEvents
+from trainvet.stats.curves.spikes import Spike, SpikeDetector
 
 _RECENT_POINTS = 200
 

@@ -14,7 +14,7 @@ from trainvet.loop.incidents.micro_step import MicroStep
 from trainvet.loop.tensors import local_values
 from trainvet.loop.watching.readings import Reading, is_bad
 from trainvet.loop.watching.watched_model import Slot
-from trainvet.stats.spikes import Spike
+from trainvet.stats.curves.spikes import Spike
 
 
 @dataclass(eq=False)

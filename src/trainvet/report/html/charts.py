@@ -9,7 +9,7 @@ from typing import ClassVar, NamedTuple
 from trainvet.core.text import digits_for, rounded
 from trainvet.report.blocks import Bars, Curve, Marker
 from trainvet.report.scales import Scale, scale_for
-from trainvet.stats.curve_shapes import thinned
+from trainvet.stats.curves.curve_shapes import thinned
 
 WIDTH, HEIGHT = 400, 200
 LEFT, RIGHT, TOP, BOTTOM = 56, WIDTH - 14, 22, HEIGHT - 36

@@ -8,7 +8,7 @@ from trainvet.core.text import rounded
 from trainvet.report.blocks import Charts, Curve
 from trainvet.report.scales import Scale, scale_for
 from trainvet.report.terminal import BARS, Line, Terminal, more
-from trainvet.stats.curve_shapes import is_finite, typical
+from trainvet.stats.curves.curve_shapes import is_finite, typical
 
 _ROWS = 6
 _MAX_COLUMNS = 72

@@ -11,8 +11,8 @@ from typing import NamedTuple
 from trainvet.core.tree import Path
 from trainvet.stats.across_files.file_leaf import FileLeaf
 from trainvet.stats.across_files.path_stats import PathStats
+from trainvet.stats.sketches.thumbnails import is_sorted
 from trainvet.stats.summary import Summary
-from trainvet.stats.thumbnails import is_sorted
 
 _MIN_VALUES = 16
 _METADATA_RATIO = 16  # a tensor may be metadata if another has this many times its values

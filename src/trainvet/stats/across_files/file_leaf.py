@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from trainvet.core.tree import Path
-from trainvet.stats import thumbnails
-from trainvet.stats.sketch import Sketch
+from trainvet.stats.sketches import thumbnails
+from trainvet.stats.sketches.sketch import Sketch
 from trainvet.stats.summary import Summary
 
 

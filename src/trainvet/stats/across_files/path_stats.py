@@ -12,7 +12,7 @@ from trainvet.stats.across_files.usual_pattern import UsualPattern
 from trainvet.stats.across_files.usual_values import UsualValues
 from trainvet.stats.across_files.usual_zeros import UsualZeros
 from trainvet.stats.field_stats import FieldStats
-from trainvet.stats.sketch import Sketch, is_grid
+from trainvet.stats.sketches.sketch import Sketch, is_grid
 
 MIN_FILES_FOR_MAJORITY = 3
 _MAX_LENGTHS = 64  # counted per axis; all further ones count as -1

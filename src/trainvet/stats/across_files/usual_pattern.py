@@ -12,9 +12,9 @@ from functools import lru_cache
 from operator import itemgetter
 from typing import NamedTuple
 
-from trainvet.stats import thumbnails
 from trainvet.stats.across_files.file_leaf import FileLeaf
 from trainvet.stats.across_files.usual_values import MIN_FILES_FOR_OUTLIERS, is_in_sample
+from trainvet.stats.sketches import thumbnails
 
 _SAMPLE_SIZE = 32
 _MIN_ALIKE_SHARE = 0.75  # of the files, which must be of one shape and scale

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from trainvet.stats.across_files.file_leaf import FileLeaf
 from trainvet.stats.across_files.usual_values import MIN_SPARSE_SHARE, Distribution
-from trainvet.stats.sketch import Sketch
+from trainvet.stats.sketches.sketch import Sketch
 from trainvet.stats.summary import Summary
 
 _MIN_EXTRA_ZEROS = 8  # fewer may be measurements that happen to be 0

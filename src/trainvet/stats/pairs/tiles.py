@@ -14,7 +14,7 @@ from trainvet.core.tensor_data.strided import Strided
 from trainvet.parallel.tasks import can_read_in_parallel
 from trainvet.stats.pairs.buffers import Types, compare_arrays, compare_bytes
 from trainvet.stats.pairs.difference import Difference, DifferenceTable, Tolerance
-from trainvet.stats.read_tasks import thread_buffer
+from trainvet.stats.reading.read_tasks import thread_buffer
 
 _BYTES_PER_TILE = 4 << 20  # of each side
 # Stored bytes pass through a small buffer, and only those in another order are held as a tile.

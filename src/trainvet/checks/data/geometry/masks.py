@@ -16,7 +16,7 @@ from trainvet.loaders.samples.fields import Field
 from trainvet.loaders.samples.kinds import gathered
 from trainvet.loaders.samples.leaves import Leaf
 from trainvet.loaders.samples.sample import Sample
-from trainvet.stats.mask_borders import borders_of, without_interior
+from trainvet.stats.pictures.mask_borders import borders_of, without_interior
 
 MASK_BLENDED = FindingType(
     "mask-blended",

@@ -13,7 +13,7 @@ from trainvet.loop.watching.late.memory import follow_memory, gpu_bytes, residen
 from trainvet.loop.watching.late.modes import Modes
 from trainvet.loop.watching.late.run import Run
 from trainvet.loop.watching.readings import Reading
-from trainvet.stats.dead_rates import DeadRates
+from trainvet.stats.curves.dead_rates import DeadRates
 
 _MAX_ACCUMULATION = 10_000
 _MIN_BACKWARDS = 8  # of a run that has ended without an update

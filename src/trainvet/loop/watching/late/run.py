@@ -8,7 +8,7 @@ from trainvet.loop.frames import Site
 from trainvet.loop.watching.late.facts import Fact
 from trainvet.loop.watching.models import Models
 from trainvet.loop.watching.summary import WatchSummary
-from trainvet.stats.dead_rates import Rate
+from trainvet.stats.curves.dead_rates import Rate
 
 
 @dataclass

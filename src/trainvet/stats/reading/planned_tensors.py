@@ -12,10 +12,11 @@ from trainvet.core.tensor import Absent, Tensor
 from trainvet.core.tensor_data.sparse import Sparse
 from trainvet.core.tensor_data.strided import Strided
 from trainvet.parallel.tasks import Progress, run_tasks
-from trainvet.stats import elements, kernel
-from trainvet.stats.checksums import Checksums
-from trainvet.stats.measurements import Measurement, Measurements
-from trainvet.stats.read_tasks import (
+from trainvet.stats import kernel
+from trainvet.stats.reading import elements
+from trainvet.stats.reading.checksums import Checksums
+from trainvet.stats.reading.measurements import Measurement, Measurements
+from trainvet.stats.reading.read_tasks import (
     ByteRange,
     ReadPlan,
     Results,
@@ -27,7 +28,7 @@ from trainvet.stats.rows import BINS
 from trainvet.stats.summary import Summary
 
 if TYPE_CHECKING:
-    from trainvet.stats.sketch import Sketcher
+    from trainvet.stats.sketches.sketch import Sketcher
 
 _SKIPPED_BYTES_PER_BYTE_OF_WORK = 64
 
@@ -77,8 +78,8 @@ class PlannedTensors:
         tasks = chain(chain.from_iterable(map(tasks_for, self._plans)), checksum_tasks(self._gaps))
         run = run_task
         if is_sketched:  # imported here, since other commands would start more slowly
-            from trainvet.stats.sketch import Sketcher
-            from trainvet.stats.sketch_tasks import run_and_sketch
+            from trainvet.stats.reading.sketch_tasks import run_and_sketch
+            from trainvet.stats.sketches.sketch import Sketcher
 
             run = run_and_sketch
             for each in self._plans:

@@ -7,7 +7,7 @@ from zlib_ng import zlib_ng
 
 from trainvet.core.storage import Storage
 from trainvet.core.tensor import Absent
-from trainvet.stats.read_tasks import ByteRange
+from trainvet.stats.reading.read_tasks import ByteRange
 
 BAD_CHECKSUM = Absent("its storage fails its checksum", "checksum")
 # For each storage with a checksum: None if it matches, or else why it does not or was not read.

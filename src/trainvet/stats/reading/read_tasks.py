@@ -25,7 +25,7 @@ from trainvet.stats.kernel import Accumulator, crc32, reads_directly
 from trainvet.stats.summary import Summary
 
 if TYPE_CHECKING:
-    from trainvet.stats.sketch import SketchPart
+    from trainvet.stats.sketches.sketch import SketchPart
 
 BYTES_PER_TASK = BYTES_PER_JOB
 _ELEMENTS_PER_DEVICE_COPY = 1 << 21

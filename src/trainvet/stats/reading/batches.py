@@ -13,11 +13,11 @@ from trainvet.core.tensor import Absent
 from trainvet.parallel.tasks import can_read_in_parallel
 from trainvet.stats import kernel
 from trainvet.stats.dense_layout import DenseLayout
-from trainvet.stats.joined_reads import Ranges
-from trainvet.stats.read_tasks import MAX_BUFFER_SIZE, thread_buffer
+from trainvet.stats.reading.joined_reads import Ranges
+from trainvet.stats.reading.read_tasks import MAX_BUFFER_SIZE, thread_buffer
 
 if TYPE_CHECKING:
-    from trainvet.stats.sketch import Sketch
+    from trainvet.stats.sketches.sketch import Sketch
 
 MAX_SIZE = 2 << 20  # of a small tensor, in bytes
 # More would leave the cache. With less, Python would more often start from a cold one.
@@ -81,7 +81,7 @@ def run_batch(batch: Batch, is_sketched: bool) -> BatchResult:
     crcs = [kernel.crc32(data[at : at + size]) for at, size in verified]
     dtypes, sketches = [layout.dtype for layout in layouts], []
     if is_sketched:  # imported here, since other commands would start more slowly
-        from trainvet.stats.sketch_tasks import sketch_rows
+        from trainvet.stats.reading.sketch_tasks import sketch_rows
 
         samples: list[bytes] = []
         rows = kernel.summarize_spans(data, offsets, ranges.sizes, dtypes, samples)

@@ -14,13 +14,13 @@ from trainvet.core.storage import Storage
 from trainvet.core.tensor import Absent, Data, Tensor
 from trainvet.core.tensor_data.strided import Strided
 from trainvet.parallel.tasks import Progress, run_tasks
-from trainvet.stats import batches, elements
-from trainvet.stats.batches import BatchResult, Work, batches_for, run_batch
-from trainvet.stats.checksums import Checksums
 from trainvet.stats.dense_layout import DenseLayout, dense_layout
-from trainvet.stats.joined_reads import Ranges
-from trainvet.stats.measurements import Measurement, Measurements
-from trainvet.stats.read_tasks import ByteRange, ReadPlan
+from trainvet.stats.reading import batches, elements
+from trainvet.stats.reading.batches import BatchResult, Work, batches_for, run_batch
+from trainvet.stats.reading.checksums import Checksums
+from trainvet.stats.reading.joined_reads import Ranges
+from trainvet.stats.reading.measurements import Measurement, Measurements
+from trainvet.stats.reading.read_tasks import ByteRange, ReadPlan
 
 
 class SmallTensors:

@@ -8,7 +8,7 @@ from trainvet.core.tensor_data.strided import Strided
 from trainvet.stats import rows
 from trainvet.stats.dense_layout import DenseLayout
 from trainvet.stats.kernel import Accumulator, crc32
-from trainvet.stats.read_tasks import (
+from trainvet.stats.reading.read_tasks import (
     ByteRange,
     ReadPlan,
     ReadTask,
@@ -16,7 +16,7 @@ from trainvet.stats.read_tasks import (
     run_task,
     thread_buffer,
 )
-from trainvet.stats.sketch import (
+from trainvet.stats.sketches.sketch import (
     Sketch,
     Sketcher,
     SketchPart,

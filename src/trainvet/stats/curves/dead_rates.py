@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import compress, count
 
 from trainvet.core.curves import ByOptimizer, Point
-from trainvet.stats.curve_shapes import Values
+from trainvet.stats.curves.curve_shapes import Values
 
 _DEAD_SHARE = 1e-6  # of the peak. OneCycleLR ends at 4e-6 of it.
 _MIN_STEPS = 20

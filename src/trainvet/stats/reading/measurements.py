@@ -17,9 +17,9 @@ from trainvet.stats.dense_layout import DenseLayout
 from trainvet.stats.summary import Summary
 
 if TYPE_CHECKING:
-    from trainvet.stats.batches import BatchResult
-    from trainvet.stats.checksums import ChecksumProblems
-    from trainvet.stats.sketch import Sketch
+    from trainvet.stats.reading.batches import BatchResult
+    from trainvet.stats.reading.checksums import ChecksumProblems
+    from trainvet.stats.sketches.sketch import Sketch
 
 Column = Literal["finite", "nan", "inf", "negative_inf", "zeros", "min", "max"]
 

@@ -13,7 +13,7 @@ from trainvet.core.tensor_data.sparse import Sparse
 from trainvet.core.tree import Scalar, Symbol
 from trainvet.stats.dense_layout import MAX_TINY_SIZE
 from trainvet.stats.kernel import magnitudes
-from trainvet.stats.read_tasks import ReadPlan, ReadTask
+from trainvet.stats.reading.read_tasks import ReadPlan, ReadTask
 from trainvet.stats.summary import Summary
 
 _MAX_BYTES_PER_SHOWN_ELEMENT = 1024

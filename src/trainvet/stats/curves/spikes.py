@@ -12,7 +12,7 @@ from operator import sub
 from typing import Literal, NamedTuple
 
 from trainvet.core.curves import ByOptimizer, Point
-from trainvet.stats.curve_shapes import LR_LEAP
+from trainvet.stats.curves.curve_shapes import LR_LEAP
 
 _BLOCK = 20  # steps, after each of which the limits are renewed
 _BLOCKS = 10  # that are remembered

@@ -14,7 +14,7 @@ from zlib_ng import zlib_ng
 
 from trainvet.core import boxes
 from trainvet.core.dtypes import DType
-from trainvet.stats import thumbnails
+from trainvet.stats.sketches import thumbnails
 from trainvet.stats.summary import Summary
 
 _MIN_GRID_SIDE, _MAX_GRID_SIDE = 4, 1 << 14

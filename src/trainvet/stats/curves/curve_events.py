@@ -1,7 +1,7 @@
 """The spikes that a run has had so far, in bounded memory."""
 
 from trainvet.core.curves import Point
-from trainvet.stats.spikes import Spike, SpikeDetector
+from trainvet.stats.curves.spikes import Spike, SpikeDetector
 
 _MAX_SPIKES = 100
 

@@ -1,0 +1,1 @@
+"""The spikes, breaks and trends of a loss, a metric or a learning rate."""

@@ -1,0 +1,1 @@
+"""How `stats.measure` reads tensors: small ones in batches, and the others in tasks."""

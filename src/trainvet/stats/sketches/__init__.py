@@ -1,0 +1,1 @@
+"""What `scan` keeps of a tensor besides its statistics."""
