@@ -14,9 +14,13 @@ _UNCOUNTED = bytes(byte for byte in range(256) if byte not in b"[{,")
 
 
 def read_json(
-    file: ByteSource, scope: Scope, what: str = "it", parse: Callable[[bytearray], Any] = json.loads
+    file: ByteSource, scope: Scope, parse: Callable[[bytearray], Any] = json.loads
 ) -> dict[str, Any]:
-    """Read a JSON object, after checking the limits by counting its brackets and commas."""
+    return parse_object(read_within_limits(file, scope), "it", parse)
+
+
+def read_within_limits(file: ByteSource, scope: Scope) -> bytearray:
+    """Read JSON text, and check the limits by counting its brackets and commas."""
     limits.HEADER.check(file.size)
     scope.hold(file.size)
     text = file.read(0, file.size)
@@ -24,6 +28,10 @@ def read_json(
     commas = marks.count(b",")
     scope.spend_nodes(len(marks) - commas)
     scope.spend_opcodes(commas)
+    return text
+
+
+def parse_object(text: bytearray, what: str, parse: Callable[[bytearray], Any]) -> dict[str, Any]:
     try:
         value = parse(text)
     except (ValueError, RecursionError) as error:

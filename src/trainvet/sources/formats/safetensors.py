@@ -1,12 +1,10 @@
 """safetensors: a header length, a JSON header, then row-major little-endian data."""
 
-import json
-import marshal
 import math
 from collections.abc import Iterable
 from functools import lru_cache
 from json.encoder import encode_basestring_ascii as _quoted
-from typing import Any, BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from trainvet.core import boxes, limits
 from trainvet.core.dtypes import DTYPES, DType
@@ -18,8 +16,9 @@ from trainvet.core.text import size_text
 from trainvet.core.tree import Document, Fields, Missing
 from trainvet.sources.bounds import DATA_CUT_OFF, FILE_CUT_OFF, as_shape
 from trainvet.sources.file_format import RESERVED_NAME
+from trainvet.sources.formats.safetensors_header import Header, invalid_entry, parse_header
 from trainvet.sources.formats.zeroed_tail import zeroed_from
-from trainvet.sources.json_data import read_json
+from trainvet.sources.json_data import read_within_limits
 from trainvet.sources.scope import Scope
 
 _NAMES = {
@@ -57,14 +56,13 @@ def read(file: ByteSource, scope: Scope) -> Document:
     limits.HEADER.check(length)
     if 8 + length > file.size:
         raise TruncatedFileError(f"it ends inside its safetensors header of {length:,} bytes")
-    header = read_json(Window(file, 8, length), scope, "its safetensors header", _parse_strictly)
-    metadata = header.pop(RESERVED_NAME, None)
+    header = parse_header(read_within_limits(Window(file, 8, length), scope))
     base = 8 + length
     spans = _spans(file, base, header)
-    root = Fields.of("dict", header, [span[3] for span in spans])
+    root = Fields.of("dict", header.names, [span[3] for span in spans])
     # The library groups tensors by dtype, which scatters each layer's.
     document = Document(root, "safetensors", no_checksums="safetensors has none", is_unordered=True)
-    if isinstance(metadata, dict):
+    if isinstance(metadata := header.metadata, dict):
         document.metadata = {k: v for k, v in metadata.items() if isinstance(v, str)}
     spans.sort()  # names differ, so tensors are never compared
     end = base
@@ -109,46 +107,21 @@ def _entry(dtype: str, shape: tuple[int, ...]) -> tuple[int, str]:
     return size, f'"dtype":"{DTYPE_CODES[dtype]}","shape":[{",".join(map(str, shape))}]'
 
 
-def _parse_strictly(text: bytearray) -> Any:
-    """A colon follows each key, so if it has no more colons than keys, none was repeated."""
-    header = json.loads(decoded := text.decode())
-    if isinstance(header, dict):
-        keys = len(header) + sum([len(entry) for entry in header.values() if type(entry) is dict])
-        if text.count(b":") == keys:
-            return header
-    return json.loads(decoded, object_pairs_hook=_without_repeats)
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    mapping = dict(pairs)
-    if len(mapping) < len(pairs):
-        raise ValueError("a name occurs twice")
-    return mapping
-
-
-def _spans(file: ByteSource, base: int, header: dict[str, Any]) -> list[_Span]:
+def _spans(file: ByteSource, base: int, header: Header) -> list[_Span]:
     """Make each entry's tensor. Each distinct dtype and shape is validated once."""
-    forms: dict[bytes, _Form | None] = {}
+    forms = {key: _form(entry["dtype"], entry["shape"]) for key, entry in header.forms.items()}
     spans = []
-    for name, entry in header.items():
-        try:
-            start, stop = entry["data_offsets"]
-            # As bytes, since 1 equals 1.0 and true, and a file could choose numbers that collide.
-            key = marshal.dumps((entry["dtype"], entry["shape"]), 2)
-        except (KeyError, TypeError, ValueError):
-            raise _invalid(name) from None
-        form = forms.get(key) or forms.setdefault(key, _form(entry["dtype"], entry["shape"]))
-        if not (form and type(start) is int and type(stop) is int):
-            raise _invalid(name)
-        if not 0 <= start <= stop <= limits.MAX_ELEMENTS:
-            raise _invalid(name)
+    entries = zip(header.names, header.form_keys, header.starts, header.stops, strict=True)
+    for name, key, start, stop in entries:
+        if (form := forms[key]) is None or start > stop:
+            raise invalid_entry(name)
         dtype, shape, strides, size = form
         start, stop = base + start, base + stop
         data: Strided | Absent
         if size == stop - start:
             data = Strided(Storage(Window(file, start, size)), dtype, 0, strides)
         elif size is None:
-            data = Absent(f"trainvet cannot decode the dtype {entry['dtype'][:32]}")
+            data = Absent(f"trainvet cannot decode the dtype {header.forms[key]['dtype'][:32]}")
         else:
             message = f"{name!r} needs {size:,} bytes, but its offsets span {stop - start:,}"
             raise DamagedFileError(message)
@@ -168,10 +141,6 @@ def _form(code: object, stated_shape: object) -> _Form | None:
     if dtype is None:
         return _Form(DType(code[:32].lower(), "opaque", 1, "u1"), shape, (), None)
     return _Form(dtype, shape, boxes.row_major(shape, dtype.size), math.prod(shape) * dtype.size)
-
-
-def _invalid(name: str) -> DamagedFileError:
-    return DamagedFileError(f"its header has no valid dtype, shape and offsets for {name!r}")
 
 
 def _lose_from(edge: int, spans: list[_Span], why: Absent) -> None:
