@@ -46,14 +46,16 @@ class Alignment:
     def tensors(self) -> tuple[list[Path], list[Tensor], list[Path], list[Tensor]]:
         """Return the four lists, of the pairs of two tensors."""
         both = zip(self.a, self.b, strict=True)
-        return self._where([isinstance(x, Tensor) and isinstance(y, Tensor) for x, y in both])
+        chosen = [isinstance(x, Tensor) and isinstance(y, Tensor) for x, y in both]
+        paths_a, a, paths_b, b = self._where(chosen)
+        return paths_a, a, paths_b, b
 
     def keep(self, test: Callable[[Path, Path], bool]) -> None:
         """Keep the pairs whose two paths pass."""
         kept = self._where(list(map(test, self.paths_a, self.paths_b)))
         self.paths_a, self.a, self.paths_b, self.b = kept
 
-    def _where(self, chosen: list[bool]) -> Any:
+    def _where(self, chosen: list[bool]) -> tuple[list[Any], ...]:
         columns = self.paths_a, self.a, self.paths_b, self.b
         return columns if all(chosen) else tuple(list(compress(c, chosen)) for c in columns)
 

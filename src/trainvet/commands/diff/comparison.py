@@ -5,7 +5,7 @@ from __future__ import annotations
 from array import array
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from itertools import filterfalse
+from itertools import filterfalse, starmap
 
 from trainvet.checkpoints.models.scales import stored
 from trainvet.commands.diff.alignment import Alignment
@@ -43,7 +43,8 @@ class Comparison:
         earlier: Comparison | None = None,
     ) -> None:
         self._aligned, self._structure, self._tolerance = aligned, structure, tolerance
-        self.paths, self.a, self._paths_b, self.b = paths, a, _, b = aligned.tensors()
+        self.paths, self.a, self._paths_b, self.b = aligned.tensors()
+        paths, a, b = self.paths, self.a, self.b
         compared = array("q", [n for n, x in enumerate(a) if x.shape == b[n].shape])
         of_same_shape = len(compared)
         if empty := placeholders(structure):
@@ -107,18 +108,18 @@ class Comparison:
         mismatches = {n: mismatch for n, mismatch in self._mismatches() if n not in excused}
         unchanged = (n for n in measured if not differs[n] and n not in mismatches)
         unmeasured = sorted({*range(count)}.difference(self.read)) if len(self.read) < count else []
-        values = (Unequal(*entry) for entry in differing_values(aligned, self._tolerance))
-        others = tuple(aligned.only_a), tuple(aligned.only_b), (*values, *settings)
-        is_only_cast = bool(self.casts) and not (any(others) or unmeasured)
+        values = (*starmap(Unequal, differing_values(aligned, self._tolerance)), *settings)
+        has_others = aligned.only_a or aligned.only_b or values or unmeasured
+        is_only_cast = bool(self.casts) and not has_others
         return Differences(
             tensors=PairedTensors(
                 paths, roles, table, changed, unmeasured, self._sharing_non_finite(roles)
             ),
             unchanged=tuple(paths[n] for numbers in (unchanged, excused) for n in numbers),
-            only_a=others[0],
-            only_b=others[1],
+            only_a=tuple(aligned.only_a),
+            only_b=tuple(aligned.only_b),
             mismatches=tuple(mismatches.values()),
-            values=others[2],
+            values=values,
             is_only_cast=is_only_cast and set(self.casts).issuperset([*changed, *mismatches]),
         )
 

@@ -10,11 +10,7 @@ from trainvet.commands.diff.roles import Role
 from trainvet.core.paths import path_json
 from trainvet.core.tree import Path
 from trainvet.findings import json_value
-from trainvet.stats.pairs.difference import (
-    DifferenceTable,
-    cosine_of,
-    rel_l2_of,
-)
+from trainvet.stats.pairs.difference import DifferenceTable, cosine_of, rel_l2_of
 
 
 class Change(NamedTuple):

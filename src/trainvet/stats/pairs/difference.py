@@ -52,9 +52,17 @@ class Difference:
 
     @classmethod
     def of(cls, row: Sequence[float], failure: Absent | None = None) -> Difference:
-        flags, counts = int(row[FLAGS]), (int(row[FINITE]), int(row[NON_FINITE]))
-        figures = row[MAX_ABS], tuple(row[:MAX_ABS]), int(row[EXPONENT])
-        return cls(bool(flags & DIFFERS), *counts, *figures, flags & NO_CAST, failure)
+        flags = int(row[FLAGS])
+        return cls(
+            differs=bool(flags & DIFFERS),
+            finite=int(row[FINITE]),
+            non_finite=int(row[NON_FINITE]),
+            max_abs=row[MAX_ABS],
+            sums=tuple(row[:MAX_ABS]),
+            exponent=int(row[EXPONENT]),
+            no_cast=flags & NO_CAST,
+            failure=failure,
+        )
 
     def row(self) -> array[float]:
         rest = self.finite, self.non_finite, self.differs | self.no_cast, self.exponent

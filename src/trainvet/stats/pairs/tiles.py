@@ -17,8 +17,8 @@ from trainvet.stats.pairs.difference import Difference, DifferenceTable, Toleran
 from trainvet.stats.reading.read_tasks import thread_buffer
 
 _BYTES_PER_TILE = 4 << 20  # of each side
-# Stored bytes pass through a small buffer, and only those in another order are held as a tile.
-_STORED_TILES = 4  # times as large
+# Tiles of stored bytes can be larger, which saves reads: at most one side is held, and only once.
+_STORED_TILE_FACTOR = 4
 
 
 class TiledPair(NamedTuple):
@@ -57,7 +57,7 @@ class TiledPair(NamedTuple):
 
     def tiles(self) -> Iterator[Tile]:
         limit = max(1, _BYTES_PER_TILE // max(self.types[0].size, self.types[1].size, 2))
-        limit *= _STORED_TILES if self.stored else 1
+        limit *= _STORED_TILE_FACTOR if self.stored else 1
         are_sparse = isinstance(self.a, Sparse) and isinstance(self.b, Sparse)
         if are_sparse or boxes.size_of(self.box) <= limit:
             yield Tile(self)
