@@ -5,14 +5,9 @@ from typing import Any
 
 from trainvet.core.text import count
 from trainvet.setups.groups import format_lrs, group_lrs, is_same_lr
-from trainvet.setups.lr_curve import (
-    DryRun,
-    known_unit,
-    needs_argument,
-    nested_schedulers,
-    without_side_effects,
-)
+from trainvet.setups.lr_curve import DryRun, known_unit, needs_argument, nested_schedulers
 from trainvet.setups.setup import Setup
+from trainvet.setups.side_effects import without_side_effects
 
 _LR_KEYS = ("initial_lr", "max_lr", "min_lr")
 
