@@ -115,5 +115,5 @@ def _rebuild_tree(visits: Iterable[Visit], change: Callable[[Tensor], Node]) -> 
         if isinstance(parent, Fields):
             parent.add(path[-1], node)
         else:
-            parent.nodes.append(node)  # type: ignore[arg-type]
+            parent.nodes.append(node)
     return top.nodes[0]

@@ -13,14 +13,14 @@ import io
 import os
 import re
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import trainvet
-from trainvet.core.atomic import check_folder_exists, write_atomically
+from trainvet.core.atomic import check_folder_exists, open_atomically
 from trainvet.core.errors import UsageError
 from trainvet.core.text import printable
 from trainvet.findings import Result
@@ -87,7 +87,11 @@ def to_html(result: Result) -> str:
 
 
 def render(report: Report, result: Result) -> str:
-    return _template().render(
+    return "".join(_pieces(report, result))
+
+
+def _pieces(report: Report, result: Result) -> Iterator[str]:
+    return _template().generate(
         report=report,
         page=Page(report),
         result=result,
@@ -115,4 +119,6 @@ def check_destination(path: str) -> None:
 
 def save(result: Result, path: str) -> None:
     check_destination(path)
-    write_atomically(path, to_html(result).encode())
+    pieces = _pieces(report_of(result), result)  # This reads all that the page needs.
+    with open_atomically(path) as file:
+        file.writelines(map(str.encode, pieces))

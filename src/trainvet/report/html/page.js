@@ -330,7 +330,8 @@ class Table {
     }
     const colSpan = this.head.children.length - line.children.length;
     const isPlain = !row.size && row.cells.length < this.columns.length - 1;
-    const marks = this.hasManyMarks && row.innerFindings && `${row.innerFindings.toLocaleString("en")} with findings`;
+    const inner = this.hasManyMarks && row.innerFindings;
+    const marks = inner && `findings in ${inner.toLocaleString("en")} ${inner === 1 ? "row" : "rows"}`;
     const note = [row.note, marks].filter(Boolean).join(", ");
     if (colSpan) line.append(make("td", { colSpan, className: isPlain ? "remark plain" : "remark" }, note));
     row.element = line;

@@ -239,7 +239,7 @@ def _without_false_blame(indices: list[int], labels: Sequence[str]) -> list[list
     """Split a group with findings, so that no merged label covers a healthy sibling."""
     by_label = {labels[index]: index for index in indices}
     groups = few_exact_groups([*by_label]) if len(by_label) == len(indices) else None
-    return groups and [[by_label[name] for name in names] for names in groups]
+    return [[by_label[name] for name in names] for names in groups] if groups else None
 
 
 def _empty_private_fields(
