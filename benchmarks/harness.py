@@ -92,6 +92,7 @@ def main(description: str | None, parts: Sequence[Callable[[Path, int], None]]) 
     options = parser.parse_args()
     if unknown := set(options.parts) - set(names):
         parser.error(f"there is no part called {unknown.pop()}")
+    os.environ.pop("PYTHONUNBUFFERED", None)  # which slows down the rivals that print
     # pip compiles what it installs, but not an editable checkout.
     compileall.compile_dir(Path(__file__).parent.parent / "src", quiet=1)
     subprocess.run(trainvet("--version"), check=True)

@@ -92,12 +92,14 @@ def build_model(layers: str) -> None:
 def list_shards(folder: str) -> None:
     from safetensors import safe_open
 
+    listed = {}
     for file in sorted(os.listdir(folder)):
         if file.endswith(".safetensors"):
             with safe_open(os.path.join(folder, file), "numpy") as shard:
                 for name in shard.keys():  # noqa: SIM118
                     tensor = shard.get_slice(name)
-                    print(name, tensor.get_shape(), tensor.get_dtype())
+                    listed[name] = tensor.get_shape(), tensor.get_dtype()
+    print(len(listed))
 
 
 def make_distributed(folder: str, chunks: str) -> None:
