@@ -20,6 +20,7 @@ from trainvet.sources import live_document
 FieldRole = Literal["input", "label", "target", "tag"]
 _MAX_SLOTS = 8  # a longer list is a collection, and not a record
 _MAX_NOTED_ROWS = 1024
+_LEAF_TYPES = frozenset([Tensor, Integers, int, float, str])
 _MAX_DENSE = 1 << 24
 _FILE_NAME = re.compile(r"[^\n]{1,1000}\.[A-Za-z][A-Za-z0-9]{1,4}")
 
@@ -90,8 +91,9 @@ def leaves_of(
     """
     document = live_document(sample)
     root = document.root
-    if isinstance(root, Items) and root.is_flat and _is_record(root):  # one leaf to `walk`
-        return [_leaf((n,), (n,), node) for n, node in enumerate(root.nodes)], document.unread
+    if isinstance(root, Group) and _is_one_record(root, is_batch):  # as most samples are
+        entries = (((key,), node) for key, node in root.entries())
+        return [_leaf(path, path, node, may_share) for path, node in entries], document.unread
     leaves = []
     parents: list[tuple[Path, bool]] = []  # each one's field, and whether it is a collection
     for path, node, same_as in walk(root):
@@ -102,6 +104,14 @@ def leaves_of(
         elif same_as is None:
             parents.append((field, _is_collection(node, path, is_batch)))
     return leaves, document.unread
+
+
+def _is_one_record(root: Group, is_batch: bool) -> bool:
+    """Whether each entry is a leaf and a field, as in ("text", 3) and unlike [0.5, 0.1]."""
+    types = {*map(type, root.nodes)}
+    if is_flat(root):
+        return (root.type_name == "tuple" or len(types) > 1) and 0 < len(root) <= _MAX_SLOTS
+    return types <= _LEAF_TYPES and not _is_collection(root, (), is_batch)
 
 
 def _is_collection(group: Group, path: Path, is_batch: bool) -> bool:
@@ -126,12 +136,6 @@ def _is_column(items: Items) -> bool:
     """Whether it holds one field of each sample, as the tuples of `zip(*samples)` do."""
     forms = {(n.dtype, len(n.shape)) if isinstance(n, Tensor) else type(n) for n in items.nodes}
     return len(forms) == 1
-
-
-def _is_record(items: Items) -> bool:
-    """Whether its items are separate fields, as in ("text", 3) and unlike [0.5, 0.1]."""
-    is_mixed = items.type_name == "tuple" or len({*map(type, items.nodes)}) > 1
-    return is_mixed and 0 < len(items) <= _MAX_SLOTS
 
 
 def _leaf(path: Path, field: Path, node: Node, may_share: bool = False) -> Leaf:
