@@ -14,7 +14,8 @@ from safetensors.torch import save_file
 import trainvet
 from trainvet.core import errors
 from trainvet.core.errors import DamagedFileError, TrainvetError, error_for
-from trainvet.core.tensor_data.strided import Strided
+from trainvet.sources import open_source
+from trainvet.sources.io.local import LocalFile
 
 CLASSES = [
     value
@@ -107,12 +108,18 @@ def test_a_run_with_no_readable_file_gets_the_code_of_one_file(code, shard, spoi
     assert raised.value.code == code
 
 
-def test_extract_raises_the_error_that_kept_it_from_reading(tmp_path, monkeypatch):
-    def fail(self, box):
+@pytest.mark.parametrize("side", [4, 400], ids=["in a batch", "in tiles"])
+def test_extract_raises_the_error_that_kept_it_from_reading(side, tmp_path, monkeypatch):
+    def fail(*_):
         raise errors.AccessError("you have no permission to read it")
 
-    torch.save({"w": torch.ones(4, 4).T}, tmp_path / "model.pt")
-    monkeypatch.setattr(Strided, "read", fail)
+    def open_and_lose_access(source):
+        document = open_source(source)
+        monkeypatch.setattr(LocalFile, "read_into", fail)
+        return document
+
+    torch.save({"w": torch.ones(side, side).T}, tmp_path / "model.pt")
+    monkeypatch.setattr("trainvet.commands.extract.run.open_source", open_and_lose_access)
     with pytest.raises(errors.AccessError, match="no tensor that can be saved"):
         trainvet.extract(tmp_path / "model.pt", tmp_path / "out.safetensors")
 

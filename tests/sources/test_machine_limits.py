@@ -104,6 +104,7 @@ def test_extract_writes_nothing_after_a_shortage(error, code, model, tmp_path, m
     def fail_from_now_on(done, total):
         monkeypatch.setattr(os, "preadv", fail)
 
+    monkeypatch.setattr("trainvet.contents.extraction._TENSORS_PER_BATCH", SHARDS // 2)
     with pytest.raises(errors.ExternalError) as raised:
         trainvet.extract(model, tmp_path / "out.safetensors", progress=fail_from_now_on)
     assert raised.value.code == code and not os.listdir(tmp_path)
