@@ -20,6 +20,7 @@ def extension(name: str, *headers: str) -> Extension:
 
 
 KERNEL = extension("trainvet.stats._kernel", *sorted(glob("src/trainvet/stats/*.h")))
+GATHER = extension("trainvet.core.tensor_data._gather")
 OPCODES = extension("trainvet.sources.pickles._opcodes")
 
-setup(ext_modules=[KERNEL, OPCODES], options={"bdist_wheel": {"py_limited_api": "cp311"}})
+setup(ext_modules=[KERNEL, GATHER, OPCODES], options={"bdist_wheel": {"py_limited_api": "cp311"}})

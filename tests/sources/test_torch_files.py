@@ -136,7 +136,7 @@ def test_any_view(tensor, writer, in_pieces, tmp_path_factory):
             patch.setattr(read_tasks, "ELEMENTS_PER_ARRAY", 5)
             patch.setattr(read_tasks, "_ELEMENTS_PER_DEVICE_COPY", 5)
             patch.setattr("trainvet.stats.reading.elements.ELEMENTS_PER_ARRAY", 3)
-            patch.setattr("trainvet.core.tensor_data.strided._MAX_BYTES_PER_GATHER", 20)
+            patch.setattr("trainvet.core.tensor_data.gather._BYTES_PER_PIECE", 20)
         check(tensor, writer, tmp_path_factory.mktemp("view"))
 
 

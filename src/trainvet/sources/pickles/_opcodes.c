@@ -15,6 +15,7 @@
 #define BYTES_PER_MEMO_SLOT 16
 #define MIN_RUN 16
 #define MAX_RANK 64
+#define OPCODES_PER_RUN 5
 #define RUN_BYTES_PER_OPCODE 64
 
 #define MAX_RUN 2048
@@ -190,7 +191,7 @@ static Outcome mark(Machine *m) {
     if (!is_batch && !(*after == TUPLE && run.count > MAX_RANK)) return LEFT_TO_PYTHON;
     PyObject *values = new_array(&run);
     if (!values) return FAILED;
-    m->opcodes += 1 + (after - m->at) / RUN_BYTES_PER_OPCODE;
+    m->opcodes += OPCODES_PER_RUN + (after - m->at) / RUN_BYTES_PER_OPCODE;
     m->packed += bytes_in(&run);
     m->held += BYTES_PER_VALUE;
     m->at = after + 1;

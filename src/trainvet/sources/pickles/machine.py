@@ -290,7 +290,8 @@ class _Machine:
             self.marks.append(self.stack)
             self.stack = list(unpacked([values], session.scope))
             return
-        session.spend_opcodes(1 + (self.base + self.at - start) // number_runs.BYTES_PER_OPCODE)
+        size = self.base + self.at - start
+        self.opcodes += number_runs.OPCODES_PER_RUN + size // number_runs.BYTES_PER_OPCODE
         self.packed += len(values) * values.itemsize
         self.held += _BYTES_PER_VALUE
         self.at += 1

@@ -8,7 +8,9 @@ from array import array
 from typing import Any
 
 MIN_RUN = 16
-BYTES_PER_OPCODE = 64  # what reading a run costs against the limit on opcodes
+# What reading a run costs against the limit on opcodes.
+OPCODES_PER_RUN = 5
+BYTES_PER_OPCODE = 64
 
 _INTEGER = rb"M..|K.|J...."  # BININT2, BININT1 and BININT
 START = re.compile(rb"(G.{8}){%d}|(?:%s){%d}" % (MIN_RUN, _INTEGER, MIN_RUN), re.DOTALL)
