@@ -404,3 +404,10 @@ def test_ctrl_c_ends_workers_that_are_busy(tmp_path):
 def test_memory_is_nearly_flat(tmp_path):
     few, lots = (peak_megabytes("scan", many(tmp_path / str(n), n)) for n in (400, 2400))
     assert lots - few < 2000 * 0.001
+
+
+def test_paths_whose_findings_are_folded_into_one_are_not_called_healthy(tmp_path):
+    for name, value in (("a", 1.0), ("b", np.nan)):
+        np.savez(tmp_path / name, **{f"v{n}": [value if n >= 70 else 1.0] for n in range(140)})
+    text = scan(tmp_path).to_text()
+    assert "v71 " in text and "with no findings" not in text and len(text.splitlines()) < 45

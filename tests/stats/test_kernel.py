@@ -144,6 +144,18 @@ def test_the_checksum_is_that_of_zlib(start, size, crc):
     assert kernel.crc32(block, crc) == zlib.crc32(block, crc)
 
 
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("name", ["float64", "float32", "float16", "bfloat16", "float8_e5m2"])
+def test_the_first_nan_and_inf_are_counted_over_all_parts(backend, name):
+    values = np.ones(50_000, numpy_type(name))
+    values[[9001, 9002, 49_999]], values[[40_000, 40_130]] = np.nan, -np.inf
+    kind = numpy_kernel.Accumulator if backend == "numpy" else c_kernel.Accumulator
+    accumulator = kind(name, byte_table(name), *([] if backend == "numpy" else [backend]))
+    for part in np.split(values, [77, 9002]):
+        accumulator.update(part.tobytes())
+    assert accumulator.firsts() == (9001, 40_000)
+
+
 def test_an_unaligned_buffer():
     values = noise(20_000)
     shifted = memoryview(b"x" + values.tobytes())[1:]

@@ -39,7 +39,7 @@ class Checksums:
             elif covered.pop(storage, None) is not None:
                 is_needed[k] = True
         partial = [k for k in partial if storages[k] in covered]
-        gaps = []
+        gaps: list[ByteRange] = []
         for k in sorted(partial, key=lambda k: (starts[k], -sizes[k])):
             storage, start = storages[k], starts[k]
             if start >= covered[storage]:

@@ -24,7 +24,7 @@ class Suspect(NamedTuple):
     """A box that holds a NaN or Inf, and the index of its first one if that is known."""
 
     box: boxes.Box
-    index: tuple[int, ...] | None = None
+    first: tuple[int, ...] | None = None
 
     @classmethod
     def of(cls, task: ReadTask, position: int | None) -> "Suspect":

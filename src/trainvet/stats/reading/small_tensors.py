@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import compress
+from typing import Any
 
 from trainvet.core.errors import TrainvetError
 from trainvet.core.storage import Storage
@@ -75,7 +76,8 @@ class SmallTensors:
         if positions:
             is_kept = [position not in positions for position in self.positions]
             self.positions = array("I", compress(self.positions, is_kept))
-            for column in (self.storages, self.starts, self.sizes, self._layouts):
+            columns: list[list[Any]] = [self.storages, self.starts, self.sizes, self._layouts]
+            for column in columns:
                 column[:] = compress(column, is_kept)
 
     def add_gaps(self, gaps: Iterable[ByteRange]) -> None:
