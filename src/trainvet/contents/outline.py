@@ -38,7 +38,7 @@ class Entry:
     children: Sequence[int] = ()  # their numbers in the outline
     tensor: TensorEntry | None = None
     start: Sequence[Scalar] = ()  # `values`, but still an array if the list was one
-    numbers: Summary | None = None  # of a list's numbers
+    summary: Summary | None = None  # `numbers`, which short integers get only when asked
     item_type: str = ""  # set if all of a list's items have one type
     same_as: Path | None = None
 
@@ -46,6 +46,23 @@ class Entry:
     def values(self) -> tuple[Scalar, ...]:
         """A single value, or the start of a list."""
         return tuple(self.start)
+
+    @property
+    def numbers(self) -> Summary | None:
+        """The statistics of a list's numbers."""
+        if self.summary is None and self.is_short_integers:
+            self.summary = summarize_numbers(self.start)
+        return self.summary
+
+    @property
+    def is_short_integers(self) -> bool:
+        """Whether `start` is a whole list of packed integers, of which a file may have millions."""
+        is_packed = isinstance(self.start, array) and self.start.typecode == "i"
+        return is_packed and self.kind == "list" and len(self.start) == self.length
+
+    @property
+    def has_non_finite(self) -> bool:
+        return bool(self.summary and (self.summary.nan or self.summary.inf))
 
 
 class Outline:
@@ -153,7 +170,8 @@ def _entry(path: Path, node: Group | Blob | Scalar, same_as: Path | None) -> Ent
             start: Sequence[Any] = node.nodes[:MAX_LIST_VALUES]
             entry.start = start if isinstance(start, array) else tuple(map(_shortened, start))
             if same_as is None:
-                entry.kind, entry.numbers = "list", summarize_numbers(node.nodes)
+                entry.kind = "list"
+                entry.summary = None if entry.is_short_integers else summarize_numbers(node.nodes)
                 kinds = {*map(type, start[:1] if isinstance(start, array) else node.nodes)}
                 entry.item_type = kinds.pop().__name__ if len(kinds) == 1 else ""
         return entry
@@ -170,7 +188,7 @@ def _shortened(value: Any) -> Scalar:
     return shortened
 
 
-def summarize_numbers(nodes: Sequence[Node] | array[float]) -> Summary | None:
+def summarize_numbers(nodes: Sequence[Node]) -> Summary | None:
     """Return statistics of the numbers (complex ones by magnitude), or None if there are none."""
     if not isinstance(nodes, array):
         nodes = array("d", [number for number in map(_as_float, nodes) if number is not None])

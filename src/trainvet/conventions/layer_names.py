@@ -5,7 +5,8 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cached_property, partial
-from itertools import chain, filterfalse
+from itertools import chain, filterfalse, groupby, islice
+from operator import sub
 from typing import TypeVar
 
 from trainvet.core.text import SEPARATOR, edit_each, listing
@@ -94,13 +95,10 @@ def merge_names(names: Sequence[str], *, brief: bool) -> str:
 
 
 def _ranges(numbers: Sequence[str], brief: bool) -> str:
-    ordered = sorted(set(numbers), key=lambda text: (int(text), text))
-    runs: list[list[str]] = []
-    for text in ordered:
-        if runs and int(text) == int(runs[-1][-1]) + 1:
-            runs[-1].append(text)
-        else:
-            runs.append([text])
+    ordered = sorted(sorted(dict.fromkeys(numbers)), key=int)  # stable, for 07 beside 7
+    # Within a run, a number minus its place is constant.
+    offsets, remaining = map(sub, map(int, ordered), range(len(ordered))), iter(ordered)
+    runs = [list(islice(remaining, len(list(run)))) for _, run in groupby(offsets)]
     spans = [f"{run[0]}..{run[-1]}" if len(run) > 2 else ",".join(run) for run in runs]
     if brief and len(ordered) > 2 and len(ordered[-1]) > 8:  # such as an old optimizer's addresses
         spans = [ordered[0], "…"]

@@ -134,7 +134,7 @@ def _suspects(contents: Contents) -> dict[int, Summary]:
         if entry.kind == "value":
             if isinstance(value := entry.start[0], float | complex) and not cmath.isfinite(value):
                 found[number] = summarize_numbers([value])
-        elif entry.numbers and (entry.numbers.nan or entry.numbers.inf):
+        elif entry.has_non_finite:
             found[number] = entry.numbers
     for number, entry in outline.numbered_others() if found else ():
         if _is_table(outline, entry) and not found.keys().isdisjoint(entry.children):

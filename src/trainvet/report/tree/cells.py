@@ -1,10 +1,12 @@
 """The contents of one row of the tree, before they are fitted to a width."""
 
 import math
+from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from trainvet.contents.outline import CONTAINER_KINDS, Entry
+from trainvet.contents.outline import CONTAINER_KINDS, Entry, summarize_numbers
 from trainvet.contents.tensor_table import TensorEntry, TensorTable
 from trainvet.core.paths import path_text
 from trainvet.core.text import count, digits_for, shape_text, size_text
@@ -76,7 +78,7 @@ def description(members: Sequence[Entry], room: int, terminal: Terminal, style: 
     contents = (first.values, first.length, first.same_as, first.numbers)
     if all((e.values, e.length, e.same_as, e.numbers) == contents for e in members[1:]):
         return lines[0]
-    has_non_finite = any(e.numbers and (e.numbers.nan or e.numbers.inf) for e in members)
+    has_non_finite = any(entry.has_non_finite for entry in members)
     if first.kind == "list" and ((first.length or 0) > 4 or has_non_finite):
         return _long_list(members, style)
     texts = ["".join(text for text, _ in line) for line in lines]
@@ -121,7 +123,10 @@ def _long_list(members: Sequence[Entry], style: str) -> Line:
     lengths = [entry.length or 0 for entry in members]
     shortest = f"{min(lengths):,} to " if min(lengths) < max(lengths) else ""
     line = [(f"{first.type_name} of {shortest}{count(max(lengths), noun)}", "dim")]
-    if summaries := [entry.numbers for entry in members if entry.numbers]:
+    packed: list[Any] = [entry.start for entry in members if entry.is_short_integers]
+    together = summarize_numbers(array("i", b"".join(packed)))
+    others = (entry.numbers for entry in members if not entry.is_short_integers)
+    if summaries := list(filter(None, [*others, together])):
         summary = _range_and_mean(summaries) if summaries[1:] else summaries[0]
         if non_finite := non_finite_text(summary, sum(lengths)):
             line += [(", ", "dim"), (non_finite, style)]
