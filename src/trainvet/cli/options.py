@@ -50,7 +50,7 @@ metric_option = click.option(
     "--metric", metavar="NAME", help="Choose the best checkpoint by this metric."
 )
 log_option = click.option(
-    "--log", metavar="FILE", multiple=True, help="A log of the run, if it is not near by."
+    "--log", metavar="FILE", multiple=True, help="The run's log or its folder. Repeatable."
 )
 mode_option = click.option(
     "--mode", type=click.Choice(["min", "max"]), help="Whether a lower or higher metric is better."

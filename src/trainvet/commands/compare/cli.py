@@ -8,7 +8,7 @@ import click
 
 import trainvet
 from trainvet.cli.command import Command, Settings
-from trainvet.cli.options import cluster_option, metric_option, mode_option
+from trainvet.cli.options import cluster_option, log_option, metric_option, mode_option
 from trainvet.core.errors import UsageError
 
 
@@ -17,7 +17,7 @@ from trainvet.core.errors import UsageError
 @metric_option
 @mode_option
 @click.option("--deep", is_flag=True, help="Read the tensors too, and find the first NaN or Inf.")
-@click.option("--log", metavar="FILE", multiple=True, help="A log that is not near the run.")
+@log_option
 @click.option("--csv", metavar="FILE", help="Also write the table to this file.")
 @cluster_option
 def command(

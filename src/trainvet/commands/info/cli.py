@@ -20,7 +20,7 @@ def command(settings: Settings, checkpoint: str, **options: Any) -> trainvet.Inf
     """Show a checkpoint's epoch, step, metrics, optimizer, scheduler and settings.
 
     Given a run's folder, it shows the best checkpoint, or the latest where there is no metric.
-    No weights are read. Given a log, or with one near by, it shows the curves and how the run went.
+    No weights are read. If a log is given or found, it shows the curves and how the run went.
 
     \b
     Examples:

@@ -19,17 +19,17 @@ from trainvet.setups.kept import keep_from_now_on
     command_line="target",
 )
 @click.argument("target")
-@count_option("--steps", "How often the run steps its scheduler.")
+@count_option("--steps", "The run's length in scheduler steps.")
 @count_option("--epochs", "The run's length in epochs.")
 @count_option("--steps-per-epoch", "The train loader's length.")
-@click.option("--optimizer", metavar="NAME", help="Build adamw, adam, radam, ranger or sgd.")
+@click.option("--optimizer", metavar="NAME", help="One of adamw, adam, radam, ranger, sgd.")
 @click.option("--lr", type=float, metavar="RATE", help="The learning rate.  [default: 0.001]")
 @click.option(
     "--schedule",
     metavar="NAME",
-    help="Build steps, flat+decay, flat+linear, flat+cos, one-cycle, reduceplateau or none.",
+    help="One of steps, flat+decay, flat+linear, flat+cos, one-cycle, reduceplateau, none.",
 )
-@count_option("--warmup-steps", "Warm-up steps.", min=0, default=0)
+@count_option("--warmup-steps", "The length of the warm-up.", min=0, default=0)
 @repeatable_option(
     "--option",
     "options",

@@ -23,9 +23,10 @@ from trainvet.cli.options import cluster_option, only_option
 )
 @cluster_option
 def command(settings: Settings, paths: tuple[str, ...], **options: Any) -> trainvet.ScanResult:
-    """Merge the statistics of saved batches or shards, and name the files that are damaged,
-    differ from the rest in keys, shape or dtype, stand out in their values, or are copied,
-    flipped or partly zero.
+    """Merge the statistics of saved batches or shards, and name the files that stand out.
+
+    Those are damaged, copied, flipped or partly zero, or differ from the rest in their keys,
+    shapes, dtypes or values.
 
     PATHS are folders, files, globs or URLs.
 

@@ -41,7 +41,7 @@ from trainvet.cli.output import print_lines
     help="What a field is, such as bbox=boxes:xywh or x=audio.",
 )
 @click.option("--class-names", default="", metavar="A,B", help="The classes' names, from number 0.")
-@shared.count_option("--sample-rate", "That of the sound, if the batch has none.", metavar="HZ")
+@shared.count_option("--sample-rate", "The audio's rate, if the batch has none.", metavar="HZ")
 @shared.tokenizer_option
 @shared.target_options
 def command(settings: Settings, **options: Any) -> trainvet.ViewResult:

@@ -69,7 +69,7 @@ def _end_by_signal(number: int) -> None:
 @click.option(
     "--out",
     metavar="DIR",
-    help="For the log, the incidents and the report.  [default: a new one in trainvet-runs]",
+    help="Where the log, incidents and report go.  [default: a new folder in trainvet-runs]",
 )
 @click.option(
     "--on-nan",
