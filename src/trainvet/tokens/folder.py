@@ -67,7 +67,7 @@ def _read_core(file: Path) -> Any:
         import tokenizers
     except ImportError:
         message = "--tokenizer needs the package tokenizers"
-        raise MissingPackageError(message, "pip install 'trainvet[tokenizers]'") from None
+        raise MissingPackageError(message, "pip install tokenizers") from None
     text = _text_in(file)
     try:
         return tokenizers.Tokenizer.from_str(text)
