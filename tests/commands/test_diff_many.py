@@ -91,7 +91,7 @@ def test_a_value_is_not_hidden_by_a_tensor_of_its_name_without_the_prefix():
 def small_tiles(monkeypatch):
     monkeypatch.setattr(tiles, "_BYTES_PER_TILE", 1 << 12)
     monkeypatch.setattr(copying, "_BYTES_PER_TILE", 1 << 14)
-    monkeypatch.setattr("trainvet.stats.small_views.MAX_SIZE", 0)
+    monkeypatch.setattr("trainvet.stats.reading.small_views.MAX_SIZE", 0)
 
 
 VIEWS = {

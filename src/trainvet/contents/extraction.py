@@ -24,7 +24,7 @@ from trainvet.sources import can_be_written, write_header
 from trainvet.stats.measure import measure
 from trainvet.stats.reading.checksums import BAD_CHECKSUM, ChecksumProblems
 from trainvet.stats.reading.read_tasks import thread_buffer
-from trainvet.stats.small_views import SmallViews, small_layout
+from trainvet.stats.reading.small_views import SmallViews, small_layout
 
 _BYTES_PER_BATCH, _TENSORS_PER_BATCH = 1536 << 10, 2048
 _FLOAT32 = DTYPES["float32"]
@@ -68,6 +68,7 @@ class _Writer:
     def __init__(self, file: BinaryIO, copies: Copies) -> None:
         self._file, self._copies, self._tensors = file, copies, copies.tensors
         self.checksums: ChecksumProblems = {}
+        self._to_verify: list[Storage] = []  # if writing does not
         is_little = sys.byteorder == "little"
         self._layouts = [small_layout(t) if is_little else None for t in self._tensors]
         described = zip(self._layouts, self._tensors, copies.dtypes, strict=True)
@@ -125,6 +126,7 @@ class _Writer:
                     yield file.write(b"".join(self._read_small(batch)))
                 continue
             for n in numbers:
+                self._to_verify += self._tensors[n].storages
                 try:
                     yield from write_tensor(
                         file, self._tensors[n], copies.dtypes[n], self.checksums
@@ -136,18 +138,22 @@ class _Writer:
         layouts = list(filter(None, map(self._layouts.__getitem__, numbers)))
         small = SmallViews([self._tensors[number] for number in numbers], layouts)
         block = small.ranges.read(thread_buffer())
-        for k, storage in enumerate([view.storage for view in small.views]):
-            if k in block.failures:
-                self._copies.problems[numbers[k]] = Absent.of(block.failures[k])
-            elif storage.crc is not None and layouts[k].size == storage.source.size:
+        for k, error in block.failures.items():
+            self._copies.problems[numbers[k]] = Absent.of(error)
+        for k, view in enumerate(small.views):
+            if (storage := view.storage).crc is None:
+                continue
+            if layouts[k].size == storage.source.size and k not in block.failures:
                 crc = zlib_ng.crc32(small.stored(block, k))
                 self.checksums[storage] = None if crc == storage.crc else BAD_CHECKSUM
+            else:
+                self._to_verify.append(storage)
         return [small.row_major(block, k) for k in range(len(numbers))]
 
     def verify(self, numbers: Sequence[int], records: list[Storage]) -> None:
         """Verify what writing did not, and leave out the tensors of the storages that fail."""
         checksums, tensors = self.checksums, self._tensors
-        storages = chain(records, (storage for n in numbers for storage in tensors[n].storages))
+        storages = chain(records, self._to_verify)
         if unverified := [s for s in storages if s.crc is not None and s not in checksums]:
             checksums |= measure([], unverified).checksum_problems
         if any(checksums.values()):

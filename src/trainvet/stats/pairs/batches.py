@@ -14,7 +14,7 @@ from trainvet.stats.dense_layout import DenseLayout
 from trainvet.stats.pairs.buffers import compare_bytes, compare_ranges
 from trainvet.stats.pairs.difference import DifferenceTable, Tolerance
 from trainvet.stats.reading.read_tasks import thread_buffer
-from trainvet.stats.small_views import SmallViews
+from trainvet.stats.reading.small_views import SmallViews
 
 _PAIRS_SORTED_AT_ONCE = 1 << 13  # bounds the memory that sorting by position takes
 

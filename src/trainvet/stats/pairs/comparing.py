@@ -14,7 +14,7 @@ from trainvet.parallel.tasks import Progress, run_tasks
 from trainvet.stats.pairs.batches import Batch, SmallPairs
 from trainvet.stats.pairs.difference import DifferenceTable, Tolerance
 from trainvet.stats.pairs.tiles import Tile, TiledPair
-from trainvet.stats.small_views import small_layout
+from trainvet.stats.reading.small_views import small_layout
 
 
 def compare_tensors(
