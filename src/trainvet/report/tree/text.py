@@ -20,6 +20,7 @@ _TITLES = ("dtype", "shape", "device", *FIGURES)
 _MIN_LABEL_WIDTH = 12
 _MAX_LABEL_WIDTH = 90
 _MAX_COLUMN_WIDTH = 20  # a rare wider cell shifts only its own line
+_REASON_WIDTH = 36  # of why a tensor is damaged
 _FOLDED_NOTE = "×N: that many entries alike, with their figures taken together; --all unfolds."
 _PREFIX = re.compile(r"(\{[^}]*\}|[^.])+\.(?=.)")
 
@@ -94,6 +95,8 @@ def _fit(rows: list[TreeRow], cells: list[TensorCells], terminal: Terminal) -> _
     devices = list({entry.device for entry in cells})
     dtypes = list({entry.dtype for entry in cells})
     histogram = max(len(entry.histogram) for entry in cells)
+    if not with_figures and any(entry.values and entry.values[1] == "error" for entry in cells):
+        histogram = _REASON_WIDTH  # There are no figures whose room the reason could take.
     non_finite = max(terminal.measure(entry.non_finite) for entry in cells)
     for gap, short_dtypes, shows_device, spare in (
         (2, False, True, non_finite and non_finite + 2),
