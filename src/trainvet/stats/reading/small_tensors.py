@@ -117,16 +117,18 @@ class SmallTensors:
     def _correct_first_indices(self, position: int) -> None:
         """The kernel finds the NaN or Inf that is stored first. Another may have a lower index."""
         results, tensor = self._results, self._tensors[position]
+        summary = results.summary(position)
+        if not summary or max(summary.nan, summary.inf) < 2:
+            return
         nan, inf = results.first_index(position, "nan"), results.first_index(position, "inf")
         if not any((nan or ()) + (inf or ())):
             return
-        found = results[position]
-        assert found.summary and isinstance(tensor.data, Data)
+        assert isinstance(tensor.data, Data)
         plan = ReadPlan.of(tensor, tensor.data)
         whole = [elements.Suspect(plan.box)]
         try:
-            nan = nan and elements.first_index(plan, whole, "nan", found.summary.nan)
-            inf = inf and elements.first_index(plan, whole, "inf", found.summary.inf)
-            results.set(position, replace(found, first_nan=nan, first_inf=inf))
+            nan = nan and elements.first_index(plan, whole, "nan", summary.nan)
+            inf = inf and elements.first_index(plan, whole, "inf", summary.inf)
+            results.set(position, replace(results[position], first_nan=nan, first_inf=inf))
         except TrainvetError as error:
             results.set(position, Measurement(absent=Absent.of(error)))
