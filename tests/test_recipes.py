@@ -102,7 +102,8 @@ def test_the_notebook():
         afterwards = run_cell("bool(model.weight.isfinite().all())")["execute_result"]["data"]
     for form in ("text/html", "text/plain"):
         assert "sample 37" in audited[form]
-        assert "non-finite-step" in watched[form]
+        assert all(part in watched[form] for part in ("In[2]:6", "for sample 37"))
+        assert "COMMAND" not in watched[form]
         assert "No findings" in shown[form]
     assert "step 4 is not finite" in stopped["error"]["evalue"]
     assert afterwards["text/plain"] == "True"

@@ -6,6 +6,7 @@ import os
 import sys
 import traceback
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from types import FrameType
 from typing import Any, NamedTuple
 
@@ -32,8 +33,15 @@ class Site(NamedTuple):
         self, folder: str, phase: Phase, op: str | None = None, module: str | None = None
     ) -> Origin:
         """Return it as a finding's origin, with a path that is relative to `folder`."""
-        file = self.file and os.path.abspath(self.file)
+        file = self.file and (_cell_of(self.file) or os.path.abspath(self.file))
         return Origin(phase, op, module, file.removeprefix(folder + os.sep), self.line)
+
+
+def _cell_of(file: str) -> str | None:
+    """Return a name such as "In[2]" if this is a notebook's cell."""
+    with suppress(KeyError, AttributeError, TypeError):  # no IPython, no shell, or no cell
+        return str(sys.modules["IPython"].get_ipython().compile.format_code_name(file)[1])
+    return None
 
 
 @functools.cache

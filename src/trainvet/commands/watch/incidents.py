@@ -114,10 +114,10 @@ def _next_steps(diagnosis: Diagnosis, command: str | None) -> list[str]:
     """Return the commands to replay and to resume, as lines of a hint that can be pasted."""
     incident, replayed = diagnosis
     folder = shown_path(incident.folder or "")
-    lines = [
-        "# To replay the step, also to try a fix:",
-        f"trainvet replay {shell_quote(folder)} -- {command or 'COMMAND'}",
-    ]
+    lines = []
+    if command or incident.world_size > 1:  # A notebook has no command line.
+        replay = f"trainvet replay {shell_quote(folder)} -- {command or 'COMMAND'}"
+        lines += ["# To replay the step, also to try a fix:", replay]
     are_weights_bad = incident.kind == "update" or (replayed and replayed.blame == "weights")
     has_recovered = incident.spike and incident.spike.recovered_at is not None
     if not (are_weights_bad or has_recovered or incident.lacks_weights):

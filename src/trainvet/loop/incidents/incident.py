@@ -37,6 +37,14 @@ class StoredPart(NamedTuple):
         return re.sub(r" (?=\d+$)", "_", self.name)
 
 
+class BadInput(NamedTuple):
+    """A field of the batch that holds NaN or Inf."""
+
+    field: str
+    value: float
+    rows: tuple[int, ...]  # positions in the incident's `samples`
+
+
 @dataclass(frozen=True, kw_only=True)
 class Incident:
     kind: Kind
@@ -49,6 +57,7 @@ class Incident:
     names: tuple[str, ...] = ()  # of the gradients, weights or buffers that are not finite
     spoilt_buffers: tuple[str, ...] = ()  # by this step; the incident has their earlier values
     samples: tuple[Any, ...] | None = None  # the dataset indices of the whole batch
+    bad_input: BadInput | None = None
     rank: int | None = None  # whose batch it was, if there are several and that is known
     world_size: int = 1
     curve: tuple[Point, ...] = ()  # the updates before it

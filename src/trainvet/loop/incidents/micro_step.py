@@ -36,6 +36,7 @@ class KeptBatch:
     samples: tuple[Any, ...] | None  # dataset indices, or None for a stream
     number: int  # in its pass
     subsets: tuple[Any, ...] = ()  # the `indices` of each Subset around the data, outermost first
+    is_stacked: bool = False  # by torch's own collation, so that its rows are its samples
 
     @property
     def full_indices(self) -> dict[Any, int]:

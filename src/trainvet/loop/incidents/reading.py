@@ -21,6 +21,7 @@ def write_incident(folder: str, incident: Incident) -> None:
     values["origin"] = incident.origin._asdict()
     values["curve"] = [point._asdict() for point in incident.curve]
     values["parts"] = [part._asdict() for part in incident.parts]
+    values["bad_input"] = incident.bad_input and incident.bad_input._asdict()
     values["spike"] = incident.spike and asdict(incident.spike)
     text = json.dumps(json_value({"format": FORMAT} | values), allow_nan=False, indent=1)
     write_atomically(os.path.join(folder, DESCRIPTION), f"{text}\n".encode())

@@ -9,6 +9,7 @@ from trainvet.core.text import rounded
 from trainvet.findings import Origin
 from trainvet.loop.tracing.cause import Cause
 
+BAD_INPUT_CURE = "Repair or drop such samples in the dataset. `trainvet audit` finds them all."
 _IN_FLOAT32 = "Compute this part in float32, under `torch.autocast(..., enabled=False)`"
 _SMALL_EPS = "In float16, an eps below 6e-8 is 0: compute this part in float32."
 _DROPPED = (
@@ -136,7 +137,7 @@ def _from_elsewhere(cause: Cause) -> Explanation:
         )
     if cause.kind == "input":
         what = f"the input holds {held(cause.value, cause.name)}"
-        cure = "Repair or drop such samples in the dataset. `trainvet audit` finds them all."
+        cure = BAD_INPUT_CURE
         if math.isfinite(cause.value):
             where = cause.related and f"{_subject(cause.related)}{_at(cause.related, cause)}"
             what += f", which overflows in {where}" if where else ""

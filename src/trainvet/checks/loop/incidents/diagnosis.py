@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from trainvet.checks.loop.incidents import symptoms
-from trainvet.checks.loop.incidents.causes import Explanation, held, told
+from trainvet.checks.loop.incidents.causes import BAD_INPUT_CURE, Explanation, held, told
 from trainvet.checks.loop.incidents.lead_up import lead_up
 from trainvet.checks.loop.incidents.symptoms import NON_FINITE_STEP
 from trainvet.checks.loop.wording import on_batch
@@ -113,8 +113,13 @@ def _symptom(incident: Incident) -> Explanation:
 
 def _unexplained(incident: Incident, can_replay: bool) -> Finding:
     message, hint = _symptom(incident)
+    samples = None
     if incident.samples and incident.kind != "update":
         message += f", {on_batch(incident.samples)}"
+        if bad := incident.bad_input:
+            guilty = [Guilty(n, s) for n, s in enumerate(incident.samples) if n in bad.rows]
+            message += f". The input holds {held(bad.value, bad.field)}, for {guilty_text(guilty)}"
+            hint, samples = BAD_INPUT_CURE, tuple(found.sample for found in guilty)
     if events := lead_up(incident.curve).events:
         message += f". Before it, {', and '.join(events)}"
     return NON_FINITE_STEP(
@@ -123,6 +128,7 @@ def _unexplained(incident: Incident, can_replay: bool) -> Finding:
         hint=f"{hint} {_HOW_TO_REPLAY}" if can_replay and incident.folder else hint,
         step=incident.step,
         origin=incident.origin,
+        samples=samples,
     )
 
 

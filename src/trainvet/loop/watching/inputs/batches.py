@@ -12,6 +12,8 @@ from collections import deque
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+from torch.utils.data import default_collate
+
 from trainvet.loop.incidents.micro_step import KeptBatch, LoaderKey, LoaderKeys
 from trainvet.loop.recording.current_batch import samples_of
 from trainvet.loop.tensors import has_plain_values, tensors_in
@@ -37,7 +39,8 @@ class _Source:
     """What is learnt about one loader."""
 
     key: LoaderKey
-    subsets: tuple[Any, ...]  # as in `KeptBatch`
+    subsets: tuple[Any, ...]  # these two are as in `KeptBatch`
+    is_stacked: bool
     keeper: Keeper = field(default_factory=Keeper)
     is_trained_on: bool = False
 
@@ -127,7 +130,8 @@ class Batches:
         if loader not in self._sources:
             subsets = subsets_around(getattr(loader, "dataset", None))
             indices = tuple(subset.indices for subset in subsets)
-            self._sources[loader] = _Source(self._keys.of(loader), indices)
+            is_stacked = getattr(loader, "collate_fn", None) is default_collate
+            self._sources[loader] = _Source(self._keys.of(loader), indices, is_stacked)
         pass_ = _Pass(self._sources[loader])
         for old in list(self._feeding):
             if old.source.key == pass_.source.key and not old.is_open and old.waiting:
@@ -141,7 +145,14 @@ class Batches:
     def give_batch(self, pass_: _Pass, value: Any, index: Any, seconds: float) -> None:
         source = pass_.source
         kept = source.keeper.keep(value, source.is_trained_on or pass_.given < _USUAL_DEPTH)
-        batch = KeptBatch(source.key, kept.value, samples_of(index), pass_.given, source.subsets)
+        batch = KeptBatch(
+            source.key,
+            kept.value,
+            samples_of(index),
+            pass_.given,
+            source.subsets,
+            source.is_stacked,
+        )
         pass_.add(_Given(batch, kept))
         self.given += 1
         if self._was_called:

@@ -10,10 +10,11 @@ from torch import nn
 from trainvet.core.curves import Point
 from trainvet.core.errors import TrainvetError
 from trainvet.core.notices import say
-from trainvet.loop.incidents.incident import Action, Incident, Kind
+from trainvet.loop.incidents.incident import Action, BadInput, Incident, Kind
 from trainvet.loop.incidents.reading import read_incident
 from trainvet.loop.incidents.writing import IncidentDraft
 from trainvet.loop.recording.parts import Parts
+from trainvet.loop.tensors import has_plain_values, is_finite, tensors_by_path
 from trainvet.loop.watching.faults import Fault
 from trainvet.loop.watching.models import Models
 from trainvet.loop.watching.response.agreement import Verdict
@@ -135,11 +136,27 @@ class IncidentWriter:
             names=buffers if kind == "buffer" else parameters,
             spoilt_buffers=buffers,
             samples=fault.bad.samples if is_own_batch else None,
+            bad_input=_bad_input(fault) if is_own_batch else None,
             rank=verdict.rank if has_ranks else None,
             world_size=self._ranks.world_size,
             curve=curve,
             spike=fault.spike,
         )
+
+
+def _bad_input(fault: Fault) -> BadInput | None:
+    """Return a field that is not finite in some samples, unless a good batch has it so too."""
+    if not ((samples := fault.bad.samples) and fault.bad.batches[0].is_stacked):
+        return None
+    good = fault.good.batches[0].value if fault.good and fault.good.batches else None
+    usual = dict(tensors_by_path(good, depth=4))
+    for path, field in tensors_by_path(fault.bad.batches[0].value, depth=4):
+        is_telling = has_plain_values(field) and field.shape[:1] == (len(samples),)
+        if is_telling and (path not in usual or is_finite(usual[path])):
+            rows = tuple(row for row, values in enumerate(field) if not is_finite(values))
+            if 0 < len(rows) < len(samples):  # A mask may have -Inf in all.
+                return BadInput(".".join(map(str, path)), float(field[~field.isfinite()][0]), rows)
+    return None
 
 
 def _owners(parts: Parts) -> dict[int, nn.Module]:
