@@ -43,7 +43,7 @@ def fail(error):
 @contextlib.contextmanager
 def tracing(mode=Tracer, *arguments):
     recorder = Recorder(os.path.dirname(__file__), fail)
-    recorder.hooks.install()
+    recorder.install()
     with recorder.hooks.undo:
         tracer = mode(recorder, *arguments)
         tracer.start()

@@ -51,7 +51,7 @@ def _raise(error):
 def observe(loop):
     """Return what was found in each module. The loop needs no backward pass, which saves time."""
     recorder = Recorder(os.getcwd(), _raise)
-    recorder.hooks.install()
+    recorder.install()
     with recorder.hooks.undo:
         models = recorder.add(ProbedModels(recorder))
         loop()

@@ -27,8 +27,7 @@ PAIRS = [
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(("kind", "loop"), PAIRS)
-def test_the_step_the_line_the_sample_and_the_cure(kind, loop, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_the_step_the_line_the_sample_and_the_cure(kind, loop):
     fault, set_up = FAULTS[kind], SET_UPS[loop]
     batch = planted_batch(set_up)
     source = script(fault, set_up, batch)

@@ -27,11 +27,6 @@ DATASET = """
 """
 
 
-@pytest.fixture(autouse=True)
-def _in_a_folder_of_its_own(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
 def test_a_split_that_differs_in_each_start():
     loader = """
         class Files(torch.utils.data.Dataset):

@@ -4,12 +4,6 @@ import pytest
 from planted import at_log, script, told
 from replaying import watch_and_replay
 
-
-@pytest.fixture(autouse=True)
-def _in_a_folder_of_its_own(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
 LIGHTNING = """
 import lightning as L
 class Classifier(L.LightningModule):

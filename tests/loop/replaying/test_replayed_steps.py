@@ -13,11 +13,6 @@ from watching import watch
 from trainvet.core.errors import MismatchError, UserCodeError
 
 
-@pytest.fixture(autouse=True)
-def _in_a_folder_of_its_own(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
 def test_it_names_the_line_and_the_sample_and_shows_a_fix():
     source = script()
     folder = watch(source).incident.folder

@@ -39,11 +39,6 @@ def half_loss(x, y):
 VALIDATED = "train(20); model.eval(); evaluate()\n"
 
 
-@pytest.fixture(autouse=True)
-def _in_a_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
 def findings_of(script):
     summary = watch(PARTS + script).summary
     result = result_of(Watched(command=None, summaries=[summary]), Ignore(()))

@@ -62,11 +62,6 @@ def assert_equal_states(first, second):
     torch.testing.assert_close(state_of(first), state_of(second), rtol=0, atol=0)
 
 
-@pytest.fixture(autouse=True)
-def _own_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
 @pytest.mark.parametrize("style", STYLES.values(), ids=STYLES)
 def test_a_healthy_run_ends_bit_equal(style):
     watched = watch(loop(**style))

@@ -13,12 +13,6 @@ from watching import run_script, watch
 
 from trainvet.loop.watching import readings
 
-
-@pytest.fixture(autouse=True)
-def _own_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
 WAITS = ("item", "tolist", "__bool__", "__float__", "__int__", "cpu", "numpy", "nonzero", "equal")
 
 

@@ -33,7 +33,7 @@ class CheckJob:
         )
         recorder.add(BatchCounts(recorder, link.scratch_folder(), self._answer))
         self.keeper = BadStepKeeper(recorder, link)
-        recorder.hooks.install()
+        recorder.install()
         self.keeper.watcher.start()
 
     def end(self, error: BaseException | None) -> None:

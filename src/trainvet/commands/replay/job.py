@@ -25,7 +25,7 @@ class ReplayJob:
 
         recorder = linked_recorder(self.folder, link)
         self.replay = Replay(recorder, link, self.incident, self.history)
-        recorder.hooks.install()
+        recorder.install()
 
     def end(self, error: BaseException | None) -> None:
         with self.replay.recorder.hooks.paused():

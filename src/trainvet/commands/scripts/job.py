@@ -65,7 +65,7 @@ class ScriptJob(ABC, Generic[AnyResult]):
             steps=self._steps,
             is_patient=self.is_patient,
         )
-        self.recorder.hooks.install()
+        self.recorder.install()
 
     def end(self, error: BaseException | None) -> None:
         with self.recorder.hooks.paused():

@@ -1,22 +1,19 @@
 """The calls of a model that evaluate it."""
 
-import re
 from dataclasses import dataclass, field
 from typing import Any
 
 from torch import Tensor, nn
 
 from trainvet.loop.events import Backward, Forward, Op, Pass
-from trainvet.loop.frames import Site, is_users_class, users_frames
+from trainvet.loop.frames import Site, is_users_class
 from trainvet.loop.observer import Observer
 from trainvet.loop.recording.recorder import Recorder
-from trainvet.loop.source.stages import stage_named
+from trainvet.loop.source.stages import is_named_validation
 from trainvet.loop.tensors import tensors_in
 
 _SCORES = ("argmax", "max", "topk", "eq", "__eq__")
 _WITH_OWN_DROPOUT = (nn.RNNBase, nn.MultiheadAttention)
-_COMPREHENSIONS = ("<genexpr>", "<listcomp>", "<dictcomp>", "<setcomp>")
-_HELD_OUT_ARGUMENT = re.compile(r"(?i)\w\([^=()]*?(?<![a-z])x?(val|valid|test)(?![a-z])")
 
 
 @dataclass(eq=False)
@@ -122,16 +119,6 @@ class Validation(Observer):
         is_meant = not call.has_grad and (call.has_loss or not call.is_in_train_mode)
         is_meant |= call.is_named_validation and call.site not in self._differentiated
         return is_meant and self.recorder.is_updated(call.module)
-
-
-def is_named_validation(site: Site) -> bool:
-    names = (frame.f_code.co_name for frame in users_frames())
-    function = next((name for name in names if name not in _COMPREHENSIONS), "")
-    return stage_named(function) == "validation" or names_held_out_data(site.source)
-
-
-def names_held_out_data(call: str) -> bool:
-    return bool(_HELD_OUT_ARGUMENT.search(call))
 
 
 def has_modes(layer: nn.Module) -> bool:

@@ -12,7 +12,7 @@ from torch import nn
 from trainvet.findings import Origin, Phase, Skipped
 from trainvet.loop.events import Backward, Batch, Forward, Pass, Update
 from trainvet.loop.frames import Site, site_here, stack
-from trainvet.loop.hooks import Hooks
+from trainvet.loop.hooks.patcher import Patcher
 from trainvet.loop.observer import Observer
 from trainvet.loop.recording.current_batch import CurrentBatch
 from trainvet.loop.recording.gradients import Gradients
@@ -26,7 +26,7 @@ _EVENTS = [name for name in vars(Observer) if name.startswith(("on_", "before_",
 
 
 class Record:
-    hooks: Hooks  # through which a `Recorder` fills it in
+    hooks: Patcher  # through which a `Recorder` fills it in
 
     def __init__(self, folder: str) -> None:
         self.folder = folder

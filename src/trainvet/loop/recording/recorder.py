@@ -2,13 +2,16 @@
 
 from collections.abc import Callable
 
-from trainvet.loop.hooks import Hooks
+from trainvet.loop.hooks.calls import CallHooks
+from trainvet.loop.hooks.loading import LoadingHooks
+from trainvet.loop.hooks.patcher import Patcher
+from trainvet.loop.hooks.stepping import SteppingHooks
 from trainvet.loop.recording.listeners import Calls, Loading, Steps
 from trainvet.loop.recording.record import Record
 
 
 class Recorder(Record):
-    """Records from `hooks.install()` until `hooks.remove()`.
+    """Records from `install()` until `hooks.remove()`.
 
     Args:
         folder: Paths in findings are relative to it.
@@ -17,11 +20,12 @@ class Recorder(Record):
 
     def __init__(self, folder: str, on_failure: Callable[[Exception], None]) -> None:
         super().__init__(folder)
-        self._steps = Steps(self)
-        loading, calls = Loading(self), Calls(self, self._steps)
-        self.hooks = Hooks(
-            loading, calls, self._steps, on_failure, lambda pass_: self.should_cut(pass_)
-        )
+        self.hooks, self._steps, self._on_failure = Patcher(on_failure), Steps(self), on_failure
+        self.notice_manual_update = self._steps.notice_manual_update
 
-    def notice_manual_update(self) -> None:
-        self._steps.notice_manual_update()
+    def install(self) -> None:
+        LoadingHooks(self.hooks, Loading(self), lambda pass_: self.should_cut(pass_)).install()
+        SteppingHooks(self.hooks, self._steps).install()
+        CallHooks(self.hooks, Calls(self, self._steps)).install()
+        if missing := self.hooks.missing:
+            self._on_failure(AttributeError(f"this torch has no {', '.join(missing)}"))

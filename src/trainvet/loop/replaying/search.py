@@ -22,7 +22,7 @@ from trainvet.loop.replaying.bisection import guilty_groups
 from trainvet.loop.replaying.outcome import Blame, Replayed
 from trainvet.loop.replaying.trials import Trial, Tried, UntriedError
 from trainvet.loop.tracing.cause import Cause
-from trainvet.loop.tracing.mode import bad_input_value
+from trainvet.loop.tracing.operation import bad_input_value
 
 _MAX_TRIALS = 80
 _MAX_STEPS_TO_RUN = 2000

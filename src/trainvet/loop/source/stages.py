@@ -5,12 +5,14 @@ import re
 from collections.abc import Iterator
 from typing import Literal
 
-from trainvet.loop.frames import site_of, users_frames
+from trainvet.loop.frames import Site, site_of, users_frames
 from trainvet.loop.source.expressions import last_name, whole_number
 from trainvet.loop.source.syntax import loops_around
 
 Stage = Literal["validation", "save"]
 
+_COMPREHENSIONS = ("<genexpr>", "<listcomp>", "<dictcomp>", "<setcomp>")
+_HELD_OUT_ARGUMENT = re.compile(r"(?i)\w\([^=()]*?(?<![a-z])x?(val|valid|test)(?![a-z])")
 _SAVES = re.compile(r"(?!.*(image|img|fig|plot|sample))(\w*_)?save(_\w+)?")
 _VALIDATES = re.compile(
     r"(?!.*train)(on_|run_|_)?(val|valid|validate|validation|eval|evaluate|test)(_\w+)?"
@@ -41,3 +43,13 @@ def intervals() -> Iterator[tuple[Stage, int]]:
 def _divisors(test: ast.expr) -> Iterator[ast.expr]:
     operations = (node for node in ast.walk(test) if isinstance(node, ast.BinOp))
     return (node.right for node in operations if isinstance(node.op, ast.Mod))
+
+
+def is_named_validation(site: Site) -> bool:
+    names = (frame.f_code.co_name for frame in users_frames())
+    function = next((name for name in names if name not in _COMPREHENSIONS), "")
+    return stage_named(function) == "validation" or names_held_out_data(site.source)
+
+
+def names_held_out_data(call: str) -> bool:
+    return bool(_HELD_OUT_ARGUMENT.search(call))

@@ -1,6 +1,5 @@
 """A dispatch mode that sees each of the script's operators, with the call that it belongs to."""
 
-import math
 from contextlib import ExitStack
 from typing import Any
 
@@ -10,9 +9,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from trainvet.loop.recording.recorder import Recorder
 from trainvet.loop.tracing.calls import CallSite, Locator
-from trainvet.loop.tracing.operation import Operation, floats_of, largest
-
-HUGE = 1e15  # no feature is meant to be this large
+from trainvet.loop.tracing.operation import Operation
 
 
 class OperatorMode(TorchDispatchMode):
@@ -55,15 +52,3 @@ class OperatorMode(TorchDispatchMode):
                 return func(*args, **kwargs)
             operation = Operation(func, args, kwargs)
             return self.run(operation, self.locator.locate(operation.kernel))
-
-
-def bad_input_value(field: Tensor) -> float | None:
-    """Return the NaN, Inf or huge value that a field of a batch holds, unless it is a mask."""
-    if (values := floats_of(field)) is None or not values.numel():
-        return None
-    lowest = float(values.min())
-    if lowest < 0 and ((values == 0) | (values == lowest)).all() and values.max() == 0:
-        return None
-    bad = values[~values.isfinite()]
-    value = float(bad[0]) if len(bad) else largest(values)
-    return value if math.isnan(value) or abs(value) >= HUGE else None

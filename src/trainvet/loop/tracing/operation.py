@@ -1,5 +1,6 @@
 """One run of an ATen operator, which can be repeated on other values."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +10,7 @@ from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 from trainvet.loop.tensors import local_values
 
+HUGE = 1e15  # no feature is meant to be this large
 STAND_IN = 0.5  # for a bad value: log, sqrt, acos, atanh and division all accept it
 _DTYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 _WIDER = dict.fromkeys(_DTYPES, torch.float64) | {torch.complex64: torch.complex128}
@@ -123,3 +125,15 @@ def _copy(operand: Any) -> Any:
 
 def _shapes(outputs: list[Any]) -> list[torch.Size | None]:
     return [None if values is None else values.shape for values in map(floats_of, outputs)]
+
+
+def bad_input_value(field: Tensor) -> float | None:
+    """Return the NaN, Inf or huge value that a field of a batch holds, unless it is a mask."""
+    if (values := floats_of(field)) is None or not values.numel():
+        return None
+    lowest = float(values.min())
+    if lowest < 0 and ((values == 0) | (values == lowest)).all() and values.max() == 0:
+        return None
+    bad = values[~values.isfinite()]
+    value = float(bad[0]) if len(bad) else largest(values)
+    return value if math.isnan(value) or abs(value) >= HUGE else None

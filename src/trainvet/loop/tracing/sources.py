@@ -11,8 +11,7 @@ from torch import Tensor, nn
 from trainvet.findings import Origin
 from trainvet.loop.recording.recorder import Recorder
 from trainvet.loop.tracing.cause import Cause, Kind
-from trainvet.loop.tracing.mode import bad_input_value
-from trainvet.loop.tracing.operation import floats_of
+from trainvet.loop.tracing.operation import bad_input_value, floats_of
 
 
 class Sources:

@@ -22,8 +22,8 @@ from trainvet.loop.tracing.calls import CallSite
 from trainvet.loop.tracing.cause import Cause
 from trainvet.loop.tracing.evidence import own_cause
 from trainvet.loop.tracing.labels import NONE, Labels, labels_in
-from trainvet.loop.tracing.mode import HUGE, OperatorMode
-from trainvet.loop.tracing.operation import Operation, bad_elements, floats_of, largest
+from trainvet.loop.tracing.mode import OperatorMode
+from trainvet.loop.tracing.operation import HUGE, Operation, bad_elements, floats_of, largest
 from trainvet.loop.tracing.sources import Sources
 
 _READS = ("item", "tolist", "numpy", "__array__", "__float__", "__format__", "__repr__")

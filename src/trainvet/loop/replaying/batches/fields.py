@@ -5,7 +5,7 @@ from typing import Any
 from torch import Tensor
 
 from trainvet.loop.tensors import tensors_by_path
-from trainvet.loop.tracing.mode import bad_input_value
+from trainvet.loop.tracing.operation import bad_input_value
 
 
 def fields_of(value: Any) -> dict[str, Tensor]:

@@ -9,7 +9,7 @@ from trainvet.loop.frames import users_frames
 from trainvet.loop.incidents.batches import rebuilt
 from trainvet.loop.replaying.batches.data_rows import DataRows, draws_rows, places_of
 from trainvet.loop.replaying.batches.fields import fields_of
-from trainvet.loop.tracing.mode import HUGE
+from trainvet.loop.tracing.operation import HUGE
 
 
 def has_made_again(inputs: dict[str, Any], forward: Forward) -> bool:

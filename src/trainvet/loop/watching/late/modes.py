@@ -13,7 +13,8 @@ import torch
 from torch import nn
 
 from trainvet.loop.frames import Site, is_users_class, site_here
-from trainvet.loop.observers.validation import has_modes, is_named_validation, names_held_out_data
+from trainvet.loop.observers.validation import has_modes
+from trainvet.loop.source.stages import is_named_validation, names_held_out_data
 from trainvet.loop.source.syntax import loops_around
 from trainvet.loop.watching.late.facts import TrainedInEvalMode, ValidatedInTrainMode
 from trainvet.loop.watching.late.run import Run
