@@ -157,9 +157,8 @@ class Cut(Observer):
         recorder, pending = self._recorder, self._recorder.pending
         discarded = sum(earlier.is_discarded for earlier in pending)
         is_never_stepped = discarded >= _MAX_DISCARDED_BACKWARDS and not recorder.updates
-        if len(pending) >= _MAX_BACKWARDS_PER_UPDATE or (
-            is_never_stepped and recorder.parts.optimizers
-        ):
+        is_stuck = len(pending) >= _MAX_BACKWARDS_PER_UPDATE
+        if is_stuck or (is_never_stepped and recorder.parts.optimizers):
             self._on_stop("no update")
         is_slow = time.monotonic() - self._first_update_at > _ENOUGH_SECONDS
         passes = [batch.of for batch in backward.batches if not batch.of.is_training]

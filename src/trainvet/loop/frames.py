@@ -7,7 +7,7 @@ import sys
 import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from types import FrameType
+from types import FrameType, FunctionType
 from typing import Any, NamedTuple
 
 from torch import Tensor, nn
@@ -107,3 +107,7 @@ def variables_of(frame: FrameType) -> dict[str, Any]:
             if issubclass(type(value), Tensor | tuple | list | dict):
                 del scope[name]
     return variables
+
+
+def is_users_function(value: Any) -> bool:
+    return type(value) is FunctionType and is_users_file(value.__code__.co_filename)

@@ -83,8 +83,7 @@ class Rehearsal:
         if not recorder.has_trained:
             self._link.claim(recorder.rank, recorder.world_size)
             message = "the script runs epoch after epoch without training: no backward pass or step"
-            self._link.finish(
-                TargetError(message, "Call `loss.backward()` and `optimizer.step()`.")
-            )
+            hint = "Call `loss.backward()` and `optimizer.step()`."
+            self._link.finish(TargetError(message, hint))
         self.stop_reason, self.intervals = reason, dict(intervals())
         self._on_stop()

@@ -82,9 +82,8 @@ def spike_of_incident(diagnosis: Diagnosis) -> Outcomes:
         blame = f", because of {guilty_text(replayed.guilty)}"
         finding = replace(spike_finding(incident.spike, blame), samples=replayed.samples)
     elif replayed and replayed.blame in ("weights", "chance") and replayed.reproduced:
-        finding = spike_finding(
-            incident.spike, ", also on the batch before, so no sample is to blame"
-        )
+        blame = ", also on the batch before, so no sample is to blame"
+        finding = spike_finding(incident.spike, blame)
     elif replayed and replayed.reproduced is False:
         return
     else:

@@ -17,7 +17,7 @@ from trainvet.checks.runs.diverged import DIVERGED
 from trainvet.checks.runs.stalled import STALLED
 from trainvet.core.curves import COLUMN_TITLES
 from trainvet.core.text import count
-from trainvet.findings import Finding, Outcomes, Skipped
+from trainvet.findings import Finding, Outcomes, Severity, Skipped
 from trainvet.stats.curves.curve_shapes import is_finite, is_flat
 from trainvet.stats.curves.dead_rates import whole_rate
 
@@ -62,9 +62,7 @@ def _of_watch(run: LoggedRun, watched: WatchedUpdates) -> Outcomes:
         else:
             message += ", and the weights survive"
         is_last = point.is_skipped and point.step == run.last_step
-        severity = (
-            NON_FINITE_STEP.severity if point == watched.spoilt_from or is_last else "warning"
-        )
+        severity: Severity = "error" if point == watched.spoilt_from or is_last else "warning"
         yield NON_FINITE_STEP(message, severity=severity, hint=_REPLAY_HINT, step=point.step)
     yield from spikes(watched)
     for rate in watched.rates:

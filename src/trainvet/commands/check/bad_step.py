@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, NoReturn
 
 from trainvet.checks.loop import CHECKS
+from trainvet.commands.check.merging import is_about_a_bad_step
 from trainvet.core.errors import InternalError, TrainvetError
 from trainvet.core.notices import say
 from trainvet.findings import Finding, Outcomes, Skipped
@@ -18,8 +19,6 @@ if TYPE_CHECKING:
     from trainvet.launch.job import Link
     from trainvet.loop.incidents.incident import Incident
     from trainvet.loop.recording.recorder import Recorder
-
-_EXPLAINED = ("non-finite-step", "nan", "inf")
 
 
 class BadStepKeeper:
@@ -68,7 +67,7 @@ def explained(
     if not (diagnosis.replayed and diagnosis.replayed.reproduced):
         return outcomes
     unsaved = diagnosis._replace(incident=replace(incident, folder=None))
-    kept = [o for o in outcomes if not _is_explained(o)]
+    kept = [o for o in outcomes if not is_about_a_bad_step(o)]
     return [*(_under_its_cause(found, kept) for found in CHECKS.run(unsaved)), *kept]
 
 
@@ -78,7 +77,3 @@ def _under_its_cause(found: Finding | Skipped, others: Outcomes) -> Finding | Sk
         return found
     causes = (o for o in others if isinstance(o, Finding) and o.origin == found.origin)
     return next(map(found.under, causes), found)
-
-
-def _is_explained(outcome: Finding | Skipped) -> bool:
-    return isinstance(outcome, Finding) and outcome.code in _EXPLAINED and outcome.step is not None

@@ -119,9 +119,7 @@ def _are_notes(findings: list[Finding]) -> bool:
 
 
 def _load_back(model: SavedModel) -> Iterator[Finding]:
-    irrelevant = {
-        LR_MISMATCH.code
-    }  # the same objects have saved the rates, and have moved on since
+    irrelevant = {LR_MISMATCH.code}  # the same objects saved the rates, and have moved on since
     if model.are_keys_explained:
         irrelevant |= {MISSING_KEYS.code, UNEXPECTED_KEYS.code}
         yield from wrapped_keys(model.wrapper_prefix)

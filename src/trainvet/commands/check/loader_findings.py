@@ -97,9 +97,7 @@ def _is_discrete(field: Field) -> bool:
 
 def overlaps_by_chance(pair: SplitPair) -> bool:
     expected = chance_of_equal_input(pair.audited) * pair.other.checked
-    return (
-        bool(expected) and pair.overlap.way == "input" and pair.overlap.shared <= 2 * expected + 2
-    )
+    return expected > 0 and pair.overlap.way == "input" and pair.overlap.shared <= 2 * expected + 2
 
 
 def skipped_once(skips: Iterable[tuple[str, Skipped]]) -> Iterator[Skipped]:

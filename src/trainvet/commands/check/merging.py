@@ -47,12 +47,15 @@ def merged_outcomes(answers: Mapping[int, Answer]) -> list[Finding | Skipped]:
     return list(under_long_transcript(kept))
 
 
+def is_about_a_bad_step(outcome: Finding | Skipped) -> bool:
+    codes = ("non-finite-step", "nan", "inf")
+    return isinstance(outcome, Finding) and outcome.code in codes and outcome.step is not None
+
+
 def _only_repeats(finding: Finding, errors: list[Finding]) -> bool:
     codes = {error.code for error in errors}
     if finding.code in ("nan", "inf") and finding.file:  # in a checkpoint
-        return any(
-            e.step is not None and e.code in ("non-finite-step", "nan", "inf") for e in errors
-        )
+        return any(is_about_a_bad_step(error) for error in errors)
     return finding.code in ("no-gradient", "no-update") and "stale-parameter" in codes
 
 

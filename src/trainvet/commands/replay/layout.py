@@ -90,9 +90,8 @@ def _facts(replayed: Replayed) -> Iterator[Row]:
         yield Row("rank", text=str(replayed.rank))
     for guilty in replayed.guilty[:_MAX_SAMPLES]:
         place = f"row {guilty.row} of the batch"
-        text = (
-            place if guilty.sample is None else f"{guilty.sample}, {whereabouts(guilty) or place}"
-        )
+        where = whereabouts(guilty) or place
+        text = place if guilty.sample is None else f"{guilty.sample}, {where}"
         yield Row("sample", text=text)
     if rest := replayed.guilty[_MAX_SAMPLES:]:
         yield Row("", text=f"and {count(len(rest), 'other')}")

@@ -107,9 +107,8 @@ class _Libraries:
                 self._store.note_write(self._view.locate(os.fsdecode(path)), saves_tensors=True)
 
     def _source_of_fresh_copy(self, actual: str) -> str | None:
-        source = next(
-            (s for s, c in self._store.journal.ledger.copies.items() if c == actual), None
-        )
+        copies = self._store.journal.ledger.copies
+        source = next((source for source, copy in copies.items() if copy == actual), None)
         if source is None or disk.mode_of(f"{actual}-wal"):
             return None
         return source if posix.stat(source).st_mtime_ns == posix.stat(actual).st_mtime_ns else None

@@ -57,10 +57,9 @@ class SteppingHooks:
         self._hooks.undo.enter_context(register_optimizer_step_post_hook(self._after_step))
 
     def _backward(self, backward: Any, /, tensors: Any, *args: Any, **kwargs: Any) -> None:
-        roots = [tensors] if isinstance(tensors, Tensor) else list(tensors)
-        self._hooks.tell(
-            self._listener.before_backward, [r for r in roots if isinstance(r, Tensor)]
-        )
+        given = [tensors] if isinstance(tensors, Tensor) else tensors
+        roots = [root for root in given if isinstance(root, Tensor)]
+        self._hooks.tell(self._listener.before_backward, roots)
         self._hooks.is_in_backward = True
         try:
             backward(tensors, *args, **kwargs)

@@ -201,9 +201,8 @@ def _rebuilt_tensor(stored: Any, like: Tensor) -> Tensor | None:
     if type(like) is not Tensor and not hasattr(like, "__tensor_flatten__"):
         values = values.as_subclass(type(like))
         own = _tensor_attributes(like)
-        vars(values).update(
-            vars(like), **{k: rebuilt(fields.get(k, NOT_STORED), own[k]) for k in own}
-        )
+        attributes = {name: rebuilt(fields.get(name, NOT_STORED), own[name]) for name in own}
+        vars(values).update(vars(like) | attributes)
     return values.requires_grad_(like.requires_grad and values.is_floating_point())
 
 

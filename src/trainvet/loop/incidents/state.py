@@ -85,9 +85,8 @@ class StoredState:
             StoredPart(p["key"] if p["key"] and name == p["class"] else name, p["key"])
             for name, p in self._described.items()
         )
-        self.has_weights = any(
-            p["role"] in ("model", "parameter") for p in self._described.values()
-        )
+        roles = {part["role"] for part in self._described.values()}
+        self.has_weights = not roles.isdisjoint(("model", "parameter"))
         self.size = sum(self._sizes.values())
 
     def _add(self, name: str, part: Any, key: str | None) -> None:

@@ -99,9 +99,8 @@ class Saves(Observer):
         if not checkpoint.tensors:  # it may be meant as one, and hold an empty state dict
             has_gap = any(isinstance(v.node, Group) and not len(v.node) for v in checkpoint.visits)
             return has_gap and bool(_CHECKPOINT_NAME.search(os.path.basename(document.file or "")))
-        names = {
-            name for model in self.recorder.parts.models for name, _ in model.named_parameters()
-        }
+        models = self.recorder.parts.models
+        names = {name for model in models for name, _ in model.named_parameters()}
         return any(t.is_parameter or names.intersection(at[-1:]) for at, t in checkpoint.tensors)
 
 

@@ -40,9 +40,8 @@ class BatchCounts(Observer):
         wrappers = parallelism_of(recorder.parts.models).wrappers
         is_synchronised = bool(wrappers) or any(map(is_shard, recorder.parts.parameters))
         # Which of several loaders ends the epoch is not known.
-        may_leave = (
-            may_leave_out_batches(self._pass.site) or len({b.of for b in backward.batches}) > 1
-        )
+        is_zipped = len({batch.of for batch in backward.batches}) > 1
+        may_leave = is_zipped or may_leave_out_batches(self._pass.site)
         has_join = any(wrapper._join_config.enable for wrapper in wrappers)
         self._may_end_together = may_leave or has_join or not is_synchronised
         with fork_random_state(None):

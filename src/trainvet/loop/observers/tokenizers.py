@@ -13,7 +13,5 @@ def find_tokenizer(loader: Any) -> Tokenizer | None:
     """Search the loader's parts, a trainer and the variables. Of several, none is chosen."""
     scopes = [scope for frame in users_frames() for scope in (frame.f_locals, frame.f_globals)]
     scopes.append(vars(sys.modules["__main__"]))
-    variables = [value for scope in scopes for value in list(scope.values())]
-    return held_tokenizer(
-        [*holders_in(loader), ("script", [*objects_running("train"), *variables])]
-    )
+    variables = [*objects_running("train"), *(v for scope in scopes for v in list(scope.values()))]
+    return held_tokenizer([*holders_in(loader), ("script", variables)])

@@ -79,9 +79,8 @@ class Call:
 
     def in_float32(self) -> Self | None:
         """Return the call with 16-bit floats widened, or None if it has none."""
-        if any(self.autocast.values()) or any(
-            p.dtype in HALF_DTYPES for p in self.module.parameters()
-        ):
+        has_halves = any(p.dtype in HALF_DTYPES for p in self.module.parameters())
+        if has_halves or any(self.autocast.values()):
             return replace(self, autocast=dict.fromkeys(self.autocast), is_widened=True)
         return None
 

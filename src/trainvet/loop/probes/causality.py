@@ -75,9 +75,8 @@ class _Probe:
         # The end of a sequence is the least likely to be a prefix, which may be read both ways.
         last = int(positions[len(positions) // 2 if objective.loss.is_reduced else -1])
         self.earlier, self.later = positions[positions <= last], last + 1
-        self.is_changed = objective.is_scored[row] & (
-            torch.arange(1, self.length, device=steps.device) >= self.later
-        )
+        is_later = torch.arange(1, self.length, device=steps.device) >= self.later
+        self.is_changed = objective.is_scored[row] & is_later
         self.rows = min(rows, size)
         start = min(row, size - self.rows)
         self.row = row - start
@@ -88,9 +87,8 @@ class _Probe:
     def run(self) -> Leak | None:
         prediction = self._prediction(self.is_changed)
         if not self.objective.is_shifted:
-            return (
-                self._copies("autoencoder") if self._sees_ahead(prediction) else self._unshifted()
-            )
+            reads_all = self._sees_ahead(prediction)
+            return self._copies("autoencoder") if reads_all else self._unshifted()
         if not prediction.is_changed:
             raise ProbeError("the model's output is the same for other tokens, or is NaN")
         if not self._sees_ahead(prediction):

@@ -25,7 +25,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from trainvet.loop.frames import is_users_class, is_users_file
+from trainvet.loop.frames import is_users_class, is_users_function
 from trainvet.loop.probes.calls import HALF_DTYPES, Call, ProbeError, autocast_dtype
 from trainvet.loop.tensors import has_plain_values
 from trainvet.setups.model_copy import Copier
@@ -100,9 +100,8 @@ class _CallCopier(Copier):
             return self._module(unwrap(value))
         if isinstance(value, torch.Generator):
             return self._remember(value, torch.Generator(value.device).set_state(value.get_state()))
-        if isinstance(value, deque) or (
-            isinstance(value, np.ndarray) and value.nbytes <= _MAX_ARRAY_BYTES
-        ):
+        is_small_array = isinstance(value, np.ndarray) and value.nbytes <= _MAX_ARRAY_BYTES
+        if is_small_array or isinstance(value, deque):
             return self._remember(value, copy.copy(value))
         if type(value) in (random.Random, np.random.RandomState, np.random.Generator):
             return self._remember(value, copy.deepcopy(value))
@@ -141,9 +140,7 @@ def _lend_globals(model: nn.Module, copier: Copier, stack: ExitStack) -> None:
     while pending:
         function = pending.pop()
         function = getattr(function, "__func__", function)
-        if not (
-            isinstance(function, FunctionType) and is_users_file(function.__code__.co_filename)
-        ):
+        if not is_users_function(function):
             continue
         for name in function.__code__.co_names:
             for owner in (function.__globals__, *classes):

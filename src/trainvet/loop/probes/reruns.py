@@ -171,9 +171,8 @@ class _Run(TorchFunctionMode):
         for position, tensor in enumerate(tensors):
             key = (site, self.visits[site], position)
             if self.first is None:
-                value = self.values[tensor] = Value(
-                    tensor.shape, operation, len(self.results), position
-                )
+                value = Value(tensor.shape, operation, len(self.results), position)
+                self.values[tensor] = value
                 self.results[key] = value, tensor.clone()
                 values.append(value)
             elif (kept := self.first.results.get(key)) and kept[0].shape == tensor.shape:

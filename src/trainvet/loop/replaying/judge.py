@@ -69,9 +69,8 @@ class Judge:
         """Whether it is halfway from the usual value to the spike's, on a log scale if it can."""
         if not (spike := self._incident.spike):
             return False
-        now, then, good = (
-            getattr(step, spike.name, None) for step in (tried, batches.bad, batches.good)
-        )
+        steps = tried, batches.bad, batches.good
+        now, then, good = (getattr(step, spike.name, None) for step in steps)
         if now is None or then is None:
             return False
         # The level is that of whole updates, which may have several micro-steps.

@@ -82,9 +82,8 @@ class Search:
         result = found or self._blame(result, trial)
         if result.blame == "size" and any(part.is_dropped_now for part in parts):
             return Replayed(reproduced=False, trials=len(self.tried))
-        return (
-            self._before_the_call(result, trial) if is_input and self.any_rank.bad.call else result
-        )
+        may_be_from_loop = is_input and self.any_rank.bad.call
+        return self._before_the_call(result, trial) if may_be_from_loop else result
 
     def _outcome_of(self, trial: Trial) -> Replayed:
         tried = self.tried[trial]
@@ -121,9 +120,7 @@ class Search:
 
     def _at_its_step(self, trials: list[Trial]) -> list[Trial]:
         step = self._incident.step - len(self.any_rank.bad.random_states) + 1
-        return [
-            trial._replace(first_step=step) for trial in trials if 0 < step <= _MAX_STEPS_TO_RUN
-        ]
+        return [each._replace(first_step=step) for each in trials if 0 < step <= _MAX_STEPS_TO_RUN]
 
     def _before_the_call(self, result: Replayed, bad: Trial) -> Replayed:
         """Look for the cause of a bad input in the loop itself, if the script has no loader.

@@ -61,9 +61,8 @@ class ScriptState:
         stored = self.loaded.modes if self.loaded and trial.has_stored_modes else {}
         for model in self._parts.models:
             for module in model.modules():
-                module.training = stored.get(
-                    module, self._modes.setdefault(module, module.training)
-                )
+                own = self._modes.setdefault(module, module.training)
+                module.training = stored.get(module, own)
 
     @property
     def has_other_modes(self) -> bool:

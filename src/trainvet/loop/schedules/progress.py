@@ -57,9 +57,8 @@ class Progress:
             return RunLength(steps_per_epoch=self._seen_per_epoch())
         *outer, inner = self._first
         whole = math.ceil if inner.steps_at_end else math.floor
-        turns = (
-            inner.length and self.accumulation and max(whole(inner.length / self.accumulation), 1)
-        )
+        size = self.accumulation
+        turns = inner.length and size and max(whole(inner.length / size), 1)
         if outer or inner.is_over_batches:
             epochs, per_epoch = outer[0].length if outer else 1, self._seen_per_epoch() or turns
             epochs = epochs if epochs and epochs >= len(self.epochs) else None

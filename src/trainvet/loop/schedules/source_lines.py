@@ -41,9 +41,7 @@ def find_lines(files: Iterable[str], kind: str, names: Iterable[str]) -> Schedul
 
     for file, node in _nodes(files, ("step", kind, *known)):
         if isinstance(node, ast.Assign):
-            targets = (
-                part for target in node.targets for part in getattr(target, "elts", [target])
-            )
+            targets = (part for each in node.targets for part in getattr(each, "elts", [each]))
             if any(map(is_named, targets)):
                 lines.built.append(Site(file, node.lineno))
         elif isinstance(node, ast.Call) and last_name(node.func) == kind:

@@ -103,9 +103,8 @@ class Locator(Observer):
         modules = (f.f_locals.get("self") for f in frames if f.f_code.co_name == "_call_impl")
         module = next(modules, call.site.module)
         site = site_of(frame, module) if frame else Site(module=module)
-        return self._seen.get(
-            (site, kernel), CallSite("forward", kernel, site if frame else call.site)
-        )
+        unseen = CallSite("forward", kernel, site if frame else call.site)
+        return self._seen.get((site, kernel), unseen)
 
     def _claim_nodes(self, call: CallSite) -> None:
         numbers = range(self._next_node, next_node_number())

@@ -39,15 +39,11 @@ def own_cause(
     elif saved and kind != "overflow":
         operands = [_at(tensor, index, result.shape) for tensor in saved]
     elif operation.is_pointwise:
-        numbers = (
-            o for o in operation.operands if isinstance(o, Tensor) or type(o) in (int, float)
-        )
+        numbers = (o for o in operation.operands if torch.is_tensor(o) or type(o) in (int, float))
         operands = [_at(number, index, result.shape) for number in numbers]
     else:
         operands = list(map(largest, tensors))
-    made_by = (
-        getattr(operation.arguments[0], "grad_fn", None) if operation.kernel == "div" else None
-    )
+    made_by = operation.kernel == "div" and getattr(operation.arguments[0], "grad_fn", None)
     return Cause(
         origin=origin,
         kind=kind,

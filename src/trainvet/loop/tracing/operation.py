@@ -108,9 +108,7 @@ class Operation:
         names = [a.name for a in declared if a.alias_info and a.alias_info.is_write]
         if given.get("training"):
             names += _UNDECLARED_WRITES
-        return [
-            t for t in tree_leaves([given.get(name) for name in names]) if isinstance(t, Tensor)
-        ]
+        return list(filter(torch.is_tensor, tree_leaves([given.get(name) for name in names])))
 
     def _outputs(self, result: Any, args: Any, kwargs: dict[str, Any]) -> list[Any]:
         found = [*tree_leaves(result), *self._written(args, kwargs)]

@@ -36,9 +36,8 @@ class Sources:
         """Return the cause, if this is a field of the batch that holds a bad value."""
         if found := self._unused.pop(storage := values.untyped_storage(), None):
             name, value = found
-            cause = Cause(
-                origin=origin._replace(phase="input"), kind="input", value=value, name=name
-            )
+            origin = origin._replace(phase="input")
+            cause = Cause(origin=origin, kind="input", value=value, name=name)
             self._of_fields[storage] = cause
             if math.isfinite(value):
                 self.huge_input = self.huge_input or cause

@@ -249,9 +249,8 @@ class Steps:
         """Read gradients from `autograd.grad` or `torch.func`, which show only at the step."""
         if any(parameter.grad is not None for parameter in parameters):
             self._responder.join()
-            self._unread = BackwardPass(
-                self.micro_steps.close(), site_here(), [], [], None, parameters
-            )
+            step = self.micro_steps.close()
+            self._unread = BackwardPass(step, site_here(), [], [], None, parameters)
             self.before_using_gradients()
 
     def _respond_before_update(

@@ -108,9 +108,8 @@ def _overflow(cause: Cause) -> Advice:
 
 
 def _in_update(cause: Cause) -> Explanation:
-    subject = (
-        "the optimizer's step" if cause.origin.op == "step" else f"the update ({cause.origin.op})"
-    )
+    op = cause.origin.op
+    subject = "the optimizer's step" if op == "step" else f"the update ({op})"
     if cause.dtype == "float16":
         what = "overflows" if cause.kind == "overflow" else "divides by 0"
         return Explanation(
@@ -132,9 +131,8 @@ def _from_elsewhere(cause: Cause) -> Explanation:
     if cause.is_from_loading:
         advice = operations.FORWARD.get(cause.origin.op or "")
         cure = advice.cure if advice else "Clamp its input, or drop such samples."
-        return Explanation(
-            f"{subject} gives {held(cause.value, cause.name)} as the data is loaded", cure
-        )
+        what = f"{subject} gives {held(cause.value, cause.name)} as the data is loaded"
+        return Explanation(what, cure)
     if cause.kind == "input":
         what = f"the input holds {held(cause.value, cause.name)}"
         cure = BAD_INPUT_CURE

@@ -151,9 +151,8 @@ def _explained(incident: Incident, replayed: Replayed) -> Finding:
     elif replayed.blame == "divergence":
         message += ". No sample is to blame, since those that fail hold ordinary values"
     elif replayed.blame == "chance":
-        message += (
-            ". No sample is to blame: with this step's random numbers, a good batch fails too"
-        )
+        others = "with this step's random numbers, a good batch fails"
+        message += f". No sample is to blame: {others} too"
     if replayed.is_data_clean_now:
         hint = _CLEAN_NOW
     outlier = next(filter(None, (found.outlier for found in replayed.guilty)), None)

@@ -52,16 +52,10 @@ def bad_buffers(
     subject = f"step {step:,}" + (", which the scaler skips," if is_skipped else "")
     where = f"{'NaN' if has_nan else 'Inf'} in {summarize_names(names)}"
     if are_restored:
-        message = f"{subject} put {where}, which trainvet has restored"
-        hint = "Find the input or the layer that overflows."
-        return (NAN if has_nan else INF)(
-            message, severity="error", hint=hint, step=step, **location
-        )
-    return (NAN if has_nan else INF)(
-        f"{subject} leaves {where}",
-        severity="error",
-        hint="Buffers change in the forward pass, so skipping a step does not protect them, and "
-        "they spoil the model in eval mode. Find the input or the layer that overflows.",
-        step=step,
-        **location,
-    )
+        message, hint = f"{subject} put {where}, which trainvet has restored", ""
+    else:
+        message = f"{subject} leaves {where}"
+        hint = "Buffers change in the forward pass, so skipping a step does not protect them, and "
+        hint += "they spoil the model in eval mode. "
+    hint += "Find the input or the layer that overflows."
+    return (NAN if has_nan else INF)(message, severity="error", hint=hint, step=step, **location)

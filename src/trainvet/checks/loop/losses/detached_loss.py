@@ -73,9 +73,8 @@ def detached_loss(cuts: GraphCuts) -> Outcomes:
         place = at_line(recorder, cut.site, term.site) or " on this line"
         behind = [p for p in recorder.parts.parameters if id(p) in cut.leaves]
         idle = [p for p in behind if id(p) not in recorder.gradients.ever_nonzero]
-        effect = (
-            f"{recorder.parts.summary_of(idle)} get none at all" if idle else "it trains nothing"
-        )
+        names = recorder.parts.summary_of(idle) if idle else None
+        effect = f"{names} get none at all" if names else "it trains nothing"
         size = next(value for value in term.values if value)
         yield DETACHED_LOSS(
             f"a term of {rounded(size)} that is added to the loss here depends on the weights, but "

@@ -47,11 +47,8 @@ def never_stepped(movement: Movement) -> Outcomes:
         yield Skipped("updates", "no optimizer step was seen outside the backward pass")
     for name, moved in idle:
         if 0 < len(recorder.updates) < _MIN_UPDATES or recorder.has_crashed:
-            yield NO_UPDATE.skipped(
-                unless_crashed(
-                    recorder, f"{name} was not stepped, but the run was too short to tell"
-                )
-            )
+            reason = f"{name} was not stepped, but the run was too short to tell"
+            yield NO_UPDATE.skipped(unless_crashed(recorder, reason))
             continue
         if recorder.updates and _has_a_step(name, backward.site.file):  # as a GAN's generator
             yield NO_UPDATE.skipped(f"{name} was not stepped yet, but its step may come later")

@@ -176,10 +176,8 @@ def _endless_warm_up(schedule: Schedule, curve: LRCurve) -> Iterator[Finding]:
         return
     for lrs in changing_lrs(schedule.curve(max(epochs + 1, _MIN_STEPS_OF_WARM_UP))):
         if len(lrs) > epochs and lrs == sorted(lrs) and lrs[-2] < lrs[-1]:
-            message = (
-                f"the run ends in its warm-up, at a learning rate of {rounded(lrs[epochs - 1])}"
-            )
-            yield SCHEDULE_LENGTH(message)
+            rate = rounded(lrs[epochs - 1])
+            yield SCHEDULE_LENGTH(f"the run ends in its warm-up, at a learning rate of {rate}")
 
 
 def _expects_and_gets(schedule: Schedule, curve: LRCurve) -> str:

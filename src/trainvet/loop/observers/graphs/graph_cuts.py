@@ -184,9 +184,8 @@ class GraphCuts(Observer):
         frame = innermost_users_frame() if how in ("item", "float") else None
         key = (site.file, site.line, how, frame.f_lasti if frame else 0)
         if (cut := self._cuts.get(key)) is None:
-            cut = self._cuts[key] = GraphCut(
-                how, site, self.recorder.step, is_discrete and is_recording
-            )
+            is_discrete &= is_recording
+            cut = self._cuts[key] = GraphCut(how, site, self.recorder.step, is_discrete)
         cut.is_of_training |= is_recording or bool(inputs.nodes)
         if how != "grad":
             for node in inputs.nodes:

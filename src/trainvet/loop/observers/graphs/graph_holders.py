@@ -5,13 +5,18 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from types import FrameType, FunctionType, MethodType
+from types import FrameType, MethodType
 from typing import Any, NamedTuple
 
 from torch import Tensor, UntypedStorage, nn
 
 from trainvet.loop.events import Pass
-from trainvet.loop.frames import Site, is_users_class, is_users_file, users_frames
+from trainvet.loop.frames import (
+    Site,
+    is_users_class,
+    is_users_function,
+    users_frames,
+)
 from trainvet.loop.graph import node_of, nodes_behind
 from trainvet.loop.recording.names import variables_in
 from trainvet.loop.source.containers import distance, line_that_fills
@@ -52,12 +57,10 @@ def users_variables(
     """Return what these frames and models hold, by name, and the files whose code may fill it."""
     selves = [("self", model) for model in models]
     # `variables_in` leaves out classes, functions and private names.
-    named = [
-        item for frame in frames for item in (*frame.f_locals.items(), *frame.f_globals.items())
-    ]
+    named = [item for f in frames for item in (*f.f_locals.items(), *f.f_globals.items())]
     variables = list(_variables_from([*variables_in(frames), *selves, *named]))
     files = [frame.f_code.co_filename for frame in frames]
-    files += [value.__code__.co_filename for _, value in variables if _is_users_function(value)]
+    files += [value.__code__.co_filename for _, value in variables if is_users_function(value)]
     return variables, files
 
 
@@ -95,7 +98,7 @@ def _members(name: str, value: Any) -> Iterator[tuple[str, Any]]:
         yield from (("self", part) for part in (*value.children(), *hooks))
     if kind is MethodType:
         yield "self", value.__self__
-    elif _is_users_function(value):
+    elif is_users_function(value):
         for variable, cell in zip(value.__code__.co_freevars, value.__closure__ or (), strict=True):
             with suppress(ValueError):  # it has no value yet
                 yield variable, cell.cell_contents
@@ -105,10 +108,6 @@ def _members(name: str, value: Any) -> Iterator[tuple[str, Any]]:
         attributes = dict(vars(value)) if kind.__dictoffset__ else {}
         attributes |= attributes.pop("_buffers", {})
         yield from ((f"{name}.{key}", item) for key, item in attributes.items())
-
-
-def _is_users_function(value: Any) -> bool:
-    return type(value) is FunctionType and is_users_file(value.__code__.co_filename)
 
 
 def _is_library_module(value: Any) -> bool:

@@ -62,9 +62,7 @@ class TokenLosses(Observer):
     def before_forward(self, forward: Forward) -> None:
         ids: Any = forward.kwargs.get("input_ids", next(iter(forward.args), None))
         labels: Any = forward.kwargs.get("labels")
-        is_given = (
-            is_plain_data(ids) and is_plain_data(labels) and "shift_labels" not in forward.kwargs
-        )
+        is_given = all(map(is_plain_data, (ids, labels))) and "shift_labels" not in forward.kwargs
         # Its loss may be fused or computed in chunks, where no op would show the targets.
         if is_given and (name := _shifting_class(forward.module)) and ids.shape == labels.shape:
             self._see([ids], labels[..., 1:], name)

@@ -14,7 +14,7 @@ from trainvet.loop.observer import Observer
 from trainvet.loop.recording.names import variables_in
 from trainvet.loop.replaying.batches.fields import equal_elements
 from trainvet.loop.replaying.batches.mixing import Rows
-from trainvet.loop.tensors import has_plain_values, tensor_marks
+from trainvet.loop.tensors import has_plain_values, is_plain_data, tensor_marks
 
 _PROBED_COLUMNS = 16
 
@@ -87,9 +87,7 @@ def draws_rows(op: Op, result: Any) -> bool:
     """Whether it is such as `data[start:end]` or `data[indices]`."""
     if op.name != "__getitem__" or not isinstance(op.args[1], slice | Tensor | np.ndarray | list):
         return False
-    return (
-        has_plain_values(result) and not result.requires_grad and result.ndim == op.args[0].ndim > 0
-    )
+    return is_plain_data(result) and result.ndim == op.args[0].ndim > 0
 
 
 def places_of(row: Tensor, data: Tensor) -> list[int]:

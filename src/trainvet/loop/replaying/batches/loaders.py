@@ -60,6 +60,5 @@ class Loaders(Observer):
         kind, size, _ = next(key for n, key in enumerate(self._wanted) if n not in self._found)
         data = kind if size is None else f"{kind} of {count(size, 'sample')}"
         hint = "Replay it with the command line that was watched."
-        return MismatchError(
-            f"its batch is from a {data}, which the script does not load", hint, folder
-        )
+        message = f"its batch is from a {data}, which the script does not load"
+        return MismatchError(message, hint, folder)

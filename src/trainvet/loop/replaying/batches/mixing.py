@@ -81,9 +81,8 @@ class Swapper:
         self.size, self.samples = bad.size, samples
         self._bad, self._donor, self._innocent = bad, donor, innocent
         pairs = zip(bad.fields, donor.fields, bad.axes, strict=True)
-        self.is_exact = donor is not bad and all(
-            are_equal(one, two) for one, two, axis in pairs if axis is None
-        )
+        shared = ((one, two) for one, two, axis in pairs if axis is None)
+        self.is_exact = donor is not bad and all(are_equal(*pair) for pair in shared)
 
     def batch(self, rows: Collection[int], shift: int) -> Any:
         order = _mix(range(self.size), rows, [self.size + row for row in self._innocent], shift)

@@ -38,9 +38,8 @@ class Skips:
             if scale == 1:  # There is no scaler.
                 return
             origin = run.origin(site, "update", "step")
-            skips = SkippedRun(
-                point.step, origin, scale, point.optimizer > self._last_stepped, scale
-            )
+            is_at_start = point.optimizer > self._last_stepped
+            skips = SkippedRun(point.step, origin, scale, is_at_start, scale)
             self._running[point.optimizer] = skips
         skips.count, skips.last_step = skips.count + 1, point.step
         skips.last_scale = min(skips.last_scale, scale)  # A scale of 0 is read as 1.

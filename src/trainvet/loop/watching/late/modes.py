@@ -177,9 +177,8 @@ class Modes:
         is_left_over = any(model.is_left_in_eval_mode for model in models)
         if self._is_new(TrainedInEvalMode, is_left_over):
             first = models[0]
-            layers = self._run.models.parts().classes_by_name(
-                m for each in models for m in each.layers
-            )
+            parts = self._run.models.parts()
+            layers = parts.classes_by_name(layer for model in models for layer in model.layers)
             origin = self._run.origin(first.site)
             first.told = TrainedInEvalMode(first.eval_steps[0], origin, layers, is_left_over)
             self._run.tell(first.told)

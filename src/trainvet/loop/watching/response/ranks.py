@@ -76,9 +76,8 @@ class Ranks:
         """
         hooks = ExitStack()
         values = [local_values(root).reshape(()) for root in roots if is_loss(root)]
-        values += start_norms(
-            [slot.tensor for slot in models.finite_buffers if slot.is_statistic], 1
-        )
+        statistics = [slot.tensor for slot in models.finite_buffers if slot.is_statistic]
+        values += start_norms(statistics, 1)
         if values:
             factor = torch.stack([v.to(values[0].device) for v in values]).mul(0).sum().add(1)
             for parameter in self._small_parameters(roots, models.trained_in_step):

@@ -104,9 +104,8 @@ class Responder:
         self._bad_in_a_row += is_severe
         action = self._action(fault, kind, done, self._can_skip(verdict, together))
         self.summary.has_stopped = action == "stopped"
-        is_repeated = (is_severe and self._bad_in_a_row > 1) or self._written[
-            kind
-        ] >= _MAX_INCIDENTS
+        is_repeated = is_severe and self._bad_in_a_row > 1
+        is_repeated |= self._written[kind] >= _MAX_INCIDENTS
         is_repeated |= self._options.is_rehearsal and (kind == "spike" or bool(self._written))
         if action == "stopped" or not is_repeated:
             self._write(fault, kind, verdict, action)
@@ -151,9 +150,8 @@ class Responder:
             reason = f"they were not read, so the fault may be older than step {fault.step:,}"
             self.summary.outcomes.append(Skipped(f"the weights after {steps}", reason))
         if action in ("stopped", "ended"):  # so that the log shows why it ends
-            loss, norm = (
-                (math.nan, None) if kind == "update" else (fault.bad.loss, fault.bad.gradient_norm)
-            )
+            bad = fault.bad
+            loss, norm = (math.nan, None) if kind == "update" else (bad.loss, bad.gradient_norm)
             self.curve.add(Point(self.summary.updates, loss, norm, None, is_skipped=True))
         self._on_change()
         self._writer.wait_for_all(verdict)  # A launcher ends all ranks once one has stopped.
