@@ -6,6 +6,8 @@ import os
 
 from trainvet.core.errors import MissingPackageError, UsageError
 
+INSTALL_TORCH = "Run it where your model runs, or: pip install torch"
+
 
 class MissingTorchError(MissingPackageError, ModuleNotFoundError):
     """Also an ImportError, which is what code around an optional import catches."""
@@ -14,8 +16,7 @@ class MissingTorchError(MissingPackageError, ModuleNotFoundError):
 def require_torch(what: str) -> None:
     if importlib.util.find_spec("torch") is None:
         message = f"{what} needs torch, which is not installed"
-        hint = "Run it where your model runs, or: pip install torch"
-        error = MissingTorchError(message, hint)
+        error = MissingTorchError(message, INSTALL_TORCH)
         error.name = "torch"
         raise error
 

@@ -10,6 +10,7 @@ from typing import NamedTuple, Self
 
 from trainvet.core.errors import TrainvetError, UserCodeError
 from trainvet.core.text import shell_quote
+from trainvet.core.validation import INSTALL_TORCH
 from trainvet.user_code.usual_causes import Cause, usual_cause
 
 PACKAGE_FOLDER = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
@@ -124,6 +125,8 @@ def user_errors(what: str) -> Iterator[None]:
 
 def _advice(error: BaseException, failure: Failure) -> str:
     if isinstance(error, ModuleNotFoundError):
+        if error.name == "torch":
+            return INSTALL_TORCH
         return "Install it beside trainvet or, if it is yours, name its folder with --python-path."
     if isinstance(error, SystemExit):
         return main_guard_advice()
