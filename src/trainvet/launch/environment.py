@@ -81,7 +81,7 @@ def lacks_trainvet(
     else:
         problem = f"trainvet cannot start in this Python ({reason})"
     hint = (
-        f"Install trainvet {__version__} there, with `{python} -m pip install`, or run the "
-        f"script with {sys.executable}."
+        f"Install trainvet {__version__} there, with `{python} -m pip install .` in its clone, "
+        f"or run the script with {sys.executable}."
     )
     return MissingPackageError(f"{problem}, {outcome}", hint, python)
