@@ -172,5 +172,5 @@ def test_clusters_that_cannot_be_used(client, files, monkeypatch, tmp_path):
         trainvet.scan(files, cluster=client)
     assert "--deep" in run("compare", files, "--cluster", client.scheduler.address).stderr
     monkeypatch.setitem(sys.modules, "distributed", None)
-    with pytest.raises(TrainvetError, match="`cluster` extra"):
+    with pytest.raises(TrainvetError, match="pip install distributed"):
         trainvet.scan(files, cluster="tcp://127.0.0.1:1")

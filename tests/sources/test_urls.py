@@ -314,5 +314,5 @@ def test_what_counts_as_a_secret(url, shown):
 def test_a_missing_driver(monkeypatch):
     monkeypatch.setitem(sys.modules, "gcsfs", None)
     error = failure(trainvet.show, "gs://bucket/a.pt")
-    assert (error.code, "`gcs` extra" in error.hint) == ("missing-package", True)
+    assert (error.code, error.hint) == ("missing-package", "pip install gcsfs")
     assert "not understood" in failure(trainvet.show, "nonsense://a.pt").message

@@ -82,7 +82,7 @@ def on_cluster(where: Any) -> Iterator[None]:
     from importlib.util import find_spec
 
     if not find_spec("distributed"):
-        hint = "Install trainvet with its `cluster` extra, here and on the workers."
+        hint = "Here and on the workers: pip install distributed"
         raise MissingPackageError("--cluster needs dask.distributed", hint)
     import distributed
     from distributed.comm.core import CommClosedError

@@ -7,7 +7,12 @@ from trainvet.core.urls import is_web
 from trainvet.sources.io.retries import request_error
 
 _TIMEOUT = 60  # seconds without a byte, after which a request has failed
-_EXTRAS = {"s3": ("s3", "s3a"), "gcs": ("gs", "gcs"), "hf": ("hf",), "http": ("http", "https")}
+_SCHEMES_BY_PACKAGE = {
+    "s3fs": ("s3", "s3a"),
+    "gcsfs": ("gs", "gcs"),
+    "huggingface_hub": ("hf",),
+    "aiohttp": ("http", "https"),
+}
 
 
 def filesystem(url: str) -> tuple[Any, str]:
@@ -15,15 +20,15 @@ def filesystem(url: str) -> tuple[Any, str]:
     import fsspec
 
     scheme = url.partition("://")[0].lower()
-    extra = next((name for name, schemes in _EXTRAS.items() if scheme in schemes), None)
+    package = next((name for name, known in _SCHEMES_BY_PACKAGE.items() if scheme in known), None)
     try:
         if is_web(url):  # url_to_fs would take the `::` of an IPv6 address for a chain of URLs
             return fsspec.filesystem(scheme, client_kwargs=_session_options()), url
-        options = {"use_listings_cache": False} if extra in ("s3", "gcs") else {}
+        options = {"use_listings_cache": False} if package in ("s3fs", "gcsfs") else {}
         found: tuple[Any, str] = fsspec.core.url_to_fs(url, **options)
         return found
     except ImportError as error:
-        hint = f"Install trainvet with its `{extra}` extra." if extra else str(error)
+        hint = f"pip install {package}" if package else str(error)
         message = f"no driver for {scheme}:// is installed"
         raise errors.MissingPackageError(message, hint, url) from None
     except ValueError as error:
