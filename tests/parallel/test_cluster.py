@@ -73,7 +73,7 @@ def test_workers_read_and_the_result_is_the_local_one(client, files, command):
 def test_a_worker_that_is_killed_midway(client, files, tmp_path, command):
     for number in range(12):
         os.link(files / f"{number % 3}.pt", tmp_path / f"{number}.pt")
-    client.wait_for_workers(2)
+    client.wait_for_workers(2, timeout=120)
     victims = list(client.run(os.getpid).values())[:1]
 
     def kill(done, total):
@@ -140,7 +140,7 @@ def test_files_that_workers_do_not_see_or_survive(client, tmp_path):
 
     for name in [*range(40), "fatal", "unseen"]:
         np.save(tmp_path / f"{name}.npy", np.arange(9.0))
-    client.wait_for_workers(2)
+    client.wait_for_workers(2, timeout=120)
     client.run(set_trap)
     result = trainvet.scan(tmp_path, cluster=client)
     assert [finding.message for finding in result.findings] == [
