@@ -1,4 +1,7 @@
-"""Fine-tuning data whose collate function masks the end of each answer along with the padding."""
+"""Fine-tuning data whose collate function masks the end of each answer along with the padding.
+
+It trains its own tokenizer, which needs `pip install "tokenizers<1"`.
+"""
 
 import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers

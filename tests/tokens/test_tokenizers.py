@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import sys
 from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
@@ -116,3 +117,30 @@ def test_a_tokenizer_is_found_where_collators_keep_it():
         assert held_tokenizer([("dataset", None), ("collator", holder)]).origin == "collator"
     (larger := make_core()).add_tokens(["extra"])
     assert held_tokenizer([("script", [core, larger])]) is None
+
+
+class Uncompiled:
+    """A Tokenizer of tokenizers 1.0, which has settings and cannot encode."""
+
+    padding = SimpleNamespace(pad_id=EOS)
+    add_special_tokens = None
+
+    def __init__(self):
+        self.core = make_core()
+
+    def from_str(self, text):
+        return self
+
+    def compile(self):
+        core = self.core
+        names = ["encode", "decode", "id_to_token", "token_to_id", "get_vocab_size"]
+        methods = {name: getattr(core, name) for name in names}
+        return SimpleNamespace(added_tokens=core.get_added_tokens_decoder(), **methods)
+
+
+def test_a_tokenizer_that_must_be_compiled(tmp_path, monkeypatch):
+    make_core().save(str(tmp_path / "tokenizer.json"))
+    expected = replace(read(tmp_path), pad=EOS)
+    assert replace(read(Uncompiled()), name=expected.name) == expected
+    monkeypatch.setitem(sys.modules, "tokenizers", SimpleNamespace(Tokenizer=Uncompiled()))
+    assert read(tmp_path) == expected

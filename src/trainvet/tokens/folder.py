@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from trainvet.core.errors import DamagedFileError, MissingPackageError, NotFoundError, errors_in
-from trainvet.tokens.live import live_tokenizer, tokenizers_codec
+from trainvet.tokens.live import compiled, live_tokenizer, pad_id_of, tokenizers_codec
 from trainvet.tokens.tokenizer import GIVEN, ROLES, Tokenizer
 
 _FILE = "tokenizer.json"
@@ -24,7 +24,7 @@ def read_tokenizer(given: str) -> Tokenizer:
         message = f"the folder has no {_FILE}" if path.is_dir() else "there is no such folder"
         hint = f"Nothing is downloaded. Save the tokenizer first, with {_SAVE}."
         raise NotFoundError(message, hint, given)
-    core, folder = _read_core(file), file.parent
+    (core, pad_id), folder = _read_core(file), file.parent
     config = _json_in(folder / "special_tokens_map.json")
     config |= _json_in(folder / "tokenizer_config.json")
     model = _json_in(folder / "config.json")
@@ -35,8 +35,7 @@ def read_tokenizer(given: str) -> Tokenizer:
         is_named = isinstance(token, str) and token.isprintable()
         ids[role] = core.token_to_id(token) if is_named else model.get(f"{role}_token_id")
     if ids["pad"] is None:
-        ids["pad"] = (core.padding or {}).get("pad_id")
-    core.no_truncation()
+        ids["pad"] = pad_id
     template = _text_in(folder / "chat_template.jinja") or config.get("chat_template")
     template = template or _json_in(folder / "chat_template.json").get("chat_template")
     return Tokenizer.of(tokenizers_codec(core), given, GIVEN, ids, template)
@@ -62,7 +61,8 @@ def _read_with_transformers(folder: Path, given: str) -> Tokenizer:
     return tokenizer
 
 
-def _read_core(file: Path) -> Any:
+def _read_core(file: Path) -> tuple[Any, int | None]:
+    """Return the library's tokenizer, which truncates nothing, and the id that it pads with."""
     try:
         import tokenizers
     except ImportError:
@@ -70,7 +70,12 @@ def _read_core(file: Path) -> Any:
         raise MissingPackageError(message, "pip install tokenizers") from None
     text = _text_in(file)
     try:
-        return tokenizers.Tokenizer.from_str(text)
+        core = tokenizers.Tokenizer.from_str(text)
+        if hasattr(core, "no_truncation"):  # before tokenizers 1.0
+            core.no_truncation()
+        else:
+            core.truncation = None
+        return compiled(core), pad_id_of(core)
     except Exception as error:  # it raises no narrower class
         hint = f"Name the folder with {_FILE}. If that is it, save it again or update tokenizers."
         raise DamagedFileError(f"it is no valid tokenizer: {error}", hint, str(file)) from None

@@ -27,7 +27,7 @@ def live_tokenizer(value: Any, origin: str) -> Tokenizer | None:
             template = getattr(value, "chat_template", None)
             return Tokenizer.of(_transformers_codec(value), str(name), origin, ids, template)
         case "tokenizers":
-            ids = {"pad": (value.padding or {}).get("pad_id")}
+            ids = {"pad": pad_id_of(value)}
             return Tokenizer.of(tokenizers_codec(value), type(value).__name__, origin, ids)
         case "tiktoken":
             return Tokenizer.of(_tiktoken_codec(value), value.name, origin, {})
@@ -47,21 +47,33 @@ def _library_of(value: Any) -> str | None:
         return "transformers"
     if has("convert_ids_to_tokens", "__len__"):
         return "the user's own"  # with the methods of transformers'
-    if has("id_to_token", "get_added_tokens_decoder"):
+    if has("id_to_token", "get_added_tokens_decoder") or has("compile", "add_special_tokens"):
         return "tokenizers"
     if has("decode_single_token_bytes", "n_vocab"):
         return "tiktoken"
     return "sentencepiece" if has("id_to_piece", "get_piece_size") else None
 
 
+def compiled(core: Any) -> Any:
+    """From tokenizers 1.0 on, a Tokenizer has only settings, and its compiled form encodes."""
+    return core.compile() if hasattr(core, "compile") else core
+
+
+def pad_id_of(core: Any) -> int | None:
+    padding = getattr(core, "padding", None)  # a dict before tokenizers 1.0
+    return padding.get("pad_id") if isinstance(padding, dict) else getattr(padding, "pad_id", None)
+
+
 def tokenizers_codec(core: Any) -> Codec:
+    core = compiled(core)
+
     def encode(text: str, add_special_tokens: bool = False) -> list[int]:
         # One text at a time, since a batch would start threads, after which a fork warns.
         encoded = core.encode(text, add_special_tokens=add_special_tokens)
         pairs = zip(encoded.ids, encoded.attention_mask, strict=True)  # it may be set to pad
         return [id for id, is_real in pairs if is_real]
 
-    added = core.get_added_tokens_decoder()
+    added = core.added_tokens if hasattr(core, "added_tokens") else core.get_added_tokens_decoder()
     return Codec(
         max(core.get_vocab_size(), max(added, default=0) + 1),
         {id: token.content for id, token in added.items() if token.special},
