@@ -24,6 +24,12 @@ _HEADINGS = {
     "show": "For any file",
 }
 
+# The C extensions beside the kernel, by what they speed up. Each may fail to build by itself.
+_EXTENSIONS = {
+    "pickles": "trainvet.sources.pickles._opcodes",
+    "permuted tensors": "trainvet.core.tensor_data._gather",
+}
+
 
 def _load_command(name: str) -> Command:
     command: Command = importlib.import_module(f"trainvet.commands.{name}.cli").command
@@ -59,11 +65,21 @@ class _LazyGroup(click.Group):
         return _load_command(cmd_name)
 
 
+def _can_import(module: str) -> bool:
+    try:
+        importlib.import_module(module)
+    except ImportError:
+        return False
+    return True
+
+
 def _print_version(context: click.Context, _: click.Parameter, is_given: bool) -> None:
     if is_given and not context.resilient_parsing:
         from trainvet.stats.kernel import DESCRIPTION
 
-        click.echo(f"trainvet {__version__} ({DESCRIPTION})")
+        slow = [job for job, module in _EXTENSIONS.items() if not _can_import(module)]
+        lacking = f"; no C for {' or '.join(slow)}" if slow else ""
+        click.echo(f"trainvet {__version__} ({DESCRIPTION}{lacking})")
         context.exit()
 
 
@@ -74,7 +90,7 @@ def _print_version(context: click.Context, _: click.Parameter, is_given: bool) -
     is_eager=True,
     expose_value=False,
     callback=_print_version,
-    help="Show the version and which kernel is in use.",
+    help="Show the version, and whether the C extensions are in use.",
 )
 def program() -> None:
     """Check PyTorch training scripts, loaders, set-ups, checkpoints and batches.
