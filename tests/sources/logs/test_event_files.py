@@ -154,5 +154,5 @@ def test_limits_and_a_missing_package(tmp_path, monkeypatch):
     with pytest.raises(LimitError):
         read_log(path)
     monkeypatch.setitem(sys.modules, "tensorboard.compat.proto.event_pb2", None)
-    with pytest.raises(MissingPackageError, match="`tensorboard` extra"):
+    with pytest.raises(MissingPackageError, match="pip install tensorboard"):
         read_log(path)

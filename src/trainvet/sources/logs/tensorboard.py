@@ -103,7 +103,7 @@ def _events(records: Iterable[bytes]) -> Iterator[Any]:
         from google.protobuf.message import DecodeError
         from tensorboard.compat.proto.event_pb2 import Event
     except ImportError:
-        hint = "Install tensorboard, or trainvet with its `tensorboard` extra."
+        hint = "pip install tensorboard"
         raise MissingPackageError("it is an event file, which needs tensorboard", hint) from None
     for data in records:
         try:
