@@ -83,8 +83,8 @@ def _advice(cause: Cause) -> Advice:
             op = "nll_loss_forward"
         found = operations.FORWARD.get(op) or operations.FORWARD.get(cause.kernel)
         cure = "It has no finite result for these values. Clamp its input, or leave them out."
-    advice = found or Advice(cure)
-    eps = f" {_SMALL_EPS}" if cause.dtype == "float16" and "eps" in advice.cure else ""
+    advice = found or Advice(cure, has_eps=is_backward)
+    eps = f" {_SMALL_EPS}" if cause.dtype == "float16" and advice.has_eps else ""
     return Advice(advice.cure + eps, advice.why or why)
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 class Advice(NamedTuple):
     cure: str
     why: str = ""  # follows the operation's name, where its operands would say little
+    has_eps: bool = False  # whether the cure adds a number that float16 may round to 0
 
 
 def _table(rows: dict[str, Advice]) -> dict[str, Advice]:
@@ -68,9 +69,10 @@ FORWARD = _table({
         "A running variance must not be negative: look at what loads, averages or changes the "
         "buffers. Keep eps above 0.",
         "takes the root of a variance that is not above 0",
+        has_eps=True,
     ),
     "normalize cosine_similarity weight_norm weight_norm_interface": Advice(
-        _ZERO_NORM, "divides by a norm of 0"
+        _ZERO_NORM, "divides by a norm of 0", has_eps=True
     ),
     "logdet slogdet linalg.slogdet": Advice(
         "Add a small multiple of the identity. For a negative determinant, use `slogdet`.",
@@ -84,19 +86,23 @@ BACKWARD = _table({
     "div reciprocal": _DIVISION,
     "sqrt rsqrt": Advice(
         "Put eps under the root, as in `(x + 1e-8).sqrt()`: the root of 0 is 0, but its gradient "
-        "is infinite. An eps that is added after the root does not help."
+        "is infinite. An eps that is added after the root does not help.",
+        has_eps=True,
     ),
     "pow float_power": Advice(
         "Add eps to the base, as in `(x + 1e-8) ** p`: with an exponent below 1, the gradient at 0 "
-        "is infinite."
+        "is infinite.",
+        has_eps=True,
     ),
     "atan2 arctan2 angle hypot": Advice(
         "Move the point away from (0, 0) first, as in `torch.where(r < eps, eps, x)`.",
         "divides by 0, since both coordinates are 0",
+        has_eps=True,
     ),
     "norm linalg.norm linalg.vector_norm normalize cosine_similarity cdist pdist dist": Advice(
         "Use `(x.square().sum(-1) + 1e-8).sqrt()`, or leave out vectors and distances of 0.",
         "divides by a norm of 0",
+        has_eps=True,
     ),
     "std std_mean": Advice(
         "Use `(x.var() + 1e-8).sqrt()`.", "divides by 0, since all values are equal"
