@@ -45,7 +45,7 @@ def show(folder: Path, runs: int) -> None:
     header("tensors of 16×16", "`show`", "torch loop")
     for count, kind in ((60_000, "healthy"), (30_000, "nan"), (240_000, "healthy")):
         make_own("make_small_tensors", path := folder / "small.pt", str(count), kind)
-        commands = [trainvet("show", path, *NEVER_FAIL), script("best_torch", path)]
+        commands = [trainvet("show", path, *NEVER_FAIL), own_script("torch_loop", path)]
         ours, theirs = side_by_side(commands, runs)
         row(f"{count:,}, {kind}", cell(ours), against(ours, theirs))
 

@@ -142,6 +142,15 @@ def make_small_tensors(path: str, count: str, kind: str = "healthy") -> None:
     torch.save({name: torch.randn(16, 16) + fill for name in names}, path)
 
 
+def torch_loop(path: str) -> None:
+    """It prints Python's numbers, since printing a tensor takes far longer than the statistics."""
+    import torch
+
+    for name, tensor in torch.load(path, mmap=True).items():
+        low, high = torch.aminmax(tensor)
+        print(name, low.item(), high.item(), tensor.mean().item(), tensor.std().item())
+
+
 def make_square(path: str, side: str, order: str) -> None:
     """The same values, stored by rows or by columns."""
     import torch
