@@ -57,3 +57,14 @@ def test_adapters_that_are_named_by_numbers_stay_apart():
     shapes = {"A.0": (2, 8), "B.0": (8, 2), "A.12": (4, 8), "B.12": (8, 4)}
     weights = {f"h.0.q.lora_{part}.weight": np.ones(shape) for part, shape in shapes.items()}
     assert trainvet.info(weights).adapter["ranks"] == [2, 4]
+
+
+def test_a_list_of_samples_does_not_print_a_section_for_each():
+    result = trainvet.info([{"x": np.ones(4), "name": f"sample{n}"} for n in range(100)])
+    text = result.to_text()
+    assert "sample11" in text
+    assert "sample12" not in text
+    assert "88 more sections (--all)" in text
+    for whole in (result.to_text(all=True), result.to_html()):
+        assert "sample99" in whole
+        assert "more sections" not in whole

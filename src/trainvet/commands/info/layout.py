@@ -9,12 +9,13 @@ from trainvet.commands.info.run import InfoResult
 from trainvet.conventions.checkpoint_keys import KEY_SETTINGS
 from trainvet.core.paths import path_text
 from trainvet.core.text import count, listing, rounded, size_text
-from trainvet.report.blocks import Column, Facts, Paragraph, Report, Row, Section
+from trainvet.report.blocks import Column, Facts, Medium, Omitted, Paragraph, Report, Row, Section
 from trainvet.report.links import path_key
 from trainvet.report.values import value_text
 
 _MAX_ROWS = 14
 _MAX_KEY_SETTINGS = 24
+_MAX_SECTIONS = 12  # under the file's own names
 _MAX_GROUPS = 6
 _MAX_TARGETS = 10
 _SIZES = {"layers": "depth {:,}", "width": "width {:,}", "vocabulary": "vocabulary {:,}"}
@@ -47,15 +48,25 @@ def _sections(result: InfoResult) -> Iterator[Section]:
     key_settings = sum(rank[0] < len(KEY_SETTINGS) for rank in ranks.values())
     yield _section("settings", settings, max(min(key_settings, _MAX_KEY_SETTINGS), _MAX_ROWS))
 
-    others = []
+    named, others = [], []
     for name, section in result.sections.items():
         if isinstance(section, dict) and section:
             title = f"{name}, the rest" if name in ("metrics", "settings") else name
             rows = [Row(key, text=_text(value)) for key, value in section.items()]
-            yield _section(title or "''", rows, _MAX_ROWS)
+            named.append(_section(title or "''", rows, _MAX_ROWS))
         else:
             others.append(Row(name, text=_text(section)))
+    yield from _shortened(named)
     yield _section("other entries" if result.weights else "contents", others, 3 * _MAX_ROWS)
+
+
+def _shortened(sections: list[Section]) -> Iterator[Section]:
+    """A saved dataset has a section for each sample. Its first few show what they are like."""
+    shown = len(sections) if len(sections) <= 2 * _MAX_SECTIONS else _MAX_SECTIONS
+    yield from sections[:shown]
+    if rest := sections[shown:]:
+        yield Section("", [Omitted(shown, len(sections), "section")], media=Medium.SHORT_TEXT)
+        yield from (section._replace(media=Medium.FULL_TEXT | Medium.PAGE) for section in rest)
 
 
 def _section(title: str, rows: list[Row], limit: int) -> Section:
