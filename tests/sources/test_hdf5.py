@@ -121,5 +121,5 @@ def test_a_file_that_sends_the_library_into_an_endless_loop(path, monkeypatch):
 def test_without_h5py_the_extra_is_named(path, monkeypatch):
     h5py.File(path, "w").close()
     monkeypatch.setitem(sys.modules, "h5py", None)
-    with pytest.raises(trainvet.TrainvetError, match="`hdf5` extra"):
+    with pytest.raises(trainvet.TrainvetError, match="pip install h5py"):
         trainvet.show(path)

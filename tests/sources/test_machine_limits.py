@@ -159,5 +159,5 @@ def test_members_of_a_zip_that_cannot_be_read_here_are_listed(tmp_path, monkeypa
     reasons = " ".join(skipped.reason for skipped in result.skipped)
     assert not result.findings and len(result.tensors) == 1
     assert "a.h5: it is HDF5, which needs h5py" in reasons and "scaler.pkl: it is a job" in reasons
-    with pytest.raises(errors.MissingPackageError, match=r"in a\.h5.*Install h5py"):
+    with pytest.raises(errors.MissingPackageError, match=r"in a\.h5.*pip install h5py"):
         show("a.h5")

@@ -40,7 +40,7 @@ def read(file: ByteSource, scope: Scope) -> Document:
     try:
         import h5py
     except ImportError:
-        hint = "Install h5py, or trainvet with its `hdf5` extra."
+        hint = "pip install h5py"
         raise errors.MissingPackageError("it is HDF5, which needs h5py", hint) from None
 
     def read_tree(source: ByteSource, heartbeat: Heartbeat) -> Document:
