@@ -70,7 +70,7 @@ def _read_core(file: Path) -> tuple[Any, int | None]:
         raise MissingPackageError(message, "pip install tokenizers") from None
     text = _text_in(file)
     try:
-        core = tokenizers.Tokenizer.from_str(text)
+        core: Any = tokenizers.Tokenizer.from_str(text)
         if hasattr(core, "no_truncation"):  # before tokenizers 1.0
             core.no_truncation()
         else:
