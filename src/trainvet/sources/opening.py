@@ -6,7 +6,7 @@ from trainvet.core import collector
 from trainvet.core.errors import TruncatedFileError, errors_in
 from trainvet.core.storage import ByteSource
 from trainvet.core.tensor import Absent
-from trainvet.core.tree import Document, Fields
+from trainvet.core.tree import Document, Fields, Missing
 from trainvet.core.urls import without_secrets
 from trainvet.sources.bounds import FILE_CUT_OFF
 from trainvet.sources.io.locations import open_location
@@ -37,6 +37,7 @@ def read_as_stored(file: ByteSource, scope: Scope) -> Document:
 def _read_zip(file: ByteSource, scope: Scope) -> Document:
     """Open a zip file with the reader that its member names select."""
     from trainvet.sources.zips.archive import read_directory
+    from trainvet.sources.zips.directory import has_end_record
 
     archive = read_directory(file, scope)
     if archive is None:
@@ -54,6 +55,8 @@ def _read_zip(file: ByteSource, scope: Scope) -> Document:
     if archive.is_cut and FILE_CUT_OFF not in document.missing:  # only torch.save lists its members
         lost = "the end of the zip, and any members that came later"
         document.unreadable.append(Absent(lost, "truncated"))
+    elif archive.is_cut and has_end_record(file):
+        document.missing = [Missing("has a damaged zip directory")]
     return document
 
 

@@ -10,7 +10,7 @@ from trainvet.sources.bounds import read_up_to
 ZIP64 = 0xFFFFFFFF  # stands for a number that is in the entry's extra field
 _END = struct.Struct("<4s8xIIH")
 _END_MAGIC = b"PK\x05\x06"
-_END_64 = struct.Struct("<4s36xQQ4s16x")  # and the locator that follows it
+_END_64 = struct.Struct("<4s20xQQQQ4s4xQI")  # and the locator that follows it
 _ENTRY = struct.Struct("<4s4xHH4xIIIHHH8xI")
 _MAX_COMMENT_BYTES = 1 << 16
 _IS_ENCRYPTED, _IS_UTF_8 = 1, 0x800
@@ -27,17 +27,26 @@ class Directory(NamedTuple):
 def find_directory(file: ByteSource) -> Directory | None:
     """Return the directory that ends the file, or None if there is no valid one."""
     try:
-        end, size, declared_start = _read_end(file)
+        end, size, declared_start, count = _read_end(file)
         if size > end:
             return None
         limits.HEADER.check(size)
-        return _read_entries(read_up_to(file, end - size, size), end - size - declared_start)
+        directory = _read_entries(read_up_to(file, end - size, size), end - size - declared_start)
     except (ValueError, struct.error):
         return None
+    return directory if count in (None, len(directory.names)) else None
 
 
-def _read_end(file: ByteSource) -> tuple[int, int, int]:
-    """Return where the directory ends, its size, and where it says that it starts."""
+def has_end_record(file: ByteSource) -> bool:
+    """Whether it ends as a zip without a comment does, and so was not cut off."""
+    return read_up_to(file, max(file.size - _END.size, 0), 4) == _END_MAGIC
+
+
+def _read_end(file: ByteSource) -> tuple[int, int, int, int | None]:
+    """Return where the directory ends, its size, where it says that it starts, and its length.
+
+    Only zip64's count of entries is trusted, since some writers let the 16-bit one wrap.
+    """
     start = max(file.size - _END.size - _END_64.size, 0)
     tail = read_up_to(file, start, file.size)
     at = len(tail) - _END.size
@@ -47,10 +56,13 @@ def _read_end(file: ByteSource) -> tuple[int, int, int]:
         at = tail.rindex(_END_MAGIC)
     _, size, declared_start, _ = _END.unpack_from(tail, max(at, 0))
     if at >= _END_64.size:
-        magic, size_64, start_64, locator = _END_64.unpack_from(tail, at - _END_64.size)
+        fields = _END_64.unpack_from(tail, at - _END_64.size)
+        magic, count_on_disk, count, size_64, start_64, locator, end_64, disks = fields
         if (magic, locator) == (b"PK\x06\x06", b"PK\x06\x07"):
-            return start + at - _END_64.size, size_64, start_64
-    return start + at, size, declared_start
+            if disks > 1 or count_on_disk != count or end_64 != start_64 + size_64:
+                raise ValueError
+            return start + at - _END_64.size, size_64, start_64, count
+    return start + at, size, declared_start, None
 
 
 def _read_entries(data: bytes, shift: int) -> Directory:
@@ -76,6 +88,10 @@ def _read_entries(data: bytes, shift: int) -> Directory:
         crcs.append(crc)
         if method or flags & _IS_ENCRYPTED:
             encoded.append((name, flags, method, size))
+        elif stored != size:
+            raise ValueError
+    if at > len(data):  # a damaged length, which has passed over the other entries
+        raise ValueError
     return directory
 
 
