@@ -12,7 +12,12 @@ from trainvet.checkpoints.run import CheckpointRow, label_in, run_folder
 from trainvet.core.curves import Axis, Series
 
 # How many values of a series were logged by the time of a checkpoint, or None if that is unknown.
+# A result holds one and can be pickled, so it is no lambda or closure.
 Placing = Callable[[CheckpointRow, Series], int | None]
+
+
+def _unplaced(row: CheckpointRow, series: Series) -> None:
+    return None
 
 
 @dataclass(eq=False, repr=False)
@@ -21,7 +26,7 @@ class Course:
     divergence: Divergence | None
     file: str | None = None  # the log. Without one, the curves are the checkpoints' own metrics.
     rows: Sequence[CheckpointRow] = ()
-    placing: Placing = lambda row, series: None
+    placing: Placing = _unplaced
     has_all_checkpoints: bool = False  # not if none is placed, or `info` was asked about one
     resume_from: CheckpointRow | None = None  # set once all of the run's logs have been judged
     is_superseded: bool = False  # by a later log, in which the run goes on well
@@ -93,10 +98,6 @@ def course_of_checkpoints(rows: Sequence[CheckpointRow]) -> Course | None:
     if not series:
         return None
 
-    def placing(row: CheckpointRow, series: Series) -> int | None:
-        time = getattr(row, axis)
-        return None if time is None else bisect_right(series.steps, time)
-
     curves = Curves(series)
     divergence = find_divergence(curves)
     if divergence:
@@ -104,4 +105,9 @@ def course_of_checkpoints(rows: Sequence[CheckpointRow]) -> Course | None:
         # A metric that was never finite shows no event, and one bad file has its own finding.
         if not index or (first is curves.weight_norm and index == len(first) - 1):
             divergence = None
-    return Course(curves, divergence, None, rows, placing, has_all_checkpoints=True)
+    return Course(curves, divergence, None, rows, _by_own_time, has_all_checkpoints=True)
+
+
+def _by_own_time(row: CheckpointRow, series: Series) -> int | None:
+    time = getattr(row, series.axis)
+    return None if time is None else bisect_right(series.steps, time)
