@@ -121,6 +121,17 @@ def test_no_changed_byte_of_a_repeated_chunk_gives_a_wrong_figure(saves, tmp_pat
         assert alarms(result) or result.to_dict()["tensors"] == right, byte
 
 
+def test_damage_to_the_directory_of_a_repeated_chunk_is_found(tmp_path):
+    state = {name: torch.rand(3) for name in "abc"}
+    with pytest.warns(UserWarning, match="single process"):
+        torch.distributed.checkpoint.save(state, checkpoint_id=tmp_path)
+    data = bytearray((shard := tmp_path / "__0_0.distcp").read_bytes())
+    assert not alarms(trainvet.show(tmp_path))
+    data[data.rindex(b"PK\x01\x02")] ^= 8
+    shard.write_bytes(data)
+    assert alarms(trainvet.show(tmp_path))
+
+
 def test_chunks_that_look_alike_keep_their_own_values(tmp_path):
     state = {
         str(n): torch.full((3,), n, dtype=torch.int32 if n % 3 else torch.float32) for n in range(9)

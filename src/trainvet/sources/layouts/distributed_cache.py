@@ -4,7 +4,9 @@ A distributed checkpoint has one for each rank's chunk of each tensor. If a file
 like an earlier one, it describes the same tensor, so its zip and its pickle need not be parsed.
 """
 
+import re
 from dataclasses import dataclass
+from struct import Struct
 from typing import NamedTuple
 
 from trainvet.core.storage import ByteSource, Storage, Window
@@ -16,13 +18,15 @@ from trainvet.sources.zips.archive import DESCRIPTOR, MemberBytes
 _MAX_FRAME_BYTES = 4096  # before the values, and after them
 _MAX_BYTES_READ_WHOLE = 16 << 10  # which is faster than reading its two ends
 _MAX_TEMPLATES = 4096
-_END_RECORDS = 98  # bytes
+# What may differ after the values: checksums, in descriptors and the directory, and the save's id.
+_VARYING = re.compile(rb"(?<=PK\x07\x08).{4}|(?<=PK\x01\x02.{12}).{4}|[0-9]{40}", re.DOTALL)
 
 
 class _Template(NamedTuple):
     tensor: Tensor
     data: Strided
-    end: bytes
+    tail_layout: Struct  # takes from the bytes after the values those that never vary
+    tail_parts: tuple[bytes, ...]
 
 
 @dataclass(slots=True, eq=False)
@@ -66,9 +70,10 @@ class ChunkCache:
         if file.size - values.size <= _MAX_FRAME_BYTES and len(self._known) < _MAX_TEMPLATES:
             head = bytes(file.read(0, values.start))
             if b"/data.pkl" in head[:256] and b"/byteorder" in head:
-                end = bytes(file.read(file.size - _END_RECORDS, _END_RECORDS))
+                after = values.start + values.size
+                layout = _fixed_parts(tail := bytes(file.read(after, file.size - after)))
                 self._starts[file.size] = values.start
-                self._known[file.size, head] = _Template(tensor, data, end)
+                self._known[file.size, head] = _Template(tensor, data, layout, layout.unpack(tail))
 
     def match(self, shard: ByteSource, start: int, size: int) -> Repeat | None:
         """Look at the file in this range of a shard."""
@@ -78,10 +83,18 @@ class ChunkCache:
         front = bytes(shard.read(start, size if is_small else head_size))
         if not (template := self._known.get((size, front[:head_size]))):
             return None
-        tensor, data, end = template
+        tensor, data, layout, parts = template
         after = head_size + data.storage.source.size
         tail = front[after:] if is_small else shard.read(start + after, size - after)
         crc = int.from_bytes(tail[4:8], "little")
-        if not (crc and tail.startswith(DESCRIPTOR) and tail.endswith(end)):
+        if not (crc and tail.startswith(DESCRIPTOR) and layout.unpack(tail) == parts):
             return None
         return Repeat(tensor, data, shard, start + head_size, crc)
+
+
+def _fixed_parts(tail: bytes) -> Struct:
+    fields, end = [], 0
+    for varying in _VARYING.finditer(tail):
+        fields.append(f"{varying.start() - end}s{len(varying[0])}x")
+        end = varying.end()
+    return Struct(f"{''.join(fields)}{len(tail) - end}s")
