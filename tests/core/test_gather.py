@@ -86,6 +86,11 @@ def test_a_file_that_shrinks_gives_its_usual_error(tmp_path):
         gather.gather(memoryview(bytearray(40)), file, 0, 4, [Axis(10, 8000, 4)])
 
 
+@pytest.mark.parametrize(("limit", "expected"), [(36, [5, 7]), (35, [5, 7]), (34, [4, 7])])
+def test_a_shape_that_fits_is_one_tile(limit, expected):
+    assert boxes.tile_shape((5, 7), limit, [(7, 1)]) == expected
+
+
 @pytest.mark.parametrize("shape", [(2**14, 2**14), (2**20, 2**20), (3, 2**30), (2**30, 50)])
 def test_tiles_have_long_runs_in_both_orders_at_any_size(shape):
     orders = boxes.row_major(shape), (1, shape[0])

@@ -104,8 +104,10 @@ def tile_shape(shape: Sequence[int], limit: int, orders: Sequence[Sequence[int]]
 
     The runs have a length that does not depend on the shape, so the number of reads is linear.
     """
+    if math.prod(shape) <= limit:
+        return list(shape)
     tile = [1] * len(shape)
-    while (size := math.prod(tile)) < min(limit, math.prod(shape)):
+    while (size := math.prod(tile)) < limit:
         shortest = min(orders, key=lambda order: run_length(tile, shape, order))
         axis = next(axis for axis in inner_first(shortest) if tile[axis] < shape[axis])
         longer = min(shape[axis], 2 * tile[axis], limit // (size // tile[axis]))
