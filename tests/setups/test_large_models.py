@@ -8,6 +8,7 @@ from torch import nn
 
 from trainvet import dryload
 from trainvet.checks.setup import optimizer_state
+from trainvet.core.errors import UserCodeError
 from trainvet.setups.model_copy import StayOnMeta
 from trainvet.setups.wrappers import name_unwrapper
 
@@ -52,6 +53,24 @@ def test_a_state_dict_hook_that_wants_the_versions():
     model = nn.Linear(2, 2)
     model._register_state_dict_hook(lambda module, state, *_: state._metadata.clear())
     assert dryload(nn.Linear(2, 2).state_dict(), model).findings == ()
+
+
+def test_a_state_dict_that_takes_no_arguments():
+    class Plain(nn.Linear):
+        def state_dict(self):
+            return super().state_dict()
+
+    model = Plain(2, 2)
+    model.register_load_state_dict_post_hook(lambda module, keys: None)
+    assert dryload(model.state_dict(), model).findings == ()
+    assert dryload({"weight": model.weight}, model).missing == ["bias"]
+
+
+def test_a_state_dict_that_raises_is_the_users_error():
+    model = nn.Linear(2, 2)
+    model._register_state_dict_hook(lambda module, state, *_: state.pop("scale"))
+    with pytest.raises(UserCodeError, match=r"state_dict\(\) raised KeyError: 'scale'"):
+        dryload(nn.Linear(2, 2).state_dict(), model)
 
 
 @pytest.mark.parametrize("is_added", [False, True])

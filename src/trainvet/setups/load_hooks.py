@@ -20,7 +20,7 @@ from trainvet.findings import Skipped
 from trainvet.setups.groups import shape_of
 from trainvet.setups.model_copy import copy_on_meta
 from trainvet.setups.side_effects import without_side_effects
-from trainvet.setups.weight_match import Converted, WeightMatch
+from trainvet.setups.weight_match import Converted, WeightMatch, state_dict_of
 from trainvet.user_code.tracebacks import Failure
 
 # `WeightMatch` knows what these do.
@@ -46,7 +46,7 @@ def after_load_hooks(model: nn.Module, match: WeightMatch) -> WeightMatch:
         return replace(match, skipped=(Skipped("the model's load hooks", reason),))
     results, failures = [], []
     # The reader leaves out the layers' versions, so both an old file and a current one are tried.
-    for versions in (None, getattr(model.state_dict(keep_vars=True), "_metadata", None)):
+    for versions in (None, getattr(state_dict_of(model, with_versions=True), "_metadata", None)):
         try:
             with without_side_effects():
                 results.append(_load_into_copy(model, match, versions))

@@ -4,6 +4,7 @@ import math
 import re
 from collections import OrderedDict
 from collections.abc import Collection, Hashable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import filterfalse
@@ -22,6 +23,7 @@ from trainvet.core.tree import Fields, Path, read_blob
 from trainvet.findings import Skipped
 from trainvet.setups.groups import Shape, shape_of
 from trainvet.setups.wrappers import name_unwrapper
+from trainvet.user_code.tracebacks import user_errors
 
 EXTRA_STATE = "_extra_state"  # ends the key of what a module's get_extra_state gives
 _FLAT_PARAMETER = re.compile(r"(.*\.)?_?flat_param(_[0-9]+)?")
@@ -53,18 +55,23 @@ def live_entries(model: nn.Module, unwrap: bool) -> dict[str, LiveEntry]:
     plain = name_unwrapper(model) if unwrap else str
     shapes: dict[Shape | None, Shape | None] = {}  # equal ones are held once
     live = {}
-    for key, value in _state_dict(model).items():
+    for key, value in state_dict_of(model).items():
         shape = shape_of(value)
         shape = shapes.setdefault(shape, shape)
         live[plain(key)] = LiveEntry(key, value, shape, _identity(key, value, shape))
     return live
 
 
-def _state_dict(model: nn.Module) -> dict[str, Any]:
-    try:  # without torch's record of each layer's version, which is larger than the rest
-        return model.state_dict(destination=OrderedDict(), keep_vars=True)
-    except (AttributeError, TypeError):  # a hook wants that record, or an override no destination
-        return model.state_dict(keep_vars=True)
+def state_dict_of(model: nn.Module, *, with_versions: bool = False) -> dict[str, Any]:
+    """torch's record of each layer's version is larger than the rest, so it is left out."""
+    with user_errors("the model's state_dict()"):
+        if not with_versions:
+            # A hook may want that record, and an override may take no destination.
+            with suppress(AttributeError, TypeError):
+                return model.state_dict(destination=OrderedDict(), keep_vars=True)
+        with suppress(TypeError):  # an override may take no arguments at all
+            return model.state_dict(keep_vars=True)
+        return model.state_dict()
 
 
 def _identity(key: str, value: Any, shape: Shape | None) -> Hashable:
