@@ -26,7 +26,7 @@ from trainvet.stats.reading.checksums import BAD_CHECKSUM, ChecksumProblems
 from trainvet.stats.reading.read_tasks import thread_buffer
 from trainvet.stats.reading.small_views import SmallViews, small_layout
 
-_BYTES_PER_BATCH, _TENSORS_PER_BATCH = 1536 << 10, 2048
+_BYTES_PER_BATCH, _TENSORS_PER_BATCH = 512 << 10, 512
 _FLOAT32 = DTYPES["float32"]
 _TOO_LARGE = Absent(f"it is far larger than its stored data; raise {limits.WORK.variable}")
 

@@ -2,8 +2,9 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import lru_cache, partial
+from typing import Any
 
 from trainvet.core.secrets import without_keys
 
@@ -102,14 +103,15 @@ def _number_key(digits: str) -> str:
     return f"\0{chr(min(len(significant), 254))}{significant}"
 
 
-def natural_order(names: Sequence[str]) -> list[int]:
-    """Return the positions of the names as `natural_key` sorts them."""
-    return sorted(range(len(names)), key=edit_each(natural_key, names).__getitem__)
+def in_natural_order(names: Sequence[str], *columns: Iterable[Any]) -> Iterator[list[Any]]:
+    """Yield the names as `natural_key` sorts them, and then each column in the same order."""
+    keys = edit_each(natural_key, names)
+    # `sorted` asks for each item's key in turn. Sorting positions would take an object for each.
+    return (sorted(column, key=partial(next, iter(keys))) for column in (names, *columns))
 
 
 def natural_sorted(names: Iterable[str]) -> list[str]:
-    listed = list(names)
-    return [listed[position] for position in natural_order(listed)]
+    return next(in_natural_order(list(names)))
 
 
 def edit_each(edit: Callable[[str], str], names: Sequence[str]) -> list[str]:

@@ -17,7 +17,7 @@ from typing import Any, Literal, NamedTuple, Protocol, TypeAlias, cast
 from trainvet.core.errors import DamagedFileError, TruncatedFileError, error_for
 from trainvet.core.storage import ByteSource, Storage
 from trainvet.core.tensor import Absent, Tensor
-from trainvet.core.text import MAX_LISTED_FILES, listing, natural_order
+from trainvet.core.text import MAX_LISTED_FILES, in_natural_order, listing
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -101,9 +101,7 @@ class Fields(Group, Mapping[Any, Any]):
 
     def sort(self) -> None:
         """Put the entries in the natural order of their names, which must be strings."""
-        order = natural_order(cast("list[str]", self.names))
-        self.names = [self.names[position] for position in order]
-        self.nodes = [self.nodes[position] for position in order]
+        self.names, self.nodes = in_natural_order(cast("list[str]", self.names), self.nodes)
         self._index = self._sections = None
 
     def entries(self) -> Iterator[tuple[Key, Node]]:
