@@ -1,5 +1,6 @@
 /* The bulk of a CRC-32, for processors that multiply 256 bits without carries and have no AVX-512.
- * zlib-ng uses 128 bits on those, and then takes longer than all the statistics.
+ * zlib-ng uses 128 bits on those, and then takes longer than all the statistics. ISA-L is no faster,
+ * and libdeflate's Python package holds the interpreter lock.
  *
  * Each 128 bytes are multiplied by a power of x and added to the next 128, which leaves the
  * remainder of the division unchanged. zlib-ng takes what is left. _kernel.c includes this file.
