@@ -158,7 +158,8 @@ def test_a_healthy_block_is_quiet_and_keeps_earlier_runs(capsys):
     assert not list(Path().rglob(".gitignore"))
 
 
-def test_a_block_that_stops_names_an_incident_to_go_on_from(capsys):
+def test_a_block_that_stops_names_an_incident_to_go_on_from(capsys, monkeypatch):
+    monkeypatch.setattr(sys.modules["__main__"], "__file__", "train.py", raising=False)  # a script
     clean, backward = train(1, 2), torch.autograd.backward
     with pytest.raises(trainvet.TrainvetError) as raised, trainvet.watch() as watching:
         train(1, 2, NAN, 1)
