@@ -104,6 +104,13 @@ def plain_torch(path: str) -> None:
         print(name, nan.sum(), inf.sum(), finite.min(), finite.max(), finite.mean(), finite.std())
 
 
+def aligned_buffer(size: int):
+    """Some processors copy several times more slowly into a bytearray, which starts mid-page."""
+    import mmap
+
+    return mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
+
+
 def read_bytes(path: str, threads: str) -> None:
     import threading
 
@@ -111,7 +118,7 @@ def read_bytes(path: str, threads: str) -> None:
     share = -(-os.path.getsize(path) // (block * count)) * block
 
     def read(start: int) -> None:
-        buffer = bytearray(block)
+        buffer = aligned_buffer(block)
         for offset in range(start, start + share, block):
             os.preadv(descriptor, [buffer], offset)
 
@@ -155,7 +162,7 @@ def read_files(folder: str) -> None:
     import threading
 
     def read(names: list[str]) -> None:
-        buffer = bytearray(1 << 20)
+        buffer = aligned_buffer(1 << 20)
         for name in names:
             with open(os.path.join(folder, name), "rb", buffering=0) as file:
                 while file.readinto(buffer):
